@@ -1,0 +1,4 @@
+_target_: smoothed.Smoothed
+name: smoothed
+ood_score: distance
+smoothing: 0.1
