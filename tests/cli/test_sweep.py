@@ -170,3 +170,4 @@ def test_the_slurm_preset_requeues():
     launcher = Composer().master(["hydra/launcher=slurm"]).hydra.launcher
     assert launcher._target_.endswith("SlurmLauncher")
     assert launcher.max_num_timeout > 0
+    assert launcher.additional_parameters.requeue is True

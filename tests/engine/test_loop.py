@@ -1,9 +1,11 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+import uqbench
 from tests.support import QUICK, job, only_run, runs, same_predictions
 from uqbench.core.data import Augmentation, Preprocessing, Split
 from uqbench.engine import devices
@@ -122,3 +124,19 @@ def test_parallel_jobs_take_gpus_in_turn(monkeypatch):
 def test_every_method_runs_on_a_gpu(cli):
     cli("-m", "method=glob(*)", "device=cuda", "backbone=cnn", "trainer.precision=bf16", *QUICK)
     assert {run.record()["device"] for run in runs()} == {"cuda:0"}
+
+
+def test_compiling_wraps_the_encoder_for_training_alone(cli, monkeypatch):
+    graphs = []
+
+    def as_traced(graph, _):  # the default backend would spend a minute in a C++ compiler
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=as_traced))
+    cli("method=softmax", *QUICK, "output_dir=eager")
+    assert not graphs
+    cli("method=softmax", *QUICK, "trainer.compile=true")
+    assert graphs
+    assert same_predictions(only_run(), only_run("eager"))
+    assert uqbench.load(only_run().path).class_names == tuple("01234567")

@@ -68,10 +68,19 @@ def test_the_temperature_has_its_closed_form_and_stays_bounded():
 
 
 @torch.no_grad()
+def test_a_temperature_divides_the_logits():
+    network, inputs = linear(), torch.randn(5, 4)
+    wanted = (network(inputs) / 4).log_softmax(1)
+    assert_close(ScoredNetwork(network, temperature=4.0)(inputs).log_probs, wanted)
+
+
+@torch.no_grad()
 def test_an_ensemble_beats_its_mean_member_and_twins_add_nothing():
     members, inputs = [ScoredNetwork(linear()) for _ in range(3)], 3 * torch.randn(20, 4)
     votes = torch.stack([member(inputs).log_probs for member in members])
     assert_close(Committee(members)(inputs).log_probs.exp(), votes.exp().mean(0))
+    # By Jensen's inequality, whichever class is the true one.
+    assert (Committee(members)(inputs).log_probs > votes.mean(0)).all()
     assert Committee(members[:1] * 3)(inputs).scores["mutual_information"].max() < 1e-12
 
 

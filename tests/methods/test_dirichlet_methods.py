@@ -17,7 +17,7 @@ from uqbench.layers import dirichlet
 from uqbench.layers.flows import MaskedAutoregressiveFlow, RadialFlows
 from uqbench.methods.edl import EvidentialStage
 from uqbench.methods.natpn import Architecture, NatPNHead
-from uqbench.methods.postnet import PostNetHead
+from uqbench.methods.postnet import PostNetHead, PostNetStage
 
 FLOWS = {
     "radial": lambda size: RadialFlows(size, 4, count=2),
@@ -70,6 +70,37 @@ def test_closed_forms_match_sampling(float64):
         prediction.scores["expected_entropy"], torch.special.entr(draws).sum(2).mean(0), **close
     )
     assert_close(prediction.probs_std, draws.std(0), **close)
+
+
+def bayesian_loss_by_scipy(alpha, labels, entropy_weight):
+    """The marginal of p(label) is a beta distribution, whose mean log comes by quadrature."""
+    return np.mean(
+        [
+            -stats.beta(row[label], row.sum() - row[label]).expect(np.log)
+            - entropy_weight * stats.dirichlet.entropy(row)
+            for row, label in zip(alpha.numpy(), labels, strict=True)
+        ]
+    )
+
+
+def test_the_bayesian_loss_rewards_entropy(float64):
+    alpha, labels = torch.tensor([[1.5, 2.0, 7.0], [30.0, 1.0, 4.0]]), torch.tensor([2, 1])
+    assert dirichlet.bayesian_loss(alpha, labels, 0.5).item() == pytest.approx(
+        bayesian_loss_by_scipy(alpha, labels, 0.5)
+    )
+
+
+def test_postnet_minimises_the_bayesian_loss_of_its_evidence(float64):
+    evidence, labels = torch.tensor([[0.5, 1.0, 6.0], [29.0, 0.1, 3.0]]), torch.tensor([2, 1])
+    stage = PostNetStage(latent=2, flow_layers=1, entropy_weight=0.1)
+    loss, _ = stage.loss(nn.Identity(), Batch(evidence.log(), labels), None)
+    assert loss.item() == pytest.approx(bayesian_loss_by_scipy(1 + evidence, labels, 0.1))
+
+
+def test_vacuity_is_the_priors_share_of_the_concentration(float64):
+    alpha = torch.tensor([[2.0, 2.0, 2.0], [2.0, 20.0, 2.0]])
+    vacuity = Prediction.from_dirichlet(alpha, prior=2.0).scores["vacuity"]
+    assert vacuity.tolist() == pytest.approx([1, 0.25])
 
 
 def test_the_evidence_clamp_passes_its_gradient():

@@ -77,3 +77,17 @@ def test_one_training_sample_still_gives_log_probabilities():
     stage, network = built(3, train_samples=1)
     _, log_probs = stage.loss(network, Batch(torch.randn(6, 4), torch.zeros(6).long()), None)
     assert_close(log_probs.exp().sum(1), torch.ones(6))
+
+
+@torch.no_grad()
+def test_the_loss_is_the_log_of_the_mean_probability():
+    (stage, network), features = built(2, train_samples=100_000), torch.randn(6, 4)
+    labels = torch.arange(6) % 2
+    loss, _ = stage.loss(network, Batch(features, labels), None)
+    mean, covariance = moments(network.head, features)
+    contrast = torch.tensor([1.0, -1.0])
+    gap = ((1 - 2 * labels) * (mean @ contrast)).numpy()
+    spread = (contrast @ covariance @ contrast).sqrt().numpy()
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    probs = expit(gap[:, None] + spread[:, None] * nodes) @ weights / weights.sum()
+    assert loss.item() == pytest.approx(-np.log(probs).mean(), abs=0.01)

@@ -179,6 +179,13 @@ def test_the_conformal_quantile_is_the_finite_sample_one():
     assert conformal.conformal_quantile(np.arange(1.0, 9), 0.1) == math.inf
 
 
+def test_set_metrics_by_hand():
+    sets = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0], [1, 1, 1], [0, 0, 1]], bool)
+    assert conformal.set_metrics(sets, np.array([0, 0, 2, 2, 2])) == pytest.approx(
+        {"coverage": 4 / 5, "worst_class_coverage": 2 / 3, "set_size": 7 / 5}
+    )
+
+
 def test_aps_scores_by_hand():
     scores = conformal.aps_scores(np.array([[0.2, 0.5, 0.3]]), np.array([0.5]))
     np.testing.assert_allclose(scores, [[0.9, 0.25, 0.65]])
