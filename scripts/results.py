@@ -73,7 +73,7 @@ def ambiguity(board: Board) -> str:
         values = defaultdict(list)
         for row in (row for run in entry.runs for row in run.folder.metrics()):
             values[row.score, row.split, row.metric].append(row.value)
-        for score in dict.fromkeys([entry.first.ood_score, "entropy"]):
+        for score in dict.fromkeys([entry.first.record.ood_score, "entropy"]):
             cells = [values[score, *column] for column in columns.values()]
             spans = [f"{mean(c):.3f} <sub>{min(c):.3f}&ndash;{max(c):.3f}</sub>" for c in cells]
             rows.append([entry.label, f"`{score}`", *spans])
@@ -82,7 +82,9 @@ def ambiguity(board: Board) -> str:
 
 def draw_moons(board: Board, file: Path) -> None:
     runs = {entry.label: entry.first for entry in board.entries}
-    panels = [(name, runs[name].ood_score) for name in CORE] + [("laplace", "logit_variance")]
+    panels = [(name, runs[name].record.ood_score) for name in CORE] + [
+        ("laplace", "logit_variance")
+    ]
     with house_style():
         figure = Figure(figsize=(12, 6.2))
         for axes, (name, score) in zip(figure.subplots(2, 3).flat, panels, strict=True):
@@ -100,7 +102,9 @@ def fill(page: Path, tables: dict[str, str]) -> None:
 
 
 def publish(store: Store) -> None:
-    boards = {board.first.dataset: board for board in build_boards(read_runs(store.folders()).runs)}
+    boards = {
+        board.first.record.dataset: board for board in build_boards(read_runs(store.folders()).runs)
+    }
     tables = {name: leaderboard(boards[name]) for name in DATASETS}
     tables["ambiguous_mnist"] = ambiguity(boards["ambiguous_mnist"])
     tables["headline"] = leaderboard(boards["mnist"], ("softmax", "ensemble", *CORE))

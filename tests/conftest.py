@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import settings
 
-from tests.support import COMMAND, Result
+from tests.support import COMMAND, ROOT, Result
 
 # Before torch and wandb are imported. Test workers run side by side, so each takes one thread.
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -21,20 +22,13 @@ def cli(tmp_path, monkeypatch, capsys):
 
     W&B is off unless the command sets wandb.mode.
     """
-    from uqbench.cli import execute
     from uqbench.cli.main import main
-    from uqbench.core import data, fingerprint
-    from uqbench.results import mirror
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def run(*arguments, status=0):
-        data._loaded.clear()  # as in a new process
-        for remembered in (mirror._usable_mode, execute._describe_once, fingerprint.digest_module):
-            remembered.cache_clear()
         monkeypatch.setattr(sys, "argv", ["uqbench", *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as stopped:
@@ -81,3 +75,40 @@ def float64():
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Loads a data set with its YAML file's defaults, without the seconds that a run takes."""
+    from uqbench.config.build import build
+    from uqbench.core.data import Dataset
+
+    def load(kind, path=None, evaluate="test", **options):
+        node = yaml.safe_load((ROOT / "conf" / "dataset" / f"{kind}.yaml").read_text())
+        node.pop("defaults", None)
+        node |= options | ({"path": str(path)} if path else {})
+        return build(Dataset, node, "dataset").load(tmp_path / "data", evaluate)
+
+    return load
+
+
+@pytest.fixture
+def penguins():
+    file = Path(os.environ.get("UQBENCH_DATA", "missing"), "penguins.csv").resolve()
+    if not file.is_file():
+        pytest.skip("set UQBENCH_DATA to a folder that holds penguins.csv")
+    return file
+
+
+@pytest.fixture(scope="session")
+def resnet_weights():
+    timm = pytest.importorskip("timm")
+    try:
+        return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    except Exception as error:
+        pytest.skip(f"resnet18.a1_in1k cannot be downloaded: {error}")
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    monkeypatch.setattr("uqbench.system.memory.usable_bytes", lambda: 5000)

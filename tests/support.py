@@ -48,13 +48,18 @@ def job(*overrides):
     """The validated job that these overrides give."""
     from uqbench.config.build import build
     from uqbench.config.composer import Composer
-    from uqbench.job import Job
+    from uqbench.pipeline.job import Job
 
     return build(Job, Composer().single(overrides))
 
 
 def task(input_shape=(4,), counts=(30, 20, 10)):
-    return Task(input_shape, tuple(f"class {k}" for k in range(len(counts))), counts)
+    return Task(
+        input_shape,
+        tuple(f"class {k}" for k in range(len(counts))),
+        counts,
+        "image" if len(input_shape) == 3 else "vector",
+    )
 
 
 def same_predictions(first, second):

@@ -1,24 +1,58 @@
 """A benchmark for uncertainty in classifiers. The names in `__all__` are the public API."""
 
-from uqbench.core.exports import lazy_exports
+import typing as _typing
 
 __all__ = [
+    "Batch",
+    "Blueprint",
+    "Context",
     "Method",
+    "Network",
     "Prediction",
     "Predictor",
+    "Progress",
     "Stage",
+    "Task",
+    "Trainer",
     "UserError",
     "check_method",
     "load",
+    "run",
 ]
 
-__getattr__ = lazy_exports(
-    __name__,
-    Method="core.method",
-    Prediction="core.prediction",
-    Predictor="core.method",
-    Stage="core.stage",
-    UserError="core.errors",
-    check_method="config.conformance",
-    load="config.restore",
-)
+# Type checkers and editors read the imports. At run time they wait for first use, as torch is slow.
+if _typing.TYPE_CHECKING:
+    from uqbench.api.conformance import check_method
+    from uqbench.api.loading import load
+    from uqbench.api.running import run
+    from uqbench.core.data import Task
+    from uqbench.core.method import Blueprint, Context, Method, Predictor
+    from uqbench.core.network import Network
+    from uqbench.core.prediction import Prediction
+    from uqbench.core.stage import Batch, Progress, Stage, Trainer
+    from uqbench.system.errors import UserError
+else:
+    from uqbench.system.exports import lazy_exports
+
+    __getattr__ = lazy_exports(
+        __name__,
+        Batch="core.stage",
+        Blueprint="core.method",
+        Context="core.method",
+        Method="core.method",
+        Network="core.network",
+        Prediction="core.prediction",
+        Predictor="core.method",
+        Progress="core.stage",
+        Stage="core.stage",
+        Task="core.data",
+        Trainer="core.stage",
+        UserError="system.errors",
+        check_method="api.conformance",
+        load="api.loading",
+        run="api.running",
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__

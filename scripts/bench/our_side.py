@@ -3,29 +3,38 @@
 import json
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from uqbench import runner
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.core.method import Blueprint
 from uqbench.core.stage import Stage
-from uqbench.engine.context import Ledger, RunContext
-from uqbench.engine.model import Model
-from uqbench.job import Job, Request
+from uqbench.engine.context import FitLog, RunContext
+from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.calibration import ece, nll_terms
+from uqbench.pipeline import runner
+from uqbench.pipeline.datasets import sharing_data
+from uqbench.pipeline.job import Job
+from uqbench.pipeline.plan import Request
+from uqbench.system.memory import keep_freed_memory
 
 _ALL_OF_MNIST = ("dataset=mnist", "dataset.val=0", "dataset.cal=0")
+_PROCESS = ExitStack()  # the settings of a run hold until the process ends
 
 
 def context(*overrides: str) -> tuple[Job, RunContext]:
+    keep_freed_memory()
     config = Composer().single(["device=cpu", *overrides])
     job = build(Job, config)
-    supply, blueprint = runner.prepare(job, Request(config, [], "", ""))
-    return job, RunContext(supply, blueprint, job.trainer, job.seed, Ledger(lambda _: None))
+    _PROCESS.enter_context(sharing_data())
+    prepared, blueprint = _PROCESS.enter_context(
+        runner.prepared_for(job, Request(config, [], "", ""))
+    )
+    return job, RunContext(prepared, blueprint, job.trainer, job.seed, FitLog(lambda _: None))
 
 
 def train() -> dict[str, float]:
@@ -46,7 +55,9 @@ def laplace(structure: str) -> dict[str, float]:
         features.unlink()
     ctx.train(Stage())  # fingerprints the data, which the peer's timing has no part like
     started = time.perf_counter()
-    model = Model(None, job.method.fit(ctx), data.task, data.preprocessing, ctx.supply.device)
+    model = SavedModel(
+        None, job.method.fit(ctx), data.task, data.preprocessing, ctx.prepared.device
+    )
     log_probs = model.predict(data.splits["test"].inputs).log_probs.numpy()
     seconds = time.perf_counter() - started
     np.save("ours.npy", np.exp(log_probs))
@@ -54,7 +65,7 @@ def laplace(structure: str) -> dict[str, float]:
     correct = log_probs.argmax(1) == labels
     return {
         "total_seconds": seconds,
-        "tuned_prior_precision": ctx.ledger.fitted["prior_precision"],
+        "tuned_prior_precision": ctx.log.fitted["prior_precision"],
         "accuracy": correct.mean(),
         "nll": nll_terms(log_probs, labels).mean(),
         "ece": ece(np.exp(log_probs.max(1)), correct, 15),
@@ -64,7 +75,7 @@ def laplace(structure: str) -> dict[str, float]:
 def hetnet() -> dict[str, float]:
     job, ctx = context("experiment=tutorial_hetnet")
     predictor = job.method.rebuild(Blueprint(ctx.task, job.backbone, 0))
-    model = Model(None, predictor, ctx.task, job.data().preprocessing, ctx.supply.device)
+    model = SavedModel(None, predictor, ctx.task, job.data().preprocessing, ctx.prepared.device)
     axis = torch.linspace(-3, 3, 200)
     started = time.perf_counter()
     model.predict(torch.cartesian_prod(axis, axis).numpy())

@@ -10,16 +10,16 @@ import sys
 import tempfile
 import time
 from argparse import ArgumentParser
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 from scipy.special import log_softmax
 
-from uqbench.metrics.predictions import Predictions
 from uqbench.metrics.scoring import MetricSettings, headline, score_run
 from uqbench.results.folder import RunFolder
-from uqbench.results.store import RunKey, Store
+from uqbench.results.record import RunKey
+from uqbench.results.store import Store
 
 
 def main() -> None:
@@ -59,16 +59,17 @@ def copy_with_noise(
 ) -> None:
     shutil.copytree(original.path, copy.path, ignore=shutil.ignore_patterns("model.pt"))
     record, predictions = original.record(), {}
-    score = record["ood_score"]
+    score = record.ood_score
     for name in ("test", "ood_fashion_mnist"):
         split = original.predictions(name)
         logits = split.log_probs + 0.5 * random.normal(size=split.log_probs.shape)
         scores = {n: v * random.lognormal(0, 0.1, len(v)) for n, v in split.scores.items()}
-        predictions[name] = Predictions(log_softmax(logits, 1), split.labels, split.ids, scores)
+        predictions[name] = replace(split, log_probs=log_softmax(logits, 1), scores=scores)
         copy.write_predictions(name, predictions[name])
     rows = score_run(predictions, "test", MetricSettings(**original.config()["metrics"]), {})
     copy.write_metrics(rows)
-    copy.write_record(record | asdict(key) | {"metrics": headline(rows, "test", score)})
+    changes = asdict(key) | {"metrics": headline(rows, "test", score)}
+    copy.write_record(record.model_copy(update=changes))
 
 
 if __name__ == "__main__":

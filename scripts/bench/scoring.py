@@ -7,23 +7,24 @@ import numpy as np
 from scipy.special import log_softmax
 
 from scripts.bench.measure import REPEATS
-from uqbench.metrics.predictions import Predictions
+from uqbench.core.roles import Role
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import MetricSettings, score_run
 
 _SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
 
 
-def predictions(count: int, generator: np.random.Generator) -> Predictions:
+def predictions(name: str, count: int, generator: np.random.Generator) -> SplitOutputs:
     log_probs = log_softmax(3 * generator.normal(size=(count, 10)), axis=1)
     labels = (log_probs + generator.gumbel(size=log_probs.shape)).argmax(axis=1)
     scores = {f"score{index}": generator.normal(size=count) for index in range(4)}
-    return Predictions(log_probs, labels, np.arange(count), scores)
+    return SplitOutputs(Role.of(name), log_probs, labels, np.arange(count), scores)
 
 
 def seconds(count: int) -> float:
     generator = np.random.default_rng(0)
     sizes = {"test": count, "ood_set": count, "cal": count // 10}
-    splits = {name: predictions(n, generator) for name, n in sizes.items()}
+    splits = {name: predictions(name, n, generator) for name, n in sizes.items()}
     started = time.perf_counter()
     score_run(splits, "test", _SETTINGS, {})
     return time.perf_counter() - started

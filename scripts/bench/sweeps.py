@@ -1,13 +1,13 @@
 """What a sweep costs beyond its jobs."""
 
-import json
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from scripts.bench.measure import ROOT, UQBENCH, alternate, measure, typical
-from uqbench.results.store import RunKey, Store
+from uqbench.results.record import RunKey
+from uqbench.results.store import Store
 
 _TINY = ("method=softmax", "trainer=smoke", "figures=false")
 _TWELVE = ("-m", "dataset=mnist", "method=softmax,ddu,laplace,mahalanobis", "seed=0,1,2")
@@ -54,11 +54,11 @@ def crowded_folder() -> None:
                 store.publish(key, staged)
             return time.perf_counter() - started
 
-        empty = add(0)
+        empty, text = add(0), (store.folders()[0].path / "run.json").read_text()
         for index in range(5000):
             run = store.folder(RunKey("digits", "mlp", "softmax", f"{index // 5:08x}", index % 5))
             run.path.mkdir(parents=True)
-            (run.path / "run.json").write_text(json.dumps(record))
+            (run.path / "run.json").write_text(text)
         store.refresh_table([])
         print(f"storing a run: {empty:.3f} s beside one other, {add(1):.3f} s beside 5,000")
 

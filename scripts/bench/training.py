@@ -11,13 +11,13 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from scripts.bench.measure import REPEATS
-from uqbench import runner
+from scripts.bench.our_side import context
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
+from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Progress, Stage
 from uqbench.engine.loop import Loop
-from uqbench.job import Job, Request
-from uqbench.layers.spectral import SpectralStage
+from uqbench.pipeline.job import Job
 
 _BATCH = 256
 
@@ -35,17 +35,10 @@ def peak_flops() -> float:
 
 def our_epoch(backbone: str, stage: Stage) -> tuple[Callable[[], float], float]:
     """A function that times an epoch, and the epoch's operations in matrix products."""
-    overrides = [
-        "dataset=mnist",
-        "dataset.val=0",
-        "dataset.cal=0",
-        "device=cpu",
-        "trainer.epochs=1",
-    ]
-    config = Composer().single([*overrides, f"backbone={backbone}"])
-    job = build(Job, config)
-    supply, blueprint = runner.prepare(job, Request(config, [], "", ""))
-    train, val = supply.seen.values()
+    overrides = ["dataset=mnist", "dataset.val=0", "dataset.cal=0", "trainer.epochs=1"]
+    job, ctx = context(*overrides, f"backbone={backbone}")
+    prepared, blueprint = ctx.prepared, ctx.blueprint
+    train, val = prepared.seen.values()
     batch = next(train.shuffled(_BATCH, steps=2))
     with FlopCounterMode(display=False) as counter:
         Stage().loss(blueprint.network(), batch, Progress(0, 1, False))[0].backward()

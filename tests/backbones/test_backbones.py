@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from tests.support import QUICK, job, only_run, task
-from uqbench.layers.spectral import SpectralBound, SpectralStage
+from uqbench.core.spectral_stage import SpectralStage
+from uqbench.maths.spectral import SpectralBound
 from uqbench.methods.dropout import DropoutStage, Mask
 
 TINY = {
@@ -58,4 +59,4 @@ def test_the_residual_networks_learn_a_part_of_mnist(cli, real_data, name, short
         "trainer.lr=0.01",
         *QUICK[1:],
     )
-    assert only_run().record()["metrics"]["accuracy"] > 0.8
+    assert only_run().record().metrics["accuracy"] > 0.8

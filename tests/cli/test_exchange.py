@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import QUICK, only_run, runs
 from uqbench.cli.export import choose_data
-from uqbench.core.errors import UserError
-from uqbench.results.imported import import_predictions
+from uqbench.results.exchange.predictions import import_predictions
+from uqbench.system.errors import UserError
 
 MOONS = "dataset=two_moons"
 SCORE = ("score", "theirs", "--name", "x|y", MOONS)
@@ -43,7 +43,7 @@ def test_our_own_predictions_come_back_with_the_same_metrics_and_are_paired(cli)
     cli("export", "splits", MOONS)
     ours = runs()
     manifest = json.loads(Path("splits/manifest.json").read_text())
-    assert manifest["splits"] == ours[0].record()["splits"]
+    assert manifest["splits"] == ours[0].record().splits
     for seed, run in enumerate(ours):
         Path(f"seed{seed}").mkdir()
         for split in ("cal", "test", "ood_far"):
@@ -62,7 +62,7 @@ def test_our_own_predictions_come_back_with_the_same_metrics_and_are_paired(cli)
         name = ("--name", "softmax", "--ood-score", "mine")
         cli("score", f"seed{seed}", *name, "--seed", seed, MOONS)
         (theirs,) = (r for r in runs() if r not in ours and r.path.name == f"seed{seed}")
-        assert theirs.record()["metrics"] == pytest.approx(run.record()["metrics"])
+        assert theirs.record().metrics == pytest.approx(run.record().metrics)
 
     cli("report")
     with Path("outputs/report/leaderboard.csv").open() as file:
@@ -80,7 +80,7 @@ def test_hard_predictions_without_ood_are_stored_with_warnings(cli, ids):
     assert "probability 0" in err
     run = only_run()
     assert (run.predictions("test").probs.argmax(axis=1) == 1).all()
-    assert np.isfinite(run.record()["metrics"]["nll"])
+    assert np.isfinite(run.record().metrics["nll"])
     assert "x|y" in cli("report").out
 
 

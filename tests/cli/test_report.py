@@ -8,7 +8,7 @@ import pytest
 
 from tests.report.simulated import fail, store_runs
 from tests.support import QUICK, runs
-from uqbench.cli import sweep
+from uqbench.pipeline import sweep
 
 OUTPUTS = Path("outputs")
 
@@ -40,7 +40,7 @@ def test_the_report_names_the_leader_its_tie_and_what_is_behind(cli):
     assert rows["lucky"]["nll_low"] == rows["lucky"]["nll_p"] == ""
     strong = {name: float(rows["strong"][f"nll{name}"]) for name in ("", "_low", "_high", "_diff")}
     stored = [run.record() for run in runs()]
-    nll = [record["metrics"]["nll"] for record in stored if record["method"] == "strong"]
+    nll = [record.metrics["nll"] for record in stored if record.method == "strong"]
     assert strong["_low"] < strong[""] == pytest.approx(sum(nll) / 3)
     assert strong["_diff"] == pytest.approx(strong[""] - float(rows["softmax"]["nll"]))
     for text in (

@@ -21,10 +21,10 @@ def test_the_plain_command_writes_a_whole_run(process, tmp_path):
     record = run.record()
     assert (
         run.path.relative_to(tmp_path).as_posix()
-        == f"outputs/runs/digits/mlp/ddu-{record['config_id']}/seed0"
+        == f"outputs/runs/digits/mlp/ddu-{record.config_id}/seed0"
     )
     assert str(run.path.relative_to(tmp_path)) in result.out
-    assert f"{record['metrics']['accuracy']:.4f}" in result.out
+    assert f"{record.metrics['accuracy']:.4f}" in result.out
     assert not result.err  # no progress bar without a terminal, and no warning
     assert {file.relative_to(run.path).as_posix() for file in run.path.rglob("*.*")} == {
         *("config.yaml", "metrics.csv", "history.csv", "examples.npz", "model.pt", "run.json"),
@@ -34,18 +34,18 @@ def test_the_plain_command_writes_a_whole_run(process, tmp_path):
             for name in ("training", "reliability", "scores", "most_uncertain")
         ),
     }
-    assert record["metrics"]["accuracy"] > 0.95
-    assert record["fitted"]["jitter"] > 0
+    assert record.metrics["accuracy"] > 0.95
+    assert record.fitted["jitter"] > 0
     (row,) = csv.DictReader((tmp_path / "outputs/results.csv").read_text().splitlines())
-    assert float(row["auroc_holdout"]) == record["metrics"]["auroc_holdout"] > 0.8
+    assert float(row["auroc_holdout"]) == record.metrics["auroc_holdout"] > 0.8
 
 
 def test_ddu_on_mnist_is_accurate_and_raises_no_doubt(cli, real_data):
     cli("method=ddu", "dataset=mnist", "trainer.epochs=2", "figures=false")
     record = only_run().record()
-    assert record["metrics"]["accuracy"] > 0.96
-    assert record["metrics"]["auroc_fashion_mnist"] > 0.95
-    assert record["warnings"] == []
+    assert record.metrics["accuracy"] > 0.96
+    assert record.metrics["auroc_fashion_mnist"] > 0.95
+    assert record.warnings == []
 
 
 def test_help_needs_no_torch():
@@ -67,10 +67,10 @@ def test_the_seed_decides_the_result_and_a_stored_config_or_command_repeats_it(
     cli(*QUICK, "dataset.name='1e3'")
     first = only_run()
     process("--config-path", first.path, "output_dir=again", WANDB_MODE="disabled")
-    cli(*shlex.split(first.record()["command"])[1:], "output_dir=command")
+    cli(*shlex.split(first.record().command)[1:], "output_dir=command")
     cli(*QUICK, "seed=1", "output_dir=other")
     assert same_predictions(first, only_run("again"))
-    assert only_run("again").record()["dataset"] == "1e3"
+    assert only_run("again").record().dataset == "1e3"
     assert same_predictions(first, only_run("command"))
     assert not same_predictions(first, only_run("other"))
 
@@ -148,7 +148,7 @@ def test_a_mistake_is_named_before_any_training(cli, arguments, words):
 
 def test_names_cannot_leave_the_output_folder_or_become_formulas(cli):
     cli(*QUICK, "dataset.name='=1+1/../../x'")
-    assert only_run().record()["dataset"] == "=1+1/../../x"
+    assert only_run().record().dataset == "=1+1/../../x"
     assert Path("outputs/results.csv").read_text().splitlines()[1].startswith("'=1+1")
 
 

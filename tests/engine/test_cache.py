@@ -1,5 +1,4 @@
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +6,7 @@ import pytest
 import torch
 
 from tests.support import QUICK, only_run, runs, same_predictions
-from uqbench.core.fingerprint import digest_module
-from uqbench.data import digits
+from uqbench.data.builtin import digits
 from uqbench.engine import loop
 
 SMALL = (*QUICK, "backbone.width=16")
@@ -16,7 +14,7 @@ SMALL = (*QUICK, "backbone.width=16")
 
 def counts(output_dir="outputs"):
     records = (run.record() for run in runs(output_dir))
-    return {r["method"]: (r["networks_trained"], r["networks_reused"]) for r in records}
+    return {r.method: (r.networks_trained, r.networks_reused) for r in records}
 
 
 def test_methods_share_the_plain_network_and_warm_equals_cold(cli):
@@ -28,10 +26,8 @@ def test_methods_share_the_plain_network_and_warm_equals_cold(cli):
         "ensemble": (4, 1),
         "swag": (1, 1),
     }
-    warm = {run.record()["method"]: run for run in runs()}
-    assert (
-        warm["laplace"].record()["seconds"]["train"] == warm["softmax"].record()["seconds"]["train"]
-    )
+    warm = {run.record().method: run for run in runs()}
+    assert warm["laplace"].record().seconds["train"] == warm["softmax"].record().seconds["train"]
     assert warm["laplace"].history() == warm["softmax"].history()
     for method in ("laplace", "natpn", "swag"):
         cli(f"method={method}", f"output_dir={method}", *SMALL)
@@ -40,7 +36,7 @@ def test_methods_share_the_plain_network_and_warm_equals_cold(cli):
 
 def test_neighbouring_seeds_share_no_ensemble_member(cli):
     cli("-m", "method=ensemble", "method.members=3", "seed=0,1,2", *SMALL)
-    assert len({stage["key"] for run in runs() for stage in run.record()["stages"]}) == 9
+    assert len({stage.key for run in runs() for stage in run.record().stages}) == 9
 
 
 @pytest.mark.parametrize("kind", ["networks", "features"])
@@ -58,20 +54,21 @@ def test_a_damaged_entry_is_rebuilt(cli, kind):
 
 
 @pytest.mark.parametrize(
-    ("change", "reused"),
+    ("change", "reason", "reused"),
     [
-        ("shift=true", 1),
-        ("evaluate=val", 1),
-        ("method.ood_score=energy", 1),
-        ("metrics.bins=5", 1),
-        ("force=true", 0),
+        ("shift=true", "shift changed", 1),
+        ("evaluate=val", "evaluate changed", 1),
+        ("method.ood_score=energy", "method.ood_score changed", 1),
+        ("metrics.bins=5", "metrics.bins changed", 1),
+        ("force=true", "force=true", 0),
     ],
 )
-def test_a_redone_run_keeps_the_old_one_aside(cli, change, reused):
+def test_a_redone_run_says_why_and_keeps_the_old_one_aside(cli, change, reason, reused):
     cli("method=softmax", *SMALL)
     old = only_run().record()
     assert "Skipped" in cli("method=softmax", *SMALL).out
-    assert "Skipped" not in cli("method=softmax", change, *SMALL).out
+    assert f"Redoing {old.key}: {reason}." in cli("method=softmax", change, *SMALL).out
+    assert only_run().record().redone == [reason]
     assert counts() == {"softmax": (1 - reused, reused)}
     (kept,) = Path("outputs/replaced").rglob("run.json")
     assert type(only_run())(kept.parent).record() == old
@@ -120,16 +117,3 @@ def test_training_continues_from_a_checkpoint_to_the_same_result(cli, monkeypatc
     assert same_predictions(only_run(), only_run("unbroken"))
     assert only_run().history() == only_run("unbroken").history()
     assert not list(Path("outputs/cache/checkpoints").iterdir())
-
-
-def test_a_code_fingerprint_follows_imports_whether_or_not_they_ran(tmp_path, monkeypatch):
-    (tmp_path / "lazy_user.py").write_text("def later():\n    from lazy_parts.deep import X")
-    (tmp_path / "lazy_parts").mkdir()
-    (deep := tmp_path / "lazy_parts/deep.py").write_text("X = 1")
-    monkeypatch.syspath_prepend(tmp_path)
-    module, fingerprint = import_module("lazy_user"), digest_module.__wrapped__
-    before = fingerprint("lazy_user")
-    module.later()
-    assert fingerprint("lazy_user") == before
-    deep.write_text("X = 2")
-    assert fingerprint("lazy_user") != before

@@ -9,7 +9,7 @@ import uqbench
 from tests.support import QUICK, job, only_run, runs, same_predictions
 from uqbench.core.data import Augmentation, Preprocessing, Split
 from uqbench.engine import devices
-from uqbench.engine.feed import Feed, Scaling, augment
+from uqbench.engine.batches import Batches, Scaling, augment
 from uqbench.engine.optimiser import Optimiser, learning_rate
 
 SMALL = ("method=softmax", "backbone.width=32", *QUICK[1:])
@@ -19,9 +19,9 @@ CPU = torch.device("cpu")
 @pytest.mark.parametrize(("count", "sizes"), [(8, [4, 4]), (9, [4, 5]), (10, [4, 4, 2]), (1, [1])])
 def test_an_epoch_shows_each_example_once_and_never_ends_in_a_batch_of_one(count, sizes):
     split = Split(np.arange(count, dtype=np.uint8)[:, None], np.arange(count), np.arange(count))
-    feed = Feed.of(split, Scaling(Preprocessing((1.0,), (2.0,)), CPU))
+    batches = Batches.of(split, Scaling(Preprocessing((1.0,), (2.0,)), CPU))
     steps = replace(job().trainer, batch_size=4).steps_per_epoch(count)
-    batches = list(feed.shuffled(4, steps))
+    batches = list(batches.shuffled(4, steps))
     inputs, labels = (torch.cat(parts) for parts in zip(*batches, strict=True))
     assert [len(batch.labels) for batch in batches] == sizes
     assert sorted(labels.tolist()) == list(range(count))
@@ -107,7 +107,7 @@ def test_a_nan_loss_stops_the_run(cli):
     message = cli(*SMALL, "trainer.optimizer=sgd", "trainer.lr=1e30", status=1).message
     assert "nan" in message
     assert "trainer.lr" in message
-    assert only_run().record()["status"] == "failed"
+    assert only_run().record().status == "failed"
 
 
 def test_parallel_jobs_take_gpus_in_turn(monkeypatch):
@@ -123,7 +123,7 @@ def test_parallel_jobs_take_gpus_in_turn(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_every_method_runs_on_a_gpu(cli):
     cli("-m", "method=glob(*)", "device=cuda", "backbone=cnn", "trainer.precision=bf16", *QUICK)
-    assert {run.record()["device"] for run in runs()} == {"cuda:0"}
+    assert {run.record().device for run in runs()} == {"cuda:0"}
 
 
 def test_compiling_wraps_the_encoder_for_training_alone(cli, monkeypatch):

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 from tests.support import QUICK, runs
-from uqbench.core.data import Split
+from uqbench.core.data import Data, Split
 from uqbench.engine.shift import blur, rotate, shifted_splits
 
 
@@ -19,7 +19,8 @@ def test_feature_noise_is_seeded_and_follows_each_features_spread():
     split = Split.unlabelled(
         np.random.default_rng(0).normal(size=(4000, 2)).astype(np.float32) * np.float32([1, 100])
     )
-    first, second = (dict(shifted_splits(split, split))["shift_noise_3"].inputs for _ in range(2))
+    data = Data({"train": split}, (), "vector")
+    first, second = (dict(shifted_splits(split, data))["shift_noise_3"].inputs for _ in range(2))
     assert np.array_equal(first, second)
     assert (first - split.inputs).std(0) == pytest.approx([0.5, 50], rel=0.05)
 

@@ -16,10 +16,9 @@ from torch.testing import assert_close
 from tests.support import task
 from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction
+from uqbench.core.predictors import Committee, ScoredNetwork
 from uqbench.core.stage import Batch
-from uqbench.layers.committee import Committee
-from uqbench.layers.scoring import ScoredNetwork
-from uqbench.layers.tuning import best_temperature
+from uqbench.maths.search import best_temperature
 from uqbench.methods.dropout import DropoutPredictor, DropoutStage
 from uqbench.methods.duq import KernelHead, KernelStage
 from uqbench.methods.knn import NeighbourDistance

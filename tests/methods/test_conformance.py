@@ -39,7 +39,7 @@ def test_an_ensemble_averages_any_base_method(cli, base, score):
         *SMALL,
     )
     run = only_run()
-    assert run.record()["networks_trained"] == 2
+    assert run.record().networks_trained == 2
     assert run.predictions("test").scores["mutual_information"].min() > 0
     assert score in uqbench.load(run.path).predict(run.examples()["images"]).scores
 

@@ -13,8 +13,8 @@ from tests.support import QUICK, only_run, task
 from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction, dirichlet_entropy
 from uqbench.core.stage import Batch, Progress
-from uqbench.layers import dirichlet
-from uqbench.layers.flows import MaskedAutoregressiveFlow, RadialFlows
+from uqbench.maths import dirichlet
+from uqbench.maths.flows import MaskedAutoregressiveFlow, RadialFlows
 from uqbench.methods.edl import EvidentialStage
 from uqbench.methods.natpn import Architecture, NatPNHead
 from uqbench.methods.postnet import PostNetHead, PostNetStage

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from tests.support import QUICK, job, only_run
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch
-from uqbench.layers.laplace.posterior import flat_weights
+from uqbench.maths.laplace.posterior import flat_weights
 from uqbench.methods.laplace import LaplacePredictor
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -185,6 +185,6 @@ def test_entropy_is_lowest_far_from_the_moons_and_the_run_says_so(cli):
     result = cli("method=laplace", "dataset=two_moons", *QUICK[1:])
     run = only_run()
     assert "entropy has AUROC" in result.err
-    assert any("ood_far" in message for message in run.record()["warnings"])
+    assert any("ood_far" in message for message in run.record().warnings)
     near, far = (run.predictions(split).scores["logit_variance"] for split in ("test", "ood_far"))
     assert np.median(far) > np.quantile(near, 0.95)

@@ -13,7 +13,7 @@ SMALL = ("figures=false", "backbone.width=64")
 @pytest.mark.parametrize("method", options("method"))
 def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(cli, method):
     cli(f"method={method}", "evaluate=val", *SMALL)
-    metrics = only_run().record()["metrics"]
+    metrics = only_run().record().metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7
@@ -28,7 +28,7 @@ def test_the_temperature_is_the_best_one_for_the_validation_split(cli, method):
         return -log_softmax(val.log_probs / further, axis=1)[np.arange(len(val)), val.labels].mean()
 
     assert minimize_scalar(nll, bounds=(0.1, 10)).x == pytest.approx(1, abs=0.01)
-    assert only_run().record()["fitted"]["temperature"] != pytest.approx(1, abs=0.05)
+    assert only_run().record().fitted["temperature"] != pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -46,5 +46,5 @@ def test_the_temperature_is_the_best_one_for_the_validation_split(cli, method):
 def test_a_method_warns_only_when_in_doubt(cli, doubtful, sound, words):
     assert words in cli(*QUICK, *doubtful.split()).err
     assert words not in cli(*QUICK, *sound.split()).err
-    warned = [any(words in text for text in run.record()["warnings"]) for run in runs()]
+    warned = [any(words in text for text in run.record().warnings) for run in runs()]
     assert sorted(warned) == [False, True]

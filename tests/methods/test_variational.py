@@ -8,8 +8,9 @@ from torch.testing import assert_close
 from tests.support import job, task
 from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
+from uqbench.core.priors import LastLayerPrior
 from uqbench.core.stage import Batch
-from uqbench.layers.variational import LastLayerPrior, gaussian_kl
+from uqbench.maths.gaussians import gaussian_kl
 from uqbench.methods.gvbll import GenerativeStage
 from uqbench.methods.vbll import DiscriminativeStage, VBLLPredictor
 

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,12 +9,13 @@ from scipy.special import log_softmax, rel_entr, softmax
 from scipy.stats import spearmanr
 from sklearn import metrics as oracle
 
-from uqbench.core.errors import UserError
+from uqbench.core.roles import Role
 from uqbench.metrics import calibration, conformal
-from uqbench.metrics.predictions import Predictions
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import abstention_metrics, ood_metrics, rank_correlation
 from uqbench.metrics.scoring import MetricSettings, headline, score_run
 from uqbench.metrics.warnings import find_warnings
+from uqbench.system.errors import UserError
 
 SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
 tied_scores = st.lists(st.integers(-6, 6), min_size=1, max_size=40).map(
@@ -27,13 +29,25 @@ def split(count=200, seed=0, offset=0.0, sharpness=3.0, soft=False):
     log_probs = log_softmax(3 * random.normal(size=(count, 3)), axis=1)
     labels = (log_probs * sharpness + random.gumbel(size=(count, 3))).argmax(1)
     truth = softmax(log_probs * sharpness, axis=1) if soft else None
-    return Predictions(
-        log_probs, labels, np.arange(count), {"s": random.normal(size=count) + offset}, truth
+    return SplitOutputs(
+        Role.TEST,
+        log_probs,
+        labels,
+        np.arange(count),
+        {"s": random.normal(size=count) + offset},
+        truth,
     )
 
 
+def with_roles(predictions):
+    return {name: replace(split, role=Role.of(name)) for name, split in predictions.items()}
+
+
 def scored(predictions, groups=None):
-    return {row[:3]: row.value for row in score_run(predictions, "test", SETTINGS, groups or {})}
+    return {
+        row[:3]: row.value
+        for row in score_run(with_roles(predictions), "test", SETTINGS, groups or {})
+    }
 
 
 @given(tied_scores, tied_scores)
@@ -146,14 +160,17 @@ def test_proper_scores_and_known_truth_match_their_oracles():
 
 def test_ambiguous_inputs_are_compared_with_ood_ones_alone():
     truth = np.array([[1, 0], [1, 0], [0.5, 0.5], [0.6, 0.4]])
-    known = Predictions(
+    known = SplitOutputs(
+        Role.TEST,
         np.log(np.full((4, 2), 0.5)),
         np.zeros(4, int),
         np.arange(4),
         {"s": np.array([0.0, 0, 1, 3])},
         truth,
     )
-    unknown = Predictions(known.log_probs[:1], np.array([-1]), np.arange(1), {"s": np.array([2.0])})
+    unknown = SplitOutputs(
+        Role.OOD, known.log_probs[:1], np.array([-1]), np.arange(1), {"s": np.array([2.0])}
+    )
     rows = scored({"test": known, "ood_x": unknown})
     assert (rows["ood_x", "s", "auroc"], rows["ood_x", "s", "auroc_vs_ambiguous"]) == (0.75, 0.5)
 
@@ -164,7 +181,9 @@ def test_a_group_is_the_mean_of_its_sets():
         "ood_a": split(seed=1, offset=1),
         "ood_b": split(seed=2, offset=3),
     }
-    summary = headline(score_run(predictions, "test", SETTINGS, {"far": ("a", "b")}), "test", "s")
+    summary = headline(
+        score_run(with_roles(predictions), "test", SETTINGS, {"far": ("a", "b")}), "test", "s"
+    )
     assert summary["auroc_far"] == pytest.approx((summary["auroc_a"] + summary["auroc_b"]) / 2)
 
 
@@ -216,6 +235,6 @@ def test_conformal_coverage_lies_within_its_bounds(kind):
 )
 def test_each_doubt_gets_one_warning(changes, words):
     predictions = {"test": split(), "cal": split(), "ood_x": split(seed=1, offset=2)} | changes
-    rows = score_run(predictions, "test", SETTINGS, {})
-    found = find_warnings(predictions, rows, "test", "s", SETTINGS)
+    rows = score_run(with_roles(predictions), "test", SETTINGS, {})
+    found = find_warnings(with_roles(predictions), rows, "test", "s", SETTINGS)
     assert [words in message for message in found] == ([True] if words else [])

@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from uqbench.job import Job
 
 import uqbench
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
-from uqbench.job import Job
 
 CHECKOUT = Path(uqbench.__file__).parents[1]
 TABLE = [

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,8 @@ import uqbench
 from tests.support import QUICK, only_run, runs
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
-from uqbench.job import Job
+from uqbench.pipeline.job import Job
+from uqbench.results.folder import RunFolder
 
 RELEASE = Path(__file__).with_name("format_1")
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())
@@ -36,8 +36,6 @@ TRUST = ("--trust-code", "--config-dir", "mine")
 def held(cli, tmp_path):
     """The user's folder as the release left it, as the working directory."""
     shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
-    yield
-    sys.modules.pop("smoothed", None)
 
 
 def assert_same_columns(now, then, tolerance=1e-4):
@@ -115,7 +113,7 @@ def test_a_new_run_joins_the_stored_ones(cli, held):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_stored_config_trains_the_same_model_into_the_same_place(cli, held, name):
     cli("--config-path", MODELS[name], "--config-dir", "mine", "output_dir=again")
-    again, then = only_run("again"), type(only_run("again"))(MODELS[name])
+    again, then = only_run("again"), RunFolder(MODELS[name])
     assert again.path.relative_to("again") == then.path.relative_to("outputs")
     # Another processor rounds differently, and training carries that along.
     np.testing.assert_allclose(
@@ -129,11 +127,33 @@ def test_a_stored_config_trains_the_same_model_into_the_same_place(cli, held, na
     assert set(stored) <= set(now)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_stored_training_survives_the_upgrade(cli, held, monkeypatch, name):
+    """If this fails after an edit that changes no result, run `python -m scripts.vouch`."""
+    monkeypatch.setattr("torch.__version__", INTERFACE["torch"])  # that release hashed it
+    repeat = ("--config-path", MODELS[name], "--config-dir", "mine")
+    assert "Skipped" in cli(*repeat).out
+    assert "metrics.bins changed." in cli(*repeat, "metrics.bins=7").out
+    assert RunFolder(MODELS[name]).record().networks_trained == 0
+
+
+def test_an_edited_plug_in_is_not_taken_for_the_stored_one(cli, held, monkeypatch):
+    monkeypatch.setattr("torch.__version__", INTERFACE["torch"])
+    (run,) = (path for name, path in MODELS.items() if "smoothed" in name)
+    source = Path("mine/smoothed.py")
+    source.write_text(source.read_text().replace("=self.smoothing\n", "=2 * self.smoothing\n"))
+    assert "Redoing" in cli("--config-path", run, "--config-dir", "mine").out
+    assert RunFolder(run).record().networks_trained == 1
+
+
 def test_exported_splits_and_imported_predictions_stay_valid(cli, held):
     shutil.copy("splits/manifest.json", "guess")
     cli("score", "guess", "--name", "guess", "--seed", "0", *TABLE, "output_dir=again")
     (stored,) = (run for run in runs() if run.path.parent.name.startswith("guess"))
-    assert set(stored.metrics()) <= set(only_run("again").metrics())
+    now = {row[:3]: row.value for row in only_run("again").metrics()}
+    assert [now[row[:3]] for row in stored.metrics()] == pytest.approx(
+        [row.value for row in stored.metrics()], rel=1e-9
+    )
     cli("export", "now", *TABLE)
     for file in Path("splits").glob("*.npz"):
         np.testing.assert_equal(dict(np.load(Path("now", file.name))), dict(np.load(file)))

@@ -6,13 +6,23 @@ import numpy as np
 from scipy.special import log_expit
 
 from uqbench.core.data import Data, Split
-from uqbench.core.fingerprint import digest
-from uqbench.metrics.predictions import Predictions
+from uqbench.core.roles import Role
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import MetricSettings
 from uqbench.report.measures import measure
 from uqbench.report.runs import Run
+from uqbench.results.record import (
+    Failed,
+    Fingerprints,
+    Finished,
+    Fitting,
+    Origin,
+    RunKey,
+    StageCost,
+)
 from uqbench.results.scored import write_scored
-from uqbench.results.store import RunKey, Store
+from uqbench.results.store import Store
+from uqbench.system.fingerprint import digest
 
 
 @dataclass(frozen=True)
@@ -43,23 +53,27 @@ class World:
 def _predictions(margin, label, score):
     log_probs = np.stack([log_expit(margin), log_expit(-margin)], axis=1)
     count = len(margin)
-    return Predictions(log_probs, np.full(count, label), np.arange(count), {"entropy": score})
+    role = Role.OOD if label < 0 else Role.TEST
+    return SplitOutputs(
+        role, log_probs, np.full(count, label), np.arange(count), {"entropy": score}
+    )
 
 
 def in_memory(method, seed, predictions, network=None):
     measures = measure(predictions["test"], {"ood_far": predictions["ood_far"]}, "entropy", 15)
-    return Run(
-        *(None, "toy", "mlp", method, "0", seed, "test", "entropy", 15),
+    stage = StageCost.model_construct(key=network or f"{method}{seed}")
+    record = Finished.model_construct(
+        **asdict(RunKey("toy", "mlp", method, "0", seed)),
+        evaluate="test",
+        ood_score="entropy",
         splits={"test": "a", "ood_far": "b"},
         options={},
-        measures=measures,
-        networks=frozenset([network or f"{method}{seed}"]),
-        class_names=["a", "b"],
-        warnings=[],
+        stages=[stage],
         command="uqbench",
-        code="c",
-        machine="cpu",
+        fingerprints=Fingerprints(data="d", code="c", evaluation="e"),
+        device="cpu",
     )
+    return Run(None, record, 15, measures)
 
 
 def store_runs(
@@ -85,7 +99,9 @@ def store_runs(
     split_names = {"test": evaluate, "ood_far": f"ood_{ood}"}
     splits = [Split.unlabelled(inputs[:, None]) for inputs in test_set]
     data = Data(
-        dict(zip(["train", *split_names.values()], [splits[0], *splits], strict=True)), class_names
+        dict(zip(["train", *split_names.values()], [splits[0], *splits], strict=True)),
+        class_names,
+        "vector",
     )
     settings = MetricSettings(bins=bins, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
     options = {"method": {"class": method}, "trainer": {"lr": lr}}
@@ -98,7 +114,7 @@ def store_runs(
         words = [f"method={method}", *overrides, f"seed={seed}"]
         with store.lock(key), store.staging(key) as staged:
             predictions = {split_names[name]: split for name, split in made.items()}
-            record = write_scored(staged, predictions, data, evaluate, score, settings)
+            scored = write_scored(staged, predictions, data, evaluate, score, settings)
             staged.write_config({"metrics": asdict(settings)})
             staged.write_examples(
                 {
@@ -107,29 +123,28 @@ def store_runs(
                     "image_probs": np.array([[0.4, 0.6]]),
                 }
             )
-            staged.write_record(
-                asdict(key)
-                | record
-                | {
-                    "warnings": [],
-                    "command": " ".join(["uqbench", *words]),
-                    "overrides": words,
-                    "options": options,
-                    "fingerprints": {"code": "c", "evaluation": digest(evaluate, bins, score)},
-                    "seconds": {"train": 2 + seed / 10, "fit": 0.0, "predict": 0.1},
-                    "latency_ms": 0.01 * len(method) + seed / 1e4,
-                    "parameters": 1234,
-                    "device": "cpu",
-                    "threads": 1,
-                }
+            origin = Origin(
+                **asdict(key),
+                evaluate=evaluate,
+                ood_score=score,
+                command=" ".join(["uqbench", *words]),
+                overrides=words,
+                options=options,
             )
+            marks = Fingerprints(data="d", code="c", evaluation=digest(evaluate, bins, score))
+            fitting = Fitting(
+                seconds={"train": 2 + seed / 10, "fit": 0.0, "predict": 0.1},
+                latency_ms=0.01 * len(method) + seed / 1e4,
+                parameters=1234,
+                device="cpu",
+                threads=1,
+            )
+            scored = scored.model_copy(update={"warnings": []})
+            staged.write_record(Finished.of(origin, marks, scored, fitting))
             folders.append(store.publish(key, staged))
     return folders
 
 
 def fail(folder, error="It diverged."):
-    kept = ("dataset", "backbone", "method", "config_id", "seed", "command", "overrides")
-    record = folder.record()
-    folder.write_record(
-        {name: record[name] for name in kept} | {"status": "failed", "error": error}
-    )
+    origin = {name: getattr(folder.record(), name) for name in Origin.model_fields}
+    folder.write_record(Failed(**origin, error=error))

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from tests.report.simulated import World
-from uqbench.metrics.predictions import Predictions
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.report.measures import AURC, ECE, auroc_on, mean_of, measure
 from uqbench.report.statistics import Sample, difference, estimate, holm, standings
 
@@ -72,11 +72,15 @@ def test_example_terms_agree_with_the_jackknife():
     world, random = World(examples=150), np.random.default_rng(1)
     known, far = world.predictions(world.test_set(random), world.network(random), -0.5).values()
     known.scores["entropy"] = known.scores["entropy"].round(1)  # with ties
-    near = Predictions(far.log_probs, far.labels, far.ids, {"entropy": far.scores["entropy"] - 1})
+    near = SplitOutputs(
+        far.role, far.log_probs, far.labels, far.ids, {"entropy": far.scores["entropy"] - 1}
+    )
 
     def measured(rows):
         scores = {"entropy": known.scores["entropy"][rows]}
-        part = Predictions(known.log_probs[rows], known.labels[rows], known.ids[rows], scores)
+        part = SplitOutputs(
+            known.role, known.log_probs[rows], known.labels[rows], known.ids[rows], scores
+        )
         found = measure(part, {"ood_far": far, "ood_near": near}, "entropy", 3)
         return found | {"mean": mean_of([found[auroc_on("ood_far")], found[auroc_on("ood_near")]])}
 

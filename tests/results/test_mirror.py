@@ -70,10 +70,10 @@ def test_a_sweep_gives_one_grouped_run_per_job(process, tmp_path):
     (group,) = {run["group"] for run in everything}
     assert group.startswith("sweep-")
 
-    local = next(run for run in runs(tmp_path / "outputs") if run.record()["status"] == "finished")
-    remote = jobs[5, local.record()["seed"]]
-    assert local.record()["metrics"].items() <= remote["summary"].items()
-    assert remote["summary"]["warnings"] == local.record()["warnings"]
+    local = next(run for run in runs(tmp_path / "outputs") if run.record().status == "finished")
+    remote = jobs[5, local.record().seed]
+    assert local.record().metrics.items() <= remote["summary"].items()
+    assert remote["summary"]["warnings"] == local.record().warnings
     losses = [row["train/train_loss"] for row in remote["history"] if "train/train_loss" in row]
     assert losses == [epoch["train_loss"] for epoch in local.history()]
     assert any(key.startswith("figures/reliability") for row in remote["history"] for key in row)
@@ -131,5 +131,5 @@ def test_no_failure_costs_the_local_result(cli, monkeypatch, fault):
     result = cli(*QUICK, "wandb.mode=offline")
     released.set()
     assert result.err.count("W&B failed") == 1
-    assert only_run().record()["status"] == "finished"
+    assert only_run().record().status == "finished"
     assert Path("outputs/results.csv").is_file()

@@ -1,5 +1,5 @@
 """Backbones. The class `Name` lives in the module `name`, unless it is listed here."""
 
-from uqbench.core.exports import lazy_exports
+from uqbench.system.exports import lazy_exports
 
 __getattr__ = lazy_exports(__name__, ResNet18="resnet", WideResNet="resnet")

@@ -12,9 +12,9 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Task
-from uqbench.core.errors import UserError, import_extra
-from uqbench.core.fingerprint import digest, digest_file, digest_module
 from uqbench.core.network import Backbone, Network
+from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.system.fingerprint import digest_file
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _PROBES = 3
@@ -36,10 +36,13 @@ class Custom(Backbone):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"has_weights": self.weights is not None}
 
+    def outside_code(self) -> list[Any]:
+        factory = self._factory()
+        defined = factory if hasattr(factory, "__name__") else type(factory)
+        return [self.network.rpartition(".")[0], defined]
+
     def fingerprint(self) -> str:
-        modules = {self.network.rpartition(".")[0], self._factory().__module__}
-        code = [digest_module(module) for module in sorted(modules)]
-        return digest(code, self.weights and digest_file(weights_file(self.weights)))
+        return digest_file(weights_file(self.weights)) if self.weights else ""
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
         factory = self._factory()
@@ -47,7 +50,7 @@ class Custom(Backbone):
             module = factory(**self.args)
         except Exception as error:
             raise UserError(
-                f"{self.network} cannot be built ({_cause(error)}). Give its arguments as "
+                f"{self.network} cannot be built ({cause(error)}). Give its arguments as "
                 "+backbone.args.NAME=VALUE."
             ) from error
         if not isinstance(module, nn.Module):
@@ -72,7 +75,7 @@ class Custom(Backbone):
             last = encoder.load_whole(state)
         except RuntimeError as error:
             raise UserError(
-                f"{self.weights} does not fit {self.network} ({_cause(error)}). "
+                f"{self.weights} does not fit {self.network} ({cause(error)}). "
                 "Check backbone.network and backbone.args."
             ) from error
         # One logit z becomes (0, z), whose softmax is the sigmoid of z.
@@ -85,7 +88,7 @@ class Custom(Backbone):
             return getattr(import_module(module), attribute)
         except Exception as error:
             raise UserError(
-                f"backbone.network={self.network} cannot be imported ({_cause(error)}). Write "
+                f"backbone.network={self.network} cannot be imported ({cause(error)}). Write "
                 "MODULE.NAME, with MODULE.py in the working directory or the --config-dir folder."
             ) from error
 
@@ -105,7 +108,7 @@ class Custom(Backbone):
         except Exception as error:
             raise UserError(
                 f"{self.network} fails on a batch of inputs of shape {task.input_shape} "
-                f"({_cause(error)}). Make its first layer fit them."
+                f"({cause(error)}). Make its first layer fit them."
             ) from error
         for hook in hooks:
             hook.remove()
@@ -168,7 +171,3 @@ class Headless(nn.Module):
 def _marks(shape: tuple[int, ...]) -> Tensor:
     """Values that any activation would change."""
     return torch.linspace(-9, 11, math.prod(shape)).view(shape)
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:200]

@@ -11,10 +11,10 @@ from torch.nn.functional import interpolate
 
 from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Task
-from uqbench.core.errors import UserError, cause, import_extra
-from uqbench.core.fingerprint import digest, digest_file
 from uqbench.core.network import Backbone, Network
 from uqbench.core.options import Count
+from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.system.fingerprint import digest, digest_file
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGES_AT_ONCE = {"cpu": 8, "cuda": 256, "mps": 64}  # small inputs come in large batches

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from uqbench.backbones.activations import Activation, activation
 from uqbench.backbones.residual import Residual, conv3x3, pooling_shortcut
 from uqbench.core.data import Task
-from uqbench.core.errors import UserError
 from uqbench.core.network import Backbone
 from uqbench.core.options import Count
+from uqbench.system.errors import UserError
 
 Shortcut = Literal["conv", "pool"]
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from uqbench.core.errors import UserError
+from uqbench.system.errors import UserError
 
 
 def weights_file(option: str | None) -> Path:

@@ -4,10 +4,10 @@ import math
 from argparse import ArgumentParser
 from pathlib import Path
 
-from uqbench.core.errors import UserError
-from uqbench.core.terminal import say, show_table
-from uqbench.report.regression import DEFAULT_TOLERANCE, Check, compare, metric_named
-from uqbench.report.snapshot import Snapshot, read_snapshot
+from uqbench.report.gate.checks import DEFAULT_TOLERANCE, Check, compare, metric_named
+from uqbench.report.gate.sides import Side, read_side
+from uqbench.system.errors import UserError
+from uqbench.system.terminal import say, show_table
 
 
 def main(arguments: list[str]) -> int:
@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
     )
     args = parser.parse_args(arguments)
     baseline, candidate = (
-        read_snapshot(Path(path).expanduser()) for path in (args.baseline, args.candidate)
+        read_side(Path(path).expanduser()) for path in (args.baseline, args.candidate)
     )
     if not baseline.configurations:
         raise UserError(f"There are no finished runs in the baseline {args.baseline}.")
@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _tolerance(text: str, baseline: Snapshot) -> tuple[str, float]:
+def _tolerance(text: str, baseline: Side) -> tuple[str, float]:
     name, _, number = text.rpartition("=")
     known = {n for one in baseline.configurations for n in one.first if metric_named(n)}
     if name not in {"", "auroc", *known}:

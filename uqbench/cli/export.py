@@ -3,20 +3,11 @@
 import shlex
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from uqbench.config.build import allow_imports_from, build, code_folders
-from uqbench.config.composer import Composer
-from uqbench.core.data import Data, Dataset, load_data
-from uqbench.core.errors import UserError
-from uqbench.core.terminal import say, show_table, warn
-from uqbench.results.exported import write_splits
-
-
-class Chosen(NamedTuple):
-    config: dict[str, Any]
-    dataset: Dataset
-    data: Data
+from uqbench.pipeline.exchange import choose_data
+from uqbench.results.exchange.splits import write_splits
+from uqbench.system.errors import UserError
+from uqbench.system.terminal import say, show_table, warn
 
 
 def main(arguments: list[str]) -> int:
@@ -27,7 +18,7 @@ def main(arguments: list[str]) -> int:
         "the folder to write to",
     )
     args = parser.parse_intermixed_args(arguments)
-    _, dataset, data = choose_data(args.overrides, args.config_dir)
+    _, _, dataset, data = choose_data(args.overrides, args.config_dir)
     files = write_splits(args.folder, data, dataset.name)
     for message in data.warnings:
         warn(message)
@@ -46,16 +37,6 @@ def data_parser(command: str, description: str, folder_help: str) -> ArgumentPar
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="such as dataset=mnist")
     parser.add_argument("--config-dir", help="a folder of your own config files")
     return parser
-
-
-def choose_data(overrides: list[str], config_dir: str | None) -> Chosen:
-    """Builds the data set alone: a whole job would import torch."""
-    config = Composer(config_dir).single(overrides)
-    if config["evaluate"] not in ("test", "val"):
-        raise UserError(f"evaluate={config['evaluate']} is not valid. It should be test or val.")
-    allow_imports_from(code_folders(config_dir))
-    dataset = build(Dataset, config["dataset"], "dataset")
-    return Chosen(config, dataset, load_data(dataset, config["data_dir"], config["evaluate"]))
 
 
 def _folder(text: str) -> Path:

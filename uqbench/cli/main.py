@@ -5,7 +5,8 @@ import signal
 import sys
 from importlib import import_module
 
-from uqbench.core.errors import UserError
+from uqbench.system.errors import UserError
+from uqbench.system.memory import keep_freed_memory
 
 # Each is a module in this package with `main(arguments) -> exit status`.
 SUBCOMMANDS = ("report", "compare", "predict", "export", "score")
@@ -14,6 +15,7 @@ _INTERRUPTED = 130
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
+    keep_freed_memory()
     try:
         status = _dispatch(sys.argv[1:])
     except (UserError, OSError) as error:

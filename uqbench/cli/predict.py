@@ -5,11 +5,11 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from uqbench.core.errors import UserError
-from uqbench.core.files import atomic_path
-from uqbench.core.terminal import say, warn
-from uqbench.data.wording import counted
 from uqbench.results.table import as_text_cell
+from uqbench.system.errors import UserError
+from uqbench.system.files import atomic_path
+from uqbench.system.terminal import say, warn
+from uqbench.system.wording import counted
 
 _TEXT_COLUMNS = ("input", "class", "conformal_set")
 
@@ -20,12 +20,9 @@ def main(arguments: list[str]) -> int:
     if out.is_dir() or (out.exists() and source.exists() and out.samefile(source)):
         raise UserError(f"--out {out} is a folder or the input itself. Name a new .csv file.")
 
-    from uqbench.config.build import allow_imports_from
-    from uqbench.config.restore import load  # torch, which --help need not wait for
+    from uqbench.api.loading import open_run  # torch, which --help need not wait for
 
-    if args.config_dir and args.trust_code:
-        allow_imports_from([str(args.config_dir.expanduser().resolve())])
-    model = load(args.run_dir, device=args.device, trust_code=args.trust_code)
+    model = open_run(args.run_dir, args.device, args.trust_code, args.config_dir)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         result = model.predict(source)
     for warning in caught:

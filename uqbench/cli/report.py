@@ -3,13 +3,11 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from uqbench.core.errors import UserError
-from uqbench.core.terminal import say, warn
-from uqbench.report.board import DEFAULT_BASELINE, build_boards
-from uqbench.report.files import write_report
-from uqbench.report.runs import read_runs
-from uqbench.report.terminal import show_boards
+from uqbench.report.board import DEFAULT_BASELINE
+from uqbench.report.render.folder import Report, write_report
+from uqbench.report.render.terminal import show_boards
 from uqbench.results.store import Store
+from uqbench.system.terminal import say, warn
 
 
 def main(arguments: list[str]) -> int:
@@ -27,25 +25,12 @@ def main(arguments: list[str]) -> int:
         help=f"the method or row that others are tested against (default: {DEFAULT_BASELINE})",
     )
     args = parser.parse_args(arguments)
-    report(Store(Path(args.output_dir).expanduser()), args.baseline)
+    show_report(write_report(Store(Path(args.output_dir).expanduser()), args.baseline))
     return 0
 
 
-def report(store: Store, baseline: str | None = None, show: bool = True) -> None:
-    reading = read_runs(store.folders())
-    try:
-        if not reading.runs:
-            raise UserError(
-                f"There are no finished runs in {store.root}. Name the folder that holds runs/, "
-                "or make some: uqbench experiment=quickstart"
-            )
-        boards = build_boards(reading.runs, baseline)
-        if show:
-            show_boards(boards)
-        page = write_report(store.root / "report", boards, reading)
-    finally:
-        for failure in reading.failed if show else ():
-            warn(f"{failure.run} failed: {failure.error}")
-        for message in reading.damaged:
-            warn(message)
-    say(f"\nReport: {page}")
+def show_report(report: Report) -> None:
+    show_boards(report.boards)
+    for message in report.reading.problems:
+        warn(message)
+    say(f"\nReport: {report.page}")

@@ -1,38 +1,82 @@
-"""A finished run in the terminal."""
+"""How a run or a sweep ended, in the terminal."""
 
+from collections import Counter
 from collections.abc import Mapping
 
-from uqbench.core.terminal import say, show_table, warn
-from uqbench.results.folder import RunFolder, describe
+from uqbench.core.roles import Role, shift_of, title_of
+from uqbench.pipeline.sweep import Completed
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Finished
+from uqbench.system.terminal import say, show_table, warn
+from uqbench.system.wording import own_words
 
 _QUALITY = ("accuracy", "nll", "brier", "ece", "aurc", "kl_from_truth")
 _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
 
 
-def show_run(folder: RunFolder) -> None:
-    record = folder.record()
+def show_single(completed: Completed) -> None:
+    ((key, status, folder, record, _),) = completed.outcomes
+    assert folder
+    assert record
+    if status == "skipped":
+        say(f"Skipped {key}: it has finished already. Add force=true to redo it.")
+    _show_run(folder, record)
+    for report in completed.reports:
+        from uqbench.cli.report import show_report  # SciPy takes a while to import
+
+        show_report(report)
+    for message in completed.warnings:
+        warn(message)
+
+
+def show_sweep(completed: Completed) -> None:
+    """One row for the seeds of a configuration that ended alike, and then the leaderboards."""
+    from uqbench.report.render.terminal import show_boards
+
+    seeds: dict[tuple[str, str, str], list[str]] = {}
+    differences = own_words([request.overrides for _, request in completed.jobs])
+    for words, outcome in zip(differences, completed.outcomes, strict=True):
+        job = " ".join(word for word in words if not word.startswith("seed="))
+        row = (outcome.status, job or outcome.key.method, outcome.error)
+        seeds.setdefault(row, []).append(str(outcome.key.seed))
+    say("")
+    show_table(
+        ["status", "job", "seeds", "error"],
+        [[status, job, ",".join(each), error] for (status, job, error), each in seeds.items()],
+    )
+    counts = Counter(outcome.status for outcome in completed.outcomes)
+    say(f"\n{counts['finished']} finished, {counts['skipped']} skipped, {counts['failed']} failed")
+    show_boards(completed.boards)
+    damaged = [message for report in completed.reports for message in report.reading.damaged]
+    for message in dict.fromkeys(completed.warnings + damaged):
+        warn(message)
+    for report in completed.reports:
+        say(f"\nReport: {report.page}")
+
+
+def _show_run(folder: RunFolder, record: Finished) -> None:
     values = {row[:3]: row.value for row in folder.metrics()}
-    metrics, score = record["metrics"], record["ood_score"]
-    say(f"\n{describe(record)}\n", "bold")
+    metrics, score = record.metrics, record.ood_score
+    say(f"\n{record.key}\n", "bold")
 
     shown = [name for name in _QUALITY if name in metrics]
-    show_table(["split", *shown], [[record["evaluate"], *(f"{metrics[n]:.4f}" for n in shown)]])
-    if ood_sets := [s for s in dict.fromkeys(key[0] for key in values) if s.startswith("ood_")]:
+    show_table(["split", *shown], [[record.evaluate, *(f"{metrics[n]:.4f}" for n in shown)]])
+    if ood_sets := record.ood_splits:
         say("")
         show_table(
             [f"OOD by {score}", *_DETECTION],
             [
-                [name.removeprefix("ood_"), *(f"{values[name, score, m]:.4f}" for m in _DETECTION)]
+                [title_of(name), *(f"{values[name, score, m]:.4f}" for m in _DETECTION)]
                 for name in ood_sets
             ],
         )
 
     _show_shift(values)
 
-    seconds = ", ".join(f"{step} {value:.1f} s" for step, value in record["seconds"].items())
-    reuse = " (reused from the cache)" if record["networks_reused"] else ""
+    seconds = ", ".join(f"{step} {value:.1f} s" for step, value in record.seconds.items())
+    reuse = " (reused from the cache)" if record.networks_reused else ""
     say(f"\nCost: {seconds}{reuse}")
-    for message in record["warnings"]:
+    for message in record.warnings:
         warn(message)
     say(f"Run: {folder.path}")
 
@@ -40,8 +84,8 @@ def show_run(folder: RunFolder) -> None:
 def _show_shift(values: Mapping[tuple[str, str, str], float]) -> None:
     cells: dict[str, dict[str, str]] = {}  # by kind of shift, then by level
     for split, _, metric in values:
-        if split.startswith("shift_") and metric == "accuracy":
-            kind, _, level = split.removeprefix("shift_").rpartition("_")
+        if Role.of(split) is Role.SHIFT and metric == "accuracy":
+            kind, level = shift_of(split)
             pair = (f"{values[split, '', name]:.3f}" for name in ("accuracy", "ece"))
             cells.setdefault(kind, {})[f"level {level}"] = " / ".join(pair)
     if cells:
@@ -50,9 +94,3 @@ def _show_shift(values: Mapping[tuple[str, str, str], float]) -> None:
             ["shift: accuracy / ece", *next(iter(cells.values()))],
             [[kind, *levels.values()] for kind, levels in cells.items()],
         )
-
-
-def one_line(folder: RunFolder) -> str:
-    metrics = folder.record()["metrics"]
-    names = [n for n in metrics if n in ("accuracy", "nll", "ece") or n.startswith("auroc_")]
-    return ", ".join(f"{name} {metrics[name]:.4f}" for name in names)

@@ -2,30 +2,33 @@
 
 import difflib
 import json
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from uqbench.core.errors import UserError
 from uqbench.core.options import Options, OptionsT
+from uqbench.system.errors import UserError
 
 # Hydra reads `name=2024` as a number, and the option may want text.
 _RULES = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
-def build(kind: type[OptionsT], node: Any, path: str = "") -> OptionsT:
-    """Build `kind`, or the subclass that `node` names by `_target_`, checking every value."""
+def build(
+    kind: type[OptionsT], node: Any, path: str = "", classes: Mapping[str, type] | None = None
+) -> OptionsT:
+    """Build `kind`, or the subclass that `node` names by `_target_`, checking every value.
+
+    A target is imported, unless it is among `classes`.
+    """
     if not isinstance(node, Mapping):
         raise UserError(f"{path} is a group of options, so it cannot be set to {node!r}.")
     values = dict(node)
     if "_target_" in values:
-        kind = _target(values.pop("_target_"), kind, path)
+        kind = _target(values.pop("_target_"), kind, path, classes or {})
     hashable: type = kind
     prefix, hints = f"{path}." if path else "", _hints(hashable)
     for name in values.keys() - hints.keys():
@@ -36,7 +39,7 @@ def build(kind: type[OptionsT], node: Any, path: str = "") -> OptionsT:
             if name in values or option.default is option.default_factory is MISSING:
                 raise UserError(f"{prefix}{name} needs a value: add {prefix}{name}=...")
         elif isinstance(hint, type) and issubclass(hint, Options):
-            values[name] = build(hint, values[name], prefix + name)
+            values[name] = build(hint, values[name], prefix + name, classes)
         else:
             values[name] = _validated(values[name], _adapter(hashable, name), prefix + name)
     return kind(**values)
@@ -52,20 +55,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {closest[0]}?" if closest else f"Choose from: {', '.join(known)}."
 
 
-def code_folders(config_dir: str | None) -> list[str]:
-    """Where the user's own code may live."""
-    return [str(Path(folder).resolve()) for folder in (config_dir, ".") if folder]
-
-
-def allow_imports_from(folders: Iterable[str]) -> None:
-    """Last on the path, so that a user's file never hides a library."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
-
-
-def _target(name: str, kind: type[OptionsT], path: str) -> type[OptionsT]:
+def _target(
+    name: str, kind: type[OptionsT], path: str, classes: Mapping[str, type]
+) -> type[OptionsT]:
     module, _, attribute = str(name).rpartition(".")
     try:
-        target = getattr(import_module(module), attribute)
+        target = classes.get(str(name)) or getattr(import_module(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
             f"{path}._target_={name} cannot be imported ({error}). Put its file in the "

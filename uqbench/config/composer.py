@@ -1,25 +1,21 @@
 """From command-line overrides to each job's config.
 
 Hydra's own sweeper composes every job twice, stops at an option that one method lacks, and shows
-only the first error. So uqbench expands sweeps itself, with Hydra's parser and launchers.
+only the first error. So uqbench expands sweeps itself, with Hydra's parser.
 """
 
 import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-from hydra.core.utils import setup_globals
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -28,12 +24,23 @@ from yaml import YAMLError
 
 from uqbench.config import CONF
 from uqbench.config.build import suggestion, unknown_option
-from uqbench.core.errors import UserError
-from uqbench.core.terminal import warn
+from uqbench.config.hydra_internals import config_loader, grid
+from uqbench.system.errors import UserError
+from uqbench.system.terminal import warn
 
 _GROUP_OPTION = re.compile(r"(method|backbone|dataset)\.[^=]+(?==)")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
+_SWEEP_DIR = "<sweep folder>"
 _SEED = re.compile(r"seed=(0|[1-9]\d*)")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    kind: str  # the name of the class that hydra/launcher chose
+    settings: dict[str, Any]  # hydra.launcher.*, in which _SWEEP_DIR stands for the sweep's folder
+
+    def setting_in(self, name: str, folder: Path) -> str:
+        return str(self.settings[name]).replace(_SWEEP_DIR, str(folder))
 
 
 class Composer:
@@ -42,27 +49,37 @@ class Composer:
         config_dir: str | None = None,
         config_path: str | None = None,
         config_name: str | None = None,
+        generated_dir: Path | None = None,
     ) -> None:
         for folder in (config_dir, config_path):
             if folder and not Path(folder).is_dir():
                 raise UserError(f"The config folder {folder} does not exist.")
-        search_path = create_config_search_path(str(Path(config_path or CONF).resolve()))
         if config_dir:
-            location = f"file://{Path(config_dir).resolve()}"
-            search_path.prepend("command-line", location, SearchPathQuery(provider="schema"))
             _warn_of_shadowed_files(Path(config_dir))
-        setup_globals()
-        version.setbase("1.3")
-        GlobalHydra.instance().clear()
-        self.hydra = Hydra.create_main_hydra2("uqbench", search_path)
+        further = [Path(folder) for folder in (generated_dir, config_dir) if folder]
+        self._loader = config_loader(Path(config_path or CONF), further)
         self.name = config_name or "config"
-        self._parser = OverridesParser.create(self.hydra.config_loader)
+        self._parser = OverridesParser.create(self._loader)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
 
     def master(self, overrides: Sequence[str]) -> DictConfig:
         """The config that holds Hydra's own settings: the mode, the launcher, a preset's sweep."""
         self._parse(overrides)
         return self._load([o for o in overrides if not _GROUP_OPTION.match(o)], RunMode.MULTIRUN)
+
+    @staticmethod
+    def is_sweep_preset(master: DictConfig) -> bool:
+        return bool(master.hydra.mode == RunMode.MULTIRUN)
+
+    @staticmethod
+    def launcher(master: DictConfig) -> Launcher:
+        if not master.hydra.sweeper._target_.endswith(".BasicSweeper"):
+            raise UserError("uqbench sweeps over grids only: leave hydra/sweeper at its default.")
+        master = copy.deepcopy(master)
+        master.hydra.sweep.dir = _SWEEP_DIR
+        with _readable_errors():
+            settings: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
+        return Launcher(settings.pop("_target_").rpartition(".")[2], settings)
 
     def single(self, overrides: Sequence[str]) -> dict[str, Any]:
         """One job's resolved config."""
@@ -79,7 +96,7 @@ class Composer:
         preset = [f"{key}={values}" for key, values in (master.hydra.sweeper.params or {}).items()]
         parsed = [o for o in self._parse([*preset, *overrides]) if not o.is_hydra_override()]
         with _readable_errors():
-            (jobs,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
+            jobs = grid(parsed)
         kept: dict[tuple[str, ...], None] = {}
         offered: set[str] = set()
         for job in jobs:
@@ -123,9 +140,9 @@ class Composer:
 
     def _load(self, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         spelled = [f"method@{o}" if o.startswith(_BASE) else o for o in overrides]
-        with _readable_errors():
+        with _readable_errors(), _own_globals():
             try:
-                return self.hydra.config_loader.load_configuration(self.name, spelled, mode)
+                return self._loader.load_configuration(self.name, spelled, mode)
             except HydraException as error:
                 if not (
                     refused := re.match(r"Could not override '(?:method@)?([^']+)'", str(error))
@@ -139,6 +156,27 @@ class Composer:
     def _parse(self, overrides: Sequence[str]) -> list[Override]:
         with _readable_errors():
             return self._parser.parse_overrides(list(overrides))
+
+
+def quoted(text: str) -> str:
+    """The value of an override that stands for exactly this text."""
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return QuotedString(literal, Quote.single).with_quotes()
+
+
+@contextmanager
+def _own_globals() -> Iterator[None]:
+    """Hydra keeps its version and the job's name per process, where a caller may have its own."""
+    if not OmegaConf.has_resolver("now"):
+        setup_globals()
+    base, runtime = version.getbase(), JobRuntime()
+    settings, runtime.conf = runtime.conf, OmegaConf.create({"name": "uqbench"})
+    version.setbase("1.3")
+    try:
+        yield
+    finally:
+        runtime.conf = settings
+        version.VersionBase.instance().version_base = base
 
 
 def _keys(config: Any, prefix: str = "") -> Iterator[str]:

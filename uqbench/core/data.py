@@ -1,30 +1,30 @@
 """Data as NumPy arrays. Nothing here imports torch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from platformdirs import user_cache_path
 
-from uqbench.core.fingerprint import digest, digest_array
 from uqbench.core.options import Options
+from uqbench.core.roles import Role
+from uqbench.system.fingerprint import digest, digest_array
 
 OOD_LABEL = -1
 Evaluated = Literal["test", "val"]
-_KEPT = 3
-_loaded: dict[str, "Data"] = {}
+Modality = Literal["vector", "image"]
 
 
 @dataclass(frozen=True)
 class Task:
     """What a network must know of the data."""
 
-    input_shape: tuple[int, ...]  # (features,) or (channels, height, width)
+    input_shape: tuple[int, ...]  # (features,) of a vector, (channels, height, width) of an image
     class_names: tuple[str, ...]
     class_counts: tuple[int, ...]  # in the training split
+    modality: Modality
 
     @property
     def n_classes(self) -> int:
@@ -41,18 +41,19 @@ class Split:
     labels: np.ndarray  # [N] int64
     ids: np.ndarray  # [N] int64, each example's place in its source
     soft_labels: np.ndarray | None = None  # [N, C], the true class probabilities
+    role: Role = Role.TRAIN  # `Data` gives each of its splits the role that its name spells
 
     @classmethod
     def unlabelled(cls, inputs: np.ndarray, first_id: int = 0) -> "Split":
         count = len(inputs)
-        return cls(inputs, np.full(count, OOD_LABEL), first_id + np.arange(count))
+        return cls(inputs, np.full(count, OOD_LABEL), first_id + np.arange(count), role=Role.OOD)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray | slice) -> "Split":
         soft_labels = None if self.soft_labels is None else self.soft_labels[rows]
-        return Split(self.inputs[rows], self.labels[rows], self.ids[rows], soft_labels)
+        return Split(self.inputs[rows], self.labels[rows], self.ids[rows], soft_labels, self.role)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -67,7 +68,7 @@ class Preprocessing:
     # The network sees (input - offset) / scale, with one value, or one per channel or feature.
     offset: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
-    # What `data.inputs.read_inputs` needs to turn a user's file into inputs, as JSON-like values.
+    # What `read_inputs` needs to turn a user's file into inputs, as JSON-like values.
     reading: dict[str, Any] = field(default_factory=dict)
 
 
@@ -81,6 +82,7 @@ class Augmentation:
 class Data:
     splits: dict[str, Split]  # train, val, cal, test (unless evaluate=val) and each ood_NAME
     class_names: tuple[str, ...]
+    modality: Modality
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     augmentation: Augmentation = field(default_factory=Augmentation)
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
@@ -88,11 +90,18 @@ class Data:
     notes: tuple[str, ...] = ()  # what was read, for the terminal
     warnings: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        splits = {name: replace(split, role=Role.of(name)) for name, split in self.splits.items()}
+        object.__setattr__(self, "splits", splits)
+
+    def having(self, role: Role) -> dict[str, Split]:
+        return {name: split for name, split in self.splits.items() if split.role is role}
+
     @cached_property
     def task(self) -> Task:
         train = self.splits["train"]
         counts = np.bincount(train.labels, minlength=len(self.class_names))
-        return Task(train.inputs.shape[1:], self.class_names, tuple(counts.tolist()))
+        return Task(train.inputs.shape[1:], self.class_names, tuple(counts.tolist()), self.modality)
 
     @cached_property
     def training_fingerprint(self) -> str:
@@ -121,14 +130,3 @@ class Dataset(Options, ABC):
     @abstractmethod
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         """With evaluate="val" there is no test split, and no OOD example is in any test set."""
-
-
-def load_data(dataset: Dataset, data_dir: str | None, evaluate: Evaluated) -> Data:
-    """Keeps the last few data sets, since the jobs of a sweep mostly share them."""
-    key = repr((dataset, data_dir, evaluate))
-    if key not in _loaded:
-        if len(_loaded) == _KEPT:
-            del _loaded[next(iter(_loaded))]
-        folder = Path(data_dir).expanduser() if data_dir else user_cache_path("uqbench")
-        _loaded[key] = dataset.load(folder, evaluate)
-    return _loaded[key]

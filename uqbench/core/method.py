@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.errors import UserError
-from uqbench.core.memory import require_memory
 from uqbench.core.network import Backbone, Network, has_weights
 from uqbench.core.options import Options
 from uqbench.core.prediction import Prediction
 from uqbench.core.stage import Batch, Stage
+from uqbench.system.errors import UserError
+from uqbench.system.memory import require_memory
 
 Seen = Literal["train", "val"]  # the only splits that a method can reach
 
@@ -49,6 +49,20 @@ class Blueprint:
 
     def require_memory(self, n_bytes: float, what: str, fix: str) -> None:
         require_memory(n_bytes, what, fix, self.device_bytes)
+
+    def require_covariances(self, count: int) -> None:
+        width = self.network().width
+        size = 4 * 8 * count * width**2  # covariances, their jittered copy, factors and inverses
+        what = f"Fitting {count} covariances of {width} features"
+        self.require_memory(size, what, "Use a backbone with fewer features.")
+
+    def require_examples(self, least: int, method: str) -> None:
+        count, name = min(zip(self.task.class_counts, self.task.class_names, strict=True))
+        if count < least:
+            raise UserError(
+                f"method={method} needs {least} or more training examples of each class, and the "
+                f"class {name} has {count}. Add examples, or leave the class out."
+            )
 
     def require_validation(self, purpose: str) -> None:
         if not self.n_val:

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.errors import UserError
 from uqbench.core.options import Options
+from uqbench.system.errors import UserError
 
 
 class Network(nn.Module):
@@ -49,8 +49,12 @@ class Backbone(Options, ABC):
         """A frozen feature extractor ahead of the network. Its outputs are computed once."""
         return None
 
+    def outside_code(self) -> list[Any]:
+        """The classes, functions and named modules outside uqbench that build the network."""
+        return []
+
     def fingerprint(self) -> str:
-        """Covers code and weights that live outside uqbench."""
+        """Covers the weights that live outside uqbench."""
         return ""
 
     @property
@@ -59,7 +63,7 @@ class Backbone(Options, ABC):
         return False
 
     def require_images(self, task: Task) -> None:
-        if len(task.input_shape) != 3:
+        if task.modality != "image":
             raise UserError(
                 f"backbone={self.name} needs images, but these inputs have the shape "
                 f"{task.input_shape}. Use backbone=mlp or backbone=resffn."

@@ -8,7 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from uqbench.core.precision import precise
+from uqbench.maths.dirichlet import dirichlet_entropy
+from uqbench.maths.precision import precise
 
 ProbabilityScore = Literal["entropy", "one_minus_max_prob"]
 LogitScore = Literal[ProbabilityScore, "neg_max_logit", "energy"]
@@ -91,17 +92,6 @@ class Prediction:
     def with_scores(self, **scores: Tensor) -> "Prediction":
         added = {name: precise(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)
-
-
-def dirichlet_entropy(alpha: Tensor) -> Tensor:
-    """Differential entropy of Dir(alpha). Its terms cancel badly, so give it float64."""
-    total = alpha.sum(-1)
-    log_beta = alpha.lgamma().sum(-1) - total.lgamma()
-    return (
-        log_beta
-        + (total - alpha.shape[-1]) * total.digamma()
-        - ((alpha - 1) * alpha.digamma()).sum(-1)
-    )
 
 
 def _entropy(probs: Tensor, log_probs: Tensor) -> Tensor:

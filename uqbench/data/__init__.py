@@ -1,14 +1,18 @@
-"""Data sets. The class `Name` lives in the module `name`, unless it is listed here."""
+"""Data sets, by the names that stored configs use."""
 
-from uqbench.core.exports import lazy_exports
+from uqbench.system.exports import lazy_exports
 
 __getattr__ = lazy_exports(
     __name__,
-    AmbiguousMNIST="mnist",
-    CIFAR10="cifar",
-    CIFAR100="cifar",
-    FashionMNIST="mnist",
-    ImageFolder="image_folder",
-    NoisyMoons="moons",
-    TwoMoons="moons",
+    AmbiguousMNIST="builtin.mnist",
+    Arrays="user.arrays",
+    CIFAR10="builtin.cifar",
+    CIFAR100="builtin.cifar",
+    Digits="builtin.digits",
+    FashionMNIST="builtin.mnist",
+    ImageFolder="user.image_folder",
+    MNIST="builtin.mnist",
+    NoisyMoons="builtin.moons",
+    Table="user.table",
+    TwoMoons="builtin.moons",
 )

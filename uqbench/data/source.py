@@ -3,9 +3,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from uqbench.core.data import Data, Dataset, Evaluated, Split
-from uqbench.core.errors import UserError
-from uqbench.data.inputs import read_inputs
-from uqbench.data.wording import counted, listed
+from uqbench.core.roles import Role
+from uqbench.data.readers.inputs import read_inputs
+from uqbench.system.errors import UserError
+from uqbench.system.wording import counted, listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,22 +25,22 @@ class Source(Dataset):
             return replace(data, notes=(*data.notes, note))
         for name, path in self.ood.items():
             try:
-                inputs = read_inputs(path, data.task.input_shape, data.preprocessing)
+                inputs = read_inputs(path, data.task, data.preprocessing)
             except UserError as error:
                 raise UserError(f"dataset.ood.{name}: {error}") from error
             note = f"Read {counted(len(inputs.values), 'input')} from {path}, as ood_{name}."
             data = replace(
                 data,
-                splits=data.splits | {f"ood_{name}": Split.unlabelled(inputs.values)},
+                splits=data.splits | {Role.OOD.named(name): Split.unlabelled(inputs.values)},
                 notes=(*data.notes, note, *inputs.notes),
             )
         return data
 
     def _require_new_names(self, data: Data) -> None:
         # Sets and groups share the columns auroc_NAME, and some file systems ignore case.
-        taken = {name.lower() for name in data.splits} | {f"ood_{g}" for g in data.ood_groups}
+        taken = {name.lower() for name in data.splits} | {*map(Role.OOD.named, data.ood_groups)}
         for name in self.ood:
-            if (split := f"ood_{name.lower()}") in taken:
+            if (split := Role.OOD.named(name.lower())) in taken:
                 raise UserError(
                     f"dataset.ood.{name}: {self.name} has an OOD set of that name already. "
                     "Choose another name."

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.core.data import OOD_LABEL, Evaluated, Split
-from uqbench.core.errors import UserError
+from uqbench.core.data import Evaluated, Split
+from uqbench.system.errors import UserError
 
 _HOLDOUT_FOR_VAL = 0.25
 
@@ -70,7 +70,7 @@ def hold_out(
     known, unknown = pool.take(kept[pool.labels]), pool.take(~kept[pool.labels])
     rows = stratified_rows(unknown.labels, {"val": _HOLDOUT_FOR_VAL}, seed)
     unknown = unknown.take(rows["val" if evaluate == "val" else "train"])
-    ood = Split(unknown.inputs, np.full(len(unknown), OOD_LABEL), unknown.ids)
+    ood = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids)
     return replace(known, labels=(kept.cumsum() - 1)[known.labels]), names, {"ood_holdout": ood}
 
 

@@ -11,8 +11,8 @@ import torch
 from filelock import FileLock
 from torch import Tensor, nn
 
-from uqbench.core.files import atomic_path
-from uqbench.core.terminal import warn
+from uqbench.system.files import atomic_path
+from uqbench.system.terminal import warn
 
 Entry = dict[str, Any]
 _CHECKSUM_BYTES = 32
@@ -35,6 +35,9 @@ class Cache:
             entry = {**compute(), "refresh": self.refresh}
             write_entry(file, entry)
             return entry, False
+
+    def has(self, kind: str, key: str) -> bool:
+        return self.file(kind, key).is_file()
 
     def file(self, kind: str, key: str) -> Path:
         return self.root / kind / f"{key}.bin"

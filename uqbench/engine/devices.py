@@ -2,20 +2,20 @@
 
 import ctypes
 import math
-import platform
 import random
+import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-from uqbench.core.errors import UserError
+from uqbench.system.errors import UserError
 
-_DEFAULT_THREADS = torch.get_num_threads()
+_OMP_PAUSE_SOFT = 1
 
 
 def choose_device(name: str, job_number: int = 0) -> torch.device:
@@ -31,21 +31,29 @@ def choose_device(name: str, job_number: int = 0) -> torch.device:
     return torch.device(name)
 
 
-def prepare(device: torch.device, threads: int | None) -> None:
-    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which CPUs crawl through
-    torch.set_num_threads(threads or _DEFAULT_THREADS)
-    _keep_freed_memory()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.backends.cudnn.deterministic = True
+@contextmanager
+def set_up(device: torch.device, threads: int | None) -> Iterator[None]:
+    """Give torch the settings that a run needs, and then the caller's own again."""
+    with ExitStack() as undo, torch.inference_mode(False), torch.enable_grad():
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads or torch.get_num_threads())
+        undo.callback(_flush_denormals, sys.float_info.min / 2 == 0)
+        _flush_denormals(True)  # Adam's moments decay into denormals, which CPUs crawl through
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
+            cudnn = torch.backends.cudnn
+            undo.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+            cudnn.deterministic = True
+        yield
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the system at once, and faults them in again on each step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(mmap_threshold, 2**25)
-        mallopt(trim_threshold, 2**27)
+def _flush_denormals(flushes: bool) -> None:
+    """A thread takes the setting from the one that starts it, so OpenMP's are started anew."""
+    torch.set_flush_denormal(flushes)
+    if sys.platform == "linux" and hasattr(loaded := ctypes.CDLL(None), "omp_pause_resource_all"):
+        loaded.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 def memory(device: torch.device) -> float:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from uqbench.core.data import Split
-from uqbench.engine.model import Model
-from uqbench.metrics.predictions import Predictions
+from uqbench.engine.saved_model import SavedModel
+from uqbench.metrics.outputs import SplitOutputs
 
 _THUMBNAILS = 12
 _THUMBNAIL_SIDE = 64
@@ -15,7 +15,7 @@ _POINTS = 600
 _NEAR_MARGIN = 0.3
 
 
-def most_uncertain_images(split: Split, scored: Predictions, score: str) -> dict[str, np.ndarray]:
+def most_uncertain_images(split: Split, scored: SplitOutputs, score: str) -> dict[str, np.ndarray]:
     rows = np.argsort(-scored.scores[score], kind="stable")[:_THUMBNAILS]
     step = math.ceil(max(split.inputs.shape[2:]) / _THUMBNAIL_SIDE)
     images = split.inputs[rows][:, :, ::step, ::step]
@@ -29,7 +29,9 @@ def most_uncertain_images(split: Split, scored: Predictions, score: str) -> dict
     }
 
 
-def plane(model: Model, split: Split, ood: Iterable[Split], side: int) -> dict[str, np.ndarray]:
+def plane(
+    model: SavedModel, split: Split, ood: Iterable[Split], side: int
+) -> dict[str, np.ndarray]:
     """Predictions on a grid that is fine near the data and reaches out past the OOD sets."""
     low, high = split.inputs.min(axis=0), split.inputs.max(axis=0)
     extent = np.where(high > low, high - low, 1)

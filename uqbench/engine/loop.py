@@ -14,20 +14,20 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
-from uqbench.core.errors import UserError
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
-from uqbench.core.terminal import say
+from uqbench.engine.batches import Batches
 from uqbench.engine.cache import read_entry, snapshot, write_entry
 from uqbench.engine.devices import random_state, reseed_python_and_numpy, set_random_state
-from uqbench.engine.feed import Feed
 from uqbench.engine.optimiser import Optimiser, learning_rate
+from uqbench.system.errors import UserError
+from uqbench.system.terminal import say
 
 Epoch = dict[str, Any]  # a row of history.csv
 
 
 @dataclass
-class Course:
+class TrainingState:
     """How far training has come."""
 
     history: list[Epoch] = field(default_factory=list)
@@ -38,19 +38,19 @@ class Course:
 
 
 class Loop:
-    """Trains one stage. With `encoded`, the feeds hold the frozen encoder's outputs."""
+    """Trains one stage. With `encoded`, the batches hold the frozen encoder's outputs."""
 
     def __init__(
         self,
         network: Network,
         stage: Stage,
         trainer: Trainer,
-        train: Feed,
-        val: Feed,
+        train: Batches,
+        val: Batches,
         encoded: bool,
     ) -> None:
         self.network, self.stage, self.trainer = network, stage, trainer
-        self.train_feed, self.val_feed, self.device = train, val, train.labels.device
+        self.train_batches, self.val_batches, self.device = train, val, train.labels.device
         self.frozen = list(stage.frozen(network))
         for module in self.frozen:
             module.requires_grad_(False)
@@ -63,46 +63,43 @@ class Loop:
         self.steps = min(planned, trainer.max_steps or planned)
         self.epochs = math.ceil(self.steps / self.steps_per_epoch)
 
-    def run(self, checkpoint: Path, on_epoch: Callable[[Epoch], None]) -> Course:
-        course = self._resume(checkpoint)
-        for epoch in course.history:
+    def run(self, checkpoint: Path, on_epoch: Callable[[Epoch], None]) -> TrainingState:
+        state = self._resume(checkpoint)
+        for epoch in state.history:
             on_epoch(epoch)
         self._enter_training_mode()
         saved_at = time.monotonic()
-        taken = len(course.history) * self.steps_per_epoch
+        taken = len(state.history) * self.steps_per_epoch
         with tqdm(
             desc=self.stage.phase, total=self.steps, initial=taken, disable=None, leave=False
         ) as bar:
-            while not self._is_over(course):
-                if (
-                    course.history
-                    and time.monotonic() - saved_at >= self.trainer.checkpoint_seconds
-                ):
-                    self._save(checkpoint, course)
+            while not self._is_over(state):
+                if state.history and time.monotonic() - saved_at >= self.trainer.checkpoint_seconds:
+                    self._save(checkpoint, state)
                     saved_at = time.monotonic()
-                self._add_epoch(course, bar)
-                on_epoch(course.history[-1])
-        if course.best_state is not None:
-            self.network.load_state_dict(course.best_state)
-        return course
+                self._add_epoch(state, bar)
+                on_epoch(state.history[-1])
+        if state.best_state is not None:
+            self.network.load_state_dict(state.best_state)
+        return state
 
-    def _add_epoch(self, course: Course, bar: tqdm) -> None:
-        started, index = time.perf_counter(), len(course.history)
+    def _add_epoch(self, state: TrainingState, bar: tqdm) -> None:
+        started, index = time.perf_counter(), len(state.history)
         epoch: Epoch = {"phase": self.stage.phase, "epoch": index + 1, **self._train(index, bar)}
         if not math.isfinite(epoch["train_loss"]):
             raise UserError(
                 f"The loss became {epoch['train_loss']} in epoch {index + 1} of the phase "
                 f"'{self.stage.phase}'. Lower trainer.lr, or set trainer.clip_norm=1."
             )
-        if len(self.val_feed):
+        if len(self.val_batches):
             epoch |= self._validate(index)
             value = epoch["val_nll" if "val_nll" in epoch else "val_loss"]
-            if self.trainer.patience and value < course.best_value:
-                course.best_value, course.best_epoch = value, index + 1
-                course.best_state = snapshot(self.network)
+            if self.trainer.patience and value < state.best_value:
+                state.best_value, state.best_epoch = value, index + 1
+                state.best_state = snapshot(self.network)
         bar.set_postfix({k: v for k, v in epoch.items() if k.endswith(("loss", "accuracy"))}, False)
-        course.history.append(epoch)
-        course.seconds += time.perf_counter() - started
+        state.history.append(epoch)
+        state.seconds += time.perf_counter() - started
 
     def _train(self, index: int, bar: tqdm) -> Epoch:
         reseed_python_and_numpy()
@@ -110,7 +107,7 @@ class Loop:
             self._enter_training_mode()
         first = index * self.steps_per_epoch
         last = min(first + self.steps_per_epoch, self.steps) - 1
-        batches = self.train_feed.shuffled(self.trainer.batch_size, self.steps_per_epoch)
+        batches = self.train_batches.shuffled(self.trainer.batch_size, self.steps_per_epoch)
         tally = _Tally()
         for step, batch in enumerate(islice(batches, last + 1 - first), first):
             rate = learning_rate(self.trainer, step / self.steps)
@@ -135,40 +132,40 @@ class Loop:
     def _validate(self, index: int) -> Epoch:
         self.view.eval()
         tally, progress = _Tally(), Progress(index, self.epochs, ends_epoch=False)
-        for batch in self.val_feed.ordered():
+        for batch in self.val_batches.ordered():
             tally.add(batch, *self.stage.loss(self.view, batch, progress))
         return tally.means("val", ("loss", "nll", "accuracy"))
 
-    def _is_over(self, course: Course) -> bool:
+    def _is_over(self, state: TrainingState) -> bool:
         done, patience, goal = (
-            len(course.history),
+            len(state.history),
             self.trainer.patience,
             self.trainer.stop_at_accuracy,
         )
         return bool(
             done >= self.epochs
-            or (patience and done - course.best_epoch >= patience)
-            or (goal and done and course.history[-1].get("train_accuracy", 0) >= goal)
+            or (patience and done - state.best_epoch >= patience)
+            or (goal and done and state.history[-1].get("train_accuracy", 0) >= goal)
         )
 
-    def _save(self, checkpoint: Path, course: Course) -> None:
-        state = {
+    def _save(self, checkpoint: Path, state: TrainingState) -> None:
+        saved = {
             "network": self.network.state_dict(),
             "optimiser": self.optimiser.state,
             "random": random_state(self.device),
-            "course": vars(course),
+            "course": vars(state),
         }
-        write_entry(checkpoint, state)
+        write_entry(checkpoint, saved)
 
-    def _resume(self, checkpoint: Path) -> Course:
-        if (state := read_entry(checkpoint)) is None:
-            return Course()
-        self.network.load_state_dict(state["network"])
-        self.optimiser.restore(state["optimiser"])
-        set_random_state(self.device, state["random"])
-        course = Course(**state["course"])
-        say(f"Resuming the phase '{self.stage.phase}' after epoch {len(course.history)}.")
-        return course
+    def _resume(self, checkpoint: Path) -> TrainingState:
+        if (saved := read_entry(checkpoint)) is None:
+            return TrainingState()
+        self.network.load_state_dict(saved["network"])
+        self.optimiser.restore(saved["optimiser"])
+        set_random_state(self.device, saved["random"])
+        state = TrainingState(**saved["course"])
+        say(f"Resuming the phase '{self.stage.phase}' after epoch {len(state.history)}.")
+        return state
 
 
 class _Tally:

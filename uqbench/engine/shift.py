@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uqbench.core.data import Split
-from uqbench.core.fingerprint import derive_seed
-from uqbench.engine.feed import as_tensor, prediction_batch_size
+from uqbench.core.data import Data, Split
+from uqbench.core.roles import Role, shift_split
+from uqbench.engine.batches import as_tensor, prediction_batch_size
+from uqbench.system.fingerprint import derive_seed
 
 Corruption = Callable[[Tensor, float, torch.Generator], Tensor]
 
@@ -52,9 +53,9 @@ VECTOR_SHIFTS: dict[str, tuple[Corruption, tuple[float, ...]]] = {
 }
 
 
-def shifted_splits(split: Split, train: Split) -> Iterator[tuple[str, Split]]:
+def shifted_splits(split: Split, data: Data) -> Iterator[tuple[str, Split]]:
     """One at a time. Images are corrupted on the scale [0, 1], features in training deviations."""
-    is_image = split.inputs.ndim == 4
+    is_image, train = data.modality == "image", data.splits["train"]
     if not is_image:
         low, unit = 0.0, torch.from_numpy(train.inputs.std(axis=0, dtype=np.float64)).float()
         unit = torch.where(unit > 0, unit, 1)
@@ -75,4 +76,5 @@ def shifted_splits(split: Split, train: Split) -> Iterator[tuple[str, Split]]:
                 parts.append(
                     part.round().clamp(0, 255).byte() if batch.dtype == torch.uint8 else part
                 )
-            yield f"shift_{name}_{level}", Split(torch.cat(parts).numpy(), split.labels, split.ids)
+            shifted = Split(torch.cat(parts).numpy(), split.labels, split.ids, role=Role.SHIFT)
+            yield shift_split(name, level), shifted

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from uqbench.figures.style import COLOURS, score_label
-from uqbench.metrics.calibration import equal_width_bins, reliability
-from uqbench.metrics.predictions import Predictions
+from uqbench.metrics.calibration import ece, equal_width_bins, reliability
+from uqbench.metrics.outputs import SplitOutputs
 
 _HISTOGRAM_BINS = 50
 _HEAVY_TAIL = 20  # the range, in interquartile ranges of the first set
@@ -48,7 +48,7 @@ def _curves(axes: Axes, steps: np.ndarray, epochs: Sequence[Mapping[str, Any]], 
             axes.plot(steps, values, ".-" if len(steps) < 30 else "-", color=colour, label=split)
 
 
-def reliability_diagram(predictions: Predictions, bins: int) -> Figure:
+def reliability_diagram(predictions: SplitOutputs, bins: int) -> Figure:
     confidence = predictions.confidence
     diagram = reliability(confidence, predictions.correct, equal_width_bins(confidence, bins))
     figure = Figure(figsize=(4.2, 3.9))
@@ -64,7 +64,8 @@ def reliability_diagram(predictions: Predictions, bins: int) -> Figure:
         clip_on=False,
     )
     axes.set(xlim=(0, 1.03), ylim=(0, 1.03), xlabel="mean confidence", ylabel="accuracy")
-    axes.set_title(f"Reliability: ECE {diagram.error:.4f} with {bins} bins")
+    error = ece(confidence, predictions.correct, bins)
+    axes.set_title(f"Reliability: ECE {error:.4f} with {bins} bins")
     axes.legend(loc="upper left", markerscale=0.6)
     return figure
 

@@ -1,17 +1,17 @@
 """The figures in a run's folder."""
 
 import shutil
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
 from uqbench.figures import charts, examples
 from uqbench.figures.style import house_style
 from uqbench.results.folder import RunFolder
+from uqbench.results.record import Finished
 
 
-def draw_run(folder: RunFolder, record: Mapping[str, Any]) -> None:
+def draw_run(folder: RunFolder, record: Finished) -> None:
     partial = folder.path / ".figures"
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
@@ -21,13 +21,13 @@ def draw_run(folder: RunFolder, record: Mapping[str, Any]) -> None:
     partial.rename(folder.figures_dir)
 
 
-def _figures(folder: RunFolder, record: Mapping[str, Any]) -> Iterator[tuple[str, Figure]]:
-    evaluated, score, names = record["evaluate"], record["ood_score"], record["class_names"]
+def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]]:
+    evaluated, score, names = record.evaluate, record.ood_score, record.class_names
     known = folder.predictions(evaluated)
     if history := folder.history():
         yield "training", charts.training_curves(history)
     yield "reliability", charts.reliability_diagram(known, folder.config()["metrics"]["bins"])
-    if ood := [split for split in record["splits"] if split.startswith("ood_")]:
+    if ood := record.ood_splits:
         scores = {split: folder.predictions(split).scores[score] for split in ood}
         yield "scores", charts.score_histograms({evaluated: known.scores[score], **scores}, score)
     arrays = folder.examples()

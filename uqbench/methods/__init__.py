@@ -1,5 +1,5 @@
 """One module per method. The class `Name` lives in the module `name`."""
 
-from uqbench.core.exports import lazy_exports
+from uqbench.system.exports import lazy_exports
 
 __getattr__ = lazy_exports(__name__)

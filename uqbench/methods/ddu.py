@@ -10,14 +10,15 @@ share of the mean variance instead of from zero.
 from dataclasses import dataclass
 from typing import Literal
 
+from uqbench.core.fitting import fit_temperature, report_jitter
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import NonNegative, Positive
 from uqbench.core.prediction import LogitScore
+from uqbench.core.predictors import ScoredNetwork
+from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Stage
-from uqbench.layers.gaussians import ClassGaussians, require_examples, require_room
-from uqbench.layers.scoring import ScoredNetwork
-from uqbench.layers.spectral import SpectralStage, was_bound_active
-from uqbench.layers.tuning import fit_temperature
+from uqbench.maths.gaussians import ClassGaussians
+from uqbench.maths.spectral import was_bound_active
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +29,8 @@ class DDU(Method):
     temperature: bool
 
     def check(self, blueprint: Blueprint) -> None:
-        require_examples(blueprint.task, 2, self.name)
-        require_room(blueprint, blueprint.task.n_classes)
+        blueprint.require_examples(2, self.name)
+        blueprint.require_covariances(blueprint.task.n_classes)
         if self.temperature:
             blueprint.require_validation("method.temperature=true")
 
@@ -45,7 +46,7 @@ class DDU(Method):
             )
 
         density = ClassGaussians()
-        density.fit(*trained.features("train"), ctx.task.n_classes, self.jitter).report(ctx)
+        report_jitter(ctx, density.fit(*trained.features("train"), ctx.task.n_classes, self.jitter))
         temperature = fit_temperature(ctx, trained) if self.temperature else 1.0
         return ScoredNetwork(network, temperature, neg_log_density=density)
 

@@ -15,7 +15,7 @@ from uqbench.core.network import Network, replace_modules
 from uqbench.core.options import Count, Fraction
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Stage
-from uqbench.layers.sampling import new_seed
+from uqbench.maths.sampling import new_seed
 
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh)
 

@@ -19,8 +19,8 @@ from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Fraction, NonNegative, Positive
 from uqbench.core.prediction import Prediction, ProbabilityScore
+from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
-from uqbench.layers.scoring import HeadPredictor
 
 _FIRST_COUNT = 13.0
 _FIRST_SPREAD = 0.05

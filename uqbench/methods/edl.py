@@ -15,10 +15,10 @@ from torch.nn.functional import softplus
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative
-from uqbench.core.precision import precise
 from uqbench.core.prediction import DirichletScore, Prediction
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.layers import dirichlet
+from uqbench.maths import dirichlet
+from uqbench.maths.precision import precise
 
 Evidence = Literal["softplus", "relu", "exp"]
 Error = Literal["squared", "expected_nll", "nll"]

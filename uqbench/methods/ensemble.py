@@ -9,10 +9,10 @@ from typing import Annotated, get_args
 
 from annotated_types import Ge
 
-from uqbench.core.errors import UserError
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import SampleScore
-from uqbench.layers.committee import Committee
+from uqbench.core.predictors import Committee
+from uqbench.system.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)

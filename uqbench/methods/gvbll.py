@@ -19,12 +19,12 @@ from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Positive
-from uqbench.core.precision import precise
 from uqbench.core.prediction import Prediction, ProbabilityScore
+from uqbench.core.predictors import HeadPredictor
+from uqbench.core.priors import LastLayerPrior
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.layers.gaussians import require_examples
-from uqbench.layers.scoring import HeadPredictor
-from uqbench.layers.variational import LastLayerPrior, gaussian_kl
+from uqbench.maths.gaussians import gaussian_kl
+from uqbench.maths.precision import precise
 
 Start = Literal["narrow", "random"]
 _NARROW_LOG_STD = -3.0
@@ -109,7 +109,7 @@ class GVBLL(Method):
     noise: Positive | Literal["auto"]
 
     def check(self, blueprint: Blueprint) -> None:
-        require_examples(blueprint.task, 1, self.name)
+        blueprint.require_examples(1, self.name)
 
     def fit(self, ctx: Context) -> Predictor:
         return HeadPredictor(ctx.train(self.shared_with(GenerativeStage)).network())

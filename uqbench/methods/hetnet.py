@@ -21,7 +21,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import Count, Positive
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.layers.sampling import in_chunks, normal_draws
+from uqbench.maths.sampling import in_chunks, normal_draws
 
 _LEAST_SCALE = 1e-3
 _AUTO_RANK = 6

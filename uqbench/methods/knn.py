@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from uqbench.core.errors import UserError
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import Count
-from uqbench.core.precision import precise
 from uqbench.core.prediction import LogitScore
+from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.layers.scoring import ScoredNetwork
+from uqbench.maths.precision import precise
+from uqbench.system.errors import UserError
 
 _VALUES_AT_ONCE = 2**23
 _GROUP = 32

@@ -17,18 +17,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
-from uqbench.core.errors import UserError
+from uqbench.core.fitting import warn_at_edge
 from uqbench.core.method import Blueprint, Context, Method, Predictor, Seen
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Positive
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Batch, Stage
-from uqbench.layers.laplace.last_layer import FactoredHead, FullHead
-from uqbench.layers.laplace.logits import LogitGaussian
-from uqbench.layers.laplace.network import Layerwise, Selected
-from uqbench.layers.laplace.posterior import Posterior, covered_parameters, flat_weights
-from uqbench.layers.sampling import in_chunks, new_seed, normal_draws
-from uqbench.layers.tuning import minimise, warn_at_edge
+from uqbench.maths.laplace.last_layer import FactoredHead, FullHead
+from uqbench.maths.laplace.logits import LogitGaussian
+from uqbench.maths.laplace.network import Layerwise, Selected
+from uqbench.maths.laplace.posterior import Posterior, covered_parameters, flat_weights
+from uqbench.maths.sampling import in_chunks, new_seed, normal_draws
+from uqbench.maths.search import minimise
+from uqbench.system.errors import UserError
 
 PRECISIONS = (1e-4, 1e4)
 _GRID_POINTS = 41

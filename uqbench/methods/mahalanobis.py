@@ -12,13 +12,14 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from uqbench.core.fitting import report_jitter
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import NonNegative
-from uqbench.core.precision import fitted_buffer, precise
 from uqbench.core.prediction import LogitScore
+from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.layers.gaussians import Jitter, moments, require_room, whiten
-from uqbench.layers.scoring import ScoredNetwork
+from uqbench.maths.gaussians import Jitter, moments, whiten
+from uqbench.maths.precision import fitted_buffer, precise
 
 
 class PooledDistance(nn.Module):
@@ -65,11 +66,11 @@ class Mahalanobis(Method):
     jitter: NonNegative
 
     def check(self, blueprint: Blueprint) -> None:
-        require_room(blueprint, 1 + self.relative)
+        blueprint.require_covariances(1 + self.relative)
 
     def fit(self, ctx: Context) -> Predictor:
         trained, score = ctx.train(Stage()), MahalanobisScore(self.relative)
-        score.fit(*trained.features("train"), self.jitter).report(ctx)
+        report_jitter(ctx, score.fit(*trained.features("train"), self.jitter))
         return ScoredNetwork(trained.network(), mahalanobis=score)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

@@ -18,12 +18,12 @@ from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative, Options, Positive
-from uqbench.core.precision import precise
 from uqbench.core.prediction import DirichletScore, Prediction
+from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
-from uqbench.layers.dirichlet import bayesian_loss, evidence
-from uqbench.layers.flows import MaskedAutoregressiveFlow, RadialFlows
-from uqbench.layers.scoring import HeadPredictor
+from uqbench.maths.dirichlet import bayesian_loss, evidence
+from uqbench.maths.flows import MaskedAutoregressiveFlow, RadialFlows
+from uqbench.maths.precision import precise
 
 Budget = Literal["constant", "exp_half", "exp", "normal"]
 _LOG_BUDGET_PER_DIMENSION = {

@@ -14,13 +14,12 @@ from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative
-from uqbench.core.precision import precise
 from uqbench.core.prediction import DirichletScore, Prediction
+from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.layers.dirichlet import bayesian_loss, evidence
-from uqbench.layers.flows import RadialFlows
-from uqbench.layers.gaussians import require_examples
-from uqbench.layers.scoring import HeadPredictor
+from uqbench.maths.dirichlet import bayesian_loss, evidence
+from uqbench.maths.flows import RadialFlows
+from uqbench.maths.precision import precise
 
 
 class PostNetHead(nn.Module):
@@ -65,7 +64,7 @@ class PostNet(Method):
     entropy_weight: NonNegative
 
     def check(self, blueprint: Blueprint) -> None:
-        require_examples(blueprint.task, 1, self.name)
+        blueprint.require_examples(1, self.name)
 
     def fit(self, ctx: Context) -> Predictor:
         return HeadPredictor(ctx.train(self.shared_with(PostNetStage)).network())

@@ -1,6 +1,6 @@
 """Liu et al. (2020), Simple and Principled Uncertainty Estimation via Distance Awareness.
 
-A spectrally bounded encoder feeds random Fourier features phi of an RBF kernel, and a linear layer
+A spectrally bounded encoder seen random Fourier features phi of an RBF kernel, and a linear layer
 on them. One pass then gives the Gaussian process's variance, which scales the logits down.
 
 As in the authors' code, and unlike the paper, all classes share one precision matrix.
@@ -17,9 +17,10 @@ from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative, Positive
-from uqbench.core.precision import fitted_buffer, precise
 from uqbench.core.prediction import LogitScore, Prediction
-from uqbench.layers.spectral import SpectralStage, was_bound_active
+from uqbench.core.spectral_stage import SpectralStage
+from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.spectral import was_bound_active
 
 _ROWS_AT_ONCE = 2048
 

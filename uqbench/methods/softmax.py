@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import LogitScore
+from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.layers.scoring import ScoredNetwork
 
 
 @dataclass(frozen=True, kw_only=True)

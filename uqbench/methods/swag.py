@@ -21,11 +21,10 @@ from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Positive
-from uqbench.core.precision import precise
 from uqbench.core.prediction import LogitScore, SampleScore
+from uqbench.core.predictors import Committee, ScoredNetwork
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
-from uqbench.layers.committee import Committee
-from uqbench.layers.scoring import ScoredNetwork
+from uqbench.maths.precision import precise
 
 _BATCH_NORM_BATCHES = 100
 _LEAST_SPREAD = 1e-3

@@ -5,11 +5,11 @@ softmax(logits / T), with the T that minimises the validation NLL.
 
 from dataclasses import dataclass
 
+from uqbench.core.fitting import fit_temperature
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import LogitScore
+from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.layers.scoring import ScoredNetwork
-from uqbench.layers.tuning import fit_temperature
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,13 +16,14 @@ from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count
-from uqbench.core.precision import precise
 from uqbench.core.prediction import Prediction, SampleScore
+from uqbench.core.priors import LastLayerPrior
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.layers.dirichlet import of_labels
-from uqbench.layers.laplace.logits import RotatedGaussian
-from uqbench.layers.sampling import in_chunks, normal_draws
-from uqbench.layers.variational import LastLayerPrior, gaussian_kl
+from uqbench.maths.dirichlet import of_labels
+from uqbench.maths.gaussians import gaussian_kl
+from uqbench.maths.laplace.logits import RotatedGaussian
+from uqbench.maths.precision import precise
+from uqbench.maths.sampling import in_chunks, normal_draws
 
 Covariance = Literal["diagonal", "dense"]
 

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import Fraction
-from uqbench.core.precision import fitted_buffer, precise
 from uqbench.core.prediction import LogitScore
+from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.layers.gaussians import require_room, scatter_about
-from uqbench.layers.scoring import ScoredNetwork
+from uqbench.maths.gaussians import scatter_about
+from uqbench.maths.precision import fitted_buffer, precise
 
 _ROWS_AT_ONCE = 8192
 _ROUNDING = 1e-12  # eigenvalues below this share of the largest are float32 noise
@@ -55,7 +55,7 @@ class ViM(Method):
     principal_share: Fraction
 
     def check(self, blueprint: Blueprint) -> None:
-        require_room(blueprint, 1)
+        blueprint.require_covariances(1)
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(Stage())

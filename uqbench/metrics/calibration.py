@@ -12,10 +12,6 @@ class Reliability(NamedTuple):
     accuracy: np.ndarray
     share: np.ndarray
 
-    @property
-    def error(self) -> float:
-        return float(self.share @ np.abs(self.accuracy - self.confidence))
-
 
 def nll_terms(log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return -log_probs[np.arange(len(labels)), labels]
@@ -49,8 +45,17 @@ def reliability(confidence: np.ndarray, correct: np.ndarray, bin_of: np.ndarray)
 
 
 def ece(confidence: np.ndarray, correct: np.ndarray, bins: int) -> float:
-    return reliability(confidence, correct, equal_width_bins(confidence, bins)).error
+    return float(ece_terms(confidence, correct, equal_width_bins(confidence, bins)).mean())
+
+
+def ece_terms(confidence: np.ndarray, correct: np.ndarray, bin_of: np.ndarray) -> np.ndarray:
+    """Each example's gap, signed as its bin's. Their mean is the calibration error.
+
+    Where a bin's gap is near zero their spread overstates its variance, so intervals err wide.
+    """
+    gaps = correct - confidence
+    return np.sign(np.bincount(bin_of, gaps))[bin_of] * gaps
 
 
 def adaptive_ece(confidence: np.ndarray, correct: np.ndarray, bins: int) -> float:
-    return reliability(confidence, correct, equal_count_bins(confidence, bins)).error
+    return float(ece_terms(confidence, correct, equal_count_bins(confidence, bins)).mean())

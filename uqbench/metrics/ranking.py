@@ -70,10 +70,35 @@ def ood_metrics(id_scores: np.ndarray, ood_scores: np.ndarray) -> dict[str, floa
     }
 
 
+def auroc_terms(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """DeLong's placements: the share of the other set that each example is rightly ordered with.
+
+    The mean of either set's is the AUROC.
+    """
+    values, place = np.unique(np.concatenate([negatives, positives]), return_inverse=True)
+    places = place[: len(negatives)], place[len(negatives) :]
+    counts = [np.bincount(own, minlength=len(values)) for own in places]
+    negatives_below, positives_below = ((np.cumsum(own) - own / 2) / own.sum() for own in counts)
+    return 1 - positives_below[places[0]], negatives_below[places[1]]
+
+
 def risk_coverage(scores: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coverage, and the error rate among the examples kept, from the most certain on."""
     kept = np.arange(1, len(scores) + 1)
     return kept / len(scores), Ranking.of(scores, ~correct).cumulative_positives() / kept
+
+
+def aurc_terms(scores: np.ndarray, correct: np.ndarray) -> np.ndarray:
+    """An example moves the risk at each coverage k that keeps it, by (error - risk) / k."""
+    _, risks = risk_coverage(scores, correct)
+    _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
+
+    def from_own_rank_on(values: np.ndarray) -> np.ndarray:
+        tails = np.cumsum((values / np.arange(1, len(values) + 1))[::-1])[::-1]
+        return (np.add.reduceat(tails, np.cumsum(counts) - counts) / counts)[tie]
+
+    influence = ~correct * from_own_rank_on(np.ones(len(risks))) - from_own_rank_on(risks)
+    return influence + risks.mean()  # the influence sums to zero, so their mean is the AURC
 
 
 def abstention_metrics(scores: np.ndarray, correct: np.ndarray, risk: float) -> dict[str, float]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbench.core.errors import UserError
-from uqbench.core.fingerprint import derive_seed, digest_array
 from uqbench.core.options import Count, Fraction, Options, Probability
+from uqbench.core.roles import Role, title_of
 from uqbench.metrics import calibration, conformal, ranking
-from uqbench.metrics.predictions import Predictions
+from uqbench.metrics.outputs import SplitOutputs
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import derive_seed, digest_array
 
 AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probability
 
@@ -31,7 +32,7 @@ class Row(NamedTuple):
 
 
 def score_run(
-    predictions: Mapping[str, Predictions],
+    predictions: Mapping[str, SplitOutputs],
     evaluated: str,
     settings: MetricSettings,
     ood_groups: Mapping[str, tuple[str, ...]],
@@ -39,17 +40,17 @@ def score_run(
     rows: list[Row] = []
     for name, split in predictions.items():
         rows.append(Row(name, "", "examples", len(split)))
-        if name.startswith("ood_"):
+        if split.role is Role.OOD:
             rows += _detection(name, predictions[evaluated], split)
-        elif name != "cal":
+        elif split.role is not Role.CAL:
             rows += _rows(name, "", _quality(split, settings))
         if name == evaluated:
             rows += _abstention(name, split, settings)
             rows += _known_truth(name, split)
-        if name != "cal":
+        if split.role is not Role.CAL:
             rows += (Row(name, s, "mean", float(v.mean())) for s, v in split.scores.items())
     if "cal" in predictions:
-        names = [name for name in predictions if name == evaluated or name.startswith("shift_")]
+        names = [evaluated, *Role.SHIFT.among(predictions)]
         rows += _conformal(predictions, names, settings.alpha)
     return rows + _group_means(rows, ood_groups)
 
@@ -63,11 +64,11 @@ def headline(rows: list[Row], evaluated: str, ood_score: str) -> dict[str, float
         if split == evaluated:
             summary[metric] = value
         elif metric == "auroc":
-            summary[f"auroc_{split.split('_', 1)[1]}"] = value
+            summary[f"auroc_{title_of(split)}"] = value
     return summary
 
 
-def thresholds(cal: Predictions, ood_score: str, settings: MetricSettings) -> dict[str, Any]:
+def thresholds(cal: SplitOutputs, ood_score: str, settings: MetricSettings) -> dict[str, Any]:
     """What a saved model needs to give conformal sets and OOD flags."""
     return {
         "alpha": settings.alpha,
@@ -81,7 +82,7 @@ def _rows(split: str, score: str, metrics: Mapping[str, float]) -> list[Row]:
     return [Row(split, score, metric, value) for metric, value in metrics.items()]
 
 
-def _quality(split: Predictions, settings: MetricSettings) -> dict[str, float]:
+def _quality(split: SplitOutputs, settings: MetricSettings) -> dict[str, float]:
     return {
         "accuracy": float(split.correct.mean()),
         "nll": float(calibration.nll_terms(split.log_probs, split.labels).mean()),
@@ -91,14 +92,14 @@ def _quality(split: Predictions, settings: MetricSettings) -> dict[str, float]:
     }
 
 
-def _abstention(name: str, split: Predictions, settings: MetricSettings) -> Iterator[Row]:
+def _abstention(name: str, split: SplitOutputs, settings: MetricSettings) -> Iterator[Row]:
     for score, values in split.scores.items():
         yield from _rows(
             name, score, ranking.abstention_metrics(values, split.correct, settings.risk)
         )
 
 
-def _detection(name: str, known: Predictions, unknown: Predictions) -> Iterator[Row]:
+def _detection(name: str, known: SplitOutputs, unknown: SplitOutputs) -> Iterator[Row]:
     if not len(unknown):
         raise UserError(f"The OOD set {name} is empty: give it examples, or leave it out.")
     ambiguous = np.zeros(len(known), bool)
@@ -112,7 +113,7 @@ def _detection(name: str, known: Predictions, unknown: Predictions) -> Iterator[
         yield from _rows(name, score, metrics)
 
 
-def _known_truth(name: str, split: Predictions) -> Iterator[Row]:
+def _known_truth(name: str, split: SplitOutputs) -> Iterator[Row]:
     if split.soft_labels is None:
         return
     truth = split.soft_labels.astype(np.float64)
@@ -126,7 +127,7 @@ def _known_truth(name: str, split: Predictions) -> Iterator[Row]:
 
 
 def _conformal(
-    predictions: Mapping[str, Predictions], names: list[str], alpha: float
+    predictions: Mapping[str, SplitOutputs], names: list[str], alpha: float
 ) -> Iterator[Row]:
     def scores(name: str) -> dict[str, np.ndarray]:
         split = predictions[name]
@@ -151,6 +152,6 @@ def _group_means(rows: list[Row], ood_groups: Mapping[str, tuple[str, ...]]) -> 
     values: dict[tuple[str, str, str], list[float]] = {}
     for group, members in ood_groups.items():
         for split, score, metric, value in rows:
-            if split in {f"ood_{member}" for member in members} and score and metric != "mean":
-                values.setdefault((f"group_{group}", score, metric), []).append(value)
+            if split in map(Role.OOD.named, members) and score and metric != "mean":
+                values.setdefault((Role.GROUP.named(group), score, metric), []).append(value)
     return [Row(*key, float(np.mean(members))) for key, members in values.items()]

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from uqbench.core.roles import Role
 from uqbench.metrics.conformal import conformal_quantile
-from uqbench.metrics.predictions import Predictions
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import MetricSettings, Row
 
 _MOSTLY = 0.5
@@ -14,7 +15,7 @@ _NEAR_CHANCE = 0.1  # as a share of the way from chance to perfect accuracy
 
 
 def find_warnings(
-    predictions: Mapping[str, Predictions],
+    predictions: Mapping[str, SplitOutputs],
     rows: list[Row],
     evaluated: str,
     ood_score: str,
@@ -28,7 +29,7 @@ def find_warnings(
     ]
 
 
-def _near_chance(split: Predictions) -> Iterator[str]:
+def _near_chance(split: SplitOutputs) -> Iterator[str]:
     accuracy, chance = split.correct.mean(), np.bincount(split.labels).max() / len(split)
     if accuracy < chance + _NEAR_CHANCE * (1 - chance):
         yield (
@@ -39,7 +40,7 @@ def _near_chance(split: Predictions) -> Iterator[str]:
 
 def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:
     for split, score, metric, value in rows:
-        if split.startswith("ood_") and (score, metric) == (ood_score, "auroc") and value < 0.5:
+        if Role.of(split) is Role.OOD and (score, metric) == (ood_score, "auroc") and value < 0.5:
             yield (
                 f"{ood_score} has AUROC {value:.3f} on {split}: the model is more certain there "
                 "than on real data. Try a score that grows with distance (a density, or "
@@ -47,9 +48,9 @@ def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:
             )
 
 
-def _tied(predictions: Mapping[str, Predictions], evaluated: str, ood_score: str) -> Iterator[str]:
+def _tied(predictions: Mapping[str, SplitOutputs], evaluated: str, ood_score: str) -> Iterator[str]:
     for name, split in predictions.items():
-        if name == evaluated or name.startswith("ood_"):
+        if name == evaluated or split.role is Role.OOD:
             _, counts = np.unique(split.scores[ood_score], return_counts=True)
             if (share := counts[counts > 1].sum() / len(split)) > _MOSTLY:
                 yield (
@@ -58,7 +59,7 @@ def _tied(predictions: Mapping[str, Predictions], evaluated: str, ood_score: str
                 )
 
 
-def _small_calibration(cal: Predictions | None, settings: MetricSettings) -> Iterator[str]:
+def _small_calibration(cal: SplitOutputs | None, settings: MetricSettings) -> Iterator[str]:
     if cal is None:
         return
     for option, level, effect in (

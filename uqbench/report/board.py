@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from uqbench.core.errors import UserError
 from uqbench.report import statistics
 from uqbench.report.grouping import Entry, Group, group_runs
 from uqbench.report.measures import COSTS, MEAN_AUROC, NLL, QUALITY, Metric, auroc_on
 from uqbench.report.runs import Run
 from uqbench.report.statistics import ALPHA, Difference, Estimate, Sample, Standing
+from uqbench.system.errors import UserError
 
 DEFAULT_BASELINE = "softmax"
 UNSETTLED = "seems behind the best, but not after correcting for all pairs"
@@ -63,7 +63,7 @@ class Board:
 
     @property
     def ood_splits(self) -> list[str]:
-        return [s for s in self.first.splits if s.startswith("ood_") and auroc_on(s) in self.cells]
+        return [split for split in self.first.record.ood_splits if auroc_on(split) in self.cells]
 
     @property
     def detection(self) -> Metric | None:
@@ -101,7 +101,7 @@ def build_boards(runs: Iterable[Run], baseline: str | None = None) -> list[Board
 def _board(group: Group, baseline_name: str) -> Board:
     entries = sorted(group.entries, key=lambda entry: entry.sample(NLL).mean)
     baseline = _baseline(group.entries, baseline_name)
-    ood = [auroc_on(split) for split in group.first.splits if split.startswith("ood_")]
+    ood = [auroc_on(split) for split in group.first.record.ood_splits]
     cells = {}
     for metric in (*QUALITY, *ood, MEAN_AUROC, *COSTS):
         if samples := {entry: entry.sample(metric) for entry in entries if entry.has(metric)}:
@@ -122,8 +122,10 @@ def _board(group: Group, baseline_name: str) -> Board:
 def _baseline(entries: Sequence[Entry], name: str) -> Entry | None:
     """Of a method's rows, the one nearest the defaults: a choice that no result can sway."""
     named = [entry for entry in entries if entry.label == name]
-    named = named or [entry for entry in entries if entry.first.method == name]
-    return min(named, key=lambda e: (not e.first.machine, e.first.command.count("=")), default=None)
+    named = named or [entry for entry in entries if entry.first.record.method == name]
+    return min(
+        named, key=lambda e: (not e.first.machine, e.first.record.command.count("=")), default=None
+    )
 
 
 def _standings(metric: Metric, samples: dict[Entry, Sample]) -> dict[Entry, Standing]:

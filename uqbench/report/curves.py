@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uqbench.core.roles import Role, shift_of
 from uqbench.figures import embedded
 from uqbench.metrics.calibration import Reliability, equal_width_bins, reliability
 from uqbench.metrics.ranking import Ranking, risk_coverage
@@ -30,10 +31,10 @@ class Curves:
 
 
 def read_curves(entry: Entry) -> Curves:
-    first, score = entry.first, entry.first.ood_score
-    ood_splits = [s for s in first.splits if s.startswith("ood_") and entry.has(auroc_on(s))]
-    known = [run.folder.predictions(run.evaluate) for run in entry.runs]
-    scores = {first.evaluate: known[0].scores[score]}
+    first, score = entry.first, entry.first.record.ood_score
+    ood_splits = [s for s in first.record.ood_splits if entry.has(auroc_on(s))]
+    known = [run.folder.predictions(run.record.evaluate) for run in entry.runs]
+    scores = {first.record.evaluate: known[0].scores[score]}
     roc = {}
     for split in ood_splits:
         unknown = [run.folder.predictions(split).scores[score] for run in entry.runs]
@@ -50,8 +51,8 @@ def read_curves(entry: Entry) -> Curves:
         roc,
         _shift(entry),
         scores,
-        _images(arrays, first.class_names) if "images" in arrays else [],
-        embedded.plane_map(arrays, first.class_names, score) if "grid_x" in arrays else None,
+        _images(arrays, first.record.class_names) if "images" in arrays else [],
+        embedded.plane_map(arrays, first.record.class_names, score) if "grid_x" in arrays else None,
     )
 
 
@@ -62,18 +63,18 @@ def _roc(known: np.ndarray, unknown: np.ndarray) -> np.ndarray:
 
 def _shift(entry: Entry) -> dict[tuple[str, str], list[float]]:
     """Over the seeds that were run with shift=true."""
-    seeds = [curves for run in entry.runs if (curves := _shift_of(run))]
+    seeds = [curves for run in entry.runs if (curves := _shift_curves(run))]
     keys = seeds[0] if seeds else {}
     return {key: np.mean([curves[key] for curves in seeds], axis=0).tolist() for key in keys}
 
 
-def _shift_of(run: Run) -> dict[tuple[str, str], list[float]]:
+def _shift_curves(run: Run) -> dict[tuple[str, str], list[float]]:
     rows = [row for row in run.folder.metrics() if row.metric in SHIFT_METRICS]
-    clean = {row.metric: row.value for row in rows if row.split == run.evaluate}
+    clean = {row.metric: row.value for row in rows if row.split == run.record.evaluate}
     curves: dict[tuple[str, str], list[float]] = {}
     for split, _, metric, value in rows:  # stored from the mildest level on
-        if split.startswith("shift_"):
-            corruption = split.removeprefix("shift_").rpartition("_")[0]
+        if Role.of(split) is Role.SHIFT:
+            corruption, _ = shift_of(split)
             curves.setdefault((corruption, metric), [clean[metric]]).append(value)
     return curves
 

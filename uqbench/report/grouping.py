@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from uqbench.core.roles import title_of
 from uqbench.report.measures import Metric
 from uqbench.report.runs import Run
 from uqbench.report.statistics import Sample
@@ -30,7 +31,7 @@ class Entry:
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        return tuple(run.seed for run in self.runs)
+        return tuple(run.record.seed for run in self.runs)
 
     def has(self, metric: Metric) -> bool:
         return all(metric in run.measures for run in self.runs)
@@ -49,10 +50,10 @@ class Entry:
 
     def commands(self) -> list[str]:
         """One sweep if that is sure to give just these runs; else a command for each."""
-        stems = {_SEED.sub("", run.command) for run in self.runs}
+        stems = {_SEED.sub("", run.record.command) for run in self.runs}
         words = next(iter(stems)).split(" ")
         if len(self.runs) == 1 or len(stems) > 1 or {"--run", "score"} & {*words}:
-            return [run.command for run in self.runs]
+            return [run.record.command for run in self.runs]
         return [" ".join([words[0], "-m", *words[1:], f"seed={','.join(map(str, self.seeds))}"])]
 
 
@@ -71,18 +72,22 @@ class Group:
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
     groups = []
-    for namesakes in grouped(runs, lambda run: (run.dataset, run.backbone, run.evaluate)):
-        parts = grouped(namesakes, lambda run: (sorted(run.splits.items()), run.bins))
+    for namesakes in grouped(
+        runs, lambda run: (run.record.dataset, run.record.backbone, run.record.evaluate)
+    ):
+        parts = grouped(namesakes, lambda run: (sorted(run.record.splits.items()), run.bins))
         for part, variant in zip(parts, _variants([part[0] for part in parts]), strict=True):
             run, entries = part[0], _entries(part)
-            title = f"{run.dataset}, {run.backbone} backbone" + (variant and f" ({variant})")
+            title = f"{run.record.dataset}, {run.record.backbone} backbone" + (
+                variant and f" ({variant})"
+            )
             notes = list(_notes(entries))
             if variant:
                 notes.append(
-                    f"Other runs on {run.dataset} used other data or metric settings, so they "
-                    "are ranked apart and not compared with these."
+                    f"Other runs on {run.record.dataset} used other data or metric settings, so "
+                    "they are ranked apart and not compared with these."
                 )
-            if run.evaluate != "test":
+            if run.record.evaluate != "test":
                 title += ": VALIDATION split, not test results"
             groups.append(Group(title, entries, notes))
     return groups
@@ -97,17 +102,21 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
 
 def _entries(runs: list[Run]) -> list[Entry]:
     entries = []
-    for namesakes in grouped(runs, lambda run: run.method):
-        rows = grouped(namesakes, lambda run: (run.config_id, run.ood_score))
+    for namesakes in grouped(runs, lambda run: run.record.method):
+        rows = grouped(namesakes, lambda run: (run.record.config_id, run.record.ood_score))
         has_own = any(run.machine for run in namesakes)
         for is_imported in (False, True):
             own = [row for row in rows if (row[0].machine is None) == is_imported]
-            facts = [row[0].options | {"ood_score": row[0].ood_score} for row in own]
-            details = _distinct(_differences(facts), [row[0].config_id for row in own])
+            facts = [row[0].options | {"ood_score": row[0].record.ood_score} for row in own]
+            details = _distinct(_differences(facts), [row[0].record.config_id for row in own])
             for row, detail in zip(own, details, strict=True):
-                words = [row[0].method, "(imported)" if is_imported and has_own else "", detail]
+                words = [
+                    row[0].record.method,
+                    "(imported)" if is_imported and has_own else "",
+                    detail,
+                ]
                 label = " ".join(filter(None, words))
-                entries.append(Entry(label, sorted(row, key=lambda run: run.seed)))
+                entries.append(Entry(label, sorted(row, key=lambda run: run.record.seed)))
     return entries
 
 
@@ -115,10 +124,12 @@ def _variants(runs: Sequence[Run]) -> list[str]:
     """What sets apart groups with the same names: their options, or else their data."""
     facts = [
         {name: value for name, value in run.options.items() if name.startswith("dataset.")}
-        | {"metrics.bins": run.bins, "ood": sorted(n[4:] for n in run.splits if n[:4] == "ood_")}
+        | {"metrics.bins": run.bins, "ood": sorted(map(title_of, run.record.ood_splits))}
         for run in runs
     ]
-    data = _differences([{name: mark[:6] for name, mark in run.splits.items()} for run in runs])
+    data = _differences(
+        [{name: mark[:6] for name, mark in run.record.splits.items()} for run in runs]
+    )
     return _distinct(_differences(facts), [f"data {text}" for text in data])
 
 
@@ -168,16 +179,20 @@ def _text(value: Any) -> str:
 def _notes(entries: Sequence[Entry]) -> Iterable[str]:
     own = [entry for entry in entries if entry.first.machine]
     # Labels show what varies within a method, but not what sets one method apart from another.
-    methods = grouped(own, lambda entry: entry.first.method)
+    methods = grouped(own, lambda entry: entry.first.record.method)
     for name in _varying([entry.first.options for entry in own]):
         users: dict[str, list[str]] = {}
         for rows in methods:
             values = sorted({_text(entry.first.options.get(name)) for entry in rows})
-            users.setdefault(" and ".join(values), []).append(rows[0].first.method)
+            users.setdefault(" and ".join(values), []).append(rows[0].first.record.method)
         if len(users) > 1 and not name.startswith("method."):
             uses = "; ".join(f"{value} for {', '.join(names)}" for value, names in users.items())
             yield f"The methods differ in {name}: {uses}."
-    if mixed := [entry.label for entry in own if len({run.code for run in entry.runs}) > 1]:
+    if mixed := [
+        entry.label
+        for entry in own
+        if len({run.record.fingerprints.code for run in entry.runs}) > 1
+    ]:
         yield (
             f"The seeds of {', '.join(mixed)} come from different versions of the code. Run the "
             "sweep again to bring them in line."

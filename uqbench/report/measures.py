@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uqbench.core.roles import title_of
 from uqbench.metrics import calibration, ranking
-from uqbench.metrics.predictions import Predictions
+from uqbench.metrics.outputs import SplitOutputs
 
 
 class Metric(NamedTuple):
@@ -43,7 +44,7 @@ COSTS = (TRAIN, FIT, LATENCY, PARAMETERS)
 
 
 def auroc_on(ood_split: str) -> Metric:
-    name = ood_split.removeprefix("ood_")
+    name = title_of(ood_split)
     return Metric(f"auroc_{name}", f"AUROC {name}", larger_is_better=True, is_fraction=True)
 
 
@@ -53,22 +54,22 @@ class Measure(NamedTuple):
 
 
 def measure(
-    known: Predictions, ood: Mapping[str, Predictions], score: str, bins: int
+    known: SplitOutputs, ood: Mapping[str, SplitOutputs], score: str, bins: int
 ) -> dict[Metric, Measure]:
-    nll = calibration.nll_terms(known.log_probs, known.labels)
-    brier = calibration.brier_terms(known.probs, known.labels)
-    measures = {
-        metric: Measure(float(terms.mean()), {"known": terms})
-        for metric, terms in (
-            (ACCURACY, known.correct.astype(float)),
-            (NLL, nll),
-            (BRIER, brier),
-            (ECE, _ece_terms(known, bins)),
-        )
+    bin_of = calibration.equal_width_bins(known.confidence, bins)
+    terms = {
+        ACCURACY: known.correct.astype(float),
+        NLL: calibration.nll_terms(known.log_probs, known.labels),
+        BRIER: calibration.brier_terms(known.probs, known.labels),
+        ECE: calibration.ece_terms(known.confidence, known.correct, bin_of),
+        AURC: ranking.aurc_terms(known.scores[score], known.correct),
     }
-    measures[AURC] = _aurc(known.scores[score], known.correct)
+    measures = {metric: Measure(float(own.mean()), {"known": own}) for metric, own in terms.items()}
     for name, split in ood.items():
-        measures[auroc_on(name)] = _auroc(known.scores[score], split.scores[score], name)
+        familiar, unfamiliar = ranking.auroc_terms(known.scores[score], split.scores[score])
+        measures[auroc_on(name)] = Measure(
+            float(unfamiliar.mean()), {"known": familiar, name: unfamiliar}
+        )
     return measures
 
 
@@ -78,33 +79,3 @@ def mean_of(measures: list[Measure]) -> Measure:
         for split, values in part.terms.items():
             terms[split] = terms.get(split, 0) + values / len(measures)
     return Measure(float(np.mean([part.value for part in measures])), terms)
-
-
-def _ece_terms(split: Predictions, bins: int) -> np.ndarray:
-    """Where a bin's gap is near zero this overstates the variance, so intervals err wide."""
-    gaps = split.correct - split.confidence
-    bin_of = calibration.equal_width_bins(split.confidence, bins)
-    return np.sign(np.bincount(bin_of, gaps))[bin_of] * gaps
-
-
-def _aurc(scores: np.ndarray, correct: np.ndarray) -> Measure:
-    """An example moves the risk at each coverage k that keeps it, by (error - risk) / k."""
-    _, risks = ranking.risk_coverage(scores, correct)
-    _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
-
-    def from_own_rank_on(values: np.ndarray) -> np.ndarray:
-        tails = np.cumsum((values / np.arange(1, len(values) + 1))[::-1])[::-1]
-        return (np.add.reduceat(tails, np.cumsum(counts) - counts) / counts)[tie]
-
-    terms = ~correct * from_own_rank_on(np.ones(len(risks))) - from_own_rank_on(risks)
-    return Measure(float(risks.mean()), {"known": terms})
-
-
-def _auroc(known: np.ndarray, unknown: np.ndarray, ood_split: str) -> Measure:
-    """DeLong's placements: the share of the other set that each example is rightly ordered with."""
-    values, place = np.unique(np.concatenate([known, unknown]), return_inverse=True)
-    places = place[: len(known)], place[len(known) :]
-    shares = [np.bincount(own, minlength=len(values)) / len(own) for own in places]
-    known_below, unknown_below = (np.cumsum(share) - share / 2 for share in shares)
-    terms = {"known": 1 - unknown_below[places[0]], ood_split: known_below[places[1]]}
-    return Measure(ranking.Ranking.between(known, unknown).auroc(), terms)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from uqbench.core.errors import UserError
-from uqbench.core.files import safe_name
-from uqbench.metrics.predictions import Predictions
+from uqbench.core.roles import Role
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import Row
+from uqbench.results.record import FORMAT, RECORD, Finished, Record
+from uqbench.system.errors import UserError
+from uqbench.system.files import safe_name
 
-FORMAT = 1
 HISTORY_COLUMNS = (
     "phase", "epoch", "lr", "train_loss", "train_accuracy", "val_loss", "val_nll", "val_accuracy",
 )  # fmt: skip
@@ -37,34 +38,43 @@ class RunFolder:
     def traceback_file(self) -> Path:
         return self.path / "traceback.txt"
 
-    def write_record(self, record: Mapping[str, Any]) -> None:
+    def write_record(self, record: Record) -> None:
         """Call last: it lists the files that the run is not whole without."""
         files = [*self.path.glob("*.*"), *self.path.glob("predictions/*")]
         sizes = {
             file.relative_to(self.path).as_posix(): file.stat().st_size for file in sorted(files)
         }
         sizes.pop("run.json", None)
-        text = json.dumps(
-            {"format": FORMAT, **record, "files": sizes}, indent=2, ensure_ascii=False
-        )
+        content = {"format": FORMAT, **record.model_dump(), "files": sizes}
+        text = json.dumps(content, indent=2, ensure_ascii=False)
         (self.path / "run.json").write_text(text + "\n", encoding="utf-8")
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         file = self.path / "run.json"
         try:
-            record = json.loads(file.read_text(encoding="utf-8"))
-            is_newer = record["format"] > FORMAT
+            content = json.loads(file.read_text(encoding="utf-8"))
+            if content["format"] > FORMAT:
+                raise UserError(f"{file} was written by a newer uqbench. Upgrade to read it.")
+            return RECORD.validate_python(content)
         except OSError as error:
             raise UserError(f"{self.path} is not a run folder: it has no run.json.") from error
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{file} is damaged. Run its command again.") from error
-        if is_newer:
-            raise UserError(f"{file} was written by a newer uqbench. Upgrade to read it.")
-        return record
 
-    def is_whole(self) -> bool:
-        files = {self.path / name: size for name, size in self.record().get("files", {}).items()}
-        return all(file.is_file() and file.stat().st_size == size for file, size in files.items())
+    def finished_record(self) -> Finished | None:
+        try:
+            record = self.record()
+        except UserError:
+            return None
+        return record if isinstance(record, Finished) else None
+
+    def damaged_files(self, record: Record) -> list[str]:
+        files = {name: self.path / name for name in record.files}
+        return [
+            name
+            for name, file in files.items()
+            if not file.is_file() or file.stat().st_size != record.files[name]
+        ]
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         # OmegaConf reads more strings as numbers than PyYAML does (1e3), so quote all it might.
@@ -91,7 +101,7 @@ class RunFolder:
             for row in self._read_csv("history.csv")
         ]
 
-    def write_predictions(self, split: str, predictions: Predictions) -> None:
+    def write_predictions(self, split: str, predictions: SplitOutputs) -> None:
         arrays: dict[str, Any] = {
             "log_probs": predictions.log_probs,
             "labels": predictions.labels,
@@ -103,12 +113,11 @@ class RunFolder:
         (self.path / "predictions").mkdir(exist_ok=True)
         np.savez(self._predictions_file(split), **arrays)
 
-    def predictions(self, split: str) -> Predictions:
+    def predictions(self, split: str) -> SplitOutputs:
         with np.load(self._predictions_file(split)) as file:
             scores = {k.removeprefix("score_"): file[k] for k in file if k.startswith("score_")}
-            return Predictions(
-                file["log_probs"], file["labels"], file["ids"], scores, file.get("soft_labels")
-            )
+            arrays = file["log_probs"], file["labels"], file["ids"]
+            return SplitOutputs(Role.of(split), *arrays, scores, file.get("soft_labels"))
 
     def write_examples(self, arrays: Mapping[str, Any]) -> None:
         np.savez(self.path / "examples.npz", **arrays)
@@ -130,10 +139,6 @@ class RunFolder:
     def _read_csv(self, name: str) -> list[dict[str, str]]:
         with (self.path / name).open(newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
-
-
-def describe(record: Mapping[str, Any]) -> str:
-    return "{method} on {dataset} ({backbone}, seed {seed})".format_map(record)
 
 
 class _QuotingDumper(yaml.SafeDumper):

@@ -5,7 +5,8 @@ import os
 import threading
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,14 +14,17 @@ from typing import Any, Literal
 from urllib.parse import urlparse
 
 from uqbench.core.options import Options
-from uqbench.core.terminal import warn
 from uqbench.metrics.scoring import Row
 from uqbench.results.folder import RunFolder
+from uqbench.results.record import Finished
+from uqbench.system.errors import cause
+from uqbench.system.terminal import warn
 
 _PROBE_SECONDS = 3
 _START_SECONDS = 20
 _FINISH_SECONDS = 60
 _LONGEST_LABEL = 64
+_SERVICE = "WANDB_SERVICE"  # the client sets it while its background process runs
 # On small data, logging an epoch costs a good part of training it.
 _DENSE_EPOCHS, _LATER_INTERVAL = 100, 10
 
@@ -50,7 +54,7 @@ class Mirror:
         if mode != "disabled":
             labels = {"name": name, "group": settings.group, "job_type": job_type}
             labels = {key: text and text[:_LONGEST_LABEL] for key, text in labels.items()}
-            self._run = self._guard(
+            self._run = _guard(
                 lambda: _start(settings, mode, output_dir, config, labels), _START_SECONDS
             )
 
@@ -69,13 +73,12 @@ class Mirror:
 
         self._call(log)
 
-    def log_results(self, folder: RunFolder) -> None:
+    def log_results(self, folder: RunFolder, record: Finished) -> None:
         def log(run: Any) -> None:
             import wandb
 
-            record = folder.record()
-            kept = ("ood_score", "fitted", "seconds", "warnings", "latency_ms", "parameters")
-            run.summary.update({**record["metrics"], **{name: record[name] for name in kept}})
+            kept = {"ood_score", "fitted", "seconds", "warnings", "latency_ms", "parameters"}
+            run.summary.update(record.metrics | record.model_dump(include=kept))
             figures = sorted(folder.figures_dir.glob("*.png"))
             run.log({f"figures/{file.stem}": wandb.Image(str(file)) for file in figures})
             self.log_table("metrics", Row._fields, folder.metrics())
@@ -84,7 +87,7 @@ class Mirror:
 
     def finish(self, failed: bool = False) -> None:
         if run := self._run:
-            self._guard(lambda: run.finish(exit_code=int(failed)), _FINISH_SECONDS)
+            _guard(lambda: run.finish(exit_code=int(failed)), _FINISH_SECONDS)
             self._run = None
 
     def _call(self, action: Callable[[Any], None]) -> None:
@@ -93,31 +96,51 @@ class Mirror:
             if self._run:
                 action(self._run)
         except Exception as error:
-            _give_up(str(error))
+            _give_up(cause(error))
             self.finish(failed=True)
 
-    @staticmethod
-    def _guard(action: Callable[[], Any], seconds: float) -> Any:
-        outcome: list[Any] = []
 
-        def attempt() -> None:
-            try:
-                outcome.append(action())
-            except Exception as error:
-                outcome.append(error)
+@contextmanager
+def wandb_session() -> Iterator[None]:
+    """Leave W&B's variables as they were, and stop its service if the block started it."""
+    before = _variables()
+    try:
+        yield
+    finally:
+        _usable_mode.cache_clear()
+        if _SERVICE in os.environ and _SERVICE not in before:
+            import wandb
 
-        thread = threading.Thread(target=attempt, daemon=True)
-        thread.start()
-        thread.join(seconds)
-        if outcome and not isinstance(outcome[0], Exception):
-            return outcome[0]
-        _give_up(str(outcome[0]) if outcome else f"no answer in {seconds} s")
-        return None
+            _guard(wandb.teardown, _FINISH_SECONDS)
+        for name in _variables().keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
-def _give_up(cause: str) -> None:
-    first_line = cause.strip().partition("\n")[0]
-    warn(f"W&B failed ({first_line}). The local results are not affected.")
+def _variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if "WANDB_" in name}
+
+
+def _guard(action: Callable[[], Any], seconds: float) -> Any:
+    outcome: list[Any] = []
+
+    def attempt() -> None:
+        try:
+            outcome.append(action())
+        except Exception as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if outcome and not isinstance(outcome[0], Exception):
+        return outcome[0]
+    _give_up(cause(outcome[0]) if outcome else f"no answer in {seconds} s")
+    return None
+
+
+def _give_up(reason: str) -> None:
+    warn(f"W&B failed ({reason}). The local results are not affected.")
 
 
 def _start(

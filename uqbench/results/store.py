@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,28 +12,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from uqbench.core.errors import UserError
-from uqbench.core.files import safe_name
-from uqbench.core.fingerprint import digest
 from uqbench.results import table
-from uqbench.results.folder import RunFolder, describe
-
-
-@dataclass(frozen=True)
-class RunKey:
-    dataset: str
-    backbone: str
-    method: str
-    config_id: str
-    seed: int
-
-    @property
-    def path(self) -> Path:
-        method = f"{safe_name(self.method)}-{self.config_id}"
-        return Path(safe_name(self.dataset), safe_name(self.backbone), method, f"seed{self.seed}")
-
-    def __str__(self) -> str:
-        return describe(vars(self))
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import RunKey
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import digest
 
 
 @dataclass(frozen=True)
@@ -61,17 +44,10 @@ class Store:
         """Every run's folder, finished or not."""
         return [RunFolder(self.root / path) for path in self._run_paths()]
 
-    def finished_record(self, key: RunKey) -> dict[str, Any] | None:
-        try:
-            record = self.folder(key).record()
-        except UserError:
-            return None
-        return record if record.get("status") == "finished" else None
-
-    def is_current(self, key: RunKey, fingerprints: Mapping[str, str]) -> bool:
-        record = self.finished_record(key)
-        matches = record is not None and record.get("fingerprints") == fingerprints
-        return matches and self.folder(key).is_whole()
+    def replaced(self, key: RunKey) -> list[RunFolder]:
+        """The runs that gave way at this place, from the latest back."""
+        place = self.root / "replaced" / key.path
+        return [RunFolder(path) for path in sorted(place.parent.glob(f"{place.name}-*"))[::-1]]
 
     def lock(self, name: object) -> FileLock:
         """The system releases it when its holder dies."""
@@ -109,16 +85,18 @@ class Store:
         file = self.root / "results.csv"
         stale = {f"runs/{key.path.as_posix()}" for key in changed}
         with self.lock("results.csv"):
-            known = {row["path"]: row for row in table.read_rows(file) if row["path"] not in stale}
+            try:
+                listed = table.read_rows(file, required=["path"])
+            except (UserError, OSError):
+                listed = []  # it is derived, so it is built again
+            known = {row["path"]: row for row in listed if row["path"] not in stale}
             rows = (known.get(path) or self._row(path) for path in self._run_paths())
             table.write_rows(file, [row for row in rows if row])
 
     def _row(self, path: str) -> dict[str, Any] | None:
-        try:
-            record = RunFolder(self.root / path).record()
-            return table.row_of(record, path) if record["status"] == "finished" else None
-        except (UserError, KeyError, TypeError):
-            return None  # the report names damaged runs; they must not stop a new one
+        """The report names damaged runs. They must not stop a new one."""
+        record = RunFolder(self.root / path).finished_record()
+        return table.row_of(record, path) if record else None
 
     def _run_paths(self) -> list[str]:
         """Relative to the root. Strings, since `Path.glob` is slow over thousands of runs."""

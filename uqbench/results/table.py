@@ -3,10 +3,13 @@
 import csv
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from uqbench.core.files import atomic_path
+from uqbench.results.record import Finished
+from uqbench.system.errors import UserError
+from uqbench.system.files import atomic_path
 
 _IDENTITY = ("dataset", "backbone", "method", "config_id", "seed")
 _TRAILER = (
@@ -22,41 +25,53 @@ def as_text_cell(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def from_text_cell(cell: str) -> str:
+def _from_text_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def row_of(record: Mapping[str, Any], path: str) -> dict[str, Any]:
+def row_of(record: Finished, path: str) -> dict[str, Any]:
     return {
-        **{name: record[name] for name in (*_IDENTITY, "ood_score", "evaluate")},
-        **record["metrics"],
-        **{f"{step}_seconds": seconds for step, seconds in record["seconds"].items()},
-        "latency_ms": record.get("latency_ms"),
-        "parameters": record.get("parameters"),
-        "overrides": " ".join(record["overrides"]),
-        "data_fingerprint": record["splits"][record["evaluate"]],
+        **asdict(record.key),
+        "ood_score": record.ood_score,
+        "evaluate": record.evaluate,
+        **record.metrics,
+        **{f"{step}_seconds": seconds for step, seconds in record.seconds.items()},
+        "latency_ms": record.latency_ms,
+        "parameters": record.parameters,
+        "overrides": " ".join(record.overrides),
+        "data_fingerprint": record.splits[record.evaluate],
         "path": path,
     }
 
 
-def read_rows(file: Path) -> list[dict[str, str]]:
-    """The whole rows of a table, without their empty cells; none if it cannot be read."""
+def read_rows(file: Path, required: Sequence[str]) -> list[dict[str, str]]:
+    """Without empty cells. Strictly: a row dropped in silence is a run that is never checked."""
+    rows = []
     try:
         with file.open(newline="", encoding="utf-8-sig") as stream:
-            rows = [row for row in csv.DictReader(stream) if row.get("path") and None not in row]
-    except (OSError, ValueError, csv.Error):
-        return []
-    return [
-        {k: from_text_cell(v) if k in _TEXT_COLUMNS else v for k, v in row.items() if v}
-        for row in rows
-    ]
+            reader = csv.DictReader(stream)
+            for row in reader:
+                lacking = [column for column in required if not row.get(column)]
+                if lacking or None in row or not (row.get("seed") or "").isdecimal():
+                    raise UserError(
+                        f"{file}, line {reader.line_num}: "
+                        + (f"it has no {lacking[0]}" if lacking else "its cells are out of place")
+                        + ". Use the results.csv of an output folder as it was written."
+                    )
+                rows.append({name: _from_text_cell(cell) for name, cell in row.items() if cell})
+    except (UnicodeError, csv.Error) as error:
+        raise UserError(f"{file} is not a CSV file. Name a results.csv or its folder.") from error
+    return rows
+
+
+def header_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    metrics = dict.fromkeys(name for row in rows for name in row)
+    return [*_IDENTITY, *(m for m in metrics if m not in _IDENTITY + _TRAILER), *_TRAILER]
 
 
 def write_rows(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    metrics = dict.fromkeys(name for row in rows for name in row)
-    header = [*_IDENTITY, *(m for m in metrics if m not in _IDENTITY + _TRAILER), *_TRAILER]
     with atomic_path(file) as path, path.open("w", newline="", encoding="utf-8") as stream:
-        writer = csv.DictWriter(stream, header)
+        writer = csv.DictWriter(stream, header_of(rows))
         writer.writeheader()
         for row in rows:
             texts = {name: as_text_cell(row[name]) for name in _TEXT_COLUMNS if name in row}

@@ -1,0 +1,79 @@
+"""The example in docs/api.md, and what a user does next, in a real Jupyter kernel."""
+
+import re
+
+import pytest
+
+from tests.support import QUICK, ROOT
+
+nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+
+EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+(PLUGIN,) = re.findall(
+    r"`mine/smoothed.py`\n\n```python\n(.*?)```",
+    (ROOT / "docs/extending.md").read_text(),
+    re.DOTALL,
+)
+# A few steps are enough here, and the example stays as it is printed.
+SHORTEN = f"""
+import functools, uqbench
+uqbench.run = functools.partial(uqbench.run, *{QUICK}, "backbone.width=16")
+"""
+OWN = """
+import json
+own = uqbench.run("method.smoothing=0.1", "seed=0,1", "threads=1", {}
+                  data=wines, label="grape", methods=[Smoothed])
+record = json.loads((own.runs[0].path / "run.json").read_text())
+own.table["nll"][0], record["networks_trained"], own.runs[0].load().predict(wines).probs.shape
+"""
+
+
+def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    sweep, board, predict, own = EXAMPLE
+    reworded = PLUGIN.replace("        logits = n", '        """Smooth."""\n        logits = n')
+    cells = {
+        "shorten": SHORTEN,
+        "sweep": sweep,
+        "board": board,
+        "predict": predict,
+        "again": sweep[sweep.index("results =") :],
+        "edited": "first = results\nwines.loc[:40, 'alcohol'] += 3\n"
+        + sweep[sweep.index("results =") :]
+        + "\nbool((first.table['nll'] != results.table['nll']).all())",
+        "define": PLUGIN,
+        "documented": own,
+        "own": OWN.format(""),
+        "reword": "# Another comment.\n" + reworded,
+        "own reworded": OWN.format(""),
+        "change": PLUGIN.replace("=self.smoothing\n", "=3 * self.smoothing\n"),
+        "own changed": OWN.format("'hydra/launcher=joblib',"),
+        "own in series": OWN.format(""),
+    }
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells.values())))
+    nbclient.NotebookClient(
+        notebook, timeout=200, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    outputs = dict(zip(cells, (cell.outputs for cell in notebook.cells), strict=True))
+
+    def printed(cell):
+        return "".join(each.get("text", "") for each in outputs[cell])
+
+    def shown(cell, form="text/plain"):
+        (value,) = (each for each in outputs[cell] if each.output_type == "execute_result")
+        return value.data[form]
+
+    assert printed("sweep").count("accuracy ") == 9
+    assert shown("sweep", "text/html").count("<tr>") == 1 + 3
+    assert "nll_standing" in shown("board", "text/html")
+    assert "prob_Barolo" in shown("predict", "text/html")
+    assert printed("again").count("skipped") == 9
+    assert printed("edited").count("the data changed") == 9
+    assert shown("edited") == "True"
+
+    assert "smoothed" in shown("documented", "text/html")
+    assert printed("own reworded").count("skipped") == 2
+    assert shown("own reworded") == shown("own") != shown("own changed")
+    assert shown("own changed").endswith(", 1, (178, 3))")
+    assert printed("own in series").count("skipped") == 2

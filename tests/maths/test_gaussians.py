@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+from uqbench.maths.gaussians import ClassGaussians
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+def fitted(features, labels, jitter=0.0):
+    density = ClassGaussians()
+    return density, density.fit(features, labels, int(labels.max()) + 1, jitter)
+
+
+def test_the_density_includes_the_priors_and_equals_scipys():
+    labels = (torch.arange(200) >= 180).long()
+    features, new = torch.randn(200, 3) + 2 * labels[:, None], 2 * torch.randn(9, 3)
+    parts = [
+        multivariate_normal(rows.mean(0), np.cov(rows.T)).logpdf(new) + np.log(len(rows) / 200)
+        for rows in (features[:180].numpy(), features[180:].numpy())
+    ]
+    np.testing.assert_allclose(fitted(features, labels)[0](new), -logsumexp(parts, axis=0))
+
+
+def test_an_affine_map_shifts_the_density_by_its_log_determinant():
+    features, labels, matrix = torch.randn(60, 3), torch.arange(60) % 2, torch.randn(3, 3)
+    mapped = features @ matrix + 5
+    shift = fitted(mapped, labels)[0](mapped) - fitted(features, labels)[0](features)
+    np.testing.assert_allclose(shift, matrix.slogdet().logabsdet)
+
+
+@pytest.mark.parametrize("first_jitter", [0.0, 1e-6])
+def test_singular_covariances_get_a_recorded_jitter(first_jitter):
+    features = torch.randn(15, 64, dtype=torch.float32)
+    features[:, 0] = 1
+    density, jitter = fitted(features, torch.arange(15) % 3, first_jitter)
+    assert jitter.absolute > 0
+    assert jitter.relative >= first_jitter
+    assert density(torch.randn(5, 64)).isfinite().all()

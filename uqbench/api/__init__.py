@@ -1,0 +1,1 @@
+"""The public functions. The command is a thin caller of the same code."""

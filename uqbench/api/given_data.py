@@ -1,0 +1,84 @@
+"""A caller's DataFrame or arrays as a data set."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from uqbench.config.composer import quoted
+from uqbench.data.user.arrays import OPTIONAL_ARRAYS
+from uqbench.system.errors import UserError, cause
+
+
+def data_overrides(data: Any, label: Any, overrides: Sequence[str]) -> tuple[Any, list[str]]:
+    """The data as `dataset=table` or `dataset=arrays` reads them, and the overrides to say so."""
+    if data is None:
+        if label is not None:
+            raise UserError("label= goes with data=. For a file, add 'dataset.label=COLUMN'.")
+        return None, []
+    if isinstance(data, tuple) and len(data) == 2 and label is None:
+        data, label = data
+    if hasattr(data, "columns"):
+        data, label = _frame(data.to_pandas() if hasattr(data, "to_pandas") else data, label)
+        words = ["dataset=table", "dataset.path='the DataFrame'"]
+        if label is not None:
+            words.append(f"dataset.label={quoted(str(label))}")
+        elif not any(override.startswith("dataset.label=") for override in overrides):
+            raise UserError("Name the DataFrame's column that holds the class, as in label='y'.")
+    else:
+        data, words = _arrays(data, label), ["dataset=arrays", "dataset.path='the arrays'"]
+    for override in overrides:
+        if override.startswith(("dataset=", "dataset.path=")) and override != words[0]:
+            raise UserError(f"data= is the data set, so leave out {override}.")
+    given = {override.partition("=")[0] for override in overrides}
+    return data, [word for word in (*words, "dataset.name=data") if word.split("=")[0] not in given]
+
+
+def _frame(frame: Any, label: Any) -> tuple[Any, Any]:
+    """With the labels as a column, and that column's name."""
+    if isinstance(label, str | int | None):
+        return frame, label
+    labels = _array(label, "label")
+    if labels.shape != (len(frame),):
+        raise UserError(f"label= has the shape {labels.shape}, but data= has {len(frame)} rows.")
+    if hasattr(label, "iloc") and not label.index.equals(frame.index):
+        raise UserError("label= and data= have different indexes, so their rows may not match.")
+    name = getattr(label, "name", None)
+    # Labels that were taken from the frame replace that column, which would give them away.
+    if not isinstance(name, Hashable) or name is None:
+        name = "label"
+        while name in frame:
+            name += "_"
+    frame = frame.copy(deep=False)
+    frame[name] = label if hasattr(label, "iloc") else labels
+    return frame, name
+
+
+def _arrays(data: Any, label: Any) -> dict[str, np.ndarray]:
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        raise UserError("data= takes a DataFrame or arrays. For a file, add 'dataset.path=FILE'.")
+    named = dict(data) if isinstance(data, Mapping) else {"x": data}
+    if label is not None:
+        named["y"] = label
+    if unknown := [name for name in named if name not in ("x", "y", *OPTIONAL_ARRAYS)]:
+        raise UserError(
+            f"data= has the array {unknown[0]}, but takes only x, y, {', '.join(OPTIONAL_ARRAYS)}."
+        )
+    if "y" not in named or isinstance(named["y"], str):
+        raise UserError("Arrays need their labels, one per example, as in data=x, label=y.")
+    return {name: _array(values, name) for name, values in named.items()}
+
+
+def _array(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, Tensor):
+        values = (values.float() if values.is_floating_point() else values).numpy(force=True)
+    try:
+        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    except ValueError as error:
+        raise UserError(f"{name} does not form an array ({cause(error)}).") from error
+    if array.dtype == object and name.startswith("y"):
+        for row, value in enumerate(array.ravel()):
+            if not isinstance(value, str | int | np.integer):
+                raise UserError(f"{name} has {value} in row {row}, which is not a class.")
+    return array

@@ -1,0 +1,66 @@
+"""A caller's method classes as choices of `method=`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from uqbench.config import CONF
+from uqbench.core.method import Method
+from uqbench.core.options import Options
+from uqbench.system.errors import UserError
+
+
+def write_method_files(
+    methods: Sequence[Method | type[Method]], folder: Path, overrides: Sequence[str]
+) -> tuple[dict[str, type], list[str]]:
+    """Their classes by `_target_`, and the overrides with their names added to `method=`."""
+    classes, names = dict[str, type](), list[str]()
+    for method in methods if isinstance(methods, Sequence) else [methods]:
+        if not issubclass(method if isinstance(method, type) else type(method), Method):
+            raise UserError(f"methods= takes subclasses of Method, or instances, not {method!r}.")
+        node = _node(method, classes)
+        name, file = node["name"], Path("method", f"{node['name']}.yaml")
+        if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
+            raise UserError(f"{name!r} cannot name a method. Use letters, digits, _ and -.")
+        if name in names or (CONF / file).exists():
+            raise UserError(f"There is a method {name} already. Give yours another name.")
+        (folder / "method").mkdir(exist_ok=True)
+        try:
+            (folder / file).write_text(yaml.safe_dump(node, sort_keys=False), encoding="utf-8")
+        except yaml.YAMLError as error:
+            raise UserError(
+                f"The options of {name} must be numbers, texts, or lists of them, to be stored. "
+                f"It has {error.args[-1]!r}."
+            ) from error
+        names.append(name)
+
+    listed = [word.removeprefix("method=") for word in overrides if word.startswith("method=")]
+    if not names or (listed and "(" in listed[-1]):  # glob(*) finds them by itself
+        return classes, list(overrides)
+    chosen = dict.fromkeys([*map(str.strip, listed[-1].split(",")), *names] if listed else names)
+    rest = [word for word in overrides if not word.startswith("method=")]
+    return classes, [f"method={','.join(chosen)}", *rest]
+
+
+def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:
+    """What a YAML file would say. A class gives its defaults, and ??? where it has none."""
+    kind = options if isinstance(options, type) else type(options)
+    target = f"{kind.__module__}.{kind.__qualname__}"
+    if classes.setdefault(target, kind) is not kind:
+        raise UserError(f"Two different classes are called {kind.__name__}. Rename one.")
+    node: dict[str, Any] = {"_target_": target}
+    fallbacks = {"name": kind.__name__.lower(), "ood_score": "entropy"}
+    for option in fields(kind):
+        made = MISSING if option.default_factory is MISSING else option.default_factory()
+        value = getattr(options, option.name, made)
+        if value is MISSING:
+            value = fallbacks.get(option.name, "???")
+        elif isinstance(value, Options):
+            value = _node(value, classes)
+        node[option.name] = value.item() if isinstance(value, np.generic) else value
+    return node

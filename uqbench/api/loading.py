@@ -1,0 +1,106 @@
+"""Restore a run's fitted model, without its data or the cache, and without trusting it."""
+
+import re
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from yaml import YAMLError
+
+from uqbench.api.fitted_model import FittedModel
+from uqbench.backbones.custom import Custom
+from uqbench.config.build import build
+from uqbench.config.user_code import code_folders, importing_from
+from uqbench.core.method import Method
+from uqbench.core.network import Backbone
+from uqbench.engine.devices import choose_device
+from uqbench.engine.saved_model import SavedModel
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Failed, Finished
+from uqbench.system.errors import UserError
+
+_OWN_CLASS = re.compile(r"uqbench\.(methods|backbones)(\.[A-Za-z]\w*)+")
+
+
+def load(
+    run_dir: str | PathLike[str], *, device: str = "cpu", trust_code: bool = False
+) -> FittedModel:
+    """The model that a run fitted.
+
+    A run of your own method or network names code outside uqbench, which is imported only with
+    `trust_code=True`. Raises `UserError` if the run cannot be loaded.
+    """
+    return open_run(run_dir, device, trust_code, config_dir=None)
+
+
+def open_run(
+    run_dir: str | PathLike[str], device: str, trust_code: bool, config_dir: str | Path | None
+) -> FittedModel:
+    folder = RunFolder(Path(run_dir).expanduser())
+    import_dirs, record = code_folders(config_dir) if trust_code else (), _record_of_model(folder)
+    with importing_from(import_dirs):
+        model = restore(folder, *stored_options(folder, trust_code), device)
+    return FittedModel(model, record.ood_score, import_dirs)
+
+
+def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbone]:
+    try:
+        config = folder.config()
+        nodes = {group: config[group] for group in ("method", "backbone")}
+        foreign = [target for target in _targets(nodes) if not _OWN_CLASS.fullmatch(target)]
+    except (OSError, ValueError, YAMLError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(
+            f"{folder.path / 'config.yaml'} is missing or damaged. Copy the run again, or repeat "
+            "it."
+        ) from error
+    _require_trust(folder, foreign, trust_code)
+    backbone = build(Backbone, nodes["backbone"], "backbone")
+    if isinstance(backbone, Custom):
+        _require_trust(folder, [backbone.network], trust_code)
+    return build(Method, nodes["method"], "method"), backbone
+
+
+def restore(folder: RunFolder, method: Method, backbone: Backbone, device: str) -> SavedModel:
+    chosen = choose_device(device)
+    try:
+        return SavedModel.load(folder.model_file, method, backbone, chosen)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # torch has many errors for a file that it cannot or will not read
+        raise UserError(
+            f"{folder.model_file} is damaged, or does not fit config.yaml and today's code "
+            f"({type(error).__name__}). Copy the run again, or repeat it."
+        ) from error
+
+
+def _record_of_model(folder: RunFolder) -> Finished:
+    if not (folder.path / "run.json").is_file():
+        inner = next(iter(sorted(folder.path.glob("**/seed*/run.json"))), None)
+        hint = f" Give one run, such as {inner.parent}" if inner else ""
+        raise UserError(f"{folder.path} is not a run folder: it has no run.json.{hint}")
+    record = folder.record()
+    if isinstance(record, Failed):
+        raise UserError(f"{folder.path} has no model, since the run failed: {record.error}")
+    if not folder.model_file.is_file():
+        raise UserError(
+            f"{folder.path} has no model.pt. Copy the whole run folder; a run that uqbench score "
+            "imported holds predictions only."
+        )
+    return record
+
+
+def _targets(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and "_target_" in node:
+        yield str(node["_target_"])
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _targets(child)
+
+
+def _require_trust(folder: RunFolder, names: list[str], trust_code: bool) -> None:
+    if names and not trust_code:
+        raise UserError(
+            f"{folder.path} needs code from outside uqbench: {', '.join(map(repr, names))}. If you "
+            "trust it, add --trust-code (in Python, trust_code=True)."
+        )

@@ -1,0 +1,75 @@
+"""What `uqbench.run` returns. The names without an underscore are public."""
+
+from html import escape
+from pathlib import Path
+
+import pandas as pd
+
+from uqbench.api.fitted_model import FittedModel
+from uqbench.api.loading import restore
+from uqbench.config.user_code import importing_from
+from uqbench.pipeline.job import Job
+from uqbench.pipeline.sweep import Completed
+from uqbench.report.render.tables import as_html_tables, as_markdown, as_values
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Finished
+from uqbench.results.store import Store
+from uqbench.results.table import header_of, row_of
+from uqbench.system.errors import UserError
+
+
+class Run:
+    """A finished run."""
+
+    def __init__(self, job: Job, record: Finished, import_dirs: tuple[str, ...]) -> None:
+        self._options, self._import_dirs = (job.method, job.backbone), import_dirs
+        self._store, self._record = Store(job.store.root.resolve()), record
+
+    @property
+    def path(self) -> Path:
+        """Its folder, which is under replaced/ once a later run has taken its place."""
+        key, ours = self._record.key, (self._record.finished_at, self._record.fingerprints)
+        for folder in (self._store.folder(key), *self._store.replaced(key)):
+            found = folder.finished_record()
+            if found and (found.finished_at, found.fingerprints) == ours:
+                return folder.path
+        raise UserError(f"The folder of {key} is no longer in {self._store.root}. Run it again.")
+
+    def load(self, *, device: str = "cpu") -> FittedModel:
+        """Its model, with the very classes that fitted it, so no trust is asked for."""
+        with importing_from(self._import_dirs):
+            model = restore(RunFolder(self.path), *self._options, device)
+        return FittedModel(model, self._record.ood_score, self._import_dirs)
+
+    def __repr__(self) -> str:
+        return f"<Run: {self._record.key}>"
+
+
+class Results:
+    """The runs of one call, as they were when it returned."""
+
+    runs: list[Run]
+    table: pd.DataFrame  # a row for each of `runs`, with the columns of results.csv
+    failed: list[str]  # each job that failed, with its error
+
+    def __init__(self, completed: Completed) -> None:
+        self.runs, self.failed, self._boards, rows = [], [], completed.boards, []
+        for (job, request), outcome in zip(completed.jobs, completed.outcomes, strict=True):
+            if outcome.record is None:
+                self.failed.append(f"{outcome.key} failed: {outcome.error}")
+            else:
+                self.runs.append(Run(job, outcome.record, request.import_dirs))
+                rows.append(row_of(outcome.record, f"runs/{outcome.key.path.as_posix()}"))
+        self.table = pd.DataFrame(rows, columns=header_of(rows))
+
+    def leaderboard(self) -> pd.DataFrame:
+        """A row for each configuration over its seeds, with the columns of leaderboard.csv."""
+        header, rows = as_values(self._boards)
+        return pd.DataFrame(rows, columns=header)
+
+    def __repr__(self) -> str:
+        return "\n".join([as_markdown(self._boards), *self.failed]).rstrip()
+
+    def _repr_html_(self) -> str:
+        failures = (f"<p>{escape(failure)}</p>" for failure in self.failed)
+        return "\n".join([as_html_tables(self._boards), *failures])

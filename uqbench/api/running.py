@@ -1,0 +1,65 @@
+"""`uqbench.run`: the command, from Python."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from uqbench.api.given_data import data_overrides
+from uqbench.api.given_methods import write_method_files
+from uqbench.api.narrator import Narrator
+from uqbench.api.results import Results
+from uqbench.core.method import Method
+from uqbench.pipeline.plan import Objects, Plan, make_plan
+from uqbench.pipeline.sweep import carry_out
+from uqbench.system.errors import UserError, cause
+from uqbench.system.terminal import say, warn
+
+
+def run(
+    *overrides: str,
+    data: Any = None,
+    label: Any = None,
+    methods: Sequence[Method | type[Method]] = (),
+    config_dir: str | PathLike[str] | None = None,
+) -> Results:
+    """Train and score what the overrides ask for, as the command does. Several values sweep.
+
+    `data` is a DataFrame whose column `label` holds the class, or inputs with their labels in
+    `label`. `methods` are classes or instances of your own, which run beside those that `method=`
+    names. `config_dir` is the command's `--config-dir`.
+
+    Raises `UserError` for a mistake, and if no job succeeds.
+    """
+    for override in overrides:
+        if not isinstance(override, str) or override.startswith("-"):
+            raise UserError(
+                f"{override!r} is not an override. Give texts such as 'method=ddu,natpn', without "
+                "flags. Data, methods and a config folder go in data=, methods= and config_dir=."
+            )
+    in_memory, about_data = data_overrides(data, label, overrides)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            classes, chosen = write_method_files(methods, Path(scratch), overrides)
+            plan = make_plan(
+                [*about_data, *chosen],
+                sweeps=True,
+                config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
+                objects=Objects(in_memory, classes, Path(scratch)),
+            )
+        if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
+            plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
+        completed = carry_out(plan, Narrator(announces_jobs=True), ranks=True)
+    except OSError as error:
+        raise UserError(cause(error)) from error
+
+    for message in completed.warnings:
+        warn(message)
+    for report in completed.reports:
+        say(f"Report: {report.page}")
+    results = Results(completed)
+    if not results.runs:
+        raise UserError(f"Every job failed. The first: {results.failed[0]}")
+    return results

@@ -1,0 +1,18 @@
+from dataclasses import dataclass
+
+from uqbench.core.data import Task
+from uqbench.core.network import Network
+from uqbench.core.options import Positive
+from uqbench.core.stage import Stage
+from uqbench.maths.spectral import bound_spectral_norms
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpectralStage(Stage):
+    """Cross-entropy training of an encoder whose layers are bounded."""
+
+    coefficient: Positive
+
+    def build(self, network: Network, task: Task) -> Network:
+        bound_spectral_norms(network.encoder, self.coefficient, task.input_shape)
+        return network

@@ -1,0 +1,1 @@
+"""The public and the generated data sets."""

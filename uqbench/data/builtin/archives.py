@@ -1,0 +1,164 @@
+"""The files of the public image sets, in torchvision's layout.
+
+torchvision downloads them. We read them ourselves, since importing it costs seconds, and since it
+neither locks a download nor notices a truncated file.
+"""
+
+import contextlib
+import io
+import pickle
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from uqbench.core.data import Split
+from uqbench.system.errors import UserError
+from uqbench.system.terminal import say
+
+_TIMEOUT_SECONDS = 30
+_TEST_IDS = 1_000_000  # a test example's id is this plus its row
+Arrays = tuple[np.ndarray, np.ndarray]  # images [N, C, H, W] as uint8, and labels [N]
+
+
+class BadFileError(Exception):
+    def __init__(self, file: Path) -> None:
+        super().__init__(f"{file} is {'truncated or damaged' if file.exists() else 'missing'}")
+
+
+@dataclass(frozen=True)
+class Archive:
+    name: str  # the class in torchvision.datasets
+    parse: Callable[[Path, bool], Arrays]
+
+    def read(self, data_dir: Path, *, train: bool, download: bool) -> Split:
+        try:
+            images, labels = self.parse(data_dir, train)
+        except BadFileError as problem:
+            fix = f"Put {self.name}'s file there, or set data_dir to a folder that has it."
+            if not download:
+                raise UserError(f"{problem}, and dataset.download is false. {fix}") from problem
+            try:
+                images, labels = self._download(data_dir, train)
+            except (OSError, RuntimeError, EOFError, BadFileError) as error:
+                cause = " ".join(str(error).split())[:120]
+                raise UserError(f"{problem}, and downloading it failed ({cause}). {fix}") from error
+        first_id = 0 if train else _TEST_IDS
+        return Split(images, labels.astype(np.int64), first_id + np.arange(len(labels)))
+
+    def _download(self, data_dir: Path, train: bool) -> Arrays:
+        data_dir.mkdir(parents=True, exist_ok=True)
+        with FileLock(data_dir / f".{self.name}.lock"):
+            with contextlib.suppress(BadFileError):
+                return self.parse(data_dir, train)  # another job fetched it while we waited
+            say(f"Downloading {self.name} to {data_dir}")
+            with tempfile.TemporaryDirectory(dir=data_dir, prefix=".download-") as scratch:
+                self._fetch(data_dir, Path(scratch), train)
+                for file in filter(Path.is_file, list(Path(scratch).rglob("*"))):
+                    target = data_dir / file.relative_to(scratch)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    file.replace(target)
+            return self.parse(data_dir, train)
+
+    def _fetch(self, data_dir: Path, scratch: Path, train: bool) -> None:
+        from torchvision import datasets
+
+        # torchvision unpacks an archive that is there already, if its checksum is right.
+        for pattern in (
+            f"{self.name}/raw/*.gz",
+            f"cifar-{self.name.removeprefix('CIFAR')}-python.tar.gz",
+        ):
+            for archive in data_dir.glob(pattern):
+                copy = scratch / archive.relative_to(data_dir)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(archive, copy)
+        part = {"split": "train" if train else "test"} if self.name == "SVHN" else {}
+        usual_timeout = socket.getdefaulttimeout()
+        socket.setdefaulttimeout(_TIMEOUT_SECONDS)
+        try:
+            getattr(datasets, self.name)(scratch, download=True, **part)
+        finally:
+            socket.setdefaulttimeout(usual_timeout)
+
+
+def _parsed(file: Path, parse: Callable[[Path], Any]) -> Any:
+    try:
+        return parse(file)
+    except MemoryError:
+        raise
+    except Exception as error:  # each format's parser has errors of its own
+        raise BadFileError(file) from error
+
+
+def _idx(file: Path) -> np.ndarray:
+    content = np.fromfile(file, np.uint8)
+    header = 4 + 4 * int(content[3])
+    return content[header:].reshape(content[4:header].view(">u4"))
+
+
+def _mnist(name: str) -> Archive:
+    def parse(data_dir: Path, train: bool) -> Arrays:
+        stem = data_dir / name / "raw" / ("train" if train else "t10k")
+        images = _parsed(Path(f"{stem}-images-idx3-ubyte"), lambda file: _idx(file)[:, None, :, :])
+        labels = _parsed(
+            Path(f"{stem}-labels-idx1-ubyte"), lambda file: _idx(file).reshape(len(images))
+        )
+        return images, labels
+
+    return Archive(name, parse)
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """CIFAR's files are pickles. This one builds arrays and nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+        if (module.split(".")[0] == "numpy" and name in allowed) or (module, name) == (
+            "_codecs",
+            "encode",
+        ):
+            return super().find_class(module.replace("numpy.core", "numpy._core"), name)
+        raise pickle.UnpicklingError(f"{module}.{name}")
+
+
+def _cifar(name: str, folder: str, files: dict[bool, list[str]], label_key: str) -> Archive:
+    def batch(file: Path) -> Arrays:
+        content = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
+        labels = np.array(content[label_key])
+        return content["data"].reshape(len(labels), 3, 32, 32), labels
+
+    def parse(data_dir: Path, train: bool) -> Arrays:
+        images, labels = zip(
+            *(_parsed(data_dir / folder / f, batch) for f in files[train]), strict=True
+        )
+        return np.concatenate(images), np.concatenate(labels)
+
+    return Archive(name, parse)
+
+
+def _svhn(data_dir: Path, train: bool) -> Arrays:
+    from scipy.io import loadmat
+
+    def arrays(file: Path) -> Arrays:
+        content = loadmat(file)
+        return np.ascontiguousarray(content["X"].transpose(3, 2, 0, 1)), content["y"][:, 0] % 10
+
+    return _parsed(data_dir / f"{'train' if train else 'test'}_32x32.mat", arrays)
+
+
+MNIST = _mnist("MNIST")
+FASHION_MNIST = _mnist("FashionMNIST")
+CIFAR10 = _cifar(
+    "CIFAR10",
+    "cifar-10-batches-py",
+    {True: [f"data_batch_{number}" for number in range(1, 6)], False: ["test_batch"]},
+    "labels",
+)
+CIFAR100 = _cifar("CIFAR100", "cifar-100-python", {True: ["train"], False: ["test"]}, "fine_labels")
+SVHN = Archive("SVHN", _svhn)

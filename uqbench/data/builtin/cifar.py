@@ -1,0 +1,79 @@
+"""CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton), with SVHN and MNIST as far OOD sets."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
+from uqbench.core.options import Natural
+from uqbench.data.builtin import archives
+from uqbench.data.builtin.archives import Archive
+from uqbench.data.builtin.public import PublicImages
+
+_OBJECTS = (
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CIFAR(PublicImages):
+    crop_padding: Natural
+    flip: bool
+
+    def against(
+        self,
+        own: Archive,
+        near: Archive,
+        names: tuple[str, ...],
+        data_dir: Path,
+        evaluate: Evaluated,
+    ) -> Data:
+        near_name = near.name.lower()
+        ood = {near_name: near, "svhn": archives.SVHN, "mnist": archives.MNIST}
+        splits = self.splits(own, ood, data_dir, evaluate)
+        return Data(
+            splits,
+            names,
+            "image",
+            _standardisation(splits["train"].inputs),
+            Augmentation(self.crop_padding, self.flip),
+            ood_groups={"near": (near_name,), "far": ("svhn", "mnist")},
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CIFAR10(CIFAR):
+    def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
+        return self.against(archives.CIFAR10, archives.CIFAR100, _OBJECTS, data_dir, evaluate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CIFAR100(CIFAR):
+    def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
+        names = tuple(map(str, range(100)))
+        return self.against(archives.CIFAR100, archives.CIFAR10, names, data_dir, evaluate)
+
+
+def _standardisation(images: np.ndarray) -> Preprocessing:
+    """Each channel's mean and deviation, from histograms so that no float copy is made."""
+    means, deviations, levels = [], [], np.arange(256)
+    for channel in range(images.shape[1]):
+        counts = sum(
+            np.bincount(part.ravel(), minlength=256)
+            for part in np.array_split(images[:, channel], 50)
+        )
+        means.append(float(np.average(levels, weights=counts)))
+        deviations.append(
+            float(np.average((levels - means[-1]) ** 2, weights=counts)) ** 0.5 or 1.0
+        )
+    return Preprocessing(tuple(means), tuple(deviations))

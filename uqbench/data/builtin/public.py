@@ -1,0 +1,45 @@
+"""What the public image sets share: an official test set, and other such sets as OOD."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from uqbench.core.data import Evaluated, Split
+from uqbench.core.options import Count, Fraction, Natural
+from uqbench.core.roles import Role
+from uqbench.data.builtin.archives import Archive
+from uqbench.data.readers.images import conform
+from uqbench.data.source import Source
+from uqbench.data.splitting import stratified_rows, stratified_splits
+
+_OOD_FOR_VAL = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublicImages(Source):
+    unhashed = (*Source.unhashed, "download")
+
+    val: Fraction
+    cal: Fraction
+    split_seed: Natural
+    download: bool
+    limit: Count | None = None
+
+    def splits(
+        self, own: Archive, ood: Mapping[str, Archive], data_dir: Path, evaluate: Evaluated
+    ) -> dict[str, Split]:
+        pool = own.read(data_dir, train=True, download=self.download)
+        if self.limit and self.limit < len(pool):
+            shares = {"limit": self.limit / len(pool)}
+            pool = pool.take(stratified_rows(pool.labels, shares, self.split_seed)["limit"])
+        splits = stratified_splits(pool, {"val": self.val, "cal": self.cal}, self.split_seed)
+        if evaluate == "test":
+            splits["test"] = own.read(data_dir, train=False, download=self.download)
+        for name, archive in ood.items():
+            other = archive.read(data_dir, train=evaluate == "val", download=self.download)
+            images = np.array(other.inputs[:_OOD_FOR_VAL]) if evaluate == "val" else other.inputs
+            images = conform(images, pool.inputs.shape[1:])
+            splits[Role.OOD.named(name)] = Split.unlabelled(images, first_id=int(other.ids[0]))
+        return splits

@@ -1,0 +1,111 @@
+"""Find and decode images, and bring them to a data set's size and colours."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+from tqdm import tqdm
+
+from uqbench.system.errors import UserError, cause
+from uqbench.system.wording import counted, listed
+
+_SUFFIXES = {
+    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif",
+    ".tiff", ".webp",
+}  # fmt: skip
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+_SIDEWAYS = (5, 6, 7, 8)
+_SIXTEEN_BIT_WHITE = 2**16 - 1
+
+
+def is_image(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
+
+
+def find_files(folder: Path) -> list[Path]:
+    """At any depth, without what operating systems leave behind."""
+    files, visited = [], set()
+    for parent, children, names in os.walk(folder, followlinks=True, onerror=_raise):
+        visited.add(os.path.realpath(parent))  # links may form a loop
+        children[:] = [
+            child
+            for child in sorted(filter(is_visible, children))
+            if os.path.realpath(Path(parent, child)) not in visited
+        ]
+        files += [Path(parent, name) for name in sorted(filter(is_visible, names))]
+    return files
+
+
+def describe_strays(files: Sequence[Path], root: Path) -> str:
+    names = listed((file.relative_to(root) for file in files), 3)
+    return f"Skipped {counted(len(files), 'stray file')} in {root}: {names}"
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(file) as picture:
+            yield picture
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"The image {file} cannot be read ({cause(error)}). Replace it or remove it."
+        ) from error
+
+
+def upright_size(file: Path) -> tuple[int, int]:
+    """Width and height once the EXIF orientation is applied."""
+    with opened(file) as picture:
+        is_sideways = picture.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+        return (picture.height, picture.width) if is_sideways else picture.size
+
+
+def decode(files: Sequence[Path], into: np.ndarray) -> np.ndarray:
+    """Fill `into`, uint8 [N, 1 or 3, H, W], with the images as a viewer would show them."""
+    shape = into.shape[1:]
+    for row, file in enumerate(tqdm(files, "decoding", disable=None, leave=False, delay=1)):
+        with opened(file) as picture:
+            picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a fraction
+            into[row] = to_array(_plain(ImageOps.exif_transpose(picture)), shape)
+    return into
+
+
+def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """From uint8 images [N, 1 or 3, H, W] to [N, *shape]."""
+    if images.shape[1:] == shape:
+        return images
+    result = np.empty((len(images), *shape), np.uint8)
+    for row, image in enumerate(images):
+        picture = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
+        result[row] = to_array(picture, shape)
+    return result
+
+
+def to_array(picture: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+    channels, height, width = shape
+    picture = picture.convert("L" if channels == 1 else "RGB")
+    picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(picture).reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def _plain(picture: Image.Image) -> Image.Image:
+    """Eight bits and opaque. Pillow's `convert` would clip deeper pixels, and show hidden ones."""
+    if picture.mode.startswith(("I", "F")):
+        values = np.asarray(picture) / (1 if picture.mode == "F" else _SIXTEEN_BIT_WHITE)
+        if not ((values >= 0) & (values <= 1)).all():
+            raise ValueError("its pixels are neither 8 or 16 bits, nor floats from 0 to 1")
+        return Image.fromarray((255 * values).round().astype(np.uint8))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture
+
+
+def _raise(error: OSError) -> None:
+    raise error

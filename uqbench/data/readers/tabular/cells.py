@@ -1,0 +1,142 @@
+"""One column's cells, as numbers or as categories. Each distinct text is looked at once."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from uqbench.data.readers.tabular.sheet import Sheet
+from uqbench.data.readers.tabular.spelling import (
+    MARKS,
+    Mark,
+    folded,
+    is_date,
+    is_number,
+    number,
+    tidy,
+)
+from uqbench.system.errors import UserError
+
+# Among numbers these can only mean that there is none. Among categories they may be one.
+_NO_NUMBER = {"none", "nil", "missing", "n.a", "<na>", ".", "-", "--", "\u2013", "\u2014"}
+_SAMPLE = 50  # values that decide a column's type and its decimal mark
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    sheet: Sheet
+    place: int
+    missing: Sequence[str]  # the texts that count as empty
+
+    @property
+    def name(self) -> str:
+        return self.sheet.names[self.place]
+
+    def share(self, fits: Callable[[str], bool]) -> float:
+        """Among a sample of the distinct values."""
+        values = self._distinct[1]
+        sample = [str(value).strip() for value in values[:: math.ceil(len(values) / _SAMPLE)]]
+        verdicts = [fits(text) for text in sample if not self._is_no_number(text)]
+        return sum(verdicts) / max(len(verdicts), 1)
+
+    def looks_numeric(self) -> bool:
+        return self.share(is_number) > 0.5
+
+    def looks_like_dates(self) -> bool:
+        return self.share(is_date) > 0.5
+
+    def categories(self, keep_case: bool) -> tuple[np.ndarray, list[str]]:
+        """Each row's place among the sorted keys, and those. An empty cell has the key ''."""
+        codes, values = self._distinct
+        texts = (tidy(str(value)) for value in values)
+        keys = ["" if folded(t) in self._empty else t if keep_case else folded(t) for t in texts]
+        distinct, merged = np.unique(np.array(keys, object), return_inverse=True)
+        return merged[codes], distinct.tolist()
+
+    def spellings(self) -> Counter[str]:
+        codes, values = self._distinct
+        counts: Counter[str] = Counter()
+        for value, count in zip(values, np.bincount(codes, minlength=len(values)), strict=True):
+            counts[tidy(str(value))] += count
+        return counts
+
+    @cached_property
+    def shown_mark(self) -> Mark | None:
+        """The decimal mark that the values prove: 1.5 does, and 1.500 does not."""
+        texts = () if self._is_typed else self._distinct[1]
+        readings = (
+            [mark for mark in MARKS if number(text, mark) is not None]
+            for text in texts
+            if "." in text or "," in text
+        )
+        votes = Counter(islice((marks[0] for marks in readings if len(marks) == 1), _SAMPLE))
+        return votes.most_common(1)[0][0] if votes else None
+
+    def numbers(self, mark: Mark | None, fix: str) -> np.ndarray:
+        """NaN where empty. Without a `mark`, refuses values that the two would read differently."""
+        codes, texts = self._distinct
+        if self._is_typed:
+            values = np.append(texts[:-1].astype(np.float64), np.nan)
+        else:
+            if mark is None:
+                self._require_plain()
+            parsed = [number(text, mark or ".") for text in texts]
+            for code in (code for code, value in enumerate(parsed) if value is None):
+                if not self._is_no_number(texts[code]):
+                    self._refuse(code, f"is not a number, unlike the column's other values. {fix}")
+            values = np.array(parsed, np.float64)
+        markers = [value for text in self.missing if (value := number(text, ".")) is not None]
+        values[np.isin(values, markers)] = np.nan
+        if (huge := np.abs(values) > _LARGEST).any():
+            self._refuse(int(huge.argmax()), "is infinite or too large. Correct or empty the cell.")
+        return values[codes]
+
+    @cached_property
+    def _is_typed(self) -> bool:
+        return self.sheet.cells[self.place].dtype.kind in "iuf"
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's place among the distinct values, and those, of which the last is empty."""
+        column = self.sheet.cells[self.place]
+        if not (self._is_typed or pd.api.types.infer_dtype(column) == "string"):
+            column = column.astype(str).where(column.notna())
+        codes, distinct = pd.factorize(column)
+        values = np.append(np.asarray(distinct, object), "")
+        return np.where(codes < 0, len(values) - 1, codes), values
+
+    @cached_property
+    def _empty(self) -> set[str]:
+        return {"", *map(folded, self.missing)}
+
+    def _is_no_number(self, text: str) -> bool:
+        return (key := folded(text)) in self._empty or key in _NO_NUMBER
+
+    def _require_plain(self) -> None:
+        for code, text in enumerate(self._distinct[1]):
+            is_doubtful = "," in text or ("." in text and self.sheet.delimiter != ",")
+            if is_doubtful and (by_point := number(text, ".")) != (by_comma := number(text, ",")):
+                self._refuse(
+                    code,
+                    f"may mean {by_point:g} or {by_comma:g}. Set dataset.decimal to point or "
+                    "comma, or save it with commas between cells and no thousands separators.",
+                )
+
+    def _refuse(self, code: int, problem: str) -> NoReturn:
+        codes, values = self._distinct
+        row = self.sheet.cells.index[codes == code][0]
+        shown = repr(str(values[code]).strip()[:40])
+        raise UserError(f"{self.sheet.source}, row {row}, column {self.name}: {shown} {problem}")
+
+
+def common_mark(columns: Iterable[Cells]) -> Mark | None:
+    """The decimal mark of a whole table, if its columns agree on one."""
+    shown = {column.shown_mark for column in columns} - {None}
+    return shown.pop() if len(shown) == 1 else None

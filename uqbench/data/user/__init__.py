@@ -1,0 +1,1 @@
+"""Users' own data sets: tables, arrays and folders of images."""

@@ -1,0 +1,134 @@
+"""A user's images or embeddings, as NumPy arrays in one .npz file."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from uqbench.core.data import Data, Evaluated, Modality, Preprocessing, Split
+from uqbench.core.roles import Role
+from uqbench.data.readers.inputs import DIM_PIXEL
+from uqbench.data.readers.npz import as_inputs, read_arrays
+from uqbench.data.user.base import Catalogue, UserData, class_order
+from uqbench.system.errors import UserError
+from uqbench.system.wording import counted
+
+OPTIONAL_ARRAYS = ("x_test", "y_test", "soft_labels", "soft_labels_test")
+_SUM_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrays(UserData):
+    standardise: bool
+
+    def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
+        file = self.path if self.in_memory else self.location
+        arrays = self.in_memory or read_arrays(self.location, ("x", "y"), OPTIONAL_ARRAYS)
+        has_test = any(name.endswith("_test") for name in arrays)
+        parts = ("", "_test") if has_test else ("",)
+        self._require_matching(arrays, parts)
+        inputs = [as_inputs(arrays[f"x{part}"], f"x{part} in {file}") for part in parts]
+        if len({(part.dtype, part.shape[1:]) for part in inputs}) > 1:
+            forms = " and ".join(f"{part.dtype} {part.shape[1:]}" for part in inputs)
+            raise UserError(f"x and x_test in {file} must be alike, but their rows are {forms}.")
+        texts = np.concatenate([_as_text(arrays[f"y{p}"], f"y{p} in {file}") for p in parts])
+        distinct, codes = np.unique(texts, return_inverse=True)
+        all_names = class_order(distinct.tolist())
+        labels = np.argsort(np.array(all_names))[codes]
+
+        given = {"test": np.arange(len(inputs[0]), len(labels))} if has_test else {}
+        splits, names = self.plan(Catalogue(labels, all_names, given), evaluate)
+        pool = np.concatenate(inputs) if has_test else inputs[0]
+        soft = self._soft_labels(arrays, parts, len(all_names))
+        kept = np.isin(all_names, names)
+        for name, split in splits.items():
+            known = None if soft is None or split.role is Role.OOD else soft[split.ids][:, kept]
+            splits[name] = replace(split, inputs=pool[split.ids], soft_labels=_normalised(known))
+        modality: Modality = "image" if pool.ndim == 4 else "vector"
+        form = f"{modality}s of shape {pool.shape[1:]}"
+        note = f"Read {counted(len(pool), 'example')} from {file}, as {form}."
+        preprocessing = self._preprocessing(splits["train"], modality)
+        return Data(splits, names, modality, preprocessing, notes=(note,))
+
+    def _require_matching(self, arrays: dict[str, np.ndarray], parts: tuple[str, ...]) -> None:
+        has_soft = any(name.startswith("soft_labels") for name in arrays)
+        for part in parts:
+            names = [stem + part for stem in ("x", "y", *(["soft_labels"] if has_soft else []))]
+            if absent := [name for name in names if name not in arrays]:
+                raise UserError(
+                    f"{self.path} has {', '.join(arrays)}, so it needs {absent[0]} too."
+                )
+            if len({arrays[name].shape[:1] for name in names}) > 1:
+                shapes = ", ".join(f"{name} is {arrays[name].shape}" for name in names)
+                raise UserError(f"{self.path} needs one row per example in each array: {shapes}.")
+
+    def _soft_labels(
+        self, arrays: dict[str, np.ndarray], parts: tuple[str, ...], n_classes: int
+    ) -> np.ndarray | None:
+        if "soft_labels" not in arrays:
+            return None
+        for name in (f"soft_labels{part}" for part in parts):
+            soft = arrays[name]
+            if soft.shape[1:] != (n_classes,) or soft.dtype.kind not in "iuf":
+                raise UserError(
+                    f"{name} in {self.path} needs a column of numbers for each of the {n_classes} "
+                    f"classes, but its shape is {soft.shape}."
+                )
+            is_valid = (soft >= 0).all(axis=1) & (abs(soft.sum(axis=1) - 1) <= _SUM_TOLERANCE)
+            if not is_valid.all():
+                raise UserError(
+                    f"Row {is_valid.argmin()} of {name} in {self.path} must hold probabilities "
+                    "that sum to 1."
+                )
+        return np.concatenate([arrays[f"soft_labels{part}"] for part in parts], dtype=np.float64)
+
+    def _preprocessing(self, train: Split, modality: Modality) -> Preprocessing:
+        inputs = train.inputs
+        if modality == "vector":
+            if inputs.dtype == np.uint8:
+                return Preprocessing(scale=(255.0,))
+            if not self.standardise:
+                return Preprocessing()
+            from sklearn.preprocessing import StandardScaler
+
+            scaler = StandardScaler().fit(inputs)
+            return Preprocessing(tuple(scaler.mean_.tolist()), tuple(scaler.scale_.tolist()))
+        low, high = float(inputs.min()), float(inputs.max())
+        # What a white pixel is worth, if these are plain pixels: image files are scaled to it.
+        is_bytes = inputs.dtype == np.uint8
+        white = None if low < 0 or high > 255 else 1.0 if high <= 1 and not is_bytes else 255.0
+        is_dim = white == 255 and 0 < high < DIM_PIXEL
+        if not self.standardise:
+            offset, scale = 0.0, 255.0 if is_bytes else 1.0
+        elif white:
+            offset, scale = 0.0, high if is_dim else white
+        else:
+            offset, scale = low, high - low or 1.0
+        return Preprocessing((offset,), (scale,), reading={"white": white, "is_dim": is_dim})
+
+
+def _as_text(labels: np.ndarray, source: str) -> np.ndarray:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise UserError(
+            f"{source} must hold one label per example, but its shape is {labels.shape}. "
+            "For one-hot labels, save y.argmax(1)."
+        )
+    if labels.dtype.kind == "f":
+        if not (is_whole := np.isfinite(labels) & (labels == labels.round())).all():
+            row = is_whole.argmin()
+            raise UserError(f"{source} has {labels[row]} in row {row}, which is not a class.")
+        labels = labels.astype(np.int64)
+    return (
+        np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.astype(str)
+    )
+
+
+def _normalised(soft: np.ndarray | None) -> np.ndarray | None:
+    """Without the held-out classes: the probabilities given that the class is a known one."""
+    if soft is None:
+        return None
+    if not soft.any(axis=1).all():
+        raise UserError("Some soft labels give all of their weight to classes in dataset.holdout.")
+    return soft / soft.sum(axis=1, keepdims=True)

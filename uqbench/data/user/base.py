@@ -1,0 +1,153 @@
+"""What the users' own data sets share: a path, held-out classes, splits and their checks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqbench.core.data import Data, Evaluated, Split
+from uqbench.core.options import Fraction, Natural, Probability
+from uqbench.core.roles import Role
+from uqbench.data.readers.inputs import existing
+from uqbench.data.source import Source
+from uqbench.data.splitting import grouped_rows, hold_out, stratified_rows
+from uqbench.system.errors import UserError
+from uqbench.system.wording import counted, listed
+
+_FEW_EXAMPLES = 5
+_MANY_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The examples of a source, before any input is read. An example's id is its place here."""
+
+    labels: np.ndarray
+    class_names: tuple[str, ...]
+    given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
+    groups: np.ndarray | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserData(Source):
+    unhashed = (*Source.unhashed, "in_memory")
+
+    path: str
+    holdout: tuple[str, ...]
+    test: Probability
+    val: Fraction
+    cal: Fraction
+    split_seed: Natural
+    in_memory: Any = field(default=None, repr=False, compare=False)  # in place of `path`'s content
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            path = Path(self.path).expanduser()
+            object.__setattr__(self, "name", path.resolve().name if path.is_dir() else path.stem)
+
+    @property
+    def location(self) -> Path:
+        return existing(self.path)
+
+    def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
+        data = super().load(data_dir, evaluate)
+        task = data.task
+        classes = listed(map("{} ({:,})".format, task.class_names, task.class_counts), most=20)
+        sizes = ", ".join(f"{name} {len(split):,}" for name, split in data.splits.items())
+        notes = (f"{task.n_classes:,} classes (training examples): {classes}", f"Splits: {sizes}")
+        warnings = (*_rare_classes(data), *_overlap(data, evaluate))
+        return replace(data, notes=data.notes + notes, warnings=data.warnings + warnings)
+
+    def plan(
+        self, catalogue: Catalogue, evaluate: Evaluated
+    ) -> tuple[dict[str, Split], tuple[str, ...]]:
+        """Each split, with ids in place of its inputs, and the classes that are trained on."""
+        self._require_classes(catalogue)
+        ids = np.arange(len(catalogue.labels))
+        holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
+        known, names, ood = hold_out(
+            Split(ids, catalogue.labels, ids),
+            catalogue.class_names,
+            holdout,
+            evaluate,
+            self.split_seed,
+        )
+        splits = {}
+        for name, given in catalogue.given.items():
+            is_given = np.isin(known.ids, given)
+            splits[name], known = known.take(is_given), known.take(~is_given)
+        shares = {name: getattr(self, name) for name in ("test", "val", "cal")}
+        shares = {name: share for name, share in shares.items() if name not in splits}
+        if catalogue.groups is None:
+            rows = stratified_rows(known.labels, shares, self.split_seed)
+        else:
+            rows = grouped_rows(known.labels, catalogue.groups[known.ids], shares, self.split_seed)
+        splits |= {name: known.take(part) for name, part in rows.items()}
+
+        if absent := sorted(set(range(len(names))) - set(np.unique(splits["train"].labels))):
+            raise UserError(
+                f"{self.path} leaves no training example of {listed(names[k] for k in absent)}. "
+                "Add some, or name the class in dataset.holdout."
+            )
+        wanted = ("train", "val", "cal", "test") if evaluate == "test" else ("train", "val", "cal")
+        splits = {name: splits[name] for name in wanted} | ood
+        for name in (evaluate, *ood):
+            if not len(splits[name]):
+                unit = "examples" if catalogue.groups is None else "groups"
+                fix = "" if name in ood else f", or raise dataset.{name}"
+                raise UserError(
+                    f"{self.path} has too few {unit} per class to fill {name}. Add more{fix}."
+                )
+        return splits, names
+
+    def _require_classes(self, catalogue: Catalogue) -> None:
+        names, count = catalogue.class_names, len(catalogue.labels)
+        if len(names) < 2:
+            found = f"a single class, {names[0]}" if names else "no labelled example"
+            raise UserError(f"{self.path} has {found}. A classifier needs at least two classes.")
+        if len(names) > max(_MANY_CLASSES, count / 2):
+            raise UserError(
+                f"{self.path} has {len(names):,} different labels for {count:,} examples "
+                f"({listed(names, 3)}). Labels must be classes, not measurements or ids."
+            )
+
+
+def class_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Numbers by value and texts by code point, as scikit-learn orders labels."""
+    names = sorted(names)
+    try:
+        return tuple(sorted(names, key=float))
+    except ValueError:
+        return tuple(names)
+
+
+def _spelled_as_in(names: Sequence[str], wanted: str) -> str:
+    alike = [name for name in names if name.casefold() == wanted.strip().casefold()]
+    return alike[0] if len(alike) == 1 else wanted
+
+
+def _rare_classes(data: Data) -> list[str]:
+    counts = zip(data.class_names, data.task.class_counts, strict=True)
+    if not (rare := [name for name, count in counts if count < _FEW_EXAMPLES]):
+        return []
+    return [
+        f"These classes have fewer than {_FEW_EXAMPLES} training examples: {listed(rare)}. "
+        "Check their spelling, or add examples."
+    ]
+
+
+def _overlap(data: Data, evaluate: Evaluated) -> list[str]:
+    trained_on = {hash(row.tobytes()) for row in np.asarray(data.splits["train"].inputs)}
+    warnings = []
+    for name, split in data.splits.items():
+        if name == evaluate or split.role is Role.OOD:
+            count = sum(hash(row.tobytes()) in trained_on for row in np.asarray(split.inputs))
+            if count:
+                warnings.append(
+                    f"{count:,} of the {counted(len(split), 'input')} of {name} also occur in "
+                    "training, which distorts the figures. Remove the duplicates, unless equal "
+                    "inputs are natural here."
+                )
+    return warnings

@@ -1,0 +1,43 @@
+"""The names under which trained networks and frozen features are cached."""
+
+import torch
+
+from uqbench.core.data import Data, Split
+from uqbench.core.network import Backbone
+from uqbench.core.stage import Stage, Trainer
+from uqbench.engine.cache import Cache
+from uqbench.system import format_1
+from uqbench.system.code.marks import code_marks
+from uqbench.system.fingerprint import digest
+
+
+def network_key(
+    cache: Cache,
+    stage: Stage,
+    parent: str | None,
+    backbone: Backbone,
+    data: Data,
+    trainer: Trainer,
+    seed: int,
+) -> str:
+    kinds, outside = (type(stage), type(backbone)), backbone.outside_code()
+    marks = code_marks("uqbench.engine.context", *kinds, *outside)
+    start, settings = (stage.identity(), parent), (data.training_fingerprint, trainer.identity())
+    if format_1.applies(marks):
+        built = backbone.identity(), format_1.backbone(outside, backbone.fingerprint())
+        code = format_1.packages("network"), format_1.definitions(kinds), str(torch.__version__)
+        key = digest(*start, built, *settings, seed, *code)
+        if cache.has("networks", key) or cache.has("checkpoints", key):
+            return key
+    return digest(start, backbone.identity(), backbone.fingerprint(), settings, seed, marks)
+
+
+def stem_key(cache: Cache, backbone: Backbone, data: Data, split: Split) -> str:
+    marks = code_marks("uqbench.engine.prepared", type(backbone))
+    scaling = data.preprocessing.offset, data.preprocessing.scale
+    content = (backbone.identity(), backbone.fingerprint()), split.fingerprint, scaling
+    if format_1.applies(marks):
+        key = digest(*content, format_1.packages("stem"))
+        if cache.has("stems", key):
+            return key
+    return digest(*content, marks)

@@ -1,0 +1,100 @@
+"""A fitted model from stored inputs to predictions, and its file."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from uqbench.core.data import Preprocessing, Task
+from uqbench.core.method import Blueprint, Method, Predictor
+from uqbench.core.network import Backbone
+from uqbench.core.prediction import Prediction
+from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch_size
+from uqbench.engine.cache import load_state, snapshot
+from uqbench.engine.devices import clock, random_stream
+from uqbench.engine.prepared import task_behind
+from uqbench.maths.precision import place
+
+_LATENCY_BATCH = 256
+_LATENCY_REPEATS = 7
+_LATENCY_SECONDS = 0.3
+
+
+class SavedModel(nn.Module):
+    def __init__(
+        self,
+        stem: nn.Module | None,
+        predictor: Predictor,
+        task: Task,
+        preprocessing: Preprocessing,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.stem = stem if stem is not None else nn.Identity()
+        self.predictor = predictor
+        self.task, self.preprocessing, self.device = task, preprocessing, device
+        self.scaling = Scaling(preprocessing, device)
+        self.thresholds: Mapping[str, float] | None = None  # None without a cal split
+        place(self, device).eval()
+
+    @torch.no_grad()
+    def predict(self, inputs: np.ndarray) -> Prediction:
+        """From inputs as a `Split` holds them."""
+        size = prediction_batch_size(self.task.input_shape)
+        batches = (as_tensor(inputs[start : start + size]) for start in range(0, len(inputs), size))
+        with random_stream(0, self.device):
+            parts = [self.predictor(self.stem(self.scaling(batch))) for batch in batches]
+        return Prediction.concatenate(parts)
+
+    @torch.no_grad()
+    def predict_batches(self, batches: Batches) -> Prediction:
+        """From batches that have already been through the stem."""
+        with random_stream(0, self.device):
+            return Prediction.concatenate(
+                [self.predictor(inputs) for inputs, _ in batches.ordered()]
+            )
+
+    def latency_ms(self, inputs: np.ndarray) -> float:
+        """Median milliseconds per input for one batch, through every layer and no cache."""
+        inputs = inputs[: min(_LATENCY_BATCH, prediction_batch_size(self.task.input_shape))]
+        seconds: list[float] = []
+        while len(seconds) < _LATENCY_REPEATS and sum(seconds) < _LATENCY_SECONDS:
+            started = clock(self.device)
+            self.predict(inputs)
+            seconds.append(clock(self.device) - started)
+        return 1000 * statistics.median(seconds) / len(inputs)
+
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def save(self, file: Path) -> None:
+        saved = {
+            "task": asdict(self.task),
+            "preprocessing": asdict(self.preprocessing),
+            "thresholds": self.thresholds,
+            "state": snapshot(self),
+        }
+        # Given a path, torch would hide a full disk behind its own error.
+        with file.open("wb") as stream:
+            torch.save(saved, stream)
+
+    @classmethod
+    def load(
+        cls, file: Path, method: Method, backbone: Backbone, device: torch.device
+    ) -> "SavedModel":
+        saved: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
+        # Release 951dc97 stored no modality, and knew only these two.
+        implied = "image" if len(saved["task"]["input_shape"]) == 3 else "vector"
+        task = Task(**{"modality": implied, **saved["task"]})
+        with random_stream(0, device):
+            stem = backbone.stem(task, with_weights=False)
+            predictor = method.rebuild(Blueprint(task_behind(stem, task), backbone, n_val=0))
+        model = cls(stem, predictor, task, Preprocessing(**saved["preprocessing"]), device)
+        load_state(model, saved["state"])
+        model.thresholds = saved["thresholds"]
+        return place(model, device)

@@ -1,1 +1,0 @@
-"""Maths that methods share, or that is tested alone."""

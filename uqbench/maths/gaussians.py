@@ -1,0 +1,97 @@
+"""Gaussians fitted to features, in float64."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.system.errors import UserError
+
+_ROWS_AT_ONCE = 8192
+_MOST_JITTER = 1e6
+
+
+class Jitter(NamedTuple):
+    """What was added to each covariance's diagonal."""
+
+    absolute: float
+    relative: float  # as a share of the mean variance
+
+
+class ClassGaussians(nn.Module):
+    """A mixture with one full-covariance Gaussian per class, weighted by class frequency."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.means = fitted_buffer()  # [C, D]
+        self.whiteners = fitted_buffer()  # [C, D, D]
+        self.log_weights = fitted_buffer()  # [C], the prior and the normaliser
+
+    def fit(self, features: Tensor, labels: Tensor, n_classes: int, jitter: float) -> Jitter:
+        counts, self.means, scatters = class_moments(features, labels, n_classes)
+        self.whiteners, used = whiten(scatters.div_((counts - 1)[:, None, None]), jitter)
+        log_determinants = self.whiteners.diagonal(dim1=1, dim2=2).log().sum(1)
+        constant = features.shape[1] / 2 * math.log(2 * math.pi)
+        self.log_weights = (counts / counts.sum()).log() + log_determinants - constant
+        return used
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The negative log density [N]."""
+        features = precise(features)
+        distances = [
+            ((features - mean) @ whitener).square_().sum(1)
+            for mean, whitener in zip(self.means, self.whiteners, strict=True)
+        ]
+        return -(self.log_weights - torch.stack(distances, dim=1) / 2).logsumexp(1)
+
+
+def moments(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean [D] and the scatter [D, D], the sum of centred outer products."""
+    mean = torch.stack([precise(part).sum(0) for part in features.split(_ROWS_AT_ONCE)]).sum(0)
+    mean /= len(features)
+    return mean, scatter_about(features, mean)
+
+
+def scatter_about(features: Tensor, origin: Tensor) -> Tensor:
+    scatter = origin.new_zeros(len(origin), len(origin))
+    for part in features.split(_ROWS_AT_ONCE):
+        centred = precise(part) - origin
+        scatter.addmm_(centred.T, centred)
+    return scatter
+
+
+def class_moments(
+    features: Tensor, labels: Tensor, n_classes: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each class's count [C], mean [C, D] and scatter [C, D, D]."""
+    means, scatters = zip(*(moments(features[labels == k]) for k in range(n_classes)), strict=True)
+    return precise(labels.bincount(minlength=n_classes)), torch.stack(means), torch.stack(scatters)
+
+
+def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, Jitter]:
+    """Matrices W with W W^T = (covariance + jitter I)^-1, one jitter for all.
+
+    The least jitter that merely factorises would let dead features dominate every distance, so it
+    starts from `relative_jitter` times the mean variance, and grows tenfold until it works.
+    """
+    variance = covariances.diagonal(dim1=-2, dim2=-1).mean().item() or 1.0
+    identity = torch.eye(covariances.shape[-1], dtype=covariances.dtype, device=covariances.device)
+    while relative_jitter < _MOST_JITTER:
+        factors, failed = torch.linalg.cholesky_ex(
+            covariances + relative_jitter * variance * identity
+        )
+        if not failed.any():
+            jitter = Jitter(relative_jitter * variance, relative_jitter)
+            return torch.linalg.solve_triangular(
+                factors, identity, upper=False
+            ).mT.contiguous(), jitter
+        relative_jitter = 10 * relative_jitter or 1e-12
+    raise UserError("The features are not finite, so no Gaussian fits them. Lower trainer.lr.")
+
+
+def gaussian_kl(means: Tensor, trace: Tensor, log_det: Tensor, prior_variance: float) -> Tensor:
+    """KL(N(means, S) || N(0, prior_variance I)) plus half the number of weights, a constant."""
+    spread = (means.square().sum() + trace) / prior_variance
+    return (spread + means.numel() * math.log(prior_variance) - log_det) / 2

@@ -1,0 +1,81 @@
+"""What all subsets and structures share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.maths.laplace.logits import DenseGaussian, LogitGaussian
+from uqbench.maths.precision import fitted_buffer, precise
+
+AtPrecision = Callable[[float], LogitGaussian]
+
+
+class Posterior(nn.Module, ABC):
+    """N(trained weights, (G + precision I)^-1) over chosen weights of a `model`.
+
+    G is decomposed once, so trying another prior precision is cheap. Weights are ordered layer by
+    layer: the weight matrix by rows, then the bias.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.eigenvalues = fitted_buffer()  # of G, [P]
+
+    @abstractmethod
+    def fit(self, model: nn.Module, batches: Iterable[Tensor]) -> None: ...
+
+    @abstractmethod
+    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
+        """For consecutive chunks of the inputs, the Gaussian over their logits."""
+
+    @abstractmethod
+    def rotate(self, model: nn.Module, coordinates: Tensor) -> Tensor:
+        """From the eigenbasis of G to a change of `flat_weights(model)`."""
+
+    def weights(self, model: nn.Module) -> Tensor:
+        return flat_weights(model)
+
+    def sample_weights(self, model: nn.Module, draws: Tensor, precision: float) -> Tensor:
+        """From standard normal draws [P] to a sample of `flat_weights(model)`."""
+        coordinates = draws / (self.eigenvalues + precision).sqrt()
+        return flat_weights(model) + self.rotate(model, coordinates)
+
+    def dense_gaussian(self, logits: Tensor, jacobians: Tensor, precision: float) -> LogitGaussian:
+        """From Jacobians [N, C, P] in the eigenbasis of G."""
+        return DenseGaussian(logits, jacobians / (self.eigenvalues + precision) @ jacobians.mT)
+
+    def log_evidence(self, model: nn.Module, precision: float) -> float:
+        """The log marginal likelihood, less the training log likelihood."""
+        penalty = precision * self.weights(model).square().sum()
+        return -((self.eigenvalues / precision).log1p().sum() + penalty).item() / 2
+
+
+def covered_layers(model: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+    """Normalisation layers and grouped convolutions stay fixed."""
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+    }
+
+
+def covered_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {
+        name: parameter
+        for prefix, layer in covered_layers(model).items()
+        for name, parameter in layer.named_parameters(prefix, recurse=False)
+    }
+
+
+def flat_weights(model: nn.Module) -> Tensor:
+    return torch.cat([precise(p.detach()).flatten() for p in covered_parameters(model).values()])
+
+
+def decompose(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvalues, clamped at 0, and eigenvectors. Dead units' empty rows cost nothing."""
+    live = matrix.diagonal().nonzero()[:, 0]
+    values, vectors = matrix.new_zeros(len(matrix)), torch.eye(len(matrix)).to(matrix)
+    values[live], vectors[live[:, None], live] = torch.linalg.eigh(matrix[live[:, None], live])
+    return values.clamp(min=0), vectors

@@ -1,0 +1,39 @@
+"""Searches in one dimension."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from uqbench.maths.precision import precise
+
+TEMPERATURES = (0.05, 20.0)
+_GRID_POINTS = 17
+TOLERANCE = 1e-3  # relative
+
+
+def minimise(objective: Callable[[float], float], low: float, high: float) -> float:
+    """The best positive value in [low, high], by ever finer grids on a log scale.
+
+    The first grid spans the range, so a flat or bumpy objective does not trap the search.
+    """
+    values: dict[float, float] = {}
+    left, right, points = math.log(low), math.log(high), _GRID_POINTS
+    first, last = left, right
+    while True:
+        step = (right - left) / (points - 1)
+        for point in (round(left + index * step, 12) for index in range(points)):
+            if point not in values:
+                values[point] = objective(math.exp(point))
+        best = min(values, key=values.__getitem__)
+        if step < TOLERANCE:
+            return min(max(math.exp(best), low), high)
+        left, right, points = max(best - step, first), min(best + step, last), 5
+
+
+def best_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The range is symmetric about 1, so 1 is on the first grid and the NLL can never get worse."""
+    logits = precise(logits)
+    labels = labels.to(logits.device)
+    return minimise(lambda t: cross_entropy(logits / t, labels).item(), *TEMPERATURES)

@@ -1,0 +1,134 @@
+"""Soft spectral normalisation: W / max(1, sigma / c), with sigma the layer's operator norm."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import vector_norm
+from torch.nn.utils import parametrize
+
+_WARM_UP_ITERATIONS = 15
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
+
+
+class SpectralBound(nn.Module):
+    """A parametrization. One power iteration per training step; eval mode changes nothing.
+
+    `operator(v, weight)` applies a convolution. Reshaping its kernel to a matrix instead would
+    underestimate the norm, about threefold for a 3x3 kernel.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        coefficient: float,
+        input_shape: tuple[int, ...],
+        operator: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.coefficient, self.operator = coefficient, operator
+        self.v: Tensor = nn.Buffer(_random_direction(input_shape, weight.dtype))
+        output_shape = self._image(self.v, weight.detach()).shape
+        self.u: Tensor = nn.Buffer(_random_direction(output_shape, weight.dtype))
+        self.was_active: Tensor = nn.Buffer(torch.tensor(False))
+        for _ in range(_WARM_UP_ITERATIONS):
+            self._iterate(weight.detach())
+
+    def forward(self, weight: Tensor) -> Tensor:
+        if self.training:
+            with torch.autocast(weight.device.type, enabled=False):
+                estimate = self._iterate(weight.detach())
+            # On a CPU the test is free, and skips most of the cost while the bound is slack.
+            if weight.is_cpu and estimate.item() <= self.coefficient:
+                return weight
+            self.was_active.logical_or_(estimate > self.coefficient)
+            if self.operator is None:
+                return _ScaledMatrix.apply(weight, self.u, self.v, estimate, self.coefficient)
+        with torch.autocast(weight.device.type, enabled=False):
+            sigma = (self.u * self._image(self.v, weight)).sum()
+        return weight * (self.coefficient / sigma.clamp(min=self.coefficient))
+
+    def _image(self, v: Tensor, weight: Tensor) -> Tensor:
+        return weight.flatten(1) @ v if self.operator is None else self.operator(v, weight)
+
+    def _iterate(self, weight: Tensor) -> Tensor:
+        if self.operator is None:
+            back = weight.flatten(1).T @ self.u
+        else:
+            with torch.enable_grad():  # the transposed convolution, for any stride and padding
+                v = self.v.clone().requires_grad_()
+                (back,) = torch.autograd.grad(self.operator(v, weight), v, self.u)
+        # New tensors, since an earlier forward pass may still need the old ones for its gradient.
+        self.v, _ = _direction(back, fallback=self.v)
+        self.u, sigma = _direction(self._image(self.v, weight), fallback=self.u)
+        return sigma
+
+
+class _ScaledMatrix(torch.autograd.Function):
+    """W / max(1, sigma / c) for sigma = u^T W v. Autograd would pass over W twice as often."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, u: Tensor, v: Tensor, sigma: Tensor, c: float) -> Tensor:
+        factor = c / sigma.clamp(min=c)
+        ctx.save_for_backward(weight, u, v, factor, (sigma > c) * factor**2 / c)
+        return weight * factor
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weight, u, v, factor, slope = ctx.saved_tensors
+        pull = slope * gradient.flatten().dot(weight.flatten())
+        scaled = (gradient.flatten(1) * factor).addmm_(pull * u[:, None], v[None], alpha=-1)
+        return scaled.view(weight.shape), None, None, None, None
+
+
+def bound_spectral_norms(
+    module: nn.Module, coefficient: float, input_shape: tuple[int, ...]
+) -> None:
+    """Bound every linear and convolutional layer that an input of this shape passes through."""
+    for layer, shape in _input_shapes(module, input_shape).items():
+        weight = layer.weight
+        if isinstance(layer, nn.Linear) or (weight[0, 0].numel() == 1 and layer.groups == 1):
+            bound = SpectralBound(weight, coefficient, (weight.shape[1],))
+        else:
+            operator = partial(layer._conv_forward, bias=None)
+            bound = SpectralBound(weight, coefficient, shape, operator)
+        parametrize.register_parametrization(layer, "weight", bound)
+
+
+def was_bound_active(module: nn.Module) -> bool:
+    return any(bound.was_active for bound in module.modules() if isinstance(bound, SpectralBound))
+
+
+def _random_direction(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    vector = torch.randn(shape, dtype=dtype)
+    return vector / vector_norm(vector)
+
+
+def _direction(vector: Tensor, fallback: Tensor) -> tuple[Tensor, Tensor]:
+    """And the length. A layer that starts at zero keeps `fallback`, or it would never find one."""
+    length = vector_norm(vector)
+    return torch.where(length > 0, vector / length, fallback), length
+
+
+@torch.no_grad()
+def _input_shapes(
+    module: nn.Module, input_shape: tuple[int, ...]
+) -> dict[nn.Linear | Convolution, tuple[int, ...]]:
+    shapes = {}
+    hooks = [
+        layer.register_forward_pre_hook(
+            lambda layer, inputs: shapes.update({layer: inputs[0].shape})
+        )
+        for layer in module.modules()
+        if isinstance(layer, nn.Linear | Convolution)
+    ]
+    was_training = module.training
+    module.eval()(
+        torch.zeros(1, *input_shape, dtype=next(module.parameters(), torch.empty(0)).dtype)
+    )
+    module.train(was_training)
+    for hook in hooks:
+        hook.remove()
+    return shapes

@@ -1,0 +1,78 @@
+"""A data set for another library, and its predictions as a run. Nothing here imports torch."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from uqbench.config.build import build
+from uqbench.config.composer import Composer
+from uqbench.config.user_code import code_folders, importing_from
+from uqbench.core.data import Data, Dataset
+from uqbench.metrics.scoring import MetricSettings
+from uqbench.pipeline.datasets import load_data
+from uqbench.results.exchange.predictions import import_predictions
+from uqbench.results.exchange.splits import require_same_data
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Fingerprints, Finished, Fitting, Origin, RunKey
+from uqbench.results.scored import write_scored
+from uqbench.results.store import Store
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import digest
+
+
+class ChosenData(NamedTuple):
+    config: dict[str, Any]
+    overrides: Sequence[str]
+    dataset: Dataset
+    data: Data
+
+    @property
+    def store(self) -> Store:
+        return Store(Path(str(self.config["output_dir"])).expanduser())
+
+
+def choose_data(overrides: Sequence[str], config_dir: str | None) -> ChosenData:
+    config = Composer(config_dir).single(overrides)
+    if config["evaluate"] not in ("test", "val"):
+        raise UserError(f"evaluate={config['evaluate']} is not valid. It should be test or val.")
+    with importing_from(code_folders(config_dir)):
+        dataset = build(Dataset, config["dataset"], "dataset")
+        data = load_data(dataset, config["data_dir"], config["evaluate"])
+    return ChosenData(config, overrides, dataset, data)
+
+
+def store_predictions(
+    source: Path, chosen: ChosenData, name: str, seed: Any, ood_score: str | None, command: str
+) -> tuple[RunFolder, Finished]:
+    config, overrides, dataset, data = chosen
+    if not isinstance(seed, int) or seed < 0:
+        raise UserError(f"The seed {seed} is not valid. It should be a whole number from 0 on.")
+    evaluate, settings = config["evaluate"], build(MetricSettings, config["metrics"], "metrics")
+    require_same_data(source, data)
+    predictions, ood_score, doubts = import_predictions(source, data, evaluate, ood_score)
+
+    options = {"method": {"class": "Imported"}, "dataset": dataset.identity()}
+    key = RunKey(dataset.name, str(config["backbone"]["name"]), name, digest(options)[:8], seed)
+    evaluation = digest(evaluate, asdict(settings), ood_score)
+    store = chosen.store
+    store.require_writable()
+    with store.lock(key), store.staging(key) as staged:
+        origin = Origin(
+            **asdict(key),
+            evaluate=evaluate,
+            ood_score=ood_score,
+            command=command,
+            overrides=[word for word in overrides if not word.startswith("output_dir=")],
+            options=options,
+            redone=["it was imported again"] if store.folder(key).finished_record() else [],
+        )
+        scored = write_scored(staged, predictions, data, evaluate, ood_score, settings, doubts)
+        staged.write_history([])
+        staged.write_config(
+            {part: config[part] for part in ("dataset", "evaluate", "metrics")}
+            | {"method": {"name": name, "ood_score": ood_score}, "seed": seed}
+        )
+        fingerprints = Fingerprints(data=data.fingerprint, evaluation=evaluation)
+        staged.write_record(record := Finished.of(origin, fingerprints, scored, Fitting()))
+        return store.publish(key, staged), record

@@ -1,0 +1,121 @@
+"""One job from request to outcome: skip it, run it, or record why it failed."""
+
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from uqbench.pipeline import runner
+from uqbench.pipeline.job import Job
+from uqbench.pipeline.outcome import Outcome
+from uqbench.pipeline.plan import Request
+from uqbench.pipeline.staleness import changed_inputs, reasons_to_redo
+from uqbench.results.folder import RunFolder
+from uqbench.results.mirror import Mirror
+from uqbench.results.record import Failed, Fingerprints, Finished, Origin
+from uqbench.system.errors import UserError, cause
+
+
+def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
+    """Never raises for a job of a sweep, so that the others go on."""
+    store, mirror, fingerprints = job.store, None, None
+    with store.lock(job.key):  # a second process with the same job waits, and then skips it
+        try:
+            fingerprints = job.fingerprints()
+            if (reasons := reasons_to_redo(job, fingerprints)) == []:
+                return _skip(job)
+            with runner.prepared_for(job, request) as (prepared, blueprint):
+                for message in prepared.data.notes:
+                    note(message)
+                if reasons:
+                    note(
+                        f"Redoing {job.key}: {'; '.join(reasons)}. The earlier result moves to "
+                        f"{store.root / 'replaced'}."
+                    )
+                mirror = _start_mirror(job, request)
+                history = {"code": job.code, "redone": reasons or []}
+                origin = _origin(job, request).model_copy(update=history)
+                with store.staging(job.key) as staged:
+                    staged.write_config(request.config)
+                    result = runner.run(job, prepared, blueprint, staged, mirror.log_epoch)
+                    record = Finished.of(origin, fingerprints, *result)
+                    if job.figures:
+                        _draw_figures(staged, record)
+                    staged.write_record(record)
+                    folder = store.publish(job.key, staged)
+        except KeyboardInterrupt:
+            if mirror:
+                mirror.finish(failed=True)
+            raise
+        except Exception as error:
+            if mirror is None and not request.in_sweep:
+                raise  # refused before any work, so there is nothing to record
+            outcome = record_failure(job, request, error, fingerprints)
+            (mirror or _start_mirror(job, request)).finish(failed=True)
+            return outcome
+    mirror.log_results(folder, record)
+    mirror.finish()
+    return Outcome(job.key, "finished", folder, record)
+
+
+def skip_if_current(job: Job) -> Outcome | None:
+    """Spares a finished job its launch."""
+    with suppress(Exception):  # its worker meets the same error, and records it
+        if reasons_to_redo(job, job.fingerprints()) == []:
+            with job.store.lock(job.key):
+                return _skip(job)
+    return None
+
+
+def record_failure(
+    job: Job, request: Request, error: BaseException, fingerprints: Fingerprints | None = None
+) -> Outcome:
+    """Call under the run's lock."""
+    store, message = job.store, cause(error)
+    # A finished result gives way to a failure only if it is known to be out of date.
+    finished = store.folder(job.key).finished_record()
+    keeps_place = finished and not (fingerprints and changed_inputs(job, fingerprints, finished))
+    with suppress(OSError), store.staging(job.key) as staged:  # the disk may be what failed
+        staged.write_config(request.config)
+        details = "".join(traceback.format_exception(error))
+        staged.traceback_file.write_text(details, encoding="utf-8")
+        origin = dict(_origin(job, request))
+        staged.write_record(Failed(**origin, error=message, fingerprints=fingerprints))
+        folder = (store.set_aside if keeps_place else store.publish)(job.key, staged)
+        if not isinstance(error, UserError):
+            message += f" (see {folder.traceback_file})"
+        return Outcome(job.key, "failed", folder, error=message)
+    return Outcome(job.key, "failed", None, error=message)
+
+
+def _origin(job: Job, request: Request) -> Origin:
+    return Origin(
+        **asdict(job.key),
+        evaluate=job.evaluate,
+        ood_score=job.method.ood_score,
+        command=request.command,
+        overrides=request.overrides,
+        options=job.options,
+    )
+
+
+def _skip(job: Job) -> Outcome:
+    folder = job.store.folder(job.key)
+    record = folder.finished_record()
+    if record and job.figures and not folder.figures_dir.is_dir():
+        _draw_figures(folder, record)
+    return Outcome(job.key, "skipped", folder, record)
+
+
+def _start_mirror(job: Job, request: Request) -> Mirror:
+    key, settings = job.key, job.wandb
+    if request.in_sweep and not settings.group:
+        settings = replace(settings, group=f"sweep-{request.invocation}")
+    config = {**request.config, "config_id": key.config_id}
+    return Mirror(settings, job.store.root, f"{key.method}-{key.dataset}-seed{key.seed}", config)
+
+
+def _draw_figures(folder: RunFolder, record: Finished) -> None:
+    from uqbench.figures.run import draw_run  # matplotlib takes a while to import
+
+    draw_run(folder, record)

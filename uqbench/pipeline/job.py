@@ -1,0 +1,110 @@
+"""One run's validated settings, and what identifies it."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from annotated_types import Ge
+
+from uqbench.config.build import build
+from uqbench.core.data import Data, Dataset, Evaluated
+from uqbench.core.method import Method
+from uqbench.core.network import Backbone
+from uqbench.core.options import Count, Natural, Options
+from uqbench.core.stage import Trainer
+from uqbench.metrics.scoring import MetricSettings
+from uqbench.pipeline.datasets import load_data
+from uqbench.pipeline.plan import Request
+from uqbench.results.mirror import WandbSettings
+from uqbench.results.record import Fingerprints, RunKey
+from uqbench.results.store import Store
+from uqbench.system import format_1
+from uqbench.system.code.marks import Marks, code_marks
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Options):
+    """The top level of conf/config.yaml."""
+
+    method: Method
+    backbone: Backbone
+    dataset: Dataset
+    trainer: Trainer
+    seed: Natural
+    evaluate: Evaluated
+    shift: bool
+    metrics: MetricSettings
+    output_dir: str
+    data_dir: str | None
+    device: str
+    threads: Count | None
+    force: bool
+    figures: bool
+    figure_grid: Annotated[int, Ge(10)]
+    report: bool
+    wandb: WandbSettings
+
+    @property
+    def store(self) -> Store:
+        return Store(Path(self.output_dir).expanduser())
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What the config id hashes."""
+        groups = ("method", "backbone", "dataset", "trainer")
+        return {group: getattr(self, group).identity() for group in groups}
+
+    @cached_property
+    def key(self) -> RunKey:
+        names = (self.dataset.name, self.backbone.name, self.method.name)
+        return RunKey(*names, digest(self.options)[:8], self.seed)
+
+    def data(self) -> Data:
+        return load_data(self.dataset, self.data_dir, self.evaluate)
+
+    @cached_property
+    def code(self) -> Marks:
+        """The data's code is not part of it, since their fingerprint covers what it gives."""
+        kinds = map(type, [self.method, self.backbone, *_nested(self.method)])
+        return code_marks("uqbench.pipeline.runner", *kinds, *self.backbone.outside_code())
+
+    def fingerprints(self) -> Fingerprints:
+        evaluation = (self.evaluate, self.shift, asdict(self.metrics), self.figure_grid)
+        return Fingerprints(
+            data=self.data().fingerprint,
+            code=digest(self.code, self.backbone.fingerprint()),
+            evaluation=digest(evaluation, self.method.ood_score),
+        )
+
+    def format_1_code(self) -> str | None:
+        """The fingerprint that release 951dc97 gave the same code, if it had such code."""
+        if not format_1.applies(self.code):
+            return None
+        sources = format_1.packages("run"), format_1.definitions(map(type, _nested(self)))
+        outside = format_1.backbone(self.backbone.outside_code(), self.backbone.fingerprint())
+        return digest(digest(sources, str(torch.__version__)), outside)
+
+
+def job_of(request: Request) -> Job:
+    """Call in a session."""
+    try:
+        job = build(Job, request.config, classes=request.objects.classes)
+    except UserError as error:
+        if request.in_sweep and str(error).startswith("method."):  # methods share option names
+            raise UserError(f"For {request.config['method'].get('name')}, {error}") from error
+        raise
+    if request.objects.data is not None:
+        given: dict[str, Any] = {"in_memory": request.objects.data}
+        job = replace(job, dataset=replace(job.dataset, **given))
+    # Read now, so that an edit during the sweep is not credited to the code that is loaded.
+    code_marks("uqbench.pipeline.runner", *map(type, [job.method, *_nested(job.method)]))
+    return job
+
+
+def _nested(options: Options) -> list[Options]:
+    children = [value for value in vars(options).values() if isinstance(value, Options)]
+    return [item for child in children for item in (child, *_nested(child))]

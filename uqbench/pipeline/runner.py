@@ -1,0 +1,140 @@
+"""Run one job: fit, predict each split, score, write. It never learns which method it runs."""
+
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from itertools import chain
+
+import numpy as np
+import torch
+
+from uqbench.core.data import Data, Split
+from uqbench.core.method import Blueprint
+from uqbench.core.prediction import Prediction
+from uqbench.core.roles import Role
+from uqbench.engine import devices, examples
+from uqbench.engine.cache import Cache
+from uqbench.engine.context import FitLog, RunContext
+from uqbench.engine.loop import Epoch
+from uqbench.engine.prepared import PreparedData
+from uqbench.engine.saved_model import SavedModel
+from uqbench.engine.shift import shifted_splits
+from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.scoring import thresholds
+from uqbench.pipeline.job import Job
+from uqbench.pipeline.plan import Request
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Fitting, Scored
+from uqbench.results.scored import write_scored
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import derive_seed
+
+
+@contextmanager
+def prepared_for(job: Job, request: Request) -> Iterator[tuple[PreparedData, Blueprint]]:
+    """Sets torch up for the block, and first refuses all that can be refused before training."""
+    device = devices.choose_device(job.device, request.number)
+    with devices.set_up(device, job.threads or request.threads):
+        data = job.data()
+        cache = Cache(job.store.cache_dir, refresh=request.invocation if job.force else None)
+        with devices.random_stream(0, device):
+            prepared = PreparedData(data, job.backbone, cache, device)
+            n_val, memory = len(data.splits["val"]), devices.memory(device)
+            blueprint = Blueprint(prepared.task, job.backbone, n_val, memory)
+            blueprint.network()
+            if job.trainer.patience:
+                blueprint.require_validation("trainer.patience")
+            if job.evaluate == "val":
+                blueprint.require_validation("evaluate=val")
+            job.method.check(blueprint)
+        yield prepared, blueprint
+
+
+def run(
+    job: Job,
+    prepared: PreparedData,
+    blueprint: Blueprint,
+    folder: RunFolder,
+    on_epoch: Callable[[Epoch], None],
+) -> tuple[Scored, Fitting]:
+    """Fill `folder`, and return what run.json says of the result."""
+    data, device, log = prepared.data, prepared.device, FitLog(on_epoch)
+    with log.in_engine(device):
+        started, _ = devices.clock(device), prepared.seen
+    with devices.random_stream(derive_seed("fit", job.seed), device):
+        predictor = job.method.fit(RunContext(prepared, blueprint, job.trainer, job.seed, log))
+    fit_seconds = devices.clock(device) - started - log.engine_seconds + log.feature_seconds
+    model = SavedModel(prepared.stem, predictor, data.task, data.preprocessing, device)
+
+    predictions, predict_seconds = _predict_splits(job, prepared, model)
+    score = job.method.ood_score
+    scored = write_scored(folder, predictions, data, job.evaluate, score, job.metrics, log.warnings)
+    if "cal" in predictions:
+        model.thresholds = thresholds(predictions["cal"], score, job.metrics)
+    model.save(folder.model_file)
+    folder.write_history(log.history)
+    folder.write_examples(_examples(job, data, model, predictions[job.evaluate]))
+
+    stem_seconds = prepared.stem_seconds.get("train", 0) + prepared.stem_seconds.get("val", 0)
+    return scored, Fitting(
+        fitted=log.fitted,
+        seconds={
+            "train": stem_seconds + sum(stage.seconds for stage in log.stages),
+            "fit": fit_seconds,
+            "predict": predict_seconds + prepared.stem_seconds.get(job.evaluate, 0),
+        },
+        networks_trained=sum(not stage.reused for stage in log.stages),
+        networks_reused=sum(stage.reused for stage in log.stages),
+        stages=log.stages,
+        parameters=model.parameter_count(),
+        latency_ms=model.latency_ms(data.splits[job.evaluate].inputs),
+        device=str(device),
+        threads=torch.get_num_threads(),
+        versions={
+            "python": platform.python_version(),
+            **{package: version(package) for package in ("uqbench", "torch", "numpy")},
+        },
+    )
+
+
+def _predict_splits(
+    job: Job, prepared: PreparedData, model: SavedModel
+) -> tuple[dict[str, SplitOutputs], float]:
+    """The predictions on all but the training split, and the seconds for the evaluated one."""
+    splits = prepared.data.splits
+    shifted = shifted_splits(splits[job.evaluate], prepared.data) if job.shift else ()
+    predictions, seconds = {}, {}
+    for name, split in chain(splits.items(), shifted):
+        if split.role is not Role.TRAIN and len(split):
+            batches = prepared.batches(name, split)
+            started = devices.clock(prepared.device)
+            prediction = model.predict_batches(batches)
+            seconds[name] = devices.clock(prepared.device) - started
+            predictions[name] = _checked(prediction, name, split, job.method.ood_score)
+    return predictions, seconds[job.evaluate]
+
+
+def _checked(prediction: Prediction, name: str, split: Split, ood_score: str) -> SplitOutputs:
+    scores = {score: values.cpu().numpy() for score, values in prediction.scores.items()}
+    log_probs = prediction.log_probs.cpu().numpy()
+    if ood_score not in scores:
+        raise UserError(f"method.ood_score={ood_score} is not one of: {', '.join(scores)}.")
+    for output, values in {"probabilities": np.exp(log_probs), **scores}.items():
+        if not np.isfinite(values).all():
+            raise UserError(
+                f"The {output} on {name} are not all finite. Check the scale of these inputs, "
+                "and try a lower trainer.lr."
+            )
+    return SplitOutputs(split.role, log_probs, split.labels, split.ids, scores, split.soft_labels)
+
+
+def _examples(
+    job: Job, data: Data, model: SavedModel, scored: SplitOutputs
+) -> dict[str, np.ndarray]:
+    split = data.splits[job.evaluate]
+    if data.modality == "image":
+        return examples.most_uncertain_images(split, scored, job.method.ood_score)
+    if data.task.input_shape == (2,):
+        return examples.plane(model, split, data.having(Role.OOD).values(), job.figure_grid)
+    return {}

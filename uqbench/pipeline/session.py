@@ -1,0 +1,19 @@
+"""What jobs share while they run, and leave no trace of afterwards."""
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from uqbench.config.user_code import importing_from
+from uqbench.pipeline.datasets import sharing_data
+from uqbench.results.mirror import wandb_session
+
+
+@contextmanager
+def session(import_dirs: Iterable[str]) -> Iterator[None]:
+    with importing_from(import_dirs), sharing_data(), wandb_session():
+        stream = random.getstate()  # libraries draw their temporary names and ids from it
+        try:
+            yield
+        finally:
+            random.setstate(stream)

@@ -1,0 +1,58 @@
+"""Whether a stored run still answers a job, and if not, why."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from yaml import YAMLError
+
+from uqbench.pipeline.job import Job
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Fingerprints, Finished
+from uqbench.system.wording import listed
+
+
+def reasons_to_redo(job: Job, now: Fingerprints) -> list[str] | None:
+    """Empty if the stored run is current, and None if the job has never finished."""
+    folder = job.store.folder(job.key)
+    if (record := folder.finished_record()) is None:
+        return None
+    reasons = changed_inputs(job, now, record)
+    if record.fingerprints.evaluation != now.evaluation:
+        names = listed(_changed_settings(job, folder)) or "the evaluation settings"
+        reasons.append(f"{names} changed")
+    if damaged := folder.damaged_files(record):
+        reasons.append(f"{listed(damaged)} is missing or damaged")
+    if job.force:
+        reasons.append("force=true")
+    return reasons
+
+
+def changed_inputs(job: Job, now: Fingerprints, record: Finished) -> list[str]:
+    """The changes that make a stored result out of date, and not just other than was asked for."""
+    reasons = []
+    if record.fingerprints.data != now.data and record.evaluate == job.evaluate:
+        reasons.append("the data changed (to keep both in view, give each its own dataset.name)")
+    if record.fingerprints.code not in (now.code, job.format_1_code()):
+        then = record.code or {}
+        edited = [name for name in then | job.code if then.get(name) != job.code.get(name)]
+        if record.code is None:
+            reasons.append("an earlier version made it, with other code or another torch")
+        else:
+            what = f"the code of {listed(edited, 5)}" if edited else "the backbone's weights"
+            reasons.append(f"{what} changed")
+    return reasons
+
+
+def _changed_settings(job: Job, folder: RunFolder) -> Iterator[str]:
+    try:
+        then = folder.config()
+        for name in ("evaluate", "shift", "figure_grid"):
+            if then[name] != getattr(job, name):
+                yield name
+        if then["method"]["ood_score"] != job.method.ood_score:
+            yield "method.ood_score"
+        for name, value in asdict(job.metrics).items():
+            if then["metrics"].get(name, value) != value:
+                yield f"metrics.{name}"
+    except (OSError, YAMLError, KeyError, TypeError, ValueError):
+        return

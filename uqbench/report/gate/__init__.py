@@ -1,0 +1,1 @@
+"""`uqbench compare`: has a change made a method worse?"""

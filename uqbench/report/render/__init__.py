@@ -1,0 +1,1 @@
+"""Leaderboards as HTML, LaTeX, Markdown, CSV and terminal text."""

@@ -1,0 +1,135 @@
+"""Another library's predictions, checked against our splits and put in their order."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr, log_softmax
+
+from uqbench.core.data import Data, Split
+from uqbench.core.roles import Role
+from uqbench.metrics.outputs import SplitOutputs
+from uqbench.results.exchange.formats import PredictionFile, read_prediction_file
+from uqbench.results.exchange.splits import is_exported
+from uqbench.system.errors import UserError
+from uqbench.system.files import safe_name
+
+_SMALLEST_PROBABILITY = 1e-15
+_SUM_TOLERANCE = 0.01  # room for half precision, and for rounded text
+
+
+class Imported(NamedTuple):
+    predictions: dict[str, SplitOutputs]
+    ood_score: str
+    warnings: list[str]
+
+
+def import_predictions(folder: Path, data: Data, evaluate: str, ood_score: str | None) -> Imported:
+    paths = dict(_paths(folder, data))
+    if evaluate not in paths:
+        raise UserError(
+            f"{folder} has no {evaluate}.npz or {evaluate}.csv. Name each file of predictions "
+            "after its split, as uqbench export does."
+        )
+    files = {split: read_prediction_file(path, data.class_names) for split, path in paths.items()}
+    main = files[evaluate]
+    for file in files.values():
+        for one, other in ((main, file), (file, main)):
+            for score in one.scores.keys() - other.scores.keys():
+                raise UserError(
+                    f"{other.path} has no score_{score}, which {one.path} has. Give every file "
+                    "the same scores."
+                )
+    predictions = {split: _aligned(file, data.splits[split]) for split, file in files.items()}
+
+    # Picking the best of several scores after the fact would flatter the method.
+    choices = ", ".join(predictions[evaluate].scores)
+    if ood_score is None and main.scores:
+        raise UserError(f"Declare the score to rank by with --ood-score. Choose from: {choices}.")
+    ood_score = (ood_score or "entropy").removeprefix("score_")
+    if ood_score not in predictions[evaluate].scores:
+        raise UserError(f"--ood-score {ood_score} is not one of: {choices}.")
+    return Imported(predictions, ood_score, list(_warnings(data, evaluate, predictions)))
+
+
+def _paths(folder: Path, data: Data) -> Iterator[tuple[str, Path]]:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Name the one that holds the predictions.")
+    for name, split in data.splits.items():
+        paths = [folder / f"{safe_name(name)}{suffix}" for suffix in (".npz", ".csv")]
+        paths = [path for path in paths if path.is_file() and not is_exported(path)]
+        if split.role is not Role.TRAIN and len(split) and paths:
+            if len(paths) > 1:
+                raise UserError(f"Both {paths[0]} and {paths[1]} exist. Remove one of them.")
+            yield name, paths[0]
+
+
+def _aligned(file: PredictionFile, split: Split) -> SplitOutputs:
+    rows = _rows(file, split)
+    log_probs = _log_probs(file)[rows]
+    for name, values in file.scores.items():
+        file.refuse(~np.isfinite(values), f"score_{name} is not a finite number.")
+    probs = np.exp(log_probs)
+    scores = {
+        "entropy": entr(probs).sum(axis=1),
+        # Summing the other classes keeps confident rows apart where 1 - max would round to 0.
+        "one_minus_max_prob": np.sort(probs, axis=1)[:, :-1].sum(axis=1),
+        **{name: values[rows] for name, values in file.scores.items()},
+    }
+    return SplitOutputs(split.role, log_probs, split.labels, split.ids, scores, split.soft_labels)
+
+
+def _rows(file: PredictionFile, split: Split) -> np.ndarray:
+    """The file's row for each example of the split."""
+    file.refuse(
+        ~np.isin(file.ids, split.ids),
+        "this id is not in the split. Give score the same dataset options as export.",
+    )
+    ids, first_rows = np.unique(file.ids, return_index=True)
+    is_repeat = np.ones(len(file.ids), bool)
+    is_repeat[first_rows] = False
+    if is_repeat.any():
+        first = first_rows[np.searchsorted(ids, file.ids[is_repeat.argmax()])]
+        file.refuse(is_repeat, f"this id is repeated from {file.place(first)}. Keep one row.")
+    if len(missing := np.setdiff1d(split.ids, ids)):
+        raise UserError(
+            f"{file.path} is missing {len(missing)} of the split's {len(split)} ids, starting with "
+            f"id {missing[0]}. Predict every example, the last batch included."
+        )
+    return first_rows[np.searchsorted(ids, split.ids)]
+
+
+def _log_probs(file: PredictionFile) -> np.ndarray:
+    outputs = file.outputs
+    if file.are_logits:
+        file.refuse(~np.isfinite(outputs.max(axis=1)), "its logits are not finite numbers.")
+        if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-4):
+            raise UserError(
+                f"{file.path}: the logits of every row sum to 1, so they look like probabilities. "
+                "Name them probs, or prob_0 and so on."
+            )
+        log_probs = log_softmax(outputs, axis=1)
+    else:
+        file.refuse(~np.isfinite(outputs).all(axis=1), "its probabilities are not finite numbers.")
+        sums = outputs.sum(axis=1)
+        file.refuse(
+            (outputs < 0).any(axis=1) | (abs(sums - 1) > _SUM_TOLERANCE),
+            "its probabilities are negative or do not sum to 1. If they are logits, name them so.",
+        )
+        with np.errstate(divide="ignore"):
+            log_probs = np.log(outputs / sums[:, None])
+    return np.where(np.isfinite(log_probs), log_probs, np.log(_SMALLEST_PROBABILITY))
+
+
+def _warnings(data: Data, evaluate: str, predictions: dict[str, SplitOutputs]) -> Iterator[str]:
+    for name in data.having(Role.OOD):
+        if name not in predictions:
+            yield f"There are no predictions on {name}, so this run has no AUROC there."
+    known = predictions[evaluate]
+    true_class = known.log_probs[np.arange(len(known)), known.labels]
+    if count := int((true_class == np.log(_SMALLEST_PROBABILITY)).sum()):
+        yield (
+            f"The true class has probability 0 for {count} of the {evaluate} examples. It counts "
+            f"as {_SMALLEST_PROBABILITY:g}, where the NLL would be infinite."
+        )

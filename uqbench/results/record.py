@@ -1,0 +1,125 @@
+"""run.json: what a run was asked to do, and how it ended."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from uqbench.core.roles import Role
+from uqbench.system.files import safe_name
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunKey:
+    """A run's place in the output folder."""
+
+    dataset: str
+    backbone: str
+    method: str
+    config_id: str
+    seed: int
+
+    @property
+    def path(self) -> Path:
+        method = f"{safe_name(self.method)}-{self.config_id}"
+        return Path(safe_name(self.dataset), safe_name(self.backbone), method, f"seed{self.seed}")
+
+    def __str__(self) -> str:
+        return f"{self.method} on {self.dataset} ({self.backbone}, seed {self.seed})"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Fingerprints(_Stored):
+    """A finished run is current while all of these match."""
+
+    data: str
+    code: str | None = None  # None for an imported run
+    evaluation: str
+
+
+class StageCost(_Stored):
+    phase: str
+    key: str  # in the cache
+    reused: bool
+    seconds: float
+    device: str
+    threads: int
+
+
+class Origin(_Stored):
+    """What is known before the run starts."""
+
+    dataset: str
+    backbone: str
+    method: str
+    config_id: str
+    seed: int
+    evaluate: str
+    ood_score: str
+    command: str  # reproduces this run alone
+    overrides: list[str]
+    options: dict[str, Any]  # what the config id hashes
+    code: dict[str, str] | None = None  # the marks behind `fingerprints.code`
+    redone: list[str] = []  # why it replaced a finished run
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.dataset, self.backbone, self.method, self.config_id, self.seed)
+
+
+class Scored(_Stored):
+    """What follows from the predictions, whichever library made them."""
+
+    finished_at: str
+    metrics: dict[str, float]
+    warnings: list[str]
+    class_names: list[str]
+    splits: dict[str, str]  # the fingerprint of each
+
+    @property
+    def ood_splits(self) -> list[str]:
+        return Role.OOD.among(self.splits)
+
+
+class Fitting(_Stored):
+    """What fitting found and cost. An imported run has none of it."""
+
+    fitted: dict[str, Any] = {}
+    seconds: dict[str, float] = {}
+    networks_trained: int = 0
+    networks_reused: int = 0
+    stages: list[StageCost] = []
+    parameters: int | None = None
+    latency_ms: float | None = None
+    device: str | None = None
+    threads: int | None = None
+    versions: dict[str, str] = {}
+
+
+class Finished(Fitting, Scored, Origin):
+    status: Literal["finished"] = "finished"
+    fingerprints: Fingerprints
+    files: dict[str, int] = {}  # the size of each file that the run is not whole without
+
+    @classmethod
+    def of(
+        cls, origin: Origin, fingerprints: Fingerprints, scored: Scored, fitting: Fitting
+    ) -> "Finished":
+        return cls(**dict(origin), **dict(scored), **dict(fitting), fingerprints=fingerprints)
+
+
+class Failed(Origin):
+    status: Literal["failed"] = "failed"
+    error: str
+    fingerprints: Fingerprints | None = None  # None if the data could not be read
+    files: dict[str, int] = {}
+
+
+Record = Finished | Failed
+RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="status")])

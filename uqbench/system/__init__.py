@@ -1,0 +1,1 @@
+"""Errors, files, memory, the terminal and fingerprints. Nothing here knows of a model."""

@@ -1,0 +1,28 @@
+"""Content hashes of values, arrays and files."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def digest(*values: Any) -> str:
+    text = json.dumps(values, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def derive_seed(*values: Any) -> int:
+    """A seed by hash: with `seed + i`, neighbouring seeds would share their streams."""
+    return int(digest(*values)[:15], 16)
+
+
+def digest_array(array: np.ndarray) -> str:
+    content = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest(array.dtype.str, array.shape, content.hexdigest())
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -1,0 +1,20 @@
+"""Phrases for notes, messages and labels."""
+
+from collections.abc import Iterable, Sequence
+
+
+def listed(items: Iterable[object], most: int = 12) -> str:
+    """On one line, whatever the items hold."""
+    texts = [" ".join(str(item).split())[:60] for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def own_words(phrases: Sequence[Sequence[str]]) -> list[list[str]]:
+    """The words of each phrase that are not in all of them, which is what tells it apart."""
+    shared = set.intersection(*map(set, phrases))
+    return [[word for word in phrase if word not in shared] for phrase in phrases]
