@@ -1,5 +1,6 @@
 """uqbench's side of the comparisons that time one step. Prints a JSON report, as the peers do."""
 
+import atexit
 import json
 import sys
 import time
@@ -24,6 +25,7 @@ from uqbench.system.memory import keep_freed_memory
 
 _ALL_OF_MNIST = ("dataset=mnist", "dataset.val=0", "dataset.cal=0")
 _PROCESS = ExitStack()  # the settings of a run hold until the process ends
+atexit.register(_PROCESS.close)
 
 
 def context(*overrides: str) -> tuple[Job, RunContext]:

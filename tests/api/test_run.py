@@ -168,11 +168,11 @@ import hydra, numpy as np, torch
 from hydra.core.global_hydra import GlobalHydra
 from uqbench import run
 
+tiny = 1e-310
+
 def state():
-    tiny = 1e-310
-    in_threads = (torch.full((10**6,), tiny, dtype=torch.float64) * 2).count_nonzero().item()
     return (
-        tiny * 2, in_threads, torch.get_num_threads(), torch.get_default_dtype(),
+        tiny * 2, torch.get_num_threads(), torch.get_default_dtype(),
         torch.is_grad_enabled(), list(sys.path), sys.dont_write_bytecode,
         {name: value for name, value in os.environ.items() if "WANDB" in name},
         random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist(),
@@ -184,10 +184,12 @@ torch.set_default_dtype(torch.float64)
 torch.set_grad_enabled(False)
 hydra.initialize(version_base="1.2")
 before = state()
-assert before[:2] == (2e-310, 10**6)
-for threads in (3, 1):
+assert before[0] == 2e-310
+for threads in (2, 1):
     run("trainer=smoke", "figures=false", f"threads={threads}", "force=true")
     assert state() == before, [a == b for a, b in zip(state(), before)]
+    in_threads = torch.full((10**6,), tiny) * 2
+    assert in_threads.numpy().all()
 """
 
 
