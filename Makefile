@@ -21,7 +21,8 @@ test: $(READY)
 # In a fresh folder, or finished runs would be skipped.
 smoke: $(READY)
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
-	WANDB_MODE=offline $(BIN)/uqbench -m 'method=glob(*)' trainer=smoke "output_dir='$$folder'"
+	WANDB_MODE=offline $(BIN)/uqbench -m 'method=glob(*)' trainer=smoke "output_dir='$$folder'" && \
+	WANDB_MODE=offline $(BIN)/uqbench -m method=boosting,logistic dataset=two_moons "output_dir='$$folder'"
 
 lint: $(READY)
 	$(BIN)/ruff check

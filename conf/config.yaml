@@ -9,6 +9,9 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
+method:
+  error_score: one_minus_max_prob  # ranks errors, for abstention; a method's file may name another
+
 seed: 0
 evaluate: test  # val scores the validation split and never touches a test set
 shift: false  # also evaluate on corrupted inputs

@@ -28,12 +28,12 @@ SWEEPS = (
     ("dataset=ambiguous_mnist", "method=softmax,ddu,natpn,knn"),
 )
 # One thread for each job, so that the numbers do not depend on the number of cores.
-SETTINGS = ("seed=range(5)", "hydra/launcher=joblib", "threads=1", "figures=false")
+SETTINGS = ("hydra/launcher=joblib", "threads=1", "figures=false", "wandb.mode=disabled")
 
 
 def run(store: Store) -> None:
     for sweep in SWEEPS:
-        placement = ("wandb.mode=disabled", f"output_dir='{store.root}'")
+        placement = ("seed=range(5)", f"output_dir='{store.root}'")
         command = [sys.executable, "-m", "uqbench", "-m", *sweep, *SETTINGS, *placement]
         subprocess.run(command, check=True)
 

@@ -11,6 +11,7 @@ from uqbench.results.store import Store
 
 COMMAND = str(Path(sys.executable).with_name("uqbench"))
 ROOT = Path(__file__).resolve().parents[1]
+ON_VECTORS = ("boosting", "logistic")  # they do not apply to the default data, which are images
 QUICK = ("trainer=smoke", "figures=false", "figure_grid=10")
 
 

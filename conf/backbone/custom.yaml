@@ -4,3 +4,4 @@ network: ???  # MODULE.NAME of a class or function that gives an nn.Module
 args: {}  # its keyword arguments
 weights: null  # a state dict; with it, the network counts as trained
 finetune: false  # true trains on from those weights
+checkpoint: ${.weights}  # what their runs and rows are known by

@@ -1,7 +1,11 @@
+defaults:
+  - override /trainer@_global_.trainer: early_stopping
+
 _target_: uqbench.data.Arrays
 name: ""  # empty is the file's stem
 path: ???
 standardise: true  # false leaves the values as they are, except that bytes become pixels from 0 to 1
+encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 holdout: []  # classes that serve as OOD
 test: 0.2  # unless the file has x_test
 val: 0.1

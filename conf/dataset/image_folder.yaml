@@ -1,5 +1,6 @@
 defaults:
   - override /backbone@_global_.backbone: cnn
+  - override /trainer@_global_.trainer: early_stopping
 
 _target_: uqbench.data.ImageFolder
 name: ""  # empty is the folder's name

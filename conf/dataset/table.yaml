@@ -1,3 +1,6 @@
+defaults:
+  - override /trainer@_global_.trainer: early_stopping
+
 _target_: uqbench.data.Table
 name: ""  # empty is the file's stem
 path: ???
@@ -12,6 +15,7 @@ keep_case: false  # true tells the value a from A
 decimal: auto  # point or comma
 encoding: auto
 sheet: null  # of a workbook; null is the first that has the label column
+encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 holdout: []  # classes that serve as OOD
 test: 0.2
 val: 0.1

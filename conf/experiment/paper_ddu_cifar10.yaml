@@ -7,6 +7,8 @@ defaults:
   - override /dataset: cifar10
 
 method:
+  normalise: false
+  shrinkage: 0.0
   coefficient: 3.0
   temperature: true
 backbone:

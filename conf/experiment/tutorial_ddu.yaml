@@ -3,9 +3,12 @@
 defaults:
   - override /method: ddu
   - override /backbone: resffn
+  - override /trainer: default
   - override /dataset: mnist
 
 method:
+  normalise: false
+  shrinkage: 0.0
   coefficient: 5.0
 backbone:
   depth: 12

@@ -3,6 +3,7 @@
 defaults:
   - override /method: gvbll
   - override /backbone: resffn
+  - override /trainer: default
   - override /dataset: two_moons
 
 figure_grid: 200

@@ -3,6 +3,7 @@
 defaults:
   - override /method: hetnet
   - override /backbone: mlp
+  - override /trainer: default
   - override /dataset: noisy_moons
 
 figure_grid: 200

@@ -3,6 +3,7 @@
 defaults:
   - override /method: laplace
   - override /backbone: mlp
+  - override /trainer: default
   - override /dataset: two_moons
 
 figure_grid: 100

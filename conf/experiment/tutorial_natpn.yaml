@@ -3,6 +3,7 @@
 defaults:
   - override /method: natpn
   - override /backbone: mlp
+  - override /trainer: default
   - override /dataset: mnist
 
 method:
@@ -14,6 +15,9 @@ method:
   joint: 1
   fine_tune: 0
   lr_factor: 1
+  normalise: false
+  noise: 0.0
+  keep_head: false
 dataset:
   val: 0
   cal: 0

@@ -7,6 +7,6 @@ prior:
   dof: 1.0
 class_priors: true
 start: narrow  # or random, the authors' initialisation
-# The initial standard deviation of the features around their class mean. auto is 0.3, or 2 where
-# no encoder is trained.
+# The initial standard deviation of the features around their class mean. auto is 0.3, or 1 with
+# trainer.epochs=best, or 2 where no encoder is trained.
 noise: auto

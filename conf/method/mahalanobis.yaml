@@ -2,4 +2,6 @@ _target_: uqbench.methods.Mahalanobis
 name: mahalanobis
 ood_score: mahalanobis
 relative: false
+normalise: auto  # scale the features to length 1; auto does so for images, and not for vectors
+shrinkage: auto  # each covariance's share that is made spherical; auto is Ledoit and Wolf's
 jitter: 1.0e-6  # the first to try, as a share of the mean variance

@@ -2,14 +2,19 @@ _target_: uqbench.methods.NatPN
 name: natpn
 ood_score: neg_log_density
 encoder: frozen  # the plain network's; or joint, trained from scratch with the flow
+keep_head: true  # with a frozen encoder, the class shares start as the plain network's
 flow: maf  # or radial
 flow_layers: 4
 latent: 64
 batch_norm: true  # on the latent
+normalise: auto  # scale the features to length 1; auto does so for images, and not for vectors
+# Added to the latent while the flow is fitted, so that it cannot learn it by heart. auto is the
+# training size to the power -0.2, as for a kernel's bandwidth.
+noise: auto
 budget: normal  # constant, exp_half, exp or normal
 prior: 1.0  # per class
 entropy_weight: 1.0e-5
-warm_up: 0.125  # the phases' lengths, as multiples of trainer.epochs
-joint: 0.375
-fine_tune: 0.5
+warm_up: 0.375  # the phases' lengths, as multiples of trainer.epochs
+joint: 0.125
+fine_tune: 0.25
 lr_factor: 3.0  # times trainer.lr, in these phases

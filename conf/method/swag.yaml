@@ -2,6 +2,8 @@ _target_: uqbench.methods.SWAG
 name: swag
 ood_score: entropy
 epochs: 8  # of SGD after the usual training, one snapshot each
-lr: 0.2  # constant; gradients are clipped, at 1 unless trainer.clip_norm is set
+# The rate is constant, and gradients are clipped, at 1 unless trainer.clip_norm is set. auto is 0.2,
+# or 0.02 after trainer.epochs=best.
+lr: auto
 rank: 20
 samples: 20

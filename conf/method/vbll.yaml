@@ -6,4 +6,5 @@ prior:
   wishart_scale: 1.0
   dof: 1.0
 covariance: diagonal  # or dense
+start: narrow  # or random, the authors' initialisation
 samples: 128

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import log_softmax
 
-from uqbench.metrics.scoring import MetricSettings, headline, score_run
+from uqbench.metrics.scoring import Declared, MetricSettings, headline, score_run
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.results.store import Store
@@ -59,7 +59,7 @@ def copy_with_noise(
 ) -> None:
     shutil.copytree(original.path, copy.path, ignore=shutil.ignore_patterns("model.pt"))
     record, predictions = original.record(), {}
-    score = record.ood_score
+    declared = Declared(record.ood_score, record.score_for_errors)
     for name in ("test", "ood_fashion_mnist"):
         split = original.predictions(name)
         logits = split.log_probs + 0.5 * random.normal(size=split.log_probs.shape)
@@ -68,7 +68,7 @@ def copy_with_noise(
         copy.write_predictions(name, predictions[name])
     rows = score_run(predictions, "test", MetricSettings(**original.config()["metrics"]), {})
     copy.write_metrics(rows)
-    changes = asdict(key) | {"metrics": headline(rows, "test", score)}
+    changes = asdict(key) | {"metrics": headline(rows, "test", declared)}
     copy.write_record(record.model_copy(update=changes))
 
 

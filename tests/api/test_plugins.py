@@ -50,7 +50,7 @@ def test_the_example_joins_a_sweep_and_a_report_and_conforms(cli, edit):
         ),
         (
             "Prediction.from_logits(self.network.head(features))",
-            "Prediction(self.network.head(features), {})",
+            "Prediction(z := self.network.head(features), Prediction.from_logits(z).scores)",
             "sum to 1",
         ),
     ],

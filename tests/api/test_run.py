@@ -67,6 +67,8 @@ def test_results_have_the_columns_and_values_of_the_commands_files(cli):
     [
         lambda frame: {"data": frame, "label": "kind"},
         lambda frame: {"data": frame, "label": frame["kind"]},
+        lambda frame: {"data": frame, "label": frame["kind"].to_numpy()},
+        lambda frame: {"data": frame.drop(columns="kind"), "label": frame["kind"].rename("mass")},
         lambda frame: {"data": (frame.drop(columns="kind"), frame["kind"].tolist())},
         lambda frame: {"data": frame.set_index("kind"), "label": "kind"},
         lambda frame: {"data": frame.rename(index=np.square).rename_axis("tag"), "label": "kind"},
@@ -145,6 +147,7 @@ def test_names_stay_text_in_a_notebook():
         ([], {"label": "kind"}, "goes with data="),
         (["dataset=mnist"], {"data": birds(), "label": "kind"}, "leave out dataset=mnist"),
         ([], {"methods": [Sharp]}, "method.factor needs a value"),
+        (["method=glob(soft*)"], {"methods": [Sharp]}, "leaves out sharp"),
         ([], {"methods": [Scaled]}, "subclasses of Method"),
         ([], {"methods": [Sharp(name="ddu", ood_score="entropy", factor=1)]}, "another name"),
     ],

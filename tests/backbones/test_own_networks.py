@@ -13,6 +13,7 @@ from tests.data.samples import image_classes
 from tests.support import QUICK, only_run, runs
 from uqbench.backbones import Custom, Pretrained
 from uqbench.core.data import Task
+from uqbench.system.code.marks import code_marks
 
 TWO_CLASSES = Task((4,), ("a", "b"), (5, 5), "vector")
 INPUTS = torch.linspace(-2, 2, 160).view(40, 4).sin()
@@ -87,13 +88,11 @@ def test_unfit_weights_are_refused(nets, tmp_path):
 
 
 def test_the_fingerprint_covers_weights_and_code(nets, tmp_path):
-    from uqbench.system.fingerprint import digest_module
-
     backbone, seen = custom("mlp", tmp_path / "w.pt"), set()
     for file, text in [("w.pt", "1"), ("w.pt", "2"), ("own_nets.py", f"{NETWORKS}\nx = 1")]:
         (tmp_path / file).write_text(text)
-        digest_module.cache_clear()
-        seen.add(backbone.fingerprint())
+        sys.modules.pop("own_nets", None)
+        seen.add((backbone.fingerprint(), str(code_marks(*backbone.outside_code()))))
     assert len(seen) == 3
 
 

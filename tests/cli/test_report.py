@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 from tests.report.simulated import fail, store_runs
-from tests.support import QUICK, runs
+from tests.support import QUICK, only_run, runs
 from uqbench.pipeline import sweep
 
 OUTPUTS = Path("outputs")
@@ -174,3 +177,53 @@ def test_ensembles_are_labelled_by_their_base(cli):
         "ensemble base=knn k=1",
         "ensemble base=knn k=2",
     }
+
+
+def test_backbones_checkpoints_and_trees_meet_on_one_leaderboard(cli, tmp_path):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(400, 4)), (np.arange(400) % 5 == 0).astype(int)
+    np.savez("rare.npz", x=x + y[:, None], y=y)
+    (tmp_path / "linear.py").write_text("import torch\ndef net(): return torch.nn.Linear(4, 2)")
+    for name in "ab":
+        torch.save(torch.nn.Linear(4, 2).state_dict(), f"{name}.pt")
+    common = ("-m", "dataset=arrays", "dataset.path=rare.npz", "seed=0,1", *QUICK)
+    cli(*common, "method=softmax,boosting", "backbone=mlp,identity")
+    cli(*common, "method=boosting", "backbone=resffn")
+    cli(
+        *common,
+        "method=softmax",
+        "backbone=custom",
+        "backbone.network=linear.net",
+        "backbone.weights=a.pt,./b.pt",
+    )
+    assert cli("report").out.count("Leaderboard:") == 1
+    board = pd.read_csv("outputs/report/leaderboard.csv").set_index("label")
+    assert sorted(board.index) == [
+        "boosting",
+        "softmax backbone=custom checkpoint=a.pt",
+        "softmax backbone=custom checkpoint=b.pt",
+        "softmax backbone=identity",
+        "softmax backbone=mlp",
+    ]
+    trees = board.loc["boosting"]
+    for name in ("class_auroc", "average_precision", "balanced_accuracy", "recall_1"):
+        assert 0.3 < trees[f"{name}_low"] < trees[name] < trees[f"{name}_high"] < 1
+
+
+def test_an_option_that_is_switched_off_shows_in_its_label(cli):
+    cli("-m", "method=mahalanobis", "method.normalise=true,false", *QUICK, "report=true")
+    labels = pd.read_csv("outputs/report/leaderboard.csv")["label"]
+    assert set(labels) == {"mahalanobis normalise=true", "mahalanobis normalise=false"}
+
+
+def test_abstention_is_ranked_by_the_score_for_errors(cli):
+    for score in ("one_minus_max_prob", "neg_log_density"):
+        chosen = [] if score == "one_minus_max_prob" else [f"method.error_score={score}"]
+        cli("method=ddu", *QUICK, *chosen, "report=true")
+        aurc = {row.score: row.value for row in only_run().metrics() if row.metric == "aurc"}
+        assert len(set(aurc.values())) == len(aurc)
+        assert only_run().record().metrics["aurc"] == aurc[score]
+        assert pd.read_csv("outputs/report/leaderboard.csv")["aurc"][0] == pytest.approx(
+            aurc[score]
+        )
+    assert "not a score of ddu" in cli("method.error_score=vim", status=1).message

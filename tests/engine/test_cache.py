@@ -96,6 +96,7 @@ def test_changed_data_is_never_answered_from_the_cache(cli, monkeypatch):
         "method=ddu backbone=cnn trainer.patience=9",
         "method=swag method.samples=2",
         "method=dropout",
+        "method=ivon method.samples=2 trainer.average=0.9",
     ],
 )
 def test_training_continues_from_a_checkpoint_to_the_same_result(cli, monkeypatch, overrides):

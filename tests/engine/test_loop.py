@@ -9,6 +9,7 @@ import uqbench
 from tests.support import QUICK, job, only_run, runs, same_predictions
 from uqbench.core.data import Augmentation, Preprocessing, Split
 from uqbench.engine import devices
+from uqbench.engine.averaging import WeightAverage
 from uqbench.engine.batches import Batches, Scaling, augment
 from uqbench.engine.optimiser import Optimiser, learning_rate
 
@@ -83,6 +84,50 @@ def test_early_stopping_keeps_the_best_epoch(cli):
     assert stored == pytest.approx(min(losses), rel=1e-5)
 
 
+def test_the_best_epoch_of_the_average_is_kept(cli):
+    cli(*SMALL, "trainer=early_stopping", "trainer.epochs=best", "trainer.lr=0.05")
+    losses = [epoch["val_nll"] for epoch in only_run().history()]
+    assert np.argmin(losses) == len(losses) - 21
+    (stored,) = (row.value for row in only_run().metrics() if row[:3] == ("val", "", "nll"))
+    assert stored == pytest.approx(min(losses), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("n_train", "n_val", "epochs", "patience"),
+    [(200, 20, 6000, 20), (12_800, 900, 120, 6), (10**6, 10**5, 80, 2), (12_800, 0, 12, None)],
+)
+def test_best_is_spelled_out_for_the_size_of_the_data(n_train, n_val, epochs, patience):
+    trainer = job("trainer.epochs=best").trainer.settled(n_train, n_val)
+    assert (trainer.epochs, trainer.patience) == (epochs, patience)
+
+
+@torch.no_grad()
+def test_the_average_forgets_at_its_decay_and_is_lent_for_validation(float64):
+    layer = torch.nn.BatchNorm1d(1)
+    average = WeightAverage(layer, 0.9)
+    for step, value in [(0, 5.0), (1000, 2.0), (1001, 2.0)]:
+        layer.weight.fill_(value)
+        layer.running_mean.fill_(value)
+        average.update(step)
+    with average.applied():
+        assert layer.weight.item() == layer.running_mean.item() == pytest.approx(2 + 3 * 0.9**2)
+    assert layer.weight.item() == 2
+
+
+@pytest.mark.parametrize(("optimizer", "shrunk"), [("adamw", 0.95), ("sgd", 1)])
+def test_encoder_decay_shrinks_only_the_encoders_matrices(optimizer, shrunk):
+    words = (
+        "trainer.weight_decay=0",
+        "trainer.encoder_decay=0.5",
+        f"trainer.optimizer={optimizer}",
+    )
+    parameters = [torch.nn.Parameter(torch.ones(shape)) for shape in [(1, 1), (1,), (1, 1)]]
+    for parameter in parameters:
+        parameter.grad = torch.zeros_like(parameter)
+    Optimiser(parameters, [], job(*words).trainer, encoder=parameters[:2]).step(0.1)
+    assert [parameter.item() for parameter in parameters] == pytest.approx([shrunk, 1, 1])
+
+
 def test_training_stops_at_the_goal(cli):
     cli(*SMALL, "trainer.stop_at_accuracy=0.8")
     *earlier, last = (epoch["train_accuracy"] for epoch in only_run().history())
@@ -92,7 +137,7 @@ def test_training_stops_at_the_goal(cli):
 def test_each_trainer_option_changes_the_result(cli):
     changes = (
         "lr=0.01 batch_size=64 optimizer=sgd optimizer=adam schedule=cosine momentum=0.5 "
-        "weight_decay=1 clip_norm=0.01 precision=bf16 max_steps=1"
+        "weight_decay=1 clip_norm=0.01 precision=bf16 max_steps=1 average=0.9"
     )
     cli(*SMALL, "trainer.epochs=2")
     default = only_run()

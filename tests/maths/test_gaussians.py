@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
+from sklearn.covariance import LedoitWolf
 
 from uqbench.maths.gaussians import ClassGaussians
 
@@ -36,6 +37,31 @@ def test_singular_covariances_get_a_recorded_jitter(first_jitter):
     features = torch.randn(15, 64, dtype=torch.float32)
     features[:, 0] = 1
     density, jitter = fitted(features, torch.arange(15) % 3, first_jitter)
-    assert jitter.absolute > 0
-    assert jitter.relative >= first_jitter
+    assert jitter.jitter > 0
+    assert jitter.relative_jitter >= first_jitter
     assert density(torch.randn(5, 64)).isfinite().all()
+
+
+@pytest.mark.parametrize("count", [5, 400])
+def test_automatic_shrinkage_is_ledoit_and_wolfs(count):
+    features, new = torch.randn(count, 12) @ torch.randn(12, 12) + 3, torch.randn(6, 12)
+    density = ClassGaussians()
+    used = density.fit(features, torch.zeros(count).long(), 1, jitter=0, shrinkage="auto")
+    oracle = LedoitWolf().fit(features)
+    wanted = multivariate_normal(oracle.location_, oracle.covariance_ * count / (count - 1))
+    assert used == pytest.approx((0, 0, oracle.shrinkage_))
+    np.testing.assert_allclose(density(new), -wanted.logpdf(new))
+
+
+def test_two_examples_of_a_class_still_give_a_well_conditioned_covariance():
+    density = ClassGaussians()
+    density.fit(torch.randn(4, 30), torch.arange(4) % 2, 2, jitter=0, shrinkage="auto")
+    assert torch.linalg.cond(density.whiteners).max() < 100
+
+
+def test_a_normalised_density_sees_directions_alone():
+    features, new, labels = torch.randn(60, 4) + 1, torch.randn(5, 4), torch.arange(60) % 2
+    density = ClassGaussians(normalise=True)
+    density.fit(features * torch.rand(60, 1), labels, 2, jitter=0)
+    plain, _ = fitted(features / features.norm(dim=1, keepdim=True), labels)
+    np.testing.assert_allclose(density(7 * new), plain(new / new.norm(dim=1, keepdim=True)))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import logsumexp
 from scipy.stats import entropy
-from sklearn.covariance import EmpiricalCovariance
+from sklearn.covariance import EmpiricalCovariance, LedoitWolf
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import DotProduct
 from sklearn.neighbors import NearestNeighbors
@@ -176,6 +176,18 @@ def test_mahalanobis_matches_scikit_learn(relative):
     wanted -= relative * EmpiricalCovariance().fit(features).mahalanobis(new)
     score = MahalanobisScore(relative)
     score.fit(features, labels, jitter=0)
+    np.testing.assert_allclose(score(new), wanted, rtol=1e-7)
+
+
+def test_normalised_mahalanobis_with_shrinkage_matches_scikit_learn():
+    labels, new = torch.arange(30) % 3, torch.randn(7, 20)
+    features = torch.randn(30, 20) @ torch.randn(20, 20) + labels[:, None]
+    units = normalize(features)
+    means = np.stack([units[labels == k].mean(0) for k in range(3)])
+    pooled = LedoitWolf(assume_centered=True).fit(units - means[labels])
+    score = MahalanobisScore(relative=False, normalise=True)
+    score.fit(features, labels, jitter=0, shrinkage="auto")
+    wanted = np.min([pooled.mahalanobis(normalize(new) - mean) for mean in means], axis=0)
     np.testing.assert_allclose(score(new), wanted, rtol=1e-7)
 
 

@@ -1,13 +1,16 @@
 import pytest
 
 import uqbench
-from tests.support import QUICK, only_run, options, runs, same_predictions
+from tests.support import ON_VECTORS, QUICK, only_run, options, runs, same_predictions
 
 SMALL = ("backbone.width=16", "trainer.max_steps=3")
 
 
 def test_every_method_conforms():
-    uqbench.check_method(*options("method"), overrides=["backbone.width=32"])
+    networks = [name for name in options("method") if name not in ON_VECTORS]
+    uqbench.check_method(*networks, overrides=["backbone.width=32"])
+    on_moons = ["dataset=two_moons", "dataset.test=200", "backbone.width=32"]
+    uqbench.check_method(*ON_VECTORS, "ddu", "natpn", "batch_ensemble", overrides=on_moons)
 
 
 def test_every_method_runs_on_convolutions_and_on_plain_features(cli):
@@ -23,7 +26,7 @@ def test_every_method_runs_on_convolutions_and_on_plain_features(cli):
         "dataset.test=0.05",
         "dataset.holdout=[9]",
     )
-    assert "36 finished, 0 skipped, 0 failed" in result.out
+    assert "46 finished, 0 skipped, 0 failed" in result.out
 
 
 @pytest.mark.parametrize(
@@ -45,7 +48,13 @@ def test_an_ensemble_averages_any_base_method(cli, base, score):
 
 
 CHANGES = {
-    "ddu": "coefficient=0.1 jitter=0.001 temperature=true",
+    "batch_ensemble": "members=2 spread=0.1",
+    "boosting": "rounds=3 lr=0.5 leaves=2 leaf_size=100 l2=9 column_share=1",
+    "gen": "gamma=0.5 classes=1",
+    "ivon": "lr=0.01 first_hessian=9 hessian_momentum=0.9 decay=0.1 sharpness=1 samples=2",
+    "logistic": "c=0.003",
+    "react": "quantile=0.5",
+    "ddu": "coefficient=0.1 jitter=0.001 temperature=true shrinkage=0.5 normalise=false",
     "dropout": "rate=0.5 samples=3",
     "duq": "embedding=4 length_scale=1 momentum=0.5 gradient_penalty=0",
     "edl": "evidence=relu error=nll kl_weight=3 annealing_epochs=1",
@@ -59,15 +68,16 @@ CHANGES = {
     "laplace": (
         "weights=all structure=diag prior_precision=3 link=mc link=bridge centred=false samples=8"
     ),
-    "mahalanobis": "relative=true jitter=0.001",
+    "mahalanobis": "relative=true jitter=0.001 shrinkage=0.5 normalise=false",
     "natpn": (
         "encoder=joint flow=radial flow_layers=1 latent=4 batch_norm=false budget=exp prior=2 "
-        "entropy_weight=0.1 warm_up=0 joint=1 fine_tune=0 lr_factor=1"
+        "entropy_weight=0.1 warm_up=0 joint=1 fine_tune=0 lr_factor=1 "
+        "keep_head=false normalise=false noise=0"
     ),
     "postnet": "latent=2 flow_layers=1 entropy_weight=0.1",
     "sngp": "coefficient=0.1 random_features=16 length_scale=3 ridge=9 mean_field=9",
     "swag": "epochs=1 lr=0.01 rank=2 samples=3",
-    "vbll": "prior.scale=99 covariance=dense samples=8",
+    "vbll": "prior.scale=99 covariance=dense samples=8 start=random",
     "vim": "principal_share=0.2",
 }
 
@@ -78,7 +88,7 @@ def test_each_option_changes_some_output(cli, method):
         f"method={method}",
         *QUICK,
         "backbone.width=8",
-        "dataset.holdout=[3,4,5,6,7,8,9]",
+        "dataset=two_moons" if method in ON_VECTORS else "dataset.holdout=[3,4,5,6,7,8,9]",
         "trainer.epochs=3",
     )
     cli(*common)

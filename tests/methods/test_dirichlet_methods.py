@@ -53,6 +53,14 @@ def test_the_entropy_matches_scipy_even_at_huge_evidence(float64):
     )
 
 
+@pytest.mark.parametrize("total", [1e7, 1e13])
+def test_the_entropy_approaches_a_gaussians(float64, total):
+    shares = torch.tensor([0.2, 0.3, 0.5])
+    covariance = (shares.diag() - shares.outer(shares))[:2, :2] / total
+    wanted = (2 * math.pi * math.e * covariance).logdet() / 2
+    assert_close(dirichlet_entropy(total * shares), wanted, atol=1e-5, rtol=0)
+
+
 def test_closed_forms_match_sampling(float64):
     alpha, labels = torch.tensor([[1.5, 2.0, 7.0], [3.0, 1.0, 1.0]]), torch.tensor([2, 1])
     draws, truth = Dirichlet(alpha).sample((200_000,)), nn.functional.one_hot(labels, 3)
@@ -138,6 +146,15 @@ def test_postnet_evidence_is_the_class_count_times_the_density(float64):
     assert_close(
         prediction.scores["neg_log_density"], math.log(2 * math.pi) + torch.tensor([0, 1250.0])
     )
+
+
+def test_a_kept_head_gives_the_first_class_shares(float64):
+    shape = Architecture(
+        flow="radial", flow_layers=1, latent=2, batch_norm=False, budget="exp", prior=1.0
+    )
+    plain, features = nn.Linear(4, 3), torch.randn(5, 4)
+    evidence = NatPNHead(4, 3, shape, plain)(features)[0] - 1
+    assert_close(evidence / evidence.sum(1, keepdim=True), plain(features).softmax(1))
 
 
 def test_the_evidential_kl_term_anneals_and_spares_the_true_class(float64):

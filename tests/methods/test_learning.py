@@ -4,19 +4,26 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from sklearn.datasets import load_digits
 
-from tests.support import QUICK, only_run, options, runs
+from tests.support import ON_VECTORS, QUICK, only_run, options, runs
 
 SMALL = ("figures=false", "backbone.width=64")
 
 
 @pytest.mark.parametrize("method", options("method"))
 def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(cli, method):
-    cli(f"method={method}", "evaluate=val", *SMALL)
+    data = ()
+    if method in ON_VECTORS:
+        digits = load_digits()
+        np.savez("digits.npz", x=digits.data, y=digits.target)
+        data = ("dataset=arrays", "dataset.path=digits.npz", "dataset.holdout=[8,9]")
+    cli(f"method={method}", "evaluate=val", *data, *SMALL)
     metrics = only_run().record().metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7
+    assert metrics["error_auroc"] > 0.7
 
 
 @pytest.mark.parametrize("method", ["temperature", "ddu method.temperature=true"])

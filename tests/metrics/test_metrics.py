@@ -13,7 +13,7 @@ from uqbench.core.roles import Role
 from uqbench.metrics import calibration, conformal
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import abstention_metrics, ood_metrics, rank_correlation
-from uqbench.metrics.scoring import MetricSettings, headline, score_run
+from uqbench.metrics.scoring import Declared, MetricSettings, headline, score_run
 from uqbench.metrics.warnings import find_warnings
 from uqbench.system.errors import UserError
 
@@ -182,7 +182,9 @@ def test_a_group_is_the_mean_of_its_sets():
         "ood_b": split(seed=2, offset=3),
     }
     summary = headline(
-        score_run(with_roles(predictions), "test", SETTINGS, {"far": ("a", "b")}), "test", "s"
+        score_run(with_roles(predictions), "test", SETTINGS, {"far": ("a", "b")}),
+        "test",
+        Declared("s", "s"),
     )
     assert summary["auroc_far"] == pytest.approx((summary["auroc_a"] + summary["auroc_b"]) / 2)
 
@@ -228,7 +230,6 @@ def test_conformal_coverage_lies_within_its_bounds(kind):
     [
         ({}, None),
         ({"ood_x": split(seed=1, offset=-1)}, "AUROC"),
-        ({"test": split(sharpness=0)}, "near chance"),
         ({"ood_x": split(seed=1, offset=1e20)}, "tied"),
         ({"cal": split(12)}, "false_alarm_rate"),
     ],

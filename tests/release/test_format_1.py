@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import uqbench
-from tests.support import QUICK, only_run, runs
+from tests.support import QUICK, job, only_run, runs
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.pipeline.job import Job
@@ -115,9 +115,11 @@ def test_a_stored_config_trains_the_same_model_into_the_same_place(cli, held, na
     cli("--config-path", MODELS[name], "--config-dir", "mine", "output_dir=again")
     again, then = only_run("again"), RunFolder(MODELS[name])
     assert again.path.relative_to("again") == then.path.relative_to("outputs")
-    # Another processor rounds differently, and training carries that along.
+    # Another processor rounds differently, and training carries that along. A bias ahead of
+    # BatchNorm has rounding for its whole gradient, which Adam magnifies.
+    tolerance = 0.1 if "natpn" in name or "postnet" in name else 2e-3
     np.testing.assert_allclose(
-        again.predictions("test").probs, then.predictions("test").probs, atol=2e-3
+        again.predictions("test").probs, then.predictions("test").probs, atol=tolerance
     )
     now, stored = (json.loads((run.path / "run.json").read_text()) for run in (again, then))
     for key in ("options", "splits", "class_names"):
@@ -167,6 +169,13 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
         set(pd.json_normalize(each)) for each in (config, Composer().single(overrides.split()))
     )
     assert then <= now
+
+
+@pytest.mark.parametrize(
+    "preset", [name for name in CONFIGS if "tutorial" in name or "paper" in name]
+)
+def test_a_recipe_keeps_its_id(preset):
+    assert job(preset).key.config_id == CONFIGS[preset][0]
 
 
 @pytest.mark.parametrize("command", INTERFACE["flags"])

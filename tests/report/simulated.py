@@ -1,6 +1,6 @@
 """Made-up methods whose true quality is known, and runs of them in memory or on disk."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from scipy.special import log_expit
@@ -8,7 +8,7 @@ from scipy.special import log_expit
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import MetricSettings
+from uqbench.metrics.scoring import Declared, MetricSettings
 from uqbench.report.measures import measure
 from uqbench.report.runs import Run
 from uqbench.results.record import (
@@ -60,7 +60,9 @@ def _predictions(margin, label, score):
 
 
 def in_memory(method, seed, predictions, network=None):
-    measures = measure(predictions["test"], {"ood_far": predictions["ood_far"]}, "entropy", 15)
+    measures = measure(
+        predictions["test"], {"ood_far": predictions["ood_far"]}, Declared("entropy", "entropy"), 15
+    )
     stage = StageCost.model_construct(key=network or f"{method}{seed}")
     record = Finished.model_construct(
         **asdict(RunKey("toy", "mlp", method, "0", seed)),
@@ -99,7 +101,13 @@ def store_runs(
     split_names = {"test": evaluate, "ood_far": f"ood_{ood}"}
     splits = [Split.unlabelled(inputs[:, None]) for inputs in test_set]
     data = Data(
-        dict(zip(["train", *split_names.values()], [splits[0], *splits], strict=True)),
+        dict(
+            zip(
+                ["train", *split_names.values()],
+                [replace(splits[0], labels=np.arange(len(splits[0])) % 2), *splits],
+                strict=True,
+            )
+        ),
         class_names,
         "vector",
     )
@@ -114,7 +122,9 @@ def store_runs(
         words = [f"method={method}", *overrides, f"seed={seed}"]
         with store.lock(key), store.staging(key) as staged:
             predictions = {split_names[name]: split for name, split in made.items()}
-            scored = write_scored(staged, predictions, data, evaluate, score, settings)
+            scored = write_scored(
+                staged, predictions, data, evaluate, Declared(score, "entropy"), settings
+            )
             staged.write_config({"metrics": asdict(settings)})
             staged.write_examples(
                 {

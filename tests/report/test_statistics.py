@@ -4,6 +4,7 @@ from scipy import stats
 
 from tests.report.simulated import World
 from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.scoring import Declared
 from uqbench.report.measures import AURC, ECE, auroc_on, mean_of, measure
 from uqbench.report.statistics import Sample, difference, estimate, holm, standings
 
@@ -81,7 +82,7 @@ def test_example_terms_agree_with_the_jackknife():
         part = SplitOutputs(
             known.role, known.log_probs[rows], known.labels[rows], known.ids[rows], scores
         )
-        found = measure(part, {"ood_far": far, "ood_near": near}, "entropy", 3)
+        found = measure(part, {"ood_far": far, "ood_near": near}, Declared("entropy", "entropy"), 3)
         return found | {"mean": mean_of([found[auroc_on("ood_far")], found[auroc_on("ood_near")]])}
 
     rows = np.arange(len(known))

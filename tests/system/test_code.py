@@ -56,6 +56,8 @@ def test_words_and_layout_do_not_count(old, new):
         ("scale *", "-scale *"),
         ("sin as", "cos as"),
         ("i, i", "i, j"),
+        ("    return", "    print(values.zero_())\n    return"),
+        ("    return", "    if not TYPE_CHECKING:\n        scale = 0\n    return"),
         ("scale < 0", "scale < 3"),
         ("import torch", "import torch, my_patches"),
         ("    return", "    values.zero_()\n    return"),
@@ -120,6 +122,32 @@ def test_a_class_without_a_file_is_hashed_with_the_values_that_it_reads(make):
         return code_marks(Scaled)
 
     assert stage(make(1)) == stage(make(1)) != stage(make(2))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "@functools.cache\ndef helper(): return VALUE",
+        "def scaled(f):\n    return functools.wraps(f)(lambda: VALUE * f())\n"
+        "@scaled\ndef helper(): return 1",
+        "def helper():\n    from lazy_value import X\n    return X",
+    ],
+)
+def test_wrappers_and_imports_in_a_cell_are_followed(tmp_path, imported, cell):
+    def marks(value):
+        (tmp_path / "lazy_value.py").write_text(f"X = {value}")
+        importlib.invalidate_caches()
+        names = {"__name__": "__main__"}
+        exec(f"import functools\n{cell.replace('VALUE', value)}\ndef use(): return helper()", names)
+        return code_marks(names["use"])
+
+    assert marks("1") == marks("1") != marks("2")
+
+
+def test_a_plug_in_rests_on_the_modules_that_it_borrows(tmp_path, imported, monkeypatch):
+    (tmp_path / "lazy_user.py").write_text("from uqbench.maths.flows import RadialFlows")
+    monkeypatch.setattr("uqbench.system.code.marks._vouched", dict)
+    assert "uqbench.maths.flows" in code_marks(imported().__name__)
 
 
 def test_edits_to_uqbench_redo_only_what_they_can_alter(tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
 """A caller's DataFrame or arrays as a data set."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from uqbench.config.composer import quoted
@@ -44,15 +45,15 @@ def _frame(frame: Any, label: Any) -> tuple[Any, Any]:
         raise UserError(f"label= has the shape {labels.shape}, but data= has {len(frame)} rows.")
     if hasattr(label, "iloc") and not label.index.equals(frame.index):
         raise UserError("label= and data= have different indexes, so their rows may not match.")
-    name = getattr(label, "name", None)
-    # Labels that were taken from the frame replace that column, which would give them away.
-    if not isinstance(name, Hashable) or name is None:
-        name = "label"
-        while name in frame:
-            name += "_"
-    frame = frame.copy(deep=False)
-    frame[name] = label if hasattr(label, "iloc") else labels
-    return frame, name
+    # Labels that were taken from the frame are that column, which must not stay an input.
+    values = pd.Series(labels).astype(object)
+    for name, column in frame.items():
+        if column.reset_index(drop=True).astype(object).equals(values):
+            return frame, name
+    name = "label"
+    while name in frame:
+        name += "_"
+    return frame.assign(**{name: label if hasattr(label, "iloc") else labels}), name
 
 
 def _arrays(data: Any, label: Any) -> dict[str, np.ndarray]:

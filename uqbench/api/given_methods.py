@@ -12,6 +12,7 @@ import yaml
 from uqbench.config import CONF
 from uqbench.core.method import Method
 from uqbench.core.options import Options
+from uqbench.pipeline.plan import Plan
 from uqbench.system.errors import UserError
 
 
@@ -40,7 +41,7 @@ def write_method_files(
         names.append(name)
 
     listed = [word.removeprefix("method=") for word in overrides if word.startswith("method=")]
-    if not names or (listed and "(" in listed[-1]):  # glob(*) finds them by itself
+    if not names or (listed and "(" in listed[-1]):  # a pattern finds them by itself, or not
         return classes, list(overrides)
     chosen = dict.fromkeys([*map(str.strip, listed[-1].split(",")), *names] if listed else names)
     rest = [word for word in overrides if not word.startswith("method=")]
@@ -62,5 +63,13 @@ def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:
             value = fallbacks.get(option.name, "???")
         elif isinstance(value, Options):
             value = _node(value, classes)
+        if value is None and option.name == "error_score":
+            continue  # the main config has the default
         node[option.name] = value.item() if isinstance(value, np.generic) else value
     return node
+
+
+def require_all_planned(plan: Plan, folder: Path) -> None:
+    planned = {request.config["method"].get("name") for request in plan.requests}
+    if lacking := sorted({file.stem for file in folder.glob("method/*.yaml")} - planned):
+        raise UserError(f"The pattern in method= leaves out {', '.join(lacking)}. List the names.")

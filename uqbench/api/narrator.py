@@ -20,7 +20,10 @@ class Narrator:
             return
         label = f"[{number}/{total}] {outcome.key}"
         if outcome.record is None:
-            say(f"{label}: failed. {outcome.error}", "red")
+            say(
+                f"{label}: {outcome.status}. {outcome.error}",
+                "red" if outcome.status == "failed" else None,
+            )
         elif outcome.status == "skipped":
             say(f"{label}: skipped, finished already")
         else:

@@ -55,9 +55,9 @@ class Results:
     def __init__(self, completed: Completed) -> None:
         self.runs, self.failed, self._boards, rows = [], [], completed.boards, []
         for (job, request), outcome in zip(completed.jobs, completed.outcomes, strict=True):
-            if outcome.record is None:
+            if outcome.status == "failed":
                 self.failed.append(f"{outcome.key} failed: {outcome.error}")
-            else:
+            elif outcome.record:
                 self.runs.append(Run(job, outcome.record, request.import_dirs))
                 rows.append(row_of(outcome.record, f"runs/{outcome.key.path.as_posix()}"))
         self.table = pd.DataFrame(rows, columns=header_of(rows))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.api.given_data import data_overrides
-from uqbench.api.given_methods import write_method_files
+from uqbench.api.given_methods import require_all_planned, write_method_files
 from uqbench.api.narrator import Narrator
 from uqbench.api.results import Results
 from uqbench.core.method import Method
@@ -49,6 +49,7 @@ def run(
                 config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
                 objects=Objects(in_memory, classes, Path(scratch)),
             )
+            require_all_planned(plan, Path(scratch))
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
         completed = carry_out(plan, Narrator(announces_jobs=True), ranks=True)
@@ -61,5 +62,7 @@ def run(
         say(f"Report: {report.page}")
     results = Results(completed)
     if not results.runs:
-        raise UserError(f"Every job failed. The first: {results.failed[0]}")
+        raise UserError(
+            f"No job succeeded. {completed.outcomes[0].key}: {completed.outcomes[0].error}"
+        )
     return results

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,18 +23,27 @@ _PROBES = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Backbone):
-    unhashed = (*Backbone.unhashed, "weights")
+    unhashed = (*Backbone.unhashed, "weights", "checkpoint")
 
     network: str  # imported only when it is built, so that a run's config is safe to read
     args: dict[str, Any]
     weights: str | None
     finetune: bool
+    checkpoint: str | None = None  # tells sets of weights apart, as rows of one leaderboard
+
+    @property
+    def loads_weights(self) -> bool:
+        return self.weights is not None
 
     @property
     def is_trained(self) -> bool:
         return self.weights is not None and not self.finetune
 
     def identity(self) -> dict[str, Any]:
+        named = {"checkpoint": Path(self.checkpoint).as_posix()} if self.checkpoint else {}
+        return self.cache_identity() | named
+
+    def cache_identity(self) -> dict[str, Any]:
         return super().identity() | {"has_weights": self.weights is not None}
 
     def outside_code(self) -> list[Any]:

@@ -1,23 +1,21 @@
-import math
 from dataclasses import dataclass
-from itertools import pairwise
 
 from torch import nn
 
 from uqbench.backbones.activations import Activation, activation
+from uqbench.backbones.encoding import FlatBackbone
 from uqbench.core.data import Task
-from uqbench.core.network import Backbone
 from uqbench.core.options import Count
 
 
 @dataclass(frozen=True, kw_only=True)
-class MLP(Backbone):
+class MLP(FlatBackbone):
     depth: Count
     width: Count
     activation: Activation
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        layers = nn.Sequential(nn.Flatten())
-        for inputs, outputs in pairwise([math.prod(task.input_shape), *[self.width] * self.depth]):
-            layers.extend([nn.Linear(inputs, outputs), activation(self.activation)])
+        layers = nn.Sequential(*self.first_layers(task, self.width), activation(self.activation))
+        for _ in range(self.depth - 1):
+            layers.extend([nn.Linear(self.width, self.width), activation(self.activation)])
         return layers, self.width

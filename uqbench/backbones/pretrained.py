@@ -30,6 +30,14 @@ class Pretrained(Backbone):
     standardised: bool
     weights: str | None
 
+    @property
+    def has_stem(self) -> bool:
+        return self.frozen
+
+    @property
+    def loads_weights(self) -> bool:
+        return not self.frozen
+
     def stem(self, task: Task, with_weights: bool) -> nn.Module | None:
         return self._extractor(task, with_weights) if self.frozen else None
 

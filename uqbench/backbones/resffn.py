@@ -1,17 +1,16 @@
-import math
 from dataclasses import dataclass
 
 from torch import nn
 
 from uqbench.backbones.activations import Activation, activation
+from uqbench.backbones.encoding import FlatBackbone
 from uqbench.backbones.residual import Residual
 from uqbench.core.data import Task
-from uqbench.core.network import Backbone
 from uqbench.core.options import Count
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResFFN(Backbone):
+class ResFFN(FlatBackbone):
     """A linear layer, then `depth` blocks h + act(LayerNorm(Linear(h)))."""
 
     depth: Count
@@ -20,11 +19,7 @@ class ResFFN(Backbone):
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
         width = self.width
-        first = [
-            nn.Flatten(),
-            nn.Linear(math.prod(task.input_shape), width),
-            activation(self.activation),
-        ]
+        first = [*self.first_layers(task, width), activation(self.activation)]
         blocks = [
             Residual(nn.Linear(width, width), nn.LayerNorm(width), activation(self.activation))
             for _ in range(self.depth)

@@ -13,7 +13,7 @@ def main(arguments: list[str]) -> int:
     parser = data_parser(
         "score",
         "Store another library's predictions as a run, to be ranked and paired with the rest. Give "
-        "the same dataset options as to uqbench export; backbone= chooses the leaderboard.",
+        "the same dataset options as to uqbench export.",
         "holds test.npz or test.csv, and likewise each OOD set and, if you like, val and cal. An "
         "NPZ file has ids, probs or logits, and any score_NAME; a CSV file has the columns id, "
         "prob_0 ... or logit_0 ..., and any score_NAME",

@@ -41,11 +41,13 @@ def show_sweep(completed: Completed) -> None:
         seeds.setdefault(row, []).append(str(outcome.key.seed))
     say("")
     show_table(
-        ["status", "job", "seeds", "error"],
+        ["status", "job", "seeds", "why"],
         [[status, job, ",".join(each), error] for (status, job, error), each in seeds.items()],
     )
     counts = Counter(outcome.status for outcome in completed.outcomes)
     say(f"\n{counts['finished']} finished, {counts['skipped']} skipped, {counts['failed']} failed")
+    if absent := {o.key.method: None for o in completed.outcomes if o.status == "left out"}:
+        say(f"Left out, since they do not apply here: {', '.join(absent)}")
     show_boards(completed.boards)
     damaged = [message for report in completed.reports for message in report.reading.damaged]
     for message in dict.fromkeys(completed.warnings + damaged):

@@ -14,7 +14,7 @@ from typing import Any
 
 from hydra import version
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
@@ -93,8 +93,7 @@ class Composer:
 
     def sweep(self, master: DictConfig, overrides: Sequence[str]) -> list[tuple[list[str], Any]]:
         """Each job's overrides and resolved config. A job drops the options that it lacks."""
-        preset = [f"{key}={values}" for key, values in (master.hydra.sweeper.params or {}).items()]
-        parsed = [o for o in self._parse([*preset, *overrides]) if not o.is_hydra_override()]
+        parsed = self._swept(master, overrides)
         with _readable_errors():
             jobs = grid(parsed)
         kept: dict[tuple[str, ...], None] = {}
@@ -110,6 +109,14 @@ class Composer:
             if (key := _GROUP_OPTION.match(override)) and key[0] not in offered:
                 raise _unknown(key[0], offered)
         return [(list(job), self._resolved(job, master)) for job in kept]
+
+    def chooses_method_by_pattern(self, master: DictConfig, overrides: Sequence[str]) -> bool:
+        choices = [o for o in self._swept(master, overrides) if o.key_or_group == "method"]
+        return bool(choices) and choices[-1].value_type == ValueType.GLOB_CHOICE_SWEEP
+
+    def _swept(self, master: DictConfig, overrides: Sequence[str]) -> list[Override]:
+        preset = [f"{key}={values}" for key, values in (master.hydra.sweeper.params or {}).items()]
+        return [o for o in self._parse([*preset, *overrides]) if not o.is_hydra_override()]
 
     def _offered_keys(self, overrides: Sequence[str]) -> set[str]:
         choices = [override for override in overrides if not _GROUP_OPTION.match(override)]

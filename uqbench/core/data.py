@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from uqbench.core.bins import Bin, quantile_bins
 from uqbench.core.options import Options
-from uqbench.core.roles import Role
+from uqbench.core.roles import Role, title_of
 from uqbench.system.fingerprint import digest, digest_array
 
 OOD_LABEL = -1
@@ -25,6 +26,7 @@ class Task:
     class_names: tuple[str, ...]
     class_counts: tuple[int, ...]  # in the training split
     modality: Modality
+    bins: tuple[Bin, ...] | None = None  # of the training numbers, if they are to be encoded
 
     @property
     def n_classes(self) -> int:
@@ -87,28 +89,42 @@ class Data:
     augmentation: Augmentation = field(default_factory=Augmentation)
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
     input_names: tuple[str, ...] = ()  # where they have any, as a table's do
+    encodes_numbers: bool = False
     notes: tuple[str, ...] = ()  # what was read, for the terminal
     warnings: tuple[str, ...] = ()
+    # OOD examples that are in no test set, to check the declared score on. They are never stored.
+    val_ood: dict[str, Split] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         splits = {name: replace(split, role=Role.of(name)) for name, split in self.splits.items()}
+        apart = {title_of(name): splits.pop(name) for name in Role.VAL_OOD.among(splits)}
         object.__setattr__(self, "splits", splits)
+        object.__setattr__(self, "val_ood", self.val_ood | apart)
 
     def having(self, role: Role) -> dict[str, Split]:
         return {name: split for name, split in self.splits.items() if split.role is role}
 
+    @property
+    def class_counts(self) -> tuple[int, ...]:
+        counts = np.bincount(self.splits["train"].labels, minlength=len(self.class_names))
+        return tuple(counts.tolist())
+
     @cached_property
     def task(self) -> Task:
         train = self.splits["train"]
-        counts = np.bincount(train.labels, minlength=len(self.class_names))
-        return Task(train.inputs.shape[1:], self.class_names, tuple(counts.tolist()), self.modality)
+        task = Task(train.inputs.shape[1:], self.class_names, self.class_counts, self.modality)
+        if not self.encodes_numbers:
+            return task
+        offset, scale = np.array(self.preprocessing.offset), np.array(self.preprocessing.scale)
+        return replace(task, bins=quantile_bins(train.inputs, offset, scale))
 
     @cached_property
     def training_fingerprint(self) -> str:
         """Covers what a method may see, and nothing else."""
         seen = [self.splits[name].fingerprint for name in ("train", "val")]
         scaling = (self.preprocessing.offset, self.preprocessing.scale)
-        return digest(seen, scaling, self.augmentation, len(self.class_names))
+        encoding = [self.task.bins] if self.encodes_numbers else []
+        return digest(seen, scaling, self.augmentation, len(self.class_names), *encoding)
 
     @property
     def split_fingerprints(self) -> dict[str, str]:

@@ -2,11 +2,17 @@
 
 import math
 
-from uqbench.core.method import Context, Trained
-from uqbench.maths.gaussians import Jitter
+import torch
+
+from uqbench.core.method import Context, Predictor, Trained
+from uqbench.core.network import Network
+from uqbench.core.predictors import ScoredNetwork
+from uqbench.maths.gaussians import Conditioning
+from uqbench.maths.precision import place
 from uqbench.maths.search import TEMPERATURES, TOLERANCE, best_temperature
 
 _LARGE_JITTER = 1e-2  # of the mean variance
+_TEMPERATURE_DOUBT = 0.25
 
 
 def fit_temperature(ctx: Context, trained: Trained) -> float:
@@ -28,10 +34,22 @@ def warn_at_edge(
         )
 
 
-def report_jitter(ctx: Context, jitter: Jitter) -> None:
-    ctx.note(jitter=jitter.absolute, relative_jitter=jitter.relative)
-    if jitter.relative >= _LARGE_JITTER:
+def report_conditioning(ctx: Context, conditioning: Conditioning) -> None:
+    ctx.note(**conditioning._asdict())
+    if (jitter := conditioning.relative_jitter) >= _LARGE_JITTER:
         ctx.warn(
-            f"The jitter is {jitter.relative:g} of the mean variance, so it shapes the score as "
-            "much as the data do. Try a smaller method.jitter, fewer features or more data."
+            f"The jitter is {jitter:g} of the mean variance, so it shapes the score as much as "
+            "the data do. Try a smaller method.jitter, with method.shrinkage=auto."
         )
+
+
+@torch.no_grad()
+def calibrated(ctx: Context, network: Network) -> Predictor:
+    """With a temperature that stays near 1 unless the validation split has clear evidence."""
+    temperature = 1.0
+    if ctx.blueprint.n_val:
+        pairs = [(place(network, inputs.device)(inputs), own) for inputs, own in ctx.batches("val")]
+        logits, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+        temperature = best_temperature(logits, labels, _TEMPERATURE_DOUBT)
+    ctx.note(temperature=temperature)
+    return ScoredNetwork(network, temperature)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
+from uqbench.core.learner import Learner
 from uqbench.core.network import Backbone, Network, has_weights
 from uqbench.core.options import Options
 from uqbench.core.prediction import Prediction
@@ -17,6 +18,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
 
 Seen = Literal["train", "val"]  # the only splits that a method can reach
+Normalise = bool | Literal["auto"]  # whether a density takes features at length 1
 
 
 class Predictor(nn.Module, ABC):
@@ -34,6 +36,7 @@ class Blueprint:
     backbone: Backbone
     n_val: int
     device_bytes: float = math.inf  # a GPU's memory
+    stops_early: bool = False  # whether the trainer has epochs=best
 
     def network(self, *stages: Stage) -> Network:
         """An untrained network of the shape that these stages, run in order, would give."""
@@ -46,6 +49,11 @@ class Blueprint:
     def has_encoder(self) -> bool:
         """False behind a frozen stem, and for the identity: only the head can be trained."""
         return has_weights(self.network().encoder)
+
+    def normalises(self, option: Normalise) -> bool:
+        """Features' length shows an image's contrast, which misleads, but a vector's distance."""
+        is_image = self.task.modality == "image" or self.backbone.has_stem
+        return is_image if option == "auto" else option
 
     def require_memory(self, n_bytes: float, what: str, fix: str) -> None:
         require_memory(n_bytes, what, fix, self.device_bytes)
@@ -62,6 +70,13 @@ class Blueprint:
             raise UserError(
                 f"method={method} needs {least} or more training examples of each class, and the "
                 f"class {name} has {count}. Add examples, or leave the class out."
+            )
+
+    def require_vectors(self, method: str) -> None:
+        if self.task.modality != "vector":
+            raise UserError(
+                f"method={method} needs a table, vectors or frozen features, and these inputs are "
+                f"{self.task.modality}s. Add backbone=pretrained, or choose another method."
             )
 
     def require_validation(self, purpose: str) -> None:
@@ -89,6 +104,9 @@ class Context(Protocol):
     def train(self, stage: Stage, start: Trained | None = None) -> Trained:
         """Train a fresh network, or continue from `start`. Cached."""
 
+    def learn(self, learner: Learner) -> dict[str, Tensor]:
+        """Fit a model that is no network, and return its state. Cached."""
+
     def member(self, index: int) -> "Context":
         """A context with its own seed. Member 0 keeps this one's, and so shares its networks."""
 
@@ -106,11 +124,18 @@ class Context(Protocol):
 class Method(Options, ABC):
     """Subclass it as a frozen dataclass whose fields are the hyperparameters."""
 
-    unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score")
+    unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score", "error_score")
 
     name: str
     # The score that headlines use. Annotated as a Literal of all scores, it is checked early.
     ood_score: str
+    # The score that ranks errors, for abstention. A config from before it existed has none.
+    error_score: str | None = None
+
+    @property
+    def trains_network(self) -> bool:
+        """If not, neither the trainer nor the backbone's encoder shapes its result."""
+        return True
 
     def check(self, blueprint: Blueprint) -> None:
         """Raise `UserError` if the method cannot work here. Runs before any training."""

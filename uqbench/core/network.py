@@ -49,13 +49,25 @@ class Backbone(Options, ABC):
         """A frozen feature extractor ahead of the network. Its outputs are computed once."""
         return None
 
+    @property
+    def has_stem(self) -> bool:
+        return False
+
     def outside_code(self) -> list[Any]:
         """The classes, functions and named modules outside uqbench that build the network."""
         return []
 
+    def cache_identity(self) -> dict[str, Any]:
+        """Its identity without what only names the weights, whose content `fingerprint` covers."""
+        return self.identity()
+
     def fingerprint(self) -> str:
         """Covers the weights that live outside uqbench."""
         return ""
+
+    @property
+    def loads_weights(self) -> bool:
+        return False
 
     @property
     def is_trained(self) -> bool:

@@ -1,10 +1,13 @@
 """The priors that both variational Bayesian last layers share."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor
 
 from uqbench.core.options import Options, Positive
+
+Start = Literal["narrow", "random"]  # of the noise; the authors' is random
 
 
 @dataclass(frozen=True, kw_only=True)

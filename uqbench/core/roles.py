@@ -10,6 +10,7 @@ class Role(StrEnum):
     CAL = "cal"
     TEST = "test"
     OOD = "ood"  # ood_NAME: inputs of no known class
+    VAL_OOD = "valood"  # valood_NAME: what evaluate=val would take as ood_NAME
     SHIFT = "shift"  # shift_CORRUPTION_LEVEL: a corrupted copy of the evaluated split
     GROUP = "group"  # group_NAME: in metrics.csv alone, the mean over several OOD sets
 

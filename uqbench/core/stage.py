@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge, Gt, Le
@@ -15,6 +15,9 @@ from uqbench.core.options import Count, Fraction, NonNegative, Options, Positive
 
 AUTO_EPOCHS = 8
 AUTO_STEPS = 600
+_LONGEST = 10  # times the automatic epochs, while the validation NLL still improves
+_PATIENT_STEPS = 300
+_PATIENT_EPOCHS = (2, 20)
 
 
 class Batch(NamedTuple):
@@ -34,7 +37,7 @@ class Trainer(Options):
 
     unhashed: ClassVar[tuple[str, ...]] = ("checkpoint_seconds",)
 
-    epochs: Count | Literal["auto"]
+    epochs: Count | Literal["auto", "best"]
     batch_size: Annotated[int, Ge(2)]  # BatchNorm needs two
     optimizer: Literal["adamw", "adam", "sgd"]
     lr: Positive
@@ -48,15 +51,32 @@ class Trainer(Options):
     checkpoint_seconds: NonNegative
     precision: Literal["float32", "bf16"] = "float32"
     compile: bool = False
+    encoder_decay: NonNegative = 0.0
+    average: Fraction = 0.0
 
     def steps_per_epoch(self, n_train: int) -> int:
         """A last batch of one example joins the batch before it, since BatchNorm needs two."""
         return max(1, math.ceil((n_train - 1) / self.batch_size))
 
     def epochs_for(self, n_train: int) -> int:
-        if self.epochs != "auto":
+        if isinstance(self.epochs, int):
             return self.epochs
         return max(AUTO_EPOCHS, math.ceil(AUTO_STEPS / self.steps_per_epoch(n_train)))
+
+    def lasting(self, factor: float, n_train: int) -> "Trainer":
+        """For `factor` times its epochs. With `epochs=best`, it still keeps the best of them."""
+        epochs = math.ceil(factor * self.epochs_for(n_train))
+        patience = self.patience or (self._patience(n_train) if self.epochs == "best" else None)
+        return replace(self, epochs=epochs, patience=patience)
+
+    def settled(self, n_train: int, n_val: int) -> "Trainer":
+        """With `epochs=best` spelled out for data of this size. Stopping early needs validation."""
+        settled = self.lasting(_LONGEST if n_val else 1, n_train) if self.epochs == "best" else self
+        return settled if n_val else replace(settled, patience=None)
+
+    def _patience(self, n_train: int) -> int:
+        least, most = _PATIENT_EPOCHS
+        return min(max(math.ceil(_PATIENT_STEPS / self.steps_per_epoch(n_train)), least), most)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +106,9 @@ class Stage(Options):
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
         """The user's trainer, changed as this stage needs."""
         return trainer
+
+    def before_step(self, network: Network, rate: float) -> None:
+        """Runs once the gradients are known. The optimiser skips those that it sets to None."""
 
     def after_step(self, network: Network, batch: Batch, progress: Progress) -> None:
         """Runs without gradients after each optimiser step. Keep state in the network's buffers."""

@@ -69,9 +69,11 @@ def hold_out(
         return pool, names, {}
     known, unknown = pool.take(kept[pool.labels]), pool.take(~kept[pool.labels])
     rows = stratified_rows(unknown.labels, {"val": _HOLDOUT_FOR_VAL}, seed)
-    unknown = unknown.take(rows["val" if evaluate == "val" else "train"])
-    ood = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids)
-    return replace(known, labels=(kept.cumsum() - 1)[known.labels]), names, {"ood_holdout": ood}
+    unknown = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids)
+    ood = {"ood_holdout": unknown.take(rows["val" if evaluate == "val" else "train"])}
+    if evaluate == "test" and len(rows["val"]):
+        ood["valood_holdout"] = unknown.take(rows["val"])
+    return replace(known, labels=(kept.cumsum() - 1)[known.labels]), names, ood
 
 
 def _require_rest(shares: Mapping[str, float]) -> None:

@@ -70,8 +70,8 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 
 
 def load_state(module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    """Load a state dict, giving placeholder buffers the shape and type that were saved."""
-    for name, buffer in module.named_buffers():
-        if not buffer.numel() and name in state:
-            buffer.data = torch.empty_like(state[name], device=buffer.device)
+    """Load a state dict, giving empty placeholders the shape and type that were saved."""
+    for name, tensor in (*module.named_buffers(), *module.named_parameters()):
+        if not tensor.numel() and name in state:
+            tensor.data = torch.empty_like(state[name], device=tensor.device)
     module.load_state_dict(state)

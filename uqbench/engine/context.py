@@ -1,20 +1,23 @@
 """The context that methods are fitted in: cached training, and a log of what it cost."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from uqbench.core.data import Task
+from uqbench.core.learner import Examples, Learner
 from uqbench.core.method import Blueprint, Seen, Trained
 from uqbench.core.network import Network, has_weights
 from uqbench.core.stage import Batch, Stage, Trainer
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import Entry, load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
-from uqbench.engine.keys import network_key
+from uqbench.engine.keys import learner_key, network_key
 from uqbench.engine.loop import Epoch, Loop, TrainingState
 from uqbench.engine.prepared import PreparedData, timed_features
 from uqbench.maths.precision import place
@@ -76,22 +79,14 @@ class RunContext:
     def train(self, stage: Stage, start: Trained | None = None) -> "CachedStage":
         assert start is None or isinstance(start, CachedStage)
         trainer = stage.schedule(self.trainer, self.task)
+        trainer = trainer.settled(self.task.n_train, self.blueprint.n_val)
         backbone, cache = self.blueprint.backbone, self.prepared.cache
+        if backbone.loads_weights:  # the decay would erase what they know
+            trainer = replace(trainer, encoder_decay=0.0)
         parent, data = start.key if start else None, self.prepared.data
         key = network_key(cache, stage, parent, backbone, data, trainer, self.seed)
-        with self.log.in_engine(self.prepared.device):
-            entry, reused = cache.get(
-                "networks", key, lambda: self._run(stage, start, trainer, key)
-            )
+        entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
         cache.file("checkpoints", key).unlink(missing_ok=True)
-        if reused:
-            for epoch in entry["history"]:
-                self._record(epoch)
-        if entry["history"]:
-            cost = {name: entry[name] for name in ("seconds", "device", "threads")}
-            self.log.stages.append(
-                StageCost(phase=self.prefix + stage.phase, key=key, reused=reused, **cost)
-            )
         if backbone.is_trained and any(self.prepared.data.preprocessing.offset):
             self.warn(
                 "Your trained network gets standardised inputs. If it was trained on them as they "
@@ -103,6 +98,40 @@ class RunContext:
                 f"{entry['device']}. Add force=true to retrain it here."
             )
         return CachedStage(self, (*(start.stages if start else ()), stage), key, entry)
+
+    def learn(self, learner: Learner) -> dict[str, Tensor]:
+        def compute() -> Entry:
+            train, val = (self._examples(split) for split in ("train", "val"))
+            started, threads = time.perf_counter(), torch.get_num_threads()
+            learned = learner.learn(train, val, self.task, self.seed)
+            history = [{"phase": learner.phase, **epoch} for epoch in learned.history]
+            for epoch in history:
+                self._record(epoch)
+            cost = {"seconds": time.perf_counter() - started, "device": "cpu", "threads": threads}
+            return learned._asdict() | cost | {"history": history}
+
+        key = learner_key(learner, self.blueprint.backbone, self.prepared.data, self.seed)
+        entry = self._cached(key, learner.phase, compute)
+        self.note(**entry["found"])
+        return entry["state"]
+
+    def _examples(self, split: str) -> Examples:
+        batches = self.prepared.seen[split]
+        inputs = batches.scaling(batches.inputs)
+        return Examples(inputs.numpy(force=True), batches.labels.numpy(force=True))
+
+    def _cached(self, key: str, phase: str, compute: Callable[[], Entry]) -> Entry:
+        with self.log.in_engine(self.prepared.device):
+            entry, reused = self.prepared.cache.get("networks", key, compute)
+        if reused:
+            for epoch in entry["history"]:
+                self._record(epoch)
+        if entry["history"]:
+            cost = {name: entry[name] for name in ("seconds", "device", "threads")}
+            self.log.stages.append(
+                StageCost(phase=self.prefix + phase, key=key, reused=reused, **cost)
+            )
+        return entry
 
     def _run(self, stage: Stage, start: "CachedStage | None", trainer: Trainer, key: str) -> Entry:
         backbone, device = self.blueprint.backbone, self.prepared.device

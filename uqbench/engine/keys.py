@@ -3,6 +3,7 @@
 import torch
 
 from uqbench.core.data import Data, Split
+from uqbench.core.learner import Learner
 from uqbench.core.network import Backbone
 from uqbench.core.stage import Stage, Trainer
 from uqbench.engine.cache import Cache
@@ -24,18 +25,26 @@ def network_key(
     marks = code_marks("uqbench.engine.context", *kinds, *outside)
     start, settings = (stage.identity(), parent), (data.training_fingerprint, trainer.identity())
     if format_1.applies(marks):
-        built = backbone.identity(), format_1.backbone(outside, backbone.fingerprint())
+        built = backbone.cache_identity(), format_1.backbone(outside, backbone.fingerprint())
         code = format_1.packages("network"), format_1.definitions(kinds), str(torch.__version__)
         key = digest(*start, built, *settings, seed, *code)
         if cache.has("networks", key) or cache.has("checkpoints", key):
             return key
-    return digest(start, backbone.identity(), backbone.fingerprint(), settings, seed, marks)
+    return digest(start, backbone.cache_identity(), backbone.fingerprint(), settings, seed, marks)
+
+
+def learner_key(learner: Learner, backbone: Backbone, data: Data, seed: int) -> str:
+    """Of the backbone, only a stem shapes what a learner sees."""
+    stem = [backbone] if backbone.has_stem else []
+    marks = code_marks("uqbench.engine.context", *map(type, [learner, *stem]))
+    inputs = data.training_fingerprint, [(each.identity(), each.fingerprint()) for each in stem]
+    return digest(learner.identity(), inputs, seed, marks)
 
 
 def stem_key(cache: Cache, backbone: Backbone, data: Data, split: Split) -> str:
     marks = code_marks("uqbench.engine.prepared", type(backbone))
     scaling = data.preprocessing.offset, data.preprocessing.scale
-    content = (backbone.identity(), backbone.fingerprint()), split.fingerprint, scaling
+    content = (backbone.cache_identity(), backbone.fingerprint()), split.fingerprint, scaling
     if format_1.applies(marks):
         key = digest(*content, format_1.packages("stem"))
         if cache.has("stems", key):

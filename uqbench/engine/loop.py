@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
+from uqbench.engine.averaging import WeightAverage
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import read_entry, snapshot, write_entry
 from uqbench.engine.devices import random_state, reseed_python_and_numpy, set_random_state
@@ -55,8 +56,11 @@ class Loop:
         for module in self.frozen:
             module.requires_grad_(False)
         self.parameters = [p for p in network.parameters() if p.requires_grad]
-        self.optimiser = Optimiser(self.parameters, stage.undecayed(network), trainer)
+        undecayed, encoder = stage.undecayed(network), network.encoder.parameters()
+        self.optimiser = Optimiser(self.parameters, undecayed, trainer, encoder)
         self.view = _with_encoder(network, nn.Identity() if encoded else _fast(network, trainer))
+        self._enter_training_mode()
+        self.average = WeightAverage(self.view, trainer.average)
 
         self.steps_per_epoch = trainer.steps_per_epoch(len(train))
         planned = trainer.epochs_for(len(train)) * self.steps_per_epoch
@@ -67,7 +71,6 @@ class Loop:
         state = self._resume(checkpoint)
         for epoch in state.history:
             on_epoch(epoch)
-        self._enter_training_mode()
         saved_at = time.monotonic()
         taken = len(state.history) * self.steps_per_epoch
         with tqdm(
@@ -79,6 +82,7 @@ class Loop:
                     saved_at = time.monotonic()
                 self._add_epoch(state, bar)
                 on_epoch(state.history[-1])
+        self.average.apply()
         if state.best_state is not None:
             self.network.load_state_dict(state.best_state)
         return state
@@ -92,11 +96,12 @@ class Loop:
                 f"'{self.stage.phase}'. Lower trainer.lr, or set trainer.clip_norm=1."
             )
         if len(self.val_batches):
-            epoch |= self._validate(index)
-            value = epoch["val_nll" if "val_nll" in epoch else "val_loss"]
-            if self.trainer.patience and value < state.best_value:
-                state.best_value, state.best_epoch = value, index + 1
-                state.best_state = snapshot(self.network)
+            with self.average.applied():
+                epoch |= self._validate(index)
+                value = epoch["val_nll" if "val_nll" in epoch else "val_loss"]
+                if self.trainer.patience and value < state.best_value:
+                    state.best_value, state.best_epoch = value, index + 1
+                    state.best_state = snapshot(self.network)
         bar.set_postfix({k: v for k, v in epoch.items() if k.endswith(("loss", "accuracy"))}, False)
         state.history.append(epoch)
         state.seconds += time.perf_counter() - started
@@ -116,8 +121,10 @@ class Loop:
             loss.backward()
             if self.trainer.clip_norm:
                 nn.utils.clip_grad_norm_(self.parameters, self.trainer.clip_norm)
-            self.optimiser.step(rate)
             with torch.no_grad():
+                self.stage.before_step(self.view, rate)
+                self.optimiser.step(rate)
+                self.average.update(step)
                 self.stage.after_step(self.view, batch, progress)
                 tally.add(batch, loss, logits)
             bar.update()
@@ -152,6 +159,7 @@ class Loop:
         saved = {
             "network": self.network.state_dict(),
             "optimiser": self.optimiser.state,
+            "average": self.average.means,
             "random": random_state(self.device),
             "course": vars(state),
         }
@@ -162,6 +170,7 @@ class Loop:
             return TrainingState()
         self.network.load_state_dict(saved["network"])
         self.optimiser.restore(saved["optimiser"])
+        self.average.restore(saved.get("average", []))
         set_random_state(self.device, saved["random"])
         state = TrainingState(**saved["course"])
         say(f"Resuming the phase '{self.stage.phase}' after epoch {len(state.history)}.")

@@ -23,11 +23,20 @@ class Optimiser:
     """torch's fused updates, as functions. Its optimiser classes take seconds to import."""
 
     def __init__(
-        self, parameters: list[nn.Parameter], undecayed: Iterable[nn.Parameter], trainer: Trainer
+        self,
+        parameters: list[nn.Parameter],
+        undecayed: Iterable[nn.Parameter],
+        trainer: Trainer,
+        encoder: Iterable[nn.Parameter] = (),
     ) -> None:
         self.parameters, self.trainer = parameters, trainer
         exempt = set(undecayed)
-        self.decays = [0.0 if p in exempt else trainer.weight_decay for p in parameters]
+        # Only AdamW scales its decay by the rate. In the loss, one this strong would stop learning.
+        further = {p for p in encoder if p.ndim > 1 and trainer.optimizer == "adamw"}
+        self.decays = [
+            0.0 if p in exempt else trainer.weight_decay + trainer.encoder_decay * (p in further)
+            for p in parameters
+        ]
         self.state = [self._fresh_state(parameter) for parameter in parameters]
 
     @torch.no_grad()

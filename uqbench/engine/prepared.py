@@ -54,7 +54,7 @@ def task_behind(stem: nn.Module | None, task: Task) -> Task:
         return task
     with torch.no_grad():
         output = stem.eval().requires_grad_(False)(torch.zeros(1, *task.input_shape))
-    return replace(task, input_shape=tuple(output.shape[1:]), modality="vector")
+    return replace(task, input_shape=tuple(output.shape[1:]), modality="vector", bins=None)
 
 
 @torch.no_grad()

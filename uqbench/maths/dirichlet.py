@@ -2,20 +2,29 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 _LOG_EVIDENCE_LIMIT = 30
+_LARGE = 1e6
 
 
 def dirichlet_entropy(alpha: Tensor) -> Tensor:
-    """Differential entropy of Dir(alpha). Its terms cancel badly, so give it float64."""
-    total = alpha.sum(-1)
+    """Differential entropy of Dir(alpha), in float64."""
+    total, classes = alpha.sum(-1), alpha.shape[-1]
     log_beta = alpha.lgamma().sum(-1) - total.lgamma()
-    return (
-        log_beta
-        + (total - alpha.shape[-1]) * total.digamma()
-        - ((alpha - 1) * alpha.digamma()).sum(-1)
+    direct = (
+        log_beta + (total - classes) * total.digamma() - ((alpha - 1) * alpha.digamma()).sum(-1)
     )
+    # Those terms cancel ever worse as the evidence grows. Gamma entropies have a series instead.
+    by_gammas = _gamma_entropy(alpha).sum(-1) - _gamma_entropy(total)
+    return torch.where(total < _LARGE, direct, by_gammas - (classes - 1) * total.digamma())
+
+
+def _gamma_entropy(shape: Tensor) -> Tensor:
+    exact = shape + shape.lgamma() - (shape - 1) * shape.digamma()
+    series = (2 * math.pi * math.e * shape).log() / 2 - 1 / (3 * shape)
+    return torch.where(shape < _LARGE, exact, series)
 
 
 def evidence(log_evidence: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """Gaussians fitted to features, in float64."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
 import torch
+from annotated_types import Ge, Le
 from torch import Tensor, nn
 
 from uqbench.maths.precision import fitted_buffer, precise
@@ -11,35 +13,60 @@ from uqbench.system.errors import UserError
 
 _ROWS_AT_ONCE = 8192
 _MOST_JITTER = 1e6
+_SHARE_FOR_A_PAIR = 0.5
 
 
-class Jitter(NamedTuple):
-    """What was added to each covariance's diagonal."""
+Shrinkage = Annotated[float, Ge(0), Le(1)] | Literal["auto"]
 
-    absolute: float
-    relative: float  # as a share of the mean variance
+
+class Conditioning(NamedTuple):
+    """What was done to make covariances invertible."""
+
+    jitter: float  # added to each diagonal
+    relative_jitter: float  # as a share of the mean variance
+    shrinkage: float = 0.0
+
+
+class Directions(nn.Module):
+    """Features at length 1, so that a faint input does not pass for a typical one."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.normalize(features)
 
 
 class ClassGaussians(nn.Module):
     """A mixture with one full-covariance Gaussian per class, weighted by class frequency."""
 
-    def __init__(self) -> None:
+    def __init__(self, normalise: bool = False) -> None:
         super().__init__()
+        self.scale = Directions() if normalise else nn.Identity()
         self.means = fitted_buffer()  # [C, D]
         self.whiteners = fitted_buffer()  # [C, D, D]
         self.log_weights = fitted_buffer()  # [C], the prior and the normaliser
 
-    def fit(self, features: Tensor, labels: Tensor, n_classes: int, jitter: float) -> Jitter:
+    def fit(
+        self,
+        features: Tensor,
+        labels: Tensor,
+        n_classes: int,
+        jitter: float,
+        shrinkage: Shrinkage = 0,
+    ) -> Conditioning:
+        features = self.scale(features)
         counts, self.means, scatters = class_moments(features, labels, n_classes)
+        shares = [
+            shrink(scatters[k], [(features[labels == k], self.means[k])], shrinkage)
+            for k in range(n_classes)
+        ]
         self.whiteners, used = whiten(scatters.div_((counts - 1)[:, None, None]), jitter)
         log_determinants = self.whiteners.diagonal(dim1=1, dim2=2).log().sum(1)
         constant = features.shape[1] / 2 * math.log(2 * math.pi)
         self.log_weights = (counts / counts.sum()).log() + log_determinants - constant
-        return used
+        return used._replace(shrinkage=sum(shares) / n_classes)
 
     def forward(self, features: Tensor) -> Tensor:
         """The negative log density [N]."""
-        features = precise(features)
+        features = precise(self.scale(features))
         distances = [
             ((features - mean) @ whitener).square_().sum(1)
             for mean, whitener in zip(self.means, self.whiteners, strict=True)
@@ -70,7 +97,30 @@ def class_moments(
     return precise(labels.bincount(minlength=n_classes)), torch.stack(means), torch.stack(scatters)
 
 
-def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, Jitter]:
+def shrink(scatter: Tensor, groups: Sequence[tuple[Tensor, Tensor]], share: Shrinkage) -> float:
+    """Move a scatter towards the sphere of its own trace, in place, and return by what share.
+
+    `groups` are its features with their means. The automatic share is that of Ledoit and Wolf
+    (2004): the noise in the scatter, over its distance from the sphere.
+    """
+    sphere = scatter.diagonal().mean()
+    if share == "auto":
+        fourth_powers = sum(
+            (precise(part) - mean).square().sum(1).square().sum()
+            for features, mean in groups
+            for part in features.split(_ROWS_AT_ONCE)
+        )
+        size, count = scatter.square().sum(), sum(len(features) for features, _ in groups)
+        noise, distance = fourth_powers - size / count, size - len(scatter) * sphere**2
+        share = (noise / distance).clamp(0, 1).item() if distance > 0 else 0.0
+        if count <= 2:  # two points lie equally far from their mean, which looks like no noise
+            share = _SHARE_FOR_A_PAIR
+    if share:
+        scatter.mul_(1 - share).diagonal().add_(share * sphere)
+    return float(share)
+
+
+def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, Conditioning]:
     """Matrices W with W W^T = (covariance + jitter I)^-1, one jitter for all.
 
     The least jitter that merely factorises would let dead features dominate every distance, so it
@@ -83,7 +133,7 @@ def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, Jitter]
             covariances + relative_jitter * variance * identity
         )
         if not failed.any():
-            jitter = Jitter(relative_jitter * variance, relative_jitter)
+            jitter = Conditioning(relative_jitter * variance, relative_jitter)
             return torch.linalg.solve_triangular(
                 factors, identity, upper=False
             ).mT.contiguous(), jitter

@@ -32,8 +32,16 @@ def minimise(objective: Callable[[float], float], low: float, high: float) -> fl
         left, right, points = max(best - step, first), min(best + step, last), 5
 
 
-def best_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The range is symmetric about 1, so 1 is on the first grid and the NLL can never get worse."""
+def best_temperature(logits: Tensor, labels: Tensor, doubt: float = math.inf) -> float:
+    """The range is symmetric about 1, so 1 is on the first grid and the NLL can never get worse.
+
+    `doubt` is the standard deviation of a Gaussian prior on log T, around 0.
+    """
     logits = precise(logits)
     labels = labels.to(logits.device)
-    return minimise(lambda t: cross_entropy(logits / t, labels).item(), *TEMPERATURES)
+
+    def loss(temperature: float) -> float:
+        prior = (math.log(temperature) / doubt) ** 2 / (2 * len(labels))
+        return cross_entropy(logits / temperature, labels).item() + prior
+
+    return minimise(loss, *TEMPERATURES)

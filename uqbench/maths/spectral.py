@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 from torch.nn.utils import parametrize
 
+from uqbench.maths.layers import input_shapes
+
 _WARM_UP_ITERATIONS = 15
-Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 
 class SpectralBound(nn.Module):
@@ -87,7 +88,7 @@ def bound_spectral_norms(
     module: nn.Module, coefficient: float, input_shape: tuple[int, ...]
 ) -> None:
     """Bound every linear and convolutional layer that an input of this shape passes through."""
-    for layer, shape in _input_shapes(module, input_shape).items():
+    for layer, shape in input_shapes(module, (1, *input_shape)).items():
         weight = layer.weight
         if isinstance(layer, nn.Linear) or (weight[0, 0].numel() == 1 and layer.groups == 1):
             bound = SpectralBound(weight, coefficient, (weight.shape[1],))
@@ -110,25 +111,3 @@ def _direction(vector: Tensor, fallback: Tensor) -> tuple[Tensor, Tensor]:
     """And the length. A layer that starts at zero keeps `fallback`, or it would never find one."""
     length = vector_norm(vector)
     return torch.where(length > 0, vector / length, fallback), length
-
-
-@torch.no_grad()
-def _input_shapes(
-    module: nn.Module, input_shape: tuple[int, ...]
-) -> dict[nn.Linear | Convolution, tuple[int, ...]]:
-    shapes = {}
-    hooks = [
-        layer.register_forward_pre_hook(
-            lambda layer, inputs: shapes.update({layer: inputs[0].shape})
-        )
-        for layer in module.modules()
-        if isinstance(layer, nn.Linear | Convolution)
-    ]
-    was_training = module.training
-    module.eval()(
-        torch.zeros(1, *input_shape, dtype=next(module.parameters(), torch.empty(0)).dtype)
-    )
-    module.train(was_training)
-    for hook in hooks:
-        hook.remove()
-    return shapes

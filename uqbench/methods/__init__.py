@@ -1,4 +1,4 @@
-"""One module per method. The class `Name` lives in the module `name`."""
+"""One module per method. The class `TwoWords` lives in `twowords` or `two_words`."""
 
 from uqbench.system.exports import lazy_exports
 

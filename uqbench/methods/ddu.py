@@ -10,14 +10,14 @@ share of the mean variance instead of from zero.
 from dataclasses import dataclass
 from typing import Literal
 
-from uqbench.core.fitting import fit_temperature, report_jitter
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.fitting import fit_temperature, report_conditioning
+from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.options import NonNegative, Positive
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Stage
-from uqbench.maths.gaussians import ClassGaussians
+from uqbench.maths.gaussians import ClassGaussians, Shrinkage
 from uqbench.maths.spectral import was_bound_active
 
 
@@ -27,6 +27,8 @@ class DDU(Method):
     coefficient: Positive | None
     jitter: NonNegative
     temperature: bool
+    shrinkage: Shrinkage = 0.0
+    normalise: Normalise = False
 
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_examples(2, self.name)
@@ -45,14 +47,17 @@ class DDU(Method):
                 "bound. Set method.coefficient=null to say that you mean this."
             )
 
-        density = ClassGaussians()
-        report_jitter(ctx, density.fit(*trained.features("train"), ctx.task.n_classes, self.jitter))
+        density = ClassGaussians(ctx.blueprint.normalises(self.normalise))
+        features, labels = trained.features("train")
+        used = density.fit(features, labels, ctx.task.n_classes, self.jitter, self.shrinkage)
+        report_conditioning(ctx, used)
         temperature = fit_temperature(ctx, trained) if self.temperature else 1.0
         return ScoredNetwork(network, temperature, neg_log_density=density)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         network = blueprint.network(self._stage(blueprint))
-        return ScoredNetwork(network, neg_log_density=ClassGaussians())
+        density = ClassGaussians(blueprint.normalises(self.normalise))
+        return ScoredNetwork(network, neg_log_density=density)
 
     def _stage(self, blueprint: Blueprint) -> Stage:
         is_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder

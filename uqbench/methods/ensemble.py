@@ -20,10 +20,14 @@ class Ensemble(Method):
     base: Method
     members: Annotated[int, Ge(2)]
 
+    @property
+    def trains_network(self) -> bool:
+        return self.base.trains_network
+
     def check(self, blueprint: Blueprint) -> None:
         if isinstance(self.base, Ensemble):
             raise UserError("An ensemble of ensembles would repeat members. Raise method.members.")
-        if blueprint.backbone.is_trained:
+        if self.trains_network and blueprint.backbone.is_trained:
             raise UserError(
                 "An ensemble needs members that differ, but all would start from the same trained "
                 "network. Leave out backbone.weights, or try method=laplace or method=swag."
@@ -33,12 +37,16 @@ class Ensemble(Method):
         self.base.check(blueprint)
 
     def fit(self, ctx: Context) -> Predictor:
-        if not ctx.blueprint.has_encoder:
+        if self.trains_network and not ctx.blueprint.has_encoder:
             ctx.warn(
                 "The members share one fixed encoder, and linear heads all learn nearly the same. "
                 "For members that differ, use a backbone that is trained."
             )
-        return Committee([self.base.fit(ctx.member(index)) for index in range(self.members)])
+        members = [self.base.fit(ctx.member(index)) for index in range(self.members)]
+        first, second = (member.state_dict() for member in members[:2])
+        if all(first[name].equal(second[name]) for name in first):
+            ctx.warn(f"The members are identical, since no seed changes {self.base.name} here.")
+        return Committee(members)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return Committee([self.base.rebuild(blueprint) for _ in range(self.members)])

@@ -9,7 +9,7 @@ far from the data), and by default a start that short training can recover from.
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -21,12 +21,11 @@ from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Positive
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.predictors import HeadPredictor
-from uqbench.core.priors import LastLayerPrior
+from uqbench.core.priors import LastLayerPrior, Start
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.gaussians import gaussian_kl
 from uqbench.maths.precision import precise
 
-Start = Literal["narrow", "random"]
 _NARROW_LOG_STD = -3.0
 _LOG_2_PI = math.log(2 * math.pi)
 
@@ -112,7 +111,11 @@ class GVBLL(Method):
         blueprint.require_examples(1, self.name)
 
     def fit(self, ctx: Context) -> Predictor:
-        return HeadPredictor(ctx.train(self.shared_with(GenerativeStage)).network())
+        stage = self.shared_with(GenerativeStage)
+        if self.noise == "auto" and ctx.blueprint.stops_early and ctx.blueprint.has_encoder:
+            # Where classes overlap, a narrow start draws all features to one point.
+            stage = replace(stage, noise=1.0)
+        return HeadPredictor(ctx.train(stage).network())
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return HeadPredictor(blueprint.network(self.shared_with(GenerativeStage)))

@@ -2,6 +2,7 @@
 
 The score is min_k (h - mu_k)^T Sigma^-1 (h - mu_k), with one covariance pooled over the classes.
 The relative form (Ren et al., 2021) subtracts the same distance under one Gaussian of all features.
+The normalised form (Mahalanobis++, 2025) takes h / |h| in place of h.
 
 Unlike the paper, it uses the last layer alone, and does not perturb the input.
 """
@@ -12,13 +13,13 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from uqbench.core.fitting import report_jitter
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.fitting import report_conditioning
+from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.options import NonNegative
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.maths.gaussians import Jitter, moments, whiten
+from uqbench.maths.gaussians import Conditioning, Directions, Shrinkage, moments, shrink, whiten
 from uqbench.maths.precision import fitted_buffer, precise
 
 
@@ -29,34 +30,39 @@ class PooledDistance(nn.Module):
         super().__init__()
         self.whitener, self.centres = fitted_buffer(), fitted_buffer()  # [D, D], [groups, D]
 
-    def fit(self, groups: list[Tensor], jitter: float) -> Jitter:
+    def fit(self, groups: list[Tensor], jitter: float, shrinkage: Shrinkage) -> Conditioning:
         means, pooled = [], torch.tensor(0.0)
         for mean, scatter in map(moments, groups):
             means.append(mean)
             pooled = pooled + scatter
+        share = shrink(pooled, list(zip(groups, means, strict=True)), shrinkage)
         self.whitener, used = whiten(pooled / sum(map(len, groups)), jitter)
         self.centres = torch.stack(means) @ self.whitener
-        return used
+        return used._replace(shrinkage=share)
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cdist(precise(features) @ self.whitener, self.centres).amin(1).square()
 
 
 class MahalanobisScore(nn.Module):
-    def __init__(self, relative: bool) -> None:
+    def __init__(self, relative: bool, normalise: bool = False) -> None:
         super().__init__()
+        self.scale = Directions() if normalise else nn.Identity()
         self.classes = PooledDistance()
         self.background = PooledDistance() if relative else None
 
-    def fit(self, features: Tensor, labels: Tensor, jitter: float) -> Jitter:
+    def fit(
+        self, features: Tensor, labels: Tensor, jitter: float, shrinkage: Shrinkage = 0
+    ) -> Conditioning:
+        features = self.scale(features)
         if self.background is not None:
-            self.background.fit([features], jitter)
-        return self.classes.fit([features[labels == k] for k in labels.unique()], jitter)
+            self.background.fit([features], jitter, shrinkage)
+        return self.classes.fit([features[labels == k] for k in labels.unique()], jitter, shrinkage)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.classes(features) - (
-            0 if self.background is None else self.background(features)
-        )
+        features = self.scale(features)
+        distance = self.classes(features)
+        return distance if self.background is None else distance - self.background(features)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +70,19 @@ class Mahalanobis(Method):
     ood_score: Literal["mahalanobis", LogitScore]
     relative: bool
     jitter: NonNegative
+    shrinkage: Shrinkage = 0.0
+    normalise: Normalise = False
 
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_covariances(1 + self.relative)
 
     def fit(self, ctx: Context) -> Predictor:
-        trained, score = ctx.train(Stage()), MahalanobisScore(self.relative)
-        report_jitter(ctx, score.fit(*trained.features("train"), self.jitter))
+        trained, score = ctx.train(Stage()), self._score(ctx.blueprint)
+        report_conditioning(ctx, score.fit(*trained.features("train"), self.jitter, self.shrinkage))
         return ScoredNetwork(trained.network(), mahalanobis=score)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return ScoredNetwork(blueprint.network(), mahalanobis=MahalanobisScore(self.relative))
+        return ScoredNetwork(blueprint.network(), mahalanobis=self._score(blueprint))
+
+    def _score(self, blueprint: Blueprint) -> MahalanobisScore:
+        return MahalanobisScore(self.relative, blueprint.normalises(self.normalise))

@@ -4,7 +4,8 @@ A flow gives the density p(z) of a latent z, and a linear layer the class shares
 is Dir(prior + n chi), with evidence n = budget p(z), so it falls back to the prior far from the
 data. Three phases: fit the flow, train everything by the Bayesian loss, fit the flow again.
 
-Unlike the paper, the default starts from the plain network's frozen encoder, and normalises z.
+Unlike the paper, the default starts from the plain network's frozen encoder and its class shares,
+normalises z, and fits the flow to z with added noise.
 """
 
 import math
@@ -12,10 +13,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative, Options, Positive
 from uqbench.core.prediction import DirichletScore, Prediction
@@ -23,6 +25,7 @@ from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.maths.dirichlet import bayesian_loss, evidence
 from uqbench.maths.flows import MaskedAutoregressiveFlow, RadialFlows
+from uqbench.maths.gaussians import Directions
 from uqbench.maths.precision import precise
 
 Budget = Literal["constant", "exp_half", "exp", "normal"]
@@ -33,6 +36,8 @@ _LOG_BUDGET_PER_DIMENSION = {
     "normal": math.log(4 * math.pi) / 2,
 }
 _MAF_WIDTH = 128
+# Of the flow's rate: a kept head needs little, and the latent must stay where the flow was fitted.
+_CORRECTION_RATE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +48,23 @@ class Architecture(Options):
     batch_norm: bool
     budget: Budget
     prior: Positive
+    normalise: bool = False
+    keep_head: bool = False
 
 
 class NatPNHead(nn.Module):
-    def __init__(self, width: int, n_classes: int, shape: Architecture) -> None:
+    def __init__(
+        self, width: int, n_classes: int, shape: Architecture, plain: nn.Module | None = None
+    ) -> None:
         super().__init__()
         norm = nn.BatchNorm1d(shape.latent) if shape.batch_norm else nn.Identity()
-        self.project = nn.Sequential(nn.Linear(width, shape.latent), norm)
+        scale = [Directions()] if shape.normalise else []
+        self.project = nn.Sequential(*scale, nn.Linear(width, shape.latent), norm)
         self.classify = nn.Linear(shape.latent, n_classes)
+        self.plain = plain
+        if plain is not None:  # the latent only corrects its logits, from nothing at first
+            for parameter in self.classify.parameters():
+                nn.init.zeros_(parameter)
         self.flow = (
             RadialFlows(shape.latent, shape.flow_layers)
             if shape.flow == "radial"
@@ -62,7 +76,8 @@ class NatPNHead(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The concentrations [N, C] and the unclamped log density [N]."""
         z = self.project(features)
-        log_density, shares = self.flow(z), precise(self.classify(z)).softmax(1)
+        log_density, logits = self.flow(z), self.classify(z)
+        shares = precise(logits if self.plain is None else logits + self.plain(features)).softmax(1)
         return self.prior + evidence(log_density + self.log_budget) * shares, log_density[:, 0]
 
     def predict(self, features: Tensor) -> Prediction:
@@ -81,23 +96,27 @@ class Phase(Stage):
 
     def build(self, network: Network, task: Task) -> Network:
         if not isinstance(network.head, NatPNHead):
-            network.head = NatPNHead(network.width, task.n_classes, self.architecture)
+            plain = network.head if self.architecture.keep_head else None
+            network.head = NatPNHead(network.width, task.n_classes, self.architecture, plain)
         return network
 
     def frozen(self, network: Network) -> Iterable[nn.Module]:
-        return [network.encoder] if self.freezes_encoder else []
+        kept = [] if network.head.plain is None else [network.head.plain]
+        return [network.encoder, *kept] if self.freezes_encoder else []
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
-        epochs = math.ceil(self.length * trainer.epochs_for(task.n_train))
-        return replace(trainer, epochs=epochs, lr=self.lr_factor * trainer.lr)
+        return replace(trainer.lasting(self.length, task.n_train), lr=self.lr_factor * trainer.lr)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WarmUp(Phase):
     phase: ClassVar[str] = "warm_up"
+    noise: float = 0.0
 
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, None]:
         z = network.head.project(network.encoder(batch.inputs)).detach()
+        if network.training and self.noise:
+            z = z + self.noise * torch.randn_like(z)
         return -network.head.flow(z).mean(), None
 
 
@@ -118,7 +137,8 @@ class FineTune(WarmUp):
     phase: ClassVar[str] = "fine_tune"
 
     def frozen(self, network: Network) -> Iterable[nn.Module]:
-        return [network.encoder, network.head.project, network.head.classify]
+        head = network.head
+        return [network.encoder, *(part for part in head.children() if part is not head.flow)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,26 +156,33 @@ class NatPN(Method):
     joint: Positive
     fine_tune: NonNegative
     lr_factor: Positive
+    normalise: Normalise = False
+    noise: NonNegative | Literal["auto"] = 0.0
+    keep_head: bool = False
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(Stage()) if self.encoder == "frozen" else None
-        for phase in self._phases():
+        for phase in self._phases(ctx.blueprint):
             trained = ctx.train(phase, start=trained)
         assert trained is not None
         return HeadPredictor(trained.network())
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(*self._phases()))
+        return HeadPredictor(blueprint.network(*self._phases(blueprint)))
 
-    def _phases(self) -> list[Phase]:
+    def _phases(self, blueprint: Blueprint) -> list[Phase]:
+        noise = blueprint.task.n_train**-0.2 if self.noise == "auto" else self.noise
+        keeps_head = self.keep_head and self.encoder == "frozen"
+        chosen = replace(self, normalise=blueprint.normalises(self.normalise), keep_head=keeps_head)
         shared: dict[str, Any] = {
-            "architecture": self.shared_with(Architecture),
+            "architecture": chosen.shared_with(Architecture),
             "freezes_encoder": self.encoder == "frozen",
-            "lr_factor": self.lr_factor,
         }
+        flow: dict[str, Any] = {"noise": noise, "lr_factor": self.lr_factor, **shared}
+        joint = {"lr_factor": self.lr_factor * (_CORRECTION_RATE if keeps_head else 1), **shared}
         phases = [
-            WarmUp(length=self.warm_up, **shared),
-            Joint(length=self.joint, entropy_weight=self.entropy_weight, **shared),
-            FineTune(length=self.fine_tune, **shared),
+            WarmUp(length=self.warm_up, **flow),
+            Joint(length=self.joint, entropy_weight=self.entropy_weight, **joint),
+            FineTune(length=self.fine_tune, **flow),
         ]
         return [phase for phase in phases if phase.length]

@@ -9,24 +9,26 @@ training batches where the paper uses a whole epoch.
 
 import math
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Annotated, ClassVar, Literal
 
 import torch
 from annotated_types import Ge
 from torch import Tensor, nn
-from torch.optim.swa_utils import update_bn
 
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Positive
 from uqbench.core.prediction import LogitScore, SampleScore
-from uqbench.core.predictors import Committee, ScoredNetwork
+from uqbench.core.sampled_networks import (
+    empty_committee,
+    flat_weights,
+    require_copies,
+    sampled_committee,
+)
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.maths.precision import precise
 
-_BATCH_NORM_BATCHES = 100
 _LEAST_SPREAD = 1e-3
 
 
@@ -59,17 +61,20 @@ class Moments(nn.Module):
 class SnapshotStage(Stage):
     phase: ClassVar[str] = "snapshots"
     epochs: int
-    lr: float
+    lr: float | Literal["auto"]
     rank: int
 
     def build(self, network: Network, task: Task) -> Network:
-        weights = _flat(network)
+        weights = flat_weights(network)
         network.head.moments = Moments(len(weights), min(self.rank, self.epochs + 1))
         network.head.moments.add(weights)
         return network
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
-        constant_sgd = replace(trainer, optimizer="sgd", schedule="constant", lr=self.lr)
+        # A network that was stopped early would go on to overfit at a high rate.
+        automatic = 0.02 if trainer.epochs == "best" else 0.2
+        rate = automatic if self.lr == "auto" else self.lr
+        constant_sgd = replace(trainer, optimizer="sgd", schedule="constant", lr=rate)
         # AdamW's decay is scaled by its own rate, so its value means something else under SGD.
         decay = 0.0 if trainer.optimizer == "adamw" else trainer.weight_decay
         return replace(
@@ -78,28 +83,26 @@ class SnapshotStage(Stage):
             weight_decay=decay,
             clip_norm=trainer.clip_norm or 1.0,  # the rate is meant to be high
             patience=None,
+            average=0.0,
+            encoder_decay=0.0,
             stop_at_accuracy=None,
         )
 
     def after_step(self, network: Network, batch: Batch, progress: Progress) -> None:
         if progress.ends_epoch:
-            network.head.moments.add(_flat(network))
+            network.head.moments.add(flat_weights(network))
 
 
 @dataclass(frozen=True, kw_only=True)
 class SWAG(Method):
     ood_score: Literal[SampleScore, LogitScore]
     epochs: Count
-    lr: Positive
+    lr: Positive | Literal["auto"]
     rank: Annotated[int, Ge(2)]
     samples: Count
 
     def check(self, blueprint: Blueprint) -> None:
-        copies = 2 * (self.samples + self.rank)  # saving copies them once more
-        what = f"SWAG with {self.samples} sampled networks"
-        blueprint.require_memory(
-            4 * copies * len(_flat(blueprint.network())), what, "Lower method.samples."
-        )
+        require_copies(blueprint, self.samples + self.rank, "SWAG")
 
     def fit(self, ctx: Context) -> Predictor:
         plain = ctx.train(Stage())
@@ -111,22 +114,7 @@ class SWAG(Method):
                 f"SWAG's snapshots differ by only {spread:.1e} of the weights' size, so it is all "
                 "but the plain network. Raise method.lr or method.epochs."
             )
-        members = []
-        for _ in range(self.samples):
-            network = plain.network()
-            parameters = list(network.parameters())
-            parts = moments.sample().float().split([parameter.numel() for parameter in parameters])
-            for parameter, part in zip(parameters, parts, strict=True):
-                parameter.detach().copy_(part.view(parameter.shape))
-            update_bn(
-                islice(ctx.batches("train", as_in_training=True), _BATCH_NORM_BATCHES), network
-            )
-            members.append(ScoredNetwork(network))
-        return Committee(members)
+        return sampled_committee(ctx, plain.network, moments.sample, self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Committee([ScoredNetwork(blueprint.network()) for _ in range(self.samples)])
-
-
-def _flat(network: Network) -> Tensor:
-    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
+        return empty_committee(blueprint, self.samples)

@@ -17,7 +17,7 @@ from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count
 from uqbench.core.prediction import Prediction, SampleScore
-from uqbench.core.priors import LastLayerPrior
+from uqbench.core.priors import LastLayerPrior, Start
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.dirichlet import of_labels
 from uqbench.maths.gaussians import gaussian_kl
@@ -26,6 +26,7 @@ from uqbench.maths.precision import precise
 from uqbench.maths.sampling import in_chunks, normal_draws
 
 Covariance = Literal["diagonal", "dense"]
+_NARROW_LOG_STD = -2.0
 
 
 class DiscriminativeHead(nn.Module):
@@ -35,6 +36,8 @@ class DiscriminativeHead(nn.Module):
         self.means = nn.Parameter(math.sqrt(2 / width) * torch.randn(classes, width))
         self.log_diagonal = nn.Parameter(1e-3 * torch.randn(classes, width) - math.log(width))
         self.log_noise_std = nn.Parameter(torch.randn(classes) - 1)
+        if options.start == "narrow":  # unequal noise biases the classes until it has shrunk
+            nn.init.constant_(self.log_noise_std, _NARROW_LOG_STD)
         self.lower = None
         if options.covariance == "dense":
             self.lower = nn.Parameter(1e-3 * torch.randn(classes, width, width) / width)
@@ -62,6 +65,7 @@ class DiscriminativeHead(nn.Module):
 class DiscriminativeStage(Stage):
     prior: LastLayerPrior
     covariance: Covariance
+    start: Start = "random"
 
     def build(self, network: Network, task: Task) -> Network:
         network.head = DiscriminativeHead(network.width, task, self)
@@ -94,6 +98,7 @@ class VBLL(Method):
     prior: LastLayerPrior
     covariance: Covariance
     samples: Count
+    start: Start = "random"
 
     def check(self, blueprint: Blueprint) -> None:
         if self.covariance == "dense":

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+ABSTENTION = ("aurc", "eaurc", "augrc", "coverage_at_risk", "error_auroc")
+
 
 class Ranking(NamedTuple):
     """Counts of negatives and positives at each distinct score, in increasing order."""

@@ -1,6 +1,6 @@
 """From the predictions on all splits to the rows of metrics.csv."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from uqbench.core.options import Count, Fraction, Options, Probability
 from uqbench.core.roles import Role, title_of
-from uqbench.metrics import calibration, conformal, ranking
+from uqbench.metrics import calibration, classes, conformal, ranking
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest_array
@@ -24,6 +24,13 @@ class MetricSettings(Options):
     false_alarm_rate: Probability
 
 
+class Declared(NamedTuple):
+    """The scores that a method is judged by, which it names before it sees any result."""
+
+    ood_score: str
+    error_score: str
+
+
 class Row(NamedTuple):
     split: str
     score: str  # empty where none applies
@@ -36,6 +43,7 @@ def score_run(
     evaluated: str,
     settings: MetricSettings,
     ood_groups: Mapping[str, tuple[str, ...]],
+    class_names: Sequence[str] = (),
 ) -> list[Row]:
     rows: list[Row] = []
     for name, split in predictions.items():
@@ -47,6 +55,8 @@ def score_run(
         if name == evaluated:
             rows += _abstention(name, split, settings)
             rows += _known_truth(name, split)
+            by_class = classes.class_terms(split, class_names) if class_names else {}
+            rows += (Row(name, "", key, float(terms.mean())) for key, terms in by_class.items())
         if split.role is not Role.CAL:
             rows += (Row(name, s, "mean", float(v.mean())) for s, v in split.scores.items())
     if "cal" in predictions:
@@ -55,17 +65,22 @@ def score_run(
     return rows + _group_means(rows, ood_groups)
 
 
-def headline(rows: list[Row], evaluated: str, ood_score: str) -> dict[str, float]:
-    """The figures that results.csv carries: those with no score, or with the declared one."""
+def headline(
+    rows: list[Row], evaluated: str, declared: Declared, about_classes: Sequence[str] = ()
+) -> dict[str, float]:
+    """The figures that results.csv carries: those with no score, or with the declared ones."""
     summary = {}
     for split, score, metric, value in rows:
-        if score not in ("", ood_score) or metric in ("mean", "examples"):
+        wanted = declared.error_score if metric in ranking.ABSTENTION else declared.ood_score
+        is_about_classes = metric in classes.SUMMARIES or metric.startswith(classes.RECALL)
+        if score not in ("", wanted) or metric in ("mean", "examples") or is_about_classes:
             continue
         if split == evaluated:
             summary[metric] = value
         elif metric == "auroc":
             summary[f"auroc_{title_of(split)}"] = value
-    return summary
+    values = {row.metric: row.value for row in rows if row.split == evaluated}
+    return summary | {name: values[name] for name in about_classes if name in values}
 
 
 def thresholds(cal: SplitOutputs, ood_score: str, settings: MetricSettings) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import MetricSettings, Row
 
 _MOSTLY = 0.5
-_NEAR_CHANCE = 0.1  # as a share of the way from chance to perfect accuracy
 
 
 def find_warnings(
@@ -22,20 +21,10 @@ def find_warnings(
     settings: MetricSettings,
 ) -> list[str]:
     return [
-        *_near_chance(predictions[evaluated]),
         *_inverted(rows, ood_score),
         *_tied(predictions, evaluated, ood_score),
         *_small_calibration(predictions.get("cal"), settings),
     ]
-
-
-def _near_chance(split: SplitOutputs) -> Iterator[str]:
-    accuracy, chance = split.correct.mean(), np.bincount(split.labels).max() / len(split)
-    if accuracy < chance + _NEAR_CHANCE * (1 - chance):
-        yield (
-            f"Accuracy {accuracy:.3f} is near chance ({chance:.3f} by always naming the commonest "
-            "class). Try more trainer.epochs or another trainer.lr, and check the labels."
-        )
 
 
 def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:

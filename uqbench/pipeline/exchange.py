@@ -9,7 +9,8 @@ from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.config.user_code import code_folders, importing_from
 from uqbench.core.data import Data, Dataset
-from uqbench.metrics.scoring import MetricSettings
+from uqbench.metrics.diagnosis import diagnose_fit
+from uqbench.metrics.scoring import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.results.exchange.splits import require_same_data
@@ -52,9 +53,16 @@ def store_predictions(
     require_same_data(source, data)
     predictions, ood_score, doubts = import_predictions(source, data, evaluate, ood_score)
 
+    doubts += diagnose_fit(predictions, evaluate, [], data.class_counts)
+    declared = Declared(ood_score, str(config["method"]["error_score"]))
+    if declared.error_score not in (scores := predictions[evaluate].scores):
+        raise UserError(
+            f"method.error_score={declared.error_score} is not one of: {', '.join(scores)}."
+        )
+
     options = {"method": {"class": "Imported"}, "dataset": dataset.identity()}
     key = RunKey(dataset.name, str(config["backbone"]["name"]), name, digest(options)[:8], seed)
-    evaluation = digest(evaluate, asdict(settings), ood_score)
+    evaluation = digest(evaluate, asdict(settings), *declared)
     store = chosen.store
     store.require_writable()
     with store.lock(key), store.staging(key) as staged:
@@ -67,11 +75,11 @@ def store_predictions(
             options=options,
             redone=["it was imported again"] if store.folder(key).finished_record() else [],
         )
-        scored = write_scored(staged, predictions, data, evaluate, ood_score, settings, doubts)
+        scored = write_scored(staged, predictions, data, evaluate, declared, settings, doubts)
         staged.write_history([])
         staged.write_config(
             {part: config[part] for part in ("dataset", "evaluate", "metrics")}
-            | {"method": {"name": name, "ood_score": ood_score}, "seed": seed}
+            | {"method": {"name": name, **declared._asdict()}, "seed": seed}
         )
         fingerprints = Fingerprints(data=data.fingerprint, evaluation=evaluation)
         staged.write_record(record := Finished.of(origin, fingerprints, scored, Fitting()))

@@ -48,6 +48,8 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
                 mirror.finish(failed=True)
             raise
         except Exception as error:
+            if request.is_optional and isinstance(error, runner.InapplicableError):
+                return Outcome(job.key, "left out", None, error=str(error))
             if mirror is None and not request.in_sweep:
                 raise  # refused before any work, so there is nothing to record
             outcome = record_failure(job, request, error, fingerprints)

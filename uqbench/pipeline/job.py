@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import torch
 from annotated_types import Ge
@@ -13,8 +13,9 @@ from uqbench.core.data import Data, Dataset, Evaluated
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
 from uqbench.core.options import Count, Natural, Options
+from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
-from uqbench.metrics.scoring import MetricSettings
+from uqbench.metrics.scoring import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.pipeline.plan import Request
 from uqbench.results.mirror import WandbSettings
@@ -55,8 +56,14 @@ class Job(Options):
     @property
     def options(self) -> dict[str, Any]:
         """What the config id hashes."""
-        groups = ("method", "backbone", "dataset", "trainer")
+        groups = ["method", "backbone", "dataset", "trainer"]
+        if not self.method.trains_network:
+            groups = groups[:3] if self.backbone.has_stem else ["method", "dataset"]
         return {group: getattr(self, group).identity() for group in groups}
+
+    @property
+    def declared(self) -> Declared:
+        return Declared(self.method.ood_score, self.method.error_score or self.method.ood_score)
 
     @cached_property
     def key(self) -> RunKey:
@@ -74,10 +81,11 @@ class Job(Options):
 
     def fingerprints(self) -> Fingerprints:
         evaluation = (self.evaluate, self.shift, asdict(self.metrics), self.figure_grid)
+        scores = filter(None, [self.method.ood_score, self.method.error_score])
         return Fingerprints(
             data=self.data().fingerprint,
             code=digest(self.code, self.backbone.fingerprint()),
-            evaluation=digest(evaluation, self.method.ood_score),
+            evaluation=digest(evaluation, *scores),
         )
 
     def format_1_code(self) -> str | None:
@@ -97,6 +105,14 @@ def job_of(request: Request) -> Job:
         if request.in_sweep and str(error).startswith("method."):  # methods share option names
             raise UserError(f"For {request.config['method'].get('name')}, {error}") from error
         raise
+    if (scores := job.method.score_names()) and job.declared.error_score not in (
+        *scores,
+        *get_args(ProbabilityScore),
+    ):
+        raise UserError(
+            f"method.error_score={job.declared.error_score} is not a score of {job.method.name}. "
+            f"Choose from: {', '.join(scores)}."
+        )
     if request.objects.data is not None:
         given: dict[str, Any] = {"in_memory": request.objects.data}
         job = replace(job, dataset=replace(job.dataset, **given))

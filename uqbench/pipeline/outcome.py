@@ -8,9 +8,9 @@ from uqbench.results.record import Finished, RunKey
 
 class Outcome(NamedTuple):
     key: RunKey
-    status: Literal["finished", "skipped", "failed"]
-    folder: RunFolder | None  # None if even the failure could not be stored
-    record: Finished | None = None  # None if it failed
+    status: Literal["finished", "skipped", "failed", "left out"]
+    folder: RunFolder | None  # None if nothing was stored
+    record: Finished | None = None  # None if it failed or was left out
     error: str = ""
 
 

@@ -3,7 +3,7 @@
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Request:
     import_dirs: tuple[str, ...] = ()  # where the user's own code lives
     objects: Objects = field(default_factory=Objects)
     in_sweep: bool = False
+    is_optional: bool = False  # a pattern chose its method, so it is left out if it does not apply
     number: int = 0  # among jobs that run in parallel
     threads: int | None = None  # this job's share of the cores
 
@@ -68,9 +69,11 @@ def make_plan(
     for flag, value in {"dir": config_dir, "path": config_path, "name": config_name}.items():
         words += [f"--config-{flag}", value] if value else []
     invocation = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    by_pattern = is_sweep and composer.chooses_method_by_pattern(master, overrides)
     folders, requests = code_folders(config_dir), []
     for own, config in jobs:
         shaping = [override for override in own if not override.startswith(_PLACEMENT)]
         command = shlex.join(words + shaping)
-        requests.append(Request(config, shaping, command, invocation, folders, objects, is_sweep))
+        request = Request(config, shaping, command, invocation, folders, objects, is_sweep)
+        requests.append(replace(request, is_optional=by_pattern))
     return Plan(requests, composer.launcher(master) if is_sweep else None)

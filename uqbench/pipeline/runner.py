@@ -12,7 +12,7 @@ import torch
 from uqbench.core.data import Data, Split
 from uqbench.core.method import Blueprint
 from uqbench.core.prediction import Prediction
-from uqbench.core.roles import Role
+from uqbench.core.roles import Role, title_of
 from uqbench.engine import devices, examples
 from uqbench.engine.cache import Cache
 from uqbench.engine.context import FitLog, RunContext
@@ -20,8 +20,9 @@ from uqbench.engine.loop import Epoch
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.shift import shifted_splits
+from uqbench.metrics.diagnosis import diagnose_fit, diagnose_scores
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import thresholds
+from uqbench.metrics.scoring import Declared, thresholds
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
 from uqbench.results.folder import RunFolder
@@ -29,6 +30,10 @@ from uqbench.results.record import Fitting, Scored
 from uqbench.results.scored import write_scored
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed
+
+
+class InapplicableError(UserError):
+    """The method itself says that it cannot work on this data or backbone."""
 
 
 @contextmanager
@@ -41,13 +46,18 @@ def prepared_for(job: Job, request: Request) -> Iterator[tuple[PreparedData, Blu
         with devices.random_stream(0, device):
             prepared = PreparedData(data, job.backbone, cache, device)
             n_val, memory = len(data.splits["val"]), devices.memory(device)
-            blueprint = Blueprint(prepared.task, job.backbone, n_val, memory)
+            blueprint = Blueprint(
+                prepared.task, job.backbone, n_val, memory, job.trainer.epochs == "best"
+            )
             blueprint.network()
             if job.trainer.patience:
                 blueprint.require_validation("trainer.patience")
             if job.evaluate == "val":
                 blueprint.require_validation("evaluate=val")
-            job.method.check(blueprint)
+            try:
+                job.method.check(blueprint)
+            except UserError as error:
+                raise InapplicableError(str(error)) from error
         yield prepared, blueprint
 
 
@@ -68,10 +78,10 @@ def run(
     model = SavedModel(prepared.stem, predictor, data.task, data.preprocessing, device)
 
     predictions, predict_seconds = _predict_splits(job, prepared, model)
-    score = job.method.ood_score
-    scored = write_scored(folder, predictions, data, job.evaluate, score, job.metrics, log.warnings)
+    declared, doubts = job.declared, _diagnosis(job, prepared, model, predictions, log)
+    scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
     if "cal" in predictions:
-        model.thresholds = thresholds(predictions["cal"], score, job.metrics)
+        model.thresholds = thresholds(predictions["cal"], declared.ood_score, job.metrics)
     model.save(folder.model_file)
     folder.write_history(log.history)
     folder.write_examples(_examples(job, data, model, predictions[job.evaluate]))
@@ -111,15 +121,40 @@ def _predict_splits(
             started = devices.clock(prepared.device)
             prediction = model.predict_batches(batches)
             seconds[name] = devices.clock(prepared.device) - started
-            predictions[name] = _checked(prediction, name, split, job.method.ood_score)
+            predictions[name] = _checked(prediction, name, split, job.declared)
     return predictions, seconds[job.evaluate]
 
 
-def _checked(prediction: Prediction, name: str, split: Split, ood_score: str) -> SplitOutputs:
+def _diagnosis(
+    job: Job,
+    prepared: PreparedData,
+    model: SavedModel,
+    outputs: dict[str, SplitOutputs],
+    log: FitLog,
+) -> list[str]:
+    data = prepared.data
+    history = log.history if job.method.trains_network else []
+    keeps_best = job.trainer.epochs == "best" or bool(job.trainer.patience)
+    about_fit = diagnose_fit(outputs, job.evaluate, history, data.class_counts, keeps_best)
+    doubts = [*log.warnings, *about_fit]
+    if "val" not in outputs:
+        return doubts
+    val_ood = {
+        title_of(name): outputs[name] for name in data.having(Role.OOD) if job.evaluate == "val"
+    }
+    for name, split in data.val_ood.items() if job.method.ood_score != "entropy" else ():
+        name_in_full = Role.VAL_OOD.named(name)
+        prediction = model.predict_batches(prepared.batches(name_in_full, split))
+        val_ood[name] = _checked(prediction, name_in_full, split, job.declared)
+    return [*doubts, *diagnose_scores(outputs["val"], val_ood, job.declared)]
+
+
+def _checked(prediction: Prediction, name: str, split: Split, declared: Declared) -> SplitOutputs:
     scores = {score: values.cpu().numpy() for score, values in prediction.scores.items()}
     log_probs = prediction.log_probs.cpu().numpy()
-    if ood_score not in scores:
-        raise UserError(f"method.ood_score={ood_score} is not one of: {', '.join(scores)}.")
+    for option, score in declared._asdict().items():
+        if score not in scores:
+            raise UserError(f"method.{option}={score} is not one of: {', '.join(scores)}.")
     for output, values in {"probabilities": np.exp(log_probs), **scores}.items():
         if not np.isfinite(values).all():
             raise UserError(

@@ -49,8 +49,9 @@ def _changed_settings(job: Job, folder: RunFolder) -> Iterator[str]:
         for name in ("evaluate", "shift", "figure_grid"):
             if then[name] != getattr(job, name):
                 yield name
-        if then["method"]["ood_score"] != job.method.ood_score:
-            yield "method.ood_score"
+        for name in ("ood_score", "error_score"):
+            if then["method"].get(name) != getattr(job.method, name):
+                yield f"method.{name}"
         for name, value in asdict(job.metrics).items():
             if then["metrics"].get(name, value) != value:
                 yield f"metrics.{name}"

@@ -98,8 +98,17 @@ def _distinct(jobs: list[tuple[Job, Request]]) -> list[tuple[Job, Request]]:
     """Refuse jobs that would replace each other's result."""
     places: dict[object, tuple[Job, Request]] = {}
     for job, request in jobs:
-        first, first_request = places.setdefault((job.store, job.key), (job, request))
-        if first != job:
+        key = job.key
+        place: tuple[object, ...] = job.store, key.dataset, key.method, key.config_id, key.seed
+        # A method that trains no network runs once, whatever the trainers and backbones.
+        place += (key.backbone,) if "backbone" in job.options else ()
+        first, first_request = places.setdefault(place, (job, request))
+        unused = {
+            name: getattr(first, name)
+            for name in ("backbone", "trainer")
+            if name not in job.options
+        }
+        if first != replace(job, **unused):
             ours, theirs = own_words([first_request.overrides, request.overrides])
             raise UserError(
                 f"Jobs that differ only in {', '.join(ours + theirs)} share one run folder. Give "

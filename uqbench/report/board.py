@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from uqbench.report import statistics
 from uqbench.report.grouping import Entry, Group, group_runs
-from uqbench.report.measures import COSTS, MEAN_AUROC, NLL, QUALITY, Metric, auroc_on
+from uqbench.report.measures import COSTS, MEAN_AUROC, NLL, QUALITY, Metric, about_classes, auroc_on
 from uqbench.report.runs import Run
 from uqbench.report.statistics import ALPHA, Difference, Estimate, Sample, Standing
 from uqbench.system.errors import UserError
@@ -103,7 +103,8 @@ def _board(group: Group, baseline_name: str) -> Board:
     baseline = _baseline(group.entries, baseline_name)
     ood = [auroc_on(split) for split in group.first.record.ood_splits]
     cells = {}
-    for metric in (*QUALITY, *ood, MEAN_AUROC, *COSTS):
+    by_class = {m: None for e in entries for m in e.first.measures if about_classes(m.name)}
+    for metric in (*QUALITY, *by_class, *ood, MEAN_AUROC, *COSTS):
         if samples := {entry: entry.sample(metric) for entry in entries if entry.has(metric)}:
             tested = {} if metric.is_cost else samples
             standings, differences = _standings(metric, tested), _differences(tested, baseline)

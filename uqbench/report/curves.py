@@ -41,7 +41,10 @@ def read_curves(entry: Entry) -> Curves:
         scores[split] = unknown[0]
         curves = [_roc(own.scores[score], other) for own, other in zip(known, unknown, strict=True)]
         roc[split] = np.mean(curves, axis=0)
-    risks = [np.interp(COVERAGES, *risk_coverage(own.scores[score], own.correct)) for own in known]
+    for_errors = first.record.score_for_errors
+    risks = [
+        np.interp(COVERAGES, *risk_coverage(own.scores[for_errors], own.correct)) for own in known
+    ]
     confidence = np.concatenate([own.confidence for own in known])
     correct = np.concatenate([own.correct for own in known])
     arrays = first.folder.examples()

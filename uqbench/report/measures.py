@@ -7,7 +7,9 @@ import numpy as np
 
 from uqbench.core.roles import title_of
 from uqbench.metrics import calibration, ranking
+from uqbench.metrics.classes import RECALL
 from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.scoring import Declared
 
 
 class Metric(NamedTuple):
@@ -43,6 +45,20 @@ QUALITY = (ACCURACY, NLL, BRIER, ECE, AURC)
 COSTS = (TRAIN, FIT, LATENCY, PARAMETERS)
 
 
+_ABOUT_CLASSES = {
+    "class_auroc": "Class AUROC",
+    "average_precision": "Avg. precision",
+    "balanced_accuracy": "Balanced acc.",
+}
+
+
+def about_classes(name: str) -> Metric | None:
+    """The metric of this name, if it is one of those for imbalanced classes."""
+    is_recall = name.startswith(RECALL)
+    title = f"Recall {name.removeprefix(RECALL)}" if is_recall else _ABOUT_CLASSES.get(name)
+    return Metric(name, title, larger_is_better=True, is_fraction=True) if title else None
+
+
 def auroc_on(ood_split: str) -> Metric:
     name = title_of(ood_split)
     return Metric(f"auroc_{name}", f"AUROC {name}", larger_is_better=True, is_fraction=True)
@@ -54,15 +70,16 @@ class Measure(NamedTuple):
 
 
 def measure(
-    known: SplitOutputs, ood: Mapping[str, SplitOutputs], score: str, bins: int
+    known: SplitOutputs, ood: Mapping[str, SplitOutputs], declared: Declared, bins: int
 ) -> dict[Metric, Measure]:
+    score = declared.ood_score
     bin_of = calibration.equal_width_bins(known.confidence, bins)
     terms = {
         ACCURACY: known.correct.astype(float),
         NLL: calibration.nll_terms(known.log_probs, known.labels),
         BRIER: calibration.brier_terms(known.probs, known.labels),
         ECE: calibration.ece_terms(known.confidence, known.correct, bin_of),
-        AURC: ranking.aurc_terms(known.scores[score], known.correct),
+        AURC: ranking.aurc_terms(known.scores[declared.error_score], known.correct),
     }
     measures = {metric: Measure(float(own.mean()), {"known": own}) for metric, own in terms.items()}
     for name, split in ood.items():

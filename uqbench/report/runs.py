@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from uqbench.report.measures import COSTS, MEAN_AUROC, Measure, Metric, auroc_on, mean_of, measure
+from uqbench.metrics.classes import class_terms
+from uqbench.metrics.scoring import Declared
+from uqbench.report.measures import (
+    COSTS,
+    MEAN_AUROC,
+    Measure,
+    Metric,
+    about_classes,
+    auroc_on,
+    mean_of,
+    measure,
+)
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
@@ -25,6 +36,11 @@ class Run:
     def options(self) -> dict[str, Any]:
         """By dotted name."""
         return _flattened(self.record.options)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The whole config, by dotted name. It is slow to parse."""
+        return _flattened(self.folder.config())
 
     @property
     def networks(self) -> frozenset[str]:
@@ -54,7 +70,13 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
 def _measures(folder: RunFolder, record: Finished, bins: int) -> dict[Metric, Measure]:
     stored = table.row_of(record, "")
     ood = {s: folder.predictions(s) for s in record.ood_splits if auroc_on(s).name in stored}
-    measures = measure(folder.predictions(record.evaluate), ood, record.ood_score, bins)
+    known = folder.predictions(record.evaluate)
+    measures = measure(known, ood, Declared(record.ood_score, record.score_for_errors), bins)
+    if by_class := [metric for name in record.metrics if (metric := about_classes(name))]:
+        terms = class_terms(known, record.class_names)
+        measures |= {
+            m: Measure(float(terms[m.name].mean()), {"known": terms[m.name]}) for m in by_class
+        }
     for metric, (value, _) in measures.items():
         if not math.isclose(value, stored[metric.name], rel_tol=1e-5, abs_tol=1e-6):
             raise ValueError(f"its predictions do not give the {metric.name} in run.json")

@@ -76,6 +76,7 @@ class Origin(_Stored):
 class Scored(_Stored):
     """What follows from the predictions, whichever library made them."""
 
+    error_score: str | None = None  # release 951dc97 ranked errors by the OOD score
     finished_at: str
     metrics: dict[str, float]
     warnings: list[str]
@@ -106,6 +107,10 @@ class Finished(Fitting, Scored, Origin):
     status: Literal["finished"] = "finished"
     fingerprints: Fingerprints
     files: dict[str, int] = {}  # the size of each file that the run is not whole without
+
+    @property
+    def score_for_errors(self) -> str:
+        return self.error_score or self.ood_score
 
     @classmethod
     def of(

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from uqbench.core.data import Data
+from uqbench.metrics.classes import headline_names
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import MetricSettings, headline, score_run
+from uqbench.metrics.scoring import Declared, MetricSettings, headline, score_run
 from uqbench.metrics.warnings import find_warnings
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Scored
@@ -16,19 +17,21 @@ def write_scored(
     predictions: Mapping[str, SplitOutputs],
     data: Data,
     evaluate: str,
-    ood_score: str,
+    declared: Declared,
     settings: MetricSettings,
     doubts: Sequence[str] = (),
 ) -> Scored:
     """Write predictions/ and metrics.csv, and return their part of run.json."""
-    rows = score_run(predictions, evaluate, settings, data.ood_groups)
+    rows = score_run(predictions, evaluate, settings, data.ood_groups, data.class_names)
     folder.write_metrics(rows)
     for name, split in predictions.items():
         folder.write_predictions(name, split)
-    warnings = find_warnings(predictions, rows, evaluate, ood_score, settings)
+    warnings = find_warnings(predictions, rows, evaluate, declared.ood_score, settings)
+    about_classes = headline_names(data.class_names, data.class_counts)
     return Scored(
+        error_score=declared.error_score,
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        metrics=headline(rows, evaluate, ood_score),
+        metrics=headline(rows, evaluate, declared, about_classes),
         warnings=[*doubts, *data.warnings, *warnings],
         class_names=list(data.class_names),
         splits=data.split_fingerprints,

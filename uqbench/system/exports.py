@@ -3,6 +3,7 @@
 Stored configs name classes by these paths, so a class can move without breaking old runs.
 """
 
+import re
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,12 +11,13 @@ from typing import Any
 
 
 def lazy_exports(package: str, **homes: str) -> Callable[[str], Any]:
-    """Return a module `__getattr__` that finds `Name` in `homes`, or else in the module `name`."""
+    """Return a module `__getattr__` that finds `TwoWords` in `homes`, `twowords` or `two_words`."""
 
     def find(name: str) -> Any:
-        module = f"{package}.{homes.get(name, name.lower())}"
-        if name in homes or (name[:1].isupper() and find_spec(module)):
-            return getattr(import_module(module), name)
+        spellings = [name.lower(), re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()]
+        for home in [homes[name]] if name in homes else spellings * name[:1].isupper():
+            if find_spec(module := f"{package}.{home}"):
+                return getattr(import_module(module), name)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find

@@ -25,11 +25,11 @@ def packages(purpose: str) -> str:
 
 
 def definitions(kinds: Iterable[type]) -> str:
-    hashes = {}
+    hashes: dict[str, str] = {}
     for base in (base for kind in kinds for base in kind.__mro__):
         if is_own(base.__module__):
-            module, hashed = _hashes()["classes"].get(base.__name__, ("new", ""))
-            hashes[module] = hashed
+            # A base class that came later adds nothing, and a new class has a new identity anyway.
+            hashes.update(filter(None, [_hashes()["classes"].get(base.__name__)]))
         else:
             hashes[base.__module__] = _module(base.__module__)
     return digest([hashes[module] for module in sorted(hashes)])

@@ -24,14 +24,15 @@ _GARMENTS = (
 class MNIST(PublicImages):
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         ood = {"fashion_mnist": archives.FASHION_MNIST}
-        splits = self.splits(archives.MNIST, ood, data_dir, evaluate)
+        splits = self.splits(archives.MNIST, ood, data_dir, evaluate, with_val_ood=True)
         return Data(_with_noise(splits, evaluate), tuple("0123456789"), "image", _UNIT_RANGE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FashionMNIST(PublicImages):
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        splits = self.splits(archives.FASHION_MNIST, {"mnist": archives.MNIST}, data_dir, evaluate)
+        ood = {"mnist": archives.MNIST}
+        splits = self.splits(archives.FASHION_MNIST, ood, data_dir, evaluate, with_val_ood=True)
         return Data(_with_noise(splits, evaluate), _GARMENTS, "image", _UNIT_RANGE)
 
 

@@ -46,6 +46,8 @@ class Moons(Source):
             truth = None if name == "train" else self.posterior(points)
             splits[name] = Split(points, labels, index * _IDS_PER_SPLIT + np.arange(size), truth)
         splits["ood_far"] = Split.unlabelled(_ring(self.far, self._generator(f"far_{evaluate}")))
+        if evaluate == "test":
+            splits["valood_far"] = Split.unlabelled(_ring(self.far, self._generator("far_val")))
         return Data(splits, ("upper", "lower"), "vector")
 
     def sample(

@@ -15,6 +15,7 @@ from uqbench.data.source import Source
 from uqbench.data.splitting import stratified_rows, stratified_splits
 
 _OOD_FOR_VAL = 5000
+_OOD_TO_CHECK = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +29,14 @@ class PublicImages(Source):
     limit: Count | None = None
 
     def splits(
-        self, own: Archive, ood: Mapping[str, Archive], data_dir: Path, evaluate: Evaluated
+        self,
+        own: Archive,
+        ood: Mapping[str, Archive],
+        data_dir: Path,
+        evaluate: Evaluated,
+        with_val_ood: bool = False,
     ) -> dict[str, Split]:
+        """`with_val_ood` is for sets whose training images come with their test images anyway."""
         pool = own.read(data_dir, train=True, download=self.download)
         if self.limit and self.limit < len(pool):
             shares = {"limit": self.limit / len(pool)}
@@ -42,4 +49,8 @@ class PublicImages(Source):
             images = np.array(other.inputs[:_OOD_FOR_VAL]) if evaluate == "val" else other.inputs
             images = conform(images, pool.inputs.shape[1:])
             splits[Role.OOD.named(name)] = Split.unlabelled(images, first_id=int(other.ids[0]))
+            if with_val_ood and evaluate == "test":
+                spare = archive.read(data_dir, train=True, download=self.download).inputs
+                images = conform(np.array(spare[:_OOD_TO_CHECK]), pool.inputs.shape[1:])
+                splits[Role.VAL_OOD.named(name)] = Split.unlabelled(images)
         return splits

@@ -20,6 +20,7 @@ _SUM_TOLERANCE = 0.01
 @dataclass(frozen=True, kw_only=True)
 class Arrays(UserData):
     standardise: bool
+    encode_numbers: bool = False
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         file = self.path if self.in_memory else self.location
@@ -48,7 +49,8 @@ class Arrays(UserData):
         form = f"{modality}s of shape {pool.shape[1:]}"
         note = f"Read {counted(len(pool), 'example')} from {file}, as {form}."
         preprocessing = self._preprocessing(splits["train"], modality)
-        return Data(splits, names, modality, preprocessing, notes=(note,))
+        encodes = self.encode_numbers and modality == "vector"
+        return Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
 
     def _require_matching(self, arrays: dict[str, np.ndarray], parts: tuple[str, ...]) -> None:
         has_soft = any(name.startswith("soft_labels") for name in arrays)

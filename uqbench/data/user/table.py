@@ -37,6 +37,7 @@ class Table(UserData):
     group: str | None
     max_categories: Count
     standardise: bool
+    encode_numbers: bool = False
     missing: tuple[str, ...]
     keep_case: bool
     decimal: Literal["auto", "point", "comma"]
@@ -74,6 +75,7 @@ class Table(UserData):
             "vector",
             preprocessing,
             input_names=input_names,
+            encodes_numbers=self.encode_numbers,
             notes=notes,
             warnings=tuple(warnings),
         )

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
 from uqbench.report.gate.sides import Configuration, Side
-from uqbench.report.measures import COSTS, QUALITY, Metric, auroc_on
+from uqbench.report.measures import COSTS, QUALITY, Metric, about_classes, auroc_on
 from uqbench.report.statistics import ALPHA
 
 DEFAULT_TOLERANCE = 0.01
@@ -46,7 +46,11 @@ class Comparison:
 
 def metric_named(name: str) -> Metric | None:
     kind, _, ood_set = name.partition("_")
-    return auroc_on(Role.OOD.named(ood_set)) if kind == "auroc" and ood_set else _KNOWN.get(name)
+    return (
+        auroc_on(Role.OOD.named(ood_set))
+        if kind == "auroc" and ood_set
+        else _KNOWN.get(name) or about_classes(name)
+    )
 
 
 def compare(

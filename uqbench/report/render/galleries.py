@@ -62,8 +62,9 @@ class Galleries:
         lowest = min(risks[risks > 0].min(initial=highest), highest / 30)
         yield Gallery(
             "Risk against coverage",
-            "The error rate among the examples kept, as the declared score rejects fewer of them. "
-            "Lower is better, and zero lies on the axis. Means over seeds, the others in grey.",
+            "The error rate among the examples kept, as the score for errors rejects fewer of "
+            "them. Lower is better, and zero lies on the axis. Means over seeds, the others in "
+            "grey.",
             self._compared(
                 AURC,
                 (Axis("coverage", 0, 1), Axis("error rate", lowest, highest, is_log=True)),

@@ -60,9 +60,15 @@ class _Describer(pickle.Pickler):
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
             return value.__name__
+        if callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__"):
+            # A wrapper bears the names of what it wraps, but its globals are its own.
+            home = getattr(value, "__globals__", {}).get("__name__", "functools")
+            is_new = not (is_library(home) or is_own(home) or value in self.described)
+            self.described.add(value)
+            return value.__wrapped__, is_new and self._function(value)
         if isinstance(value, type | FunctionType):
-            return self._definition(inspect.unwrap(value))
-        if isinstance(value, staticmethod | classmethod):
+            return self._definition(value)
+        if isinstance(value, classmethod):
             return (value.__func__,)
         if isinstance(value, property | cached_property):
             return (value.fget, value.fset) if isinstance(value, property) else (value.func,)
@@ -85,7 +91,13 @@ class _Describer(pickle.Pickler):
         if definition in self.described:
             return definition.__name__
         self.described.add(definition)
-        return _class(definition) if isinstance(definition, type) else _function(definition)
+        return _class(definition) if isinstance(definition, type) else self._function(definition)
+
+    def _function(self, function: FunctionType) -> tuple[Any, ...]:
+        for code in _nested(function.__code__):
+            steps = dis.get_instructions(code)
+            self.modules |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+        return _function(function)
 
 
 def _class(kind: type) -> tuple[Any, ...]:

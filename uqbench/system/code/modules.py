@@ -28,17 +28,12 @@ def is_library(module: str) -> bool:
     top = module.partition(".")[0]
     if top in sys.stdlib_module_names:
         return True
-    file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return not is_own(top) and not _INSTALLED.isdisjoint(Path(file).parts)
+    return not is_own(top) and not _INSTALLED.isdisjoint(_origin(top).parts)
 
 
 def file_of(module: str) -> Path | None:
     """None for a script, a notebook and compiled code."""
-    if module in sys.modules:
-        origin = getattr(sys.modules[module], "__file__", None)
-    else:
-        origin = getattr(find_spec(module) if is_own(module) else None, "origin", None)
-    file = Path(origin or "")
+    file = _origin(module)
     return file if module != "__main__" and file.suffix == ".py" and file.is_file() else None
 
 
@@ -57,7 +52,7 @@ def parse(module: str, file: Path) -> Parsed:
 
 
 def reached_files(*modules: str, leaving_out: tuple[str, ...] = ()) -> dict[str, Path]:
-    """These modules' files, and those that they import from uqbench or from their own folder.
+    """These modules' files, and those that they import from their own folder, or ours from ours.
 
     Imports are followed on disk, so the result does not depend on what else has been loaded.
     """
@@ -72,7 +67,7 @@ def reached_files(*modules: str, leaving_out: tuple[str, ...] = ()) -> dict[str,
         pending = [] if folder.name in _INSTALLED else [start]
         while pending:
             for name in parse(module := pending.pop(), files[module]).imports:
-                if name in files or name.startswith(leaving_out):
+                if name in files or name.startswith(leaving_out) or is_own(name) != is_own(start):
                     continue
                 file = _find(root, name)
                 is_empty_package = file and is_own(name) and file.stem == "__init__"
@@ -87,8 +82,7 @@ def _parsed(source: bytes, package: str) -> Parsed:
     tree = essence(source)
     # Importing a user's module may act, whatever is done with it. Importing ours does not.
     imports = _imports(tree if is_own(package) else ast.parse(source), package)
-    wanted = (name for name in imports if is_own(name) == is_own(package))
-    return Parsed(digest_tree(tree), tuple(wanted))
+    return Parsed(digest_tree(tree), tuple(imports))
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
@@ -105,3 +99,14 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
 def _find(root: Path, module: str) -> Path | None:
     path = root.joinpath(*module.split("."))
     return next(filter(Path.is_file, [path / "__init__.py", path.with_suffix(".py")]), None)
+
+
+def _origin(module: str) -> Path:
+    """Found without importing it."""
+    if module in sys.modules:
+        return Path(getattr(sys.modules[module], "__file__", None) or "")
+    top = module.partition(".")[0]
+    spec = find_spec(top) if top and top != "__main__" else None
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    root = next((Path(place).parent for place in places or () if place), None)
+    return (root and _find(root, module)) or Path()

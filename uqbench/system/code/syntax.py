@@ -7,6 +7,8 @@ from uqbench.system.fingerprint import digest
 
 # Calls that can only speak or refuse.
 _SPEAKERS = {"print", "say", "warn", "warn_at_edge", "require_memory", "require_validation"}
+_READERS = {"format", "item", "join", "len", "max", "mean", "min", "repr", "round", "str", "sum"}
+_ONLY_FOR_TYPES = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
 _LOGGERS = {"log", "logger", "logging"}
 _LOG_LEVELS = {"debug", "info", "warning", "error"}
 
@@ -35,8 +37,14 @@ def names_read(tree: ast.AST) -> set[str]:
 
 
 class _Strip(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) or _is_message(node.value) else node
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.Expr]:
+        if isinstance(node.value, ast.Constant):
+            return []
+        if not _is_message(node.value):
+            return node
+        # What it calls on the way may act, as in print(network.load_state_dict(state)).
+        inner = (each for each in ast.walk(node.value) if each is not node.value)
+        return [ast.Expr(each) for each in inner if isinstance(each, ast.Call) and _acts(each)]
 
     def visit_Pass(self, node: ast.Pass) -> None:
         return None
@@ -49,7 +57,7 @@ class _Strip(ast.NodeTransformer):
 
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
-        return node.orelse if ast.unparse(node.test).endswith("TYPE_CHECKING") else node
+        return node.orelse if ast.unparse(node.test) in _ONLY_FOR_TYPES else node
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         return ast.arg(node.arg, None)
@@ -76,6 +84,10 @@ def _is_message(node: ast.expr) -> bool:
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
             return name in _SPEAKERS
     return False
+
+
+def _acts(call: ast.Call) -> bool:
+    return ast.unparse(call.func).rpartition(".")[2] not in _READERS
 
 
 def _is_spare_text(line: ast.stmt, needed: set[str]) -> bool:

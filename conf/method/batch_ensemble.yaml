@@ -1,0 +1,5 @@
+_target_: uqbench.methods.BatchEnsemble
+name: batch_ensemble
+ood_score: entropy
+members: 4
+spread: 0.5  # the standard deviation of each member's first scales, around 1

@@ -1,0 +1,3 @@
+_target_: uqbench.methods.FDBD
+name: fdbd
+ood_score: neg_boundary_distance

@@ -1,0 +1,5 @@
+_target_: uqbench.methods.GEN
+name: gen
+ood_score: generalised_entropy
+gamma: 0.1
+classes: 100  # how many of the likeliest count

@@ -1,0 +1,4 @@
+_target_: uqbench.methods.Logistic
+name: logistic
+ood_score: entropy
+c: auto  # the prior's variance, as scikit-learn's C; auto chooses it on the validation split

@@ -1,0 +1,4 @@
+_target_: uqbench.methods.ReAct
+name: react
+ood_score: clipped_energy
+quantile: 0.9  # of the training activations, at which they are clipped

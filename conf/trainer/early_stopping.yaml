@@ -1,0 +1,10 @@
+# For data of unknown size and noise. It is the default for tables, arrays and image folders.
+defaults:
+  - default
+  - _self_
+
+epochs: best
+lr: 0.002
+schedule: constant  # the average takes the place of a falling rate
+encoder_decay: 0.5
+average: 0.99

@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.special import log_softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+import uqbench
+from tests.data.samples import birds, saved
+from tests.support import QUICK, only_run, runs
+from uqbench.maths.search import best_temperature
+from uqbench.maths.trees import Forest
+from uqbench.methods import boosting
+
+TABLE = ("dataset=table", "dataset.path=birds.csv", "dataset.label=kind", *QUICK)
+
+
+@pytest.fixture
+def noisy_birds(cli, tmp_path):
+    frame = birds(600)
+    frame.loc[::7, "kind"] = frame["kind"].shift(-1, fill_value="gull")
+    saved(tmp_path / "birds.csv", frame)
+    return frame
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_forest_gives_scikit_learns_probabilities_after_each_round(classes):
+    random = np.random.default_rng(0)
+    # Neighbours in float32, between which a float64 threshold has no place of its own.
+    inputs = (1 + random.integers(40, size=(500, 3)) * 2.0**-23).astype(np.float32)
+    labels = (np.argsort(np.argsort(inputs[:, 0] + inputs[:, 1])) // 13) % classes
+    model = HistGradientBoostingClassifier(max_iter=6, min_samples_leaf=5).fit(inputs, labels)
+    for rounds, wanted in enumerate(model.staged_predict_proba(inputs), 1):
+        logits = Forest(boosting.state_of(model, rounds))(torch.from_numpy(inputs))
+        np.testing.assert_allclose(logits.softmax(1), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("holdout", ["[]", "[skua]"])
+def test_logistic_is_scikit_learns_at_its_temperature(cli, noisy_birds, holdout):
+    data = (*TABLE, f"dataset.holdout={holdout}")
+    cli("method=logistic", "method.c=0.1", *data)
+    cli("export", "splits", *data)
+    train, test = np.load("splits/train.npz"), np.load("splits/test.npz")
+    oracle = LogisticRegression(C=0.1).fit(train["inputs"], train["labels"])
+    logits = oracle.predict_log_proba(test["inputs"]) / only_run().record().fitted["temperature"]
+    np.testing.assert_allclose(
+        only_run().predictions("test").log_probs, log_softmax(logits, 1), atol=1e-4
+    )
+
+
+def test_logistic_shrinks_harder_where_inputs_are_noise(cli):
+    random = np.random.default_rng(0)
+    results = uqbench.run(
+        "method=logistic", *QUICK, data=random.normal(size=(400, 100)), label=np.arange(400) % 2
+    )
+    assert only_run().record().fitted["c"] < 1
+    assert results.table["nll"][0] < 0.75
+
+
+def test_boosting_keeps_its_best_round(cli, noisy_birds):
+    cli("method=boosting", *TABLE)
+    losses = [epoch["val_nll"] for epoch in only_run().history()]
+    assert only_run().record().fitted["rounds"] == np.argmin(losses) + 1 == len(losses) - 20
+    (final,) = (row.value for row in only_run().metrics() if row[:3] == ("val", "", "nll"))
+    assert min(losses) - 0.02 < final <= min(losses) + 1e-6
+
+
+def test_a_temperature_moves_only_on_evidence():
+    logits, labels = torch.tensor([[4.0, 0.0]] * 4), torch.tensor([0, 0, 0, 1])
+    assert 1 < best_temperature(logits, labels, doubt=0.25) < 1.3
+    many = best_temperature(logits.repeat(10**4, 1), labels.repeat(10**4), doubt=0.25)
+    assert many == pytest.approx(4 / np.log(3), rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["boosting", "logistic"])
+def test_a_baseline_runs_once_is_cached_and_predicts_without_pickle(cli, noisy_birds, method):
+    cli("-m", f"method={method}", *TABLE, "trainer.lr=0.1,0.2", "backbone=mlp,resffn")
+    assert only_run().record().networks_trained == 1
+    cli(f"method={method}", *TABLE, "metrics.bins=5")
+    run = only_run()
+    assert (run.record().networks_trained, run.record().networks_reused) == (0, 1)
+    assert run.record().parameters > 0
+    torch.load(run.model_file, weights_only=True)
+    cli("predict", run.path, "birds.csv", "--out", "predicted.csv")
+    probs, test = pd.read_csv("predicted.csv").filter(regex="^prob_"), run.predictions("test")
+    np.testing.assert_allclose(probs.iloc[test.ids], test.probs, atol=1e-6)
+
+
+@pytest.mark.parametrize(("base", "warns"), [("logistic", True), ("boosting", False)])
+def test_an_ensemble_says_when_its_members_are_identical(cli, noisy_birds, base, warns):
+    printed = cli("method=ensemble", f"method.base={base}", "method.members=2", *TABLE).err
+    assert ("members are identical" in printed) == warns
+
+
+def test_a_table_needs_no_validation_split(cli, noisy_birds):
+    small = ("backbone.width=16", "trainer.max_steps=60", "figures=false", "dataset.val=0")
+    cli("-m", "method=boosting,logistic,softmax,natpn", *TABLE[:3], *small)
+    assert min(run.record().metrics["accuracy"] for run in runs()) > 0.7
+
+
+def test_a_pattern_leaves_out_what_does_not_apply_but_a_name_does_not(cli):
+    printed = cli("-m", "method=glob([boost*,softmax])", "seed=0,1", *QUICK).out
+    assert "Left out, since they do not apply here: boosting" in printed
+    assert "needs a table, vectors or frozen features" in printed
+    assert [run.record().method for run in runs()] == ["softmax"] * 2
+    assert "1 failed" in cli("-m", "method=boosting,softmax", *QUICK, status=1).out

@@ -1,0 +1,125 @@
+"""What went wrong in training or with a declared score, and what helps in that case."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from uqbench.metrics.calibration import nll_terms
+from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.ranking import auroc_terms
+from uqbench.metrics.scoring import Declared
+
+History = Sequence[Mapping[str, Any]]
+_OVERFIT_FACTOR, _OVERFIT_GAP = 1.25, 0.05  # of the validation NLL over its lowest
+_LITTLE_GAIN = 0.02  # of the class shares' NLL
+_STILL_FALLING = 0.005  # of the validation NLL, over the last quarter of the epochs
+_CLEAR_GAP, _CLEAR_ERRORS = 0.02, 2  # in AUROC, and in its standard errors
+_LEAST_CASES = 10
+
+
+def diagnose_fit(
+    predictions: Mapping[str, SplitOutputs],
+    evaluated: str,
+    history: History,
+    training_counts: Sequence[int],
+    keeps_best: bool = False,
+) -> Iterator[str]:
+    """`history` is a network's, and `keeps_best` says whether its best epoch was kept."""
+    losses, val = _first_validation_losses(history), predictions.get("val")
+    # The final model counts: a temperature may have mended what the curve shows.
+    kept = min(losses[-1], _nll(val)) if losses and val and not keeps_best else 0
+    overfits = bool(losses) and kept > max(
+        _OVERFIT_FACTOR * min(losses), min(losses) + _OVERFIT_GAP
+    )
+    if overfits:
+        yield (
+            f"The network overfits: its validation NLL was lowest after epoch "
+            f"{np.argmin(losses) + 1} ({min(losses):.3f}), and ended at {losses[-1]:.3f}. Set "
+            "trainer=early_stopping and leave trainer.epochs alone, or set trainer.epochs=best."
+        )
+
+    split = predictions[evaluated]
+    shares = np.maximum(training_counts, 1) / sum(training_counts)
+    nll, trivial = _nll(split), -np.log(shares[split.labels]).mean()
+    if nll < (1 - _LITTLE_GAIN) * trivial:
+        return
+    commonest = np.bincount(split.labels).max() / len(split)
+    if overfits:
+        advice = "That follows from the overfitting."
+    elif _was_cut_short(losses):
+        longer = (
+            "trainer.lr, or lift any limit on the steps"
+            if keeps_best
+            else "trainer.epochs or trainer.lr"
+        )
+        advice = f"Training ended while it still improved: raise {longer}."
+    elif split.correct.mean() > commonest + (1 - commonest) / 4:
+        advice = (
+            f"Its accuracy is {split.correct.mean():.3f}, so its confidence is at fault: compare "
+            "with method=temperature."
+        )
+    elif not losses:
+        advice = "Check the labels and the inputs; they may say little about the class."
+    else:
+        advice = (
+            "More training would not help. Check the labels and the inputs that were read; if "
+            "other methods do no better, these inputs say little about the class."
+        )
+    verdict = "worse" if nll > trivial else "hardly better"
+    yield (
+        f"The NLL, {nll:.3f}, is {verdict} than that of always naming the class shares "
+        f"({trivial:.3f}). {advice}"
+    )
+
+
+def diagnose_scores(
+    val: SplitOutputs, val_ood: Mapping[str, SplitOutputs], declared: Declared
+) -> Iterator[str]:
+    """On validation data alone, so that following the advice picks nothing by its test result."""
+    if "entropy" not in val.scores:
+        return
+    for name, unknown in val_ood.items():
+        if aurocs := _entropy_wins(val.scores, unknown.scores, declared.ood_score):
+            yield (
+                f"On validation data, {declared.ood_score} detects {name} worse than plain entropy "
+                f"does (AUROC {aurocs[0]:.3f} against {aurocs[1]:.3f}). Set "
+                "method.ood_score=entropy, or tune the method's options with evaluate=val."
+            )
+    right, wrong = (
+        {k: v[rows] for k, v in val.scores.items()} for rows in (val.correct, ~val.correct)
+    )
+    if aurocs := _entropy_wins(right, wrong, declared.error_score):
+        yield (
+            f"On validation data, {declared.error_score} finds errors worse than plain entropy "
+            f"does (AUROC {aurocs[0]:.3f} against {aurocs[1]:.3f}). Set method.error_score=entropy."
+        )
+
+
+def _entropy_wins(
+    low: Mapping[str, np.ndarray], high: Mapping[str, np.ndarray], score: str
+) -> tuple[float, float] | None:
+    """The score's AUROC and the entropy's, if DeLong's paired test favours the entropy."""
+    if min(len(low[score]), len(high[score])) < _LEAST_CASES:
+        return None
+    own, plain = (auroc_terms(low[name], high[name]) for name in (score, "entropy"))
+    gaps = [better - worse for better, worse in zip(plain, own, strict=True)]
+    error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps))
+    is_clear = gaps[0].mean() > max(_CLEAR_GAP, _CLEAR_ERRORS * error)
+    return (own[0].mean(), plain[0].mean()) if is_clear else None
+
+
+def _first_validation_losses(history: History) -> list[float]:
+    """Of the first phase that has any, which is the one that trains the encoder."""
+    epochs = [epoch for epoch in history if "val_nll" in epoch]
+    return [epoch["val_nll"] for epoch in epochs if epoch["phase"] == epochs[0]["phase"]]
+
+
+def _was_cut_short(losses: Sequence[float]) -> bool:
+    if len(losses) < 4:
+        return bool(losses) and losses[-1] == min(losses)
+    return losses[-1] < (1 - _STILL_FALLING) * min(losses[: 3 * len(losses) // 4])
+
+
+def _nll(split: SplitOutputs) -> float:
+    return float(nll_terms(split.log_probs, split.labels).mean())
