@@ -1,10 +1,11 @@
-"""Steps after training that several methods take, with what they note and warn of."""
+"""Steps that several methods take around training, with what they note and warn of."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 
-from uqbench.core.method import Context, Predictor, Trained
+from uqbench.core.method import Blueprint, Context, Method, Predictor, Trained
 from uqbench.core.network import Network
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.maths.gaussians import Conditioning
@@ -53,3 +54,16 @@ def calibrated(ctx: Context, network: Network) -> Predictor:
         temperature = best_temperature(logits, labels, _TEMPERATURE_DOUBT)
     ctx.note(temperature=temperature)
     return ScoredNetwork(network, temperature)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerMethod(Method):
+    """A method that fits a `Learner` to vectors, in place of a network."""
+
+    @property
+    def trains_network(self) -> bool:
+        return False
+
+    def check(self, blueprint: Blueprint) -> None:
+        blueprint.require_vectors(self.name)
+        blueprint.require_examples(1, self.name)

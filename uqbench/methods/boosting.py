@@ -13,9 +13,9 @@ from annotated_types import Ge, Gt, Le
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import calibrated
+from uqbench.core.fitting import LearnerMethod, calibrated
 from uqbench.core.learner import Examples, Learned, Learner
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative, Positive
 from uqbench.core.prediction import LogitScore
@@ -99,7 +99,7 @@ def _require_same_outputs(model: Any, inputs: np.ndarray) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Boosting(Method):
+class Boosting(LearnerMethod):
     ood_score: LogitScore
     rounds: Count
     lr: Positive
@@ -107,14 +107,6 @@ class Boosting(Method):
     leaf_size: Count
     l2: NonNegative
     column_share: Annotated[float, Gt(0), Le(1)]
-
-    @property
-    def trains_network(self) -> bool:
-        return False
-
-    def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_vectors(self.name)
-        blueprint.require_examples(1, self.name)
 
     def fit(self, ctx: Context) -> Predictor:
         return calibrated(ctx, _network(ctx.task, ctx.learn(self.shared_with(Trees))))

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import calibrated
+from uqbench.core.fitting import LearnerMethod, calibrated
 from uqbench.core.learner import Examples, Learned, Learner
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Positive
 from uqbench.core.prediction import LogitScore
@@ -67,17 +67,9 @@ def _choice(losses: np.ndarray, usual: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Logistic(Method):
+class Logistic(LearnerMethod):
     ood_score: LogitScore
     c: Positive | Literal["auto"]
-
-    @property
-    def trains_network(self) -> bool:
-        return False
-
-    def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_vectors(self.name)
-        blueprint.require_examples(1, self.name)
 
     def fit(self, ctx: Context) -> Predictor:
         network = _network(ctx.task)
