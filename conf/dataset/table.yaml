@@ -17,8 +17,12 @@ encoding: auto
 sheet: null  # of a workbook; null is the first that has the label column
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 holdout: []  # classes that serve as OOD
-test: 0.2
+time: null  # split in the order of this column, and test on the latest rows
+test_groups: []  # test on these values of the group column
+test_path: null  # test on this labelled file
+test: 0.2  # unless test_groups or test_path gives the test set
 val: 0.1
 cal: 0.1
 split_seed: 0
 ood: {}
+shifted: {}  # further labelled test sets, as in +dataset.shifted.NAME=PATH

@@ -37,6 +37,12 @@ def test_the_advice_fits_the_case(accuracy, confidence, losses, wanted):
     assert sum("raise trainer.epochs" in message for message in found) == (losses[0] == 1)
 
 
+def test_a_test_set_unlike_the_training_data_is_named():
+    predictions = {"val": outputs(0.9, 0.9), "test": outputs(0.5, 0.9)}
+    (found,) = diagnose_fit(predictions, "test", [], (50, 50))
+    assert "differ from the training data" in found
+
+
 def test_training_that_was_stopped_early_or_never_ran_is_not_blamed(cli, capsys):
     history = [{"phase": "train", "val_nll": loss} for loss in (0.7, 0.4, 0.5, 0.64)]
     assert not list(diagnose_fit({"val": outputs(0.8, 0.95)}, "val", history, (50, 50), True))

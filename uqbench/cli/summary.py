@@ -11,6 +11,7 @@ from uqbench.system.terminal import say, show_table, warn
 from uqbench.system.wording import own_words
 
 _QUALITY = ("accuracy", "nll", "brier", "ece", "aurc", "kl_from_truth")
+_UNDER_SHIFT = ("accuracy", "nll", "ece", "lac_coverage", "lac_set_size")
 _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
 
 
@@ -73,6 +74,16 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
             ],
         )
 
+    if shifted := Role.SHIFTED.among(record.splits):
+        names = [name for name in _UNDER_SHIFT if (shifted[0], "", name) in values]
+        say("")
+        show_table(
+            ["further test set", *names],
+            [
+                [title_of(split), *(f"{values[split, '', n]:.4f}" for n in names)]
+                for split in shifted
+            ],
+        )
     _show_shift(values)
 
     seconds = ", ".join(f"{step} {value:.1f} s" for step, value in record.seconds.items())

@@ -12,6 +12,7 @@ class Role(StrEnum):
     OOD = "ood"  # ood_NAME: inputs of no known class
     VAL_OOD = "valood"  # valood_NAME: what evaluate=val would take as ood_NAME
     SHIFT = "shift"  # shift_CORRUPTION_LEVEL: a corrupted copy of the evaluated split
+    SHIFTED = "shifted"  # shifted_NAME: a further labelled test set of the user's
     GROUP = "group"  # group_NAME: in metrics.csv alone, the mean over several OOD sets
 
     @classmethod

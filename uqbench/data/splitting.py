@@ -1,4 +1,4 @@
-"""Stratified splits, drawn from the data set's own seed."""
+"""Splits by class, by group or in time. Random ones come from the data set's own seed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -42,6 +42,17 @@ def grouped_rows(
         part_of[members] = np.searchsorted(np.cumsum(list(shares.values())), middles, side="right")
         part_of[members[-1]] = len(shares)  # every class keeps a group to train on
     return _rows_by_name(part_of[groups], shares)
+
+
+def ordered_rows(times: np.ndarray, shares: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """Train on the earliest rows, then val, cal and test. Rows of one time stay together."""
+    _require_rest(shares)
+    latest_first = {name: shares[name] for name in ("test", "cal", "val") if name in shares}
+    _, place, sizes = np.unique(-times, return_inverse=True, return_counts=True)
+    middles = (sizes.cumsum() - sizes / 2) / len(times)
+    part_of = np.searchsorted(np.cumsum(list(latest_first.values())), middles, side="right")
+    part_of[-1] = len(shares)
+    return _rows_by_name(part_of[place], latest_first)
 
 
 def stratified_splits(pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:

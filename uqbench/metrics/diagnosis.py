@@ -12,7 +12,7 @@ from uqbench.metrics.scoring import Declared
 
 History = Sequence[Mapping[str, Any]]
 _OVERFIT_FACTOR, _OVERFIT_GAP = 1.25, 0.05  # of the validation NLL over its lowest
-_LITTLE_GAIN = 0.02  # of the class shares' NLL
+_LITTLE_GAIN, _CLEAR_GAIN = 0.02, 0.2  # of the class shares' NLL
 _STILL_FALLING = 0.005  # of the validation NLL, over the last quarter of the epochs
 _CLEAR_GAP, _CLEAR_ERRORS = 0.02, 2  # in AUROC, and in its standard errors
 _LEAST_CASES = 10
@@ -47,6 +47,11 @@ def diagnose_fit(
     commonest = np.bincount(split.labels).max() / len(split)
     if overfits:
         advice = "That follows from the overfitting."
+    elif val and _nll(val) < (1 - _CLEAR_GAIN) * -np.log(shares[val.labels]).mean():
+        advice = (
+            f"On val it is {_nll(val):.3f}, so the {evaluated} examples seem to differ from the "
+            "training data, or are too few. Training on data more like them would help."
+        )
     elif _was_cut_short(losses):
         longer = (
             "trainer.lr, or lift any limit on the steps"

@@ -60,7 +60,7 @@ def score_run(
         if split.role is not Role.CAL:
             rows += (Row(name, s, "mean", float(v.mean())) for s, v in split.scores.items())
     if "cal" in predictions:
-        names = [evaluated, *Role.SHIFT.among(predictions)]
+        names = [evaluated, *Role.SHIFT.among(predictions), *Role.SHIFTED.among(predictions)]
         rows += _conformal(predictions, names, settings.alpha)
     return rows + _group_means(rows, ood_groups)
 

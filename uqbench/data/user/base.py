@@ -12,7 +12,7 @@ from uqbench.core.options import Fraction, Natural, Probability
 from uqbench.core.roles import Role
 from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
-from uqbench.data.splitting import grouped_rows, hold_out, stratified_rows
+from uqbench.data.splitting import grouped_rows, hold_out, ordered_rows, stratified_rows
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
@@ -28,6 +28,8 @@ class Catalogue:
     class_names: tuple[str, ...]
     given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
     groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    has_test_file: bool = False  # then no example here is tested on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +82,11 @@ class UserData(Source):
             splits[name], known = known.take(is_given), known.take(~is_given)
         shares = {name: getattr(self, name) for name in ("test", "val", "cal")}
         shares = {name: share for name, share in shares.items() if name not in splits}
-        if catalogue.groups is None:
+        if catalogue.has_test_file:
+            del shares["test"]
+        if catalogue.times is not None:
+            rows = ordered_rows(catalogue.times[known.ids], shares)
+        elif catalogue.groups is None:
             rows = stratified_rows(known.labels, shares, self.split_seed)
         else:
             rows = grouped_rows(known.labels, catalogue.groups[known.ids], shares, self.split_seed)
@@ -92,10 +98,11 @@ class UserData(Source):
                 "Add some, or name the class in dataset.holdout."
             )
         wanted = ("train", "val", "cal", "test") if evaluate == "test" else ("train", "val", "cal")
-        splits = {name: splits[name] for name in wanted} | ood
+        splits = {name: splits[name] for name in wanted if name in splits} | ood
         for name in (evaluate, *ood):
-            if not len(splits[name]):
+            if name in splits and not len(splits[name]):
                 unit = "examples" if catalogue.groups is None else "groups"
+                unit = unit if catalogue.times is None else "times"
                 fix = "" if name in ood else f", or raise dataset.{name}"
                 raise UserError(
                     f"{self.path} has too few {unit} per class to fill {name}. Add more{fix}."
@@ -142,7 +149,7 @@ def _overlap(data: Data, evaluate: Evaluated) -> list[str]:
     trained_on = {hash(row.tobytes()) for row in np.asarray(data.splits["train"].inputs)}
     warnings = []
     for name, split in data.splits.items():
-        if name == evaluate or split.role is Role.OOD:
+        if name == evaluate or split.role in (Role.OOD, Role.SHIFTED):
             count = sum(hash(row.tobytes()) in trained_on for row in np.asarray(split.inputs))
             if count:
                 warnings.append(

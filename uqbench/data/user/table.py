@@ -1,7 +1,7 @@
 """A user's table of numbers and categories, with the class in one column."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,28 +9,27 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Preprocessing
 from uqbench.core.options import Count
-from uqbench.data.readers.tabular.cells import Cells, common_mark
-from uqbench.data.readers.tabular.columns import Categories, Layout, Numbers
+from uqbench.core.roles import Role
+from uqbench.data.readers.inputs import existing
+from uqbench.data.readers.tabular.cells import Cells
 from uqbench.data.readers.tabular.formats import from_frame, open_table
+from uqbench.data.readers.tabular.labelled import read_labelled
 from uqbench.data.readers.tabular.sheet import Sheet
-from uqbench.data.readers.tabular.spelling import Mark, folded, name_key
+from uqbench.data.readers.tabular.spelling import folded, tidy
+from uqbench.data.readers.tabular.times import time_ranks
 from uqbench.data.user.base import Catalogue, UserData, class_order
+from uqbench.data.user.table_columns import DECIMAL_MARKS, ColumnRules, column_lines
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
-_MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
-_ID_NAME = re.compile(r"(.* )?(id|index)|column 1|unnamed: 0")
-_ENOUGH_TO_JUDGE = 10
-_MOST_NUMBER_LINES = 100
+_ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
 _MOST_FRACTIONAL_CLASSES = 20
-
-
-class _NoInputError(Exception):
-    """Why a column cannot serve as an input."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(UserData):
+    unhashed = (*UserData.unhashed, "test_path", "shifted")
+
     label: str
     drop: tuple[str, ...]
     categorical: tuple[str, ...]
@@ -43,29 +42,68 @@ class Table(UserData):
     decimal: Literal["auto", "point", "comma"]
     encoding: str
     sheet: str | None
+    test_path: str | None = None
+    time: str | None = None
+    test_groups: tuple[str, ...] = ()
+    shifted: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.test_groups and self.group is None:
+            raise UserError(
+                "dataset.test_groups names values of a column: add dataset.group=COLUMN."
+            )
+        if self.test_groups and self.test_path:
+            raise UserError(
+                "dataset.test_groups and dataset.test_path both give the test set. Keep one."
+            )
+        if self.time and self.group and not self.test_groups:
+            raise UserError(
+                "A split in time cannot also keep groups whole. Leave out dataset.time or "
+                "dataset.group."
+            )
+        if len({name.lower() for name in self.shifted}) < len(self.shifted):
+            raise UserError("The names in dataset.shifted must differ in more than their case.")
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | ({"has_test_file": True} if self.test_path else {})
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         sheet = self._sheet()
         label = sheet.find(self.label, "dataset.label names")
         roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
         group = None if self.group is None else sheet.find(self.group, "dataset.group names")
-        roles |= {label: "the label"} | ({} if group is None else {group: "the group"})
+        time = None if self.time is None else sheet.find(self.time, "dataset.time names")
+        for place, role in ((group, "the group"), (time, "the time"), (label, "the label")):
+            roles |= {} if place is None else {place: role}
 
         labels, class_names, warnings = self._labels(Cells(sheet, label, self.missing))
         row_numbers = np.flatnonzero(labels >= 0)
         sheet = replace(sheet, cells=sheet.cells[labels >= 0])
-        groups = None if group is None else self._groups(Cells(sheet, group, self.missing))
-        catalogue = Catalogue(labels[row_numbers], class_names, groups=groups)
+        catalogue = Catalogue(labels[row_numbers], class_names, has_test_file=bool(self.test_path))
+        remarks: list[str] = []
+        if group is not None:
+            catalogue, remarks = self._grouped(catalogue, Cells(sheet, group, self.missing))
+        if time is not None:
+            times = time_ranks(Cells(sheet, time, self.missing), DECIMAL_MARKS.get(self.decimal))
+            catalogue = replace(catalogue, times=times)
         splits, names = self.plan(catalogue, evaluate)
 
-        layout, inputs, roles = self._fit(sheet, roles, splits["train"].ids)
+        rules = self.shared_with(ColumnRules)
+        layout, inputs, roles = rules.fit(sheet, roles, splits["train"].ids)
         for name, split in splits.items():
             splits[name] = replace(split, inputs=inputs[split.ids], ids=row_numbers[split.ids])
+        held_out = [name for name in class_names if name not in names]
+        for name, path in self._test_files().items() if evaluate == "test" else ():
+            further = self._open(existing(path), sheet_name=None)
+            splits[name], about = read_labelled(further, self.label, layout, names, held_out)
+            remarks += about
         notes = (
             f"Read {counted(len(inputs), 'row')} from {sheet.source}, "
             f"as {counted(inputs.shape[1], 'input')} each.",
             *sheet.notes,
-            *_column_lines(sheet.names, roles),
+            *column_lines(sheet.names, roles),
+            *remarks,
         )
         preprocessing = Preprocessing(reading={"table": layout.as_plain_data()})
         input_names = tuple(name for column in layout.columns for name in column.input_names)
@@ -82,14 +120,23 @@ class Table(UserData):
 
     def _sheet(self) -> Sheet:
         if (frame := self.in_memory) is None:
-            encoding = None if self.encoding == "auto" else self.encoding
-            return open_table(self.location, [self.label], sheet_name=self.sheet, encoding=encoding)
+            return self._open(self.location, self.sheet)
         # An index names rows, so it is no input.
         asked_for = [
-            name for name in frame.index.names if name and name in (self.label, self.group)
+            name
+            for name in frame.index.names
+            if name and name in (self.label, self.group, self.time)
         ]
         frame = frame.reset_index([name for name in asked_for if name not in frame])
         return from_frame(frame.reset_index(drop=True), self.path)
+
+    def _open(self, file: Path, sheet_name: str | None) -> Sheet:
+        encoding = None if self.encoding == "auto" else self.encoding
+        return open_table(file, [self.label], sheet_name=sheet_name, encoding=encoding)
+
+    def _test_files(self) -> dict[str, str]:
+        further = {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
+        return ({"test": self.test_path} if self.test_path else {}) | further
 
     def _labels(self, cells: Cells) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
         """Each row's class or else -1, each class's commonest spelling, and warnings."""
@@ -120,76 +167,28 @@ class Table(UserData):
             )
         return labels, names, warnings
 
-    def _groups(self, cells: Cells) -> np.ndarray:
+    def _grouped(self, catalogue: Catalogue, cells: Cells) -> tuple[Catalogue, list[str]]:
         codes, keys = cells.categories(self.keep_case)
         if (is_empty := codes == keys.index("")).any():
             raise UserError(
                 f"{cells.sheet.source}, row {cells.sheet.cells.index[is_empty][0]}: the "
                 f"group column {cells.name} is empty. Give every row a group."
             )
-        return codes
-
-    def _fit(
-        self, sheet: Sheet, roles: dict[int, str], train: np.ndarray
-    ) -> tuple[Layout, np.ndarray, dict[int, str]]:
-        """The layout that the training rows give, all rows' inputs, and each column's role."""
-        forced = {sheet.find(name, "dataset.categorical names") for name in self.categorical}
-        places = (place for place in range(len(sheet.names)) if place not in roles)
-        candidates = [Cells(sheet, place, self.missing) for place in places]
-        numeric = {c for c in candidates if c.place not in forced and c.looks_numeric()}
-        mark = _MARKS.get(self.decimal) or common_mark(numeric)
-
-        roles, columns, values = dict(roles), [], []
-        for cells in candidates:
-            fitted: tuple[Any, Any]
-            try:
-                if cells in numeric:
-                    fitted = self._numbers(cells, mark, train)
-                else:
-                    fitted = self._categories(cells, cells.place in forced, train)
-            except _NoInputError as reason:
-                roles[cells.place] = f"dropped, since {reason}"
-                continue
-            sheet.find(cells.name, "is an input")  # refuses a name that is used twice
-            roles[cells.place] = fitted[0].describe(fitted[1])
-            columns.append(fitted[0])
-            values.append(fitted[1])
-        if not columns:
-            reasons = listed(f"{sheet.names[place]} ({role})" for place, role in roles.items())
-            raise UserError(f"{sheet.source} has no column left to learn from: {reasons}.")
-        written = (sheet.delimiter, mark, sheet.encoding)
-        layout = Layout(columns, list(self.missing), self.keep_case, *written)
-        return layout, layout.encode(values, len(sheet.cells), sheet.source), roles
-
-    def _numbers(self, cells: Cells, mark: Mark | None, train: np.ndarray) -> tuple[Numbers, Any]:
-        fix = "Correct it, add it to dataset.missing, or name the column in dataset.categorical."
-        values = cells.numbers(_MARKS.get(self.decimal) or cells.shown_mark or mark, fix)
-        if np.isnan(values[train]).all():
-            raise _NoInputError("it is empty in the training split")
-        # Files are often sorted by class, and then a row's number gives its label away.
-        if len(values) >= _ENOUGH_TO_JUDGE:
-            if (np.diff(values) == 1).all():
-                raise _NoInputError("it counts the rows")
-            is_named_id = _ID_NAME.fullmatch(name_key(re.sub(r"(?<=[a-z])I", " I", cells.name)))
-            if is_named_id and not (values % 1).any() and len(np.unique(values)) == len(values):
-                raise _NoInputError("it holds ids")
-        return Numbers.fit(cells.name, values[train], self.standardise), values
-
-    def _categories(self, cells: Cells, forced: bool, train: np.ndarray) -> tuple[Categories, Any]:
-        if not forced and cells.looks_like_dates():
-            raise _NoInputError("it holds dates (dataset.categorical would keep it)")
-        codes, keys = cells.categories(self.keep_case)
-        filled = codes[train][codes[train] != keys.index("")]
-        if not len(filled):
-            raise _NoInputError("it is empty in the training split")
-        if not forced and len(np.unique(filled)) > max(_ENOUGH_TO_JUDGE, len(filled) / 2):
-            raise _NoInputError("few of its texts recur (dataset.categorical would keep it)")
-        return Categories.fit(cells.name, (codes[train], keys), self.max_categories), (codes, keys)
-
-
-def _column_lines(names: list[str], roles: dict[int, str]) -> list[str]:
-    """In a very wide table, the plain numbers would bury the columns that need a look."""
-    numbers = [place for place in sorted(roles) if roles[place].startswith("number")]
-    hidden = set(numbers[_MOST_NUMBER_LINES:])
-    lines = [f"  {name}: {roles[place]}" for place, name in enumerate(names) if place not in hidden]
-    return [*lines, f"  and {counted(len(hidden), 'more column')} of numbers"] if hidden else lines
+        if not self.test_groups:
+            return replace(catalogue, groups=codes), []
+        wanted = [tidy(name) if self.keep_case else folded(name) for name in self.test_groups]
+        if absent := [name for name in wanted if not name or name not in keys]:
+            raise UserError(
+                f"dataset.test_groups names {listed(absent)}, but the column {cells.name} has: "
+                f"{listed(filter(None, keys))}."
+            )
+        is_tested = np.isin(codes, list(map(keys.index, wanted)))
+        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)})
+        if not (others := len(np.unique(codes[~is_tested]))):
+            raise UserError("dataset.test_groups names every group, which leaves none to train on.")
+        if others >= _ENOUGH_GROUPS or self.time:
+            return replace(catalogue, groups=codes), []
+        return catalogue, [
+            f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "
+            "are trained on. Conformal sets may cover less on the test groups."
+        ]

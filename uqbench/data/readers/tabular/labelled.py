@@ -1,0 +1,47 @@
+"""A further labelled table, read as the training table was."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from uqbench.core.data import Split
+from uqbench.data.readers.tabular.cells import Cells
+from uqbench.data.readers.tabular.columns import Layout
+from uqbench.data.readers.tabular.sheet import Sheet
+from uqbench.data.readers.tabular.spelling import folded, number
+from uqbench.system.errors import UserError
+from uqbench.system.wording import counted, listed
+
+_LEFT_OUT = -1
+
+
+def read_labelled(
+    sheet: Sheet, label: str, layout: Layout, class_names: Sequence[str], held_out: Sequence[str]
+) -> tuple[Split, list[str]]:
+    """Its rows of the trained classes, and notes. An id is a row's place in this table."""
+
+    def key(text: str) -> str | float:
+        value = number(text, ".")  # one gap makes a spreadsheet write 1 as 1.0
+        return value if value is not None else text if layout.keep_case else folded(text)
+
+    cells = Cells(sheet, sheet.find(label, "dataset.label names"), layout.missing)
+    codes, texts = cells.categories(layout.keep_case)
+    label_of = {key(name): _LEFT_OUT for name in ("", *held_out)}
+    label_of |= {key(name): place for place, name in enumerate(class_names)}
+    # The exact spelling goes first, since 1 and 1.0 may be two classes.
+    exact = {name if layout.keep_case else folded(name): k for k, name in enumerate(class_names)}
+    if unknown := [text for text in texts if key(text) not in label_of]:
+        raise UserError(
+            f"{sheet.source} has the classes {listed(unknown, 5)}, but training had "
+            f"{listed(class_names)}. Spell them alike, or remove those rows."
+        )
+    labels = np.array([exact.get(text, label_of[key(text)]) for text in texts])[codes]
+    if not len(rows := np.flatnonzero(labels != _LEFT_OUT)):
+        raise UserError(f"{sheet.source} has no row of a class that is trained on.")
+
+    inputs, novelties = layout.read(replace(sheet, cells=sheet.cells.iloc[rows]))
+    note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
+    if len(rows) < len(labels):
+        note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
+    return Split(inputs, labels[rows], rows), [note, *sheet.notes, *novelties]
