@@ -9,7 +9,8 @@ latent: 64
 batch_norm: true  # on the latent
 normalise: auto  # scale the features to length 1; auto does so for images, and not for vectors
 # Added to the latent while the flow is fitted, so that it cannot learn it by heart. auto is the
-# training size to the power -0.2, as for a kernel's bandwidth.
+# training size to the power -0.2, as for a kernel's bandwidth, and 0.4 times that unless the
+# features are normalised.
 noise: auto
 budget: normal  # constant, exp_half, exp or normal
 prior: 1.0  # per class

@@ -146,6 +146,7 @@ def test_joblib_gives_the_serial_result_and_survives_a_killed_worker(cli, proces
     )
     assert "1 finished, 0 skipped, 1 failed" in result.out
     assert "worker was killed" in result.out
+    assert "Traceback" not in result.err
     cli(*fragile)
     (finished,) = (run for run in runs("a,b") if run.record().status == "finished")
     assert same_predictions(finished, runs()[0])

@@ -171,9 +171,12 @@ class NatPN(Method):
         return HeadPredictor(blueprint.network(*self._phases(blueprint)))
 
     def _phases(self, blueprint: Blueprint) -> list[Phase]:
-        noise = blueprint.task.n_train**-0.2 if self.noise == "auto" else self.noise
+        normalises = blueprint.normalises(self.normalise)
+        # Noise blurs how far out an input lies, which only features of their own length show.
+        automatic = (1 if normalises else 0.4) * blueprint.task.n_train**-0.2
+        noise = automatic if self.noise == "auto" else self.noise
         keeps_head = self.keep_head and self.encoder == "frozen"
-        chosen = replace(self, normalise=blueprint.normalises(self.normalise), keep_head=keeps_head)
+        chosen = replace(self, normalise=normalises, keep_head=keeps_head)
         shared: dict[str, Any] = {
             "architecture": chosen.shared_with(Architecture),
             "freezes_encoder": self.encoder == "frozen",

@@ -1,5 +1,6 @@
 """A job as another process takes it on."""
 
+import atexit
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -32,12 +33,12 @@ class Assignment:
 
 
 @cache
-def _settle_in(import_dirs: tuple[str, ...]) -> ExitStack:
+def _settle_in(import_dirs: tuple[str, ...]) -> None:
     """A worker serves one sweep, so its session lasts as long as it does."""
     keep_freed_memory()
     stack = ExitStack()
     stack.enter_context(session(import_dirs))
-    return stack
+    atexit.register(stack.close)
 
 
 @cache
