@@ -43,7 +43,7 @@ def assert_same_columns(now, then, tolerance=1e-4):
     assert [name for name in now if name in then] == list(then)
     # The row that set a threshold lies exactly on it, where another processor's rounding decides.
     flags = ["is_ood", "conformal_set"]
-    assert ((now[flags].fillna("") != then[flags].fillna("")).sum() <= 1).all()
+    assert ((now[flags].map(str) != then[flags].map(str)).sum() <= 1).all()
     rest = then.drop(columns=flags)
     pd.testing.assert_frame_equal(now[list(rest)], rest, rtol=tolerance, atol=tolerance)
 
