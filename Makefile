@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: run install test smoke lint bench results
+.PHONY: run install test smoke lint bench gpu-check results
 
 run: $(READY)
 	$(BIN)/uqbench experiment=quickstart
@@ -33,6 +33,10 @@ lint: $(READY)
 # All benchmarks, or some: make bench ONLY="sweeps scoring"
 bench: $(READY)
 	$(BIN)/python -m scripts.bench $(ONLY)
+
+# On a real GPU: make gpu-check, or make gpu-check DEVICE=mps
+gpu-check: $(READY)
+	$(BIN)/python -m scripts.gpu_check $(DEVICE)
 
 results: $(READY)
 	$(BIN)/python -m scripts.results

@@ -20,6 +20,17 @@ metrics:
   alpha: 0.1  # conformal sets miss the label at most this often
   risk: 0.01  # of coverage_at_risk
   false_alarm_rate: 0.05  # of the saved model's OOD flag
+tune:
+  trials: 0  # for each method, over the search_space in its file; as many go to the trainer
+  metric: auto  # nll, and auroc for options that shape only a score
+margins:  # a row is tied with the best if its gap is shown to be smaller than this
+  accuracy: 0.005
+  nll: 0.01
+  brier: 0.005
+  ece: 0.01
+  aurc: 0.001
+  auroc: 0.01
+  other: 0.01
 
 output_dir: outputs
 data_dir: ${oc.env:UQBENCH_DATA,null}  # null is the user's cache folder

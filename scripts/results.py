@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from uqbench.figures.examples import draw_score_map
 from uqbench.figures.style import house_style
 from uqbench.report.board import Board, Cell, build_boards
-from uqbench.report.measures import ACCURACY, ECE, NLL, auroc_on
+from uqbench.report.metrics import ACCURACY, ECE, NLL, auroc_on
 from uqbench.report.runs import read_runs
 from uqbench.results.store import Store
 

@@ -16,6 +16,7 @@ __all__ = [
     "Trainer",
     "UserError",
     "check_method",
+    "choose",
     "load",
     "run",
 ]
@@ -24,7 +25,7 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from uqbench.api.conformance import check_method
     from uqbench.api.loading import load
-    from uqbench.api.running import run
+    from uqbench.api.running import choose, run
     from uqbench.core.data import Task
     from uqbench.core.method import Blueprint, Context, Method, Predictor
     from uqbench.core.network import Network
@@ -49,6 +50,7 @@ else:
         Trainer="core.stage",
         UserError="system.errors",
         check_method="api.conformance",
+        choose="api.running",
         load="api.loading",
         run="api.running",
     )

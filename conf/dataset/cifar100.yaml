@@ -13,3 +13,4 @@ dataset:
   split_seed: 0
   download: true
   ood: {}
+  val_ood: {}

@@ -6,3 +6,4 @@ limit: null  # use only this many of its images
 split_seed: 0
 download: true
 ood: {}
+val_ood: {}

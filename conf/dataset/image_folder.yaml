@@ -12,4 +12,7 @@ test: 0.2  # unless there is a test folder
 val: 0.1
 cal: 0.1
 split_seed: 0
+folds: null  # cross-validate, in place of one test split
+fold: null  # run only this one of the folds, counted from 0
 ood: {}
+val_ood: {}

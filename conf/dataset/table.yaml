@@ -24,5 +24,8 @@ test: 0.2  # unless test_groups or test_path gives the test set
 val: 0.1
 cal: 0.1
 split_seed: 0
+folds: null  # cross-validate, in place of one test split
+fold: null  # run only this one of the folds, counted from 0
 ood: {}
+val_ood: {}
 shifted: {}  # further labelled test sets, as in +dataset.shifted.NAME=PATH

@@ -8,3 +8,4 @@ test: 5000
 far: 2000  # the OOD ring
 split_seed: 0
 ood: {}
+val_ood: {}

@@ -7,3 +7,10 @@ leaves: 31  # per tree, at most
 leaf_size: 20  # examples per leaf, at least
 l2: 0.0  # shrinks the leaves' values
 column_share: 0.5  # of the inputs that each split may choose from
+search_space:
+  probabilities:
+    lr: {low: 0.02, high: 0.3, log: true}
+    leaves: {low: 4, high: 64, log: true}
+    leaf_size: {low: 5, high: 100, log: true}
+    l2: {low: 0.01, high: 30.0, log: true}
+    column_share: {low: 0.2, high: 1.0}

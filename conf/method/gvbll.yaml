@@ -10,3 +10,8 @@ start: narrow  # or random, the authors' initialisation
 # The initial standard deviation of the features around their class mean. auto is 0.3, or 1 with
 # trainer.epochs=best, or 2 where no encoder is trained.
 noise: auto
+search_space:
+  probabilities:
+    noise: {low: 0.1, high: 3.0, log: true}
+    prior.scale: {low: 0.1, high: 10.0, log: true}
+    prior.wishart_scale: {low: 0.1, high: 10.0, log: true}

@@ -6,3 +6,7 @@ efficient: false  # the parameter-efficient form
 temperature: 1.0
 train_samples: 100
 samples: 512
+search_space:
+  probabilities:
+    temperature: {low: 0.3, high: 3.0, log: true}
+    efficient: [false, true]

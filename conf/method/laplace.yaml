@@ -10,3 +10,10 @@ predictive: glm  # or nn, with link mc
 link: probit  # probit, mc or bridge
 centred: true  # probit ignores the variance that all logits share
 samples: 128
+search_space:
+  probabilities:
+    structure: [kron, diag]
+    prior_precision: [val_nll, marglik]
+    link: [probit, mc]
+  score:
+    ood_score: [entropy, logit_variance]

@@ -19,3 +19,11 @@ warm_up: 0.375  # the phases' lengths, as multiples of trainer.epochs
 joint: 0.125
 fine_tune: 0.25
 lr_factor: 3.0  # times trainer.lr, in these phases
+search_space:
+  probabilities:
+    budget: [normal, exp, exp_half]
+    prior: {low: 0.1, high: 3.0, log: true}
+  score:
+    normalise: [false, true]
+    noise: {low: 0.02, high: 0.5, log: true}
+    latent: [16, 32, 64]

@@ -2,3 +2,6 @@ _target_: uqbench.methods.ReAct
 name: react
 ood_score: clipped_energy
 quantile: 0.9  # of the training activations, at which they are clipped
+search_space:
+  score:
+    quantile: {low: 0.7, high: 0.995}

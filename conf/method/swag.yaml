@@ -7,3 +7,6 @@ epochs: 8  # of SGD after the usual training, one snapshot each
 lr: auto
 rank: 20
 samples: 20
+search_space:
+  probabilities:
+    lr: {low: 0.003, high: 0.3, log: true}

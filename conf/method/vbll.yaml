@@ -8,3 +8,7 @@ prior:
 covariance: diagonal  # or dense
 start: narrow  # or random, the authors' initialisation
 samples: 128
+search_space:
+  probabilities:
+    prior.scale: {low: 0.1, high: 10.0, log: true}
+    prior.wishart_scale: {low: 0.1, high: 10.0, log: true}

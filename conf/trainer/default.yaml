@@ -16,3 +16,7 @@ max_steps: null
 checkpoint_seconds: 30
 precision: float32  # or bf16, for the encoder during training
 compile: false  # torch.compile the encoder during training
+search_space:
+  probabilities:
+    lr: {low: 0.0003, high: 0.01, log: true}
+    weight_decay: {low: 0.0001, high: 0.3, log: true}

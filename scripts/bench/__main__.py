@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("runs", "training", "scoring", "sweeps", "methods", "report", "table", "peers")
+NAMES = ("runs", "training", "scoring", "sweeps", "methods", "report", "table", "choosing", "peers")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -41,7 +41,7 @@ def main() -> None:
         started = time.perf_counter()
         uqbench("report", str(copies.root))
         seconds = time.perf_counter() - started
-        megabytes = sum(file.stat().st_size for file in (copies.root / "report").iterdir()) / 1e6
+        megabytes = (copies.root / "report" / "index.html").stat().st_size / 1e6
     print(f"Report over {args.methods * args.seeds} runs: {seconds:.1f} s, {megabytes:.2f} MB")
 
 
@@ -60,7 +60,7 @@ def copy_with_noise(
     shutil.copytree(original.path, copy.path, ignore=shutil.ignore_patterns("model.pt"))
     record, predictions = original.record(), {}
     declared = Declared(record.ood_score, record.score_for_errors)
-    for name in ("test", "ood_fashion_mnist"):
+    for name in ("cal", "test", *record.ood_splits):
         split = original.predictions(name)
         logits = split.log_probs + 0.5 * random.normal(size=split.log_probs.shape)
         scores = {n: v * random.lognormal(0, 0.1, len(v)) for n, v in split.scores.items()}

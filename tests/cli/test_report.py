@@ -9,11 +9,20 @@ import pandas as pd
 import pytest
 import torch
 
+from tests.data.samples import birds, saved
 from tests.report.simulated import fail, store_runs
 from tests.support import QUICK, only_run, runs
 from uqbench.pipeline import sweep
+from uqbench.report.labels import shortened
+from uqbench.report.metrics import AURC
 
 OUTPUTS = Path("outputs")
+
+
+@pytest.fixture(autouse=True)
+def _without_figure_files(monkeypatch):
+    """They take most of a small report's time, and have their own test."""
+    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
 
 
 def leaderboard():
@@ -47,13 +56,113 @@ def test_the_report_names_the_leader_its_tie_and_what_is_behind(cli):
     assert strong["_low"] < strong[""] == pytest.approx(sum(nll) / 3)
     assert strong["_diff"] == pytest.approx(strong[""] - float(rows["softmax"]["nll"]))
     for text in (
-        f"strong has the best mean ({strong['']:.4f}), tied with close. Clearly behind: softmax.",
-        "Not tested: lucky (lucky shows",
-        "Better than softmax: strong and close.",
-        "Quickest to predict: lucky and close (about 0.05 ms per input); slowest: softmax",
-        "uqbench -m method=strong seed=0,1,2",
+        f"Use close: NLL {float(rows['close']['nll']):.4f}",
+        f"to within 0.01, but not clearly cheaper: strong ({strong['']:.4f}).",
+        f"Clearly behind: softmax ({float(rows['softmax']['nll']):.4f}).",
+        "Not tested, with one seed: lucky",
+        "It beats softmax, the baseline",
+        "This rests on 1 to 3 seeds, 400 test examples and 400 OOD inputs.",
     ):
         assert text in page()
+        assert text in " ".join(out.split())
+    assert "uqbench -m method=strong seed=0,1,2" in page()
+
+    cli("report", "--margin", "nll=1")
+    assert {row["nll_standing"] for row in leaderboard()} == {"best", "tied", "untested"}
+    assert "margins.nl" in cli("report", "--margin", "nl=1", status=1).message
+
+
+def test_what_is_no_better_than_chance_is_never_recommended(cli):
+    store_runs(OUTPUTS, "softmax", score="energy", skill=1)
+    store_runs(OUTPUTS, "less_bad", score="energy")
+    out = " ".join(cli("report").out.split())
+    ood = out[out.index("Detecting unfamiliar") : out.index("Deferring doubtful")]
+    assert "Nothing here does better than chance" in ood
+    assert "No better than chance (0.5): softmax" in ood
+    assert "Use" not in ood
+    assert "beats" not in ood
+
+
+def test_an_exact_tie_is_shared_and_noise_is_no_win(cli):
+    for name in ("softmax", "twin"):
+        store_runs(OUTPUTS, name)
+    store_runs(OUTPUTS, "noisy", seeds=[5, 6], skill=-0.05)
+    out = " ".join(cli("report").out.split())
+    assert "softmax and twin share the best mean" in out
+    assert "Use softmax for now" in " ".join(cli("report", "--margin", "nll=1e-4").out.split())
+    cli("report")
+    (noisy,) = (row for row in leaderboard() if row["label"] == "noisy")
+    assert noisy["nll_standing"] == "unsettled"
+    assert f"Settling it would take {noisy['nll_needs']}." in out
+    assert f"**{float(noisy['nll']):.4f}" not in (OUTPUTS / "report/leaderboard.md").read_text(
+        "utf-8"
+    )
+
+
+def test_several_data_sets_give_an_overall_ranking(cli):
+    for number in range(6):
+        skills = {"softmax": 0, "fair": 0.5 + (number == 0), "good": 1}
+        for name, skill in (skills | ({"once": 2} if number else {})).items():
+            store_runs(OUTPUTS, name, (0,), skill=skill, dataset=f"set{number}", data_seed=number)
+    assert "Overall, on 6 data sets" in cli("report").out
+    overall = pd.read_csv(OUTPUTS / "report/overall.csv").query("goal == 'probabilities'")
+    assert list(overall.label) == ["good", "fair", "softmax"]
+    assert list(overall["rank"]) == pytest.approx([7 / 6, 11 / 6, 3])
+    assert list(overall.standing) == ["best", "unsettled", "behind"]
+    critical = 2.343 * (3 * 4 / 6 / 6) ** 0.5  # from Demšar's table
+    assert overall.high.iloc[1] - overall.low.iloc[1] == pytest.approx(critical, rel=1e-3)
+    assert "did not run on all of them: once" in page()
+
+
+def test_the_baseline_has_the_default_options_and_equal_warnings_are_merged(cli):
+    words = ("-m", "method=softmax", "trainer.lr=1e-9,0.003,2e-9", "seed=0,1", "report=true")
+    result = cli(*words, *QUICK)
+    assert {row["baseline"] for row in leaderboard()} == {"softmax lr=0.003"}
+    warnings = result.err.splitlines()
+    assert len(set(warnings)) == len(warnings) < sum(len(run.record().warnings) for run in runs())
+    assert "The plain network, with nothing added." in page()
+    assert 'href="#board-1-warning-1"' in page()
+
+
+def test_shift_further_test_sets_and_conformal_sets_are_ranked(cli):
+    saved(Path("a.csv"), birds(300))
+    saved(Path("b.csv"), birds(90))
+    data = ("dataset=table", "dataset.path=a.csv", "dataset.label=kind", "+dataset.shifted.b=b.csv")
+    cli("-m", "method=softmax,logistic", *data, "shift=true", "seed=0,1", "report=true", *QUICK)
+    board = pd.read_csv("outputs/report/leaderboard.csv").set_index("label")
+    rows = pd.DataFrame(row for run in runs()[2:] for row in run.metrics())
+    for column, split, metric in (
+        ("nll_shift", "shift_", "nll"),
+        ("ece_shifted_b", "shifted_b", "ece"),
+        ("lac_set_size", "test", "lac_set_size"),
+    ):
+        own = rows[rows.split.str.startswith(split) & (rows.metric == metric)]
+        assert board[column]["softmax"] == pytest.approx(own.value.mean())
+        assert "best" in set(board[f"{column}_standing"])
+    assert "lac_coverage_standing" not in board
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (0.12345, "0.1235"),
+        (0.000042, "0.000042"),
+        (3e-8, "3e-08"),
+        (0.99996, "0.999960"),
+        (0, "0.0000"),
+    ],
+)
+def test_small_values_keep_their_digits(value, text):
+    assert AURC.text(value) == text
+
+
+def test_a_shortened_label_keeps_what_differs():
+    labels = [f"softmax backbone=custom checkpoint=run_2024_epoch_{n}_final.pt" for n in (1, 2)]
+    assert shortened([*labels, "ddu"], 26) == [
+        "softmax back…=custom chec…=…h_1_final…",
+        "softmax back…=custom chec…=…h_2_final…",
+        "ddu",
+    ]
 
 
 def test_one_seed_supports_no_claim(cli):
@@ -63,7 +172,7 @@ def test_one_seed_supports_no_claim(cli):
     assert "One seed gives no interval" in out
     assert "*" not in out
     assert "too few seeds" in page()
-    assert "leads with" not in page()
+    assert "Use strong" not in page()
 
 
 def test_rows_of_one_method_are_labelled_by_what_differs(cli):
@@ -162,10 +271,10 @@ def test_a_sweep_ends_with_its_own_leaderboard_and_mirrors_it_once(cli, monkeypa
     assert logged == [("leaderboard", "mine"), [2]]
     assert again.count("Leaderboard") == 1
     assert again.splitlines()[-1].endswith("index.html")
-    for text in ("earlier", "Decision regions and entropy", "accuracy under noise"):
+    for text in ("earlier", "Decision regions and entropy", "Accuracy under noise"):
         assert text in page()
 
-    monkeypatch.setattr("uqbench.report.board.build_boards", lambda _: 1 / 0)
+    monkeypatch.setattr("uqbench.report.board.build_boards", lambda *_, **__: 1 / 0)
     assert "ranking them failed" in cli(*command).err
 
 

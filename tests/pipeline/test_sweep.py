@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import COMMAND, QUICK, runs, same_predictions
+from uqbench.pipeline.execute import execute
 from uqbench.pipeline.launch import submitit_executor
 from uqbench.pipeline.plan import make_plan
 from uqbench.pipeline.worker import Assignment
@@ -177,5 +178,5 @@ def test_the_slurm_preset_requeues(tmp_path, monkeypatch):
         assert f"#SBATCH {line}\n" in script
     assert f"--output={tmp_path}/.submitit/" in script
     assert slurm.max_num_timeout == 20
-    assignment = Assignment(plan.requests[0])
+    assignment = Assignment(execute, plan.requests[0])
     assert assignment.checkpoint().function is assignment

@@ -24,6 +24,9 @@ from uqbench.results.scored import write_scored
 from uqbench.results.store import Store
 from uqbench.system.fingerprint import digest
 
+NAMES = ["<b>", "a_b&c", "x|y", "=1+1", "[*é漢$%#{\\~^`"]
+SCRIPT = "</script><b>"
+
 
 @dataclass(frozen=True)
 class World:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.report.simulated import World, in_memory
 from uqbench.report.board import build_boards
-from uqbench.report.measures import ECE
+from uqbench.report.metrics import ECE
 
 WORLDS = {
     "examples matter most": World(seed_spread=0.0),

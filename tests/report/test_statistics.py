@@ -3,10 +3,13 @@ import pytest
 from scipy import stats
 
 from tests.report.simulated import World
+from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import Declared
-from uqbench.report.measures import AURC, ECE, auroc_on, mean_of, measure
-from uqbench.report.statistics import Sample, difference, estimate, holm, standings
+from uqbench.report.measures import mean_of, measure, set_measures
+from uqbench.report.metrics import AURC, ECE, NLL, auroc_on
+from uqbench.report.standings import gaps
+from uqbench.report.statistics import Sample, difference, estimate, holm
 
 FIRST, SECOND = np.array([0.81, 0.86, 0.83, 0.9]), np.array([0.8, 0.83, 0.82, 0.86])
 
@@ -61,12 +64,28 @@ def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
-def test_ties_are_corrected_for_every_pair_that_could_have_been_chosen():
+def test_standings_are_corrected_for_every_pair_that_could_have_been_chosen():
     spread = np.array([-1.0, 0, 1])
-    best, last = over_seeds(spread + 4.3), over_seeds(spread)
+    best, last = over_seeds(spread), over_seeds(spread + 4.3)
     assert 0.05 / 10 < difference(best, last).p < 0.05 / 4
-    assert standings(best, [last]) == ["behind"]
-    assert standings(best, [last, *[over_seeds(spread + 4)] * 3]) == ["unsettled", *["tied"] * 3]
+    assert gaps(best, [last], NLL, 0.01, None)[0].standing == "behind"
+    others = [last, *[over_seeds(spread + 0.3)] * 3]
+    assert gaps(best, others, NLL, 0.01, None)[0].standing == "unsettled"
+
+
+def test_conformal_terms_allow_for_the_luck_of_the_cal_split():
+    random, drawn = np.random.default_rng(0), []
+
+    def outputs(count):
+        probs = random.dirichlet(np.full(5, 0.5), count)
+        labels = (probs.cumsum(axis=1) < random.random((count, 1))).sum(axis=1)
+        return SplitOutputs(Role.TEST, np.log(probs), labels, np.arange(count), {})
+
+    for _ in range(300):
+        found = set_measures(outputs(2000), "known", outputs(300), 0.1)
+        drawn.append([(v, sum(t.var() / len(t) for t in terms.values())) for v, terms in found])
+    values, variances = np.moveaxis(drawn, 2, 0)
+    assert variances.mean(axis=0) == pytest.approx(values.var(axis=0), rel=0.3)
 
 
 def test_example_terms_agree_with_the_jackknife():

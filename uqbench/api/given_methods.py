@@ -63,8 +63,8 @@ def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:
             value = fallbacks.get(option.name, "???")
         elif isinstance(value, Options):
             value = _node(value, classes)
-        if value is None and option.name == "error_score":
-            continue  # the main config has the default
+        if value is None and option.name in ("error_score", "search_space"):
+            continue  # they have their defaults elsewhere
         node[option.name] = value.item() if isinstance(value, np.generic) else value
     return node
 

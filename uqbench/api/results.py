@@ -1,13 +1,15 @@
-"""What `uqbench.run` returns. The names without an underscore are public."""
+"""What `uqbench.run` and `uqbench.choose` return. The names without an underscore are public."""
 
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from uqbench.api.fitted_model import FittedModel
 from uqbench.api.loading import restore
 from uqbench.config.user_code import importing_from
+from uqbench.pipeline.choosing import Chosen
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.sweep import Completed
 from uqbench.report.render.tables import as_html_tables, as_markdown, as_values
@@ -73,3 +75,30 @@ class Results:
     def _repr_html_(self) -> str:
         failures = (f"<p>{escape(failure)}</p>" for failure in self.failed)
         return "\n".join([as_html_tables(self._boards), *failures])
+
+
+class Choice:
+    """The method that `choose` picked, and why."""
+
+    method: str
+    reasons: list[str]  # in plain sentences
+    tuned: dict[str, Any]  # the values that tuning chose, by dotted name
+    run: Run  # the one that was scored on the test split
+    path: Path  # OUTPUT_DIR/chosen, a copy of that run's folder
+
+    def __init__(self, chosen: Chosen) -> None:
+        record, self._board = chosen.record, chosen.decision.board
+        self.method, self.reasons, self.tuned = record.method, record.reasons, record.tuned
+        (self.run,), ((job, _),) = Results(chosen.final).runs, chosen.final.jobs
+        self.path = job.store.chosen.path.resolve()
+
+    def load(self, *, device: str = "cpu") -> FittedModel:
+        return self.run.load(device=device)
+
+    def leaderboard(self) -> pd.DataFrame:
+        """The candidates on validation examples, with the columns of leaderboard.csv."""
+        header, rows = as_values([self._board])
+        return pd.DataFrame(rows, columns=header)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.reasons)

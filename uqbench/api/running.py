@@ -1,7 +1,8 @@
-"""`uqbench.run`: the command, from Python."""
+"""`uqbench.run` and `uqbench.choose`: the commands, from Python."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,12 @@ from typing import Any
 from uqbench.api.given_data import data_overrides
 from uqbench.api.given_methods import require_all_planned, write_method_files
 from uqbench.api.narrator import Narrator
-from uqbench.api.results import Results
+from uqbench.api.results import Choice, Results
 from uqbench.core.method import Method
+from uqbench.pipeline import choosing
 from uqbench.pipeline.plan import Objects, Plan, make_plan
 from uqbench.pipeline.sweep import carry_out
+from uqbench.report.decisions import GOALS, Goal
 from uqbench.system.errors import UserError, cause
 from uqbench.system.terminal import say, warn
 
@@ -33,30 +36,14 @@ def run(
 
     Raises `UserError` for a mistake, and if no job succeeds.
     """
-    for override in overrides:
-        if not isinstance(override, str) or override.startswith("-"):
-            raise UserError(
-                f"{override!r} is not an override. Give texts such as 'method=ddu,natpn', without "
-                "flags. Data, methods and a config folder go in data=, methods= and config_dir=."
-            )
-    in_memory, about_data = data_overrides(data, label, overrides)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            classes, chosen = write_method_files(methods, Path(scratch), overrides)
-            plan = make_plan(
-                [*about_data, *chosen],
-                sweeps=True,
-                config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
-                objects=Objects(in_memory, classes, Path(scratch)),
-            )
-            require_all_planned(plan, Path(scratch))
+    with _as_user_errors():
+        plan = _planned(_checked(overrides), data, label, methods, config_dir)
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
-        completed = carry_out(plan, Narrator(announces_jobs=True), ranks=True)
-    except OSError as error:
-        raise UserError(cause(error)) from error
+        with Narrator(shows_progress=True) as narrator:
+            completed = carry_out(plan, narrator, ranks=True)
 
-    for message in completed.warnings:
+    for message in completed.all_warnings():
         warn(message)
     for report in completed.reports:
         say(f"Report: {report.page}")
@@ -66,3 +53,67 @@ def run(
             f"No job succeeded. {completed.outcomes[0].key}: {completed.outcomes[0].error}"
         )
     return results
+
+
+def choose(
+    *overrides: str,
+    goal: Goal = "probabilities",
+    data: Any = None,
+    label: Any = None,
+    methods: Sequence[Method | type[Method]] = (),
+    config_dir: str | PathLike[str] | None = None,
+) -> Choice:
+    """Tune and compare methods without the test split, and test the winner once.
+
+    `goal` is probabilities, ood or deferral. The other arguments are those of `run`. Raises
+    `UserError` for a mistake, and if no candidate succeeds.
+    """
+    if goal not in GOALS:
+        raise UserError(f"goal={goal!r} is not one of: {', '.join(GOALS)}.")
+    with _as_user_errors():
+        words = choosing.with_defaults(_checked(overrides), goal, has_own_methods=bool(methods))
+        plan = _planned(words, data, label, methods, config_dir)
+        with Narrator(shows_progress=True) as narrator:
+            chosen = choosing.choose(plan, goal, narrator)
+    for message in (*chosen.failures, *chosen.final.all_warnings()):
+        warn(message)
+    say(f"Report: {chosen.report.page}")
+    return Choice(chosen)
+
+
+def _checked(overrides: Sequence[Any]) -> Sequence[str]:
+    for override in overrides:
+        if not isinstance(override, str) or override.startswith("-"):
+            raise UserError(
+                f"{override!r} is not an override. Give texts such as 'method=ddu,natpn', without "
+                "flags. Data, methods and a config folder go in data=, methods= and config_dir=."
+            )
+    return overrides
+
+
+def _planned(
+    overrides: Sequence[str],
+    data: Any,
+    label: Any,
+    methods: Sequence[Method | type[Method]],
+    config_dir: str | PathLike[str] | None,
+) -> Plan:
+    in_memory, about_data = data_overrides(data, label, overrides)
+    with tempfile.TemporaryDirectory() as scratch:
+        classes, chosen = write_method_files(methods, Path(scratch), overrides)
+        plan = make_plan(
+            [*about_data, *chosen],
+            sweeps=True,
+            config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
+            objects=Objects(in_memory, classes, Path(scratch)),
+        )
+        require_all_planned(plan, Path(scratch))
+    return plan
+
+
+@contextmanager
+def _as_user_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(cause(error)) from error

@@ -9,7 +9,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.memory import keep_freed_memory
 
 # Each is a module in this package with `main(arguments) -> exit status`.
-SUBCOMMANDS = ("report", "compare", "predict", "export", "score")
+SUBCOMMANDS = ("choose", "report", "compare", "predict", "export", "score")
 _INTERRUPTED = 130
 
 

@@ -3,8 +3,11 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from uqbench.config.build import build
 from uqbench.report.board import DEFAULT_BASELINE
+from uqbench.report.metrics import Margins
 from uqbench.report.render.folder import Report, write_report
+from uqbench.report.render.latex import Layout
 from uqbench.report.render.terminal import show_boards
 from uqbench.results.store import Store
 from uqbench.system.terminal import say, warn
@@ -14,7 +17,7 @@ def main(arguments: list[str]) -> int:
     parser = ArgumentParser(
         prog="uqbench report",
         description="Rank the runs in an output folder, and write its report/ folder: "
-        "index.html, and the leaderboard as CSV, Markdown and LaTeX.",
+        "index.html, the leaderboard as CSV, Markdown and LaTeX, and figures for a paper.",
     )
     parser.add_argument(
         "output_dir", nargs="?", default="outputs", metavar="OUTPUT_DIR", help="default: outputs"
@@ -24,13 +27,35 @@ def main(arguments: list[str]) -> int:
         metavar="NAME",
         help=f"the method or row that others are tested against (default: {DEFAULT_BASELINE})",
     )
+    parser.add_argument(
+        "--margin",
+        action="append",
+        default=[],
+        metavar="METRIC=VALUE",
+        help="the largest gap that still counts as a tie, such as nll=0.02; may be repeated",
+    )
+    parser.add_argument(
+        "--columns",
+        default="",
+        metavar="A,B",
+        help="the columns of table.tex (default: accuracy,nll,ece,auroc)",
+    )
+    parser.add_argument(
+        "--spread",
+        choices=("interval", "sd"),
+        default="interval",
+        help="what table.tex gives beside a mean: its 95%% interval, or the standard deviation",
+    )
     args = parser.parse_args(arguments)
-    show_report(write_report(Store(Path(args.output_dir).expanduser()), args.baseline))
+    margins = build(Margins, dict(word.partition("=")[::2] for word in args.margin), "margins")
+    layout = Layout(tuple(filter(None, args.columns.split(","))), args.spread)
+    store = Store(Path(args.output_dir).expanduser())
+    show_report(write_report(store, args.baseline, margins, layout))
     return 0
 
 
 def show_report(report: Report) -> None:
-    show_boards(report.boards)
     for message in report.reading.problems:
         warn(message)
+    show_boards(report.boards)
     say(f"\nReport: {report.page}")

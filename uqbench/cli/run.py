@@ -36,6 +36,7 @@ def main(arguments: list[str]) -> int:
     from uqbench.pipeline.sweep import carry_out
 
     is_sweep = plan.launcher is not None
-    completed = carry_out(plan, Narrator(announces_jobs=is_sweep), ranks=is_sweep)
+    with Narrator(shows_progress=is_sweep) as narrator:
+        completed = carry_out(plan, narrator, ranks=is_sweep)
     (show_sweep if is_sweep else show_single)(completed)
     return int(any(outcome.status == "failed" for outcome in completed.outcomes))

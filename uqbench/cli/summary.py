@@ -7,7 +7,7 @@ from uqbench.core.roles import Role, shift_of, title_of
 from uqbench.pipeline.sweep import Completed
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
-from uqbench.system.terminal import say, show_table, warn
+from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import own_words
 
 _QUALITY = ("accuracy", "nll", "brier", "ece", "aurc", "kl_from_truth")
@@ -31,28 +31,28 @@ def show_single(completed: Completed) -> None:
 
 
 def show_sweep(completed: Completed) -> None:
-    """One row for the seeds of a configuration that ended alike, and then the leaderboards."""
+    """The jobs that gave no result, the warnings, and then the leaderboards."""
     from uqbench.report.render.terminal import show_boards
 
-    seeds: dict[tuple[str, str, str], list[str]] = {}
+    seeds: dict[tuple[str, str], dict[str, None]] = {}
     differences = own_words([request.overrides for _, request in completed.jobs])
     for words, outcome in zip(differences, completed.outcomes, strict=True):
-        job = " ".join(word for word in words if not word.startswith("seed="))
-        row = (outcome.status, job or outcome.key.method, outcome.error)
-        seeds.setdefault(row, []).append(str(outcome.key.seed))
-    say("")
-    show_table(
-        ["status", "job", "seeds", "why"],
-        [[status, job, ",".join(each), error] for (status, job, error), each in seeds.items()],
-    )
+        if outcome.status == "failed":
+            job = " ".join(word for word in words if not word.startswith("seed="))
+            seeds.setdefault((job or outcome.key.method, outcome.error), {})[
+                str(outcome.key.seed)
+            ] = None
     counts = Counter(outcome.status for outcome in completed.outcomes)
     say(f"\n{counts['finished']} finished, {counts['skipped']} skipped, {counts['failed']} failed")
-    if absent := {o.key.method: None for o in completed.outcomes if o.status == "left out"}:
+    for (job, error), each in seeds.items():
+        say(f"Failed: {job}, seed {','.join(each)}: {error}", "red")
+    if absent := {o.key.method: o.error for o in completed.outcomes if o.status == "left out"}:
         say(f"Left out, since they do not apply here: {', '.join(absent)}")
-    show_boards(completed.boards)
-    damaged = [message for report in completed.reports for message in report.reading.damaged]
-    for message in dict.fromkeys(completed.warnings + damaged):
+        for reason in absent.values():
+            say_wrapped(f"  {reason}", "dim", indent="    ")
+    for message in completed.all_warnings():
         warn(message)
+    show_boards(completed.boards)
     for report in completed.reports:
         say(f"\nReport: {report.page}")
 

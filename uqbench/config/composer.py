@@ -30,6 +30,7 @@ from uqbench.system.terminal import warn
 
 _GROUP_OPTION = re.compile(r"(method|backbone|dataset)\.[^=]+(?==)")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
+_MODEL = ("method", "backbone", "trainer")
 _SWEEP_DIR = "<sweep folder>"
 _SEED = re.compile(r"seed=(0|[1-9]\d*)")
 
@@ -110,6 +111,19 @@ class Composer:
                 raise _unknown(key[0], offered)
         return [(list(job), self._resolved(job, master)) for job in kept]
 
+    def departures(self, overrides: Sequence[str]) -> int:
+        """In how many options of its model a job differs from the defaults on its data."""
+        choices = [
+            word for word in overrides if word.startswith(("method=", "dataset=", "experiment="))
+        ]
+        if not any(word.lstrip("+~").startswith(_MODEL) for word in {*overrides} - {*choices}):
+            return 0
+        ours, usual = (dict(_items(self._compose(own))) for own in (overrides, choices))
+        return sum(
+            key.startswith(_MODEL) and not isinstance(value, dict) and value != usual.get(key)
+            for key, value in ours.items()
+        )
+
     def chooses_method_by_pattern(self, master: DictConfig, overrides: Sequence[str]) -> bool:
         choices = [o for o in self._swept(master, overrides) if o.key_or_group == "method"]
         return bool(choices) and choices[-1].value_type == ValueType.GLOB_CHOICE_SWEEP
@@ -186,13 +200,17 @@ def _own_globals() -> Iterator[None]:
         version.VersionBase.instance().version_base = base
 
 
-def _keys(config: Any, prefix: str = "") -> Iterator[str]:
+def _keys(config: Any) -> Iterator[str]:
+    return (key for key, _ in _items(config))
+
+
+def _items(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     plain: Any = OmegaConf.to_container(config) if isinstance(config, DictConfig) else config
     for key, value in plain.items():
         if not str(key).startswith("_") and key != "hydra":
-            yield f"{prefix}{key}"
+            yield f"{prefix}{key}", value
             if isinstance(value, dict):
-                yield from _keys(value, f"{prefix}{key}.")
+                yield from _items(value, f"{prefix}{key}.")
 
 
 def _unknown(key: str, known: set[str]) -> UserError:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from uqbench.core.bins import Bin, quantile_bins
-from uqbench.core.options import Options
+from uqbench.core.options import Count, Natural, Options
 from uqbench.core.roles import Role, title_of
 from uqbench.system.fingerprint import digest, digest_array
 
@@ -44,6 +44,8 @@ class Split:
     ids: np.ndarray  # [N] int64, each example's place in its source
     soft_labels: np.ndarray | None = None  # [N, C], the true class probabilities
     role: Role = Role.TRAIN  # `Data` gives each of its splits the role that its name spells
+    groups: np.ndarray | None = None  # [N]; the examples of one group are not independent
+    times: np.ndarray | None = None  # [N], where the splits follow one another in time
 
     @classmethod
     def unlabelled(cls, inputs: np.ndarray, first_id: int = 0) -> "Split":
@@ -54,8 +56,18 @@ class Split:
         return len(self.labels)
 
     def take(self, rows: np.ndarray | slice) -> "Split":
-        soft_labels = None if self.soft_labels is None else self.soft_labels[rows]
-        return Split(self.inputs[rows], self.labels[rows], self.ids[rows], soft_labels, self.role)
+        return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
+
+    def followed_by(self, other: "Split") -> "Split":
+        ours, theirs = self._arrays(), other._arrays()
+        joined: dict[str, Any] = {
+            name: np.concatenate([array, theirs[name]]) if name in theirs else None
+            for name, array in ours.items()
+        }
+        return replace(self, **joined)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -105,6 +117,11 @@ class Data:
         return {name: split for name, split in self.splits.items() if split.role is role}
 
     @property
+    def seen(self) -> dict[str, Split]:
+        """What a method gets as train and val."""
+        return {"train": self.splits["train"], "val": self.splits.get("inner", self.splits["val"])}
+
+    @property
     def class_counts(self) -> tuple[int, ...]:
         counts = np.bincount(self.splits["train"].labels, minlength=len(self.class_names))
         return tuple(counts.tolist())
@@ -121,7 +138,7 @@ class Data:
     @cached_property
     def training_fingerprint(self) -> str:
         """Covers what a method may see, and nothing else."""
-        seen = [self.splits[name].fingerprint for name in ("train", "val")]
+        seen = [split.fingerprint for split in self.seen.values()]
         scaling = (self.preprocessing.offset, self.preprocessing.scale)
         encoding = [self.task.bins] if self.encodes_numbers else []
         return digest(seen, scaling, self.augmentation, len(self.class_names), *encoding)
@@ -138,10 +155,13 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Options, ABC):
-    unhashed: ClassVar[tuple[str, ...]] = ("name", "path", "ood")
+    unhashed: ClassVar[tuple[str, ...]] = ("name", "path", "ood", "val_ood")
 
     name: str
     ood: dict[str, str] = field(default_factory=dict)  # further OOD sets: name -> file or folder
+    val_ood: dict[str, str] = field(default_factory=dict)  # the like, to tune and choose on
+    # [k, n]: evaluate=val scores the k-th of n folds of train and val, and fits on the others.
+    inner_fold: tuple[Natural, Count] | None = None
 
     @abstractmethod
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.learner import Learner
 from uqbench.core.network import Backbone, Network, has_weights
-from uqbench.core.options import Options
+from uqbench.core.options import Options, SearchSpace
 from uqbench.core.prediction import Prediction
 from uqbench.core.stage import Batch, Stage
 from uqbench.system.errors import UserError
@@ -124,13 +124,14 @@ class Context(Protocol):
 class Method(Options, ABC):
     """Subclass it as a frozen dataclass whose fields are the hyperparameters."""
 
-    unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score", "error_score")
+    unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score", "error_score", "search_space")
 
     name: str
     # The score that headlines use. Annotated as a Literal of all scores, it is checked early.
     ood_score: str
     # The score that ranks errors, for abstention. A config from before it existed has none.
     error_score: str | None = None
+    search_space: SearchSpace = field(default=None, repr=False, compare=False)  # for tune.trials
 
     @property
     def trains_network(self) -> bool:

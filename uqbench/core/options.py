@@ -5,12 +5,14 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from annotated_types import Ge, Gt, Lt
 
+MOST_FOLDS = 100
 Count = Annotated[int, Ge(1)]
 Natural = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Lt(1)]
 Probability = Annotated[float, Gt(0), Lt(1)]
+SearchSpace = dict[str, Any] | None  # as uqbench.pipeline.search_space reads it
 OptionsT = TypeVar("OptionsT", bound="Options")
 
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 class Role(StrEnum):
     TRAIN = "train"
     VAL = "val"
+    INNER = "inner"  # takes the place of val in fitting, where val must stay unseen to be scored
     CAL = "cal"
     TEST = "test"
     OOD = "ood"  # ood_NAME: inputs of no known class

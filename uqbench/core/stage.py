@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge, Gt, Le
@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from uqbench.core.data import Task
 from uqbench.core.network import Network
-from uqbench.core.options import Count, Fraction, NonNegative, Options, Positive
+from uqbench.core.options import Count, Fraction, NonNegative, Options, Positive, SearchSpace
 
 AUTO_EPOCHS = 8
 AUTO_STEPS = 600
@@ -35,7 +35,7 @@ class Progress(NamedTuple):
 class Trainer(Options):
     """The settings of the training loop; conf/trainer/default.yaml explains each."""
 
-    unhashed: ClassVar[tuple[str, ...]] = ("checkpoint_seconds",)
+    unhashed: ClassVar[tuple[str, ...]] = ("checkpoint_seconds", "search_space")
 
     epochs: Count | Literal["auto", "best"]
     batch_size: Annotated[int, Ge(2)]  # BatchNorm needs two
@@ -53,6 +53,7 @@ class Trainer(Options):
     compile: bool = False
     encoder_decay: NonNegative = 0.0
     average: Fraction = 0.0
+    search_space: SearchSpace = field(default=None, repr=False, compare=False)
 
     def steps_per_epoch(self, n_train: int) -> int:
         """A last batch of one example joins the batch before it, since BatchNorm needs two."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from uqbench.core.data import Data, Dataset, Evaluated, Split
 from uqbench.core.roles import Role
+from uqbench.data.folds import within_training
 from uqbench.data.readers.inputs import read_inputs
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
@@ -20,29 +21,50 @@ class Source(Dataset):
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         data = self.read(data_dir, evaluate)
         self._require_new_names(data)
-        if evaluate == "val" and self.ood:
+        if evaluate == "test":
+            if self.inner_fold:
+                raise UserError("dataset.inner_fold scores no test example: add evaluate=val.")
+            data = self._with_files(data, "ood", Role.OOD)
+            return self._with_files(data, "val_ood", Role.VAL_OOD)
+        if self.ood:
             note = f"evaluate=val leaves out these OOD test sets: {listed(self.ood)}."
-            return replace(data, notes=(*data.notes, note))
-        for name, path in self.ood.items():
+            data = replace(data, notes=(*data.notes, note))
+        data = self._with_files(data, "val_ood", Role.OOD)
+        return within_training(data, *self.inner_fold) if self.inner_fold else data
+
+    def _with_files(self, data: Data, option: str, role: Role) -> Data:
+        for name, path in getattr(self, option).items():
             try:
                 inputs = read_inputs(path, data.task, data.preprocessing)
             except UserError as error:
-                raise UserError(f"dataset.ood.{name}: {error}") from error
-            note = f"Read {counted(len(inputs.values), 'input')} from {path}, as ood_{name}."
+                raise UserError(f"dataset.{option}.{name}: {error}") from error
+            split = role.named(name)
+            note = f"Read {counted(len(inputs.values), 'input')} from {path}, as {split}."
             data = replace(
                 data,
-                splits=data.splits | {Role.OOD.named(name): Split.unlabelled(inputs.values)},
+                splits=data.splits | {split: Split.unlabelled(inputs.values)},
                 notes=(*data.notes, note, *inputs.notes),
             )
         return data
 
     def _require_new_names(self, data: Data) -> None:
         # Sets and groups share the columns auroc_NAME, and some file systems ignore case.
-        taken = {name.lower() for name in data.splits} | {*map(Role.OOD.named, data.ood_groups)}
-        for name in self.ood:
-            if (split := Role.OOD.named(name.lower())) in taken:
+        own = {name.lower() for name in data.splits} | {*map(Role.OOD.named, data.ood_groups)}
+        for option in ("ood", "val_ood"):
+            taken = set(own)
+            for name in getattr(self, option):
+                if (split := Role.OOD.named(name.lower())) in taken:
+                    raise UserError(
+                        f"dataset.{option}.{name}: {self.name} has an OOD set of that name "
+                        "already. Choose another name."
+                    )
+                taken.add(split)
+        for name, path in self.val_ood.items():
+            if _resolved(path) in map(_resolved, self.ood.values()):
                 raise UserError(
-                    f"dataset.ood.{name}: {self.name} has an OOD set of that name already. "
-                    "Choose another name."
+                    f"dataset.val_ood.{name} is also an OOD test set. Give each its own examples."
                 )
-            taken.add(split)
+
+
+def _resolved(path: str) -> Path:
+    return Path(path).expanduser().resolve()

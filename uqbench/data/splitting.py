@@ -32,12 +32,8 @@ def grouped_rows(
     """Like `stratified_rows`, but each group stays whole and counts as its commonest class."""
     _require_rest(shares)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    n_classes = labels.max() + 1
-    pairs, counts = np.unique(groups * n_classes + labels, return_counts=True)
-    pairs = pairs[np.lexsort((-counts, pairs // n_classes))]
-    commonest = pairs[np.unique(pairs // n_classes, return_index=True)[1]] % n_classes
     part_of = np.empty(len(sizes), np.int8)
-    for members in _shuffled_classes(commonest, seed):
+    for members in _shuffled_classes(_commonest_classes(labels, groups), seed):
         middles = (sizes[members].cumsum() - sizes[members] / 2) / sizes[members].sum()
         part_of[members] = np.searchsorted(np.cumsum(list(shares.values())), middles, side="right")
         part_of[members[-1]] = len(shares)  # every class keeps a group to train on
@@ -55,8 +51,22 @@ def ordered_rows(times: np.ndarray, shares: Mapping[str, float]) -> dict[str, np
     return _rows_by_name(part_of[place], latest_first)
 
 
-def stratified_splits(pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
-    rows = stratified_rows(pool.labels, shares, seed)
+def dealt_folds(pool: Split, folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. Every class's rows, or whole groups, are dealt out like cards."""
+    groups = np.arange(len(pool)) if pool.groups is None else pool.groups
+    _, groups = np.unique(groups, return_inverse=True)
+    order = np.concatenate(_shuffled_classes(_commonest_classes(pool.labels, groups), seed))
+    return (np.argsort(order) % folds)[groups]
+
+
+def split_up(pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
+    """In time or by group where the pool has either, and else by class."""
+    if pool.times is not None:
+        rows = ordered_rows(pool.times, shares)
+    elif pool.groups is not None:
+        rows = grouped_rows(pool.labels, pool.groups, shares, seed)
+    else:
+        rows = stratified_rows(pool.labels, shares, seed)
     return {name: pool.take(rows[name]) for name in ("train", "val", "cal", "test") if name in rows}
 
 
@@ -80,7 +90,7 @@ def hold_out(
         return pool, names, {}
     known, unknown = pool.take(kept[pool.labels]), pool.take(~kept[pool.labels])
     rows = stratified_rows(unknown.labels, {"val": _HOLDOUT_FOR_VAL}, seed)
-    unknown = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids)
+    unknown = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids, groups=unknown.groups)
     ood = {"ood_holdout": unknown.take(rows["val" if evaluate == "val" else "train"])}
     if evaluate == "test" and len(rows["val"]):
         ood["valood_holdout"] = unknown.take(rows["val"])
@@ -91,6 +101,14 @@ def _require_rest(shares: Mapping[str, float]) -> None:
     if sum(shares.values()) >= 1:
         named = " + ".join(f"dataset.{name}" for name in shares)
         raise UserError(f"{named} is {sum(shares.values()):g}, which leaves nothing to train on.")
+
+
+def _commonest_classes(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Of groups that are numbered from 0, without gaps."""
+    n_classes = labels.max() + 1
+    pairs, counts = np.unique(groups * n_classes + labels, return_counts=True)
+    pairs = pairs[np.lexsort((-counts, pairs // n_classes))]
+    return pairs[np.unique(pairs // n_classes, return_index=True)[1]] % n_classes
 
 
 def _shuffled_classes(labels: np.ndarray, seed: int) -> list[np.ndarray]:

@@ -22,6 +22,7 @@ from uqbench.engine.cache import read_entry, snapshot, write_entry
 from uqbench.engine.devices import random_state, reseed_python_and_numpy, set_random_state
 from uqbench.engine.optimiser import Optimiser, learning_rate
 from uqbench.system.errors import UserError
+from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say
 
 Epoch = dict[str, Any]  # a row of history.csv
@@ -73,9 +74,7 @@ class Loop:
             on_epoch(epoch)
         saved_at = time.monotonic()
         taken = len(state.history) * self.steps_per_epoch
-        with tqdm(
-            desc=self.stage.phase, total=self.steps, initial=taken, disable=None, leave=False
-        ) as bar:
+        with progress_bar(self.stage.phase, self.steps, taken) as bar:
             while not self._is_over(state):
                 if state.history and time.monotonic() - saved_at >= self.trainer.checkpoint_seconds:
                     self._save(checkpoint, state)

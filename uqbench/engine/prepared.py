@@ -30,7 +30,7 @@ class PreparedData:
     @cached_property
     def seen(self) -> dict[str, Batches]:
         """The splits that a method may see."""
-        return {name: self.batches(name, self.data.splits[name]) for name in ("train", "val")}
+        return {name: self.batches(name, split) for name, split in self.data.seen.items()}
 
     def batches(self, name: str, split: Split) -> Batches:
         if self.stem is None:

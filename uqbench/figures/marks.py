@@ -1,32 +1,38 @@
-"""One colour and shape for each method."""
+"""A colour and shape for each method, which follow from its name and so never change."""
 
-from collections.abc import Iterable
+import hashlib
 from typing import NamedTuple
 
-from uqbench.figures.style import COLOURS
-
-# Okabe and Ito's colours, then the darker ones of Paul Tol's. No 18 colours are distinct for every
-# reader, so each comes with a shape, and figures name a method wherever they draw it.
+# Okabe and Ito's colours and some of Paul Tol's, of those that show on both white and black. No 14
+# are distinct for every reader, so each comes with a shape, and figures name what they draw.
 _COLOURS = (
-    *COLOURS[:7], "#882255", "#44AA99", "#999933", "#332288", "#CC6677", "#117733", "#AA4499",
-    "#663333", "#6699CC", "#997700", "#225555",
+    "#CC79A7", "#0072B2", "#B0447A", "#7F7F7F", "#E69F00", "#999933", "#44AA99", "#CC6677",
+    "#6699CC", "#009E73", "#997700", "#D55E00", "#8866CC", "#56B4E9",
 )  # fmt: skip
-_SHAPES = (
-    "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",  # circle
-    "m-3.5-3.5h7v7h-7z",  # square
-    "m0-4.5l4.5 8h-9z",  # triangle
-    "m0-5l5 5-5 5-5-5z",  # diamond
-    "m0 4.5l4.5-8h-9z",  # triangle on its tip
-)
+_SHAPES = {
+    "o": "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+    "s": "m-3.5-3.5h7v7h-7z",
+    "^": "m0-4.5l4.5 8h-9z",
+    "D": "m0-5l5 5-5 5-5-5z",
+    "v": "m0 4.5l4.5-8h-9z",
+}
+_DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
+_SALT = 30495  # with it, the commonest methods differ in colour, and all built-in ones in something
 
 
 class Mark(NamedTuple):
     colour: str
-    shape: str  # an SVG path, relative to its centre
+    marker: str  # Matplotlib's name of the shape
+    dashes: str | None
+
+    @property
+    def shape(self) -> str:
+        """An SVG path, relative to its centre."""
+        return _SHAPES[self.marker]
 
 
-def assign_marks(names: Iterable[str]) -> dict[str, Mark]:
-    return {
-        name: Mark(_COLOURS[place % len(_COLOURS)], _SHAPES[place % len(_SHAPES)])
-        for place, name in enumerate(sorted(set(names)))
-    }
+def mark_of(method: str, variant: int = 0) -> Mark:
+    """The rows of one method keep its colour, and differ in shape and dashes."""
+    colour, shape, *_ = hashlib.sha256(f"{_SALT}{method}".encode(errors="replace")).digest()
+    marker = list(_SHAPES)[(shape + variant) % len(_SHAPES)]
+    return Mark(_COLOURS[colour % len(_COLOURS)], marker, _DASHES[variant % len(_DASHES)])

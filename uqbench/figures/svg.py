@@ -4,139 +4,124 @@ A report has hundreds of them. Matplotlib takes about a tenth of a second for ea
 neither reflow on a phone nor keep their text as text.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from html import escape
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uqbench.figures.marks import Mark
+from uqbench.figures.plots import Axis, Plot, Series
 
-_LEFT, _TOP, _BOTTOM = 46, 8, 32
-_CHARACTER_WIDTH, _LINE_HEIGHT = 7, 13
-_LONGEST_LABEL = 24
-
-
-@dataclass(frozen=True)
-class Axis:
-    title: str
-    low: float
-    high: float
-    is_log: bool = False
-    text: Callable[[float], str] = "{:g}".format
-
-    @classmethod
-    def around(cls, title: str, values: ArrayLike, is_log: bool = False) -> "Axis":
-        low, high = float(np.min(values)), float(np.max(values))
-        if is_log:
-            return cls(title, low / 1.6, high * 1.6, is_log)
-        pad = 0.05 * (high - low) or 0.01
-        return cls(title, low - pad, high + pad)
-
-    def share(self, values: ArrayLike) -> np.ndarray:
-        scale: Any = np.log if self.is_log else np.asarray
-        low, high = scale(self.low), scale(self.high)
-        return (scale(np.clip(values, self.low, self.high)) - low) / (high - low)
-
-    def ticks(self, most: int) -> list[float]:
-        if self.is_log:
-            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            choices = [
-                [digit * 10.0**power for power in powers[::stride] for digit in digits]
-                for digits, stride in (((1, 2, 5), 1), ((1, 3), 1), ((1,), 1), ((1,), 2), ((1,), 4))
-            ]
-        else:
-            unit = 10.0 ** math.floor(math.log10((self.high - self.low) / most))
-            choices = [
-                [k * step for k in range(int(self.low // step), int(self.high // step) + 2)]
-                for step in (unit, 2 * unit, 5 * unit, 10 * unit, 20 * unit)
-            ]
-        inside = [[t for t in ticks if self.low <= round(t, 12) <= self.high] for ticks in choices]
-        return next((ticks for ticks in inside if len(ticks) <= most), inside[-1])
+_LEFT, _TOP, _BOTTOM = 46, 12, 32
+_CHARACTER_WIDTH, _LINE_HEIGHT = 6, 14
+_PLOT_WIDTH, _LEAST_HEIGHT = 200, 160
 
 
-class Label(NamedTuple):
-    text: str
-    mark: Mark
-    x: float
-    y: float
+def as_svg(plot: Plot) -> str:
+    """Each series is a group with its row's id, which the page's selection finds."""
+    series, height = plot.series, _LINE_HEIGHT * len(plot.series)
+    if plot.layout == "rows":
+        left = 8 + _CHARACTER_WIDTH * max(len(own.label) for own in series)
+        chart = Chart(plot.x, plot.y, _PLOT_WIDTH, height, left)
+    else:
+        chart = Chart(plot.x, plot.y, _PLOT_WIDTH, max(height, _LEAST_HEIGHT))
+    if plot.band:
+        (low, high), bottom, top = plot.band, plot.y.low, plot.y.high
+        chart.line([low, low, high, high], [bottom, top, top, bottom], None, "band")
+    if plot.has_diagonal:
+        chart.line([0, 1], [0, 1], None, "ideal")
+    places = _LINE_HEIGHT * (np.arange(len(series)) + 0.5) + _TOP
+    if plot.layout == "ends":
+        series = sorted(series, key=lambda own: -np.ravel(own.y)[-1])
+        places = _spread(chart.at(0, [np.ravel(own.y)[-1] for own in series])[1], chart.bottom)
+    for own, place in zip(series, places, strict=True):
+        chart.add(own, plot.layout, place)
+    return chart.svg(plot.caption)
 
 
 class Chart:
-    def __init__(self, x: Axis, y: Axis, width: int = 140, height: int = 120) -> None:
+    def __init__(
+        self, x: Axis, y: Axis, width: int = 140, height: int = 120, left: int = _LEFT
+    ) -> None:
         """The size is that of the plotting area."""
-        self.x, self.y, self.width, self.height = x, y, width, height
-        self._right = 14
+        self.x, self.y, self.width, self.height, self.left = x, y, width, height, left
+        self.bottom, self._right = _TOP + height, 14
         self._parts = list(self._axes())
 
     def path(self, x: ArrayLike, y: ArrayLike) -> str:
-        return "M" + " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(*self._at(x, y), strict=True))
+        return "M" + " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(*self.at(x, y), strict=True))
 
     def line(self, x: ArrayLike, y: ArrayLike, colour: str | None, kind: str = "curve") -> None:
         """`kind` is a class in the page's style sheet."""
         self._parts.append(_tag("path", d=self.path(x, y), color=colour, class_=kind))
 
-    def backdrop(self, name: str, paths: Sequence[str] = ()) -> None:
-        """Faint lines that several charts share. The first of them gives the paths."""
-        if paths:
-            self._parts.append(_tag("path", id=name, d="".join(paths), class_="others"))
-        else:
-            self._parts.append(_tag("use", href=f"#{name}"))
-
     def dots(self, x: ArrayLike, y: ArrayLike, radii: np.ndarray, colour: str) -> None:
-        for a, b, radius in zip(*self._at(x, y), radii, strict=True):
+        for a, b, radius in zip(*self.at(x, y), radii, strict=True):
             self._parts.append(
                 _tag("circle", cx=f"{a:.1f}", cy=f"{b:.1f}", r=f"{radius:.1f}", fill=colour)
             )
 
-    def label(self, labels: Sequence[Label]) -> None:
-        """Mark the points, and name them in a column beside the chart, where none can overlap."""
-        labels = sorted(labels, key=lambda label: -label.y)
-        xs, ys = self._at([label.x for label in labels], [label.y for label in labels])
-        places, edge = _spread(ys, _TOP + self.height), _LEFT + self.width
-        for (text, mark, *_), x, y, place in zip(labels, xs, ys, places, strict=True):
-            shown = text if len(text) <= _LONGEST_LABEL else f"{text[:9]}…{text[-14:]}"
-            self._right = max(self._right, 30 + _CHARACTER_WIDTH * len(shown))
-            parts = (
-                _tag("title", escape(text)),
-                _tag("path", d=f"M{x:.1f},{y:.1f}H{edge}L{edge + 14},{place:.1f}", class_="leader"),
-                _tag("path", d=f"M{x:.1f},{y:.1f}{mark.shape}M{edge + 18},{place:.1f}{mark.shape}"),
-                _text(shown, edge + 26, place + 3.5, "start"),
+    def add(self, series: Series, layout: str, place: float) -> None:
+        """Draw a series, with its name at the height `place`, where no other can overlap it."""
+        mark, edge = series.mark, self.left + self.width
+        xs, ys = np.ravel(series.x), np.ravel(series.y)
+        x, y = self.at(xs[-1], ys[-1])
+        parts = [_tag("title", escape(series.label))]
+        if len(xs) > 1:
+            parts.append(
+                _tag("path", d=self.path(xs, ys), class_="curve", stroke_dasharray=mark.dashes)
             )
-            self._parts.append(
-                _tag("g", "".join(parts), fill=mark.colour, color=mark.colour, class_="named")
+        if series.interval:
+            ends = (
+                (series.interval, [ys[0]] * 2)
+                if layout == "rows"
+                else ([xs[0]] * 2, series.interval)
             )
+            parts.append(_tag("path", d=self.path(*ends), class_="interval"))
+        symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{mark.shape}"
+        if layout == "rows":
+            beside, gap = series.note, 6
+            parts.append(_text(series.label, self.left - 5, place + 3.5, "end"))
+        else:
+            beside, gap = f"{series.label} {series.note}".strip(), 26
+            symbols += f"M{edge + 18},{place:.1f}{mark.shape}"
+            lead = f"M{x:.1f},{y:.1f}H{edge}L" if layout == "ends" else "M"
+            parts.append(_tag("path", d=f"{lead}{edge + 14},{place:.1f}", class_="leader"))
+        parts.append(_tag("path", d=symbols, class_="hollow" if series.is_hollow else "symbol"))
+        parts.append(_text(beside, edge + gap, place + 3.5, "start"))
+        self._right = max(self._right, gap + 4 + _CHARACTER_WIDTH * len(beside))
+        for at_x, at_y, text in series.readings:
+            a, b = self.at(at_x, at_y)
+            anchor = "start" if a < self.left + 15 else "end" if a > edge - 15 else "middle"
+            parts.append(_text(text, float(a), float(b) - 5, anchor, class_="reading"))
+        self._parts.append(
+            _tag("g", "".join(parts), color=mark.colour, class_="named", data_row=series.row)
+        )
 
     def svg(self, description: str) -> str:
-        box = f"0 0 {_LEFT + self.width + self._right} {_TOP + self.height + _BOTTOM}"
+        box = f"0 0 {self.left + self.width + self._right} {_TOP + self.height + _BOTTOM}"
         return _tag("svg", "".join(self._parts), viewBox=box, role="img", aria_label=description)
 
-    def _at(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        return _LEFT + self.width * self.x.share(x), _TOP + self.height * (1 - self.y.share(y))
+    def at(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        return self.left + self.width * self.x.share(x), _TOP + self.height * (1 - self.y.share(y))
 
     def _axes(self) -> Iterator[str]:
-        bottom = _TOP + self.height
-        x_ticks, y_ticks = self.x.ticks(self.width // 36 + 1), self.y.ticks(self.height // 30 + 1)
+        bottom = self.bottom
+        x_ticks = self.x.ticks(self.width // 36 + 1)
+        y_ticks = self.y.ticks(self.height // 30 + 1) if self.y.title else []
         if sum(_CHARACTER_WIDTH * len(self.x.text(tick)) for tick in x_ticks) > 0.75 * self.width:
             x_ticks = x_ticks[::2]
-        xs, ys = self._at(x_ticks, y_ticks)
+        xs, ys = self.at(x_ticks, y_ticks)
         grid = [f"M{x:.1f},{_TOP}V{bottom}" for x in xs]
-        grid += [f"M{_LEFT},{y:.1f}h{self.width}" for y in ys]
+        grid += [f"M{self.left},{y:.1f}h{self.width}" for y in ys]
         yield _tag("path", d="".join(grid), class_="grid")
-        yield _tag("path", d=f"M{_LEFT},{_TOP}V{bottom}h{self.width}", class_="frame")
+        yield _tag("path", d=f"M{self.left},{_TOP}V{bottom}h{self.width}", class_="frame")
         for tick, x in zip(x_ticks, xs, strict=True):
             yield _text(self.x.text(tick), x, bottom + 13, "middle")
         for tick, y in zip(y_ticks, ys, strict=True):
-            yield _text(self.y.text(tick), _LEFT - 4, y + 3.5, "end")
-        yield _text(self.x.title, _LEFT + self.width / 2, bottom + 27, "middle")
+            yield _text(self.y.text(tick), self.left - 4, y + 3.5, "end")
+        yield _text(self.x.title, self.left + self.width / 2, bottom + 27, "middle")
         yield _text(self.y.title, -_TOP - self.height / 2, 9, "middle", transform="rotate(-90)")
-
-
-def height_for(labels: int) -> int:
-    return max(_LINE_HEIGHT * labels, 150)
 
 
 def _spread(wanted: np.ndarray, bottom: float) -> np.ndarray:

@@ -95,6 +95,8 @@ class SharedPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchEnsemble(Method):
+    """Several thin variants of one network, trained together and averaged."""
+
     ood_score: SampleScore
     members: Annotated[int, Ge(2)]
     spread: Positive

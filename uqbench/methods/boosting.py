@@ -100,6 +100,8 @@ def _require_same_outputs(model: Any, inputs: np.ndarray) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Boosting(LearnerMethod):
+    """Gradient-boosted decision trees, with no network."""
+
     ood_score: LogitScore
     rounds: Count
     lr: Positive

@@ -23,6 +23,8 @@ from uqbench.maths.spectral import was_bound_active
 
 @dataclass(frozen=True, kw_only=True)
 class DDU(Method):
+    """A smoothed network that flags inputs whose features lie far from every class's Gaussian."""
+
     ood_score: Literal["neg_log_density", LogitScore]
     coefficient: Positive | None
     jitter: NonNegative

@@ -71,6 +71,8 @@ class DropoutPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Method):
+    """Averages the predictions of one network with random units switched off."""
+
     ood_score: SampleScore
     rate: Fraction
     samples: Count

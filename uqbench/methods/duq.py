@@ -90,6 +90,8 @@ class KernelStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class DUQ(Method):
+    """Compares an input's features with a centre for each class, and doubts it far from all."""
+
     ood_score: Literal["neg_log_kernel", ProbabilityScore]
     embedding: Count
     length_scale: Positive

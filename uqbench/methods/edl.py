@@ -63,6 +63,8 @@ class EvidentialPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class EDL(Method):
+    """A network that predicts how much evidence it has for each class."""
+
     ood_score: DirichletScore
     evidence: Evidence
     error: Error

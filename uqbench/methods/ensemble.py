@@ -17,6 +17,8 @@ from uqbench.system.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(Method):
+    """Averages several models that were trained from different seeds."""
+
     base: Method
     members: Annotated[int, Ge(2)]
 

@@ -41,6 +41,8 @@ class BoundaryDistance(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class FDBD(Method):
+    """The plain network, which flags inputs that lie near its decision boundaries."""
+
     ood_score: Literal["neg_boundary_distance", LogitScore]
 
     def fit(self, ctx: Context) -> Predictor:

@@ -32,6 +32,8 @@ class GeneralisedEntropy(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class GEN(Method):
+    """The plain network, with an entropy that gives small probabilities more weight."""
+
     ood_score: Literal["generalised_entropy", LogitScore]
     gamma: Probability
     classes: Count

@@ -101,6 +101,8 @@ class GenerativeStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class GVBLL(Method):
+    """A network whose last layer is a Bayesian density of each class's features."""
+
     ood_score: Literal["neg_log_density", ProbabilityScore]
     prior: LastLayerPrior
     class_priors: bool

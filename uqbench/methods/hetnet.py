@@ -116,6 +116,8 @@ class HetNetPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class HetNet(Method):
+    """A network that also predicts how noisy each input's label is."""
+
     ood_score: Literal[ProbabilityScore, "mean_sample_entropy", "noise_variance"]
     rank: Count | Literal["auto"]
     efficient: bool

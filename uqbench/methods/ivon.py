@@ -96,6 +96,8 @@ class VariationalStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class IVON(Method):
+    """Averages networks drawn from a Gaussian over the weights, which training learns."""
+
     ood_score: Literal[SampleScore, LogitScore]
     lr: Positive
     first_hessian: Positive

@@ -52,6 +52,8 @@ def kth_largest(values: Tensor, k: int) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class KNN(Method):
+    """The plain network, which flags inputs far from their nearest training examples."""
+
     ood_score: Literal["knn_distance", LogitScore]
     k: Count
 

@@ -39,6 +39,8 @@ _COPIES = 6  # of a matrix, while it is decomposed and saved
 
 @dataclass(frozen=True, kw_only=True)
 class Laplace(Method):
+    """The plain network, with a Gaussian over its weights that is fitted after training."""
+
     ood_score: Literal[SampleScore, "logit_variance"]
     weights: Literal["last_layer", "all", "subnetwork"]
     structure: Literal["full", "kron", "diag"]

@@ -68,6 +68,8 @@ def _choice(losses: np.ndarray, usual: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Logistic(LearnerMethod):
+    """Logistic regression, a linear model with no network."""
+
     ood_score: LogitScore
     c: Positive | Literal["auto"]
 

@@ -67,6 +67,8 @@ class MahalanobisScore(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Mahalanobis(Method):
+    """The plain network, which flags inputs whose features lie far from every class's mean."""
+
     ood_score: Literal["mahalanobis", LogitScore]
     relative: bool
     jitter: NonNegative

@@ -143,6 +143,8 @@ class FineTune(WarmUp):
 
 @dataclass(frozen=True, kw_only=True)
 class NatPN(Method):
+    """Learns where the training features are dense, and is confident only there."""
+
     ood_score: Literal["neg_log_density", DirichletScore]
     encoder: Literal["frozen", "joint"]
     flow: Literal["maf", "radial"]

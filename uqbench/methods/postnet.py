@@ -58,6 +58,8 @@ class PostNetStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class PostNet(Method):
+    """Learns a density for each class in a small latent space, and counts it as evidence."""
+
     ood_score: Literal["neg_log_density", DirichletScore]
     latent: Count
     flow_layers: Count

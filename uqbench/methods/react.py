@@ -37,6 +37,8 @@ class ClippedEnergy(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class ReAct(Method):
+    """The plain network, which scores inputs with its largest activations capped."""
+
     ood_score: Literal["clipped_energy", LogitScore]
     quantile: Probability
 

@@ -82,6 +82,8 @@ class SNGPPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class SNGP(Method):
+    """A smoothed network whose last layer approximates a Gaussian process."""
+
     ood_score: Literal["dempster_shafer", "gp_variance", LogitScore]
     coefficient: Positive
     random_features: Count

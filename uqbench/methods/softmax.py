@@ -10,6 +10,8 @@ from uqbench.core.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Softmax(Method):
+    """The plain network, with nothing added."""
+
     ood_score: LogitScore
 
     def fit(self, ctx: Context) -> Predictor:

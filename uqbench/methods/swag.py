@@ -95,6 +95,8 @@ class SnapshotStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class SWAG(Method):
+    """Averages networks drawn from a Gaussian fitted to the path of further training."""
+
     ood_score: Literal[SampleScore, LogitScore]
     epochs: Count
     lr: Positive | Literal["auto"]

@@ -14,6 +14,8 @@ from uqbench.core.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Temperature(Method):
+    """The plain network, with its confidence rescaled on the validation examples."""
+
     ood_score: LogitScore
 
     def check(self, blueprint: Blueprint) -> None:

@@ -94,6 +94,8 @@ class VBLLPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class VBLL(Method):
+    """A network with a Bayesian last layer, learned during training."""
+
     ood_score: SampleScore
     prior: LastLayerPrior
     covariance: Covariance

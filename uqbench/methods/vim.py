@@ -51,6 +51,8 @@ class VirtualLogit(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class ViM(Method):
+    """The plain network, which flags features that leave the directions seen in training."""
+
     ood_score: Literal["vim", LogitScore]
     principal_share: Fraction
 

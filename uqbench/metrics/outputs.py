@@ -16,6 +16,7 @@ class SplitOutputs:
     ids: np.ndarray  # [N]
     scores: dict[str, np.ndarray]  # each [N]; larger is more uncertain
     soft_labels: np.ndarray | None = None  # [N, C]
+    groups: np.ndarray | None = None  # [N]
 
     def __len__(self) -> int:
         return len(self.labels)

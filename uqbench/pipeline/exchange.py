@@ -68,6 +68,7 @@ def store_predictions(
     with store.lock(key), store.staging(key) as staged:
         origin = Origin(
             **asdict(key),
+            fold=dataset.identity().get("fold"),
             evaluate=evaluate,
             ood_score=ood_score,
             command=command,

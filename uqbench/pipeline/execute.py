@@ -25,11 +25,13 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
             if (reasons := reasons_to_redo(job, fingerprints)) == []:
                 return _skip(job)
             with runner.prepared_for(job, request) as (prepared, blueprint):
-                for message in prepared.data.notes:
+                is_first_fold = not (job.fold or job.dataset.inner_fold)
+                for message in prepared.data.notes if is_first_fold else ():
                     note(message)
-                if reasons:
+                if reasons:  # a sweep says it once for all that share the reasons
+                    what = "finished runs" if request.in_sweep else job.key
                     note(
-                        f"Redoing {job.key}: {'; '.join(reasons)}. The earlier result moves to "
+                        f"Redoing {what}: {'; '.join(reasons)}. The earlier result moves to "
                         f"{store.root / 'replaced'}."
                     )
                 mirror = _start_mirror(job, request)
@@ -93,12 +95,22 @@ def record_failure(
 def _origin(job: Job, request: Request) -> Origin:
     return Origin(
         **asdict(job.key),
+        fold=job.fold,
         evaluate=job.evaluate,
         ood_score=job.method.ood_score,
         command=request.command,
         overrides=request.overrides,
         options=job.options,
+        about=_about(type(job.method)),
+        departures=request.departures,
     )
+
+
+def _about(kind: type) -> str:
+    """The first paragraph of a method's docstring, for the report."""
+    text = kind.__doc__ or ""
+    is_generated = text.startswith(f"{kind.__name__}(")  # a dataclass's signature
+    return "" if is_generated else " ".join(text.strip().split("\n\n")[0].split())
 
 
 def _skip(job: Job) -> Outcome:

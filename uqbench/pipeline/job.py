@@ -1,12 +1,12 @@
 """One run's validated settings, and what identifies it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import torch
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
 from uqbench.config.build import build
 from uqbench.core.data import Data, Dataset, Evaluated
@@ -18,13 +18,25 @@ from uqbench.core.stage import Trainer
 from uqbench.metrics.scoring import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.pipeline.plan import Request
+from uqbench.report.metrics import Margins
 from uqbench.results.mirror import WandbSettings
 from uqbench.results.record import Fingerprints, RunKey
 from uqbench.results.store import Store
 from uqbench.system import format_1
 from uqbench.system.code.marks import Marks, code_marks
 from uqbench.system.errors import UserError
-from uqbench.system.fingerprint import digest
+from uqbench.system.fingerprint import derive_seed, digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning(Options):
+    trials: Annotated[int, Ge(0), Le(10_000)] = 0
+    metric: Literal["auto", "nll", "brier", "ece", "accuracy", "aurc", "auroc"] = "auto"
+    chosen: dict[str, Any] | None = None  # by dotted name, once the trials are over
+
+    @property
+    def is_due(self) -> bool:
+        return self.trials > 0 and self.chosen is None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +60,8 @@ class Job(Options):
     figure_grid: Annotated[int, Ge(10)]
     report: bool
     wandb: WandbSettings
+    tune: Tuning = field(default_factory=Tuning)
+    margins: Margins = field(default_factory=Margins)
 
     @property
     def store(self) -> Store:
@@ -59,7 +73,18 @@ class Job(Options):
         groups = ["method", "backbone", "dataset", "trainer"]
         if not self.method.trains_network:
             groups = groups[:3] if self.backbone.has_stem else ["method", "dataset"]
+        groups += ["tune"] if self.tune.trials else []
         return {group: getattr(self, group).identity() for group in groups}
+
+    @property
+    def fold(self) -> int | None:
+        return self.dataset.identity().get("fold")
+
+    @property
+    def fitting_seed(self) -> int:
+        """Each fold starts from weights of its own, or one unlucky start would pass for a fact."""
+        inner, _ = self.dataset.inner_fold or (0, 1)
+        return derive_seed("fold", self.seed, self.fold, inner) if self.fold or inner else self.seed
 
     @property
     def declared(self) -> Declared:

@@ -2,7 +2,7 @@
 
 import os
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 import psutil
 
 from uqbench.config.composer import Launcher
-from uqbench.pipeline.execute import record_failure
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.outcome import Outcome
 from uqbench.pipeline.plan import Request
-from uqbench.pipeline.worker import Assignment
+from uqbench.pipeline.worker import Assignment, T, Work
 from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.system.wording import counted
 
-Ending = Outcome | BaseException  # the exception stands for a worker that died
+Ending = tuple[Any, list[str]] | Exception
+SERIAL = Launcher("BasicLauncher", {})
 # submitit knows these by their plain names, and wants its cluster's name before any other.
 _PLAIN_SETTINGS = (
     "timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes", "name",
@@ -27,86 +27,97 @@ _PLAIN_SETTINGS = (
 _CLUSTERS = {"LocalLauncher": "local", "SlurmLauncher": "slurm"}
 
 
-def is_serial(launcher: Launcher) -> bool:
-    if launcher.kind not in ("BasicLauncher", "JoblibLauncher", *_CLUSTERS):
-        raise UserError(
-            f"uqbench cannot use {launcher.kind}. Set hydra/launcher to joblib, slurm or "
-            "submitit_local."
-        )
-    return launcher.kind == "BasicLauncher"
+class Crew:
+    """Whoever does a sweep's work: this process, others on this machine, or a cluster.
 
+    Local workers last until the block ends, since each takes seconds to import torch.
+    """
 
-def run_in_workers(
-    jobs: Sequence[tuple[Job, Request]], launcher: Launcher, note: Callable[[str], None]
-) -> list[Outcome]:
-    """A worker that dies loses only its own job."""
-    if not jobs:
-        return []
-    workers, threads = _shares(launcher, len(jobs))
-    assignments = [
-        Assignment(replace(request, number=number, threads=threads))
-        for number, (_, request) in enumerate(jobs)
-    ]
-    if launcher.kind in _CLUSTERS:
-        folder = jobs[0][0].store.root.resolve() / "sweeps" / jobs[0][1].invocation
-        note(f"Submitting {len(jobs)} jobs. Their logs are in {folder}")
-        endings = _submit(assignments, launcher, folder, workers)
-    else:
-        note(f"Running {len(jobs)} jobs, {workers} at a time.")
-        endings = _in_processes(assignments, workers)
-    return [
-        ending if isinstance(ending, Outcome) else _lost(*pair, ending)
-        for pair, ending in zip(jobs, endings, strict=True)
-    ]
+    def __init__(self, launcher: Launcher | None, note: Callable[[str], None]) -> None:
+        self._launcher, self._note, self._pools = launcher or SERIAL, note, list[Any]()
+        if self._launcher.kind not in (SERIAL.kind, "JoblibLauncher", *_CLUSTERS):
+            raise UserError(
+                f"uqbench cannot use {self._launcher.kind}. Set hydra/launcher to joblib, slurm "
+                "or submitit_local."
+            )
+        self.is_serial = self._launcher.kind == SERIAL.kind
 
+    def __enter__(self) -> "Crew":
+        return self
 
-def _in_processes(assignments: Sequence[Assignment], workers: int) -> list[Ending]:
-    """Each worker is a pool of its own, since a dead one takes its whole pool along."""
-    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+    def __exit__(self, error: object, *_: object) -> None:
+        for pool in self._pools:
+            pool.shutdown(kill_workers=error is not None)
 
-    pools = [ProcessPoolExecutor(1) for _ in range(workers)]
-    idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for place in range(workers):
-        idle.put(place)
+    def map(self, tasks: Sequence[tuple[Work[T], Job, Request]]) -> Iterator[T | Exception]:
+        """In order. An exception stands for a worker that died, which loses only its own task."""
+        if self.is_serial or not tasks:
+            yield from (work(job, request, self._note) for work, job, request in tasks)
+            return
+        launcher, (workers, threads) = self._launcher, _shares(self._launcher, len(tasks))
+        keeps_log, (_, job, request) = launcher.kind in _CLUSTERS, tasks[0]
+        assignments = [
+            Assignment(work, replace(own, number=number, threads=threads), keeps_log)
+            for number, (work, _, own) in enumerate(tasks)
+        ]
+        if launcher.kind in _CLUSTERS:
+            folder = job.store.root.resolve() / "sweeps" / request.invocation
+            self._note(f"Submitting {counted(len(tasks), 'job')}. Their logs are in {folder}")
+            endings = _submit(assignments, launcher, folder, workers)
+        else:
+            if workers > 1:
+                self._note(f"Running {workers} jobs at a time.")
+            endings = self._in_processes(assignments, workers)
+        for ending in endings:
+            result, notes = (ending, []) if isinstance(ending, Exception) else ending
+            for message in notes:
+                self._note(message)
+            yield result
 
-    def run(assignment: Assignment) -> Ending:
-        place = idle.get()
-        try:
-            return pools[place].submit(assignment).result()
-        except Exception as error:
-            if isinstance(error, BrokenProcessPool):
-                pools[place] = ProcessPoolExecutor(1)
-            return error
-        finally:
+    def _in_processes(self, assignments: Sequence[Assignment[T]], workers: int) -> Iterator[Ending]:
+        """Each worker is a pool of its own, since a dead one takes its whole pool along."""
+        from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+        self._pools += [ProcessPoolExecutor(1) for _ in range(len(self._pools), workers)]
+        idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for place in range(workers):
             idle.put(place)
 
-    waiters, is_done = ThreadPoolExecutor(workers), False
-    try:
-        endings, is_done = list(waiters.map(run, assignments)), True
-        return endings
-    finally:
-        waiters.shutdown(wait=False, cancel_futures=True)
-        for pool in pools:
-            pool.shutdown(kill_workers=not is_done)
+        def run(assignment: Assignment[T]) -> Ending:
+            place = idle.get()
+            try:
+                return self._pools[place].submit(assignment).result()
+            except Exception as error:
+                if isinstance(error, BrokenProcessPool):
+                    self._pools[place] = ProcessPoolExecutor(1)
+                return error
+            finally:
+                idle.put(place)
+
+        waiters = ThreadPoolExecutor(workers)
+        try:
+            yield from waiters.map(run, assignments)
+        finally:
+            waiters.shutdown(wait=False, cancel_futures=True)
 
 
 def _submit(
-    assignments: Sequence[Assignment], launcher: Launcher, folder: Path, at_once: int
-) -> list[Ending]:
-    executor, endings = submitit_executor(launcher, folder), list[Ending]()
+    assignments: Sequence[Assignment[T]], launcher: Launcher, folder: Path, at_once: int
+) -> Iterator[Ending]:
+    executor = submitit_executor(launcher, folder)
     for first in range(0, len(assignments), at_once):  # the local cluster would start them all
         batch = assignments[first : first + at_once]
         try:
             submitted = executor.submit_array(batch)
         except Exception as error:
-            endings += [error] * len(batch)
+            yield from [error] * len(batch)
             continue
         for job in submitted:
             try:
-                endings.append(job.results()[0])
+                ending = job.results()[0]
             except Exception as error:
-                endings.append(error)
-    return endings
+                ending = error
+            yield ending
 
 
 def submitit_executor(launcher: Launcher, folder: Path) -> Any:
@@ -126,13 +137,6 @@ def submitit_executor(launcher: Launcher, folder: Path) -> Any:
     return executor
 
 
-def _lost(job: Job, request: Request, crash: BaseException) -> Outcome:
-    error = UserError(f"Its worker was killed or never started ({cause(crash)}).")
-    error.__cause__ = crash
-    with job.store.lock(job.key):
-        return record_failure(job, request, error)
-
-
 def _shares(launcher: Launcher, n_jobs: int) -> tuple[int, int | None]:
     """Workers at once, and threads for each. Oversubscribed torch can run 20 times slower."""
     settings = launcher.settings
@@ -142,6 +146,7 @@ def _shares(launcher: Launcher, n_jobs: int) -> tuple[int, int | None]:
         case "JoblibLauncher":
             wanted = settings["n_jobs"]
             workers = wanted if wanted > 0 else cores + 1 + wanted
+            workers = min(workers, settings.get("most", workers))
         case "LocalLauncher":
             workers = cores // (settings["cpus_per_task"] or 1)
         case _:

@@ -1,6 +1,7 @@
 """How a job ended, and whom the pipeline tells as it goes."""
 
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
 
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
@@ -14,9 +15,28 @@ class Outcome(NamedTuple):
     error: str = ""
 
 
+@dataclass(frozen=True)
+class Tuned:
+    """How a study ended."""
+
+    subject: str  # trainer or method
+    key: RunKey
+    values: dict[str, Any] = field(default_factory=dict)  # by dotted name
+    trials: int = 0
+    figures: dict[str, tuple[float, ...]] = field(default_factory=dict)  # before and after
+    error: str = ""
+    is_left_out: bool = False
+
+
 class Listener(Protocol):
     def note(self, message: str) -> None:
         """What was read, or is about to be done."""
 
-    def job_ended(self, outcome: Outcome, number: int, total: int) -> None:
-        """Called for each job of a sweep, counted from 1."""
+    def expect(self, fits: int) -> None:
+        """About so many more models are to be fitted. A negative count takes some back."""
+
+    def study_ended(self, tuned: Tuned, fits: int) -> None:
+        """Called for each trainer and method that was tuned."""
+
+    def job_ended(self, outcome: Outcome) -> None:
+        """Called for each job of a sweep."""

@@ -1,5 +1,6 @@
 """From overrides to the requests for each job. Nothing here imports torch."""
 
+import copy
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from uqbench.config.composer import Composer, Launcher
 from uqbench.config.user_code import code_folders
+from uqbench.core.options import MOST_FOLDS
 
 _PLACEMENT = ("output_dir=", "force=", "wandb.", "hydra.", "hydra/", "+hydra.")
 
@@ -34,15 +38,35 @@ class Request:
     import_dirs: tuple[str, ...] = ()  # where the user's own code lives
     objects: Objects = field(default_factory=Objects)
     in_sweep: bool = False
+    departures: int = 0  # how many options of its model differ from their defaults
     is_optional: bool = False  # a pattern chose its method, so it is left out if it does not apply
     number: int = 0  # among jobs that run in parallel
     threads: int | None = None  # this job's share of the cores
+
+    def having(self, values: Mapping[str, Any]) -> "Request":
+        """With other values in its config, by dotted name. Its command stays."""
+        config = copy.deepcopy(self.config)
+        for name, value in values.items():
+            *parents, last = name.split(".")
+            node = config
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            node[last] = value
+        return replace(self, config=config)
+
+    def overridden(self, *words: str) -> "Request":
+        """As if its command had these overrides, whose values are numbers, words or lists."""
+        values = {key_of(word): yaml.safe_load(word.partition("=")[2]) for word in words}
+        own = [word for word in self.overrides if key_of(word) not in values] + list(words)
+        flags = shlex.split(self.command)[: -len(self.overrides) or None]
+        return replace(self.having(values), overrides=own, command=shlex.join(flags + own))
 
 
 @dataclass(frozen=True)
 class Plan:
     requests: list[Request]
     launcher: Launcher | None  # None for a single run
+    names_launcher: bool = False
 
 
 def make_plan(
@@ -75,5 +99,29 @@ def make_plan(
         shaping = [override for override in own if not override.startswith(_PLACEMENT)]
         command = shlex.join(words + shaping)
         request = Request(config, shaping, command, invocation, folders, objects, is_sweep)
-        requests.append(replace(request, is_optional=by_pattern))
-    return Plan(requests, composer.launcher(master) if is_sweep else None)
+        requests.append(
+            replace(request, departures=composer.departures(own), is_optional=by_pattern)
+        )
+    by_fold = _by_fold(requests)
+    if len(by_fold) > len(requests):
+        by_fold = [replace(request, in_sweep=True) for request in by_fold]
+    launcher = composer.launcher(master) if by_fold[0].in_sweep else None
+    return Plan(by_fold, launcher, "hydra/launcher" in map(key_of, overrides))
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _by_fold(requests: Sequence[Request]) -> list[Request]:
+    """A request for each fold. Those of one fold follow one another, and read the data once."""
+    rounds: dict[int, list[Request]] = {}
+    for request in requests:
+        dataset = request.config.get("dataset") or {}
+        folds = dataset.get("folds") if dataset.get("fold") is None else None
+        if isinstance(folds, int) and 1 < folds <= MOST_FOLDS:  # any other is refused with its job
+            for fold in range(folds):
+                rounds.setdefault(fold, []).append(request.overridden(f"dataset.fold={fold}"))
+        else:
+            rounds.setdefault(0, []).append(request)
+    return [request for own in rounds.values() for request in own]

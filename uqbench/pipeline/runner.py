@@ -22,7 +22,7 @@ from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import diagnose_fit, diagnose_scores
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Declared, thresholds
+from uqbench.metrics.scoring import Declared, headline, score_run, thresholds
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
 from uqbench.results.folder import RunFolder
@@ -45,7 +45,7 @@ def prepared_for(job: Job, request: Request) -> Iterator[tuple[PreparedData, Blu
         cache = Cache(job.store.cache_dir, refresh=request.invocation if job.force else None)
         with devices.random_stream(0, device):
             prepared = PreparedData(data, job.backbone, cache, device)
-            n_val, memory = len(data.splits["val"]), devices.memory(device)
+            n_val, memory = len(data.seen["val"]), devices.memory(device)
             blueprint = Blueprint(
                 prepared.task, job.backbone, n_val, memory, job.trainer.epochs == "best"
             )
@@ -70,13 +70,7 @@ def run(
 ) -> tuple[Scored, Fitting]:
     """Fill `folder`, and return what run.json says of the result."""
     data, device, log = prepared.data, prepared.device, FitLog(on_epoch)
-    with log.in_engine(device):
-        started, _ = devices.clock(device), prepared.seen
-    with devices.random_stream(derive_seed("fit", job.seed), device):
-        predictor = job.method.fit(RunContext(prepared, blueprint, job.trainer, job.seed, log))
-    fit_seconds = devices.clock(device) - started - log.engine_seconds + log.feature_seconds
-    model = SavedModel(prepared.stem, predictor, data.task, data.preprocessing, device)
-
+    model, fit_seconds = _fit(job, prepared, blueprint, log)
     predictions, predict_seconds = _predict_splits(job, prepared, model)
     declared, doubts = job.declared, _diagnosis(job, prepared, model, predictions, log)
     scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
@@ -108,6 +102,27 @@ def run(
     )
 
 
+def rehearse(job: Job, prepared: PreparedData, blueprint: Blueprint) -> dict[str, float]:
+    """The figures that results.csv would get, with nothing written but the cache."""
+    model, _ = _fit(job, prepared, blueprint, FitLog(lambda _: None))
+    predictions, _ = _predict_splits(job, prepared, model)
+    rows = score_run(predictions, job.evaluate, job.metrics, ood_groups={})
+    return headline(rows, job.evaluate, job.declared)
+
+
+def _fit(
+    job: Job, prepared: PreparedData, blueprint: Blueprint, log: FitLog
+) -> tuple[SavedModel, float]:
+    """The model, and the seconds that it took beyond training."""
+    data, device, seed = prepared.data, prepared.device, job.fitting_seed
+    with log.in_engine(device):
+        started, _ = devices.clock(device), prepared.seen
+    with devices.random_stream(derive_seed("fit", seed), device):
+        predictor = job.method.fit(RunContext(prepared, blueprint, job.trainer, seed, log))
+    seconds = devices.clock(device) - started - log.engine_seconds + log.feature_seconds
+    return SavedModel(prepared.stem, predictor, data.task, data.preprocessing, device), seconds
+
+
 def _predict_splits(
     job: Job, prepared: PreparedData, model: SavedModel
 ) -> tuple[dict[str, SplitOutputs], float]:
@@ -116,7 +131,7 @@ def _predict_splits(
     shifted = shifted_splits(splits[job.evaluate], prepared.data) if job.shift else ()
     predictions, seconds = {}, {}
     for name, split in chain(splits.items(), shifted):
-        if split.role is not Role.TRAIN and len(split):
+        if split.role not in (Role.TRAIN, Role.INNER) and len(split):
             batches = prepared.batches(name, split)
             started = devices.clock(prepared.device)
             prediction = model.predict_batches(batches)

@@ -1,16 +1,17 @@
 """Carry out a plan: check every job, run those that are not done, and rank the results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from uqbench.config.composer import Launcher
-from uqbench.pipeline import launch
-from uqbench.pipeline.execute import execute, skip_if_current
+from uqbench.pipeline.execute import execute, record_failure, skip_if_current
 from uqbench.pipeline.job import Job, job_of
+from uqbench.pipeline.launch import Crew
 from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, Request
 from uqbench.pipeline.session import session
+from uqbench.pipeline.tuning import expected_fits, tune
+from uqbench.report.warnings import merged_warnings
 from uqbench.results.mirror import Mirror
 from uqbench.results.store import Store
 from uqbench.system.errors import UserError, cause
@@ -29,25 +30,20 @@ class Completed:
     reports: "list[Report]" = field(default_factory=list)  # each of a whole output folder
     warnings: list[str] = field(default_factory=list)
 
+    def all_warnings(self) -> list[str]:
+        """With those of its runs, each once."""
+        runs = [(outcome.key.method, outcome.record) for outcome in self.outcomes if outcome.record]
+        damaged = [message for report in self.reports for message in report.reading.damaged]
+        return list(dict.fromkeys([*map(str, merged_warnings(runs)), *self.warnings, *damaged]))
+
 
 def carry_out(plan: Plan, listener: Listener, ranks: bool) -> Completed:
     """A single run that fails raises `UserError`. In a sweep, the failure is an outcome."""
-    with session(plan.requests[0].import_dirs):
-        jobs = _distinct([(job_of(request), request) for request in plan.requests])
-        stores = dict.fromkeys(job.store for job, _ in jobs)
-        for store in stores:
-            store.require_writable()
-
-        outcomes = []
-        for outcome in _outcomes(jobs, plan.launcher, listener):
-            if outcome.status == "failed" and plan.launcher is None:
-                raise UserError(outcome.error)
-            outcomes.append(outcome)
-            listener.job_ended(outcome, len(outcomes), len(jobs))
-
-        completed = Completed(jobs, outcomes)
-        for store in stores:
-            store.refresh_table(job.key for job, _ in jobs)
+    with session(plan.requests[0].import_dirs), Crew(plan.launcher, listener.note) as crew:
+        jobs = checked_jobs(plan.requests)
+        listener.expect(len(jobs) + expected_fits(jobs))
+        completed = run_jobs(jobs, crew, listener)
+        for store in dict.fromkeys(job.store for job, _ in completed.jobs):
             try:
                 _conclude(store, completed, ranks)
             except Exception as error:
@@ -58,16 +54,43 @@ def carry_out(plan: Plan, listener: Listener, ranks: bool) -> Completed:
     return completed
 
 
-def _outcomes(
-    jobs: Sequence[tuple[Job, Request]], launcher: Launcher | None, listener: Listener
-) -> Iterator[Outcome]:
-    if launcher is None or launch.is_serial(launcher):
-        yield from (execute(job, request, listener.note) for job, request in jobs)
-        return
-    skipped = [skip_if_current(job) for job, _ in jobs]
-    pending = [pair for pair, outcome in zip(jobs, skipped, strict=True) if outcome is None]
-    launched = iter(launch.run_in_workers(pending, launcher, listener.note))
-    yield from (outcome or next(launched) for outcome in skipped)
+def checked_jobs(requests: Sequence[Request]) -> list[tuple[Job, Request]]:
+    jobs = _distinct([(job_of(request), request) for request in requests])
+    for store in dict.fromkeys(job.store for job, _ in jobs):
+        store.require_writable()
+    return jobs
+
+
+def run_jobs(jobs: Sequence[tuple[Job, Request]], crew: Crew, listener: Listener) -> Completed:
+    """Call in a session."""
+    tuned = tune(jobs, crew, listener)
+    ended = [
+        own if isinstance(own, Outcome) else None if crew.is_serial else skip_if_current(own[0])
+        for own in tuned
+    ]
+    jobs = [
+        pair if isinstance(own, Outcome) else own for pair, own in zip(jobs, tuned, strict=True)
+    ]
+    endings = crew.map([(execute, *pair) for pair, own in zip(jobs, ended, strict=True) if not own])
+    outcomes = []
+    for (job, request), known in zip(jobs, ended, strict=True):
+        outcome = known or next(endings)
+        if not isinstance(outcome, Outcome):
+            outcome = _lost(job, request, outcome)
+        if outcome.status == "failed" and not request.in_sweep:
+            raise UserError(outcome.error)
+        outcomes.append(outcome)
+        listener.job_ended(outcome)
+    for store in dict.fromkeys(job.store for job, _ in jobs):
+        store.refresh_table(job.key for job, _ in jobs)
+    return Completed(list(jobs), outcomes)
+
+
+def _lost(job: Job, request: Request, crash: Exception) -> Outcome:
+    error = UserError(f"Its worker was killed or never started ({cause(crash)}).")
+    error.__cause__ = crash
+    with job.store.lock(job.key):
+        return record_failure(job, request, error)
 
 
 def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
@@ -82,7 +105,7 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
 
         reading, (job, request, _) = read_runs(folders), own[0]
         completed.warnings += reading.damaged
-        completed.boards += (boards := build_boards(reading.runs))
+        completed.boards += (boards := build_boards(reading.runs, margins=job.margins))
         if request.in_sweep and any(outcome.status == "finished" for _, _, outcome in own):
             settings = replace(job.wandb, group=job.wandb.group or f"sweep-{request.invocation}")
             mirror = Mirror(settings, store.root, "leaderboard", {}, job_type="leaderboard")
@@ -91,7 +114,7 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
     if folders and any(job.report for job, _, _ in own):
         from uqbench.report.render.folder import write_report
 
-        completed.reports.append(write_report(store))
+        completed.reports.append(write_report(store, margins=own[0][0].margins))
 
 
 def _distinct(jobs: list[tuple[Job, Request]]) -> list[tuple[Job, Request]]:

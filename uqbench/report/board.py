@@ -4,23 +4,41 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from uqbench.report import statistics
 from uqbench.report.grouping import Entry, Group, group_runs
-from uqbench.report.measures import COSTS, MEAN_AUROC, NLL, QUALITY, Metric, about_classes, auroc_on
+from uqbench.report.measures import KNOWN
+from uqbench.report.metrics import (
+    MEAN_AUROC,
+    NLL,
+    QUALITY,
+    TOPICS,
+    Margins,
+    Metric,
+    auroc_on,
+)
 from uqbench.report.runs import Run
-from uqbench.report.statistics import ALPHA, Difference, Estimate, Sample, Standing
+from uqbench.report.standings import Gap, Standing, gaps
+from uqbench.report.statistics import ALPHA, Difference, Estimate, Prior, Sample
 from uqbench.system.errors import UserError
+from uqbench.system.wording import counted, in_words
 
 DEFAULT_BASELINE = "softmax"
-UNSETTLED = "seems behind the best, but not after correcting for all pairs"
+LEADING = "the best mean, or shown to be within the margin of it"
+UNSETTLED = "too noisy to call either tied or behind"
 Verdict = Literal["better", "worse", "unclear", "untested"]
 
 
 class Cell(NamedTuple):
     metric: Metric
     estimate: Estimate
-    standing: Standing
+    gap: Gap | None  # to the best
     difference: Difference | None  # from the baseline, with Holm's p-value
+
+    @property
+    def standing(self) -> Standing:
+        return self.gap.standing if self.gap else "untested"
 
     @property
     def leads(self) -> bool:
@@ -56,6 +74,7 @@ class Board:
     entries: list[Entry]  # by NLL
     baseline: Entry | None
     cells: dict[Metric, dict[Entry, Cell]]  # an imported run has no costs
+    margins: Margins
 
     @property
     def first(self) -> Run:
@@ -74,7 +93,7 @@ class Board:
 
     @property
     def quality(self) -> list[Metric]:
-        return [metric for metric in self.cells if not metric.is_cost]
+        return [metric for metric in self.cells if metric.is_ranked]
 
     @property
     def costs(self) -> list[Metric]:
@@ -84,12 +103,50 @@ class Board:
     def challengers(self) -> list[Entry]:
         return [entry for entry in self.entries if self.baseline not in (None, entry)]
 
+    @property
+    def topics(self) -> dict[str, list[Metric]]:
+        topics: dict[str, list[Metric]] = {}
+        for metric in self.cells:
+            topics.setdefault(metric.topic, []).append(metric)
+        return topics
+
+    @property
+    def evidence(self) -> str:
+        """What its figures rest on."""
+        seeds = sorted({len(entry.seeds) for entry in self.entries})
+        count = f"{seeds[0]} to " * (len(seeds) > 1) + counted(seeds[-1], "seed")
+        splits = [runs[0] for runs in self.entries[0].splits]
+        kind = "test" if self.first.record.evaluate == "test" else "validation"
+        examples = len(np.unique(np.concatenate([run.ids[KNOWN] for run in splits])))
+        parts = [count, counted(examples, f"{kind} example")]
+        if len(splits) > 1:
+            parts.insert(0, counted(len(splits), "fold" if self.first.folds else "split"))
+        if unfamiliar := sum(len(self.first.ids.get(split, ())) for split in self.ood_splits):
+            parts.append(counted(unfamiliar, "OOD input"))
+        return in_words(parts)
+
+    @property
+    def tuning(self) -> list[str]:
+        return [
+            f"{entry.label}, with a budget of {counted(entry.first.trials, 'trial')}: "
+            f"{entry.tuned or 'nothing to tune'}"
+            for entry in self.entries
+            if entry.first.trials
+        ]
+
+    def ranked(self, metric: Metric) -> list[Entry]:
+        cells = self.cells[metric]
+        return sorted(cells, key=lambda entry: metric.loss(cells[entry].estimate.mean))
+
     def row(self, entry: Entry, metrics: Iterable[Metric]) -> list[Cell | None]:
         return [self.cells[metric].get(entry) for metric in metrics]
 
 
-def build_boards(runs: Iterable[Run], baseline: str | None = None) -> list[Board]:
-    boards = [_board(group, baseline or DEFAULT_BASELINE) for group in group_runs(runs)]
+def build_boards(
+    runs: Iterable[Run], baseline: str | None = None, margins: Margins | None = None
+) -> list[Board]:
+    name, margins = baseline or DEFAULT_BASELINE, margins or Margins()
+    boards = [_board(group, name, margins) for group in group_runs(runs)]
     if baseline and not any(board.baseline for board in boards):
         labels = sorted({entry.label for board in boards for entry in board.entries})
         raise UserError(
@@ -98,51 +155,59 @@ def build_boards(runs: Iterable[Run], baseline: str | None = None) -> list[Board
     return boards
 
 
-def _board(group: Group, baseline_name: str) -> Board:
-    entries = sorted(group.entries, key=lambda entry: entry.sample(NLL).mean)
+def _board(group: Group, baseline_name: str, margins: Margins) -> Board:
+    entries = sorted(group.entries, key=lambda entry: entry.mean(NLL))
     baseline = _baseline(group.entries, baseline_name)
-    ood = [auroc_on(split) for split in group.first.record.ood_splits]
+    found = [*QUALITY, *(metric for entry in entries for metric in entry.first.measures)]
     cells = {}
-    by_class = {m: None for e in entries for m in e.first.measures if about_classes(m.name)}
-    for metric in (*QUALITY, *by_class, *ood, MEAN_AUROC, *COSTS):
+    for metric in sorted(dict.fromkeys(found), key=lambda metric: TOPICS.index(metric.topic)):
         if samples := {entry: entry.sample(metric) for entry in entries if entry.has(metric)}:
-            tested = {} if metric.is_cost else samples
-            standings, differences = _standings(metric, tested), _differences(tested, baseline)
+            tested = samples if metric.is_ranked else {}
+            prior = Prior.of(tested.values())
+            to_best = _gaps(metric, tested, margins.of(metric), prior)
+            differences = _differences(tested, baseline, prior)
             cells[metric] = {
                 entry: Cell(
                     metric,
                     statistics.estimate(sample, metric.is_fraction),
-                    standings.get(entry, "untested"),
+                    to_best.get(entry),
                     differences.get(entry),
                 )
                 for entry, sample in samples.items()
             }
-    return Board(group.title, group.notes, entries, baseline, cells)
+    return Board(group.title, group.notes, entries, baseline, cells, margins)
 
 
 def _baseline(entries: Sequence[Entry], name: str) -> Entry | None:
     """Of a method's rows, the one nearest the defaults: a choice that no result can sway."""
     named = [entry for entry in entries if entry.label == name]
     named = named or [entry for entry in entries if entry.first.record.method == name]
-    return min(
-        named, key=lambda e: (not e.first.machine, e.first.record.command.count("=")), default=None
-    )
+    return min(named, key=lambda entry: _unusualness(entry.first), default=None)
 
 
-def _standings(metric: Metric, samples: dict[Entry, Sample]) -> dict[Entry, Standing]:
+def _unusualness(run: Run) -> tuple[bool, int, int, int]:
+    """A run of release 951dc97 has only its command to go by."""
+    return not run.machine, run.trials, run.record.departures or 0, run.record.command.count("=")
+
+
+def _gaps(
+    metric: Metric, samples: dict[Entry, Sample], margin: float, prior: Prior | None
+) -> dict[Entry, Gap]:
     tested = [entry for entry, sample in samples.items() if sample.is_testable]
     if len(tested) < 2:
         return {}
     best, *others = sorted(tested, key=lambda entry: metric.loss(samples[entry].mean))
-    standings = statistics.standings(samples[best], [samples[entry] for entry in others])
-    return {best: "best", **dict(zip(others, standings, strict=True))}
+    found = gaps(samples[best], [samples[entry] for entry in others], metric, margin, prior)
+    return {best: Gap("best", 0, (0, 0)), **dict(zip(others, found, strict=True))}
 
 
-def _differences(samples: dict[Entry, Sample], baseline: Entry | None) -> dict[Entry, Difference]:
+def _differences(
+    samples: dict[Entry, Sample], baseline: Entry | None, prior: Prior | None
+) -> dict[Entry, Difference]:
     if baseline is None or baseline not in samples:
         return {}
     differences = {
-        entry: statistics.difference(sample, samples[baseline])
+        entry: statistics.difference(sample, samples[baseline], prior)
         for entry, sample in samples.items()
         if entry is not baseline
     }

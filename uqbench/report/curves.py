@@ -9,7 +9,7 @@ from uqbench.figures import embedded
 from uqbench.metrics.calibration import Reliability, equal_width_bins, reliability
 from uqbench.metrics.ranking import Ranking, risk_coverage
 from uqbench.report.grouping import Entry
-from uqbench.report.measures import auroc_on
+from uqbench.report.metrics import auroc_on
 from uqbench.report.runs import Run
 
 FALSE_ALARMS = np.linspace(0, 1, 60) ** 2  # finer where an ROC curve bends
@@ -34,13 +34,13 @@ def read_curves(entry: Entry) -> Curves:
     first, score = entry.first, entry.first.record.ood_score
     ood_splits = [s for s in first.record.ood_splits if entry.has(auroc_on(s))]
     known = [run.folder.predictions(run.record.evaluate) for run in entry.runs]
-    scores = {first.record.evaluate: known[0].scores[score]}
+    familiar = [own.scores[r.record.ood_score] for own, r in zip(known, entry.runs, strict=True)]
+    scores = {first.record.evaluate: familiar[0]}
     roc = {}
     for split in ood_splits:
-        unknown = [run.folder.predictions(split).scores[score] for run in entry.runs]
+        unknown = [run.folder.predictions(split).scores[run.record.ood_score] for run in entry.runs]
         scores[split] = unknown[0]
-        curves = [_roc(own.scores[score], other) for own, other in zip(known, unknown, strict=True)]
-        roc[split] = np.mean(curves, axis=0)
+        roc[split] = np.mean(list(map(_roc, familiar, unknown)), axis=0)
     for_errors = first.record.score_for_errors
     risks = [
         np.interp(COVERAGES, *risk_coverage(own.scores[for_errors], own.correct)) for own in known

@@ -8,52 +8,79 @@ from typing import Any, TypeVar
 import numpy as np
 
 from uqbench.report.labels import as_text, row_labels, variants, varying
-from uqbench.report.measures import Metric
+from uqbench.report.metrics import Metric
+from uqbench.report.pooling import Pooling
 from uqbench.report.runs import Run
 from uqbench.report.statistics import Sample
+from uqbench.system.wording import counted
 
 T = TypeVar("T")
+Row = dict[str, list[Run]]  # one configuration's seeds, by the content of the split they ran on
 _CONFIDENCES = ("entropy", "one_minus_max_prob")
 _SEED = re.compile(r" seed=\d+(?= |$)")
+_FOLD = re.compile(r" \+*dataset\.fold=\d+(?= |$)")
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One configuration over its seeds: a row of a leaderboard."""
+    """One configuration over its seeds and splits: a row of a leaderboard."""
 
     label: str
-    runs: list[Run]  # by seed
+    splits: list[list[Run]]  # each by seed
+    pooling: Pooling
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.splits for run in runs]
 
     @property
     def first(self) -> Run:
-        return self.runs[0]
+        return self.splits[0][0]
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        return tuple(run.record.seed for run in self.runs)
+        return tuple(sorted({run.record.seed for run in self.runs}))
+
+    @property
+    def tuned(self) -> str:
+        """What tuning chose. Each split is tuned apart, so an option may have several values."""
+        return " ".join(
+            f"{name}={'/'.join(values if len(set(values)) > 1 else values[:1])}"
+            for name in self.first.tuned
+            if (values := [as_text(runs[0].tuned.get(name)) for runs in self.splits])
+        )
 
     def has(self, metric: Metric) -> bool:
         return all(metric in run.measures for run in self.runs)
 
     def sample(self, metric: Metric) -> Sample:
-        measures = [run.measures[metric] for run in self.runs]
-        return Sample(
-            self.seeds,
-            np.array([each.value for each in measures]),
-            {name: np.stack([each.terms[name] for each in measures]) for name in measures[0].terms},
-            frozenset().union(*(run.networks for run in self.runs)),
-        )
+        return self.pooling.sample(metric, self.splits)
+
+    def mean(self, metric: Metric) -> float:
+        values = [[run.measures[metric].value for run in runs] for runs in self.splits]
+        return float(np.mean([np.mean(own) for own in values]))
 
     def total(self, costs: Iterable[Metric]) -> float:
-        return sum(self.sample(cost).mean for cost in costs)
+        return sum(map(self.mean, costs))
 
     def commands(self) -> list[str]:
-        """One sweep if that is sure to give just these runs; else a command for each."""
-        stems = {_SEED.sub("", run.record.command) for run in self.runs}
-        words = next(iter(stems)).split(" ")
-        if len(self.runs) == 1 or len(stems) > 1 or {"--run", "score"} & {*words}:
-            return [run.record.command for run in self.runs]
-        return [" ".join([words[0], "-m", *words[1:], f"seed={','.join(map(str, self.seeds))}"])]
+        """Sweeps where they are sure to give just these runs; else a command for each."""
+        folds = self.first.options.get("dataset.folds")
+        is_whole = (
+            len(self.runs) == len(self.seeds) * len(self.splits) and len(self.splits) == folds
+        )
+        seeds: dict[str, dict[int, str]] = {}
+        for run in self.runs:
+            command = _FOLD.sub("", run.record.command) if is_whole else run.record.command
+            seeds.setdefault(_SEED.sub("", command), {})[run.record.seed] = command
+        commands: list[str] = []
+        for stem, own in seeds.items():
+            first, *words = stem.split(" ")
+            if len(own) == 1 or {"--run", "score"} & {*words}:
+                commands += own.values()
+            else:
+                commands.append(" ".join([first, "-m", *words, f"seed={','.join(map(str, own))}"]))
+        return commands
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +97,15 @@ class Group:
 
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
+    """A leaderboard for each set of splits that a row ran on, with all rows that ran on them."""
     groups = []
     for namesakes in grouped(runs, lambda run: (run.record.dataset, run.record.evaluate)):
-        parts = grouped(namesakes, lambda run: (sorted(run.record.splits.items()), run.bins))
-        for part, variant in zip(parts, variants([part[0] for part in parts]), strict=True):
-            record, entries = part[0].record, _entries(part)
-            backbones = {run.record.backbone for run in part if "backbone" in run.record.options}
-            title = record.dataset + (
-                f", {backbones.pop()} backbone" if len(backbones) == 1 else ""
-            )
-            notes = list(_notes(entries))
-            if variant:
-                title += f" ({variant})"
-                notes.append(
-                    f"Other runs on {record.dataset} used other data or metric settings, so they "
-                    "are ranked apart and not compared with these."
-                )
-            if record.evaluate != "test":
-                title += ": VALIDATION split, not test results"
-            groups.append(Group(title, entries, notes))
+        rows = [row for own in grouped(namesakes, _row_key) for row in _rows(own)]
+        layouts = [own[0] for own in grouped(rows, sorted)]
+        names = variants([[runs[0] for runs in layout.values()] for layout in layouts])
+        for layout, variant in zip(layouts, names, strict=True):
+            own = [[row[data] for data in layout] for row in rows if row.keys() >= layout.keys()]
+            groups.append(_group(own, variant, namesakes))
     return groups
 
 
@@ -99,30 +116,68 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
     return [groups[name] for name in sorted(groups)]
 
 
-def _entries(runs: list[Run]) -> list[Entry]:
-    def row_of(run: Run) -> tuple[object, ...]:
-        record = run.record
-        # A method that uses no backbone is the same row in every backbone's folder.
-        backbone = record.backbone if "backbone" in record.options or not run.machine else ""
-        return record.method, backbone, record.config_id, record.ood_score, record.score_for_errors
-
-    by_seed = ({run.record.seed: run for run in row} for row in grouped(runs, row_of))
-    rows = [[row[seed] for seed in sorted(row)] for row in by_seed]
-    labels = row_labels([row[0] for row in rows])
-    return [Entry(label, row) for label, row in zip(labels, rows, strict=True)]
+def _row_key(run: Run) -> tuple[object, ...]:
+    record = run.record
+    # A method that uses no backbone is the same row in every backbone's folder.
+    backbone = record.backbone if "backbone" in record.options or not run.machine else ""
+    score = "" if "method.ood_score" in run.tuned else record.ood_score
+    scoring = score, record.score_for_errors, run.bins, sorted(record.splits)
+    return record.method, backbone, sorted(run.asked.items()), scoring
 
 
-def _notes(entries: Sequence[Entry]) -> Iterable[str]:
+def _data_key(run: Run) -> str:
+    return repr((sorted(run.record.splits.items()), run.bins))
+
+
+def _rows(runs: list[Run]) -> list[Row]:
+    """One row, unless the data changed between its runs."""
+    row = {}
+    for own in grouped(runs, _data_key):
+        if own[0].trials:  # tuning again, after an edit, may have chosen other values
+            latest = max(own, key=lambda run: run.record.finished_at)
+            own = [run for run in own if run.tuned == latest.tuned]
+        by_seed = {run.record.seed: run for run in own}
+        row[_data_key(own[0])] = [by_seed[seed] for seed in sorted(by_seed)]
+    if len({repr(own[0].split) for own in row.values()}) < len(row):
+        return [{data: own} for data, own in row.items()]
+    return [dict(sorted(row.items(), key=lambda item: list(item[1][0].split.values())))]
+
+
+def _group(rows: list[list[list[Run]]], variant: str, namesakes: list[Run]) -> Group:
+    pooling = Pooling([[run for runs in own for run in runs] for own in zip(*rows, strict=True)])
+    labels = row_labels([row[0][0] for row in rows])
+    entries = [Entry(label, row, pooling) for label, row in zip(labels, rows, strict=True)]
+    first = entries[0].first
+    record, notes = first.record, list(_notes(entries, namesakes))
+    backbones = {e.first.record.backbone for e in entries if "backbone" in e.first.record.options}
+    parts = [record.dataset, *([f"{backbones.pop()} backbone"] if len(backbones) == 1 else [])]
+    if (count := len(rows[0])) > 1:
+        parts.append(counted(count, "fold" if first.folds else "split"))
+    title = ", ".join(parts + ["tuned"] * all(entry.first.trials for entry in entries))
+    if variant:
+        title += f" ({variant})"
+        notes.append(
+            f"Other runs on {record.dataset} used other data, splits or metric settings, so they "
+            "are ranked apart and not compared with these."
+        )
+    if record.evaluate != "test":
+        title += ": VALIDATION split, not test results"
+    return Group(title, entries, notes)
+
+
+def _notes(entries: Sequence[Entry], namesakes: list[Run]) -> Iterable[str]:
     own = [entry for entry in entries if entry.first.machine]
     trained = [entry for entry in own if "trainer" in entry.first.record.options]
+    tuned = [entry for entry in own if entry.first.trials]
     # Labels show what varies within a method, but not what sets one method apart from another.
     methods = grouped(trained, lambda entry: entry.first.record.method)
-    for name in varying([entry.first.options for entry in trained]):
+    searched = {name for entry in tuned for name in entry.first.tuned}
+    for name in varying([entry.first.asked for entry in trained]):
         users: dict[str, list[str]] = {}
         for rows in methods:
-            values = sorted({as_text(entry.first.options.get(name)) for entry in rows})
+            values = sorted({as_text(entry.first.asked.get(name)) for entry in rows})
             users.setdefault(" and ".join(values), []).append(rows[0].first.record.method)
-        if len(users) > 1 and not name.startswith(("method.", "backbone.")):
+        if len(users) > 1 and not name.startswith(("method.", "backbone.", *searched)):
             uses = "; ".join(f"{value} for {', '.join(names)}" for value, names in users.items())
             yield f"The methods differ in {name}: {uses}."
     if old := [e.label for e in entries if e.first.record.score_for_errors not in _CONFIDENCES]:
@@ -138,3 +193,27 @@ def _notes(entries: Sequence[Entry]) -> Iterable[str]:
         )
     if len(machines := {run.machine for entry in own for run in entry.runs}) > 1:
         yield f"Times come from different set-ups: {'; '.join(sorted(map(str, machines)))}."
+    if tuned and tuned[0].first.record.evaluate == "val":
+        yield "Tuning saw these examples, which flatters the tuned rows a little."
+    if again := [entry.label for entry in tuned if _was_tuned_again(entry, namesakes)]:
+        yield f"Runs from an earlier tuning of {', '.join(again)} are left out."
+    options = entries[0].first.options
+    is_grouped = options.get("dataset.group") and not options.get("dataset.test_groups")
+    if (
+        is_grouped
+        and not options.get("dataset.has_test_file")
+        and not entries[0].pooling.knows_groups
+    ):
+        yield (
+            "These runs stored no groups, so the intervals take all rows as independent and may "
+            "be too narrow. Run them again with force=true."
+        )
+
+
+def _was_tuned_again(entry: Entry, namesakes: list[Run]) -> bool:
+    chosen = {_data_key(runs[0]): runs[0].tuned for runs in entry.splits}
+    return any(
+        chosen.get(_data_key(run), run.tuned) != run.tuned
+        and _row_key(run) == _row_key(entry.first)
+        for run in namesakes
+    )

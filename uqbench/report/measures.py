@@ -1,67 +1,16 @@
-"""The metrics on a leaderboard, and each test example's part in them."""
+"""Each metric's value in one run, and each example's part in it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.core.roles import title_of
-from uqbench.metrics import calibration, ranking
-from uqbench.metrics.classes import RECALL
+from uqbench.metrics import calibration, conformal, ranking
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import Declared
+from uqbench.report.metrics import ACCURACY, AURC, BRIER, ECE, NLL, Metric, auroc_on
 
-
-class Metric(NamedTuple):
-    name: str
-    title: str
-    larger_is_better: bool = False
-    is_fraction: bool = False
-    is_cost: bool = False
-
-    def loss(self, value: float) -> float:
-        """The value, turned so that smaller is better."""
-        return -value if self.larger_is_better else value
-
-    def text(self, value: float, sign: str = "") -> str:
-        if not self.is_cost:
-            return f"{value:{sign}.4f}" if abs(value) < 100 else f"{value:{sign}.3g}"
-        if abs(value) >= 100 or not value:
-            return f"{value:{sign},.0f}"
-        return np.format_float_positional(value, 3, fractional=False, sign=bool(sign), trim="-")
-
-
-ACCURACY = Metric("accuracy", "Accuracy", larger_is_better=True, is_fraction=True)
-NLL = Metric("nll", "NLL")
-BRIER = Metric("brier", "Brier")
-ECE = Metric("ece", "ECE", is_fraction=True)
-AURC = Metric("aurc", "AURC", is_fraction=True)
-MEAN_AUROC = Metric("mean_auroc", "Mean AUROC", larger_is_better=True, is_fraction=True)
-TRAIN = Metric("train_seconds", "Train s", is_cost=True)
-FIT = Metric("fit_seconds", "Fit s", is_cost=True)
-LATENCY = Metric("latency_ms", "ms/input", is_cost=True)
-PARAMETERS = Metric("parameters", "Parameters", is_cost=True)
-QUALITY = (ACCURACY, NLL, BRIER, ECE, AURC)
-COSTS = (TRAIN, FIT, LATENCY, PARAMETERS)
-
-
-_ABOUT_CLASSES = {
-    "class_auroc": "Class AUROC",
-    "average_precision": "Avg. precision",
-    "balanced_accuracy": "Balanced acc.",
-}
-
-
-def about_classes(name: str) -> Metric | None:
-    """The metric of this name, if it is one of those for imbalanced classes."""
-    is_recall = name.startswith(RECALL)
-    title = f"Recall {name.removeprefix(RECALL)}" if is_recall else _ABOUT_CLASSES.get(name)
-    return Metric(name, title, larger_is_better=True, is_fraction=True) if title else None
-
-
-def auroc_on(ood_split: str) -> Metric:
-    name = title_of(ood_split)
-    return Metric(f"auroc_{name}", f"AUROC {name}", larger_is_better=True, is_fraction=True)
+KNOWN = "known"  # the name of the evaluated split among a measure's terms
 
 
 class Measure(NamedTuple):
@@ -73,21 +22,48 @@ def measure(
     known: SplitOutputs, ood: Mapping[str, SplitOutputs], declared: Declared, bins: int
 ) -> dict[Metric, Measure]:
     score = declared.ood_score
-    bin_of = calibration.equal_width_bins(known.confidence, bins)
     terms = {
-        ACCURACY: known.correct.astype(float),
-        NLL: calibration.nll_terms(known.log_probs, known.labels),
         BRIER: calibration.brier_terms(known.probs, known.labels),
-        ECE: calibration.ece_terms(known.confidence, known.correct, bin_of),
         AURC: ranking.aurc_terms(known.scores[declared.error_score], known.correct),
     }
-    measures = {metric: Measure(float(own.mean()), {"known": own}) for metric, own in terms.items()}
+    measures = basic_measures(known, KNOWN, bins)
+    measures |= {metric: Measure(float(own.mean()), {KNOWN: own}) for metric, own in terms.items()}
     for name, split in ood.items():
         familiar, unfamiliar = ranking.auroc_terms(known.scores[score], split.scores[score])
         measures[auroc_on(name)] = Measure(
-            float(unfamiliar.mean()), {"known": familiar, name: unfamiliar}
+            float(unfamiliar.mean()), {KNOWN: familiar, name: unfamiliar}
         )
     return measures
+
+
+def basic_measures(outputs: SplitOutputs, name: str, bins: int) -> dict[Metric, Measure]:
+    bin_of = calibration.equal_width_bins(outputs.confidence, bins)
+    terms = {
+        ACCURACY: outputs.correct.astype(float),
+        NLL: calibration.nll_terms(outputs.log_probs, outputs.labels),
+        ECE: calibration.ece_terms(outputs.confidence, outputs.correct, bin_of),
+    }
+    return {metric: Measure(float(own.mean()), {name: own}) for metric, own in terms.items()}
+
+
+def set_measures(
+    outputs: SplitOutputs, name: str, cal: SplitOutputs, alpha: float
+) -> tuple[Measure, Measure]:
+    """The size and the coverage of LAC sets. Both also move with the luck of the cal split."""
+    own = conformal.lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
+    scores, limit = conformal.lac_scores(outputs.probs), conformal.conformal_quantile(own, alpha)
+    sizes = (scores <= limit).sum(axis=1).astype(float)
+    covered = (scores[np.arange(len(outputs)), outputs.labels] <= limit).astype(float)
+    # Each cal example above the threshold raises it. The slopes say what that does.
+    step = min(2 * np.sqrt(alpha * (1 - alpha) / len(cal)), alpha, 1 - alpha)
+    low, high = np.quantile(own, np.clip([1 - alpha - step, 1 - alpha + step], 0, 1))
+    gained = (scores > low) & (scores <= high)
+    slopes = gained.sum(axis=1).mean(), gained[np.arange(len(outputs)), outputs.labels].mean()
+    size, coverage = (
+        Measure(float(terms.mean()), {name: terms, "cal": slope / (2 * step) * (own > limit)})
+        for terms, slope in zip((sizes, covered), slopes, strict=True)
+    )
+    return size, coverage
 
 
 def mean_of(measures: list[Measure]) -> Measure:

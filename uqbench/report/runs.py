@@ -2,27 +2,35 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from uqbench.core.roles import Role, title_of
 from uqbench.metrics.classes import class_terms
 from uqbench.metrics.scoring import Declared
-from uqbench.report.measures import (
+from uqbench.report.measures import KNOWN, Measure, basic_measures, mean_of, measure, set_measures
+from uqbench.report.metrics import (
     COSTS,
     MEAN_AUROC,
-    Measure,
     Metric,
     about_classes,
+    auroc_of_group,
     auroc_on,
-    mean_of,
-    measure,
+    conformal,
+    under_shift,
 )
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
 from uqbench.results.survey import Survey, survey
 from uqbench.system.errors import UserError
+from uqbench.system.files import safe_name
+
+_SPLITTING = ("dataset.split_seed", "dataset.fold", "dataset.inner_fold")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +39,40 @@ class Run:
     record: Finished
     bins: int
     measures: dict[Metric, Measure]
+    # Of the examples behind the measures' terms, and under the same names.
+    ids: dict[str, np.ndarray] = field(default_factory=dict)
+    groups: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def options(self) -> dict[str, Any]:
         """By dotted name."""
         return _flattened(self.record.options)
+
+    @cached_property
+    def asked(self) -> dict[str, Any]:
+        """The options that make a row: not which split it ran on, nor what tuning chose there."""
+        return {
+            name: value
+            for name, value in self.options.items()
+            if name not in (*_SPLITTING, *self.tuned) and not name.startswith("tune.chosen.")
+        } | ({"dataset.folds": self.folds} if self.folds else {})
+
+    @property
+    def split(self) -> dict[str, Any]:
+        return {name: self.options[name] for name in _SPLITTING if name in self.options}
+
+    @property
+    def folds(self) -> int | None:
+        _, inner = self.options.get("dataset.inner_fold", (0, 1))
+        return inner if inner > 1 else self.options.get("dataset.folds")
+
+    @property
+    def trials(self) -> int:
+        return int(self.options.get("tune.trials", 0))
+
+    @property
+    def tuned(self) -> dict[str, Any]:
+        return dict(self.record.options.get("tune", {}).get("chosen", {}))
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -53,13 +90,13 @@ class Run:
 
 
 def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
-    bins, seen = dict[str, int](), dict[RunKey, RunFolder]()
+    configs, seen = dict[str, dict[str, Any]](), dict[RunKey, RunFolder]()
 
     def read(folder: RunFolder, record: Finished) -> Run:
         # YAML is slow to parse, and runs with one fingerprint have the same settings.
-        if (settings := record.fingerprints.evaluation) not in bins:
-            bins[settings] = folder.config()["metrics"]["bins"]
-        run = Run(folder, record, bins[settings], _measures(folder, record, bins[settings]))
+        if (settings := record.fingerprints.evaluation) not in configs:
+            configs[settings] = folder.config()["metrics"]
+        run = _measured(folder, record, configs[settings]["bins"], configs[settings]["alpha"])
         if (first := seen.setdefault(record.key, folder)) != folder:
             raise UserError(f"{folder.path} is a copy of {first.path}. Remove one of them.")
         return run
@@ -67,7 +104,7 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
     return survey(folders, read)
 
 
-def _measures(folder: RunFolder, record: Finished, bins: int) -> dict[Metric, Measure]:
+def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> Run:
     stored = table.row_of(record, "")
     ood = {s: folder.predictions(s) for s in record.ood_splits if auroc_on(s).name in stored}
     known = folder.predictions(record.evaluate)
@@ -75,17 +112,37 @@ def _measures(folder: RunFolder, record: Finished, bins: int) -> dict[Metric, Me
     if by_class := [metric for name in record.metrics if (metric := about_classes(name))]:
         terms = class_terms(known, record.class_names)
         measures |= {
-            m: Measure(float(terms[m.name].mean()), {"known": terms[m.name]}) for m in by_class
+            m: Measure(float(terms[m.name].mean()), {KNOWN: terms[m.name]}) for m in by_class
         }
+    sets, (size, coverage) = {KNOWN: known, **ood}, conformal(alpha)
+    if size.name in stored:
+        sets["cal"] = folder.predictions("cal")
+        measures[size], measures[coverage] = set_measures(known, KNOWN, sets["cal"], alpha)
     for metric, (value, _) in measures.items():
         if not math.isclose(value, stored[metric.name], rel_tol=1e-5, abs_tol=1e-6):
             raise ValueError(f"its predictions do not give the {metric.name} in run.json")
+
+    for group, members in record.ood_groups.items():
+        if parts := [measures[auroc_on(s)] for s in ood if title_of(s) in members]:
+            measures[auroc_of_group(group, members)] = mean_of(parts)
     if len(ood) == len(record.ood_splits) > 1:
         measures[MEAN_AUROC] = mean_of([measures[auroc_on(name)] for name in ood])
+    predicted = [Path(name).stem for name in record.files if name.startswith("predictions/")]
+    corrupted = [name for name in predicted if name.startswith(Role.SHIFT.named(""))]
+    if copies := [basic_measures(folder.predictions(name), KNOWN, bins) for name in corrupted]:
+        measures |= {under_shift(m, None): mean_of([own[m] for own in copies]) for m in copies[0]}
+    for name in Role.SHIFTED.among(record.splits):
+        if safe_name(name) in predicted:
+            sets[name] = folder.predictions(name)
+            found = basic_measures(sets[name], name, bins)
+            if "cal" in sets:
+                _, found[coverage] = set_measures(sets[name], name, sets["cal"], alpha)
+            measures |= {under_shift(m, title_of(name)): own for m, own in found.items()}
     for cost in COSTS:
         if stored.get(cost.name) is not None:
             measures[cost] = Measure(float(stored[cost.name]), {})
-    return measures
+    groups = {name: own.groups for name, own in sets.items() if own.groups is not None}
+    return Run(folder, record, bins, measures, {n: own.ids for n, own in sets.items()}, groups)
 
 
 def _flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,33 +1,45 @@
 """Intervals and tests for a metric that varies with both the seed and the test examples.
 
 Seeds and examples are crossed, as readers and cases are in a multi-reader ROC study, and the
-variance is split as Obuchowski, Rockette and Hillis split it there.
+variance is split as Obuchowski, Rockette and Hillis split it there. Over several splits of one data
+set, the splits take the place of the seeds, with a term for their shared training rows.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, stdtr, stdtrit
+from scipy.special import chdtri, digamma, polygamma, stdtr, stdtrit
 
 ALPHA = 0.05
 _ROUNDING = 1e-6  # methods that share a network agree only up to float32 rounding
 _SMALLEST_P = 1e-12
-Standing = Literal["best", "tied", "unsettled", "behind", "untested"]
+_FEWEST_TO_SHARE = 4  # rows with networks of their own
+_MOST_PRIOR_DF = 3
+_PRIOR_CAUTION = 3  # a quiet majority must not make the one noisy row look certain
+
+
+class Overlap(NamedTuple):
+    """What is known of a mean over several splits, whose training rows overlap."""
+
+    weight: float  # of the variance between splits
+    seed_noise: float  # the variance that seeds give one split's mean; 0 with one seed
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One metric of one configuration, over its seeds."""
+    """One metric of one configuration: a value for each seed, or with `overlap` for each split."""
 
     seeds: tuple[int, ...]
     values: np.ndarray  # [S]
-    # For each split that the metric reads, [S, N] terms whose mean moves as the metric does.
+    # For each set that the metric reads, [S, N] terms whose mean moves as the metric does. N counts
+    # independent examples or groups. Over several splits they are joined, as [1, N].
     terms: Mapping[str, np.ndarray] = field(default_factory=dict)
     networks: frozenset[str] = frozenset()  # the cache keys of the networks behind it
+    overlap: Overlap | None = None
 
     @property
     def mean(self) -> float:
@@ -35,7 +47,7 @@ class Sample:
 
     @property
     def is_testable(self) -> bool:
-        return len(self.seeds) > 1 and bool(np.isfinite(self.values).all())
+        return len(self.values) > 1 and bool(np.isfinite(self.values).all())
 
     @cached_property
     def mean_terms(self) -> dict[str, np.ndarray]:
@@ -43,7 +55,15 @@ class Sample:
 
     @cached_property
     def variance(self) -> "Variance":
-        count = len(self.seeds)
+        count = len(self.values)
+        if self.overlap:
+            between = float(self.values.var(ddof=1))
+            variance = Variance.of(0, count - 1, self.mean_terms, 0)
+            # Splits that differ more than their examples explain differ in their models.
+            unexplained = max(between / count - variance.examples, 0)
+            variance = variance._replace(seeds=self.overlap.weight * between + unexplained)
+            from_seeds = (self.overlap.weight + 1 / count) * self.overlap.seed_noise
+            return variance._replace(of_splits=min(from_seeds, variance.total))
         joint = sum(
             _variance_of_mean(terms - self.mean_terms[split]).sum() / (count - 1) / count
             for split, terms in self.terms.items()
@@ -60,6 +80,7 @@ class Variance(NamedTuple):
     examples: float
     example_df: float
     joint: float  # from a seed's luck on an example; both estimates above include it
+    of_splits: float | None = None  # if `seeds` is between splits: how much more seeds can remove
 
     @classmethod
     def of(
@@ -79,13 +100,30 @@ class Variance(NamedTuple):
         At the estimate itself, three seeds that agree by luck would pass for certainty: a 5% test
         would err up to 8% of the time, and the stricter tests of Holm's method ten times too often.
         """
-        seeds = self.seeds * self.seed_df / chdtri(self.seed_df, 1 - math.sqrt(alpha))
-        rest = self.total - self.seeds
+        seeds, rest = self.seeds, self.total - self.seeds
+        if self.of_splits is None:  # the term for splits errs wide by itself
+            seeds *= self.seed_df / chdtri(self.seed_df, 1 - math.sqrt(alpha))
         spread = seeds**2 / self.seed_df + rest**2 / self.example_df
         return float((seeds + rest) ** 2 / spread) if spread else math.inf
 
-    def margin(self) -> float:
-        return float(stdtrit(self.df(ALPHA), 1 - ALPHA / 2)) * math.sqrt(self.total)
+    def reach(self, alpha: float = ALPHA) -> float:
+        """Half the width of an interval."""
+        return float(stdtrit(self.df(alpha), 1 - alpha / 2)) * math.sqrt(self.total)
+
+    def with_more(self, seeds: float, data: float) -> "Variance":
+        """What it would be with so many times the seeds, and so many times the test data."""
+        if self.of_splits is not None:
+            share = self.of_splits / self.total if self.total else 0
+            factor = share / seeds + (1 - share) / data
+            return self._replace(seeds=factor * self.seeds, examples=factor * self.examples)
+        joint = self.joint / seeds / data
+        return Variance(
+            max(self.seeds - self.joint, 0) / seeds + joint,
+            self.seed_df * seeds,
+            max(self.examples - self.joint, 0) / data + joint,
+            self.example_df * data,
+            joint,
+        )
 
     def p_value(self, difference: float) -> float:
         """The level at which the interval just reaches zero, found by bisection."""
@@ -100,6 +138,39 @@ class Variance(NamedTuple):
         return high
 
 
+class Prior(NamedTuple):
+    """What the other rows say of a row's variance from seed to seed (Smyth, 2004)."""
+
+    variance: float
+    df: float
+
+    @classmethod
+    def of(cls, samples: Iterable[Sample]) -> "Prior | None":
+        """Rows that share a network count once, and rows that no seed changes not at all."""
+        logs: dict[object, list[tuple[float, float]]] = {}
+        for sample in samples:
+            if sample.is_testable and not sample.overlap and _varies(sample):
+                half = (len(sample.values) - 1) / 2
+                unbiased = math.log(sample.values.var(ddof=1)) - digamma(half) + math.log(half)
+                family = sample.networks or sample
+                logs.setdefault(family, []).append((unbiased, float(polygamma(1, half))))
+        if len(logs) < _FEWEST_TO_SHARE:
+            return None
+        centres, noise = np.array([np.mean(rows, axis=0) for rows in logs.values()]).T
+        # The more the rows' variances differ beyond their sampling noise, the less they share.
+        halves = np.linspace(0.01, _MOST_PRIOR_DF / 2, 150)
+        half = float(np.interp(noise.mean() - centres.var(ddof=1), -polygamma(1, halves), halves))
+        variance = math.exp(centres.mean() + digamma(half) - math.log(half))
+        return cls(_PRIOR_CAUTION * variance, 2 * half)
+
+    def moderated(self, sample: Sample) -> Variance:
+        own = sample.variance
+        if not _varies(sample):
+            return own
+        total = self.df * self.variance / len(sample.values) + own.seed_df * own.seeds
+        return own._replace(seeds=total / (self.df + own.seed_df), seed_df=self.df + own.seed_df)
+
+
 class Estimate(NamedTuple):
     mean: float
     interval: tuple[float, float] | None = None
@@ -111,62 +182,62 @@ class Difference(NamedTuple):
     p: float | None = None
 
 
-def estimate(sample: Sample, is_fraction: bool) -> Estimate:
-    """The mean with a 95% interval, which leans away from the metric's bounds as its errors do."""
+def estimate(sample: Sample, is_fraction: bool, alpha: float = ALPHA) -> Estimate:
+    """The mean with an interval, which leans away from the metric's bounds as its errors do."""
     mean = sample.mean
     if not sample.is_testable:
         return Estimate(mean)
-    margin = sample.variance.margin()
+    reach = sample.variance.reach(alpha)
     if not is_fraction:
         # Like an interval for the logarithm, but growing only linearly when it is wide.
-        factor = math.exp(math.asinh(margin / mean)) if mean > 0 else 1
+        factor = math.exp(math.asinh(reach / mean)) if mean > 0 else 1
         return Estimate(mean, (mean / factor, mean * factor))
-    # Wilson's interval, at the sample size that gives this margin. A perfect result has no
+    # Wilson's interval, at the sample size that gives this reach. A perfect result has no
     # variance to go by, so it takes the real size.
     inside = mean * (1 - mean)
     df = sample.variance.example_df
-    pull = margin**2 / inside if inside > 0 else float(stdtrit(df, ALPHA / 2)) ** 2 / (df + 1)
-    centre, reach = (mean + pull / 2) / (1 + pull), math.hypot(margin, pull / 2) / (1 + pull)
+    pull = reach**2 / inside if inside > 0 else float(stdtrit(df, alpha / 2)) ** 2 / (df + 1)
+    centre, reach = (mean + pull / 2) / (1 + pull), math.hypot(reach, pull / 2) / (1 + pull)
     return Estimate(mean, (max(centre - reach, 0), min(centre + reach, 1)))
 
 
-def difference(first: Sample, second: Sample) -> Difference:
-    """First minus second, paired by example, and by seed too where they share their networks."""
+def difference(first: Sample, second: Sample, prior: Prior | None = None) -> Difference:
+    """First minus second."""
     mean = first.mean - second.mean
     if not (first.is_testable and second.is_testable):
         return Difference(mean)
-    if first.seeds == second.seeds and first.networks & second.networks:
-        terms = {split: own - second.terms[split] for split, own in first.terms.items()}
-        variance = Sample(first.seeds, first.values - second.values, terms).variance
-    else:
-        variance = _welch(first, second)
-    margin = variance.margin()
-    is_rounding = math.isclose(first.mean, second.mean, rel_tol=_ROUNDING)
-    p = 1.0 if is_rounding else variance.p_value(mean)
-    return Difference(mean, (mean - margin, mean + margin), p)
+    variance = variance_of_difference(first, second, prior)
+    reach = variance.reach()
+    p = 1.0 if is_rounding(first, second) else variance.p_value(mean)
+    return Difference(mean, (mean - reach, mean + reach), p)
+
+
+def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -> Variance:
+    """Paired by example and by split, and by seed too where the two share their networks."""
+    share_networks = first.seeds == second.seeds and first.networks & second.networks
+    if not (share_networks or first.overlap):
+        return _welch(first, second, prior)
+    overlap = first.overlap
+    if overlap and second.overlap:
+        noise = overlap.seed_noise + second.overlap.seed_noise
+        overlap = overlap._replace(seed_noise=0 if share_networks else noise)
+    terms = {split: own - second.terms[split] for split, own in first.terms.items()}
+    return Sample(first.seeds, first.values - second.values, terms, overlap=overlap).variance
+
+
+def is_rounding(first: Sample, second: Sample) -> bool:
+    return math.isclose(first.mean, second.mean, rel_tol=_ROUNDING)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    return _step_down(p_values, range(len(p_values), 0, -1))
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * range(len(order), 0, -1))
+    return adjusted.clip(max=1).tolist()
 
 
-def standings(best: Sample, others: Sequence[Sample]) -> list[Standing]:
-    """How the others stand to the one with the best mean. All must be testable.
-
-    The best was chosen after the fact, so any pair might have been the one tested. Each step
-    therefore corrects for all pairs among the methods still in the running. With few seeds even a
-    wide gap can fail so strict a test, and is then unsettled: to call it a tie would mislead.
-    """
-    p_values = [difference(other, best).p or 0.0 for other in others]
-    pairs = [math.comb(left + 1, 2) for left in range(len(others), 0, -1)]
-    return [
-        "behind" if corrected < ALPHA else "unsettled" if p < ALPHA else "tied"
-        for p, corrected in zip(p_values, _step_down(p_values, pairs), strict=True)
-    ]
-
-
-def _welch(first: Sample, second: Sample) -> Variance:
-    parts = first.variance, second.variance
+def _welch(first: Sample, second: Sample, prior: Prior | None) -> Variance:
+    parts = [prior.moderated(sample) if prior else sample.variance for sample in (first, second)]
     seeds = sum(part.seeds for part in parts)
     spread = sum(part.seeds**2 / part.seed_df for part in parts)
     seed_df = seeds**2 / spread if spread else min(part.seed_df for part in parts)
@@ -174,11 +245,8 @@ def _welch(first: Sample, second: Sample) -> Variance:
     return Variance.of(seeds, seed_df, terms, sum(part.joint for part in parts))
 
 
-def _step_down(p_values: Sequence[float], factors: Sequence[int]) -> list[float]:
-    order = np.argsort(p_values, kind="stable")
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * factors)
-    return adjusted.clip(max=1).tolist()
+def _varies(sample: Sample) -> bool:
+    return bool(np.ptp(sample.values) > _ROUNDING * abs(sample.mean))
 
 
 def _variance_of_mean(values: np.ndarray) -> np.ndarray:

@@ -108,8 +108,8 @@ class RunFolder:
             "ids": predictions.ids,
             **{f"score_{name}": values for name, values in predictions.scores.items()},
         }
-        if predictions.soft_labels is not None:
-            arrays["soft_labels"] = predictions.soft_labels
+        optional = {"soft_labels": predictions.soft_labels, "groups": predictions.groups}
+        arrays |= {name: array for name, array in optional.items() if array is not None}
         (self.path / "predictions").mkdir(exist_ok=True)
         np.savez(self._predictions_file(split), **arrays)
 
@@ -117,7 +117,8 @@ class RunFolder:
         with np.load(self._predictions_file(split)) as file:
             scores = {k.removeprefix("score_"): file[k] for k in file if k.startswith("score_")}
             arrays = file["log_probs"], file["labels"], file["ids"]
-            return SplitOutputs(Role.of(split), *arrays, scores, file.get("soft_labels"))
+            optional = file.get("soft_labels"), file.get("groups")
+            return SplitOutputs(Role.of(split), *arrays, scores, *optional)
 
     def write_examples(self, arrays: Mapping[str, Any]) -> None:
         np.savez(self.path / "examples.npz", **arrays)

@@ -60,11 +60,14 @@ class Origin(_Stored):
     method: str
     config_id: str
     seed: int
+    fold: int | None = None  # with dataset.folds
     evaluate: str
     ood_score: str
     command: str  # reproduces this run alone
     overrides: list[str]
     options: dict[str, Any]  # what the config id hashes
+    about: str = ""  # the method, in a sentence
+    departures: int | None = None  # how many options differ from their defaults
     code: dict[str, str] | None = None  # the marks behind `fingerprints.code`
     redone: list[str] = []  # why it replaced a finished run
 
@@ -82,6 +85,7 @@ class Scored(_Stored):
     warnings: list[str]
     class_names: list[str]
     splits: dict[str, str]  # the fingerprint of each
+    ood_groups: dict[str, list[str]] = {}
 
     @property
     def ood_splits(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Score a run's predictions and store them, whichever library made them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from uqbench.core.data import Data
@@ -25,7 +26,8 @@ def write_scored(
     rows = score_run(predictions, evaluate, settings, data.ood_groups, data.class_names)
     folder.write_metrics(rows)
     for name, split in predictions.items():
-        folder.write_predictions(name, split)
+        groups = data.splits[name].groups if name in data.splits else None
+        folder.write_predictions(name, replace(split, groups=groups))
     warnings = find_warnings(predictions, rows, evaluate, declared.ood_score, settings)
     about_classes = headline_names(data.class_names, data.class_counts)
     return Scored(
@@ -35,4 +37,5 @@ def write_scored(
         warnings=[*doubts, *data.warnings, *warnings],
         class_names=list(data.class_names),
         splits=data.split_fingerprints,
+        ood_groups={name: list(members) for name, members in data.ood_groups.items()},
     )

@@ -16,6 +16,7 @@ from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.system.errors import UserError
+from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest
 
 
@@ -26,6 +27,14 @@ class Store:
     @property
     def cache_dir(self) -> Path:
         return self.root / "cache"
+
+    @property
+    def chosen(self) -> RunFolder:
+        return RunFolder(self.root / "chosen")
+
+    def trials_file(self, key: RunKey, study: str) -> Path:
+        name = f"{safe_name(key.method)}-{study[:12]}.json"
+        return self.root / "tuning" / safe_name(key.dataset) / name
 
     def require_writable(self) -> None:
         try:
@@ -55,7 +64,7 @@ class Store:
         return FileLock(self.root / ".locks" / digest(name))
 
     @contextmanager
-    def staging(self, key: RunKey) -> Iterator[RunFolder]:
+    def staging(self, key: RunKey | str) -> Iterator[RunFolder]:
         """An empty folder to build a run in, removed unless it is published. Hold `lock(key)`."""
         path = self.root / ".partial" / digest(key)
         shutil.rmtree(path, ignore_errors=True)  # what a killed process left
@@ -75,8 +84,9 @@ class Store:
         self.refresh_table([key])
         return folder
 
-    def set_aside(self, key: RunKey, folder: RunFolder) -> RunFolder:
-        target = self.root / "replaced" / f"{key.path}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
+    def set_aside(self, key: RunKey | str, folder: RunFolder) -> RunFolder:
+        place = key if isinstance(key, str) else key.path
+        target = self.root / "replaced" / f"{place}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
         target.parent.mkdir(parents=True, exist_ok=True)
         return RunFolder(folder.path.rename(target))
 

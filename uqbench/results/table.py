@@ -32,6 +32,7 @@ def _from_text_cell(cell: str) -> str:
 def row_of(record: Finished, path: str) -> dict[str, Any]:
     return {
         **asdict(record.key),
+        **({} if record.fold is None else {"fold": record.fold}),
         "ood_score": record.ood_score,
         "evaluate": record.evaluate,
         **record.metrics,
@@ -65,8 +66,9 @@ def read_rows(file: Path, required: Sequence[str]) -> list[dict[str, str]]:
 
 
 def header_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    metrics = dict.fromkeys(name for row in rows for name in row)
-    return [*_IDENTITY, *(m for m in metrics if m not in _IDENTITY + _TRAILER), *_TRAILER]
+    names = dict.fromkeys(name for row in rows for name in row)
+    first = [*_IDENTITY, *(["fold"] if "fold" in names else [])]
+    return [*first, *(name for name in names if name not in (*first, *_TRAILER)), *_TRAILER]
 
 
 def write_rows(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:

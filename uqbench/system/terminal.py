@@ -1,14 +1,31 @@
 """Terminal output. Markup is off, so that users' text stays text."""
 
+import shutil
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from tqdm import tqdm
+
+_WIDEST = 100
 
 
 def say(message: str, style: str | None = None, *, error: bool = False) -> None:
-    _console(error).print(message, style=style, soft_wrap=True)
+    with tqdm.external_write_mode():  # takes any bar out of the way
+        _console(error).print(message, style=style, soft_wrap=True)
+
+
+def say_wrapped(message: str, style: str | None = None, indent: str = "") -> None:
+    lines = textwrap.wrap(
+        message, width(), subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+    )
+    say("\n".join(lines), style)
+
+
+def width() -> int:
+    return min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
 
 
 def warn(message: str) -> None:

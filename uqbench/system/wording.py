@@ -18,3 +18,16 @@ def own_words(phrases: Sequence[Sequence[str]]) -> list[list[str]]:
     """The words of each phrase that are not in all of them, which is what tells it apart."""
     shared = set.intersection(*map(set, phrases))
     return [[word for word in phrase if word not in shared] for phrase in phrases]
+
+
+def in_words(items: Sequence[str], most: int = 5) -> str:
+    """As a sentence lists them: a, b and c."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(seconds, 1):.0f} s"

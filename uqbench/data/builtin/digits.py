@@ -6,12 +6,13 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Fraction, Natural, Probability
+from uqbench.data.folds import Foldable
 from uqbench.data.source import Source
-from uqbench.data.splitting import hold_out, stratified_splits
+from uqbench.data.splitting import hold_out
 
 
 @dataclass(frozen=True, kw_only=True)
-class Digits(Source):
+class Digits(Source, Foldable):
     """scikit-learn's 1,797 handwritten digits of 8x8 pixels (Alpaydin and Kaynak, UCI)."""
 
     holdout: tuple[str, ...]
@@ -28,7 +29,7 @@ class Digits(Source):
             pool, tuple("0123456789"), self.holdout, evaluate, self.split_seed
         )
         shares = {"test": self.test, "val": self.val, "cal": self.cal}
-        splits = stratified_splits(pool, shares, self.split_seed)
+        splits = self.divided(pool, shares, self.split_seed)
         if evaluate == "val":
             del splits["test"]
         return Data(splits | ood, names, "image", Preprocessing(scale=(255.0,)))

@@ -12,7 +12,7 @@ from uqbench.core.roles import Role
 from uqbench.data.builtin.archives import Archive
 from uqbench.data.readers.images import conform
 from uqbench.data.source import Source
-from uqbench.data.splitting import stratified_rows, stratified_splits
+from uqbench.data.splitting import split_up, stratified_rows
 
 _OOD_FOR_VAL = 5000
 _OOD_TO_CHECK = 1000
@@ -41,7 +41,7 @@ class PublicImages(Source):
         if self.limit and self.limit < len(pool):
             shares = {"limit": self.limit / len(pool)}
             pool = pool.take(stratified_rows(pool.labels, shares, self.split_seed)["limit"])
-        splits = stratified_splits(pool, {"val": self.val, "cal": self.cal}, self.split_seed)
+        splits = split_up(pool, {"val": self.val, "cal": self.cal}, self.split_seed)
         if evaluate == "test":
             splits["test"] = own.read(data_dir, train=False, download=self.download)
         for name, archive in ood.items():

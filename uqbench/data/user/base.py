@@ -10,9 +10,10 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import Fraction, Natural, Probability
 from uqbench.core.roles import Role
+from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
-from uqbench.data.splitting import grouped_rows, hold_out, ordered_rows, stratified_rows
+from uqbench.data.splitting import hold_out
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
@@ -33,7 +34,7 @@ class Catalogue:
 
 
 @dataclass(frozen=True, kw_only=True)
-class UserData(Source):
+class UserData(Source, Foldable):
     unhashed = (*Source.unhashed, "in_memory")
 
     path: str
@@ -70,7 +71,7 @@ class UserData(Source):
         ids = np.arange(len(catalogue.labels))
         holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
         known, names, ood = hold_out(
-            Split(ids, catalogue.labels, ids),
+            Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=catalogue.times),
             catalogue.class_names,
             holdout,
             evaluate,
@@ -79,18 +80,13 @@ class UserData(Source):
         splits = {}
         for name, given in catalogue.given.items():
             is_given = np.isin(known.ids, given)
-            splits[name], known = known.take(is_given), known.take(~is_given)
+            # Chosen groups are no random sample of groups, so intervals speak of just these.
+            splits[name], known = replace(known.take(is_given), groups=None), known.take(~is_given)
         shares = {name: getattr(self, name) for name in ("test", "val", "cal")}
         shares = {name: share for name, share in shares.items() if name not in splits}
         if catalogue.has_test_file:
             del shares["test"]
-        if catalogue.times is not None:
-            rows = ordered_rows(catalogue.times[known.ids], shares)
-        elif catalogue.groups is None:
-            rows = stratified_rows(known.labels, shares, self.split_seed)
-        else:
-            rows = grouped_rows(known.labels, catalogue.groups[known.ids], shares, self.split_seed)
-        splits |= {name: known.take(part) for name, part in rows.items()}
+        splits |= self.divided(known, shares, self.split_seed)
 
         if absent := sorted(set(range(len(names))) - set(np.unique(splits["train"].labels))):
             raise UserError(

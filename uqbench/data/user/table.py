@@ -10,6 +10,7 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Preprocessing
 from uqbench.core.options import Count
 from uqbench.core.roles import Role
+from uqbench.data.folds import ENOUGH_GROUPS
 from uqbench.data.readers.inputs import existing
 from uqbench.data.readers.tabular.cells import Cells
 from uqbench.data.readers.tabular.formats import from_frame, open_table
@@ -22,7 +23,6 @@ from uqbench.data.user.table_columns import DECIMAL_MARKS, ColumnRules, column_l
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
-_ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
 _MOST_FRACTIONAL_CLASSES = 20
 
 
@@ -186,7 +186,7 @@ class Table(UserData):
         catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)})
         if not (others := len(np.unique(codes[~is_tested]))):
             raise UserError("dataset.test_groups names every group, which leaves none to train on.")
-        if others >= _ENOUGH_GROUPS or self.time:
+        if others >= ENOUGH_GROUPS or self.time:
             return replace(catalogue, groups=codes), []
         return catalogue, [
             f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "

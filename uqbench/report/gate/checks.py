@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
 from uqbench.report.gate.sides import Configuration, Side
-from uqbench.report.measures import COSTS, QUALITY, Metric, about_classes, auroc_on
+from uqbench.report.metrics import COSTS, QUALITY, Metric, about_classes, auroc_on
 from uqbench.report.statistics import ALPHA
 
 DEFAULT_TOLERANCE = 0.01

@@ -20,7 +20,7 @@ _REQUIRED = (
     "data_fingerprint",
 )  # fmt: skip
 _IDENTITY = ("dataset", "backbone", "method", "config_id", "evaluate")
-_SHAPING = ("method.", "backbone", "dataset.", "trainer", "experiment=")
+_SHAPING = ("method.", "backbone", "dataset.", "trainer", "tune.", "experiment=")
 Row = dict[str, Any]
 
 

@@ -1,17 +1,22 @@
 """The report folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from uqbench.figures.paper import FORMATS, save_plot
 from uqbench.report.board import Board, build_boards
-from uqbench.report.render.latex import as_latex
-from uqbench.report.render.page import as_html
-from uqbench.report.render.tables import as_csv, as_markdown
+from uqbench.report.metrics import Margins
+from uqbench.report.overall import overall_rankings
+from uqbench.report.render.latex import Layout, as_compact_latex, as_latex
+from uqbench.report.render.page import Section, as_html
+from uqbench.report.render.tables import as_csv, as_markdown, overall_as_csv
 from uqbench.report.runs import Run, read_runs
+from uqbench.results.choice import read_choice
 from uqbench.results.store import Store
 from uqbench.results.survey import Survey
 from uqbench.system.errors import UserError
-from uqbench.system.files import atomic_path
+from uqbench.system.files import atomic_path, safe_name
 
 
 class Report(NamedTuple):
@@ -20,7 +25,12 @@ class Report(NamedTuple):
     reading: Survey[Run]
 
 
-def write_report(store: Store, baseline: str | None = None) -> Report:
+def write_report(
+    store: Store,
+    baseline: str | None = None,
+    margins: Margins | None = None,
+    layout: Layout | None = None,
+) -> Report:
     """Of all runs in the output folder."""
     reading, folder = read_runs(store.folders()), store.root / "report"
     if not reading.runs:
@@ -29,14 +39,36 @@ def write_report(store: Store, baseline: str | None = None) -> Report:
             "or make some: uqbench experiment=quickstart"
         )
         raise UserError("\n".join([advice, *reading.problems]))
-    boards = build_boards(reading.runs, baseline)
+    boards = build_boards(reading.runs, baseline, margins)
+    rankings = list(overall_rankings(boards))
+    sections = [Section(number, board, reading.damaged) for number, board in enumerate(boards, 1)]
     texts = {
         "leaderboard.csv": as_csv(boards),
         "leaderboard.md": as_markdown(boards),
         "leaderboard.tex": as_latex(boards),
-        "index.html": as_html(boards, reading),  # adds the damage that only figures find
+        "table.tex": as_compact_latex(boards, layout or Layout()),
+        "overall.csv": overall_as_csv(rankings),
+        "index.html": as_html(sections, rankings, reading, read_choice(store)),
     }
-    for name, text in texts.items():
-        with atomic_path(folder / name) as file:
-            file.write_text(text, encoding="utf-8", newline="")
+    with store.lock("report"):
+        for name, text in texts.items():
+            with atomic_path(folder / name) as file:
+                file.write_text(text, encoding="utf-8", newline="")
+        _write_figures(sections, folder / "figures")
     return Report(folder / "index.html", boards, reading)
+
+
+def _write_figures(sections: Sequence[Section], folder: Path) -> None:
+    """An earlier report's figures go, or a stale one might reach a paper."""
+    for kind in FORMATS:
+        for file in folder.glob(f"board-*/*.{kind}"):
+            file.unlink()
+    for own in folder.glob("board-*"):
+        if own.is_dir() and not any(own.iterdir()):
+            own.rmdir()
+    for section in sections:
+        if len(section.board.entries) > 1:
+            own = folder / f"{section.name}-{safe_name(section.board.first.record.dataset)}"
+            own.mkdir(parents=True, exist_ok=True)
+            for plot in (plot for comparison in section.comparisons for plot in comparison.plots):
+                save_plot(plot, own)

@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from uqbench.report.board import UNSETTLED, Board, Cell
+from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.grouping import Entry
-from uqbench.report.measures import Metric
+from uqbench.report.metrics import MEAN_AUROC, Metric
+from uqbench.system.errors import UserError
 
 _COLUMNS, _ROWS = 5, 30  # what fits on a page
+_ANY_AUROC = MEAN_AUROC._replace(name="auroc", title="OOD AUROC")  # whichever a leaderboard has
+_USUAL_COLUMNS = ("accuracy", "nll", "ece", "auroc")
 _OPENING = r"""% Compile this file alone, or \input it in a document that loads booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\uqbenchbegin{}\def\uqbenchend{}
@@ -35,15 +39,61 @@ _SPECIAL = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
+class Layout(NamedTuple):
+    """Of the compact table."""
+
+    columns: tuple[str, ...] = ()  # as leaderboard.csv names them
+    spread: Literal["interval", "sd"] = "interval"
+
+
 def as_latex(boards: Sequence[Board]) -> str:
     tables = [
         "\n".join(_table(board, metrics[left : left + _COLUMNS], board.entries[top : top + _ROWS]))
         for board in boards
-        for metrics in (board.quality, board.costs)
+        for metrics in ([m for m in board.cells if not m.is_cost], board.costs)
         for left in range(0, len(metrics), _COLUMNS)
         for top in range(0, len(board.entries), _ROWS)
     ]
     return "\n\n".join([_OPENING, *tables, "\\uqbenchend\n"])
+
+
+def as_compact_latex(boards: Sequence[Board], layout: Layout) -> str:
+    """One table, with a block of rows for each leaderboard."""
+    columns = _columns(boards, layout.columns)
+    has_deviations = layout.spread == "sd"
+    spread = "standard deviations over seeds or folds" if has_deviations else r"95\% intervals"
+    caption = f"Means with {spread}. Bold: {LEADING}. Question mark: {UNSETTLED}."
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\small" + ("" if has_deviations else r"\renewcommand{\arraystretch}{1.3}"),
+        rf"\caption{{{caption}}}",
+        rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
+        r"\toprule",
+        " & ".join(["Method", *map(_heading, columns)]) + r" \\",
+    ]
+    for board in boards:
+        title = rf"\emph{{{_escaped(board.title)}}} ({board.evidence})"
+        lines += [r"\midrule", rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{{title}}} \\"]
+        named = {_ANY_AUROC.name: board.detection} | {metric.name: metric for metric in board.cells}
+        for entry in board.entries:
+            cells = (
+                board.cells[own].get(entry) if (own := named.get(m.name)) else None for m in columns
+            )
+            texts = (
+                _with_deviation(cell, entry) if has_deviations else _mean(cell) for cell in cells
+            )
+            lines.append(" & ".join([_escaped(entry.label), *texts]) + r" \\")
+    lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n\n".join([_OPENING, "\n".join(lines), "\\uqbenchend\n"])
+
+
+def _columns(boards: Sequence[Board], names: Sequence[str]) -> list[Metric]:
+    known = {metric.name: metric for board in boards for metric in board.cells}
+    if any(board.detection for board in boards):
+        known[_ANY_AUROC.name] = _ANY_AUROC
+    if unknown := [name for name in names if name not in known]:
+        raise UserError(f"There is no column {unknown[0]}. Choose from: {', '.join(known)}.")
+    return [known[name] for name in names or _USUAL_COLUMNS if name in known]
 
 
 def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) -> Iterator[str]:
@@ -51,7 +101,7 @@ def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) ->
     if metrics[0].is_cost:
         caption += " over seeds."
     else:
-        caption += " over seeds and examples. Bold: the best, or cannot be told from it."
+        caption += f" over seeds and examples. Bold: {LEADING}."
         if any(cell.doubt for metric in metrics for cell in board.cells[metric].values()):
             caption += f" Question mark: {UNSETTLED}."
     yield r"\begin{table}[htbp]"
@@ -63,24 +113,33 @@ def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) ->
     yield r"\midrule"
     for entry in entries:
         cells = map(_mean, board.row(entry, metrics))
-        yield " & ".join([_escaped(entry.label), str(len(entry.runs)), *cells]) + r" \\"
+        yield " & ".join([_escaped(entry.label), str(len(entry.seeds)), *cells]) + r" \\"
     yield r"\bottomrule"
     yield r"\end{tabular}"
     yield r"\end{table}"
 
 
 def _heading(metric: Metric) -> str:
-    return _escaped(metric.title) + (
-        r" $\uparrow$" if metric.larger_is_better else r" $\downarrow$"
-    )
+    arrow = r" $\uparrow$" if metric.larger_is_better else r" $\downarrow$"
+    return _escaped(metric.title) + ("" if metric.target else arrow)
+
+
+def _marked(cell: Cell | None) -> str:
+    if cell is None:
+        return "n/a"
+    return (rf"\textbf{{{cell.text}}}" if cell.leads else cell.text) + cell.doubt
+
+
+def _with_deviation(cell: Cell | None, entry: Entry) -> str:
+    """Between the splits' means where there are several, and else between seeds."""
+    if cell is None or len(values := entry.sample(cell.metric).values) < 2:
+        return _marked(cell)
+    return rf"{_marked(cell)}\,$\pm$\,{cell.metric.text(values.std(ddof=1))}"
 
 
 def _mean(cell: Cell | None) -> str:
-    if cell is None:
-        return "n/a"
-    text = rf"\textbf{{{cell.text}}}" if cell.leads else cell.text
-    text += cell.doubt
-    if not cell.bounds:
+    text = _marked(cell)
+    if cell is None or not cell.bounds:
         return text
     low, high = (bound.replace(",", "{,}") for bound in cell.bounds)
     return rf"{text}$\,_{{{low}}}^{{{high}}}$"

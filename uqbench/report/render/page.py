@@ -3,39 +3,59 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uqbench.figures.marks import assign_marks
-from uqbench.report.board import UNSETTLED, Board
+from uqbench.figures.svg import as_svg
+from uqbench.report import overall
+from uqbench.report.board import Board
 from uqbench.report.curves import Curves, read_curves
-from uqbench.report.findings import Finding, findings
+from uqbench.report.decisions import about_cost, decisions
 from uqbench.report.grouping import Entry
-from uqbench.report.render.galleries import Galleries
-from uqbench.report.render.tables import p_text
+from uqbench.report.metrics import DETECTION, MAIN, Metric
+from uqbench.report.render.comparisons import Comparisons
+from uqbench.report.render.galleries import galleries
+from uqbench.report.render.rows import looks
+from uqbench.report.render.tables import OVERALL_HEADER, overall_rows, p_text
 from uqbench.report.runs import Run
+from uqbench.report.warnings import merged_warnings
+from uqbench.results.choice import ChoiceRecord
 from uqbench.results.survey import Survey, damage
 
 _MOST_DRAWN = 30  # rows of a board; tables show them all
+_MOST_COLUMNS = 8  # of a table, which must fit a printed page
 
 
-class Section(NamedTuple):
-    name: str
-    board: Board
-    findings: list[Finding]
-    curves: dict[Entry, Curves]
-    galleries: Galleries
-    warnings: list[tuple[Entry, list[int], str]]
+class Section:
+    """All that the page shows of one leaderboard."""
+
+    def __init__(self, number: int, board: Board, damaged: list[str]) -> None:
+        self.name, self.board, self.decisions = f"board-{number}", board, decisions(board)
+        self.curves, self.looks = _curves(board, damaged), looks(board, self.name)
+        self.comparisons = list(Comparisons(board, self.curves, self.looks))
+        self.galleries = list(galleries(board, self.curves, self.looks))
+        runs = [(entry.label, run.record) for entry in board.entries for run in entry.runs]
+        self.warnings = merged_warnings(runs)
+
+    @property
+    def tables(self) -> list[tuple[str, list[Metric]]]:
+        """OOD detection joins the first table where there is room."""
+        topics = self.board.topics
+        if DETECTION in topics and len(topics[MAIN] + topics[DETECTION]) <= _MOST_COLUMNS:
+            topics[MAIN] += topics.pop(DETECTION)
+        return [
+            ("Leaderboard" if topic == MAIN else topic, metrics[start : start + _MOST_COLUMNS])
+            for topic, metrics in topics.items()
+            for start in range(0, len(metrics), _MOST_COLUMNS)
+        ]
 
 
-def as_html(boards: Sequence[Board], reading: Survey[Run]) -> str:
-    marks = assign_marks(run.record.method for run in reading.runs)
-    sections = []
-    for number, board in enumerate(boards, 1):
-        name, curves = f"board-{number}", _curves(board, reading.damaged)
-        galleries = Galleries(name, board, curves, marks)
-        sections.append(Section(name, board, findings(board), curves, galleries, _warnings(board)))
+def as_html(
+    sections: Sequence[Section],
+    rankings: Sequence[overall.Overall],
+    reading: Survey[Run],
+    choice: ChoiceRecord | None,
+) -> str:
     environment = Environment(
         loader=PackageLoader("uqbench.report.render"),
         autoescape=True,
@@ -43,10 +63,15 @@ def as_html(boards: Sequence[Board], reading: Survey[Run]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(marks=marks, p_text=p_text, unsettled=UNSETTLED)
+    environment.globals.update(p_text=p_text, as_svg=as_svg, about_cost=about_cost)
     return environment.get_template("page.html").render(
         sections=sections,
+        rankings=rankings,
+        about_rankings=overall.ABOUT,
+        overall_header=OVERALL_HEADER,
+        overall_rows=overall_rows,
         reading=reading,
+        choice=choice,
         version=version("uqbench"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
@@ -61,12 +86,3 @@ def _curves(board: Board, damaged: list[str]) -> dict[Entry, Curves]:
             where = entry.first.folder.path.parent
             damaged.append(f"No figures for {entry.label}: {damage(where, error)}")
     return curves
-
-
-def _warnings(board: Board) -> list[tuple[Entry, list[int], str]]:
-    seeds: dict[tuple[Entry, str], list[int]] = {}
-    for entry in board.entries:
-        for run in entry.runs:
-            for message in run.record.warnings:
-                seeds.setdefault((entry, message), []).append(run.record.seed)
-    return [(entry, each, message) for (entry, message), each in seeds.items()]

@@ -7,18 +7,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
-from uqbench.report.board import UNSETTLED, Board, Cell
-from uqbench.report.findings import findings
+from uqbench.report import overall
+from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.report.decisions import decisions
 from uqbench.report.grouping import Entry
-from uqbench.report.measures import Metric
+from uqbench.report.metrics import CLASSES, COST, DETECTION, MAIN, Metric
 from uqbench.results.table import as_text_cell
 
 # An underscore between letters or digits is plain text already.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
+OVERALL_HEADER = ["Method", "Mean rank", "95% interval", "Standing", "Best or tied on"]
 _LEGEND = (
-    "Means with 95% intervals over seeds and examples. Bold: the best, or cannot be told from "
-    f"it. Question mark: {UNSETTLED}. One seed gives no interval and no test."
+    f"Means with 95% intervals over seeds and examples. Bold: {LEADING}. Question mark: "
+    f"{UNSETTLED}. One seed gives no interval and no test."
 )
+_FIRST_TOPICS = (MAIN, CLASSES, DETECTION, COST)  # their columns keep their places in the CSV file
 
 
 def as_values(boards: Sequence[Board]) -> tuple[list[str], list[list[Any]]]:
@@ -29,7 +32,15 @@ def as_values(boards: Sequence[Board]) -> tuple[list[str], list[list[Any]]]:
 
 
 def as_csv(boards: Sequence[Board]) -> str:
-    header, rows = as_values(boards)
+    return _csv(*as_values(boards))
+
+
+def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
+    rows = [[own.goal, len(own.datasets), *place] for own in rankings for place in own.places]
+    return _csv(["goal", "datasets", *overall.Place._fields], rows)
+
+
+def _csv(header: list[str], rows: list[list[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(
         [as_text_cell(value) if isinstance(value, str) else value for value in row]
@@ -39,7 +50,19 @@ def as_csv(boards: Sequence[Board]) -> str:
 
 
 def as_markdown(boards: Sequence[Board]) -> str:
-    return "\n\n".join(block for board in boards for block in _markdown(board)) + "\n"
+    blocks = [block for board in boards for block in _markdown(board)]
+    for ranking in overall.overall_rankings(boards):
+        rows = ([_escaped(text) for text in row] for row in overall_rows(ranking))
+        blocks += [f"## Overall: {ranking.title}", _table(OVERALL_HEADER, rows), overall.ABOUT]
+    return "\n\n".join(blocks) + "\n"
+
+
+def overall_rows(ranking: overall.Overall) -> list[list[str]]:
+    count = len(ranking.datasets)
+    return [
+        [label, f"{rank:.2f}", f"{low:.1f} to {high:.1f}", standing, f"{leads} of {count}"]
+        for label, rank, low, high, standing, leads in ranking.places
+    ]
 
 
 def as_html_tables(boards: Sequence[Board]) -> str:
@@ -49,10 +72,10 @@ def as_html_tables(boards: Sequence[Board]) -> str:
         rows = [["Method", "Seeds", *(escape(_title(metric)) for metric in board.cells)]]
         for entry in board.entries:
             means = (_mean(cell, "<b>{}</b>", "<br>") for cell in board.row(entry, board.cells))
-            rows.append([escape(entry.label), str(len(entry.runs)), *means])
+            rows.append([escape(entry.label), str(len(entry.seeds)), *means])
         lines = (f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         blocks += [f"<h4>{escape(board.title)}</h4><table>", *lines, "</table>"]
-        blocks += [f"<p>{escape(text)}</p>" for text in (_LEGEND, *board.notes)]
+        blocks += [f"<p>{escape(text)}</p>" for text in (_LEGEND, *board.notes, *board.tuning)]
     return "\n".join([*blocks, "</div>"])
 
 
@@ -63,16 +86,26 @@ def p_text(p: float) -> str:
 def _values(board: Board, entry: Entry) -> Iterator[tuple[str, Any]]:
     for name in ("dataset", "backbone", "method", "config_id", "evaluate", "ood_score"):
         yield name, getattr(entry.first.record, name)
-    yield from {"board": board.title, "label": entry.label, "seeds": len(entry.runs)}.items()
+    yield from {"board": board.title, "label": entry.label, "seeds": len(entry.seeds)}.items()
     yield "baseline", board.baseline and board.baseline.label
-    for metric, cells in board.cells.items():
-        if cell := cells.get(entry):
-            yield from _with_bounds(metric.name, *cell.estimate)
-            if not metric.is_cost:
-                mean, interval, p = cell.difference or (None, None, None)
-                yield f"{metric.name}_standing", cell.standing
-                yield from _with_bounds(f"{metric.name}_diff", mean, interval)
-                yield f"{metric.name}_p", p
+    topics = dict.fromkeys([*_FIRST_TOPICS, *board.topics])
+    metrics = [metric for topic in topics for metric in board.topics.get(topic, ())]
+    cells = [cell for cell in board.row(entry, metrics) if cell]
+    for cell in cells:
+        name = cell.metric.name
+        yield from _with_bounds(name, *cell.estimate)
+        if cell.metric.is_ranked:
+            mean, interval, p = cell.difference or (None, None, None)
+            yield f"{name}_standing", cell.standing
+            yield from _with_bounds(f"{name}_diff", mean, interval)
+            yield f"{name}_p", p
+    yield from {"splits": len(entry.splits), "trials": entry.first.trials}.items()
+    yield "tuned", entry.tuned or None
+    for cell in cells:
+        if cell.metric.is_ranked:
+            _, mean, interval, remedy = cell.gap or (None,) * 4
+            yield from _with_bounds(f"{cell.metric.name}_gap", mean, interval)
+            yield f"{cell.metric.name}_needs", remedy and str(remedy)
 
 
 def _with_bounds(
@@ -84,9 +117,13 @@ def _with_bounds(
 
 def _markdown(board: Board) -> Iterator[str]:
     yield f"## {_escaped(board.title)}"
-    yield "\n".join(f"- **{_escaped(topic)}.** {_escaped(text)}" for topic, text in findings(board))
+    yield "\n".join(
+        f"- **{each.title}.** {_escaped(' '.join([each.headline, *each.reasons]))}"
+        for each in decisions(board)
+    )
+    yield f"This rests on {board.evidence}."
     rows = (
-        [_escaped(entry.label), str(len(entry.runs)), *map(_mean, board.row(entry, board.cells))]
+        [_escaped(entry.label), str(len(entry.seeds)), *map(_mean, board.row(entry, board.cells))]
         for entry in board.entries
     )
     yield _table(["Method", "Seeds", *map(_heading, board.cells)], rows)
@@ -99,7 +136,7 @@ def _markdown(board: Board) -> Iterator[str]:
         )
         yield _table(["Method", *map(_heading, board.quality)], rows)
         yield "Paired differences with 95% intervals and Holm's p-values. Bold: p < 0.05."
-    yield from map(_escaped, board.notes)
+    yield from map(_escaped, [*board.notes, *board.tuning])
 
 
 def _heading(metric: Metric) -> str:
@@ -107,7 +144,8 @@ def _heading(metric: Metric) -> str:
 
 
 def _title(metric: Metric) -> str:
-    return f"{metric.title} {'↑' if metric.larger_is_better else '↓'}"
+    arrow = "" if metric.target else " ↑" if metric.larger_is_better else " ↓"
+    return metric.title + arrow
 
 
 def _mean(cell: Cell | None, bold: str = "**{}**", gap: str = " ") -> str:

@@ -1,11 +1,14 @@
 """Leaderboards in the terminal."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 
-from uqbench.report.board import UNSETTLED, Board, Cell
-from uqbench.report.measures import AURC, BRIER
-from uqbench.system.terminal import say, show_table
+from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.report.decisions import Decision, decisions
+from uqbench.report.labels import shortened
+from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAIN, TRAIN
+from uqbench.report.overall import ABOUT, overall_rankings
+from uqbench.report.render.tables import OVERALL_HEADER, overall_rows
+from uqbench.system.terminal import say, say_wrapped, show_table, width
 
 _GAP = 3
 _LONGEST_LABEL = 28  # beyond which a label's words go on lines of their own
@@ -15,33 +18,74 @@ Column = list[str]  # the heading, then each row's text
 
 def show_boards(boards: Sequence[Board]) -> None:
     for board in boards:
-        say(f"\nLeaderboard: {board.title}", "bold")
-        labels = [entry.label for entry in board.entries]
-        if max(map(len, labels)) > _LONGEST_LABEL:
-            labels = [label.replace(" ", "\n  ") for label in labels]
-        methods = ["method", *labels]
-        columns = [["seeds", *(str(len(entry.runs)) for entry in board.entries)]]
-        for metric in board.cells:
-            if metric not in (BRIER, AURC):
-                cells = [board.cells[metric].get(entry) for entry in board.entries]
-                columns.append([metric.name.replace("_", "\n", 1), *map(_text, cells)])
-        for part in _side_by_side(columns, len(board.costs), _width(methods)):
+        say("")
+        say_wrapped(f"Leaderboard: {board.title}", "bold")
+        methods = ["method", *_labels([entry.label for entry in board.entries])]
+        seeds = [str(len(entry.seeds)) for entry in board.entries]
+        blocks = [[["seeds", *seeds]]] if len(set(seeds)) > 1 else []
+        for topic, metrics in board.topics.items():
+            if topic != CONFORMAL:
+                blocks.append(
+                    [
+                        [metric.name.replace("_", "\n", 1)]
+                        + [_text(board.cells[metric].get(entry)) for entry in board.entries]
+                        for metric in metrics
+                        if metric != BRIER
+                    ]
+                )
+        for part in _side_by_side(blocks, width() - _width(methods)):
             header, *rows = zip(methods, *part, strict=True)
             say("")
             show_table(header, rows)
         say("")
-        for line in (*_legend(board), *board.notes):
-            say(line, "dim")
+        for line in (*_legend(board), *board.notes, *board.tuning):
+            say_wrapped(line, "dim", indent="  ")
+        for decision in decisions(board) if len(board.entries) > 1 else ():
+            say(f"\n{decision.title}", "bold")
+            say_wrapped(" ".join([decision.headline, *decision.reasons]))
+        say(f"\nThis rests on {board.evidence}.")
+    rankings = list(overall_rankings(boards))
+    for ranking in rankings:
+        say(f"\nOverall, on {len(ranking.datasets)} data sets: {ranking.title}\n", "bold")
+        show_table([name.lower() for name in OVERALL_HEADER], overall_rows(ranking))
+    if rankings:
+        say_wrapped(ABOUT, "dim")
+
+
+def show_ranking(decision: Decision) -> None:
+    """A leaderboard's rows by one goal."""
+    entries, rows = decision.board.ranked(decision.metric), []
+    for entry, label in zip(entries, _labels([entry.label for entry in entries]), strict=True):
+        cell, seconds = decision.cells[entry], TRAIN.text(entry.total((TRAIN, FIT)))
+        rows.append(
+            [
+                label,
+                cell.text,
+                " to ".join(cell.bounds),
+                cell.standing,
+                str(len(entry.seeds)),
+                seconds,
+            ]
+        )
+    say("")
+    name = f"validation {decision.metric.title}"
+    show_table(["method", name, "95% interval", "standing", "seeds", "s to fit"], rows)
+
+
+def _labels(labels: list[str]) -> list[str]:
+    labels = shortened(labels, _LONGEST_LABEL)
+    if max(map(len, labels)) > _LONGEST_LABEL:
+        return [label.replace(" ", "\n  ") for label in labels]
+    return labels
 
 
 def _text(cell: Cell | None) -> str:
     if cell is None:
         return "n/a"
-    if cell.metric.is_cost:
-        return cell.text
-    mean = (
-        f"{cell.text} {'*' if cell.leads else cell.doubt}{_VERDICTS.get(cell.verdict, '')}".rstrip()
-    )
+    marks = ("*" if cell.leads else cell.doubt) + _VERDICTS.get(cell.verdict, "")
+    mean = f"{cell.text} {marks}".rstrip()
+    if cell.metric.topic not in (MAIN, DETECTION):
+        return mean
     interval = "-".join(bound.removeprefix("0") for bound in cell.bounds)
     return f"{mean}\n{interval}".rstrip()
 
@@ -51,25 +95,28 @@ def _legend(board: Board) -> Iterator[str]:
     if any(cell.bounds for cell in cells):
         yield "Under each mean: its 95% interval over seeds and examples. Sorted by nll."
     if any(cell.leads for cell in cells):
-        yield "* the best, or cannot be told from it"
+        yield f"* {LEADING}"
     if any(cell.doubt for cell in cells):
-        yield f"? {UNSETTLED}; add seeds"
+        yield f"? {UNSETTLED}"
     if board.baseline and any(cell.verdict != "untested" for cell in cells):
         yield f"+ better, - worse than {board.baseline.label} (paired, Holm's p < 0.05)"
     if any(len(entry.runs) == 1 for entry in board.entries):
         yield "One seed gives no interval and no test. Add seeds: -m seed=0,1,2"
 
 
-def _side_by_side(columns: list[Column], costs: int, taken: int) -> Iterator[list[Column]]:
-    """As many tables as the terminal's width needs. The costs stay together."""
-    room = shutil.get_terminal_size((120, 0)).columns - taken
-    quality = len(columns) - costs
+def _side_by_side(blocks: list[list[Column]], room: int) -> Iterator[list[Column]]:
+    """As many tables as the width needs. A topic's columns stay together where they can."""
+
+    def fits(columns: list[Column]) -> bool:
+        return sum(_width(column) + _GAP for column in columns) <= room
+
     part: list[Column] = []
-    for block in [*([column] for column in columns[:quality]), columns[quality:]]:
-        if len(part) > 1 and sum(_width(column) + _GAP for column in part + block) > room:
-            yield part
-            part = []
-        part += block
+    for block in blocks:
+        for columns in [block] if fits(block) and len(part) > 1 else [[own] for own in block]:
+            if part and not fits(part + columns):
+                yield part
+                part = []
+            part += columns
     if part:
         yield part
 

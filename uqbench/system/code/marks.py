@@ -26,6 +26,7 @@ UNTRACKED = (
     "uqbench.system.files",
     "uqbench.system.format_1",
     "uqbench.system.memory",
+    "uqbench.system.progress",
     "uqbench.system.terminal",
     "uqbench.system.wording",
 )

@@ -1,0 +1,6 @@
+# What `uqbench choose` does unless the command says otherwise.
+trials: 6  # tune.trials
+candidates:  # method=; those that do not apply to the data are left out
+  probabilities: [softmax, temperature, laplace, hetnet, gvbll, ensemble, boosting, logistic]
+  ood: [softmax, ddu, natpn, gvbll, laplace, knn, mahalanobis, vim, ensemble]
+  deferral: [softmax, laplace, hetnet, gvbll, dropout, ensemble, boosting, logistic]

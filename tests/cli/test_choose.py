@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import uqbench
+from tests.support import QUICK, runs
+
+HERE = ("hydra/launcher=basic", "backbone.width=16", *QUICK)
+TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y")
+
+
+@pytest.fixture(autouse=True)
+def _without_figure_files(monkeypatch):
+    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+
+
+def rings(count, seed):
+    """The class is far from the centre or near it, which no line can tell."""
+    points = np.random.default_rng(seed).normal(size=(count, 2))
+    return pd.DataFrame(points, columns=["a", "b"]).assign(y=np.hypot(*points.T) > 1.2)
+
+
+def choice(output_dir="outputs"):
+    return json.loads(Path(output_dir, "chosen/choice.json").read_text())
+
+
+def test_it_picks_what_fits_tests_only_that_and_leaves_a_model(process, cli):
+    rings(400, 0).to_csv("train.csv", index=False)
+    words = ("choose", *TABLE, "method=boosting,logistic", "tune.trials=2", *QUICK)
+    printed = " ".join(process(*words, WANDB_MODE="offline").out.split())
+    assert choice()["method"] == "boosting"
+    assert [each["standing"] for each in choice()["candidates"]] == ["best", "behind", "behind"]
+    for sentence in choice()["reasons"]:
+        assert sentence in printed
+    assert "It beats softmax" in printed
+    assert choice()["reasons"][0] in Path("outputs/report/index.html").read_text("utf-8")
+    (tested,) = (run for run in runs() if (run.path / "predictions/test.npz").exists())
+    assert tested.record().metrics == choice()["test"]
+    assert len(list(Path("outputs/wandb").glob("offline-run-*"))) == 1
+
+    cli("predict", "outputs/chosen", "train.csv", "--out", "p.csv")
+    assert (pd.read_csv("p.csv")["class"] == rings(400, 0).y).mean() > 0.9
+    before = choice(), [run.record() for run in runs()]
+    cli(*words)
+    assert (choice(), [run.record() for run in runs()]) == before
+    assert not Path("outputs/replaced").exists()
+    cli("choose", *TABLE, "method=softmax", "tune.trials=0", *HERE)
+    assert choice()["method"] == "softmax"
+    assert (
+        json.loads(next(Path("outputs/replaced").glob("chosen-*/choice.json")).read_text())
+        == before[0]
+    )
+
+
+@pytest.mark.parametrize("goal", ["probabilities", "ood"])
+def test_other_test_labels_and_ood_inputs_change_neither_values_nor_choice(cli, goal):
+    rings(200, 0).to_csv("train.csv", index=False)
+    (rings(60, 1).drop(columns="y") + 4).to_csv("spare.csv", index=False)
+    files = (
+        "dataset.test_path=test.csv",
+        "+dataset.ood.far=far.csv",
+        "+dataset.val_ood.far=spare.csv",
+    )
+    found = []
+    for turn in (0, 1):
+        test = rings(100, 2)
+        test.assign(y=test.y ^ bool(turn)).to_csv("test.csv", index=False)
+        (rings(60, 3).drop(columns="y") * (9, 0.1)[turn]).to_csv("far.csv", index=False)
+        words = ("method=mahalanobis,boosting", "tune.trials=2", f"output_dir=o{turn}")
+        cli("choose", "--for", goal, *TABLE, *files, *words, *HERE)
+        stored = sorted(Path(f"o{turn}/tuning").rglob("*.json"))
+        trials = [
+            trial | {"invocation": ""} for own in stored for trial in json.loads(own.read_text())
+        ]
+        found.append((choice(f"o{turn}"), trials))
+    (first, first_trials), (second, second_trials) = found
+    assert first_trials == second_trials != []
+    for name in ("method", "tuned", "candidates"):
+        assert first[name] == second[name]
+    for name in ("nll", "auroc_far"):
+        assert first["test"][name] != second["test"][name]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["--for", "ood"], "+dataset.val_ood.NAME=PATH"),
+        (["--for", "ood", "+dataset.ood.far=train.csv"], "kept for the final test"),
+        (["+dataset.ood.a=train.csv", "+dataset.val_ood.b=./train.csv"], "also an OOD test set"),
+        (["dataset.folds=3"], "cross-validates by itself"),
+        (["seed=0,1"], "one seed"),
+    ],
+)
+def test_what_cannot_lead_to_a_decision_is_refused_at_once(cli, words, advice):
+    rings(100, 0).to_csv("train.csv", index=False)
+    assert advice in cli("choose", *TABLE, "method=softmax", *words, status=1).message
+    assert not runs()
+
+
+def test_from_python_with_candidates_that_do_not_apply(cli):
+    words = ("method=glob([softmax,boosting,knn])", "tune.trials=2", *HERE)
+    chosen = uqbench.choose(*words, goal="ood")
+    board = chosen.leaderboard().set_index("label")
+    assert set(board.index) == {"softmax", "knn"}
+    assert board.auroc_holdout_standing[chosen.method] in ("best", "tied")
+    assert chosen.tuned == choice()["tuned"]
+    images = np.zeros((2, 8, 8), np.uint8)
+    stored = uqbench.load(chosen.path).predict(images)
+    assert np.array_equal(chosen.load().predict(images).probs, stored.probs)
+    with pytest.raises(uqbench.UserError, match="not one of"):
+        uqbench.choose(goal="speed")

@@ -1,0 +1,185 @@
+"""The HTML report in Chromium."""
+
+import base64
+import io
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pypdf import PdfReader
+
+from tests.report.simulated import NAMES, SCRIPT
+from tests.support import QUICK, options
+from uqbench.figures.marks import mark_of
+from uqbench.report.metrics import MEAN_AUROC
+
+
+@pytest.fixture(scope="module")
+def chrome():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program or not (driver := shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    flags = ["--headless", "--disable-background-networking", "--disable-dev-shm-usage"]
+    flags += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    for flag in [*flags, *["--no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        opened.set_window_size(1300, 800)
+        yield opened
+
+
+@pytest.fixture
+def browser(chrome, folder, tmp_path):
+    chrome.get(shutil.copy(folder / "index.html", tmp_path / "mailed.html").as_uri())
+    return chrome
+
+
+def texts(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map(each => each.textContent)"
+    return browser.execute_script(script, selector)
+
+
+def test_the_page_stands_alone_and_shows_names_as_text(browser):
+    assert set(texts(browser, ".leaderboard .name")) == {*NAMES, "softmax"}
+    assert set(NAMES) <= set(texts(browser, "svg text"))
+    assert SCRIPT in texts(browser, ".thumbnails")[0]
+    assert SCRIPT in texts(browser, "#left-out li")[0]
+    assert not texts(browser, "b")
+    assert not texts(browser, "[src]:not([src^='data:']), [href]:not([href^='#'], [href^='data:'])")
+    assert browser.execute_script("return [...document.images].every(each => each.naturalWidth)")
+    assert not browser.get_log("browser")
+
+
+def test_a_heading_sorts_with_the_best_first_and_then_in_reverse(browser):
+    def after_click(column):
+        browser.find_element("css selector", f".leaderboard thead th:nth-child({column})").click()
+        return [text[:6] for text in texts(browser, f".leaderboard td:nth-child({column})")]
+
+    ece = after_click(6)
+    assert ece == sorted(ece)
+    accuracy = after_click(3)
+    assert accuracy == sorted(accuracy, reverse=True)
+    assert after_click(3) == sorted(accuracy) != accuracy
+
+
+def test_a_method_has_one_colour_throughout(browser):
+    pairs = browser.execute_script(
+        """const all = (selector) => [...document.querySelectorAll(selector)];
+        const pair = (name, each, key) => [name.textContent, each.getAttribute(key)];
+        return [
+          ...all(".name").map(each => pair(each, each.querySelector("path"), "fill")),
+          ...all(".named").map(each => pair(each.querySelector("title"), each, "color")),
+        ]"""
+    )
+    assert set(map(tuple, pairs)) == {(name, mark_of(name).colour) for name in [*NAMES, "softmax"]}
+
+
+def test_built_in_methods_and_the_rows_of_one_method_can_be_told_apart():
+    assert len(set(map(mark_of, options("method")))) == len(options("method"))
+    core = ("softmax", "ddu", "natpn", "gvbll", "hetnet", "laplace")
+    assert len({mark_of(name).colour for name in core}) == len(core)
+    assert len({mark_of("ddu", variant) for variant in range(20)}) == 20
+
+
+def test_the_page_fits_a_phone(browser):
+    phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    width = browser.execute_script("return document.documentElement.scrollWidth")
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert width == 375
+
+
+def style(browser, selector, name):
+    script = """return [...document.querySelectorAll(arguments[0])]
+        .map(each => getComputedStyle(each)[arguments[1]])"""
+    return browser.execute_script(script, selector, name)
+
+
+def test_selecting_two_rows_singles_them_out_in_every_figure(browser):
+    def visible():
+        return browser.execute_script(
+            """const figures = document.querySelectorAll("svg:has(.named), .gallery.small");
+            return [...figures].map(
+              own => [...own.querySelectorAll("[data-row]")]
+                .filter(each => each.checkVisibility() && getComputedStyle(each).opacity == 1)
+                .map(each => each.querySelector("title, .name").textContent).sort())"""
+        )
+
+    assert {len(own) for own in visible()} == {len(NAMES) + 1}
+    assert set(style(browser, ".reading", "display")) == {"none"}
+    boxes = browser.find_elements("css selector", ".leaderboard input")
+    browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", boxes[1])
+    for box in boxes[:3]:
+        box.click()
+    names = sorted(texts(browser, ".leaderboard .name")[1:3])
+    assert len(visible()) > 8
+    assert all(own == names for own in visible())
+    assert sorted(texts(browser, "#selection .name")) == names
+    assert set(style(browser, ".selected .reading", "display")) == {"block"}
+    browser.find_element("css selector", "#selection button").click()
+    assert {len(own) for own in visible()} == {len(NAMES) + 1}
+
+
+def test_every_column_and_mark_is_explained_and_every_link_leads_somewhere(browser):
+    columns = set(texts(browser, "th[title] button"))
+    assert set(texts(browser, ".terms dt")) == columns > {"NLL", "AURC", "Train s"}
+    assert min(map(len, texts(browser, ".terms dd"))) > 25
+    assert set(texts(browser, ".standing")) - {""} <= set("".join(texts(browser, ".legend")))
+    assert set(texts(browser, "th[title] small")) == {"higher is better", "lower is better"}
+    assert texts(browser, "th[aria-sort] button") == ["NLL"]
+    assert "Gaps to the best" in texts(browser, "nav a")
+    assert browser.execute_script(
+        "return [...document.links].every(link => document.getElementById(link.hash.slice(1)))"
+    )
+
+
+def test_the_header_stays_in_view(browser):
+    top = browser.execute_script(
+        """document.querySelector(".leaderboard tbody tr:nth-child(3)").scrollIntoView();
+        return document.querySelector(".leaderboard thead th").getBoundingClientRect().top"""
+    )
+    assert top == pytest.approx(0, abs=1)
+
+
+def test_the_dark_theme_follows_the_system(browser):
+    def brightness():
+        parts = [("body", "backgroundColor"), ("td", "color"), ("svg text", "fill")]
+        colours = [style(browser, *part)[0] for part in parts]
+        return [np.mean(list(map(int, re.findall(r"\d+", own)))) > 128 for own in colours]
+
+    assert brightness() == [True, False, False]
+    dark = {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", dark)
+    found = brightness()
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": []})
+    assert found == [False, True, True]
+
+
+@pytest.mark.parametrize("inches", [(8.27, 11.69), (8.5, 11)], ids=["A4", "Letter"])
+def test_every_column_and_standing_survives_printing_with_two_ood_sets(chrome, cli, inches):
+    np.savez("noise.npz", x=np.random.default_rng(0).integers(256, size=(99, 8, 8), dtype=np.uint8))
+    words = ("method=softmax,mahalanobis,temperature", "+dataset.ood.uniform_noise=noise.npz")
+    cli("-m", *words, "seed=0,1,2", "report=true", *QUICK)
+    chrome.get(Path("outputs/report/index.html").resolve().as_uri())
+    paper = {"paperWidth": inches[0], "paperHeight": inches[1], "printBackground": False}
+    content = base64.b64decode(chrome.execute_cdp_cmd("Page.printToPDF", paper)["data"])
+    printed = "".join(
+        "".join(p.extract_text() for p in PdfReader(io.BytesIO(content)).pages).split()
+    )
+    board = pd.read_csv("outputs/report/leaderboard.csv")
+    assert {"best", "tied", "unsettled"} <= set(board.filter(like="_standing").to_numpy().ravel())
+    assert len(texts(chrome, ".leaderboard th[title]")) == 8
+    for row in texts(chrome, ".leaderboard tbody tr td, .topic td, .differences td"):
+        assert "".join(row.split()) in printed
+    marks = {"best": "★", "tied": "≈", "unsettled": "?", "behind": ""}
+    for _, row in board.iterrows():
+        for name in ("nll", "auroc_holdout", "auroc_uniform_noise", "mean_auroc"):
+            assert MEAN_AUROC.text(row[name]) + marks[row[f"{name}_standing"]] in printed

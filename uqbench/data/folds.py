@@ -1,0 +1,83 @@
+"""Cross-validation: over all examples, or within those that are never tested on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from uqbench.core.data import Data, Split
+from uqbench.core.options import MOST_FOLDS, Natural, Options
+from uqbench.core.roles import Role
+from uqbench.data.splitting import dealt_folds, split_up
+from uqbench.system.errors import UserError
+from uqbench.system.wording import counted
+
+ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
+_TESTED_PERIOD = 0.5  # the latest share of the rows, which folds in time share out
+_INNER_SEED = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Foldable(Options):
+    """A data set whose test examples are a share of its own. A plan has a job for each fold."""
+
+    folds: Annotated[int, Ge(2), Le(MOST_FOLDS)] | None = None
+    fold: Natural | None = None
+
+    def divided(self, pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
+        if self.folds is None:
+            if self.fold is not None:
+                raise UserError("dataset.fold picks one of several: add dataset.folds=N.")
+            return split_up(pool, shares, seed)
+        if self.fold is None or self.fold >= self.folds:
+            raise UserError(f"Choose a dataset.fold from 0 to {self.folds - 1}.")
+        if "test" not in shares:
+            raise UserError(
+                "dataset.folds tests on every example in turn, but these data have a test set of "
+                "their own. Leave it out, or repeat the split with dataset.split_seed=0,1,2."
+            )
+        rest, test = _one_fold(pool, self.fold, self.folds, seed)
+        if not len(test):
+            raise UserError(f"The data are too few to fill dataset.folds={self.folds}. Lower it.")
+        scale = 1 if pool.times is not None else self.folds / (self.folds - 1)
+        shares = {name: scale * share for name, share in shares.items() if name != "test"}
+        return _split_rest(rest, shares, seed) | {"test": test}
+
+
+def within_training(data: Data, fold: int, folds: int) -> Data:
+    """Data whose val split is seen by no fitting, so that its score flatters no method.
+
+    With one fold it stays as it is. `inner` is cut from the rest, to stop early and calibrate on.
+    """
+    if fold >= folds:
+        raise UserError(f"dataset.inner_fold=[{fold},{folds}] counts its folds from 0.")
+    rest, scored = data.splits["train"], data.splits["val"]
+    share = len(scored) / (len(rest) + len(scored))
+    if folds > 1:
+        pool = rest.followed_by(scored)
+        rest, scored = _one_fold(pool, fold, folds, _INNER_SEED)
+        is_untrained = ~np.isin(scored.labels, rest.labels)  # a class that one fold holds whole
+        rest, scored = rest.followed_by(scored.take(is_untrained)), scored.take(~is_untrained)
+        if not len(scored):
+            raise UserError(f"The data are too few to fill {counted(folds, 'inner fold')}.")
+    parts = _split_rest(rest, {"val": share}, _INNER_SEED)
+    splits = {"train": parts["train"], "inner": parts["val"], "val": scored}
+    return replace(data, splits=splits | data.having(Role.OOD))
+
+
+def _one_fold(pool: Split, fold: int, folds: int, seed: int) -> tuple[Split, Split]:
+    """The rows to fit on, and those to score. In time, no fitted row is later than a scored one."""
+    if pool.times is None:
+        is_scored = dealt_folds(pool, folds, seed) == fold
+        return pool.take(~is_scored), pool.take(is_scored)
+    edges = np.quantile(pool.times, np.linspace(1 - _TESTED_PERIOD, 1, folds + 1))
+    is_earlier = pool.times <= edges[fold]
+    return pool.take(is_earlier), pool.take(~is_earlier & (pool.times <= edges[fold + 1]))
+
+
+def _split_rest(rest: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
+    if rest.groups is not None and len(np.unique(rest.groups)) < ENOUGH_GROUPS:
+        rest = replace(rest, groups=None)
+    return split_up(rest, shares, seed)

@@ -1,0 +1,79 @@
+"""Comparison figures as PDF and PNG files, for a paper."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from uqbench.figures.plots import Plot, Series
+from uqbench.figures.style import house_style
+
+FORMATS = ("pdf", "png")
+# In inches.
+_WIDTH, _LEAST_HEIGHT, _LINE, _CHARACTER, _EDGE = 3.0, 2.2, 0.17, 0.075, 0.65
+
+
+def save_plot(plot: Plot, folder: Path) -> None:
+    """The axes run from 0 to 1, so that scales and ticks are those of the page."""
+    is_rows = plot.layout == "rows"
+    names = [own.note if is_rows else f"{own.label} {own.note}".strip() for own in plot.series]
+    left = 0.15 + _CHARACTER * max(len(own.label) for own in plot.series) if is_rows else _EDGE
+    width = left + _WIDTH + _CHARACTER * max(map(len, names)) + (0.15 if is_rows else _EDGE)
+    inner = max(_LINE * len(names), 0 if is_rows else _LEAST_HEIGHT)
+    # Publishers refuse Type 3 fonts.
+    with house_style(), rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # of a user's name, in another script
+        figure = Figure(figsize=(width, height := inner + _EDGE))
+        figure.set_layout_engine("none")
+        axes = figure.add_axes((left / width, 0.5 / height, _WIDTH / width, inner / height))
+        for side, axis in ((axes.xaxis, plot.x), (axes.yaxis, plot.y)):
+            ticks = axis.ticks(6) if axis.title else []
+            side.set_ticks(axis.share(ticks), map(axis.text, ticks))
+            side.set_label_text(axis.title)
+        axes.set(xlim=(0, 1), ylim=(0, 1))
+        if plot.band:
+            axes.axvspan(*plot.x.share(plot.band), color="0.9", linewidth=0)
+        if plot.has_diagonal:
+            axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=0.8)
+        handles = [_draw(axes, plot, own) for own in plot.series]
+        if not is_rows:
+            axes.legend(
+                handles,
+                names,
+                loc="upper left",
+                bbox_to_anchor=(1, 1.03),
+                fontsize=8,
+                labelspacing=0.4,
+            )
+        for kind in FORMATS:
+            stamp = {"CreationDate": None} if kind == "pdf" else None
+            figure.savefig(folder / f"{plot.name}.{kind}", dpi=200, metadata=stamp)
+
+
+def _draw(axes: Axes, plot: Plot, series: Series) -> Line2D:
+    xs, ys, mark = plot.x.share(np.ravel(series.x)), plot.y.share(np.ravel(series.y)), series.mark
+    if series.interval and plot.layout == "rows":
+        axes.plot(plot.x.share(series.interval), [ys[0]] * 2, color=mark.colour, linewidth=1)
+    elif series.interval:
+        axes.plot([xs[0]] * 2, plot.y.share(series.interval), color=mark.colour, linewidth=1)
+    if plot.layout == "rows":
+        axes.text(-0.02, ys[0], series.label, ha="right", va="center")
+        axes.text(1.02, ys[0], series.note, va="center", fontsize=8)
+    dashes = (0, tuple(map(float, mark.dashes.split()))) if mark.dashes else "-"
+    (line,) = axes.plot(
+        xs,
+        ys,
+        color=mark.colour,
+        linestyle=dashes if len(xs) > 1 else "none",
+        linewidth=1.1,
+        marker=mark.marker,
+        markersize=4.5,
+        markevery=max(len(xs) // 4, 1),
+        markerfacecolor="white" if series.is_hollow else mark.colour,
+        clip_on=False,
+    )
+    return line

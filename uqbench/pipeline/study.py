@@ -1,0 +1,162 @@
+"""Tune one config group of one job, on examples that are in no test set."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+from uqbench.core.roles import Role
+from uqbench.pipeline import runner
+from uqbench.pipeline.job import Job, job_of
+from uqbench.pipeline.outcome import Tuned
+from uqbench.pipeline.plan import Request, key_of
+from uqbench.pipeline.search_space import Dimension, Search, Values, read_space
+from uqbench.system.errors import UserError, cause
+from uqbench.system.files import atomic_path
+from uqbench.system.fingerprint import digest
+from uqbench.system.progress import progress_bar
+
+Subject = Literal["trainer", "method"]
+ENOUGH_TO_SCORE = 500  # a smaller validation split is too noisy, so train and val are folded
+_INNER_FOLDS = 3
+_LARGER_IS_BETTER = ("accuracy", "auroc")
+_PROPOSALS_PER_TRIAL = 10  # a sampler may propose values that were tried already
+NO_OOD = (
+    "validation OOD examples. Name classes that stand for the unknown, as in "
+    "'dataset.holdout=[NAME]', or a file of such inputs, as in +dataset.val_ood.NAME=PATH."
+)
+
+
+class NotTriedError(Exception):
+    """A study that may only read its stored trials needs another."""
+
+
+def searched(request: Request, subject: Subject) -> list[Dimension]:
+    """An option that the command sets stays as it is."""
+    fixed = set(map(key_of, request.overrides))
+    return [each for each in read_space(request.config[subject], subject) if each.name not in fixed]
+
+
+def off_the_test_set(request: Request) -> Request:
+    """What all trials start from. It is the same for every seed, and whatever is evaluated."""
+    plain = {"tune": {}, "evaluate": "val", "shift": False, "seed": 0, "dataset.inner_fold": None}
+    return request.having(plain)
+
+
+def inner_folds(job: Job, when_small: int) -> int:
+    """Of a job with evaluate=val."""
+    return 1 if len(job.data().splits["val"]) >= ENOUGH_TO_SCORE else when_small
+
+
+@dataclass(frozen=True)
+class Study:
+    subject: Subject
+    may_train: bool = True
+
+    def __call__(self, job: Job, request: Request, note: Callable[[str], None]) -> Tuned:
+        try:
+            trials = _Trials(off_the_test_set(request), self.may_train)
+            with job.store.lock(trials.file.name):
+                return self._best(job, searched(request, self.subject), trials)
+        except NotTriedError:
+            raise
+        except Exception as error:
+            is_left_out = request.is_optional and isinstance(error, runner.InapplicableError)
+            return Tuned(self.subject, job.key, error=cause(error), is_left_out=is_left_out)
+
+    def _best(self, job: Job, space: list[Dimension], trials: "_Trials") -> Tuned:
+        """The first trial has the configured values, and only a better one replaces them."""
+        has_ood = bool(trials.job.data().having(Role.OOD))
+        if job.tune.metric == "auroc" and not has_ood:
+            raise UserError(f"tune.metric=auroc needs {NO_OOD}")
+        rounds: dict[str, list[Dimension]] = {}
+        for each in sorted(space, key=lambda each: each.kind):
+            if job.tune.metric != "auto":
+                rounds.setdefault(job.tune.metric, []).append(each)
+            elif each.kind == "probabilities" or has_ood:
+                rounds.setdefault("nll" if each.kind == "probabilities" else "auroc", []).append(
+                    each
+                )
+
+        best = start = {each.name: each.start for own in rounds.values() for each in own}
+        figures = {}
+        with progress_bar(f"tuning {job.key.method}", job.tune.trials) as bar:
+            for number, (metric, dimensions) in enumerate(rounds.items()):
+                trials.loss(best, metric)
+                budget = math.ceil((job.tune.trials - trials.count) / (len(rounds) - number))
+                search, last = Search(dimensions, budget), trials.count + budget
+                for _ in range(_PROPOSALS_PER_TRIAL * budget):
+                    if trials.count >= last or (proposed := search.ask()) is None:
+                        break
+                    search.tell(loss := trials.loss(best | proposed, metric))
+                    best = best | proposed if loss < trials.loss(best, metric) else best
+                    bar.update(trials.count - bar.n)
+        for metric in rounds:
+            if math.isinf(trials.loss(best, metric)):
+                raise UserError(
+                    f"Every trial failed. The first: {trials.tried(start).get('error')}"
+                )
+            figures[metric] = tuple(
+                trials.tried(own).get(metric, math.nan) for own in (start, best)
+            )
+        return Tuned(self.subject, job.key, best, trials.count, figures)
+
+
+class _Trials:
+    """The figures of each set of values. They are stored as they come, so that a study resumes."""
+
+    def __init__(self, request: Request, may_train: bool) -> None:
+        self._request, self._may_train, self._used = request, may_train, set[str]()
+        self.job = job = job_of(request)
+        marks = job.fingerprints()
+        inputs = job.options, job.declared, marks.data, marks.code, asdict(job.metrics)
+        self.file = job.store.trials_file(job.key, digest(inputs))
+
+    @property
+    def count(self) -> int:
+        return len(self._used)
+
+    def loss(self, values: Values, metric: str) -> float:
+        value = self.tried(values).get(metric, math.nan)
+        return math.inf if math.isnan(value) else -value if metric in _LARGER_IS_BETTER else value
+
+    def tried(self, values: Values) -> dict[str, Any]:
+        self._used.add(digest(values))
+        stored = self._stored()
+        for trial in stored:
+            is_current = not self.job.force or trial["invocation"] == self._request.invocation
+            if is_current and digest(trial["values"]) == digest(values):
+                return trial
+        if not self._may_train:
+            raise NotTriedError
+        trial = {"values": values, **self._figures(values), "invocation": self._request.invocation}
+        others = [each for each in stored if each["values"] != values]
+        with atomic_path(self.file) as path:
+            path.write_text(json.dumps([*others, trial], indent=1) + "\n", encoding="utf-8")
+        return trial
+
+    def _stored(self) -> list[dict[str, Any]]:
+        try:
+            trials = json.loads(self.file.read_text(encoding="utf-8"))
+            return [trial for trial in trials if {"values", "invocation"} <= trial.keys()]
+        except (OSError, ValueError, TypeError, AttributeError):
+            return []  # none yet, or damaged
+
+    def _figures(self, values: Values) -> dict[str, Any]:
+        folds, found = inner_folds(self.job, _INNER_FOLDS), []
+        try:
+            for fold in range(folds):
+                request = self._request.having(values | {"dataset.inner_fold": [fold, folds]})
+                job = job_of(request)
+                with runner.prepared_for(job, request) as (prepared, blueprint):
+                    found.append(runner.rehearse(job, prepared, blueprint))
+        except UserError as error:
+            if self.count == 1 and isinstance(error, runner.InapplicableError):
+                raise
+            return {"error": cause(error)}
+        figures = {name: fmean(own[name] for own in found) for name in found[0]}
+        if aurocs := [value for name, value in figures.items() if name.startswith("auroc_")]:
+            figures["auroc"] = fmean(aurocs)
+        return figures

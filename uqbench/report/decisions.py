@@ -1,0 +1,184 @@
+"""What to use for each goal, in plain sentences. Each says only what the tests support."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+from uqbench.report.board import Board, Cell
+from uqbench.report.grouping import Entry
+from uqbench.report.metrics import ACCURACY, AURC, FIT, LATENCY, NLL, TRAIN, Metric
+from uqbench.system.wording import in_words
+
+Goal = Literal["probabilities", "ood", "deferral"]
+GOALS: tuple[Goal, ...] = get_args(Goal)
+TITLES = {
+    "probabilities": "Probabilities to rely on",
+    "ood": "Detecting unfamiliar inputs (OOD)",
+    "deferral": "Deferring doubtful cases to a person",
+}
+_CHANCE = 0.5
+_WORK = (TRAIN, FIT, LATENCY)  # in seconds, the last stands for a thousand predictions
+# Times drift, so these count as no dearer than the least. The smallest model of them is taken.
+_AS_CHEAP, _NEGLIGIBLE_SECONDS, _AS_SMALL = 1.5, 0.1, 1.1
+
+
+def decisions(board: Board) -> list["Decision"]:
+    return [Decision(board, goal) for goal in GOALS if goal != "ood" or board.detection]
+
+
+@dataclass(frozen=True)
+class Decision:
+    board: Board
+    goal: Goal
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.goal]
+
+    @property
+    def metric(self) -> Metric:
+        metric = {"probabilities": NLL, "ood": self.board.detection, "deferral": AURC}[self.goal]
+        assert metric
+        return metric
+
+    @property
+    def cells(self) -> dict[Entry, Cell]:
+        return self.board.cells[self.metric]
+
+    def having(self, *standings: str) -> list[Entry]:
+        """From the best mean on."""
+        ranked = self.board.ranked(self.metric)
+        return [entry for entry in ranked if self.cells[entry].standing in standings]
+
+    @cached_property
+    def pick(self) -> Entry:
+        """The cheapest of those that are shown to be as good as the best."""
+        equals = self.having("best", "tied") or self.board.ranked(self.metric)[:1]
+        equals = [entry for entry in equals if not self._fails(entry)] or equals
+        least = min(map(_seconds, equals))
+        if math.isinf(least):
+            return equals[0]
+        cheap = [e for e in equals if _seconds(e) <= _AS_CHEAP * least + _NEGLIGIBLE_SECONDS]
+        return min(cheap, key=lambda entry: (self._size(entry), entry.label))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no tested row may yet turn out better than the best by more than the margin."""
+        margin, gaps = self.board.margins.of(self.metric), (c.gap for c in self.cells.values())
+        return bool(self.having("best")) and all(gap.interval[0] >= -margin for gap in gaps if gap)
+
+    @property
+    def headline(self) -> str:
+        pick, cell, name = self.pick, self.cells[self.pick], self.metric.title
+        figure = f"{name} {cell.text}" + (f" ({' to '.join(cell.bounds)})" if cell.bounds else "")
+        if self._fails(pick):
+            return f"Nothing here does better than chance. The best is {pick.label}, with {figure}."
+        if len(self.cells) == 1:
+            return f"{pick.label} has {figure}, with no other method to compare."
+        if not self.having("best"):
+            tops = [e.label for e in self.cells if self._mean(e) == self._mean(pick)]
+            verb = "shows" if len(tops) == 1 else "share"
+            return (
+                f"{in_words(tops)} {verb} the best {figure}, but there are too few seeds to choose."
+            )
+        return f"Use {pick.label}{'' if self.is_settled else ' for now'}: {figure}."
+
+    @property
+    def reasons(self) -> list[str]:
+        if not self.having("best"):
+            return list(self._failures())
+        parts = self._gain(), self._equals(), self._doubts(), self._failures()
+        return [sentence for part in parts for sentence in part]
+
+    def _gain(self) -> Iterator[str]:
+        baseline, cell = self.board.baseline, self.cells[self.pick]
+        if baseline is self.pick:
+            yield "It is the baseline."
+        elif (
+            baseline and cell.difference and cell.difference.interval and not self._fails(self.pick)
+        ):
+            mean, (low, high) = cell.difference.mean, cell.difference.interval
+            gain, *bounds = (-self.metric.loss(value) for value in (mean, low, high))
+            span = " to ".join(self.metric.text(bound, "+") for bound in sorted(bounds))
+            versus = f"{baseline.label}, the baseline ({self.cells[baseline].text})"
+            if cell.difference.p == 1 and abs(gain) < 1e-6:
+                yield f"It is level with {versus}."
+            elif cell.verdict == "better":
+                yield f"It beats {versus}, by {self.metric.text(gain)} ({span}), which is no luck."
+            elif gain > 0:
+                among = " among so many rows" * (min(bounds) > 0)
+                yield (
+                    f"It leads {versus}, by {self.metric.text(gain)} ({span}), which may be "
+                    f"luck{among}."
+                )
+            else:
+                yield f"It trails {versus}, by {self.metric.text(-gain)}, which matters little."
+
+    def _equals(self) -> Iterator[str]:
+        equals, margin = self.having("best", "tied"), self.board.margins.of(self.metric)
+        if len(tops := self.having("best")) > 1:
+            names = in_words([entry.label for entry in tops])
+            yield f"{names} share the best mean ({self.cells[tops[0]].text})."
+        named = [self.pick, *(tops if len(tops) > 1 else [])]
+        if others := [entry for entry in equals if entry not in named]:
+            if math.isinf(_seconds(self.pick)):
+                yield f"As good, to within {margin:g}: {self._named(others)}."
+            else:
+                yield (
+                    f"As good, to within {margin:g}, but not clearly cheaper: "
+                    f"{self._named(others)}."
+                )
+
+    def _doubts(self) -> Iterator[str]:
+        if rivals := self.having("unsettled"):
+            gap, is_test = self.cells[rivals[0]].gap, self.board.first.record.evaluate == "test"
+            assert gap
+            assert gap.remedy
+            which = "it" if len(rivals) == 1 else rivals[0].label
+            yield (
+                f"Too noisy to tell from the best: {self._named(rivals)}. Settling {which} would "
+                f"take {gap.remedy.in_words('test data' if is_test else 'data')}."
+            )
+        if untested := self.having("untested"):
+            yield f"Not tested, with one seed: {self._named(untested)}."
+
+    def _failures(self) -> Iterator[str]:
+        if behind := [entry for entry in self.having("behind") if not self._fails(entry)]:
+            yield f"Clearly behind: {self._named(behind)}."
+        ranked = self.board.ranked(self.metric)
+        if failing := [entry for entry in ranked if self._fails(entry) and entry is not self.pick]:
+            chance = f"chance ({_CHANCE})" if self.goal == "ood" else "deferring at random"
+            yield f"No better than {chance}: {self._named(failing)}."
+
+    def _fails(self, entry: Entry) -> bool:
+        if self.goal == "ood":
+            mean, interval = self.cells[entry].estimate
+            is_best = self.cells[entry].standing == "best"
+            return (interval[0] if interval and is_best else mean) <= _CHANCE
+        errors = 1 - entry.mean(ACCURACY)
+        return self.goal == "deferral" and 0 < errors <= self._mean(entry)
+
+    def _named(self, entries: Sequence[Entry]) -> str:
+        return in_words([f"{entry.label} ({self.cells[entry].text})" for entry in entries])
+
+    def _mean(self, entry: Entry) -> float:
+        return round(self.cells[entry].estimate.mean, 9)
+
+    def _size(self, entry: Entry) -> float:
+        size = entry.first.record.files.get("model.pt", 0)
+        return size / _AS_SMALL if entry is self.board.baseline else size
+
+
+def about_cost(entry: Entry) -> str:
+    """As measured, with no test: the machine's load moves times more than seeds do."""
+    if math.isinf(_seconds(entry)):
+        return ""
+    seconds, latency = TRAIN.text(entry.total((TRAIN, FIT))), LATENCY.text(entry.mean(LATENCY))
+    return f"{entry.label} takes {seconds} s to train and fit, and {latency} ms per input."
+
+
+def _seconds(entry: Entry) -> float:
+    """An imported run has no costs."""
+    return entry.total(_WORK) if all(map(entry.has, _WORK)) else math.inf

@@ -1,0 +1,81 @@
+"""One ranking over several data sets, by mean rank (Demšar, 2006)."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from uqbench.report.board import Board
+from uqbench.report.decisions import GOALS, TITLES, Decision, decisions
+from uqbench.report.grouping import Entry, grouped
+from uqbench.report.labels import TUNED
+from uqbench.report.standings import Standing
+from uqbench.report.statistics import ALPHA
+
+ABOUT = (
+    "Each row's mean rank over the data sets, where 1 is best, with an interval for data sets like "
+    "these. Two rows differ if their intervals do not overlap (Nemenyi's test), which takes many "
+    "data sets. The count says how often a row is the best, or tied with it."
+)
+
+
+class Place(NamedTuple):
+    label: str
+    rank: float
+    low: float
+    high: float
+    standing: Standing
+    leads: int  # on so many data sets
+
+
+class Overall(NamedTuple):
+    goal: str
+    title: str
+    datasets: list[str]
+    places: list[Place]  # from the best on
+    left_out: list[str]  # rows that are not on every leaderboard
+
+
+def overall_rankings(boards: Sequence[Board]) -> Iterator[Overall]:
+    """A data set counts once, by its leaderboard with the most runs. Only test results count."""
+    tested = [b for b in boards if b.first.record.evaluate == "test" and len(b.entries) > 1]
+    fullest = [
+        max(own, key=lambda board: sum(len(entry.runs) for entry in board.entries))
+        for own in grouped(tested, lambda board: board.first.record.dataset)
+    ]
+    for goal in GOALS:
+        own = [each for board in fullest for each in decisions(board) if each.goal == goal]
+        counts = Counter(_label(entry) for each in own for entry in each.cells)
+        shared = sorted(label for label, count in counts.items() if count == len(own))
+        if len(own) > 1 and len(shared) > 1:
+            datasets = [each.board.first.record.dataset for each in own]
+            left_out = sorted(counts.keys() - shared)
+            yield Overall(goal, TITLES[goal], datasets, _places(own, shared), left_out)
+
+
+def _label(entry: Entry) -> str:
+    """A leaderboard that is tuned throughout leaves the mark out."""
+    label, method = entry.label, entry.first.record.method
+    is_marked = TUNED in label or not entry.first.trials
+    return label if is_marked else label.replace(method, f"{method} {TUNED}", 1)
+
+
+def _places(own: Sequence[Decision], labels: list[str]) -> list[Place]:
+    from scipy.stats import rankdata, studentized_range  # slow to import
+
+    by_label = [{_label(entry): cell for entry, cell in each.cells.items()} for each in own]
+    cells = [[found[label] for label in labels] for found in by_label]  # [data sets, rows]
+    losses = [[round(cell.metric.loss(cell.estimate.mean), 9) for cell in row] for row in cells]
+    ranks, count = rankdata(losses, axis=1).mean(axis=0), len(labels)
+    spread = math.sqrt(count * (count + 1) / 12 / len(own))
+    reach = float(studentized_range.ppf(1 - ALPHA, count, np.inf)) * spread / 2
+    places = []
+    for column in np.argsort(ranks, kind="stable"):
+        rank, gap = float(ranks[column]), ranks[column] - ranks.min()
+        standing: Standing = "best" if not gap else "behind" if gap > 2 * reach else "unsettled"
+        bounds = max(rank - reach, 1), min(rank + reach, count)
+        leads = sum(row[column].leads for row in cells)
+        places.append(Place(labels[column], rank, *bounds, standing, leads))
+    return places

@@ -1,0 +1,80 @@
+"""From a row's runs to a sample: examples are joined over splits, and within their groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from uqbench.report.measures import KNOWN
+from uqbench.report.metrics import Metric
+from uqbench.report.runs import Run
+from uqbench.report.statistics import Overlap, Sample
+
+_USUAL_TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """The same for all rows of a leaderboard, so that their terms can be paired."""
+
+    splits: Sequence[Sequence[Run]]  # all rows' runs on each split of the data
+
+    def sample(self, metric: Metric, runs: Sequence[Sequence[Run]]) -> Sample:
+        """`runs` has the row's seeds for each split."""
+        every = [run for own in runs for run in own]
+        seeds = tuple(sorted({run.record.seed for run in every}))
+        networks = frozenset[str]().union(*(run.networks for run in every))
+        values = [np.array([run.measures[metric].value for run in own]) for own in runs]
+        terms = {}
+        for name in every[0].measures[metric].terms:
+            parts = [np.stack([run.measures[metric].terms[name] for run in own]) for own in runs]
+            if len(parts) > 1:
+                parts = [part.mean(axis=0, keepdims=True) for part in parts]
+            terms[name] = self._joined(name, parts)
+        if len(runs) == 1:
+            return Sample(seeds, values[0], terms, networks)
+        noise = np.mean([own.var() / max(len(own) - 1, 1) for own in values])
+        overlap = Overlap(self._weight, float(noise))
+        return Sample(seeds, np.array([own.mean() for own in values]), terms, networks, overlap)
+
+    @cached_property
+    def knows_groups(self) -> bool:
+        return all(any(KNOWN in run.groups for run in runs) for runs in self.splits)
+
+    @property
+    def _weight(self) -> float:
+        """Half of Nadeau and Bengio's (2003), which also pays for test rows that splits share.
+
+        Joining the examples has allowed for those, and their whole term would cover 98%.
+        """
+        first = self.splits[0][0]
+        share = 1 / first.folds if first.folds else first.options.get("dataset.test", 1)
+        share = share if share < 1 else _USUAL_TEST_SHARE  # generated data give a count
+        return share / (1 - share) / 2
+
+    def _joined(self, name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """[S, units], with each split's terms [S, N] added to their independent units."""
+        if (places := self._places.get(name)) is None:
+            return parts[0]
+        count = max(own.max() for own in places) + 1
+        centre = np.mean([part.mean(axis=1, keepdims=True) for part in parts], axis=0)
+        shares = np.hstack([(part - centre) / part.shape[1] / len(parts) for part in parts])
+        place = np.concatenate(places)
+        return np.stack([count * np.bincount(place, row, count) for row in shares])
+
+    @cached_property
+    def _places(self) -> dict[str, list[np.ndarray]]:
+        """By set and split, each example's unit. A set of independent examples needs none."""
+        places = {}
+        for name in {name for runs in self.splits for run in runs for name in run.ids}:
+            groups = [
+                [run.groups[name] for run in runs if name in run.groups] for runs in self.splits
+            ]
+            ids = [[run.ids[name] for run in runs if name in run.ids] for runs in self.splits]
+            has_groups = all(groups) and np.ptp(np.concatenate([own[0] for own in groups])) > 0
+            if has_groups or (len(self.splits) > 1 and all(ids)):
+                units = [own[0] for own in (groups if has_groups else ids)]
+                _, place = np.unique(np.concatenate(units), return_inverse=True)
+                places[name] = np.split(place, np.cumsum([len(own) for own in units])[:-1])
+        return places

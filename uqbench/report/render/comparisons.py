@@ -1,0 +1,174 @@
+"""The figures that show all rows of a leaderboard together."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uqbench.core.roles import title_of
+from uqbench.figures.plots import Axis, Plot, Series
+from uqbench.report.board import Board
+from uqbench.report.curves import COVERAGES, FALSE_ALARMS, Curves
+from uqbench.report.decisions import Decision, decisions
+from uqbench.report.grouping import Entry
+from uqbench.report.metrics import ACCURACY, AURC, ECE, FIT, LATENCY, NLL, TRAIN, Metric, auroc_on
+from uqbench.report.render.rows import Look
+from uqbench.system.files import safe_name
+
+_SHORTEST = 1e-6  # a logarithmic axis has no place for a time of zero
+_READ_ALARMS, _READ_COVERAGES = (0.05, 0.3, 0.6), (0.5, 0.75, 1.0)
+_COSTS = {
+    "training": ("seconds to train and fit", (TRAIN, FIT)),
+    "latency": ("milliseconds per input", (LATENCY,)),
+}
+_SHIFT_METRICS = {metric.name: metric for metric in (ACCURACY, ECE)}
+
+
+class Comparison(NamedTuple):
+    title: str
+    guide: str
+    plots: list[Plot]
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    board: Board
+    curves: Mapping[Entry, Curves]  # of the rows that are drawn
+    looks: Mapping[Entry, Look]
+
+    def __iter__(self) -> Iterator[Comparison]:
+        if self.curves:
+            yield from (comparison for comparison in self._all() if comparison.plots)
+
+    def _all(self) -> Iterator[Comparison]:
+        yield Comparison(
+            "Gaps to the best",
+            "How much worse than the best each row is, with a 95% interval. A short line inside "
+            "the shaded margin is a true tie. A long line with a hollow mark is too noisy to "
+            "tell. Beyond the margin the scale is logarithmic.",
+            [self._gaps(each) for each in decisions(self.board) if each.having("best")],
+        )
+        yield Comparison(
+            "Quality against cost",
+            "Vertical bars are 95% intervals. A network that several methods share counts in full "
+            "for each.",
+            list(self._against_cost()),
+        )
+        yield Comparison(
+            "Deferral",
+            "The error rate among the cases that are kept, when the least confident ones go to a "
+            "person. Lower is better, and zero lies on the axis. Beside each name is its AURC.",
+            [self._risks()],
+        )
+        yield Comparison(
+            "ROC curves",
+            "The share of unfamiliar inputs that is caught, against the share of familiar ones "
+            "that raises a false alarm. The top left is perfect, and the diagonal is chance. "
+            "Beside each name is its AUROC.",
+            [self._rocs(split) for split in self.board.ood_splits],
+        )
+        yield Comparison(
+            "Under shift",
+            "From the clean inputs (level 0) to the strongest corruption. Accuracy is bound to "
+            "fall, but a method that knows it keeps its calibration error (ECE) low.",
+            list(self._shift()),
+        )
+
+    def _gaps(self, decision: Decision) -> Plot:
+        metric, margin = decision.metric, self.board.margins.of(decision.metric)
+        gaps = {e: gap for e in self._drawn(metric) if (gap := decision.cells[e].gap)}
+        series = [
+            self._series(
+                entry,
+                gap.mean,
+                len(gaps) - place - 0.5,
+                note=f"{decision.cells[entry].text} {gap.standing}",
+                interval=gap.interval,
+                is_hollow=gap.standing == "unsettled",
+            )
+            for place, (entry, gap) in enumerate(gaps.items())
+        ]
+        bounds = [bound for gap in gaps.values() for bound in gap.interval]
+        low, high = 1.3 * min(-margin / 2, *bounds), 1.3 * max(1.5 * margin, *bounds)
+        x = Axis(f"gap in {metric.title}", low, high, even_within=margin)
+        caption = f"{decision.title}, with a margin of {margin:g}"
+        rows = Axis("", 0, len(gaps))
+        return Plot(f"gaps-{decision.goal}", caption, "rows", x, rows, series, band=(0, margin))
+
+    def _against_cost(self) -> Iterator[Plot]:
+        for metric in filter(None, (NLL, self.board.detection)):
+            for name, (title, parts) in _COSTS.items():
+                cells, series = self.board.cells[metric], []
+                for entry in self._drawn(metric):
+                    mean, interval = cells[entry].estimate
+                    if all(map(entry.has, parts)) and np.isfinite(mean):
+                        cost = max(entry.total(parts), _SHORTEST)
+                        reading = cost, mean, f"{cells[entry].text} at {TRAIN.text(cost)}"
+                        series.append(
+                            self._series(entry, cost, mean, interval=interval, readings=[reading])
+                        )
+                if series:
+                    spans = np.array([own.interval or (own.y, own.y) for own in series])
+                    is_log = metric == NLL and 0 < 20 * spans.min() < spans.max()
+                    x = Axis.around(title, np.array([own.x for own in series]), is_log=True)
+                    caption = f"{metric.title} ({metric.direction}) against {title}"
+                    y = Axis.around(metric.title, spans, is_log)
+                    yield Plot(safe_name(f"{metric.name}-{name}"), caption, "ends", x, y, series)
+
+    def _risks(self) -> Plot:
+        risks = np.concatenate([curves.risk for curves in self.curves.values()])
+        # A logarithmic axis keeps one poor method from flattening all the others.
+        highest = 1.2 * float(risks.max()) or 0.01
+        lowest = min(risks[risks > 0].min(initial=highest), highest / 30)
+        axes = Axis("share of the cases kept", 0, 1), Axis("error rate", lowest, highest, True)
+        series = [
+            self._line(entry, AURC, COVERAGES, self.curves[entry].risk, _READ_COVERAGES)
+            for entry in self._drawn(AURC)
+        ]
+        return Plot("deferral", "Errors against the share kept", "legend", *axes, series)
+
+    def _rocs(self, split: str) -> Plot:
+        metric, alarms = auroc_on(split), np.append(0, FALSE_ALARMS)
+        series = [
+            self._line(
+                entry, metric, alarms, np.append(0, self.curves[entry].roc[split]), _READ_ALARMS
+            )
+            for entry in self._drawn(metric)
+        ]
+        axes, name = (Axis("false alarms", 0, 1), Axis("OOD caught", 0, 1)), title_of(split)
+        return Plot(safe_name(f"roc-{name}"), name, "legend", *axes, series, has_diagonal=True)
+
+    def _shift(self) -> Iterator[Plot]:
+        for key in dict.fromkeys(key for curves in self.curves.values() for key in curves.shift):
+            kind, metric = key[0], _SHIFT_METRICS[key[1]]
+            lines = {e: own.shift[key] for e, own in self.curves.items() if key in own.shift}
+            series = [
+                self._series(
+                    entry,
+                    range(len(line)),
+                    line,
+                    readings=[(level, value, f"{value:.3f}") for level, value in enumerate(line)],
+                )
+                for entry, line in lines.items()
+            ]
+            x = Axis(f"level of {kind}", 0, max(map(len, lines.values())) - 1)
+            y = Axis.around(metric.title, np.concatenate(list(lines.values())))
+            caption = f"{metric.title} under {kind} ({metric.direction})"
+            yield Plot(f"shift-{kind}-{metric.name}", caption, "ends", x, y, series)
+
+    def _line(
+        self, entry: Entry, metric: Metric, x: np.ndarray, y: np.ndarray, read_at: tuple[float, ...]
+    ) -> Series:
+        values = np.interp(read_at, x, y)
+        readings = [(at, value, f"{value:.1%}") for at, value in zip(read_at, values, strict=True)]
+        return self._series(
+            entry, x, y, note=self.board.cells[metric][entry].text, readings=readings
+        )
+
+    def _series(self, entry: Entry, x: ArrayLike, y: ArrayLike, **more: Any) -> Series:
+        return Series(*self.looks[entry], x, y, **more)
+
+    def _drawn(self, metric: Metric) -> list[Entry]:
+        return [entry for entry in self.board.ranked(metric) if entry in self.curves]

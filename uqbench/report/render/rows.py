@@ -1,0 +1,26 @@
+"""How each row of a leaderboard is named and drawn, in every table and figure."""
+
+from typing import NamedTuple
+
+from uqbench.figures.marks import Mark, mark_of
+from uqbench.report.board import Board
+from uqbench.report.grouping import Entry
+from uqbench.report.labels import shortened
+
+_LONGEST_LABEL = 26
+
+
+class Look(NamedTuple):
+    id: str  # unique in the page
+    short: str
+    mark: Mark
+
+
+def looks(board: Board, name: str) -> dict[Entry, Look]:
+    entries = sorted(board.entries, key=lambda entry: (entry is not board.baseline, entry.label))
+    methods = [entry.first.record.method for entry in entries]
+    labels = shortened([entry.label for entry in entries], _LONGEST_LABEL)
+    return {
+        entry: Look(f"{name}-row-{place}", label, mark_of(method, methods[:place].count(method)))
+        for place, (entry, method, label) in enumerate(zip(entries, methods, labels, strict=True))
+    }

@@ -1,0 +1,32 @@
+// Up to two rows of one leaderboard are singled out, wherever they appear. A third drops the first.
+const selection = document.getElementById("selection");
+let selected = [];
+
+function select(rows) {
+  selected = rows;
+  for (const each of document.querySelectorAll("[data-row]")) {
+    const place = rows.indexOf(each.dataset.row);
+    each.classList.toggle("selected", place >= 0);
+    each.classList.toggle("second", place === 1);
+  }
+  for (const box of document.querySelectorAll("th input")) box.checked = rows.includes(box.value);
+  for (const section of document.querySelectorAll("section")) {
+    section.classList.toggle("has-selection", section.querySelector(".selected") !== null);
+  }
+  const names = rows.map((row) => document.getElementById(row).firstElementChild.cloneNode(true));
+  selection.firstElementChild.replaceChildren(...names);
+  selection.hidden = rows.length === 0;
+}
+
+function toggle(row) {
+  const section = document.getElementById(row).closest("section");
+  const others = selected.filter((id) => id !== row && section.contains(document.getElementById(id)));
+  select(selected.includes(row) ? others : [...others, row].slice(-2));
+}
+
+document.addEventListener("click", ({ target }) => {
+  const row = target.closest("tr[data-row], g[data-row]");
+  // A label passes its click on to its box.
+  if (row && (target.matches("input") || !target.closest("a, label"))) toggle(row.dataset.row);
+});
+selection.lastElementChild.addEventListener("click", () => select([]));

@@ -1,0 +1,35 @@
+"""The warnings of many runs, with those that differ only in their figures merged."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from uqbench.results.record import Finished
+from uqbench.system.wording import in_words
+
+_FIGURE = re.compile(r"(?<![\w=])\d[\d,]*(\.\d+)?(e[+-]?\d+)?")
+
+
+class Merged(NamedTuple):
+    message: str  # of the first run that has it
+    labels: list[str]
+    varies: bool  # whether the others give other figures
+
+    @property
+    def text(self) -> str:
+        return self.message + " (The figures differ from run to run.)" * self.varies
+
+    def __str__(self) -> str:
+        return f"{in_words(self.labels, most=12)}: {self.text}"
+
+
+def merged_warnings(runs: Iterable[tuple[str, Finished]]) -> list[Merged]:
+    """Of runs with the labels to name them by."""
+    alike: dict[str, list[tuple[str, str]]] = {}
+    for label, record in runs:
+        for message in record.warnings:
+            alike.setdefault(_FIGURE.sub("#", message), []).append((label, message))
+    return [
+        Merged(own[0][1], list(dict(own)), len({message for _, message in own}) > 1)
+        for own in alike.values()
+    ]

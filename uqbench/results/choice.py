@@ -1,0 +1,54 @@
+"""OUTPUT_DIR/chosen/: a copy of the run that `choose` picked, with the reasons in choice.json."""
+
+import shutil
+from typing import Any
+
+from pydantic import BaseModel
+
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import FORMAT
+from uqbench.results.store import Store
+
+_FILE = "choice.json"
+
+
+class Candidate(BaseModel):
+    label: str
+    value: float
+    standing: str
+
+
+class ChoiceRecord(BaseModel):
+    format: int = FORMAT
+    method: str
+    label: str
+    goal: str
+    metric: str
+    is_settled: bool
+    reasons: list[str]
+    tuned: dict[str, Any]
+    candidates: list[Candidate]  # on validation examples, from the best on
+    test: dict[str, float]
+    run: str  # relative to the output folder
+
+
+def store_choice(store: Store, run: RunFolder, record: ChoiceRecord) -> None:
+    """An earlier choice moves to replaced/, unless it is this very one."""
+    name, chosen = store.chosen.path.name, store.chosen
+    with store.lock(name), store.staging(name) as staged:
+        stored = chosen.finished_record()
+        is_whole = stored and stored == run.record() and not chosen.damaged_files(stored)
+        if is_whole and read_choice(store) == record:
+            return
+        shutil.copytree(run.path, staged.path, dirs_exist_ok=True)
+        (staged.path / _FILE).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        if chosen.path.exists():
+            store.set_aside(name, chosen)
+        staged.path.rename(chosen.path)
+
+
+def read_choice(store: Store) -> ChoiceRecord | None:
+    try:
+        return ChoiceRecord.model_validate_json((store.chosen.path / _FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
