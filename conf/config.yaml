@@ -40,9 +40,9 @@ force: false  # redo finished runs, and retrain
 figures: true
 figure_grid: 120  # points per side in the maps of 2-D data
 report: false  # end by writing the HTML report
-wandb:
-  mode: auto  # WANDB_MODE, else online if you are logged in, else offline
-  project: uqbench
+wandb:  # what is left empty follows W&B's own settings and variables
+  mode: auto  # online, offline or disabled; auto logs offline unless you are logged in
+  project: null  # uqbench, unless W&B's settings name one
   entity: null
   group: null  # null groups the jobs of a sweep
   tags: []

@@ -12,5 +12,6 @@ dataset:
   limit: null  # use only this many of its images
   split_seed: 0
   download: true
+  skip_ood: []  # OOD sets to leave out, and so not to download
   ood: {}
   val_ood: {}

@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-NAMES = ("runs", "training", "scoring", "sweeps", "methods", "report", "table", "choosing", "peers")
+NAMES = (
+    "runs",
+    "training",
+    "scoring",
+    "sweeps",
+    "methods",
+    "report",
+    "table",
+    "choosing",
+    "faults",
+    "peers",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

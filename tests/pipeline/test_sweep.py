@@ -5,6 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import COMMAND, QUICK, runs, same_predictions
@@ -180,3 +181,15 @@ def test_the_slurm_preset_requeues(tmp_path, monkeypatch):
     assert slurm.max_num_timeout == 20
     assignment = Assignment(execute, plan.requests[0])
     assert assignment.checkpoint().function is assignment
+
+
+def test_workers_end_when_their_parent_is_killed(cli, fragile):
+    with start("-m", *fragile, "method.fault=slow", "seed=0,1", "hydra/launcher=joblib") as sweep:
+        while not list(Path("outputs/.partial").glob("*")):
+            assert sweep.poll() is None, sweep.stdout.read()
+            time.sleep(0.05)
+        workers = psutil.Process(sweep.pid).children(recursive=True)
+        sweep.kill()
+        sweep.stdout.read()  # ends when the last of them has let go of it
+    assert workers
+    assert not runs()

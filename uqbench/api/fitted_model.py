@@ -10,6 +10,7 @@ from torch import Tensor
 
 from uqbench.config.user_code import importing_from
 from uqbench.data.readers.inputs import read_inputs
+from uqbench.engine.devices import exact
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.conformal import lac_scores
 from uqbench.system.errors import UserError
@@ -72,7 +73,8 @@ class FittedModel:
         if isinstance(inputs, Tensor):
             inputs = (inputs.float() if inputs.is_floating_point() else inputs).numpy(force=True)
         read = read_inputs(inputs, model.task, model.preprocessing)
-        with importing_from(self._import_dirs):  # a user's code may import as it predicts
+        # A user's code may import as it predicts.
+        with importing_from(self._import_dirs), exact(model.device):
             prediction = model.predict(read.values)
         log_probs = prediction.log_probs.numpy(force=True)
         scores = {name: values.numpy(force=True) for name, values in prediction.scores.items()}

@@ -1,16 +1,13 @@
 """Restore a run's fitted model, without its data or the cache, and without trusting it."""
 
-import re
-from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from yaml import YAMLError
 
 from uqbench.api.fitted_model import FittedModel
-from uqbench.backbones.custom import Custom
 from uqbench.config.build import build
+from uqbench.config.stored import require_trust
 from uqbench.config.user_code import code_folders, importing_from
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
@@ -19,8 +16,6 @@ from uqbench.engine.saved_model import SavedModel
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Failed, Finished
 from uqbench.system.errors import UserError
-
-_OWN_CLASS = re.compile(r"uqbench\.(methods|backbones)(\.[A-Za-z]\w*)+")
 
 
 def load(
@@ -48,21 +43,19 @@ def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbon
     try:
         config = folder.config()
         nodes = {group: config[group] for group in ("method", "backbone")}
-        foreign = [target for target in _targets(nodes) if not _OWN_CLASS.fullmatch(target)]
+        require_trust(folder.path, nodes, trust_code)
     except (OSError, ValueError, YAMLError, KeyError, TypeError, RecursionError) as error:
         raise UserError(
             f"{folder.path / 'config.yaml'} is missing or damaged. Copy the run again, or repeat "
             "it."
         ) from error
-    _require_trust(folder, foreign, trust_code)
-    backbone = build(Backbone, nodes["backbone"], "backbone")
-    if isinstance(backbone, Custom):
-        _require_trust(folder, [backbone.network], trust_code)
-    return build(Method, nodes["method"], "method"), backbone
+    return build(Method, nodes["method"], "method"), build(Backbone, nodes["backbone"], "backbone")
 
 
 def restore(folder: RunFolder, method: Method, backbone: Backbone, device: str) -> SavedModel:
     chosen = choose_device(device)
+    if not folder.is_whole(folder.model_file.name, folder.record()):
+        raise UserError(f"{folder.model_file} is damaged. Copy the run again, or repeat it.")
     try:
         return SavedModel.load(folder.model_file, method, backbone, chosen)
     except (UserError, MemoryError):
@@ -88,19 +81,3 @@ def _record_of_model(folder: RunFolder) -> Finished:
             "imported holds predictions only."
         )
     return record
-
-
-def _targets(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield str(node["_target_"])
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _targets(child)
-
-
-def _require_trust(folder: RunFolder, names: list[str], trust_code: bool) -> None:
-    if names and not trust_code:
-        raise UserError(
-            f"{folder.path} needs code from outside uqbench: {', '.join(map(repr, names))}. If you "
-            "trust it, add --trust-code (in Python, trust_code=True)."
-        )

@@ -8,7 +8,7 @@ from uqbench.backbones.activations import Activation, activation
 from uqbench.backbones.residual import Residual, conv3x3
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone
-from uqbench.core.options import Count
+from uqbench.core.options import Few, Size
 
 _LARGEST_MAP = 8
 
@@ -17,9 +17,9 @@ _LARGEST_MAP = 8
 class CNN(Backbone):
     """Two strided convolutions, `depth` residual ones, and a linear layer."""
 
-    channels: Count
-    depth: Count
-    width: Count
+    channels: Size
+    depth: Few
+    width: Size
     activation: Activation
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:

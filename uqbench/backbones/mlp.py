@@ -5,13 +5,13 @@ from torch import nn
 from uqbench.backbones.activations import Activation, activation
 from uqbench.backbones.encoding import FlatBackbone
 from uqbench.core.data import Task
-from uqbench.core.options import Count
+from uqbench.core.options import Few, Size
 
 
 @dataclass(frozen=True, kw_only=True)
 class MLP(FlatBackbone):
-    depth: Count
-    width: Count
+    depth: Few
+    width: Size
     activation: Activation
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
-from uqbench.core.options import Count
+from uqbench.core.options import Size
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.fingerprint import digest, digest_file
 
@@ -26,7 +26,7 @@ class Pretrained(Backbone):
     unhashed = ("weights",)  # the name chooses the model, so here it counts
 
     frozen: bool
-    size: Count | None
+    size: Size | None
     standardised: bool
     weights: str | None
 
@@ -103,7 +103,7 @@ class Extractor(nn.Module):
         super().__init__()
         self.model, self.side, self.standardised = model, side, standardised
         # Parts bound the memory, but a method may need a batch whole, as dropout's masks do.
-        self.in_parts = in_parts
+        self.in_parts, self._has_trained = in_parts, False
         settings = model.pretrained_cfg
         mean, std = _per_channel(settings["mean"]), _per_channel(settings["std"])
         if standardised:  # photographs' statistics are alike, so ImageNet's stand in for the set's
@@ -113,7 +113,9 @@ class Extractor(nn.Module):
         self.mode = "bicubic" if settings["interpolation"] == "bicubic" else "bilinear"
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.standardised and images.min() < _BELOW_BLACK:
+        # Looking makes the host wait for a GPU, so training looks at its first batch alone.
+        looks, self._has_trained = not (self.training and self._has_trained), self.training
+        if looks and not self.standardised and images.min() < _BELOW_BLACK:
             raise UserError(
                 "backbone=pretrained expects pixels from 0 to 1, but these images are standardised "
                 "already, as CIFAR's are. Add backbone.standardised=true."

@@ -6,15 +6,15 @@ from uqbench.backbones.activations import Activation, activation
 from uqbench.backbones.encoding import FlatBackbone
 from uqbench.backbones.residual import Residual
 from uqbench.core.data import Task
-from uqbench.core.options import Count
+from uqbench.core.options import Few, Size
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResFFN(FlatBackbone):
     """A linear layer, then `depth` blocks h + act(LayerNorm(Linear(h)))."""
 
-    depth: Count
-    width: Count
+    depth: Few
+    width: Size
     activation: Activation
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:

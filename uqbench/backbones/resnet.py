@@ -11,7 +11,7 @@ from uqbench.backbones.activations import Activation, activation
 from uqbench.backbones.residual import Residual, conv3x3, pooling_shortcut
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone
-from uqbench.core.options import Count
+from uqbench.core.options import Few, Size
 from uqbench.system.errors import UserError
 
 Shortcut = Literal["conv", "pool"]
@@ -21,7 +21,7 @@ Shortcut = Literal["conv", "pool"]
 class ResNet18(Backbone):
     """He et al. (2016), Deep Residual Learning for Image Recognition."""
 
-    channels: Count
+    channels: Size
     shortcut: Shortcut
     activation: Activation
 
@@ -52,8 +52,8 @@ class ResNet18(Backbone):
 class WideResNet(Backbone):
     """Zagoruyko and Komodakis (2016), Wide Residual Networks."""
 
-    depth: Count
-    widen: Count
+    depth: Few
+    widen: Few
     shortcut: Shortcut
     activation: Activation
 

@@ -6,10 +6,10 @@ import sys
 from importlib import import_module
 
 from uqbench.system.errors import UserError
-from uqbench.system.memory import keep_freed_memory
+from uqbench.system.memory import as_refusal, keep_freed_memory
 
 # Each is a module in this package with `main(arguments) -> exit status`.
-SUBCOMMANDS = ("choose", "report", "compare", "predict", "export", "score")
+SUBCOMMANDS = ("choose", "report", "compare", "predict", "export", "score", "clean")
 _INTERRUPTED = 130
 
 
@@ -18,8 +18,9 @@ def main() -> None:
     keep_freed_memory()
     try:
         status = _dispatch(sys.argv[1:])
-    except (UserError, OSError) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+    except Exception as raised:
+        error = as_refusal(raised)
+        if not isinstance(error, UserError | OSError) or os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         print(f"Error: {error}", file=sys.stderr)
         status = 1

@@ -1,11 +1,15 @@
 """`uqbench [-m] [OVERRIDE ...]`: one run, or a sweep."""
 
+import os
+import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import hydra
 
 from uqbench.config import CONF
 from uqbench.config.hydra_internals import flag_parser
+from uqbench.config.stored import as_config_path
 from uqbench.system.errors import UserError
 
 
@@ -13,22 +17,31 @@ def main(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         print(f"uqbench {version('uqbench')}")
         return 0
-    args, unknown = flag_parser().parse_known_intermixed_args(arguments)
+    parser = flag_parser()
+    parser.add_argument("--trust-code", action="store_true")
+    args, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
-        raise UserError(f"There is no flag {unknown[0]}. Options are written as in method=ddu.")
-    if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
-        hydra.main(str(CONF), "config", version_base="1.3")(lambda _: None)()
-        return 0
+        hint = " Under wandb agent, use ${args_no_hyphens}." * ("WANDB_SWEEP_ID" in os.environ)
+        raise UserError(
+            f"There is no flag {unknown[0]}. Options are written as in method=ddu.{hint}"
+        )
+    with as_config_path(args.config_path, args.config_name, args.trust_code) as config_path:
+        if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+            _ask_hydra(arguments, config_path)
+            return 0
 
-    from uqbench.pipeline.plan import make_plan
+        from uqbench.pipeline.plan import make_plan
 
-    plan = make_plan(
-        args.overrides,
-        sweeps=args.multirun or (False if args.run else None),
-        config_dir=args.config_dir,
-        config_path=args.config_path,
-        config_name=args.config_name,
-    )
+        named = {"--config-path": args.config_path, "--config-name": args.config_name}
+        flags = [word for pair in named.items() if pair[1] for word in pair]
+        plan = make_plan(
+            args.overrides,
+            sweeps=args.multirun or (False if args.run else None),
+            config_dir=args.config_dir,
+            config_path=config_path,
+            config_name=args.config_name,
+            flags=flags + ["--trust-code"] * args.trust_code,
+        )
 
     # These import torch, which help and mistyped options need not wait for.
     from uqbench.api.narrator import Narrator
@@ -40,3 +53,13 @@ def main(arguments: list[str]) -> int:
         completed = carry_out(plan, narrator, ranks=is_sweep)
     (show_sweep if is_sweep else show_single)(completed)
     return int(any(outcome.status == "failed" for outcome in completed.outcomes))
+
+
+def _ask_hydra(arguments: list[str], config_path: str | None) -> None:
+    """It reads the command line itself, and takes the last --config-path."""
+    own, path = sys.argv, ["--config-path", str(Path(config_path).resolve())] if config_path else []
+    sys.argv = [own[0], *(word for word in arguments if word != "--trust-code"), *path]
+    try:
+        hydra.main(str(CONF), "config", version_base="1.3")(lambda _: None)()
+    finally:
+        sys.argv = own

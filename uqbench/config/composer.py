@@ -5,10 +5,12 @@ only the first error. So uqbench expands sweeps itself, with Hydra's parser.
 """
 
 import copy
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +27,13 @@ from yaml import YAMLError
 from uqbench.config import CONF
 from uqbench.config.build import suggestion, unknown_option
 from uqbench.config.hydra_internals import config_loader, grid
+from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
 
 _GROUP_OPTION = re.compile(r"(method|backbone|dataset)\.[^=]+(?==)")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
+_MOST_JOBS = 50_000
 _MODEL = ("method", "backbone", "trainer")
 _SWEEP_DIR = "<sweep folder>"
 _SEED = re.compile(r"seed=(0|[1-9]\d*)")
@@ -96,6 +100,7 @@ class Composer:
         """Each job's overrides and resolved config. A job drops the options that it lacks."""
         parsed = self._swept(master, overrides)
         with _readable_errors():
+            _require_few_enough(parsed)
             jobs = grid(parsed)
         kept: dict[tuple[str, ...], None] = {}
         offered: set[str] = set()
@@ -181,8 +186,7 @@ class Composer:
 
 def quoted(text: str) -> str:
     """The value of an override that stands for exactly this text."""
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-    return QuotedString(literal, Quote.single).with_quotes()
+    return QuotedString(literal(text), Quote.single).with_quotes()
 
 
 @contextmanager
@@ -198,6 +202,19 @@ def _own_globals() -> Iterator[None]:
     finally:
         runtime.conf = settings
         version.VersionBase.instance().version_base = base
+
+
+def _require_few_enough(overrides: Sequence[Override]) -> None:
+    counts = {
+        each.get_key_element(): sum(1 for _ in islice(each.sweep_iterator(), _MOST_JOBS + 1))
+        for each in overrides
+        if each.is_discrete_sweep()
+    }
+    if math.prod(counts.values()) > _MOST_JOBS:
+        raise UserError(
+            f"The values of {', '.join(counts)} make more than {_MOST_JOBS:,} jobs, the limit for "
+            "one sweep. Give fewer, or split the sweep."
+        )
 
 
 def _keys(config: Any) -> Iterator[str]:

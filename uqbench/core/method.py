@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 
+import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
@@ -17,6 +18,7 @@ from uqbench.core.stage import Batch, Stage
 from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
 
+_BYTES_PER_WEIGHT = 20  # itself, its gradient, Adam's two moments and a snapshot
 Seen = Literal["train", "val"]  # the only splits that a method can reach
 Normalise = bool | Literal["auto"]  # whether a density takes features at length 1
 
@@ -57,6 +59,19 @@ class Blueprint:
 
     def require_memory(self, n_bytes: float, what: str, fix: str) -> None:
         require_memory(n_bytes, what, fix, self.device_bytes)
+
+    def require_network(self) -> None:
+        """Its size is taken from a copy without values, where the backbone's own code builds it."""
+        backbone = self.backbone
+        if not (backbone.has_stem or backbone.loads_weights or backbone.outside_code()):
+            with torch.device("meta"):
+                count = sum(weights.numel() for weights in self.network().parameters())
+            sizes = [
+                f"backbone.{key}={own}" for key, own in vars(backbone).items() if type(own) is int
+            ]
+            what = f"Training {count:,} weights ({', '.join(sizes)})"
+            self.require_memory(_BYTES_PER_WEIGHT * count, what, "Use a smaller backbone.")
+        self.network()
 
     def require_covariances(self, count: int) -> None:
         width = self.network().width

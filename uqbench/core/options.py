@@ -3,10 +3,14 @@
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from annotated_types import Ge, Gt, Lt
+from annotated_types import Ge, Gt, Le, Lt
 
 MOST_FOLDS = 100
 Count = Annotated[int, Ge(1)]
+# Far above what is useful, and far below what would fail slowly. docs/usage.md lists them.
+Few = Annotated[int, Ge(1), Le(1024)]  # layers or members
+Size = Annotated[int, Ge(1), Le(65_536)]  # widths or ranks
+Many = Annotated[int, Ge(1), Le(1_000_000)]  # samples, bins or rounds
 Natural = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]

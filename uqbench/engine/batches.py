@@ -56,7 +56,7 @@ class Batches:
         return len(self.labels)
 
     def ordered(self) -> Iterator[Batch]:
-        size = prediction_batch_size(self.inputs.shape[1:])
+        size = prediction_batch_size(self.inputs.shape[1:], self.scaling.device)
         for start in range(0, len(self), size):
             rows = slice(start, start + size)
             yield Batch(self.scaling(self.inputs[rows]), self.labels[rows])
@@ -73,8 +73,9 @@ def as_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
-def prediction_batch_size(input_shape: tuple[int, ...]) -> int:
-    return min(max(_VALUES_PER_BATCH // math.prod(input_shape), 16), 2048)
+def prediction_batch_size(input_shape: tuple[int, ...], device: torch.device | None = None) -> int:
+    least = 16 if device is None or device.type == "cpu" else 128  # or a GPU would idle
+    return min(max(_VALUES_PER_BATCH // math.prod(input_shape), least), 2048)
 
 
 def augment(images: Tensor, augmentation: Augmentation) -> Tensor:

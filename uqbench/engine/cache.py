@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ class Cache:
         with FileLock(file.with_suffix(".lock")):
             entry = read_entry(file)
             if entry is not None and self.refresh in (None, entry["refresh"]):
+                with suppress(OSError):
+                    file.touch()  # `uqbench clean` frees the longest unused first
                 return entry, True
             entry = {**compute(), "refresh": self.refresh}
             write_entry(file, entry)
@@ -45,11 +48,9 @@ class Cache:
 
 def write_entry(file: Path, entry: Entry) -> None:
     """Call under the entry's lock."""
-    for leftover in file.parent.glob(f".{file.name}.*"):  # from a killed writer
-        leftover.unlink()
     content = io.BytesIO()
     torch.save(entry, content)
-    with atomic_path(file) as path, path.open("wb") as stream:
+    with atomic_path(file, is_locked=True) as path, path.open("wb") as stream:
         stream.write(hashlib.sha256(content.getbuffer()).digest())
         stream.write(content.getbuffer())
 

@@ -22,6 +22,7 @@ from uqbench.engine.loop import Epoch, Loop, TrainingState
 from uqbench.engine.prepared import PreparedData, timed_features
 from uqbench.maths.precision import place
 from uqbench.results.record import StageCost
+from uqbench.system.files import remove_leftovers
 from uqbench.system.fingerprint import derive_seed, digest, digest_array
 
 
@@ -87,6 +88,7 @@ class RunContext:
         key = network_key(cache, stage, parent, backbone, data, trainer, self.seed)
         entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
         cache.file("checkpoints", key).unlink(missing_ok=True)
+        remove_leftovers(cache.file("checkpoints", key))
         if backbone.is_trained and any(self.prepared.data.preprocessing.offset):
             self.warn(
                 "Your trained network gets standardised inputs. If it was trained on them as they "

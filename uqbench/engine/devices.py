@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import random
 import sys
 import time
@@ -12,22 +13,39 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.utils.deterministic
 
-from uqbench.system.errors import UserError
+from uqbench.system.errors import UserError, cause
+from uqbench.system.terminal import warn
 
 _OMP_PAUSE_SOFT = 1
+_given_up: set[str] = set()  # so that a sweep warns once
 
 
 def choose_device(name: str, job_number: int = 0) -> torch.device:
     """Where no GPU is named by index, parallel jobs take the visible ones in turn."""
+    if name == "cpu":
+        return torch.device(name)
     gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
-    if name == "auto":
+    is_automatic = name == "auto"
+    if is_automatic:
         name = "cuda" if gpus else "mps" if has_mps else "cpu"
     if name == "cuda" and gpus:
         name = f"cuda:{job_number % gpus}"
     available = ["cpu", *(f"cuda:{index}" for index in range(gpus)), *(["mps"] if has_mps else [])]
     if name not in available:
         raise UserError(f"device={name} is not available. Use auto, or {', '.join(available)}.")
+    if name in _given_up and is_automatic:
+        return torch.device("cpu")
+    try:  # a GPU is listed even if its driver is too old, or it is too old for this torch
+        torch.ones(2, device=name).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        problem = f"{name} is listed, but torch cannot use it ({cause(error)})."
+        if not is_automatic:
+            raise UserError(f"{problem} Mend the driver, or set device=cpu.") from error
+        _given_up.add(name)
+        warn(f"{problem} Running on the CPU.")
+        return torch.device("cpu")
     return torch.device(name)
 
 
@@ -41,11 +59,33 @@ def set_up(device: torch.device, threads: int | None) -> Iterator[None]:
         torch.set_num_threads(threads or torch.get_num_threads())
         undo.callback(_flush_denormals, sys.float_info.min / 2 == 0)
         _flush_denormals(True)  # Adam's moments decay into denormals, which CPUs crawl through
+        undo.enter_context(exact(device))
+        yield
+
+
+@contextmanager
+def exact(device: torch.device) -> Iterator[None]:
+    """On CUDA, kernels that repeat bit for bit, and full float32 in place of TF32.
+
+    TF32 keeps ten bits, which would make a density's features depend on the device.
+    """
+    with ExitStack() as undo:
         if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.enter_context(torch.cuda.device(device))
-            cudnn = torch.backends.cudnn
-            undo.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
-            cudnn.deterministic = True
+            undo.callback(
+                torch.use_deterministic_algorithms,
+                torch.are_deterministic_algorithms_enabled(),
+                warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+            )
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            for owner, name in (
+                (torch.backends.cudnn, "allow_tf32"),
+                (torch.backends.cudnn, "benchmark"),
+                (torch.utils.deterministic, "fill_uninitialized_memory"),
+            ):
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, False)
         yield
 
 

@@ -1,14 +1,14 @@
 """A fitted model from stored inputs to predictions, and its file."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from uqbench.core.data import Preprocessing, Task
 from uqbench.core.method import Blueprint, Method, Predictor
@@ -19,7 +19,10 @@ from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.prepared import task_behind
 from uqbench.maths.precision import place
+from uqbench.system.progress import progress_bar
 
+_QUIET_SECONDS = 2
+_OUTPUTS_AT_ONCE = 2**18
 _LATENCY_BATCH = 256
 _LATENCY_REPEATS = 7
 _LATENCY_SECONDS = 0.3
@@ -45,23 +48,31 @@ class SavedModel(nn.Module):
     @torch.no_grad()
     def predict(self, inputs: np.ndarray) -> Prediction:
         """From inputs as a `Split` holds them."""
-        size = prediction_batch_size(self.task.input_shape)
+        size = prediction_batch_size(self.task.input_shape, self.device)
         batches = (as_tensor(inputs[start : start + size]) for start in range(0, len(inputs), size))
-        with random_stream(0, self.device):
-            parts = [self.predictor(self.stem(self.scaling(batch))) for batch in batches]
-        return Prediction.concatenate(parts)
+        return self._predicted((self.stem(self.scaling(batch)) for batch in batches), len(inputs))
 
     @torch.no_grad()
     def predict_batches(self, batches: Batches) -> Prediction:
         """From batches that have already been through the stem."""
-        with random_stream(0, self.device):
-            return Prediction.concatenate(
-                [self.predictor(inputs) for inputs, _ in batches.ordered()]
-            )
+        return self._predicted((inputs for inputs, _ in batches.ordered()), len(batches))
+
+    def _predicted(self, batches: Iterable[Tensor], count: int) -> Prediction:
+        parts = []
+        bar = progress_bar("predicting", count, delay=_QUIET_SECONDS)
+        with random_stream(0, self.device), bar:
+            for batch in batches:
+                # With many classes, a sampling method takes minutes over a whole batch.
+                for part in batch.split(max(_OUTPUTS_AT_ONCE // self.task.n_classes, 16)):
+                    parts.append(self.predictor(part))
+                    bar.update(len(part))
+        return Prediction.concatenate(parts)
 
     def latency_ms(self, inputs: np.ndarray) -> float:
         """Median milliseconds per input for one batch, through every layer and no cache."""
-        inputs = inputs[: min(_LATENCY_BATCH, prediction_batch_size(self.task.input_shape))]
+        inputs = inputs[
+            : min(_LATENCY_BATCH, prediction_batch_size(self.task.input_shape, self.device))
+        ]
         seconds: list[float] = []
         while len(seconds) < _LATENCY_REPEATS and sum(seconds) < _LATENCY_SECONDS:
             started = clock(self.device)

@@ -19,7 +19,7 @@ from torch.nn.functional import cross_entropy
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, replace_modules
-from uqbench.core.options import Positive
+from uqbench.core.options import Few, Positive
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.layers import input_shapes
@@ -98,7 +98,7 @@ class BatchEnsemble(Method):
     """Several thin variants of one network, trained together and averaged."""
 
     ood_score: SampleScore
-    members: Annotated[int, Ge(2)]
+    members: Annotated[Few, Ge(2)]
     spread: Positive
 
     def check(self, blueprint: Blueprint) -> None:

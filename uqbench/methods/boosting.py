@@ -17,7 +17,7 @@ from uqbench.core.fitting import LearnerMethod, calibrated
 from uqbench.core.learner import Examples, Learned, Learner
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, NonNegative, Positive
+from uqbench.core.options import Count, Many, NonNegative, Positive
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.maths.trees import Forest
@@ -103,9 +103,9 @@ class Boosting(LearnerMethod):
     """Gradient-boosted decision trees, with no network."""
 
     ood_score: LogitScore
-    rounds: Count
+    rounds: Many
     lr: Positive
-    leaves: Annotated[int, Ge(2)]
+    leaves: Annotated[Many, Ge(2)]
     leaf_size: Count
     l2: NonNegative
     column_share: Annotated[float, Gt(0), Le(1)]

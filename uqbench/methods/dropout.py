@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, replace_modules
-from uqbench.core.options import Count, Fraction
+from uqbench.core.options import Fraction, Many
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Stage
 from uqbench.maths.sampling import new_seed
@@ -75,7 +75,7 @@ class Dropout(Method):
 
     ood_score: SampleScore
     rate: Fraction
-    samples: Count
+    samples: Many
 
     def fit(self, ctx: Context) -> Predictor:
         return DropoutPredictor(ctx.train(DropoutStage(rate=self.rate)).network(), self.samples)

@@ -17,7 +17,7 @@ from torch.nn.functional import one_hot
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, Fraction, NonNegative, Positive
+from uqbench.core.options import Fraction, NonNegative, Positive, Size
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
@@ -93,7 +93,7 @@ class DUQ(Method):
     """Compares an input's features with a centre for each class, and doubts it far from all."""
 
     ood_score: Literal["neg_log_kernel", ProbabilityScore]
-    embedding: Count
+    embedding: Size
     length_scale: Positive
     momentum: Fraction
     gradient_penalty: NonNegative

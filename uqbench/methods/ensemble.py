@@ -10,6 +10,7 @@ from typing import Annotated, get_args
 from annotated_types import Ge
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.options import Few
 from uqbench.core.prediction import SampleScore
 from uqbench.core.predictors import Committee
 from uqbench.system.errors import UserError
@@ -20,7 +21,7 @@ class Ensemble(Method):
     """Averages several models that were trained from different seeds."""
 
     base: Method
-    members: Annotated[int, Ge(2)]
+    members: Annotated[Few, Ge(2)]
 
     @property
     def trains_network(self) -> bool:

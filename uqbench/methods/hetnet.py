@@ -18,7 +18,7 @@ from torch.nn.functional import nll_loss, softplus
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, Positive
+from uqbench.core.options import Many, Positive, Size
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.sampling import in_chunks, normal_draws
@@ -119,11 +119,11 @@ class HetNet(Method):
     """A network that also predicts how noisy each input's label is."""
 
     ood_score: Literal[ProbabilityScore, "mean_sample_entropy", "noise_variance"]
-    rank: Count | Literal["auto"]
+    rank: Size | Literal["auto"]
     efficient: bool
     temperature: Positive
-    train_samples: Count
-    samples: Count
+    train_samples: Size
+    samples: Many
 
     def fit(self, ctx: Context) -> Predictor:
         return HetNetPredictor(ctx.train(self.shared_with(NoisyStage)).network(), self.samples)

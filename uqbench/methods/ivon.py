@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, Positive, Probability
+from uqbench.core.options import Many, Positive, Probability
 from uqbench.core.prediction import LogitScore, SampleScore
 from uqbench.core.sampled_networks import (
     empty_committee,
@@ -104,7 +104,7 @@ class IVON(Method):
     hessian_momentum: Probability
     decay: Positive
     sharpness: Positive
-    samples: Count
+    samples: Many
 
     def check(self, blueprint: Blueprint) -> None:
         require_copies(blueprint, self.samples, "IVON")

@@ -20,7 +20,7 @@ from torch.nn.functional import nll_loss
 from uqbench.core.fitting import warn_at_edge
 from uqbench.core.method import Blueprint, Context, Method, Predictor, Seen
 from uqbench.core.network import Network
-from uqbench.core.options import Count, Positive
+from uqbench.core.options import Count, Many, Positive
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Batch, Stage
 from uqbench.maths.laplace.last_layer import FactoredHead, FullHead
@@ -50,7 +50,7 @@ class Laplace(Method):
     predictive: Literal["glm", "nn"]
     link: Literal["probit", "mc", "bridge"]
     centred: bool
-    samples: Count
+    samples: Many
 
     def check(self, blueprint: Blueprint) -> None:
         if self.weights == "subnetwork" and self.structure == "kron":

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, NonNegative, Options, Positive
+from uqbench.core.options import Few, NonNegative, Options, Positive, Size
 from uqbench.core.prediction import DirichletScore, Prediction
 from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
@@ -43,8 +43,8 @@ _CORRECTION_RATE = 0.02
 @dataclass(frozen=True, kw_only=True)
 class Architecture(Options):
     flow: Literal["maf", "radial"]
-    flow_layers: Count
-    latent: Count
+    flow_layers: Few
+    latent: Size
     batch_norm: bool
     budget: Budget
     prior: Positive
@@ -148,8 +148,8 @@ class NatPN(Method):
     ood_score: Literal["neg_log_density", DirichletScore]
     encoder: Literal["frozen", "joint"]
     flow: Literal["maf", "radial"]
-    flow_layers: Count
-    latent: Count
+    flow_layers: Few
+    latent: Size
     batch_norm: bool
     budget: Budget
     prior: Positive

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, NonNegative
+from uqbench.core.options import Few, NonNegative, Size
 from uqbench.core.prediction import DirichletScore, Prediction
 from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage
@@ -61,8 +61,8 @@ class PostNet(Method):
     """Learns a density for each class in a small latent space, and counts it as evidence."""
 
     ood_score: Literal["neg_log_density", DirichletScore]
-    latent: Count
-    flow_layers: Count
+    latent: Size
+    flow_layers: Few
     entropy_weight: NonNegative
 
     def check(self, blueprint: Blueprint) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, NonNegative, Positive
+from uqbench.core.options import NonNegative, Positive, Size
 from uqbench.core.prediction import LogitScore, Prediction
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.maths.precision import fitted_buffer, precise
@@ -86,7 +86,7 @@ class SNGP(Method):
 
     ood_score: Literal["dempster_shafer", "gp_variance", LogitScore]
     coefficient: Positive
-    random_features: Count
+    random_features: Size
     length_scale: Positive
     ridge: Positive
     mean_field: NonNegative

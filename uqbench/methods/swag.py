@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count, Positive
+from uqbench.core.options import Count, Many, Positive, Size
 from uqbench.core.prediction import LogitScore, SampleScore
 from uqbench.core.sampled_networks import (
     empty_committee,
@@ -100,8 +100,8 @@ class SWAG(Method):
     ood_score: Literal[SampleScore, LogitScore]
     epochs: Count
     lr: Positive | Literal["auto"]
-    rank: Annotated[int, Ge(2)]
-    samples: Count
+    rank: Annotated[Size, Ge(2)]
+    samples: Many
 
     def check(self, blueprint: Blueprint) -> None:
         require_copies(blueprint, self.samples + self.rank, "SWAG")

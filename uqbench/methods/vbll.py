@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
-from uqbench.core.options import Count
+from uqbench.core.options import Many
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.priors import LastLayerPrior, Start
 from uqbench.core.stage import Batch, Progress, Stage
@@ -99,7 +99,7 @@ class VBLL(Method):
     ood_score: SampleScore
     prior: LastLayerPrior
     covariance: Covariance
-    samples: Count
+    samples: Many
     start: Start = "random"
 
     def check(self, blueprint: Blueprint) -> None:

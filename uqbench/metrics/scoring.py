@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbench.core.options import Count, Fraction, Options, Probability
+from uqbench.core.options import Fraction, Many, Options, Probability
 from uqbench.core.roles import Role, title_of
 from uqbench.metrics import calibration, classes, conformal, ranking
 from uqbench.metrics.outputs import SplitOutputs
@@ -18,7 +18,7 @@ AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probabi
 
 @dataclass(frozen=True, kw_only=True)
 class MetricSettings(Options):
-    bins: Count
+    bins: Many
     alpha: Probability
     risk: Fraction
     false_alarm_rate: Probability

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
@@ -14,6 +14,7 @@ from uqbench.results.folder import RunFolder
 from uqbench.results.mirror import Mirror
 from uqbench.results.record import Failed, Fingerprints, Finished, Origin
 from uqbench.system.errors import UserError, cause
+from uqbench.system.memory import as_refusal
 
 
 def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
@@ -54,7 +55,7 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
                 return Outcome(job.key, "left out", None, error=str(error))
             if mirror is None and not request.in_sweep:
                 raise  # refused before any work, so there is nothing to record
-            outcome = record_failure(job, request, error, fingerprints)
+            outcome = record_failure(job, request, as_refusal(error), fingerprints)
             (mirror or _start_mirror(job, request)).finish(failed=True)
             return outcome
     mirror.log_results(folder, record)
@@ -122,11 +123,13 @@ def _skip(job: Job) -> Outcome:
 
 
 def _start_mirror(job: Job, request: Request) -> Mirror:
-    key, settings = job.key, job.wandb
-    if request.in_sweep and not settings.group:
-        settings = replace(settings, group=f"sweep-{request.invocation}")
-    config = {**request.config, "config_id": key.config_id}
-    return Mirror(settings, job.store.root, f"{key.method}-{key.dataset}-seed{key.seed}", config)
+    key, sweep = job.key, request.invocation if request.in_sweep else None
+    name, config = (
+        f"{key.method}-{key.dataset}-seed{key.seed}",
+        {**request.config, "config_id": key.config_id},
+    )
+    name += "" if job.fold is None else f"-fold{job.fold}"
+    return Mirror(job.wandb, job.store.root, name, config, sweep)
 
 
 def _draw_figures(folder: RunFolder, record: Finished) -> None:

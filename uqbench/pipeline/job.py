@@ -12,7 +12,7 @@ from uqbench.config.build import build
 from uqbench.core.data import Data, Dataset, Evaluated
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
-from uqbench.core.options import Count, Natural, Options
+from uqbench.core.options import Few, Natural, Options
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
 from uqbench.metrics.scoring import Declared, MetricSettings
@@ -54,10 +54,10 @@ class Job(Options):
     output_dir: str
     data_dir: str | None
     device: str
-    threads: Count | None
+    threads: Few | None
     force: bool
     figures: bool
-    figure_grid: Annotated[int, Ge(10)]
+    figure_grid: Annotated[int, Ge(10), Le(2000)]
     report: bool
     wandb: WandbSettings
     tune: Tuning = field(default_factory=Tuning)

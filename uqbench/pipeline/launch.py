@@ -13,7 +13,7 @@ import psutil
 from uqbench.config.composer import Launcher
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
-from uqbench.pipeline.worker import Assignment, T, Work
+from uqbench.pipeline.worker import GPUS, Assignment, Parent, T, Work
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.wording import counted
 
@@ -56,8 +56,9 @@ class Crew:
             return
         launcher, (workers, threads) = self._launcher, _shares(self._launcher, len(tasks))
         keeps_log, (_, job, request) = launcher.kind in _CLUSTERS, tasks[0]
+        parent = None if launcher.kind == "SlurmLauncher" else Parent(os.getpid(), os.getenv(GPUS))
         assignments = [
-            Assignment(work, replace(own, number=number, threads=threads), keeps_log)
+            Assignment(work, replace(own, number=number, threads=threads), keeps_log, parent)
             for number, (work, _, own) in enumerate(tasks)
         ]
         if launcher.kind in _CLUSTERS:
@@ -84,7 +85,8 @@ class Crew:
             idle.put(place)
 
         def run(assignment: Assignment[T]) -> Ending:
-            place = idle.get()
+            place = idle.get()  # a worker keeps to one GPU
+            assignment = replace(assignment, request=replace(assignment.request, number=place))
             try:
                 return self._pools[place].submit(assignment).result()
             except Exception as error:

@@ -77,8 +77,9 @@ def make_plan(
     config_path: str | None = None,
     config_name: str | None = None,
     objects: Objects | None = None,
+    flags: Sequence[str] = (),
 ) -> Plan:
-    """With `sweeps=None`, it is a sweep only if a preset says so."""
+    """With `sweeps=None`, it is a sweep only if a preset says so. `flags` go into each command."""
     objects = objects or Objects()
     composer = Composer(config_dir, config_path, config_name, objects.config_dir)
     master = composer.master(overrides)
@@ -90,8 +91,7 @@ def make_plan(
         jobs = [(list(overrides), composer.single(overrides))]
 
     words = ["uqbench", "--run"] if is_preset else ["uqbench"]
-    for flag, value in {"dir": config_dir, "path": config_path, "name": config_name}.items():
-        words += [f"--config-{flag}", value] if value else []
+    words += [*(["--config-dir", config_dir] if config_dir else []), *flags]
     invocation = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     by_pattern = is_sweep and composer.chooses_method_by_pattern(master, overrides)
     folders, requests = code_folders(config_dir), []

@@ -49,7 +49,7 @@ def prepared_for(job: Job, request: Request) -> Iterator[tuple[PreparedData, Blu
             blueprint = Blueprint(
                 prepared.task, job.backbone, n_val, memory, job.trainer.epochs == "best"
             )
-            blueprint.network()
+            blueprint.require_network()
             if job.trainer.patience:
                 blueprint.require_validation("trainer.patience")
             if job.evaluate == "val":

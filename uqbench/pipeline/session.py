@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from uqbench.config.user_code import importing_from
 from uqbench.pipeline.datasets import sharing_data
-from uqbench.results.mirror import wandb_session
+from uqbench.results.wandb_client import wandb_session
 
 
 @contextmanager

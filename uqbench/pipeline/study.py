@@ -133,7 +133,7 @@ class _Trials:
             raise NotTriedError
         trial = {"values": values, **self._figures(values), "invocation": self._request.invocation}
         others = [each for each in stored if each["values"] != values]
-        with atomic_path(self.file) as path:
+        with atomic_path(self.file, is_locked=True) as path:
             path.write_text(json.dumps([*others, trial], indent=1) + "\n", encoding="utf-8")
         return trial
 

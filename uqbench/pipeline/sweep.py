@@ -107,8 +107,8 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
         completed.warnings += reading.damaged
         completed.boards += (boards := build_boards(reading.runs, margins=job.margins))
         if request.in_sweep and any(outcome.status == "finished" for _, _, outcome in own):
-            settings = replace(job.wandb, group=job.wandb.group or f"sweep-{request.invocation}")
-            mirror = Mirror(settings, store.root, "leaderboard", {}, job_type="leaderboard")
+            sweep = request.invocation
+            mirror = Mirror(job.wandb, store.root, "leaderboard", {}, sweep, job_type="leaderboard")
             mirror.log_table("leaderboard", *as_values(boards))
             mirror.finish()
     if folders and any(job.report for job, _, _ in own):

@@ -1,11 +1,16 @@
 """A job as another process takes it on."""
 
 import atexit
+import os
+import threading
+import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import psutil
 
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.plan import Request
@@ -14,8 +19,14 @@ from uqbench.system.memory import keep_freed_memory
 from uqbench.system.progress import hide_bars
 from uqbench.system.terminal import say
 
+GPUS = "CUDA_VISIBLE_DEVICES"
 T = TypeVar("T")
 Work = Callable[[Job, Request, Callable[[str], None]], T]
+
+
+class Parent(NamedTuple):
+    pid: int
+    gpus: str | None  # those that it may use
 
 
 @dataclass(frozen=True)
@@ -23,10 +34,11 @@ class Assignment(Generic[T]):
     work: Work[T]
     request: Request
     keeps_log: bool = False  # a cluster's job has a log file of its own
+    parent: Parent | None = None  # None on another machine
 
     def __call__(self) -> tuple[T, list[str]]:
         """The result, and the notes that were made on the way."""
-        _settle_in(self.request.import_dirs)
+        _settle_in(self.request.import_dirs, self.parent)
         job, notes = job_of(self.request), list[str]()
         result = self.work(job, self.request, say if self.keeps_log else notes.append)
         if self.keeps_log:
@@ -41,10 +53,23 @@ class Assignment(Generic[T]):
 
 
 @cache
-def _settle_in(import_dirs: tuple[str, ...]) -> None:
+def _settle_in(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
     """A worker serves one sweep, so its session lasts as long as it does."""
+    if parent:
+        threading.Thread(target=_end_with, args=(parent.pid,), daemon=True).start()
+        os.environ.pop(GPUS, None)  # submitit hides them all from a local job
+        os.environ.update({} if parent.gpus is None else {GPUS: parent.gpus})
     keep_freed_memory()
     hide_bars()
     stack = ExitStack()
     stack.enter_context(session(import_dirs))
     atexit.register(stack.close)
+
+
+def _end_with(pid: int) -> None:
+    """A parent that is killed cannot stop its workers. Their work resumes with the next command."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    os._exit(1)

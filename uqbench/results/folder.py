@@ -2,6 +2,7 @@
 
 import csv
 import json
+import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from uqbench.metrics.scoring import Row
 from uqbench.results.record import FORMAT, RECORD, Finished, Record
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
+from uqbench.system.fingerprint import digest_file
 
 HISTORY_COLUMNS = (
     "phase", "epoch", "lr", "train_loss", "train_accuracy", "val_loss", "val_nll", "val_accuracy",
@@ -45,7 +47,8 @@ class RunFolder:
             file.relative_to(self.path).as_posix(): file.stat().st_size for file in sorted(files)
         }
         sizes.pop("run.json", None)
-        content = {"format": FORMAT, **record.model_dump(), "files": sizes}
+        checksums = {name: digest_file(self.path / name) for name in sizes}
+        content = {"format": FORMAT, **record.model_dump(), "files": sizes, "checksums": checksums}
         text = json.dumps(content, indent=2, ensure_ascii=False)
         (self.path / "run.json").write_text(text + "\n", encoding="utf-8")
 
@@ -69,17 +72,27 @@ class RunFolder:
         return record if isinstance(record, Finished) else None
 
     def damaged_files(self, record: Record) -> list[str]:
-        files = {name: self.path / name for name in record.files}
-        return [
-            name
-            for name, file in files.items()
-            if not file.is_file() or file.stat().st_size != record.files[name]
-        ]
+        return [name for name in record.files if not self.is_whole(name, record)]
+
+    def is_whole(self, name: str, record: Record) -> bool:
+        """Where a run has no checksums, the model and the predictions have their zip format's."""
+        file = self.path / name
+        try:
+            if not file.is_file() or file.stat().st_size != record.files.get(
+                name, file.stat().st_size
+            ):
+                return False
+            if name in record.checksums:
+                return digest_file(file) == record.checksums[name]
+            if file.suffix in (".pt", ".npz"):
+                with zipfile.ZipFile(file) as archive:
+                    return archive.testzip() is None
+        except (OSError, zipfile.BadZipFile):
+            return False
+        return True
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        # OmegaConf reads more strings as numbers than PyYAML does (1e3), so quote all it might.
-        text = yaml.dump(dict(config), Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
-        (self.path / "config.yaml").write_text(text, encoding="utf-8")
+        (self.path / "config.yaml").write_text(as_yaml(config), encoding="utf-8")
 
     def config(self) -> dict[str, Any]:
         return yaml.safe_load((self.path / "config.yaml").read_text(encoding="utf-8"))
@@ -140,6 +153,11 @@ class RunFolder:
     def _read_csv(self, name: str) -> list[dict[str, str]]:
         with (self.path / name).open(newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
+
+
+def as_yaml(config: Mapping[str, Any]) -> str:
+    """OmegaConf reads more strings as numbers than PyYAML does (1e3), so those are quoted."""
+    return yaml.dump(dict(config), Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
 
 
 class _QuotingDumper(yaml.SafeDumper):

@@ -111,6 +111,7 @@ class Finished(Fitting, Scored, Origin):
     status: Literal["finished"] = "finished"
     fingerprints: Fingerprints
     files: dict[str, int] = {}  # the size of each file that the run is not whole without
+    checksums: dict[str, str] = {}  # of the same files; release 951dc97 stored none
 
     @property
     def score_for_errors(self) -> str:
@@ -128,6 +129,7 @@ class Failed(Origin):
     error: str
     fingerprints: Fingerprints | None = None  # None if the data could not be read
     files: dict[str, int] = {}
+    checksums: dict[str, str] = {}
 
 
 Record = Finished | Failed

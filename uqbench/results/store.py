@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +17,8 @@ from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
-from uqbench.system.fingerprint import digest
+from uqbench.system.fingerprint import digest, digest_file
+from uqbench.system.terminal import warn
 
 
 @dataclass(frozen=True)
@@ -92,21 +93,32 @@ class Store:
 
     def refresh_table(self, changed: Iterable[RunKey]) -> None:
         """Bring results.csv in line with runs/, reading only the changed and unlisted runs."""
-        file = self.root / "results.csv"
+        file, seal = self.root / "results.csv", self.root / ".locks" / "results.checksum"
         stale = {f"runs/{key.path.as_posix()}" for key in changed}
-        with self.lock("results.csv"):
-            try:
-                listed = table.read_rows(file, required=["path"])
-            except (UserError, OSError):
-                listed = []  # it is derived, so it is built again
-            known = {row["path"]: row for row in listed if row["path"] not in stale}
-            rows = (known.get(path) or self._row(path) for path in self._run_paths())
-            table.write_rows(file, [row for row in rows if row])
+        try:
+            with self.lock("results.csv"):
+                listed = []  # it is derived, so one that we did not write is built again
+                with suppress(UserError, OSError, ValueError):
+                    if seal.read_text() == digest_file(file):
+                        listed = table.read_rows(file, required=["path"])
+                seal.unlink(missing_ok=True)
+                known = {row["path"]: row for row in listed if row["path"] not in stale}
+                rows = (known.get(path) or self._row(path) for path in self._run_paths())
+                table.write_rows(file, [row for row in rows if row])
+                seal.write_text(digest_file(file))
+        except OSError as error:
+            warn(
+                f"{file} could not be updated ({error.strerror}). The runs are stored. If another "
+                "program has it open, close that and run the command again."
+            )
 
     def _row(self, path: str) -> dict[str, Any] | None:
-        """The report names damaged runs. They must not stop a new one."""
-        record = RunFolder(self.root / path).finished_record()
-        return table.row_of(record, path) if record else None
+        """The report names damaged runs and copies. They must not stop a new one."""
+        if (record := RunFolder(self.root / path).finished_record()) is None:
+            return None
+        home = self.folder(record.key).path
+        is_copy = home != self.root / path and home.is_dir()
+        return None if is_copy else table.row_of(record, path)
 
     def _run_paths(self) -> list[str]:
         """Relative to the root. Strings, since `Path.glob` is slow over thousands of runs."""

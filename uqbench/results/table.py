@@ -72,7 +72,10 @@ def header_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def write_rows(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    with atomic_path(file) as path, path.open("w", newline="", encoding="utf-8") as stream:
+    with (
+        atomic_path(file, is_locked=True) as path,
+        path.open("w", newline="", encoding="utf-8") as stream,
+    ):
         writer = csv.DictWriter(stream, header_of(rows))
         writer.writeheader()
         for row in rows:

@@ -1,5 +1,6 @@
 """Safe names and atomic writes."""
 
+import glob
 import hashlib
 import os
 import re
@@ -19,12 +20,22 @@ def safe_name(name: str) -> str:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which replaces `path` only if the block completes."""
+def atomic_path(path: Path, is_locked: bool = False) -> Iterator[Path]:
+    """Yield a path to write to, which replaces `path` only if the block completes.
+
+    Under a lock there is no other writer, so what a killed one left is removed.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    if is_locked:
+        remove_leftovers(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path) -> None:
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        leftover.unlink(missing_ok=True)

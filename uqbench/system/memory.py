@@ -3,21 +3,63 @@
 import ctypes
 import math
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from uqbench.system.errors import UserError
+from uqbench.system.errors import UserError, cause
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _USABLE_SHARE = 0.75
 
 
 def usable_bytes() -> int:
-    total = psutil.virtual_memory().total
-    if _CONTAINER_LIMIT.is_file() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        total = min(total, int(limit))
-    return int(total * _USABLE_SHARE)
+    limits = [psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits()]
+    return int(min(limits) * _USABLE_SHARE)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Of this process's group and those above it, where containers and Slurm set theirs."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, name = (
+            (_CGROUPS / "memory", "memory.limit_in_bytes")
+            if controllers
+            else (_CGROUPS, "memory.max")
+        )
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                yield int((root / group / name).read_text())
+
+
+def _process_limits() -> Iterator[int]:
+    """What `ulimit -v` and `ulimit -d` leave. The libraries alone take much of either."""
+    if sys.platform == "linux":
+        import resource
+
+        used = psutil.Process().memory_info()
+        for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                yield max(limit - taken, 0)
+
+
+def as_refusal(error: BaseException) -> BaseException:
+    """An allocation that failed although it was not foreseen, as a user's error."""
+    signs = ("can't allocate memory", "out of memory", "failed to map segment", "bad_alloc")
+    if not (isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)):
+        return error
+    refusal = UserError(
+        f"The memory ran out ({cause(error)}). Use a smaller backbone, trainer.batch_size or "
+        "data set, or raise the limit that the process runs under."
+    )
+    refusal.__cause__ = error
+    return refusal
 
 
 def require_memory(n_bytes: float, what: str, fix: str, device_bytes: float = math.inf) -> None:

@@ -14,6 +14,7 @@ template: |
     uqbench predict RUN_DIR INPUT --out FILE.csv      use a fitted model
     uqbench export DIR dataset=mnist                  write the splits, for another library
     uqbench score DIR --name NAME dataset=mnist       rank that library's predictions
+    uqbench clean [OUTPUT_DIR]                        free the cache
 
   Choose with GROUP=NAME:
 

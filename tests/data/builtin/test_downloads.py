@@ -1,15 +1,18 @@
-"""torchvision's real downloader, against a server on loopback."""
+"""The downloader, against a server on loopback."""
 
 import gzip
 import hashlib
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 
 from tests.data.builtin.files import mnist_files, write_all
-from uqbench.data.builtin import archives
+from tests.support import QUICK
+from uqbench.data.builtin import archives, downloads
 from uqbench.system.errors import UserError
 
 IMAGES = "MNIST/raw/train-images-idx3-ubyte"
@@ -22,12 +25,14 @@ def mirror(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.fetched.append(self.path)
-            self.do_HEAD()
-            self.wfile.write(server.files.get(self.path[1:], b""))
-
-        def do_HEAD(self):
-            self.send_response(200 if self.path[1:] in server.files else 404)
+            content = server.files.get(self.path.rpartition("/")[2], b"")
+            fault = server.faults.pop(0) if server.faults else None
+            self.send_response(503 if fault == "fails" else 200 if content else 404)
+            self.send_header("Content-Length", str(len(content)))
             self.end_headers()
+            self.wfile.write(content[:9] if fault else content)
+            if fault == "stalls":
+                time.sleep(0.5)
 
         def log_message(self, *_):
             pass
@@ -36,9 +41,13 @@ def mirror(monkeypatch):
         server.files = {
             f"{name}.gz": gzip.compress(content) for name, content in mnist_files("MNIST").items()
         }
-        server.fetched = []
+        server.fetched, server.faults = [], []
+        monkeypatch.setattr(downloads, "_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(downloads, "_STALL_SECONDS", 0.3)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
+        monkeypatch.setattr(
+            MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/{n}/" for n in "ab"]
+        )
         monkeypatch.setattr(
             MNIST, "resources", [(n, hashlib.md5(c).hexdigest()) for n, c in server.files.items()]
         )
@@ -73,6 +82,25 @@ def test_a_failed_download_names_the_file_and_where_to_put_it(mirror, tmp_path):
         UserError, match=f"{tmp_path / IMAGES} is missing, and downloading it failed"
     ):
         read(tmp_path)
+
+
+def test_a_download_that_stalls_ends_early_or_fails_is_tried_again_and_elsewhere(mirror, tmp_path):
+    mirror.faults = ["stalls", "is cut", "fails"]
+    assert len(read(tmp_path)) == 200
+    assert [path[1] for path in mirror.fetched[:4]] == list("abab")
+    mirror.faults = ["fails", "is cut"] * 3
+    with pytest.raises(UserError, match=r"/a/train\S+: .*503.*/b/train\S+: .*ended after 9 of"):
+        read(tmp_path / "other")
+
+
+def test_an_ood_set_can_be_left_out(cli, tmp_path):
+    (write_all(tmp_path / "data") / "test_32x32.mat").unlink()
+    words = ("dataset=cifar10", "backbone=mlp", "data_dir=data", "dataset.download=false", *QUICK)
+    assert "dataset.skip_ood=[svhn]" in cli(*words, status=1).message
+    cli(*words, "dataset.skip_ood=[svhn]", "report=true")
+    board = pd.read_csv("outputs/report/leaderboard.csv")
+    assert board.auroc_near[0] == board.auroc_cifar100[0]
+    assert not {"auroc_svhn", "auroc_far"} & {*board}
 
 
 def test_data_that_is_there_is_only_read(mirror, tmp_path):

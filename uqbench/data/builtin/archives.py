@@ -1,14 +1,12 @@
 """The files of the public image sets, in torchvision's layout.
 
-torchvision downloads them. We read them ourselves, since importing it costs seconds, and since it
-neither locks a download nor notices a truncated file.
+torchvision knows their addresses and checksums. We fetch and read them ourselves, since importing
+it costs seconds, and it neither locks nor retries a download, nor notices a truncated file.
 """
 
 import contextlib
 import io
 import pickle
-import shutil
-import socket
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,10 +17,10 @@ import numpy as np
 from filelock import FileLock
 
 from uqbench.core.data import Split
+from uqbench.data.builtin.downloads import DownloadError, Remote, fetch
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say
 
-_TIMEOUT_SECONDS = 30
 _TEST_IDS = 1_000_000  # a test example's id is this plus its row
 Arrays = tuple[np.ndarray, np.ndarray]  # images [N, C, H, W] as uint8, and labels [N]
 
@@ -37,54 +35,56 @@ class Archive:
     name: str  # the class in torchvision.datasets
     parse: Callable[[Path, bool], Arrays]
 
-    def read(self, data_dir: Path, *, train: bool, download: bool) -> Split:
+    def read(self, data_dir: Path, *, train: bool, download: bool, otherwise: str = "") -> Split:
+        """`otherwise` is a further way out, for the message if the files cannot be had."""
         try:
             images, labels = self.parse(data_dir, train)
         except BadFileError as problem:
-            fix = f"Put {self.name}'s file there, or set data_dir to a folder that has it."
+            fix = (
+                f"Put {self.name}'s file there, or set data_dir to a folder that has it.{otherwise}"
+            )
             if not download:
                 raise UserError(f"{problem}, and dataset.download is false. {fix}") from problem
             try:
                 images, labels = self._download(data_dir, train)
-            except (OSError, RuntimeError, EOFError, BadFileError) as error:
-                cause = " ".join(str(error).split())[:120]
-                raise UserError(f"{problem}, and downloading it failed ({cause}). {fix}") from error
+            except (OSError, DownloadError, BadFileError) as error:
+                raise UserError(f"{problem}, and downloading it failed ({error}). {fix}") from error
         first_id = 0 if train else _TEST_IDS
         return Split(images, labels.astype(np.int64), first_id + np.arange(len(labels)))
 
     def _download(self, data_dir: Path, train: bool) -> Arrays:
+        from torchvision.datasets.utils import extract_archive
+
         data_dir.mkdir(parents=True, exist_ok=True)
         with FileLock(data_dir / f".{self.name}.lock"):
             with contextlib.suppress(BadFileError):
                 return self.parse(data_dir, train)  # another job fetched it while we waited
             say(f"Downloading {self.name} to {data_dir}")
-            with tempfile.TemporaryDirectory(dir=data_dir, prefix=".download-") as scratch:
-                self._fetch(data_dir, Path(scratch), train)
-                for file in filter(Path.is_file, list(Path(scratch).rglob("*"))):
-                    target = data_dir / file.relative_to(scratch)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    file.replace(target)
+            for name, remote in self._remotes(train).items():
+                fetch(remote, file := data_dir / name)
+                if file.suffix == ".gz":
+                    with tempfile.TemporaryDirectory(dir=data_dir, prefix=".unpack-") as scratch:
+                        extract_archive(file, scratch)
+                        for part in filter(Path.is_file, list(Path(scratch).rglob("*"))):
+                            target = file.parent / part.relative_to(scratch)
+                            target.parent.mkdir(parents=True, exist_ok=True)
+                            part.replace(target)
             return self.parse(data_dir, train)
 
-    def _fetch(self, data_dir: Path, scratch: Path, train: bool) -> None:
+    def _remotes(self, train: bool) -> dict[str, Remote]:
+        """By their places in the data folder."""
         from torchvision import datasets
 
-        # torchvision unpacks an archive that is there already, if its checksum is right.
-        for pattern in (
-            f"{self.name}/raw/*.gz",
-            f"cifar-{self.name.removeprefix('CIFAR')}-python.tar.gz",
-        ):
-            for archive in data_dir.glob(pattern):
-                copy = scratch / archive.relative_to(data_dir)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(archive, copy)
-        part = {"split": "train" if train else "test"} if self.name == "SVHN" else {}
-        usual_timeout = socket.getdefaulttimeout()
-        socket.setdefaulttimeout(_TIMEOUT_SECONDS)
-        try:
-            getattr(datasets, self.name)(scratch, download=True, **part)
-        finally:
-            socket.setdefaulttimeout(usual_timeout)
+        known = getattr(datasets, self.name)
+        if hasattr(known, "mirrors"):
+            return {
+                f"{self.name}/raw/{name}": Remote([mirror + name for mirror in known.mirrors], md5)
+                for name, md5 in known.resources
+            }
+        if hasattr(known, "split_list"):
+            url, name, md5 = known.split_list["train" if train else "test"]
+            return {name: Remote([url], md5)}
+        return {known.filename: Remote([known.url], known.tgz_md5)}
 
 
 def _parsed(file: Path, parse: Callable[[Path], Any]) -> Any:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Le
 
 from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
 from uqbench.core.options import Natural
@@ -27,7 +29,7 @@ _OBJECTS = (
 
 @dataclass(frozen=True, kw_only=True)
 class CIFAR(PublicImages):
-    crop_padding: Natural
+    crop_padding: Annotated[Natural, Le(32)]
     flip: bool
 
     def against(
@@ -41,13 +43,15 @@ class CIFAR(PublicImages):
         near_name = near.name.lower()
         ood = {near_name: near, "svhn": archives.SVHN, "mnist": archives.MNIST}
         splits = self.splits(own, ood, data_dir, evaluate)
+        groups = {"near": (near_name,), "far": ("svhn", "mnist")}
         return Data(
             splits,
             names,
             "image",
             _standardisation(splits["train"].inputs),
             Augmentation(self.crop_padding, self.flip),
-            ood_groups={"near": (near_name,), "far": ("svhn", "mnist")},
+            # A group that lacks a member would not be the published one.
+            ood_groups={name: own for name, own in groups.items() if not {*own} & {*self.skip_ood}},
         )
 
 

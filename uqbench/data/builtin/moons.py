@@ -10,9 +10,11 @@ from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import Count, Natural, NonNegative, Positive
 from uqbench.data.source import Source
 from uqbench.system.fingerprint import derive_seed
+from uqbench.system.memory import require_memory
 
 _ARC_POINTS = 500
 _ROWS_AT_ONCE = 256
+_BYTES_PER_POINT = 200
 _CENTRE = (0.5, 0.25)
 _RING_RADII = (3, 5)
 _IDS_PER_SPLIT = 10**9
@@ -40,6 +42,8 @@ class Moons(Source):
             "cal": self.cal,
             evaluate: getattr(self, evaluate),
         }
+        what = "Drawing dataset.train, val, cal, test and far"
+        require_memory(_BYTES_PER_POINT * (sum(sizes.values()) + 2 * self.far), what, "Lower them.")
         splits = {}
         for index, (name, size) in enumerate(sizes.items()):
             points, labels = self.sample(size, self._generator(name), evenly=name == "train")

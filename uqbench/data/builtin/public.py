@@ -13,6 +13,7 @@ from uqbench.data.builtin.archives import Archive
 from uqbench.data.readers.images import conform
 from uqbench.data.source import Source
 from uqbench.data.splitting import split_up, stratified_rows
+from uqbench.system.errors import UserError
 
 _OOD_FOR_VAL = 5000
 _OOD_TO_CHECK = 1000
@@ -20,13 +21,14 @@ _OOD_TO_CHECK = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class PublicImages(Source):
-    unhashed = (*Source.unhashed, "download")
+    unhashed = (*Source.unhashed, "download", "skip_ood")
 
     val: Fraction
     cal: Fraction
     split_seed: Natural
     download: bool
     limit: Count | None = None
+    skip_ood: tuple[str, ...] = ()
 
     def splits(
         self,
@@ -44,8 +46,15 @@ class PublicImages(Source):
         splits = split_up(pool, {"val": self.val, "cal": self.cal}, self.split_seed)
         if evaluate == "test":
             splits["test"] = own.read(data_dir, train=False, download=self.download)
+        if unknown := sorted(set(self.skip_ood) - set(ood)):
+            raise UserError(f"dataset.skip_ood names {unknown[0]}, but takes: {', '.join(ood)}.")
         for name, archive in ood.items():
-            other = archive.read(data_dir, train=evaluate == "val", download=self.download)
+            if name in self.skip_ood:
+                continue
+            without = f" To go on without it, add 'dataset.skip_ood=[{name}]'."
+            other = archive.read(
+                data_dir, train=evaluate == "val", download=self.download, otherwise=without
+            )
             images = np.array(other.inputs[:_OOD_FOR_VAL]) if evaluate == "val" else other.inputs
             images = conform(images, pool.inputs.shape[1:])
             splits[Role.OOD.named(name)] = Split.unlabelled(images, first_id=int(other.ids[0]))

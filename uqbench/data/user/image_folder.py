@@ -13,7 +13,7 @@ from filelock import FileLock
 from PIL import Image
 
 from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
-from uqbench.core.options import Count
+from uqbench.core.options import Size
 from uqbench.data.readers import images
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.system.code.marks import code_marks
@@ -35,7 +35,7 @@ _MAPPED_FROM_BYTES = 2**28
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFolder(UserData):
-    size: Count | Literal["auto"]
+    size: Size | Literal["auto"]
     flip: bool
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:

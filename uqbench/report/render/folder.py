@@ -52,7 +52,7 @@ def write_report(
     }
     with store.lock("report"):
         for name, text in texts.items():
-            with atomic_path(folder / name) as file:
+            with atomic_path(folder / name, is_locked=True) as file:
                 file.write_text(text, encoding="utf-8", newline="")
         _write_figures(sections, folder / "figures")
     return Report(folder / "index.html", boards, reading)

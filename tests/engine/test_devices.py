@@ -1,0 +1,164 @@
+"""The paths for CUDA and MPS, on a simulated device. `make gpu-check` is for a real one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+import uqbench
+from tests.engine.simulated_gpu import simulated
+from tests.support import ON_VECTORS, job, only_run, options, task
+from uqbench.engine import devices, loop
+from uqbench.engine.batches import prediction_batch_size
+from uqbench.methods.softmax import Softmax
+
+TINY = ("trainer.epochs=2", "trainer.checkpoint_seconds=0", "figures=false", "figure_grid=10")
+FEWER = {"samples": 3, "members": 2, "epochs": 2, "random_features": 32, "k": 5}
+
+
+@pytest.fixture
+def data(cli):
+    """Images for CUDA and vectors for MPS, so that each method meets both."""
+
+    def write(shape):
+        x = np.random.default_rng(0).normal(size=(120, *shape)).astype(np.float32)
+        np.savez("a.npz", x=x, y=np.arange(120) % 3)
+        backbone = ("backbone=cnn", "backbone.channels=4") if len(shape) > 1 else ()
+        words = ("dataset=arrays", "dataset.path=a.npz", *backbone, "backbone.width=8", *TINY)
+        return x[:9], words
+
+    return write
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize("method", options("method"))
+def test_every_method_fits_resumes_saves_and_loads(cli, data, monkeypatch, kind, method):
+    inputs, words = data((3,) if kind == "mps" or method in ON_VECTORS else (1, 8, 8))
+    own = vars(job(f"method={method}").method)
+    words = (f"method={method}", *words, *(f"method.{k}={v}" for k, v in FEWER.items() if k in own))
+    save = loop.Loop._save
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        monkeypatch.setattr(loop.Loop, "_save", save)
+        raise KeyboardInterrupt
+
+    with simulated(kind) as gpu:
+        if method not in ON_VECTORS:
+            monkeypatch.setattr(loop.Loop, "_save", save_and_stop)
+            cli(*words, status=130)
+        assert ("Resuming" in cli(*words).out) == (method not in ON_VECTORS)
+        there = uqbench.load(only_run().path, device=kind).predict(inputs)
+    assert only_run().record().device.startswith(kind)
+    assert gpu.kernels
+    here = uqbench.load(only_run().path).predict(inputs)
+    assert there.probs == pytest.approx(here.probs, abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize(
+    "more",
+    [
+        "method=laplace method.weights=all",
+        "method=laplace method.weights=subnetwork method.structure=full method.link=bridge",
+        "method=laplace method.structure=full method.predictive=nn method.link=mc method.samples=2",
+        "method=natpn method.encoder=joint method.flow=radial",
+        "method=ddu method.temperature=true shift=true trainer.precision=bf16",
+    ],
+)
+def test_other_options_run_there_too(cli, data, kind, more):
+    with simulated(kind):
+        cli(*data((2,))[1], *more.split())
+    assert only_run().record().device.startswith(kind)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Misplaced(Softmax):
+    fault: str
+
+    def fit(self, ctx):
+        features, _ = ctx.train(uqbench.Stage()).features("train")
+        {
+            "operand": lambda: features + torch.ones(features.shape[1]),
+            "numpy": lambda: features.numpy(),
+            "float64": lambda: features.double(),
+        }[self.fault]()
+        return super().fit(ctx)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault", "words"),
+    [("cuda", "operand", "not on cuda"), ("cuda", "numpy", "NumPy"), ("mps", "float64", "float64")],
+)
+def test_a_misplaced_tensor_is_caught(data, kind, fault, words):
+    overrides = (*data((3,))[1], f"method.fault={fault}")
+    assert uqbench.run(*overrides, methods=[Misplaced]).runs
+    with simulated(kind), pytest.raises(uqbench.UserError, match=words):
+        uqbench.run(*overrides, "output_dir=there", methods=[Misplaced])
+
+
+def test_a_gpu_that_is_listed_but_unusable_costs_a_warning(cli, data, monkeypatch):
+    if torch.cuda.is_available():
+        pytest.skip("this GPU is usable")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "_given_up", set())
+    words = data((3,))[1]
+    assert cli("-m", *words, "seed=0,1").err.count("torch cannot use it") == 1
+    assert "set device=cpu" in cli(*words, "seed=2", "device=cuda", status=1).message
+
+
+def test_cuda_gets_repeatable_kernels_and_full_float32_for_the_run_alone(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+    def settings():
+        return torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.allow_tf32
+
+    with simulated("cuda") as gpu, devices.set_up(gpu.device, None):
+        assert settings() == (True, False)
+    assert settings() == (False, True)
+
+
+def test_fine_tuning_does_not_wait_for_the_gpu_and_large_images_come_in_large_batches():
+    pytest.importorskip("timm")
+    words = ("backbone=pretrained", "backbone.name=resnet18", "backbone.frozen=false")
+    encoder, _ = job(*words, "backbone.size=32").backbone.encoder(task((3, 32, 32)))
+    with simulated("cuda") as gpu, torch.no_grad():
+        encoder.to(gpu.device).train()
+        for _ in range(3):
+            encoder(torch.rand(2, 3, 32, 32, device=gpu.device))
+    assert gpu.waits == 1
+    assert prediction_batch_size((3, 224, 224), gpu.device) == 128
+
+
+def test_local_submitit_workers_share_out_the_gpus(process, tmp_path):
+    pytest.importorskip("submitit")
+    (tmp_path / "mine/method").mkdir(parents=True)
+    (tmp_path / "mine/method/spy.yaml").write_text(
+        "{_target_: spy.Spy, name: spy, ood_score: entropy}"
+    )
+    (tmp_path / "mine/spy.py").write_text(
+        "import os\nfrom uqbench.engine import devices\n"
+        "from uqbench.methods.softmax import Softmax\n"
+        "choose = devices.choose_device\n"
+        "def spying(name, number):\n"
+        "    open(f'seen-{number}', 'w').write(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "    return choose('cpu')\n"
+        "devices.choose_device = spying\n"
+        "class Spy(Softmax): pass\n"
+    )
+    words = (
+        "-m",
+        "--config-dir",
+        "mine",
+        "method=spy",
+        "seed=0,1",
+        "trainer=smoke",
+        "figures=false",
+    )
+    environment = {"CUDA_VISIBLE_DEVICES": "4,5", "WANDB_MODE": "disabled"}
+    process(*words, "hydra/launcher=submitit_local", **environment)
+    assert [(tmp_path / f"seen-{number}").read_text() for number in (0, 1)] == ["4,5", "4,5"]
+    with simulated("cuda"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "device_count", lambda: 2)
+        assert [devices.choose_device("auto", number).index for number in (0, 1, 2)] == [0, 1, 0]

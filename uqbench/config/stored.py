@@ -1,0 +1,71 @@
+"""A run's stored config is data from anywhere: its text stays text, and its code needs trust."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from uqbench.results.folder import as_yaml
+from uqbench.system.errors import UserError
+
+_OWN_CLASS = re.compile(r"uqbench\.(methods|backbones|data)(\.[A-Za-z]\w*)+")
+_OF_A_RUN = ("run.json", "model.pt", "metrics.csv", "predictions")
+_FOR_HYDRA = ("defaults", "hydra")  # they would load further files and packages
+
+
+def require_trust(folder: Path, config: Any, trust_code: bool) -> None:
+    if not trust_code and (names := list(dict.fromkeys(_outside_code(config)))):
+        raise UserError(
+            f"{folder} needs code from outside uqbench: {', '.join(map(repr, names))}. If you "
+            "trust it, add --trust-code (in Python, trust_code=True)."
+        )
+
+
+@contextmanager
+def as_config_path(path: str | None, name: str | None, trust_code: bool) -> Iterator[str | None]:
+    """A folder for Hydra: `path` itself, or for a run one with an inert copy of its config.
+
+    Hydra would also take the run's subfolders for config groups.
+    """
+    if not path or not any((Path(path) / each).exists() for each in _OF_A_RUN):
+        yield path
+        return
+    file = Path(path, f"{(name or 'config').removesuffix('.yaml')}.yaml")
+    try:
+        stored = yaml.safe_load(file.read_text(encoding="utf-8"))
+        config = {key: value for key, value in stored.items() if key not in _FOR_HYDRA}
+        require_trust(Path(path), config, trust_code)
+        text = as_yaml(_inert(config))
+    except (OSError, ValueError, AttributeError, RecursionError, yaml.YAMLError) as error:
+        raise UserError(f"{file} is missing or damaged. Copy the run again.") from error
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, file.name).write_text(text, encoding="utf-8")
+        yield scratch
+
+
+def literal(text: str) -> str:
+    """What OmegaConf reads as exactly this text."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _inert(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _inert(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_inert, node))
+    return literal(node) if isinstance(node, str) else node
+
+
+def _outside_code(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and "_target_" in node:
+        if not _OWN_CLASS.fullmatch(target := str(node["_target_"])):
+            yield target
+        elif "network" in node:  # backbone=custom imports it
+            yield str(node["network"])
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _outside_code(child)
