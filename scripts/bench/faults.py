@@ -5,6 +5,7 @@ files and figures of an unbroken job. SAMPLE=N tries a seeded sample of N operat
 """
 
 import errno
+import gc
 import multiprocessing
 import os
 import random
@@ -16,6 +17,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
+from importlib import import_module
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -139,8 +141,11 @@ def main() -> None:
         redirect_stderr(StringIO()),
     ):
         # Imports and parses all that the cases need, so that each fork starts at once.
+        for name in ("cli.run", "cli.summary", "report.render.terminal"):
+            import_module(f"uqbench.{name}")
         uqbench.run("method=ddu,softmax,knn", *_SMALL, f"output_dir='{scratch}'")
     _fork_workers()
+    gc.freeze()  # or each fork's collector would copy the whole heap
     failed = False
     for case in sys.argv[1:] or CASES:
         count, problems = check(case, int(os.environ.get("SAMPLE", "0")))

@@ -59,7 +59,7 @@ def test_the_report_names_the_leader_its_tie_and_what_is_behind(cli):
         f"Use close: NLL {float(rows['close']['nll']):.4f}",
         f"to within 0.01, but not clearly cheaper: strong ({strong['']:.4f}).",
         f"Clearly behind: softmax ({float(rows['softmax']['nll']):.4f}).",
-        "Not tested, with one seed: lucky",
+        "Not tested, for want of seeds: lucky",
         "It beats softmax, the baseline",
         "This rests on 1 to 3 seeds, 400 test examples and 400 OOD inputs.",
     ):

@@ -119,3 +119,25 @@ def test_copies_within_a_group_do_not_narrow_an_interval(cli, tmp_path):
         (row,) = pd.read_csv(f"o{copies}/report/leaderboard.csv").itertuples()
         widths.append(row.nll_high - row.nll_low)
     assert widths[1] == pytest.approx(widths[0], rel=0.25)  # as independent rows, a third
+
+
+def test_validation_ood_shares_no_group_or_period_with_the_test_ood(table):
+    place = np.arange(240)
+    frame = birds(240).assign(site=place // 12, day=place)
+    name = frame.kind[0]
+    for options, unit in (({"group": "site"}, place // 12), ({"time": "day"}, place)):
+        data = table(frame, holdout=[name], **options)
+        spare, tested = unit[data.val_ood["holdout"].ids], unit[data.splits["ood_holdout"].ids]
+        assert len(spare) > 0
+        assert not {*spare} & {*tested}
+    assert spare.max() < tested.min()
+    data = table(frame, holdout=[name], group="site", test_groups=list(range(10)))
+    assert data.val_ood["holdout"].ids.min() >= 120
+
+
+def test_with_few_groups_choose_leaves_each_out_in_turn(cli, tmp_path):
+    saved(tmp_path / "a.csv", birds(120).assign(site=np.arange(120) // 30))
+    words = ("dataset.group=site", "dataset.test_groups=[0]", "method=softmax", "tune.trials=0")
+    cli("choose", *TABLE, *words, "hydra/launcher=basic")
+    scored = [run.predictions("val").ids for run in runs() if run.record().evaluate == "val"]
+    assert sorted(list({*ids // 30}) for ids in scored) == [[1], [2], [3]]

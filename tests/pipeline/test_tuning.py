@@ -107,6 +107,8 @@ def test_a_stored_config_repeats_the_tuned_run_without_trials(cli):
     cli("--config-path", only_run().path, "output_dir=again")
     assert same_predictions(only_run(), only_run("again"))
     assert not Path("again/tuning").exists()
+    other = cli("--config-path", only_run().path, "dataset.split_seed=1", status=1)
+    assert "tuned on another split" in other.message
 
 
 def test_all_share_the_tuned_trainer_and_workers_choose_as_one_process_does(cli, process):

@@ -30,7 +30,7 @@ class Foldable(Options):
         if self.folds is None:
             if self.fold is not None:
                 raise UserError("dataset.fold picks one of several: add dataset.folds=N.")
-            return split_up(pool, shares, seed)
+            return (split_up if "test" in shares else _split_rest)(pool, shares, seed)
         if self.fold is None or self.fold >= self.folds:
             raise UserError(f"Choose a dataset.fold from 0 to {self.folds - 1}.")
         if "test" not in shares:
@@ -78,6 +78,5 @@ def _one_fold(pool: Split, fold: int, folds: int, seed: int) -> tuple[Split, Spl
 
 
 def _split_rest(rest: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
-    if rest.groups is not None and len(np.unique(rest.groups)) < ENOUGH_GROUPS:
-        rest = replace(rest, groups=None)
-    return split_up(rest, shares, seed)
+    has_enough = rest.groups is not None and len(np.unique(rest.groups)) >= ENOUGH_GROUPS
+    return split_up(rest, shares, seed, by_group=has_enough)

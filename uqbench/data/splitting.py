@@ -59,11 +59,13 @@ def dealt_folds(pool: Split, folds: int, seed: int) -> np.ndarray:
     return (np.argsort(order) % folds)[groups]
 
 
-def split_up(pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
+def split_up(
+    pool: Split, shares: Mapping[str, float], seed: int, by_group: bool = True
+) -> dict[str, Split]:
     """In time or by group where the pool has either, and else by class."""
     if pool.times is not None:
         rows = ordered_rows(pool.times, shares)
-    elif pool.groups is not None:
+    elif pool.groups is not None and by_group:
         rows = grouped_rows(pool.labels, pool.groups, shares, seed)
     else:
         rows = stratified_rows(pool.labels, shares, seed)
@@ -71,7 +73,12 @@ def split_up(pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, S
 
 
 def hold_out(
-    pool: Split, class_names: Sequence[str], holdout: Sequence[str], evaluate: Evaluated, seed: int
+    pool: Split,
+    class_names: Sequence[str],
+    holdout: Sequence[str],
+    evaluate: Evaluated,
+    seed: int,
+    test_groups: np.ndarray | None = None,
 ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
     """The other classes' examples, renumbered; their names; and `ood_holdout`, if there is one.
 
@@ -89,12 +96,29 @@ def hold_out(
     if not holdout:
         return pool, names, {}
     known, unknown = pool.take(kept[pool.labels]), pool.take(~kept[pool.labels])
-    rows = stratified_rows(unknown.labels, {"val": _HOLDOUT_FOR_VAL}, seed)
+    rows = _held_out_rows(unknown, seed, test_groups)
     unknown = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids, groups=unknown.groups)
     ood = {"ood_holdout": unknown.take(rows["val" if evaluate == "val" else "train"])}
     if evaluate == "test" and len(rows["val"]):
         ood["valood_holdout"] = unknown.take(rows["val"])
     return replace(known, labels=(kept.cumsum() - 1)[known.labels]), names, ood
+
+
+def _held_out_rows(pool: Split, seed: int, test_groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    """`val` has the earliest rows or whole groups where there are enough, and no test group."""
+    shares = {"val": _HOLDOUT_FOR_VAL}
+    rows = stratified_rows(pool.labels, shares, seed)
+    if pool.times is not None:
+        apart = ordered_rows(-pool.times, shares)
+    elif pool.groups is not None:
+        apart = grouped_rows(pool.labels, pool.groups, shares, seed)
+    else:
+        return rows
+    rows = apart if len(apart["val"]) else rows
+    if test_groups is None or pool.groups is None:
+        return rows
+    val = rows["val"][~np.isin(pool.groups[rows["val"]], test_groups)]
+    return {"val": val, "train": np.setdiff1d(np.arange(len(pool)), val)}
 
 
 def _require_rest(shares: Mapping[str, float]) -> None:

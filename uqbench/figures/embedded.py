@@ -19,9 +19,8 @@ def thumbnail(image: np.ndarray) -> str:
 
 def plane_map(arrays: Arrays, class_names: Sequence[str], score: str) -> str:
     """The decision regions beside the declared score."""
-    with house_style():
+    with house_style(lays_out=False):
         figure = Figure(figsize=(7, 2.9))
-        figure.set_layout_engine("none")
         left, right = (figure.add_axes((x, 0.16, 0.32, 0.75)) for x in (0.085, 0.5))
         draw_regions(left, arrays, class_names)
         draw_score_map(right, arrays, score)

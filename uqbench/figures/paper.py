@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -12,9 +13,14 @@ from matplotlib.lines import Line2D
 from uqbench.figures.plots import Plot, Series
 from uqbench.figures.style import house_style
 
-FORMATS = ("pdf", "png")
+FORMATS: dict[str, dict[str, Any]] = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"dpi": 200, "pil_kwargs": {"compress_level": 1}},
+}
+# Publishers refuse Type 3 fonts. STIX goes with a paper's text, and is quick to embed.
+_FONTS: Any = {"pdf.fonttype": 42, "font.family": ["STIXGeneral", "DejaVu Sans"], "font.size": 10}
 # In inches.
-_WIDTH, _LEAST_HEIGHT, _LINE, _CHARACTER, _EDGE = 3.0, 2.2, 0.17, 0.075, 0.65
+_WIDTH, _LEAST_HEIGHT, _LINE, _CHARACTER, _EDGE = 3.0, 2.2, 0.17, 0.068, 0.65
 
 
 def save_plot(plot: Plot, folder: Path) -> None:
@@ -24,11 +30,9 @@ def save_plot(plot: Plot, folder: Path) -> None:
     left = 0.15 + _CHARACTER * max(len(own.label) for own in plot.series) if is_rows else _EDGE
     width = left + _WIDTH + _CHARACTER * max(map(len, names)) + (0.15 if is_rows else _EDGE)
     inner = max(_LINE * len(names), 0 if is_rows else _LEAST_HEIGHT)
-    # Publishers refuse Type 3 fonts.
-    with house_style(), rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+    with house_style(lays_out=False), rc_context(_FONTS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # of a user's name, in another script
         figure = Figure(figsize=(width, height := inner + _EDGE))
-        figure.set_layout_engine("none")
         axes = figure.add_axes((left / width, 0.5 / height, _WIDTH / width, inner / height))
         for side, axis in ((axes.xaxis, plot.x), (axes.yaxis, plot.y)):
             ticks = axis.ticks(6) if axis.title else []
@@ -50,8 +54,7 @@ def save_plot(plot: Plot, folder: Path) -> None:
                 labelspacing=0.4,
             )
         for kind in FORMATS:
-            stamp = {"CreationDate": None} if kind == "pdf" else None
-            figure.savefig(folder / f"{plot.name}.{kind}", dpi=200, metadata=stamp)
+            figure.savefig(folder / f"{plot.name}.{kind}", **FORMATS[kind])
 
 
 def _draw(axes: Axes, plot: Plot, series: Series) -> Line2D:

@@ -11,13 +11,14 @@ _NATS = ("entropy", "information", "log_density", "log_kernel", "energy")
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def house_style(lays_out: bool = True) -> Iterator[None]:
+    """A figure with any layout engine, even "none", is drawn twice for each file."""
     with rc_context(
         {
             "axes.spines.right": False,
             "axes.spines.top": False,
             "axes.titlesize": 10,
-            "figure.constrained_layout.use": True,
+            "figure.constrained_layout.use": lays_out,
             "font.size": 9,
             "legend.frameon": False,
             "savefig.dpi": 110,

@@ -30,9 +30,12 @@ from uqbench.system.fingerprint import derive_seed, digest
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning(Options):
+    unhashed = ("split",)
+
     trials: Annotated[int, Ge(0), Le(10_000)] = 0
     metric: Literal["auto", "nll", "brier", "ece", "accuracy", "aurc", "auroc"] = "auto"
     chosen: dict[str, Any] | None = None  # by dotted name, once the trials are over
+    split: str | None = None  # the `Job.split_id` that they ran on
 
     @property
     def is_due(self) -> bool:
@@ -79,6 +82,10 @@ class Job(Options):
     @property
     def fold(self) -> int | None:
         return self.dataset.identity().get("fold")
+
+    @property
+    def split_id(self) -> str:
+        return digest(self.dataset.identity() | {"inner_fold": None})[:8]
 
     @property
     def fitting_seed(self) -> int:
@@ -137,6 +144,11 @@ def job_of(request: Request) -> Job:
         raise UserError(
             f"method.error_score={job.declared.error_score} is not a score of {job.method.name}. "
             f"Choose from: {', '.join(scores)}."
+        )
+    if job.tune.chosen and job.tune.split not in (None, job.split_id):
+        raise UserError(
+            "This config was tuned on another split, whose rows may be this one's test set. Run "
+            "the command in its run.json with your changes, which tunes it again."
         )
     if request.objects.data is not None:
         given: dict[str, Any] = {"in_memory": request.objects.data}

@@ -3,9 +3,13 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
+
+import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.pipeline import runner
@@ -45,9 +49,16 @@ def off_the_test_set(request: Request) -> Request:
     return request.having(plain)
 
 
-def inner_folds(job: Job, when_small: int) -> int:
-    """Of a job with evaluate=val."""
-    return 1 if len(job.data().splits["val"]) >= ENOUGH_TO_SCORE else when_small
+def inner_folds(job: Job, most: int) -> int:
+    """One if the validation split will do alone, and else as many as the data can fill."""
+    train, val = (job.data().splits[name] for name in ("train", "val"))
+    shares_groups = val.groups is not None and np.isin(val.groups, np.asarray(train.groups)).any()
+    for folds in range(most, 1, -1) if len(val) < ENOUGH_TO_SCORE or shares_groups else ():
+        with suppress(UserError):
+            for fold in range(folds):
+                replace(job, dataset=replace(job.dataset, inner_fold=(fold, folds))).data()
+            return folds
+    return 1
 
 
 @dataclass(frozen=True)
@@ -114,6 +125,10 @@ class _Trials:
         inputs = job.options, job.declared, marks.data, marks.code, asdict(job.metrics)
         self.file = job.store.trials_file(job.key, digest(inputs))
 
+    @cached_property
+    def _folds(self) -> int:
+        return inner_folds(self.job, _INNER_FOLDS)
+
     @property
     def count(self) -> int:
         return len(self._used)
@@ -145,14 +160,16 @@ class _Trials:
             return []  # none yet, or damaged
 
     def _figures(self, values: Values) -> dict[str, Any]:
-        folds, found = inner_folds(self.job, _INNER_FOLDS), []
+        folds, found = self._folds, []
         try:
             for fold in range(folds):
                 request = self._request.having(values | {"dataset.inner_fold": [fold, folds]})
                 job = job_of(request)
                 with runner.prepared_for(job, request) as (prepared, blueprint):
                     found.append(runner.rehearse(job, prepared, blueprint))
-        except UserError as error:
+        except (OSError, MemoryError):
+            raise  # the machine's fault, which must not be stored as these values'
+        except Exception as error:
             if self.count == 1 and isinstance(error, runner.InapplicableError):
                 raise
             return {"error": cause(error)}

@@ -53,8 +53,8 @@ def tune(jobs: Sequence[Pair], crew: Crew, listener: Listener) -> list[Pair | Ou
                     ended[place] = Outcome(job.key, "failed", None, error=error)
                 chosen[place] |= tuned.values
                 due[place] = job, request.having(tuned.values)
-    for place, (_, request) in due.items():
-        request = request.having({"tune.chosen": chosen[place]})
+    for place, (job, request) in due.items():
+        request = request.having({"tune.chosen": chosen[place], "tune.split": job.split_id})
         due[place] = job_of(request), request
     return [ended.get(place) or due.get(place, pair) for place, pair in enumerate(jobs)]
 

@@ -33,18 +33,12 @@ class Curves:
 def read_curves(entry: Entry) -> Curves:
     first, score = entry.first, entry.first.record.ood_score
     ood_splits = [s for s in first.record.ood_splits if entry.has(auroc_on(s))]
-    known = [run.folder.predictions(run.record.evaluate) for run in entry.runs]
-    familiar = [own.scores[r.record.ood_score] for own, r in zip(known, entry.runs, strict=True)]
-    scores = {first.record.evaluate: familiar[0]}
-    roc = {}
-    for split in ood_splits:
-        unknown = [run.folder.predictions(split).scores[run.record.ood_score] for run in entry.runs]
-        scores[split] = unknown[0]
-        roc[split] = np.mean(list(map(_roc, familiar, unknown)), axis=0)
-    for_errors = first.record.score_for_errors
-    risks = [
-        np.interp(COVERAGES, *risk_coverage(own.scores[for_errors], own.correct)) for own in known
-    ]
+    known, evaluated = [run.plotted for run in entry.runs if run.plotted], first.record.evaluate
+    roc = {
+        split: np.mean([_roc(own.ood_scores[evaluated], own.ood_scores[split]) for own in known], 0)
+        for split in ood_splits
+    }
+    risks = [np.interp(COVERAGES, *risk_coverage(own.error_scores, own.correct)) for own in known]
     confidence = np.concatenate([own.confidence for own in known])
     correct = np.concatenate([own.correct for own in known])
     arrays = first.folder.examples()
@@ -53,7 +47,7 @@ def read_curves(entry: Entry) -> Curves:
         np.mean(risks, axis=0),
         roc,
         _shift(entry),
-        scores,
+        {split: known[0].ood_scores[split] for split in (evaluated, *ood_splits)},
         _images(arrays, first.record.class_names) if "images" in arrays else [],
         embedded.plane_map(arrays, first.record.class_names, score) if "grid_x" in arrays else None,
     )

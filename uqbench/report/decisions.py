@@ -55,8 +55,9 @@ class Decision:
     @cached_property
     def pick(self) -> Entry:
         """The cheapest of those that are shown to be as good as the best."""
-        equals = self.having("best", "tied") or self.board.ranked(self.metric)[:1]
-        equals = [entry for entry in equals if not self._fails(entry)] or equals
+        ranked = self.board.ranked(self.metric)
+        useful = [entry for entry in ranked if not self._fails(entry)] or ranked
+        equals = [entry for entry in useful if self.cells[entry].leads] or useful[:1]
         least = min(map(_seconds, equals))
         if math.isinf(least):
             return equals[0]
@@ -67,7 +68,14 @@ class Decision:
     def is_settled(self) -> bool:
         """Whether no tested row may yet turn out better than the best by more than the margin."""
         margin, gaps = self.board.margins.of(self.metric), (c.gap for c in self.cells.values())
-        return bool(self.having("best")) and all(gap.interval[0] >= -margin for gap in gaps if gap)
+        if not self.cells[self.pick].leads or self._may_be_chance:
+            return False
+        return all(gap.interval[0] >= -margin for gap in gaps if gap)
+
+    @property
+    def _may_be_chance(self) -> bool:
+        interval = self.cells[self.pick].estimate.interval
+        return self.goal == "ood" and bool(interval and interval[0] <= _CHANCE)
 
     @property
     def headline(self) -> str:
@@ -103,10 +111,14 @@ class Decision:
             gain, *bounds = (-self.metric.loss(value) for value in (mean, low, high))
             span = " to ".join(self.metric.text(bound, "+") for bound in sorted(bounds))
             versus = f"{baseline.label}, the baseline ({self.cells[baseline].text})"
+            standing = self.cells[baseline].standing
             if cell.difference.p == 1 and abs(gain) < 1e-6:
                 yield f"It is level with {versus}."
-            elif cell.verdict == "better":
+            elif cell.verdict == "better" and standing != "unsettled":
                 yield f"It beats {versus}, by {self.metric.text(gain)} ({span}), which is no luck."
+            elif gain > 0 and (cell.verdict == "better" or standing == "behind"):
+                # One test allows for all rows against the baseline, and the other for all pairs.
+                yield f"It leads {versus}, by {self.metric.text(gain)} ({span}), a borderline case."
             elif gain > 0:
                 among = " among so many rows" * (min(bounds) > 0)
                 yield (
@@ -132,7 +144,9 @@ class Decision:
                 )
 
     def _doubts(self) -> Iterator[str]:
-        if rivals := self.having("unsettled"):
+        if self._may_be_chance and not self._fails(self.pick):
+            yield f"It is not yet shown to beat chance ({_CHANCE})."
+        if rivals := [entry for entry in self.having("unsettled") if entry is not self.pick]:
             gap, is_test = self.cells[rivals[0]].gap, self.board.first.record.evaluate == "test"
             assert gap
             assert gap.remedy
@@ -142,7 +156,7 @@ class Decision:
                 f"take {gap.remedy.in_words('test data' if is_test else 'data')}."
             )
         if untested := self.having("untested"):
-            yield f"Not tested, with one seed: {self._named(untested)}."
+            yield f"Not tested, for want of seeds: {self._named(untested)}."
 
     def _failures(self) -> Iterator[str]:
         if behind := [entry for entry in self.having("behind") if not self._fails(entry)]:
@@ -154,9 +168,7 @@ class Decision:
 
     def _fails(self, entry: Entry) -> bool:
         if self.goal == "ood":
-            mean, interval = self.cells[entry].estimate
-            is_best = self.cells[entry].standing == "best"
-            return (interval[0] if interval and is_best else mean) <= _CHANCE
+            return self._mean(entry) <= _CHANCE
         errors = 1 - entry.mean(ACCURACY)
         return self.goal == "deferral" and 0 < errors <= self._mean(entry)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,15 @@ from uqbench.system.files import safe_name
 _SPLITTING = ("dataset.split_seed", "dataset.fold", "dataset.inner_fold")
 
 
+class Plotted(NamedTuple):
+    """What figures need of a run's predictions, so that those are read only once."""
+
+    confidence: np.ndarray
+    correct: np.ndarray
+    error_scores: np.ndarray
+    ood_scores: dict[str, np.ndarray]  # by split, with the evaluated one
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     folder: RunFolder
@@ -42,6 +51,7 @@ class Run:
     # Of the examples behind the measures' terms, and under the same names.
     ids: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, np.ndarray] = field(default_factory=dict)
+    plotted: Plotted | None = None
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -106,9 +116,14 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
 
 def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> Run:
     stored = table.row_of(record, "")
-    ood = {s: folder.predictions(s) for s in record.ood_splits if auroc_on(s).name in stored}
-    known = folder.predictions(record.evaluate)
-    measures = measure(known, ood, Declared(record.ood_score, record.score_for_errors), bins)
+    declared = Declared(record.ood_score, record.score_for_errors)
+    ood = {
+        split: folder.predictions(split, [declared.ood_score], with_probs=False)
+        for split in record.ood_splits
+        if auroc_on(split).name in stored
+    }
+    known = folder.predictions(record.evaluate, declared)
+    measures = measure(known, ood, declared, bins)
     if by_class := [metric for name in record.metrics if (metric := about_classes(name))]:
         terms = class_terms(known, record.class_names)
         measures |= {
@@ -116,7 +131,7 @@ def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> R
         }
     sets, (size, coverage) = {KNOWN: known, **ood}, conformal(alpha)
     if size.name in stored:
-        sets["cal"] = folder.predictions("cal")
+        sets["cal"] = folder.predictions("cal", scores=())
         measures[size], measures[coverage] = set_measures(known, KNOWN, sets["cal"], alpha)
     for metric, (value, _) in measures.items():
         if not math.isclose(value, stored[metric.name], rel_tol=1e-5, abs_tol=1e-6):
@@ -129,11 +144,13 @@ def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> R
         measures[MEAN_AUROC] = mean_of([measures[auroc_on(name)] for name in ood])
     predicted = [Path(name).stem for name in record.files if name.startswith("predictions/")]
     corrupted = [name for name in predicted if name.startswith(Role.SHIFT.named(""))]
-    if copies := [basic_measures(folder.predictions(name), KNOWN, bins) for name in corrupted]:
+    if copies := [
+        basic_measures(folder.predictions(name, scores=()), KNOWN, bins) for name in corrupted
+    ]:
         measures |= {under_shift(m, None): mean_of([own[m] for own in copies]) for m in copies[0]}
     for name in Role.SHIFTED.among(record.splits):
         if safe_name(name) in predicted:
-            sets[name] = folder.predictions(name)
+            sets[name] = folder.predictions(name, scores=())
             found = basic_measures(sets[name], name, bins)
             if "cal" in sets:
                 _, found[coverage] = set_measures(sets[name], name, sets["cal"], alpha)
@@ -142,7 +159,10 @@ def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> R
         if stored.get(cost.name) is not None:
             measures[cost] = Measure(float(stored[cost.name]), {})
     groups = {name: own.groups for name, own in sets.items() if own.groups is not None}
-    return Run(folder, record, bins, measures, {n: own.ids for n, own in sets.items()}, groups)
+    scores = {s: own.scores[record.ood_score] for s, own in {record.evaluate: known, **ood}.items()}
+    plotted = Plotted(known.confidence, known.correct, known.scores[declared.error_score], scores)
+    ids = {name: own.ids for name, own in sets.items()}
+    return Run(folder, record, bins, measures, ids, groups, plotted)
 
 
 def _flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -214,7 +214,10 @@ def difference(first: Sample, second: Sample, prior: Prior | None = None) -> Dif
 
 def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -> Variance:
     """Paired by example and by split, and by seed too where the two share their networks."""
-    share_networks = first.seeds == second.seeds and first.networks & second.networks
+    are_copies = first.terms and np.array_equal(first.values, second.values)  # as an import may be
+    share_networks = first.seeds == second.seeds and (
+        first.networks & second.networks or are_copies
+    )
     if not (share_networks or first.overlap):
         return _welch(first, second, prior)
     overlap = first.overlap

@@ -3,7 +3,7 @@
 import csv
 import json
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -126,12 +126,20 @@ class RunFolder:
         (self.path / "predictions").mkdir(exist_ok=True)
         np.savez(self._predictions_file(split), **arrays)
 
-    def predictions(self, split: str) -> SplitOutputs:
+    def predictions(
+        self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
+    ) -> SplitOutputs:
+        """A report reads thousands of files, so it names what it needs of each."""
         with np.load(self._predictions_file(split)) as file:
-            scores = {k.removeprefix("score_"): file[k] for k in file if k.startswith("score_")}
-            arrays = file["log_probs"], file["labels"], file["ids"]
+            stored = [key.removeprefix("score_") for key in file if key.startswith("score_")]
+            wanted = {
+                name: file[f"score_{name}"] for name in (stored if scores is None else scores)
+            }
+            log_probs = file["log_probs"] if with_probs else np.empty((0, 0))
             optional = file.get("soft_labels"), file.get("groups")
-            return SplitOutputs(Role.of(split), *arrays, scores, *optional)
+            return SplitOutputs(
+                Role.of(split), log_probs, file["labels"], file["ids"], wanted, *optional
+            )
 
     def write_examples(self, arrays: Mapping[str, Any]) -> None:
         np.savez(self.path / "examples.npz", **arrays)

@@ -76,6 +76,7 @@ class UserData(Source, Foldable):
             holdout,
             evaluate,
             self.split_seed,
+            None if catalogue.groups is None else catalogue.groups[catalogue.given.get("test", [])],
         )
         splits = {}
         for name, given in catalogue.given.items():

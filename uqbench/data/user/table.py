@@ -183,11 +183,11 @@ class Table(UserData):
                 f"{listed(filter(None, keys))}."
             )
         is_tested = np.isin(codes, list(map(keys.index, wanted)))
-        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)})
+        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)}, groups=codes)
         if not (others := len(np.unique(codes[~is_tested]))):
             raise UserError("dataset.test_groups names every group, which leaves none to train on.")
         if others >= ENOUGH_GROUPS or self.time:
-            return replace(catalogue, groups=codes), []
+            return catalogue, []
         return catalogue, [
             f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "
             "are trained on. Conformal sets may cover less on the test groups."
