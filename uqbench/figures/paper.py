@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont
 from matplotlib.lines import Line2D
 
 from uqbench.figures.plots import Plot, Series
@@ -21,6 +22,12 @@ FORMATS: dict[str, dict[str, Any]] = {
 _FONTS: Any = {"pdf.fonttype": 42, "font.family": ["STIXGeneral", "DejaVu Sans"], "font.size": 10}
 # In inches.
 _WIDTH, _LEAST_HEIGHT, _LINE, _CHARACTER, _EDGE = 3.0, 2.2, 0.17, 0.068, 0.65
+
+
+def find_fonts() -> None:
+    """The slow part of a process's first figure."""
+    for family in _FONTS["font.family"]:
+        findfont(family)
 
 
 def save_plot(plot: Plot, folder: Path) -> None:

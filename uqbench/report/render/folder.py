@@ -1,10 +1,13 @@
 """The report folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from uqbench.figures.paper import FORMATS, save_plot
+from uqbench.figures.paper import FORMATS, find_fonts, save_plot
+from uqbench.figures.plots import Plot
 from uqbench.report.board import Board, build_boards
 from uqbench.report.metrics import Margins
 from uqbench.report.overall import overall_rankings
@@ -17,6 +20,8 @@ from uqbench.results.store import Store
 from uqbench.results.survey import Survey
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path, safe_name
+
+_MANY_RUNS = 40
 
 
 class Report(NamedTuple):
@@ -32,7 +37,33 @@ def write_report(
     layout: Layout | None = None,
 ) -> Report:
     """Of all runs in the output folder."""
-    reading, folder = read_runs(store.folders()), store.root / "report"
+    folders = store.folders()
+    with _helper(is_wanted=len(folders) >= _MANY_RUNS) as helper:
+        return _write(store, read_runs(folders), baseline, margins, layout or Layout(), helper)
+
+
+@contextmanager
+def _helper(is_wanted: bool) -> Iterator[Executor | None]:
+    """A second process for half of the figures, which imports Matplotlib while runs are read."""
+    if not is_wanted:
+        yield None
+        return
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(find_fonts)
+        yield pool
+
+
+def _write(
+    store: Store,
+    reading: Survey[Run],
+    baseline: str | None,
+    margins: Margins | None,
+    layout: Layout,
+    helper: Executor | None,
+) -> Report:
+    folder = store.root / "report"
     if not reading.runs:
         advice = (
             f"There are no finished runs in {store.root}. Name the folder that holds runs/, "
@@ -46,7 +77,7 @@ def write_report(
         "leaderboard.csv": as_csv(boards),
         "leaderboard.md": as_markdown(boards),
         "leaderboard.tex": as_latex(boards),
-        "table.tex": as_compact_latex(boards, layout or Layout()),
+        "table.tex": as_compact_latex(boards, layout),
         "overall.csv": overall_as_csv(rankings),
         "index.html": as_html(sections, rankings, reading, read_choice(store)),
     }
@@ -54,11 +85,11 @@ def write_report(
         for name, text in texts.items():
             with atomic_path(folder / name, is_locked=True) as file:
                 file.write_text(text, encoding="utf-8", newline="")
-        _write_figures(sections, folder / "figures")
+        _write_figures(sections, folder / "figures", helper)
     return Report(folder / "index.html", boards, reading)
 
 
-def _write_figures(sections: Sequence[Section], folder: Path) -> None:
+def _write_figures(sections: Sequence[Section], folder: Path, helper: Executor | None) -> None:
     """An earlier report's figures go, or a stale one might reach a paper."""
     for kind in FORMATS:
         for file in folder.glob(f"board-*/*.{kind}"):
@@ -66,9 +97,14 @@ def _write_figures(sections: Sequence[Section], folder: Path) -> None:
     for own in folder.glob("board-*"):
         if own.is_dir() and not any(own.iterdir()):
             own.rmdir()
+    figures: list[tuple[Plot, Path]] = []
     for section in sections:
         if len(section.board.entries) > 1:
             own = folder / f"{section.name}-{safe_name(section.board.first.record.dataset)}"
             own.mkdir(parents=True, exist_ok=True)
-            for plot in (plot for comparison in section.comparisons for plot in comparison.plots):
-                save_plot(plot, own)
+            figures += [(plot, own) for each in section.comparisons for plot in each.plots]
+    handed = [helper.submit(save_plot, *each) for each in figures[1::2]] if helper else []
+    for plot, own in figures[:: 2 if helper else 1]:
+        save_plot(plot, own)
+    for each in handed:
+        each.result()
