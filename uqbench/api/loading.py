@@ -54,7 +54,8 @@ def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbon
 
 def restore(folder: RunFolder, method: Method, backbone: Backbone, device: str) -> SavedModel:
     chosen = choose_device(device)
-    if not folder.is_whole(folder.model_file.name, folder.record()):
+    record = folder.finished_record()  # `check_method` saves a model without one
+    if record and not folder.is_whole(folder.model_file.name, record):
         raise UserError(f"{folder.model_file} is damaged. Copy the run again, or repeat it.")
     try:
         return SavedModel.load(folder.model_file, method, backbone, chosen)

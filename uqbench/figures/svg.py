@@ -92,7 +92,10 @@ class Chart:
         self._right = max(self._right, gap + 4 + _CHARACTER_WIDTH * len(beside))
         for at_x, at_y, text in series.readings:
             a, b = self.at(at_x, at_y)
-            anchor = "start" if a < self.left + 15 else "end" if a > edge - 15 else "middle"
+            is_alone = len(series.readings) == 1  # then it is long, and must keep off the edges
+            anchor = (
+                ("start" if a < self.left + self.width / 2 else "end") if is_alone else "middle"
+            )
             parts.append(_text(text, float(a), float(b) - 5, anchor, class_="reading"))
         self._parts.append(
             _tag("g", "".join(parts), color=mark.colour, class_="named", data_row=series.row)

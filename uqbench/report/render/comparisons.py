@@ -18,7 +18,7 @@ from uqbench.report.render.rows import Look
 from uqbench.system.files import safe_name
 
 _SHORTEST = 1e-6  # a logarithmic axis has no place for a time of zero
-_READ_ALARMS, _READ_COVERAGES = (0.05, 0.3, 0.6), (0.5, 0.75, 1.0)
+_READ_ALARMS, _READ_COVERAGES = (0.05, 0.35, 0.7), (0.5, 0.75, 1.0)
 _COSTS = {
     "training": ("seconds to train and fit", (TRAIN, FIT)),
     "latency": ("milliseconds per input", (LATENCY,)),
