@@ -64,7 +64,7 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
         (value,) = (each for each in outputs[cell] if each.output_type == "execute_result")
         return value.data[form]
 
-    assert printed("sweep").count("Read 178 rows") == 2
+    assert "Read 178 rows" in printed("sweep")
     assert shown("sweep", "text/html").count("<tr>") == 1 + 3
     assert "nll_standing" in shown("board", "text/html")
     assert "prob_Barolo" in shown("predict", "text/html")

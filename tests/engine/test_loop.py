@@ -156,6 +156,7 @@ def test_a_nan_loss_stops_the_run(cli):
 
 
 def test_parallel_jobs_take_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))  # they all work
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert [str(devices.choose_device("auto", job)) for job in range(3)] == [
         "cuda:0",

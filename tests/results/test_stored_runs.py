@@ -39,7 +39,7 @@ def test_repeating_a_run_imports_its_code_only_with_trust(cli, monkeypatch, targ
     (run / "planted.py").write_text(f"open('ran', 'w')\nfrom uqbench.{package} import {name}")
     edit(run / "config.yaml", f"uqbench.{target}", f"planted.{name}")
     monkeypatch.chdir(run)
-    for more in ([], ["--cfg", "job"], ["-m"]):
+    for more in ([], ["--cfg", "job"], ["-m"], ["--config-dir", "."]):
         assert "--trust-code" in cli("--config-path", ".", *more, status=1).message
     assert not Path("ran").exists()
     cli("--config-path", ".", "--trust-code")

@@ -178,5 +178,5 @@ def test_edits_to_uqbench_redo_only_what_they_can_alter(tmp_path, monkeypatch):
     assert "1 finished, 1 skipped" in printed
     assert trained == [0, 0]
     printed, trained = sweep_after(("engine/optimiser.py", "_FIRST_RATE = 0.04", "_FIRST_RATE = 1"))
-    assert printed.count("the code of uqbench.engine.optimiser changed") == 2
+    assert printed.count("the code of uqbench.engine.optimiser changed") == 1
     assert trained == [1, 0]

@@ -25,7 +25,9 @@ def main(arguments: list[str]) -> int:
         raise UserError(
             f"There is no flag {unknown[0]}. Options are written as in method=ddu.{hint}"
         )
-    with as_config_path(args.config_path, args.config_name, args.trust_code) as config_path:
+    with as_config_path(
+        args.config_path, args.config_name, args.trust_code, args.config_dir
+    ) as config_path:
         if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
             _ask_hydra(arguments, config_path)
             return 0

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,10 @@ _OF_A_RUN = ("run.json", "model.pt", "metrics.csv", "predictions")
 _FOR_HYDRA = ("defaults", "hydra")  # they would load further files and packages
 
 
-def require_trust(folder: Path, config: Any, trust_code: bool) -> None:
-    if not trust_code and (names := list(dict.fromkeys(_outside_code(config)))):
+def require_trust(folder: Path, config: Any, trust_code: bool, own: Collection[str] = ()) -> None:
+    """`own` names modules that are the user's, and not the run's."""
+    names = [name for name in dict.fromkeys(_outside_code(config)) if name.split(".")[0] not in own]
+    if names and not trust_code:
         raise UserError(
             f"{folder} needs code from outside uqbench: {', '.join(map(repr, names))}. If you "
             "trust it, add --trust-code (in Python, trust_code=True)."
@@ -26,7 +28,9 @@ def require_trust(folder: Path, config: Any, trust_code: bool) -> None:
 
 
 @contextmanager
-def as_config_path(path: str | None, name: str | None, trust_code: bool) -> Iterator[str | None]:
+def as_config_path(
+    path: str | None, name: str | None, trust_code: bool, config_dir: str | None
+) -> Iterator[str | None]:
     """A folder for Hydra: `path` itself, or for a run one with an inert copy of its config.
 
     Hydra would also take the run's subfolders for config groups.
@@ -38,7 +42,7 @@ def as_config_path(path: str | None, name: str | None, trust_code: bool) -> Iter
     try:
         stored = yaml.safe_load(file.read_text(encoding="utf-8"))
         config = {key: value for key, value in stored.items() if key not in _FOR_HYDRA}
-        require_trust(Path(path), config, trust_code)
+        require_trust(Path(path), config, trust_code, _modules_in(config_dir, Path(path)))
         text = as_yaml(_inert(config))
     except (OSError, ValueError, AttributeError, RecursionError, yaml.YAMLError) as error:
         raise UserError(f"{file} is missing or damaged. Copy the run again.") from error
@@ -50,6 +54,15 @@ def as_config_path(path: str | None, name: str | None, trust_code: bool) -> Iter
 def literal(text: str) -> str:
     """What OmegaConf reads as exactly this text."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _modules_in(config_dir: str | None, run: Path) -> set[str]:
+    """Whoever names a --config-dir asks for its code, unless that is the run's own folder."""
+    if not config_dir or (folder := Path(config_dir).resolve()).is_relative_to(run.resolve()):
+        return set()
+    packages = {file.parent.name for file in folder.glob("*/__init__.py")}
+    found = packages | {file.stem for file in folder.glob("*.py")}
+    return found - {file.stem for file in run.iterdir()}
 
 
 def _inert(node: Any) -> Any:

@@ -86,7 +86,7 @@ def test_bad_folders_name_the_cause(read, tmp_path):
     with pytest.raises(UserError, match="need one folder per class inside"):
         read("image_folder", image_classes(tmp_path / "flat", ("train", "test")))
     with pytest.raises(UserError, match=r"GB free\. Lower dataset\.size"):
-        read("image_folder", root, size=10**7)
+        read("image_folder", root, size=65536)
     saved(file := root / "light" / "3.png", file.read_bytes()[:90])
     with pytest.raises(UserError, match=r"light.3\.png cannot be read"):
         read("image_folder", root)

@@ -167,7 +167,7 @@ def test_the_dark_theme_follows_the_system(browser):
 def test_every_column_and_standing_survives_printing_with_two_ood_sets(chrome, cli, inches):
     np.savez("noise.npz", x=np.random.default_rng(0).integers(256, size=(99, 8, 8), dtype=np.uint8))
     words = ("method=softmax,mahalanobis,temperature", "+dataset.ood.uniform_noise=noise.npz")
-    cli("-m", *words, "seed=0,1,2", "report=true", *QUICK)
+    cli("-m", *words, "seed=0,1,2", "margins.nll=99", "report=true", *QUICK)
     chrome.get(Path("outputs/report/index.html").resolve().as_uri())
     paper = {"paperWidth": inches[0], "paperHeight": inches[1], "printBackground": False}
     content = base64.b64decode(chrome.execute_cdp_cmd("Page.printToPDF", paper)["data"])
