@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -79,14 +81,16 @@ def test_images_are_decoded_once_and_mapped_when_large(read, tmp_path, monkeypat
     assert len(counts) == 1
 
 
-def test_bad_folders_name_the_cause(read, tmp_path):
+def test_bad_folders_name_the_cause(read, tmp_path, monkeypatch):
     root = image_classes(tmp_path / "photos")
     with pytest.raises(UserError, match="has no class folders"):
         read("image_folder", root / "dark")
     with pytest.raises(UserError, match="need one folder per class inside"):
         read("image_folder", image_classes(tmp_path / "flat", ("train", "test")))
-    with pytest.raises(UserError, match=r"GB free\. Lower dataset\.size"):
-        read("image_folder", root, size=65536)
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+        with pytest.raises(UserError, match=r"GB free\. Lower dataset\.size"):
+            read("image_folder", root, size=100)
     saved(file := root / "light" / "3.png", file.read_bytes()[:90])
     with pytest.raises(UserError, match=r"light.3\.png cannot be read"):
         read("image_folder", root)
