@@ -64,16 +64,17 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
         (value,) = (each for each in outputs[cell] if each.output_type == "execute_result")
         return value.data[form]
 
-    assert "Read 178 rows" in printed("sweep")
+    assert "9 finished" in printed("sweep")
     assert shown("sweep", "text/html").count("<tr>") == 1 + 3
     assert "nll_standing" in shown("board", "text/html")
     assert "prob_Barolo" in shown("predict", "text/html")
-    assert printed("again").count("skipped") == 9
-    assert printed("edited").count("the data changed") == 9
+    assert "9 skipped" in printed("again")
+    assert printed("edited").count("the data changed") == 1
+    assert "9 finished" in printed("edited")
     assert shown("edited") == "True"
 
     assert "smoothed" in shown("documented", "text/html")
-    assert printed("own reworded").count("skipped") == 2
+    assert "2 skipped" in printed("own reworded")
     assert shown("own reworded") == shown("own") != shown("own changed")
     assert shown("own changed").endswith(", 1, (178, 3))")
-    assert printed("own in series").count("skipped") == 2
+    assert "2 skipped" in printed("own in series")

@@ -43,6 +43,7 @@ def run(
         with Narrator(shows_progress=True) as narrator:
             completed = carry_out(plan, narrator, ranks=True)
 
+    say(completed.tally())
     for message in completed.all_warnings():
         warn(message)
     for report in completed.reports:

@@ -1,6 +1,5 @@
 """How a run or a sweep ended, in the terminal."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from uqbench.core.roles import Role, shift_of, title_of
@@ -42,8 +41,7 @@ def show_sweep(completed: Completed) -> None:
             seeds.setdefault((job or outcome.key.method, outcome.error), {})[
                 str(outcome.key.seed)
             ] = None
-    counts = Counter(outcome.status for outcome in completed.outcomes)
-    say(f"\n{counts['finished']} finished, {counts['skipped']} skipped, {counts['failed']} failed")
+    say(f"\n{completed.tally()}")
     for (job, error), each in seeds.items():
         say(f"Failed: {job}, seed {','.join(each)}: {error}", "red")
     if absent := {o.key.method: o.error for o in completed.outcomes if o.status == "left out"}:

@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
 
+Status = Literal["finished", "skipped", "failed", "left out"]
+
 
 class Outcome(NamedTuple):
     key: RunKey
-    status: Literal["finished", "skipped", "failed", "left out"]
+    status: Status
     folder: RunFolder | None  # None if nothing was stored
     record: Finished | None = None  # None if it failed or was left out
     error: str = ""

@@ -1,5 +1,6 @@
 """Carry out a plan: check every job, run those that are not done, and rank the results."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 from uqbench.pipeline.execute import execute, record_failure, skip_if_current
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.launch import Crew
-from uqbench.pipeline.outcome import Listener, Outcome
+from uqbench.pipeline.outcome import Listener, Outcome, Status
 from uqbench.pipeline.plan import Plan, Request
 from uqbench.pipeline.session import session
 from uqbench.pipeline.tuning import expected_fits, tune
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from uqbench.report.board import Board
     from uqbench.report.render.folder import Report
 
+_COUNTED: tuple[Status, ...] = ("finished", "skipped", "failed")
+
 
 @dataclass
 class Completed:
@@ -29,6 +32,10 @@ class Completed:
     boards: "list[Board]" = field(default_factory=list)  # of these jobs' runs
     reports: "list[Report]" = field(default_factory=list)  # each of a whole output folder
     warnings: list[str] = field(default_factory=list)
+
+    def tally(self) -> str:
+        counts = Counter(outcome.status for outcome in self.outcomes)
+        return ", ".join(f"{counts[status]} {status}" for status in _COUNTED)
 
     def all_warnings(self) -> list[str]:
         """With those of its runs, each once."""
