@@ -5,6 +5,8 @@ _target_: uqbench.data.Table
 name: ""  # empty is the file's stem
 path: ???
 label: ???  # the column that holds the class
+header: auto  # false names the columns 0, 1, and so on
+images: null  # a column of image paths to train on, in place of the other columns
 drop: []  # columns to leave out
 categorical: []  # columns to read as categories, whatever they look like
 group: null  # rows that agree in this column stay in one split

@@ -13,6 +13,7 @@ NAMES = (
     "table",
     "choosing",
     "faults",
+    "fuzz",
     "peers",
 )
 

@@ -33,3 +33,12 @@ def image_classes(root, names=("dark", "light"), count=10, seed=0):
             pixels = generator.integers(80, size=(8, 8, 3), dtype=np.uint8) + 80 * label
             Image.fromarray(pixels).save(root / name / f"{number}.png")
     return root
+
+
+def parts(n_rows=400):
+    """The grade follows from length and depth, and wear is noise."""
+    random = np.random.default_rng(0)
+    length, depth = random.normal(40, 5, n_rows).round(1), -random.normal(25, 2, n_rows).round(1)
+    grade = np.where((length - 40) / 5 + (depth + 25) / 4 > 0, "good", "poor")
+    wear = random.integers(9, size=n_rows)
+    return pd.DataFrame({"length": length, "depth": depth, "wear": wear, "grade": grade})

@@ -50,13 +50,18 @@ class Result:
 
         columns: dict[str, Any] = {"input": self.inputs, "class": self.classes}
         if self.conformal_sets is not None:
-            names = np.array(self.class_names, object)
+            names = np.array(list(map(_set_member, self.class_names)), object)
             columns["conformal_set"] = ["|".join(names[row]) for row in self.conformal_sets]
             columns["is_ood"] = self.is_ood
         for prefix, values in {"prob": self.probs, "std": self.probs_std}.items():
             if values is not None:
                 columns |= {f"{prefix}_{n}": values[:, k] for k, n in enumerate(self.class_names)}
         return pd.DataFrame(columns | {f"score_{n}": values for n, values in self.scores.items()})
+
+
+def _set_member(name: str) -> str:
+    """Quoted where it must be, so that csv.reader with the delimiter | reads a set back."""
+    return '"{}"'.format(name.replace('"', '""')) if "|" in name or name[:1] == '"' else name
 
 
 class FittedModel:

@@ -1,7 +1,7 @@
 """The user's own network, cut into an encoder and a linear head at its last layer."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
+from uqbench.backbones.checkpoints import read_tensors
+from uqbench.backbones.headless import Headless, last_layers
+from uqbench.backbones.matching import match_weights
+from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD, better_normalisation
 from uqbench.backbones.weights import weights_file
-from uqbench.core.data import Task
-from uqbench.core.network import Backbone, Network
-from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.core.data import Data, Task
+from uqbench.core.network import Backbone, Network, Remarks
+from uqbench.core.options import Positive
+from uqbench.system.errors import UserError, cause
 from uqbench.system.fingerprint import digest_file
-
-_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
-_PROBES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class Custom(Backbone):
     weights: str | None
     finetune: bool
     checkpoint: str | None = None  # tells sets of weights apart, as rows of one leaderboard
+    mean: float | tuple[float, ...] | None = None
+    std: Positive | tuple[Positive, ...] | None = None
 
     @property
     def loads_weights(self) -> bool:
@@ -55,42 +58,56 @@ class Custom(Backbone):
         return digest_file(weights_file(self.weights)) if self.weights else ""
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        factory = self._factory()
-        try:
-            module = factory(**self.args)
-        except Exception as error:
+        encoder = self._headless(task)
+        width, outputs, _ = encoder.last_form
+        if not _suits(outputs, task):
             raise UserError(
-                f"{self.network} cannot be built ({cause(error)}). Give its arguments as "
-                "+backbone.args.NAME=VALUE."
-            ) from error
-        if not isinstance(module, nn.Module):
-            raise UserError(f"{self.network} gives a {type(module).__name__}, not an nn.Module.")
-        name, last = self._last_layer(module, task)
-        if last.out_features != task.n_classes and (last.out_features, task.n_classes) != (1, 2):
-            raise UserError(
-                f"The last layer of {self.network} has {last.out_features} outputs, but the data "
-                f"has {task.n_classes} classes to train on. Give it one output per class."
+                f"The last layer of {self.network} has {outputs} outputs, but the data has "
+                f"{task.n_classes} classes to train on. Give it one output per class."
             )
-        return Headless(module, name, last), last.in_features
+        return encoder, width
+
+    def initialise(self, network: Network) -> None:
+        if self.weights is not None:
+            self._load(network)
+
+    def inspect(self, data: Data) -> Remarks:
+        task = data.task
+        if self.weights is None:
+            return Remarks()
+        outputs = self._headless(task).last_form[1] if "ood_holdout" in data.splits else 0
+        if outputs > task.n_classes:
+            raise UserError(
+                f"{self.weights} was trained on {outputs} classes, so the network knows the class "
+                "in dataset.holdout, which is then not out of distribution. Leave out "
+                "dataset.holdout, and give inputs that are new to it as +dataset.ood.NAME=PATH."
+            )
+        notes, warnings = self._load(network := self.build(task))
+        if self.finetune or self.mean is not None or self.std is not None:
+            return Remarks(notes, warnings)
+        if any(data.preprocessing.offset):
+            doubt: str | None = (
+                "Your trained network gets standardised inputs. If it was trained on them as they "
+                "are in the file, set dataset.standardise=false."
+            )
+        else:
+            doubt = better_normalisation(network, data) if task.modality == "image" else None
+            doubt = doubt or _library_doubt(network)
+        return Remarks(notes, (*warnings, doubt) if doubt else warnings)
 
     @torch.no_grad()
-    def initialise(self, network: Network) -> None:
-        if self.weights is None:
-            return
+    def _load(self, network: Network) -> Remarks:
         encoder, head = network.encoder, network.head
         assert isinstance(encoder, Headless)
-        assert isinstance(head, nn.Linear)
-        state = self._state()
-        try:
-            last = encoder.load_whole(state)
-        except RuntimeError as error:
-            raise UserError(
-                f"{self.weights} does not fit {self.network} ({cause(error)}). "
-                "Check backbone.network and backbone.args."
-            ) from error
+        tensors = read_tensors(weights_file(self.weights))
+        state, remarks = match_weights(
+            tensors, encoder.whole_state(), str(self.weights), self.network
+        )
+        last = encoder.load_whole(state)
         # One logit z becomes (0, z), whose softmax is the sigmoid of z.
         head.weight.zero_()[-last.out_features :] = last.weight
         head.bias.zero_()[-last.out_features :] = 0 if last.bias is None else last.bias
+        return remarks
 
     def _factory(self) -> Callable[..., Any]:
         module, _, attribute = self.network.rpartition(".")
@@ -102,82 +119,65 @@ class Custom(Backbone):
                 "MODULE.NAME, with MODULE.py in the working directory or the --config-dir folder."
             ) from error
 
-    @torch.no_grad()
-    def _last_layer(self, module: nn.Module, task: Task) -> tuple[str, nn.Linear]:
-        """The linear layer whose output the module returns untouched."""
-        linear = {layer: name for name, layer in module.named_modules() if type(layer) is nn.Linear}
-        called: list[nn.Linear] = []
-
-        def mark(layer: Any, _: Any, output: Tensor) -> Tensor:
-            called.append(layer)
-            return _marks(output.shape)
-
-        hooks = [layer.register_forward_hook(mark) for layer in linear]
+    def _headless(self, task: Task) -> Headless:
+        factory = self._factory()
         try:
-            output = module.eval()(torch.zeros(_PROBES, *task.input_shape))
+            module: Any = factory(**self.args)
         except Exception as error:
+            raise UserError(
+                f"{self.network} cannot be built ({cause(error)}). Give its arguments as "
+                "+backbone.args.NAME=VALUE."
+            ) from error
+        if not isinstance(module, nn.Module):
+            raise UserError(f"{self.network} gives a {type(module).__name__}, not an nn.Module.")
+        names, as_image = self._last_layers(module, task)
+        if not names:
+            raise UserError(
+                f"{self.network} must return the output of a last nn.Linear layer, alone or in a "
+                "tuple or dict. Only a softmax or log-softmax may follow, or one logit's sigmoid."
+            )
+        name = max(
+            names, key=lambda n: _suits(len(module.get_parameter(f"{n}.weight".lstrip("."))), task)
+        )
+        mean, std = (self._per_channel(option, task) for option in ("mean", "std"))
+        return Headless(module, name, mean, std, as_image)
+
+    def _last_layers(self, module: nn.Module, task: Task) -> tuple[list[str], bool]:
+        """And whether it takes a series only as one grey image."""
+        try:
+            return last_layers(module, task.input_shape), False
+        except Exception as error:
+            if task.modality == "series":
+                with suppress(Exception):
+                    return last_layers(module, (1, *task.input_shape)), True
             raise UserError(
                 f"{self.network} fails on a batch of inputs of shape {task.input_shape} "
                 f"({cause(error)}). Make its first layer fit them."
             ) from error
-        for hook in hooks:
-            hook.remove()
-        module.train()
-        if called and isinstance(output, Tensor) and called.count(last := called[-1]) == 1:
-            expected = _marks((_PROBES * last.out_features,))
-            if output.flatten().equal(expected):
-                return linear[last], last
-        raise UserError(
-            f"{self.network} must return the output of a last nn.Linear layer, as one tensor of "
-            "logits. Remove any softmax, sigmoid or other step after it."
-        )
 
-    def _state(self) -> dict[str, Any]:
-        file = weights_file(self.weights)
-        try:
-            if file.suffix == ".safetensors":
-                saved = import_extra("safetensors.torch", "pretrained").load_file(file)
-            else:
-                saved = torch.load(file, map_location="cpu", weights_only=True)
-            nested = [saved[key] for key in _CHECKPOINT_KEYS if isinstance(saved.get(key), Mapping)]
-        except UserError:
-            raise
-        except Exception as error:
+    def _per_channel(self, option: str, task: Task) -> Tensor | None:
+        if (given := getattr(self, option)) is None:
+            return None
+        values, (channels, *sides) = torch.tensor(given).flatten(), task.input_shape
+        if len(values) not in (1, channels):
             raise UserError(
-                f"{file} is not a state dict, and uqbench unpickles nothing else. "
-                "Save it with torch.save(model.state_dict(), FILE)."
-            ) from error
-        return dict(nested[0] if nested else saved)
+                f"backbone.{option} has {len(values)} values, but the inputs have the shape "
+                f"{task.input_shape}. Give one value, or {channels}."
+            )
+        return values.view(-1, *[1] * len(sides))
 
 
-class Headless(nn.Module):
-    """A module without its last layer, so that it returns that layer's inputs."""
-
-    def __init__(self, module: nn.Module, last_name: str, last: nn.Linear) -> None:
-        super().__init__()
-        self.module = module
-        self.last_path = f"module.{last_name}".rstrip(".")
-        self.last_form = (last.in_features, last.out_features, last.bias is not None)
-        self._put_last(nn.Identity())
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.module(inputs).reshape(len(inputs), -1)  # undoes the squeeze of one logit
-
-    def load_whole(self, state: dict[str, Any]) -> nn.Linear:
-        """Load the uncut module's weights, and return its last layer."""
-        self._put_last(last := nn.Linear(*self.last_form))
-        if state.keys().isdisjoint(self.module.state_dict()):
-            for wrapper in ("module.", "_orig_mod.", "model."):  # DataParallel, compile, Lightning
-                consume_prefix_in_state_dict_if_present(state, wrapper)
-        self.module.load_state_dict(state)
-        self._put_last(nn.Identity())
-        return last
-
-    def _put_last(self, layer: nn.Module) -> None:
-        parent, _, name = self.last_path.rpartition(".")
-        setattr(self.get_submodule(parent), name, layer)
+def _suits(outputs: int, task: Task) -> bool:
+    return outputs == task.n_classes or (outputs, task.n_classes) == (1, 2)
 
 
-def _marks(shape: tuple[int, ...]) -> Tensor:
-    """Values that any activation would change."""
-    return torch.linspace(-9, 11, math.prod(shape)).view(shape)
+def _library_doubt(network: Network) -> str | None:
+    homes = {type(part).__module__.partition(".")[0] for part in network.modules()}
+    if not (libraries := homes & {"timm", "torchvision", "transformers"}):
+        return None
+    mean, std = (",".join(map(str, values)) for values in (IMAGENET_MEAN, IMAGENET_STD))
+    return (
+        f"Your network gets its inputs without normalisation, but those of {min(libraries)} are "
+        f"mostly trained with ImageNet's: 'backbone.mean=[{mean}]' 'backbone.std=[{std}]'. If it "
+        "was trained without, say so with backbone.mean=0."
+    )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD
 from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
@@ -16,7 +17,6 @@ from uqbench.core.options import Size
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.fingerprint import digest, digest_file
 
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGES_AT_ONCE = {"cpu": 8, "cuda": 256, "mps": 64}  # small inputs come in large batches
 _BELOW_BLACK = -0.5
 
@@ -29,6 +29,7 @@ class Pretrained(Backbone):
     size: Size | None
     standardised: bool
     weights: str | None
+    crop: bool = False
 
     @property
     def has_stem(self) -> bool:
@@ -58,18 +59,19 @@ class Pretrained(Backbone):
         return digest(timm_version, self.weights and digest_file(weights_file(self.weights)))
 
     def _extractor(self, task: Task, with_weights: bool) -> "Extractor":
-        self.require_images(task)
-        if task.input_shape[0] not in (1, 3):
+        shape, _ = self.as_images(task)
+        if shape[0] not in (1, 3):
             raise UserError(
-                f"{self.name} takes grey or colour images, but these have "
-                f"{task.input_shape[0]} channels. Use backbone=cnn."
+                f"{self.name} takes grey or colour images, but these have {shape[0]} channels. "
+                "Use backbone=cnn."
             )
-        model = self._model(with_weights)
-        settings = model.pretrained_cfg
-        side = settings["input_size"][-1]
-        if settings.get("fixed_input_size") and self.size not in (None, side):
-            raise UserError(f"{self.name} takes only {side} pixels: set backbone.size=null.")
-        return Extractor(model, self.size or side, self.standardised, in_parts=self.frozen)
+        model, standardised = (
+            self._model(with_weights),
+            self.standardised or task.modality == "series",
+        )
+        side = self.size or model.pretrained_cfg["input_size"][-1]
+        share = model.pretrained_cfg.get("crop_pct", 1.0) if self.crop else 1.0
+        return Extractor(model, side, standardised, self.frozen, share)
 
     def _model(self, with_weights: bool) -> Any:
         timm = import_extra("timm", "pretrained")
@@ -81,14 +83,22 @@ class Pretrained(Backbone):
                 f"backbone.name={self.name} is not a pretrained model of timm. "
                 f"Try {' or '.join(closest) or 'resnet18.a1_in1k'}."
             )
-        if not with_weights:
-            return timm.create_model(self.name, num_classes=0)
-        local = {"file": str(weights_file(self.weights))} if self.weights else None
+        settings, sized = timm.get_pretrained_cfg(self.name), {}
+        if settings.fixed_input_size and self.size not in (None, settings.input_size[-1]):
+            sized = {"img_size": self.size}  # timm then resamples the position embeddings
+        local = {"file": str(weights_file(self.weights))} if self.weights and with_weights else None
         try:
+            if not with_weights:
+                return timm.create_model(self.name, num_classes=0, **sized)
             return timm.create_model(
-                self.name, pretrained=True, num_classes=0, pretrained_cfg_overlay=local
+                self.name, pretrained=True, num_classes=0, pretrained_cfg_overlay=local, **sized
             )
         except Exception as error:  # the hub's client and each file format have errors of their own
+            if sized and isinstance(error, TypeError | AssertionError):
+                raise UserError(
+                    f"{self.name} cannot take {self.size} pixels ({cause(error)}). Set "
+                    f"backbone.size={settings.input_size[-1]}."
+                ) from error
             raise UserError(
                 f"The weights of {self.name} cannot be loaded from {self.weights or 'the hub'} "
                 f"({cause(error)}). Check the connection, or set backbone.weights to the model's "
@@ -99,15 +109,18 @@ class Pretrained(Backbone):
 class Extractor(nn.Module):
     """Brings images to the size, colours and statistics that `model` was trained on."""
 
-    def __init__(self, model: Any, side: int, standardised: bool, in_parts: bool) -> None:
+    def __init__(
+        self, model: Any, side: int, standardised: bool, in_parts: bool, share: float = 1.0
+    ) -> None:
         super().__init__()
+        self.margin = max(0, round((side / share - side) / 2))  # that a centre crop cuts off
         self.model, self.side, self.standardised = model, side, standardised
         # Parts bound the memory, but a method may need a batch whole, as dropout's masks do.
         self.in_parts, self._has_trained = in_parts, False
         settings = model.pretrained_cfg
         mean, std = _per_channel(settings["mean"]), _per_channel(settings["std"])
         if standardised:  # photographs' statistics are alike, so ImageNet's stand in for the set's
-            usual_mean, usual_std = _per_channel(_IMAGENET_MEAN), _per_channel(_IMAGENET_STD)
+            usual_mean, usual_std = _per_channel(IMAGENET_MEAN), _per_channel(IMAGENET_STD)
             mean, std = (mean - usual_mean) / usual_std, std / usual_std
         self.mean, self.std = nn.Buffer(mean), nn.Buffer(std)
         self.mode = "bicubic" if settings["interpolation"] == "bicubic" else "bilinear"
@@ -126,9 +139,12 @@ class Extractor(nn.Module):
         return torch.cat([self._features(part) for part in parts])
 
     def _features(self, images: Tensor) -> Tensor:
+        images = images[:, None] if images.ndim == 3 else images  # a series
         images = (images - self.mean) / self.std  # which gives a grey image three channels
-        if images.shape[2:] != (self.side, self.side):
-            images = interpolate(images, (self.side, self.side), mode=self.mode, antialias=True)
+        whole, kept = self.side + 2 * self.margin, slice(self.margin, self.margin + self.side)
+        if images.shape[2:] != (whole, whole):
+            images = interpolate(images, (whole, whole), mode=self.mode, antialias=True)
+        images = images[:, :, kept, kept]
         return self.model(images.contiguous(memory_format=torch.channels_last))
 
 

@@ -26,10 +26,10 @@ class ResNet18(Backbone):
     activation: Activation
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        self.require_images(task)
+        shape, layers = self.as_images(task)
         first = self.channels
-        layers = [
-            conv3x3(task.input_shape[0], first),
+        layers += [
+            conv3x3(shape[0], first),
             nn.BatchNorm2d(first),
             activation(self.activation),
         ]
@@ -64,9 +64,9 @@ class WideResNet(Backbone):
             )
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        self.require_images(task)
+        shape, layers = self.as_images(task)
         widths = [16 * self.widen, 32 * self.widen, 64 * self.widen]
-        layers: list[nn.Module] = [conv3x3(task.input_shape[0], 16)]
+        layers.append(conv3x3(shape[0], 16))
         for inputs, outputs, stride in _blocks(16, widths, (self.depth - 4) // 6):
             entry = self._normalise(inputs)
             branch = [

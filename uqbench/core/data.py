@@ -15,14 +15,14 @@ from uqbench.system.fingerprint import digest, digest_array
 
 OOD_LABEL = -1
 Evaluated = Literal["test", "val"]
-Modality = Literal["vector", "image"]
+Modality = Literal["vector", "image", "series"]
 
 
 @dataclass(frozen=True)
 class Task:
     """What a network must know of the data."""
 
-    input_shape: tuple[int, ...]  # (features,) of a vector, (channels, height, width) of an image
+    input_shape: tuple[int, ...]  # (features,), (channels, height, width) or (channels, time)
     class_names: tuple[str, ...]
     class_counts: tuple[int, ...]  # in the training split
     modality: Modality

@@ -1,9 +1,13 @@
 """Steps that several methods take around training, with what they note and warn of."""
 
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
+from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor, Trained
 from uqbench.core.network import Network
@@ -11,7 +15,9 @@ from uqbench.core.predictors import ScoredNetwork
 from uqbench.maths.gaussians import Conditioning
 from uqbench.maths.precision import place
 from uqbench.maths.search import TEMPERATURES, TOLERANCE, best_temperature
+from uqbench.system.wording import listed
 
+_WRAPPERS = re.compile(r"^(encoder\.)?(module\b\.?)?")
 _LARGE_JITTER = 1e-2  # of the mean variance
 _TEMPERATURE_DOUBT = 0.25
 
@@ -67,3 +73,23 @@ class LearnerMethod(Method):
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_vectors(self.name)
         blueprint.require_examples(1, self.name)
+
+
+def warn_of_uncovered(
+    ctx: Context, network: nn.Module, covered: Iterable[nn.Module], effect: str
+) -> None:
+    """Name the layers with weight matrices that a method's treatment does not reach."""
+    reached = {part for layer in covered for part in layer.modules()}
+    others = [
+        f"{_WRAPPERS.sub('', name) or 'the network itself'} ({type(layer).__name__})"
+        for name, layer in network.named_modules()
+        if layer not in reached and any(own.ndim > 1 for own in layer.parameters(recurse=False))
+    ]
+    if others:
+        ctx.warn(f"{effect}: {listed(others, 5)}.")
+
+
+def warn_of_unbounded(ctx: Context, network: Network) -> None:
+    bounded = [layer for layer in network.encoder.modules() if is_parametrized(layer)]
+    effect = "The spectral bound covers linear and convolutional layers, but not these"
+    warn_of_uncovered(ctx, network.encoder, bounded, effect)

@@ -91,7 +91,8 @@ class Blueprint:
         if self.task.modality != "vector":
             raise UserError(
                 f"method={method} needs a table, vectors or frozen features, and these inputs are "
-                f"{self.task.modality}s. Add backbone=pretrained, or choose another method."
+                f"{self.task.modality.removesuffix('s')}s. Add backbone=pretrained, or choose "
+                "another method."
             )
 
     def require_validation(self, purpose: str) -> None:

@@ -3,13 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
-from uqbench.core.data import Task
+from uqbench.core.data import Data, Task
 from uqbench.core.options import Options
 from uqbench.system.errors import UserError
+
+
+class Remarks(NamedTuple):
+    notes: tuple[str, ...] = ()  # for the terminal
+    warnings: tuple[str, ...] = ()
 
 
 class Network(nn.Module):
@@ -74,12 +79,20 @@ class Backbone(Options, ABC):
         """Whether `initialise` gives a finished classifier, which the plain stage leaves alone."""
         return False
 
-    def require_images(self, task: Task) -> None:
+    def inspect(self, data: Data) -> Remarks:
+        """Look at a user's weights beside the data, before any work. May raise `UserError`."""
+        return Remarks()
+
+    def as_images(self, task: Task) -> tuple[tuple[int, ...], list[nn.Module]]:
+        """The shape of the inputs as images, and the layer that makes a series one grey image."""
+        if task.modality == "series":
+            return (1, *task.input_shape), [nn.Unflatten(1, (1, -1))]
         if task.modality != "image":
             raise UserError(
                 f"backbone={self.name} needs images, but these inputs have the shape "
                 f"{task.input_shape}. Use backbone=mlp or backbone=resffn."
             )
+        return task.input_shape, []
 
 
 def replace_modules(root: nn.Module, replacement: Callable[[nn.Module], nn.Module]) -> nn.Module:

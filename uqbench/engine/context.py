@@ -89,11 +89,6 @@ class RunContext:
         entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
         cache.file("checkpoints", key).unlink(missing_ok=True)
         remove_leftovers(cache.file("checkpoints", key))
-        if backbone.is_trained and any(self.prepared.data.preprocessing.offset):
-            self.warn(
-                "Your trained network gets standardised inputs. If it was trained on them as they "
-                "are in the file, set dataset.standardise=false."
-            )
         if entry["device"] != self.prepared.device.type:
             self.warn(
                 f"A network came from the cache, so its training time is of device="

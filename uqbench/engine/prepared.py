@@ -21,6 +21,7 @@ class PreparedData:
         self.data, self.backbone, self.cache, self.device = data, backbone, cache, device
         self.scaling = Scaling(data.preprocessing, device)
         self.unscaled = Scaling(Preprocessing(), device)
+        self.remarks = backbone.inspect(data)
         self.stem = backbone.stem(data.task, with_weights=True)
         self.task = task_behind(self.stem, data.task)
         if self.stem is not None:

@@ -1,6 +1,5 @@
 """Comparison figures as PDF and PNG files, for a paper."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +36,7 @@ def save_plot(plot: Plot, folder: Path) -> None:
     left = 0.15 + _CHARACTER * max(len(own.label) for own in plot.series) if is_rows else _EDGE
     width = left + _WIDTH + _CHARACTER * max(map(len, names)) + (0.15 if is_rows else _EDGE)
     inner = max(_LINE * len(names), 0 if is_rows else _LEAST_HEIGHT)
-    with house_style(lays_out=False), rc_context(_FONTS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # of a user's name, in another script
+    with house_style(lays_out=False), rc_context(_FONTS):
         figure = Figure(figsize=(width, height := inner + _EDGE))
         axes = figure.add_axes((left / width, 0.5 / height, _WIDTH / width, inner / height))
         for side, axis in ((axes.xaxis, plot.x), (axes.yaxis, plot.y)):

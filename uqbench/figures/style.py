@@ -1,5 +1,6 @@
 """What all figures share."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,18 +14,22 @@ _NATS = ("entropy", "information", "log_density", "log_kernel", "energy")
 @contextmanager
 def house_style(lays_out: bool = True) -> Iterator[None]:
     """A figure with any layout engine, even "none", is drawn twice for each file."""
-    with rc_context(
-        {
-            "axes.spines.right": False,
-            "axes.spines.top": False,
-            "axes.titlesize": 10,
-            "figure.constrained_layout.use": lays_out,
-            "font.size": 9,
-            "legend.frameon": False,
-            "savefig.dpi": 110,
-            "text.parse_math": False,  # a user's name may hold a dollar sign
-        }
+    with (
+        warnings.catch_warnings(),
+        rc_context(
+            {
+                "axes.spines.right": False,
+                "axes.spines.top": False,
+                "axes.titlesize": 10,
+                "figure.constrained_layout.use": lays_out,
+                "font.size": 9,
+                "legend.frameon": False,
+                "savefig.dpi": 110,
+                "text.parse_math": False,  # a user's name may hold a dollar sign
+            }
+        ),
     ):
+        warnings.filterwarnings("ignore", "Glyph")  # of a user's name, in another script
         yield
 
 

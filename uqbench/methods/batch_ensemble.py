@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from uqbench.core.data import Task
+from uqbench.core.fitting import warn_of_uncovered
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, replace_modules
 from uqbench.core.options import Few, Positive
@@ -109,7 +110,10 @@ class BatchEnsemble(Method):
             )
 
     def fit(self, ctx: Context) -> Predictor:
-        return SharedPredictor(ctx.train(self.shared_with(SharedStage)).network())
+        network = ctx.train(self.shared_with(SharedStage)).network()
+        own = (layer for layer in network.modules() if isinstance(layer, SharedLayer))
+        warn_of_uncovered(ctx, network, own, "All members of the batch ensemble share these layers")
+        return SharedPredictor(network)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return SharedPredictor(blueprint.network(self.shared_with(SharedStage)))

@@ -10,7 +10,7 @@ share of the mean variance instead of from zero.
 from dataclasses import dataclass
 from typing import Literal
 
-from uqbench.core.fitting import fit_temperature, report_conditioning
+from uqbench.core.fitting import fit_temperature, report_conditioning, warn_of_unbounded
 from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.options import NonNegative, Positive
 from uqbench.core.prediction import LogitScore
@@ -43,7 +43,9 @@ class DDU(Method):
         trained = ctx.train(stage)
         network = trained.network()
         ctx.note(spectral_bound_active=was_bound_active(network))
-        if self.coefficient and not isinstance(stage, SpectralStage):
+        if isinstance(stage, SpectralStage):
+            warn_of_unbounded(ctx, network)
+        elif self.coefficient:
             ctx.warn(
                 "The encoder is not trained here, so DDU is its density alone, with no spectral "
                 "bound. Set method.coefficient=null to say that you mean this."

@@ -7,11 +7,13 @@ Kernels are not probabilities, so NLL and ECE are of the kernels scaled to sum t
 paper, centroids move by the embeddings from before each step, which saves a forward pass.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import one_hot
 
 from uqbench.core.data import Task
@@ -74,7 +76,9 @@ class KernelStage(Stage):
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, Tensor]:
         penalised = network.training and self.gradient_penalty > 0
         inputs = batch.inputs.detach().requires_grad_(penalised)
-        log_kernels, embeddings = network(inputs)
+        # The fused kernels of attention have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH) if penalised else nullcontext():
+            log_kernels, embeddings = network(inputs)
         targets = one_hot(batch.labels, log_kernels.shape[1])
         log_complements = (-log_kernels.clamp(max=-1e-7).expm1()).log()
         loss = -torch.where(targets.bool(), log_kernels, log_complements).mean()

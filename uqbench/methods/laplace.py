@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
-from uqbench.core.fitting import warn_at_edge
+from uqbench.core.fitting import warn_at_edge, warn_of_uncovered
 from uqbench.core.method import Blueprint, Context, Method, Predictor, Seen
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive
@@ -26,7 +26,12 @@ from uqbench.core.stage import Batch, Stage
 from uqbench.maths.laplace.last_layer import FactoredHead, FullHead
 from uqbench.maths.laplace.logits import LogitGaussian
 from uqbench.maths.laplace.network import Layerwise, Selected
-from uqbench.maths.laplace.posterior import Posterior, covered_parameters, flat_weights
+from uqbench.maths.laplace.posterior import (
+    Posterior,
+    covered_layers,
+    covered_parameters,
+    flat_weights,
+)
 from uqbench.maths.sampling import in_chunks, new_seed, normal_draws
 from uqbench.maths.search import minimise
 from uqbench.system.errors import UserError
@@ -87,6 +92,8 @@ class Laplace(Method):
             return map(Batch, *(part.split(_FEATURE_ROWS) for part in trained.features(split)))
 
         predictor.fit(batches)
+        effect = "Laplace covers nn.Linear and nn.Conv2d layers, so these stay fixed"
+        warn_of_uncovered(ctx, predictor.model, covered_layers(predictor.model).values(), effect)
         precision = predictor.precision.item()
         ctx.note(prior_precision=precision)
         if isinstance(self.prior_precision, str):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
+from uqbench.core.fitting import warn_of_unbounded
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative, Positive, Size
@@ -102,6 +103,12 @@ class SNGP(Method):
         predictor = SNGPPredictor(trained.network(), self.mean_field)
         predictor.fit(trained.features("train").inputs, self.ridge)
         ctx.note(spectral_bound_active=was_bound_active(predictor))
+        warn_of_unbounded(ctx, predictor.network)
+        if ctx.blueprint.backbone.is_trained:
+            ctx.warn(
+                "SNGP trains your network on, under its spectral bound. Add backbone.finetune=true "
+                "to say that you mean this."
+            )
         if not ctx.blueprint.has_encoder:
             ctx.warn(
                 "The encoder is not trained here, so SNGP is its Gaussian process alone. For the "

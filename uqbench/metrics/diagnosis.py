@@ -1,7 +1,7 @@
 """What went wrong in training or with a declared score, and what helps in that case."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from uqbench.metrics.ranking import auroc_terms
 from uqbench.metrics.scoring import Declared
 
 History = Sequence[Mapping[str, Any]]
+# Whether the data's check has warnings, or a trained network may get other inputs than it knows.
+Suspect = Literal["data", "inputs"] | None
 _OVERFIT_FACTOR, _OVERFIT_GAP = 1.25, 0.05  # of the validation NLL over its lowest
 _LITTLE_GAIN, _CLEAR_GAIN = 0.02, 0.2  # of the class shares' NLL
 _STILL_FALLING = 0.005  # of the validation NLL, over the last quarter of the epochs
@@ -24,6 +26,7 @@ def diagnose_fit(
     history: History,
     training_counts: Sequence[int],
     keeps_best: bool = False,
+    suspect: Suspect = None,
 ) -> Iterator[str]:
     """`history` is a network's, and `keeps_best` says whether its best epoch was kept."""
     losses, val = _first_validation_losses(history), predictions.get("val")
@@ -52,6 +55,13 @@ def diagnose_fit(
             f"On val it is {_nll(val):.3f}, so the {evaluated} examples seem to differ from the "
             "training data, or are too few. Training on data more like them would help."
         )
+    elif suspect == "inputs" and split.correct.mean() <= commonest + (1 - commonest) / 4:
+        advice = (
+            "Check that the network gets the inputs that it was trained on (backbone.mean, "
+            "backbone.std and dataset.standardise), and that its outputs follow the classes' order."
+        )
+    elif suspect == "data" and not _fell_far(losses):
+        advice = "Start with the warnings on the data."
     elif _was_cut_short(losses):
         longer = (
             "trainer.lr, or lift any limit on the steps"
@@ -124,6 +134,10 @@ def _was_cut_short(losses: Sequence[float]) -> bool:
     if len(losses) < 4:
         return bool(losses) and losses[-1] == min(losses)
     return losses[-1] < (1 - _STILL_FALLING) * min(losses[: 3 * len(losses) // 4])
+
+
+def _fell_far(losses: Sequence[float]) -> bool:
+    return _was_cut_short(losses) and losses[-1] < (1 - _CLEAR_GAIN) * losses[0]
 
 
 def _nll(split: SplitOutputs) -> float:

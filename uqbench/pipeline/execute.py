@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
+from uqbench.engine.prepared import PreparedData
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Outcome
@@ -27,7 +28,7 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
                 return _skip(job)
             with runner.prepared_for(job, request) as (prepared, blueprint):
                 is_first_fold = not (job.fold or job.dataset.inner_fold)
-                for message in prepared.data.notes if is_first_fold else ():
+                for message in _about_inputs(prepared) if is_first_fold else ():
                     note(message)
                 if reasons:  # a sweep says it once for all that share the reasons
                     what = "finished runs" if request.in_sweep else job.key
@@ -91,6 +92,13 @@ def record_failure(
             message += f" (see {folder.traceback_file})"
         return Outcome(job.key, "failed", folder, error=message)
     return Outcome(job.key, "failed", None, error=message)
+
+
+def _about_inputs(prepared: PreparedData) -> list[str]:
+    """The warnings come again at the end, but here they can still spare the user the wait."""
+    data, remarks = prepared.data, prepared.remarks
+    doubts = (f"Check: {warning}" for warning in (*data.warnings, *remarks.warnings))
+    return [*data.notes, *remarks.notes, *doubts]
 
 
 def _origin(job: Job, request: Request) -> Origin:

@@ -20,7 +20,7 @@ from uqbench.engine.loop import Epoch
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.shift import shifted_splits
-from uqbench.metrics.diagnosis import diagnose_fit, diagnose_scores
+from uqbench.metrics.diagnosis import Suspect, diagnose_fit, diagnose_scores
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.scoring import Declared, headline, score_run, thresholds
 from uqbench.pipeline.job import Job
@@ -150,8 +150,10 @@ def _diagnosis(
     data = prepared.data
     history = log.history if job.method.trains_network else []
     keeps_best = job.trainer.epochs == "best" or bool(job.trainer.patience)
-    about_fit = diagnose_fit(outputs, job.evaluate, history, data.class_counts, keeps_best)
-    doubts = [*log.warnings, *about_fit]
+    suspect: Suspect = "data" if data.warnings else None
+    suspect = "inputs" if job.backbone.is_trained else suspect
+    about_fit = diagnose_fit(outputs, job.evaluate, history, data.class_counts, keeps_best, suspect)
+    doubts = [*prepared.remarks.warnings, *log.warnings, *about_fit]
     if "val" not in outputs:
         return doubts
     val_ood = {

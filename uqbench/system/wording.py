@@ -2,10 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 
+_LONGEST_ITEM = 60
+_LONGEST_WORD = 200  # so that a path or a key stays whole
+
+
+def abridged(text: str, longest: int = _LONGEST_ITEM) -> str:
+    """On one line. A long text loses whole words from its middle, since causes stand last."""
+    words = [
+        word if len(word) <= _LONGEST_WORD else f"({len(word):,} characters)"
+        for word in text.split()
+    ]
+    first, last = 1, len(words) - 1
+    if len(whole := " ".join(words)) <= longest or first >= last:
+        return whole
+    room = longest - len(words[0]) - len(words[-1])
+    while first < last - 1 and (room := room - len(words[first]) - len(words[last - 1]) - 2) > 0:
+        first, last = first + 1, last - 1
+    return " ".join([*words[:first], "...", *words[last:]]) if first < last else whole
+
 
 def listed(items: Iterable[object], most: int = 12) -> str:
     """On one line, whatever the items hold."""
-    texts = [" ".join(str(item).split())[:60] for item in items]
+    texts = [abridged(str(item)) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 

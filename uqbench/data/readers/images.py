@@ -9,6 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 from tqdm import tqdm
 
+from uqbench.data.readers.depth import Depth, as_bytes, deep_values
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import counted, listed
 
@@ -18,7 +19,6 @@ _SUFFIXES = {
 }  # fmt: skip
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _SIDEWAYS = (5, 6, 7, 8)
-_SIXTEEN_BIT_WHITE = 2**16 - 1
 
 
 def is_image(file: Path) -> bool:
@@ -43,8 +43,16 @@ def find_files(folder: Path) -> list[Path]:
     return files
 
 
+def as_text(name: str) -> str:
+    """A file's name that is not UTF-8, as an old Windows archive leaves it, is read as Western."""
+    try:
+        return name.encode().decode()
+    except UnicodeError:
+        return os.fsencode(name).decode("latin-1")
+
+
 def describe_strays(files: Sequence[Path], root: Path) -> str:
-    names = listed((file.relative_to(root) for file in files), 3)
+    names = listed((as_text(str(file.relative_to(root))) for file in files), 3)
     return f"Skipped {counted(len(files), 'stray file')} in {root}: {names}"
 
 
@@ -66,14 +74,44 @@ def upright_size(file: Path) -> tuple[int, int]:
         return (picture.height, picture.width) if is_sideways else picture.size
 
 
-def decode(files: Sequence[Path], into: np.ndarray) -> np.ndarray:
-    """Fill `into`, uint8 [N, 1 or 3, H, W], with the images as a viewer would show them."""
-    shape = into.shape[1:]
+def decode(files: Sequence[Path], into: np.ndarray, depth: Depth | None = None) -> list[str]:
+    """Fill `into`, uint8 [N, 1 or 3, H, W], with the images as a viewer would show them.
+
+    Returns notes on deep images that do not fit `depth`.
+    """
+    shape, misfits = into.shape[1:], []
     for row, file in enumerate(tqdm(files, "decoding", disable=None, leave=False, delay=1)):
         with opened(file) as picture:
             picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a fraction
-            into[row] = to_array(_plain(ImageOps.exif_transpose(picture)), shape)
-    return into
+            # At their usual depth, Pillow reads deep colours well enough.
+            values = deep_values(picture) if depth or picture.mode.startswith(("I", "F")) else None
+            if values is None:
+                into[row] = to_array(_opaque(ImageOps.exif_transpose(picture)), shape)
+            else:
+                pixels, fits = as_bytes(values, depth)
+                into[row] = to_array(Image.fromarray(pixels), shape)
+                misfits += [] if fits else [as_text(file.name)]
+    if len(misfits) <= len(files) / 2:
+        return []
+    return [
+        f"{listed(misfits, 3)}: these images have another range of values than the training "
+        "images, so they come out nearly black or white. Save them at the training images' depth."
+    ]
+
+
+def describe_pages(files: Sequence[Path]) -> list[str]:
+    """A warning, if any TIFF file is a stack."""
+    stacks = []
+    for file in (file for file in files if file.suffix.lower() in (".tif", ".tiff")):
+        with opened(file) as picture:
+            stacks += [as_text(str(file))] * getattr(picture, "is_animated", False)
+    if not stacks:
+        return []
+    return [
+        f"Only the first page of {counted(len(stacks), 'multi-page TIFF file')} was read: "
+        f"{listed(stacks, 3)}. Save each page as a file, or the stacks as [N, pages, H, W] for "
+        "dataset=arrays."
+    ]
 
 
 def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -94,13 +132,8 @@ def to_array(picture: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     return np.asarray(picture).reshape(height, width, channels).transpose(2, 0, 1)
 
 
-def _plain(picture: Image.Image) -> Image.Image:
-    """Eight bits and opaque. Pillow's `convert` would clip deeper pixels, and show hidden ones."""
-    if picture.mode.startswith(("I", "F")):
-        values = np.asarray(picture) / (1 if picture.mode == "F" else _SIXTEEN_BIT_WHITE)
-        if not ((values >= 0) & (values <= 1)).all():
-            raise ValueError("its pixels are neither 8 or 16 bits, nor floats from 0 to 1")
-        return Image.fromarray((255 * values).round().astype(np.uint8))
+def _opaque(picture: Image.Image) -> Image.Image:
+    """Pillow's `convert` would show hidden pixels."""
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         return Image.alpha_composite(white, picture.convert("RGBA"))

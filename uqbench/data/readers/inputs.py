@@ -11,12 +11,12 @@ import numpy as np
 
 from uqbench.core.data import Preprocessing, Task
 from uqbench.data.readers import images
-from uqbench.data.readers.npz import as_inputs, read_arrays
+from uqbench.data.readers.npz import as_inputs, as_series, read_arrays
+from uqbench.data.readers.pixels import BYTE_WHITE, from_bytes, read_image_files, takes_pictures
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import require_memory
 
 DIM_PIXEL = 64  # a set of images with none brighter is not on the scale from 0 to 255
-_BYTE_WHITE = 255.0
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
 
@@ -36,7 +36,7 @@ def existing(path: str | PathLike[str]) -> Path:
 def read_inputs(source: Any, task: Task, preprocessing: Preprocessing) -> Inputs:
     """From a file, a folder of images, an array or a DataFrame."""
     reading = preprocessing.reading
-    white = reading.get("white", _BYTE_WHITE)
+    white = reading.get("white", BYTE_WHITE)
     if "table" in reading and hasattr(source, "to_frame") and not hasattr(source, "columns"):
         source = source.to_frame().T  # a Series is one row, and its order must not matter
     if hasattr(source, "columns"):
@@ -46,7 +46,7 @@ def read_inputs(source: Any, task: Task, preprocessing: Preprocessing) -> Inputs
     if isinstance(source, str | PathLike):
         path = existing(source)
         if path.is_dir() or images.is_image(path):
-            return _from_image_files(path, task, white)
+            return _from_image_folder(path, task, reading)
         if path.suffix.lower() not in _ARRAY_SUFFIXES:
             from uqbench.data.readers.tabular import inputs as tabular
 
@@ -57,7 +57,10 @@ def read_inputs(source: Any, task: Task, preprocessing: Preprocessing) -> Inputs
     if "table" in reading:
         from uqbench.data.readers.tabular import inputs as tabular
 
-        return Inputs(*tabular.read_array(array, name, reading))
+        return Inputs(*tabular.read_array(array, name, task, reading))
+    if task.modality == "series":
+        values = as_series(array, name, task.input_shape, reading["is_time_first"])
+        return Inputs(values, np.arange(len(values)))
     values = _from_array(array, name, task, white)
     notes = []
     if (
@@ -80,24 +83,23 @@ def _as_array(source: Any, may_hold_text: bool) -> np.ndarray:
         raise UserError(f"The inputs do not form an array ({cause(error)}).") from error
 
 
-def _from_image_files(path: Path, task: Task, white: float | None) -> Inputs:
-    shape = task.input_shape
-    if task.modality != "image" or shape[0] not in (1, 3) or white is None:
+def _from_image_folder(path: Path, task: Task, reading: dict[str, Any]) -> Inputs:
+    root, found = (path, images.find_files(path)) if path.is_dir() else (path.parent, [path])
+    _require_pictures(path, task, reading)
+    if not (files := [file for file in found if images.is_image(file)]):
+        raise UserError(f"{path} holds no images.")
+    values, notes = read_image_files(files, task.input_shape, reading)
+    if strays := [file for file in found if not images.is_image(file)]:
+        notes.append(images.describe_strays(strays, root))
+    return Inputs(values, [images.as_text(f.relative_to(root).as_posix()) for f in files], notes)
+
+
+def _require_pictures(path: Path, task: Task, reading: dict[str, Any]) -> None:
+    if not takes_pictures(task, reading):
         raise UserError(
             f"{path} is a folder or an image, but the training inputs were not plain images. "
             "Give a table or an .npz file like the training data."
         )
-    root, found = (path, images.find_files(path)) if path.is_dir() else (path.parent, [path])
-    if not (files := [file for file in found if images.is_image(file)]):
-        raise UserError(f"{path} holds no images.")
-    size = len(files) * math.prod(shape) * (1 if white == _BYTE_WHITE else 5)
-    require_memory(size, f"Decoding the {len(files):,} images in {path}", "Give them in parts.")
-    pixels = images.decode(files, np.empty((len(files), *shape), np.uint8))
-    strays = [file for file in found if not images.is_image(file)]
-    notes = [images.describe_strays(strays, root)] if strays else []
-    return Inputs(
-        _from_bytes(pixels, white), [f.relative_to(root).as_posix() for f in files], notes
-    )
 
 
 def _from_array(array: np.ndarray, name: str, task: Task, white: float | None) -> np.ndarray:
@@ -121,20 +123,16 @@ def _as_pixels(values: np.ndarray, name: str, shape: tuple[int, ...], white: flo
     """At the training images' size and on their scale, whether given up to 1 or up to 255."""
     if values.dtype != np.uint8:
         low, high = values.min(), values.max()
-        if low < 0 or high > _BYTE_WHITE:
+        if low < 0 or high > BYTE_WHITE:
             raise UserError(
                 f"{name} has values from {low:g} to {high:g}, but pixels must go from 0 to 1 or "
                 "from 0 to 255. Give the images before any normalisation."
             )
-        own_white = 1.0 if high <= 1 else _BYTE_WHITE
+        own_white = 1.0 if high <= 1 else BYTE_WHITE
         if values.shape[1:] == shape:
             return values * np.float32(white / own_white)
-        values = (values * (_BYTE_WHITE / own_white)).round().astype(np.uint8)
+        values = (values * (BYTE_WHITE / own_white)).round().astype(np.uint8)
     if {values.shape[1], shape[0]} <= {1, 3}:
         require_memory(len(values) * math.prod(shape), f"Resizing {name}", "Give it in parts.")
         values = images.conform(values, shape)
-    return _from_bytes(values, white)
-
-
-def _from_bytes(pixels: np.ndarray, white: float) -> np.ndarray:
-    return pixels if white == _BYTE_WHITE else pixels / np.float32(_BYTE_WHITE / white)
+    return from_bytes(values, white)

@@ -51,8 +51,8 @@ def as_inputs(array: np.ndarray, source: str) -> np.ndarray:
     """Finite values as [N, D] or [N, C, H, W]. Pixels from 0 to 255 are uint8, all else float32."""
     if array.dtype.kind not in "biuf" or not 1 <= array.ndim <= 4:
         raise UserError(
-            f"{source} must hold numbers, with one vector or image per row, but it has the type "
-            f"{array.dtype} and the shape {array.shape}."
+            f"{source} must hold numbers, with one vector, series or image per row, but it has the "
+            f"type {array.dtype} and the shape {array.shape}."
         )
     if not array.size:
         raise UserError(f"{source} is empty.")
@@ -68,6 +68,21 @@ def as_inputs(array: np.ndarray, source: str) -> np.ndarray:
         array = array.transpose(0, 3, 1, 2)
     is_bytes = array.dtype == np.uint8 or (array.dtype.kind in "iu" and low >= 0 and high <= 255)
     return np.ascontiguousarray(array, np.uint8 if is_bytes else np.float32)
+
+
+def as_series(
+    array: np.ndarray, source: str, shape: tuple[int, ...], is_time_first: bool
+) -> np.ndarray:
+    """As float32 [N, channels, time], from series that are laid out as the training ones were."""
+    given, own = array.shape, shape[::-1] if is_time_first else shape
+    if given == own or (len(given) == 2 and shape[0] == 1 and given[1] == shape[1]):
+        array = array.reshape(-1, *own)  # a single series, or some of a single channel
+    if array.shape[1:] != own:
+        raise UserError(
+            f"{source} has the shape {given}, but each input must have the shape {own}."
+        )
+    values = as_inputs(array, source)[:, 0]
+    return np.ascontiguousarray(values.swapaxes(1, 2) if is_time_first else values, np.float32)
 
 
 def _key(member: str) -> str:

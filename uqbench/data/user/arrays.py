@@ -1,26 +1,33 @@
-"""A user's images or embeddings, as NumPy arrays in one .npz file."""
+"""A user's images, series or embeddings, as NumPy arrays in one .npz file."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Modality, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.data.readers.inputs import DIM_PIXEL
-from uqbench.data.readers.npz import as_inputs, read_arrays
+from uqbench.data.readers.npz import as_inputs, as_series, read_arrays
 from uqbench.data.user.base import Catalogue, UserData, class_order
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
 OPTIONAL_ARRAYS = ("x_test", "y_test", "soft_labels", "soft_labels_test")
 _SUM_TOLERANCE = 0.01
+_FEW_CHANNELS, _ELONGATED, _OTHER_UNIT = 4, 4, 10  # what tells a series from a grey image
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arrays(UserData):
     standardise: bool
     encode_numbers: bool = False
+    modality: Literal["auto", "image", "series"] = "image"  # of [N, A, B]
+
+    def identity(self) -> dict[str, Any]:
+        """What `auto` finds is a fact about the data, which their fingerprint covers."""
+        return {k: v for k, v in super().identity().items() if (k, v) != ("modality", "auto")}
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         file = self.path if self.in_memory else self.location
@@ -29,6 +36,13 @@ class Arrays(UserData):
         parts = ("", "_test") if has_test else ("",)
         self._require_matching(arrays, parts)
         inputs = [as_inputs(arrays[f"x{part}"], f"x{part} in {file}") for part in parts]
+        given_shape = arrays["x"].shape
+        if is_series := self._is_series(given_shape, inputs[0]):
+            is_time_first = self.modality == "auto" and given_shape[1] > given_shape[2]
+            shape = given_shape[:0:-1] if is_time_first else given_shape[1:]
+            inputs = [
+                as_series(arrays[f"x{p}"], f"x{p} in {file}", shape, is_time_first) for p in parts
+            ]
         if len({(part.dtype, part.shape[1:]) for part in inputs}) > 1:
             forms = " and ".join(f"{part.dtype} {part.shape[1:]}" for part in inputs)
             raise UserError(f"x and x_test in {file} must be alike, but their rows are {forms}.")
@@ -45,12 +59,38 @@ class Arrays(UserData):
         for name, split in splits.items():
             known = None if soft is None or split.role is Role.OOD else soft[split.ids][:, kept]
             splits[name] = replace(split, inputs=pool[split.ids], soft_labels=_normalised(known))
-        modality: Modality = "image" if pool.ndim == 4 else "vector"
-        form = f"{modality}s of shape {pool.shape[1:]}"
-        note = f"Read {counted(len(pool), 'example')} from {file}, as {form}."
-        preprocessing = self._preprocessing(splits["train"], modality)
+        modality: Modality = "series" if is_series else "image" if pool.ndim == 4 else "vector"
+        note = f"Read {counted(len(pool), 'example')} from {file}, as {_form(pool, given_shape)}"
+        if is_series:
+            preprocessing = self._per_channel(splits["train"].inputs, is_time_first)
+        else:
+            preprocessing = self._preprocessing(splits["train"], modality)
         encodes = self.encode_numbers and modality == "vector"
         return Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
+
+    def _is_series(self, shape: tuple[int, ...], inputs: np.ndarray) -> bool:
+        if self.modality == "series" and len(shape) != 3:
+            raise UserError(
+                f"dataset.modality=series needs x as [N, channels, time], but it is {shape}."
+            )
+        if self.modality != "auto" or len(shape) != 3:
+            return self.modality == "series"
+        short, long = sorted(shape[1:])
+        if short == long or (inputs.dtype == np.uint8 and short > _FEW_CHANNELS):
+            return False
+        if short <= _FEW_CHANNELS or long >= _ELONGATED * short:
+            return True
+        # An image's rows are on one scale, unless a margin is blank.
+        spreads = inputs[:, 0].std(axis=(0, 1 if shape[1] == long else 2))
+        return inputs.min() < 0 and spreads.max() > _OTHER_UNIT * spreads.min() > 0
+
+    def _per_channel(self, series: np.ndarray, is_time_first: bool) -> Preprocessing:
+        reading = {"is_time_first": is_time_first}
+        if not self.standardise:
+            return Preprocessing(reading=reading)
+        mean, spread = series.mean((0, 2), np.float64), series.std((0, 2), np.float64)
+        scale = np.where(spread > 0, spread, 1)
+        return Preprocessing(tuple(mean.tolist()), tuple(scale.tolist()), reading)
 
     def _require_matching(self, arrays: dict[str, np.ndarray], parts: tuple[str, ...]) -> None:
         has_soft = any(name.startswith("soft_labels") for name in arrays)
@@ -107,6 +147,19 @@ class Arrays(UserData):
         else:
             offset, scale = low, high - low or 1.0
         return Preprocessing((offset,), (scale,), reading={"white": white, "is_dim": is_dim})
+
+
+def _form(inputs: np.ndarray, given: tuple[int, ...]) -> str:
+    match inputs.shape[1:]:
+        case (channels, steps):
+            hint = "dataset.modality=image reads them as grey images."
+            if given[1] != channels:
+                hint = "dataset.modality=series reads them as [channels, time] instead."
+            return f"series of {counted(channels, 'channel')} and {steps:,} steps. {hint}"
+        case (channels, height, width):
+            hint = " dataset.modality=series reads them as [channels, time]." * (len(given) == 3)
+            return f"images of {width}x{height} pixels and {counted(channels, 'channel')}.{hint}"
+    return f"vectors of {counted(inputs.shape[1], 'number')}."
 
 
 def _as_text(labels: np.ndarray, source: str) -> np.ndarray:

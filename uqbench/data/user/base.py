@@ -15,7 +15,7 @@ from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
 from uqbench.data.splitting import hold_out
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted, listed
+from uqbench.system.wording import counted, in_words, listed
 
 _FEW_EXAMPLES = 5
 _MANY_CLASSES = 20
@@ -48,7 +48,7 @@ class UserData(Source, Foldable):
     def __post_init__(self) -> None:
         if not self.name:
             path = Path(self.path).expanduser()
-            object.__setattr__(self, "name", path.resolve().name if path.is_dir() else path.stem)
+            object.__setattr__(self, "name", path.resolve().name if path.is_dir() else _stem(path))
 
     @property
     def location(self) -> Path:
@@ -98,13 +98,22 @@ class UserData(Source, Foldable):
         splits = {name: splits[name] for name in wanted if name in splits} | ood
         for name in (evaluate, *ood):
             if name in splits and not len(splits[name]):
-                unit = "examples" if catalogue.groups is None else "groups"
-                unit = unit if catalogue.times is None else "times"
+                if catalogue.groups is not None and catalogue.times is None and name not in ood:
+                    raise UserError(self.too_few_groups(catalogue.groups, [name]))
+                unit = "examples" if catalogue.times is None else "times"
                 fix = "" if name in ood else f", or raise dataset.{name}"
                 raise UserError(
                     f"{self.path} has too few {unit} per class to fill {name}. Add more{fix}."
                 )
         return splits, names
+
+    def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> str:
+        count = len(np.unique(groups))
+        return (
+            f"{self.path} has {counted(count, 'group')} in dataset.group, too few groups per class "
+            f"to fill {in_words(empty)}. Test on some of them with 'dataset.test_groups=[NAME]', "
+            f"or on each in turn with dataset.folds={min(count, 5)}."
+        )
 
     def _require_classes(self, catalogue: Catalogue) -> None:
         names, count = catalogue.class_names, len(catalogue.labels)
@@ -125,6 +134,13 @@ def class_order(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(names, key=float))
     except ValueError:
         return tuple(names)
+
+
+def _stem(file: Path) -> str:
+    """`birds` for birds.csv.gz too."""
+    return (
+        Path(file.stem).stem if file.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else file.stem
+    )
 
 
 def _spelled_as_in(names: Sequence[str], wanted: str) -> str:

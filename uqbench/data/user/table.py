@@ -7,19 +7,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from uqbench.core.data import Data, Evaluated, Preprocessing
+from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Count
 from uqbench.core.roles import Role
 from uqbench.data.folds import ENOUGH_GROUPS
 from uqbench.data.readers.inputs import existing
 from uqbench.data.readers.tabular.cells import Cells
-from uqbench.data.readers.tabular.formats import from_frame, open_table
+from uqbench.data.readers.tabular.columns import Layout
+from uqbench.data.readers.tabular.formats import Opener, from_frame
+from uqbench.data.readers.tabular.header import Header
+from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.labelled import read_labelled
 from uqbench.data.readers.tabular.sheet import Sheet
 from uqbench.data.readers.tabular.spelling import folded, tidy
 from uqbench.data.readers.tabular.times import time_ranks
 from uqbench.data.user.base import Catalogue, UserData, class_order
-from uqbench.data.user.table_columns import DECIMAL_MARKS, ColumnRules, column_lines
+from uqbench.data.user.pictures import Pictures
+from uqbench.data.user.table_checks import check_columns
+from uqbench.data.user.table_columns import DECIMAL_MARKS, Column, ColumnRules, column_lines
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
@@ -42,6 +47,8 @@ class Table(UserData):
     decimal: Literal["auto", "point", "comma"]
     encoding: str
     sheet: str | None
+    header: Header = "auto"
+    images: str | None = None
     test_path: str | None = None
     time: str | None = None
     test_groups: tuple[str, ...] = ()
@@ -89,38 +96,63 @@ class Table(UserData):
             catalogue = replace(catalogue, times=times)
         splits, names = self.plan(catalogue, evaluate)
 
+        empty = [name for name in ("val", "cal") if getattr(self, name) and not len(splits[name])]
+        if empty and catalogue.groups is not None:
+            warnings.append(self.too_few_groups(catalogue.groups, empty))
+
+        images = None if self.images is None else sheet.find(self.images, "dataset.images names")
+        val = splits["val"].ids
         rules = self.shared_with(ColumnRules)
-        layout, inputs, roles = rules.fit(sheet, roles, splits["train"].ids)
-        for name, split in splits.items():
-            splits[name] = replace(split, inputs=inputs[split.ids], ids=row_numbers[split.ids])
+        columns = [] if self.images else rules.fit(sheet, roles, splits["train"].ids, val)
+        roles |= {column.cells.place: column.role for column in columns}
+        if images is None and not any(column.encoder for column in columns):
+            images = _only_images(sheet, columns, roles)
+        if images is None:
+            data = self._of_columns(columns, rules.layout(sheet, columns, label), splits, names)
+            is_random = group is None and time is None
+            warnings += check_columns(columns, splits, is_random)
+        else:
+            data = _of_images(Cells(sheet, images, ()), splits, names, data_dir)
+            roles = (
+                dict.fromkeys(range(len(sheet.names)), "unused") | roles | {images: "the images"}
+            )
+
+        splits = {name: replace(s, ids=row_numbers[s.ids]) for name, s in data.splits.items()}
         held_out = [name for name in class_names if name not in names]
         for name, path in self._test_files().items() if evaluate == "test" else ():
-            further = self._open(existing(path), sheet_name=None)
-            splits[name], about = read_labelled(further, self.label, layout, names, held_out)
+            further = self._opener(sheet_name=None).open(existing(path))
+            cells = Cells(further, further.find(self.label, "dataset.label names"), self.missing)
+            splits[name], about = read_labelled(cells, self.keep_case, data, held_out)
             remarks += about
-        notes = (
-            f"Read {counted(len(inputs), 'row')} from {sheet.source}, "
-            f"as {counted(inputs.shape[1], 'input')} each.",
-            *sheet.notes,
-            *column_lines(sheet.names, roles),
-            *remarks,
-        )
-        preprocessing = Preprocessing(reading={"table": layout.as_plain_data()})
-        input_names = tuple(name for column in layout.columns for name in column.input_names)
+        if sheet.width:
+            remarks.insert(0, f"{sheet.source} has no header, so its columns are counted from 0.")
+        notes = (*data.notes, *sheet.notes, *column_lines(sheet.names, roles), *remarks)
+        return replace(data, splits=splits, notes=notes, warnings=(*warnings, *data.warnings))
+
+    def _of_columns(
+        self,
+        columns: list[Column],
+        layout: Layout,
+        splits: dict[str, Split],
+        names: tuple[str, ...],
+    ) -> Data:
+        sheet = columns[0].cells.sheet
+        values = [column.values for column in columns if column.encoder]
+        inputs = layout.encode(values, len(sheet.cells), sheet.source)
+        rows, width = counted(len(inputs), "row"), counted(inputs.shape[1], "input")
         return Data(
-            splits,
+            {name: replace(split, inputs=inputs[split.ids]) for name, split in splits.items()},
             names,
             "vector",
-            preprocessing,
-            input_names=input_names,
+            Preprocessing(reading={"table": layout.as_plain_data()}),
+            input_names=tuple(name for column in layout.columns for name in column.input_names),
             encodes_numbers=self.encode_numbers,
-            notes=notes,
-            warnings=tuple(warnings),
+            notes=(f"Read {rows} from {sheet.source}, as {width} each.",),
         )
 
     def _sheet(self) -> Sheet:
         if (frame := self.in_memory) is None:
-            return self._open(self.location, self.sheet)
+            return self._opener(self.sheet).open(self.location)
         # An index names rows, so it is no input.
         asked_for = [
             name
@@ -130,9 +162,9 @@ class Table(UserData):
         frame = frame.reset_index([name for name in asked_for if name not in frame])
         return from_frame(frame.reset_index(drop=True), self.path)
 
-    def _open(self, file: Path, sheet_name: str | None) -> Sheet:
+    def _opener(self, sheet_name: str | None) -> Opener:
         encoding = None if self.encoding == "auto" else self.encoding
-        return open_table(file, [self.label], sheet_name=sheet_name, encoding=encoding)
+        return Opener([self.label], self.header, sheet_name, encoding)
 
     def _test_files(self) -> dict[str, str]:
         further = {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
@@ -192,3 +224,26 @@ class Table(UserData):
             f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "
             "are trained on. Conformal sets may cover less on the test groups."
         ]
+
+
+def _only_images(sheet: Sheet, columns: list[Column], roles: dict[int, str]) -> int:
+    """The column to learn from where no other is left."""
+    if len(found := [column for column in columns if names_images(column.cells)]) == 1:
+        return found[0].cells.place
+    reasons = "; ".join(f"{sheet.names[place]}: {roles[place]}" for place in sorted(roles)[:12])
+    fix = " Name one of its columns of images in dataset.images." if found else ""
+    raise UserError(f"{sheet.source} has no column left to learn from ({reasons}).{fix}")
+
+
+def _of_images(
+    cells: Cells, splits: dict[str, Split], names: tuple[str, ...], data_dir: Path
+) -> Data:
+    files = image_files(cells)
+    pictures = Pictures.fit([files[row] for row in splits["train"].ids], "auto")
+    data = pictures.as_data(files, splits, names, data_dir)
+    reading = data.preprocessing.reading | {"images": cells.name}
+    note = (
+        f"Read {counted(len(files), 'image')} that {cells.sheet.source} lists, as {pictures}. "
+        "backbone=cnn and backbone=pretrained suit images better than a table's default."
+    )
+    return replace(data, preprocessing=replace(data.preprocessing, reading=reading), notes=(note,))

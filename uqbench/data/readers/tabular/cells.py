@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -19,13 +20,16 @@ from uqbench.data.readers.tabular.spelling import (
     is_date,
     is_number,
     number,
+    quantity,
     tidy,
 )
 from uqbench.system.errors import UserError
+from uqbench.system.wording import abridged
 
 # Among numbers these can only mean that there is none. Among categories they may be one.
 _NO_NUMBER = {"none", "nil", "missing", "n.a", "<na>", ".", "-", "--", "\u2013", "\u2014"}
 _SAMPLE = 50  # values that decide a column's type and its decimal mark
+_AT_ONCE = 4096
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -34,6 +38,7 @@ class Cells:
     sheet: Sheet
     place: int
     missing: Sequence[str]  # the texts that count as empty
+    unit: str = ""  # that its numbers may carry
 
     @property
     def name(self) -> str:
@@ -59,6 +64,21 @@ class Cells:
         keys = ["" if folded(t) in self._empty else t if keep_case else folded(t) for t in texts]
         distinct, merged = np.unique(np.array(keys, object), return_inverse=True)
         return merged[codes], distinct.tolist()
+
+    @property
+    def n_distinct(self) -> int:
+        return len(self._distinct[1]) - 1
+
+    @cached_property
+    def strays(self) -> dict[str, int]:
+        """The texts that are neither numbers nor empty, with how many rows have each."""
+        codes, texts = self._distinct
+        counts = np.bincount(codes, minlength=len(texts))
+        return {
+            texts[code]: counts[code]
+            for code in (() if self._is_typed else np.flatnonzero(np.isnan(self._plain)))
+            if not (is_number(texts[code]) or self._is_no_number(texts[code]))
+        }
 
     def spellings(self) -> Counter[str]:
         codes, values = self._distinct
@@ -87,11 +107,13 @@ class Cells:
         else:
             if mark is None:
                 self._require_plain()
-            parsed = [number(text, mark or ".") for text in texts]
-            for code in (code for code, value in enumerate(parsed) if value is None):
-                if not self._is_no_number(texts[code]):
-                    self._refuse(code, f"is not a number, unlike the column's other values. {fix}")
-            values = np.array(parsed, np.float64)
+            values = np.full(len(texts), np.nan) if mark == "," else self._plain.copy()
+            for code in np.flatnonzero(np.isnan(values)).tolist():
+                if (value := number(texts[code], mark or ".")) is not None:
+                    values[code] = value
+                elif not self._is_no_number(texts[code]):
+                    kind = f"a number in {self.unit}" if self.unit else "a number"
+                    self._refuse(code, f"is not {kind}, unlike the column's other values. {fix}")
         markers = [value for text in self.missing if (value := number(text, ".")) is not None]
         values[np.isin(values, markers)] = np.nan
         if (huge := np.abs(values) > _LARGEST).any():
@@ -110,7 +132,25 @@ class Cells:
             column = column.astype(str).where(column.notna())
         codes, distinct = pd.factorize(column)
         values = np.append(np.asarray(distinct, object), "")
+        if self.unit and not self._is_typed:
+            values = np.array(list(map(self._without_unit, values)), object)
         return np.where(codes < 0, len(values) - 1, codes), values
+
+    def _without_unit(self, text: str) -> str:
+        digits, unit = quantity(text) or (text, "")
+        return digits if unit == self.unit else text
+
+    @cached_property
+    def _plain(self) -> np.ndarray:
+        """The distinct texts as Python reads numbers, in fast runs. NaN where a run has another."""
+        texts = self._distinct[1]
+        values = np.full(len(texts), np.nan)
+        for start in range(0, len(texts), _AT_ONCE):
+            run = texts[start : start + _AT_ONCE]
+            with suppress(ValueError):
+                if "_" not in "".join(run):
+                    values[start : start + _AT_ONCE] = run.astype(np.float64)
+        return values
 
     @cached_property
     def _empty(self) -> set[str]:
@@ -132,7 +172,7 @@ class Cells:
     def _refuse(self, code: int, problem: str) -> NoReturn:
         codes, values = self._distinct
         row = self.sheet.cells.index[codes == code][0]
-        shown = repr(str(values[code]).strip()[:40])
+        shown = repr(abridged(str(values[code])))
         raise UserError(f"{self.sheet.source}, row {row}, column {self.name}: {shown} {problem}")
 
 

@@ -1,12 +1,13 @@
 """How each column becomes inputs: fitted by scikit-learn, kept and applied as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from uqbench.data.readers.tabular.cells import Cells, common_mark
+from uqbench.data.readers.tabular.outliers import Limits, is_beyond
 from uqbench.data.readers.tabular.sheet import Sheet
 from uqbench.data.readers.tabular.spelling import Mark
 from uqbench.system.errors import UserError
@@ -26,31 +27,43 @@ class Numbers:
     mean: float
     deviation: float
     marks_gaps: bool
+    unit: str = ""
+    # Values beyond these count as gaps.
+    low: float | None = None
+    high: float | None = None
 
     @classmethod
-    def fit(cls, name: str, training: np.ndarray, standardise: bool) -> "Numbers":
+    def fit(
+        cls, cells: Cells, training: np.ndarray, standardise: bool, limits: Limits
+    ) -> "Numbers":
         from sklearn.impute import SimpleImputer
         from sklearn.preprocessing import StandardScaler
 
+        training = np.where(is_beyond(training, *limits), np.nan, training)
         imputer = SimpleImputer(strategy="median")
         scaler = StandardScaler().fit(imputer.fit_transform(training[:, None]))
         mean, deviation = (scaler.mean_.item(), scaler.scale_.item()) if standardise else (0.0, 1.0)
         has_gaps = bool(np.isnan(training).any())
-        return cls(name, imputer.statistics_.item(), mean, deviation, has_gaps)
+        fill = imputer.statistics_.item()
+        return cls(cells.name, fill, mean, deviation, has_gaps, cells.unit, *limits)
 
     @property
     def input_names(self) -> list[str]:
         return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]
 
     def encode(self, values: np.ndarray, into: np.ndarray) -> None:
-        gaps = np.isnan(values)
+        gaps = np.isnan(values) | self.is_far(values)
         into[:, 0] = (np.where(gaps, self.fill, values) - self.mean) / self.deviation
         into[:, 1:] = gaps[:, None]
 
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        return is_beyond(values, self.low, self.high)
+
     def describe(self, values: np.ndarray) -> str:
-        gaps = np.isnan(values).sum()
+        values = np.where(self.is_far(values), np.nan, values)
+        gaps, unit = np.isnan(values).sum(), f" {self.unit}".rstrip()
         filled = f"; {gaps:,} missing, filled with the median" if gaps else ""
-        return f"number from {np.nanmin(values):g} to {np.nanmax(values):g}{filled}"
+        return f"number from {np.nanmin(values):g} to {np.nanmax(values):g}{unit}{filled}"
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,7 @@ class Layout:
     delimiter: str
     decimal: Mark | None
     encoding: str | None
+    places: tuple[int, int] | None = None  # if it had no header: its width, and the label's place
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Layout":
@@ -106,7 +120,8 @@ class Layout:
         return cls(**{**saved, "columns": columns})
 
     def as_plain_data(self) -> dict[str, Any]:
-        return asdict(self)
+        """Without the fields at their defaults, which keeps the fingerprints of stored runs."""
+        return _set_fields(self) | {"columns": list(map(_set_fields, self.columns))}
 
     def encode(self, values: Sequence[Any], n_rows: int, source: str) -> np.ndarray:
         """From each column's numbers or coded categories to float32 [N, D]."""
@@ -127,10 +142,9 @@ class Layout:
 
     def read(self, sheet: Sheet) -> tuple[np.ndarray, list[str]]:
         """The inputs in another table, and notes on what is new in it."""
-        found = [
-            (column, Cells(sheet, sheet.find(column.name, "the model needs"), self.missing))
-            for column in self.columns
-        ]
+        if self.places and sheet.width:
+            sheet = sheet.in_place_of(*self.places)
+        found = [(column, self._cells(sheet, column)) for column in self.columns]
         mark = common_mark(cells for column, cells in found if isinstance(column, Numbers))
         mark = mark or (self.decimal if sheet.delimiter == self.delimiter else None)
         values: list[Any] = []
@@ -140,6 +154,11 @@ class Layout:
                 values.append(cells.numbers(cells.shown_mark or mark, "Correct or empty the cell."))
                 is_new = np.isnan(values[-1]) & (not column.marks_gaps)
                 novelty = "no value, so the training median stands in"
+                if (is_far := column.is_far(values[-1])).any():
+                    is_new |= is_far
+                    novelty = (
+                        f"{values[-1][is_far][0]:.10g} is read as a gap, like training's outliers"
+                    )
             else:
                 values.append(coded := cells.categories(self.keep_case))
                 is_unknown = ~np.isin(np.array(coded[1], object), column.keys)
@@ -153,3 +172,15 @@ class Layout:
                     f"({counted(len(rows), 'row')}, from row {rows[0]})."
                 )
         return self.encode(values, len(sheet.cells), sheet.source), notes
+
+    def _cells(self, sheet: Sheet, column: Numbers | Categories) -> Cells:
+        unit = column.unit if isinstance(column, Numbers) else ""
+        return Cells(sheet, sheet.find(column.name, "the model needs"), self.missing, unit)
+
+
+def _set_fields(record: Any) -> dict[str, Any]:
+    return {
+        each.name: getattr(record, each.name)
+        for each in fields(record)
+        if getattr(record, each.name) != each.default
+    }

@@ -1,53 +1,61 @@
 """Open a table in any of its formats."""
 
-import warnings
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from itertools import islice
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from uqbench.data.readers.tabular.sheet import (
-    HEADER_WITHIN,
-    Sheet,
-    count_named,
-    require_room,
-    sheet_of,
-)
-from uqbench.data.readers.tabular.spelling import name_key, tidy
-from uqbench.data.readers.tabular.text import read_text
-from uqbench.system.errors import UserError, cause, import_extra
-from uqbench.system.wording import listed
+from uqbench.data.readers.tabular.grid import sheet_of
+from uqbench.data.readers.tabular.header import Header
+from uqbench.data.readers.tabular.packed import unpacked
+from uqbench.data.readers.tabular.sheet import Sheet, require_room
+from uqbench.data.readers.tabular.spelling import tidy
+from uqbench.data.readers.tabular.text import decoded, read_text
+from uqbench.data.readers.tabular.workbook import read_workbook
+from uqbench.system.errors import UserError, import_extra, readable
 
-_XML_BYTES_PER_CELL = 25
+_ARFF_DATE = re.compile(r"^(@attribute\s+(?:'[^']*'|\"[^\"]*\"|\S+)\s+)date\b.*", re.I | re.M)
 
 
-def open_table(
-    file: Path,
-    wanted: Sequence[str],
-    *,
-    sheet_name: str | None = None,
-    encoding: str | None = None,
-    usual_encoding: str | None = None,
-) -> Sheet:
-    """`encoding` is obeyed, while `usual_encoding` is for a file that is not Unicode."""
-    if file.is_dir():
-        raise UserError(f"{file} is a folder. A table is a .csv, .tsv, .xlsx or .parquet file.")
-    match file.suffix.lower():
-        case ".xlsx" | ".xlsm":
-            return _workbook(file, wanted, sheet_name)
-        case ".parquet" | ".pq":
-            return _parquet(file)
-    grid, delimiter, encoding = read_text(file, wanted, encoding, usual_encoding)
-    sheet = sheet_of(grid, wanted, str(file))
-    sheet.delimiter, sheet.encoding = delimiter, encoding
-    if not encoding.lower().startswith("utf"):
-        sheet.notes.append(f"Read {file} as {encoding}. If its text looks wrong, save it as UTF-8.")
-    return sheet
+@dataclass(frozen=True)
+class Opener:
+    wanted: Sequence[str]  # names that help to find the header, the delimiter and the sheet
+    header: Header = "auto"
+    sheet_name: str | None = None
+    encoding: str | None = None
+    usual_encoding: str | None = None  # for a file that is not Unicode
+
+    def open(self, file: Path) -> Sheet:
+        if file.is_dir():
+            raise UserError(f"{file} is a folder. A table is a file, such as a .csv or .xlsx.")
+        with unpacked(file) as content:
+            return replace(self._sheet(content, str(file)), folder=file.parent)
+
+    def _sheet(self, file: Path, source: str) -> Sheet:
+        suffix = file.suffix.lower()
+        if suffix in (".parquet", ".pq"):
+            return _parquet(file, source)
+        if suffix in (".xlsx", ".xlsm"):
+            grid, notes = read_workbook(file, source, self.wanted, self.sheet_name)
+            sheet = sheet_of(grid, self.wanted, source, self.header)
+            return replace(sheet, notes=sheet.notes + notes)
+        encodings = self.encoding, self.usual_encoding
+        if suffix in (".arff", ".json", ".jsonl", ".ndjson"):
+            with decoded(file, source, *encodings) as lines:
+                text, encoding = lines.read(), lines.encoding
+            sheet = (_arff if suffix == ".arff" else _records)(text, source)
+        else:
+            grid, delimiter, encoding = read_text(file, source, self.wanted, *encodings)
+            sheet = replace(sheet_of(grid, self.wanted, source, self.header), delimiter=delimiter)
+        if not encoding.lower().startswith("utf"):
+            sheet.notes.append(
+                f"Read {source} as {encoding}. If its text looks wrong, save it as UTF-8."
+            )
+        return replace(sheet, encoding=encoding)
 
 
 def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
@@ -59,54 +67,33 @@ def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
     return Sheet(source, names, cells.set_axis(first_row + np.arange(len(frame))))
 
 
-def _parquet(file: Path) -> Sheet:
+def _parquet(file: Path, source: str) -> Sheet:
     parquet = import_extra("pyarrow.parquet", "parquet")
-    with _readable(file, "Parquet"):
+    with readable(source, "Parquet"):
         metadata = parquet.read_metadata(file)
-        require_room(file, metadata.num_rows * metadata.num_columns)
-        return from_frame(pd.read_parquet(file), str(file), first_row=1)
+        require_room(source, metadata.num_rows * metadata.num_columns)
+        return from_frame(pd.read_parquet(file), source, first_row=1)
 
 
-def _workbook(file: Path, wanted: Sequence[str], sheet_name: str | None) -> Sheet:
-    openpyxl = import_extra("openpyxl", "xlsx")
-    with _readable(file, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
-        with zipfile.ZipFile(file) as archive:
-            require_room(file, sum(m.file_size for m in archive.infolist()) / _XML_BYTES_PER_CELL)
-        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-            titles = [page.title for page in book.worksheets]
-            pages = [page for page in book.worksheets if page.sheet_state == "visible"]
-            if sheet_name is not None:
-                pages = [p for p in book.worksheets if name_key(p.title) == name_key(sheet_name)]
-            if not pages:
-                raise UserError(f"{file} has no sheet {sheet_name}, only: {listed(titles)}.")
-            page = max(pages, key=lambda page: _fitness(page, wanted))
-            grid = pd.DataFrame(list(_rows(page)), dtype=object)
-    if grid.empty:
-        raise UserError(f"{file} is empty.")
-    sheet = sheet_of(grid, wanted, str(file))
-    if len(titles) > 1:
-        sheet.notes.append(f"Read the sheet {page.title} of {file}, which has: {listed(titles)}.")
-    return sheet
+def _arff(text: str, source: str) -> Sheet:
+    import arff
+
+    with readable(source, "ARFF"):
+        content = arff.loads(_ARFF_DATE.sub(r"\1string", text))  # the library knows no dates
+        names, kinds = zip(*content["attributes"], strict=True)
+        sheet = from_frame(pd.DataFrame(content["data"], columns=names), source, first_row=1)
+    nominal = frozenset(place for place, kind in enumerate(kinds) if isinstance(kind, list))
+    return replace(sheet, categories=nominal)
 
 
-def _rows(page: Any) -> Iterator[list[str]]:
-    page.reset_dimensions()  # some writers state them wrongly
-    for row in page.iter_rows(values_only=True):
-        yield ["" if value is None else str(value) for value in row]
-
-
-def _fitness(page: Any, wanted: Sequence[str]) -> tuple[int, bool]:
-    rows = list(islice(_rows(page), HEADER_WITHIN))
-    return max((count_named(row, wanted) for row in rows), default=0), len(rows) > 1
-
-
-@contextmanager
-def _readable(file: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # each format's parser has errors of its own
-        raise UserError(
-            f"{file} cannot be read as {kind} ({cause(error)}). Save it again."
-        ) from error
+def _records(text: str, source: str) -> Sheet:
+    """One object per line, or a list of objects. Nested objects give columns such as a.b."""
+    is_list, records = text.lstrip().startswith("["), []
+    for number, line in enumerate([text] if is_list else text.split("\n"), 1):
+        with readable(source if is_list else f"{source}, line {number},", "JSON"):
+            records += json.loads(line if is_list else f"[{line}]")
+    if not all(isinstance(record, dict) for record in records):
+        raise UserError(f'{source} needs an object for each row, as in {{"length": 40.5}}.')
+    require_room(source, len(records) * len(set().union(*records)))
+    with readable(source, "JSON"):
+        return from_frame(pd.json_normalize(records), source, first_row=1)

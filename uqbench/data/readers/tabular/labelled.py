@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.core.data import Split
+from uqbench.core.data import Data, Split
 from uqbench.data.readers.tabular.cells import Cells
-from uqbench.data.readers.tabular.columns import Layout
-from uqbench.data.readers.tabular.sheet import Sheet
+from uqbench.data.readers.tabular.inputs import read_sheet
 from uqbench.data.readers.tabular.spelling import folded, number
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
@@ -17,20 +16,20 @@ _LEFT_OUT = -1
 
 
 def read_labelled(
-    sheet: Sheet, label: str, layout: Layout, class_names: Sequence[str], held_out: Sequence[str]
+    cells: Cells, keep_case: bool, data: Data, held_out: Sequence[str]
 ) -> tuple[Split, list[str]]:
-    """Its rows of the trained classes, and notes. An id is a row's place in this table."""
+    """From its labels, the rows of the trained classes, and notes. An id is a row's place."""
+    sheet, class_names = cells.sheet, data.class_names
 
     def key(text: str) -> str | float:
         value = number(text, ".")  # one gap makes a spreadsheet write 1 as 1.0
-        return value if value is not None else text if layout.keep_case else folded(text)
+        return value if value is not None else text if keep_case else folded(text)
 
-    cells = Cells(sheet, sheet.find(label, "dataset.label names"), layout.missing)
-    codes, texts = cells.categories(layout.keep_case)
+    codes, texts = cells.categories(keep_case)
     label_of = {key(name): _LEFT_OUT for name in ("", *held_out)}
     label_of |= {key(name): place for place, name in enumerate(class_names)}
     # The exact spelling goes first, since 1 and 1.0 may be two classes.
-    exact = {name if layout.keep_case else folded(name): k for k, name in enumerate(class_names)}
+    exact = {name if keep_case else folded(name): k for k, name in enumerate(class_names)}
     if unknown := [text for text in texts if key(text) not in label_of]:
         raise UserError(
             f"{sheet.source} has the classes {listed(unknown, 5)}, but training had "
@@ -40,8 +39,9 @@ def read_labelled(
     if not len(rows := np.flatnonzero(labels != _LEFT_OUT)):
         raise UserError(f"{sheet.source} has no row of a class that is trained on.")
 
-    inputs, novelties = layout.read(replace(sheet, cells=sheet.cells.iloc[rows]))
+    kept = replace(sheet, cells=sheet.cells.iloc[rows])
+    inputs, _, notes = read_sheet(kept, data.task, data.preprocessing.reading)
     note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
     if len(rows) < len(labels):
         note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
-    return Split(inputs, labels[rows], rows), [note, *sheet.notes, *novelties]
+    return Split(inputs, labels[rows], rows), [note, *notes]

@@ -18,6 +18,10 @@ _DATE = re.compile(
     r"|[a-z]{3,9} \d\d?, \d{4})([ T]\d.*)?",
     re.IGNORECASE,
 )
+_UNIT_AFTER = re.compile(
+    r"([+\-\u2212]?[\d.,'\s]*\d(?:[eE][+-]?\d+)?)\s*((?:[^\W\d]|°)(?:[^\W\d]|[/°·. ]){0,11}[23]?)"
+)
+_UNIT_BEFORE = re.compile(r"(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|R\$|kr\.?)\s*(\S.*)")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}})"
@@ -53,7 +57,7 @@ def is_number(text: str) -> bool:
 
 
 def number(text: str, mark: Mark) -> float | None:
-    """Reads thousands separators, currency signs, percentages and (negative) amounts too."""
+    """Reads thousands separators, currency signs, percentages, and (12) and 12- as -12."""
     other = "," if mark == "." else "."
     if other not in text and "_" not in text:
         try:
@@ -63,11 +67,26 @@ def number(text: str, mark: Mark) -> float | None:
     text = _CURRENCY.sub("", _visible(unicodedata.normalize("NFKC", text))).translate(_SIGNS)
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1].rstrip()}"
     digits = text.removesuffix("%").rstrip()
     if not _NUMBER[mark].fullmatch(digits):
         return None
     value = float(re.sub(f"[{other} ']", "", digits).replace(mark, "."))
     return value if digits == text else value / 100
+
+
+def quantity(text: str) -> tuple[str, str] | None:
+    """The digits and the unit of `40.6 mm` or `USD 12`. A unit that is a word has no plural."""
+    text = _visible(text)
+    if found := _UNIT_BEFORE.fullmatch(text):
+        unit, digits = found.groups()
+    elif found := _UNIT_AFTER.fullmatch(text):
+        digits, unit = found.groups()
+    if not (found and is_number(digits)):
+        return None
+    # In short units, case tells milli from mega.
+    return digits, unit if len(unit) < 3 else re.sub(r"(?<=\w{3})s$", "", unit.casefold())
 
 
 def _visible(text: str) -> str:

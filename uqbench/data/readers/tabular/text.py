@@ -1,20 +1,18 @@
-"""Delimited text: its encoding, its delimiter and its cells."""
+"""Delimited text: its encoding and its cells."""
 
 import codecs
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
-from uqbench.data.readers.tabular.sheet import HEADER_WITHIN, count_named, require_room
+from uqbench.data.readers.tabular.delimiters import SPACES, find_delimiter
+from uqbench.data.readers.tabular.sheet import require_room
 from uqbench.system.errors import UserError, cause
 
-_DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 2**20
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -28,27 +26,17 @@ _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x9f].){3}")
 
 
 def read_text(
-    file: Path, wanted: Sequence[str], encoding: str | None, usual_encoding: str | None
+    file: Path, source: str, wanted: Sequence[str], encoding: str | None, usual: str | None
 ) -> tuple[pd.DataFrame, str, str]:
     """Every cell as text, with the delimiter and the encoding that were used."""
-    size = file.stat().st_size
-    with file.open("rb") as stream:
-        head = stream.read(_SAMPLE_BYTES)
-    require_room(file, size / max(len(head), 1) * sum(map(head.count, b",;\t|\n")), size)
-    encoding = encoding or _encoding(file, head, usual_encoding)
-    try:
-        sample = head.decode(encoding, errors="ignore")
-        if sample.count("\0") > len(sample) / 100 or sample.startswith(("PK\3\4", "PAR1")):
-            raise UserError(f"{file} is not text. Save it as .csv, .xlsx or .parquet.")
-        rows = {delimiter: _first_rows(sample, delimiter) for delimiter in _DELIMITERS}
-        delimiter = max(rows, key=lambda choice: _plausibility(rows[choice], wanted))
-        width = max(map(len, rows[delimiter]), default=0)
-        if not sample.strip():
-            raise UserError(f"{file} is empty.")
-        with file.open(encoding=encoding) as lines:  # which evens out the line ends
+    with decoded(file, source, encoding, usual) as lines:
+        sample = lines.read(_SAMPLE_BYTES)
+        delimiter, width = find_delimiter(sample, wanted)
+        lines.seek(0)
+        try:
             cells = pd.read_csv(
                 lines,
-                sep=delimiter,
+                sep=r"\s+" if delimiter == SPACES else delimiter,
                 header=None,
                 names=range(width),
                 dtype=object,
@@ -56,18 +44,40 @@ def read_text(
                 skip_blank_lines=False,
                 skipinitialspace=True,
             )
-    except (UnicodeError, LookupError) as error:
+        except pd.errors.ParserError as error:
+            problem = cause(error).rpartition("C error: ")[2]
+            raise UserError(
+                f"{source} is not a regular table ({problem}). Look there for an unclosed quote, "
+                "or for a separator inside a value that has no quotes."
+            ) from error
+        return cells, delimiter, lines.encoding
+
+
+@contextmanager
+def decoded(file: Path, source: str, encoding: str | None, usual: str | None) -> Iterator[TextIO]:
+    """Open as text. `encoding` is obeyed, while `usual` is for a file that is not Unicode."""
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        head = stream.read(_SAMPLE_BYTES)
+    breaks = max(sum(map(head.count, b",;\t|\n")), len(head.split()) // 2)
+    require_room(source, size / max(len(head), 1) * breaks, size)
+    encoding = encoding or _encoding(file, head, usual)
+    try:
+        sample = head.decode(encoding, errors="ignore")
+    except LookupError as error:
+        raise UserError(f"dataset.encoding={encoding} is not an encoding. Try cp1252.") from error
+    if sample.count("\0") > len(sample) / 100 or sample.startswith(("PK\3\4", "PAR1")):
+        raise UserError(f"{source} is not text. Save it as .csv, .xlsx or .parquet.")
+    if not sample.strip():
+        raise UserError(f"{source} is empty.")
+    try:
+        with file.open(encoding=encoding) as lines:  # which evens out the line ends
+            yield lines
+    except UnicodeError as error:
         raise UserError(
-            f"{file} cannot be read as {encoding} ({cause(error)}). Save it as UTF-8, or set "
+            f"{source} cannot be read as {encoding} ({cause(error)}). Save it as UTF-8, or set "
             "dataset.encoding."
         ) from error
-    except (pd.errors.ParserError, csv.Error) as error:
-        problem = cause(error).removeprefix("Error tokenizing data. C error: ")
-        raise UserError(
-            f"{file} is not a regular table ({problem}). Look there for an unclosed quote, or "
-            "for a separator inside a value that has no quotes."
-        ) from error
-    return cells, delimiter, encoding
 
 
 def _encoding(file: Path, head: bytes, usual: str | None) -> str:
@@ -104,20 +114,3 @@ def _not_utf8(file: Path) -> bytes | None:
             except UnicodeDecodeError as error:
                 return block[block.rfind(b"\n", 0, error.start) + 1 :]
     return None
-
-
-def _first_rows(sample: str, delimiter: str) -> list[list[str]]:
-    lines = io.StringIO(sample, newline=None)
-    try:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return list(islice(reader, 2 * HEADER_WITHIN))
-    except csv.Error:  # with the wrong delimiter, one cell can be longer than the module allows
-        return [[""]]
-
-
-def _plausibility(rows: list[list[str]], wanted: Sequence[str]) -> tuple[int, int, int]:
-    """Best is a delimiter that shows the wanted names, then one that cuts rows evenly."""
-    cut = [row for row in rows if len(row) > 1]
-    named = max((count_named(row, wanted) for row in rows[:HEADER_WITHIN]), default=0)
-    width, alike = Counter(map(len, cut)).most_common(1)[0] if cut else (1, 0)
-    return named, alike, width

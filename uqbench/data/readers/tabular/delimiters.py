@@ -1,0 +1,67 @@
+"""What separates the cells of a text file."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from uqbench.data.readers.tabular.header import HEADER_WITHIN, count_named
+from uqbench.data.readers.tabular.spelling import is_number
+
+SPACES = " "  # any run of spaces and tabs
+_MARKS = ",;\t|"
+_MOSTLY = 0.8
+_CELLS_JUDGED = 300
+_SPACES_DOUBT = 0.6  # spaces also part the words and units within cells
+
+
+class _Cut(NamedTuple):
+    """How well a delimiter cuts the first rows. The fields are in the order of their weight."""
+
+    named: int  # the wanted names that it shows
+    even: int  # the rows of the usual width
+    numbers: float  # the share of cells that are, where no name helps
+    width: int
+
+
+def find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
+    """And the most cells that it gives any of the first rows."""
+    words = [name for name in wanted if not is_number(name)]  # a number turns up anywhere
+    rows = {delimiter: _first_rows(sample, delimiter) for delimiter in _MARKS + SPACES}
+    cuts = {delimiter: _cut(own, words) for delimiter, own in rows.items()}
+    best = max(_MARKS, key=cuts.__getitem__)
+    marked, spaced = cuts[best], cuts[SPACES]
+    is_even = spaced.even >= _MOSTLY * max(
+        sum(map(bool, rows[SPACES][-HEADER_WITHIN:])), marked.even
+    )
+    has_stray_tabs = best == "\t" and spaced.width == marked.width and spaced.even > marked.even
+    cuts_better = marked.even < spaced.even / 2 or _SPACES_DOUBT * spaced.numbers > marked.numbers
+    if (
+        spaced.named > marked.named
+        or has_stray_tabs
+        or (not marked.named and is_even and cuts_better)
+    ):
+        best = SPACES
+    return best, max(map(len, rows[best]), default=0)
+
+
+def _first_rows(sample: str, delimiter: str) -> list[list[str]]:
+    lines = iter(io.StringIO(sample))
+    if delimiter == SPACES:
+        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    try:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return list(islice(reader, 2 * HEADER_WITHIN))
+    except csv.Error:  # with the wrong delimiter, one cell can be longer than the module allows
+        return [[""]]
+
+
+def _cut(rows: list[list[str]], wanted: Sequence[str]) -> _Cut:
+    named = max((count_named(row, wanted) for row in rows[:HEADER_WITHIN]), default=0)
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    width, even = widths.most_common(1)[0] if widths else (1, 0)
+    cells = [cell for row in rows if len(row) == width and not named for cell in row]
+    cells = [cell for cell in cells[-_CELLS_JUDGED:] if cell.strip()]
+    return _Cut(named, even, sum(map(is_number, cells)) / max(len(cells), 1), width)

@@ -1,0 +1,50 @@
+"""Values so far from a column's others that scaling by them would flatten the column."""
+
+import re
+
+import numpy as np
+
+Limits = tuple[float | None, float | None]
+_LEAST_VALUES = 20
+_LEAST_DISTINCT = 5
+_TAIL = 0.05  # the largest share of rows at one end that can be far, unless they hold a code
+# Both in units of the range of the other values. Heavy tails have gaps of up to about three.
+_FAR_GAP, _CODE_GAP = 20, 5
+_CODE = re.compile(r"-?9{2,}(\.9+|\.0)?")  # what people write for "unknown"
+
+
+def limits_of(values: np.ndarray) -> Limits:
+    """Beyond which the far values lie, at each end that has any."""
+    values = np.sort(values[~np.isnan(values)])
+    if len(values) < _LEAST_VALUES or values[0] == values[-1]:
+        return None, None
+    usual = values
+    for code in filter(lambda end: _CODE.fullmatch(repr(end)), values[[0, -1]].tolist()):
+        rest = values[(abs(values) != abs(code))]
+        if len(rest) and 0 < _CODE_GAP * np.ptp(rest) < abs(rest[[0, -1]] - code).min():
+            usual = usual[usual != code]
+    tail = int(_TAIL * len(usual))
+    low, high = usual[tail], usual[-1 - tail]
+    if low < high:
+        near = usual[
+            (usual >= -_reach(-usual[::-1], -high, -low)) & (usual <= _reach(usual, low, high))
+        ]
+        usual = near if np.count_nonzero(np.diff(near)) + 1 >= _LEAST_DISTINCT else usual
+    margin = _CODE_GAP * np.ptp(usual)
+    return (
+        float(usual[0] - margin) if usual[0] > values[0] else None,
+        float(usual[-1] + margin) if usual[-1] < values[-1] else None,
+    )
+
+
+def is_beyond(values: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
+    return (values < (-np.inf if low is None else low)) | (
+        values > (np.inf if high is None else high)
+    )
+
+
+def _reach(rising: np.ndarray, low: float, high: float) -> float:
+    """The last value before the first wide gap above the bulk, which goes from `low` to `high`."""
+    above = rising[rising >= high]
+    is_wide = np.diff(above) > _FAR_GAP * (above[:-1] - low)
+    return above[is_wide.argmax()] if is_wide.any() else above[-1]
