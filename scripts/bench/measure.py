@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
+RELEASE = "951dc97"
 REPEATS = int(os.environ.get("REPEATS", "3"))
 UQBENCH = (sys.executable, "-m", "uqbench")
 _RSS_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -34,8 +36,19 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
-def measure(*command: object, folder: Path | None = None) -> Cost:
-    environment = os.environ | {"WANDB_MODE": "offline", "PYTHONPATH": str(ROOT)}
+@contextmanager
+def first_release() -> Iterator[Path]:
+    """Its source, from this clone's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = subprocess.run(
+            ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True
+        )
+        subprocess.run(["tar", "-x", "-C", folder], input=files.stdout, check=True)
+        yield Path(folder)
+
+
+def measure(*command: object, folder: Path | None = None, source: Path = ROOT) -> Cost:
+    environment = os.environ | {"WANDB_MODE": "offline", "PYTHONPATH": str(source)}
     with tempfile.TemporaryDirectory() as scratch:
         folder, out, err = folder or Path(scratch), Path(scratch, "out"), Path(scratch, "err")
         with out.open("w") as stdout, err.open("w") as stderr:

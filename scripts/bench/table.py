@@ -1,4 +1,4 @@
-"""Time and peak memory of `uqbench dataset=table`, at two sizes."""
+"""Time and peak memory of `uqbench dataset=table`, at two sizes and beside the first release."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from scripts.bench.measure import UQBENCH, Cost, measure
+from scripts.bench.measure import RELEASE, ROOT, UQBENCH, Cost, first_release, measure, quality
 
 _ROWS_AT_ONCE = 20_000  # a child's peak memory starts from its parent's, so stay small
 
@@ -26,19 +26,24 @@ def write_table(file: Path, n_rows: int) -> None:
         frame.to_csv(file, mode="a", header=not start, index=False)
 
 
-def run_on(n_rows: int) -> Cost:
-    with TemporaryDirectory() as folder:
-        write_table(Path(folder, "table.csv"), n_rows)
-        options = ("dataset=table", "dataset.path=table.csv", "dataset.label=label")
-        return measure(*UQBENCH, *options, folder=Path(folder))
-
-
 def main() -> None:
-    small, large = run_on(100_000), run_on(1_000_000)
-    print(f"100,000 rows: {small}; 1,000,000 rows: {large}")
+    with TemporaryDirectory() as folder, first_release() as release:
+
+        def run_on(name: str, source: Path = ROOT) -> Cost:
+            options = ("dataset=table", f"dataset.path='{folder}/{name}'", "dataset.label=label")
+            return measure(*UQBENCH, *options, source=source)
+
+        write_table(Path(folder, "small.csv"), 100_000)
+        write_table(Path(folder, "large.csv"), 1_000_000)
+        small, large, then = run_on("small.csv"), run_on("large.csv"), run_on("large.csv", release)
+    print(f"100,000 rows: {small}; 1,000,000 rows: {large}, {quality(large.rows, 'nll')}")
     print(
         f"ten times the rows: {large.seconds / small.seconds:.1f} times the time, "
         f"{large.gigabytes / small.gigabytes:.1f} times the memory"
+    )
+    print(
+        f"release {RELEASE}: {then}, {quality(then.rows, 'nll')}; "
+        f"now {large.seconds / then.seconds:.2f} of its time"
     )
 
 

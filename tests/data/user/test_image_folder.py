@@ -7,11 +7,12 @@ from PIL import ExifTags, Image
 from tests.data.samples import image_classes, saved
 from uqbench import UserError
 from uqbench.data.readers import images
-from uqbench.data.user import image_folder
+from uqbench.data.user import pictures
 
 
 def decoded(file, shape=(3, 2, 2)):
-    return images.decode([file], np.empty((1, *shape), np.uint8))[0]
+    images.decode([file], pixels := np.empty((1, *shape), np.uint8))
+    return pixels[0]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_images_are_decoded_once_and_mapped_when_large(read, tmp_path, monkeypat
     root, counts, decode = image_classes(tmp_path / "photos"), [], images.decode
     first = read("image_folder", root)
     monkeypatch.setattr(images, "decode", lambda f, into: counts.append(len(f)) or decode(f, into))
-    monkeypatch.setattr(image_folder, "_MAPPED_FROM_BYTES", 1000)
+    monkeypatch.setattr(pictures, "_MAPPED_FROM_BYTES", 1000)
     second = read("image_folder", root)
     assert not counts
     assert second.fingerprint == first.fingerprint

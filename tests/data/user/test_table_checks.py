@@ -107,7 +107,7 @@ def test_outliers_do_not_flatten_their_column(cli, tmp_path):
     saved(tmp_path / "t.csv", frame := FAULTS["outliers"][0])
     cli(*OPTIONS, "figures=false")
     assert only_run().record().metrics["accuracy"] > 0.95
-    with pytest.warns(uqbench.InputWarning, match="999999 is read as a gap"):
+    with pytest.warns(UserWarning, match="999999 is read as a gap"):
         result = uqbench.load(only_run().path).predict(frame)
     assert (result.classes == frame.grade).mean() > 0.95
 

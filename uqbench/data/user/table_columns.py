@@ -17,7 +17,8 @@ from uqbench.system.wording import counted
 
 DECIMAL_MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
 _ID_NAME = re.compile(r"(.* )?(id|index)|column 1|unnamed: 0")
-_CODE = re.compile(r"([A-Za-z./]{1,10} ){0,2}[\w./#-]*\d[\w./-]*")
+_CODE = re.compile(r"([\w./]{1,10} ){0,2}[\w./#-]*\d[\w./-]*")
+_PLAIN_WORD = re.compile(r"\b[a-z]{3,} ")
 _MULTIPLES = ("bn", "mn", "mio", "mil", "million", "billion", "thousand", "lakh", "crore")
 _STRAY_ROWS, _STRAY_CODES = 0.05, 0.02  # from these shares on, texts among numbers are no slips
 _FEW_VALUES = 12
@@ -113,8 +114,7 @@ class ColumnRules(Options):
         if not len(filled):
             return Column(cells, coded, reason="it is empty in the training split")
         if not forced and len(np.unique(filled)) > max(_ENOUGH_TO_JUDGE, len(filled) / 2):
-            has_codes = cells.share(lambda text: bool(_CODE.fullmatch(text))) > 0.5
-            reason = "it holds ids" if has_codes else "few of its texts recur"
+            reason = "it holds ids" if cells.share(_is_code) > 0.5 else "few of its texts recur"
             return Column(cells, coded, reason=f"{reason} {keeping}")
         encoder = Categories.fit(cells.name, (codes[train], keys), self.max_categories)
         return Column(cells, coded, encoder)
@@ -146,6 +146,10 @@ def _as_numbers(cells: Cells) -> Cells | None:
     codes = sum(bool(_CODE.fullmatch(text.strip())) for text in cells.strays)
     is_whole = cells.share(lambda text: text.removesuffix(".0").isdecimal()) >= 0.4
     return None if is_whole and codes >= max(3, _STRAY_CODES * cells.n_distinct) else cells
+
+
+def _is_code(text: str) -> bool:
+    return bool(_CODE.fullmatch(text)) and not _PLAIN_WORD.search(text)
 
 
 def _all_differ(values: np.ndarray) -> bool:
