@@ -18,6 +18,9 @@ shift: false  # also evaluate on corrupted inputs
 metrics:
   bins: 15  # of ECE
   alpha: 0.1  # conformal sets miss the label at most this often
+  conformal: marginal  # per_class keeps that promise for each class
+  empty_sets: true  # false puts the likeliest class into a set that would be empty
+  max_error: null  # defer so many cases that, with 95% confidence, the rest err at most this often
   risk: 0.01  # of coverage_at_risk
   false_alarm_rate: 0.05  # of the saved model's OOD flag
 tune:

@@ -1,5 +1,6 @@
 _target_: uqbench.data.MNIST
 name: mnist
+crop_padding: 0  # shift training images at random, by up to so many pixels
 val: 0.05  # shares of the official training set
 cal: 0.05
 limit: null  # use only this many of its images

@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import log_softmax
 
-from uqbench.metrics.scoring import Declared, MetricSettings, headline, score_run
+from uqbench.metrics.scoring import headline, score_run
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.results.store import Store

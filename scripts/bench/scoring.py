@@ -9,7 +9,8 @@ from scipy.special import log_softmax
 from scripts.bench.measure import REPEATS
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import MetricSettings, score_run
+from uqbench.metrics.scoring import score_run
+from uqbench.metrics.settings import MetricSettings
 
 _SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
 

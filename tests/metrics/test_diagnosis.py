@@ -6,7 +6,7 @@ from tests.support import QUICK, only_run
 from uqbench.core.roles import Role
 from uqbench.metrics.diagnosis import diagnose_fit, diagnose_scores
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Declared
+from uqbench.metrics.settings import Declared
 
 LABELS = np.arange(400) % 2
 

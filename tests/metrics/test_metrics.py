@@ -13,7 +13,8 @@ from uqbench.core.roles import Role
 from uqbench.metrics import calibration, conformal
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import abstention_metrics, ood_metrics, rank_correlation
-from uqbench.metrics.scoring import Declared, MetricSettings, headline, score_run
+from uqbench.metrics.scoring import headline, score_run
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import find_warnings
 from uqbench.system.errors import UserError
 
@@ -237,5 +238,5 @@ def test_conformal_coverage_lies_within_its_bounds(kind):
 def test_each_doubt_gets_one_warning(changes, words):
     predictions = {"test": split(), "cal": split(), "ood_x": split(seed=1, offset=2)} | changes
     rows = score_run(with_roles(predictions), "test", SETTINGS, {})
-    found = find_warnings(with_roles(predictions), rows, "test", "s", SETTINGS)
+    found = find_warnings(with_roles(predictions), rows, "test", Declared("s", "s"), SETTINGS)
     assert [words in message for message in found] == ([True] if words else [])

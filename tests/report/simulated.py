@@ -8,7 +8,7 @@ from scipy.special import log_expit
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Declared, MetricSettings
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.report.measures import measure
 from uqbench.report.runs import Run
 from uqbench.results.record import (

@@ -5,7 +5,7 @@ from scipy import stats
 from tests.report.simulated import World
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Declared
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.report.measures import mean_of, measure, set_measures
 from uqbench.report.metrics import AURC, ECE, NLL, auroc_on
 from uqbench.report.standings import gaps
@@ -82,7 +82,8 @@ def test_conformal_terms_allow_for_the_luck_of_the_cal_split():
         return SplitOutputs(Role.TEST, np.log(probs), labels, np.arange(count), {})
 
     for _ in range(300):
-        found = set_measures(outputs(2000), "known", outputs(300), 0.1)
+        settings = MetricSettings(bins=15, alpha=0.1, risk=0, false_alarm_rate=0.1)
+        found = set_measures(outputs(2000), "known", outputs(300), settings)
         drawn.append([(v, sum(t.var() / len(t) for t in terms.values())) for v, terms in found])
     values, variances = np.moveaxis(drawn, 2, 0)
     assert variances.mean(axis=0) == pytest.approx(values.var(axis=0), rel=0.3)

@@ -1,109 +1,84 @@
 """What `uqbench.load` returns. The names without an underscore are public."""
 
-import math
 import warnings
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from torch import Tensor
 
-from uqbench.config.user_code import importing_from
-from uqbench.data.readers.inputs import read_inputs
-from uqbench.engine.devices import exact
-from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.conformal import lac_scores
+from uqbench.api.opened import OpenedRun
+from uqbench.api.predicting import doubts, predicted
+from uqbench.api.predictions import Result
+from uqbench.data.readers.inputs import read_in_parts, read_inputs
 from uqbench.system.errors import UserError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from uqbench.api.drift import Drift
+
+BadRows = Literal["refuse", "mark"]
 
 
 class InputWarning(UserWarning):
     """Something about the inputs or the thresholds that the predictions do not show."""
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    """Predictions for N inputs. The C columns are in the order of `class_names`."""
-
-    class_names: tuple[str, ...]
-    inputs: np.ndarray  # [N] each input's row number, file name or index
-    log_probs: np.ndarray  # [N, C]
-    probs_std: np.ndarray | None  # [N, C], where the method has a distribution over probabilities
-    scores: dict[str, np.ndarray]  # each [N]; larger is more uncertain
-    conformal_sets: np.ndarray | None  # [N, C] bool; None if the run had no cal split
-    is_ood: np.ndarray | None  # [N] bool; None if the run had no cal split
-
-    @property
-    def probs(self) -> np.ndarray:
-        return np.exp(self.log_probs)
-
-    @property
-    def classes(self) -> np.ndarray:
-        """[N] the name of each input's likeliest class."""
-        return np.array(self.class_names, object)[self.log_probs.argmax(axis=1)]
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per input, with the columns of `uqbench predict`."""
-        import pandas as pd
-
-        columns: dict[str, Any] = {"input": self.inputs, "class": self.classes}
-        if self.conformal_sets is not None:
-            names = np.array(list(map(_set_member, self.class_names)), object)
-            columns["conformal_set"] = ["|".join(names[row]) for row in self.conformal_sets]
-            columns["is_ood"] = self.is_ood
-        for prefix, values in {"prob": self.probs, "std": self.probs_std}.items():
-            if values is not None:
-                columns |= {f"{prefix}_{n}": values[:, k] for k, n in enumerate(self.class_names)}
-        return pd.DataFrame(columns | {f"score_{n}": values for n, values in self.scores.items()})
-
-
-def _set_member(name: str) -> str:
-    """Quoted where it must be, so that csv.reader with the delimiter | reads a set back."""
-    return '"{}"'.format(name.replace('"', '""')) if "|" in name or name[:1] == '"' else name
-
-
 class FittedModel:
-    def __init__(self, model: SavedModel, ood_score: str, import_dirs: tuple[str, ...]) -> None:
-        self._model, self._ood_score, self._import_dirs = model, ood_score, import_dirs
+    def __init__(self, run: OpenedRun) -> None:
+        self._run, self._reading = run, (run.model.task, run.model.preprocessing)
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return self._model.task.class_names
+        return self._run.model.task.class_names
 
-    def predict(self, inputs: Any) -> Result:
-        """From a path, an array, a tensor or a DataFrame, as raw as the training data was."""
-        model = self._model
-        if isinstance(inputs, Tensor):
-            inputs = (inputs.float() if inputs.is_floating_point() else inputs).numpy(force=True)
-        read = read_inputs(inputs, model.task, model.preprocessing)
-        # A user's code may import as it predicts.
-        with importing_from(self._import_dirs), exact(model.device):
-            prediction = model.predict(read.values)
-        log_probs = prediction.log_probs.numpy(force=True)
-        scores = {name: values.numpy(force=True) for name, values in prediction.scores.items()}
-        spread = None if prediction.probs_std is None else prediction.probs_std.numpy(force=True)
-        if (failed := np.isnan(log_probs).any(axis=1) | np.isnan(scores[self._ood_score])).any():
-            raise UserError(
-                f"The model overflows on input {read.names[int(failed.argmax())]}. "
-                "Check the scale of its values."
-            )
-        sets = is_ood = None
-        if model.thresholds is not None:
-            sets = lac_scores(np.exp(log_probs)) <= model.thresholds["lac"]
-            is_ood = scores[self._ood_score] > model.thresholds["ood"]
-        for note in (*read.notes, *self._threshold_notes()):
-            warnings.warn(note, InputWarning, stacklevel=2)
-        return Result(
-            self.class_names, np.asarray(read.names), log_probs, spread, scores, sets, is_ood
-        )
+    def predict(
+        self, inputs: Any, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
+    ) -> Result:
+        """From a path, an array, a tensor, a DataFrame or dicts, as raw as the training data was.
 
-    def _threshold_notes(self) -> list[str]:
-        thresholds = self._model.thresholds or {}
-        effects = {"lac": "every conformal set holds all classes", "ood": "no input is flagged OOD"}
-        return [
-            f"The run's cal split was so small that {effect}. Raise dataset.cal."
-            for name, effect in effects.items()
-            if thresholds.get(name) == math.inf
-        ]
+        `keep` names columns to copy into `to_frame()`. With `bad_rows="mark"`, a row that cannot be
+        read gets its reason in `errors`, and the others are still predicted.
+        """
+        read = read_inputs(_plain(inputs), *self._reading, marks := _marks(bad_rows))
+        result = predicted(self._run, read, [keep] if isinstance(keep, str) else keep, marks)
+        _warn(doubts(self._run, read))
+        return result
+
+    def predict_in_parts(
+        self, inputs: Any, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
+    ) -> Iterator[Result]:
+        """The same for each part of a file in turn, so that the file may be larger than memory."""
+        for read in read_in_parts(_plain(inputs), *self._reading, marks := _marks(bad_rows)):
+            result = predicted(self._run, read, [keep] if isinstance(keep, str) else keep, marks)
+            _warn(doubts(self._run, read))
+            yield result
+
+    def drift(self, inputs: Any) -> "Drift":
+        """How these inputs, and their labels if they have any, differ from the training data."""
+        from uqbench.api.drift import drift_of
+
+        return drift_of(self._run, _plain(inputs))
+
+    def ship(self, folder: str | PathLike[str]) -> Path:
+        """Write a folder that predicts with NumPy and onnxruntime alone, once it is checked."""
+        from uqbench.api.shipping.folder import ship
+
+        return ship(self._run, Path(folder).expanduser()).folder
+
+
+def _plain(inputs: Any) -> Any:
+    if isinstance(inputs, Tensor):
+        return (inputs.float() if inputs.is_floating_point() else inputs).numpy(force=True)
+    return inputs
+
+
+def _marks(bad_rows: str) -> bool:
+    if bad_rows not in ("refuse", "mark"):
+        raise UserError(f"bad_rows={bad_rows!r} is not valid. It should be 'refuse' or 'mark'.")
+    return bad_rows == "mark"
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, InputWarning, stacklevel=3)

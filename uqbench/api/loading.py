@@ -1,11 +1,13 @@
 """Restore a run's fitted model, without its data or the cache, and without trusting it."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from yaml import YAMLError
 
 from uqbench.api.fitted_model import FittedModel
+from uqbench.api.opened import OpenedRun
 from uqbench.config.build import build
 from uqbench.config.stored import require_trust
 from uqbench.config.user_code import code_folders, importing_from
@@ -19,24 +21,28 @@ from uqbench.system.errors import UserError
 
 
 def load(
-    run_dir: str | PathLike[str], *, device: str = "cpu", trust_code: bool = False
+    run_dir: str | PathLike[str], *overrides: str, device: str = "cpu", trust_code: bool = False
 ) -> FittedModel:
-    """The model that a run fitted.
+    """The model that a run fitted. Overrides such as "metrics.alpha=0.05" set its thresholds anew.
 
     A run of your own method or network names code outside uqbench, which is imported only with
     `trust_code=True`. Raises `UserError` if the run cannot be loaded.
     """
-    return open_run(run_dir, device, trust_code, config_dir=None)
+    return FittedModel(open_run(run_dir, overrides, device, trust_code, config_dir=None))
 
 
 def open_run(
-    run_dir: str | PathLike[str], device: str, trust_code: bool, config_dir: str | Path | None
-) -> FittedModel:
+    run_dir: str | PathLike[str],
+    overrides: Sequence[str],
+    device: str,
+    trust_code: bool,
+    config_dir: str | Path | None,
+) -> OpenedRun:
     folder = RunFolder(Path(run_dir).expanduser())
     import_dirs, record = code_folders(config_dir) if trust_code else (), _record_of_model(folder)
     with importing_from(import_dirs):
         model = restore(folder, *stored_options(folder, trust_code), device)
-    return FittedModel(model, record.ood_score, import_dirs)
+    return OpenedRun.of(folder, record, model, import_dirs, overrides)
 
 
 def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbone]:

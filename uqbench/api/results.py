@@ -8,6 +8,7 @@ import pandas as pd
 
 from uqbench.api.fitted_model import FittedModel
 from uqbench.api.loading import restore
+from uqbench.api.opened import OpenedRun
 from uqbench.config.user_code import importing_from
 from uqbench.pipeline.choosing import Chosen
 from uqbench.pipeline.job import Job
@@ -37,11 +38,11 @@ class Run:
                 return folder.path
         raise UserError(f"The folder of {key} is no longer in {self._store.root}. Run it again.")
 
-    def load(self, *, device: str = "cpu") -> FittedModel:
+    def load(self, *overrides: str, device: str = "cpu") -> FittedModel:
         """Its model, with the very classes that fitted it, so no trust is asked for."""
         with importing_from(self._import_dirs):
-            model = restore(RunFolder(self.path), *self._options, device)
-        return FittedModel(model, self._record.ood_score, self._import_dirs)
+            model = restore(folder := RunFolder(self.path), *self._options, device)
+        return FittedModel(OpenedRun.of(folder, self._record, model, self._import_dirs, overrides))
 
     def __repr__(self) -> str:
         return f"<Run: {self._record.key}>"
@@ -92,8 +93,8 @@ class Choice:
         (self.run,), ((job, _),) = Results(chosen.final).runs, chosen.final.jobs
         self.path = job.store.chosen.path.resolve()
 
-    def load(self, *, device: str = "cpu") -> FittedModel:
-        return self.run.load(device=device)
+    def load(self, *overrides: str, device: str = "cpu") -> FittedModel:
+        return self.run.load(*overrides, device=device)
 
     def leaderboard(self) -> pd.DataFrame:
         """The candidates on validation examples, with the columns of leaderboard.csv."""

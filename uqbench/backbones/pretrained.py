@@ -14,6 +14,7 @@ from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
 from uqbench.core.options import Size
+from uqbench.maths.chunks import chunks
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.fingerprint import digest, digest_file
 
@@ -128,14 +129,15 @@ class Extractor(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Looking makes the host wait for a GPU, so training looks at its first batch alone.
         looks, self._has_trained = not (self.training and self._has_trained), self.training
-        if looks and not self.standardised and images.min() < _BELOW_BLACK:
+        looks = looks and not (self.standardised or torch.compiler.is_exporting())
+        if looks and images.min() < _BELOW_BLACK:
             raise UserError(
                 "backbone=pretrained expects pixels from 0 to 1, but these images are standardised "
                 "already, as CIFAR's are. Add backbone.standardised=true."
             )
         if not self.in_parts:
             return self._features(images)
-        parts = images.split(_IMAGES_AT_ONCE[images.device.type])
+        parts = chunks(images, _IMAGES_AT_ONCE[images.device.type])
         return torch.cat([self._features(part) for part in parts])
 
     def _features(self, images: Tensor) -> Tensor:

@@ -9,7 +9,17 @@ from uqbench.system.errors import UserError
 from uqbench.system.memory import as_refusal, keep_freed_memory
 
 # Each is a module in this package with `main(arguments) -> exit status`.
-SUBCOMMANDS = ("choose", "report", "compare", "predict", "export", "score", "clean")
+SUBCOMMANDS = (
+    "choose",
+    "report",
+    "compare",
+    "predict",
+    "ship",
+    "drift",
+    "export",
+    "score",
+    "clean",
+)
 _INTERRUPTED = 130
 
 

@@ -2,60 +2,77 @@
 
 import warnings
 from argparse import ArgumentParser
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from uqbench.cli.stored_model import model_parser, opened
 from uqbench.results.table import as_text_cell
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
 from uqbench.system.terminal import say, warn
-from uqbench.system.wording import counted
+from uqbench.system.wording import counted, without_figures
 
-_TEXT_COLUMNS = ("input", "class", "conformal_set")
+_FLAGS = {"is_ood": "Flagged as OOD", "defer": "Deferred", "error": "Bad rows"}
 
 
 def main(arguments: list[str]) -> int:
-    args = _parser().parse_args(arguments)
+    args = _parser().parse_intermixed_args(arguments)
     out, source = args.out.expanduser(), args.input.expanduser()
     if out.is_dir() or (out.exists() and source.exists() and out.samefile(source)):
         raise UserError(f"--out {out} is a folder or the input itself. Name a new .csv file.")
+    from uqbench.api.fitted_model import FittedModel  # torch, which --help need not wait for
 
-    from uqbench.api.loading import open_run  # torch, which --help need not wait for
-
-    model = open_run(args.run_dir, args.device, args.trust_code, args.config_dir)
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        result = model.predict(source)
-    for warning in caught:
-        warn(str(warning.message))
-    _write(result.to_frame(), out)
-    if result.is_ood is None:
-        remark = "The run had no cal split, so there are no conformal sets or OOD flags."
-    else:
-        remark = f"Flagged as OOD: {result.is_ood.sum():,}."
-    say(f"Wrote {counted(len(result.inputs), 'prediction')} to {out}. {remark}")
+    model, size, counts = FittedModel(opened(args)), 0, Counter[str]()
+    with (
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
+        atomic_path(out) as file,
+        file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+    ):
+        for result in model.predict_in_parts(source, keep=args.keep, bad_rows=args.bad_rows):
+            frame = result.to_frame()
+            flags = {"is_ood": result.is_ood, "defer": frame.get("defer"), "error": result.errors}
+            counts.update(
+                {k: own.astype(bool).sum() for k, own in flags.items() if own is not None}
+            )
+            _write(frame, stream, has_header=not size)
+            size += len(frame)
+    alike: dict[str, list[str]] = {}
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        alike.setdefault(without_figures(message), []).append(message)
+    for first, *later in alike.values():
+        warn(first + " Later parts of the file have more of these." * bool(later))
+    remarks = [f"{_FLAGS[name]}: {count:,}." for name, count in counts.items()]
+    if "is_ood" not in counts:
+        remarks.append("The run had no cal split, so there are no conformal sets or OOD flags.")
+    say(f"Wrote {counted(size, 'prediction')} to {out}. {' '.join(remarks)}")
     return 0
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser("uqbench predict", description="Predict with a run's fitted model.")
-    parser.add_argument("run_dir", metavar="RUN_DIR", help="a folder that holds run.json")
-    parser.add_argument(
-        "input", metavar="INPUT", type=Path, help="a table, an .npz file, an image or a folder"
-    )
+    parser = model_parser("predict", "Predict with a run's fitted model.")
     parser.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
-    parser.add_argument("--device", default="cpu", help="cpu (the default), auto, cuda or mps")
     parser.add_argument(
-        "--trust-code",
-        action="store_true",
-        help="import the code outside uqbench that the run names",
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy this column of the input, such as an id; may be repeated",
     )
-    parser.add_argument("--config-dir", type=Path, help="a folder that holds that code")
+    parser.add_argument(
+        "--bad-rows",
+        choices=("refuse", "mark"),
+        default="refuse",
+        help="stop at a row that cannot be read (the default), or give its reason in the column "
+        "error and go on",
+    )
     return parser
 
 
-def _write(frame: Any, out: Path) -> None:
-    for name in _TEXT_COLUMNS:
-        if name in frame and frame[name].dtype.kind not in "iu":
-            frame[name] = frame[name].map({text: as_text_cell(text) for text in set(frame[name])})
-    with atomic_path(out) as file:
-        frame.to_csv(file, index=False, compression=None, errors="backslashreplace")
+def _write(frame: Any, stream: TextIO, has_header: bool) -> None:
+    for name in frame:
+        if frame[name].dtype.kind not in "biufM":
+            texts = {text for text in frame[name].astype(str) if isinstance(text, str)}
+            risky = {text: safe for text in texts if (safe := as_text_cell(text)) != text}
+            frame[name] = frame[name].replace(risky) if risky else frame[name]
+    frame.rename(columns=as_text_cell).to_csv(stream, index=False, header=has_header)

@@ -3,14 +3,24 @@
 from collections.abc import Mapping
 
 from uqbench.core.roles import Role, shift_of, title_of
+from uqbench.metrics.classes import COVERAGE
 from uqbench.pipeline.sweep import Completed
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import own_words
 
-_QUALITY = ("accuracy", "nll", "brier", "ece", "aurc", "kl_from_truth")
-_UNDER_SHIFT = ("accuracy", "nll", "ece", "lac_coverage", "lac_set_size")
+_QUALITY = ("accuracy", "nll", "brier", "ece", "aurc", "kl_from_truth", "kept_share", "kept_error")
+_UNDER_SHIFT = (
+    "accuracy",
+    "nll",
+    "ece",
+    "lac_coverage",
+    "lac_set_size",
+    "kept_share",
+    "kept_error",
+)
+_MOST_CLASSES = 20
 _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
 
 
@@ -62,6 +72,16 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
 
     shown = [name for name in _QUALITY if name in metrics]
     show_table(["split", *shown], [[record.evaluate, *(f"{metrics[n]:.4f}" for n in shown)]])
+    if any(name.startswith(COVERAGE) for name in metrics):
+        say("")
+        show_table(
+            ["class", "conformal coverage"],
+            [
+                [name, f"{values[key]:.4f}"]
+                for name in record.class_names[:_MOST_CLASSES]
+                if (key := (record.evaluate, "", COVERAGE + name)) in values
+            ],
+        )
     if ood_sets := record.ood_splits:
         say("")
         show_table(
@@ -73,7 +93,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
         )
 
     if shifted := Role.SHIFTED.among(record.splits):
-        names = [name for name in _UNDER_SHIFT if (shifted[0], "", name) in values]
+        names = [n for n in _UNDER_SHIFT if all((split, "", n) in values for split in shifted)]
         say("")
         show_table(
             ["further test set", *names],

@@ -102,6 +102,7 @@ class Data:
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
     input_names: tuple[str, ...] = ()  # where they have any, as a table's do
     encodes_numbers: bool = False
+    label_is_text: bool = False  # in memory, even if its classes look like numbers
     notes: tuple[str, ...] = ()  # what was read, for the terminal
     warnings: tuple[str, ...] = ()
     # OOD examples that are in no test set, to check the declared score on. They are never stored.
@@ -166,3 +167,7 @@ class Dataset(Options, ABC):
     @abstractmethod
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         """With evaluate="val" there is no test split, and no OOD example is in any test set."""
+
+    def profile(self, data: Data) -> dict[str, Any]:
+        """A summary of the training examples as plain data, to compare later ones with."""
+        return {}

@@ -89,6 +89,12 @@ class Prediction:
             torch.cat(spreads) if spreads else None,
         )
 
+    def arrays(self) -> dict[str, Tensor]:
+        """By the names that a run stores them under."""
+        spread = {} if self.probs_std is None else {"probs_std": self.probs_std}
+        scores = {f"score_{name}": values for name, values in self.scores.items()}
+        return {"log_probs": self.log_probs, **spread, **scores}
+
     def with_scores(self, **scores: Tensor) -> "Prediction":
         added = {name: precise(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)

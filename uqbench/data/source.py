@@ -1,10 +1,12 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from uqbench.core.data import Data, Dataset, Evaluated, Split
 from uqbench.core.roles import Role
 from uqbench.data.folds import within_training
+from uqbench.data.readers.facets import profile_of
 from uqbench.data.readers.inputs import read_inputs
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
@@ -31,6 +33,9 @@ class Source(Dataset):
             data = replace(data, notes=(*data.notes, note))
         data = self._with_files(data, "val_ood", Role.OOD)
         return within_training(data, *self.inner_fold) if self.inner_fold else data
+
+    def profile(self, data: Data) -> dict[str, Any]:
+        return profile_of(data)
 
     def _with_files(self, data: Data, option: str, role: Role) -> Data:
         for name, path in getattr(self, option).items():

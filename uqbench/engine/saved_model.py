@@ -42,8 +42,12 @@ class SavedModel(nn.Module):
         self.predictor = predictor
         self.task, self.preprocessing, self.device = task, preprocessing, device
         self.scaling = Scaling(preprocessing, device)
-        self.thresholds: Mapping[str, float] | None = None  # None without a cal split
+        self.thresholds: Mapping[str, Any] | None = None  # None without a cal split
         place(self, device).eval()
+
+    def forward(self, inputs: Tensor) -> Prediction:
+        """Of one batch, with tensors alone, as an exported graph needs it."""
+        return self.predictor(self.stem(self.scaling(inputs)))
 
     @torch.no_grad()
     def predict(self, inputs: np.ndarray) -> Prediction:
@@ -109,3 +113,9 @@ class SavedModel(nn.Module):
         load_state(model, saved["state"])
         model.thresholds = saved["thresholds"]
         return place(model, device)
+
+
+def copy_with_thresholds(source: Path, target: Path, thresholds: Mapping[str, Any] | None) -> None:
+    saved = torch.load(source, map_location="cpu", weights_only=True)
+    with target.open("wb") as stream:
+        torch.save(saved | {"thresholds": thresholds}, stream)

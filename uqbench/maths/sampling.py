@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
+from uqbench.maths.chunks import chunks
+
 _VALUES_PER_CHUNK = 2**18
 _MOST_SOBOL_DIMENSIONS = 256  # scrambling is slow beyond this, and gains little
 
@@ -27,4 +29,4 @@ def normal_draws(samples: int, dimensions: int) -> Tensor:
 
 def in_chunks(draws: Tensor, logits: Tensor) -> Iterable[Tensor]:
     """Split the draws so that each chunk's sampled logits stay small."""
-    return draws.split(max(1, _VALUES_PER_CHUNK // logits.numel()))
+    return chunks(draws, _VALUES_PER_CHUNK // logits.numel())

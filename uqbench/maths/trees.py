@@ -1,7 +1,11 @@
 """Sums of decision trees as tensors, so that they are saved and run like any network."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
+
+from uqbench.maths.chunks import chunks
 
 _PAIRS_AT_ONCE = 2**18  # of an input and a tree
 
@@ -25,18 +29,25 @@ class Forest(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits [N, C]. Two classes have one output z, which becomes (-z / 2, z / 2)."""
-        parts = inputs.split(max(1, _PAIRS_AT_ONCE // self.roots.numel()))
+        parts = chunks(inputs, _PAIRS_AT_ONCE // self.roots.numel())
         sums = self.offsets + torch.cat([self.values[self._leaves(part)].sum(1) for part in parts])
         return torch.cat([-sums, sums], dim=1) / 2 if sums.shape[1] == 1 else sums
 
     def _leaves(self, inputs: Tensor) -> Tensor:
         """[N, rounds, outputs]. All trees descend together, until every input is at a leaf."""
-        nodes = self.roots.flatten().expand(len(inputs), -1)
-        while True:
+        nodes = self.roots.flatten().expand(inputs.shape[0], -1)
+        for _ in range(self._depth):
             goes_right = inputs.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
-            below = self.branches.take(2 * nodes + goes_right)
-            if below.equal(nodes):
-                return nodes.unflatten(1, self.roots.shape)
-            if (below < nodes).any():
+            nodes, above = self.branches.take(2 * nodes + goes_right), nodes
+            if not torch.compiler.is_exporting() and nodes.equal(above):
+                break
+        return nodes.unflatten(1, self.roots.shape)
+
+    @cached_property
+    def _depth(self) -> int:
+        depth, level = 0, self.roots.flatten()
+        while (is_inner := (below := self.branches[level])[:, 0] != level).any():
+            if (below[is_inner] <= level[is_inner, None]).any():
                 raise ValueError("a tree leads back up")
-            nodes = below
+            depth, level = depth + 1, below[is_inner].unique()
+        return depth

@@ -20,22 +20,36 @@ from uqbench.maths.sampling import new_seed
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh)
 
 
+class Tape:
+    """The masks of all passes. They are drawn at the first batch, and replayed for the others."""
+
+    def __init__(self, seed: int) -> None:
+        self._generator, self._masks = torch.Generator().manual_seed(seed), list[Tensor]()
+        self.place = 0
+
+    def next(self, shape: torch.Size, rate: float) -> Tensor:
+        if self.place == len(self._masks):
+            self._masks.append(torch.rand(shape, generator=self._generator) >= rate)
+        self.place += 1
+        return self._masks[self.place - 1]
+
+
 class Mask(nn.Module):
-    """Dropout that eval mode turns off only while it has no generator."""
+    """Dropout that eval mode turns off only while it has no tape."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self.generator: torch.Generator | None = None
+        self.tape: Tape | None = None
 
     def forward(self, values: Tensor) -> Tensor:
         if self.training:
-            draws = torch.rand_like(values)
-        elif self.generator is not None:
-            draws = torch.rand(values.shape[1:], generator=self.generator).to(values)
+            kept = torch.rand_like(values).ge_(self.rate)
+        elif self.tape is not None:
+            kept = self.tape.next(values.shape[1:], self.rate).to(values)
         else:
             return values
-        return values * draws.ge_(self.rate).div_(1 - self.rate)
+        return values * kept.div_(1 - self.rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +73,18 @@ class DropoutPredictor(Predictor):
         super().__init__()
         self.network, self.samples = network, samples
         self.seed = nn.Buffer(new_seed())
+        self._tape: Tape | None = None
 
     def forward(self, inputs: Tensor) -> Prediction:
-        generator = torch.Generator().manual_seed(int(self.seed))
-        for mask in _masks(self.network):
-            mask.generator = generator
-        return Prediction.from_samples(
-            torch.stack([self.network(inputs) for _ in range(self.samples)])
-        )
+        return Prediction.from_samples(self.passes(inputs))
+
+    def passes(self, inputs: Tensor) -> Tensor:
+        if self._tape is None:  # only now is a saved seed loaded
+            self._tape = Tape(int(self.seed))
+            for mask in _masks(self.network):
+                mask.tape = self._tape
+        self._tape.place = 0
+        return torch.stack([self.network(inputs) for _ in range(self.samples)])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from uqbench.core.options import Count
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
+from uqbench.maths.chunks import chunks
 from uqbench.maths.precision import precise
 from uqbench.system.errors import UserError
 
@@ -31,7 +32,7 @@ class NeighbourDistance(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         queries = normalize(features)
         offsets = -self.bank.square().sum(1) / 2  # not constant: all-zero features stay zero
-        parts = queries.split(max(1, _VALUES_AT_ONCE // len(self.bank)))
+        parts = chunks(queries, _VALUES_AT_ONCE // len(self.bank))
         rows = torch.cat([kth_largest(offsets.addmm(part, self.bank.T), self.k) for part in parts])
         # From the difference, since the similarity of close neighbours rounds to 1.
         return (precise(queries) - precise(self.bank[rows])).norm(dim=1)
@@ -45,7 +46,7 @@ def kth_largest(values: Tensor, k: int) -> Tensor:
     grouped = groups * _GROUP  # group g holds the columns g, g + groups, and so on
     best = values[:, :grouped].unflatten(1, (_GROUP, groups)).amax(1).topk(k, sorted=False).indices
     members = best[:, :, None] + torch.arange(0, grouped, groups, device=values.device)
-    rest = torch.arange(grouped, count, device=values.device).expand(len(values), -1)
+    rest = torch.arange(grouped, count, device=values.device).expand(values.shape[0], -1)
     columns = torch.cat([members.flatten(1), rest], 1)
     return columns.gather(1, values.gather(1, columns).topk(k).indices[:, -1:])[:, 0]
 

@@ -10,7 +10,7 @@ all logits share, and normalisation layers always stay fixed.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -145,7 +145,8 @@ class LaplacePredictor(Predictor):
         self.precision.fill_(best)
 
     def forward(self, inputs: Tensor) -> Prediction:
-        inputs, precision = self.body(inputs), self.precision.item()
+        precision: Any = self.precision if torch.compiler.is_exporting() else self.precision.item()
+        inputs = self.body(inputs)
         if self.options.predictive == "nn":
             logits = self._sampled_networks(inputs, precision)
             variance = (logits - logits.mean(2, keepdim=True)).var(0, correction=0).sum(1)

@@ -11,9 +11,9 @@ from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
 
 SUMMARIES = ("class_auroc", "average_precision", "balanced_accuracy")
-RECALL = "recall_"  # and the class's name
+PREFIXES = RECALL, COVERAGE = "recall_", "lac_coverage_"  # each with a class's name
 _IMBALANCED_FROM = 2  # times the rarest class
-_RECALLS_IN_HEADLINE = 4
+_CLASSES_IN_HEADLINE = 4
 
 
 def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -26,7 +26,7 @@ def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarr
     # Of two classes, the rarer is the one to find.
     sought = [int(counts[1] <= counts[0])] if len(names) == 2 else present
     pairs = [(split.log_probs[:, k], is_class[k]) for k in sought]
-    recalls = {RECALL + names[k]: _within(split.correct[own], own) for k, own in is_class.items()}
+    recalls = {RECALL + names[k]: within(split.correct[own], own) for k, own in is_class.items()}
     return {
         "class_auroc": np.mean([_auroc_terms(*pair) for pair in pairs], axis=0),
         "average_precision": np.mean([_precision_terms(*pair) for pair in pairs], axis=0),
@@ -35,15 +35,18 @@ def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarr
     }
 
 
-def headline_names(names: Sequence[str], training_counts: Sequence[int]) -> list[str]:
+def headline_names(
+    names: Sequence[str], training_counts: Sequence[int], with_coverage: bool = False
+) -> list[str]:
     """The metrics that a leaderboard shows for these classes: none while they are balanced."""
-    if max(training_counts) < _IMBALANCED_FROM * min(training_counts):
-        return []
-    rarest = np.argsort(training_counts, kind="stable")[:_RECALLS_IN_HEADLINE]
-    return [*SUMMARIES, *(RECALL + names[k] for k in rarest)]
+    rarest = [names[k] for k in np.argsort(training_counts, kind="stable")[:_CLASSES_IN_HEADLINE]]
+    coverages = [COVERAGE + name for name in rarest if with_coverage]
+    if not names or max(training_counts) < _IMBALANCED_FROM * min(training_counts):
+        return coverages
+    return [*SUMMARIES, *(RECALL + name for name in rarest), *coverages]
 
 
-def _within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
+def within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
     """The terms, over all examples, of the mean of the members' values."""
     terms = np.full(len(is_member), values.mean())
     terms[is_member] += (values - values.mean()) / is_member.mean()
@@ -52,7 +55,7 @@ def _within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
 
 def _auroc_terms(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
     others, members = auroc_terms(scores[~is_member], scores[is_member])
-    return _within(others, ~is_member) + _within(members, is_member) - members.mean()
+    return within(others, ~is_member) + within(members, is_member) - members.mean()
 
 
 def _precision_terms(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
@@ -63,4 +66,4 @@ def _precision_terms(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
     precision = members[::-1].cumsum()[::-1] / flagged
     reach, expected = np.cumsum(members / flagged), np.cumsum(members * precision / flagged)
     on_others = (is_member * reach[place] - expected[place]) / is_member.mean()
-    return _within(precision[place[is_member]], is_member) + on_others
+    return within(precision[place[is_member]], is_member) + on_others

@@ -7,6 +7,8 @@ import numpy as np
 
 _ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
 
+Limit = float | list[float]  # for all classes, or for each
+
 
 def conformal_quantile(scores: np.ndarray, alpha: float) -> float:
     """The value that a further score exceeds with probability at most `alpha`."""
@@ -33,17 +35,34 @@ def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return scores
 
 
-def calibrate(scores: np.ndarray, labels: np.ndarray, alpha: float) -> float:
+def calibrate(
+    scores: np.ndarray, labels: np.ndarray, alpha: float, per_class: bool = False
+) -> Limit:
     """The threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha."""
-    return conformal_quantile(scores[np.arange(len(labels)), labels], alpha)
+    own = scores[np.arange(len(labels)), labels]
+    if per_class:
+        return [conformal_quantile(own[labels == k], alpha) for k in range(scores.shape[1])]
+    return conformal_quantile(own, alpha)
+
+
+def sets_of(scores: np.ndarray, limit: Limit, may_be_empty: bool = True) -> np.ndarray:
+    """[N, C]. An empty set is filled with the likeliest class, which only adds coverage."""
+    sets = scores <= np.asarray(limit)
+    if not may_be_empty:
+        empty = np.flatnonzero(~sets.any(axis=1))
+        sets[empty, scores[empty].argmin(axis=1)] = True
+    return sets
+
+
+def class_coverages(sets: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """Of the classes that occur."""
+    counts, hits = np.bincount(labels), np.bincount(labels, sets[np.arange(len(labels)), labels])
+    return {k: float(hits[k] / counts[k]) for k in np.flatnonzero(counts).tolist()}
 
 
 def set_metrics(sets: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    covered = sets[np.arange(len(labels)), labels]
-    counts = np.bincount(labels)
-    by_class = np.bincount(labels, covered)[counts > 0] / counts[counts > 0]
     return {
-        "coverage": float(covered.mean()),
-        "worst_class_coverage": float(by_class.min()),
+        "coverage": float(sets[np.arange(len(labels)), labels].mean()),
+        "worst_class_coverage": min(class_coverages(sets, labels).values()),
         "set_size": float(sets.sum() / len(sets)),
     }

@@ -8,7 +8,7 @@ import numpy as np
 from uqbench.metrics.calibration import nll_terms
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
-from uqbench.metrics.scoring import Declared
+from uqbench.metrics.settings import Declared
 
 History = Sequence[Mapping[str, Any]]
 # Whether the data's check has warnings, or a trained network may get other inputs than it knows.

@@ -1,5 +1,7 @@
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ class SplitOutputs:
     scores: dict[str, np.ndarray]  # each [N]; larger is more uncertain
     soft_labels: np.ndarray | None = None  # [N, C]
     groups: np.ndarray | None = None  # [N]
+    probs_std: np.ndarray | None = None  # [N, C]; never stored
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,3 +35,26 @@ class SplitOutputs:
     @cached_property
     def correct(self) -> np.ndarray:
         return self.log_probs.argmax(axis=1) == self.labels
+
+    @property
+    def is_finite(self) -> np.ndarray:
+        return np.isfinite(self.probs).all(axis=1)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What is stored beside the labels, ids and scores."""
+        truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
+        return {"log_probs": self.log_probs, **truth}
+
+
+Outputs = SplitOutputs
+
+
+def outputs_of(
+    role: Role, arrays: Mapping[str, Any], scores: Collection[str] | None = None, bare: bool = False
+) -> Outputs:
+    """From arrays by their stored names. Reads only the named scores, and if `bare`, no more."""
+    stored = [key.removeprefix("score_") for key in arrays if key.startswith("score_")]
+    wanted = {name: arrays[f"score_{name}"] for name in (stored if scores is None else scores)}
+    log_probs = np.empty((0, 0)) if bare else arrays["log_probs"]
+    optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std"))
+    return SplitOutputs(role, log_probs, arrays["labels"], arrays["ids"], wanted, *optional)

@@ -1,29 +1,37 @@
 """Signs, in the predictions, that a number should not be trusted."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from uqbench.core.roles import Role
+from uqbench.metrics.classes import COVERAGE
 from uqbench.metrics.conformal import conformal_quantile
+from uqbench.metrics.deferral import least_rows, rows_needed
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import MetricSettings, Row
+from uqbench.metrics.settings import Declared, MetricSettings, Row
+from uqbench.system.wording import in_words, listed
 
 _MOSTLY = 0.5
+_SHORTFALL, _CLEAR_ERRORS = 0.1, 3  # of a class's coverage, and in its standard errors
 
 
 def find_warnings(
     predictions: Mapping[str, SplitOutputs],
     rows: list[Row],
     evaluated: str,
-    ood_score: str,
+    declared: Declared,
     settings: MetricSettings,
+    class_names: Sequence[str] = (),
 ) -> list[str]:
+    values = {row.metric: row.value for row in rows if row.split == evaluated}
     return [
-        *_inverted(rows, ood_score),
-        *_tied(predictions, evaluated, ood_score),
+        *_inverted(rows, declared.ood_score),
+        *_tied(predictions, evaluated, declared.ood_score),
         *_small_calibration(predictions.get("cal"), settings),
+        *_uncovered_classes(predictions, evaluated, values, settings, class_names),
+        *_nothing_kept(predictions, values, declared.error_score, settings.max_error),
     ]
 
 
@@ -52,7 +60,7 @@ def _small_calibration(cal: SplitOutputs | None, settings: MetricSettings) -> It
     if cal is None:
         return
     for option, level, effect in (
-        ("alpha", settings.alpha, "every conformal set holds all classes"),
+        ("alpha", settings.alpha, "conformal sets and intervals rule nothing out"),
         ("false_alarm_rate", settings.false_alarm_rate, "the saved model flags no input as OOD"),
     ):
         if math.isinf(conformal_quantile(np.zeros(len(cal)), level)):
@@ -60,3 +68,66 @@ def _small_calibration(cal: SplitOutputs | None, settings: MetricSettings) -> It
                 f"{len(cal)} calibration examples are too few for metrics.{option}={level}, which "
                 f"needs {math.ceil(1 / level) - 1}, so {effect}. Raise dataset.cal or the level."
             )
+
+
+def _uncovered_classes(
+    predictions: Mapping[str, SplitOutputs],
+    evaluated: str,
+    values: Mapping[str, float],
+    settings: MetricSettings,
+    class_names: Sequence[str],
+) -> Iterator[str]:
+    if "cal" not in predictions or not class_names:
+        return
+    alpha, needed = settings.alpha, math.ceil(1 / settings.alpha) - 1
+    labels = predictions["cal" if settings.is_per_class else evaluated].labels
+    counts = dict(zip(class_names, np.bincount(labels, minlength=len(class_names)), strict=True))
+    if settings.is_per_class:
+        if rare := [f"{name} ({count})" for name, count in counts.items() if count < needed]:
+            yield (
+                f"Per-class sets need {needed} examples of each class in cal, so every set holds "
+                f"these: {listed(rare, 5)}. Raise dataset.cal or metrics.alpha."
+            )
+        return
+    failed = [
+        f"{round(values[COVERAGE + name] * count):,} of the {count:,} examples of {name}"
+        for name, count in counts.items()
+        if count
+        and 1 - alpha - values[COVERAGE + name]
+        > max(_SHORTFALL, _CLEAR_ERRORS * math.sqrt(alpha * (1 - alpha) / count))
+    ]
+    if failed:
+        yield (
+            f"The {100 * (1 - alpha):g}% conformal sets hold the true class for only "
+            f"{in_words(failed, 3)}. They promise that share over all examples. To get it for "
+            "each class, set metrics.conformal=per_class."
+        )
+
+
+def _nothing_kept(
+    predictions: Mapping[str, SplitOutputs],
+    values: Mapping[str, float],
+    score: str,
+    max_error: float | None,
+) -> Iterator[str]:
+    if max_error and values.get("kept_share") == 0:
+        yield f"Every case is deferred. {why_all_are_deferred(predictions, score, max_error)}"
+
+
+def why_all_are_deferred(
+    predictions: Mapping[str, SplitOutputs], score: str, max_error: float
+) -> str:
+    known, size = [predictions["val"], predictions["cal"]], len(predictions["cal"])
+    scores = np.concatenate([split.scores[score] for split in known])
+    wrong = np.concatenate([~split.correct for split in known])
+    least, needed = least_rows(max_error), rows_needed(scores, wrong, max_error, beyond=size)
+    if needed is None and size >= least:
+        return (
+            f"Even the surest tenth of the cases has too many errors for metrics.max_error="
+            f"{max_error:g}. Raise it, or try another method."
+        )
+    estimate = f", and about {needed:,} at this model's error rate" if needed else ""
+    return (
+        f"cal has {size:,} rows, too few to vouch for metrics.max_error={max_error:g}. That needs "
+        f"{least:,} rows even with no error{estimate}. Raise dataset.cal or metrics.max_error."
+    )

@@ -17,7 +17,7 @@ from uqbench.pipeline.study import NO_OOD, inner_folds, off_the_test_set
 from uqbench.pipeline.sweep import Completed, checked_jobs, run_jobs
 from uqbench.pipeline.tuning import Pair, expected_fits, tune
 from uqbench.report.board import DEFAULT_BASELINE, build_boards
-from uqbench.report.decisions import Decision, Goal, about_cost
+from uqbench.report.decisions import Decision, Goal, about_cost, about_keeping
 from uqbench.report.metrics import ACCURACY
 from uqbench.report.render.folder import Report, write_report
 from uqbench.report.runs import read_runs
@@ -182,6 +182,7 @@ def _recorded(decision: Decision, outcome: Outcome, job: Job) -> ChoiceRecord:
         *decision.reasons,
         f"This rests on {decision.board.evidence}. The choice never saw the test split.",
         f"Scored once on the test split, it has {' and '.join(figures)}.",
+        *about_keeping(tested),
         about_cost(tested),
     ]
     candidates = [

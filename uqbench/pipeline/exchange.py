@@ -10,7 +10,7 @@ from uqbench.config.composer import Composer
 from uqbench.config.user_code import code_folders, importing_from
 from uqbench.core.data import Data, Dataset
 from uqbench.metrics.diagnosis import diagnose_fit
-from uqbench.metrics.scoring import Declared, MetricSettings
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.results.exchange.splits import require_same_data
@@ -54,6 +54,8 @@ def store_predictions(
     predictions, ood_score, doubts = import_predictions(source, data, evaluate, ood_score)
 
     doubts += diagnose_fit(predictions, evaluate, [], data.class_counts)
+    if settings.max_error and not {"val", "cal"} <= predictions.keys():
+        raise UserError(f"metrics.max_error needs predictions on val and cal too, in {source}.")
     declared = Declared(ood_score, str(config["method"]["error_score"]))
     if declared.error_score not in (scores := predictions[evaluate].scores):
         raise UserError(
@@ -62,7 +64,7 @@ def store_predictions(
 
     options = {"method": {"class": "Imported"}, "dataset": dataset.identity()}
     key = RunKey(dataset.name, str(config["backbone"]["name"]), name, digest(options)[:8], seed)
-    evaluation = digest(evaluate, asdict(settings), *declared)
+    evaluation = digest(evaluate, settings.identity(), *declared)
     store = chosen.store
     store.require_writable()
     with store.lock(key), store.staging(key) as staged:

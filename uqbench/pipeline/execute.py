@@ -10,7 +10,8 @@ from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Outcome
 from uqbench.pipeline.plan import Request
-from uqbench.pipeline.staleness import changed_inputs, reasons_to_redo
+from uqbench.pipeline.rescoring import rescore
+from uqbench.pipeline.staleness import changed_inputs, needs_only_scoring, reasons_to_redo
 from uqbench.results.folder import RunFolder
 from uqbench.results.mirror import Mirror
 from uqbench.results.record import Failed, Fingerprints, Finished, Origin
@@ -41,7 +42,10 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
                 origin = _origin(job, request).model_copy(update=history)
                 with store.staging(job.key) as staged:
                     staged.write_config(request.config)
-                    result = runner.run(job, prepared, blueprint, staged, mirror.log_epoch)
+                    if needs_only_scoring(job, fingerprints):
+                        result = rescore(job, staged)
+                    else:
+                        result = runner.run(job, prepared, blueprint, staged, mirror.log_epoch)
                     record = Finished.of(origin, fingerprints, *result)
                     if job.figures:
                         _draw_figures(staged, record)

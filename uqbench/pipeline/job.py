@@ -1,6 +1,6 @@
 """One run's validated settings, and what identifies it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -15,7 +15,7 @@ from uqbench.core.network import Backbone
 from uqbench.core.options import Few, Natural, Options
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
-from uqbench.metrics.scoring import Declared, MetricSettings
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.pipeline.plan import Request
 from uqbench.report.metrics import Margins
@@ -112,7 +112,7 @@ class Job(Options):
         return code_marks("uqbench.pipeline.runner", *kinds, *self.backbone.outside_code())
 
     def fingerprints(self) -> Fingerprints:
-        evaluation = (self.evaluate, self.shift, asdict(self.metrics), self.figure_grid)
+        evaluation = (self.evaluate, self.shift, self.metrics.identity(), self.figure_grid)
         scores = filter(None, [self.method.ood_score, self.method.error_score])
         return Fingerprints(
             data=self.data().fingerprint,

@@ -22,7 +22,8 @@ from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import Suspect, diagnose_fit, diagnose_scores
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Declared, headline, score_run, thresholds
+from uqbench.metrics.scoring import headline, score_run, thresholds
+from uqbench.metrics.settings import Declared
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
 from uqbench.results.folder import RunFolder
@@ -54,6 +55,9 @@ def prepared_for(job: Job, request: Request) -> Iterator[tuple[PreparedData, Blu
                 blueprint.require_validation("trainer.patience")
             if job.evaluate == "val":
                 blueprint.require_validation("evaluate=val")
+            has_both = n_val and len(data.splits.get("cal", ()))
+            if job.metrics.max_error and not (has_both or job.dataset.inner_fold):
+                raise UserError("metrics.max_error needs dataset.val and dataset.cal above 0.")
             try:
                 job.method.check(blueprint)
             except UserError as error:
@@ -74,10 +78,10 @@ def run(
     predictions, predict_seconds = _predict_splits(job, prepared, model)
     declared, doubts = job.declared, _diagnosis(job, prepared, model, predictions, log)
     scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
-    if "cal" in predictions:
-        model.thresholds = thresholds(predictions["cal"], declared.ood_score, job.metrics)
+    model.thresholds = thresholds(predictions, declared, job.metrics)
     model.save(folder.model_file)
     folder.write_history(log.history)
+    folder.write_profile(job.dataset.profile(data))
     folder.write_examples(_examples(job, data, model, predictions[job.evaluate]))
 
     stem_seconds = prepared.stem_seconds.get("train", 0) + prepared.stem_seconds.get("val", 0)

@@ -27,6 +27,15 @@ def reasons_to_redo(job: Job, now: Fingerprints) -> list[str] | None:
     return reasons
 
 
+def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
+    """Whether the stored run's predictions still hold, and only `metrics` has changed."""
+    folder = job.store.folder(job.key)
+    if job.force or (record := folder.finished_record()) is None or folder.damaged_files(record):
+        return False
+    groups = {name.partition(".")[0] for name in _changed_settings(job, folder)}
+    return groups == {"metrics"} and not changed_inputs(job, now, record)
+
+
 def changed_inputs(job: Job, now: Fingerprints, record: Finished) -> list[str]:
     """The changes that make a stored result out of date, and not just other than was asked for."""
     reasons = []
@@ -52,8 +61,8 @@ def _changed_settings(job: Job, folder: RunFolder) -> Iterator[str]:
         for name in ("ood_score", "error_score"):
             if then["method"].get(name) != getattr(job.method, name):
                 yield f"method.{name}"
-        for name, value in asdict(job.metrics).items():
-            if then["metrics"].get(name, value) != value:
+        for name, value in asdict(folder.settings()).items():
+            if getattr(job.metrics, name) != value:
                 yield f"metrics.{name}"
     except (OSError, YAMLError, KeyError, TypeError, ValueError):
         return

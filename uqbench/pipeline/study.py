@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
@@ -122,7 +122,7 @@ class _Trials:
         self._request, self._may_train, self._used = request, may_train, set[str]()
         self.job = job = job_of(request)
         marks = job.fingerprints()
-        inputs = job.options, job.declared, marks.data, marks.code, asdict(job.metrics)
+        inputs = job.options, job.declared, marks.data, marks.code, job.metrics.identity()
         self.file = job.store.trials_file(job.key, digest(inputs))
 
     @cached_property

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from uqbench.metrics.testing import holm
 from uqbench.report import statistics
 from uqbench.report.grouping import Entry, Group, group_runs
 from uqbench.report.measures import KNOWN
@@ -212,6 +213,6 @@ def _differences(
         if entry is not baseline
     }
     p_values = {entry: each.p for entry, each in differences.items() if each.p is not None}
-    for entry, p in zip(p_values, statistics.holm(list(p_values.values())), strict=True):
+    for entry, p in zip(p_values, holm(list(p_values.values())), strict=True):
         differences[entry] = differences[entry]._replace(p=p)
     return differences

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from uqbench.report.board import Board, Cell
 from uqbench.report.grouping import Entry
-from uqbench.report.metrics import ACCURACY, AURC, FIT, LATENCY, NLL, TRAIN, Metric
+from uqbench.report.metrics import ACCURACY, AURC, FIT, LATENCY, NLL, TRAIN, Metric, deferral
 from uqbench.system.wording import in_words
 
 Goal = Literal["probabilities", "ood", "deferral"]
@@ -96,9 +96,13 @@ class Decision:
     @property
     def reasons(self) -> list[str]:
         if not self.having("best"):
-            return list(self._failures())
-        parts = self._gain(), self._equals(), self._doubts(), self._failures()
+            return [*self._kept(), *self._failures()]
+        parts = self._kept(), self._gain(), self._equals(), self._doubts(), self._failures()
         return [sentence for part in parts for sentence in part]
+
+    def _kept(self) -> Iterator[str]:
+        if self.goal == "deferral":
+            yield from about_keeping(self.pick)
 
     def _gain(self) -> Iterator[str]:
         baseline, cell = self.board.baseline, self.cells[self.pick]
@@ -181,6 +185,15 @@ class Decision:
     def _size(self, entry: Entry) -> float:
         size = entry.first.record.files.get("model.pt", 0)
         return size / _AS_SMALL if entry is self.board.baseline else size
+
+
+def about_keeping(entry: Entry) -> Iterator[str]:
+    for error in (metric for metric in entry.first.measures if metric.is_ceiling):
+        if error.target and entry.has(kept := deferral(error.target)[0]):
+            yield (
+                f"It keeps {entry.mean(kept):.0%} of the cases, and with 95% confidence errs on at "
+                f"most {100 * error.target:g}% of those."
+            )
 
 
 def about_cost(entry: Entry) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 
 from uqbench.core.options import Options, Positive
 from uqbench.core.roles import title_of
-from uqbench.metrics.classes import RECALL
+from uqbench.metrics.classes import COVERAGE, RECALL
 
 # Each topic is a table of its own, in this order.
 MAIN, DETECTION, CLASSES = "Probabilities and deferral", "OOD detection", "Rare classes"
 SHIFT, CONFORMAL, COST = "Shifted inputs", "Conformal sets", "Cost"
-TOPICS = (MAIN, DETECTION, CLASSES, SHIFT, CONFORMAL, COST)
+DEFERRAL = "Deferral with a guarantee"
+TOPICS = (MAIN, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, COST)
 _DECIMALS, _MOST_DECIMALS = 4, 6
 
 
@@ -25,6 +26,7 @@ class Metric(NamedTuple):
     larger_is_better: bool = False
     is_fraction: bool = False
     target: float | None = None  # of a figure that is to be met, and so is not ranked
+    is_ceiling: bool = False  # whether anything under the target will do
 
     @property
     def is_cost(self) -> bool:
@@ -37,7 +39,7 @@ class Metric(NamedTuple):
     @property
     def direction(self) -> str:
         if self.target is not None:
-            return f"aims at {self.target:g}"
+            return f"{'at most' if self.is_ceiling else 'aims at'} {self.target:g}"
         return f"{'higher' if self.larger_is_better else 'lower'} is better"
 
     def loss(self, value: float) -> float:
@@ -139,13 +141,33 @@ def under_shift(metric: Metric, test_set: str | None) -> Metric:
     return metric._replace(name=name, title=title, about=about, topic=SHIFT)
 
 
-def conformal(alpha: float) -> tuple[Metric, Metric]:
+def deferral(max_error: float) -> tuple[Metric, Metric]:
+    """The share of the cases that is kept, and the error among them."""
+    level = f"{100 * max_error:g}%"
+    kept = (
+        "The share of the cases that need not go to a person, if the error among them must be at "
+        f"most {level} with 95% confidence."
+    )
+    error = Metric("kept_error", "Error kept", "The error among them.", DEFERRAL, is_fraction=True)
+    return (
+        _share("kept_share", f"Kept at {level}", kept, DEFERRAL),
+        error._replace(target=max_error, is_ceiling=True),
+    )
+
+
+def coverage_of(own: str, alpha: float) -> Metric:
+    about = f"The share of the class {own} whose conformal set holds it."
+    metric = _share(COVERAGE + own, f"Coverage {own}", about, CLASSES)
+    return metric._replace(target=round(1 - alpha, 9))
+
+
+def conformal(alpha: float, per_class: bool = False) -> tuple[Metric, Metric]:
     """The size of the sets, and their coverage."""
-    level = f"{100 * (1 - alpha):g}%"
-    size = f"The mean number of classes in a set that holds the true one {level} of the time."
+    level, each = f"{100 * (1 - alpha):g}%", " per class" * per_class
+    size = f"The mean number of classes in a set that holds the true one {level} of the time{each}."
     cover = "The share of those sets that do hold it."
     return (
-        Metric("lac_set_size", f"Set size at {level}", size, CONFORMAL),
+        Metric("lac_set_size", f"Set size at {level}{each}", size, CONFORMAL),
         _share("lac_coverage", "Coverage", cover, CONFORMAL)._replace(target=round(1 - alpha, 9)),
     )
 

@@ -11,8 +11,18 @@ import numpy as np
 
 from uqbench.core.roles import Role, title_of
 from uqbench.metrics.classes import class_terms
-from uqbench.metrics.scoring import Declared
-from uqbench.report.measures import KNOWN, Measure, basic_measures, mean_of, measure, set_measures
+from uqbench.metrics.classification import thresholds
+from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.report.measures import (
+    KNOWN,
+    Measure,
+    basic_measures,
+    class_coverage,
+    deferral_measures,
+    mean_of,
+    measure,
+    set_measures,
+)
 from uqbench.report.metrics import (
     COSTS,
     MEAN_AUROC,
@@ -21,6 +31,8 @@ from uqbench.report.metrics import (
     auroc_of_group,
     auroc_on,
     conformal,
+    coverage_of,
+    deferral,
     under_shift,
 )
 from uqbench.results import table
@@ -100,13 +112,13 @@ class Run:
 
 
 def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
-    configs, seen = dict[str, dict[str, Any]](), dict[RunKey, RunFolder]()
+    configs, seen = dict[str, MetricSettings](), dict[RunKey, RunFolder]()
 
     def read(folder: RunFolder, record: Finished) -> Run:
         # YAML is slow to parse, and runs with one fingerprint have the same settings.
         if (settings := record.fingerprints.evaluation) not in configs:
-            configs[settings] = folder.config()["metrics"]
-        run = _measured(folder, record, configs[settings]["bins"], configs[settings]["alpha"])
+            configs[settings] = folder.settings()
+        run = _measured(folder, record, configs[settings])
         if (first := seen.setdefault(record.key, folder)) != folder:
             raise UserError(f"{folder.path} is a copy of {first.path}. Remove one of them.")
         return run
@@ -114,7 +126,8 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
     return survey(folders, read)
 
 
-def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> Run:
+def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> Run:
+    bins, alpha = settings.bins, settings.alpha
     stored = table.row_of(record, "")
     declared = Declared(record.ood_score, record.score_for_errors)
     ood = {
@@ -129,10 +142,20 @@ def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> R
         measures |= {
             m: Measure(float(terms[m.name].mean()), {KNOWN: terms[m.name]}) for m in by_class
         }
-    sets, (size, coverage) = {KNOWN: known, **ood}, conformal(alpha)
+    sets, (size, coverage) = {KNOWN: known, **ood}, conformal(alpha, settings.is_per_class)
     if size.name in stored:
-        sets["cal"] = folder.predictions("cal", scores=())
-        measures[size], measures[coverage] = set_measures(known, KNOWN, sets["cal"], alpha)
+        cal = sets["cal"] = folder.predictions("cal", [declared.error_score])
+        measures[size], measures[coverage] = set_measures(known, KNOWN, cal, settings)
+        for k, name in enumerate(record.class_names):
+            if (metric := coverage_of(name, alpha)).name in stored:
+                measures[metric] = class_coverage(known, cal, settings, k)
+        if settings.max_error and "kept_share" in stored:
+            seen = {"val": folder.predictions("val", [declared.error_score]), "cal": cal}
+            limit = thresholds(seen, declared, settings)["defer"]
+            kept = deferral_measures(known, cal, declared.error_score, limit)
+            measures |= {
+                m: own for m, own in zip(deferral(settings.max_error), kept, strict=True) if own
+            }
     for metric, (value, _) in measures.items():
         if not math.isclose(value, stored[metric.name], rel_tol=1e-5, abs_tol=1e-6):
             raise ValueError(f"its predictions do not give the {metric.name} in run.json")
@@ -153,7 +176,7 @@ def _measured(folder: RunFolder, record: Finished, bins: int, alpha: float) -> R
             sets[name] = folder.predictions(name, scores=())
             found = basic_measures(sets[name], name, bins)
             if "cal" in sets:
-                _, found[coverage] = set_measures(sets[name], name, sets["cal"], alpha)
+                _, found[coverage] = set_measures(sets[name], name, sets["cal"], settings)
             measures |= {under_shift(m, title_of(name)): own for m, own in found.items()}
     for cost in COSTS:
         if stored.get(cost.name) is not None:

@@ -6,7 +6,7 @@ set, the splits take the place of the seeds, with a term for their shared traini
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -230,13 +230,6 @@ def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -
 
 def is_rounding(first: Sample, second: Sample) -> bool:
     return math.isclose(first.mean, second.mean, rel_tol=_ROUNDING)
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    order = np.argsort(p_values, kind="stable")
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * range(len(order), 0, -1))
-    return adjusted.clip(max=1).tolist()
 
 
 def _welch(first: Sample, second: Sample, prior: Prior | None) -> Variance:

@@ -1,13 +1,10 @@
 """The warnings of many runs, with those that differ only in their figures merged."""
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from uqbench.results.record import Finished
-from uqbench.system.wording import in_words
-
-_FIGURE = re.compile(r"(?<![\w=])\d[\d,]*(\.\d+)?(e[+-]?\d+)?")
+from uqbench.system.wording import in_words, without_figures
 
 
 class Merged(NamedTuple):
@@ -28,7 +25,7 @@ def merged_warnings(runs: Iterable[tuple[str, Finished]]) -> list[Merged]:
     alike: dict[str, list[tuple[str, str]]] = {}
     for label, record in runs:
         for message in record.warnings:
-            alike.setdefault(_FIGURE.sub("#", message), []).append((label, message))
+            alike.setdefault(without_figures(message), []).append((label, message))
     return [
         Merged(own[0][1], list(dict(own)), len({message for _, message in own}) > 1)
         for own in alike.values()

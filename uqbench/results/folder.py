@@ -12,8 +12,8 @@ import numpy as np
 import yaml
 
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Row
+from uqbench.metrics.outputs import Outputs, outputs_of
+from uqbench.metrics.settings import MetricSettings, Row
 from uqbench.results.record import FORMAT, RECORD, Finished, Record
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
@@ -97,6 +97,17 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         return yaml.safe_load((self.path / "config.yaml").read_text(encoding="utf-8"))
 
+    def settings(self) -> MetricSettings:
+        return MetricSettings(**self.config()["metrics"])
+
+    def write_profile(self, profile: Mapping[str, Any]) -> None:
+        (self.path / "inputs.json").write_text(json.dumps(profile) + "\n", encoding="utf-8")
+
+    def profile(self) -> dict[str, Any]:
+        """What the training inputs were like. Empty for a run of release 951dc97."""
+        file = self.path / "inputs.json"
+        return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
     def write_metrics(self, rows: Iterable[Row]) -> None:
         self._write_csv("metrics.csv", Row._fields, rows)
 
@@ -114,32 +125,23 @@ class RunFolder:
             for row in self._read_csv("history.csv")
         ]
 
-    def write_predictions(self, split: str, predictions: SplitOutputs) -> None:
+    def write_predictions(self, split: str, predictions: Outputs) -> None:
         arrays: dict[str, Any] = {
-            "log_probs": predictions.log_probs,
+            **predictions.arrays(),
             "labels": predictions.labels,
             "ids": predictions.ids,
             **{f"score_{name}": values for name, values in predictions.scores.items()},
+            **({} if predictions.groups is None else {"groups": predictions.groups}),
         }
-        optional = {"soft_labels": predictions.soft_labels, "groups": predictions.groups}
-        arrays |= {name: array for name, array in optional.items() if array is not None}
         (self.path / "predictions").mkdir(exist_ok=True)
         np.savez(self._predictions_file(split), **arrays)
 
     def predictions(
         self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
-    ) -> SplitOutputs:
+    ) -> Outputs:
         """A report reads thousands of files, so it names what it needs of each."""
         with np.load(self._predictions_file(split)) as file:
-            stored = [key.removeprefix("score_") for key in file if key.startswith("score_")]
-            wanted = {
-                name: file[f"score_{name}"] for name in (stored if scores is None else scores)
-            }
-            log_probs = file["log_probs"] if with_probs else np.empty((0, 0))
-            optional = file.get("soft_labels"), file.get("groups")
-            return SplitOutputs(
-                Role.of(split), log_probs, file["labels"], file["ids"], wanted, *optional
-            )
+            return outputs_of(Role.of(split), file, scores, bare=not with_probs)
 
     def write_examples(self, arrays: Mapping[str, Any]) -> None:
         np.savez(self.path / "examples.npz", **arrays)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from uqbench.core.options import Options
-from uqbench.metrics.scoring import Row
+from uqbench.metrics.settings import Row
 from uqbench.results import wandb_client as client
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished

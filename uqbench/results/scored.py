@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from uqbench.core.data import Data
 from uqbench.metrics.classes import headline_names
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.scoring import Declared, MetricSettings, headline, score_run
+from uqbench.metrics.scoring import headline, score_run
+from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import find_warnings
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Scored
@@ -23,13 +24,13 @@ def write_scored(
     doubts: Sequence[str] = (),
 ) -> Scored:
     """Write predictions/ and metrics.csv, and return their part of run.json."""
-    rows = score_run(predictions, evaluate, settings, data.ood_groups, data.class_names)
+    rows = score_run(predictions, evaluate, settings, data.ood_groups, data.class_names, declared)
     folder.write_metrics(rows)
     for name, split in predictions.items():
         groups = data.splits[name].groups if name in data.splits else None
         folder.write_predictions(name, replace(split, groups=groups))
-    warnings = find_warnings(predictions, rows, evaluate, declared.ood_score, settings)
-    about_classes = headline_names(data.class_names, data.class_counts)
+    warnings = find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
+    about_classes = headline_names(data.class_names, data.class_counts, settings.is_per_class)
     return Scored(
         error_score=declared.error_score,
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),

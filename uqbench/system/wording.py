@@ -1,7 +1,9 @@
 """Phrases for notes, messages and labels."""
 
+import re
 from collections.abc import Iterable, Sequence
 
+_FIGURE = re.compile(r"(?<![\w=])\d[\d,]*(\.\d+)?(e[+-]?\d+)?")
 _LONGEST_ITEM = 60
 _LONGEST_WORD = 200  # so that a path or a key stays whole
 
@@ -49,3 +51,8 @@ def duration(seconds: float) -> str:
     if seconds >= 5400:
         return f"{seconds / 3600:.1f} h"
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(seconds, 1):.0f} s"
+
+
+def without_figures(message: str) -> str:
+    """The same for messages that differ only in their figures."""
+    return _FIGURE.sub("#", message)

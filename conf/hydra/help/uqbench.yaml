@@ -12,6 +12,8 @@ template: |
     uqbench report [OUTPUT_DIR]                       leaderboard and HTML report
     uqbench compare BASELINE CANDIDATE                exit 1 on a regression
     uqbench predict RUN_DIR INPUT --out FILE.csv      use a fitted model
+    uqbench ship RUN_DIR --out DIR                    a model that runs without torch
+    uqbench drift RUN_DIR INPUT                       exit 1 if new inputs have drifted
     uqbench export DIR dataset=mnist                  write the splits, for another library
     uqbench score DIR --name NAME dataset=mnist       rank that library's predictions
     uqbench clean [OUTPUT_DIR]                        free the cache

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uqbench.core.data import Data, Evaluated, Preprocessing, Split
-from uqbench.core.options import Positive
+from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing, Split
+from uqbench.core.options import Natural, Positive
 from uqbench.data.builtin import archives
 from uqbench.data.builtin.public import PublicImages
 from uqbench.system.fingerprint import derive_seed
@@ -22,10 +22,13 @@ _GARMENTS = (
 
 @dataclass(frozen=True, kw_only=True)
 class MNIST(PublicImages):
+    crop_padding: Natural = 0
+
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         ood = {"fashion_mnist": archives.FASHION_MNIST}
         splits = self.splits(archives.MNIST, ood, data_dir, evaluate, with_val_ood=True)
-        return Data(_with_noise(splits, evaluate), tuple("0123456789"), "image", _UNIT_RANGE)
+        splits, shifts = _with_noise(splits, evaluate), Augmentation(self.crop_padding)
+        return Data(splits, tuple("0123456789"), "image", _UNIT_RANGE, shifts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,29 +74,42 @@ def upright_size(file: Path) -> tuple[int, int]:
         return (picture.height, picture.width) if is_sideways else picture.size
 
 
-def decode(files: Sequence[Path], into: np.ndarray, depth: Depth | None = None) -> list[str]:
+def decode(
+    files: Sequence[Path],
+    into: np.ndarray,
+    depth: Depth | None = None,
+    faults: dict[int, str] | None = None,
+) -> list[str]:
     """Fill `into`, uint8 [N, 1 or 3, H, W], with the images as a viewer would show them.
 
-    Returns notes on deep images that do not fit `depth`.
+    Returns notes on deep images that do not fit `depth`. Given `faults`, it notes unreadable files.
     """
     shape, misfits = into.shape[1:], []
     for row, file in enumerate(tqdm(files, "decoding", disable=None, leave=False, delay=1)):
-        with opened(file) as picture:
-            picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a fraction
-            # At their usual depth, Pillow reads deep colours well enough.
-            values = deep_values(picture) if depth or picture.mode.startswith(("I", "F")) else None
-            if values is None:
-                into[row] = to_array(_opaque(ImageOps.exif_transpose(picture)), shape)
-            else:
-                pixels, fits = as_bytes(values, depth)
-                into[row] = to_array(Image.fromarray(pixels), shape)
-                misfits += [] if fits else [as_text(file.name)]
+        try:
+            into[row], fits = _decoded(file, shape, depth)
+            misfits += [] if fits else [as_text(file.name)]
+        except UserError as error:
+            if faults is None:
+                raise
+            faults[row] = str(error)
     if len(misfits) <= len(files) / 2:
         return []
     return [
         f"{listed(misfits, 3)}: these images have another range of values than the training "
         "images, so they come out nearly black or white. Save them at the training images' depth."
     ]
+
+
+def _decoded(file: Path, shape: tuple[int, ...], depth: Depth | None) -> tuple[np.ndarray, bool]:
+    with opened(file) as picture:
+        picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a fraction
+        # At their usual depth, Pillow reads deep colours well enough.
+        values = deep_values(picture) if depth or picture.mode.startswith(("I", "F")) else None
+        if values is None:
+            return to_array(_opaque(ImageOps.exif_transpose(picture)), shape), True
+        pixels, fits = as_bytes(values, depth)
+        return to_array(Image.fromarray(pixels), shape), fits
 
 
 def describe_pages(files: Sequence[Path]) -> list[str]:

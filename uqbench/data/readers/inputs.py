@@ -1,8 +1,8 @@
 """Further inputs for a data set or a saved model, read as its training inputs were."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,15 @@ import numpy as np
 
 from uqbench.core.data import Preprocessing, Task
 from uqbench.data.readers import images
-from uqbench.data.readers.npz import as_inputs, as_series, read_arrays
+from uqbench.data.readers.given import Inputs
+from uqbench.data.readers.npz import as_inputs, as_series, read_rows
 from uqbench.data.readers.pixels import BYTE_WHITE, from_bytes, read_image_files, takes_pictures
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import require_memory
 
 DIM_PIXEL = 64  # a set of images with none brighter is not on the scale from 0 to 255
+_CELLS_AT_ONCE, _VALUES_PER_CELL = 1_000_000, 20  # a table's cell costs more than a pixel
 _ARRAY_SUFFIXES = (".npz", ".npy")
-
-
-@dataclass(frozen=True)
-class Inputs:
-    values: np.ndarray  # as a `Split` holds them
-    names: Sequence[Any] | np.ndarray  # each one's row number, file name or index
-    notes: Sequence[str] = ()
 
 
 def existing(path: str | PathLike[str]) -> Path:
@@ -33,31 +28,71 @@ def existing(path: str | PathLike[str]) -> Path:
     return found
 
 
-def read_inputs(source: Any, task: Task, preprocessing: Preprocessing) -> Inputs:
-    """From a file, a folder of images, an array or a DataFrame."""
-    reading = preprocessing.reading
-    white = reading.get("white", BYTE_WHITE)
+def read_inputs(
+    source: Any, task: Task, preprocessing: Preprocessing, marks: bool = False
+) -> Inputs:
+    """From a file, a folder of images, an array, a DataFrame or dicts.
+
+    With `marks`, an input that cannot be read is noted among the faults, and not refused.
+    """
+    (inputs,) = _parts(source, task, preprocessing.reading, marks, None)
+    return inputs
+
+
+def read_in_parts(
+    source: Any, task: Task, preprocessing: Preprocessing, marks: bool = False
+) -> Iterator[Inputs]:
+    """The same, in parts where its form allows, so that a file may be larger than memory."""
+    return _parts(source, task, preprocessing.reading, marks, _CELLS_AT_ONCE)
+
+
+def _parts(
+    source: Any, task: Task, reading: dict[str, Any], marks: bool, size: int | None
+) -> Iterator[Inputs]:
+    if not isinstance(source, str | PathLike):
+        yield _from_object(source, task, reading, marks)
+        return
+    path, first = existing(source), 0
+    rows = size and max(_VALUES_PER_CELL * size // math.prod(task.input_shape), 1)
+    if path.is_dir() or images.is_image(path):
+        yield from _from_image_folder(path, task, reading, marks, rows)
+    elif path.suffix.lower() in _ARRAY_SUFFIXES:
+        for array in read_rows(path, rows):
+            inputs = _from_values(array, str(path), task, reading, marks)
+            yield replace(inputs, names=first + np.arange(len(inputs.values)))
+            first += len(inputs.values)
+    else:
+        yield from _tabular().read_file(path, task, reading, marks, size)
+
+
+def _tabular() -> Any:
+    from uqbench.data.readers.tabular import inputs  # pandas takes a while to import
+
+    return inputs
+
+
+def _from_object(source: Any, task: Task, reading: dict[str, Any], marks: bool) -> Inputs:
     if "table" in reading and hasattr(source, "to_frame") and not hasattr(source, "columns"):
         source = source.to_frame().T  # a Series is one row, and its order must not matter
     if hasattr(source, "columns"):
-        from uqbench.data.readers.tabular import inputs as tabular  # pandas takes a while to import
+        return _tabular().read_frame(source, task, reading, marks)
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    if isinstance(first, Mapping):
+        return _tabular().read_dicts(source, task, reading, marks)
+    return _from_values(_as_array(source, "table" in reading), "The array", task, reading, marks)
 
-        return Inputs(*tabular.read_frame(source, task, reading))
-    if isinstance(source, str | PathLike):
-        path = existing(source)
-        if path.is_dir() or images.is_image(path):
-            return _from_image_folder(path, task, reading)
-        if path.suffix.lower() not in _ARRAY_SUFFIXES:
-            from uqbench.data.readers.tabular import inputs as tabular
 
-            return Inputs(*tabular.read_file(path, task, reading))
-        array, name = read_arrays(path, ("x",))["x"], str(path)
-    else:
-        array, name = _as_array(source, "table" in reading), "The array"
+def _from_values(
+    array: np.ndarray, name: str, task: Task, reading: dict[str, Any], marks: bool
+) -> Inputs:
     if "table" in reading:
-        from uqbench.data.readers.tabular import inputs as tabular
-
-        return Inputs(*tabular.read_array(array, name, task, reading))
+        return _tabular().read_array(array, name, task, reading, marks)
+    if marks and array.dtype.kind == "f" and not np.isfinite(array).all():
+        inputs = _from_values(np.nan_to_num(array, posinf=0, neginf=0), name, task, reading, False)
+        is_bad = ~np.isfinite(array).reshape(len(inputs.values), -1).all(axis=1)
+        faults = dict.fromkeys(np.flatnonzero(is_bad).tolist(), "It has a NaN or infinite value.")
+        return replace(inputs, faults=faults)
+    white = reading.get("white", BYTE_WHITE)
     if task.modality == "series":
         values = as_series(array, name, task.input_shape, reading["is_time_first"])
         return Inputs(values, np.arange(len(values)))
@@ -83,15 +118,20 @@ def _as_array(source: Any, may_hold_text: bool) -> np.ndarray:
         raise UserError(f"The inputs do not form an array ({cause(error)}).") from error
 
 
-def _from_image_folder(path: Path, task: Task, reading: dict[str, Any]) -> Inputs:
+def _from_image_folder(
+    path: Path, task: Task, reading: dict[str, Any], marks: bool, at_once: int | None
+) -> Iterator[Inputs]:
     root, found = (path, images.find_files(path)) if path.is_dir() else (path.parent, [path])
     _require_pictures(path, task, reading)
     if not (files := [file for file in found if images.is_image(file)]):
         raise UserError(f"{path} holds no images.")
-    values, notes = read_image_files(files, task.input_shape, reading)
-    if strays := [file for file in found if not images.is_image(file)]:
-        notes.append(images.describe_strays(strays, root))
-    return Inputs(values, [images.as_text(f.relative_to(root).as_posix()) for f in files], notes)
+    strays = [file for file in found if not images.is_image(file)]
+    for start in range(0, len(files), at_once := at_once or len(files)):
+        part = files[start : start + at_once]
+        values, notes, faults = read_image_files(part, task.input_shape, reading, marks)
+        notes += [images.describe_strays(strays, root)] if strays else []
+        names = [images.as_text(file.relative_to(root).as_posix()) for file in part]
+        yield Inputs(values, names, notes, faults)
 
 
 def _require_pictures(path: Path, task: Task, reading: dict[str, Any]) -> None:

@@ -3,16 +3,20 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from uqbench.system.errors import UserError, cause
+from uqbench.system.errors import UserError, cause, readable
 from uqbench.system.memory import require_memory
 from uqbench.system.wording import listed
 
 _COPIES = 3  # as read, as float32, and split
+_FORMAT_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, IsADirectoryError)
+_LARGEST_SIDE = 1024  # fewer rows may be those of a single input
 _MOST_CHANNELS = 4
 _FLOAT_LIMIT = float(np.finfo(np.float32).max)
 
@@ -41,10 +45,36 @@ def read_arrays(
             )
             _require_room(file, sum(sizes))
             return {name: np.lib.format.read_array(archive.open(m)) for name, m in used.items()}
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, IsADirectoryError) as error:
+    except _FORMAT_ERRORS as error:
         raise UserError(
             f"{file} cannot be read as NumPy arrays ({cause(error)}). Save it with np.savez."
         ) from error
+
+
+def read_rows(file: Path, at_once: int | None) -> Iterator[np.ndarray]:
+    """The array x, in parts of so many rows if it is larger and stored row by row."""
+    with ExitStack() as stack:
+        stream: IO[bytes] | None = None
+        shape, dtype = tuple[int, ...](), np.dtype(object)
+        with suppress(*_FORMAT_ERRORS, KeyError):  # which reading it whole will explain
+            if file.suffix.lower() == ".npy":
+                stream = stack.enter_context(file.open("rb"))
+            else:
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                names = archive.namelist()
+                member = names[0] if len(names) == 1 else {_key(n): n for n in names}["x"]
+                stream = stack.enter_context(archive.open(member))
+            shape, is_by_column, dtype = _header(stream)
+            shape = () if is_by_column else shape
+        if not (stream and at_once and len(shape) > 1 and shape[0] > max(at_once, _LARGEST_SIDE)):
+            yield read_arrays(file, ("x",))["x"]
+            return
+        for start in range(0, shape[0], at_once):
+            part = (min(at_once, shape[0] - start), *shape[1:])
+            with readable(file, "NumPy arrays"):
+                content = bytearray(stream.read(math.prod(part) * dtype.itemsize))
+                rows = np.frombuffer(content, dtype).reshape(part)
+            yield rows
 
 
 def as_inputs(array: np.ndarray, source: str) -> np.ndarray:
@@ -90,11 +120,15 @@ def _key(member: str) -> str:
     return member.removesuffix(".npy").lower().removesuffix("_train")
 
 
-def _bytes_needed(stream: IO[bytes], source: str) -> int:
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     formats = np.lib.format
     read = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
-    shape, _, dtype = read(stream)
+    return read(stream)
+
+
+def _bytes_needed(stream: IO[bytes], source: str) -> int:
+    shape, _, dtype = _header(stream)
     if dtype.hasobject:
         raise UserError(
             f"{source} holds Python objects, which uqbench never unpickles. Convert it first, "

@@ -20,14 +20,16 @@ def takes_pictures(task: Task, reading: dict[str, Any]) -> bool:
 
 
 def read_image_files(
-    files: Sequence[Path], shape: tuple[int, ...], reading: dict[str, Any]
-) -> tuple[np.ndarray, list[str]]:
+    files: Sequence[Path], shape: tuple[int, ...], reading: dict[str, Any], marks: bool = False
+) -> tuple[np.ndarray, list[str], dict[int, str]]:
+    """With notes, and if it `marks` them, the places of the files that cannot be read."""
     white = reading.get("white", BYTE_WHITE)
     size = len(files) * math.prod(shape) * (1 if white == BYTE_WHITE else 5)
     require_memory(size, f"Decoding {len(files):,} images", "Give them in parts.")
-    pixels = np.empty((len(files), *shape), np.uint8)
-    notes = images.decode(files, pixels, reading.get("depth")) + images.describe_pages(files)
-    return from_bytes(pixels, white), notes
+    pixels, faults = np.zeros((len(files), *shape), np.uint8), dict[int, str]()
+    notes = images.decode(files, pixels, reading.get("depth"), faults if marks else None)
+    notes += images.describe_pages([file for k, file in enumerate(files) if k not in faults])
+    return from_bytes(pixels, white), notes, faults
 
 
 def from_bytes(pixels: np.ndarray, white: float) -> np.ndarray:

@@ -66,7 +66,8 @@ class Arrays(UserData):
         else:
             preprocessing = self._preprocessing(splits["train"], modality)
         encodes = self.encode_numbers and modality == "vector"
-        return Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
+        data = Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
+        return replace(data, label_is_text=arrays["y"].dtype.kind in "SU")
 
     def _is_series(self, shape: tuple[int, ...], inputs: np.ndarray) -> bool:
         if self.modality == "series" and len(shape) != 3:

@@ -19,6 +19,7 @@ from uqbench.system.wording import counted, in_words, listed
 
 _FEW_EXAMPLES = 5
 _MANY_CLASSES = 20
+_FEW_REPEATS = 0.02  # of a split: most real tables have some equal rows, which move no figure
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ def _overlap(data: Data, evaluate: Evaluated) -> list[str]:
     for name, split in data.splits.items():
         if name == evaluate or split.role in (Role.OOD, Role.SHIFTED):
             count = sum(hash(row.tobytes()) in trained_on for row in np.asarray(split.inputs))
-            if count:
+            if count > _FEW_REPEATS * len(split):
                 warnings.append(
                     f"{count:,} of the {counted(len(split), 'input')} of {name} also occur in "
                     "training, which distorts the figures. Remove the duplicates, unless equal "

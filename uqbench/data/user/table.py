@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from pandas.api.types import infer_dtype
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Count
@@ -127,7 +128,9 @@ class Table(UserData):
         if sheet.width:
             remarks.insert(0, f"{sheet.source} has no header, so its columns are counted from 0.")
         notes = (*data.notes, *sheet.notes, *column_lines(sheet.names, roles), *remarks)
-        return replace(data, splits=splits, notes=notes, warnings=(*warnings, *data.warnings))
+        is_text = self.in_memory is not None and infer_dtype(sheet.cells[label]) == "string"
+        data = replace(data, splits=splits, notes=notes, label_is_text=is_text)
+        return replace(data, warnings=(*warnings, *data.warnings))
 
     def _of_columns(
         self,

@@ -7,6 +7,7 @@ from itertools import combinations
 import torch
 from torch import Tensor, nn
 
+from uqbench.maths.chunks import chunks
 from uqbench.maths.laplace.logits import LogitGaussian, RotatedGaussian
 from uqbench.maths.laplace.posterior import AtPrecision, Posterior, decompose
 from uqbench.maths.precision import fitted_buffer, precise
@@ -41,7 +42,7 @@ class FactoredHead(Posterior):
         self.eigenvalues = _in_weight_order(weight_term, class_term, model)
 
     def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
-        for features in inputs.split(max(1, _VALUES_PER_CHUNK // 8 // _head(model).out_features)):
+        for features in chunks(inputs, _VALUES_PER_CHUNK // 8 // _head(model).out_features):
             logits, features = precise(model(features)), precise(features)
             yield partial(
                 self._gaussian,
@@ -92,7 +93,7 @@ class FullHead(Posterior):
 
     def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
         classes, _, size = self.basis.shape
-        for features in inputs.split(max(1, _VALUES_PER_CHUNK // (classes * size))):
+        for features in chunks(inputs, _VALUES_PER_CHUNK // (classes * size)):
             jacobians = (_extended(features, _head(model)) @ self.basis).transpose(0, 1)
             yield partial(self.dense_gaussian, precise(model(features)), jacobians)
 

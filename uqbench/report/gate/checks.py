@@ -10,11 +10,11 @@ from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
 from uqbench.report.gate.sides import Configuration, Side
-from uqbench.report.metrics import COSTS, QUALITY, Metric, about_classes, auroc_on
+from uqbench.report.metrics import COSTS, QUALITY, Metric, about_classes, auroc_on, deferral
 from uqbench.report.statistics import ALPHA
 
 DEFAULT_TOLERANCE = 0.01
-_KNOWN = {metric.name: metric for metric in (*QUALITY, *COSTS)}
+_KNOWN = {metric.name: metric for metric in (*QUALITY, *COSTS, deferral(0)[0])}
 _CHECKED = ("accuracy", "nll", "ece", "auroc")
 
 

@@ -2,12 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -23,11 +22,10 @@ from uqbench.data.readers.tabular.spelling import (
     quantity,
     tidy,
 )
-from uqbench.system.errors import UserError
 from uqbench.system.wording import abridged
 
 # Among numbers these can only mean that there is none. Among categories they may be one.
-_NO_NUMBER = {"none", "nil", "missing", "n.a", "<na>", ".", "-", "--", "\u2013", "\u2014"}
+NO_NUMBER = {"none", "nil", "missing", "n.a", "<na>", ".", "-", "--", "\u2013", "\u2014"}
 _SAMPLE = 50  # values that decide a column's type and its decimal mark
 _AT_ONCE = 4096
 _LARGEST = float(np.finfo(np.float32).max)
@@ -101,24 +99,35 @@ class Cells:
 
     def numbers(self, mark: Mark | None, fix: str) -> np.ndarray:
         """NaN where empty. Without a `mark`, refuses values that the two would read differently."""
-        codes, texts = self._distinct
+        (codes, texts), problems = self._distinct, dict[int, str]()
         if self._is_typed:
             values = np.append(texts[:-1].astype(np.float64), np.nan)
         else:
             if mark is None:
-                self._require_plain()
+                problems = dict(self._doubtful())
             values = np.full(len(texts), np.nan) if mark == "," else self._plain.copy()
             for code in np.flatnonzero(np.isnan(values)).tolist():
                 if (value := number(texts[code], mark or ".")) is not None:
                     values[code] = value
                 elif not self._is_no_number(texts[code]):
                     kind = f"a number in {self.unit}" if self.unit else "a number"
-                    self._refuse(code, f"is not {kind}, unlike the column's other values. {fix}")
+                    problems[code] = f"is not {kind}, unlike the column's other values. {fix}"
         markers = [value for text in self.missing if (value := number(text, ".")) is not None]
         values[np.isin(values, markers)] = np.nan
-        if (huge := np.abs(values) > _LARGEST).any():
-            self._refuse(int(huge.argmax()), "is infinite or too large. Correct or empty the cell.")
+        problems |= dict.fromkeys(
+            np.flatnonzero(np.abs(values) > _LARGEST).tolist(),
+            "is infinite or too large. Correct or empty the cell.",
+        )
+        for problem in dict.fromkeys(problems.values()):
+            bad = [code for code, own in problems.items() if own == problem]
+            self.refuse_rows(np.isin(codes, bad), problem)
+            values[bad] = np.nan
         return values[codes]
+
+    def refuse_rows(self, is_bad: np.ndarray, problem: str) -> None:
+        codes, values = self._distinct
+        for row, code in zip(self.sheet.cells.index[is_bad], codes[is_bad], strict=True):
+            self.sheet.refuse([row], f"{abridged(str(values[code]))!r} {problem}", self.name)
 
     @cached_property
     def _is_typed(self) -> bool:
@@ -157,23 +166,21 @@ class Cells:
         return {"", *map(folded, self.missing)}
 
     def _is_no_number(self, text: str) -> bool:
-        return (key := folded(text)) in self._empty or key in _NO_NUMBER
+        return (key := folded(text)) in self._empty or key in NO_NUMBER
 
-    def _require_plain(self) -> None:
+    def _doubtful(self) -> Iterator[tuple[int, str]]:
         for code, text in enumerate(self._distinct[1]):
             is_doubtful = "," in text or ("." in text and self.sheet.delimiter != ",")
             if is_doubtful and (by_point := number(text, ".")) != (by_comma := number(text, ",")):
-                self._refuse(
+                yield (
                     code,
-                    f"may mean {by_point:g} or {by_comma:g}. Set dataset.decimal to point or "
-                    "comma, or save it with commas between cells and no thousands separators.",
+                    (
+                        f"may mean {by_point:g} or {by_comma:g}. Set dataset.decimal to point or "
+                        "comma, or save it with commas between cells and no thousands separators."
+                    ),
                 )
-
-    def _refuse(self, code: int, problem: str) -> NoReturn:
-        codes, values = self._distinct
-        row = self.sheet.cells.index[codes == code][0]
-        shown = repr(abridged(str(values[code])))
-        raise UserError(f"{self.sheet.source}, row {row}, column {self.name}: {shown} {problem}")
+                if self.sheet.faults is None:
+                    return
 
 
 def common_mark(columns: Iterable[Cells]) -> Mark | None:

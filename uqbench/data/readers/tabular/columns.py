@@ -1,11 +1,13 @@
 """How each column becomes inputs: fitted by scikit-learn, kept and applied as plain data."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
+from uqbench.core.tallies import Facet
 from uqbench.data.readers.tabular.cells import Cells, common_mark
 from uqbench.data.readers.tabular.outliers import Limits, is_beyond
 from uqbench.data.readers.tabular.sheet import Sheet
@@ -15,6 +17,8 @@ from uqbench.system.memory import require_memory
 from uqbench.system.wording import counted, listed
 
 Coded = tuple[np.ndarray, list[str]]  # as `Cells.categories` gives them
+_DIGITS = 5
+_LARGEST_SCALED = 1e30
 _COPIES = 3  # of the inputs, while they are split and trained on
 
 
@@ -56,6 +60,13 @@ class Numbers:
         into[:, 0] = (np.where(gaps, self.fill, values) - self.mean) / self.deviation
         into[:, 1:] = gaps[:, None]
 
+    def decode(self, encoded: np.ndarray) -> Facet:
+        values = encoded[:, 0].astype(np.float64) * self.deviation + self.mean
+        decimals = _DIGITS - math.floor(math.log10(self.deviation))  # beyond, float32 shows
+        return Facet(
+            self.name, np.where(encoded[:, 1:].any(axis=1), np.nan, values.round(decimals))
+        )
+
     def is_far(self, values: np.ndarray) -> np.ndarray:
         return is_beyond(values, self.low, self.high)
 
@@ -95,6 +106,12 @@ class Categories:
         places = np.array([place_of.get(key, len(self.keys)) for key in keys])[codes]
         rows = np.flatnonzero(places < into.shape[1])
         into[rows, places[rows]] = 1
+
+    def decode(self, encoded: np.ndarray) -> Facet:
+        keys = [*(key or "empty" for key in self.keys), "rare or new" if self.pools_rare else "new"]
+        return Facet(
+            self.name, np.where(encoded.any(axis=1), encoded.argmax(axis=1), len(self.keys)), keys
+        )
 
     def describe(self, values: Coded) -> str:
         keys = listed((key or "(missing)" for key in self.keys), 6)
@@ -140,6 +157,11 @@ class Layout:
                 raise UserError(f"{source}: column {column.name} has values too large to scale.")
         return inputs
 
+    def decode(self, inputs: np.ndarray) -> Iterator[Facet]:
+        start = 0
+        for column in self.columns:
+            yield column.decode(inputs[:, start : (start := start + len(column.input_names))])
+
     def read(self, sheet: Sheet) -> tuple[np.ndarray, list[str]]:
         """The inputs in another table, and notes on what is new in it."""
         if self.places and sheet.width:
@@ -152,6 +174,11 @@ class Layout:
         for column, cells in found:
             if isinstance(column, Numbers):
                 values.append(cells.numbers(cells.shown_mark or mark, "Correct or empty the cell."))
+                is_huge = abs(values[-1] - column.mean) > _LARGEST_SCALED * column.deviation
+                cells.refuse_rows(
+                    is_huge := is_huge & ~column.is_far(values[-1]), "is too large to scale."
+                )
+                values[-1][is_huge] = np.nan
                 is_new = np.isnan(values[-1]) & (not column.marks_gaps)
                 novelty = "no value, so the training median stands in"
                 if (is_far := column.is_far(values[-1])).any():
@@ -165,7 +192,7 @@ class Layout:
                 is_new = is_unknown[coded[0]] & (not column.pools_rare)
                 unknown = (coded[1][code] or "(missing)" for code in np.unique(coded[0][is_new]))
                 novelty = f"training never saw {listed(unknown, 5)}"
-            if is_new.any():
+            if (is_new := is_new & ~sheet.cells.index.isin(sheet.faults or ())).any():
                 rows = sheet.cells.index[is_new]
                 notes.append(
                     f"{sheet.source}, column {cells.name}: {novelty} "

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -14,10 +16,11 @@ from uqbench.data.readers.tabular.header import Header
 from uqbench.data.readers.tabular.packed import unpacked
 from uqbench.data.readers.tabular.sheet import Sheet, require_room
 from uqbench.data.readers.tabular.spelling import tidy
-from uqbench.data.readers.tabular.text import decoded, read_text
+from uqbench.data.readers.tabular.text import LEAST_ROWS, decoded, read_text
 from uqbench.data.readers.tabular.workbook import read_workbook
 from uqbench.system.errors import UserError, import_extra, readable
 
+_PEEK, _USUAL_WIDTH = 4096, 50
 _ARFF_DATE = re.compile(r"^(@attribute\s+(?:'[^']*'|\"[^\"]*\"|\S+)\s+)date\b.*", re.I | re.M)
 
 
@@ -28,34 +31,56 @@ class Opener:
     sheet_name: str | None = None
     encoding: str | None = None
     usual_encoding: str | None = None  # for a file that is not Unicode
+    marks: bool = False  # whether bad rows are noted in `Sheet.faults`, and not refused
 
     def open(self, file: Path) -> Sheet:
+        (sheet,) = self.parts(file, cells_at_once=None)
+        return sheet
+
+    def parts(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
+        """Text, JSON Lines and Parquet come in parts of about this size, and the rest whole."""
         if file.is_dir():
             raise UserError(f"{file} is a folder. A table is a file, such as a .csv or .xlsx.")
-        with unpacked(file) as content:
-            return replace(self._sheet(content, str(file)), folder=file.parent)
+        with unpacked(file, is_whole=not cells_at_once) as content:
+            for sheet in self._sheets(content, str(file), cells_at_once):
+                faults = (sheet.faults or {}) if self.marks else None
+                yield replace(sheet, folder=file.parent, faults=faults)
 
-    def _sheet(self, file: Path, source: str) -> Sheet:
+    def _sheets(self, file: Path, source: str, size: int | None) -> Iterator[Sheet]:
         suffix = file.suffix.lower()
         if suffix in (".parquet", ".pq"):
-            return _parquet(file, source)
+            yield from _parquet(file, source, size)
+            return
         if suffix in (".xlsx", ".xlsm"):
             grid, notes = read_workbook(file, source, self.wanted, self.sheet_name)
-            sheet = sheet_of(grid, self.wanted, source, self.header)
-            return replace(sheet, notes=sheet.notes + notes)
-        encodings = self.encoding, self.usual_encoding
-        if suffix in (".arff", ".json", ".jsonl", ".ndjson"):
-            with decoded(file, source, *encodings) as lines:
-                text, encoding = lines.read(), lines.encoding
-            sheet = (_arff if suffix == ".arff" else _records)(text, source)
-        else:
-            grid, delimiter, encoding = read_text(file, source, self.wanted, *encodings)
-            sheet = replace(sheet_of(grid, self.wanted, source, self.header), delimiter=delimiter)
-        if not encoding.lower().startswith("utf"):
-            sheet.notes.append(
-                f"Read {source} as {encoding}. If its text looks wrong, save it as UTF-8."
-            )
-        return replace(sheet, encoding=encoding)
+            sheet = sheet_of(grid, self.wanted, source, self.header, self.marks)
+            yield replace(sheet, notes=sheet.notes + notes)
+            return
+        size = None if suffix in (".arff", ".json") else size
+        with decoded(file, source, self.encoding, self.usual_encoding, not size) as lines:
+            if suffix == ".arff":
+                sheets = iter([_arff(lines.read(), source)])
+            elif suffix in (".json", ".jsonl", ".ndjson"):
+                sheets = _records(lines, source, size)
+            else:
+                sheets = self._delimited(lines, source, size)
+            note = f"Read {source} as {lines.encoding}. If its text looks wrong, save it as UTF-8."
+            notes = [] if lines.encoding.lower().startswith("utf") else [note]
+            for sheet in sheets:
+                yield replace(sheet, encoding=lines.encoding, notes=sheet.notes + notes)
+
+    def _delimited(self, lines: TextIO, source: str, size: int | None) -> Iterator[Sheet]:
+        """Each later part is read below the file's first rows, and so under the same header."""
+        parts, top = read_text(lines, source, self.wanted, size, self.marks), None
+        following = next(parts, None)
+        while following:
+            (grid, delimiter), following = following, next(parts, None)
+            first_row, grid = grid.index[0], pd.concat([top, grid]) if top is not None else grid
+            top = grid[:LEAST_ROWS]
+            sheet = sheet_of(grid, self.wanted, source, self.header, self.marks, not following)
+            cells = sheet.cells[sheet.cells.index > first_row] if first_row else sheet.cells
+            if len(cells):
+                yield replace(sheet, cells=cells, delimiter=delimiter)
 
 
 def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
@@ -67,12 +92,20 @@ def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
     return Sheet(source, names, cells.set_axis(first_row + np.arange(len(frame))))
 
 
-def _parquet(file: Path, source: str) -> Sheet:
-    parquet = import_extra("pyarrow.parquet", "parquet")
-    with readable(source, "Parquet"):
-        metadata = parquet.read_metadata(file)
-        require_room(source, metadata.num_rows * metadata.num_columns)
-        return from_frame(pd.read_parquet(file), source, first_row=1)
+def _parquet(file: Path, source: str, size: int | None) -> Iterator[Sheet]:
+    parquet, first_row = import_extra("pyarrow.parquet", "parquet"), 1
+    with readable(source, "Parquet"), parquet.ParquetFile(file) as content:
+        rows, width = content.metadata.num_rows, content.metadata.num_columns
+        require_room(source, min(rows * width, size or rows * width))
+        is_large = size and rows * width > size
+        for part in (
+            content.iter_batches(max((size or 0) // width, LEAST_ROWS))
+            if is_large
+            else [content.read()]
+        ):
+            part.validate(full=True)
+            yield from_frame(part.to_pandas(), source, first_row)
+            first_row += len(part)
 
 
 def _arff(text: str, source: str) -> Sheet:
@@ -86,14 +119,22 @@ def _arff(text: str, source: str) -> Sheet:
     return replace(sheet, categories=nominal)
 
 
-def _records(text: str, source: str) -> Sheet:
+def _records(lines: TextIO, source: str, size: int | None) -> Iterator[Sheet]:
     """One object per line, or a list of objects. Nested objects give columns such as a.b."""
-    is_list, records = text.lstrip().startswith("["), []
-    for number, line in enumerate([text] if is_list else text.split("\n"), 1):
-        with readable(source if is_list else f"{source}, line {number},", "JSON"):
-            records += json.loads(line if is_list else f"[{line}]")
-    if not all(isinstance(record, dict) for record in records):
-        raise UserError(f'{source} needs an object for each row, as in {{"length": 40.5}}.')
-    require_room(source, len(records) * len(set().union(*records)))
-    with readable(source, "JSON"):
-        return from_frame(pd.json_normalize(records), source, first_row=1)
+    is_list, first_row, names = lines.read(_PEEK).lstrip().startswith("["), 1, dict[str, None]()
+    lines.seek(0)
+    numbered = enumerate([lines.read()] if is_list else lines, 1)
+    while part := list(islice(numbered, size and max(size // _USUAL_WIDTH, LEAST_ROWS))):
+        records = []
+        for number, line in part:
+            with readable(source if is_list else f"{source}, line {number},", "JSON"):
+                records += json.loads(line if is_list else f"[{line}]")
+        if not all(isinstance(record, dict) for record in records):
+            raise UserError(f'{source} needs an object for each row, as in {{"length": 40.5}}.')
+        require_room(source, len(records) * len(set().union(*records)))
+        if records or first_row == 1:
+            with readable(source, "JSON"):
+                frame = pd.json_normalize(records)
+            names |= dict.fromkeys(frame)  # a key that a whole part leaves out is a gap
+            yield from_frame(frame.reindex(columns=list(names)), source, first_row)
+            first_row += len(records)

@@ -15,8 +15,18 @@ from uqbench.system.wording import listed
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
-def sheet_of(frame: pd.DataFrame, wanted: Sequence[str], source: str, header: Header) -> Sheet:
-    """The frame's labels count its rows and columns from 0, and may skip empty ones."""
+def sheet_of(
+    frame: pd.DataFrame,
+    wanted: Sequence[str],
+    source: str,
+    header: Header,
+    marks: bool = False,
+    has_end: bool = True,
+) -> Sheet:
+    """The frame's labels count its rows and columns from 0, and may skip empty ones.
+
+    With `marks`, bad rows are noted and not refused. Only a file's end can be a footer.
+    """
     grid = frame.to_numpy(object, na_value="")
     filled = np.frompyfunc(str.strip, 1, 1)(grid).astype(bool)
     if not len(in_use := np.flatnonzero(filled.any(axis=1))):
@@ -27,7 +37,7 @@ def sheet_of(frame: pd.DataFrame, wanted: Sequence[str], source: str, header: He
     start = first_data_row(filled) if top is None else top + 1
 
     end, width = len(grid), sum(map(bool, names)) or filled[start].sum()
-    while end > start + 1 and _is_footer(grid, end - 1, filled[end - 1], width):
+    while has_end and end > start + 1 and _is_footer(grid, end - 1, filled[end - 1], width):
         end -= 1
     is_data = np.zeros(len(grid), bool)
     is_data[start:end] = True
@@ -35,16 +45,17 @@ def sheet_of(frame: pd.DataFrame, wanted: Sequence[str], source: str, header: He
         is_data &= (grid != grid[top]).any(axis=1)  # joined files repeat their header
         if not is_data.any():
             raise UserError(f"{source} has no rows below its header.")
-        _require_headings(row_numbers[is_data], filled[is_data], names, source)
 
     used = np.flatnonzero(filled[is_data].any(axis=0) | [bool(name) for name in names])
     cells = pd.DataFrame(grid[np.ix_(is_data, used)], row_numbers[is_data], dtype=object)
-    places = frame.columns[used].tolist()
+    places, faults = frame.columns[used].tolist(), dict[int, str]() if marks else None
     if top is None:
-        sheet = Sheet(source, list(map(str, places)), cells, width=int(frame.columns[-1]) + 1)
+        width = int(frame.columns[-1]) + 1
+        sheet = Sheet(source, list(map(str, places)), cells, width=width, faults=faults)
     else:
         own = (names[k] or f"column {place + 1}" for k, place in zip(used, places, strict=True))
-        sheet = Sheet(source, list(own), cells)
+        sheet = Sheet(source, list(own), cells, faults=faults)
+        _require_headings(sheet, filled[is_data], names)
         if not names[0] and filled[top, 0]:
             sheet.notes.append(f"{source} has a name too few, so its first column names the rows.")
     if skipped := [row_numbers[row] for row in np.flatnonzero(~is_data) if row != top]:
@@ -62,13 +73,11 @@ def _is_footer(grid: np.ndarray, row: int, filled: np.ndarray, width: int) -> bo
     return bool((is_remark or _TOTAL.fullmatch(text.strip())) and (column == text).sum() == 1)
 
 
-def _require_headings(
-    row_numbers: np.ndarray, filled: np.ndarray, header: list[str], source: str
-) -> None:
+def _require_headings(sheet: Sheet, filled: np.ndarray, header: list[str]) -> None:
     """A value to the right of the header means that its row's cells have moved."""
     width = max(place for place, name in enumerate(header) if name) + 1 if any(header) else 0
-    if len(beyond := row_numbers[filled[:, width:].any(axis=1)]):
-        raise UserError(
-            f"{source}, row {beyond[0]}: it has more cells than the header has "
-            "names. Name every column, and put quotes around values that hold the separator."
-        )
+    sheet.refuse(
+        sheet.cells.index[filled[:, width:].any(axis=1)],
+        "it has more cells than the header has names. Name every column, and put quotes around "
+        "values that hold the separator.",
+    )

@@ -32,10 +32,8 @@ def image_files(cells: Cells) -> list[Path]:
     files = [roots[0] / path for path in paths]
     for row, file in zip(rows, files, strict=True):
         if not _is_file(file):
-            raise UserError(
-                f"{sheet.source}, row {row}, column {cells.name}: there is no file {file}. "
-                "Paths start from the table's folder."
-            )
+            problem = f"there is no file {file}. Paths start from the table's folder."
+            sheet.refuse([row], problem, cells.name)
     return files
 
 

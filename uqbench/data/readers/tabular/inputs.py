@@ -1,5 +1,7 @@
 """Further inputs from a table: by column name if training read a table, and else by position."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,35 +9,54 @@ import numpy as np
 import pandas as pd
 
 from uqbench.core.data import Task
+from uqbench.data.readers.given import Inputs
 from uqbench.data.readers.pixels import read_image_files, takes_pictures
 from uqbench.data.readers.tabular.cells import Cells, common_mark
 from uqbench.data.readers.tabular.columns import Layout
 from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.sheet import Sheet
-from uqbench.system.errors import UserError
+from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import listed
 
-Read = tuple[np.ndarray, np.ndarray, list[str]]  # inputs, the names of their rows, and notes
 
-
-def read_file(file: Path, task: Task, reading: dict[str, Any]) -> Read:
+def read_file(
+    file: Path, task: Task, reading: dict[str, Any], marks: bool, cells_at_once: int | None
+) -> Iterator[Inputs]:
     _require_rows(str(file), task, reading)
     saved = reading.get("table", {"columns": [], "encoding": None})
     wanted = [] if "places" in saved else [column["name"] for column in saved["columns"]]
     wanted += [reading["images"]] if "images" in reading else []
-    return read_sheet(Opener(wanted, usual_encoding=saved["encoding"]).open(file), task, reading)
+    if task.modality == "image" and cells_at_once:  # each row stands for many pixels
+        cells_at_once = 1
+    opener = Opener(wanted, usual_encoding=saved["encoding"], marks=marks)
+    return (read_sheet(sheet, task, reading) for sheet in opener.parts(file, cells_at_once))
 
 
-def read_frame(frame: Any, task: Task, reading: dict[str, Any]) -> Read:
+def read_frame(frame: Any, task: Task, reading: dict[str, Any], marks: bool) -> Inputs:
     _require_rows("The DataFrame", task, reading)
     frame = frame.to_pandas() if hasattr(frame, "to_pandas") else frame  # Polars and Arrow
     unnamed = frame if "table" in reading else frame.reset_index(drop=True)
-    inputs, _, notes = read_sheet(from_frame(unnamed, "The DataFrame"), task, reading)
-    return inputs, frame.index.to_numpy(), notes
+    inputs = _read_rows(unnamed, "The DataFrame", task, reading, marks)
+    return replace(inputs, names=frame.index.to_numpy(), index=frame.index)
 
 
-def read_array(array: np.ndarray, source: str, task: Task, reading: dict[str, Any]) -> Read:
+def read_dicts(rows: Any, task: Task, reading: dict[str, Any], marks: bool) -> Inputs:
+    """A list of rows, one row, or a dict of columns."""
+    _require_rows("A dict", task, reading)
+    is_one_row = isinstance(rows, Mapping) and not any(
+        map(pd.api.types.is_list_like, rows.values())
+    )
+    try:
+        frame = pd.DataFrame([rows] if is_one_row else rows).reset_index(drop=True)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UserError(f"The dicts do not form a table ({cause(error)}).") from error
+    return _read_rows(frame, "The input", task, reading, marks)
+
+
+def read_array(
+    array: np.ndarray, source: str, task: Task, reading: dict[str, Any], marks: bool
+) -> Inputs:
     """Its columns are the raw ones that the model uses, in the training file's order."""
     names = [column["name"] for column in reading["table"]["columns"]]
     rows = np.atleast_2d(array)
@@ -44,17 +65,28 @@ def read_array(array: np.ndarray, source: str, task: Task, reading: dict[str, An
             f"{source} has the shape {array.shape}, but the model needs {len(names)} columns: "
             f"{listed(names, 40)}."
         )
-    return read_sheet(from_frame(pd.DataFrame(rows, columns=names), source), task, reading)
+    return _read_rows(pd.DataFrame(rows, columns=names), source, task, reading, marks)
 
 
-def read_sheet(sheet: Sheet, task: Task, reading: dict[str, Any]) -> Read:
+def _read_rows(
+    frame: pd.DataFrame, source: str, task: Task, reading: dict[str, Any], marks: bool
+) -> Inputs:
+    return read_sheet(
+        replace(from_frame(frame, source), faults={} if marks else None), task, reading
+    )
+
+
+def read_sheet(sheet: Sheet, task: Task, reading: dict[str, Any]) -> Inputs:
+    rows, faults = sheet.cells.index, dict[int, str]()
     if "table" in reading:
-        inputs, notes = Layout.restore(reading["table"]).read(sheet)
+        values, notes = Layout.restore(reading["table"]).read(sheet)
     elif task.modality == "image":
-        inputs, notes = read_image_files(_listed_images(sheet, reading), task.input_shape, reading)
+        files, marks = _listed_images(sheet, reading), sheet.faults is not None
+        values, notes, faults = read_image_files(files, task.input_shape, reading, marks)
     else:
-        inputs, notes = _by_position(sheet, task.input_shape[0]), []
-    return inputs, sheet.cells.index.to_numpy(), sheet.notes + notes
+        values, notes = _by_position(sheet, task.input_shape[0]), []
+    faults |= {rows.get_loc(row): why for row, why in (sheet.faults or {}).items() if row in rows}
+    return Inputs(values, rows.to_numpy(), sheet.notes + notes, faults, sheet)
 
 
 def _listed_images(sheet: Sheet, reading: dict[str, Any]) -> list[Path]:
@@ -78,13 +110,10 @@ def _by_position(sheet: Sheet, width: int) -> np.ndarray:
     columns = [Cells(sheet, place, ()) for place in range(width)]
     mark = common_mark(columns)
     inputs = np.column_stack([c.numbers(c.shown_mark or mark, "Correct it.") for c in columns])
-    if len(gaps := np.argwhere(np.isnan(inputs))):
-        row, place = gaps[0]
-        raise UserError(
-            f"{sheet.source}, row {sheet.cells.index[row]}, column {sheet.names[place]}: there is "
-            "no number, and this model cannot fill gaps."
-        )
-    return inputs.astype(np.float32)
+    for row, place in np.argwhere(np.isnan(inputs)):
+        problem = "there is no number, and this model cannot fill gaps."
+        sheet.refuse([sheet.cells.index[row]], problem, sheet.names[place])
+    return np.nan_to_num(inputs).astype(np.float32)
 
 
 def _require_rows(source: str, task: Task, reading: dict[str, Any]) -> None:

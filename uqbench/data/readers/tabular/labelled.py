@@ -40,8 +40,8 @@ def read_labelled(
         raise UserError(f"{sheet.source} has no row of a class that is trained on.")
 
     kept = replace(sheet, cells=sheet.cells.iloc[rows])
-    inputs, _, notes = read_sheet(kept, data.task, data.preprocessing.reading)
+    inputs = read_sheet(kept, data.task, data.preprocessing.reading)
     note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
     if len(rows) < len(labels):
         note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
-    return Split(inputs, labels[rows], rows), [note, *notes]
+    return Split(inputs.values, labels[rows], rows), [note, *inputs.notes]

@@ -22,7 +22,7 @@ _MEMORY_PER_BYTE = 4  # at the least, for any format
 
 
 @contextmanager
-def unpacked(file: Path) -> Iterator[Path]:
+def unpacked(file: Path, is_whole: bool = True) -> Iterator[Path]:
     """The file itself, or a temporary one that has the content and the suffix of what it holds."""
     if file.suffix.lower() not in (*_STREAMS, ".zip", ".tar", ".tgz"):
         yield file
@@ -33,7 +33,7 @@ def unpacked(file: Path) -> Iterator[Path]:
             with (target := Path(folder, "table" + Path(name).suffix)).open("wb") as out:
                 while block := stream.read(_BLOCK):
                     out.write(block)
-                    need = _MEMORY_PER_BYTE * out.tell()
+                    need = _MEMORY_PER_BYTE * out.tell() * is_whole
                     require_memory(need, f"Unpacking {file}", "Give it fewer rows or columns.")
         yield target
 

@@ -1,6 +1,7 @@
 """A table's rows under their column names."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,17 @@ class Sheet:
     width: int | None = None  # with its empty columns, if it has no header
     categories: frozenset[int] = frozenset()  # the columns that its format declares as such
     folder: Path = Path()  # where the paths in it start
+    faults: dict[int, str] | None = None  # by row number, where bad rows are marked and not refused
+
+    def refuse(self, rows: Iterable[int], problem: str, column: str | None = None) -> None:
+        for row in rows:
+            if self.faults is None:
+                where = "" if column is None else f", column {column}"
+                raise UserError(f"{self.source}, row {row}{where}: {problem}")
+            self.faults.setdefault(row, problem if column is None else f"{column}: {problem}")
+
+    def has(self, name: str) -> bool:
+        return name_key(name) in self._places[1]
 
     def find(self, name: str, purpose: str) -> int:
         """The position of a column, named exactly or else in another spelling."""

@@ -1,6 +1,7 @@
 """Delimited text: its encoding and its cells."""
 
 import codecs
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from uqbench.data.readers.tabular.delimiters import SPACES, find_delimiter
 from uqbench.data.readers.tabular.sheet import require_room
 from uqbench.system.errors import UserError, cause
 
+LEAST_ROWS = 1100  # of a part: all that the search for the header looks at
 _SAMPLE_BYTES = 2**20
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -26,41 +28,46 @@ _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x9f].){3}")
 
 
 def read_text(
-    file: Path, source: str, wanted: Sequence[str], encoding: str | None, usual: str | None
-) -> tuple[pd.DataFrame, str, str]:
-    """Every cell as text, with the delimiter and the encoding that were used."""
-    with decoded(file, source, encoding, usual) as lines:
-        sample = lines.read(_SAMPLE_BYTES)
-        delimiter, width = find_delimiter(sample, wanted)
-        lines.seek(0)
-        try:
-            cells = pd.read_csv(
-                lines,
-                sep=r"\s+" if delimiter == SPACES else delimiter,
-                header=None,
-                names=range(width),
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-        except pd.errors.ParserError as error:
-            problem = cause(error).rpartition("C error: ")[2]
-            raise UserError(
-                f"{source} is not a regular table ({problem}). Look there for an unclosed quote, "
-                "or for a separator inside a value that has no quotes."
-            ) from error
-        return cells, delimiter, lines.encoding
+    lines: TextIO, source: str, wanted: Sequence[str], cells_at_once: int | None, marks: bool
+) -> Iterator[tuple[pd.DataFrame, str]]:
+    """Every cell as text, with the delimiter. With `marks`, an overlong row is cut, not refused."""
+    delimiter, width = find_delimiter(lines.read(_SAMPLE_BYTES), wanted)
+    lines.seek(0)
+    lenient = {"engine": "python", "on_bad_lines": lambda row: [*row[:width], "..."]}
+    try:
+        for cells in pd.read_csv(
+            lines,
+            sep=r"\s+" if delimiter == SPACES else delimiter,
+            header=None,
+            names=range(width + marks),
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            iterator=True,
+            chunksize=cells_at_once and max(cells_at_once // max(width, 1), LEAST_ROWS),
+            **(lenient if marks else {}),
+        ):
+            yield cells, delimiter
+    except (pd.errors.ParserError, csv.Error) as error:
+        problem = cause(error).rpartition("C error: ")[2]
+        raise UserError(
+            f"{source} is not a regular table ({problem}). Look there for an unclosed quote, "
+            "or for a separator inside a value that has no quotes."
+        ) from error
 
 
 @contextmanager
-def decoded(file: Path, source: str, encoding: str | None, usual: str | None) -> Iterator[TextIO]:
+def decoded(
+    file: Path, source: str, encoding: str | None, usual: str | None, is_whole: bool = True
+) -> Iterator[TextIO]:
     """Open as text. `encoding` is obeyed, while `usual` is for a file that is not Unicode."""
     size = file.stat().st_size
     with file.open("rb") as stream:
         head = stream.read(_SAMPLE_BYTES)
-    breaks = max(sum(map(head.count, b",;\t|\n")), len(head.split()) // 2)
-    require_room(source, size / max(len(head), 1) * breaks, size)
+    if is_whole:
+        breaks = max(sum(map(head.count, b",;\t|\n")), len(head.split()) // 2)
+        require_room(source, size / max(len(head), 1) * breaks, size)
     encoding = encoding or _encoding(file, head, usual)
     try:
         sample = head.decode(encoding, errors="ignore")

@@ -1,0 +1,58 @@
+"""From inputs that were read to their result, and what its numbers do not show."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from uqbench.api.opened import OpenedRun
+from uqbench.api.predictions import Result, result_of
+from uqbench.data.readers.facets import describe_far_values, facets, tallies_in
+from uqbench.data.readers.given import Inputs
+from uqbench.metrics.warnings import why_all_are_deferred
+from uqbench.system.errors import UserError
+
+_OVERFLOW = "Check the scale of its values."
+
+
+def predicted(
+    run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False
+) -> Result:
+    kept, outputs = {name: read.column(name) for name in keep}, run.outputs(read.values)
+    failed = ~outputs.is_finite | np.isnan(outputs.scores[run.declared.ood_score])
+    if failed.any() and not marks:
+        raise UserError(
+            f"The model overflows on input {read.names[int(failed.argmax())]}. {_OVERFLOW}"
+        )
+    errors = np.full(len(failed), "", object)
+    errors[failed] = f"The model overflows on it. {_OVERFLOW}"
+    errors[list(read.faults)] = list(read.faults.values())
+    return result_of(
+        run,
+        outputs,
+        errors != "",
+        inputs=np.asarray(read.names),
+        errors=errors if marks else None,
+        _kept=kept,
+        _index=read.index,
+    )
+
+
+def doubts(run: OpenedRun, read: Inputs) -> Iterator[str]:
+    yield from read.notes
+    task = run.model.task
+    if task.modality != "image":  # whose pixels the reader has checked
+        found = facets(read.values, task.modality, run.model.preprocessing.reading)
+        yield from describe_far_values(tallies_in(run.profile), list(found), read.names)
+    yield from about_thresholds(run)
+
+
+def about_thresholds(run: OpenedRun) -> Iterator[str]:
+    limits = run.thresholds
+    effects = {"lac": "every conformal set holds all classes", "ood": "no input is flagged OOD"}
+    for name, effect in effects.items():
+        if limits.get(name) == math.inf:
+            yield f"The run's cal split was so small that {effect}. Raise dataset.cal."
+    if limits.get("defer") == -math.inf and len(run.held_out) == 2:
+        why = why_all_are_deferred(run.held_out, run.declared.error_score, limits["max_error"])
+        yield f"Every case is deferred. {why}"

@@ -1,0 +1,132 @@
+"""Build the folder aside, check its own predict.py against the run, and only then write it."""
+
+import ast
+import json
+import runpy
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from uqbench.api.opened import OpenedRun
+from uqbench.api.predicting import about_thresholds, predicted
+from uqbench.api.shipping import standalone
+from uqbench.api.shipping.graph import as_onnx
+from uqbench.api.shipping.manifest import manifest_of
+from uqbench.api.shipping.probes import probes_for
+from uqbench.data.readers.inputs import read_inputs
+from uqbench.data.readers.tabular import spelling
+from uqbench.system.errors import UserError, import_extra
+from uqbench.system.files import atomic_path
+from uqbench.system.wording import abridged
+
+_FILES = ("model.onnx", "predict.py", "manifest.json")
+_TRACED_ROWS = 5
+# Of a column's typical size, or of 1. float32 sums differ by their order, which densities magnify.
+_TOLERANCE = 1e-3
+_BORDERLINE = 0.01  # of the rows, whose class or flags that rounding may tip
+
+
+class Shipped(NamedTuple):
+    folder: Path
+    checked: int
+    gap: float
+    warnings: list[str]
+
+
+def ship(run: OpenedRun, out: Path) -> Shipped:
+    _require_place(out)
+    import_extra("onnxruntime", "ship")
+    model, method = run.model, run.record.method
+    if model.device.type != "cpu":
+        raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
+    probes = probes_for(run)
+    read = read_inputs(probes, model.task, model.preprocessing)
+    wanted = predicted(run, read).to_frame().drop(columns="input")
+    with tempfile.TemporaryDirectory() as scratch, run.running():
+        outputs = list(model.predict(read.values[:1]).arrays())
+        manifest = json.dumps(manifest_of(run, outputs, list(wanted)), indent=1)
+        Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
+        Path(scratch, "predict.py").write_text(_script(), encoding="utf-8")
+        try:
+            Path(scratch, "model.onnx").write_bytes(as_onnx(model, read.values[:_TRACED_ROWS]))
+            found = _predictions(Path(scratch, "predict.py"), probes)
+        except (UserError, OSError, MemoryError):
+            raise
+        except Exception as error:  # torch and onnxruntime have many for what they cannot express
+            raise UserError(
+                f"{method} cannot be shipped with these options, since it has no ONNX graph with a "
+                f"free batch size ({_root_cause(error)}). Use uqbench.load, or another method."
+            ) from error
+        gap = _checked_gap(pd.concat([wanted[:1], wanted], ignore_index=True), found, method)
+        for name in _FILES:
+            with atomic_path(out / name) as file:
+                shutil.copy(Path(scratch, name), file)
+    return Shipped(out, len(wanted), gap, list(about_thresholds(run)))
+
+
+def _require_place(out: Path) -> None:
+    """An earlier shipment is replaced, and nothing else is."""
+    try:
+        is_ours = "uqbench" in json.loads((out / "manifest.json").read_text(encoding="utf-8"))
+    except (OSError, ValueError, TypeError):
+        is_ours = False
+    taken = [path for path in (out, *(out / name for name in _FILES)) if path.is_file()]
+    if taken and not is_ours:
+        raise UserError(
+            f"{taken[0]} exists, and is no part of a shipped model. Choose another folder."
+        )
+
+
+def _script() -> str:
+    """With the rules for spelling in place of their import, so that there is one set of them."""
+    own, rules = (
+        Path(str(module.__file__)).read_text("utf-8") for module in (standalone, spelling)
+    )
+    head, _, rest = own.partition(f"from {spelling.__name__} import ")
+    body = ast.parse(rules).body
+    imports = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
+    lines = rules.splitlines(keepends=True)
+    needed = [
+        line for line in lines[imports[0].lineno - 1 : imports[-1].lineno] if line not in head
+    ]
+    code, guard, end = rest.partition("\n")[2].rpartition('if __name__ == "__main__":')
+    definitions = "".join(lines[imports[-1].lineno :])
+    head = head.replace("\nimport numpy", "".join(needed) + "\nimport numpy").rstrip()
+    return f"{head}\n{code}# What a cell's text means.\n{definitions}\n\n{guard}{end}"
+
+
+def _predictions(script: Path, probes: Any) -> pd.DataFrame:
+    """Of the first probe alone, and then of all."""
+    predict = runpy.run_path(str(script))["predict"]
+    with warnings.catch_warnings(action="ignore"):
+        return pd.DataFrame(predict(probes[:1]) + predict(probes))
+
+
+def _checked_gap(wanted: pd.DataFrame, found: pd.DataFrame, method: str) -> float:
+    gaps = {}
+    for name, column in wanted.items():
+        if column.dtype.kind == "f":
+            ours, theirs = column.to_numpy(), found[name].to_numpy()
+            size = np.maximum(abs(ours), max(np.median(abs(ours)), 1))
+            with np.errstate(invalid="ignore"):
+                gaps[name] = float(np.where(ours == theirs, 0, abs(ours - theirs) / size).max())
+            agrees = gaps[name] <= _TOLERANCE
+        else:
+            agrees = (column != found[name]).mean() <= _BORDERLINE
+        if not agrees:
+            raise UserError(
+                f"{method} cannot be shipped, since its ONNX graph gives another {name} than the "
+                "run does. Use uqbench.load, or another method."
+            )
+    return max(gaps.values())
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return abridged(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}", 200)

@@ -1,0 +1,56 @@
+"""Raw inputs that are made up from what a run knows of its data, to check a shipped model on."""
+
+from typing import Any
+
+import numpy as np
+
+from uqbench.api.opened import OpenedRun
+from uqbench.core.tallies import Tally
+from uqbench.data.readers.facets import tallies_in
+from uqbench.data.readers.pixels import BYTE_WHITE
+from uqbench.data.readers.tabular.columns import Categories, Layout, Numbers
+
+_ROWS, _IMAGES = 300, 24
+_GAP_SHARE = 0.05
+_BLOCK = 4  # pixels of one shade, since a network makes little of pure noise
+
+
+def probes_for(run: OpenedRun) -> Any:
+    """Dicts for a table, and else an array."""
+    task, preprocessing = run.model.task, run.model.preprocessing
+    random, reading = np.random.default_rng(0), preprocessing.reading
+    if "table" in reading:
+        tallies = {tally.name: tally for tally in tallies_in(run.profile)}
+        columns = {
+            column.name: _cells(column, tallies.get(column.name), random)
+            for column in Layout.restore(reading["table"]).columns
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    channels, *sides = task.input_shape
+    if task.modality == "image" and reading.get("white", BYTE_WHITE):
+        coarse = random.integers(256, size=(_IMAGES, channels, *sides), dtype=np.uint8)
+        rows, columns_of = (np.arange(side) // _BLOCK for side in sides)
+        return coarse[:, :, rows][:, :, :, columns_of]
+    offset, scale = (
+        np.reshape(own, (-1, *[1] * len(sides)))
+        for own in (preprocessing.offset, preprocessing.scale)
+    )
+    values = offset + scale * random.standard_normal(
+        (_IMAGES if sides else _ROWS, channels, *sides)
+    )
+    return (values.swapaxes(1, 2) if reading.get("is_time_first") else values).astype(np.float32)
+
+
+def _cells(
+    column: Numbers | Categories, tally: Tally | None, random: np.random.Generator
+) -> list[Any]:
+    if isinstance(column, Categories):
+        keys = [*column.keys, "none of its categories"]
+        weights = (
+            np.add(tally.counts, 0.01 * tally.size / len(keys)) if tally else np.ones(len(keys))
+        )
+        return [keys[k] for k in random.choice(len(keys), _ROWS, p=weights / weights.sum())]
+    values = random.normal(column.mean, column.deviation, _ROWS)
+    if tally and tally.edges:
+        values = np.interp(random.random(_ROWS), np.linspace(0, 1, len(tally.edges)), tally.edges)
+    return [None if random.random() < _GAP_SHARE else value for value in values.tolist()]

@@ -1,0 +1,29 @@
+"""`uqbench ship RUN_DIR --out DIR`: a model that runs without torch or uqbench."""
+
+from pathlib import Path
+
+from uqbench.cli.stored_model import model_parser, opened
+from uqbench.system.terminal import say, warn
+
+
+def main(arguments: list[str]) -> int:
+    parser = model_parser(
+        "ship",
+        "Write a run's model as model.onnx, manifest.json and predict.py, which need only NumPy "
+        "and onnxruntime. They are checked against the run first.",
+        with_input=False,
+    )
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True)
+    args = parser.parse_intermixed_args(arguments)
+    from uqbench.api.shipping.folder import ship  # torch, which --help need not wait for
+
+    shipped = ship(run := opened(args), args.out.expanduser())
+    for message in shipped.warnings:
+        warn(message)
+    megabytes = (shipped.folder / "model.onnx").stat().st_size / 1e6
+    say(f"Shipped {run.record.method} to {shipped.folder} ({megabytes:.1f} MB).")
+    say(
+        f"On {shipped.checked} made-up inputs, it differs from the run by at most {shipped.gap:.0e}."
+    )
+    say(f"Use it with: python {script} INPUT --out FILE.csv")
+    return 0

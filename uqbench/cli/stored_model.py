@@ -1,0 +1,38 @@
+"""The arguments of the commands that use a run's fitted model."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from uqbench.api.opened import OpenedRun
+
+
+def model_parser(command: str, description: str, with_input: bool = True) -> ArgumentParser:
+    parser = ArgumentParser(f"uqbench {command}", description=description)
+    parser.add_argument("run_dir", metavar="RUN_DIR", help="a folder that holds run.json")
+    if with_input:
+        parser.add_argument(
+            "input", metavar="INPUT", type=Path, help="a table, an .npz file, an image or a folder"
+        )
+        parser.add_argument("--device", default="cpu", help="cpu (the default), auto, cuda or mps")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="OVERRIDE",
+        help="sets a threshold anew, such as metrics.alpha=0.05 or metrics.max_error=0.02",
+    )
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="import the code outside uqbench that the run names",
+    )
+    parser.add_argument("--config-dir", type=Path, help="a folder that holds that code")
+    return parser
+
+
+def opened(args: Namespace) -> "OpenedRun":
+    from uqbench.api.loading import open_run  # torch, which --help need not wait for
+
+    device = getattr(args, "device", "cpu")
+    return open_run(args.run_dir, args.overrides, device, args.trust_code, args.config_dir)

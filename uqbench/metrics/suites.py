@@ -1,0 +1,36 @@
+"""Each task has a suite of metrics: a module with the functions of `Suite`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from uqbench.metrics import classification
+from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.settings import Declared, MetricSettings, Row
+
+
+class Suite(Protocol):
+    def quality(self, split: Any, settings: MetricSettings) -> dict[str, float]:
+        """Of any labelled split."""
+
+    def in_depth(
+        self, name: str, split: Any, settings: MetricSettings, class_names: Sequence[str]
+    ) -> Iterator[Row]:
+        """What only the evaluated split gets."""
+
+    def guarantees(
+        self,
+        predictions: Mapping[str, Any],
+        names: Sequence[str],
+        settings: MetricSettings,
+        class_names: Sequence[str],
+        declared: Declared | None,
+    ) -> Iterator[Row]:
+        """How the thresholds from cal fare on the named splits."""
+
+    def thresholds(
+        self, predictions: Mapping[str, Any], declared: Declared, settings: MetricSettings
+    ) -> dict[str, Any]: ...
+
+
+def suite_of(outputs: Outputs) -> Suite:
+    return classification

@@ -1,0 +1,33 @@
+"""A stored run under other `metrics` settings, from its predictions and with no fitting."""
+
+import shutil
+
+from uqbench.engine.saved_model import copy_with_thresholds
+from uqbench.metrics.scoring import score_run, thresholds
+from uqbench.metrics.warnings import find_warnings
+from uqbench.pipeline.job import Job
+from uqbench.results.folder import RunFolder
+from uqbench.results.record import Finished, Fitting, Scored
+from uqbench.results.scored import write_scored
+
+
+def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
+    stored, data, declared = job.store.folder(job.key), job.data(), job.declared
+    record, rows = stored.record(), stored.metrics()
+    assert isinstance(record, Finished)
+    predictions = {r.split: stored.predictions(r.split) for r in rows if r.metric == "examples"}
+    settings, names = stored.settings(), data.class_names
+    rows = score_run(predictions, job.evaluate, settings, {}, names, declared)
+    outdated = find_warnings(predictions, rows, job.evaluate, declared, settings, names)
+    doubts = [own for own in record.warnings if own not in (*outdated, *data.warnings)]
+    scored = write_scored(staged, predictions, data, job.evaluate, declared, job.metrics, doubts)
+    limits = thresholds(predictions, declared, job.metrics)
+    copy_with_thresholds(stored.model_file, staged.model_file, limits)
+    staged.write_profile(job.dataset.profile(data))
+    for name in record.files:
+        if not (staged.path / name).exists():
+            shutil.copy(stored.path / name, staged.path / name)
+    stages = [stage.model_copy(update={"reused": True}) for stage in record.stages]
+    reuse = {"networks_trained": 0, "networks_reused": len(stages), "stages": stages}
+    fitting = Fitting.model_validate({name: getattr(record, name) for name in Fitting.model_fields})
+    return scored, fitting.model_copy(update=reuse)
