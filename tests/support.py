@@ -41,8 +41,9 @@ def only_run(output_dir="outputs"):
     return folder
 
 
-def options(group):
-    return sorted(file.stem for file in (ROOT / "conf" / group).glob("*.yaml"))
+def options(group, task="classification"):
+    names = {file.stem for file in (ROOT / "conf" / group).glob("*.yaml")}
+    return sorted(names)
 
 
 def job(*overrides):

@@ -7,6 +7,7 @@ dataset:
   name: cifar10
   crop_padding: 4
   flip: true
+  deviations: null  # to divide each colour by, from 0 to 1; null takes the training images' own
   val: 0.05  # shares of the official training set
   cal: 0.05
   limit: null  # use only this many of its images

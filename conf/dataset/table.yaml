@@ -6,6 +6,7 @@ name: ""  # empty is the file's stem
 path: ???
 label: ???  # the column that holds the class
 header: auto  # false names the columns 0, 1, and so on
+text: null  # a column of sentences, for backbone=text to read beside the other columns
 images: null  # a column of image paths to train on, in place of the other columns
 drop: []  # columns to leave out
 categorical: []  # columns to read as categories, whatever they look like

@@ -12,6 +12,7 @@ NAMES = (
     "report",
     "table",
     "choosing",
+    "shipping",
     "faults",
     "fuzz",
     "peers",

@@ -42,3 +42,12 @@ def parts(n_rows=400):
     grade = np.where((length - 40) / 5 + (depth + 25) / 4 > 0, "good", "poor")
     wear = random.integers(9, size=n_rows)
     return pd.DataFrame({"length": length, "depth": depth, "wear": wear, "grade": grade})
+
+
+def loans(n_rows, seed=0):
+    """About one in nine is lost, which follows from age and debt."""
+    random = np.random.default_rng(seed)
+    age, debt = random.integers(20, 70, n_rows), random.gamma(2, 1, n_rows).round(2)
+    lost = random.logistic(size=n_rows) < 1.5 * debt - 0.1 * age - 2.2
+    region = random.choice(["north", "south", "east"], n_rows)
+    return pd.DataFrame({"age": age, "debt": debt, "region": region, "lost": lost.astype(int)})

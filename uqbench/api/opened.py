@@ -1,6 +1,6 @@
 """All that a loaded model needs of its run folder, read at once since the folder may move."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -70,10 +70,12 @@ class OpenedRun:
         with importing_from(self.import_dirs), exact(self.model.device):
             yield
 
-    def outputs(self, values: np.ndarray) -> Outputs:
+    def outputs(
+        self, values: np.ndarray, note: Callable[[str], object] = lambda _: None
+    ) -> Outputs:
         """From inputs as a split holds them."""
         with self.running():
-            arrays = self.model.predict(values).arrays()
+            arrays = self.model.predict(values, note).arrays()
         unknown = {"labels": np.zeros(len(values), int), "ids": np.arange(len(values))}
         return outputs_of(Role.TEST, {k: v.numpy(force=True) for k, v in arrays.items()} | unknown)
 

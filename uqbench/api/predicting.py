@@ -18,7 +18,10 @@ _OVERFLOW = "Check the scale of its values."
 def predicted(
     run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False
 ) -> Result:
-    kept, outputs = {name: read.column(name) for name in keep}, run.outputs(read.values)
+    kept, outputs = (
+        {name: read.column(name) for name in keep},
+        run.outputs(read.values, read.notes.append),
+    )
     failed = ~outputs.is_finite | np.isnan(outputs.scores[run.declared.ood_score])
     if failed.any() and not marks:
         raise UserError(

@@ -42,7 +42,15 @@ class Run:
         """Its model, with the very classes that fitted it, so no trust is asked for."""
         with importing_from(self._import_dirs):
             model = restore(folder := RunFolder(self.path), *self._options, device)
-        return FittedModel(OpenedRun.of(folder, self._record, model, self._import_dirs, overrides))
+        return FittedModel(
+            OpenedRun.of(
+                folder,
+                folder.finished_record() or self._record,
+                model,
+                self._import_dirs,
+                overrides,
+            )
+        )
 
     def __repr__(self) -> str:
         return f"<Run: {self._record.key}>"

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from uqbench.backbones.activations import Activation, activation
 from uqbench.backbones.residual import Residual, conv3x3, pooling_shortcut
 from uqbench.core.data import Task
-from uqbench.core.network import Backbone
-from uqbench.core.options import Few, Size
+from uqbench.core.network import Backbone, Network
+from uqbench.core.options import Few, Fraction, Size
 from uqbench.system.errors import UserError
 
 Shortcut = Literal["conv", "pool"]
@@ -56,6 +56,15 @@ class WideResNet(Backbone):
     widen: Few
     shortcut: Shortcut
     activation: Activation
+    dropout: Fraction = 0.0
+    as_in_ddu: bool = False
+
+    def build(self, task: Task) -> Network:
+        network = super().build(task)
+        if self.as_in_ddu:
+            nn.init.kaiming_normal_(network.head.weight, mode="fan_out")
+            nn.init.zeros_(network.head.bias)
+        return network
 
     def __post_init__(self) -> None:
         if self.depth < 10 or self.depth % 6 != 4:
@@ -72,17 +81,20 @@ class WideResNet(Backbone):
             branch = [
                 conv3x3(inputs, outputs, stride),
                 *self._normalise(outputs),
+                *([nn.Dropout(self.dropout)] if self.dropout else []),
                 conv3x3(outputs, outputs),
             ]
-            if shortcut := _shortcut(self.shortcut, inputs, outputs, stride):
+            shortcut = _shortcut(self.shortcut, inputs, outputs, stride)
+            if shortcut and not self.as_in_ddu:
                 # Where the shape changes, the shortcut sees the activated input too.
                 layers += [*entry, Residual(*branch, shortcut=shortcut)]
             else:
-                layers.append(Residual(*entry, *branch))
+                layers.append(Residual(*entry, *branch, shortcut=shortcut))
         return _pooled([*layers, *self._normalise(widths[-1])]), widths[-1]
 
     def _normalise(self, channels: int) -> list[nn.Module]:
-        return [nn.BatchNorm2d(channels), activation(self.activation)]
+        momentum = 0.01 if self.as_in_ddu else 0.1
+        return [nn.BatchNorm2d(channels, momentum=momentum), activation(self.activation)]
 
 
 class _GlobalAverage(nn.Module):

@@ -8,6 +8,7 @@ from pathlib import Path
 import hydra
 
 from uqbench.config import CONF
+from uqbench.config.composer import Composer
 from uqbench.config.hydra_internals import flag_parser
 from uqbench.config.stored import as_config_path
 from uqbench.system.errors import UserError
@@ -29,6 +30,10 @@ def main(arguments: list[str]) -> int:
         args.config_path, args.config_name, args.trust_code, args.config_dir
     ) as config_path:
         if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+            if args.cfg and not args.multirun:
+                composer = Composer(args.config_dir, config_path, args.config_name)
+                flags = [word for word in arguments if word not in args.overrides]
+                arguments = [*composer.spelled_out(args.overrides), *flags]
             _ask_hydra(arguments, config_path)
             return 0
 

@@ -1,5 +1,6 @@
 """`uqbench ship RUN_DIR --out DIR`: a model that runs without torch or uqbench."""
 
+import shlex
 from pathlib import Path
 
 from uqbench.cli.stored_model import model_parser, opened
@@ -22,8 +23,7 @@ def main(arguments: list[str]) -> int:
         warn(message)
     megabytes = (shipped.folder / "model.onnx").stat().st_size / 1e6
     say(f"Shipped {run.record.method} to {shipped.folder} ({megabytes:.1f} MB).")
-    say(
-        f"On {shipped.checked} made-up inputs, it differs from the run by at most {shipped.gap:.0e}."
-    )
+    say(f"On {shipped.checked} made-up inputs, it agrees with the run to {shipped.gap:.0e}.")
+    script = shlex.quote(str(shipped.folder / "predict.py"))
     say(f"Use it with: python {script} INPUT --out FILE.csv")
     return 0

@@ -27,11 +27,13 @@ from yaml import YAMLError
 from uqbench.config import CONF
 from uqbench.config.build import suggestion, unknown_option
 from uqbench.config.hydra_internals import config_loader, grid
+from uqbench.config.implied import IMPLYING, PER_METHOD, implied_choices, implied_options
 from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
 
 _GROUP_OPTION = re.compile(r"(method|backbone|dataset)\.[^=]+(?==)")
+_MODEL_OPTION = re.compile(r"[+~]*(method|backbone)\.")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
 _MOST_JOBS = 50_000
 _MODEL = ("method", "backbone", "trainer")
@@ -66,6 +68,7 @@ class Composer:
         self.name = config_name or "config"
         self._parser = OverridesParser.create(self._loader)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._configs: dict[tuple[str, ...], DictConfig] = {}  # with Hydra's own part
 
     def master(self, overrides: Sequence[str]) -> DictConfig:
         """The config that holds Hydra's own settings: the mode, the launcher, a preset's sweep."""
@@ -119,7 +122,9 @@ class Composer:
     def departures(self, overrides: Sequence[str]) -> int:
         """In how many options of its model a job differs from the defaults on its data."""
         choices = [
-            word for word in overrides if word.startswith(("method=", "dataset=", "experiment="))
+            word
+            for word in overrides
+            if word.startswith(("method=", "dataset=", "experiment=", *IMPLYING))
         ]
         if not any(word.lstrip("+~").startswith(_MODEL) for word in {*overrides} - {*choices}):
             return 0
@@ -141,6 +146,8 @@ class Composer:
         choices = [override for override in overrides if not _GROUP_OPTION.match(override)]
         if "base" in self._compose(choices).method:
             choices += [override for override in overrides if override.startswith(_BASE)]
+        offered = tuple(f"dataset.{name}=" for name in self._compose(choices).dataset)
+        choices += [o for o in overrides if o.startswith(IMPLYING) and o.startswith(offered)]
         return set(_keys(self._compose(choices)))
 
     def _resolved(self, overrides: Sequence[str], master: DictConfig | None = None) -> Any:
@@ -158,11 +165,23 @@ class Composer:
         """Without the seed, since composing is slow and most jobs differ in nothing else."""
         key = tuple(override for override in overrides if not _SEED.fullmatch(override))
         if key not in self._composed:
-            config = self._load(key, RunMode.RUN)
-            self._composed[key] = OmegaConf.masked_copy(
-                config, [str(k) for k in config if k != "hydra"]
-            )
+            config = self._loaded(tuple(self.spelled_out(key)))
+            kept = [str(name) for name in config if name not in ("hydra", PER_METHOD)]
+            self._composed[key] = OmegaConf.masked_copy(config, kept)
         return self._composed[key]
+
+    def spelled_out(self, overrides: Sequence[str]) -> list[str]:
+        """With what the data set and a preset imply."""
+        choices = [o for o in overrides if o.startswith(_BASE) or not _MODEL_OPTION.match(o)]
+        with _readable_errors():
+            implied = list(implied_choices(self._loaded(tuple(choices)), choices))
+            options = list(implied_options(self._loaded((*choices, *implied))))
+        return [*options, *overrides, *implied]
+
+    def _loaded(self, overrides: tuple[str, ...]) -> DictConfig:
+        if overrides not in self._configs:
+            self._configs[overrides] = self._load(overrides, RunMode.RUN)
+        return self._configs[overrides]
 
     def _load(self, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         spelled = [f"method@{o}" if o.startswith(_BASE) else o for o in overrides]

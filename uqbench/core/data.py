@@ -11,11 +11,12 @@ import numpy as np
 from uqbench.core.bins import Bin, quantile_bins
 from uqbench.core.options import Count, Natural, Options
 from uqbench.core.roles import Role, title_of
+from uqbench.core.texts import numbers_of
 from uqbench.system.fingerprint import digest, digest_array
 
 OOD_LABEL = -1
 Evaluated = Literal["test", "val"]
-Modality = Literal["vector", "image", "series"]
+Modality = Literal["vector", "image", "series", "text"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    inputs: np.ndarray  # [N, *input_shape], uint8 or float32, before `Preprocessing` scales them
+    inputs: np.ndarray  # [N, *input_shape], uint8 or float32 before scaling; or see core.texts
     labels: np.ndarray  # [N] int64
     ids: np.ndarray  # [N] int64, each example's place in its source
     soft_labels: np.ndarray | None = None  # [N, C], the true class probabilities
@@ -130,7 +131,9 @@ class Data:
     @cached_property
     def task(self) -> Task:
         train = self.splits["train"]
-        task = Task(train.inputs.shape[1:], self.class_names, self.class_counts, self.modality)
+        task = Task(
+            numbers_of(train.inputs).shape[1:], self.class_names, self.class_counts, self.modality
+        )
         if not self.encodes_numbers:
             return task
         offset, scale = np.array(self.preprocessing.offset), np.array(self.preprocessing.scale)

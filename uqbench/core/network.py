@@ -1,7 +1,7 @@
 """Networks, and the backbones that build them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Data, Task
 from uqbench.core.options import Options
+from uqbench.core.texts import TextEncoder
 from uqbench.system.errors import UserError
 
 
@@ -53,6 +54,17 @@ class Backbone(Options, ABC):
     def stem(self, task: Task, with_weights: bool) -> nn.Module | None:
         """A frozen feature extractor ahead of the network. Its outputs are computed once."""
         return None
+
+    def text_kit(self, training: Sequence[str]) -> dict[str, Any]:
+        """For a backbone that reads text: all that its encoder is built from."""
+        raise NotImplementedError
+
+    def text_encoder(self, kit: dict[str, Any]) -> TextEncoder:
+        raise NotImplementedError
+
+    def kit_identity(self, training: str) -> Any:
+        """What decides the kit, given the fingerprint of the training texts."""
+        raise UserError(f"backbone={self.name} cannot read text. Use backbone=text.")
 
     @property
     def has_stem(self) -> bool:

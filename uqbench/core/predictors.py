@@ -52,3 +52,10 @@ class Committee(Predictor):
         return prediction.with_scores(
             **{name: torch.stack([v.scores[name] for v in votes]).mean(0) for name in inherited}
         )
+
+
+def with_top_class_variance(prediction: Prediction) -> Prediction:
+    """How much the samples disagree on the likeliest class (Charpentier et al., 2020)."""
+    assert prediction.probs_std is not None
+    top = prediction.probs_std.gather(1, prediction.log_probs.argmax(1, keepdim=True))
+    return prediction.with_scores(top_class_variance=top[:, 0].square())

@@ -8,11 +8,13 @@ __getattr__ = lazy_exports(
     Arrays="user.arrays",
     CIFAR10="builtin.cifar",
     CIFAR100="builtin.cifar",
+    CLINC150="builtin.clinc",
     Digits="builtin.digits",
     FashionMNIST="builtin.mnist",
     ImageFolder="user.image_folder",
     MNIST="builtin.mnist",
     NoisyMoons="builtin.moons",
+    Segment="builtin.segment",
     Table="user.table",
     TwoMoons="builtin.moons",
 )

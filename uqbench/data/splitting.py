@@ -8,8 +8,6 @@ import numpy as np
 from uqbench.core.data import Evaluated, Split
 from uqbench.system.errors import UserError
 
-_HOLDOUT_FOR_VAL = 0.25
-
 
 def stratified_rows(
     labels: np.ndarray, shares: Mapping[str, float], seed: int
@@ -79,10 +77,11 @@ def hold_out(
     evaluate: Evaluated,
     seed: int,
     test_groups: np.ndarray | None = None,
+    for_val: float = 0.25,
 ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
     """The other classes' examples, renumbered; their names; and `ood_holdout`, if there is one.
 
-    A quarter of the held-out examples serves evaluate=val, and only the rest is tested on.
+    The share `for_val` of the held-out examples serves evaluate=val. Only the rest is tested on.
     """
     for name in holdout:
         if name not in class_names:
@@ -96,7 +95,7 @@ def hold_out(
     if not holdout:
         return pool, names, {}
     known, unknown = pool.take(kept[pool.labels]), pool.take(~kept[pool.labels])
-    rows = _held_out_rows(unknown, seed, test_groups)
+    rows = _held_out_rows(unknown, for_val, seed, test_groups)
     unknown = replace(Split.unlabelled(unknown.inputs), ids=unknown.ids, groups=unknown.groups)
     ood = {"ood_holdout": unknown.take(rows["val" if evaluate == "val" else "train"])}
     if evaluate == "test" and len(rows["val"]):
@@ -104,9 +103,11 @@ def hold_out(
     return replace(known, labels=(kept.cumsum() - 1)[known.labels]), names, ood
 
 
-def _held_out_rows(pool: Split, seed: int, test_groups: np.ndarray | None) -> dict[str, np.ndarray]:
+def _held_out_rows(
+    pool: Split, share: float, seed: int, test_groups: np.ndarray | None
+) -> dict[str, np.ndarray]:
     """`val` has the earliest rows or whole groups where there are enough, and no test group."""
-    shares = {"val": _HOLDOUT_FOR_VAL}
+    shares = {"val": share}
     rows = stratified_rows(pool.labels, shares, seed)
     if pool.times is not None:
         apart = ordered_rows(-pool.times, shares)

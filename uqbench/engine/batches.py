@@ -75,7 +75,7 @@ def as_tensor(array: np.ndarray) -> Tensor:
 
 def prediction_batch_size(input_shape: tuple[int, ...], device: torch.device | None = None) -> int:
     least = 16 if device is None or device.type == "cpu" else 128  # or a GPU would idle
-    return min(max(_VALUES_PER_BATCH // math.prod(input_shape), least), 2048)
+    return min(max(_VALUES_PER_BATCH // max(math.prod(input_shape), 1), least), 2048)
 
 
 def augment(images: Tensor, augmentation: Augmentation) -> Tensor:

@@ -16,7 +16,7 @@ from uqbench.system.files import atomic_path
 from uqbench.system.terminal import warn
 
 Entry = dict[str, Any]
-_CHECKSUM_BYTES = 32
+CHECKSUM_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def read_entry(file: Path) -> Entry | None:
     if not file.is_file():
         return None
     with file.open("rb") as stream:
-        checksum, content = stream.read(_CHECKSUM_BYTES), stream.read()
+        checksum, content = stream.read(CHECKSUM_BYTES), stream.read()
     if hashlib.sha256(content).digest() != checksum:
         warn(f"The cache entry {file} is damaged, and is rebuilt.")
         return None

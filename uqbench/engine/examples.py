@@ -7,10 +7,12 @@ import numpy as np
 
 from uqbench.core.data import Split
 from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.system.wording import abridged
 
 _THUMBNAILS = 12
 _THUMBNAIL_SIDE = 64
+_LONGEST_TEXT = 240
 _POINTS = 600
 _NEAR_MARGIN = 0.3
 
@@ -27,6 +29,12 @@ def most_uncertain_images(split: Split, scored: SplitOutputs, score: str) -> dic
         "image_probs": scored.probs[rows],
         "image_scores": scored.scores[score][rows],
     }
+
+
+def most_uncertain_texts(split: Split, scored: Outputs, score: str) -> dict[str, np.ndarray]:
+    rows = np.argsort(-scored.scores[score], kind="stable")[:_THUMBNAILS]
+    texts = [abridged(text, _LONGEST_TEXT) for text in split.inputs["text"][rows]]
+    return {"texts": np.array(texts, str), "text_rows": rows}
 
 
 def plane(

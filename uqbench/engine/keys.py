@@ -41,12 +41,20 @@ def learner_key(learner: Learner, backbone: Backbone, data: Data, seed: int) -> 
     return digest(learner.identity(), inputs, seed, marks)
 
 
-def stem_key(cache: Cache, backbone: Backbone, data: Data, split: Split) -> str:
+def stem_key(backbone: Backbone, data: Data) -> str:
+    scaling = data.preprocessing.offset, data.preprocessing.scale, data.task.input_shape
     marks = code_marks("uqbench.engine.prepared", type(backbone))
+    return digest(backbone.cache_identity(), backbone.fingerprint(), scaling, marks)
+
+
+def earlier_stem_key(backbone: Backbone, data: Data, split: Split) -> str | None:
+    """Release 951dc97 cached the features of whole splits."""
+    if not format_1.applies(code_marks("uqbench.engine.prepared", type(backbone))):
+        return None
     scaling = data.preprocessing.offset, data.preprocessing.scale
     content = (backbone.cache_identity(), backbone.fingerprint()), split.fingerprint, scaling
-    if format_1.applies(marks):
-        key = digest(*content, format_1.packages("stem"))
-        if cache.has("stems", key):
-            return key
-    return digest(*content, marks)
+    return digest(*content, format_1.packages("stem"))
+
+
+def text_key(backbone: Backbone, content: object) -> str:
+    return digest(content, code_marks("uqbench.engine.prepared", type(backbone)))

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,9 +12,12 @@ from uqbench.core.data import Data, Preprocessing, Split, Task
 from uqbench.core.network import Backbone
 from uqbench.core.roles import Role
 from uqbench.engine.batches import Batches, Scaling
-from uqbench.engine.cache import Cache, Entry
+from uqbench.engine.cache import Cache, Entry, read_entry
 from uqbench.engine.devices import clock
-from uqbench.engine.keys import stem_key
+from uqbench.engine.keys import earlier_stem_key, stem_key, text_key
+from uqbench.engine.rows_cache import by_example
+from uqbench.engine.text_stem import TextStem, about_cut_texts
+from uqbench.system.fingerprint import digest_array
 from uqbench.system.terminal import say
 
 
@@ -22,11 +27,13 @@ class PreparedData:
         self.scaling = Scaling(data.preprocessing, device)
         self.unscaled = Scaling(Preprocessing(), device)
         self.remarks = backbone.inspect(data)
-        self.stem = backbone.stem(data.task, with_weights=True)
+        is_text = data.modality == "text"
+        self.stem = self._text_stem() if is_text else backbone.stem(data.task, with_weights=True)
         self.task = task_behind(self.stem, data.task)
         if self.stem is not None:
             self.stem.to(device)
         self.stem_seconds: dict[str, float] = {}  # what each split's features first cost
+        self.warnings: list[str] = []
 
     @cached_property
     def seen(self) -> dict[str, Batches]:
@@ -37,22 +44,59 @@ class PreparedData:
         if self.stem is None:
             augmentation = self.data.augmentation if split.role is Role.TRAIN else None
             return Batches.of(split, self.scaling, augmentation)
-        stem = self.stem
+        features = np.empty((0, *self.task.input_shape), np.float32)
+        if len(split):
+            encode = self._of_texts if isinstance(self.stem, TextStem) else self._of_images
+            features, self.stem_seconds[name] = encode(self.stem, name, split)
+        return Batches.of(replace(split, inputs=features), self.unscaled)
 
-        def compute() -> Entry:
-            say(f"Computing the frozen features of {name} ({len(split):,} inputs).")
-            return timed_features(stem, Batches.of(split, self.scaling), self.task.input_shape[0])
+    def _of_images(self, stem: Any, name: str, split: Split) -> tuple[np.ndarray, float]:
+        def compute(rows: np.ndarray) -> Entry:
+            say(f"Computing the frozen features of {name} ({len(rows):,} inputs).")
+            batches = Batches.of(
+                split if len(rows) == len(split) else split.take(rows), self.scaling
+            )
+            return timed_features(stem, batches, self.task.input_shape[0])
 
-        key = stem_key(self.cache, self.backbone, self.data, split)
-        entry, _ = self.cache.get("stems", key, compute)
-        self.stem_seconds[name] = entry["seconds"]
-        return Batches.of(replace(split, inputs=entry["features"].numpy()), self.unscaled)
+        if key := earlier_stem_key(self.backbone, self.data, split):
+            entry = read_entry(self.cache.file("stems", key))
+            if entry and not self.cache.refresh:
+                return entry["features"].numpy(), entry["seconds"]
+        contents = (row.tobytes() for row in split.inputs)
+        entry = by_example(self.cache, stem_key(self.backbone, self.data), contents, compute)
+        return entry["features"].numpy(), entry["seconds"]
+
+    def _of_texts(self, stem: Any, name: str, split: Split) -> tuple[np.ndarray, float]:
+        def compute(rows: np.ndarray) -> Entry:
+            started = clock(self.device)
+            vectors, is_cut = map(
+                torch.from_numpy, stem.encoder.embed(texts[rows].tolist(), self.device)
+            )
+            return {"features": vectors, "is_cut": is_cut, "seconds": clock(self.device) - started}
+
+        texts = split.inputs["text"]
+        contents = (text.encode(errors="replace") for text in texts)
+        entry = by_example(self.cache, text_key(self.backbone, stem.checksum), contents, compute)
+        if split.role is Role.TRAIN and (count := int(entry["is_cut"].sum())):
+            self.warnings.append(about_cut_texts(count, f"the {len(split):,} training texts"))
+        return stem.joined(entry["features"].numpy(), split.inputs), entry["seconds"]
+
+    def _text_stem(self) -> TextStem:
+        texts = self.data.splits["train"].inputs["text"]
+        key = text_key(self.backbone, self.backbone.kit_identity(digest_array(texts)))
+        # Not the invocation's cache: with force=true, its id would change the kit's checksum.
+        Cache(self.cache.root).get("encoders", key, lambda: self.backbone.text_kit(texts.tolist()))
+        return TextStem(self.backbone, self.cache.file("encoders", key))
 
 
 def task_behind(stem: nn.Module | None, task: Task) -> Task:
     """The task that remains for the network. Puts the stem in eval mode for good."""
     if stem is None:
         return task
+    if isinstance(stem, TextStem):
+        return replace(
+            task, input_shape=(stem.encoder.width + task.input_shape[0],), modality="vector"
+        )
     with torch.no_grad():
         output = stem.eval().requires_grad_(False)(torch.zeros(1, *task.input_shape))
     return replace(task, input_shape=tuple(output.shape[1:]), modality="vector", bins=None)

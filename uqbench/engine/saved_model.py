@@ -1,7 +1,7 @@
 """A fitted model from stored inputs to predictions, and its file."""
 
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.prepared import task_behind
+from uqbench.engine.text_stem import KIT_FILE, TextStem, about_cut_texts
 from uqbench.maths.precision import place
 from uqbench.system.progress import progress_bar
 
@@ -50,8 +51,18 @@ class SavedModel(nn.Module):
         return self.predictor(self.stem(self.scaling(inputs)))
 
     @torch.no_grad()
-    def predict(self, inputs: np.ndarray) -> Prediction:
+    def predict(
+        self, inputs: np.ndarray, note: Callable[[str], object] = lambda _: None
+    ) -> Prediction:
         """From inputs as a `Split` holds them."""
+        if isinstance(self.stem, TextStem):
+            features, is_cut = self.stem.embed(inputs, self.device)
+            if is_cut.any():
+                note(about_cut_texts(int(is_cut.sum()), f"the {len(inputs):,} texts"))
+            parts = as_tensor(features).split(
+                prediction_batch_size(features.shape[1:], self.device)
+            )
+            return self._predicted((part.to(self.device) for part in parts), len(inputs))
         size = prediction_batch_size(self.task.input_shape, self.device)
         batches = (as_tensor(inputs[start : start + size]) for start in range(0, len(inputs), size))
         return self._predicted((self.stem(self.scaling(batch)) for batch in batches), len(inputs))
@@ -85,7 +96,8 @@ class SavedModel(nn.Module):
         return 1000 * statistics.median(seconds) / len(inputs)
 
     def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
+        frozen = self.stem.encoder.parameters if isinstance(self.stem, TextStem) else 0
+        return frozen + sum(parameter.numel() for parameter in self.parameters())
 
     def save(self, file: Path) -> None:
         saved = {
@@ -97,6 +109,8 @@ class SavedModel(nn.Module):
         # Given a path, torch would hide a full disk behind its own error.
         with file.open("wb") as stream:
             torch.save(saved, stream)
+        if isinstance(self.stem, TextStem):
+            self.stem.save_beside(file)
 
     @classmethod
     def load(
@@ -108,6 +122,8 @@ class SavedModel(nn.Module):
         task = Task(**{"modality": implied, **saved["task"]})
         with random_stream(0, device):
             stem = backbone.stem(task, with_weights=False)
+            if task.modality == "text":
+                stem = TextStem(backbone, file.with_name(KIT_FILE))
             predictor = method.rebuild(Blueprint(task_behind(stem, task), backbone, n_val=0))
         model = cls(stem, predictor, task, Preprocessing(**saved["preprocessing"]), device)
         load_state(model, saved["state"])

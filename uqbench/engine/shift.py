@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from random import Random
 
 import numpy as np
 import torch
@@ -10,7 +11,9 @@ from torch.nn import functional
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role, shift_split
+from uqbench.core.texts import with_texts
 from uqbench.engine.batches import as_tensor, prediction_batch_size
+from uqbench.engine.text_shift import TEXT_SHIFTS
 from uqbench.system.fingerprint import derive_seed
 
 Corruption = Callable[[Tensor, float, torch.Generator], Tensor]
@@ -55,6 +58,9 @@ VECTOR_SHIFTS: dict[str, tuple[Corruption, tuple[float, ...]]] = {
 
 def shifted_splits(split: Split, data: Data) -> Iterator[tuple[str, Split]]:
     """One at a time. Images are corrupted on the scale [0, 1], features in training deviations."""
+    if data.modality == "text":
+        yield from _shifted_texts(split)
+        return
     is_image, train = data.modality == "image", data.splits["train"]
     if not is_image:
         low, unit = 0.0, torch.from_numpy(train.inputs.std(axis=0, dtype=np.float64)).float()
@@ -78,3 +84,12 @@ def shifted_splits(split: Split, data: Data) -> Iterator[tuple[str, Split]]:
                 )
             shifted = Split(torch.cat(parts).numpy(), split.labels, split.ids, role=Role.SHIFT)
             yield shift_split(name, level), shifted
+
+
+def _shifted_texts(split: Split) -> Iterator[tuple[str, Split]]:
+    for name, (corrupt, shares) in TEXT_SHIFTS.items():
+        for level, share in enumerate(shares, 1):
+            random = Random(derive_seed("shift", name, level))
+            texts = [corrupt(text, share, random) for text in split.inputs["text"]]
+            inputs = with_texts(texts, split.inputs["columns"])
+            yield shift_split(name, level), Split(inputs, split.labels, split.ids, role=Role.SHIFT)

@@ -5,6 +5,7 @@ Within a pass all inputs share their masks, so each pass is one sampled network.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, replace_modules
 from uqbench.core.options import Fraction, Many
 from uqbench.core.prediction import Prediction, SampleScore
+from uqbench.core.predictors import with_top_class_variance
 from uqbench.core.stage import Stage
 from uqbench.maths.sampling import new_seed
 
@@ -76,7 +78,7 @@ class DropoutPredictor(Predictor):
         self._tape: Tape | None = None
 
     def forward(self, inputs: Tensor) -> Prediction:
-        return Prediction.from_samples(self.passes(inputs))
+        return with_top_class_variance(Prediction.from_samples(self.passes(inputs)))
 
     def passes(self, inputs: Tensor) -> Tensor:
         if self._tape is None:  # only now is a saved seed loaded
@@ -91,7 +93,7 @@ class DropoutPredictor(Predictor):
 class Dropout(Method):
     """Averages the predictions of one network with random units switched off."""
 
-    ood_score: SampleScore
+    ood_score: Literal[SampleScore, "top_class_variance"]
     rate: Fraction
     samples: Many
 

@@ -8,12 +8,18 @@ from dataclasses import dataclass
 from typing import Annotated, get_args
 
 from annotated_types import Ge
+from torch import Tensor
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import Few
-from uqbench.core.prediction import SampleScore
-from uqbench.core.predictors import Committee
+from uqbench.core.prediction import Prediction, SampleScore
+from uqbench.core.predictors import Committee, with_top_class_variance
 from uqbench.system.errors import UserError
+
+
+class Members(Committee):
+    def forward(self, inputs: Tensor) -> Prediction:
+        return with_top_class_variance(super().forward(inputs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +55,12 @@ class Ensemble(Method):
         first, second = (member.state_dict() for member in members[:2])
         if all(first[name].equal(second[name]) for name in first):
             ctx.warn(f"The members are identical, since no seed changes {self.base.name} here.")
-        return Committee(members)
+        return Members(members)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Committee([self.base.rebuild(blueprint) for _ in range(self.members)])
+        return Members([self.base.rebuild(blueprint) for _ in range(self.members)])
 
     def score_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(get_args(SampleScore) + self.base.score_names()))
+        return tuple(
+            dict.fromkeys((*get_args(SampleScore), *self.base.score_names(), "top_class_variance"))
+        )

@@ -1,4 +1,4 @@
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,6 +39,10 @@ class SplitOutputs:
     @property
     def is_finite(self) -> np.ndarray:
         return np.isfinite(self.probs).all(axis=1)
+
+    def in_words(self, row: int, class_names: Sequence[str]) -> tuple[str, str]:
+        """An example's label, and what was predicted."""
+        return class_names[self.labels[row]], class_names[self.log_probs[row].argmax()]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What is stored beside the labels, ids and scores."""

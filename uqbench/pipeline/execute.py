@@ -116,6 +116,8 @@ def _origin(job: Job, request: Request) -> Origin:
         options=job.options,
         about=_about(type(job.method)),
         departures=request.departures,
+        published=job.published.of(job.key),
+        published_by=job.published.source,
     )
 
 

@@ -43,6 +43,19 @@ class Tuning(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Published(Options):
+    """Figures that a preset's runs are shown beside."""
+
+    source: str = ""
+    # By data set, by method or `any`, and by metric.
+    figures: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+
+    def of(self, key: RunKey) -> dict[str, float]:
+        by_method = self.figures.get(key.dataset, {})
+        return by_method.get(key.method, by_method.get("any", {}))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job(Options):
     """The top level of conf/config.yaml."""
 
@@ -65,6 +78,7 @@ class Job(Options):
     wandb: WandbSettings
     tune: Tuning = field(default_factory=Tuning)
     margins: Margins = field(default_factory=Margins)
+    published: Published = field(default_factory=Published)
 
     @property
     def store(self) -> Store:

@@ -1,7 +1,5 @@
 """A stored run under other `metrics` settings, from its predictions and with no fitting."""
 
-import shutil
-
 from uqbench.engine.saved_model import copy_with_thresholds
 from uqbench.metrics.scoring import score_run, thresholds
 from uqbench.metrics.warnings import find_warnings
@@ -9,6 +7,7 @@ from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, Fitting, Scored
 from uqbench.results.scored import write_scored
+from uqbench.system.files import link_or_copy
 
 
 def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
@@ -26,7 +25,7 @@ def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
     staged.write_profile(job.dataset.profile(data))
     for name in record.files:
         if not (staged.path / name).exists():
-            shutil.copy(stored.path / name, staged.path / name)
+            link_or_copy(stored.path / name, staged.path / name)
     stages = [stage.model_copy(update={"reused": True}) for stage in record.stages]
     reuse = {"networks_trained": 0, "networks_reused": len(stages), "stages": stages}
     fitting = Fitting.model_validate({name: getattr(record, name) for name in Fitting.model_fields})

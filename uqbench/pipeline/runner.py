@@ -157,7 +157,7 @@ def _diagnosis(
     suspect: Suspect = "data" if data.warnings else None
     suspect = "inputs" if job.backbone.is_trained else suspect
     about_fit = diagnose_fit(outputs, job.evaluate, history, data.class_counts, keeps_best, suspect)
-    doubts = [*prepared.remarks.warnings, *log.warnings, *about_fit]
+    doubts = [*prepared.remarks.warnings, *prepared.warnings, *log.warnings, *about_fit]
     if "val" not in outputs:
         return doubts
     val_ood = {
@@ -191,6 +191,8 @@ def _examples(
     split = data.splits[job.evaluate]
     if data.modality == "image":
         return examples.most_uncertain_images(split, scored, job.method.ood_score)
+    if data.modality == "text":
+        return examples.most_uncertain_texts(split, scored, job.method.ood_score)
     if data.task.input_shape == (2,):
         return examples.plane(model, split, data.having(Role.OOD).values(), job.figure_grid)
     return {}

@@ -27,6 +27,7 @@ class Curves:
     # The rest are of the first seed, since each network's scores have a scale of their own.
     scores: dict[str, np.ndarray]  # by split
     images: list[tuple[str, str, str]]  # picture, true class, predicted class
+    texts: list[tuple[str, str, str]]  # the same, with a text for the picture
     plane: str | None
 
 
@@ -49,6 +50,7 @@ def read_curves(entry: Entry) -> Curves:
         _shift(entry),
         {split: known[0].ood_scores[split] for split in (evaluated, *ood_splits)},
         _images(arrays, first.record.class_names) if "images" in arrays else [],
+        _texts(arrays, first) if "texts" in arrays else [],
         embedded.plane_map(arrays, first.record.class_names, score) if "grid_x" in arrays else None,
     )
 
@@ -81,4 +83,12 @@ def _images(arrays: dict[str, np.ndarray], names: list[str]) -> list[tuple[str, 
     return [
         (embedded.thumbnail(image), names[label], names[probs.argmax()])
         for image, label, probs in zip(*shown, strict=True)
+    ]
+
+
+def _texts(arrays: dict[str, np.ndarray], run: Run) -> list[tuple[str, str, str]]:
+    outputs = run.folder.predictions(run.record.evaluate, scores=())
+    return [
+        (str(text), *outputs.in_words(row, run.record.class_names))
+        for text, row in zip(arrays["texts"][:_IMAGES], arrays["text_rows"], strict=False)
     ]

@@ -69,6 +69,8 @@ class Origin(_Stored):
     about: str = ""  # the method, in a sentence
     departures: int | None = None  # how many options differ from their defaults
     code: dict[str, str] | None = None  # the marks behind `fingerprints.code`
+    published: dict[str, float] = {}  # a paper's figures for the same task, by metric
+    published_by: str = ""
     redone: list[str] = []  # why it replaced a finished run
 
     @property

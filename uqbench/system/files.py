@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,3 +40,11 @@ def atomic_path(path: Path, is_locked: bool = False) -> Iterator[Path]:
 def remove_leftovers(path: Path) -> None:
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         leftover.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """For a large file that is only ever replaced, and never changed in place."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copy(source, target)

@@ -19,6 +19,10 @@ def derive_seed(*values: Any) -> int:
 
 
 def digest_array(array: np.ndarray) -> str:
+    if array.dtype.names:
+        return digest([digest_array(array[name]) for name in array.dtype.names])
+    if array.dtype == object:
+        return digest(array.tolist())
     content = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest(array.dtype.str, array.shape, content.hexdigest())
 

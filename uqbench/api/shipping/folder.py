@@ -42,6 +42,11 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
     _require_place(out)
     import_extra("onnxruntime", "ship")
     model, method = run.model, run.record.method
+    if model.task.modality == "text":
+        raise UserError(
+            f"{method} on text cannot be shipped, since its encoder needs a tokeniser. Use "
+            "uqbench.load, or embed the texts yourself and ship a run of dataset=arrays."
+        )
     if model.device.type != "cpu":
         raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
     probes = probes_for(run)

@@ -42,8 +42,10 @@ def softplus(x: Tensor) -> Tensor:
     return logaddexp(x, torch.zeros_like(x))
 
 
-def cdist(a: Tensor, b: Tensor) -> Tensor:
-    squares = a.square().sum(1, keepdim=True) + b.square().sum(1) - 2 * a @ b.T
+def cdist(a: Tensor, b: Tensor, p: float = 2, **_: Any) -> Tensor:
+    if p != 2:
+        return (a[..., None, :] - b[..., None, :, :]).norm(p, dim=-1)
+    squares = a.square().sum(-1)[..., None] + b.square().sum(-1)[..., None, :] - 2 * a @ b.mT
     return squares.clamp(min=0).sqrt()
 
 

@@ -1,6 +1,6 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton), with SVHN and MNIST as far OOD sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +8,7 @@ import numpy as np
 from annotated_types import Le
 
 from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
-from uqbench.core.options import Natural
+from uqbench.core.options import Natural, Positive
 from uqbench.data.builtin import archives
 from uqbench.data.builtin.archives import Archive
 from uqbench.data.builtin.public import PublicImages
@@ -31,6 +31,7 @@ _OBJECTS = (
 class CIFAR(PublicImages):
     crop_padding: Annotated[Natural, Le(32)]
     flip: bool
+    deviations: tuple[Positive, Positive, Positive] | None = None
 
     def against(
         self,
@@ -44,11 +45,14 @@ class CIFAR(PublicImages):
         ood = {near_name: near, "svhn": archives.SVHN, "mnist": archives.MNIST}
         splits = self.splits(own, ood, data_dir, evaluate)
         groups = {"near": (near_name,), "far": ("svhn", "mnist")}
+        scaling = _standardisation(splits["train"].inputs)
+        if self.deviations:
+            scaling = replace(scaling, scale=tuple(255 * own for own in self.deviations))
         return Data(
             splits,
             names,
             "image",
-            _standardisation(splits["train"].inputs),
+            scaling,
             Augmentation(self.crop_padding, self.flip),
             # A group that lacks a member would not be the published one.
             ood_groups={name: own for name, own in groups.items() if not {*own} & {*self.skip_ood}},

@@ -29,7 +29,7 @@ class Remote(NamedTuple):
 
 def fetch(remote: Remote, file: Path) -> None:
     """Call under a lock. A file that is there already stays if it is whole."""
-    if file.is_file() and _is_whole(file, remote):
+    if file.is_file() and is_whole(file, remote):
         return None
     causes, urls = dict[str, str](), list(remote.urls)
     for number in range(_ROUNDS):
@@ -56,11 +56,11 @@ def _download(url: str, remote: Remote, file: Path) -> None:
                 bar.update(stream.write(block))
         if (received := partial.stat().st_size) < size:
             raise DownloadError(f"it ended after {received:,} of {size:,} bytes")
-        if not _is_whole(partial, remote):
+        if not is_whole(partial, remote):
             raise DownloadError("its checksum is wrong")
 
 
-def _is_whole(file: Path, remote: Remote) -> bool:
+def is_whole(file: Path, remote: Remote) -> bool:
     with file.open("rb") as stream:
         found = hashlib.file_digest(
             stream, lambda: hashlib.new(remote.algorithm, usedforsecurity=False)

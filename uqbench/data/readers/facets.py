@@ -8,6 +8,7 @@ import numpy as np
 
 from uqbench.core.data import Data, Modality
 from uqbench.core.tallies import Facet, Tally
+from uqbench.core.texts import numbers_of
 from uqbench.system.wording import counted
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 4_000_000, (2000, 50_000)
@@ -18,12 +19,12 @@ _MOST_NUMBERS = 4096  # of a vector; more are compared by their mean and spread
 def profile_of(data: Data) -> dict[str, Any]:
     """Counts over a sample of the training inputs, with the range of them all."""
     inputs, reading = data.splits["train"].inputs, data.preprocessing.reading
-    size = int(np.clip(_SAMPLE_VALUES // inputs[0].size, *_SAMPLE_ROWS))
+    size = int(np.clip(_SAMPLE_VALUES // max(numbers_of(inputs)[0].size, 1), *_SAMPLE_ROWS))
     sample = inputs
     if len(inputs) > size:
         sample = inputs[np.sort(np.random.default_rng(0).choice(len(inputs), size, replace=False))]
     ranges: dict[str, tuple[float, float]] = {}
-    for start in range(0, len(inputs) if data.modality == "vector" else 0, _ROWS_AT_ONCE):
+    for start in range(0, len(inputs) if data.modality in ("vector", "text") else 0, _ROWS_AT_ONCE):
         for name, values, keys in facets(inputs[start : start + _ROWS_AT_ONCE], "vector", reading):
             if keys is None and len(known := values[~np.isnan(values)]):
                 low, high = ranges.get(name, (np.inf, -np.inf))

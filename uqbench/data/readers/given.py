@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Inputs:
     values: np.ndarray  # as a `Split` holds them
     names: Sequence[Any] | np.ndarray  # each one's row number, file name or index
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
     faults: Mapping[int, str] = field(default_factory=dict)  # by place; their values mean nothing
     sheet: "Sheet | None" = None  # if they came from a table
     index: Any = None  # if they came from a DataFrame

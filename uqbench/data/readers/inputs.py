@@ -1,6 +1,7 @@
 """Further inputs for a data set or a saved model, read as its training inputs were."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
@@ -16,6 +17,7 @@ from uqbench.data.readers.npz import as_inputs, as_series, read_rows
 from uqbench.data.readers.pixels import BYTE_WHITE, from_bytes, read_image_files, takes_pictures
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import require_memory
+from uqbench.system.wording import abridged
 
 DIM_PIXEL = 64  # a set of images with none brighter is not on the scale from 0 to 255
 _CELLS_AT_ONCE, _VALUES_PER_CELL = 1_000_000, 20  # a table's cell costs more than a pixel
@@ -49,11 +51,19 @@ def read_in_parts(
 def _parts(
     source: Any, task: Task, reading: dict[str, Any], marks: bool, size: int | None
 ) -> Iterator[Inputs]:
+    if (
+        task.modality == "text"
+        and isinstance(source, str)
+        and not os.path.lexists(Path(source).expanduser())
+    ):
+        raise UserError(
+            f"There is no file {abridged(source)}. To predict on one text, put it in a list."
+        )
     if not isinstance(source, str | PathLike):
         yield _from_object(source, task, reading, marks)
         return
     path, first = existing(source), 0
-    rows = size and max(_VALUES_PER_CELL * size // math.prod(task.input_shape), 1)
+    rows = size and max(_VALUES_PER_CELL * size // max(math.prod(task.input_shape), 1), 1)
     if path.is_dir() or images.is_image(path):
         yield from _from_image_folder(path, task, reading, marks, rows)
     elif path.suffix.lower() in _ARRAY_SUFFIXES:
@@ -73,7 +83,10 @@ def _tabular() -> Any:
 
 def _from_object(source: Any, task: Task, reading: dict[str, Any], marks: bool) -> Inputs:
     if "table" in reading and hasattr(source, "to_frame") and not hasattr(source, "columns"):
-        source = source.to_frame().T  # a Series is one row, and its order must not matter
+        is_texts = task.modality == "text" and not reading["table"]["columns"]
+        is_texts = is_texts and reading["table"]["text"] not in source.index
+        # Any other Series is one row, whose order must not matter.
+        source = source.to_frame(reading["table"]["text"]) if is_texts else source.to_frame().T
     if hasattr(source, "columns"):
         return _tabular().read_frame(source, task, reading, marks)
     first = source[0] if isinstance(source, list | tuple) and source else source

@@ -3,7 +3,7 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
@@ -19,6 +19,8 @@ _FORMAT_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, IsADirec
 _LARGEST_SIDE = 1024  # fewer rows may be those of a single input
 _MOST_CHANNELS = 4
 _FLOAT_LIMIT = float(np.finfo(np.float32).max)
+
+Rows = Callable[[int, int], np.ndarray]  # from this row on, so many
 
 
 def read_arrays(
@@ -52,29 +54,36 @@ def read_arrays(
 
 
 def read_rows(file: Path, at_once: int | None) -> Iterator[np.ndarray]:
-    """The array x, in parts of so many rows if it is larger and stored row by row."""
+    """The array x, in parts of so many rows if it is larger and its layout allows."""
     with ExitStack() as stack:
-        stream: IO[bytes] | None = None
-        shape, dtype = tuple[int, ...](), np.dtype(object)
+        shape, rows = tuple[int, ...](), None
         with suppress(*_FORMAT_ERRORS, KeyError):  # which reading it whole will explain
-            if file.suffix.lower() == ".npy":
-                stream = stack.enter_context(file.open("rb"))
-            else:
-                archive = stack.enter_context(zipfile.ZipFile(file))
-                names = archive.namelist()
-                member = names[0] if len(names) == 1 else {_key(n): n for n in names}["x"]
-                stream = stack.enter_context(archive.open(member))
-            shape, is_by_column, dtype = _header(stream)
-            shape = () if is_by_column else shape
-        if not (stream and at_once and len(shape) > 1 and shape[0] > max(at_once, _LARGEST_SIDE)):
+            shape, rows = _mapped(file) if file.suffix.lower() == ".npy" else _streamed(file, stack)
+        if not (rows and at_once and len(shape) > 1 and shape[0] > max(at_once, _LARGEST_SIDE)):
             yield read_arrays(file, ("x",))["x"]
             return
         for start in range(0, shape[0], at_once):
-            part = (min(at_once, shape[0] - start), *shape[1:])
             with readable(file, "NumPy arrays"):
-                content = bytearray(stream.read(math.prod(part) * dtype.itemsize))
-                rows = np.frombuffer(content, dtype).reshape(part)
-            yield rows
+                part = rows(start, min(at_once, shape[0] - start))
+            yield part
+
+
+def _mapped(file: Path) -> tuple[tuple[int, ...], Rows | None]:
+    array = np.lib.format.open_memmap(file, "r")
+    return array.shape, lambda start, count: np.array(array[start : start + count])
+
+
+def _streamed(file: Path, stack: ExitStack) -> tuple[tuple[int, ...], Rows | None]:
+    archive = stack.enter_context(zipfile.ZipFile(file))
+    names = archive.namelist()
+    member = names[0] if len(names) == 1 else {_key(name): name for name in names}["x"]
+    shape, is_by_column, dtype = _header(stream := stack.enter_context(archive.open(member)))
+
+    def rows(_: int, count: int) -> np.ndarray:
+        content = bytearray(stream.read(count * math.prod(shape[1:]) * dtype.itemsize))
+        return np.frombuffer(content, dtype).reshape(count, *shape[1:])
+
+    return shape, None if is_by_column else rows
 
 
 def as_inputs(array: np.ndarray, source: str) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import Fraction, Natural, Probability
 from uqbench.core.roles import Role
+from uqbench.core.texts import row_keys
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
@@ -160,11 +161,10 @@ def _rare_classes(data: Data) -> list[str]:
 
 
 def _overlap(data: Data, evaluate: Evaluated) -> list[str]:
-    trained_on = {hash(row.tobytes()) for row in np.asarray(data.splits["train"].inputs)}
-    warnings = []
+    trained_on, warnings = set(row_keys(data.splits["train"].inputs)), []
     for name, split in data.splits.items():
         if name == evaluate or split.role in (Role.OOD, Role.SHIFTED):
-            count = sum(hash(row.tobytes()) in trained_on for row in np.asarray(split.inputs))
+            count = sum(key in trained_on for key in row_keys(split.inputs))
             if count > _FEW_REPEATS * len(split):
                 warnings.append(
                     f"{count:,} of the {counted(len(split), 'input')} of {name} also occur in "

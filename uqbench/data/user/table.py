@@ -25,7 +25,13 @@ from uqbench.data.readers.tabular.times import time_ranks
 from uqbench.data.user.base import Catalogue, UserData, class_order
 from uqbench.data.user.pictures import Pictures
 from uqbench.data.user.table_checks import check_columns
-from uqbench.data.user.table_columns import DECIMAL_MARKS, Column, ColumnRules, column_lines
+from uqbench.data.user.table_columns import (
+    DECIMAL_MARKS,
+    Column,
+    ColumnRules,
+    column_lines,
+    holds_sentences,
+)
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
@@ -50,6 +56,7 @@ class Table(UserData):
     sheet: str | None
     header: Header = "auto"
     images: str | None = None
+    text: str | None = None
     test_path: str | None = None
     time: str | None = None
     test_groups: tuple[str, ...] = ()
@@ -82,7 +89,15 @@ class Table(UserData):
         roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
         group = None if self.group is None else sheet.find(self.group, "dataset.group names")
         time = None if self.time is None else sheet.find(self.time, "dataset.time names")
-        for place, role in ((group, "the group"), (time, "the time"), (label, "the label")):
+        text = None if self.text is None else sheet.find(self.text, "dataset.text names")
+        if text == label or (self.text and self.images):
+            raise UserError("dataset.text needs a column of its own, and cannot go with images.")
+        for place, role in (
+            (group, "the group"),
+            (time, "the time"),
+            (text, "the text"),
+            (label, "the label"),
+        ):
             roles |= {} if place is None else {place: role}
 
         labels, class_names, warnings = self._labels(Cells(sheet, label, self.missing))
@@ -106,10 +121,12 @@ class Table(UserData):
         rules = self.shared_with(ColumnRules)
         columns = [] if self.images else rules.fit(sheet, roles, splits["train"].ids, val)
         roles |= {column.cells.place: column.role for column in columns}
-        if images is None and not any(column.encoder for column in columns):
+        if images is None and text is None and not any(column.encoder for column in columns):
             images = _only_images(sheet, columns, roles)
         if images is None:
-            data = self._of_columns(columns, rules.layout(sheet, columns, label), splits, names)
+            layout = rules.layout(sheet, columns, label)
+            layout = layout if text is None else replace(layout, text=sheet.names[text])
+            data = self._of_columns(sheet, columns, layout, splits, names)
             is_random = group is None and time is None
             warnings += check_columns(columns, splits, is_random)
         else:
@@ -134,22 +151,25 @@ class Table(UserData):
 
     def _of_columns(
         self,
+        sheet: Sheet,
         columns: list[Column],
         layout: Layout,
         splits: dict[str, Split],
         names: tuple[str, ...],
     ) -> Data:
-        sheet = columns[0].cells.sheet
         values = [column.values for column in columns if column.encoder]
         inputs = layout.encode(values, len(sheet.cells), sheet.source)
         rows, width = counted(len(inputs), "row"), counted(inputs.shape[1], "input")
+        if layout.text is not None:
+            width = f"a text and {width}" if values else "a text"
+            inputs = layout.with_text(sheet, inputs)
         return Data(
             {name: replace(split, inputs=inputs[split.ids]) for name, split in splits.items()},
             names,
-            "vector",
+            "vector" if layout.text is None else "text",
             Preprocessing(reading={"table": layout.as_plain_data()}),
             input_names=tuple(name for column in layout.columns for name in column.input_names),
-            encodes_numbers=self.encode_numbers,
+            encodes_numbers=self.encode_numbers and layout.text is None,
             notes=(f"Read {rows} from {sheet.source}, as {width} each.",),
         )
 
@@ -167,7 +187,7 @@ class Table(UserData):
 
     def _opener(self, sheet_name: str | None) -> Opener:
         encoding = None if self.encoding == "auto" else self.encoding
-        return Opener([self.label], self.header, sheet_name, encoding)
+        return Opener([self.label, *filter(None, [self.text])], self.header, sheet_name, encoding)
 
     def _test_files(self) -> dict[str, str]:
         further = {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
@@ -235,6 +255,8 @@ def _only_images(sheet: Sheet, columns: list[Column], roles: dict[int, str]) -> 
         return found[0].cells.place
     reasons = "; ".join(f"{sheet.names[place]}: {roles[place]}" for place in sorted(roles)[:12])
     fix = " Name one of its columns of images in dataset.images." if found else ""
+    if sentences := [column.cells.name for column in columns if holds_sentences(column.cells)]:
+        fix = f" To learn from its sentences, set dataset.text={sentences[0]}."
     raise UserError(f"{sheet.source} has no column left to learn from ({reasons}).{fix}")
 
 

@@ -22,6 +22,7 @@ _PLAIN_WORD = re.compile(r"\b[a-z]{3,} ")
 _MULTIPLES = ("bn", "mn", "mio", "mil", "million", "billion", "thousand", "lakh", "crore")
 _STRAY_ROWS, _STRAY_CODES = 0.05, 0.02  # from these shares on, texts among numbers are no slips
 _FEW_VALUES = 12
+_WORDS_OF_A_SENTENCE = 4
 _ENOUGH_TO_JUDGE = 10
 _MOST_NUMBER_LINES = 100
 
@@ -114,10 +115,21 @@ class ColumnRules(Options):
         if not len(filled):
             return Column(cells, coded, reason="it is empty in the training split")
         if not forced and len(np.unique(filled)) > max(_ENOUGH_TO_JUDGE, len(filled) / 2):
+            if holds_sentences(cells):
+                return Column(
+                    cells, coded, reason="it holds free text (dataset.text would read it)"
+                )
             reason = "it holds ids" if cells.share(_is_code) > 0.5 else "few of its texts recur"
             return Column(cells, coded, reason=f"{reason} {keeping}")
         encoder = Categories.fit(cells.name, (codes[train], keys), self.max_categories)
         return Column(cells, coded, encoder)
+
+
+def holds_sentences(cells: Cells) -> bool:
+    def is_sentence(text: str) -> bool:
+        return len(text.split()) >= _WORDS_OF_A_SENTENCE or (len(text) > 8 and not text.isascii())
+
+    return cells.share(is_sentence) > 0.5
 
 
 def is_named_id(name: str) -> bool:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from uqbench.figures.svg import as_svg
-from uqbench.report import overall
+from uqbench.report import overall, published
 from uqbench.report.board import Board
 from uqbench.report.curves import Curves, read_curves
 from uqbench.report.decisions import about_cost, decisions
@@ -35,7 +35,7 @@ class Section:
         self.comparisons = list(Comparisons(board, self.curves, self.looks))
         self.galleries = list(galleries(board, self.curves, self.looks))
         runs = [(entry.label, run.record) for entry in board.entries for run in entry.runs]
-        self.warnings = merged_warnings(runs)
+        self.warnings, self.published = merged_warnings(runs), published.beside_published(board)
 
     @property
     def tables(self) -> list[tuple[str, list[Metric]]]:
@@ -70,6 +70,7 @@ def as_html(
         about_rankings=overall.ABOUT,
         overall_header=OVERALL_HEADER,
         overall_rows=overall_rows,
+        published=published,
         reading=reading,
         choice=choice,
         version=version("uqbench"),

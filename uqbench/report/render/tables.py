@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
-from uqbench.report import overall
+from uqbench.report import overall, published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import decisions
 from uqbench.report.grouping import Entry
@@ -79,6 +79,11 @@ def as_html_tables(boards: Sequence[Board]) -> str:
     return "\n".join([*blocks, "</div>"])
 
 
+def published_table(beside: list[published.Beside]) -> str:
+    rows = ([_escaped(text) for text in row.texts] for row in beside)
+    return f"{_table(published.HEADER, rows)}\n\n{_escaped(published.about(beside))}"
+
+
 def p_text(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
@@ -101,6 +106,7 @@ def _values(board: Board, entry: Entry) -> Iterator[tuple[str, Any]]:
             yield f"{name}_p", p
     yield from {"splits": len(entry.splits), "trials": entry.first.trials}.items()
     yield "tuned", entry.tuned or None
+    yield from ((f"{name}_published", own) for name, own in entry.first.record.published.items())
     for cell in cells:
         if cell.metric.is_ranked:
             _, mean, interval, remedy = cell.gap or (None,) * 4
@@ -128,6 +134,9 @@ def _markdown(board: Board) -> Iterator[str]:
     )
     yield _table(["Method", "Seeds", *map(_heading, board.cells)], rows)
     yield _LEGEND
+    if beside := published.beside_published(board):
+        yield "### Beside published figures"
+        yield published_table(beside)
     if board.baseline and board.challengers:
         yield f"### Differences from {_escaped(board.baseline.label)}"
         rows = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from uqbench.report import published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import Decision, decisions
 from uqbench.report.labels import shortened
@@ -40,6 +41,10 @@ def show_boards(boards: Sequence[Board]) -> None:
         say("")
         for line in (*_legend(board), *board.notes, *board.tuning):
             say_wrapped(line, "dim", indent="  ")
+        if beside := published.beside_published(board):
+            say("\nBeside published figures\n", "bold")
+            show_table([name.lower() for name in published.HEADER], [row.texts for row in beside])
+            say_wrapped(published.about(beside), "dim")
         for decision in decisions(board) if len(board.entries) > 1 else ():
             say(f"\n{decision.title}", "bold")
             say_wrapped(" ".join([decision.headline, *decision.reasons]))

@@ -12,6 +12,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path, safe_name
 
 MANIFEST = "manifest.json"
+_OPTIONAL = {"soft_labels", "groups", "times", "texts"}
 
 
 def write_splits(folder: Path, data: Data, name: str) -> dict[str, Path]:
@@ -26,6 +27,8 @@ def write_splits(folder: Path, data: Data, name: str) -> dict[str, Path]:
     for split_name, file in files.items():
         split = data.splits[split_name]
         arrays: dict[str, Any] = {k: v for k, v in vars(split).items() if isinstance(v, np.ndarray)}
+        if split.inputs.dtype.names:
+            arrays |= {"inputs": split.inputs["columns"], "texts": split.inputs["text"].astype(str)}
         with atomic_path(file) as partial, partial.open("wb") as stream:
             np.savez(stream, **arrays)
     manifest = {
@@ -63,6 +66,6 @@ def _exported_splits(folder: Path) -> dict[str, str]:
 def is_exported(file: Path) -> bool:
     try:
         with np.load(file) as arrays:
-            return {"inputs", "labels", "ids"} == set(arrays) - {"soft_labels"}
+            return {"inputs", "labels", "ids"} == set(arrays) - _OPTIONAL
     except Exception:
         return False

@@ -78,6 +78,13 @@ class Cells:
             if not (is_number(texts[code]) or self._is_no_number(texts[code]))
         }
 
+    def texts(self) -> np.ndarray:
+        """As they were written. An empty cell is an empty text."""
+        codes, values = self._distinct
+        return np.array(
+            [str(value).encode(errors="replace").decode().strip() for value in values], object
+        )[codes]
+
     def spellings(self) -> Counter[str]:
         codes, values = self._distinct
         counts: Counter[str] = Counter()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.tallies import Facet
+from uqbench.core.texts import numbers_of, with_texts
 from uqbench.data.readers.tabular.cells import Cells, common_mark
 from uqbench.data.readers.tabular.outliers import Limits, is_beyond
 from uqbench.data.readers.tabular.sheet import Sheet
@@ -130,6 +131,7 @@ class Layout:
     decimal: Mark | None
     encoding: str | None
     places: tuple[int, int] | None = None  # if it had no header: its width, and the label's place
+    text: str | None = None  # a column that is passed on as it is
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Layout":
@@ -143,13 +145,13 @@ class Layout:
     def encode(self, values: Sequence[Any], n_rows: int, source: str) -> np.ndarray:
         """From each column's numbers or coded categories to float32 [N, D]."""
         widths = [len(column.input_names) for column in self.columns]
-        ends = np.cumsum(widths)
+        ends, total = np.cumsum(widths), sum(widths)
         require_memory(
-            _COPIES * 4 * n_rows * int(ends[-1]),
-            f"{source}, as {n_rows:,} rows of {ends[-1]:,} inputs,",
+            _COPIES * 4 * n_rows * total,
+            f"{source}, as {n_rows:,} rows of {total:,} inputs,",
             "Lower dataset.max_categories, or give it fewer rows or columns.",
         )
-        inputs = np.zeros((n_rows, ends[-1]), np.float32)
+        inputs = np.zeros((n_rows, total), np.float32)
         for column, own, width, end in zip(self.columns, values, widths, ends, strict=True):
             with np.errstate(over="ignore"):
                 column.encode(own, block := inputs[:, end - width : end])
@@ -158,9 +160,12 @@ class Layout:
         return inputs
 
     def decode(self, inputs: np.ndarray) -> Iterator[Facet]:
-        start = 0
+        start, numbers = 0, numbers_of(inputs)
         for column in self.columns:
-            yield column.decode(inputs[:, start : (start := start + len(column.input_names))])
+            yield column.decode(numbers[:, start : (start := start + len(column.input_names))])
+        if self.text is not None:
+            lengths = np.array(list(map(len, inputs["text"])), float)
+            yield Facet(f"the length of {self.text}", lengths)
 
     def read(self, sheet: Sheet) -> tuple[np.ndarray, list[str]]:
         """The inputs in another table, and notes on what is new in it."""
@@ -198,7 +203,18 @@ class Layout:
                     f"{sheet.source}, column {cells.name}: {novelty} "
                     f"({counted(len(rows), 'row')}, from row {rows[0]})."
                 )
-        return self.encode(values, len(sheet.cells), sheet.source), notes
+        return self.with_text(sheet, self.encode(values, len(sheet.cells), sheet.source)), notes
+
+    def with_text(self, sheet: Sheet, inputs: np.ndarray) -> np.ndarray:
+        if self.text is None:
+            return inputs
+        return with_texts(
+            Cells(sheet, sheet.find(self.text, "the model needs"), ()).texts(), inputs
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, [self.text]), *(column.name for column in self.columns)]
 
     def _cells(self, sheet: Sheet, column: Numbers | Categories) -> Cells:
         unit = column.unit if isinstance(column, Numbers) else ""

@@ -16,6 +16,7 @@ from uqbench.data.readers.tabular.columns import Layout
 from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.sheet import Sheet
+from uqbench.data.readers.tabular.text import decoded
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import listed
 
@@ -24,8 +25,14 @@ def read_file(
     file: Path, task: Task, reading: dict[str, Any], marks: bool, cells_at_once: int | None
 ) -> Iterator[Inputs]:
     _require_rows(str(file), task, reading)
-    saved = reading.get("table", {"columns": [], "encoding": None})
-    wanted = [] if "places" in saved else [column["name"] for column in saved["columns"]]
+    saved = reading.get("table", {"places": None, "encoding": None})
+    wanted = [] if "places" in saved else Layout.restore(saved).names
+    if task.modality == "text" and len(wanted) == 1 and file.suffix.lower() == ".txt":
+        with decoded(file, str(file), None, saved["encoding"]) as lines:  # one text on each
+            texts = {row: text for row, line in enumerate(lines, 1) if (text := line.strip())}
+        texts = {row: text for row, text in texts.items() if (row, text) != (1, wanted[0])}
+        sheet = Sheet(str(file), wanted, pd.Series(texts, dtype=object).to_frame())
+        return iter([read_sheet(sheet, task, reading)])
     wanted += [reading["images"]] if "images" in reading else []
     if task.modality == "image" and cells_at_once:  # each row stands for many pixels
         cells_at_once = 1
@@ -58,8 +65,8 @@ def read_array(
     array: np.ndarray, source: str, task: Task, reading: dict[str, Any], marks: bool
 ) -> Inputs:
     """Its columns are the raw ones that the model uses, in the training file's order."""
-    names = [column["name"] for column in reading["table"]["columns"]]
-    rows = np.atleast_2d(array)
+    names = Layout.restore(reading["table"]).names
+    rows = array.reshape(-1, 1) if len(names) == 1 and array.ndim < 2 else np.atleast_2d(array)
     if rows.shape[1:] != (len(names),):
         raise UserError(
             f"{source} has the shape {array.shape}, but the model needs {len(names)} columns: "
@@ -117,7 +124,7 @@ def _by_position(sheet: Sheet, width: int) -> np.ndarray:
 
 
 def _require_rows(source: str, task: Task, reading: dict[str, Any]) -> None:
-    if task.modality != "vector" and not takes_pictures(task, reading):
+    if task.modality not in ("vector", "text") and not takes_pictures(task, reading):
         raise UserError(
             f"{source} is a table, but the training inputs were arrays of the shape "
             f"{task.input_shape}. Give an .npz file."

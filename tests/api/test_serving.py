@@ -1,0 +1,177 @@
+"""Thresholds, drift and prediction as a service needs them, through the command and Python."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import uqbench
+from tests.data.samples import image_classes, loans, saved
+from tests.support import QUICK, only_run
+
+LOANS, LATER = loans(4000), loans(2500, seed=1)
+OPTIONS = (
+    "method=logistic",
+    "dataset=table",
+    "dataset.path=t.csv",
+    "dataset.label=lost",
+    "figures=false",
+)
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    saved(tmp_path / "t.csv", LOANS)
+    saved(tmp_path / "new.csv", LATER)
+
+    def trained(*overrides):
+        said = cli(*OPTIONS, "dataset.cal=0.3", *overrides)
+        return only_run(), said.out + said.err
+
+    return trained
+
+
+def test_deferral_keeps_its_promise_from_the_run_to_the_report(cli, run):
+    folder, _ = run("metrics.max_error=0.04", "report=true")
+    metrics = folder.record().metrics
+    assert 0.5 < metrics["kept_share"] < 1
+    assert metrics["kept_error"] <= 0.04 < 1 - metrics["accuracy"]
+    board = pd.read_csv("outputs/report/leaderboard.csv")
+    assert board.kept_share[0] == pytest.approx(metrics["kept_share"])
+    cli("predict", folder.path, "t.csv", "--out", "p.csv")
+    tested = pd.read_csv("p.csv").defer[folder.predictions("test").ids]
+    assert (~tested).mean() == pytest.approx(metrics["kept_share"], abs=0.003)
+
+
+def test_too_small_a_cal_split_says_how_many_rows_are_needed(cli, run):
+    folder, said = run("metrics.max_error=0.001")
+    assert "cal has 1,200 rows, too few" in said
+    assert "needs 2,995 rows even with no error" in said
+    with pytest.warns(UserWarning, match="Every case is deferred"):
+        assert uqbench.load(folder.path).predict(LATER).defer.all()
+    refused = cli(*OPTIONS, "dataset.cal=0", "metrics.max_error=0.1", status=1)
+    assert "dataset.cal above 0" in refused.message
+
+
+def test_sets_that_fail_a_class_warn_and_are_mended_without_training(cli, run, monkeypatch):
+    folder, said = run()
+    assert "examples of 1. They promise" in said
+    before = folder.predictions("test").log_probs
+    cli("clean")
+    monkeypatch.setattr("uqbench.methods.Logistic.fit", None)
+    folder, said = run("metrics.conformal=per_class", "report=true")
+    assert "They promise" not in said
+    np.testing.assert_array_equal(folder.predictions("test").log_probs, before)
+    sets = uqbench.load(folder.path).predict(LATER).conformal_sets
+    board = pd.read_csv("outputs/report/leaderboard.csv")
+    for k in (0, 1):
+        assert sets[LATER.lost == k, k].mean() == pytest.approx(0.9, abs=0.05)
+        assert board[f"lac_coverage_{k}"][0] == pytest.approx(0.9, abs=0.07)
+
+
+def test_a_copied_run_takes_other_thresholds(cli, run):
+    copy = shutil.copytree(run()[0].path, "copy")
+    shutil.rmtree("outputs")
+    assert not uqbench.load(copy, "metrics.alpha=0.3").predict(LATER).conformal_sets.any(1).all()
+    options = ("metrics.alpha=0.3", "metrics.empty_sets=false", "metrics.max_error=0.04")
+    cli("predict", copy, "new.csv", *options, "--out", "p.csv")
+    table = pd.read_csv("p.csv")
+    assert table.conformal_set.notna().all()
+    assert 0 < table.defer.mean() < 0.5
+    for word, problem in (("seed=1", "Only its thresholds"), ("metrics.alpha=2", "less than 1")):
+        assert problem in cli("predict", copy, "new.csv", word, "--out", "p.csv", status=1).message
+
+
+def test_drift_names_what_moved(cli, run):
+    folder, _ = run()
+    said = cli("drift", folder.path, "new.csv").out
+    assert "No drift found, in 2,500 inputs" in said
+    assert "accuracy" in said
+    model = uqbench.load(folder.path)
+    assert model.drift(LATER.drop(columns="lost")).metrics == {}
+    right = (model.predict(LATER).labels == LATER.lost).mean()
+    assert model.drift(LATER).metrics["accuracy"] == pytest.approx(right)
+    assert "the answer" in model.drift(LATER.assign(lost=1 - LATER.lost)).moved
+    assert model.drift(LATER.assign(region="west")).moved[0] == "region"
+    saved(Path("new.csv"), LATER.assign(age=0))
+    assert "age, " in cli("drift", folder.path, "new.csv", status=1).out.partition("Drift, in")[2]
+    with pytest.warns(UserWarning, match="far outside the training range: age is"):
+        model.predict(LATER.assign(age=60 * LATER.age))
+
+
+def test_drift_sees_darker_images_and_reads_labels_from_folders(cli, tmp_path):
+    image_classes(tmp_path / "old", count=60)
+    image_classes(tmp_path / "new", count=30, seed=1)
+    cli("method=softmax", "dataset=image_folder", "dataset.path=old", "data_dir=d", *QUICK)
+    model = uqbench.load(only_run().path)
+    assert not (same := model.drift("new")).moved
+    assert "accuracy" in same.metrics
+    for file in Path("new").rglob("*.png"):
+        Image.open(file).point(lambda value: value // 2).save(file)
+    assert "mean of channel 0" in model.drift("new").moved
+    Path("new/dark/3.png").write_text("broken")
+    (error,) = filter(None, model.predict("new", bad_rows="mark").errors)
+    assert "3.png cannot be read" in error
+
+
+def test_dicts_labels_and_the_index(run):
+    model, frame = uqbench.load(run()[0].path), LATER[:50].sample(frac=1, random_state=0)
+    result = model.predict(frame, keep="age")
+    assert result.labels.dtype == np.int64
+    assert (result.labels == frame.lost).mean() > 0.8
+    joined = frame.assign(**result.to_frame()[["prob_1", "age"]].add_prefix("got_"))
+    np.testing.assert_array_equal(joined.got_prob_1, result.probs[:, 1])
+    np.testing.assert_array_equal(joined.got_age, frame.age)
+    for given in (frame.to_dict("records"), frame.to_dict("list")):
+        np.testing.assert_allclose(model.predict(given).probs, result.probs)
+    np.testing.assert_allclose(model.predict(frame.iloc[0].to_dict()).probs, result.probs[:1], 1e-5)
+
+
+def test_labels_that_were_text_stay_text(cli):
+    frame = LOANS.assign(lost=LOANS.lost.astype(str))
+    (run,) = uqbench.run("method=logistic", "figures=false", data=frame, label="lost").runs
+    assert (run.load().predict(frame).labels == frame.lost).mean() > 0.8
+
+
+def test_bad_rows_can_be_marked(cli, run):
+    folder, _ = run()
+    lines = LATER[:300].assign(id=[f"00{k}" for k in range(300)]).to_csv(index=False).splitlines()
+    lines[3], lines[250] = "old," + lines[3].partition(",")[2], lines[250] + ",1,2,3"
+    Path("bad.csv").write_text("\n".join(lines))
+    cli("predict", folder.path, "bad.csv", "--out", "p.csv", status=1)
+    assert not Path("p.csv").exists()
+    said = cli(
+        "predict", folder.path, "bad.csv", "--out", "p.csv", "--bad-rows", "mark", "--keep", "id"
+    )
+    assert "Bad rows: 2." in said.out
+    table = pd.read_csv("p.csv", dtype={"id": str}).set_index("id")
+    assert "age: 'old' is not a number" in table.error["002"]
+    assert "more cells" in table.error["00249"]
+    assert table.prob_1.isna().equals(table.error.notna())
+    assert table["class"].isna().sum() == 2
+    good = uqbench.load(folder.path).predict(LATER[:300]).probs[table.error.isna(), 1]
+    np.testing.assert_allclose(table.prob_1.dropna(), good, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.parquet", "a.npy", "a.npz"])
+def test_a_file_larger_than_memory_is_predicted_in_parts(cli, run, monkeypatch, name):
+    folder, _ = run("dataset.drop=[region]")
+    rows = pd.concat([LATER] * 3, ignore_index=True)[["age", "debt"]]
+    {
+        "jsonl": lambda: rows.to_json(name, orient="records", lines=True),
+        "parquet": lambda: rows.to_parquet(name),
+        "npy": lambda: np.save(name, rows.to_numpy()),
+        "npz": lambda: np.savez_compressed(name, x=rows.to_numpy().copy("C"), y=np.zeros(3)),
+    }.get(name[2:], lambda: rows.to_csv(name, index=False))()
+    model = uqbench.load(folder.path)
+    whole = model.predict(name).to_frame()
+    monkeypatch.setattr("uqbench.data.readers.inputs._CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("uqbench.system.memory.usable_bytes", lambda: 340_000)
+    with pytest.raises(uqbench.UserError, match="GB can be used"):
+        model.predict(name)
+    cli("predict", folder.path, name, "--out", "p.csv")
+    columns = ["input", "prob_1"]
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv")[columns], whole[columns], atol=1e-6)

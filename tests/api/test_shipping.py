@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from runpy import run_path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import special
+
+import uqbench
+from tests.data.samples import loans, saved
+from tests.support import QUICK, only_run, options
+from uqbench.api.shipping import operators
+
+HOSTILE = '"""; raise SystemExit(3) #'
+TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", *QUICK, "backbone.width=16")
+FEWER = {"samples": 3, "members": 2, "random_features": 32, "flow_layers": 2}
+# Runs predict.py where all but NumPy, onnxruntime and the standard library fails to import.
+ALONE = """
+import runpy, sys
+class Only:
+    def find_spec(self, name, *_):
+        if name.partition(".")[0] not in {"numpy", "onnxruntime", *sys.stdlib_module_names}:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Only())
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def messy(rows, seed=0):
+    frame = loans(rows, seed)
+    frame = frame.assign(
+        debt=frame.debt.mask(frame.index % 9 == 0), age=frame.age.astype(str) + " yr"
+    )
+    frame["lost"] = frame.lost.map({0: "=no", 1: f"a|{HOSTILE}"})
+    return frame.rename(columns={"region": HOSTILE})
+
+
+def alone(*arguments):
+    command = [sys.executable, "-c", ALONE, "shipped/predict.py", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("name", ["digamma", "lgamma"])
+def test_the_series_match_scipy(name):
+    x = np.geomspace(1e-3, 1e13, 200)
+    wanted = {"digamma": special.digamma, "lgamma": special.gammaln}[name](x)
+    np.testing.assert_allclose(getattr(operators, name)(torch.tensor(x)), wanted, 1e-10, 1e-10)
+
+
+def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
+    saved(tmp_path / "t.csv", messy(3000))
+    new = messy(700, seed=1).replace("north", " NORTH").replace("east", "west")
+    saved(tmp_path / "new.csv", new.assign(id=range(700)).rename(columns={"age": "Age "}))
+    cli("method=ddu", *TABLE, "metrics.max_error=0.2", "metrics.conformal=per_class")
+    cli("predict", only_run().path, "new.csv", "--out", "ours.csv", "--keep", "id")
+    cli("ship", only_run().path, "--out", "shipped")
+    assert "never saw 'west'" in alone("new.csv", "--out", "theirs.csv", "--keep", "id").stderr
+    ours, theirs = pd.read_csv("ours.csv"), pd.read_csv("theirs.csv")
+    pd.testing.assert_frame_equal(theirs, ours, rtol=1e-4, atol=1e-4)
+    assert sorted(file.name for file in Path("shipped").iterdir()) == [
+        "manifest.json",
+        "model.onnx",
+        "predict.py",
+    ]
+    assert "SystemExit(3)" not in Path("shipped/predict.py").read_text()
+    assert (
+        str(Path(uqbench.__file__).parent).encode() not in Path("shipped/model.onnx").read_bytes()
+    )
+    saved(tmp_path / "new.csv", new.assign(debt="much"))
+    assert "'much' in the column debt" in alone("new.csv", "--out", "theirs.csv").stderr
+    assert len(pd.read_csv("theirs.csv")) == 700
+
+
+@pytest.mark.parametrize("method", options("method", "classification"))
+def test_every_method_ships(cli, tmp_path, method):
+    saved(tmp_path / "t.csv", loans(400))
+    own = Path(uqbench.__file__).parents[1].joinpath("conf", "method", f"{method}.yaml").read_text()
+    fewer = [f"method.{name}={value}" for name, value in FEWER.items() if f"\n{name}:" in own]
+    cli(f"method={method}", *TABLE, *fewer)
+    cli("ship", only_run().path, "--out", "shipped")
+    new = loans(9, seed=1)
+    found = pd.DataFrame(run_path("shipped/predict.py")["predict"](new.to_dict("records")))
+    wanted = uqbench.load(only_run().path).predict(new).to_frame()
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-4, atol=1e-4, check_dtype=False)
+
+
+def test_images_are_taken_in_the_forms_that_predict_takes(cli):
+    cli("method=ddu", "backbone=cnn", "backbone.channels=2", "backbone.width=8", *QUICK)
+    (model := uqbench.load(only_run().path)).ship("shipped")
+    images, predict = only_run().examples()["images"], run_path("shipped/predict.py")["predict"]
+    wanted = model.predict(images).probs[:, 0]
+    for given in (images, images[:, 0], images.transpose(0, 2, 3, 1) / 255, images[0, 0]):
+        found = [row["prob_0"] for row in predict(given)]
+        np.testing.assert_allclose(found, wanted[: len(found)], atol=1e-5)
+
+
+def test_what_has_no_graph_is_refused_by_name(cli, tmp_path):
+    saved(tmp_path / "t.csv", loans(400))
+    cli("method=laplace", "method.weights=all", "method.structure=diag", *TABLE)
+    assert (
+        "laplace cannot be shipped"
+        in cli("ship", only_run().path, "--out", "shipped", status=1).message
+    )
+    assert not Path("shipped").exists()
+
+
+def test_a_graph_that_disagrees_is_not_written_and_no_file_is_lost(cli, tmp_path, monkeypatch):
+    saved(tmp_path / "t.csv", loans(400))
+    cli("method=edl", *TABLE)
+    Path("predict.py").write_text("mine")
+    assert "Choose another folder" in cli("ship", only_run().path, "--out", ".", status=1).message
+    cli("ship", only_run().path, "--out", "shipped", "metrics.alpha=0.2")
+    monkeypatch.setitem(operators._STAND_INS, "digamma", torch.log)
+    assert (
+        "gives another score_" in cli("ship", only_run().path, "--out", "shipped", status=1).message
+    )
+    assert json.loads(Path("shipped/manifest.json").read_text())["thresholds"]["alpha"] == 0.2

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from scipy.stats import fisher_exact
+
+from uqbench.core.tallies import Facet, Tally
+from uqbench.metrics.drift import compare
+
+
+def table(random, rows):
+    return [
+        Facet("normal", random.normal(size=rows)),
+        Facet("mostly zero", random.lognormal(size=rows) * (random.random(rows) < 0.05)),
+        Facet("gaps", np.where(random.random(rows) < 0.2, np.nan, random.integers(9, size=rows))),
+        Facet("kind", random.choice(3, rows, p=[0.7, 0.29, 0.01]), ["a", "b", "c"]),
+        Facet("flag", random.integers(2, size=rows), ["no", "yes"]),
+    ]
+
+
+def changes(old, new):
+    before = list(map(Tally.of, old))
+    return compare(before, [t.emptied().plus(f.values) for t, f in zip(before, new, strict=True)])
+
+
+@pytest.mark.parametrize(("trained", "later"), [(100, 30), (100, 2000), (2000, 100), (1000, 1000)])
+def test_false_alarms_are_rare(trained, later):
+    random = np.random.default_rng(0)
+    alarms = [changes(table(random, trained), table(random, later))[0].moved for _ in range(150)]
+    assert np.mean(alarms) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("place", "change", "event"),
+    [
+        (0, lambda values: values + 0.4, ""),
+        (1, lambda values: 0 * values, "0"),
+        (1, lambda values: 60 * values, "is "),
+        (2, np.nan_to_num, ""),
+        (3, lambda values: values % 2 * 2, "is "),
+    ],
+)
+def test_only_the_column_that_changed_is_named(place, change, event):
+    random = np.random.default_rng(0)
+    old, new = table(random, 3000), table(random, 500)
+    new[place] = new[place]._replace(values=change(new[place].values))
+    (found,) = (own for own in changes(old, new) if own.moved)
+    assert found.name == old[place].name
+    assert event in found.event
+
+
+def test_p_and_the_effect_match_their_definitions():
+    old, new = (
+        Facet("x", np.repeat([0, 1], counts), ["a", "b"]) for counts in ([70, 30], [22, 28])
+    )
+    (found,) = changes([old], [new])
+    assert found.p == pytest.approx(2 * fisher_exact([[70, 30], [22, 28]], "greater").pvalue)
+    assert found.effect == pytest.approx(2 * (np.arcsin(0.7**0.5) - np.arcsin(0.44**0.5)))
+
+
+def test_a_trifle_among_many_rows_is_no_drift():
+    old, new = (Facet("x", np.arange(400_000) % 100 < k, ["a", "b"]) for k in (50, 52))
+    (found,) = changes(*([own._replace(values=own.values.astype(int))] for own in (old, new)))
+    assert found.p < 1e-9
+    assert not found.moved

@@ -1,0 +1,66 @@
+"""A frozen encoder of sentences, with a head or a small network on its embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import Le
+from torch import nn
+
+from uqbench.backbones import tfidf, transformer
+from uqbench.core.data import Data, Task
+from uqbench.core.network import Backbone, Remarks
+from uqbench.core.options import Natural, Size
+from uqbench.core.texts import TextEncoder
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import digest, digest_file
+
+TFIDF = "tfidf"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Backbone):
+    unhashed = ()  # the name chooses the model, so here it counts
+
+    max_tokens: Size | None
+    depth: Annotated[Natural, Le(1024)]
+    width: Size
+
+    @property
+    def has_stem(self) -> bool:
+        return True
+
+    def inspect(self, data: Data) -> Remarks:
+        if data.modality != "text":
+            raise UserError("backbone=text needs a column of text: add dataset.text=COLUMN.")
+        if self.name != TFIDF:
+            return Remarks()
+        note = (
+            "The texts are encoded by TF-IDF. A pretrained encoder, which is the default after pip "
+            "install '.[text]', mostly does better."
+        )
+        return Remarks(notes=(note,))
+
+    def encoder(self, task: Task) -> tuple[nn.Module, int]:
+        (width,), layers = task.input_shape, nn.Sequential(nn.Flatten())
+        for _ in range(self.depth):
+            layers.extend([nn.Linear(width, width := self.width), nn.ReLU()])
+        return layers, width
+
+    def kit_identity(self, training: str) -> Any:
+        return self.name, training if self.name == TFIDF else (self.max_tokens, self.fingerprint())
+
+    def text_kit(self, training: Sequence[str]) -> dict[str, Any]:
+        if self.name == TFIDF:
+            return tfidf.fitted_kit(training)
+        return transformer.fetched_kit(self.name, self.max_tokens)
+
+    def text_encoder(self, kit: dict[str, Any]) -> TextEncoder:
+        return tfidf.Encoder(kit) if self.name == TFIDF else transformer.Encoder(kit)
+
+    def fingerprint(self) -> str:
+        """Of a model in a folder. One on the hub counts by its name."""
+        folder = Path(self.name).expanduser()
+        files = sorted(folder.glob("*.*")) if self.name != TFIDF and folder.is_dir() else []
+        return digest([digest_file(file) for file in files if file.is_file()]) if files else ""

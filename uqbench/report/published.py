@@ -1,0 +1,56 @@
+"""Our figures beside the published ones that a preset carries."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from uqbench.core.roles import Role, title_of
+from uqbench.report.board import Board
+from uqbench.report.runs import Run
+
+HEADER = ["Method", "Metric", "Ours", "Published", "Difference"]
+
+
+class Beside(NamedTuple):
+    label: str
+    metric: str
+    ours: float
+    error: float | None  # the standard error over the runs, as papers give it
+    theirs: float
+    source: str
+
+    @property
+    def texts(self) -> list[str]:
+        spread = "" if self.error is None else f" ± {self.error:.4f}"
+        figures = f"{self.ours:.4f}{spread}", f"{self.theirs:g}", f"{self.ours - self.theirs:+.4f}"
+        return [self.label, self.metric, *figures]
+
+
+def beside_published(board: Board) -> list[Beside]:
+    return list(_rows(board)) if board.first.record.evaluate == "test" else []
+
+
+def about(rows: list[Beside]) -> str:
+    sources = "; ".join(dict.fromkeys(row.source for row in rows))
+    return f"Ours are means with their standard errors over the runs. The source is {sources}."
+
+
+def _rows(board: Board) -> Iterator[Beside]:
+    for entry in board.entries:
+        record = next((run.record for run in entry.runs if run.record.published), None)
+        figures = [_figures(run) for run in entry.runs] if record else []
+        for metric, theirs in record.published.items() if record else ():
+            if record and all(metric in own for own in figures):
+                values = np.array([own[metric] for own in figures])
+                error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else None
+                yield Beside(entry.label, metric, values.mean(), error, theirs, record.published_by)
+
+
+def _figures(run: Run) -> dict[str, float]:
+    """The columns of results.csv, and each metric of detection as METRIC_SET."""
+    return run.record.metrics | {
+        f"{metric}_{title_of(split)}": value
+        for split, score, metric, value in run.folder.metrics()
+        if Role.of(split) is Role.OOD and score == run.record.ood_score
+    }
