@@ -22,7 +22,8 @@ test: $(READY)
 smoke: $(READY)
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 	WANDB_MODE=offline $(BIN)/uqbench -m 'method=glob(*)' trainer=smoke "output_dir='$$folder'" && \
-	WANDB_MODE=offline $(BIN)/uqbench -m method=boosting,logistic dataset=two_moons "output_dir='$$folder'"
+	WANDB_MODE=offline $(BIN)/uqbench -m method=boosting,logistic dataset=two_moons "output_dir='$$folder'" && \
+	WANDB_MODE=offline $(BIN)/uqbench -m 'method=glob(*)' dataset=sine trainer=smoke figures=false "output_dir='$$folder'"
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -34,6 +34,7 @@ margins:  # a row is tied with the best if its gap is shown to be smaller than t
   aurc: 0.001
   auroc: 0.01
   other: 0.01
+  relative: 0.02  # for metrics in a target's units, as a share of the best
 
 output_dir: outputs
 data_dir: ${oc.env:UQBENCH_DATA,null}  # null is the user's cache folder

@@ -17,8 +17,8 @@ _PACKAGE = Path(__file__).resolve().parents[1] / "uqbench"
 
 def tracked_sources() -> dict[str, str]:
     roots = ["uqbench.pipeline.runner"] + [
-        f"uqbench.{package}.{file.stem}"
-        for package in ("methods", "backbones", "core")
+        f"uqbench.{package.replace('/', '.')}.{file.stem}"
+        for package in ("methods", "methods/regression", "backbones", "core")
         for file in (_PACKAGE / package).glob("[!_]*.py")
     ]
     files = reached_files(*roots, leaving_out=UNTRACKED)

@@ -42,8 +42,13 @@ def only_run(output_dir="outputs"):
 
 
 def options(group, task="classification"):
-    names = {file.stem for file in (ROOT / "conf" / group).glob("*.yaml")}
-    return sorted(names)
+    """With `task=None`, the methods of both tasks."""
+    files = list((ROOT / "conf" / group).glob("*.yaml"))
+    names = {file.stem for file in files}
+    only_regression = {file.stem for file in files if "methods.regression." in file.read_text()}
+    both = {file.stem for file in (ROOT / "conf" / group).glob("regression/*.yaml")}
+    by_task = {"classification": names - only_regression, "regression": only_regression | both}
+    return sorted(by_task.get(task, names))
 
 
 def job(*overrides):

@@ -1,4 +1,4 @@
-"""A benchmark for uncertainty in classifiers. The names in `__all__` are the public API."""
+"""A benchmark for uncertainty methods. The names in `__all__` are the public API."""
 
 import typing as _typing
 
@@ -6,6 +6,7 @@ __all__ = [
     "Batch",
     "Blueprint",
     "Context",
+    "Forecast",
     "Method",
     "Network",
     "Prediction",
@@ -27,6 +28,7 @@ if _typing.TYPE_CHECKING:
     from uqbench.api.loading import load
     from uqbench.api.running import choose, run
     from uqbench.core.data import Task
+    from uqbench.core.forecast import Forecast
     from uqbench.core.method import Blueprint, Context, Method, Predictor
     from uqbench.core.network import Network
     from uqbench.core.prediction import Prediction
@@ -40,6 +42,7 @@ else:
         Batch="core.stage",
         Blueprint="core.method",
         Context="core.method",
+        Forecast="core.forecast",
         Method="core.method",
         Network="core.network",
         Prediction="core.prediction",

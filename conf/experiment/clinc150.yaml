@@ -5,6 +5,8 @@ defaults:
 
 report: true
 figures: false
+for_method:
+  gvbll: {noise: 4.0}  # chosen on the validation split
 
 published:
   source: uncertainty-baselines, for a fine-tuned BERT-base with SNGP

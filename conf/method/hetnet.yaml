@@ -4,7 +4,7 @@ ood_score: entropy
 rank: auto  # the number of classes, up to 6
 efficient: false  # the parameter-efficient form
 temperature: 1.0
-train_samples: 100
+train_samples: auto  # 100, or 32 with more than 64 classes
 samples: 512
 search_space:
   probabilities:

@@ -5,7 +5,7 @@ encoder: frozen  # the plain network's; or joint, trained from scratch with the 
 keep_head: true  # with a frozen encoder, the class shares start as the plain network's
 flow: maf  # or radial
 flow_layers: 4
-latent: 64
+latent: auto  # 64, or 128 with more than 64 classes
 batch_norm: true  # on the latent
 normalise: auto  # scale the features to length 1; auto does so for images, and not for vectors
 # Added to the latent while the flow is fitted, so that it cannot learn it by heart. auto is the

@@ -14,10 +14,14 @@ import torch
 from uqbench.api.loading import restore, stored_options
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
+from uqbench.config.implied import has_target
 from uqbench.config.user_code import code_folders
+from uqbench.core.forecast import Forecast
+from uqbench.core.method import Method
 from uqbench.core.prediction import Prediction
 from uqbench.engine.cache import snapshot
 from uqbench.engine.saved_model import SavedModel
+from uqbench.metrics.outputs import SplitOutputs
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
@@ -48,6 +52,11 @@ def check_method(
         for index, name in enumerate(names):
             folder = RunFolder(Path(scratch, f"run{index}"))
             config = composer.single([f"method={name}", "trainer=smoke", *overrides])
+            tasks = build(Method, config["method"], "method").supported_tasks
+            if "classification" not in tasks and not has_target(config):
+                config = composer.single(
+                    [f"method={name}", "trainer=smoke", "dataset=sine", *overrides]
+                )
             expected[folder] = name, _fit_and_check(name, config, folder, deterministic)
         paths = [str(folder.path) for folder in expected]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -69,12 +78,14 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
         runner.run(job, prepared, blueprint, folder, lambda _: None)
     inputs, stored = job.data().splits[job.evaluate].inputs, folder.predictions(job.evaluate)
     np.save(folder.path / "inputs.npy", inputs)
-    outputs = {"log_probs": stored.log_probs, **stored.scores}
+    outputs = stored.arrays() | {f"score_{name}": own for name, own in stored.scores.items()}
+    outputs = {key: own for key, own in outputs.items() if key not in ("soft_labels", "levels")}
 
     # The runner has already refused anything that is not finite.
     shape = (len(inputs), blueprint.task.n_classes)
-    _require(stored.log_probs.shape == shape, f"{name} must give log_probs of shape {shape}")
-    _require(np.allclose(stored.probs.sum(1), 1), f"{name}'s probabilities do not sum to 1")
+    if isinstance(stored, SplitOutputs):
+        _require(stored.log_probs.shape == shape, f"{name} must give log_probs of shape {shape}")
+        _require(np.allclose(stored.probs.sum(1), 1), f"{name}'s probabilities do not sum to 1")
     _require(
         all(s.shape == shape[:1] for s in stored.scores.values()),
         f"{name} must give one value per input for each score",
@@ -106,14 +117,16 @@ def _restored(folder: RunFolder) -> SavedModel:
     return restore(folder, *stored_options(folder, trust_code=True), "cpu")
 
 
-def _outputs(prediction: Prediction) -> Outputs:
-    tensors = {"log_probs": prediction.log_probs, **prediction.scores}
-    return {name: values.numpy() for name, values in tensors.items()}
+def _outputs(prediction: Prediction | Forecast) -> Outputs:
+    return {name: values.numpy() for name, values in prediction.arrays().items()}
 
 
 def _require_close(actual: Outputs, wanted: Outputs, problem: str) -> None:
     for key, values in wanted.items():
-        _require(np.allclose(actual[key], values, _TOLERANCE, _TOLERANCE), f"{problem}: see {key}")
+        _require(
+            np.allclose(actual[key], values, _TOLERANCE, _TOLERANCE),
+            f"{problem}: see {key.removeprefix('score_')}",
+        )
 
 
 def _require(condition: bool, problem: str) -> None:

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uqbench.api.opened import OpenedRun
-from uqbench.api.predictions import result_of
+from uqbench.api.predictions import TargetResult, result_of
 from uqbench.core.tallies import Facet, Tally
 from uqbench.data.readers.facets import facets, tallies_in
 from uqbench.data.readers.inputs import read_in_parts
 from uqbench.data.readers.later_labels import labels_of
 from uqbench.metrics.drift import Change, compare
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.outputs import Outputs, SplitForecasts
 from uqbench.system.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_METRICS = ("accuracy", "mean_absolute_error", "coverage", "kept_error")
+_METRICS = ("accuracy", "mae", "coverage", "kept_error")
 _NO_PROFILE = (
     "This run stored no summary of its training inputs, so its columns cannot be compared. Run its "
     "command again with force=true."
@@ -77,6 +77,8 @@ def _about_outputs(run: OpenedRun, outputs: Outputs, labels: np.ndarray | None) 
     }
     shared: dict[str, Any] = dict.fromkeys(("inputs", "errors", "_kept", "_index"))
     result = result_of(run, outputs, np.zeros(len(outputs), bool), **shared)
+    if isinstance(outputs, SplitForecasts):
+        return found | _about_targets(result, labels)
     names, predicted = list(result.class_names), outputs.log_probs.argmax(axis=1)
     found["predicted"] = Facet("the predicted class", predicted, names)
     if labels is None:
@@ -92,6 +94,19 @@ def _about_outputs(run: OpenedRun, outputs: Outputs, labels: np.ndarray | None) 
         is_wrong = (predicted[rows] != truth)[~result.defer[rows]]
         found["kept_error"] = _outcome("the kept answer", "wrong", "right", is_wrong)
     return found
+
+
+def _about_targets(result: TargetResult, targets: np.ndarray | None) -> dict[str, Facet]:
+    found = {"predicted": Facet("the predicted mean", result.mean)}
+    if targets is None:
+        return found
+    rows = ~np.isnan(targets)
+    is_covered = (result.low <= targets) & (targets <= result.high)
+    return found | {
+        "label": Facet("the target", targets[rows]),
+        "mae": Facet("the error", abs(targets - result.mean)[rows]),
+        "coverage": _outcome("the interval", "right", "wrong", is_covered[rows]),
+    }
 
 
 def _outcome(name: str, yes: str, no: str, holds: np.ndarray) -> Facet:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqbench.api.opened import OpenedRun
 from uqbench.api.predicting import doubts, predicted
-from uqbench.api.predictions import Result
+from uqbench.api.predictions import Result, TargetResult
 from uqbench.data.readers.inputs import read_in_parts, read_inputs
 from uqbench.system.errors import UserError
 
@@ -34,7 +34,7 @@ class FittedModel:
 
     def predict(
         self, inputs: Any, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
-    ) -> Result:
+    ) -> Result | TargetResult:
         """From a path, an array, a tensor, a DataFrame or dicts, as raw as the training data was.
 
         `keep` names columns to copy into `to_frame()`. With `bad_rows="mark"`, a row that cannot be
@@ -47,7 +47,7 @@ class FittedModel:
 
     def predict_in_parts(
         self, inputs: Any, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
-    ) -> Iterator[Result]:
+    ) -> Iterator[Result | TargetResult]:
         """The same for each part of a file in turn, so that the file may be larger than memory."""
         for read in read_in_parts(_plain(inputs), *self._reading, marks := _marks(bad_rows)):
             result = predicted(self._run, read, [keep] if isinstance(keep, str) else keep, marks)

@@ -12,11 +12,16 @@ from uqbench.data.user.arrays import OPTIONAL_ARRAYS
 from uqbench.system.errors import UserError, cause
 
 
-def data_overrides(data: Any, label: Any, overrides: Sequence[str]) -> tuple[Any, list[str]]:
+def data_overrides(
+    data: Any, label: Any, target: Any, overrides: Sequence[str]
+) -> tuple[Any, list[str]]:
     """The data as `dataset=table` or `dataset=arrays` reads them, and the overrides to say so."""
+    if label is not None and target is not None:
+        raise UserError("Give either label=, for classes, or target=, for a number.")
+    key, label = ("label", label) if target is None else ("target", target)
     if data is None:
         if label is not None:
-            raise UserError("label= goes with data=. For a file, add 'dataset.label=COLUMN'.")
+            raise UserError(f"{key}= goes with data=. For a file, add 'dataset.{key}=COLUMN'.")
         return None, []
     if isinstance(data, tuple) and len(data) == 2 and label is None:
         data, label = data
@@ -24,11 +29,12 @@ def data_overrides(data: Any, label: Any, overrides: Sequence[str]) -> tuple[Any
         data, label = _frame(data.to_pandas() if hasattr(data, "to_pandas") else data, label)
         words = ["dataset=table", "dataset.path='the DataFrame'"]
         if label is not None:
-            words.append(f"dataset.label={quoted(str(label))}")
-        elif not any(override.startswith("dataset.label=") for override in overrides):
+            words.append(f"dataset.{key}={quoted(str(label))}")
+        elif not any(word.startswith(("dataset.label=", "dataset.target=")) for word in overrides):
             raise UserError("Name the DataFrame's column that holds the class, as in label='y'.")
     else:
         data, words = _arrays(data, label), ["dataset=arrays", "dataset.path='the arrays'"]
+        words += ["dataset.target=y"] * (target is not None)
     for override in overrides:
         if override.startswith(("dataset=", "dataset.path=")) and override != words[0]:
             raise UserError(f"data= is the data set, so leave out {override}.")

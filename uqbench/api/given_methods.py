@@ -56,6 +56,8 @@ def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:
         raise UserError(f"Two different classes are called {kind.__name__}. Rename one.")
     node: dict[str, Any] = {"_target_": target}
     fallbacks = {"name": kind.__name__.lower(), "ood_score": "entropy"}
+    if "classification" not in getattr(kind, "supported_tasks", ["classification"]):
+        fallbacks["ood_score"] = "spread"
     for option in fields(kind):
         made = MISSING if option.default_factory is MISSING else option.default_factory()
         value = getattr(options, option.name, made)

@@ -10,6 +10,7 @@ from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say, say_wrapped
 from uqbench.system.wording import counted, duration
 
+_BRIEF = ("accuracy", "rmse", "nll", "crps", "ece")
 _LOG_SECONDS = 20  # between lines of progress, where no bar can be drawn
 
 
@@ -77,5 +78,5 @@ def _about_tuning(tuned: Tuned) -> str:
 
 def one_line(record: Finished) -> str:
     metrics = record.metrics
-    names = [n for n in metrics if n in ("accuracy", "nll", "ece") or n.startswith("auroc_")]
+    names = [n for n in metrics if n in _BRIEF or n.startswith("auroc_")]
     return ", ".join(f"{name} {metrics[name]:.4f}" for name in names)

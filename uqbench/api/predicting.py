@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from uqbench.api.opened import OpenedRun
-from uqbench.api.predictions import Result, result_of
+from uqbench.api.predictions import result_of
 from uqbench.data.readers.facets import describe_far_values, facets, tallies_in
 from uqbench.data.readers.given import Inputs
 from uqbench.metrics.warnings import why_all_are_deferred
@@ -15,9 +16,7 @@ from uqbench.system.errors import UserError
 _OVERFLOW = "Check the scale of its values."
 
 
-def predicted(
-    run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False
-) -> Result:
+def predicted(run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False) -> Any:
     kept, outputs = (
         {name: read.column(name) for name in keep},
         run.outputs(read.values, read.notes.append),
@@ -52,7 +51,11 @@ def doubts(run: OpenedRun, read: Inputs) -> Iterator[str]:
 
 def about_thresholds(run: OpenedRun) -> Iterator[str]:
     limits = run.thresholds
-    effects = {"lac": "every conformal set holds all classes", "ood": "no input is flagged OOD"}
+    effects = {
+        "lac": "every conformal set holds all classes",
+        "reach": "every interval is endless",
+        "ood": "no input is flagged OOD",
+    }
     for name, effect in effects.items():
         if limits.get(name) == math.inf:
             yield f"The run's cal split was so small that {effect}. Raise dataset.cal."

@@ -8,7 +8,8 @@ import numpy as np
 
 from uqbench.api.opened import OpenedRun
 from uqbench.metrics.conformal import lac_scores, sets_of
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.outputs import Outputs, SplitForecasts
+from uqbench.metrics.regression import conformal_interval, raw_interval
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +85,22 @@ class Result(BaseResult):
         return columns | ({} if self.defer is None else {"defer": self.defer})
 
 
-def result_of(run: OpenedRun, outputs: Outputs, is_bad: np.ndarray, **shared: Any) -> Result:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TargetResult(BaseResult):
+    """In the target's own units."""
+
+    mean: np.ndarray  # [N]
+    low: np.ndarray  # [N] of the conformal interval, or without a cal split the method's own
+    high: np.ndarray
+
+    def _columns(self) -> dict[str, Any]:
+        flags = {} if self.is_ood is None else {"is_ood": self.is_ood}
+        return {"mean": self.mean, "low": self.low, "high": self.high, **flags}
+
+
+def result_of(run: OpenedRun, outputs: Outputs, is_bad: np.ndarray, **shared: Any) -> Any:
+    """A `Result`, or a `TargetResult`."""
+
     def blanked(values: np.ndarray) -> np.ndarray:
         return np.where(is_bad.reshape(-1, *[1] * (values.ndim - 1)), np.nan, values)
 
@@ -94,6 +110,15 @@ def result_of(run: OpenedRun, outputs: Outputs, is_bad: np.ndarray, **shared: An
     limits, names, sets = run.thresholds, run.model.task.class_names, None
     shared["scores"] = {name: blanked(values) for name, values in outputs.scores.items()}
     shared["is_ood"] = flags("ood", run.declared.ood_score)
+    if isinstance(outputs, SplitForecasts):
+        alpha, reach = limits["alpha"], limits.get("reach")
+        ends = (
+            raw_interval(outputs, alpha)
+            if reach is None
+            else conformal_interval(outputs, alpha, reach)
+        )
+        mean, low, high = map(blanked, (outputs.mean, *ends))
+        return TargetResult(mean=mean, low=low, high=high, **shared)
     if "lac" in limits:
         sets = sets_of(lac_scores(outputs.probs), limits["lac"], limits.get("empty_sets", True))
         sets |= is_bad[:, None]

@@ -25,19 +25,22 @@ def run(
     *overrides: str,
     data: Any = None,
     label: Any = None,
+    target: Any = None,
     methods: Sequence[Method | type[Method]] = (),
     config_dir: str | PathLike[str] | None = None,
 ) -> Results:
     """Train and score what the overrides ask for, as the command does. Several values sweep.
 
     `data` is a DataFrame whose column `label` holds the class, or inputs with their labels in
-    `label`. `methods` are classes or instances of your own, which run beside those that `method=`
-    names. `config_dir` is the command's `--config-dir`.
+    `label`. For numbers to predict, give `target` in its place. `methods` are classes or instances
+    of your own, which run beside those that `method=` names. `config_dir` is the command's
+    `--config-dir`.
 
     Raises `UserError` for a mistake, and if no job succeeds.
     """
     with _as_user_errors():
-        plan = _planned(_checked(overrides), data, label, methods, config_dir)
+        in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
+        plan = _planned([*about_data, *overrides], in_memory, methods, config_dir)
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
         with Narrator(shows_progress=True) as narrator:
@@ -61,6 +64,7 @@ def choose(
     goal: Goal = "probabilities",
     data: Any = None,
     label: Any = None,
+    target: Any = None,
     methods: Sequence[Method | type[Method]] = (),
     config_dir: str | PathLike[str] | None = None,
 ) -> Choice:
@@ -72,8 +76,10 @@ def choose(
     if goal not in GOALS:
         raise UserError(f"goal={goal!r} is not one of: {', '.join(GOALS)}.")
     with _as_user_errors():
-        words = choosing.with_defaults(_checked(overrides), goal, has_own_methods=bool(methods))
-        plan = _planned(words, data, label, methods, config_dir)
+        in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
+        folder = str(Path(config_dir).expanduser()) if config_dir else None
+        words = choosing.with_defaults([*about_data, *overrides], goal, folder, bool(methods))
+        plan = _planned(words, in_memory, methods, config_dir)
         with Narrator(shows_progress=True) as narrator:
             chosen = choosing.choose(plan, goal, narrator)
     for message in (*chosen.failures, *chosen.final.all_warnings()):
@@ -94,16 +100,14 @@ def _checked(overrides: Sequence[Any]) -> Sequence[str]:
 
 def _planned(
     overrides: Sequence[str],
-    data: Any,
-    label: Any,
+    in_memory: Any,
     methods: Sequence[Method | type[Method]],
     config_dir: str | PathLike[str] | None,
 ) -> Plan:
-    in_memory, about_data = data_overrides(data, label, overrides)
     with tempfile.TemporaryDirectory() as scratch:
         classes, chosen = write_method_files(methods, Path(scratch), overrides)
         plan = make_plan(
-            [*about_data, *chosen],
+            chosen,
             sweeps=True,
             config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
             objects=Objects(in_memory, classes, Path(scratch)),

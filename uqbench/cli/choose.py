@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     from uqbench.pipeline.choosing import choose, with_defaults
     from uqbench.report.render.terminal import show_ranking
 
-    overrides = with_defaults(args.overrides, args.goal)
+    overrides = with_defaults(args.overrides, args.goal, args.config_dir)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)
     with Narrator(shows_progress=True) as narrator:
         chosen = choose(plan, args.goal, narrator)

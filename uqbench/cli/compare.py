@@ -13,8 +13,9 @@ from uqbench.system.terminal import say, show_table
 def main(arguments: list[str]) -> int:
     parser = ArgumentParser(
         prog="uqbench compare",
-        description="Exit with 1 if a method's accuracy, nll, ece or AUROC is worse than in the "
-        "baseline by more than both seed noise and a tolerance, or if a run is missing or failed.",
+        description="Exit with 1 if a method's error, nll, calibration or AUROC is worse than in "
+        "the baseline by more than both seed noise and a tolerance, or if a run is missing or "
+        "failed.",
     )
     for side in ("baseline", "candidate"):
         parser.add_argument(side, metavar=side.upper(), help="an output folder, or its results.csv")
@@ -23,8 +24,9 @@ def main(arguments: list[str]) -> int:
         action="append",
         default=[],
         metavar="[METRIC=]VALUE",
-        help=f"the loss to accept, in the metric's own unit (default: {DEFAULT_TOLERANCE}). Repeat "
-        "it for several metrics. Naming a further one, such as brier or latency_ms, checks it too",
+        help=f"the loss to accept (default: {DEFAULT_TOLERANCE}), which for rmse and crps is a "
+        "share. With a metric's name, it is in that metric's unit. Repeat it for several metrics. "
+        "Naming a further one, such as brier or latency_ms, checks it too",
     )
     args = parser.parse_args(arguments)
     baseline, candidate = (

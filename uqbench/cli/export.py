@@ -26,7 +26,8 @@ def main(arguments: list[str]) -> int:
     show_table(["split", "examples", "file"], rows)
     flags = ["--config-dir", args.config_dir] if args.config_dir else []
     command = shlex.join(["uqbench", "score", "FOLDER", "--name", "NAME", *flags, *args.overrides])
-    say(f"\nSave ids and probs for each split as FOLDER/SPLIT.npz, then run: {command}")
+    what = "probs" if data.class_names else "mean and std"
+    say(f"\nSave ids with {what} for each split as FOLDER/SPLIT.npz, then run: {command}")
     return 0
 
 

@@ -44,7 +44,9 @@ def main(arguments: list[str]) -> int:
         warn(first + " Later parts of the file have more of these." * bool(later))
     remarks = [f"{_FLAGS[name]}: {count:,}." for name, count in counts.items()]
     if "is_ood" not in counts:
-        remarks.append("The run had no cal split, so there are no conformal sets or OOD flags.")
+        remarks.append(
+            "The run had no cal split, so nothing is conformal, and there are no OOD flags."
+        )
     say(f"Wrote {counted(size, 'prediction')} to {out}. {' '.join(remarks)}")
     return 0
 

@@ -4,7 +4,6 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from uqbench.config.build import build
-from uqbench.report.board import DEFAULT_BASELINE
 from uqbench.report.metrics import Margins
 from uqbench.report.render.folder import Report, write_report
 from uqbench.report.render.latex import Layout
@@ -25,7 +24,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--baseline",
         metavar="NAME",
-        help=f"the method or row that others are tested against (default: {DEFAULT_BASELINE})",
+        help="the method or row that others are tested against (default: softmax, or gaussian)",
     )
     parser.add_argument(
         "--margin",

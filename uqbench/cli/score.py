@@ -16,7 +16,8 @@ def main(arguments: list[str]) -> int:
         "the same dataset options as to uqbench export.",
         "holds test.npz or test.csv, and likewise each OOD set and, if you like, val and cal. An "
         "NPZ file has ids, probs or logits, and any score_NAME; a CSV file has the columns id, "
-        "prob_0 ... or logit_0 ..., and any score_NAME",
+        "prob_0 ... or logit_0 ..., and any score_NAME. A numeric target has mean and std, "
+        "or quantiles",
     )
     parser.add_argument("--name", required=True, help="the method's name on the leaderboard")
     parser.add_argument("--seed", type=int, help="the seed that it was trained with (default: 0)")

@@ -10,8 +10,26 @@ from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import own_words
 
-_QUALITY = ("accuracy", "nll", "brier", "ece", "aurc", "kl_from_truth", "kept_share", "kept_error")
+_QUALITY = (
+    "rmse",
+    "crps",
+    "calibration_error",
+    "coverage",
+    "width",
+    "accuracy",
+    "nll",
+    "brier",
+    "ece",
+    "aurc",
+    "kl_from_truth",
+    "kept_share",
+    "kept_error",
+)
 _UNDER_SHIFT = (
+    "rmse",
+    "crps",
+    "coverage",
+    "width",
     "accuracy",
     "nll",
     "ece",
@@ -20,6 +38,7 @@ _UNDER_SHIFT = (
     "kept_share",
     "kept_error",
 )
+_BY_LEVEL = ("accuracy", "rmse", "ece", "calibration_error")
 _MOST_CLASSES = 20
 _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
 
@@ -56,7 +75,11 @@ def show_sweep(completed: Completed) -> None:
         say(f"Failed: {job}, seed {','.join(each)}: {error}", "red")
     if absent := {o.key.method: o.error for o in completed.outcomes if o.status == "left out"}:
         say(f"Left out, since they do not apply here: {', '.join(absent)}")
-        for reason in absent.values():
+        alike: dict[str, list[str]] = {}
+        for name, reason in absent.items():
+            alike.setdefault(reason.replace(f"method={name} ", "method= "), []).append(name)
+        for reason, names in alike.items():
+            reason = reason.replace("method= ", f"method={','.join(names)} ")
             say_wrapped(f"  {reason}", "dim", indent="    ")
     for message in completed.all_warnings():
         warn(message)
@@ -70,7 +93,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     metrics, score = record.metrics, record.ood_score
     say(f"\n{record.key}\n", "bold")
 
-    shown = [name for name in _QUALITY if name in metrics]
+    shown = [name for name in metrics if name in _QUALITY]
     show_table(["split", *shown], [[record.evaluate, *(f"{metrics[n]:.4f}" for n in shown)]])
     if any(name.startswith(COVERAGE) for name in metrics):
         say("")
@@ -114,14 +137,15 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
 
 def _show_shift(values: Mapping[tuple[str, str, str], float]) -> None:
     cells: dict[str, dict[str, str]] = {}  # by kind of shift, then by level
+    names = [name for name in _BY_LEVEL if any(metric == name for _, _, metric in values)]
     for split, _, metric in values:
-        if Role.of(split) is Role.SHIFT and metric == "accuracy":
+        if Role.of(split) is Role.SHIFT and metric == names[0]:
             kind, level = shift_of(split)
-            pair = (f"{values[split, '', name]:.3f}" for name in ("accuracy", "ece"))
+            pair = (f"{values[split, '', name]:.3f}" for name in names)
             cells.setdefault(kind, {})[f"level {level}"] = " / ".join(pair)
     if cells:
         say("")
         show_table(
-            ["shift: accuracy / ece", *next(iter(cells.values()))],
+            [f"shift: {' / '.join(names)}", *next(iter(cells.values()))],
             [[kind, *levels.values()] for kind, levels in cells.items()],
         )

@@ -27,7 +27,13 @@ from yaml import YAMLError
 from uqbench.config import CONF
 from uqbench.config.build import suggestion, unknown_option
 from uqbench.config.hydra_internals import config_loader, grid
-from uqbench.config.implied import IMPLYING, PER_METHOD, implied_choices, implied_options
+from uqbench.config.implied import (
+    IMPLYING,
+    PER_METHOD,
+    implied_choices,
+    implied_options,
+    plain_method,
+)
 from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
@@ -175,8 +181,15 @@ class Composer:
         choices = [o for o in overrides if o.startswith(_BASE) or not _MODEL_OPTION.match(o)]
         with _readable_errors():
             implied = list(implied_choices(self._loaded(tuple(choices)), choices))
+            replaced = tuple(f"{word.partition('=')[0]}=" for word in implied)
+            choices = [word for word in choices if not word.startswith(replaced)]
             options = list(implied_options(self._loaded((*choices, *implied))))
-        return [*options, *overrides, *implied]
+        return [*options, *(word for word in overrides if not word.startswith(replaced)), *implied]
+
+    def plain_method(self, overrides: Sequence[str]) -> str:
+        about_data = [o for o in overrides if o.startswith(("dataset=", "experiment=", *IMPLYING))]
+        with _readable_errors():
+            return plain_method(self._load(about_data, RunMode.MULTIRUN))
 
     def _loaded(self, overrides: tuple[str, ...]) -> DictConfig:
         if overrides not in self._configs:

@@ -4,8 +4,22 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from omegaconf import OmegaConf
+
+from uqbench.config import CONF
+
 IMPLYING = ("dataset.text=", "dataset.target=")  # the options that other choices follow from
+_VARIANTS = "regression"  # the folder of the methods that have a file for each task
 PER_METHOD = "for_method"  # a preset's options for single methods
+
+
+def has_target(config: Any) -> bool:
+    return config["dataset"].get("target") is not None
+
+
+def plain_method(config: Any) -> str:
+    """The network that other methods start from, and are compared with."""
+    return "gaussian" if has_target(config) else "softmax"
 
 
 def implied_choices(config: Any, overrides: Sequence[str]) -> Iterator[str]:
@@ -14,11 +28,25 @@ def implied_choices(config: Any, overrides: Sequence[str]) -> Iterator[str]:
     is_default = choices.get("backbone") == "mlp" and "backbone=mlp" not in overrides
     if config.dataset.get("text") is not None and is_default:
         yield "backbone=text"
+    named = [
+        word.removeprefix("method.base=") for word in overrides if word.startswith("method.base=")
+    ]
+    for key, name in (
+        ("method", choices.get("method")),
+        *(("method.base", own) for own in named[-1:]),
+    ):
+        if has_target(config) and (CONF / "method" / _VARIANTS / f"{name}.yaml").is_file():
+            yield f"{key}={_VARIANTS}/{name}"
 
 
 def implied_options(config: Any) -> Iterator[str]:
     """`config` has the implied choices too."""
     if config.hydra.runtime.choices.get("backbone") == "text" and not find_spec("transformers"):
         yield "backbone.name=tfidf"
+    if has_target(config) and "method" in config.hydra.runtime.choices:
+        if config.method.get("error_score") == "one_minus_max_prob":
+            yield "method.error_score=spread"
+        if OmegaConf.is_missing(config.dataset, "label"):
+            yield "dataset.label=null"
     for name, value in config.get(PER_METHOD, {}).get(config.method.get("name"), {}).items():
         yield f"method.{name}={'null' if value is None else value}"

@@ -16,7 +16,18 @@ from uqbench.system.fingerprint import digest, digest_array
 
 OOD_LABEL = -1
 Evaluated = Literal["test", "val"]
+TaskKind = Literal["classification", "regression"]
 Modality = Literal["vector", "image", "series", "text"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A number to predict. Networks see it standardised on the training split."""
+
+    name: str
+    mean: float
+    deviation: float
+    n_train: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,11 @@ class Task:
     class_counts: tuple[int, ...]  # in the training split
     modality: Modality
     bins: tuple[Bin, ...] | None = None  # of the training numbers, if they are to be encoded
+    target: Target | None = None  # in place of classes
+
+    @property
+    def kind(self) -> TaskKind:
+        return "regression" if self.target else "classification"
 
     @property
     def n_classes(self) -> int:
@@ -35,15 +51,15 @@ class Task:
 
     @property
     def n_train(self) -> int:
-        return sum(self.class_counts)
+        return self.target.n_train if self.target else sum(self.class_counts)
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     inputs: np.ndarray  # [N, *input_shape], uint8 or float32 before scaling; or see core.texts
-    labels: np.ndarray  # [N] int64
+    labels: np.ndarray  # [N] int64 classes, or float64 targets
     ids: np.ndarray  # [N] int64, each example's place in its source
-    soft_labels: np.ndarray | None = None  # [N, C], the true class probabilities
+    soft_labels: np.ndarray | None = None  # the true probabilities, or mean and deviation
     role: Role = Role.TRAIN  # `Data` gives each of its splits the role that its name spells
     groups: np.ndarray | None = None  # [N]; the examples of one group are not independent
     times: np.ndarray | None = None  # [N], where the splits follow one another in time
@@ -55,6 +71,11 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What random splits keep the shares of: the classes, and nothing of a target."""
+        return np.zeros(len(self), np.int64) if self.labels.dtype.kind == "f" else self.labels
 
     def take(self, rows: np.ndarray | slice) -> "Split":
         return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
@@ -103,6 +124,7 @@ class Data:
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
     input_names: tuple[str, ...] = ()  # where they have any, as a table's do
     encodes_numbers: bool = False
+    target_name: str | None = None  # if the labels are numbers to predict
     label_is_text: bool = False  # in memory, even if its classes look like numbers
     notes: tuple[str, ...] = ()  # what was read, for the terminal
     warnings: tuple[str, ...] = ()
@@ -125,8 +147,8 @@ class Data:
 
     @property
     def class_counts(self) -> tuple[int, ...]:
-        counts = np.bincount(self.splits["train"].labels, minlength=len(self.class_names))
-        return tuple(counts.tolist())
+        counts = np.bincount(self.splits["train"].strata, minlength=len(self.class_names))
+        return tuple(counts[: len(self.class_names)].tolist())
 
     @cached_property
     def task(self) -> Task:
@@ -134,6 +156,9 @@ class Data:
         task = Task(
             numbers_of(train.inputs).shape[1:], self.class_names, self.class_counts, self.modality
         )
+        if self.target_name is not None:
+            mean, deviation = float(train.labels.mean()), float(train.labels.std()) or 1.0
+            task = replace(task, target=Target(self.target_name, mean, deviation, len(train)))
         if not self.encodes_numbers:
             return task
         offset, scale = np.array(self.preprocessing.offset), np.array(self.preprocessing.scale)

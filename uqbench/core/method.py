@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 import torch
 from torch import Tensor, nn
 
-from uqbench.core.data import Task
+from uqbench.core.data import Task, TaskKind
+from uqbench.core.forecast import Forecast
 from uqbench.core.learner import Learner
 from uqbench.core.network import Backbone, Network, has_weights
 from uqbench.core.options import Options, SearchSpace
@@ -24,10 +25,10 @@ Normalise = bool | Literal["auto"]  # whether a density takes features at length
 
 
 class Predictor(nn.Module, ABC):
-    """Maps inputs to a `Prediction`. All of its state is in its state dict."""
+    """Maps inputs to a `Prediction` or a `Forecast`. All of its state is in its state dict."""
 
     @abstractmethod
-    def forward(self, inputs: Tensor) -> Prediction: ...
+    def forward(self, inputs: Tensor) -> Prediction | Forecast: ...
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,20 @@ class Blueprint:
         self.require_memory(size, what, "Use a backbone with fewer features.")
 
     def require_examples(self, least: int, method: str) -> None:
-        count, name = min(zip(self.task.class_counts, self.task.class_names, strict=True))
+        counts = zip(self.task.class_counts, self.task.class_names, strict=True)
+        count, name = min(counts, default=(least, ""))
         if count < least:
             raise UserError(
                 f"method={method} needs {least} or more training examples of each class, and the "
                 f"class {name} has {count}. Add examples, or leave the class out."
+            )
+
+    def require_task_of(self, method: "Method") -> None:
+        if self.task.kind not in method.supported_tasks:
+            has = f"the numeric target {self.task.target.name}" if self.task.target else "classes"
+            raise UserError(
+                f"method={method.name} is for {' and '.join(method.supported_tasks)}, but these "
+                f"data have {has}. Choose a method for {self.task.kind}."
             )
 
     def require_vectors(self, method: str) -> None:
@@ -141,6 +151,7 @@ class Method(Options, ABC):
     """Subclass it as a frozen dataclass whose fields are the hyperparameters."""
 
     unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score", "error_score", "search_space")
+    supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
 
     name: str
     # The score that headlines use. Annotated as a Literal of all scores, it is checked early.

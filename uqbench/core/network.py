@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from uqbench.core.data import Data, Task
+from uqbench.core.likelihoods import Categorical, Likelihood, likelihood_of
 from uqbench.core.options import Options
 from uqbench.core.texts import TextEncoder
 from uqbench.system.errors import UserError
@@ -21,6 +22,7 @@ class Remarks(NamedTuple):
 class Network(nn.Module):
     """An encoder that gives `width` features, and a head on them."""
 
+    likelihood: Likelihood = Categorical()
     head: Any  # a stage may put any module here, and call methods of its own on it
 
     def __init__(self, encoder: nn.Module, head: nn.Module, width: int) -> None:
@@ -46,7 +48,10 @@ class Backbone(Options, ABC):
     def build(self, task: Task) -> Network:
         """A fresh network with a linear head. Behind a stem, `task` describes the stem's output."""
         encoder, width = self.encoder(task)
-        return Network(encoder, nn.Linear(width, task.n_classes), width)
+        likelihood = likelihood_of(task)
+        network = Network(encoder, nn.Linear(width, likelihood.outputs), width)
+        network.likelihood = likelihood
+        return network
 
     def initialise(self, network: Network) -> None:
         """Load the weights that training starts from, if the backbone has any."""

@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from uqbench.core.data import Task
 from uqbench.maths.dirichlet import dirichlet_entropy
 from uqbench.maths.precision import precise
 
@@ -81,6 +82,10 @@ class Prediction:
         )
 
     @classmethod
+    def averaged(cls, votes: Sequence["Prediction"]) -> "Prediction":
+        return cls.from_samples(torch.stack([vote.log_probs for vote in votes]))
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Prediction"]) -> "Prediction":
         spreads = [part.probs_std for part in parts if part.probs_std is not None]
         return cls(
@@ -88,6 +93,9 @@ class Prediction:
             {name: torch.cat([part.scores[name] for part in parts]) for name in parts[0].scores},
             torch.cat(spreads) if spreads else None,
         )
+
+    def in_units_of(self, task: Task) -> "Prediction":
+        return self
 
     def arrays(self) -> dict[str, Tensor]:
         """By the names that a run stores them under."""

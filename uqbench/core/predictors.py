@@ -1,6 +1,7 @@
 """The predictors that most methods share."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from uqbench.core.prediction import Prediction
 
 
 class ScoredNetwork(Predictor):
-    """A network's softmax, with further scores that modules compute from its features."""
+    """A network's own prediction, with further scores that modules compute from its features."""
 
     def __init__(self, network: Network, temperature: float = 1.0, **scores: nn.Module) -> None:
         super().__init__()
@@ -19,9 +20,9 @@ class ScoredNetwork(Predictor):
         self.temperature = nn.Buffer(torch.tensor(temperature))
         self.scores = nn.ModuleDict(scores)
 
-    def forward(self, inputs: Tensor) -> Prediction:
+    def forward(self, inputs: Tensor) -> Any:
         features = self.network.encoder(inputs)
-        prediction = Prediction.from_logits(self.network.head(features) / self.temperature)
+        prediction = self.network.likelihood.predict(self.network.head(features) / self.temperature)
         return prediction.with_scores(
             **{name: score(features) for name, score in self.scores.items()}
         )
@@ -34,20 +35,20 @@ class HeadPredictor(Predictor):
         super().__init__()
         self.network = network
 
-    def forward(self, inputs: Tensor) -> Prediction:
+    def forward(self, inputs: Tensor) -> Any:
         return self.network.head.predict(self.network.encoder(inputs))
 
 
 class Committee(Predictor):
-    """Averages its members' probabilities, and those of their scores that it does not derive."""
+    """Averages its members' predictions, and those of their scores that it does not derive."""
 
     def __init__(self, members: Iterable[Predictor]) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
 
-    def forward(self, inputs: Tensor) -> Prediction:
+    def forward(self, inputs: Tensor) -> Any:
         votes = [member(inputs) for member in self.members]
-        prediction = Prediction.from_samples(torch.stack([vote.log_probs for vote in votes]))
+        prediction = type(votes[0]).averaged(votes)
         inherited = [name for name in votes[0].scores if name not in prediction.scores]
         return prediction.with_scores(
             **{name: torch.stack([v.scores[name] for v in votes]).mean(0) for name in inherited}

@@ -9,7 +9,7 @@ from uqbench.maths.spectral import bound_spectral_norms
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralStage(Stage):
-    """Cross-entropy training of an encoder whose layers are bounded."""
+    """Plain training of an encoder whose layers are bounded."""
 
     coefficient: Positive
 

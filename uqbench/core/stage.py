@@ -7,7 +7,6 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge, Gt, Le
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from uqbench.core.data import Task
 from uqbench.core.network import Network
@@ -82,7 +81,7 @@ class Trainer(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(Options):
-    """Plain cross-entropy training. A subclass has as fields only what affects the weights."""
+    """Plain training, by likelihood. A subclass has as fields only what affects the weights."""
 
     phase: ClassVar[str] = "train"  # its name in history.csv
 
@@ -93,9 +92,9 @@ class Stage(Options):
     def loss(
         self, network: Network, batch: Batch, progress: Progress
     ) -> tuple[Tensor, Tensor | None]:
-        """The loss, and the logits [B, C] that accuracy is logged from, if there are any."""
-        logits = network(batch.inputs)
-        return cross_entropy(logits, batch.labels), logits
+        """The loss, and any outputs that the epoch's accuracy and NLL can be logged from."""
+        outputs = network(batch.inputs)
+        return network.likelihood.loss(outputs, batch.labels), outputs
 
     def frozen(self, network: Network) -> Iterable[nn.Module]:
         """Modules that stay unchanged and in eval mode. A frozen encoder runs only once."""

@@ -15,6 +15,8 @@ __getattr__ = lazy_exports(
     MNIST="builtin.mnist",
     NoisyMoons="builtin.moons",
     Segment="builtin.segment",
+    Sine="builtin.sine",
     Table="user.table",
     TwoMoons="builtin.moons",
+    UCI="builtin.uci",
 )

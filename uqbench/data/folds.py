@@ -58,7 +58,7 @@ def within_training(data: Data, fold: int, folds: int) -> Data:
     if folds > 1:
         pool = rest.followed_by(scored)
         rest, scored = _one_fold(pool, fold, folds, _INNER_SEED)
-        is_untrained = ~np.isin(scored.labels, rest.labels)  # a class that one fold holds whole
+        is_untrained = ~np.isin(scored.strata, rest.strata)  # a class that one fold holds whole
         rest, scored = rest.followed_by(scored.take(is_untrained)), scored.take(~is_untrained)
         if not len(scored):
             raise UserError(f"The data are too few to fill {counted(folds, 'inner fold')}.")

@@ -53,7 +53,7 @@ def dealt_folds(pool: Split, folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Every class's rows, or whole groups, are dealt out like cards."""
     groups = np.arange(len(pool)) if pool.groups is None else pool.groups
     _, groups = np.unique(groups, return_inverse=True)
-    order = np.concatenate(_shuffled_classes(_commonest_classes(pool.labels, groups), seed))
+    order = np.concatenate(_shuffled_classes(_commonest_classes(pool.strata, groups), seed))
     return (np.argsort(order) % folds)[groups]
 
 
@@ -64,9 +64,9 @@ def split_up(
     if pool.times is not None:
         rows = ordered_rows(pool.times, shares)
     elif pool.groups is not None and by_group:
-        rows = grouped_rows(pool.labels, pool.groups, shares, seed)
+        rows = grouped_rows(pool.strata, pool.groups, shares, seed)
     else:
-        rows = stratified_rows(pool.labels, shares, seed)
+        rows = stratified_rows(pool.strata, shares, seed)
     return {name: pool.take(rows[name]) for name in ("train", "val", "cal", "test") if name in rows}
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from uqbench.core.data import Augmentation, Preprocessing, Split
+from uqbench.core.data import Augmentation, Preprocessing, Split, Target
 from uqbench.core.stage import Batch
 
 _VALUES_PER_BATCH = 2**19  # keeps a prediction batch's activations near the cache's size
@@ -18,8 +18,10 @@ _VALUES_PER_BATCH = 2**19  # keeps a prediction batch's activations near the cac
 class Scaling:
     """Turns stored inputs into a network's float32 inputs."""
 
-    def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
-        self.device = device
+    def __init__(
+        self, preprocessing: Preprocessing, device: torch.device, target: Target | None = None
+    ) -> None:
+        self.device, self.target = device, target
         self.offset = torch.tensor(preprocessing.offset, device=device)
         self.factor = 1 / torch.tensor(preprocessing.scale, device=device)
         self.shifts = any(preprocessing.offset)
@@ -33,6 +35,11 @@ class Scaling:
         if self.scales:
             inputs *= self.factor.view(per_channel)
         return inputs
+
+    def of_labels(self, labels: np.ndarray) -> Tensor:
+        if self.target:
+            labels = ((labels - self.target.mean) / self.target.deviation).astype(np.float32)
+        return as_tensor(labels).to(self.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +56,7 @@ class Batches:
         device, inputs = scaling.device, as_tensor(split.inputs)
         if device.type != "cuda" or inputs.nbytes < torch.cuda.mem_get_info(device)[0] // 2:
             inputs = inputs.to(device)
-        labels = as_tensor(split.labels).to(device)
-        return cls(inputs, labels, scaling, augmentation or Augmentation())
+        return cls(inputs, scaling.of_labels(split.labels), scaling, augmentation or Augmentation())
 
     def __len__(self) -> int:
         return len(self.labels)

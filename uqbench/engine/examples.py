@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbench.core.data import Split
 from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.metrics.outputs import Outputs
 from uqbench.system.wording import abridged
 
 _THUMBNAILS = 12
@@ -17,16 +17,18 @@ _POINTS = 600
 _NEAR_MARGIN = 0.3
 
 
-def most_uncertain_images(split: Split, scored: SplitOutputs, score: str) -> dict[str, np.ndarray]:
+def most_uncertain_images(split: Split, scored: Outputs, score: str) -> dict[str, np.ndarray]:
     rows = np.argsort(-scored.scores[score], kind="stable")[:_THUMBNAILS]
     step = math.ceil(max(split.inputs.shape[2:]) / _THUMBNAIL_SIDE)
     images = split.inputs[rows][:, :, ::step, ::step]
     if images.dtype != np.uint8:
         images = (255 * (images - images.min()) / (np.ptp(images) or 1)).round().astype(np.uint8)
+    if (log_probs := scored.arrays().get("log_probs")) is None:
+        return {}
     return {
         "images": images,
         "image_labels": split.labels[rows],
-        "image_probs": scored.probs[rows],
+        "image_probs": np.exp(log_probs[rows]),
         "image_scores": scored.scores[score][rows],
     }
 
@@ -47,7 +49,9 @@ def plane(
     reach = np.concatenate([[low - extent, high + extent], *(other.inputs for other in ood)])
     x, y = (_axis(near[i], reach[:, i].min(), reach[:, i].max(), side) for i in (0, 1))
     grid = model.predict(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32))
-    confidence, predicted = grid.log_probs.exp().max(dim=1)
+    if (log_probs := grid.arrays().get("log_probs")) is None:
+        return {}
+    confidence, predicted = log_probs.exp().max(dim=1)
     layers = {"class": predicted, "confidence": confidence}
     layers |= {f"score_{name}": values for name, values in grid.scores.items()}
     shown = np.linspace(0, len(split) - 1, min(_POINTS, len(split))).astype(int)
@@ -58,6 +62,27 @@ def plane(
         "points": split.inputs[shown],
         "point_labels": split.labels[shown],
         **{f"grid_{k}": v.float().cpu().numpy().reshape(side, side) for k, v in layers.items()},
+    }
+
+
+def line(
+    model: SavedModel, split: Split, ood: Iterable[Split], points: int
+) -> dict[str, np.ndarray]:
+    """Predictions along a single input, out to the OOD sets."""
+    low, high = split.inputs.min(), split.inputs.max()
+    margin = _NEAR_MARGIN * (high - low or 1)
+    reach = np.concatenate([[[low - margin], [high + margin]], *(other.inputs for other in ood)])
+    x = np.linspace(reach.min(), reach.max(), 3 * points, dtype=np.float32)
+    arrays = model.predict(x[:, None]).arrays()
+    shown = np.linspace(0, len(split) - 1, min(_POINTS, len(split))).astype(int)
+    # A table's numbers are scaled as they are read.
+    (column, *_) = model.preprocessing.reading.get("table", {}).get("columns") or [{}]
+    offset, factor = column.get("mean", 0), column.get("deviation", 1)
+    return {
+        "line_x": offset + factor * x,
+        "points": offset + factor * split.inputs[shown],
+        "point_labels": split.labels[shown],
+        **{f"line_{k}": v.numpy(force=True) for k, v in arrays.items() if v.ndim == 1},
     }
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
+from uqbench.core.likelihoods import Likelihood
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.engine.averaging import WeightAverage
@@ -127,7 +127,7 @@ class Loop:
                 self.stage.after_step(self.view, batch, progress)
                 tally.add(batch, loss, logits)
             bar.update()
-        return {"lr": rate, **tally.means("train", ("loss", "accuracy"))}
+        return {"lr": rate, **tally.means("train", self.network.likelihood)}
 
     def _enter_training_mode(self) -> None:
         self.view.train()
@@ -140,7 +140,7 @@ class Loop:
         tally, progress = _Tally(), Progress(index, self.epochs, ends_epoch=False)
         for batch in self.val_batches.ordered():
             tally.add(batch, *self.stage.loss(self.view, batch, progress))
-        return tally.means("val", ("loss", "nll", "accuracy"))
+        return tally.means("val", self.network.likelihood)
 
     def _is_over(self, state: TrainingState) -> bool:
         done, patience, goal = (
@@ -190,16 +190,14 @@ class _Tally:
         if logits is not None:
             self.logits.append(logits.detach())
 
-    def means(self, split: str, names: Iterable[str]) -> Epoch:
+    def means(self, split: str, likelihood: Likelihood) -> Epoch:
         sizes = torch.tensor([len(labels) for labels in self.labels], dtype=torch.float64)
         values = {"loss": torch.stack(self.losses).cpu().double() @ sizes / sizes.sum()}
         if self.logits:
             logits = torch.cat(self.logits)
             labels = torch.cat(self.labels).to(logits.device)
-            values["accuracy"] = (logits.argmax(1) == labels).float().mean()
-            if "nll" in names:
-                values["nll"] = cross_entropy(logits, labels)
-        return {f"{split}_{name}": values[name].item() for name in names if name in values}
+            values |= likelihood.statistics(logits, labels, with_nll=split == "val")
+        return {f"{split}_{name}": value.item() for name, value in values.items()}
 
 
 class _Autocast(nn.Module):

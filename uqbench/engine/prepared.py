@@ -24,8 +24,8 @@ from uqbench.system.terminal import say
 class PreparedData:
     def __init__(self, data: Data, backbone: Backbone, cache: Cache, device: torch.device) -> None:
         self.data, self.backbone, self.cache, self.device = data, backbone, cache, device
-        self.scaling = Scaling(data.preprocessing, device)
-        self.unscaled = Scaling(Preprocessing(), device)
+        self.scaling = Scaling(data.preprocessing, device, data.task.target)
+        self.unscaled = Scaling(Preprocessing(), device, data.task.target)
         self.remarks = backbone.inspect(data)
         is_text = data.modality == "text"
         self.stem = self._text_stem() if is_text else backbone.stem(data.task, with_weights=True)

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uqbench.core.data import Preprocessing, Task
+from uqbench.core.data import Preprocessing, Target, Task
+from uqbench.core.forecast import Forecast
+from uqbench.core.likelihoods import likelihood_of
 from uqbench.core.method import Blueprint, Method, Predictor
 from uqbench.core.network import Backbone
 from uqbench.core.prediction import Prediction
@@ -46,14 +48,14 @@ class SavedModel(nn.Module):
         self.thresholds: Mapping[str, Any] | None = None  # None without a cal split
         place(self, device).eval()
 
-    def forward(self, inputs: Tensor) -> Prediction:
+    def forward(self, inputs: Tensor) -> Prediction | Forecast:
         """Of one batch, with tensors alone, as an exported graph needs it."""
-        return self.predictor(self.stem(self.scaling(inputs)))
+        return self.predictor(self.stem(self.scaling(inputs))).in_units_of(self.task)
 
     @torch.no_grad()
     def predict(
         self, inputs: np.ndarray, note: Callable[[str], object] = lambda _: None
-    ) -> Prediction:
+    ) -> Prediction | Forecast:
         """From inputs as a `Split` holds them."""
         if isinstance(self.stem, TextStem):
             features, is_cut = self.stem.embed(inputs, self.device)
@@ -68,20 +70,22 @@ class SavedModel(nn.Module):
         return self._predicted((self.stem(self.scaling(batch)) for batch in batches), len(inputs))
 
     @torch.no_grad()
-    def predict_batches(self, batches: Batches) -> Prediction:
+    def predict_batches(self, batches: Batches) -> Prediction | Forecast:
         """From batches that have already been through the stem."""
         return self._predicted((inputs for inputs, _ in batches.ordered()), len(batches))
 
-    def _predicted(self, batches: Iterable[Tensor], count: int) -> Prediction:
+    def _predicted(self, batches: Iterable[Tensor], count: int) -> Prediction | Forecast:
         parts = []
         bar = progress_bar("predicting", count, delay=_QUIET_SECONDS)
         with random_stream(0, self.device), bar:
             for batch in batches:
                 # With many classes, a sampling method takes minutes over a whole batch.
-                for part in batch.split(max(_OUTPUTS_AT_ONCE // self.task.n_classes, 16)):
+                for part in batch.split(
+                    max(_OUTPUTS_AT_ONCE // likelihood_of(self.task).outputs, 16)
+                ):
                     parts.append(self.predictor(part))
                     bar.update(len(part))
-        return Prediction.concatenate(parts)
+        return type(parts[0]).concatenate(parts).in_units_of(self.task)
 
     def latency_ms(self, inputs: np.ndarray) -> float:
         """Median milliseconds per input for one batch, through every layer and no cache."""
@@ -119,7 +123,8 @@ class SavedModel(nn.Module):
         saved: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
         # Release 951dc97 stored no modality, and knew only these two.
         implied = "image" if len(saved["task"]["input_shape"]) == 3 else "vector"
-        task = Task(**{"modality": implied, **saved["task"]})
+        target = Target(**stored) if (stored := saved["task"].get("target")) else None
+        task = Task(**{"modality": implied, **saved["task"], "target": target})
         with random_stream(0, device):
             stem = backbone.stem(task, with_weights=False)
             if task.modality == "text":

@@ -23,18 +23,22 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
     for epoch in history:
         runs.setdefault(epoch["phase"], []).append(epoch)
     phases = list(dict.fromkeys(name.rpartition(".")[2] for name in runs))
-    figure = Figure(figsize=(3.3 * (len(phases) + 1), 3))
-    *loss_axes, accuracy_axes = figure.subplots(1, len(phases) + 1)
+    count = len(phases) + any("train_accuracy" in epoch for epoch in history)
+    figure = Figure(figsize=(3.3 * count, 3))
+    loss_axes = list(figure.subplots(1, count, squeeze=False)[0])
+    accuracy_axes = loss_axes.pop() if count > len(phases) else None
     elapsed: dict[str, float] = {}  # epochs so far, for each member of an ensemble
     for name, epochs in runs.items():
         member, _, phase = name.rpartition(".")
         steps = np.array([epoch["epoch"] for epoch in epochs])
         _curves(loss_axes[phases.index(phase)], steps, epochs, "loss")
-        _curves(accuracy_axes, elapsed.get(member, 0) + steps, epochs, "accuracy")
+        if accuracy_axes:
+            _curves(accuracy_axes, elapsed.get(member, 0) + steps, epochs, "accuracy")
         elapsed[member] = elapsed.get(member, 0) + steps[-1]
     for axes, phase in zip(loss_axes, phases, strict=True):
         axes.set(title=f"Phase: {phase}", xlabel="epoch", ylabel="loss")
-    accuracy_axes.set(title="All phases", xlabel="epoch", ylabel="accuracy")
+    if accuracy_axes:
+        accuracy_axes.set(title="All phases", xlabel="epoch", ylabel="accuracy")
     lines = {line.get_label(): line for line in loss_axes[0].lines}
     loss_axes[0].legend(lines.values(), lines.keys())
     return figure

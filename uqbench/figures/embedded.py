@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from uqbench.figures.examples import Arrays, draw_regions, draw_score_map
+from uqbench.figures.forecasts import draw_band
 from uqbench.figures.style import house_style
 
 
@@ -26,8 +27,18 @@ def plane_map(arrays: Arrays, class_names: Sequence[str], score: str) -> str:
         draw_score_map(right, arrays, score)
         left.set_title("Decision regions")
         right.set_title("Declared score")
-        pixels = io.BytesIO()
-        figure.savefig(pixels, format="png", dpi=120, pil_kwargs={"compress_level": 0})
+        return _picture(figure)
+
+
+def band_picture(arrays: Arrays) -> str:
+    with house_style(lays_out=False):
+        figure = Figure(figsize=(5, 2.9))
+        draw_band(figure.add_axes((0.13, 0.16, 0.84, 0.8)), arrays)
+        return _picture(figure)
+
+
+def _picture(figure: Figure) -> str:
+    figure.savefig(pixels := io.BytesIO(), format="png", dpi=120, pil_kwargs={"compress_level": 0})
     # A palette makes the file a third of the size.
     return _data_uri(Image.open(pixels).convert("RGB").quantize(dither=Image.Dither.NONE))
 

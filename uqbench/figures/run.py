@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
-from uqbench.figures import charts, examples
+from uqbench.figures import charts, examples, forecasts
 from uqbench.figures.style import house_style
+from uqbench.metrics.outputs import SplitForecasts
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 
@@ -26,12 +27,17 @@ def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]
     known = folder.predictions(evaluated)
     if history := folder.history():
         yield "training", charts.training_curves(history)
-    yield "reliability", charts.reliability_diagram(known, folder.config()["metrics"]["bins"])
+    if isinstance(known, SplitForecasts):
+        yield from forecasts.forecast_figures(known, folder.settings().bins)
+    else:
+        yield "reliability", charts.reliability_diagram(known, folder.settings().bins)
     if ood := record.ood_splits:
         scores = {split: folder.predictions(split).scores[score] for split in ood}
         yield "scores", charts.score_histograms({evaluated: known.scores[score], **scores}, score)
     arrays = folder.examples()
     if "images" in arrays:
         yield "most_uncertain", examples.uncertain_images(arrays, names, score)
+    if "line_mean" in arrays:
+        yield "band", forecasts.band(arrays)
     if "grid_x" in arrays:
         yield "maps", examples.plane_maps(arrays, names, score)

@@ -29,9 +29,12 @@ class Forest(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits [N, C]. Two classes have one output z, which becomes (-z / 2, z / 2)."""
-        parts = chunks(inputs, _PAIRS_AT_ONCE // self.roots.numel())
-        sums = self.offsets + torch.cat([self.values[self._leaves(part)].sum(1) for part in parts])
+        sums = self.sums(inputs)
         return torch.cat([-sums, sums], dim=1) / 2 if sums.shape[1] == 1 else sums
+
+    def sums(self, inputs: Tensor) -> Tensor:
+        parts = chunks(inputs, _PAIRS_AT_ONCE // self.roots.numel())
+        return self.offsets + torch.cat([self.values[self._leaves(part)].sum(1) for part in parts])
 
     def _leaves(self, inputs: Tensor) -> Tensor:
         """[N, rounds, outputs]. All trees descend together, until every input is at a leaf."""

@@ -39,10 +39,14 @@ class Trees(Learner):
 
     def learn(self, train: Examples, val: Examples, task: Task, seed: int) -> Learned:
         from sklearn.ensemble import HistGradientBoostingClassifier
+
+        return self.grown(HistGradientBoostingClassifier(), train, val, seed)
+
+    def grown(self, model: Any, train: Examples, val: Examples, seed: int) -> Learned:
         from threadpoolctl import threadpool_limits
 
         stops_early = len(val.labels) > 0
-        model = HistGradientBoostingClassifier(
+        model.set_params(
             max_iter=self.rounds if stops_early else min(self.rounds, _ROUNDS_WITHOUT_VAL),
             learning_rate=self.lr,
             max_leaf_nodes=self.leaves,
@@ -60,8 +64,9 @@ class Trees(Learner):
         if stops_early:
             losses = -np.stack([model.train_score_, model.validation_score_], axis=1)[1:]
             kept = int(losses[:, 1].argmin()) + 1
+            name = "val_nll" if hasattr(model, "classes_") else "val_loss"
             history = [
-                {"epoch": number, "train_loss": on_train, "val_nll": on_val}
+                {"epoch": number, "train_loss": on_train, name: on_val}
                 for number, (on_train, on_val) in enumerate(losses.tolist(), 1)
             ]
         return Learned(state_of(model, kept), {"rounds": kept}, history)
@@ -90,8 +95,8 @@ def state_of(model: Any, rounds: int) -> dict[str, Tensor]:
 
 
 def _require_same_outputs(model: Any, inputs: np.ndarray) -> None:
-    probs = Forest(state_of(model, model.n_iter_))(torch.from_numpy(inputs)).softmax(1)
-    if not np.allclose(probs, model.predict_proba(inputs), atol=1e-3):
+    sums = Forest(state_of(model, model.n_iter_)).sums(torch.from_numpy(inputs))
+    if not np.allclose(sums, model._raw_predict(inputs), 1e-3, 1e-3):
         raise UserError(
             "This version of scikit-learn keeps its trees in a way that uqbench cannot read. "
             "Upgrade uqbench, or install an earlier scikit-learn."

@@ -10,6 +10,8 @@ share of the mean variance instead of from zero.
 from dataclasses import dataclass
 from typing import Literal
 
+from torch import Tensor
+
 from uqbench.core.fitting import fit_temperature, report_conditioning, warn_of_unbounded
 from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.options import NonNegative, Positive
@@ -53,7 +55,8 @@ class DDU(Method):
 
         density = ClassGaussians(ctx.blueprint.normalises(self.normalise))
         features, labels = trained.features("train")
-        used = density.fit(features, labels, ctx.task.n_classes, self.jitter, self.shrinkage)
+        groups = self.groups(labels)
+        used = density.fit(features, groups, int(groups.max()) + 1, self.jitter, self.shrinkage)
         report_conditioning(ctx, used)
         temperature = fit_temperature(ctx, trained) if self.temperature else 1.0
         return ScoredNetwork(network, temperature, neg_log_density=density)
@@ -62,6 +65,10 @@ class DDU(Method):
         network = blueprint.network(self._stage(blueprint))
         density = ClassGaussians(blueprint.normalises(self.normalise))
         return ScoredNetwork(network, neg_log_density=density)
+
+    def groups(self, labels: Tensor) -> Tensor:
+        """Each has a Gaussian of its own."""
+        return labels
 
     def _stage(self, blueprint: Blueprint) -> Stage:
         is_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder

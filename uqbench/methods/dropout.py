@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
+from uqbench.core.forecast import Forecast
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, replace_modules
 from uqbench.core.options import Fraction, Many
@@ -77,7 +78,7 @@ class DropoutPredictor(Predictor):
         self.seed = nn.Buffer(new_seed())
         self._tape: Tape | None = None
 
-    def forward(self, inputs: Tensor) -> Prediction:
+    def forward(self, inputs: Tensor) -> Prediction | Forecast:
         return with_top_class_variance(Prediction.from_samples(self.passes(inputs)))
 
     def passes(self, inputs: Tensor) -> Tensor:

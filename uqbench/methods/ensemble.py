@@ -41,6 +41,7 @@ class Ensemble(Method):
                 "An ensemble needs members that differ, but all would start from the same trained "
                 "network. Leave out backbone.weights, or try method=laplace or method=swag."
             )
+        blueprint.require_task_of(self.base)
         if self.base.score_names() and self.ood_score not in self.score_names():
             raise UserError(f"method.ood_score should be one of: {', '.join(self.score_names())}.")
         self.base.check(blueprint)
@@ -55,10 +56,13 @@ class Ensemble(Method):
         first, second = (member.state_dict() for member in members[:2])
         if all(first[name].equal(second[name]) for name in first):
             ctx.warn(f"The members are identical, since no seed changes {self.base.name} here.")
-        return Members(members)
+        return self.joined(members)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Members([self.base.rebuild(blueprint) for _ in range(self.members)])
+        return self.joined([self.base.rebuild(blueprint) for _ in range(self.members)])
+
+    def joined(self, members: list[Predictor]) -> Predictor:
+        return Members(members)
 
     def score_names(self) -> tuple[str, ...]:
         return tuple(

@@ -24,7 +24,8 @@ from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.sampling import in_chunks, normal_draws
 
 _LEAST_SCALE = 1e-3
-_AUTO_RANK = 6
+_AUTO_RANK, _AUTO_SAMPLES = 6, 100
+_MANY_CLASSES = 64  # beyond, the samples cost more than the network
 _ENOUGH_TO_SHARE = 32  # with fewer samples, only separate draws average out over a batch
 
 
@@ -122,11 +123,16 @@ class HetNet(Method):
     rank: Size | Literal["auto"]
     efficient: bool
     temperature: Positive
-    train_samples: Size
+    train_samples: Size | Literal["auto"]
     samples: Many
 
     def fit(self, ctx: Context) -> Predictor:
-        return HetNetPredictor(ctx.train(self.shared_with(NoisyStage)).network(), self.samples)
+        return HetNetPredictor(ctx.train(self._stage(ctx.task)).network(), self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HetNetPredictor(blueprint.network(self.shared_with(NoisyStage)), self.samples)
+        return HetNetPredictor(blueprint.network(self._stage(blueprint.task)), self.samples)
+
+    def _stage(self, task: Task) -> NoisyStage:
+        stage = self.shared_with(NoisyStage)
+        automatic = _AUTO_SAMPLES if task.n_classes <= _MANY_CLASSES else _ENOUGH_TO_SHARE
+        return replace(stage, train_samples=automatic) if self.train_samples == "auto" else stage

@@ -80,11 +80,18 @@ class Mahalanobis(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         trained, score = ctx.train(Stage()), self._score(ctx.blueprint)
-        report_conditioning(ctx, score.fit(*trained.features("train"), self.jitter, self.shrinkage))
+        features, labels = trained.features("train")
+        report_conditioning(
+            ctx, score.fit(features, self.groups(labels), self.jitter, self.shrinkage)
+        )
         return ScoredNetwork(trained.network(), mahalanobis=score)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return ScoredNetwork(blueprint.network(), mahalanobis=self._score(blueprint))
+
+    def groups(self, labels: Tensor) -> Tensor:
+        """Each has a mean of its own."""
+        return labels
 
     def _score(self, blueprint: Blueprint) -> MahalanobisScore:
         return MahalanobisScore(self.relative, blueprint.normalises(self.normalise))

@@ -36,6 +36,7 @@ _LOG_BUDGET_PER_DIMENSION = {
     "normal": math.log(4 * math.pi) / 2,
 }
 _MAF_WIDTH = 128
+_AUTO_LATENT = 64
 # Of the flow's rate: a kept head needs little, and the latent must stay where the flow was fitted.
 _CORRECTION_RATE = 0.02
 
@@ -50,6 +51,11 @@ class Architecture(Options):
     prior: Positive
     normalise: bool = False
     keep_head: bool = False
+
+    def head(self, network: Network, task: Task) -> "NatPNHead":
+        return NatPNHead(
+            network.width, task.n_classes, self, network.head if self.keep_head else None
+        )
 
 
 class NatPNHead(nn.Module):
@@ -75,12 +81,23 @@ class NatPNHead(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The concentrations [N, C] and the unclamped log density [N]."""
-        z = self.project(features)
-        log_density, logits = self.flow(z), self.classify(z)
-        shares = precise(logits if self.plain is None else logits + self.plain(features)).softmax(1)
-        return self.prior + evidence(log_density + self.log_budget) * shares, log_density[:, 0]
+        logits, amount, log_density = self.update(features)
+        return self.prior + amount * logits.softmax(1), log_density
 
-    def predict(self, features: Tensor) -> Prediction:
+    def update(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The outputs that update the prior, their evidence [N, 1], and the log density [N]."""
+        z = self.project(features)
+        log_density, outputs = self.flow(z), self.classify(z)
+        outputs = precise(outputs if self.plain is None else outputs + self.plain(features))
+        return outputs, evidence(log_density + self.log_budget), log_density[:, 0]
+
+    def loss(
+        self, features: Tensor, labels: Tensor, entropy_weight: float
+    ) -> tuple[Tensor, Tensor | None]:
+        alpha, _ = self(features)
+        return bayesian_loss(alpha, labels, entropy_weight), alpha.log()
+
+    def predict(self, features: Tensor) -> Any:
         alpha, log_density = self(features)
         return Prediction.from_dirichlet(alpha, self.prior).with_scores(
             neg_log_density=-log_density
@@ -96,8 +113,7 @@ class Phase(Stage):
 
     def build(self, network: Network, task: Task) -> Network:
         if not isinstance(network.head, NatPNHead):
-            plain = network.head if self.architecture.keep_head else None
-            network.head = NatPNHead(network.width, task.n_classes, self.architecture, plain)
+            network.head = self.architecture.head(network, task)
         return network
 
     def frozen(self, network: Network) -> Iterable[nn.Module]:
@@ -126,8 +142,7 @@ class Joint(Phase):
     entropy_weight: float
 
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, Tensor]:
-        alpha, _ = network(batch.inputs)
-        return bayesian_loss(alpha, batch.labels, self.entropy_weight), alpha.log()
+        return network.head.loss(network.encoder(batch.inputs), batch.labels, self.entropy_weight)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,11 +160,13 @@ class FineTune(WarmUp):
 class NatPN(Method):
     """Learns where the training features are dense, and is confident only there."""
 
+    _architecture: ClassVar[type[Architecture]] = Architecture
+
     ood_score: Literal["neg_log_density", DirichletScore]
     encoder: Literal["frozen", "joint"]
     flow: Literal["maf", "radial"]
     flow_layers: Few
-    latent: Size
+    latent: Size | Literal["auto"]
     batch_norm: bool
     budget: Budget
     prior: Positive
@@ -178,9 +195,11 @@ class NatPN(Method):
         automatic = (1 if normalises else 0.4) * blueprint.task.n_train**-0.2
         noise = automatic if self.noise == "auto" else self.noise
         keeps_head = self.keep_head and self.encoder == "frozen"
-        chosen = replace(self, normalise=normalises, keep_head=keeps_head)
+        roomy = _AUTO_LATENT * (1 if blueprint.task.n_classes <= _AUTO_LATENT else 2)
+        latent = roomy if self.latent == "auto" else self.latent
+        chosen = replace(self, normalise=normalises, keep_head=keeps_head, latent=latent)
         shared: dict[str, Any] = {
-            "architecture": chosen.shared_with(Architecture),
+            "architecture": chosen.shared_with(self._architecture),
             "freezes_encoder": self.encoder == "frozen",
         }
         flow: dict[str, Any] = {"noise": noise, "lr_factor": self.lr_factor, **shared}

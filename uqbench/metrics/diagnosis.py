@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from uqbench.core.data import Target, Task
 from uqbench.metrics.calibration import nll_terms
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import SplitForecasts, SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
 from uqbench.metrics.settings import Declared
 
@@ -18,6 +19,38 @@ _LITTLE_GAIN, _CLEAR_GAIN = 0.02, 0.2  # of the class shares' NLL
 _STILL_FALLING = 0.005  # of the validation NLL, over the last quarter of the epochs
 _CLEAR_GAP, _CLEAR_ERRORS = 0.02, 2  # in AUROC, and in its standard errors
 _LEAST_CASES = 10
+_USUAL_LEVEL, _CLEAR_SHORTFALL = 0.9, 0.15
+
+
+def diagnose(
+    predictions: Mapping[str, Any],
+    evaluated: str,
+    history: History,
+    task: Task,
+    keeps_best: bool = False,
+    suspect: Suspect = None,
+) -> Iterator[str]:
+    if task.target:
+        return _diagnose_forecasts(predictions[evaluated], task.target)
+    return diagnose_fit(predictions, evaluated, history, task.class_counts, keeps_best, suspect)
+
+
+def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:
+    rmse, trivial = (
+        np.sqrt(np.mean((split.labels - own) ** 2)) for own in (split.mean, target.mean)
+    )
+    if rmse >= (1 - _LITTLE_GAIN) * trivial:
+        yield (
+            f"The RMSE, {rmse:.4g}, is {'worse' if rmse > trivial else 'hardly better'} than that "
+            f"of always naming the training mean ({trivial:.4g}). Check the target and the inputs "
+            "that were read, and whether the training was long enough."
+        )
+    held = np.mean(split.confidence <= _USUAL_LEVEL)
+    if _USUAL_LEVEL - held > max(_CLEAR_SHORTFALL, 1 / np.sqrt(len(split))):
+        yield (
+            f"The method's own {_USUAL_LEVEL:.0%} intervals hold only {held:.0%} of the targets, "
+            "so it is overconfident. Rely on the conformal intervals, or try method=ensemble."
+        )
 
 
 def diagnose_fit(
@@ -88,9 +121,7 @@ def diagnose_fit(
     )
 
 
-def diagnose_scores(
-    val: SplitOutputs, val_ood: Mapping[str, SplitOutputs], declared: Declared
-) -> Iterator[str]:
+def diagnose_scores(val: Any, val_ood: Mapping[str, Any], declared: Declared) -> Iterator[str]:
     """On validation data alone, so that following the advice picks nothing by its test result."""
     if "entropy" not in val.scores:
         return

@@ -1,11 +1,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from uqbench.core.roles import Role
+
+if TYPE_CHECKING:
+    from uqbench.metrics.distributions import Distribution
+
+AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +42,19 @@ class SplitOutputs:
         return self.log_probs.argmax(axis=1) == self.labels
 
     @property
+    def losses(self) -> np.ndarray:
+        """What deferring an example would spare."""
+        return ~self.correct
+
+    @property
     def is_finite(self) -> np.ndarray:
         return np.isfinite(self.probs).all(axis=1)
+
+    @property
+    def is_ambiguous(self) -> np.ndarray:
+        if self.soft_labels is None:
+            return np.zeros(len(self), bool)
+        return self.soft_labels.max(axis=1) < AMBIGUOUS_BELOW
 
     def in_words(self, row: int, class_names: Sequence[str]) -> tuple[str, str]:
         """An example's label, and what was predicted."""
@@ -50,7 +66,48 @@ class SplitOutputs:
         return {"log_probs": self.log_probs, **truth}
 
 
-Outputs = SplitOutputs
+@dataclass(frozen=True, eq=False)
+class SplitForecasts:
+    """The same for a numeric target, in its own units."""
+
+    role: Role
+    mean: np.ndarray  # [N]
+    distribution: "Distribution"
+    labels: np.ndarray  # [N], the targets
+    ids: np.ndarray
+    scores: dict[str, np.ndarray]  # with `spread`
+    soft_labels: np.ndarray | None = None  # [N, 2], the true mean and deviation
+    groups: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        return abs(self.labels - self.mean)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The level of the narrowest central interval that holds each target."""
+        return abs(2 * self.distribution.cdf(self.labels) - 1)
+
+    @property
+    def is_finite(self) -> np.ndarray:
+        return np.isfinite(self.mean) & np.isfinite(self.scores["spread"])
+
+    @property
+    def is_ambiguous(self) -> np.ndarray:
+        return np.zeros(len(self), bool)
+
+    def in_words(self, row: int, class_names: Sequence[str]) -> tuple[str, str]:
+        return f"{self.labels[row]:.4g}", f"{self.mean[row]:.4g} ± {self.scores['spread'][row]:.2g}"
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
+        return {"mean": self.mean, **vars(self.distribution), **truth}
+
+
+Outputs = SplitOutputs | SplitForecasts
 
 
 def outputs_of(
@@ -59,6 +116,12 @@ def outputs_of(
     """From arrays by their stored names. Reads only the named scores, and if `bare`, no more."""
     stored = [key.removeprefix("score_") for key in arrays if key.startswith("score_")]
     wanted = {name: arrays[f"score_{name}"] for name in (stored if scores is None else scores)}
+    if "mean" in arrays:
+        from uqbench.metrics.distributions import distribution_of  # SciPy takes a while to import
+
+        known = arrays["labels"], arrays["ids"], wanted | {"spread": arrays["score_spread"]}
+        truth, groups = arrays.get("soft_labels"), arrays.get("groups")
+        return SplitForecasts(role, arrays["mean"], distribution_of(arrays), *known, truth, groups)
     log_probs = np.empty((0, 0)) if bare else arrays["log_probs"]
     optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std"))
     return SplitOutputs(role, log_probs, arrays["labels"], arrays["ids"], wanted, *optional)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-ABSTENTION = ("aurc", "eaurc", "augrc", "coverage_at_risk", "error_auroc")
+ABSTENTION = ("aurc", "eaurc", "augrc", "coverage_at_risk", "error_auroc", "ause")
 
 
 class Ranking(NamedTuple):
@@ -84,22 +84,23 @@ def auroc_terms(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarra
     return 1 - positives_below[places[0]], negatives_below[places[1]]
 
 
-def risk_coverage(scores: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coverage, and the error rate among the examples kept, from the most certain on."""
-    kept = np.arange(1, len(scores) + 1)
-    return kept / len(scores), Ranking.of(scores, ~correct).cumulative_positives() / kept
+def risk_coverage(scores: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Coverage, and the mean loss of the examples kept, from the most certain on."""
+    _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
+    kept, shared = np.arange(1, len(scores) + 1), np.bincount(tie, losses) / counts
+    return kept / len(scores), np.cumsum(np.repeat(shared, counts)) / kept
 
 
-def aurc_terms(scores: np.ndarray, correct: np.ndarray) -> np.ndarray:
-    """An example moves the risk at each coverage k that keeps it, by (error - risk) / k."""
-    _, risks = risk_coverage(scores, correct)
+def aurc_terms(scores: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    """An example moves the risk at each coverage k that keeps it, by (loss - risk) / k."""
+    _, risks = risk_coverage(scores, losses)
     _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
 
     def from_own_rank_on(values: np.ndarray) -> np.ndarray:
         tails = np.cumsum((values / np.arange(1, len(values) + 1))[::-1])[::-1]
         return (np.add.reduceat(tails, np.cumsum(counts) - counts) / counts)[tie]
 
-    influence = ~correct * from_own_rank_on(np.ones(len(risks))) - from_own_rank_on(risks)
+    influence = losses * from_own_rank_on(np.ones(len(risks))) - from_own_rank_on(risks)
     return influence + risks.mean()  # the influence sums to zero, so their mean is the AURC
 
 

@@ -12,8 +12,6 @@ from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
 from uqbench.metrics.suites import suite_of
 from uqbench.system.errors import UserError
 
-AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probability
-
 
 def score_run(
     predictions: Mapping[str, Outputs],
@@ -72,9 +70,7 @@ def thresholds(
 def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[Row]:
     if not len(unknown):
         raise UserError(f"The OOD set {name} is empty: give it examples, or leave it out.")
-    ambiguous = np.zeros(len(known), bool)
-    if known.soft_labels is not None:
-        ambiguous = known.soft_labels.max(axis=1) < AMBIGUOUS_BELOW
+    ambiguous = known.is_ambiguous
     for score, values in known.scores.items():
         metrics = ranking.ood_metrics(values, unknown.scores[score])
         if ambiguous.any():

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from uqbench.core.data import Task
 from uqbench.core.options import Fraction, Many, Options, Probability
+from uqbench.system.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,13 @@ class MetricSettings(Options):
     @property
     def is_per_class(self) -> bool:
         return self.conformal == "per_class"
+
+    def require_fit(self, task: Task, can_calibrate: bool) -> None:
+        if task.target and (self.max_error or self.is_per_class):
+            option = "max_error" if self.max_error else "conformal=per_class"
+            raise UserError(f"metrics.{option} is for classes, and {task.target.name} is a number.")
+        if self.max_error and not can_calibrate:
+            raise UserError("metrics.max_error needs dataset.val and dataset.cal above 0.")
 
     def identity(self) -> dict[str, Any]:
         return {name: value for name, value in super().identity().items() if name != "class"}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from uqbench.metrics import classification
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics import classification, regression
+from uqbench.metrics.outputs import Outputs, SplitForecasts
 from uqbench.metrics.settings import Declared, MetricSettings, Row
 
 
@@ -33,4 +33,4 @@ class Suite(Protocol):
 
 
 def suite_of(outputs: Outputs) -> Suite:
-    return classification
+    return regression if isinstance(outputs, SplitForecasts) else classification

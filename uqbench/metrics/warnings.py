@@ -9,7 +9,7 @@ from uqbench.core.roles import Role
 from uqbench.metrics.classes import COVERAGE
 from uqbench.metrics.conformal import conformal_quantile
 from uqbench.metrics.deferral import least_rows, rows_needed
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.settings import Declared, MetricSettings, Row
 from uqbench.system.wording import in_words, listed
 
@@ -18,7 +18,7 @@ _SHORTFALL, _CLEAR_ERRORS = 0.1, 3  # of a class's coverage, and in its standard
 
 
 def find_warnings(
-    predictions: Mapping[str, SplitOutputs],
+    predictions: Mapping[str, Outputs],
     rows: list[Row],
     evaluated: str,
     declared: Declared,
@@ -45,7 +45,7 @@ def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:
             )
 
 
-def _tied(predictions: Mapping[str, SplitOutputs], evaluated: str, ood_score: str) -> Iterator[str]:
+def _tied(predictions: Mapping[str, Outputs], evaluated: str, ood_score: str) -> Iterator[str]:
     for name, split in predictions.items():
         if name == evaluated or split.role is Role.OOD:
             _, counts = np.unique(split.scores[ood_score], return_counts=True)
@@ -56,7 +56,7 @@ def _tied(predictions: Mapping[str, SplitOutputs], evaluated: str, ood_score: st
                 )
 
 
-def _small_calibration(cal: SplitOutputs | None, settings: MetricSettings) -> Iterator[str]:
+def _small_calibration(cal: Outputs | None, settings: MetricSettings) -> Iterator[str]:
     if cal is None:
         return
     for option, level, effect in (
@@ -71,7 +71,7 @@ def _small_calibration(cal: SplitOutputs | None, settings: MetricSettings) -> It
 
 
 def _uncovered_classes(
-    predictions: Mapping[str, SplitOutputs],
+    predictions: Mapping[str, Outputs],
     evaluated: str,
     values: Mapping[str, float],
     settings: MetricSettings,
@@ -105,7 +105,7 @@ def _uncovered_classes(
 
 
 def _nothing_kept(
-    predictions: Mapping[str, SplitOutputs],
+    predictions: Mapping[str, Outputs],
     values: Mapping[str, float],
     score: str,
     max_error: float | None,
@@ -114,12 +114,10 @@ def _nothing_kept(
         yield f"Every case is deferred. {why_all_are_deferred(predictions, score, max_error)}"
 
 
-def why_all_are_deferred(
-    predictions: Mapping[str, SplitOutputs], score: str, max_error: float
-) -> str:
+def why_all_are_deferred(predictions: Mapping[str, Outputs], score: str, max_error: float) -> str:
     known, size = [predictions["val"], predictions["cal"]], len(predictions["cal"])
     scores = np.concatenate([split.scores[score] for split in known])
-    wrong = np.concatenate([~split.correct for split in known])
+    wrong = np.concatenate([split.losses for split in known])
     least, needed = least_rows(max_error), rows_needed(scores, wrong, max_error, beyond=size)
     if needed is None and size >= least:
         return (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import yaml
 
 from uqbench.config import CONF
-from uqbench.config.composer import Launcher
+from uqbench.config.composer import Composer, Launcher
 from uqbench.core.roles import Role
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.launch import Crew
@@ -16,7 +16,7 @@ from uqbench.pipeline.session import session
 from uqbench.pipeline.study import NO_OOD, inner_folds, off_the_test_set
 from uqbench.pipeline.sweep import Completed, checked_jobs, run_jobs
 from uqbench.pipeline.tuning import Pair, expected_fits, tune
-from uqbench.report.board import DEFAULT_BASELINE, build_boards
+from uqbench.report.board import build_boards
 from uqbench.report.decisions import Decision, Goal, about_cost, about_keeping
 from uqbench.report.metrics import ACCURACY
 from uqbench.report.render.folder import Report, write_report
@@ -39,20 +39,20 @@ class Chosen(NamedTuple):
     failures: list[str]
 
 
-def with_defaults(overrides: Sequence[str], goal: Goal, has_own_methods: bool = False) -> list[str]:
+def with_defaults(
+    overrides: Sequence[str], goal: Goal, config_dir: str | None, has_own_methods: bool = False
+) -> list[str]:
     """The overrides of a sweep over the candidates, with the plain network among them."""
     defaults = yaml.safe_load((CONF / "choose.yaml").read_text(encoding="utf-8"))
+    plain = Composer(config_dir).plain_method(overrides)
     named = [word.removeprefix("method=") for word in overrides if word.startswith("method=")]
     if not named:  # as a pattern, so that those that do not apply are left out
-        methods = (
-            DEFAULT_BASELINE
-            if has_own_methods
-            else f"glob([{','.join(defaults['candidates'][goal])}])"
-        )
+        listed = defaults["candidates" if plain in defaults["candidates"][goal] else "for_a_target"]
+        methods = plain if has_own_methods else f"glob([{','.join(listed[goal])}])"
     elif "(" in named[-1]:
         methods = named[-1]
     else:
-        methods = ",".join(dict.fromkeys([DEFAULT_BASELINE, *map(str.strip, named[-1].split(","))]))
+        methods = ",".join(dict.fromkeys([plain, *map(str.strip, named[-1].split(","))]))
     rest = [word for word in overrides if not word.startswith("method=")]
     budget = [] if "tune.trials" in map(key_of, rest) else [f"tune.trials={defaults['trials']}"]
     return [f"method={methods}", *rest, *budget]
@@ -176,7 +176,10 @@ def _recorded(decision: Decision, outcome: Outcome, job: Job) -> ChoiceRecord:
     pick, (tested,) = decision.pick, test.entries
     metric = test.detection if decision.goal == "ood" else decision.metric
     figures = [f"{metric.title} {metric.text(tested.mean(metric))}"] if metric else []
-    figures.append(f"accuracy {ACCURACY.text(tested.mean(ACCURACY))}")
+    plain = test.lineup.plain
+    figures.append(
+        f"{'accuracy' if plain == ACCURACY else plain.title} {plain.text(tested.mean(plain))}"
+    )
     reasons = [
         decision.headline,
         *decision.reasons,

@@ -9,7 +9,7 @@ from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.config.user_code import code_folders, importing_from
 from uqbench.core.data import Data, Dataset
-from uqbench.metrics.diagnosis import diagnose_fit
+from uqbench.metrics.diagnosis import diagnose
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.results.exchange.predictions import import_predictions
@@ -50,10 +50,11 @@ def store_predictions(
     if not isinstance(seed, int) or seed < 0:
         raise UserError(f"The seed {seed} is not valid. It should be a whole number from 0 on.")
     evaluate, settings = config["evaluate"], build(MetricSettings, config["metrics"], "metrics")
+    settings.require_fit(data.task, can_calibrate=True)
     require_same_data(source, data)
     predictions, ood_score, doubts = import_predictions(source, data, evaluate, ood_score)
 
-    doubts += diagnose_fit(predictions, evaluate, [], data.class_counts)
+    doubts += diagnose(predictions, evaluate, [], data.task)
     if settings.max_error and not {"val", "cal"} <= predictions.keys():
         raise UserError(f"metrics.max_error needs predictions on val and cal too, in {source}.")
     declared = Declared(ood_score, str(config["method"]["error_score"]))

@@ -10,6 +10,7 @@ from annotated_types import Ge, Le
 
 from uqbench.config.build import build
 from uqbench.core.data import Data, Dataset, Evaluated
+from uqbench.core.forecast import SpreadScore
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
 from uqbench.core.options import Few, Natural, Options
@@ -33,7 +34,9 @@ class Tuning(Options):
     unhashed = ("split",)
 
     trials: Annotated[int, Ge(0), Le(10_000)] = 0
-    metric: Literal["auto", "nll", "brier", "ece", "accuracy", "aurc", "auroc"] = "auto"
+    metric: Literal["auto", "nll", "brier", "ece", "accuracy", "aurc", "auroc", "rmse", "crps"] = (
+        "auto"
+    )
     chosen: dict[str, Any] | None = None  # by dotted name, once the trials are over
     split: str | None = None  # the `Job.split_id` that they ran on
 
@@ -153,7 +156,7 @@ def job_of(request: Request) -> Job:
         raise
     if (scores := job.method.score_names()) and job.declared.error_score not in (
         *scores,
-        *get_args(ProbabilityScore),
+        *get_args(Literal[ProbabilityScore, SpreadScore]),
     ):
         raise UserError(
             f"method.error_score={job.declared.error_score} is not a score of {job.method.name}. "

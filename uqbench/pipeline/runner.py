@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from uqbench.core.data import Data, Split
+from uqbench.core.forecast import Forecast
 from uqbench.core.method import Blueprint
 from uqbench.core.prediction import Prediction
 from uqbench.core.roles import Role, title_of
@@ -20,8 +21,8 @@ from uqbench.engine.loop import Epoch
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.shift import shifted_splits
-from uqbench.metrics.diagnosis import Suspect, diagnose_fit, diagnose_scores
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.diagnosis import Suspect, diagnose, diagnose_scores
+from uqbench.metrics.outputs import Outputs, outputs_of
 from uqbench.metrics.scoring import headline, score_run, thresholds
 from uqbench.metrics.settings import Declared
 from uqbench.pipeline.job import Job
@@ -56,9 +57,11 @@ def prepared_for(job: Job, request: Request) -> Iterator[tuple[PreparedData, Blu
             if job.evaluate == "val":
                 blueprint.require_validation("evaluate=val")
             has_both = n_val and len(data.splits.get("cal", ()))
-            if job.metrics.max_error and not (has_both or job.dataset.inner_fold):
-                raise UserError("metrics.max_error needs dataset.val and dataset.cal above 0.")
+            job.metrics.require_fit(
+                data.task, can_calibrate=bool(has_both or job.dataset.inner_fold)
+            )
             try:
+                blueprint.require_task_of(job.method)
                 job.method.check(blueprint)
             except UserError as error:
                 raise InapplicableError(str(error)) from error
@@ -129,7 +132,7 @@ def _fit(
 
 def _predict_splits(
     job: Job, prepared: PreparedData, model: SavedModel
-) -> tuple[dict[str, SplitOutputs], float]:
+) -> tuple[dict[str, Outputs], float]:
     """The predictions on all but the training split, and the seconds for the evaluated one."""
     splits = prepared.data.splits
     shifted = shifted_splits(splits[job.evaluate], prepared.data) if job.shift else ()
@@ -148,7 +151,7 @@ def _diagnosis(
     job: Job,
     prepared: PreparedData,
     model: SavedModel,
-    outputs: dict[str, SplitOutputs],
+    outputs: dict[str, Outputs],
     log: FitLog,
 ) -> list[str]:
     data = prepared.data
@@ -156,7 +159,7 @@ def _diagnosis(
     keeps_best = job.trainer.epochs == "best" or bool(job.trainer.patience)
     suspect: Suspect = "data" if data.warnings else None
     suspect = "inputs" if job.backbone.is_trained else suspect
-    about_fit = diagnose_fit(outputs, job.evaluate, history, data.class_counts, keeps_best, suspect)
+    about_fit = diagnose(outputs, job.evaluate, history, data.task, keeps_best, suspect)
     doubts = [*prepared.remarks.warnings, *prepared.warnings, *log.warnings, *about_fit]
     if "val" not in outputs:
         return doubts
@@ -170,24 +173,28 @@ def _diagnosis(
     return [*doubts, *diagnose_scores(outputs["val"], val_ood, job.declared)]
 
 
-def _checked(prediction: Prediction, name: str, split: Split, declared: Declared) -> SplitOutputs:
-    scores = {score: values.cpu().numpy() for score, values in prediction.scores.items()}
-    log_probs = prediction.log_probs.cpu().numpy()
+def _checked(
+    prediction: Prediction | Forecast, name: str, split: Split, declared: Declared
+) -> Outputs:
+    arrays = {
+        key: own.cpu().numpy() for key, own in prediction.arrays().items() if key != "probs_std"
+    }
+    known = {"labels": split.labels, "ids": split.ids, "soft_labels": split.soft_labels}
+    outputs = outputs_of(split.role, arrays | known)
     for option, score in declared._asdict().items():
-        if score not in scores:
-            raise UserError(f"method.{option}={score} is not one of: {', '.join(scores)}.")
-    for output, values in {"probabilities": np.exp(log_probs), **scores}.items():
-        if not np.isfinite(values).all():
+        if score not in outputs.scores:
+            raise UserError(f"method.{option}={score} is not one of: {', '.join(outputs.scores)}.")
+    are_finite = {score: np.isfinite(values) for score, values in outputs.scores.items()}
+    for output, is_finite in {"predictions": outputs.is_finite, **are_finite}.items():
+        if not is_finite.all():
             raise UserError(
                 f"The {output} on {name} are not all finite. Check the scale of these inputs, "
                 "and try a lower trainer.lr."
             )
-    return SplitOutputs(split.role, log_probs, split.labels, split.ids, scores, split.soft_labels)
+    return outputs
 
 
-def _examples(
-    job: Job, data: Data, model: SavedModel, scored: SplitOutputs
-) -> dict[str, np.ndarray]:
+def _examples(job: Job, data: Data, model: SavedModel, scored: Outputs) -> dict[str, np.ndarray]:
     split = data.splits[job.evaluate]
     if data.modality == "image":
         return examples.most_uncertain_images(split, scored, job.method.ood_score)
@@ -195,4 +202,6 @@ def _examples(
         return examples.most_uncertain_texts(split, scored, job.method.ood_score)
     if data.task.input_shape == (2,):
         return examples.plane(model, split, data.having(Role.OOD).values(), job.figure_grid)
+    if data.task.input_shape == (1,):
+        return examples.line(model, split, data.having(Role.OOD).values(), job.figure_grid)
     return {}

@@ -92,6 +92,12 @@ class Study:
                 )
 
         best = start = {each.name: each.start for own in rounds.values() for each in own}
+        if (
+            job.tune.metric == "auto"
+            and "nll" in rounds
+            and {"nll", "crps"} & {*trials.tried(start)} == {"crps"}
+        ):
+            rounds = {"crps": rounds.pop("nll"), **rounds}  # quantiles have no density
         figures = {}
         with progress_bar(f"tuning {job.key.method}", job.tune.trials) as bar:
             for number, (metric, dimensions) in enumerate(rounds.items()):
@@ -106,6 +112,8 @@ class Study:
                     bar.update(trials.count - bar.n)
         for metric in rounds:
             if math.isinf(trials.loss(best, metric)):
+                if "error" not in trials.tried(start):
+                    raise UserError(f"tune.metric={metric} is no metric of {job.key.method} here.")
                 raise UserError(
                     f"Every trial failed. The first: {trials.tried(start).get('error')}"
                 )

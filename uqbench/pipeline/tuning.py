@@ -12,13 +12,13 @@ from typing import NamedTuple
 import yaml
 
 from uqbench.config import CONF
+from uqbench.config.implied import plain_method
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.launch import Crew
 from uqbench.pipeline.outcome import Listener, Outcome, Tuned
 from uqbench.pipeline.plan import Request
 from uqbench.pipeline.search_space import extremes
 from uqbench.pipeline.study import NotTriedError, Study, Subject, off_the_test_set, searched
-from uqbench.report.board import DEFAULT_BASELINE
 from uqbench.system.errors import UserError, cause
 from uqbench.system.fingerprint import digest
 
@@ -82,8 +82,9 @@ def _round(jobs: dict[int, Pair], number: int) -> list[_Pending]:
 
 
 def _with_plain_network(request: Request) -> Request:
-    file = CONF / "method" / f"{DEFAULT_BASELINE}.yaml"
+    file = CONF / "method" / f"{plain_method(request.config)}.yaml"
     plain = {"error_score": "one_minus_max_prob", **yaml.safe_load(file.read_text("utf-8"))}
+    plain.pop("search_space", None)
     return replace(request.having({"method": plain}), is_optional=False)
 
 

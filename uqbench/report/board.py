@@ -12,9 +12,8 @@ from uqbench.report.grouping import Entry, Group, group_runs
 from uqbench.report.measures import KNOWN
 from uqbench.report.metrics import (
     MEAN_AUROC,
-    NLL,
-    QUALITY,
     TOPICS,
+    Lineup,
     Margins,
     Metric,
     auroc_on,
@@ -25,7 +24,6 @@ from uqbench.report.statistics import ALPHA, Difference, Estimate, Prior, Sample
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words
 
-DEFAULT_BASELINE = "softmax"
 LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
 Verdict = Literal["better", "worse", "unclear", "untested"]
@@ -72,7 +70,7 @@ class Cell(NamedTuple):
 class Board:
     title: str
     notes: list[str]
-    entries: list[Entry]  # by NLL
+    entries: list[Entry]  # from the best on
     baseline: Entry | None
     cells: dict[Metric, dict[Entry, Cell]]  # an imported run has no costs
     margins: Margins
@@ -80,6 +78,15 @@ class Board:
     @property
     def first(self) -> Run:
         return self.entries[0].first
+
+    @property
+    def lineup(self) -> Lineup:
+        return self.first.lineup
+
+    def margin(self, metric: Metric) -> float:
+        return self.margins.of(
+            metric, min(cell.estimate.mean for cell in self.cells[metric].values())
+        )
 
     @property
     def ood_splits(self) -> list[str]:
@@ -146,8 +153,7 @@ class Board:
 def build_boards(
     runs: Iterable[Run], baseline: str | None = None, margins: Margins | None = None
 ) -> list[Board]:
-    name, margins = baseline or DEFAULT_BASELINE, margins or Margins()
-    boards = [_board(group, name, margins) for group in group_runs(runs)]
+    boards = [_board(group, baseline, margins or Margins()) for group in group_runs(runs)]
     if baseline and not any(board.baseline for board in boards):
         labels = sorted({entry.label for board in boards for entry in board.entries})
         raise UserError(
@@ -156,21 +162,23 @@ def build_boards(
     return boards
 
 
-def _board(group: Group, baseline_name: str, margins: Margins) -> Board:
-    entries = sorted(group.entries, key=lambda entry: entry.mean(NLL))
-    baseline = _baseline(group.entries, baseline_name)
-    found = [*QUALITY, *(metric for entry in entries for metric in entry.first.measures)]
+def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
+    lineup = group.first.lineup
+    entries = sorted(group.entries, key=lambda entry: entry.mean(lineup.main))
+    baseline = _baseline(group.entries, baseline_name or lineup.baseline)
+    found = [*lineup.quality, *(metric for entry in entries for metric in entry.first.measures)]
     cells = {}
     for metric in sorted(dict.fromkeys(found), key=lambda metric: TOPICS.index(metric.topic)):
         if samples := {entry: entry.sample(metric) for entry in entries if entry.has(metric)}:
             tested = samples if metric.is_ranked else {}
             prior = Prior.of(tested.values())
-            to_best = _gaps(metric, tested, margins.of(metric), prior)
+            margin = margins.of(metric, min(sample.mean for sample in samples.values()))
+            to_best = _gaps(metric, tested, margin, prior)
             differences = _differences(tested, baseline, prior)
             cells[metric] = {
                 entry: Cell(
                     metric,
-                    statistics.estimate(sample, metric.is_fraction),
+                    statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed),
                     to_best.get(entry),
                     differences.get(entry),
                 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from uqbench.core.roles import Role, shift_of
 from uqbench.figures import embedded
-from uqbench.metrics.calibration import Reliability, equal_width_bins, reliability
+from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.ranking import Ranking, risk_coverage
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import auroc_on
@@ -14,7 +14,7 @@ from uqbench.report.runs import Run
 
 FALSE_ALARMS = np.linspace(0, 1, 60) ** 2  # finer where an ROC curve bends
 COVERAGES = np.linspace(0.02, 1, 50)
-SHIFT_METRICS = ("accuracy", "ece")
+_POINTS = 250
 _IMAGES = 8
 
 
@@ -29,6 +29,8 @@ class Curves:
     images: list[tuple[str, str, str]]  # picture, true class, predicted class
     texts: list[tuple[str, str, str]]  # the same, with a text for the picture
     plane: str | None
+    band: str | None  # over a single input
+    against_truth: np.ndarray | None  # [2, N] some targets, and their predicted means
 
 
 def read_curves(entry: Entry) -> Curves:
@@ -39,12 +41,12 @@ def read_curves(entry: Entry) -> Curves:
         split: np.mean([_roc(own.ood_scores[evaluated], own.ood_scores[split]) for own in known], 0)
         for split in ood_splits
     }
-    risks = [np.interp(COVERAGES, *risk_coverage(own.error_scores, own.correct)) for own in known]
+    risks = [np.interp(COVERAGES, *risk_coverage(own.error_scores, own.losses)) for own in known]
     confidence = np.concatenate([own.confidence for own in known])
-    correct = np.concatenate([own.correct for own in known])
+    losses = np.concatenate([own.losses for own in known])
     arrays = first.folder.examples()
     return Curves(
-        reliability(confidence, correct, equal_width_bins(confidence, first.bins)),
+        known[0].reliability(confidence, losses, first.bins),
         np.mean(risks, axis=0),
         roc,
         _shift(entry),
@@ -52,7 +54,14 @@ def read_curves(entry: Entry) -> Curves:
         _images(arrays, first.record.class_names) if "images" in arrays else [],
         _texts(arrays, first) if "texts" in arrays else [],
         embedded.plane_map(arrays, first.record.class_names, score) if "grid_x" in arrays else None,
+        embedded.band_picture(arrays) if "line_mean" in arrays else None,
+        _against_truth(first) if first.lineup.plain.has_unit else None,
     )
+
+
+def _against_truth(run: Run) -> np.ndarray:
+    outputs = run.folder.predictions(run.record.evaluate, scores=())
+    return np.stack([outputs.labels, outputs.arrays()["mean"]])[:, :: len(outputs) // _POINTS + 1]
 
 
 def _roc(known: np.ndarray, unknown: np.ndarray) -> np.ndarray:
@@ -68,7 +77,8 @@ def _shift(entry: Entry) -> dict[tuple[str, str], list[float]]:
 
 
 def _shift_curves(run: Run) -> dict[tuple[str, str], list[float]]:
-    rows = [row for row in run.folder.metrics() if row.metric in SHIFT_METRICS]
+    names = run.lineup.plain.name, run.lineup.calibration.name
+    rows = [row for row in run.folder.metrics() if row.metric in names]
     clean = {row.metric: row.value for row in rows if row.split == run.record.evaluate}
     curves: dict[tuple[str, str], list[float]] = {}
     for split, _, metric, value in rows:  # stored from the mildest level on

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from uqbench.report.board import Board, Cell
 from uqbench.report.grouping import Entry
-from uqbench.report.metrics import ACCURACY, AURC, FIT, LATENCY, NLL, TRAIN, Metric, deferral
+from uqbench.report.metrics import FIT, LATENCY, TRAIN, Metric, deferral
 from uqbench.system.wording import in_words
 
 Goal = Literal["probabilities", "ood", "deferral"]
@@ -35,11 +35,13 @@ class Decision:
 
     @property
     def title(self) -> str:
-        return TITLES[self.goal]
+        is_forecast = self.goal == "probabilities" and self.metric.has_unit
+        return "Forecasts to rely on" if is_forecast else TITLES[self.goal]
 
     @property
     def metric(self) -> Metric:
-        metric = {"probabilities": NLL, "ood": self.board.detection, "deferral": AURC}[self.goal]
+        lineup, ood = self.board.lineup, self.board.detection
+        metric = {"probabilities": lineup.main, "ood": ood, "deferral": lineup.deferral}[self.goal]
         assert metric
         return metric
 
@@ -67,7 +69,7 @@ class Decision:
     @property
     def is_settled(self) -> bool:
         """Whether no tested row may yet turn out better than the best by more than the margin."""
-        margin, gaps = self.board.margins.of(self.metric), (c.gap for c in self.cells.values())
+        margin, gaps = self.board.margin(self.metric), (c.gap for c in self.cells.values())
         if not self.cells[self.pick].leads or self._may_be_chance:
             return False
         return all(gap.interval[0] >= -margin for gap in gaps if gap)
@@ -133,7 +135,7 @@ class Decision:
                 yield f"It trails {versus}, by {self.metric.text(-gain)}, which matters little."
 
     def _equals(self) -> Iterator[str]:
-        equals, margin = self.having("best", "tied"), self.board.margins.of(self.metric)
+        equals, margin = self.having("best", "tied"), self.board.margin(self.metric)
         if len(tops := self.having("best")) > 1:
             names = in_words([entry.label for entry in tops])
             yield f"{names} share the best mean ({self.cells[tops[0]].text})."
@@ -173,7 +175,8 @@ class Decision:
     def _fails(self, entry: Entry) -> bool:
         if self.goal == "ood":
             return self._mean(entry) <= _CHANCE
-        errors = 1 - entry.mean(ACCURACY)
+        error = self.board.lineup.error
+        errors = abs(error.larger_is_better - entry.mean(error))
         return self.goal == "deferral" and 0 < errors <= self._mean(entry)
 
     def _named(self, entries: Sequence[Entry]) -> str:

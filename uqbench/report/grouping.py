@@ -16,7 +16,7 @@ from uqbench.system.wording import counted
 
 T = TypeVar("T")
 Row = dict[str, list[Run]]  # one configuration's seeds, by the content of the split they ran on
-_CONFIDENCES = ("entropy", "one_minus_max_prob")
+_CONFIDENCES = ("entropy", "one_minus_max_prob", "spread")
 _SEED = re.compile(r" seed=\d+(?= |$)")
 _FOLD = re.compile(r" \+*dataset\.fold=\d+(?= |$)")
 

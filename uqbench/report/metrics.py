@@ -13,8 +13,8 @@ from uqbench.metrics.classes import COVERAGE, RECALL
 # Each topic is a table of its own, in this order.
 MAIN, DETECTION, CLASSES = "Probabilities and deferral", "OOD detection", "Rare classes"
 SHIFT, CONFORMAL, COST = "Shifted inputs", "Conformal sets", "Cost"
-DEFERRAL = "Deferral with a guarantee"
-TOPICS = (MAIN, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, COST)
+DEFERRAL, INTERVALS = "Deferral with a guarantee", "Intervals"
+TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, COST)
 _DECIMALS, _MOST_DECIMALS = 4, 6
 
 
@@ -27,6 +27,8 @@ class Metric(NamedTuple):
     is_fraction: bool = False
     target: float | None = None  # of a figure that is to be met, and so is not ranked
     is_ceiling: bool = False  # whether anything under the target will do
+    is_signed: bool = False  # whether it can be negative
+    has_unit: bool = False  # the target's, so that its margin is a share of the best
 
     @property
     def is_cost(self) -> bool:
@@ -52,6 +54,8 @@ class Metric(NamedTuple):
             if abs(value) >= 100 or not value:
                 return f"{value:{sign},.0f}"
             return np.format_float_positional(value, 3, fractional=False, sign=bool(sign), trim="-")
+        if self.has_unit and math.isfinite(value) and 1e-4 < abs(value) < 1e9:
+            return f"{value:{sign}.{max(3 - math.floor(math.log10(abs(value))), 0)}f}"
         if not abs(value) < 100 or 1e-12 < abs(value) < 10.0 ** (1 - _MOST_DECIMALS):
             return f"{value:{sign}.{3 if abs(value) > 1 else 2}g}"
         distance = min(abs(value), abs(1 - value) if self.is_fraction else 1)
@@ -98,7 +102,62 @@ TRAIN = Metric(
 FIT = Metric("fit_seconds", "Fit s", "Seconds of further fitting, after training.", COST)
 LATENCY = Metric("latency_ms", "ms/input", "Milliseconds to predict one input, in a batch.", COST)
 PARAMETERS = Metric("parameters", "Parameters", "The number of network weights.", COST)
-QUALITY = (ACCURACY, NLL, BRIER, ECE, AURC)
+RMSE = Metric("rmse", "RMSE", "The root mean squared error of the mean.", has_unit=True)
+MAE = Metric("mae", "MAE", "Its mean absolute error.", has_unit=True)
+TARGET_NLL = Metric(
+    "nll",
+    "NLL",
+    "Negative log-likelihood: how surprised the method is by the true values. One confident miss "
+    "can dominate it. A method that gives only quantiles has none.",
+    is_signed=True,
+)
+CRPS = Metric(
+    "crps",
+    "CRPS",
+    "Continuous ranked probability score: an absolute error for a whole distribution. It rewards "
+    "being close, and being honest about the spread.",
+    has_unit=True,
+)
+CALIBRATION = Metric(
+    "calibration_error",
+    "Calibration",
+    "How far the share of targets inside an interval is from its stated level, on average over "
+    "all levels. A method can be calibrated and still useless.",
+    is_fraction=True,
+)
+TARGET_AURC = Metric(
+    "aurc",
+    "AURC",
+    "Area under the risk-coverage curve: the mean absolute error of the cases that are kept, as "
+    "the least certain ones are deferred to a person.",
+    has_unit=True,
+)
+
+
+class Lineup(NamedTuple):
+    """A task's leaderboard: its first columns, and which of them serves each purpose."""
+
+    quality: tuple[Metric, ...]
+    main: Metric  # sorts the rows, and judges the goal `probabilities`
+    deferral: Metric
+    plain: Metric  # of the point prediction
+    error: Metric  # the same as a mean loss, which deferring at random would leave as it is
+    calibration: Metric
+    baseline: str
+
+
+OF_CLASSES = Lineup(
+    (ACCURACY, NLL, BRIER, ECE, AURC), NLL, AURC, ACCURACY, ACCURACY, ECE, "softmax"
+)
+OF_A_TARGET = Lineup(
+    (RMSE, MAE, TARGET_NLL, CRPS, CALIBRATION, TARGET_AURC),
+    CRPS,
+    TARGET_AURC,
+    RMSE,
+    MAE,
+    CALIBRATION,
+    "gaussian",
+)
 COSTS = (TRAIN, FIT, LATENCY, PARAMETERS)
 
 _ABOUT_CLASSES = {
@@ -139,6 +198,22 @@ def under_shift(metric: Metric, test_set: str | None) -> Metric:
     where = f"on the further test set {test_set}" if test_set else "over all corrupted copies"
     title, about = f"{metric.title} {test_set or 'shift'}", f"{metric.title} {where}."
     return metric._replace(name=name, title=title, about=about, topic=SHIFT)
+
+
+def intervals(alpha: float) -> list[Metric]:
+    """The conformal intervals' score, width and coverage, and the coverage before correction."""
+    level, target = f"{100 * (1 - alpha):g}%", round(1 - alpha, 9)
+    score = f"The width of the conformal {level} interval, plus {2 / alpha:g} times any miss."
+    own = "The same for the method's own intervals, without the conformal correction."
+    shares = [
+        ("coverage", "Coverage", "The share of targets that it holds."),
+        ("raw_coverage", "Own coverage", own),
+    ]
+    return [
+        Metric("interval_score", "Interval score", score, INTERVALS, has_unit=True),
+        Metric("width", f"Width at {level}", "Its mean width.", INTERVALS, has_unit=True),
+        *(_share(*each, INTERVALS)._replace(target=target) for each in shares),
+    ]
 
 
 def deferral(max_error: float) -> tuple[Metric, Metric]:
@@ -183,7 +258,10 @@ class Margins(Options):
     aurc: Positive = 0.001
     auroc: Positive = 0.01
     other: Positive = 0.01
+    relative: Positive = 0.02  # for metrics in a target's units, as a share of the best
 
-    def of(self, metric: Metric) -> float:
+    def of(self, metric: Metric, best: float = 1.0) -> float:
+        if metric.has_unit:
+            return float(f"{self.relative * abs(best):.2g}") or self.relative
         kind = "auroc" if metric.topic == DETECTION else metric.name.partition("_")[0]
         return float(vars(self).get(kind, self.other))

@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from uqbench.report.board import Board
-from uqbench.report.decisions import GOALS, TITLES, Decision, decisions
+from uqbench.report.decisions import GOALS, Decision, decisions
 from uqbench.report.grouping import Entry, grouped
 from uqbench.report.labels import TUNED
 from uqbench.report.standings import Standing
@@ -45,14 +46,17 @@ def overall_rankings(boards: Sequence[Board]) -> Iterator[Overall]:
         max(own, key=lambda board: sum(len(entry.runs) for entry in board.entries))
         for own in grouped(tested, lambda board: board.first.record.dataset)
     ]
-    for goal in GOALS:
-        own = [each for board in fullest for each in decisions(board) if each.goal == goal]
+    tasks = grouped(fullest, lambda board: board.lineup.plain.name)
+    for of_task, goal in product(tasks, GOALS):
+        own = [each for board in of_task for each in decisions(board) if each.goal == goal]
         counts = Counter(_label(entry) for each in own for entry in each.cells)
         shared = sorted(label for label, count in counts.items() if count == len(own))
         if len(own) > 1 and len(shared) > 1:
             datasets = [each.board.first.record.dataset for each in own]
             left_out = sorted(counts.keys() - shared)
-            yield Overall(goal, TITLES[goal], datasets, _places(own, shared), left_out)
+            is_second = len(tasks) > 1 and own[0].board.lineup.plain.has_unit
+            title = own[0].title + ", for numeric targets" * (is_second and goal != GOALS[0])
+            yield Overall(goal, title, datasets, _places(own, shared), left_out)
 
 
 def _label(entry: Entry) -> str:

@@ -1,7 +1,7 @@
 """Stored runs, with each test example's part in their metrics."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,31 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
-from uqbench.metrics.classes import class_terms
-from uqbench.metrics.classification import thresholds
+from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.report.measures import (
-    KNOWN,
-    Measure,
-    basic_measures,
-    class_coverage,
-    deferral_measures,
-    mean_of,
-    measure,
-    set_measures,
-)
+from uqbench.report.measures import KNOWN, Measure, detection, mean_of
 from uqbench.report.metrics import (
     COSTS,
     MEAN_AUROC,
+    OF_CLASSES,
+    Lineup,
     Metric,
-    about_classes,
     auroc_of_group,
     auroc_on,
-    conformal,
-    coverage_of,
-    deferral,
     under_shift,
 )
+from uqbench.report.tasks import measures_for
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
@@ -49,9 +38,10 @@ class Plotted(NamedTuple):
     """What figures need of a run's predictions, so that those are read only once."""
 
     confidence: np.ndarray
-    correct: np.ndarray
+    losses: np.ndarray
     error_scores: np.ndarray
     ood_scores: dict[str, np.ndarray]  # by split, with the evaluated one
+    reliability: Callable[[np.ndarray, np.ndarray, int], Reliability]  # of the first two
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +54,7 @@ class Run:
     ids: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     plotted: Plotted | None = None
+    lineup: Lineup = OF_CLASSES
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -127,35 +118,19 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
 
 
 def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> Run:
-    bins, alpha = settings.bins, settings.alpha
     stored = table.row_of(record, "")
     declared = Declared(record.ood_score, record.score_for_errors)
+    predicted = [Path(name).stem for name in record.files if name.startswith("predictions/")]
     ood = {
         split: folder.predictions(split, [declared.ood_score], with_probs=False)
         for split in record.ood_splits
         if auroc_on(split).name in stored
     }
     known = folder.predictions(record.evaluate, declared)
-    measures = measure(known, ood, declared, bins)
-    if by_class := [metric for name in record.metrics if (metric := about_classes(name))]:
-        terms = class_terms(known, record.class_names)
-        measures |= {
-            m: Measure(float(terms[m.name].mean()), {KNOWN: terms[m.name]}) for m in by_class
-        }
-    sets, (size, coverage) = {KNOWN: known, **ood}, conformal(alpha, settings.is_per_class)
-    if size.name in stored:
-        cal = sets["cal"] = folder.predictions("cal", [declared.error_score])
-        measures[size], measures[coverage] = set_measures(known, KNOWN, cal, settings)
-        for k, name in enumerate(record.class_names):
-            if (metric := coverage_of(name, alpha)).name in stored:
-                measures[metric] = class_coverage(known, cal, settings, k)
-        if settings.max_error and "kept_share" in stored:
-            seen = {"val": folder.predictions("val", [declared.error_score]), "cal": cal}
-            limit = thresholds(seen, declared, settings)["defer"]
-            kept = deferral_measures(known, cal, declared.error_score, limit)
-            measures |= {
-                m: own for m, own in zip(deferral(settings.max_error), kept, strict=True) if own
-            }
+    cal = folder.predictions("cal", [declared.error_score]) if "cal" in predicted else None
+    task, sets = measures_for(known), {KNOWN: known, **ood, **({"cal": cal} if cal else {})}
+    measures = task.evaluated(known, cal, folder, record, settings)
+    measures |= detection(known, ood, declared.ood_score)
     for metric, (value, _) in measures.items():
         if not math.isclose(value, stored[metric.name], rel_tol=1e-5, abs_tol=1e-6):
             raise ValueError(f"its predictions do not give the {metric.name} in run.json")
@@ -165,27 +140,27 @@ def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> 
             measures[auroc_of_group(group, members)] = mean_of(parts)
     if len(ood) == len(record.ood_splits) > 1:
         measures[MEAN_AUROC] = mean_of([measures[auroc_on(name)] for name in ood])
-    predicted = [Path(name).stem for name in record.files if name.startswith("predictions/")]
     corrupted = [name for name in predicted if name.startswith(Role.SHIFT.named(""))]
     if copies := [
-        basic_measures(folder.predictions(name, scores=()), KNOWN, bins) for name in corrupted
+        task.shifted(folder.predictions(name, scores=()), KNOWN, None, settings)
+        for name in corrupted
     ]:
         measures |= {under_shift(m, None): mean_of([own[m] for own in copies]) for m in copies[0]}
     for name in Role.SHIFTED.among(record.splits):
         if safe_name(name) in predicted:
             sets[name] = folder.predictions(name, scores=())
-            found = basic_measures(sets[name], name, bins)
-            if "cal" in sets:
-                _, found[coverage] = set_measures(sets[name], name, sets["cal"], settings)
+            found = task.shifted(sets[name], name, cal, settings)
             measures |= {under_shift(m, title_of(name)): own for m, own in found.items()}
     for cost in COSTS:
         if stored.get(cost.name) is not None:
             measures[cost] = Measure(float(stored[cost.name]), {})
     groups = {name: own.groups for name, own in sets.items() if own.groups is not None}
     scores = {s: own.scores[record.ood_score] for s, own in {record.evaluate: known, **ood}.items()}
-    plotted = Plotted(known.confidence, known.correct, known.scores[declared.error_score], scores)
+    plotted = Plotted(
+        known.confidence, known.losses, known.scores[declared.error_score], scores, task.reliability
+    )
     ids = {name: own.ids for name, own in sets.items()}
-    return Run(folder, record, bins, measures, ids, groups, plotted)
+    return Run(folder, record, settings.bins, measures, ids, groups, plotted, task.LINEUP)
 
 
 def _flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -73,6 +73,7 @@ def gaps(
         running -= behind
 
     found, room = [], abs(best.mean - metric.larger_is_better)  # no row is better than perfect
+    room = math.inf if metric.is_signed else room
     for row, (mean, variance) in enumerate(zip(means, variances, strict=True)):
         # Shared variance could lend a noisy row the calm of the others, and so a tie.
         unshared = variance_of_difference(others[row], best, None) if prior else variance

@@ -182,12 +182,16 @@ class Difference(NamedTuple):
     p: float | None = None
 
 
-def estimate(sample: Sample, is_fraction: bool, alpha: float = ALPHA) -> Estimate:
+def estimate(
+    sample: Sample, is_fraction: bool, alpha: float = ALPHA, is_signed: bool = False
+) -> Estimate:
     """The mean with an interval, which leans away from the metric's bounds as its errors do."""
     mean = sample.mean
     if not sample.is_testable:
         return Estimate(mean)
     reach = sample.variance.reach(alpha)
+    if is_signed:
+        return Estimate(mean, (mean - reach, mean + reach))
     if not is_fraction:
         # Like an interval for the logarithm, but growing only linearly when it is wide.
         factor = math.exp(math.asinh(reach / mean)) if mean > 0 else 1

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from uqbench.core.data import Data
 from uqbench.metrics.classes import headline_names
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import headline, score_run
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import find_warnings
@@ -16,7 +16,7 @@ from uqbench.results.record import Scored
 
 def write_scored(
     folder: RunFolder,
-    predictions: Mapping[str, SplitOutputs],
+    predictions: Mapping[str, Outputs],
     data: Data,
     evaluate: str,
     declared: Declared,

@@ -83,7 +83,7 @@ def test_a_method_has_one_colour_throughout(browser):
 
 
 def test_built_in_methods_and_the_rows_of_one_method_can_be_told_apart():
-    assert len(set(map(mark_of, options("method")))) == len(options("method"))
+    assert len(set(map(mark_of, methods := options("method", task=None)))) == len(methods)
     core = ("softmax", "ddu", "natpn", "gvbll", "hetnet", "laplace")
     assert len({mark_of(name).colour for name in core}) == len(core)
     assert len({mark_of("ddu", variant) for variant in range(20)}) == 20

@@ -47,6 +47,10 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
             f"{method} on text cannot be shipped, since its encoder needs a tokeniser. Use "
             "uqbench.load, or embed the texts yourself and ship a run of dataset=arrays."
         )
+    if model.task.target and "reach" not in run.thresholds:
+        raise UserError(
+            "A shipped model's intervals are conformal: repeat the run with dataset.cal=0.1."
+        )
     if model.device.type != "cpu":
         raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
     probes = probes_for(run)

@@ -7,6 +7,7 @@ from typing import Any
 
 from uqbench.api.opened import OpenedRun
 from uqbench.api.predictions import set_member
+from uqbench.core.levels import LEVELS
 from uqbench.core.tallies import Tally
 from uqbench.data.readers.facets import tallies_in
 from uqbench.data.readers.pixels import BYTE_WHITE
@@ -14,6 +15,7 @@ from uqbench.data.readers.tabular.cells import NO_NUMBER
 from uqbench.data.readers.tabular.columns import Categories, Layout, Numbers
 from uqbench.data.readers.tabular.spelling import folded, number
 from uqbench.engine.batches import prediction_batch_size
+from uqbench.metrics.distributions import interpolation
 
 FORMAT = 1
 _MOST_AT_ONCE = 256  # the graph does not work in chunks, as a sampling predictor does
@@ -40,10 +42,17 @@ def manifest_of(run: OpenedRun, outputs: list[str], columns: list[str]) -> dict[
             "columns": columns,
             "class_names": task.class_names,
             "set_members": list(map(set_member, task.class_names)),
+            "band": _band(run) if "quantiles" in outputs else None,
             **run.declared._asdict(),
             "thresholds": run.thresholds,
         }
     )
+
+
+def _band(run: OpenedRun) -> list[list[float]]:
+    """The weights of the quantiles in each end of the interval, before its correction."""
+    alpha = run.thresholds["alpha"]
+    return [interpolation(LEVELS, level).tolist() for level in (alpha / 2, 1 - alpha / 2)]
 
 
 def _table(run: OpenedRun) -> dict[str, Any]:

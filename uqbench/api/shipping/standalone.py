@@ -144,7 +144,11 @@ def decided(outputs: dict[str, np.ndarray], manifest: Row) -> dict[str, Any]:
         )
         if name in limits
     }
-    columns = about_classes(outputs, manifest, limits) | flags | scores
+    columns = (
+        (about_target if "mean" in outputs else about_classes)(outputs, manifest, limits)
+        | flags
+        | scores
+    )
     if np.isnan(outputs[manifest["outputs"][0]]).any():
         raise ValueError("The model overflows on these inputs. Check the scale of their values.")
     return {name: columns[name] for name in manifest["columns"]}
@@ -162,6 +166,17 @@ def about_classes(outputs: dict[str, np.ndarray], manifest: Row, limits: Row) ->
         if values is not None:
             columns |= {f"{prefix}_{name}": values[:, k] for k, name in enumerate(names)}
     return columns
+
+
+def about_target(outputs: dict[str, np.ndarray], manifest: Row, limits: Row) -> dict[str, Any]:
+    low = high = outputs["mean"]
+    reach = np.inf if limits["reach"] > 1e300 else limits["reach"]
+    if manifest["band"]:
+        low, high = np.array(manifest["band"]) @ outputs["quantiles"].T
+        reach = np.maximum(reach, (low - high) / 2)
+    else:
+        reach = reach * outputs["score_spread"]
+    return {"mean": outputs["mean"], "low": low - reach, "high": high + reach}
 
 
 def predict_file(file: Path, keep: Sequence[str]) -> Iterator[Row]:

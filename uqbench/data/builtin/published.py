@@ -53,7 +53,7 @@ def as_table(
     A constant column is dropped. A model of them predicts from a table with these columns.
     """
     train, encoders = splits["train"].inputs, list[Numbers | Categories]()
-    for place in (kept := np.flatnonzero(np.ptp(train, axis=0))):
+    for place in (kept := np.flatnonzero(np.ptp(train, axis=0)).tolist()):
         own = train[:, place]
         offset, scale = (own.mean(), own.std()) if standardise else (own.min(), np.ptp(own))
         encoders.append(

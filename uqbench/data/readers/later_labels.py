@@ -11,6 +11,8 @@ import numpy as np
 from uqbench.core.data import Task
 from uqbench.data.readers.given import Inputs
 from uqbench.data.readers.npz import read_arrays
+from uqbench.data.readers.tabular.cells import Cells
+from uqbench.data.readers.tabular.labelled import targets_in
 from uqbench.data.readers.tabular.spelling import folded, tidy
 from uqbench.system.errors import UserError
 
@@ -24,12 +26,12 @@ def labels_of(
     """
     table = reading.get("table", {})
     if read.sheet is not None:
-        from uqbench.data.readers.tabular.cells import Cells
-
         lacks_it = read.sheet.width and read.sheet.width < table.get("places", [0])[0]
         if column is None or lacks_it or not read.sheet.has(column):
             return None
         cells = Cells(read.sheet, read.sheet.find(column, "is the label"), table.get("missing", ()))
+        if task.target:
+            return targets_in(cells, table.get("decimal"))
         codes, texts = cells.categories(keep_case=True)
         return _places(texts, task.class_names)[codes]
     path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
@@ -38,9 +40,13 @@ def labels_of(
         labels = _places([parts[0] for parts in folders], task.class_names)
         return labels if (labels < task.n_classes).any() else None
     if path and path.suffix.lower() == ".npz":
-        with suppress(UserError, IndexError):
+        with suppress(UserError, IndexError, ValueError):
             given = read_arrays(path, ("y",))["y"].ravel()[np.asarray(read.names)]
-            return _places(given.astype(str).tolist(), task.class_names)
+            return (
+                given.astype(float)
+                if task.target
+                else _places(given.astype(str).tolist(), task.class_names)
+            )
     return None
 
 

@@ -24,6 +24,7 @@ class Arrays(UserData):
     standardise: bool
     encode_numbers: bool = False
     modality: Literal["auto", "image", "series"] = "image"  # of [N, A, B]
+    target: Literal["y", True] | None = None  # y holds numbers to predict
 
     def identity(self) -> dict[str, Any]:
         """What `auto` finds is a fact about the data, which their fingerprint covers."""
@@ -46,10 +47,13 @@ class Arrays(UserData):
         if len({(part.dtype, part.shape[1:]) for part in inputs}) > 1:
             forms = " and ".join(f"{part.dtype} {part.shape[1:]}" for part in inputs)
             raise UserError(f"x and x_test in {file} must be alike, but their rows are {forms}.")
-        texts = np.concatenate([_as_text(arrays[f"y{p}"], f"y{p} in {file}") for p in parts])
-        distinct, codes = np.unique(texts, return_inverse=True)
-        all_names = class_order(distinct.tolist())
-        labels = np.argsort(np.array(all_names))[codes]
+        convert = _as_targets if self.target else _as_text
+        labels = np.concatenate([convert(arrays[f"y{p}"], f"y{p} in {file}") for p in parts])
+        all_names: tuple[str, ...] = ()
+        if not self.target:
+            distinct, codes = np.unique(labels, return_inverse=True)
+            all_names = class_order(distinct.tolist())
+            labels = np.argsort(np.array(all_names))[codes]
 
         given = {"test": np.arange(len(inputs[0]), len(labels))} if has_test else {}
         splits, names = self.plan(Catalogue(labels, all_names, given), evaluate)
@@ -67,7 +71,8 @@ class Arrays(UserData):
             preprocessing = self._preprocessing(splits["train"], modality)
         encodes = self.encode_numbers and modality == "vector"
         data = Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
-        return replace(data, label_is_text=arrays["y"].dtype.kind in "SU")
+        is_text = arrays["y"].dtype.kind in "SU"
+        return replace(data, label_is_text=is_text, target_name="y" if self.target else None)
 
     def _is_series(self, shape: tuple[int, ...], inputs: np.ndarray) -> bool:
         if self.modality == "series" and len(shape) != 3:
@@ -163,6 +168,17 @@ def _form(inputs: np.ndarray, given: tuple[int, ...]) -> str:
     return f"vectors of {counted(inputs.shape[1], 'number')}."
 
 
+def _as_targets(values: np.ndarray, source: str) -> np.ndarray:
+    if values.dtype.kind not in "biuf" or values.size != len(values):
+        raise UserError(
+            f"{source} must hold one number per example, but it has the type {values.dtype} and "
+            f"the shape {values.shape}."
+        )
+    if not (is_finite := np.isfinite(values.ravel())).all():
+        raise UserError(f"{source} has a NaN or infinite value in row {is_finite.argmin()}.")
+    return values.ravel().astype(np.float64)
+
+
 def _as_text(labels: np.ndarray, source: str) -> np.ndarray:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -174,7 +190,10 @@ def _as_text(labels: np.ndarray, source: str) -> np.ndarray:
     if labels.dtype.kind == "f":
         if not (is_whole := np.isfinite(labels) & (labels == labels.round())).all():
             row = is_whole.argmin()
-            raise UserError(f"{source} has {labels[row]} in row {row}, which is not a class.")
+            raise UserError(
+                f"{source} has {labels[row]} in row {row}, which is not a class. To predict "
+                "numbers, set dataset.target=y."
+            )
         labels = labels.astype(np.int64)
     return (
         np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.astype(str)

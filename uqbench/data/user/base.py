@@ -61,7 +61,12 @@ class UserData(Source, Foldable):
         task = data.task
         classes = listed(map("{} ({:,})".format, task.class_names, task.class_counts), most=20)
         sizes = ", ".join(f"{name} {len(split):,}" for name, split in data.splits.items())
-        notes = (f"{task.n_classes:,} classes (training examples): {classes}", f"Splits: {sizes}")
+        about = f"{task.n_classes:,} classes (training examples): {classes}"
+        if target := task.target:
+            about = (
+                f"Target {target.name}: mean {target.mean:.4g}, deviation {target.deviation:.4g}"
+            )
+        notes = (about, f"Splits: {sizes}")
         warnings = (*_rare_classes(data), *_overlap(data, evaluate))
         return replace(data, notes=data.notes + notes, warnings=data.warnings + warnings)
 
@@ -69,17 +74,7 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Each split, with ids in place of its inputs, and the classes that are trained on."""
-        self._require_classes(catalogue)
-        ids = np.arange(len(catalogue.labels))
-        holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
-        known, names, ood = hold_out(
-            Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=catalogue.times),
-            catalogue.class_names,
-            holdout,
-            evaluate,
-            self.split_seed,
-            None if catalogue.groups is None else catalogue.groups[catalogue.given.get("test", [])],
-        )
+        known, names, ood = self._known(catalogue, evaluate)
         splits = {}
         for name, given in catalogue.given.items():
             is_given = np.isin(known.ids, given)
@@ -104,10 +99,28 @@ class UserData(Source, Foldable):
                     raise UserError(self.too_few_groups(catalogue.groups, [name]))
                 unit = "examples" if catalogue.times is None else "times"
                 fix = "" if name in ood else f", or raise dataset.{name}"
-                raise UserError(
-                    f"{self.path} has too few {unit} per class to fill {name}. Add more{fix}."
-                )
+                unit += " per class" * bool(names)
+                raise UserError(f"{self.path} has too few {unit} to fill {name}. Add more{fix}.")
         return splits, names
+
+    def _known(
+        self, catalogue: Catalogue, evaluate: Evaluated
+    ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
+        ids = np.arange(len(catalogue.labels))
+        pool = Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=catalogue.times)
+        if catalogue.labels.dtype.kind == "f":
+            if self.holdout:
+                raise UserError(
+                    "dataset.holdout names classes, and a numeric target has none. Give unfamiliar "
+                    "inputs as +dataset.ood.NAME=PATH."
+                )
+            if len(np.unique(pool.labels)) < 2:
+                raise UserError(f"The target in {self.path} needs at least two different values.")
+            return pool, (), {}
+        self._require_classes(catalogue)
+        holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
+        tested = None if pool.groups is None else pool.groups[catalogue.given.get("test", [])]
+        return hold_out(pool, catalogue.class_names, holdout, evaluate, self.split_seed, tested)
 
     def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> str:
         count = len(np.unique(groups))
@@ -125,7 +138,8 @@ class UserData(Source, Foldable):
         if len(names) > max(_MANY_CLASSES, count / 2):
             raise UserError(
                 f"{self.path} has {len(names):,} different labels for {count:,} examples "
-                f"({listed(names, 3)}). Labels must be classes, not measurements or ids."
+                f"({listed(names, 3)}). Labels must be classes, not measurements or ids. To "
+                "predict a number, use dataset.target."
             )
 
 

@@ -1,6 +1,5 @@
 """A user's table of numbers and categories, with the class in one column."""
 
-import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +21,7 @@ from uqbench.data.readers.tabular.labelled import read_labelled
 from uqbench.data.readers.tabular.sheet import Sheet
 from uqbench.data.readers.tabular.spelling import folded, tidy
 from uqbench.data.readers.tabular.times import time_ranks
-from uqbench.data.user.base import Catalogue, UserData, class_order
+from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.pictures import Pictures
 from uqbench.data.user.table_checks import check_columns
 from uqbench.data.user.table_columns import (
@@ -32,17 +31,17 @@ from uqbench.data.user.table_columns import (
     column_lines,
     holds_sentences,
 )
+from uqbench.data.user.table_labels import classes_of, targets_of
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
-
-_MOST_FRACTIONAL_CLASSES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(UserData):
     unhashed = (*UserData.unhashed, "test_path", "shifted")
 
-    label: str
+    label: str | None
+    target: str | None = None
     drop: tuple[str, ...]
     categorical: tuple[str, ...]
     group: str | None
@@ -64,6 +63,10 @@ class Table(UserData):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (self.label is None) == (self.target is None):
+            raise UserError(
+                "Set either dataset.label, for classes, or dataset.target, for a number."
+            )
         if self.test_groups and self.group is None:
             raise UserError(
                 "dataset.test_groups names values of a column: add dataset.group=COLUMN."
@@ -80,12 +83,22 @@ class Table(UserData):
         if len({name.lower() for name in self.shifted}) < len(self.shifted):
             raise UserError("The names in dataset.shifted must differ in more than their case.")
 
+    @property
+    def answer(self) -> str:
+        """The column to predict."""
+        return str(self.label if self.target is None else self.target)
+
+    def _place_of_answer(self, sheet: Sheet) -> int:
+        return sheet.find(
+            self.answer, f"dataset.{'label' if self.target is None else 'target'} names"
+        )
+
     def identity(self) -> dict[str, Any]:
         return super().identity() | ({"has_test_file": True} if self.test_path else {})
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         sheet = self._sheet()
-        label = sheet.find(self.label, "dataset.label names")
+        label = self._place_of_answer(sheet)
         roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
         group = None if self.group is None else sheet.find(self.group, "dataset.group names")
         time = None if self.time is None else sheet.find(self.time, "dataset.time names")
@@ -96,14 +109,18 @@ class Table(UserData):
             (group, "the group"),
             (time, "the time"),
             (text, "the text"),
-            (label, "the label"),
+            (label, "the label" if self.target is None else "the target"),
         ):
             roles |= {} if place is None else {place: role}
 
-        labels, class_names, warnings = self._labels(Cells(sheet, label, self.missing))
-        row_numbers = np.flatnonzero(labels >= 0)
-        sheet = replace(sheet, cells=sheet.cells[labels >= 0])
-        catalogue = Catalogue(labels[row_numbers], class_names, has_test_file=bool(self.test_path))
+        answers = Cells(sheet, label, self.missing)
+        labels, has_one, class_names, warnings = (
+            classes_of(answers, self.keep_case)
+            if self.target is None
+            else targets_of(answers, DECIMAL_MARKS.get(self.decimal))
+        )
+        row_numbers, sheet = np.flatnonzero(has_one), replace(sheet, cells=sheet.cells[has_one])
+        catalogue = Catalogue(labels, class_names, has_test_file=bool(self.test_path))
         remarks: list[str] = []
         if group is not None:
             catalogue, remarks = self._grouped(catalogue, Cells(sheet, group, self.missing))
@@ -135,11 +152,12 @@ class Table(UserData):
                 dict.fromkeys(range(len(sheet.names)), "unused") | roles | {images: "the images"}
             )
 
+        data = data if self.target is None else replace(data, target_name=answers.name)
         splits = {name: replace(s, ids=row_numbers[s.ids]) for name, s in data.splits.items()}
         held_out = [name for name in class_names if name not in names]
         for name, path in self._test_files().items() if evaluate == "test" else ():
             further = self._opener(sheet_name=None).open(existing(path))
-            cells = Cells(further, further.find(self.label, "dataset.label names"), self.missing)
+            cells = Cells(further, self._place_of_answer(further), self.missing)
             splits[name], about = read_labelled(cells, self.keep_case, data, held_out)
             remarks += about
         if sheet.width:
@@ -180,47 +198,18 @@ class Table(UserData):
         asked_for = [
             name
             for name in frame.index.names
-            if name and name in (self.label, self.group, self.time)
+            if name and name in (self.answer, self.group, self.time)
         ]
         frame = frame.reset_index([name for name in asked_for if name not in frame])
         return from_frame(frame.reset_index(drop=True), self.path)
 
     def _opener(self, sheet_name: str | None) -> Opener:
         encoding = None if self.encoding == "auto" else self.encoding
-        return Opener([self.label, *filter(None, [self.text])], self.header, sheet_name, encoding)
+        return Opener([self.answer, *filter(None, [self.text])], self.header, sheet_name, encoding)
 
     def _test_files(self) -> dict[str, str]:
         further = {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
         return ({"test": self.test_path} if self.test_path else {}) | further
-
-    def _labels(self, cells: Cells) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
-        """Each row's class or else -1, each class's commonest spelling, and warnings."""
-        codes, keys = cells.categories(self.keep_case)
-        spellings: dict[str, list[str]] = {key: [] for key in keys if key}
-        for text, _ in sorted(cells.spellings().items(), key=lambda item: (-item[1], item[0])):
-            spellings.get(text if self.keep_case else folded(text), []).append(text)
-        names = class_order(texts[0] for texts in spellings.values())
-        fractional = [name for name in names if re.fullmatch(r"-?\d*[.,]\d+", name)]
-        if len(fractional) > _MOST_FRACTIONAL_CLASSES:
-            raise UserError(
-                f"{cells.sheet.source}: column {cells.name} holds measurements "
-                f"({listed(fractional, 3)}), not classes. Choose another dataset.label."
-            )
-        label_of = {name: label for label, name in enumerate(names)}
-        labels = np.array([label_of[spellings[key][0]] if key else -1 for key in keys])[codes]
-
-        warnings = []
-        if merged := [" = ".join(texts) for texts in spellings.values() if len(texts) > 1]:
-            warnings.append(
-                f"These spellings were read as one class: {listed(merged, 5)}. "
-                "Set dataset.keep_case=true to keep them apart."
-            )
-        if len(unlabelled := cells.sheet.cells.index[labels < 0]):
-            warnings.append(
-                f"Left out {counted(len(unlabelled), 'row')} of {cells.sheet.source} whose label "
-                f"is empty or in dataset.missing: row {listed(unlabelled[:5])}."
-            )
-        return labels, names, warnings
 
     def _grouped(self, catalogue: Catalogue, cells: Cells) -> tuple[Catalogue, list[str]]:
         codes, keys = cells.categories(self.keep_case)

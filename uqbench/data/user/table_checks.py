@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,9 @@ def check_columns(
 ) -> list[str]:
     """The splits' ids are places among the rows. `is_random` if they heed no group or time."""
     train = splits["train"]
+    if train.labels.dtype.kind == "f":  # a target is judged by its quarter
+        edges = np.unique(np.quantile(train.labels, [0.25, 0.5, 0.75]))
+        train = replace(train, labels=np.searchsorted(edges, train.labels))
     train = train.take(np.random.default_rng(0).permutation(len(train)))  # which breaks ties
     known = [split.ids for split in splits.values() if split.role is not Role.OOD]
     held_back = np.setdiff1d(rows := np.concatenate(known), train.ids)

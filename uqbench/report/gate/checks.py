@@ -10,12 +10,30 @@ from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
 from uqbench.report.gate.sides import Configuration, Side
-from uqbench.report.metrics import COSTS, QUALITY, Metric, about_classes, auroc_on, deferral
+from uqbench.report.metrics import (
+    COSTS,
+    OF_A_TARGET,
+    OF_CLASSES,
+    Metric,
+    about_classes,
+    auroc_on,
+    deferral,
+    intervals,
+)
 from uqbench.report.statistics import ALPHA
 
 DEFAULT_TOLERANCE = 0.01
-_KNOWN = {metric.name: metric for metric in (*QUALITY, *COSTS, deferral(0)[0])}
-_CHECKED = ("accuracy", "nll", "ece", "auroc")
+_KNOWN = {
+    metric.name: metric
+    for metric in (
+        *OF_A_TARGET.quality,
+        *intervals(0.1)[:2],
+        *OF_CLASSES.quality,
+        *COSTS,
+        deferral(0)[0],
+    )
+}
+_CHECKED = ("accuracy", "nll", "ece", "auroc", "rmse", "crps", "calibration_error")
 
 
 class Check(NamedTuple):
@@ -58,7 +76,6 @@ def compare(
 ) -> Comparison:
     """Checks the usual metrics, and any other that has a tolerance. `auroc` means each OOD set."""
     result = Comparison(problems=list(candidate.problems), notes=list(baseline.problems))
-    limits = dict.fromkeys(_CHECKED, default) | dict(tolerances)
     matched = set()
     for new in candidate.configurations:
         if (old := _counterpart(new, baseline.configurations, candidate.configurations)) is None:
@@ -77,7 +94,7 @@ def compare(
             result.problems.append(f"{new.label} is missing seed {seeds}.")
         elif len(old.rows) == 1:  # with no measure of noise, other seeds would pass for a change
             new = replace(new, rows={seed: new.rows[seed] for seed in old.rows})
-        _check(old, new, limits, result)
+        _check(old, new, default, tolerances, result)
     result.problems += dict.fromkeys(
         f"{old.label} is missing from the candidate."
         for old in baseline.configurations
@@ -133,8 +150,13 @@ def _changes(old: Configuration, new: Configuration) -> Iterator[str]:
 
 
 def _check(
-    old: Configuration, new: Configuration, limits: Mapping[str, float], result: Comparison
+    old: Configuration,
+    new: Configuration,
+    default: float,
+    given: Mapping[str, float],
+    result: Comparison,
 ) -> None:
+    limits = dict.fromkeys(_CHECKED, default) | dict(given)
     if old.bins and new.bins and old.bins != new.bins:
         result.problems.append(f"{new.label} has ece with {new.bins} bins, not {old.bins}.")
     for name in old.first:
@@ -146,4 +168,6 @@ def _check(
             result.problems.append(f"{new.label} is missing {name}.")
             continue
         means, noise = (float(before.mean()), float(after.mean())), seed_noise(before, len(after))
+        if metric.has_unit and name not in given:  # no one tolerance suits every unit
+            tolerance = float(f"{tolerance * abs(means[0]):.3g}")
         result.checks.append(Check(new.label, metric, *means, noise, tolerance))

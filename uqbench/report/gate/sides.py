@@ -16,7 +16,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.wording import own_words
 
 _REQUIRED = (
-    "dataset", "backbone", "method", "config_id", "seed", "accuracy", "ood_score", "evaluate",
+    "dataset", "backbone", "method", "config_id", "seed", "ood_score", "evaluate",
     "data_fingerprint",
 )  # fmt: skip
 _IDENTITY = ("dataset", "backbone", "method", "config_id", "evaluate")
@@ -89,6 +89,10 @@ def read_side(path: Path) -> Side:
     else:
         file = path / "results.csv" if path.is_dir() else path
         rows, problems = table.read_rows(file, _REQUIRED) if file.is_file() else [], []
+        if not all("accuracy" in row or "rmse" in row for row in rows):
+            raise UserError(
+                f"{file} has a row with no accuracy. Use a results.csv as it was written."
+            )
     if not rows and not problems:
         raise UserError(f"There are no runs in {path}. Name an output folder or its results.csv.")
     configurations = [

@@ -13,7 +13,7 @@ from uqbench.report.board import Board
 from uqbench.report.curves import COVERAGES, FALSE_ALARMS, Curves
 from uqbench.report.decisions import Decision, decisions
 from uqbench.report.grouping import Entry
-from uqbench.report.metrics import ACCURACY, AURC, ECE, FIT, LATENCY, NLL, TRAIN, Metric, auroc_on
+from uqbench.report.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on
 from uqbench.report.render.rows import Look
 from uqbench.system.files import safe_name
 
@@ -23,7 +23,6 @@ _COSTS = {
     "training": ("seconds to train and fit", (TRAIN, FIT)),
     "latency": ("milliseconds per input", (LATENCY,)),
 }
-_SHIFT_METRICS = {metric.name: metric for metric in (ACCURACY, ECE)}
 
 
 class Comparison(NamedTuple):
@@ -58,7 +57,7 @@ class Comparisons:
         )
         yield Comparison(
             "Deferral",
-            "The error rate among the cases that are kept, when the least confident ones go to a "
+            "The error among the cases that are kept, when the least confident ones go to a "
             "person. Lower is better, and zero lies on the axis. Beside each name is its AURC.",
             [self._risks()],
         )
@@ -71,13 +70,13 @@ class Comparisons:
         )
         yield Comparison(
             "Under shift",
-            "From the clean inputs (level 0) to the strongest corruption. Accuracy is bound to "
-            "fall, but a method that knows it keeps its calibration error (ECE) low.",
+            "From the clean inputs (level 0) to the strongest corruption. Errors are bound to "
+            "grow, but a method that knows it keeps its calibration error low.",
             list(self._shift()),
         )
 
     def _gaps(self, decision: Decision) -> Plot:
-        metric, margin = decision.metric, self.board.margins.of(decision.metric)
+        metric, margin = decision.metric, self.board.margin(decision.metric)
         gaps = {e: gap for e in self._drawn(metric) if (gap := decision.cells[e].gap)}
         series = [
             self._series(
@@ -98,7 +97,7 @@ class Comparisons:
         return Plot(f"gaps-{decision.goal}", caption, "rows", x, rows, series, band=(0, margin))
 
     def _against_cost(self) -> Iterator[Plot]:
-        for metric in filter(None, (NLL, self.board.detection)):
+        for metric in filter(None, (main := self.board.lineup.main, self.board.detection)):
             for name, (title, parts) in _COSTS.items():
                 cells, series = self.board.cells[metric], []
                 for entry in self._drawn(metric):
@@ -111,7 +110,7 @@ class Comparisons:
                         )
                 if series:
                     spans = np.array([own.interval or (own.y, own.y) for own in series])
-                    is_log = metric == NLL and 0 < 20 * spans.min() < spans.max()
+                    is_log = metric == main and 0 < 20 * spans.min() < spans.max()
                     x = Axis.around(title, np.array([own.x for own in series]), is_log=True)
                     caption = f"{metric.title} ({metric.direction}) against {title}"
                     y = Axis.around(metric.title, spans, is_log)
@@ -122,10 +121,12 @@ class Comparisons:
         # A logarithmic axis keeps one poor method from flattening all the others.
         highest = 1.2 * float(risks.max()) or 0.01
         lowest = min(risks[risks > 0].min(initial=highest), highest / 30)
-        axes = Axis("share of the cases kept", 0, 1), Axis("error rate", lowest, highest, True)
+        metric = self.board.lineup.deferral
+        title = "mean absolute error" if metric.has_unit else "error rate"
+        axes = Axis("share of the cases kept", 0, 1), Axis(title, lowest, highest, True)
         series = [
-            self._line(entry, AURC, COVERAGES, self.curves[entry].risk, _READ_COVERAGES)
-            for entry in self._drawn(AURC)
+            self._line(entry, metric, COVERAGES, self.curves[entry].risk, _READ_COVERAGES)
+            for entry in self._drawn(metric)
         ]
         return Plot("deferral", "Errors against the share kept", "legend", *axes, series)
 
@@ -142,7 +143,7 @@ class Comparisons:
 
     def _shift(self) -> Iterator[Plot]:
         for key in dict.fromkeys(key for curves in self.curves.values() for key in curves.shift):
-            kind, metric = key[0], _SHIFT_METRICS[key[1]]
+            kind, (metric,) = key[0], (m for m in self.board.lineup.quality if m.name == key[1])
             lines = {e: own.shift[key] for e, own in self.curves.items() if key in own.shift}
             series = [
                 self._series(
@@ -162,7 +163,8 @@ class Comparisons:
         self, entry: Entry, metric: Metric, x: np.ndarray, y: np.ndarray, read_at: tuple[float, ...]
     ) -> Series:
         values = np.interp(read_at, x, y)
-        readings = [(at, value, f"{value:.1%}") for at, value in zip(read_at, values, strict=True)]
+        text = metric.text if metric.has_unit else "{:.1%}".format
+        readings = [(at, value, text(value)) for at, value in zip(read_at, values, strict=True)]
         return self._series(
             entry, x, y, note=self.board.cells[metric][entry].text, readings=readings
         )

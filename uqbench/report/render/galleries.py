@@ -9,7 +9,7 @@ from uqbench.core.roles import title_of
 from uqbench.figures.charts import ScoreScale
 from uqbench.figures.plots import Axis
 from uqbench.figures.svg import Chart
-from uqbench.report.board import Board
+from uqbench.report.board import Board, Cell
 from uqbench.report.curves import Curves
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import ECE
@@ -35,15 +35,35 @@ def galleries(
 ) -> Iterator[Gallery]:
     if not curves:
         return
+    cells, has_unit = board.cells[board.lineup.calibration], board.lineup.plain.has_unit
+    what = (
+        "How often a method's own interval of each level holds the target."
+        if has_unit
+        else "How often a method is right at each confidence, with larger dots for more examples."
+    )
     yield Gallery(
         "Reliability",
-        "How often a method is right at each confidence. A calibrated one lies on the diagonal, "
-        "and an overconfident one below it. Larger dots hold more examples, of all seeds.",
+        f"{what} A calibrated one lies on the diagonal, and an overconfident one below it.",
         [
-            _reliability(entry, own, looks[entry].mark.colour, board.cells[ECE][entry].text)
+            _reliability(entry, own, looks[entry].mark.colour, cells[entry])
             for entry, own in curves.items()
         ],
     )
+    if has_unit:
+        yield Gallery(
+            "Predicted against true",
+            "Some examples at the first seed. A perfect mean lies on the diagonal.",
+            [
+                _against_truth(
+                    entry,
+                    own.against_truth,
+                    looks[entry].mark.colour,
+                    board.cells[board.lineup.plain][entry],
+                )
+                for entry, own in curves.items()
+                if own.against_truth is not None
+            ],
+        )
     for split in board.ood_splits:
         yield Gallery(
             f"OOD scores: {title_of(split)}",
@@ -57,13 +77,24 @@ def galleries(
         )
 
 
-def _reliability(entry: Entry, curves: Curves, colour: str, ece: str) -> Panel:
+def _reliability(entry: Entry, curves: Curves, colour: str, cell: Cell) -> Panel:
     confidence, accuracy, share = curves.reliability
-    chart = Chart(Axis("confidence", 0, 1), Axis("accuracy", 0, 1))
+    x, y = ("confidence", "accuracy") if cell.metric == ECE else ("level", "coverage")
+    chart = Chart(Axis(x, 0, 1), Axis(y, 0, 1))
     chart.line([0, 1], [0, 1], None, "ideal")
     chart.line(confidence, accuracy, colour, "interval")
     chart.dots(confidence, accuracy, 1.3 + 4.5 * np.sqrt(share), colour)
-    return Panel(entry, f"ECE {ece}", chart.svg(f"Reliability of {entry.label}"))
+    return Panel(
+        entry, f"{cell.metric.title} {cell.text}", chart.svg(f"Reliability of {entry.label}")
+    )
+
+
+def _against_truth(entry: Entry, points: np.ndarray, colour: str, cell: Cell) -> Panel:
+    x, y = (Axis.around(title, points) for title in ("true", "predicted"))
+    chart = Chart(x, y)
+    chart.line([x.low, x.high], [y.low, y.high], None, "ideal")
+    chart.dots(points[0], points[1], np.full(points.shape[1], 1.2), colour)
+    return Panel(entry, f"{cell.metric.title} {cell.text}", chart.svg(f"Means of {entry.label}"))
 
 
 def _histograms(entry: Entry, curves: Curves, split: str, colour: str) -> Panel:

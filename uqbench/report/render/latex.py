@@ -12,7 +12,7 @@ from uqbench.system.errors import UserError
 
 _COLUMNS, _ROWS = 5, 30  # what fits on a page
 _ANY_AUROC = MEAN_AUROC._replace(name="auroc", title="OOD AUROC")  # whichever a leaderboard has
-_USUAL_COLUMNS = ("accuracy", "nll", "ece", "auroc")
+_USUAL_COLUMNS = ("accuracy", "rmse", "nll", "crps", "ece", "auroc")
 _OPENING = r"""% Compile this file alone, or \input it in a document that loads booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\uqbenchbegin{}\def\uqbenchend{}

@@ -6,7 +6,7 @@ from uqbench.report import published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import Decision, decisions
 from uqbench.report.labels import shortened
-from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAIN, TRAIN
+from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN
 from uqbench.report.overall import ABOUT, overall_rankings
 from uqbench.report.render.tables import OVERALL_HEADER, overall_rows
 from uqbench.system.terminal import say, say_wrapped, show_table, width
@@ -31,7 +31,7 @@ def show_boards(boards: Sequence[Board]) -> None:
                         [metric.name.replace("_", "\n", 1)]
                         + [_text(board.cells[metric].get(entry)) for entry in board.entries]
                         for metric in metrics
-                        if metric != BRIER
+                        if metric not in (BRIER, MAE)
                     ]
                 )
         for part in _side_by_side(blocks, width() - _width(methods)):
@@ -91,14 +91,16 @@ def _text(cell: Cell | None) -> str:
     mean = f"{cell.text} {marks}".rstrip()
     if cell.metric.topic not in (MAIN, DETECTION):
         return mean
-    interval = "-".join(bound.removeprefix("0") for bound in cell.bounds)
+    dash = " to " if cell.bounds and cell.bounds[0].startswith("-") else "-"
+    interval = dash.join(bound.removeprefix("0") for bound in cell.bounds)
     return f"{mean}\n{interval}".rstrip()
 
 
 def _legend(board: Board) -> Iterator[str]:
     cells = [cell for metric in board.quality for cell in board.cells[metric].values()]
     if any(cell.bounds for cell in cells):
-        yield "Under each mean: its 95% interval over seeds and examples. Sorted by nll."
+        order = board.lineup.main.name
+        yield f"Under each mean: its 95% interval over seeds and examples. Sorted by {order}."
     if any(cell.leads for cell in cells):
         yield f"* {LEADING}"
     if any(cell.doubt for cell in cells):

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr, log_softmax
+from scipy.special import entr, log_softmax, ndtri
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.distributions import Quantiles
+from uqbench.metrics.outputs import Outputs, SplitOutputs, outputs_of
 from uqbench.results.exchange.formats import PredictionFile, read_prediction_file
 from uqbench.results.exchange.splits import is_exported
 from uqbench.system.errors import UserError
@@ -20,7 +21,7 @@ _SUM_TOLERANCE = 0.01  # room for half precision, and for rounded text
 
 
 class Imported(NamedTuple):
-    predictions: dict[str, SplitOutputs]
+    predictions: dict[str, Outputs]
     ood_score: str
     warnings: list[str]
 
@@ -41,13 +42,16 @@ def import_predictions(folder: Path, data: Data, evaluate: str, ood_score: str |
                     f"{other.path} has no score_{score}, which {one.path} has. Give every file "
                     "the same scores."
                 )
-    predictions = {split: _aligned(file, data.splits[split]) for split, file in files.items()}
+    align = _aligned if data.class_names else _aligned_forecasts
+    predictions: dict[str, Outputs] = {
+        split: align(file, data.splits[split]) for split, file in files.items()
+    }
 
     # Picking the best of several scores after the fact would flatter the method.
     choices = ", ".join(predictions[evaluate].scores)
     if ood_score is None and main.scores:
         raise UserError(f"Declare the score to rank by with --ood-score. Choose from: {choices}.")
-    ood_score = (ood_score or "entropy").removeprefix("score_")
+    ood_score = (ood_score or next(iter(predictions[evaluate].scores))).removeprefix("score_")
     if ood_score not in predictions[evaluate].scores:
         raise UserError(f"--ood-score {ood_score} is not one of: {choices}.")
     return Imported(predictions, ood_score, list(_warnings(data, evaluate, predictions)))
@@ -78,6 +82,27 @@ def _aligned(file: PredictionFile, split: Split) -> SplitOutputs:
         **{name: values[rows] for name, values in file.scores.items()},
     }
     return SplitOutputs(split.role, log_probs, split.labels, split.ids, scores, split.soft_labels)
+
+
+def _aligned_forecasts(file: PredictionFile, split: Split) -> Outputs:
+    rows, values = _rows(file, split), file.outputs
+    finite = np.isfinite(np.column_stack([values, *file.scores.values()])).all(axis=1)
+    file.refuse(~finite, "its values are not all finite numbers.")
+    if file.levels:
+        levels = np.sort(file.levels)
+        if len(levels) < 2 or not (np.diff([0, *levels, 1]) > 0).all():
+            raise UserError(f"{file.path} needs two or more different levels between 0 and 1.")
+        form = Quantiles(np.sort(values[rows], axis=1), levels)
+        weights = np.diff([0, *(levels[1:] + levels[:-1]) / 2, 1])
+        spread = np.ptp(form.quantiles, axis=1) / np.ptp(ndtri(levels))
+        arrays = {"mean": form.quantiles @ weights, **vars(form), "score_spread": spread}
+    else:
+        file.refuse(values[:, 1] <= 0, "its std is not above 0.")
+        mean, std = values[rows].T
+        arrays = {"mean": mean, "means": mean[:, None], "scales": std[:, None], "score_spread": std}
+    arrays |= {f"score_{name}": own[rows] for name, own in file.scores.items() if name != "spread"}
+    known = {"labels": split.labels, "ids": split.ids, "soft_labels": split.soft_labels}
+    return outputs_of(split.role, arrays | known)
 
 
 def _rows(file: PredictionFile, split: Split) -> np.ndarray:
@@ -122,11 +147,12 @@ def _log_probs(file: PredictionFile) -> np.ndarray:
     return np.where(np.isfinite(log_probs), log_probs, np.log(_SMALLEST_PROBABILITY))
 
 
-def _warnings(data: Data, evaluate: str, predictions: dict[str, SplitOutputs]) -> Iterator[str]:
+def _warnings(data: Data, evaluate: str, predictions: dict[str, Outputs]) -> Iterator[str]:
     for name in data.having(Role.OOD):
         if name not in predictions:
             yield f"There are no predictions on {name}, so this run has no AUROC there."
-    known = predictions[evaluate]
+    if not isinstance(known := predictions[evaluate], SplitOutputs):
+        return
     true_class = known.log_probs[np.arange(len(known)), known.labels]
     if count := int((true_class == np.log(_SMALLEST_PROBABILITY)).sum()):
         yield (

@@ -35,6 +35,7 @@ def write_splits(folder: Path, data: Data, name: str) -> dict[str, Path]:
         "format": FORMAT,
         "dataset": name,
         "class_names": data.class_names,
+        "target": data.target_name,
         "input_names": data.input_names,
         "offset": data.preprocessing.offset,
         "scale": data.preprocessing.scale,

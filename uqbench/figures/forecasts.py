@@ -1,0 +1,71 @@
+"""Figures of forecasts: the band over a single input, predicted against true, and calibration."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from uqbench.figures.style import COLOURS
+from uqbench.metrics import regression
+from uqbench.metrics.outputs import SplitForecasts
+
+_POINTS = 500
+_SPREADS = 2
+
+
+def forecast_figures(known: SplitForecasts, bins: int) -> Iterator[tuple[str, Figure]]:
+    yield "reliability", _calibration(known, bins)
+    yield "predicted", _against_truth(known)
+
+
+def band(arrays: Mapping[str, np.ndarray]) -> Figure:
+    figure = Figure(figsize=(6.4, 3.6))
+    draw_band(figure.subplots(), arrays)
+    return figure
+
+
+def draw_band(axes: Axes, arrays: Mapping[str, np.ndarray]) -> None:
+    x, mean, targets = arrays["line_x"], arrays["line_mean"], arrays["point_labels"]
+    for score, label in (("spread", "two spreads"), ("aleatoric", "of which noise")):
+        if (size := arrays.get(f"line_score_{score}")) is not None:
+            reach = _SPREADS * np.minimum(size, arrays["line_score_spread"])
+            colour = COLOURS[5 if score == "spread" else 0]
+            axes.fill_between(
+                x, mean - reach, mean + reach, color=colour, alpha=0.3, lw=0, label=label
+            )
+    axes.plot(arrays["points"][:, 0], targets, ".", markersize=2, color=COLOURS[6], alpha=0.6)
+    axes.plot(x, mean, color=COLOURS[4], linewidth=1.2, label="mean")
+    margin = np.ptp(targets) or 1  # a band may grow without bound
+    axes.set(xlim=x[[0, -1]], ylim=(targets.min() - margin, targets.max() + margin))
+    axes.set(xlabel="input", ylabel="target")
+    axes.legend(loc="upper center", ncols=3, fontsize=8)
+
+
+def _calibration(known: SplitForecasts, bins: int) -> Figure:
+    levels, observed, _ = regression.reliability(known.confidence, known.losses, bins)
+    figure = Figure(figsize=(4.2, 3.9))
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], "--", color=COLOURS[-1], label="perfect calibration")
+    axes.plot(levels, observed, ".-", color=COLOURS[0], label="the method's own intervals")
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="level", ylabel="share of the targets inside")
+    axes.set_title("Calibration")
+    axes.legend(loc="upper left")
+    return figure
+
+
+def _against_truth(known: SplitForecasts) -> Figure:
+    rows = slice(None, None, len(known) // _POINTS + 1)
+    truth, mean, reach = (
+        known.labels[rows],
+        known.mean[rows],
+        _SPREADS * known.scores["spread"][rows],
+    )
+    figure = Figure(figsize=(4.2, 3.9))
+    axes = figure.subplots()
+    axes.plot(truth, mean, ".", markersize=3, color=COLOURS[0])
+    axes.plot(*[[truth.min(), truth.max()]] * 2, "--", color=COLOURS[-1])
+    axes.set(xlabel="true", ylabel="predicted", ylim=axes.get_ylim())
+    axes.vlines(truth, mean - reach, mean + reach, color=COLOURS[5], alpha=0.3, lw=0.8, zorder=1)
+    axes.set_title("Predicted against true, with two spreads")
+    return figure

@@ -1,0 +1,99 @@
+"""Harrison et al. (2024), Variational Bayesian Last Layers, for regression.
+
+The last weights have a Gaussian posterior N(w, S), and the noise is learned, so the prediction is
+N(w h, h S h + noise). Training maximises a closed-form lower bound. Unlike the authors' code, the
+noise starts at 1 and not at random.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.core.data import Task
+from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.likelihoods import normal_nll
+from uqbench.core.method import Blueprint, Context, Predictor
+from uqbench.core.network import Network
+from uqbench.core.predictors import HeadPredictor
+from uqbench.core.priors import LastLayerPrior
+from uqbench.core.regression import RegressionMethod
+from uqbench.core.stage import Batch, Progress, Stage
+from uqbench.maths.gaussians import gaussian_kl
+
+Covariance = Literal["diagonal", "dense"]
+_NOISE_PACE = 5.0  # or the log noise, one weight among thousands, would take as many steps to fall
+
+
+class BayesianHead(nn.Module):
+    def __init__(self, width: int, n_train: int, options: "BayesianStage") -> None:
+        super().__init__()
+        self.means = nn.Parameter(math.sqrt(2 / width) * torch.randn(width))
+        self.log_diagonal = nn.Parameter(torch.full((width,), -math.log(width)))
+        self.lower = (
+            nn.Parameter(torch.zeros(width, width)) if options.covariance == "dense" else None
+        )
+        self.slow_log_noise = nn.Parameter(torch.zeros(1))
+        self.prior, self.n_train = options.prior, n_train
+
+    @property
+    def log_noise(self) -> Tensor:
+        """Of the variance."""
+        return 2 * _NOISE_PACE * self.slow_log_noise
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The output's mean and variance [N], without the noise."""
+        scaled = features * self.log_diagonal.exp()
+        scaled = scaled if self.lower is None else scaled + features @ self.lower.tril(-1)
+        return features @ self.means, scaled.square().sum(1)
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        (mean, doubt), noise = self(features), self.log_noise.exp()
+        trace = (2 * self.log_diagonal).exp().sum()
+        trace = trace if self.lower is None else trace + self.lower.tril(-1).square().sum()
+        prior_variance = self.prior.scale / len(self.means)
+        kl = gaussian_kl(self.means, trace, 2 * self.log_diagonal.sum(), prior_variance)
+        penalty = (kl - self.prior.log_wishart(self.log_noise)) / self.n_train
+        return (normal_nll(mean, noise, targets) + doubt / (2 * noise)).mean() + penalty
+
+    def predict(self, features: Tensor) -> Forecast:
+        mean, doubt = self(features)
+        return Forecast.from_gaussians(mean[:, None], self.log_noise.exp(), doubt[:, None])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesianStage(Stage):
+    prior: LastLayerPrior
+    covariance: Covariance
+
+    def build(self, network: Network, task: Task) -> Network:
+        network.head = BayesianHead(network.width, task.n_train, self)
+        return network
+
+    def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, None]:
+        head, features = network.head, network.encoder(batch.inputs)
+        if network.training:
+            return head.loss(features, batch.labels), None
+        mean, doubt = head(features)  # training stops by the true NLL
+        return normal_nll(mean, doubt + head.log_noise.exp(), batch.labels).mean(), None
+
+    def undecayed(self, network: Network) -> Iterable[nn.Parameter]:
+        return network.head.parameters()  # they have their priors
+
+
+@dataclass(frozen=True, kw_only=True)
+class VBLL(RegressionMethod):
+    """A network with a Bayesian last layer, learned during training."""
+
+    ood_score: SplitScore
+    prior: LastLayerPrior
+    covariance: Covariance
+
+    def fit(self, ctx: Context) -> Predictor:
+        return HeadPredictor(ctx.train(self.shared_with(BayesianStage)).network())
+
+    def rebuild(self, blueprint: Blueprint) -> Predictor:
+        return HeadPredictor(blueprint.network(self.shared_with(BayesianStage)))

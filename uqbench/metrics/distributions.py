@@ -1,0 +1,142 @@
+"""The three forms of a forecast, for N examples at once and in float64."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from uqbench.core.levels import LEVELS
+
+_PAIRS_AT_ONCE = 2**18
+_BISECTIONS = 48
+_NEARLY_NORMAL = 1e7  # degrees of freedom, beyond which the t's formulas cancel
+_LEAST_DOF = 1.001  # at 1 it has no mean, and its CRPS formula is 0 / 0
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Of equally weighted Gaussians."""
+
+    means: np.ndarray  # [N, K]
+    scales: np.ndarray
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return special.ndtr((y[:, None] - self.means) / self.scales).mean(axis=1)
+
+    def quantile(self, level: float) -> np.ndarray:
+        own = self.means + special.ndtri(level) * self.scales
+        low, high = own.min(axis=1), own.max(axis=1)
+        for _ in range(_BISECTIONS if own.shape[1] > 1 else 0):
+            is_below = self.cdf(middle := (low + high) / 2) < level
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        return (low + high) / 2
+
+    def nll(self, y: np.ndarray) -> np.ndarray | None:
+        logs = -np.square((y[:, None] - self.means) / self.scales) / 2 - np.log(self.scales)
+        return math.log(logs.shape[1] * math.sqrt(2 * math.pi)) - special.logsumexp(logs, axis=1)
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al., 2006)."""
+        scores = _mean_distance(y[:, None] - self.means, self.scales).mean(axis=1)
+        size = _PAIRS_AT_ONCE // self.means.shape[1] ** 2 + 1
+        for start in range(0, len(y), size):
+            means, scales = self.means[start : start + size], self.scales[start : start + size]
+            gaps, joint = (
+                means[:, None] - means[:, :, None],
+                np.hypot(scales[:, None], scales[:, :, None]),
+            )
+            scores[start : start + size] -= _mean_distance(gaps, joint).mean(axis=(1, 2)) / 2
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class StudentT:
+    mean: np.ndarray  # [N]
+    scale: np.ndarray
+    dof: np.ndarray
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return special.stdtr(self.dof.clip(max=_NEARLY_NORMAL), (y - self.mean) / self.scale)
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self.mean + self.scale * special.stdtrit(self.dof.clip(max=_NEARLY_NORMAL), level)
+
+    def nll(self, y: np.ndarray) -> np.ndarray | None:
+        return np.log(self.scale) - _log_t(
+            (y - self.mean) / self.scale, self.dof.clip(max=_NEARLY_NORMAL)
+        )
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        z, dof = (y - self.mean) / self.scale, self.dof.clip(_LEAST_DOF, _NEARLY_NORMAL)
+        betas = np.exp(special.betaln(0.5, dof - 0.5) - 2 * special.betaln(0.5, dof / 2))
+        rest = 2 * (np.exp(_log_t(z, dof)) * (dof + z * z) - np.sqrt(dof) * betas) / (dof - 1)
+        return self.scale * (z * (2 * special.stdtr(dof, z) - 1) + rest)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiles:
+    """Linear between its levels, and flat beyond them. It has no density."""
+
+    quantiles: np.ndarray  # [N, Q], rising
+    levels: np.ndarray  # [Q]
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        levels, values = self._knots()
+        return self._reached(y, values) @ np.diff(levels)
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self.quantiles @ interpolation(self.levels, level)
+
+    def nll(self, y: np.ndarray) -> np.ndarray | None:
+        return None
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """Twice the integral of the pinball loss, which Simpson's rule gives exactly."""
+        levels, values = self._knots()
+        turn, total = self._reached(y, values), np.zeros(len(y))
+        for start, end in ((np.zeros_like(turn), turn), (turn, np.ones_like(turn))):
+            for place, weight in ((start, 1), ((start + end) / 2, 4), (end, 1)):
+                level = levels[:-1] + place * np.diff(levels)
+                error = y[:, None] - values[:, :-1] - place * np.diff(values)
+                pinball = np.maximum(level * error, (level - 1) * error)
+                total += weight / 3 * (pinball * (end - start)) @ np.diff(levels)
+        return total
+
+    def _knots(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.r_[0, self.levels, 1], np.pad(self.quantiles, ((0, 0), (1, 1)), "edge")
+
+    @staticmethod
+    def _reached(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """How far through each stretch between two levels y lies."""
+        above, widths = y[:, None] - values[:, :-1], np.diff(values)
+        shares = np.divide(above, widths, out=np.sign(above) / 2 + 0.5, where=widths > 0)
+        return shares.clip(0, 1)
+
+
+Distribution = Mixture | StudentT | Quantiles
+
+
+def distribution_of(arrays: Mapping[str, Any]) -> Distribution:
+    if "quantiles" in arrays:
+        return Quantiles(arrays["quantiles"], np.asarray(arrays.get("levels", LEVELS)))
+    if "dof" in arrays:
+        return StudentT(arrays["mean"], arrays["scale"], arrays["dof"])
+    return Mixture(arrays["means"], arrays["scales"])
+
+
+def interpolation(levels: Any, level: float) -> np.ndarray:
+    """The weights of the quantiles at `levels` in the one at `level`."""
+    return np.array([np.interp(level, levels, row) for row in np.eye(len(levels))])
+
+
+def _mean_distance(gap: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """E|X| of a Gaussian."""
+    z = gap / scale
+    return gap * special.erf(z / math.sqrt(2)) + scale * math.sqrt(2 / math.pi) * np.exp(-z * z / 2)
+
+
+def _log_t(z: np.ndarray, dof: np.ndarray) -> np.ndarray:
+    return -special.betaln(0.5, dof / 2) - np.log(dof) / 2 - (dof + 1) / 2 * np.log1p(z * z / dof)

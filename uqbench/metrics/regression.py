@@ -1,0 +1,126 @@
+"""The suite of metrics for forecasts of a number. All are in the target's own units."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from uqbench.metrics import ranking
+from uqbench.metrics.calibration import Reliability
+from uqbench.metrics.conformal import conformal_quantile
+from uqbench.metrics.outputs import SplitForecasts
+from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
+
+Interval = tuple[np.ndarray, np.ndarray]
+_LEVELS = np.arange(1, 100) / 100
+_LEAST_SPREAD = 1e-300
+
+
+def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]:
+    raw = interval_terms(split.labels, raw_interval(split, settings.alpha), settings.alpha)
+    terms = quality_terms(split) | {f"raw_{name}": own for name, own in raw.items()}
+    return {name: float(own.mean()) for name, own in terms.items()}
+
+
+def quality_terms(split: SplitForecasts) -> dict[str, np.ndarray]:
+    """Each metric is the mean of its terms, and their spread gives its variance."""
+    squares, nll = split.losses**2, split.distribution.nll(split.labels)
+    rmse = np.sqrt(squares.mean())
+    signs = np.sign(_observed(split.confidence, _LEVELS) - _LEVELS)
+    from_level_on = np.append(np.cumsum(signs[::-1])[::-1], 0)
+    gaps = from_level_on[np.searchsorted(_LEVELS, split.confidence)] - signs @ _LEVELS
+    return {
+        "rmse": (rmse + squares / rmse) / 2 if rmse else squares,
+        "mae": split.losses,
+        **({} if nll is None else {"nll": nll}),
+        "crps": split.distribution.crps(split.labels),
+        "calibration_error": gaps / len(_LEVELS),
+    }
+
+
+def interval_terms(targets: np.ndarray, interval: Interval, alpha: float) -> dict[str, np.ndarray]:
+    low, high = interval
+    misses = np.maximum(low - targets, 0) + np.maximum(targets - high, 0)
+    return {
+        "coverage": (misses == 0).astype(float),
+        "width": high - low,
+        "interval_score": high - low + 2 / alpha * misses,
+    }
+
+
+def in_depth(
+    name: str, split: SplitForecasts, settings: MetricSettings, class_names: Sequence[str]
+) -> Iterator[Row]:
+    best = ranking.risk_coverage(split.losses, split.losses)[1].mean()
+    for score, values in split.scores.items():
+        area = float(ranking.risk_coverage(values, split.losses)[1].mean())
+        excess = float((area - best) / (split.losses.mean() or 1))
+        yield from rows_of(name, score, {"aurc": area, "ause": excess})
+        truth = split.soft_labels
+        if truth is not None and (own := ranking.rank_correlation(values, truth[:, 1])) is not None:
+            yield Row(name, score, "spearman_with_truth", own)
+
+
+def guarantees(
+    predictions: Mapping[str, SplitForecasts],
+    names: Sequence[str],
+    settings: MetricSettings,
+    class_names: Sequence[str],
+    declared: Declared | None,
+) -> Iterator[Row]:
+    alpha = settings.alpha
+    reach = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
+    for name in names if np.isfinite(reach) else ():
+        split = predictions[name]
+        terms = interval_terms(split.labels, conformal_interval(split, alpha, reach), alpha)
+        yield from rows_of(name, "", {key: float(own.mean()) for key, own in terms.items()})
+
+
+def thresholds(
+    predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
+) -> dict[str, Any]:
+    found, alpha = {"alpha": settings.alpha}, settings.alpha
+    if "cal" in predictions:
+        found["reach"] = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
+    return found
+
+
+def raw_interval(split: SplitForecasts, alpha: float) -> Interval:
+    return split.distribution.quantile(alpha / 2), split.distribution.quantile(1 - alpha / 2)
+
+
+def is_within_own_interval(split: SplitForecasts, alpha: float) -> np.ndarray:
+    """Without a search for a mixture's quantiles."""
+    if hasattr(split.distribution, "quantiles"):
+        return conformity(split, alpha) <= 0
+    return split.confidence <= 1 - alpha
+
+
+def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
+    """How far each target lies outside its band, in that band's unit."""
+    (low, high), unit = _band(split, alpha)
+    return np.maximum(low - split.labels, split.labels - high) / unit
+
+
+def conformal_interval(split: SplitForecasts, alpha: float, reach: float) -> Interval:
+    """A negative reach narrows a band of quantiles, but not past its middle."""
+    (low, high), unit = _band(split, alpha)
+    middle = (low + high) / 2
+    return np.minimum(low - reach * unit, middle), np.maximum(high + reach * unit, middle)
+
+
+def reliability(confidence: np.ndarray, _: np.ndarray, bins: int) -> Reliability:
+    """How often the central interval of each level holds the target."""
+    levels = np.arange(1, bins + 1) / (bins + 1)
+    return Reliability(levels, _observed(confidence, levels), np.full(bins, 1 / bins))
+
+
+def _observed(confidence: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.sort(confidence), levels, "right") / len(confidence)
+
+
+def _band(split: SplitForecasts, alpha: float) -> tuple[Interval, np.ndarray | float]:
+    """Quantiles are moved outwards (Romano et al., 2019), and a density's spread is scaled."""
+    if hasattr(split.distribution, "quantiles"):
+        return raw_interval(split, alpha), 1.0
+    return (split.mean, split.mean), split.scores["spread"].clip(min=_LEAST_SPREAD)
