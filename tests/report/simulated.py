@@ -9,8 +9,9 @@ from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.report.measures import measure
+from uqbench.report.measures import detection
 from uqbench.report.runs import Run
+from uqbench.report.tasks.classification import quality
 from uqbench.results.record import (
     Failed,
     Fingerprints,
@@ -62,10 +63,12 @@ def _predictions(margin, label, score):
     )
 
 
+def measure(known, ood, bins):
+    return quality(known, "entropy", bins) | detection(known, ood, "entropy")
+
+
 def in_memory(method, seed, predictions, network=None):
-    measures = measure(
-        predictions["test"], {"ood_far": predictions["ood_far"]}, Declared("entropy", "entropy"), 15
-    )
+    measures = measure(predictions["test"], {"ood_far": predictions["ood_far"]}, 15)
     stage = StageCost.model_construct(key=network or f"{method}{seed}")
     record = Finished.model_construct(
         **asdict(RunKey("toy", "mlp", method, "0", seed)),

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.report.simulated import World
+from tests.report.simulated import World, measure
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.report.measures import mean_of, measure, set_measures
+from uqbench.metrics.settings import MetricSettings
+from uqbench.metrics.testing import holm
+from uqbench.report.measures import mean_of
 from uqbench.report.metrics import AURC, ECE, NLL, auroc_on
 from uqbench.report.standings import gaps
-from uqbench.report.statistics import Sample, difference, estimate, holm
+from uqbench.report.statistics import Sample, difference, estimate
+from uqbench.report.tasks.classification import set_measures
 
 FIRST, SECOND = np.array([0.81, 0.86, 0.83, 0.9]), np.array([0.8, 0.83, 0.82, 0.86])
 
@@ -102,7 +104,7 @@ def test_example_terms_agree_with_the_jackknife():
         part = SplitOutputs(
             known.role, known.log_probs[rows], known.labels[rows], known.ids[rows], scores
         )
-        found = measure(part, {"ood_far": far, "ood_near": near}, Declared("entropy", "entropy"), 3)
+        found = measure(part, {"ood_far": far, "ood_near": near}, 3)
         return found | {"mean": mean_of([found[auroc_on("ood_far")], found[auroc_on("ood_near")]])}
 
     rows = np.arange(len(known))

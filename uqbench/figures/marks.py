@@ -17,7 +17,7 @@ _SHAPES = {
     "v": "m0 4.5l4.5-8h-9z",
 }
 _DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
-_SALT = 30495  # with it, the commonest methods differ in colour, and all built-in ones in something
+_SALT = 9473  # with it, the commonest methods differ in colour, and all built-in ones in something
 
 
 class Mark(NamedTuple):
