@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: run install test smoke lint bench gpu-check results
+.PHONY: run install test smoke lint bench gpu-check results published
 
 run: $(READY)
 	$(BIN)/uqbench experiment=quickstart
@@ -41,3 +41,6 @@ gpu-check: $(READY)
 
 results: $(READY)
 	$(BIN)/python -m scripts.results
+
+published: $(READY)
+	$(BIN)/python -m scripts.published

@@ -39,6 +39,7 @@ margins:  # a row is tied with the best if its gap is shown to be smaller than t
 output_dir: outputs
 data_dir: ${oc.env:UQBENCH_DATA,null}  # null is the user's cache folder
 device: auto
+workers: auto  # a sweep's jobs at once: one for each core, or for each GPU; 1 is one process
 threads: null  # null is all cores, or a parallel job's share of them
 force: false  # redo finished runs, and retrain
 figures: true

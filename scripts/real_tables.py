@@ -13,7 +13,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from scripts.results import CORE, SETTINGS, table
+from scripts.pages import table
+from scripts.results import CORE, SETTINGS
 
 LABELS = {
     "heart-cleveland": "disease",

@@ -3,16 +3,16 @@
 python -m scripts.results [OUTPUT_DIR]. Finished runs are skipped.
 """
 
-import re
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
 from matplotlib.figure import Figure
 
+from scripts.pages import ROOT, fill, table
 from uqbench.figures.examples import draw_score_map
 from uqbench.figures.style import house_style
 from uqbench.report.board import Board, Cell, build_boards
@@ -20,7 +20,6 @@ from uqbench.report.metrics import ACCURACY, ECE, NLL, auroc_on
 from uqbench.report.runs import read_runs
 from uqbench.results.store import Store
 
-ROOT = Path(__file__).resolve().parents[1]
 DATASETS = ("mnist", "fashion_mnist", "two_moons")
 CORE = ("ddu", "natpn", "gvbll", "hetnet", "laplace")
 SWEEPS = (
@@ -28,7 +27,7 @@ SWEEPS = (
     ("dataset=ambiguous_mnist", "method=softmax,ddu,natpn,knn"),
 )
 # One thread for each job, so that the numbers do not depend on the number of cores.
-SETTINGS = ("hydra/launcher=joblib", "threads=1", "figures=false", "wandb.mode=disabled")
+SETTINGS = ("threads=1", "figures=false", "wandb.mode=disabled")
 
 
 def run(store: Store) -> None:
@@ -36,11 +35,6 @@ def run(store: Store) -> None:
         placement = ("seed=range(5)", f"output_dir='{store.root}'")
         command = [sys.executable, "-m", "uqbench", "-m", *sweep, *SETTINGS, *placement]
         subprocess.run(command, check=True)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def leaderboard(board: Board, methods: Sequence[str] | None = None) -> str:
@@ -92,13 +86,6 @@ def draw_moons(board: Board, file: Path) -> None:
             axes.set_title(f"{name}: {score}")
         file.parent.mkdir(exist_ok=True)
         figure.savefig(file, dpi=90)
-
-
-def fill(page: Path, tables: dict[str, str]) -> None:
-    """Replace what lies between the comments <!-- NAME --> and <!-- end -->."""
-    block = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
-    text = block.sub(lambda m: f"<!-- {m[1]} -->\n{tables[m[1]]}\n<!-- end -->", page.read_text())
-    page.write_text(text)
 
 
 def publish(store: Store) -> None:

@@ -6,6 +6,7 @@ defaults:
   - override /trainer: default
   - override /dataset: concrete
 
+seed: ${dataset.split_seed}  # as in the paper, each split starts from other weights
 report: true
 figures: false
 backbone:

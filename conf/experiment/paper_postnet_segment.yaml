@@ -5,6 +5,7 @@ defaults:
   - override /trainer: default
   - override /dataset: segment
 
+seed: ${dataset.split_seed}  # as in the paper, each split starts from other weights
 report: true
 figures: false
 backbone:

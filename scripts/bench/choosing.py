@@ -29,7 +29,7 @@ def main() -> None:
 
     methods = yaml.safe_load((ROOT / "conf/choose.yaml").read_text())["candidates"]["probabilities"]
     grid = f"method={','.join(methods)}", f"dataset.split_seed={','.join(map(str, splits))}"
-    rows = measure(*UQBENCH, "-m", *table, *grid, "figures=false", "hydra/launcher=joblib").rows
+    rows = measure(*UQBENCH, "-m", *table, *grid, "figures=false").rows
     means = {m: fmean(float(row["nll"]) for row in rows if row["method"] == m) for m in methods}
     print(f"mean test NLL of the winners: {fmean(winners):.4f}")
     print("of each method's defaults:", ", ".join(f"{m} {nll:.4f}" for m, nll in means.items()))

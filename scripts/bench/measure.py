@@ -7,12 +7,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = "951dc97"
@@ -56,14 +59,34 @@ def measure(*command: object, folder: Path | None = None, source: Path = ROOT) -
             child = subprocess.Popen(
                 list(map(str, command)), cwd=folder, env=environment, stdout=stdout, stderr=stderr
             )
-            _, status, usage = os.wait4(child.pid, 0)
+            with _watching_memory(child.pid) as totals:
+                _, status, usage = os.wait4(child.pid, 0)
             seconds = time.perf_counter() - started
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode:
             sys.exit(f"{command} failed:\n{out.read_text()}{err.read_text()}")
         table = folder / "outputs" / "results.csv"
         rows = list(csv.DictReader(table.read_text().splitlines())) if table.exists() else []
-        return Cost(seconds, usage.ru_maxrss * _RSS_BYTES / 1e9, out.read_text(), rows)
+        peak = max([usage.ru_maxrss * _RSS_BYTES, *totals])
+        return Cost(seconds, peak / 1e9, out.read_text(), rows)
+
+
+@contextmanager
+def _watching_memory(pid: int) -> Iterator[list[int]]:
+    """Samples the sum over a process and its workers, in which shared libraries count for each."""
+    totals, is_over = list[int](), threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(0.5):
+            with suppress(psutil.Error):
+                family = [own := psutil.Process(pid), *own.children(recursive=True)]
+                totals.append(sum(process.memory_info().rss for process in family))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield totals
+    finally:
+        is_over.set()
 
 
 def alternate(sides: Mapping[str, Callable[[int], Cost]]) -> dict[str, list[Cost]]:

@@ -56,7 +56,7 @@ def tutorials() -> None:
     def theirs(name: str, flags: Sequence[str], seed: int) -> Cost:
         return peer(f"tutorial_{name}", *flags, "--seed", seed)
 
-    sweeps = {"one sweep": ["-m"], "one sweep with joblib": ["-m", "hydra/launcher=joblib"]}
+    sweeps = {"one sweep": ["-m"], "one sweep with workers=1": ["-m", "workers=1"]}
     sides = {name: partial(ours, _TUTORIALS, flags) for name, flags in sweeps.items()}
     for name in _TUTORIALS:
         sides[f"{name}, uqbench"] = partial(ours, [name], [])

@@ -9,20 +9,19 @@ from scripts.bench.measure import ROOT, UQBENCH, alternate, measure, typical
 from uqbench.results.record import RunKey
 from uqbench.results.store import Store
 
-_TINY = ("method=softmax", "trainer=smoke", "figures=false")
+_TINY = ("method=softmax", "trainer=smoke", "figures=false", "workers=1")
 _TWELVE = ("-m", "dataset=mnist", "method=softmax,ddu,laplace,mahalanobis", "seed=0,1,2")
 
 
 def parallel() -> None:
-    joblib = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     costs = alternate(
         {
-            "serial": lambda _: measure(*UQBENCH, *_TWELVE),
-            "two workers": lambda _: measure(*UQBENCH, *_TWELVE, *joblib),
+            "serial": lambda _: measure(*UQBENCH, *_TWELVE, "workers=1"),
+            "workers": lambda _: measure(*UQBENCH, *_TWELVE),
         }
     )
     serial, workers = (typical(each).seconds for each in costs.values())
-    print(f"12 MNIST jobs: serial {serial:.0f} s, joblib {workers:.0f} s ({workers / serial:.2f})")
+    print(f"12 MNIST jobs: serial {serial:.0f} s, workers {workers:.0f} s ({workers / serial:.2f})")
 
 
 def smoke() -> None:

@@ -61,7 +61,7 @@ def test_python_takes_paths_frames_and_arrays(run):
     frame = BIRDS[["mass", "site", "length"]].set_axis([f"bird {row}" for row in range(300)])
     for inputs in (frame, BIRDS.drop(columns="kind").to_numpy()):
         np.testing.assert_array_equal(model.predict(inputs).log_probs, expected.log_probs)
-    assert model.predict(frame).to_frame().input[7] == "bird 7"
+    assert model.predict(frame).to_frame().input.iloc[7] == "bird 7"
     np.testing.assert_allclose(model.predict(frame.iloc[7]).probs, expected.probs[7:8], atol=1e-6)
     assert model.predict(["Bay", 40, 90_000]).is_ood.tolist() == [True]
 

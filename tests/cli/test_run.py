@@ -28,6 +28,7 @@ def test_the_plain_command_writes_a_whole_run(process, tmp_path):
     assert not result.err  # no progress bar without a terminal, and no warning
     assert {file.relative_to(run.path).as_posix() for file in run.path.rglob("*.*")} == {
         *("config.yaml", "metrics.csv", "history.csv", "examples.npz", "model.pt", "run.json"),
+        "inputs.json",
         *(f"predictions/{name}.npz" for name in ("val", "cal", "test", "ood_holdout")),
         *(
             f"figures/{name}.png"

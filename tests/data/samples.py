@@ -51,3 +51,30 @@ def loans(n_rows, seed=0):
     lost = random.logistic(size=n_rows) < 1.5 * debt - 0.1 * age - 2.2
     region = random.choice(["north", "south", "east"], n_rows)
     return pd.DataFrame({"age": age, "debt": debt, "region": region, "lost": lost.astype(int)})
+
+
+def houses(n_rows, seed=0):
+    """The price follows from the area and the town, with noise that grows with the area."""
+    random = np.random.default_rng(seed)
+    area, town = random.uniform(30, 200, n_rows).round(2), random.integers(3, size=n_rows)
+    price = area * random.normal(3000 + 500 * town, 200)
+    return pd.DataFrame(
+        {"area": area, "town": np.array(list("abc"))[town], "price": price.round(2)}
+    )
+
+
+def requests(n_rows, seed=0):
+    random = np.random.default_rng(seed)
+    topics = {
+        "bank": ["balance", "transfer", "account", "savings", "card", "payment"],
+        "food": ["pizza", "recipe", "dinner", "pasta", "oven", "salad"],
+        "travel": ["flight", "hotel", "luggage", "passport", "airport", "train"],
+    }
+    intent = random.choice(list(topics), n_rows)
+    texts = [
+        f"{random.choice(['please', 'can you', 'I want to'])} check the "
+        + " and the ".join(random.choice(topics[own], 3))
+        + f" on day {random.integers(1000)}"
+        for own in intent
+    ]
+    return pd.DataFrame({"message": texts, "intent": intent})

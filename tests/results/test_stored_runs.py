@@ -119,7 +119,7 @@ def test_a_rerun_mends_a_break_at_any_file_operation():
 
 def test_clean_frees_the_longest_unused_first_and_spares_results_and_what_is_in_use(cli):
     cli("-m", *SMALL, "seed=0,1,2")
-    cli(*SMALL, "metrics.bins=5")  # uses seed 0's network again, and replaces its run
+    cli(*SMALL, "shift=true")  # uses seed 0's network again, and replaces its run
     files = [Path(f"outputs/cache/networks/{run.record().stages[0].key}.bin") for run in runs()]
     results = {file: file.read_bytes() for file in Path("outputs").glob("r*/**/*.*[a-z]")}
     assert "replaced" in cli("clean", "--dry-run").out

@@ -152,6 +152,8 @@ class Method(Options, ABC):
 
     unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score", "error_score", "search_space")
     supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
+    # Roughly its time, as a multiple of the plain network's. Parallel sweeps start with the most.
+    training_effort: ClassVar[float] = 1
 
     name: str
     # The score that headlines use. Annotated as a Literal of all scores, it is checked early.

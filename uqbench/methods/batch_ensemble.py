@@ -98,6 +98,8 @@ class SharedPredictor(Predictor):
 class BatchEnsemble(Method):
     """Several thin variants of one network, trained together and averaged."""
 
+    training_effort = 3
+
     ood_score: SampleScore
     members: Annotated[Few, Ge(2)]
     spread: Positive

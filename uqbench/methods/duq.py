@@ -96,6 +96,8 @@ class KernelStage(Stage):
 class DUQ(Method):
     """Compares an input's features with a centre for each class, and doubts it far from all."""
 
+    training_effort = 2
+
     ood_score: Literal["neg_log_kernel", ProbabilityScore]
     embedding: Size
     length_scale: Positive

@@ -26,6 +26,8 @@ class Members(Committee):
 class Ensemble(Method):
     """Averages several models that were trained from different seeds."""
 
+    training_effort = 5
+
     base: Method
     members: Annotated[Few, Ge(2)]
 

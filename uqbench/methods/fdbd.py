@@ -43,6 +43,8 @@ class BoundaryDistance(nn.Module):
 class FDBD(Method):
     """The plain network, which flags inputs that lie near its decision boundaries."""
 
+    training_effort = 0
+
     ood_score: Literal["neg_boundary_distance", LogitScore]
 
     def fit(self, ctx: Context) -> Predictor:

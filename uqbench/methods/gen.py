@@ -34,6 +34,8 @@ class GeneralisedEntropy(nn.Module):
 class GEN(Method):
     """The plain network, with an entropy that gives small probabilities more weight."""
 
+    training_effort = 0
+
     ood_score: Literal["generalised_entropy", LogitScore]
     gamma: Probability
     classes: Count

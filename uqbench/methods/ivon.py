@@ -98,6 +98,8 @@ class VariationalStage(Stage):
 class IVON(Method):
     """Averages networks drawn from a Gaussian over the weights, which training learns."""
 
+    training_effort = 2
+
     ood_score: Literal[SampleScore, LogitScore]
     lr: Positive
     first_hessian: Positive

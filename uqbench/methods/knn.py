@@ -55,6 +55,8 @@ def kth_largest(values: Tensor, k: int) -> Tensor:
 class KNN(Method):
     """The plain network, which flags inputs far from their nearest training examples."""
 
+    training_effort = 0
+
     ood_score: Literal["knn_distance", LogitScore]
     k: Count
 

@@ -46,6 +46,8 @@ _COPIES = 6  # of a matrix, while it is decomposed and saved
 class Laplace(Method):
     """The plain network, with a Gaussian over its weights that is fitted after training."""
 
+    training_effort = 0.5
+
     ood_score: Literal[SampleScore, "logit_variance"]
     weights: Literal["last_layer", "all", "subnetwork"]
     structure: Literal["full", "kron", "diag"]

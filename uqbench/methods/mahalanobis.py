@@ -69,6 +69,8 @@ class MahalanobisScore(nn.Module):
 class Mahalanobis(Method):
     """The plain network, which flags inputs whose features lie far from every class's mean."""
 
+    training_effort = 0
+
     ood_score: Literal["mahalanobis", LogitScore]
     relative: bool
     jitter: NonNegative

@@ -160,6 +160,8 @@ class FineTune(WarmUp):
 class NatPN(Method):
     """Learns where the training features are dense, and is confident only there."""
 
+    training_effort = 1.5
+
     _architecture: ClassVar[type[Architecture]] = Architecture
 
     ood_score: Literal["neg_log_density", DirichletScore]

@@ -26,6 +26,9 @@ class PostNetHead(nn.Module):
     def __init__(self, width: int, task: Task, latent: int, flow_layers: int) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.Linear(width, latent), nn.BatchNorm1d(latent))
+        # BatchNorm cancels this bias, so its gradient is rounding noise. Adam would take full steps
+        # along that noise, faster than the running mean can follow.
+        self.project[0].bias.requires_grad_(False)
         self.flows = RadialFlows(latent, flow_layers, count=task.n_classes)
         self.counts = nn.Buffer(torch.tensor(task.class_counts))
 

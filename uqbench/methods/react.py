@@ -39,6 +39,8 @@ class ClippedEnergy(nn.Module):
 class ReAct(Method):
     """The plain network, which scores inputs with its largest activations capped."""
 
+    training_effort = 0
+
     ood_score: Literal["clipped_energy", LogitScore]
     quantile: Probability
 

@@ -12,6 +12,8 @@ from uqbench.core.stage import Stage
 class Softmax(Method):
     """The plain network, with nothing added."""
 
+    training_effort = 0.6
+
     ood_score: LogitScore
 
     def fit(self, ctx: Context) -> Predictor:

@@ -97,6 +97,8 @@ class SnapshotStage(Stage):
 class SWAG(Method):
     """Averages networks drawn from a Gaussian fitted to the path of further training."""
 
+    training_effort = 0.9
+
     ood_score: Literal[SampleScore, LogitScore]
     epochs: Count
     lr: Positive | Literal["auto"]

@@ -16,6 +16,8 @@ from uqbench.core.stage import Stage
 class Temperature(Method):
     """The plain network, with its confidence rescaled on the validation examples."""
 
+    training_effort = 0
+
     ood_score: LogitScore
 
     def check(self, blueprint: Blueprint) -> None:

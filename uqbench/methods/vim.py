@@ -53,6 +53,8 @@ class VirtualLogit(nn.Module):
 class ViM(Method):
     """The plain network, which flags features that leave the directions seen in training."""
 
+    training_effort = 0
+
     ood_score: Literal["vim", LogitScore]
     principal_share: Fraction
 

@@ -6,15 +6,14 @@ from typing import NamedTuple
 import yaml
 
 from uqbench.config import CONF
-from uqbench.config.composer import Composer, Launcher
+from uqbench.config.composer import Composer
 from uqbench.core.roles import Role
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.launch import Crew
 from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, key_of
-from uqbench.pipeline.session import session
 from uqbench.pipeline.study import NO_OOD, inner_folds, off_the_test_set
-from uqbench.pipeline.sweep import Completed, checked_jobs, run_jobs
+from uqbench.pipeline.sweep import Completed, run_jobs, staffed
 from uqbench.pipeline.tuning import Pair, expected_fits, tune
 from uqbench.report.board import build_boards
 from uqbench.report.decisions import Decision, Goal, about_cost, about_keeping
@@ -28,7 +27,6 @@ from uqbench.system.errors import UserError
 _FOLDS = 5
 _CONTENDERS = 3
 _FURTHER_SEEDS = 2
-_MOST_WORKERS = 8  # each holds torch and the data
 
 
 class Chosen(NamedTuple):
@@ -60,8 +58,7 @@ def with_defaults(
 
 def choose(plan: Plan, goal: Goal, listener: Listener) -> Chosen:
     """Each request of the plan is a candidate."""
-    with session(plan.requests[0].import_dirs), Crew(_launcher(plan), listener.note) as crew:
-        jobs = checked_jobs(plan.requests)
+    with staffed(plan, listener) as (jobs, crew):
         folds = _checked_folds(jobs, goal, listener)
         first_seeds = range(1 if folds > 1 else 2)  # folds give a spread with a single seed
         more_seeds = range(len(first_seeds) + _FURTHER_SEEDS)
@@ -134,13 +131,6 @@ class _Comparison:
             "evaluate=val", f"+dataset.inner_fold=[{fold},{self._folds}]", f"seed={job.seed + seed}"
         ).having({"figures": False, "wandb.mode": "disabled"})
         return job_of(request), request
-
-
-def _launcher(plan: Plan) -> Launcher | None:
-    """All cores of this machine, unless the command names a launcher."""
-    if plan.names_launcher:
-        return plan.launcher
-    return Launcher("JoblibLauncher", {"n_jobs": -1, "most": _MOST_WORKERS})
 
 
 def _checked_folds(jobs: Sequence[Pair], goal: Goal, listener: Listener) -> int:

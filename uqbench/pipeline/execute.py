@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
-from uqbench.engine.prepared import PreparedData
+from uqbench.core.network import Remarks
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Outcome
@@ -28,8 +28,7 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
             if (reasons := reasons_to_redo(job, fingerprints)) == []:
                 return _skip(job)
             with runner.prepared_for(job, request) as (prepared, blueprint):
-                is_first_fold = not (job.fold or job.dataset.inner_fold)
-                for message in _about_inputs(prepared) if is_first_fold else ():
+                for message in _about_inputs(job, prepared.remarks):
                     note(message)
                 if reasons:  # a sweep says it once for all that share the reasons
                     what = "finished runs" if request.in_sweep else job.key
@@ -68,12 +67,14 @@ def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
     return Outcome(job.key, "finished", folder, record)
 
 
-def skip_if_current(job: Job) -> Outcome | None:
-    """Spares a finished job its launch."""
+def skip_or_announce(job: Job, note: Callable[[str], None]) -> Outcome | None:
+    """Spares a finished job its launch. A worker's notes come late, so those on data come here."""
     with suppress(Exception):  # its worker meets the same error, and records it
         if reasons_to_redo(job, job.fingerprints()) == []:
             with job.store.lock(job.key):
                 return _skip(job)
+        for message in _about_inputs(job, Remarks()):
+            note(message)
     return None
 
 
@@ -98,9 +99,11 @@ def record_failure(
     return Outcome(job.key, "failed", None, error=message)
 
 
-def _about_inputs(prepared: PreparedData) -> list[str]:
+def _about_inputs(job: Job, remarks: Remarks) -> list[str]:
     """The warnings come again at the end, but here they can still spare the user the wait."""
-    data, remarks = prepared.data, prepared.remarks
+    if job.fold or job.dataset.inner_fold:  # the first fold speaks for all
+        return []
+    data = job.data()
     doubts = (f"Check: {warning}" for warning in (*data.warnings, *remarks.warnings))
     return [*data.notes, *remarks.notes, *doubts]
 

@@ -79,6 +79,7 @@ class Job(Options):
     figure_grid: Annotated[int, Ge(10), Le(2000)]
     report: bool
     wandb: WandbSettings
+    workers: Literal["auto"] | Few = "auto"
     tune: Tuning = field(default_factory=Tuning)
     margins: Margins = field(default_factory=Margins)
     published: Published = field(default_factory=Published)

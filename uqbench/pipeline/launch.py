@@ -2,23 +2,22 @@
 
 import os
 import queue
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from uqbench.config.composer import Launcher
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
+from uqbench.pipeline.staffing import SERIAL, cores, starting_order
 from uqbench.pipeline.worker import GPUS, Assignment, Parent, T, Work
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.wording import counted
 
+Task = tuple[Work[T], Job, Request]
 Ending = tuple[Any, list[str]] | Exception
-SERIAL = Launcher("BasicLauncher", {})
 # submitit knows these by their plain names, and wants its cluster's name before any other.
 _PLAIN_SETTINGS = (
     "timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes", "name",
@@ -33,8 +32,8 @@ class Crew:
     Local workers last until the block ends, since each takes seconds to import torch.
     """
 
-    def __init__(self, launcher: Launcher | None, note: Callable[[str], None]) -> None:
-        self._launcher, self._note, self._pools = launcher or SERIAL, note, list[Any]()
+    def __init__(self, launcher: Launcher, note: Callable[[str], None]) -> None:
+        self._launcher, self._note, self._pools = launcher, note, list[Any]()
         if self._launcher.kind not in (SERIAL.kind, "JoblibLauncher", *_CLUSTERS):
             raise UserError(
                 f"uqbench cannot use {self._launcher.kind}. Set hydra/launcher to joblib, slurm "
@@ -49,33 +48,43 @@ class Crew:
         for pool in self._pools:
             pool.shutdown(kill_workers=error is not None)
 
-    def map(self, tasks: Sequence[tuple[Work[T], Job, Request]]) -> Iterator[T | Exception]:
-        """In order. An exception stands for a worker that died, which loses only its own task."""
+    def results(self, tasks: Mapping[int, Task[T]]) -> Iterator[tuple[int, T | Exception]]:
+        """Each task's key and result, as it ends.
+
+        An exception stands for a worker that died, which loses only its own task.
+        """
         if self.is_serial or not tasks:
-            yield from (work(job, request, self._note) for work, job, request in tasks)
+            for key, (work, job, request) in tasks.items():
+                yield key, work(job, request, self._note)
             return
+        given = list(tasks)
+        keys = [given[place] for place in starting_order([job for _, job, _ in tasks.values()])]
         launcher, (workers, threads) = self._launcher, _shares(self._launcher, len(tasks))
-        keeps_log, (_, job, request) = launcher.kind in _CLUSTERS, tasks[0]
+        keeps_log, (_, job, request) = launcher.kind in _CLUSTERS, tasks[keys[0]]
         parent = None if launcher.kind == "SlurmLauncher" else Parent(os.getpid(), os.getenv(GPUS))
         assignments = [
             Assignment(work, replace(own, number=number, threads=threads), keeps_log, parent)
-            for number, (work, _, own) in enumerate(tasks)
+            for number, (work, _, own) in enumerate(tasks[key] for key in keys)
         ]
         if launcher.kind in _CLUSTERS:
             folder = job.store.root.resolve() / "sweeps" / request.invocation
             self._note(f"Submitting {counted(len(tasks), 'job')}. Their logs are in {folder}")
-            endings = _submit(assignments, launcher, folder, workers)
+            endings: Iterator[tuple[int, Ending]] = enumerate(
+                _submit(assignments, launcher, folder, workers)
+            )
         else:
             if workers > 1:
                 self._note(f"Running {workers} jobs at a time.")
             endings = self._in_processes(assignments, workers)
-        for ending in endings:
+        for place, ending in endings:
             result, notes = (ending, []) if isinstance(ending, Exception) else ending
             for message in notes:
                 self._note(message)
-            yield result
+            yield keys[place], result
 
-    def _in_processes(self, assignments: Sequence[Assignment[T]], workers: int) -> Iterator[Ending]:
+    def _in_processes(
+        self, assignments: Sequence[Assignment[T]], workers: int
+    ) -> Iterator[tuple[int, Ending]]:
         """Each worker is a pool of its own, since a dead one takes its whole pool along."""
         from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
@@ -98,7 +107,8 @@ class Crew:
 
         waiters = ThreadPoolExecutor(workers)
         try:
-            yield from waiters.map(run, assignments)
+            places = {waiters.submit(run, own): place for place, own in enumerate(assignments)}
+            yield from ((places[ended], ended.result()) for ended in as_completed(places))
         finally:
             waiters.shutdown(wait=False, cancel_futures=True)
 
@@ -142,16 +152,13 @@ def submitit_executor(launcher: Launcher, folder: Path) -> Any:
 def _shares(launcher: Launcher, n_jobs: int) -> tuple[int, int | None]:
     """Workers at once, and threads for each. Oversubscribed torch can run 20 times slower."""
     settings = launcher.settings
-    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = min(filter(None, [visible, psutil.cpu_count(logical=False)]), default=1)
     match launcher.kind:
         case "JoblibLauncher":
             wanted = settings["n_jobs"]
-            workers = wanted if wanted > 0 else cores + 1 + wanted
-            workers = min(workers, settings.get("most", workers))
+            workers = wanted if wanted > 0 else cores() + 1 + wanted
         case "LocalLauncher":
-            workers = cores // (settings["cpus_per_task"] or 1)
+            workers = cores() // (settings["cpus_per_task"] or 1)
         case _:
             return n_jobs, settings.get("cpus_per_task")
     workers = min(max(workers, 1), n_jobs)
-    return workers, max(cores // workers, 1)
+    return workers, settings.get("threads") or max(cores() // workers, 1)

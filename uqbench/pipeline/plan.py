@@ -15,7 +15,7 @@ from uqbench.config.composer import Composer, Launcher
 from uqbench.config.user_code import code_folders
 from uqbench.core.options import MOST_FOLDS
 
-_PLACEMENT = ("output_dir=", "force=", "wandb.", "hydra.", "hydra/", "+hydra.")
+_PLACEMENT = ("output_dir=", "force=", "workers=", "wandb.", "hydra.", "hydra/", "+hydra.")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """Carry out a plan: check every job, run those that are not done, and rank the results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from uqbench.pipeline.execute import execute, record_failure, skip_if_current
+from uqbench.pipeline.execute import execute, record_failure, skip_or_announce
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.launch import Crew
 from uqbench.pipeline.outcome import Listener, Outcome, Status
 from uqbench.pipeline.plan import Plan, Request
 from uqbench.pipeline.session import session
-from uqbench.pipeline.tuning import expected_fits, tune
+from uqbench.pipeline.staffing import launcher_for
+from uqbench.pipeline.tuning import Pair, expected_fits, tune
 from uqbench.report.warnings import merged_warnings
 from uqbench.results.mirror import Mirror
 from uqbench.results.store import Store
@@ -46,8 +49,7 @@ class Completed:
 
 def carry_out(plan: Plan, listener: Listener, ranks: bool) -> Completed:
     """A single run that fails raises `UserError`. In a sweep, the failure is an outcome."""
-    with session(plan.requests[0].import_dirs), Crew(plan.launcher, listener.note) as crew:
-        jobs = checked_jobs(plan.requests)
+    with staffed(plan, listener) as (jobs, crew):
         listener.expect(len(jobs) + expected_fits(jobs))
         completed = run_jobs(jobs, crew, listener)
         for store in dict.fromkeys(job.store for job, _ in completed.jobs):
@@ -61,36 +63,38 @@ def carry_out(plan: Plan, listener: Listener, ranks: bool) -> Completed:
     return completed
 
 
-def checked_jobs(requests: Sequence[Request]) -> list[tuple[Job, Request]]:
-    jobs = _distinct([(job_of(request), request) for request in requests])
-    for store in dict.fromkeys(job.store for job, _ in jobs):
-        store.require_writable()
-    return jobs
+@contextmanager
+def staffed(plan: Plan, listener: Listener) -> Iterator[tuple[list[Pair], Crew]]:
+    """A session with the plan's checked jobs, and those who will run them."""
+    with session(plan.requests[0].import_dirs):
+        jobs = _distinct([(job_of(request), request) for request in plan.requests])
+        for store in dict.fromkeys(job.store for job, _ in jobs):
+            store.require_writable()
+        with Crew(launcher_for(plan, [job for job, _ in jobs]), listener.note) as crew:
+            yield jobs, crew
 
 
 def run_jobs(jobs: Sequence[tuple[Job, Request]], crew: Crew, listener: Listener) -> Completed:
     """Call in a session."""
-    tuned = tune(jobs, crew, listener)
-    ended = [
-        own if isinstance(own, Outcome) else None if crew.is_serial else skip_if_current(own[0])
-        for own in tuned
-    ]
-    jobs = [
-        pair if isinstance(own, Outcome) else own for pair, own in zip(jobs, tuned, strict=True)
-    ]
-    endings = crew.map([(execute, *pair) for pair, own in zip(jobs, ended, strict=True) if not own])
-    outcomes = []
-    for (job, request), known in zip(jobs, ended, strict=True):
-        outcome = known or next(endings)
-        if not isinstance(outcome, Outcome):
-            outcome = _lost(job, request, outcome)
+    jobs, outcomes = list(jobs), dict[int, Outcome]()
+    for place, tuned in enumerate(tune(jobs, crew, listener)):
+        if isinstance(tuned, Outcome):
+            outcomes[place] = tuned
+        else:
+            jobs[place] = tuned
+            if not crew.is_serial and (skipped := skip_or_announce(tuned[0], listener.note)):
+                outcomes[place] = skipped
+    tasks = {place: (execute, *pair) for place, pair in enumerate(jobs) if place not in outcomes}
+    for place, ending in chain(list(outcomes.items()), crew.results(tasks)):
+        job, request = jobs[place]
+        outcome = ending if isinstance(ending, Outcome) else _lost(job, request, ending)
         if outcome.status == "failed" and not request.in_sweep:
             raise UserError(outcome.error)
-        outcomes.append(outcome)
+        outcomes[place] = outcome
         listener.job_ended(outcome)
     for store in dict.fromkeys(job.store for job, _ in jobs):
         store.refresh_table(job.key for job, _ in jobs)
-    return Completed(list(jobs), outcomes)
+    return Completed(jobs, [outcomes[place] for place in range(len(jobs))])
 
 
 def _lost(job: Job, request: Request, crash: Exception) -> Outcome:

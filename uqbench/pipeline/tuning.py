@@ -42,7 +42,8 @@ def tune(jobs: Sequence[Pair], crew: Crew, listener: Listener) -> list[Pair | Ou
     chosen = {place: dict[str, object]() for place in due}
     for number in range(2):
         pending = _round({place: due[place] for place in due if place not in ended}, number)
-        for (*_, places), tuned in zip(pending, _carried_out(pending, crew), strict=True):
+        for study_number, tuned in _carried_out(pending, crew):
+            places = pending[study_number].places
             listener.study_ended(tuned, _FITS_PER_TRIAL * due[places[0]][0].tune.trials)
             for place in places:
                 job, request = due[place]
@@ -88,19 +89,20 @@ def _with_plain_network(request: Request) -> Request:
     return replace(request.having({"method": plain}), is_optional=False)
 
 
-def _carried_out(pending: Sequence[_Pending], crew: Crew) -> Iterator[Tuned]:
+def _carried_out(pending: Sequence[_Pending], crew: Crew) -> Iterator[tuple[int, Tuned]]:
     tasks = [(study, job_of(request), request) for study, request, _ in pending]
     stored: dict[int, Tuned] = {}
     for place, (study, job, request) in enumerate(tasks) if not crew.is_serial else ():
         with suppress(NotTriedError):  # a finished study needs no worker
             stored[place] = replace(study, may_train=False)(job, request, lambda _: None)
-    endings = crew.map([task for place, task in enumerate(tasks) if place not in stored])
-    for place, (study, job, _) in enumerate(tasks):
-        ending = stored.get(place) or next(endings)
+    yield from stored.items()
+    rest = {place: task for place, task in enumerate(tasks) if place not in stored}
+    for place, ending in crew.results(rest):
         if isinstance(ending, Exception):
+            study, job, _ = tasks[place]
             error = f"Its worker was killed ({cause(ending)})."
             ending = Tuned(study.subject, job.key, error=error)
-        yield ending
+        yield place, ending
 
 
 def _require_valid_space(request: Request, subject: Subject) -> None:

@@ -39,15 +39,21 @@ def about(rows: list[Beside]) -> str:
 def _rows(board: Board) -> Iterator[Beside]:
     for entry in board.entries:
         record = next((run.record for run in entry.runs if run.record.published), None)
-        figures = [_figures(run) for run in entry.runs] if record else []
-        for metric, theirs in record.published.items() if record else ():
-            if record and all(metric in own for own in figures):
-                values = np.array([own[metric] for own in figures])
-                error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else None
-                yield Beside(entry.label, metric, values.mean(), error, theirs, record.published_by)
+        if record is None:
+            continue
+        figures = [figures_of(run) for run in entry.runs]
+        for metric, theirs in record.published.items():
+            if all(metric in own for own in figures):
+                ours = mean_and_error([own[metric] for own in figures])
+                yield Beside(entry.label, metric, *ours, theirs, record.published_by)
 
 
-def _figures(run: Run) -> dict[str, float]:
+def mean_and_error(values: list[float]) -> tuple[float, float | None]:
+    error = float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
+    return float(np.mean(values)), error
+
+
+def figures_of(run: Run) -> dict[str, float]:
     """The columns of results.csv, and each metric of detection as METRIC_SET."""
     return run.record.metrics | {
         f"{metric}_{title_of(split)}": value

@@ -2,10 +2,11 @@ app_name: uqbench
 header: ""
 footer: ""
 template: |
-  uqbench trains a classifier, and measures its accuracy, calibration and OOD detection.
+  uqbench trains a model with uncertainty, and measures its accuracy, calibration and OOD detection.
 
     uqbench choose dataset=table dataset.path=FILE dataset.label=COLUMN
                                                       tune, compare, and pick a model
+    uqbench choose ... dataset.target=COLUMN          the same for a number to predict
     uqbench method=ddu dataset=mnist                  one run
     uqbench -m method=softmax,ddu seed=0,1,2          a sweep, with a leaderboard
     uqbench experiment=quickstart                     six methods on embedded data

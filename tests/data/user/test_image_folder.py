@@ -70,7 +70,7 @@ def test_split_folders(read, tmp_path, folders, sizes):
 def test_images_are_decoded_once_and_mapped_when_large(read, tmp_path, monkeypatch):
     root, counts, decode = image_classes(tmp_path / "photos"), [], images.decode
     first = read("image_folder", root)
-    monkeypatch.setattr(images, "decode", lambda f, into: counts.append(len(f)) or decode(f, into))
+    monkeypatch.setattr(images, "decode", lambda f, *a: counts.append(len(f)) or decode(f, *a))
     monkeypatch.setattr(pictures, "_MAPPED_FROM_BYTES", 1000)
     second = read("image_folder", root)
     assert not counts

@@ -1,0 +1,55 @@
+"""Run the presets that carry published figures, and rewrite their tables in docs/published.md.
+
+python -m scripts.published [PRESET ...] [--out OUTPUT_DIR]. Finished runs are skipped.
+"""
+
+import subprocess
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from pathlib import Path
+
+from scripts.pages import ROOT, fill, table
+from uqbench.report.board import Board, build_boards
+from uqbench.report.published import figures_of, mean_and_error
+from uqbench.report.runs import read_runs
+from uqbench.results.store import Store
+
+COLUMNS = {
+    "paper_postnet_segment": {"accuracy": "accuracy", "aupr_in_holdout": "AUPR"},
+    "paper_ensembles_uci": {"nll": "NLL", "rmse": "RMSE"},
+    "clinc150": {"accuracy": "accuracy", "auroc_out_of_scope": "AUROC"},
+    "mnist_best": {"accuracy": "accuracy", "auroc_fashion_mnist": "AUROC"},
+}
+
+
+def rows(board: Board, metrics: list[str]) -> Iterator[list[str]]:
+    for entry in board.entries:
+        record, figures = entry.first.record, [figures_of(run) for run in entry.runs]
+        cells = [record.dataset, record.method]
+        for metric in metrics:
+            mean, error = mean_and_error([own[metric] for own in figures])
+            cells += [f"{mean:.4f}" + ("" if error is None else f" ± {error:.4f}")]
+            cells += [str(record.published.get(metric, ""))]
+        yield cells
+
+
+def compared(preset: str, store: Store) -> str:
+    settings = (f"experiment={preset}", "wandb.mode=disabled", f"output_dir='{store.root}'")
+    subprocess.run([sys.executable, "-m", "uqbench", *settings], check=True)
+    columns, boards = COLUMNS[preset], build_boards(read_runs(store.folders()).runs)
+    header = [
+        "data",
+        "method",
+        *(own for title in columns.values() for own in (title, "published")),
+    ]
+    return table(header, (row for board in boards for row in rows(board, list(columns))))
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", metavar="PRESET", help=", ".join(COLUMNS))
+    parser.add_argument("--out", type=Path, default=Path("outputs/published"))
+    args = parser.parse_args()
+    for name in args.presets or COLUMNS:
+        fill(ROOT / "docs" / "published.md", {name: compared(name, Store(args.out / name))})

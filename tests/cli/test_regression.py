@@ -1,0 +1,249 @@
+"""A numeric target through each command."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from runpy import run_path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import uqbench
+from tests.data.samples import houses, saved
+from tests.engine.simulated_gpu import simulated
+from tests.support import QUICK, job, only_run, options, runs
+from uqbench.pipeline.job import job_of
+from uqbench.pipeline.plan import make_plan
+from uqbench.pipeline.search_space import extremes, read_space
+
+HOUSES = houses(500)
+TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
+SMALL = ("backbone.width=32", "figures=false")
+METHODS = options("method", "regression")
+FEWER = {"samples": 3, "members": 2, "random_features": 32, "flow_layers": 2, "k": 5}
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path):
+    saved(tmp_path / "t.csv", HOUSES)
+
+
+def fewer(method):
+    own = vars(job(f"method={method}", "dataset=sine").method)
+    return [f"method.{name}={value}" for name, value in FEWER.items() if name in own]
+
+
+def test_every_method_conforms():
+    small = ["dataset=sine", "dataset.test=100", "dataset.far=20", "backbone.width=16"]
+    uqbench.check_method(*METHODS, overrides=small)
+    uqbench.check_method("quantile")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_on_a_gpu_and_ships(cli, method):
+    with simulated("mps"):
+        cli(f"method={method}", *TABLE, *QUICK, *SMALL, *fewer(method), "output_dir=there")
+    cli(f"method={method}", *TABLE, *SMALL, "trainer.epochs=80", "trainer.lr=0.01", *fewer(method))
+    metrics = only_run().record().metrics
+    assert metrics["rmse"] < 0.5 * HOUSES.price.std()
+    assert 0.55 < metrics["raw_coverage"] <= 1
+    assert ("nll" in metrics) == (method != "quantile")
+    cli("ship", only_run().path, "--out", "shipped")
+    found = pd.DataFrame(run_path("shipped/predict.py")["predict"](HOUSES[:9].to_dict("records")))
+    wanted = uqbench.load(only_run().path).predict(HOUSES[:9]).to_frame()
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-3, atol=1e-3, check_dtype=False)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_search_space_is_valid(method):
+    (request,) = make_plan([f"method={method}", "dataset=sine"], sweeps=False).requests
+    for dimension in read_space(request.config["method"], "method"):
+        assert all(job_of(request.having({dimension.name: own})) for own in extremes(dimension))
+
+
+def test_on_the_wave_noise_is_followed_and_doubt_grows_away_from_the_data(cli):
+    cli(
+        "-m",
+        "method=ensemble,laplace,natpn",
+        "method.members=3",
+        "dataset=sine",
+        "backbone.width=64",
+        "trainer.epochs=150",
+        "report=true",
+    )
+    for run in runs():
+        test, far = run.predictions("test"), run.predictions("ood_far")
+        assert np.median(far.scores["epistemic"]) > 3 * np.median(test.scores["epistemic"])
+        assert 0.86 < run.record().metrics["coverage"] < 0.94
+        if run.record().method != "laplace":  # whose noise is one number
+            assert np.median(abs(test.scores["aleatoric"] / test.soft_labels[:, 1] - 1)) < 0.2
+        assert {"band", "predicted", "reliability"} < {
+            file.stem for file in run.figures_dir.iterdir()
+        }
+    assert "Predicted against true" in Path("outputs/report/index.html").read_text()
+
+
+def test_the_units_of_the_target_change_nothing_but_the_units(cli, tmp_path):
+    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=20", "shift=true")
+    saved(tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price / 1024 - 300))
+    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=20", "output_dir=other")
+    plain, moved = only_run().record().metrics, only_run("other").record().metrics
+    assert moved["nll"] == pytest.approx(plain["nll"] - np.log(1024), abs=1e-3)
+    for name in ("rmse", "crps", "width", "aurc"):
+        assert 1024 * moved[name] == pytest.approx(plain[name], rel=1e-3)
+
+
+def test_a_method_for_the_other_task_is_refused_by_name_and_left_out_of_a_pattern(cli):
+    assert "method=gvbll is for classification" in cli("method=gvbll", *TABLE, status=1).message
+    assert "method=quantile is for regression" in cli("method=quantile", status=1).message
+    refused = cli("method=ensemble", "method.base=softmax", *TABLE, status=1)
+    assert "method=softmax is for classification" in refused.message
+    assert "1 finished, 0 skipped, 0 failed" in cli("-m", "method=glob(g*)", *TABLE, *QUICK).out
+    assert "regression.Laplace" in cli("method=laplace", *TABLE, "--cfg", "job").out
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["dataset.label=price"], "set dataset.target=price"),
+        (["dataset.target=town"], "dataset.label=town"),
+        (["dataset.target=price", "dataset.label=town"], "Set either"),
+        (["dataset.target=price", "dataset.holdout=[3]"], "a numeric target has none"),
+        (["dataset.target=price", "metrics.max_error=0.1"], "is for classes"),
+    ],
+)
+def test_mistakes_name_their_cause(cli, words, problem):
+    assert problem in cli(*TABLE[:2], *words, status=1).message
+
+
+def test_a_leaderboard_over_folds_and_the_gate(cli, tmp_path):
+    saved(
+        tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price / 1e7)
+    )  # so that the NLL is negative
+    said = cli(
+        "-m",
+        "method=gaussian,quantile,boosting",
+        *TABLE,
+        *SMALL,
+        "trainer.epochs=40",
+        "dataset.folds=3",
+        "report=true",
+    ).out
+    assert "Forecasts to rely on" in said
+    board = pd.read_csv("outputs/report/leaderboard.csv").set_index("method")
+    assert board.nll_low.gaussian < board.nll.gaussian < board.nll_high.gaussian < 0
+    assert np.isnan(board.nll["quantile"])
+    assert board.crps.is_monotonic_increasing
+    assert (board.baseline == "gaussian").all()
+    better = pd.read_csv("outputs/results.csv", dtype={"config_id": str})
+    better.assign(rmse=0.9 * better.rmse).to_csv("better.csv", index=False)
+    cli("compare", "outputs/results.csv", "outputs")
+    assert "rmse went from" in cli("compare", "better.csv", "outputs", status=1).out
+
+
+def test_choose_then_predict_and_drift(cli):
+    cli(
+        "choose",
+        "method=quantile",
+        *TABLE,
+        *SMALL,
+        "trainer.epochs=30",
+        "tune.trials=2",
+        "hydra/launcher=basic",
+    )
+    choice = json.loads(Path("outputs/chosen/choice.json").read_text())
+    assert {own["label"] for own in choice["candidates"]} == {"gaussian", "quantile"}
+    assert choice["metric"] == "crps"
+    saved(Path("new.csv"), later := houses(1000, seed=1))
+    cli("predict", "outputs/chosen", "new.csv", "--out", "p.csv")
+    found = pd.read_csv("p.csv")
+    assert 0.78 < later.price.between(found.low, found.high).mean() < 0.99
+    assert "coverage" in cli("drift", "outputs/chosen", "new.csv").out
+    assert (
+        "the error"
+        in uqbench.load("outputs/chosen").drift(later.assign(price=2 * later.price)).moved
+    )
+
+
+def test_a_split_in_time_and_a_further_test_file(cli, tmp_path):
+    saved(tmp_path / "t.csv", HOUSES.assign(day=np.arange(500) // 5))
+    saved(tmp_path / "later.csv", houses(80, seed=1))
+    cli(
+        "method=boosting",
+        *TABLE,
+        "dataset.time=day",
+        "+dataset.shifted.later=later.csv",
+        "report=true",
+        "figures=false",
+    )
+    assert only_run().predictions("test").ids.min() == 400
+    np.testing.assert_array_equal(
+        only_run().predictions("shifted_later").labels, houses(80, seed=1).price
+    )
+    assert "rmse_shifted_later" in pd.read_csv("outputs/report/leaderboard.csv")
+
+
+def test_another_librarys_forecasts_are_scored(cli):
+    cli("export", "splits", *TABLE)
+    Path("theirs").mkdir()
+    test, cal = (np.load(f"splits/{name}.npz") for name in ("test", "cal"))
+    np.savez(
+        "theirs/test.npz",
+        ids=test["ids"][::-1],
+        mean=test["labels"][::-1] + 3,
+        std=np.full(100, 2.0),
+    )
+    pd.DataFrame({"id": cal["ids"], "mean": cal["labels"] - 8, "std": 2}).to_csv("theirs/cal.csv")
+    cli("score", "theirs", "--name", "normal", *TABLE)
+    metrics = only_run().record().metrics
+    wanted = {"rmse": 3, "nll": np.log(2 * np.sqrt(2 * np.pi)) + 9 / 8, "width": 16}
+    assert {name: metrics[name] for name in wanted} == pytest.approx(wanted)
+    for name in ("cal.csv", "test.npz"):
+        Path("theirs", name).unlink()
+    ends = {"quantile_0.05": test["labels"] - 1, "quantile_0.95": test["labels"] + 4}
+    pd.DataFrame({"id": test["ids"], **ends}).to_csv("theirs/test.csv")
+    cli("score", "theirs", "--name", "band", *TABLE)
+    cli("report")
+    assert runs()[0].record().metrics["raw_width"] == pytest.approx(5)
+
+
+def test_a_plug_in_on_arrays_in_python(cli):
+    class Doubled(uqbench.Predictor):
+        def __init__(self, network):
+            super().__init__()
+            self.network = network
+
+        def forward(self, inputs):
+            mean = self.network(inputs)[:, :1]
+            return uqbench.Forecast.from_gaussians(mean, 0 * mean + 4)
+
+    @dataclass(frozen=True, kw_only=True)
+    class Wide(uqbench.Method):
+        supported_tasks = ("regression",)
+
+        def fit(self, ctx):
+            return Doubled(ctx.train(uqbench.Stage()).network())
+
+        def rebuild(self, blueprint):
+            return Doubled(blueprint.network())
+
+    x, y = HOUSES[["area"]].to_numpy(), HOUSES.price.to_numpy()
+    (run,) = uqbench.run(*QUICK, "dataset.cal=0", data=x, target=y, methods=[Wide]).runs
+    result = run.load().predict(x)
+    np.testing.assert_allclose(result.scores["spread"], 2 * y.std(), rtol=0.1)
+    np.testing.assert_allclose(result.high - result.mean, 1.644854 * result.scores["spread"], 1e-6)
+
+
+def test_the_standard_splits_are_those_of_the_papers(real_data):
+    if not (real_data / "published" / "yacht.txt").exists():
+        pytest.skip("set UQBENCH_DATA to a folder that holds published/yacht.txt")
+    random = np.random.RandomState(1)
+    order = [random.permutation(308) for _ in range(3)][2]
+    data = job("dataset=yacht", "dataset.split_seed=2").data()
+    np.testing.assert_array_equal(data.splits["test"].ids, order[277:])
+    np.testing.assert_array_equal(
+        data.splits["test"].labels,
+        np.loadtxt(real_data / "published" / "yacht.txt")[order[277:], -1],
+    )
+    assert "test" not in job("dataset=yacht", "evaluate=val").data().splits

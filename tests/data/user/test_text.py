@@ -1,0 +1,175 @@
+"""A column of sentences, through the real command."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import uqbench
+from tests.data.samples import requests, saved
+from tests.support import job, only_run, runs
+from uqbench.backbones import tfidf, transformer
+
+REQUESTS = requests(300)
+TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=intent", "figures=false")
+TEXT = (*TABLE, "dataset.text=message", "trainer.epochs=40", "trainer.lr=0.02")
+TFIDF = (*TEXT, "backbone.name=tfidf")
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path):
+    saved(tmp_path / "t.csv", REQUESTS)
+
+
+@pytest.fixture(scope="module")
+def kit():
+    pytest.importorskip("transformers")
+    try:
+        return transformer.fetched_kit(MINI, None)
+    except uqbench.UserError as error:
+        pytest.skip(str(error))
+
+
+def test_a_dropped_column_of_text_points_to_the_option(cli, tmp_path):
+    assert "set dataset.text=message" in cli(*TABLE, status=1).message
+    saved(tmp_path / "t.csv", REQUESTS.assign(size=np.arange(300) % 7))
+    assert "free text (dataset.text would read it)" in cli("method=logistic", *TABLE).out
+    assert "Use backbone=text" in cli(*TEXT, "backbone=mlp", status=1).message
+    assert "add dataset.text=COLUMN" in cli(*TABLE, "backbone=text", status=1).message
+
+
+def test_without_the_extra_tfidf_serves(monkeypatch):
+    assert job(*TEXT).backbone.name == MINI
+    monkeypatch.setattr("uqbench.config.implied.find_spec", lambda _: None)
+    assert job(*TEXT).backbone.name == "tfidf"
+
+
+def test_raw_text_is_predicted_in_every_form_from_a_copied_run(cli):
+    cli("method=ddu", *TFIDF)
+    assert only_run().record().metrics["accuracy"] > 0.95
+    copy = shutil.copytree(only_run().path, "copy")
+    shutil.rmtree("outputs")
+    model, new = uqbench.load(copy), requests(60, seed=1)
+    assert (model.predict(new).classes == new.intent).mean() > 0.95
+    Path("new.txt").write_text("\n".join(new.message))
+    for given in (list(new.message), new.message, new.to_dict("records"), "new.txt"):
+        np.testing.assert_allclose(model.predict(given).probs, model.predict(new).probs, atol=1e-6)
+    assert model.predict(["who won the quiz", ""]).is_ood.all()
+    with pytest.raises(uqbench.UserError, match="put it in a list"):
+        model.predict("book a flight")
+    assert not model.drift(new).moved
+    assert "the length of message" in model.drift(new.message * 2).moved
+    assert "on text cannot be shipped" in cli("ship", copy, "--out", "s", status=1).message
+    with Path(copy, "encoder.bin").open("r+b") as file:
+        file.seek(5000)
+        file.write(b"damage")
+    assert (
+        "encoder.bin is damaged"
+        in cli("predict", copy, "t.csv", "--out", "p.csv", status=1).message
+    )
+
+
+def test_text_stands_beside_other_columns_and_serves_a_numeric_target(cli, tmp_path):
+    size = np.random.default_rng(0).normal(size=300)
+    saved(
+        tmp_path / "t.csv", REQUESTS.assign(size=size, cost=size + 3 * (REQUESTS.intent == "food"))
+    )
+    words = [word for word in TFIDF if not word.startswith(("dataset.label", "trainer.epochs"))]
+    cli(
+        "method=laplace",
+        *words,
+        "trainer.epochs=300",
+        "dataset.target=cost",
+        "dataset.drop=[intent]",
+        "report=true",
+    )
+    assert only_run().record().metrics["rmse"] < 0.5  # either part alone leaves 1 or more
+    cli("export", "splits", *words, "dataset.target=cost", "dataset.drop=[intent]")
+    test = np.load("splits/test.npz")
+    assert list(test["texts"]) == list(REQUESTS.message[test["ids"]])
+
+
+def test_shift_corrupts_words_and_the_report_shows_texts_as_text(cli, tmp_path):
+    saved(tmp_path / "t.csv", REQUESTS.assign(message=REQUESTS.message + " <b>now</b>"))
+    cli("method=softmax", *TFIDF, "shift=true", "report=true")
+    accuracy = {row.split: row.value for row in only_run().metrics() if row.metric == "accuracy"}
+    assert accuracy["shift_dropped_words_5"] < accuracy["test"]
+    nll = {row.split: row.value for row in only_run().metrics() if row.metric == "nll"}
+    assert nll["shift_typos_5"] > nll["test"]
+    page = Path("outputs/report/index.html").read_text()
+    assert "&lt;b&gt;now&lt;/b&gt;</q>" in page
+
+
+def test_tfidf_is_fitted_on_the_training_texts_alone(cli, monkeypatch):
+    seen, fitted = [], tfidf.fitted_kit
+    monkeypatch.setattr(tfidf, "fitted_kit", lambda texts: seen.append(texts) or fitted(texts))
+    cli("-m", "method=softmax,knn", "seed=0,1", *TFIDF)
+    (texts,) = seen
+    assert len(texts) == 180
+    assert not {*texts} & {*REQUESTS.message[runs()[0].predictions("test").ids]}
+
+
+def test_the_encoder_matches_mean_pooling_by_transformers(kit):
+    from transformers import AutoModel, AutoTokenizer
+
+    texts = ["Book a flight.", "Ünïcode, and a much longer sentence than the first", "", "a " * 400]
+    tokens = AutoTokenizer.from_pretrained(MINI)(
+        texts, padding=True, truncation=True, max_length=256, return_tensors="pt"
+    )
+    with torch.no_grad():
+        states = AutoModel.from_pretrained(MINI)(**tokens).last_hidden_state
+    wanted = torch.nn.functional.normalize((states * tokens.attention_mask[..., None]).sum(1))
+    vectors, is_cut = transformer.Encoder(kit).embed(texts, torch.device("cpu"))
+    np.testing.assert_allclose(vectors, wanted, atol=1e-5)
+    assert is_cut.tolist() == [False, False, False, True]
+
+
+def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, kit, monkeypatch):
+    seen, embed = [], transformer.Encoder.embed
+    monkeypatch.setattr(transformer.Encoder, "embed", lambda *a: seen.extend(a[1]) or embed(*a))
+    monkeypatch.setattr("uqbench.engine.saved_model.SavedModel.latency_ms", lambda *_: 1.0)
+    said = cli(
+        "-m",
+        "method=softmax,logistic",
+        *TEXT,
+        "dataset.folds=2",
+        "tune.trials=2",
+        "backbone.max_tokens=16",
+    )
+    assert sorted(seen) == sorted(set(REQUESTS.message))
+    assert "only their beginnings are read" in said.err
+    assert pd.read_csv("outputs/results.csv").accuracy.min() > 0.95
+    assert len({(run.path / "encoder.bin").stat().st_ino for run in runs()}) == 1
+
+
+def test_a_stored_kit_names_no_code(kit):
+    settings = json.loads(kit["config"]) | {
+        "auto_map": {"AutoModel": "x.Y"},
+        "attn_implementation": "a/b",
+    }
+    assert transformer.Encoder(kit | {"config": json.dumps(settings)}).width == 384
+
+
+def test_the_pooling_and_dense_layers_of_a_model_are_followed(tmp_path):
+    pytest.importorskip("transformers")
+    kinds = {"1_Pooling": "Pooling", "2_Dense": "Dense"}
+    modules = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"}
+        for path, kind in kinds.items()
+    ]
+    for name, content in {
+        "modules.json": modules,
+        "1_Pooling/config.json": {"pooling_mode_cls_token": True, "include_prompt": True},
+        "2_Dense/config.json": {"activation_function": "torch.nn.modules.activation.Tanh"},
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps(content))
+    torch.save({"linear.weight": torch.ones(2, 4)}, tmp_path / "2_Dense" / "pytorch_model.bin")
+    found = transformer._after_encoder(str(tmp_path))
+    ((weights, has_tanh),) = found["layers"]
+    assert (found["poolings"], list(weights), has_tanh) == (["cls"], ["weight"], True)

@@ -1,0 +1,161 @@
+"""The maths of the methods for a numeric target, against other libraries and closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.nn.functional import gaussian_nll_loss, softplus
+from torch.utils.data import DataLoader, TensorDataset
+
+from uqbench import Batch, Forecast, Network, Progress
+from uqbench.core.data import Target, Task
+from uqbench.core.likelihoods import Normal
+from uqbench.core.priors import LastLayerPrior
+from uqbench.methods.regression import evidential, laplace, natpn, quantile, sngp, vbll
+
+pytestmark = pytest.mark.usefixtures("float64")
+TASK = Task((3,), (), (), "vector", target=Target("y", 10.0, 2.0, 40))
+STEP = Progress(0, 1, ends_epoch=False)
+
+
+@pytest.fixture
+def batch(float64):
+    inputs = torch.randn(40, 3)
+    return Batch(inputs, inputs.sum(1).sin() + 0.3 * torch.randn(40))
+
+
+def network(stage=None):
+    plain = Network(nn.Sequential(nn.Linear(3, 6), nn.Tanh()), nn.Linear(6, 1), 6)
+    return stage.build(plain, TASK) if stage else plain
+
+
+def test_beta_nll_is_the_nll_at_0_and_gives_the_mean_a_squared_errors_gradient_at_1(batch):
+    outputs = torch.randn(40, 2, requires_grad=True)
+    variance = softplus(outputs[:, 1]) + 1e-6
+    wanted = gaussian_nll_loss(outputs[:, 0], batch.labels, variance, full=True)
+    torch.testing.assert_close(Normal(0).loss(outputs, batch.labels), wanted)
+    torch.testing.assert_close(Normal(1).statistics(outputs, batch.labels, True)["nll"], wanted)
+    Normal(1).loss(outputs, batch.labels).backward()
+    torch.testing.assert_close(outputs.grad[:, 0], (outputs[:, 0] - batch.labels) / 40)
+
+
+def test_a_mixture_splits_its_variance_and_comes_in_the_targets_units():
+    found = Forecast.from_gaussians(torch.tensor([[1e8 - 1, 1e8 + 1]]), torch.tensor([[1.0, 7.0]]))
+    wanted = {"mean": 2e8 + 10, "score_aleatoric": 4, "score_epistemic": 2, "score_spread": 20**0.5}
+    arrays = found.in_units_of(TASK).arrays()
+    assert {name: arrays[name].item() for name in wanted} == pytest.approx(wanted, rel=1e-12)
+    assert found.as_one_gaussian().parameters["scales"].item() == pytest.approx(5**0.5)
+    again = Forecast.averaged([found, found]).scores
+    assert (again["aleatoric"].item(), again["epistemic"].item()) == pytest.approx((2, 1))
+
+
+def test_laplace_matches_laplace_torch(batch):
+    from laplace import Laplace
+
+    ours = laplace.LastLayer(model := network())
+    ours.fit(model.encoder(batch.inputs).detach(), noise=0.2)
+    ours.posterior.prior.fill_(3.0)
+    oracle = Laplace(
+        nn.Sequential(model.encoder, model.head), "regression", "last_layer", "full",
+        sigma_noise=0.2**0.5, prior_precision=3.0,
+    )  # fmt: skip
+    oracle.fit(DataLoader(TensorDataset(batch.inputs, batch.labels[:, None]), 16))
+    mean, variance = oracle(2 * batch.inputs)
+    found = ours(2 * batch.inputs)
+    torch.testing.assert_close(found.parameters["mean"], mean[:, 0])
+    torch.testing.assert_close(found.scores["spread"] ** 2, variance[:, 0, 0] + 0.2)
+    gain = oracle.log_marginal_likelihood(torch.tensor(0.5)) - oracle.log_marginal_likelihood(
+        torch.tensor(9.0)
+    )
+    assert ours.log_evidence(0.5) - ours.log_evidence(9.0) == pytest.approx(gain.item())
+
+
+def test_vbll_matches_its_authors_library(batch):
+    from vbll import Regression
+
+    prior = LastLayerPrior(scale=2.0, wishart_scale=0.3, dof=3.0)
+    ours = vbll.BayesianHead(3, 40, vbll.BayesianStage(prior=prior, covariance="dense"))
+    oracle = Regression(3, 1, 1 / 40, prior_scale=2.0, wishart_scale=0.3, dof=3.0)
+    with torch.no_grad():
+        for own in ours.parameters():
+            own.normal_(std=0.2)
+        oracle.W_mean[0], oracle.W_logdiag[0] = ours.means, ours.log_diagonal
+        oracle.W_offdiag[0], oracle.noise_logdiag[:] = ours.lower, ours.log_noise / 2
+    wanted, found = oracle(batch.inputs), ours.predict(batch.inputs)
+    torch.testing.assert_close(ours.loss(*batch), wanted.train_loss_fn(batch.labels[:, None]))
+    torch.testing.assert_close(found.parameters["mean"], wanted.predictive.mean[:, 0])
+    torch.testing.assert_close(found.scores["spread"] ** 2, wanted.predictive.variance[:, 0])
+
+
+def test_sngp_is_bayesian_linear_regression_on_its_features(batch):
+    model = network(
+        sngp.RandomFeatureMeanStage(coefficient=3, random_features=20, length_scale=1)
+    ).eval()
+    (ours := sngp.Process(model)).fit(model.encoder(batch.inputs).detach(), noise=0.3, ridge=2.0)
+    seen, new = (model.head.expand(model.encoder(x)) for x in (batch.inputs, 3 * batch.inputs))
+    kernel = seen @ seen.T / 2 + 0.3 * torch.eye(40)  # the Gaussian process's own form
+    wanted = new @ new.T / 2 - new @ seen.T @ torch.linalg.solve(kernel, seen @ new.T) / 4
+    torch.testing.assert_close(ours(3 * batch.inputs).scores["epistemic"] ** 2, wanted.diagonal())
+
+
+def test_natpns_posterior_matches_samples_of_a_normal_inverse_gamma():
+    mean, variance, amount, y = 0.7, 0.4, 30.0, 1.5
+    ours = natpn.Posterior.of(*map(torch.tensor, ([mean], [variance], [amount])), prior=1.0)
+    total, random = amount + 1, np.random.default_rng(0)
+    centre = amount * mean / total
+    beta = (amount * (variance + mean**2) + 100 - total * centre**2) / 2  # from the second moments
+    noise = stats.invgamma(total / 2, scale=beta)
+    means = stats.norm(centre, np.sqrt((noises := noise.rvs(400_000, random)) / total))
+    logs = stats.norm.logpdf(y, means.rvs(random_state=random), np.sqrt(noises))
+    assert ours.expected_nll(torch.tensor(y)).item() == pytest.approx(-logs.mean(), abs=1e-3)
+    assert ours.entropy().item() == pytest.approx(
+        noise.entropy() + means.entropy().mean(), abs=1e-3
+    )
+    form = {name: own.item() for name, own in ours.forecast().parameters.items()}
+    density = stats.t.pdf(y, form["dof"], form["mean"], form["scale"])
+    assert density == pytest.approx(np.exp(logs).mean(), rel=1e-3)
+
+
+def test_natpns_entropy_is_continuous_where_its_series_takes_over():
+    near = natpn.Posterior(
+        torch.zeros(2), torch.ones(2), torch.tensor([2e6 - 1, 2e6 + 1])
+    ).entropy()
+    assert near[0].item() == pytest.approx(near[1].item(), abs=1e-4)
+
+
+def test_the_evidential_loss_is_a_student_t_nll_and_a_penalty(batch):
+    model = network(stage := evidential.EvidenceStage(weight=0.3))
+    outputs = model.head.linear(model.encoder(batch.inputs)).detach()
+    gamma, (nu, alpha, beta) = (
+        outputs[:, 0],
+        (softplus(outputs[:, 1:]) + 1e-6 + torch.tensor([0, 1, 0])).T,
+    )
+    scale = (beta * (1 + nu) / (nu * alpha)).sqrt()
+    nll = -stats.t.logpdf(batch.labels, 2 * alpha, gamma, scale).mean()
+    penalty = ((batch.labels - gamma).abs() * (2 * nu + alpha)).mean().item()
+    assert stage.loss(model, batch, STEP)[0].item() == pytest.approx(nll + 0.3 * penalty)
+    assert stage.loss(model.eval(), batch, STEP)[0].item() == pytest.approx(nll)
+    found = model.head.predict(model.encoder(batch.inputs))
+    torch.testing.assert_close(found.parameters["scale"], scale)
+    torch.testing.assert_close(found.parameters["dof"], 2 * alpha)
+    torch.testing.assert_close(found.scores["epistemic"] ** 2, beta / (nu * (alpha - 1)))
+
+
+def test_the_pinball_loss_matches_scikit_learn_and_crossed_quantiles_are_sorted(batch):
+    from sklearn.metrics import mean_pinball_loss
+
+    model = network(stage := quantile.PinballStage())
+    outputs = model(batch.inputs).detach()
+    wanted = [
+        mean_pinball_loss(batch.labels, own, alpha=q)
+        for own, q in zip(outputs.T, Forecast.levels, strict=True)
+    ]
+    assert stage.loss(model, batch, STEP)[0].item() == pytest.approx(np.mean(wanted))
+    found = Forecast.from_quantiles(
+        torch.tensor(stats.norm.ppf(Forecast.levels, 3, 2)).flip(0)[None]
+    )
+    assert math.isclose(found.parameters["mean"].item(), 3)
+    assert found.scores["spread"].item() == pytest.approx(2, rel=1e-4)

@@ -1,0 +1,68 @@
+import pytest
+import torch
+
+from tests.support import QUICK, job, runs, same_predictions
+from uqbench.pipeline import staffing
+from uqbench.pipeline.job import job_of
+from uqbench.pipeline.plan import make_plan
+
+
+@pytest.fixture
+def shares(monkeypatch):
+    """Workers and threads on a machine of eight cores, or None for one process."""
+    monkeypatch.setattr(staffing, "cores", lambda: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+
+    def of(*overrides, gigabytes=100, gpus=0):
+        monkeypatch.setattr(staffing, "usable_bytes", lambda: gigabytes * 1e9)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        plan = make_plan(overrides, sweeps=True)
+        settings = staffing.launcher_for(plan, list(map(job_of, plan.requests))).settings
+        return (settings["n_jobs"], settings.get("threads")) if settings else None
+
+    return of
+
+
+def test_workers_follow_the_cores_the_gpus_and_the_memory(shares, monkeypatch):
+    many = "seed=range(10)"
+    assert shares(many) == (8, 1)
+    assert shares("seed=0,1") == (2, 4)
+    assert shares("seed=0") is None
+    assert shares(many, "threads=4") == (2, 4)
+    assert shares(many, gpus=4) == (4, 2)
+    assert shares(many, gpus=1) is None
+    assert shares(many, "device=cpu", gpus=1) == (8, 1)
+    assert shares(many, "device=cuda:1", gpus=4) is None
+    assert shares(many, gigabytes=4.2) == (4, 2)
+    assert shares(many, gigabytes=1) is None
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)  # as OMP_NUM_THREADS sets it
+    assert shares(many) == (3, 1)
+
+
+def test_a_named_count_or_launcher_stands(shares):
+    many = "seed=range(10)"
+    assert shares(many, "workers=1") is None
+    assert shares(many, "workers=3", gpus=1) == (3, 2)
+    assert shares(many, "hydra/launcher=basic") is None
+    assert shares(many, "hydra/launcher=joblib", "hydra.launcher.n_jobs=5") == (5, None)
+
+
+def test_long_jobs_start_first_and_each_data_set_keeps_its_turn():
+    jobs = [
+        job(f"dataset={data}", f"method={method}")
+        for method in ("knn", "softmax", "ensemble")
+        for data in ("two_moons", "digits")
+    ]
+    assert staffing.starting_order(jobs) == [4, 2, 0, 5, 3, 1]
+
+
+@pytest.mark.skipif(staffing.cores() < 2, reason="it needs two cores")
+def test_a_plain_sweep_runs_in_parallel_with_the_numbers_of_one_thread(cli, process):
+    sweep = ("-m", "method=knn,softmax,ddu", *QUICK, "wandb.mode=disabled")
+    result = process(*sweep, "output_dir=parallel", OMP_NUM_THREADS="2")
+    assert "Running 2 jobs at a time" in result.out
+    cli(*sweep, "workers=1", "threads=1")
+    assert [run.record().threads for run in runs("parallel")] == [1, 1, 1]
+    assert all(same_predictions(*pair) for pair in zip(runs(), runs("parallel"), strict=True))
+    assert "workers=0" in cli(*sweep, "workers=0", status=1).message
