@@ -3,4 +3,4 @@ name: mlp
 depth: 2
 width: 256
 activation: relu  # relu, leaky_relu, elu, gelu or tanh
-input_dropout: 0.15  # only on inputs that dataset.encode_numbers encodes
+input_dropout: 0.15  # only on inputs that dataset.encode_numbers encodes; 0 for a target

@@ -5,8 +5,10 @@ defaults:
 
 report: true
 figures: false
-for_method:
-  gvbll: {noise: 4.0}  # chosen on the validation split
+for_method:  # chosen on the validation split
+  ddu: {shrinkage: 0.9}
+  gvbll: {noise: 4.0}
+  natpn: {ood_score: dirichlet_entropy}
 
 published:
   source: uncertainty-baselines, for a fine-tuned BERT-base with SNGP

@@ -14,7 +14,7 @@ backbone:
 dataset:
   crop_padding: 2
 trainer:
-  epochs: 7  # what fits ten minutes a seed on two cores
+  epochs: 7
   batch_size: 128
   lr: 0.005
   weight_decay: 0.1

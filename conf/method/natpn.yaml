@@ -19,6 +19,7 @@ warm_up: 0.375  # the phases' lengths, as multiples of trainer.epochs
 joint: 0.125
 fine_tune: 0.25
 lr_factor: 3.0  # times trainer.lr, in these phases
+max_lr: 0.01  # beyond about this rate, the flow diverges
 search_space:
   probabilities:
     budget: [normal, exp, exp_half]

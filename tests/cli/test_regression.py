@@ -247,3 +247,19 @@ def test_the_standard_splits_are_those_of_the_papers(real_data):
         np.loadtxt(real_data / "published" / "yacht.txt")[order[277:], -1],
     )
     assert "test" not in job("dataset=yacht", "evaluate=val").data().splits
+
+
+def test_a_target_has_its_own_defaults_unless_the_command_names_others():
+    usual = job("dataset=sine")
+    assert (usual.backbone.input_dropout, usual.trainer.batch_size) == (0, "auto")
+    assert [usual.trainer.batch_size_for(n) for n in (100, 2500, 10**6)] == [32, 100, 256]
+    assert usual.trainer.settled(800, 100).patience == 60
+    named = job("dataset=sine", "trainer=early_stopping", "backbone.input_dropout=0.15")
+    assert (named.backbone.input_dropout, named.trainer.batch_size) == (0.15, 256)
+
+
+def test_small_figures_show_and_thresholds_for_classes_are_refused(cli, tmp_path):
+    saved(tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price * 1e-12))
+    assert "e-07" in cli("method=gaussian", *TABLE, *QUICK).out
+    words = (only_run().path, "t.csv", "--out", "p.csv", "metrics.max_error=0.05")
+    assert "is for classes" in cli("predict", *words, status=1).message

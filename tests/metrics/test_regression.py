@@ -202,3 +202,12 @@ def test_the_terms_give_the_jackknife_variance():
     for name, terms in values(rows).items():
         left_out = [values(np.delete(rows, row))[name].mean() for row in rows]
         assert terms.std() == pytest.approx(59 * np.std(left_out), rel=0.15), name
+
+
+def test_quantiles_are_judged_only_between_their_outermost_levels():
+    targets = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+    levels = np.linspace(0.25, 0.75, 11)
+    form = {"quantiles": np.tile(stats.norm.ppf(levels), (2000, 1)), "levels": levels}
+    found = regression.quality(forecasts(targets, 0 * targets, 1 + 0 * targets, **form), SETTINGS)
+    assert found["calibration_error"] < 0.002
+    assert "raw_coverage" not in found

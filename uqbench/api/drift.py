@@ -105,7 +105,7 @@ def _about_targets(result: TargetResult, targets: np.ndarray | None) -> dict[str
     return found | {
         "label": Facet("the target", targets[rows]),
         "mae": Facet("the error", abs(targets - result.mean)[rows]),
-        "coverage": _outcome("the interval", "right", "wrong", is_covered[rows]),
+        "coverage": _outcome("the interval", "around the target", "beside it", is_covered[rows]),
     }
 
 

@@ -48,6 +48,7 @@ class OpenedRun:
         opened = cls(model, record, import_dirs, profile, held_out, label)
         if overrides:
             settings = _overridden(folder.settings(), overrides)
+            settings.require_fit(model.task, can_calibrate=True)
             if lacking := {"cal", *["val"] * bool(settings.max_error)} - held_out.keys():
                 raise UserError(
                     f"These thresholds need the predictions on {min(lacking)}, which {folder.path} "

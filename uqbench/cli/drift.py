@@ -5,7 +5,7 @@ import math
 from uqbench.cli.stored_model import model_parser, opened
 from uqbench.metrics.drift import Change
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
-from uqbench.system.wording import abridged, counted, in_words
+from uqbench.system.wording import abridged, counted, figure, in_words
 
 _MOST_SHOWN = 20
 _FEW_INPUTS = 100
@@ -27,8 +27,9 @@ def main(arguments: list[str]) -> int:
         show_table(header, map(_row, moved[:_MOST_SHOWN]))
         say("")
         say_wrapped(
-            "Each pair goes from the training data to the new inputs. The effect is Cohen's h of "
-            "the shares: 0.2 is small and 0.8 large. p allows for all tests.",
+            "Each pair ends with the new inputs. For a column it starts with the training data, "
+            "and for scores, predictions and labels with the run's held-out examples. The effect "
+            "is Cohen's h of the shares: 0.2 is small and 0.8 large. p allows for all tests.",
             "dim",
         )
         say("")
@@ -37,7 +38,7 @@ def main(arguments: list[str]) -> int:
             [
                 name,
                 *(
-                    f"{own[name]:.4f}" if name in own else ""
+                    figure(own[name]) if name in own else ""
                     for own in (drift._before, drift.metrics)
                 ),
             ]

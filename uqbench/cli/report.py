@@ -37,7 +37,8 @@ def main(arguments: list[str]) -> int:
         "--columns",
         default="",
         metavar="A,B",
-        help="the columns of table.tex (default: accuracy,nll,ece,auroc)",
+        help="the columns of table.tex (default: accuracy,nll,ece,auroc; "
+        "rmse,nll,crps for a target)",
     )
     parser.add_argument(
         "--spread",

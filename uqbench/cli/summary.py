@@ -8,7 +8,7 @@ from uqbench.pipeline.sweep import Completed
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
-from uqbench.system.wording import own_words
+from uqbench.system.wording import figure, own_words
 
 _QUALITY = (
     "rmse",
@@ -94,7 +94,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     say(f"\n{record.key}\n", "bold")
 
     shown = [name for name in metrics if name in _QUALITY]
-    show_table(["split", *shown], [[record.evaluate, *(f"{metrics[n]:.4f}" for n in shown)]])
+    show_table(["split", *shown], [[record.evaluate, *(figure(metrics[n]) for n in shown)]])
     if any(name.startswith(COVERAGE) for name in metrics):
         say("")
         show_table(
@@ -121,7 +121,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
         show_table(
             ["further test set", *names],
             [
-                [title_of(split), *(f"{values[split, '', n]:.4f}" for n in names)]
+                [title_of(split), *(figure(values[split, "", n]) for n in names)]
                 for split in shifted
             ],
         )

@@ -10,6 +10,7 @@ from uqbench.config import CONF
 
 IMPLYING = ("dataset.text=", "dataset.target=")  # the options that other choices follow from
 _VARIANTS = "regression"  # the folder of the methods that have a file for each task
+_INPUT_DROPOUT = 0.15  # the backbones' default
 PER_METHOD = "for_method"  # a preset's options for single methods
 
 
@@ -28,6 +29,9 @@ def implied_choices(config: Any, overrides: Sequence[str]) -> Iterator[str]:
     is_default = choices.get("backbone") == "mlp" and "backbone=mlp" not in overrides
     if config.dataset.get("text") is not None and is_default:
         yield "backbone=text"
+    is_default = choices.get("trainer") == "early_stopping"
+    if has_target(config) and is_default and "trainer=early_stopping" not in overrides:
+        yield "trainer=regression"
     named = [
         word.removeprefix("method.base=") for word in overrides if word.startswith("method.base=")
     ]
@@ -46,6 +50,8 @@ def implied_options(config: Any) -> Iterator[str]:
     if has_target(config) and "method" in config.hydra.runtime.choices:
         if config.method.get("error_score") == "one_minus_max_prob":
             yield "method.error_score=spread"
+        if config.backbone.get("input_dropout") == _INPUT_DROPOUT:
+            yield "backbone.input_dropout=0.0"  # its noise would swamp a precise target
         if OmegaConf.is_missing(config.dataset, "label"):
             yield "dataset.label=null"
     for name, value in config.get(PER_METHOD, {}).get(config.method.get("name"), {}).items():

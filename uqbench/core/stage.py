@@ -16,7 +16,9 @@ AUTO_EPOCHS = 8
 AUTO_STEPS = 600
 _LONGEST = 10  # times the automatic epochs, while the validation NLL still improves
 _PATIENT_STEPS = 300
-_PATIENT_EPOCHS = (2, 20)
+_LEAST_PATIENCE = 2  # epochs
+_STEPS_PER_PATIENT_EPOCH = 15  # so that a handful of rows is not waited for as long
+_AUTO_BATCH, _AUTO_BATCHES = (32, 256), 25
 
 
 class Batch(NamedTuple):
@@ -37,7 +39,7 @@ class Trainer(Options):
     unhashed: ClassVar[tuple[str, ...]] = ("checkpoint_seconds", "search_space")
 
     epochs: Count | Literal["auto", "best"]
-    batch_size: Annotated[int, Ge(2)]  # BatchNorm needs two
+    batch_size: Annotated[int, Ge(2)] | Literal["auto"]  # BatchNorm needs two
     optimizer: Literal["adamw", "adam", "sgd"]
     lr: Positive
     schedule: Literal["one_cycle", "cosine", "steps", "constant"]
@@ -52,11 +54,18 @@ class Trainer(Options):
     compile: bool = False
     encoder_decay: NonNegative = 0.0
     average: Fraction = 0.0
+    patient_steps: Count | None = None
     search_space: SearchSpace = field(default=None, repr=False, compare=False)
+
+    def batch_size_for(self, n_train: int) -> int:
+        if isinstance(self.batch_size, int):
+            return self.batch_size
+        least, most = _AUTO_BATCH
+        return min(max(n_train // _AUTO_BATCHES, least), most)
 
     def steps_per_epoch(self, n_train: int) -> int:
         """A last batch of one example joins the batch before it, since BatchNorm needs two."""
-        return max(1, math.ceil((n_train - 1) / self.batch_size))
+        return max(1, math.ceil((n_train - 1) / self.batch_size_for(n_train)))
 
     def epochs_for(self, n_train: int) -> int:
         if isinstance(self.epochs, int):
@@ -75,8 +84,8 @@ class Trainer(Options):
         return settled if n_val else replace(settled, patience=None)
 
     def _patience(self, n_train: int) -> int:
-        least, most = _PATIENT_EPOCHS
-        return min(max(math.ceil(_PATIENT_STEPS / self.steps_per_epoch(n_train)), least), most)
+        per_epoch = max(self.steps_per_epoch(n_train), _STEPS_PER_PATIENT_EPOCH)
+        return max(math.ceil((self.patient_steps or _PATIENT_STEPS) / per_epoch), _LEAST_PATIENCE)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,7 +66,8 @@ class RunContext:
         batches = self.prepared.seen[split]
         if as_in_training:
             return batches.shuffled(
-                self.trainer.batch_size, self.trainer.steps_per_epoch(len(batches))
+                self.trainer.batch_size_for(len(batches)),
+                self.trainer.steps_per_epoch(len(batches)),
             )
         return batches.ordered()
 

@@ -111,7 +111,8 @@ class Loop:
             self._enter_training_mode()
         first = index * self.steps_per_epoch
         last = min(first + self.steps_per_epoch, self.steps) - 1
-        batches = self.train_batches.shuffled(self.trainer.batch_size, self.steps_per_epoch)
+        size = self.trainer.batch_size_for(len(self.train_batches))
+        batches = self.train_batches.shuffled(size, self.steps_per_epoch)
         tally = _Tally()
         for step, batch in enumerate(islice(batches, last + 1 - first), first):
             rate = learning_rate(self.trainer, step / self.steps)

@@ -110,6 +110,7 @@ class Phase(Stage):
     freezes_encoder: bool
     length: float  # as a multiple of the trainer's epochs
     lr_factor: float
+    max_lr: float | None = None
 
     def build(self, network: Network, task: Task) -> Network:
         if not isinstance(network.head, NatPNHead):
@@ -121,7 +122,8 @@ class Phase(Stage):
         return [network.encoder, *kept] if self.freezes_encoder else []
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
-        return replace(trainer.lasting(self.length, task.n_train), lr=self.lr_factor * trainer.lr)
+        rate = min(self.lr_factor * trainer.lr, self.max_lr or math.inf)
+        return replace(trainer.lasting(self.length, task.n_train), lr=rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +182,7 @@ class NatPN(Method):
     normalise: Normalise = False
     noise: NonNegative | Literal["auto"] = 0.0
     keep_head: bool = False
+    max_lr: Positive | None = None
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(Stage()) if self.encoder == "frozen" else None
@@ -203,6 +206,7 @@ class NatPN(Method):
         shared: dict[str, Any] = {
             "architecture": chosen.shared_with(self._architecture),
             "freezes_encoder": self.encoder == "frozen",
+            "max_lr": self.max_lr,
         }
         flow: dict[str, Any] = {"noise": noise, "lr_factor": self.lr_factor, **shared}
         joint = {"lr_factor": self.lr_factor * (_CORRECTION_RATE if keeps_head else 1), **shared}

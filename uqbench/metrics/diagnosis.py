@@ -9,6 +9,7 @@ from uqbench.core.data import Target, Task
 from uqbench.metrics.calibration import nll_terms
 from uqbench.metrics.outputs import SplitForecasts, SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
+from uqbench.metrics.regression import widest_level
 from uqbench.metrics.settings import Declared
 
 History = Sequence[Mapping[str, Any]]
@@ -46,7 +47,8 @@ def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:
             "that were read, and whether the training was long enough."
         )
     held = np.mean(split.confidence <= _USUAL_LEVEL)
-    if _USUAL_LEVEL - held > max(_CLEAR_SHORTFALL, 1 / np.sqrt(len(split))):
+    is_short = _USUAL_LEVEL - held > max(_CLEAR_SHORTFALL, 1 / np.sqrt(len(split)))
+    if is_short and widest_level(split) >= _USUAL_LEVEL:
         yield (
             f"The method's own {_USUAL_LEVEL:.0%} intervals hold only {held:.0%} of the targets, "
             "so it is overconfident. Rely on the conformal intervals, or try method=ensemble."

@@ -66,7 +66,7 @@ def _events(tally: Tally) -> tuple[list[str], np.ndarray]:
     *cells, gaps = tally.counts
     under, names, counts = np.cumsum(cells), ["has no value"], [gaps]
     for place, edge in enumerate(tally.edges):
-        value = f"{edge:,.6g}"
+        value = f"{edge + 0.0:,.6g}"
         if 2 * place < len(tally.edges) - 1:
             names += [f"is under {value}", f"is at most {value}"]
             counts += [under[2 * place], under[2 * place + 1]]

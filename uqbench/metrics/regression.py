@@ -17,8 +17,10 @@ _LEAST_SPREAD = 1e-300
 
 
 def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]:
-    raw = interval_terms(split.labels, raw_interval(split, settings.alpha), settings.alpha)
-    terms = quality_terms(split) | {f"raw_{name}": own for name, own in raw.items()}
+    terms = quality_terms(split)
+    if 1 - settings.alpha <= widest_level(split):
+        raw = interval_terms(split.labels, raw_interval(split, settings.alpha), settings.alpha)
+        terms |= {f"raw_{name}": own for name, own in raw.items()}
     return {name: float(own.mean()) for name, own in terms.items()}
 
 
@@ -26,15 +28,16 @@ def quality_terms(split: SplitForecasts) -> dict[str, np.ndarray]:
     """Each metric is the mean of its terms, and their spread gives its variance."""
     squares, nll = split.losses**2, split.distribution.nll(split.labels)
     rmse = np.sqrt(squares.mean())
-    signs = np.sign(_observed(split.confidence, _LEVELS) - _LEVELS)
+    levels = _LEVELS[: max(np.searchsorted(_LEVELS, widest_level(split)), 1)]
+    signs = np.sign(_observed(split.confidence, levels) - levels)
     from_level_on = np.append(np.cumsum(signs[::-1])[::-1], 0)
-    gaps = from_level_on[np.searchsorted(_LEVELS, split.confidence)] - signs @ _LEVELS
+    gaps = from_level_on[np.searchsorted(levels, split.confidence)] - signs @ levels
     return {
         "rmse": (rmse + squares / rmse) / 2 if rmse else squares,
         "mae": split.losses,
         **({} if nll is None else {"nll": nll}),
         "crps": split.distribution.crps(split.labels),
-        "calibration_error": gaps / len(_LEVELS),
+        "calibration_error": gaps / len(levels),
     }
 
 
@@ -83,6 +86,12 @@ def thresholds(
     if "cal" in predictions:
         found["reach"] = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
     return found
+
+
+def widest_level(split: SplitForecasts) -> float:
+    """Of the central intervals that it knows. Quantiles say nothing beyond their outermost."""
+    levels = getattr(split.distribution, "levels", (0, 1))
+    return float(1 - 2 * max(levels[0], 1 - levels[-1]) + 1e-9)
 
 
 def raw_interval(split: SplitForecasts, alpha: float) -> Interval:

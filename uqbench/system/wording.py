@@ -56,3 +56,8 @@ def duration(seconds: float) -> str:
 def without_figures(message: str) -> str:
     """The same for messages that differ only in their figures."""
     return _FIGURE.sub("#", message)
+
+
+def figure(value: float) -> str:
+    """With four decimals, unless they would hide it, as they do a target in small units."""
+    return f"{value:.3g}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"

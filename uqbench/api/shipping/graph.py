@@ -47,7 +47,7 @@ def as_onnx(model: SavedModel, examples: np.ndarray) -> bytes:
                 strict=False,
             ),
             input_names=["inputs"],
-            output_names=names,
+            output_names=[f"output_{name}" for name in names],  # an inner value may be called mean
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

@@ -44,9 +44,15 @@ def manifest_of(run: OpenedRun, outputs: list[str], columns: list[str]) -> dict[
             "set_members": list(map(set_member, task.class_names)),
             "band": _band(run) if "quantiles" in outputs else None,
             **run.declared._asdict(),
-            "thresholds": run.thresholds,
+            "thresholds": run.thresholds | _past_ties(run.thresholds),
         }
     )
+
+
+def _past_ties(thresholds: dict[str, Any]) -> dict[str, float]:
+    """Trees give many inputs a threshold's very score, which another rounding must not flag."""
+    flags = {name: thresholds[name] for name in ("ood", "defer") if name in thresholds}
+    return {name: own + 1e-6 * abs(own) for name, own in flags.items() if math.isfinite(own)}
 
 
 def _band(run: OpenedRun) -> list[list[float]]:

@@ -42,7 +42,7 @@ def predict(rows: Any, decimal: str = ".") -> list[Row]:
     inputs = encoded(rows, manifest, decimal)
     results: list[Row] = []
     for start in range(0, len(inputs), size := manifest["batch_size"]):
-        values = session.run(manifest["outputs"], {"inputs": inputs[start : start + size]})
+        values = session.run(None, {"inputs": inputs[start : start + size]})
         columns = decided(dict(zip(manifest["outputs"], values, strict=True)), manifest)
         lists = [own if isinstance(own, list) else own.tolist() for own in columns.values()]
         for place, cells in enumerate(zip(*lists, strict=True), start):

@@ -30,7 +30,9 @@ def evaluated(
     return (
         means_of({m: terms[m.name] for m in LINEUP.quality if m.name in terms}, KNOWN)
         | {metric: found[metric.name] for metric in conformal if found}
-        | means_of({own: terms[own.name]}, KNOWN)
+        | means_of(
+            {own: terms[own.name]} if 1 - alpha <= regression.widest_level(known) else {}, KNOWN
+        )
     )
 
 
