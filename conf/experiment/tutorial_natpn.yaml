@@ -15,6 +15,7 @@ method:
   joint: 1
   fine_tune: 0
   lr_factor: 1
+  max_lr: null
   normalise: false
   noise: 0.0
   keep_head: false
