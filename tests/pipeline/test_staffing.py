@@ -1,7 +1,11 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 
 from tests.support import QUICK, job, runs, same_predictions
+from uqbench.engine.loop import Loop
 from uqbench.pipeline import staffing
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import make_plan
@@ -18,7 +22,7 @@ def shares(monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
         plan = make_plan(overrides, sweeps=True)
-        settings = staffing.launcher_for(plan, list(map(job_of, plan.requests))).settings
+        settings = staffing.staff_for(plan, list(map(job_of, plan.requests))).launcher.settings
         return (settings["n_jobs"], settings.get("threads")) if settings else None
 
     return of
@@ -66,3 +70,32 @@ def test_a_plain_sweep_runs_in_parallel_with_the_numbers_of_one_thread(cli, proc
     assert [run.record().threads for run in runs("parallel")] == [1, 1, 1]
     assert all(same_predictions(*pair) for pair in zip(runs(), runs("parallel"), strict=True))
     assert "workers=0" in cli(*sweep, "workers=0", status=1).message
+
+
+def networks(output_dir):
+    return {file.name for file in Path(output_dir, "cache/networks").glob("*.bin")}
+
+
+@pytest.mark.skipif(staffing.cores() < 2, reason="it needs two cores")
+@pytest.mark.parametrize("work", [("method=ensemble",), ("method=softmax", "tune.trials=3")])
+def test_workers_train_members_and_first_trials_ahead_and_nothing_else(cli, monkeypatch, work):
+    cli(*work, *QUICK, "threads=1", "workers=1")
+    trained_here, run = [], Loop.run
+    here = os.getpid()
+
+    def counted(self, *arguments):
+        trained_here.append(os.getpid() == here)
+        return run(self, *arguments)
+
+    monkeypatch.setattr(Loop, "run", counted)
+    cli(*work, *QUICK, "threads=1", "workers=2", "output_dir=parallel")
+    assert networks("parallel") == networks("outputs")
+    assert sum(trained_here) == ("method=softmax" in work)  # the run with the chosen values
+    assert same_predictions(runs()[0], runs("parallel")[0])
+
+
+def test_only_a_job_that_outlasts_the_others_is_split():
+    ensemble, plain = job("method=ensemble"), job("method=ddu")
+    two = staffing.Staff(staffing.SERIAL, places=2)
+    assert two.holds_up(ensemble, [ensemble, plain, plain])
+    assert not two.holds_up(ensemble, [ensemble, *[plain] * 6])

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 
@@ -172,6 +172,10 @@ class Method(Options, ABC):
 
     @abstractmethod
     def fit(self, ctx: Context) -> Predictor: ...
+
+    def independent_fits(self) -> Sequence[Callable[[Context], object]]:
+        """Cached parts of `fit` that need no other, so that idle workers can do them ahead."""
+        return ()
 
     @abstractmethod
     def rebuild(self, blueprint: Blueprint) -> Predictor:

@@ -92,6 +92,11 @@ def exact(device: torch.device) -> Iterator[None]:
 def _flush_denormals(flushes: bool) -> None:
     """A thread takes the setting from the one that starts it, so OpenMP's are started anew."""
     torch.set_flush_denormal(flushes)
+    stop_threads()
+
+
+def stop_threads() -> None:
+    """Those of OpenMP, which starts them again when it needs them."""
     if sys.platform == "linux" and hasattr(loaded := ctypes.CDLL(None), "omp_pause_resource_all"):
         loaded.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 

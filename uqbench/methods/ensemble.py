@@ -4,7 +4,9 @@ Fit a base method several times, each with its own initialisation and data order
 probabilities. There is no adversarial training.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, get_args
 
 from annotated_types import Ge
@@ -54,11 +56,17 @@ class Ensemble(Method):
                 "The members share one fixed encoder, and linear heads all learn nearly the same. "
                 "For members that differ, use a backbone that is trained."
             )
-        members = [self.base.fit(ctx.member(index)) for index in range(self.members)]
+        members = [fit(ctx) for fit in self.independent_fits()]
         first, second = (member.state_dict() for member in members[:2])
         if all(first[name].equal(second[name]) for name in first):
             ctx.warn(f"The members are identical, since no seed changes {self.base.name} here.")
         return self.joined(members)
+
+    def independent_fits(self) -> list[Callable[[Context], Predictor]]:
+        return [partial(self._member, index) for index in range(self.members)]
+
+    def _member(self, index: int, ctx: Context) -> Predictor:
+        return self.base.fit(ctx.member(index))
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return self.joined([self.base.rebuild(blueprint) for _ in range(self.members)])

@@ -16,7 +16,7 @@ _loaded: ContextVar[dict[str, Data]] = ContextVar("loaded")
 @contextmanager
 def sharing_data() -> Iterator[None]:
     """Within the block, the last few data sets are kept. A later block reads the files again."""
-    token = _loaded.set({})
+    token = _loaded.set(_loaded.get({}))  # a forked worker keeps those of its parent
     try:
         yield
     finally:

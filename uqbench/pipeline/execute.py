@@ -78,6 +78,13 @@ def skip_or_announce(job: Job, note: Callable[[str], None]) -> Outcome | None:
     return None
 
 
+def will_train(job: Job) -> bool:
+    """Of a job that is not done. One that cannot even be read will not."""
+    with suppress(Exception):
+        return not needs_only_scoring(job, job.fingerprints())
+    return False
+
+
 def record_failure(
     job: Job, request: Request, error: BaseException, fingerprints: Fingerprints | None = None
 ) -> Outcome:

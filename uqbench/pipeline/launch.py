@@ -1,19 +1,19 @@
 """Run jobs in other processes, with the settings of hydra/launcher."""
 
-import os
-import queue
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from uqbench.config.composer import Launcher
+from uqbench.pipeline.errands import errands_for
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
-from uqbench.pipeline.staffing import SERIAL, cores, starting_order
-from uqbench.pipeline.worker import GPUS, Assignment, Parent, T, Work
+from uqbench.pipeline.processes import Processes
+from uqbench.pipeline.staffing import SERIAL, Staff, cores, starting_order
+from uqbench.pipeline.worker import Assignment, Parent, T, Work, leave
 from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.system.progress import progress_bar
 from uqbench.system.wording import counted
 
 Task = tuple[Work[T], Job, Request]
@@ -27,26 +27,23 @@ _CLUSTERS = {"LocalLauncher": "local", "SlurmLauncher": "slurm"}
 
 
 class Crew:
-    """Whoever does a sweep's work: this process, others on this machine, or a cluster.
+    """Whoever does a sweep's work: this process, others on this machine, or a cluster."""
 
-    Local workers last until the block ends, since each takes seconds to import torch.
-    """
-
-    def __init__(self, launcher: Launcher, note: Callable[[str], None]) -> None:
-        self._launcher, self._note, self._pools = launcher, note, list[Any]()
-        if self._launcher.kind not in (SERIAL.kind, "JoblibLauncher", *_CLUSTERS):
+    def __init__(self, staff: Staff, note: Callable[[str], None]) -> None:
+        self.staff, self._note, self._processes = staff, note, Processes(leave)
+        if staff.launcher.kind not in (SERIAL.kind, "JoblibLauncher", *_CLUSTERS):
             raise UserError(
-                f"uqbench cannot use {self._launcher.kind}. Set hydra/launcher to joblib, slurm "
+                f"uqbench cannot use {staff.launcher.kind}. Set hydra/launcher to joblib, slurm "
                 "or submitit_local."
             )
-        self.is_serial = self._launcher.kind == SERIAL.kind
+        self.is_serial = staff.launcher.kind == SERIAL.kind
+        self.has_workers = not self.is_serial or staff.places > 1
 
     def __enter__(self) -> "Crew":
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        for pool in self._pools:
-            pool.shutdown(kill_workers=error is not None)
+        self._processes.close(kills=error is not None)
 
     def results(self, tasks: Mapping[int, Task[T]]) -> Iterator[tuple[int, T | Exception]]:
         """Each task's key and result, as it ends.
@@ -57,11 +54,11 @@ class Crew:
             for key, (work, job, request) in tasks.items():
                 yield key, work(job, request, self._note)
             return
-        given = list(tasks)
+        given, launcher = list(tasks), self.staff.launcher
         keys = [given[place] for place in starting_order([job for _, job, _ in tasks.values()])]
-        launcher, (workers, threads) = self._launcher, _shares(self._launcher, len(tasks))
+        workers, threads = _shares(launcher, len(tasks))
         keeps_log, (_, job, request) = launcher.kind in _CLUSTERS, tasks[keys[0]]
-        parent = None if launcher.kind == "SlurmLauncher" else Parent(os.getpid(), os.getenv(GPUS))
+        parent = None if launcher.kind == "SlurmLauncher" else Parent.this()
         assignments = [
             Assignment(work, replace(own, number=number, threads=threads), keeps_log, parent)
             for number, (work, _, own) in enumerate(tasks[key] for key in keys)
@@ -75,42 +72,20 @@ class Crew:
         else:
             if workers > 1:
                 self._note(f"Running {workers} jobs at a time.")
-            endings = self._in_processes(assignments, workers)
+            endings = self._processes.endings(assignments, workers)
         for place, ending in endings:
             result, notes = (ending, []) if isinstance(ending, Exception) else ending
             for message in notes:
                 self._note(message)
             yield keys[place], result
 
-    def _in_processes(
-        self, assignments: Sequence[Assignment[T]], workers: int
-    ) -> Iterator[tuple[int, Ending]]:
-        """Each worker is a pool of its own, since a dead one takes its whole pool along."""
-        from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
-
-        self._pools += [ProcessPoolExecutor(1) for _ in range(len(self._pools), workers)]
-        idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for place in range(workers):
-            idle.put(place)
-
-        def run(assignment: Assignment[T]) -> Ending:
-            place = idle.get()  # a worker keeps to one GPU
-            assignment = replace(assignment, request=replace(assignment.request, number=place))
-            try:
-                return self._pools[place].submit(assignment).result()
-            except Exception as error:
-                if isinstance(error, BrokenProcessPool):
-                    self._pools[place] = ProcessPoolExecutor(1)
-                return error
-            finally:
-                idle.put(place)
-
-        waiters = ThreadPoolExecutor(workers)
-        try:
-            places = {waiters.submit(run, own): place for place, own in enumerate(assignments)}
-            yield from ((places[ended], ended.result()) for ended in as_completed(places))
-        finally:
-            waiters.shutdown(wait=False, cancel_futures=True)
+    def work_ahead(self, fits_by_task: Iterable[list[tuple[Job, Request]]]) -> None:
+        """Spread the training that these tasks will need over all workers."""
+        errands = [own for fits in fits_by_task for own in errands_for(fits, self.staff.job_cores)]
+        calls = [Assignment(work, request, parent=Parent.this()) for work, _, request in errands]
+        with progress_bar("training side by side", len(calls), delay=1) as bar:
+            for _ in self._processes.endings(calls, self.staff.places):
+                bar.update()
 
 
 def _submit(

@@ -117,6 +117,13 @@ def rehearse(job: Job, prepared: PreparedData, blueprint: Blueprint) -> dict[str
     return headline(rows, job.evaluate, job.declared)
 
 
+def fit_ahead(job: Job, prepared: PreparedData, blueprint: Blueprint, part: int | None) -> None:
+    """Leave the training of the method, or of one of its independent fits, in the cache."""
+    fit = job.method.fit if part is None else job.method.independent_fits()[part]
+    with devices.random_stream(derive_seed("fit", job.fitting_seed), prepared.device):
+        fit(RunContext(prepared, blueprint, job.trainer, job.fitting_seed, FitLog(lambda _: None)))
+
+
 def _fit(
     job: Job, prepared: PreparedData, blueprint: Blueprint, log: FitLog
 ) -> tuple[SavedModel, float]:

@@ -63,7 +63,7 @@ class Search:
     """Proposes values and hears their losses. The same losses give the same proposals."""
 
     def __init__(self, dimensions: list[Dimension], budget: int) -> None:
-        self._dimensions = dimensions
+        self._dimensions, self._budget = dimensions, budget
         self._study: Any = None
         self._trial: Any = None
         choices = [each.values for each in dimensions]
@@ -85,6 +85,11 @@ class Search:
             return {each.name: value for each, value in zip(self._dimensions, point, strict=True)}
         self._trial = self._study.ask()
         return {each.name: _suggested(self._trial, each) for each in self._dimensions}
+
+    def opening(self) -> list[Values]:
+        """The first proposals, which no loss could change. It uses them up."""
+        count = self._budget + 1 if self._study is None else min(self._budget, _RANDOM_TRIALS)
+        return [values for _ in range(count) if (values := self.ask())]
 
     def tell(self, loss: float) -> None:
         if self._study is not None:

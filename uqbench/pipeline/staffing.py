@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -24,21 +25,35 @@ def cores() -> int:
     return int(min(cpu_count(), psutil.cpu_count(logical=False) or math.inf))
 
 
-def launcher_for(plan: Plan, jobs: Sequence[Job]) -> Launcher:
+class Staff(NamedTuple):
+    launcher: Launcher
+    places: int = 1  # for workers on this machine, which errands may fill where jobs do not
+    job_cores: int = 1
+
+    def holds_up(self, job: Job, jobs: Sequence[Job]) -> bool:
+        """Whether other workers would be left idle while one does this job."""
+        fair_share = sum(own.method.training_effort for own in jobs) / self.places
+        return len(jobs) < self.places or job.method.training_effort > fair_share
+
+
+def staff_for(plan: Plan, jobs: Sequence[Job]) -> Staff:
     """A launcher that the user names stands, and otherwise `workers` decides.
 
     It counts finished jobs too, so that a resumed sweep has the threads of an unbroken one.
     """
-    if plan.launcher is None or plan.names_launcher or plan.launcher.kind != SERIAL.kind:
-        return plan.launcher or SERIAL
-    free, workers = min(cores(), torch.get_num_threads()), jobs[0].workers
-    if workers == "auto":
+    if plan.launcher and (plan.names_launcher or plan.launcher.kind != SERIAL.kind):
+        return Staff(plan.launcher)
+    first, free = jobs[0], min(cores(), torch.get_num_threads())
+    if len(jobs) == 1 and not (first.tune.is_due or first.method.independent_fits()):
+        return Staff(SERIAL)
+    if (places := first.workers) == "auto":
         # A class from a notebook may rest on state that another process would not share.
         is_bound = bool(plan.requests[0].objects.classes)
-        workers = 1 if is_bound else min(_places(jobs[0], free), _room_for(jobs))
-    if (workers := min(workers, len(jobs))) <= 1:
-        return SERIAL
-    return Launcher("JoblibLauncher", {"n_jobs": workers, "threads": max(free // workers, 1)})
+        places = 1 if is_bound else max(min(_places(first, free), _room_for(jobs)), 1)
+    workers = min(places, len(jobs))
+    threads = max(free // workers, 1)
+    local = Launcher("JoblibLauncher", {"n_jobs": workers, "threads": threads})
+    return Staff(local if workers > 1 else SERIAL, places, threads)
 
 
 def starting_order(jobs: Sequence[Job]) -> list[int]:

@@ -77,21 +77,24 @@ class Study:
             is_left_out = request.is_optional and isinstance(error, runner.InapplicableError)
             return Tuned(self.subject, job.key, error=cause(error), is_left_out=is_left_out)
 
+    def opening_fits(self, job: Job, request: Request) -> list[tuple[Job, Request]]:
+        """Those of the first trials, which depend on no result. Call in a session."""
+        if self.subject == "method" and job.method.training_effort < 1:
+            return []  # its trials share one network
+        with suppress(Exception):  # the study meets the same error, and reports it
+            trials = _Trials(off_the_test_set(request), may_train=False)
+            rounds = _rounds(job, searched(request, self.subject), trials)
+            budget, start = math.ceil((job.tune.trials - 1) / len(rounds)), _start(rounds)
+            proposals = Search(next(iter(rounds.values())), budget).opening()
+            distinct = {digest(start | own): start | own for own in [{}, *proposals]}
+            opening = list(distinct.values())[: budget + 1]
+            return [(job_of(own), own) for values in opening for own in trials.requests(values)]
+        return []
+
     def _best(self, job: Job, space: list[Dimension], trials: "_Trials") -> Tuned:
         """The first trial has the configured values, and only a better one replaces them."""
-        has_ood = bool(trials.job.data().having(Role.OOD))
-        if job.tune.metric == "auroc" and not has_ood:
-            raise UserError(f"tune.metric=auroc needs {NO_OOD}")
-        rounds: dict[str, list[Dimension]] = {}
-        for each in sorted(space, key=lambda each: each.kind):
-            if job.tune.metric != "auto":
-                rounds.setdefault(job.tune.metric, []).append(each)
-            elif each.kind == "probabilities" or has_ood:
-                rounds.setdefault("nll" if each.kind == "probabilities" else "auroc", []).append(
-                    each
-                )
-
-        best = start = {each.name: each.start for own in rounds.values() for each in own}
+        rounds = _rounds(job, space, trials)
+        best = start = _start(rounds)
         if (
             job.tune.metric == "auto"
             and "nll" in rounds
@@ -123,6 +126,24 @@ class Study:
         return Tuned(self.subject, job.key, best, trials.count, figures)
 
 
+def _rounds(job: Job, space: list[Dimension], trials: "_Trials") -> dict[str, list[Dimension]]:
+    """The options to tune, by the metric that judges them, in the order of their turns."""
+    has_ood = bool(trials.job.data().having(Role.OOD))
+    if job.tune.metric == "auroc" and not has_ood:
+        raise UserError(f"tune.metric=auroc needs {NO_OOD}")
+    rounds: dict[str, list[Dimension]] = {}
+    for each in sorted(space, key=lambda each: each.kind):
+        if job.tune.metric != "auto":
+            rounds.setdefault(job.tune.metric, []).append(each)
+        elif each.kind == "probabilities" or has_ood:
+            rounds.setdefault("nll" if each.kind == "probabilities" else "auroc", []).append(each)
+    return rounds
+
+
+def _start(rounds: dict[str, list[Dimension]]) -> Values:
+    return {each.name: each.start for own in rounds.values() for each in own}
+
+
 class _Trials:
     """The figures of each set of values. They are stored as they come, so that a study resumes."""
 
@@ -140,6 +161,11 @@ class _Trials:
     @property
     def count(self) -> int:
         return len(self._used)
+
+    def requests(self, values: Values) -> list[Request]:
+        """One for each fold."""
+        folds = ({"dataset.inner_fold": [fold, self._folds]} for fold in range(self._folds))
+        return [self._request.having(values | fold) for fold in folds]
 
     def loss(self, values: Values, metric: str) -> float:
         value = self.tried(values).get(metric, math.nan)
@@ -168,10 +194,9 @@ class _Trials:
             return []  # none yet, or damaged
 
     def _figures(self, values: Values) -> dict[str, Any]:
-        folds, found = self._folds, []
+        requests, found = self.requests(values), []
         try:
-            for fold in range(folds):
-                request = self._request.having(values | {"dataset.inner_fold": [fold, folds]})
+            for request in requests:
                 job = job_of(request)
                 with runner.prepared_for(job, request) as (prepared, blueprint):
                     found.append(runner.rehearse(job, prepared, blueprint))

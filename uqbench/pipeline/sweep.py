@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from uqbench.pipeline.execute import execute, record_failure, skip_or_announce
+from uqbench.pipeline.execute import execute, record_failure, skip_or_announce, will_train
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.launch import Crew
 from uqbench.pipeline.outcome import Listener, Outcome, Status
 from uqbench.pipeline.plan import Plan, Request
 from uqbench.pipeline.session import session
-from uqbench.pipeline.staffing import launcher_for
+from uqbench.pipeline.staffing import staff_for
 from uqbench.pipeline.tuning import Pair, expected_fits, tune
 from uqbench.report.warnings import merged_warnings
 from uqbench.results.mirror import Mirror
@@ -70,7 +70,7 @@ def staffed(plan: Plan, listener: Listener) -> Iterator[tuple[list[Pair], Crew]]
         jobs = _distinct([(job_of(request), request) for request in plan.requests])
         for store in dict.fromkeys(job.store for job, _ in jobs):
             store.require_writable()
-        with Crew(launcher_for(plan, [job for job, _ in jobs]), listener.note) as crew:
+        with Crew(staff_for(plan, [job for job, _ in jobs]), listener.note) as crew:
             yield jobs, crew
 
 
@@ -82,9 +82,16 @@ def run_jobs(jobs: Sequence[tuple[Job, Request]], crew: Crew, listener: Listener
             outcomes[place] = tuned
         else:
             jobs[place] = tuned
-            if not crew.is_serial and (skipped := skip_or_announce(tuned[0], listener.note)):
+            if crew.has_workers and (skipped := skip_or_announce(tuned[0], listener.note)):
                 outcomes[place] = skipped
     tasks = {place: (execute, *pair) for place, pair in enumerate(jobs) if place not in outcomes}
+    if crew.staff.places > 1:
+        left = [jobs[place][0] for place in tasks]
+        crew.work_ahead(
+            [(job, request)]
+            for _, job, request in tasks.values()
+            if job.method.independent_fits() and crew.staff.holds_up(job, left) and will_train(job)
+        )
     for place, ending in chain(list(outcomes.items()), crew.results(tasks)):
         job, request = jobs[place]
         outcome = ending if isinstance(ending, Outcome) else _lost(job, request, ending)

@@ -92,11 +92,13 @@ def _with_plain_network(request: Request) -> Request:
 def _carried_out(pending: Sequence[_Pending], crew: Crew) -> Iterator[tuple[int, Tuned]]:
     tasks = [(study, job_of(request), request) for study, request, _ in pending]
     stored: dict[int, Tuned] = {}
-    for place, (study, job, request) in enumerate(tasks) if not crew.is_serial else ():
+    for place, (study, job, request) in enumerate(tasks) if crew.has_workers else ():
         with suppress(NotTriedError):  # a finished study needs no worker
             stored[place] = replace(study, may_train=False)(job, request, lambda _: None)
     yield from stored.items()
     rest = {place: task for place, task in enumerate(tasks) if place not in stored}
+    if len(rest) < crew.staff.places:
+        crew.work_ahead(study.opening_fits(job, request) for study, job, request in rest.values())
     for place, ending in crew.results(rest):
         if isinstance(ending, Exception):
             study, job, _ = tasks[place]

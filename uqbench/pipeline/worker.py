@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,11 +22,16 @@ from uqbench.system.terminal import say
 GPUS = "CUDA_VISIBLE_DEVICES"
 T = TypeVar("T")
 Work = Callable[[Job, Request, Callable[[str], None]], T]
+_session = ExitStack()
 
 
 class Parent(NamedTuple):
     pid: int
     gpus: str | None  # those that it may use
+
+    @classmethod
+    def this(cls) -> "Parent":
+        return cls(os.getpid(), os.getenv(GPUS))
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,12 @@ class Assignment(Generic[T]):
     keeps_log: bool = False  # a cluster's job has a log file of its own
     parent: Parent | None = None  # None on another machine
 
-    def __call__(self) -> tuple[T, list[str]]:
-        """The result, and the notes that were made on the way."""
-        _settle_in(self.request.import_dirs, self.parent)
-        job, notes = job_of(self.request), list[str]()
-        result = self.work(job, self.request, say if self.keeps_log else notes.append)
+    def __call__(self, worker: int | None = None) -> tuple[T, list[str]]:
+        """The result, and the notes that were made on the way. A worker keeps to one GPU."""
+        request = self.request if worker is None else replace(self.request, number=worker)
+        _settle_in(request.import_dirs, self.parent)
+        job, notes = job_of(request), list[str]()
+        result = self.work(job, request, say if self.keeps_log else notes.append)
         if self.keeps_log:
             say(f"{job.key}: {getattr(result, 'status', 'tuned')}")
         return result, notes
@@ -61,9 +67,12 @@ def _settle_in(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
         os.environ.update({} if parent.gpus is None else {GPUS: parent.gpus})
     keep_freed_memory()
     hide_bars()
-    stack = ExitStack()
-    stack.enter_context(session(import_dirs))
-    atexit.register(stack.close)
+    _session.enter_context(session(import_dirs))
+    atexit.register(leave)
+
+
+def leave() -> None:
+    _session.close()
 
 
 def _end_with(pid: int) -> None:
