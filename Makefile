@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 .PHONY: run install test smoke lint bench gpu-check results published
 
 run: $(READY)
-	$(BIN)/uqbench experiment=quickstart
+	$(BIN)/uqbench experiment=quickstart dataset=noisy_moons
 
 install: $(READY)
 

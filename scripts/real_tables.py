@@ -1,6 +1,6 @@
 """The defaults beside scikit-learn on real tables: python -m scripts.real_tables FOLDER
 
-FOLDER holds the tables below as NAME.csv. It prints the table of docs/results.md.
+FOLDER holds the tables below as NAME.csv. It prints the table of docs/other-libraries.md.
 """
 
 import subprocess

@@ -1,8 +1,9 @@
-"""Run the published leaderboard, and rewrite the tables and the picture in the docs.
+"""Tune and run every method on each data set, and rewrite the tables and the picture in the docs.
 
-python -m scripts.results [OUTPUT_DIR]. Finished runs are skipped.
+python -m scripts.results [OUTPUT_DIR]. Finished trials and runs are skipped.
 """
 
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -16,44 +17,90 @@ from scripts.pages import ROOT, fill, table
 from uqbench.figures.examples import draw_score_map
 from uqbench.figures.style import house_style
 from uqbench.report.board import Board, Cell, build_boards
-from uqbench.report.metrics import ACCURACY, ECE, NLL, auroc_on
+from uqbench.report.decisions import Decision, Goal
+from uqbench.report.overall import Place, overall_rankings
 from uqbench.report.runs import read_runs
 from uqbench.results.store import Store
 
-DATASETS = ("mnist", "fashion_mnist", "two_moons")
 CORE = ("ddu", "natpn", "gvbll", "hetnet", "laplace")
-SWEEPS = (
-    (f"dataset={','.join(DATASETS)}", "method=glob(*)"),
-    ("dataset=ambiguous_mnist", "method=softmax,ddu,natpn,knn"),
-)
 # One thread for each job, so that the numbers do not depend on the number of cores.
 SETTINGS = ("threads=1", "figures=false", "wandb.mode=disabled")
+_EVERY_METHOD = ("method=glob(*)", "tune.trials=4", "seed=0,1,2")
+_FEWER_IMAGES = ("dataset.limit=10000", "dataset.val=0.1")
 
 
-def run(store: Store) -> None:
-    for sweep in SWEEPS:
-        placement = ("seed=range(5)", f"output_dir='{store.root}'")
-        command = [sys.executable, "-m", "uqbench", "-m", *sweep, *SETTINGS, *placement]
-        subprocess.run(command, check=True)
+def own_table(name: str, label: str) -> tuple[str, ...]:
+    file = Path(os.environ.get("UQBENCH_DATA", "."), "tables", f"{name}.csv")
+    if not file.exists():
+        sys.exit(f"{file} is missing. docs/results.md says which tables this needs.")
+    return "dataset=table", f"dataset.path='{file}'", f"dataset.label={label}"
 
 
-def leaderboard(board: Board, methods: Sequence[str] | None = None) -> str:
-    metrics = [ACCURACY, NLL, ECE, *map(auroc_on, board.ood_splits[: 1 if methods else None])]
+def data_sets() -> dict[str, tuple[str, ...]]:
+    return {
+        "mnist": ("dataset=mnist", *_FEWER_IMAGES),
+        "fashion_mnist": ("dataset=fashion_mnist", *_FEWER_IMAGES),
+        "segment": ("dataset=segment",),
+        "german-credit": own_table("german-credit", "class"),
+        "clinc150": ("dataset=clinc150",),
+        "concrete": ("dataset=concrete",),
+        "wine_red": ("dataset=wine_red",),
+    }
 
-    def text(cell: Cell | None) -> str:
-        assert cell is not None
-        if methods:
-            return cell.text
-        value = f"**{cell.text}**" if cell.leads else cell.text + cell.doubt
-        sign = {"better": " ▲", "worse": " ▼"}.get(cell.verdict, "")
-        return f"{value}{sign} <sub>{'&ndash;'.join(cell.bounds)}</sub>"
 
+def swept(folder: Path, *sweeps: Sequence[str]) -> dict[str, Board]:
+    for overrides in sweeps:
+        command = [sys.executable, "-m", "uqbench", "-m", *overrides, *SETTINGS]
+        subprocess.run([*command, f"output_dir='{folder}'"], check=True)
+    boards = build_boards(read_runs(Store(folder).folders()).runs)
+    return {board.first.record.dataset: board for board in boards}
+
+
+def cell_text(cell: Cell | None) -> str:
+    if cell is None:
+        return ""
+    value = f"**{cell.text}**" if cell.leads else cell.text + cell.doubt
+    sign = {"better": " ▲", "worse": " ▼"}.get(cell.verdict, "")
+    return f"{value}{sign} <sub>{'&ndash;'.join(cell.bounds)}</sub>"
+
+
+def places(boards: Sequence[Board], goal: Goal) -> dict[str, Place]:
+    """By method, from the best on."""
+    (ranking,) = (own for own in overall_rankings(boards) if own.goal == goal)
+    return {place.label.split()[0]: place for place in ranking.places}
+
+
+def rank_text(place: Place | None) -> str:
+    return f"{place.rank:.1f} <sub>{place.low:.1f}&ndash;{place.high:.1f}</sub>" if place else ""
+
+
+def figures(boards: Sequence[Board], goal: Goal) -> str:
+    """A column for each data set. Methods that miss one have no rank, and come last."""
+    ranked = places(boards, goal)
+    columns = {
+        board.first.record.dataset: {
+            entry.first.record.method: cell for entry, cell in Decision(board, goal).cells.items()
+        }
+        for board in boards
+        if goal != "ood" or board.detection
+    }
+    methods = dict.fromkeys([*ranked, *(method for own in columns.values() for method in own)])
     rows = (
-        [entry.label, *map(text, board.row(entry, metrics))]
-        for entry in board.entries
-        if methods is None or entry.label in methods
+        [name, rank_text(ranked.get(name)), *(cell_text(own.get(name)) for own in columns.values())]
+        for name in methods
     )
-    return table(["method", *(metric.title for metric in metrics)], rows)
+    return table(["method", "mean rank", *columns], rows)
+
+
+def ranks(boards: Sequence[Board], methods: Sequence[str] | None = None) -> str:
+    goals: dict[str, Goal] = {
+        "probabilities (NLL)": "probabilities",
+        "OOD detection (AUROC)": "ood",
+        "deferral (AURC)": "deferral",
+    }
+    columns = [places(boards, goal) for goal in goals.values()]
+    shown = [name for name in columns[0] if methods is None or name in methods]
+    return table(["method", *goals], ([m, *(rank_text(own[m]) for own in columns)] for m in shown))
 
 
 def ambiguity(board: Board) -> str:
@@ -76,31 +123,40 @@ def ambiguity(board: Board) -> str:
 
 def draw_moons(board: Board, file: Path) -> None:
     runs = {entry.label: entry.first for entry in board.entries}
-    panels = [(name, runs[name].record.ood_score) for name in CORE] + [
-        ("laplace", "logit_variance")
-    ]
+    panels = [(name, runs[name].record.ood_score) for name in CORE]
+    panels.append(("laplace", "logit_variance"))
     with house_style():
         figure = Figure(figsize=(12, 6.2))
         for axes, (name, score) in zip(figure.subplots(2, 3).flat, panels, strict=True):
             draw_score_map(axes, runs[name].folder.examples(), score)
             axes.set_title(f"{name}: {score}")
-        file.parent.mkdir(exist_ok=True)
         figure.savefig(file, dpi=90)
 
 
-def publish(store: Store) -> None:
-    boards = {
-        board.first.record.dataset: board for board in build_boards(read_runs(store.folders()).runs)
+def main(output: Path) -> None:
+    data = data_sets()
+    tuned = swept(output / "tuned", *((*_EVERY_METHOD, *own) for own in data.values()))
+    classes, targets = (
+        [tuned[name] for name in data if tuned[name].lineup.main.has_unit == has_unit]
+        for has_unit in (False, True)
+    )
+    untuned = swept(
+        output / "untuned",
+        ("dataset=two_moons", f"method={','.join(CORE)}"),
+        ("dataset=ambiguous_mnist", "method=softmax,ddu,natpn,knn", "seed=0,1,2"),
+    )
+    tables = {
+        "headline": ranks(classes, ("softmax", "ensemble", "mahalanobis", *CORE)),
+        "overall": ranks(classes),
+        "nll": figures(classes, "probabilities"),
+        "auroc": figures(classes, "ood"),
+        "crps": figures(targets, "probabilities"),
+        "ambiguous_mnist": ambiguity(untuned["ambiguous_mnist"]),
     }
-    tables = {name: leaderboard(boards[name]) for name in DATASETS}
-    tables["ambiguous_mnist"] = ambiguity(boards["ambiguous_mnist"])
-    tables["headline"] = leaderboard(boards["mnist"], ("softmax", "ensemble", *CORE))
     for page in ("README.md", "docs/results.md"):
         fill(ROOT / page, tables)
-    draw_moons(boards["two_moons"], ROOT / "docs" / "images" / "moons.png")
+    draw_moons(untuned["two_moons"], ROOT / "docs" / "images" / "moons.png")
 
 
 if __name__ == "__main__":
-    output = Store(Path(sys.argv[1] if len(sys.argv) > 1 else "outputs/leaderboard"))
-    run(output)
-    publish(output)
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "outputs/results"))

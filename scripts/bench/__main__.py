@@ -12,6 +12,7 @@ NAMES = (
     "report",
     "table",
     "choosing",
+    "choosing_rows",
     "shipping",
     "faults",
     "fuzz",

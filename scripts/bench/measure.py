@@ -73,14 +73,15 @@ def measure(*command: object, folder: Path | None = None, source: Path = ROOT) -
 
 @contextmanager
 def _watching_memory(pid: int) -> Iterator[list[int]]:
-    """Samples the sum over a process and its workers, in which shared libraries count for each."""
+    """Samples the sum over a process and its workers. On Linux, pages that they share count once."""
     totals, is_over = list[int](), threading.Event()
 
     def watch() -> None:
         while not is_over.wait(0.5):
             with suppress(psutil.Error):
                 family = [own := psutil.Process(pid), *own.children(recursive=True)]
-                totals.append(sum(process.memory_info().rss for process in family))
+                sizes = [process.memory_full_info() for process in family]
+                totals.append(sum(getattr(size, "pss", size.rss) for size in sizes))
 
     threading.Thread(target=watch, daemon=True).start()
     try:

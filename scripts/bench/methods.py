@@ -39,7 +39,7 @@ def tuning() -> None:
 def main() -> None:
     with first_release() as release:
         methods = ",".join(sorted(file.stem for file in release.glob("conf/method/*.yaml")))
-        beside(release, "quickstart", "experiment=quickstart")
+        beside(release, "six methods on digits", "experiment=quickstart")
         beside(release, "its methods on MNIST", "-m", f"method={methods}", "dataset=mnist")
     tuning()
 

@@ -201,3 +201,10 @@ def test_a_frozen_encoder_with_batch_norm_stays_bit_identical(cli):
         states.append({name: tensor for name, tensor in state.items() if ".encoder." in name})
     assert any("running_mean" in name for name in states[0])
     assert_close(*states, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("backbone", ["identity", "mlp"])
+def test_joint_training_says_so_if_there_is_no_encoder_to_train(cli, backbone):
+    cli("method=natpn", "method.encoder=joint", f"backbone={backbone}", *QUICK)
+    warnings = " ".join(only_run().record().warnings)
+    assert ("natpn trains only its head" in warnings) == (backbone == "identity")

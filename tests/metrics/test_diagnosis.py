@@ -26,6 +26,7 @@ def outputs(accuracy, confidence, **scores):
         (0.8, 0.999, [0.7, 0.5, 0.9, 1.4], ["overfits", "follows from the overfitting"]),
         (0.55, 0.51, [1.0, 0.9, 0.8, 0.69], ["raise trainer.epochs"]),
         (0.8, 0.999, [1.4, 1.4, 1.4, 1.4], ["method=temperature"]),
+        (0.8, 0.9999, [9, 7, 5, 3], ["confidence is at fault"]),  # and not the epochs
         (0.5, 0.55, [0.7, 0.7, 0.7, 0.7], ["More training would not help"]),
     ],
 )

@@ -21,8 +21,8 @@ def main(arguments: list[str]) -> int:
     shipped = ship(run := opened(args), args.out.expanduser())
     for message in shipped.warnings:
         warn(message)
-    megabytes = (shipped.folder / "model.onnx").stat().st_size / 1e6
-    say(f"Shipped {run.record.method} to {shipped.folder} ({megabytes:.1f} MB).")
+    kilobytes = (shipped.folder / "model.onnx").stat().st_size / 1e3
+    say(f"Shipped {run.record.method} to {shipped.folder} ({kilobytes:,.0f} kB).")
     say(f"On {shipped.checked} made-up inputs, it agrees with the run to {shipped.gap:.0e}.")
     script = shlex.quote(str(shipped.folder / "predict.py"))
     say(f"Use it with: python {script} INPUT --out FILE.csv")

@@ -185,6 +185,11 @@ class NatPN(Method):
     max_lr: Positive | None = None
 
     def fit(self, ctx: Context) -> Predictor:
+        if self.encoder == "joint" and not ctx.blueprint.has_encoder:
+            ctx.warn(
+                f"The encoder is not trained here, so {self.name} trains only its head and flow. "
+                "To train them jointly with an encoder, use a backbone that is trained."
+            )
         trained = ctx.train(Stage()) if self.encoder == "frozen" else None
         for phase in self._phases(ctx.blueprint):
             trained = ctx.train(phase, start=trained)

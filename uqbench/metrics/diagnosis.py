@@ -83,6 +83,8 @@ def diagnose_fit(
     if nll < (1 - _LITTLE_GAIN) * trivial:
         return
     commonest = np.bincount(split.labels).max() / len(split)
+    is_accurate = split.correct.mean() > commonest + (1 - commonest) / 4
+    is_too_sure = is_accurate and nll > np.log(len(shares))  # worse than an untrained network
     if overfits:
         advice = "That follows from the overfitting."
     elif val and _nll(val) < (1 - _CLEAR_GAIN) * -np.log(shares[val.labels]).mean():
@@ -90,24 +92,24 @@ def diagnose_fit(
             f"On val it is {_nll(val):.3f}, so the {evaluated} examples seem to differ from the "
             "training data, or are too few. Training on data more like them would help."
         )
-    elif suspect == "inputs" and split.correct.mean() <= commonest + (1 - commonest) / 4:
+    elif suspect == "inputs" and not is_accurate:
         advice = (
             "Check that the network gets the inputs that it was trained on (backbone.mean, "
             "backbone.std and dataset.standardise), and that its outputs follow the classes' order."
         )
     elif suspect == "data" and not _fell_far(losses):
         advice = "Start with the warnings on the data."
-    elif _was_cut_short(losses):
+    elif _was_cut_short(losses) and not is_too_sure:
         longer = (
             "trainer.lr, or lift any limit on the steps"
             if keeps_best
             else "trainer.epochs or trainer.lr"
         )
         advice = f"Training ended while it still improved: raise {longer}."
-    elif split.correct.mean() > commonest + (1 - commonest) / 4:
+    elif is_accurate:
         advice = (
             f"Its accuracy is {split.correct.mean():.3f}, so its confidence is at fault: compare "
-            "with method=temperature."
+            "with method=temperature, on a validation split that holds some errors."
         )
     elif not losses:
         advice = "Check the labels and the inputs; they may say little about the class."
