@@ -73,7 +73,7 @@ def measure(*command: object, folder: Path | None = None, source: Path = ROOT) -
 
 @contextmanager
 def _watching_memory(pid: int) -> Iterator[list[int]]:
-    """Samples the sum over a process and its workers. On Linux, pages that they share count once."""
+    """Samples the sum over a process and its workers. On Linux, shared pages count once."""
     totals, is_over = list[int](), threading.Event()
 
     def watch() -> None:
