@@ -17,5 +17,6 @@ def fill(page: Path, tables: dict[str, str]) -> None:
     text = page.read_text("utf-8")
     for name, new in tables.items():
         block = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        text = block.sub(new.replace("\\", r"\\") + "\n", text)
+        if found := block.search(text):
+            text = f"{text[: found.start()]}{new}\n{text[found.end() :]}"
     page.write_text(text, "utf-8")
