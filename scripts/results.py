@@ -25,8 +25,11 @@ from uqbench.results.store import Store
 CORE = ("ddu", "natpn", "gvbll", "hetnet", "laplace")
 # One thread for each job, so that the numbers do not depend on the number of cores.
 SETTINGS = ("threads=1", "figures=false", "wandb.mode=disabled")
-_EVERY_METHOD = ("method=glob(*)", "tune.trials=4", "seed=0,1,2")
-_FEWER_IMAGES = ("dataset.limit=10000", "dataset.val=0.1")
+_BUDGET = ("tune.trials=4", "seed=0,1,2")
+_EVERY_METHOD = "method=glob(*)"
+# With 150 classes, these three would take longer than all the others together.
+_FOR_MANY_CLASSES = "method=glob(*,exclude=[boosting,duq,postnet])"
+_FEWER_IMAGES = (_EVERY_METHOD, "dataset.limit=6000", "dataset.val=0.1")
 
 
 def own_table(name: str, label: str) -> tuple[str, ...]:
@@ -40,11 +43,11 @@ def data_sets() -> dict[str, tuple[str, ...]]:
     return {
         "mnist": ("dataset=mnist", *_FEWER_IMAGES),
         "fashion_mnist": ("dataset=fashion_mnist", *_FEWER_IMAGES),
-        "segment": ("dataset=segment",),
-        "german-credit": own_table("german-credit", "class"),
-        "clinc150": ("dataset=clinc150",),
-        "concrete": ("dataset=concrete",),
-        "wine_red": ("dataset=wine_red",),
+        "segment": (_EVERY_METHOD, "dataset=segment"),
+        "german-credit": (_EVERY_METHOD, *own_table("german-credit", "class")),
+        "clinc150": (_FOR_MANY_CLASSES, "dataset=clinc150"),
+        "concrete": (_EVERY_METHOD, "dataset=concrete"),
+        "wine_red": (_EVERY_METHOD, "dataset=wine_red"),
     }
 
 
@@ -100,7 +103,7 @@ def ranks(boards: Sequence[Board], methods: Sequence[str] | None = None) -> str:
     }
     columns = [places(boards, goal) for goal in goals.values()]
     shown = [name for name in columns[0] if methods is None or name in methods]
-    return table(["method", *goals], ([m, *(rank_text(own[m]) for own in columns)] for m in shown))
+    return table(["method", *goals], ([m, *(rank_text(own.get(m)) for own in columns)] for m in shown))
 
 
 def ambiguity(board: Board) -> str:
@@ -135,7 +138,7 @@ def draw_moons(board: Board, file: Path) -> None:
 
 def main(output: Path) -> None:
     data = data_sets()
-    tuned = swept(output / "tuned", *((*_EVERY_METHOD, *own) for own in data.values()))
+    tuned = swept(output / "tuned", *((*own, *_BUDGET) for own in data.values()))
     classes, targets = (
         [tuned[name] for name in data if tuned[name].lineup.main.has_unit == has_unit]
         for has_unit in (False, True)

@@ -61,6 +61,12 @@ def test_long_jobs_start_first_and_each_data_set_keeps_its_turn():
     assert staffing.starting_order(jobs) == [4, 2, 0, 5, 3, 1]
 
 
+def test_deep_networks_and_long_training_start_first():
+    lengths = ("trainer.epochs=2", "trainer.epochs=4", "backbone.depth=12", "trainer.epochs=6")
+    jobs = [job("method=softmax", "trainer.epochs=3", own) for own in lengths]
+    assert staffing.starting_order(jobs) == [2, 3, 1, 0]
+
+
 @pytest.mark.skipif(staffing.cores() < 2, reason="it needs two cores")
 def test_a_plain_sweep_runs_in_parallel_with_the_numbers_of_one_thread(cli, process):
     sweep = ("-m", "method=knn,softmax,ddu", *QUICK, "wandb.mode=disabled")

@@ -16,6 +16,8 @@ from uqbench.system.memory import usable_bytes
 SERIAL = Launcher("BasicLauncher", {})
 _PROCESS_BYTES = 0.8e9  # torch, a small network and its figures
 _COPIES_OF_DATA = 6  # as read, as float32, and as features
+_USUAL_DEPTH = 2
+_USUAL_ROWS = 10_000
 
 
 def cores() -> int:
@@ -62,8 +64,15 @@ def starting_order(jobs: Sequence[Job]) -> list[int]:
     Jobs that only add to the plain network so come last, when they need not wait for it.
     """
     turns = {data: turn for turn, data in enumerate(dict.fromkeys(repr(j.dataset) for j in jobs))}
-    keys = [(turns[repr(job.dataset)], -job.method.training_effort) for job in jobs]
+    keys = [(turns[repr(job.dataset)], -_length(job)) for job in jobs]
     return sorted(range(len(jobs)), key=keys.__getitem__)
+
+
+def _length(job: Job) -> float:
+    """A guess that only orders jobs on the same data, and so need not read them."""
+    depth = getattr(job.backbone, "depth", None)
+    layers = depth if isinstance(depth, int) else _USUAL_DEPTH
+    return job.method.training_effort * layers * job.trainer.epochs_for(_USUAL_ROWS)
 
 
 def _places(job: Job, free_cores: int) -> int:
