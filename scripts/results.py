@@ -103,7 +103,9 @@ def ranks(boards: Sequence[Board], methods: Sequence[str] | None = None) -> str:
     }
     columns = [places(boards, goal) for goal in goals.values()]
     shown = [name for name in columns[0] if methods is None or name in methods]
-    return table(["method", *goals], ([m, *(rank_text(own.get(m)) for own in columns)] for m in shown))
+    return table(
+        ["method", *goals], ([m, *(rank_text(own.get(m)) for own in columns)] for m in shown)
+    )
 
 
 def ambiguity(board: Board) -> str:
