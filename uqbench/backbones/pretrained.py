@@ -15,6 +15,7 @@ from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
 from uqbench.core.options import Size
 from uqbench.maths.chunks import chunks
+from uqbench.maths.exporting import is_exporting
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.fingerprint import digest, digest_file
 
@@ -129,7 +130,7 @@ class Extractor(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Looking makes the host wait for a GPU, so training looks at its first batch alone.
         looks, self._has_trained = not (self.training and self._has_trained), self.training
-        looks = looks and not (self.standardised or torch.compiler.is_exporting())
+        looks = looks and not (self.standardised or is_exporting())
         if looks and images.min() < _BELOW_BLACK:
             raise UserError(
                 "backbone=pretrained expects pixels from 0 to 1, but these images are standardised "

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
+
+from uqbench.maths.exporting import is_exporting
 
 
 def chunks(values: Tensor, size: int) -> Sequence[Tensor]:
-    return [values] if torch.compiler.is_exporting() else values.split(max(1, size))
+    return [values] if is_exporting() else values.split(max(1, size))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.maths.chunks import chunks
+from uqbench.maths.exporting import is_exporting
 
 _PAIRS_AT_ONCE = 2**18  # of an input and a tree
 
@@ -42,7 +43,7 @@ class Forest(nn.Module):
         for _ in range(self._depth):
             goes_right = inputs.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
             nodes, above = self.branches.take(2 * nodes + goes_right), nodes
-            if not torch.compiler.is_exporting() and nodes.equal(above):
+            if not is_exporting() and nodes.equal(above):
                 break
         return nodes.unflatten(1, self.roots.shape)
 

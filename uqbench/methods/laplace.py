@@ -23,6 +23,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Batch, Stage
+from uqbench.maths.exporting import is_exporting
 from uqbench.maths.laplace.last_layer import FactoredHead, FullHead
 from uqbench.maths.laplace.logits import LogitGaussian
 from uqbench.maths.laplace.network import Layerwise, Selected
@@ -147,7 +148,7 @@ class LaplacePredictor(Predictor):
         self.precision.fill_(best)
 
     def forward(self, inputs: Tensor) -> Prediction:
-        precision: Any = self.precision if torch.compiler.is_exporting() else self.precision.item()
+        precision: Any = self.precision if is_exporting() else self.precision.item()
         inputs = self.body(inputs)
         if self.options.predictive == "nn":
             logits = self._sampled_networks(inputs, precision)
