@@ -18,14 +18,11 @@ from hydra import version
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
 from hydra.core.utils import JobRuntime, setup_globals
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from uqbench.config import CONF
-from uqbench.config.build import suggestion, unknown_option
 from uqbench.config.hydra_internals import config_loader, grid
 from uqbench.config.implied import (
     IMPLYING,
@@ -34,6 +31,7 @@ from uqbench.config.implied import (
     implied_options,
     plain_method,
 )
+from uqbench.config.mistakes import option_items, option_keys, readable_errors, refused_option
 from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
@@ -91,7 +89,7 @@ class Composer:
             raise UserError("uqbench sweeps over grids only: leave hydra/sweeper at its default.")
         master = copy.deepcopy(master)
         master.hydra.sweep.dir = _SWEEP_DIR
-        with _readable_errors():
+        with readable_errors():
             settings: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
         return Launcher(settings.pop("_target_").rpartition(".")[2], settings)
 
@@ -108,7 +106,7 @@ class Composer:
     def sweep(self, master: DictConfig, overrides: Sequence[str]) -> list[tuple[list[str], Any]]:
         """Each job's overrides and resolved config. A job drops the options that it lacks."""
         parsed = self._swept(master, overrides)
-        with _readable_errors():
+        with readable_errors():
             _require_few_enough(parsed)
             jobs = grid(parsed)
         kept: dict[tuple[str, ...], None] = {}
@@ -122,7 +120,7 @@ class Composer:
             kept[tuple(o for o in job if o not in lacking)] = None
         for override in overrides:
             if (key := _GROUP_OPTION.match(override)) and key[0] not in offered:
-                raise _unknown(key[0], offered)
+                raise refused_option(key[0], offered)
         return [(list(job), self._resolved(job, master)) for job in kept]
 
     def departures(self, overrides: Sequence[str]) -> int:
@@ -134,7 +132,7 @@ class Composer:
         ]
         if not any(word.lstrip("+~").startswith(_MODEL) for word in {*overrides} - {*choices}):
             return 0
-        ours, usual = (dict(_items(self._compose(own))) for own in (overrides, choices))
+        ours, usual = (dict(option_items(self._compose(own))) for own in (overrides, choices))
         return sum(
             key.startswith(_MODEL) and not isinstance(value, dict) and value != usual.get(key)
             for key, value in ours.items()
@@ -154,7 +152,7 @@ class Composer:
             choices += [override for override in overrides if override.startswith(_BASE)]
         offered = tuple(f"dataset.{name}=" for name in self._compose(choices).dataset)
         choices += [o for o in overrides if o.startswith(IMPLYING) and o.startswith(offered)]
-        return set(_keys(self._compose(choices)))
+        return set(option_keys(self._compose(choices)))
 
     def _resolved(self, overrides: Sequence[str], master: DictConfig | None = None) -> Any:
         config = self._compose(overrides)
@@ -164,7 +162,7 @@ class Composer:
         if seeds:
             config = copy.deepcopy(config)
             config.seed = seeds[-1]
-        with _readable_errors():
+        with readable_errors():
             return OmegaConf.to_container(config, resolve=True)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
@@ -179,7 +177,7 @@ class Composer:
     def spelled_out(self, overrides: Sequence[str]) -> list[str]:
         """With what the data set and a preset imply."""
         choices = [o for o in overrides if o.startswith(_BASE) or not _MODEL_OPTION.match(o)]
-        with _readable_errors():
+        with readable_errors():
             implied = list(implied_choices(self._loaded(tuple(choices)), choices))
             replaced = tuple(f"{word.partition('=')[0]}=" for word in implied)
             choices = [word for word in choices if not word.startswith(replaced)]
@@ -188,7 +186,7 @@ class Composer:
 
     def plain_method(self, overrides: Sequence[str]) -> str:
         about_data = [o for o in overrides if o.startswith(("dataset=", "experiment=", *IMPLYING))]
-        with _readable_errors():
+        with readable_errors():
             return plain_method(self._load(about_data, RunMode.MULTIRUN))
 
     def _loaded(self, overrides: tuple[str, ...]) -> DictConfig:
@@ -198,7 +196,7 @@ class Composer:
 
     def _load(self, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         spelled = [f"method@{o}" if o.startswith(_BASE) else o for o in overrides]
-        with _readable_errors(), _own_globals():
+        with readable_errors(), _own_globals():
             try:
                 return self._loader.load_configuration(self.name, spelled, mode)
             except HydraException as error:
@@ -209,10 +207,10 @@ class Composer:
                 rest = [o for o in overrides if not o.startswith(f"{refused[1]}=")]
                 if len(rest) == len(overrides):
                     raise
-        raise _unknown(refused[1], set(_keys(self._load(rest, mode))))
+        raise refused_option(refused[1], set(option_keys(self._load(rest, mode))))
 
     def _parse(self, overrides: Sequence[str]) -> list[Override]:
-        with _readable_errors():
+        with readable_errors():
             return self._parser.parse_overrides(list(overrides))
 
 
@@ -247,60 +245,6 @@ def _require_few_enough(overrides: Sequence[Override]) -> None:
             f"The values of {', '.join(counts)} make more than {_MOST_JOBS:,} jobs, the limit for "
             "one sweep. Give fewer, or split the sweep."
         )
-
-
-def _keys(config: Any) -> Iterator[str]:
-    return (key for key, _ in _items(config))
-
-
-def _items(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    plain: Any = OmegaConf.to_container(config) if isinstance(config, DictConfig) else config
-    for key, value in plain.items():
-        if not str(key).startswith("_") and key != "hydra":
-            yield f"{prefix}{key}", value
-            if isinstance(value, dict):
-                yield from _items(value, f"{prefix}{key}.")
-
-
-def _unknown(key: str, known: set[str]) -> UserError:
-    """Says so if the option belongs to another choice in its group."""
-    group, _, name = key.partition(".")
-    files = sorted((CONF / group).glob("*.yaml")) if name else []
-    if owners := [f"{group}={file.stem}" for file in files if name in _options_in(file)]:
-        return UserError(f"There is no option {key} here. It belongs to {', '.join(owners)}.")
-    return unknown_option(key, _siblings(key, known))
-
-
-def _options_in(file: Path) -> set[str]:
-    content: Any = OmegaConf.load(file)
-    return set(_keys(content.get(file.parent.name, content)))
-
-
-def _siblings(key: str, known: set[str]) -> set[str]:
-    """The options that `key` may have meant: its name in a group, or those of its own group."""
-    parent = key.rpartition(".")[0]
-    elsewhere = {other for other in known if other.endswith(f".{key}")}
-    beside = {other for other in known if other.rpartition(".")[0] == parent}
-    return elsewhere or beside or {other for other in known if "." not in other}
-
-
-@contextmanager
-def _readable_errors() -> Iterator[None]:
-    try:
-        yield
-    except OverrideParseException as error:
-        key = error.override.partition("=")[0]
-        raise UserError(
-            f"Cannot read the override {error.override}. Write key=value, and give a value with "
-            f"special characters two layers of quotes: \"{key}='...'\"."
-        ) from error
-    except MissingConfigException as error:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        if not error.options:
-            raise UserError(str(error).splitlines()[0]) from error
-        raise UserError(f"There is no {group}={name}. {suggestion(name, error.options)}") from error
-    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
-        raise UserError(" ".join(str(error).splitlines()[:2])) from error
 
 
 def _warn_of_shadowed_files(config_dir: Path) -> None:

@@ -1,0 +1,69 @@
+"""Says what is wrong with an override, and which option it may have meant."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from uqbench.config import CONF
+from uqbench.config.build import suggestion, unknown_option
+from uqbench.system.errors import UserError
+
+
+def option_keys(config: Any) -> Iterator[str]:
+    return (key for key, _ in option_items(config))
+
+
+def option_items(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    plain: Any = OmegaConf.to_container(config) if isinstance(config, DictConfig) else config
+    for key, value in plain.items():
+        if not str(key).startswith("_") and key != "hydra":
+            yield f"{prefix}{key}", value
+            if isinstance(value, dict):
+                yield from option_items(value, f"{prefix}{key}.")
+
+
+def refused_option(key: str, known: set[str]) -> UserError:
+    """Says so if the option belongs to another choice in its group."""
+    group, _, name = key.partition(".")
+    files = sorted((CONF / group).glob("*.yaml")) if name else []
+    if owners := [f"{group}={file.stem}" for file in files if name in _options_in(file)]:
+        return UserError(f"There is no option {key} here. It belongs to {', '.join(owners)}.")
+    return unknown_option(key, _siblings(key, known))
+
+
+def _options_in(file: Path) -> set[str]:
+    content: Any = OmegaConf.load(file)
+    return set(option_keys(content.get(file.parent.name, content)))
+
+
+def _siblings(key: str, known: set[str]) -> set[str]:
+    """The options that `key` may have meant: its name in a group, or those of its own group."""
+    parent = key.rpartition(".")[0]
+    elsewhere = {other for other in known if other.endswith(f".{key}")}
+    beside = {other for other in known if other.rpartition(".")[0] == parent}
+    return elsewhere or beside or {other for other in known if "." not in other}
+
+
+@contextmanager
+def readable_errors() -> Iterator[None]:
+    try:
+        yield
+    except OverrideParseException as error:
+        key = error.override.partition("=")[0]
+        raise UserError(
+            f"Cannot read the override {error.override}. Write key=value, and give a value with "
+            f"special characters two layers of quotes: \"{key}='...'\"."
+        ) from error
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if not error.options:
+            raise UserError(str(error).splitlines()[0]) from error
+        raise UserError(f"There is no {group}={name}. {suggestion(name, error.options)}") from error
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
+        raise UserError(" ".join(str(error).splitlines()[:2])) from error
