@@ -1,6 +1,7 @@
 """Training curves, reliability diagrams and score histograms."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from itertools import cycle
 from typing import Any
 
@@ -15,6 +16,7 @@ from uqbench.metrics.outputs import SplitOutputs
 
 _HISTOGRAM_BINS = 50
 _HEAVY_TAIL = 20  # the range, in interquartile ranges of the first set
+_FLOAT32_DIGITS = 7
 
 
 def training_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
@@ -102,19 +104,25 @@ class ScoreScale:
     def __init__(self, typical: np.ndarray, everything: np.ndarray) -> None:
         low, self.centre, high = np.quantile(typical, [0.25, 0.5, 0.75])
         # Bounded scores such as the entropy read best as they are.
-        reach = float(np.ptp(everything))
-        self.unit = high - low or 1e-9 * reach
-        self.is_compressed = reach > max(_HEAVY_TAIL * self.unit, 10)
+        self.reach = float(np.ptp(everything))
+        self.unit = high - low or 1e-9 * self.reach
+        self.is_compressed = self.reach > max(_HEAVY_TAIL * self.unit, 10)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         return np.arcsinh((values - self.centre) / self.unit) if self.is_compressed else values
 
-    def formatter(self) -> FuncFormatter:
-        def text(place: float, _: Any) -> str:
-            value = self.centre + self.unit * np.sinh(place) if self.is_compressed else place
-            return f"{float(f'{value:.3g}'):g}".replace("e+0", "e").replace("e+", "e")
+    def tick_text(self, place: float) -> str:
+        """Three digits, or as many as tell the value from the next tick's."""
+        value, step = place, self.reach / 10
+        if self.is_compressed:
+            value, step = self.centre + self.unit * np.sinh(place), self.unit * np.cosh(place) / 2
+        needed = Decimal(float(value)).adjusted() - Decimal(float(step)).adjusted() + 1
+        digits = min(max(needed, 3), _FLOAT32_DIGITS)
+        text = f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
+        return text.replace("e+0", "e").replace("e+", "e")
 
-        return FuncFormatter(text)
+    def formatter(self) -> FuncFormatter:
+        return FuncFormatter(lambda place, _: self.tick_text(place))
 
     def label(self, score: str) -> str:
         return score_label(score) + (", asinh scale" if self.is_compressed else "")

@@ -105,7 +105,7 @@ def _histograms(entry: Entry, curves: Curves, split: str, colour: str) -> Panel:
     edges = np.linspace(x.low, x.high, _HISTOGRAM_BINS + 1)
     shares = [np.histogram(values, edges)[0] / len(values) for values in placed]
     chart = Chart(
-        Axis(x.title, x.low, x.high, text=lambda place: scale.formatter()(place, None)),
+        Axis(x.title, x.low, x.high, text=scale.tick_text),
         Axis("share of the set", 0, 1.05 * np.max(shares)),
     )
     outlines = [(np.repeat(edges, 2), np.pad(np.repeat(own, 2), 1)) for own in shares]
