@@ -4,7 +4,8 @@ Run it once per release, with that release's code on the import path and in an e
 
     PYTHONPATH=CHECKOUT python record.py
 
-What it wrote is never made again, or edited: it stands for the files that users hold.
+It is rewritten for each release, to cover what that release adds. What it wrote is never made again,
+or edited: it stands for the files that users hold.
 """
 
 import json
@@ -17,34 +18,27 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-from uqbench.job import Job
 
 import uqbench
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
+from uqbench.pipeline.job import Job
 
 CHECKOUT = Path(uqbench.__file__).parents[1]
-TABLE = [
-    "dataset=table",
-    "dataset.path=birds.csv",
-    "dataset.label=kind",
-    "dataset.holdout=[skua]",
-    "dataset.cal=0.2",
-]
-IMAGES = [
-    "dataset=arrays",
-    "dataset.path=bars.npz",
-    "dataset.cal=0.2",
-    "+dataset.ood.noise=noise.npz",
-]
-SMALL = ["figures=false", "threads=1", "trainer.epochs=12", "trainer.lr=0.02", "backbone.width=8"]
+FILE = ["dataset=table", "dataset.path=birds.csv"]
+CLASSES = [*FILE, "dataset.label=kind", "dataset.drop=[note,seen,nest]", "dataset.name=kinds"]
+TARGET = [*FILE, "dataset.target=mass", "dataset.drop=[note,seen,nest]", "dataset.name=masses"]
+TEXT = [*FILE, "dataset.label=kind", "dataset.text=note", "backbone.name=tfidf"]
+SMALL = ["figures=false", "threads=1", "trainer.epochs=8", "trainer.lr=0.02", "backbone.width=6"]
+FEW = ["method.samples=3", "method.random_features=16", "method.k=5", "method.members=2"]
+FEW += ["method.latent=3", "method.flow_layers=1", "method.rounds=12"]
 REQUIRED = {
     "dataset=table": ["dataset.path=a.csv", "dataset.label=y"],
     "dataset=arrays": ["dataset.path=a.npz"],
     "dataset=image_folder": ["dataset.path=a"],
     "backbone=custom": ["backbone.network=nets.Net"],
 }
+COMMANDS = ("choose", "report", "compare", "predict", "ship", "drift", "export", "score", "clean")
 
 
 def command(*arguments):
@@ -55,60 +49,54 @@ def command(*arguments):
     return done.stdout
 
 
-def write_data(random):
-    kind = np.arange(160) % 4
-    birds = {
-        "site": random.choice(["Île", "Côte", "Bay"], 160),
-        "length": np.where(random.random(160) < 0.05, np.nan, 40 + 3 * kind),
-        "kind": np.array(["gull", "tern", "auk", "skua"])[kind],
-        "mass": 3000 + 200 * kind + random.integers(300, size=160),
-    }
-    birds["length"] = (birds["length"] + random.normal(size=160)).round(2)
-    pd.DataFrame(birds).to_csv("birds.csv", index=False)
-    bars, labels = random.integers(160, size=(120, 8, 8), dtype=np.uint8), np.arange(120) % 2
-    bars[labels == 0, 3] += 90
-    bars[labels == 1, :, 3] += 90
-    np.savez_compressed("bars.npz", x=bars, y=labels)
-    np.savez_compressed("noise.npz", x=random.integers(256, size=(20, 8, 8), dtype=np.uint8))
+def write_data(random, rows=240):
+    kind = np.arange(rows) % 3
+    length = (40 + 3 * kind + 2 * random.normal(size=rows)).round(2)
+    calls = np.array([["loud", "harsh"], ["shrill", "harsh"], ["low", "shrill"]])
+    birds = pd.DataFrame(
+        {
+            "site": random.choice(["Île", "Côte", "Bay"], rows),
+            "length": np.where(random.random(rows) < 0.05, np.nan, length),
+            "wing": [f"{value:.1f} cm" for value in 20 + kind + random.normal(size=rows)],
+            "eggs": np.where(np.arange(rows) % 50 == 7, -999, random.integers(1, 9, rows)),
+            "kind": np.array(["gull", "tern", "auk"])[kind],
+            "mass": (70 * length + 50 * random.normal(size=rows)).round(),
+            "note": [f"a {random.choice(calls[k])} call at sea" for k in kind],
+            "seen": pd.date_range("2024-01-01", periods=rows),
+            "nest": [f"n{k}" for k in random.integers(40, size=rows)],
+        }
+    )
+    birds.to_csv("birds.csv", index=False)
+    birds.head(12).to_csv("new.csv", index=False)
 
 
-def write_plugin():
-    page = (CHECKOUT / "docs/extending.md").read_text()
-    for name, text in re.findall(r"`(mine/\S+)`\n\n```\w+\n(.*?)```", page, re.DOTALL):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-
-
-def write_runs(random):
-    few = ["method.samples=4", "method.random_features=16", "method.k=5", "method.members=2"]
-    few += ["method.latent=3", "method.flow_layers=1", "method.embedding=4"]
-    command("-m", "method=glob(*)", *TABLE, *SMALL, *few)
-    command("-m", "method=softmax,ddu", "seed=1,2", *TABLE, *SMALL)
-    command("--config-dir", "mine", "method=smoothed", *TABLE, *SMALL)
-    command("method=ddu", "backbone=cnn", "backbone.channels=2", "shift=true", *IMAGES, *SMALL)
-    command("export", "splits", *TABLE)
-    Path("guess").mkdir()
-    for name in ("cal", "test", "ood_holdout"):
-        split = np.load(f"splits/{name}.npz")
-        logits = random.normal(size=(len(split["ids"]), 3)) + 2 * np.eye(3)[split["labels"]]
-        np.savez(f"guess/{name}.npz", ids=split["ids"], logits=logits)
-    command("score", "guess", "--name", "guess", *TABLE)
+def write_runs():
+    added = "softmax,ddu,laplace,temperature,boosting,logistic,batch_ensemble,fdbd,gen,ivon,react"
+    command("-m", f"method={added}", *CLASSES, *SMALL, *FEW[:1], *FEW[3:4], *FEW[6:])
+    command("-m", "method=glob(*)", *TARGET, *SMALL, *FEW)
+    command("method=logistic", *TEXT, "dataset.drop=[seen,nest]", "dataset.name=notes", *SMALL[:2])
+    promises = ["metrics.max_error=0.4", "metrics.conformal=per_class", "dataset.cal=0.3"]
+    by_nest = ["dataset.group=nest", "dataset.drop=[note,seen]", "dataset.name=nests"]
+    command("method=softmax", *FILE, "dataset.label=kind", *by_nest, *promises, *SMALL)
+    by_day = ["dataset.time=seen", "dataset.drop=[note,nest]", "dataset.name=days"]
+    command("method=gaussian", *FILE, "dataset.target=mass", *by_day, *SMALL)
     command("report")
     shutil.move("outputs/report/leaderboard.csv", "leaderboard.csv")
-    for name in ("report", ".locks", ".partial", "cache/features"):
-        shutil.rmtree(Path("outputs", name))
-    for lock in Path("outputs/cache").rglob("*.lock"):
-        lock.unlink()
+    command("choose", "method=logistic", "tune.trials=2", *CLASSES, *SMALL, "output_dir=choice")
+    for root in ("outputs", "choice"):
+        for name in ("report", ".locks", ".partial", "cache/features", "cache/stems"):
+            shutil.rmtree(Path(root, name), ignore_errors=True)
+        for lock in Path(root, "cache").rglob("*.lock"):
+            lock.unlink()
+    shutil.rmtree("choice/cache")
 
 
 def write_predictions():
     Path("predicted").mkdir()
-    pd.read_csv("birds.csv").head(12).to_csv("new.csv", index=False)
     for model in Path("outputs/runs").glob("*/*/*/seed0/model.pt"):
         dataset, _, method = model.parts[2:5]
-        inputs, out = {"birds": "new.csv", "bars": "noise.npz"}[dataset], f"{dataset}-{method}.csv"
-        trust = ("--trust-code", "--config-dir", "mine")
-        command("predict", model.parent, inputs, "--out", f"predicted/{out}", *trust)
+        command("predict", model.parent, "new.csv", "--out", f"predicted/{dataset}-{method}.csv")
+    command("predict", "choice/chosen", "new.csv", "--out", "predicted/chosen.csv")
 
 
 def write_interface():
@@ -123,18 +111,16 @@ def write_interface():
     Path("configs.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     flags = {
         name: sorted(set(re.findall(r"(?<![\w-])--[a-z-]+", command(name, "--help"))))
-        for name in ("report", "compare", "predict", "export", "score")
+        for name in COMMANDS
     }
-    interface = {"flags": flags, "names": uqbench.__all__, "torch": torch.__version__}
+    interface = {"flags": flags, "names": uqbench.__all__}
     Path("interface.json").write_text(json.dumps(interface, indent=2) + "\n")
 
 
 if __name__ == "__main__":
     os.environ |= {"WANDB_MODE": "disabled", "PYTHONDONTWRITEBYTECODE": "1"}
     os.environ.pop("UQBENCH_DATA", None)
-    generator = np.random.default_rng(0)
-    write_data(generator)
-    write_plugin()
-    write_runs(generator)
+    write_data(np.random.default_rng(0))
+    write_runs()
     write_predictions()
     write_interface()

@@ -1,0 +1,133 @@
+method:
+  error_score: one_minus_max_prob
+  _target_: uqbench.methods.Logistic
+  name: logistic
+  ood_score: entropy
+  c: 0.555
+  search_space:
+    probabilities:
+      c:
+        low: 0.001
+        high: 100.0
+        log: true
+seed: 0
+evaluate: val
+shift: false
+metrics:
+  bins: 15
+  alpha: 0.1
+  conformal: marginal
+  empty_sets: true
+  max_error: null
+  risk: 0.01
+  false_alarm_rate: 0.05
+tune:
+  trials: 2
+  metric: auto
+  chosen:
+    method.c: 0.555
+  split: '23e20420'
+margins:
+  accuracy: 0.005
+  nll: 0.01
+  brier: 0.005
+  ece: 0.01
+  aurc: 0.001
+  auroc: 0.01
+  other: 0.01
+  relative: 0.02
+output_dir: choice
+data_dir: null
+device: auto
+workers: auto
+threads: 1
+force: false
+figures: false
+figure_grid: 120
+report: false
+wandb:
+  mode: disabled
+  project: null
+  entity: null
+  group: null
+  tags: []
+backbone:
+  _target_: uqbench.backbones.MLP
+  name: mlp
+  depth: 2
+  width: 6
+  activation: relu
+  input_dropout: 0.15
+trainer:
+  epochs: 8
+  batch_size: 256
+  optimizer: adamw
+  lr: 0.02
+  schedule: constant
+  momentum: 0.9
+  weight_decay: 0.01
+  encoder_decay: 0.5
+  average: 0.99
+  clip_norm: null
+  patience: null
+  stop_at_accuracy: null
+  max_steps: null
+  checkpoint_seconds: 30
+  precision: float32
+  compile: false
+  search_space:
+    probabilities:
+      lr:
+        low: 0.0003
+        high: 0.01
+        log: true
+      weight_decay: null
+      encoder_decay:
+        low: 0.02
+        high: 5.0
+        log: true
+dataset:
+  _target_: uqbench.data.Table
+  name: kinds
+  path: birds.csv
+  label: kind
+  target: null
+  header: auto
+  text: null
+  images: null
+  drop:
+  - note
+  - seen
+  - nest
+  categorical: []
+  group: null
+  max_categories: 100
+  standardise: true
+  missing:
+  - NA
+  - N/A
+  - NaN
+  - 'NULL'
+  - '#N/A'
+  - '?'
+  keep_case: false
+  decimal: auto
+  encoding: auto
+  sheet: null
+  encode_numbers: true
+  holdout: []
+  time: null
+  test_groups: []
+  test_path: null
+  test: 0.2
+  val: 0.1
+  cal: 0.1
+  split_seed: 0
+  folds: null
+  fold: null
+  ood: {}
+  val_ood: {}
+  shifted: {}
+  inner_fold:
+  - 3
+  - 5
