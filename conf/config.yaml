@@ -43,6 +43,7 @@ workers: auto  # a sweep's jobs at once: one for each core, or for each GPU; 1 i
 threads: null  # null is all cores, or a parallel job's share of them
 force: false  # redo finished runs, and retrain
 figures: true
+examples: auto  # figures and reports show examples of built-in data, and of your own only if true
 figure_grid: 120  # points per side in the maps of 2-D data
 report: false  # end by writing the HTML report
 wandb:  # what is left empty follows W&B's own settings and variables

@@ -185,6 +185,7 @@ class Data:
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Options, ABC):
     unhashed: ClassVar[tuple[str, ...]] = ("name", "path", "ood", "val_ood")
+    is_public: ClassVar[bool] = False  # whether its examples may be shown unasked
 
     name: str
     ood: dict[str, str] = field(default_factory=dict)  # further OOD sets: name -> file or folder

@@ -16,6 +16,8 @@ from uqbench.system.wording import counted, listed
 class Source(Dataset):
     """The base of the built-in data sets. It adds the user's OOD sets to their own."""
 
+    is_public = True
+
     @abstractmethod
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         """The data set's own splits."""

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.core.data import Split
+from uqbench.core.data import Data, Split
+from uqbench.core.roles import Role
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import Outputs
 from uqbench.system.wording import abridged
@@ -15,6 +17,30 @@ _THUMBNAIL_SIDE = 64
 _LONGEST_TEXT = 240
 _POINTS = 600
 _NEAR_MARGIN = 0.3
+
+
+class Shown(NamedTuple):
+    split: str
+    score: str
+    grid_side: int
+    has_examples: bool
+
+
+def for_figures(
+    data: Data, model: SavedModel, scored: Outputs, shown: Shown
+) -> dict[str, np.ndarray]:
+    if not shown.has_examples:
+        return {}
+    split, ood = data.splits[shown.split], data.having(Role.OOD).values()
+    if data.modality == "image":
+        return most_uncertain_images(split, scored, shown.score)
+    if data.modality == "text":
+        return most_uncertain_texts(split, scored, shown.score)
+    if data.task.input_shape == (2,):
+        return plane(model, split, ood, shown.grid_side)
+    if data.task.input_shape == (1,):
+        return line(model, split, ood, shown.grid_side)
+    return {}
 
 
 def most_uncertain_images(split: Split, scored: Outputs, score: str) -> dict[str, np.ndarray]:

@@ -80,6 +80,7 @@ class Job(Options):
     report: bool
     wandb: WandbSettings
     workers: Literal["auto"] | Few = "auto"
+    examples: bool | Literal["auto"] = "auto"
     tune: Tuning = field(default_factory=Tuning)
     margins: Margins = field(default_factory=Margins)
     published: Published = field(default_factory=Published)
@@ -100,6 +101,10 @@ class Job(Options):
     @property
     def fold(self) -> int | None:
         return self.dataset.identity().get("fold")
+
+    @property
+    def shows_examples(self) -> bool:
+        return self.dataset.is_public if self.examples == "auto" else self.examples
 
     @property
     def split_id(self) -> str:
@@ -132,10 +137,11 @@ class Job(Options):
     def fingerprints(self) -> Fingerprints:
         evaluation = (self.evaluate, self.shift, self.metrics.identity(), self.figure_grid)
         scores = filter(None, [self.method.ood_score, self.method.error_score])
+        shown = [] if self.examples == "auto" else [self.examples]
         return Fingerprints(
             data=self.data().fingerprint,
             code=digest(self.code, self.backbone.fingerprint()),
-            evaluation=digest(evaluation, *scores),
+            evaluation=digest(evaluation, *scores, *shown),
         )
 
     def format_1_code(self) -> str | None:

@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 import torch
 
-from uqbench.core.data import Data, Split
+from uqbench.core.data import Split
 from uqbench.core.forecast import Forecast
 from uqbench.core.method import Blueprint
 from uqbench.core.prediction import Prediction
@@ -85,7 +85,8 @@ def run(
     model.save(folder.model_file)
     folder.write_history(log.history)
     folder.write_profile(job.dataset.profile(data))
-    folder.write_examples(_examples(job, data, model, predictions[job.evaluate]))
+    shown = examples.Shown(job.evaluate, job.method.ood_score, job.figure_grid, job.shows_examples)
+    folder.write_examples(examples.for_figures(data, model, predictions[job.evaluate], shown))
 
     stem_seconds = prepared.stem_seconds.get("train", 0) + prepared.stem_seconds.get("val", 0)
     return scored, Fitting(
@@ -199,16 +200,3 @@ def _checked(
                 "and try a lower trainer.lr."
             )
     return outputs
-
-
-def _examples(job: Job, data: Data, model: SavedModel, scored: Outputs) -> dict[str, np.ndarray]:
-    split = data.splits[job.evaluate]
-    if data.modality == "image":
-        return examples.most_uncertain_images(split, scored, job.method.ood_score)
-    if data.modality == "text":
-        return examples.most_uncertain_texts(split, scored, job.method.ood_score)
-    if data.task.input_shape == (2,):
-        return examples.plane(model, split, data.having(Role.OOD).values(), job.figure_grid)
-    if data.task.input_shape == (1,):
-        return examples.line(model, split, data.having(Role.OOD).values(), job.figure_grid)
-    return {}

@@ -38,6 +38,7 @@ class Catalogue:
 @dataclass(frozen=True, kw_only=True)
 class UserData(Source, Foldable):
     unhashed = (*Source.unhashed, "in_memory")
+    is_public = False
 
     path: str
     holdout: tuple[str, ...]
