@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-from uqbench.results.cleaning import files_in, free_cache
+from uqbench.results.cleaning import cache_entries, files_in, free_cache
 from uqbench.results.store import Store
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, show_table
@@ -29,23 +29,24 @@ def main(arguments: list[str]) -> int:
         metavar="SIZE",
         help="keep this much of what was used last, such as 500MB or 2GB",
     )
-    parser.add_argument("--dry-run", action="store_true", help="only show the sizes")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only show the sizes, and what would be freed"
+    )
     args = parser.parse_args(arguments)
     store = Store(Path(args.output_dir).expanduser())
     if not any((store.root / name).is_dir() for name in ("runs", ".locks")):
         raise UserError(f"{store.root} is not an output folder. Name the folder that holds runs/.")
 
-    rows = []
-    for folder in (*sorted(store.cache_dir.glob("*/")), store.root / "replaced"):
-        sizes = [held.size for held in files_in(folder)]
-        rows.append(
-            [folder.relative_to(store.root).as_posix(), f"{len(sizes):,}", _text(sum(sizes))]
-        )
+    sizes: dict[str, list[int]] = {}
+    for held in cache_entries(store):
+        sizes.setdefault(f"cache/{held.file.parent.name}", []).append(held.size)
+    sizes["replaced"] = [held.size for held in files_in(store.root / "replaced")]
+    rows = ([name, f"{len(own):,}", _text(sum(own))] for name, own in sizes.items())
     show_table(["folder", "files", "size"], rows)
-    if not args.dry_run:
-        freed, in_use = free_cache(store, args.keep)
-        spared = f" Kept {counted(in_use, 'file')} in use." if in_use else ""
-        say(f"\nFreed {_text(freed)} of the cache.{spared} Earlier results stay in replaced/.")
+    freed, in_use = free_cache(store, args.keep, args.dry_run)
+    verb = "Would free" if args.dry_run else "Freed"
+    spared = f" Kept {counted(in_use, 'file')} in use." if in_use else ""
+    say(f"\n{verb} {_text(freed)} of the cache.{spared} Earlier results stay in replaced/.")
     return 0
 
 

@@ -38,6 +38,7 @@ def main(arguments: list[str]) -> int:
             return 0
 
         from uqbench.pipeline.plan import make_plan
+        from uqbench.pipeline.preflight import require_room
 
         named = {"--config-path": args.config_path, "--config-name": args.config_name}
         flags = [word for pair in named.items() if pair[1] for word in pair]
@@ -49,6 +50,7 @@ def main(arguments: list[str]) -> int:
             config_name=args.config_name,
             flags=flags + ["--trust-code"] * args.trust_code,
         )
+        require_room(plan)
 
     # These import torch, which help and mistyped options need not wait for.
     from uqbench.api.narrator import Narrator

@@ -1,5 +1,6 @@
 """Free the cache, whose files are KIND/KEY.bin. Whoever reads or writes one holds its lock."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,10 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from uqbench.results.store import Store
+
+_KINDS = ("checkpoints", "encoders", "features", "networks", "stems")
+_NAME = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.bin\.\d+\.partial")
+_START = re.compile(rb".{32}PK\x03\x04", re.DOTALL)  # a checksum, and then torch's archive
 
 
 class Held(NamedTuple):
@@ -25,17 +30,30 @@ def files_in(folder: Path) -> list[Held]:
     return found
 
 
-def free_cache(store: Store, keep_bytes: float) -> tuple[int, int]:
+def cache_entries(store: Store) -> list[Held]:
+    """Other programs keep a cache/ too, and some name their files by a hash as well."""
+    folders = [store.cache_dir / kind for kind in _KINDS]
+    held = (held for folder in folders for held in files_in(folder) if held.file.parent == folder)
+    return [own for own in held if _is_entry(own.file)]
+
+
+def _is_entry(file: Path) -> bool:
+    if _NAME.fullmatch(file.name):
+        with suppress(OSError), file.open("rb") as stream:
+            return file.suffix == ".partial" or bool(_START.match(stream.read(64)))
+    return False
+
+
+def free_cache(store: Store, keep_bytes: float, is_dry: bool = False) -> tuple[int, int]:
     """The longest unused entries go first. Returns the bytes freed, and how many were in use."""
-    entries = [
-        held
-        for held in files_in(store.cache_dir)
-        if held.file.suffix in (".bin", ".partial") and held.file.parents[1] == store.cache_dir
-    ]
+    entries = cache_entries(store)
     excess, freed, in_use = sum(held.size for held in entries) - keep_bytes, 0, 0
     for file, size, _ in sorted(entries, key=lambda held: held.last_used):
         if keep_bytes and freed >= excess:
             break
+        if is_dry:
+            freed += size
+            continue
         kind = "networks" if file.parent.name == "checkpoints" else file.parent.name
         key = file.name.lstrip(".").partition(".")[0]
         try:

@@ -13,11 +13,12 @@ from typing import Any
 from filelock import FileLock
 
 from uqbench.results import table
+from uqbench.results.derived import REPORT, TABLE, Seal, foreign, require_own
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
-from uqbench.system.fingerprint import digest, digest_file
+from uqbench.system.fingerprint import digest
 from uqbench.system.terminal import warn
 
 
@@ -46,6 +47,24 @@ class Store:
                 f"Cannot write to the output folder {self.root} ({error.strerror}). "
                 "Choose another with output_dir=PATH."
             ) from error
+        self._require_folders(".locks", ".partial", "cache", "replaced", "runs")
+        require_own(self.root, [TABLE])
+
+    def require_own_report(self) -> None:
+        self._require_folders("report", "report/figures")
+        require_own(self.root, REPORT)
+
+    def require_own_choice(self) -> None:
+        self._require_folders("chosen", "tuning")
+        path = self.chosen.path
+        is_ours = (path / "choice.json").is_file() or self.chosen.finished_record()
+        if not is_ours and any(path.glob("*")):
+            raise foreign(path)
+
+    def _require_folders(self, *names: str) -> None:
+        for path in (self.root / name for name in names):
+            if path.is_file():
+                raise foreign(path)
 
     def folder(self, key: RunKey) -> RunFolder:
         return RunFolder(self.root / "runs" / key.path)
@@ -93,19 +112,22 @@ class Store:
 
     def refresh_table(self, changed: Iterable[RunKey]) -> None:
         """Bring results.csv in line with runs/, reading only the changed and unlisted runs."""
-        file, seal = self.root / "results.csv", self.root / ".locks" / "results.checksum"
-        stale = {f"runs/{key.path.as_posix()}" for key in changed}
+        file, stale = self.root / TABLE, {f"runs/{key.path.as_posix()}" for key in changed}
         try:
-            with self.lock("results.csv"):
-                listed = []  # it is derived, so one that we did not write is built again
+            with self.lock(TABLE):
+                require_own(self.root, [TABLE])
+                seal, listed = Seal(self.root, TABLE), []
+                seal.make_way(file)
                 with suppress(UserError, OSError, ValueError):
-                    if seal.read_text() == digest_file(file):
+                    if seal.holds(file):  # any other is built again from the runs
                         listed = table.read_rows(file, required=["path"])
-                seal.unlink(missing_ok=True)
+                seal.set([])  # if the writing fails, its rows are out of date
                 known = {row["path"]: row for row in listed if row["path"] not in stale}
                 rows = (known.get(path) or self._row(path) for path in self._run_paths())
                 table.write_rows(file, [row for row in rows if row])
-                seal.write_text(digest_file(file))
+                seal.set([file])
+        except UserError as error:  # the file came while the run trained
+            warn(f"{error} The runs are stored.")
         except OSError as error:
             warn(
                 f"{file} could not be updated ({error.strerror}). The runs are stored. If another "

@@ -39,7 +39,8 @@ def atomic_path(path: Path, is_locked: bool = False) -> Iterator[Path]:
 
 def remove_leftovers(path: Path) -> None:
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        leftover.unlink(missing_ok=True)
+        if leftover.suffixes[-2][1:].isdecimal():  # a process id, as in atomic_path
+            leftover.unlink(missing_ok=True)
 
 
 def link_or_copy(source: Path, target: Path) -> None:

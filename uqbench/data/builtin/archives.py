@@ -17,7 +17,7 @@ import numpy as np
 from filelock import FileLock
 
 from uqbench.core.data import Split
-from uqbench.data.builtin.downloads import DownloadError, Remote, fetch
+from uqbench.data.builtin.downloads import DownloadError, Remote, fetch, require_part_of
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say
 
@@ -68,6 +68,7 @@ class Archive:
                         for part in filter(Path.is_file, list(Path(scratch).rglob("*"))):
                             target = file.parent / part.relative_to(scratch)
                             target.parent.mkdir(parents=True, exist_ok=True)
+                            require_part_of(part, target)
                             part.replace(target)
             return self.parse(data_dir, train)
 

@@ -9,7 +9,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
-from uqbench.system.errors import cause
+from uqbench.system.errors import UserError, cause
 from uqbench.system.files import atomic_path
 from uqbench.system.progress import progress_bar
 
@@ -58,6 +58,20 @@ def _download(url: str, remote: Remote, file: Path) -> None:
             raise DownloadError(f"it ended after {received:,} of {size:,} bytes")
         if not is_whole(partial, remote):
             raise DownloadError("its checksum is wrong")
+        require_part_of(partial, file)
+
+
+def require_part_of(whole: Path, file: Path) -> None:
+    """A file may give way to the published one if it is the same, or that one cut short."""
+    if not file.exists():
+        return
+    with whole.open("rb") as ours, file.open("rb") as theirs:
+        while block := theirs.read(_BLOCK):
+            if block != ours.read(len(block)):
+                raise UserError(
+                    f"{file} is not the published file of that name, so it is not replaced. "
+                    "Move it, delete it if it is damaged, or set another data_dir."
+                )
 
 
 def is_whole(file: Path, remote: Remote) -> bool:

@@ -16,6 +16,7 @@ from uqbench.report.render.page import Section, as_html
 from uqbench.report.render.tables import as_csv, as_markdown, overall_as_csv
 from uqbench.report.runs import Run, read_runs
 from uqbench.results.choice import read_choice
+from uqbench.results.derived import Seal
 from uqbench.results.store import Store
 from uqbench.results.survey import Survey
 from uqbench.system.errors import UserError
@@ -38,6 +39,8 @@ def write_report(
 ) -> Report:
     """Of all runs in the output folder."""
     folders = store.folders()
+    if folders:
+        store.require_own_report()
     with _helper(is_wanted=len(folders) >= _MANY_RUNS) as helper:
         return _write(store, read_runs(folders), baseline, margins, layout or Layout(), helper)
 
@@ -81,28 +84,43 @@ def _write(
         "overall.csv": overall_as_csv(rankings),
         "index.html": as_html(sections, rankings, reading, read_choice(store)),
     }
+    figures = _figures(sections, folder / "figures")
+    drawn = [own / f"{plot.name}.{kind}" for plot, own in figures for kind in FORMATS]
     with store.lock("report"):
+        seal, files = Seal(store.root, "report"), [*(folder / name for name in texts), *drawn]
+        for file in files:
+            seal.make_way(file)
+        _remove_figures(folder / "figures", seal)
         for name, text in texts.items():
             with atomic_path(folder / name, is_locked=True) as file:
                 file.write_text(text, encoding="utf-8", newline="")
-        _write_figures(sections, folder / "figures", helper)
+        for file in drawn:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.unlink(missing_ok=True)  # or a link would be written through
+        _draw(figures, helper)
+        seal.set(filter(Path.is_file, files))
     return Report(folder / "index.html", boards, reading)
 
 
-def _write_figures(sections: Sequence[Section], folder: Path, helper: Executor | None) -> None:
+def _figures(sections: Sequence[Section], folder: Path) -> list[tuple[Plot, Path]]:
+    return [
+        (plot, folder / f"{section.name}-{safe_name(section.board.first.record.dataset)}")
+        for section in sections
+        if len(section.board.entries) > 1
+        for comparison in section.comparisons
+        for plot in comparison.plots
+    ]
+
+
+def _remove_figures(folder: Path, seal: Seal) -> None:
     """An earlier report's figures go, or a stale one might reach a paper."""
-    for kind in FORMATS:
-        for file in folder.glob(f"board-*/*.{kind}"):
-            file.unlink()
-    for own in folder.glob("board-*"):
-        if own.is_dir() and not any(own.iterdir()):
-            own.rmdir()
-    figures: list[tuple[Plot, Path]] = []
-    for section in sections:
-        if len(section.board.entries) > 1:
-            own = folder / f"{section.name}-{safe_name(section.board.first.record.dataset)}"
-            own.mkdir(parents=True, exist_ok=True)
-            figures += [(plot, own) for each in section.comparisons for plot in each.plots]
+    for file in filter(seal.holds, list(folder.glob("board-*/*"))):
+        file.unlink()
+        if not any(file.parent.iterdir()):
+            file.parent.rmdir()
+
+
+def _draw(figures: Sequence[tuple[Plot, Path]], helper: Executor | None) -> None:
     handed = [helper.submit(save_plot, *each) for each in figures[1::2]] if helper else []
     for plot, own in figures[:: 2 if helper else 1]:
         save_plot(plot, own)

@@ -1,0 +1,81 @@
+"""results.csv and the report, which are written over and over in a folder that others use too.
+
+A file that is as uqbench left it is simply replaced. One that was edited or re-saved is first
+copied to replaced/, and someone else's is refused.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from uqbench.system.errors import UserError
+from uqbench.system.files import atomic_path
+from uqbench.system.fingerprint import digest_file
+
+TABLE = "results.csv"
+_HEAD_BYTES = 2**20
+_LATEX = r"% Compile this file alone, or \\input it"
+# What each file holds in every release, even after a spreadsheet has saved it.
+_MARKS = {
+    TABLE: r"\A(?=.*\bconfig_id\b)(?=.*\bood_score\b).*\bdata_fingerprint\b",
+    "report/leaderboard.csv": r"\A(?=.*\bconfig_id\b)(?=.*\bood_score\b).*\bboard\b",
+    "report/overall.csv": r"\A.*\bgoal\W+datasets\W+label\W+rank\b",
+    "report/leaderboard.md": r"\A## (?s:.*)\n\| Method \| Seeds \|",
+    "report/leaderboard.tex": _LATEX,
+    "report/table.tex": _LATEX,
+    "report/index.html": "<title>uqbench report</title>",
+}
+REPORT = [name for name in _MARKS if name != TABLE]
+_TABLE_START = "dataset,backbone,method,config_id,seed,"
+
+
+def require_own(root: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if (root / name).exists() and not _is_own(root / name, name):
+            raise foreign(root / name)
+
+
+def foreign(path: Path) -> UserError:
+    return UserError(
+        f"uqbench did not write {path}, and would replace it. Move it, or use another output_dir."
+    )
+
+
+def _is_own(file: Path, name: str) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:  # without its zeros, UTF-16 reads as ASCII
+        head = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("latin-1")
+    if name == TABLE and "\n" not in head and _TABLE_START.startswith(head[: len(_TABLE_START)]):
+        return True  # cut short within its header
+    return not head or bool(re.search(_MARKS[name], head))
+
+
+class Seal:
+    """The checksums of files as they were last written. Hold the lock of the same name."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self._root, self._file = root, root / ".locks" / f"{name}.json"
+        try:
+            self._checksums = dict(json.loads(self._file.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            self._checksums = {}
+
+    def holds(self, file: Path) -> bool:
+        return file.is_file() and self._checksums.get(self._name(file)) == digest_file(file)
+
+    def make_way(self, file: Path) -> None:
+        """Call before the file is replaced."""
+        if file.is_file() and file.stat().st_size and not self.holds(file):
+            kept = self._root / "replaced" / self._name(file)
+            with atomic_path(kept.with_stem(f"{kept.stem}-{digest_file(file)[:12]}")) as partial:
+                shutil.copyfile(file, partial)
+
+    def set(self, files: Iterable[Path]) -> None:
+        checksums = {self._name(file): digest_file(file) for file in files}
+        self._file.write_text(json.dumps(checksums), encoding="utf-8")
+
+    def _name(self, file: Path) -> str:
+        return file.relative_to(self._root).as_posix()
