@@ -76,6 +76,7 @@ def in_memory(method, seed, predictions, network=None):
         ood_score="entropy",
         splits={"test": "a", "ood_far": "b"},
         options={},
+        class_names=["a", "b"],
         stages=[stage],
         command="uqbench",
         fingerprints=Fingerprints(data="d", code="c", evaluation="e"),
@@ -131,7 +132,7 @@ def store_runs(
             scored = write_scored(
                 staged, predictions, data, evaluate, Declared(score, "entropy"), settings
             )
-            staged.write_config({"metrics": asdict(settings)})
+            staged.write_config({"metrics": asdict(settings), "examples": True})
             staged.write_examples(
                 {
                     "images": np.zeros((1, 1, 4, 4), np.uint8),

@@ -1,6 +1,6 @@
 """Figures of forecasts: the band over a single input, predicted against true, and calibration."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,11 +12,6 @@ from uqbench.metrics.outputs import SplitForecasts
 
 _POINTS = 500
 _SPREADS = 2
-
-
-def forecast_figures(known: SplitForecasts, bins: int) -> Iterator[tuple[str, Figure]]:
-    yield "reliability", _calibration(known, bins)
-    yield "predicted", _against_truth(known)
 
 
 def band(arrays: Mapping[str, np.ndarray]) -> Figure:
@@ -42,7 +37,7 @@ def draw_band(axes: Axes, arrays: Mapping[str, np.ndarray]) -> None:
     axes.legend(loc="upper center", ncols=3, fontsize=8)
 
 
-def _calibration(known: SplitForecasts, bins: int) -> Figure:
+def calibration(known: SplitForecasts, bins: int) -> Figure:
     levels, observed, _ = regression.reliability(known.confidence, known.losses, bins)
     figure = Figure(figsize=(4.2, 3.9))
     axes = figure.subplots()
@@ -54,7 +49,7 @@ def _calibration(known: SplitForecasts, bins: int) -> Figure:
     return figure
 
 
-def _against_truth(known: SplitForecasts) -> Figure:
+def against_truth(known: SplitForecasts) -> Figure:
     rows = slice(None, None, len(known) // _POINTS + 1)
     truth, mean, reach = (
         known.labels[rows],

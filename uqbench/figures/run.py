@@ -9,6 +9,7 @@ from uqbench.figures import charts, examples, forecasts
 from uqbench.figures.style import house_style
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.results.folder import RunFolder
+from uqbench.results.privacy import shows_examples
 from uqbench.results.record import Finished
 
 
@@ -28,12 +29,16 @@ def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]
     if history := folder.history():
         yield "training", charts.training_curves(history)
     if isinstance(known, SplitForecasts):
-        yield from forecasts.forecast_figures(known, folder.settings().bins)
+        yield "reliability", forecasts.calibration(known, folder.settings().bins)
     else:
         yield "reliability", charts.reliability_diagram(known, folder.settings().bins)
     if ood := record.ood_splits:
         scores = {split: folder.predictions(split).scores[score] for split in ood}
         yield "scores", charts.score_histograms({evaluated: known.scores[score], **scores}, score)
+    if not shows_examples(folder.config()):  # an earlier release stored them unasked
+        return
+    if isinstance(known, SplitForecasts):
+        yield "predicted", forecasts.against_truth(known)
     arrays = folder.examples()
     if "images" in arrays:
         yield "most_uncertain", examples.uncertain_images(arrays, names, score)

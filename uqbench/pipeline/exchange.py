@@ -15,6 +15,7 @@ from uqbench.pipeline.datasets import load_data
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.results.exchange.splits import require_same_data
 from uqbench.results.folder import RunFolder
+from uqbench.results.privacy import examples_option
 from uqbench.results.record import Fingerprints, Finished, Fitting, Origin, RunKey
 from uqbench.results.scored import write_scored
 from uqbench.results.store import Store
@@ -51,6 +52,7 @@ def store_predictions(
         raise UserError(f"The seed {seed} is not valid. It should be a whole number from 0 on.")
     evaluate, settings = config["evaluate"], build(MetricSettings, config["metrics"], "metrics")
     settings.require_fit(data.task, can_calibrate=True)
+    examples = examples_option(config)
     require_same_data(source, data)
     predictions, ood_score, doubts = import_predictions(source, data, evaluate, ood_score)
 
@@ -83,7 +85,7 @@ def store_predictions(
         staged.write_history([])
         staged.write_config(
             {part: config[part] for part in ("dataset", "evaluate", "metrics")}
-            | {"method": {"name": name, **declared._asdict()}, "seed": seed}
+            | {"method": {"name": name, **declared._asdict()}, "seed": seed, "examples": examples}
         )
         fingerprints = Fingerprints(data=data.fingerprint, evaluation=evaluation)
         staged.write_record(record := Finished.of(origin, fingerprints, scored, Fitting()))

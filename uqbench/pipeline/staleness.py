@@ -7,6 +7,7 @@ from yaml import YAMLError
 
 from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
+from uqbench.results.privacy import examples_option
 from uqbench.results.record import Fingerprints, Finished
 from uqbench.system.wording import listed
 
@@ -58,6 +59,8 @@ def _changed_settings(job: Job, folder: RunFolder) -> Iterator[str]:
         for name in ("evaluate", "shift", "figure_grid"):
             if then[name] != getattr(job, name):
                 yield name
+        if examples_option(then) != job.examples:
+            yield "examples"
         for name in ("ood_score", "error_score"):
             if then["method"].get(name) != getattr(job.method, name):
                 yield f"method.{name}"

@@ -11,6 +11,7 @@ from uqbench.metrics.ranking import Ranking, risk_coverage
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import auroc_on
 from uqbench.report.runs import Run
+from uqbench.results.privacy import shows_examples
 
 FALSE_ALARMS = np.linspace(0, 1, 60) ** 2  # finer where an ROC curve bends
 COVERAGES = np.linspace(0.02, 1, 50)
@@ -44,7 +45,8 @@ def read_curves(entry: Entry) -> Curves:
     risks = [np.interp(COVERAGES, *risk_coverage(own.error_scores, own.losses)) for own in known]
     confidence = np.concatenate([own.confidence for own in known])
     losses = np.concatenate([own.losses for own in known])
-    arrays = first.folder.examples()
+    has_examples = shows_examples(first.config)
+    arrays = first.folder.examples() if has_examples else {}
     return Curves(
         known[0].reliability(confidence, losses, first.bins),
         np.mean(risks, axis=0),
@@ -55,7 +57,7 @@ def read_curves(entry: Entry) -> Curves:
         _texts(arrays, first) if "texts" in arrays else [],
         embedded.plane_map(arrays, first.record.class_names, score) if "grid_x" in arrays else None,
         embedded.band_picture(arrays) if "line_mean" in arrays else None,
-        _against_truth(first) if first.lineup.plain.has_unit else None,
+        _against_truth(first) if has_examples and first.lineup.plain.has_unit else None,
     )
 
 

@@ -88,9 +88,14 @@ class Run:
         return dict(self.record.options.get("tune", {}).get("chosen", {}))
 
     @cached_property
+    def config(self) -> dict[str, Any]:
+        """It is slow to parse."""
+        return self.folder.config()
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
-        """The whole config, by dotted name. It is slow to parse."""
-        return _flattened(self.folder.config())
+        """The whole config, by dotted name."""
+        return _flattened(self.config)
 
     @property
     def networks(self) -> frozenset[str]:

@@ -1,4 +1,7 @@
-"""The W&B mirror. Local files are the record, so nothing here may raise, prompt or hang."""
+"""The W&B mirror. Local files are the record, so nothing here may raise, prompt or hang.
+
+No example or cell of a user's own data goes there, whatever `examples` says.
+"""
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -9,14 +12,17 @@ from typing import Any, Literal
 
 from uqbench.core.options import Options
 from uqbench.metrics.settings import Row
+from uqbench.results import privacy
 from uqbench.results import wandb_client as client
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.system.errors import cause
+from uqbench.system.wording import counted
 
 _LONGEST_LABEL = 64
 # On small data, logging an epoch costs a good part of training it.
 _DENSE_EPOCHS, _LATER_INTERVAL = 100, 10
+_AGGREGATE_FIGURES = ("training", "reliability", "scores")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +49,10 @@ class Mirror:
         job_type: str = "run",
     ) -> None:
         self._run: Any = None
+        self._is_public, config = (
+            privacy.is_all_public(config),
+            privacy.config_without_cells(config),
+        )
         labels = {"name": name, "group": sweep and f"sweep-{sweep}", "job_type": job_type}
         modes = {"online": ["online", "offline"], "offline": ["offline"], "disabled": []}
         for mode in modes[client.usable_mode(settings.mode)]:
@@ -59,7 +69,7 @@ class Mirror:
         def log(run: Any) -> None:
             import wandb
 
-            table = wandb.Table(columns=list(columns), data=[list(row) for row in rows])
+            table = wandb.Table(columns=list(columns), data=[[*map(_shared, row)] for row in rows])
             if run.offline:  # unbound, it would also become an artifact with an absolute path
                 table.bind_to_run(run, name, run.step)
             run.log({name: table})
@@ -71,8 +81,13 @@ class Mirror:
             import wandb
 
             kept = {"ood_score", "fitted", "seconds", "warnings", "latency_ms", "parameters"}
-            run.summary.update(record.metrics | record.model_dump(include=kept))
+            summary = record.model_dump(include=kept)
             figures = sorted(folder.figures_dir.glob("*.png"))
+            if not self._is_public:  # any warning may quote a cell
+                count = counted(len(record.warnings), "warning")
+                summary["warnings"] = [f"See run.json for {count}."] if record.warnings else []
+                figures = [file for file in figures if file.stem in _AGGREGATE_FIGURES]
+            run.summary.update(record.metrics | summary)
             run.log({f"figures/{file.stem}": wandb.Image(str(file)) for file in figures})
             self.log_table("metrics", Row._fields, folder.metrics())
 
@@ -91,6 +106,10 @@ class Mirror:
         except Exception as error:
             client.give_up(cause(error))
             self.finish(failed=True)
+
+
+def _shared(cell: Any) -> Any:
+    return privacy.label_without_cells(cell) if isinstance(cell, str) else cell
 
 
 def _start(

@@ -15,12 +15,12 @@ T = TypeVar("T")
 @dataclass
 class Survey(Generic[T]):
     runs: list[T] = field(default_factory=list)
-    failed: list[Failed] = field(default_factory=list)
+    failed: dict[RunFolder, Failed] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
 
     @property
     def problems(self) -> list[str]:
-        return [f"{record.key} failed: {record.error}" for record in self.failed] + self.damaged
+        return [f"{own.key} failed: {own.error}" for own in self.failed.values()] + self.damaged
 
 
 def survey(folders: Iterable[RunFolder], read: Callable[[RunFolder, Finished], T]) -> Survey[T]:
@@ -29,7 +29,7 @@ def survey(folders: Iterable[RunFolder], read: Callable[[RunFolder, Finished], T
         try:
             record = folder.record()
             if isinstance(record, Failed):
-                found.failed.append(record)
+                found.failed[folder] = record
             else:
                 found.runs.append(read(folder, record))
         except Exception as error:  # a broken file can raise nearly anything

@@ -49,7 +49,7 @@ def galleries(
             for entry, own in curves.items()
         ],
     )
-    if has_unit:
+    if any(own.against_truth is not None for own in curves.values()):
         yield Gallery(
             "Predicted against true",
             "Some examples at the first seed. A perfect mean lies on the diagonal.",

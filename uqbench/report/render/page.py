@@ -1,6 +1,7 @@
 """The report as one HTML file that needs nothing else."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -20,6 +21,9 @@ from uqbench.report.render.tables import OVERALL_HEADER, overall_rows, p_text
 from uqbench.report.runs import Run
 from uqbench.report.warnings import merged_warnings
 from uqbench.results.choice import ChoiceRecord
+from uqbench.results.folder import RunFolder
+from uqbench.results.privacy import shows_examples, warning_without_cells
+from uqbench.results.record import Failed, Finished
 from uqbench.results.survey import Survey, damage
 
 _MOST_DRAWN = 30  # rows of a board; tables show them all
@@ -34,7 +38,7 @@ class Section:
         self.curves, self.looks = _curves(board, damaged), looks(board, self.name)
         self.comparisons = list(Comparisons(board, self.curves, self.looks))
         self.galleries = list(galleries(board, self.curves, self.looks))
-        runs = [(entry.label, run.record) for entry in board.entries for run in entry.runs]
+        runs = [(entry.label, _shareable(run)) for entry in board.entries for run in entry.runs]
         self.warnings, self.published = merged_warnings(runs), published.beside_published(board)
 
     @property
@@ -72,10 +76,30 @@ def as_html(
         overall_rows=overall_rows,
         published=published,
         reading=reading,
+        failures=[(record, _error(folder, record)) for folder, record in reading.failed.items()],
         choice=choice,
         version=version("uqbench"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
+
+
+def _shareable(run: Run) -> Finished:
+    warnings = [*map(warning_without_cells, run.record.warnings)]
+    if warnings == run.record.warnings or _may_quote(run.folder):
+        return run.record
+    return run.record.model_copy(update={"warnings": warnings})
+
+
+def _error(folder: RunFolder, record: Failed) -> str:
+    return (
+        record.error if _may_quote(folder) else "Its error may quote the data, and is in run.json."
+    )
+
+
+def _may_quote(folder: RunFolder) -> bool:
+    with suppress(Exception):  # a damaged config must not cost the page
+        return shows_examples(folder.config())
+    return False
 
 
 def _curves(board: Board, damaged: list[str]) -> dict[Entry, Curves]:
