@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from uqbench.metrics.testing import holm
 from uqbench.report import statistics
+from uqbench.report.departures import footnotes
 from uqbench.report.grouping import Entry, Group, group_runs
 from uqbench.report.measures import KNOWN
 from uqbench.report.metrics import (
@@ -27,6 +28,7 @@ from uqbench.system.wording import counted, in_words
 LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
 Verdict = Literal["better", "worse", "unclear", "untested"]
+WithInterval = TypeVar("WithInterval", Estimate, Gap | None, Difference | None)
 
 
 class Cell(NamedTuple):
@@ -134,6 +136,10 @@ class Board:
         return in_words(parts)
 
     @property
+    def footnotes(self) -> list[str]:
+        return footnotes({entry.label: entry.departures for entry in self.entries})
+
+    @property
     def tuning(self) -> list[str]:
         return [
             f"{entry.label}, with a budget of {counted(entry.first.trials, 'trial')}: "
@@ -175,16 +181,28 @@ def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
             margin = margins.of(metric, min(sample.mean for sample in samples.values()))
             to_best = _gaps(metric, tested, margin, prior)
             differences = _differences(tested, baseline, prior)
+            largest = metric.largest(len(group.first.record.class_names))
             cells[metric] = {
                 entry: Cell(
                     metric,
-                    statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed),
-                    to_best.get(entry),
-                    differences.get(entry),
+                    _within(
+                        largest,
+                        statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed),
+                    ),
+                    _within(largest, to_best.get(entry)),
+                    _within(largest, differences.get(entry)),
                 )
                 for entry, sample in samples.items()
             }
     return Board(group.title, group.notes, entries, baseline, cells, margins)
+
+
+def _within(largest: float, figure: WithInterval) -> WithInterval:
+    """No value of a bounded metric exceeds `largest`, and so no gap between two does."""
+    if figure is None or figure.interval is None:
+        return figure
+    low, high = figure.interval
+    return figure._replace(interval=(max(low, -largest), min(high, largest)))
 
 
 def _baseline(entries: Sequence[Entry], name: str) -> Entry | None:

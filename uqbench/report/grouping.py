@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from uqbench.report.departures import departures_of, marked
 from uqbench.report.labels import as_text, row_labels, variants, varying
 from uqbench.report.metrics import Metric
 from uqbench.report.pooling import Pooling
@@ -49,6 +51,17 @@ class Entry:
             for name in self.first.tuned
             if (values := [as_text(runs[0].tuned.get(name)) for runs in self.splits])
         )
+
+    @cached_property
+    def departures(self) -> list[str]:
+        """From its paper, on any split, since each is tuned apart."""
+        firsts = (runs[0] for runs in self.splits)
+        return [*dict.fromkeys(d for run in firsts for d in departures_of(run.folder, run.record))]
+
+    @property
+    def heading(self) -> str:
+        """Its label in a table."""
+        return marked(self.label, self.departures)
 
     def has(self, metric: Metric) -> bool:
         return all(metric in run.measures for run in self.runs)

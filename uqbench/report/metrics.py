@@ -44,6 +44,14 @@ class Metric(NamedTuple):
             return f"{'at most' if self.is_ceiling else 'aims at'} {self.target:g}"
         return f"{'higher' if self.larger_is_better else 'lower'} is better"
 
+    def largest(self, n_classes: int) -> float:
+        """The most that it can be."""
+        if self.is_fraction:
+            return 1.0
+        if self.topic == CONFORMAL:  # the size of a set
+            return float(n_classes)
+        return 2.0 if self.name == BRIER.name else math.inf
+
     def loss(self, value: float) -> float:
         """The value, turned so that smaller is better."""
         return -value if self.larger_is_better else value
@@ -261,7 +269,11 @@ class Margins(Options):
     relative: Positive = 0.02  # for metrics in a target's units, as a share of the best
 
     def of(self, metric: Metric, best: float = 1.0) -> float:
+        margin = float(getattr(self, self.name_for(metric)))
+        return (float(f"{margin * abs(best):.2g}") or margin) if metric.has_unit else margin
+
+    def name_for(self, metric: Metric) -> str:
         if metric.has_unit:
-            return float(f"{self.relative * abs(best):.2g}") or self.relative
+            return "relative"
         kind = "auroc" if metric.topic == DETECTION else metric.name.partition("_")[0]
-        return float(vars(self).get(kind, self.other))
+        return kind if kind in vars(self) else "other"

@@ -10,6 +10,7 @@ import numpy as np
 
 from uqbench.report.board import Board
 from uqbench.report.decisions import GOALS, Decision, decisions
+from uqbench.report.departures import footnotes
 from uqbench.report.grouping import Entry, grouped
 from uqbench.report.labels import TUNED
 from uqbench.report.standings import Standing
@@ -29,6 +30,7 @@ class Place(NamedTuple):
     high: float
     standing: Standing
     leads: int  # on so many data sets
+    departures: list[str]  # from its paper, on any of them
 
 
 class Overall(NamedTuple):
@@ -37,6 +39,10 @@ class Overall(NamedTuple):
     datasets: list[str]
     places: list[Place]  # from the best on
     left_out: list[str]  # rows that are not on every leaderboard
+
+    @property
+    def footnotes(self) -> list[str]:
+        return footnotes({place.label: place.departures for place in self.places})
 
 
 def overall_rankings(boards: Sequence[Board]) -> Iterator[Overall]:
@@ -81,5 +87,7 @@ def _places(own: Sequence[Decision], labels: list[str]) -> list[Place]:
         standing: Standing = "best" if not gap else "behind" if gap > 2 * reach else "unsettled"
         bounds = max(rank - reach, 1), min(rank + reach, count)
         leads = sum(row[column].leads for row in cells)
-        places.append(Place(labels[column], rank, *bounds, standing, leads))
+        entries = (e for each in own for e in each.cells if _label(e) == labels[column])
+        departures = list(dict.fromkeys(what for entry in entries for what in entry.departures))
+        places.append(Place(labels[column], rank, *bounds, standing, leads, departures))
     return places

@@ -45,7 +45,7 @@ def _rows(board: Board) -> Iterator[Beside]:
         for metric, theirs in record.published.items():
             if all(metric in own for own in figures):
                 ours = mean_and_error([own[metric] for own in figures])
-                yield Beside(entry.label, metric, *ours, theirs, record.published_by)
+                yield Beside(entry.heading, metric, *ours, theirs, record.published_by)
 
 
 def mean_and_error(values: list[float]) -> tuple[float, float | None]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.report.departures import MARK, footnotes
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import MEAN_AUROC, Metric
 from uqbench.system.errors import UserError
@@ -33,6 +34,7 @@ _SPECIAL = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r'\texttt{"}',
+    MARK: r"$^\dagger$",
     "ß": r"{\ss}",
     "ø": r"{\o}",
 }
@@ -63,6 +65,7 @@ def as_compact_latex(boards: Sequence[Board], layout: Layout) -> str:
     has_deviations = layout.spread == "sd"
     spread = "standard deviations over seeds or folds" if has_deviations else r"95\% intervals"
     caption = f"Means with {spread}. Bold: {LEADING}. Question mark: {UNSETTLED}."
+    caption += _about_departures([entry for board in boards for entry in board.entries])
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small" + ("" if has_deviations else r"\renewcommand{\arraystretch}{1.3}"),
@@ -82,7 +85,7 @@ def as_compact_latex(boards: Sequence[Board], layout: Layout) -> str:
             texts = (
                 _with_deviation(cell, entry) if has_deviations else _mean(cell) for cell in cells
             )
-            lines.append(" & ".join([_escaped(entry.label), *texts]) + r" \\")
+            lines.append(" & ".join([_escaped(entry.heading), *texts]) + r" \\")
     lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
     return "\n\n".join([_OPENING, "\n".join(lines), "\\uqbenchend\n"])
 
@@ -104,6 +107,7 @@ def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) ->
         caption += f" over seeds and examples. Bold: {LEADING}."
         if any(cell.doubt for metric in metrics for cell in board.cells[metric].values()):
             caption += f" Question mark: {UNSETTLED}."
+    caption += _about_departures(entries)
     yield r"\begin{table}[htbp]"
     yield r"\centering\small\renewcommand{\arraystretch}{1.3}"
     yield rf"\caption{{{caption}}}"
@@ -113,10 +117,22 @@ def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) ->
     yield r"\midrule"
     for entry in entries:
         cells = map(_mean, board.row(entry, metrics))
-        yield " & ".join([_escaped(entry.label), str(len(entry.seeds)), *cells]) + r" \\"
+        yield " & ".join([_escaped(entry.heading), str(len(entry.seeds)), *cells]) + r" \\"
     yield r"\bottomrule"
     yield r"\end{tabular}"
     yield r"\end{table}"
+
+
+def _about_departures(entries: Sequence[Entry]) -> str:
+    """A label may recur with other departures, so each is then named with its data set."""
+    distinct = {(entry.label, *entry.departures) for entry in entries if entry.departures}
+    is_mixed = len({label for label, *_ in distinct}) < len(distinct)
+    named = {
+        entry.label + f" on {entry.first.record.dataset}" * is_mixed: entry.departures
+        for entry in entries
+        if entry.departures
+    }
+    return "".join(f" {_escaped(line)}" for line in footnotes(named))
 
 
 def _heading(metric: Metric) -> str:

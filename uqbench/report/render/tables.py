@@ -10,6 +10,7 @@ from typing import Any
 from uqbench.report import overall, published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import decisions
+from uqbench.report.departures import marked
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import CLASSES, COST, DETECTION, MAIN, Metric
 from uqbench.results.table import as_text_cell
@@ -36,7 +37,11 @@ def as_csv(boards: Sequence[Board]) -> str:
 
 
 def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
-    rows = [[own.goal, len(own.datasets), *place] for own in rankings for place in own.places]
+    rows = [
+        [own.goal, len(own.datasets), *place, "; ".join(departures)]
+        for own in rankings
+        for *place, departures in own.places
+    ]
     return _csv(["goal", "datasets", *overall.Place._fields], rows)
 
 
@@ -53,15 +58,22 @@ def as_markdown(boards: Sequence[Board]) -> str:
     blocks = [block for board in boards for block in _markdown(board)]
     for ranking in overall.overall_rankings(boards):
         rows = ([_escaped(text) for text in row] for row in overall_rows(ranking))
-        blocks += [f"## Overall: {ranking.title}", _table(OVERALL_HEADER, rows), overall.ABOUT]
+        blocks += [f"## Overall: {ranking.title}", _table(OVERALL_HEADER, rows)]
+        blocks += [*map(_escaped, ranking.footnotes), overall.ABOUT]
     return "\n\n".join(blocks) + "\n"
 
 
 def overall_rows(ranking: overall.Overall) -> list[list[str]]:
     count = len(ranking.datasets)
     return [
-        [label, f"{rank:.2f}", f"{low:.1f} to {high:.1f}", standing, f"{leads} of {count}"]
-        for label, rank, low, high, standing, leads in ranking.places
+        [
+            marked(label, departures),
+            f"{rank:.2f}",
+            f"{low:.1f} to {high:.1f}",
+            standing,
+            f"{leads} of {count}",
+        ]
+        for label, rank, low, high, standing, leads, departures in ranking.places
     ]
 
 
@@ -72,10 +84,11 @@ def as_html_tables(boards: Sequence[Board]) -> str:
         rows = [["Method", "Seeds", *(escape(_title(metric)) for metric in board.cells)]]
         for entry in board.entries:
             means = (_mean(cell, "<b>{}</b>", "<br>") for cell in board.row(entry, board.cells))
-            rows.append([escape(entry.label), str(len(entry.seeds)), *means])
+            rows.append([escape(entry.heading), str(len(entry.seeds)), *means])
         lines = (f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         blocks += [f"<h4>{escape(board.title)}</h4><table>", *lines, "</table>"]
-        blocks += [f"<p>{escape(text)}</p>" for text in (_LEGEND, *board.notes, *board.tuning)]
+        texts = (*board.footnotes, _LEGEND, *board.notes, *board.tuning)
+        blocks += [f"<p>{escape(text)}</p>" for text in texts]
     return "\n".join([*blocks, "</div>"])
 
 
@@ -112,6 +125,7 @@ def _values(board: Board, entry: Entry) -> Iterator[tuple[str, Any]]:
             _, mean, interval, remedy = cell.gap or (None,) * 4
             yield from _with_bounds(f"{cell.metric.name}_gap", mean, interval)
             yield f"{cell.metric.name}_needs", remedy and str(remedy)
+    yield "departures", "; ".join(entry.departures) or None
 
 
 def _with_bounds(
@@ -129,10 +143,11 @@ def _markdown(board: Board) -> Iterator[str]:
     )
     yield f"This rests on {board.evidence}."
     rows = (
-        [_escaped(entry.label), str(len(entry.seeds)), *map(_mean, board.row(entry, board.cells))]
+        [_escaped(entry.heading), str(len(entry.seeds)), *map(_mean, board.row(entry, board.cells))]
         for entry in board.entries
     )
     yield _table(["Method", "Seeds", *map(_heading, board.cells)], rows)
+    yield from map(_escaped, board.footnotes)
     yield _LEGEND
     if beside := published.beside_published(board):
         yield "### Beside published figures"
@@ -140,7 +155,7 @@ def _markdown(board: Board) -> Iterator[str]:
     if board.baseline and board.challengers:
         yield f"### Differences from {_escaped(board.baseline.label)}"
         rows = (
-            [_escaped(entry.label), *map(_difference, board.row(entry, board.quality))]
+            [_escaped(entry.heading), *map(_difference, board.row(entry, board.quality))]
             for entry in board.challengers
         )
         yield _table(["Method", *map(_heading, board.quality)], rows)

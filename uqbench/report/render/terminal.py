@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from uqbench.report import published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import Decision, decisions
+from uqbench.report.departures import marked
+from uqbench.report.grouping import Entry
 from uqbench.report.labels import shortened
 from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN
 from uqbench.report.overall import ABOUT, overall_rankings
@@ -21,7 +23,7 @@ def show_boards(boards: Sequence[Board]) -> None:
     for board in boards:
         say("")
         say_wrapped(f"Leaderboard: {board.title}", "bold")
-        methods = ["method", *_labels([entry.label for entry in board.entries])]
+        methods = ["method", *_labels(board.entries)]
         seeds = [str(len(entry.seeds)) for entry in board.entries]
         blocks = [[["seeds", *seeds]]] if len(set(seeds)) > 1 else []
         for topic, metrics in board.topics.items():
@@ -39,7 +41,7 @@ def show_boards(boards: Sequence[Board]) -> None:
             say("")
             show_table(header, rows)
         say("")
-        for line in (*_legend(board), *board.notes, *board.tuning):
+        for line in (*board.footnotes, *_legend(board), *board.notes, *board.tuning):
             say_wrapped(line, "dim", indent="  ")
         if beside := published.beside_published(board):
             say("\nBeside published figures\n", "bold")
@@ -53,6 +55,7 @@ def show_boards(boards: Sequence[Board]) -> None:
     for ranking in rankings:
         say(f"\nOverall, on {len(ranking.datasets)} data sets: {ranking.title}\n", "bold")
         show_table([name.lower() for name in OVERALL_HEADER], overall_rows(ranking))
+        _show_footnotes(ranking.footnotes)
     if rankings:
         say_wrapped(ABOUT, "dim")
 
@@ -60,7 +63,7 @@ def show_boards(boards: Sequence[Board]) -> None:
 def show_ranking(decision: Decision) -> None:
     """A leaderboard's rows by one goal."""
     entries, rows = decision.board.ranked(decision.metric), []
-    for entry, label in zip(entries, _labels([entry.label for entry in entries]), strict=True):
+    for entry, label in zip(entries, _labels(entries), strict=True):
         cell, seconds = decision.cells[entry], TRAIN.text(entry.total((TRAIN, FIT)))
         rows.append(
             [
@@ -75,13 +78,19 @@ def show_ranking(decision: Decision) -> None:
     say("")
     name = f"validation {decision.metric.title}"
     show_table(["method", name, "95% interval", "standing", "seeds", "s to fit"], rows)
+    _show_footnotes(decision.board.footnotes)
 
 
-def _labels(labels: list[str]) -> list[str]:
-    labels = shortened(labels, _LONGEST_LABEL)
+def _show_footnotes(lines: Sequence[str]) -> None:
+    for line in lines:
+        say_wrapped(line, "dim", indent="  ")
+
+
+def _labels(entries: Sequence[Entry]) -> list[str]:
+    labels = shortened([entry.label for entry in entries], _LONGEST_LABEL)
     if max(map(len, labels)) > _LONGEST_LABEL:
-        return [label.replace(" ", "\n  ") for label in labels]
-    return labels
+        labels = [label.replace(" ", "\n  ") for label in labels]
+    return [marked(label, entry.departures) for label, entry in zip(labels, entries, strict=True)]
 
 
 def _text(cell: Cell | None) -> str:
