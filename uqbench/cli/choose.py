@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from uqbench.pipeline.plan import make_plan
-from uqbench.pipeline.preflight import require_room
+from uqbench.pipeline.preflight import require_usable
 from uqbench.report.decisions import GOALS
 from uqbench.system.terminal import say, say_wrapped, warn
 
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
 
     overrides = with_defaults(args.overrides, args.goal, args.config_dir)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)
-    require_room(plan, chooses=True)
+    require_usable(plan, chooses=True)
     with Narrator(shows_progress=True) as narrator:
         chosen = choose(plan, args.goal, narrator)
     ((job, _),), (outcome,) = chosen.final.jobs, chosen.final.outcomes

@@ -55,9 +55,10 @@ def main(arguments: list[str]) -> int:
 def _tolerance(text: str, baseline: Side) -> tuple[str, float]:
     name, _, number = text.rpartition("=")
     known = {n for one in baseline.configurations for n in one.first if metric_named(n)}
-    if name not in {"", "auroc", *known}:
+    known |= {"auroc" for n in known if n.startswith("auroc_")}
+    if name and name not in known:
         raise UserError(
-            f"--tolerance cannot check {name}. Choose from: {', '.join(sorted({'auroc', *known}))}."
+            f"--tolerance cannot check {name}. Choose from: {', '.join(sorted(known))}."
         )
     try:
         value = float(number)

@@ -47,10 +47,11 @@ def main(arguments: list[str]) -> int:
         help="what table.tex gives beside a mean: its 95%% interval, or the standard deviation",
     )
     args = parser.parse_args(arguments)
-    margins = build(Margins, dict(word.partition("=")[::2] for word in args.margin), "margins")
+    given = dict(word.partition("=")[::2] for word in args.margin)
+    margins = build(Margins, given, "margins")
     layout = Layout(tuple(filter(None, args.columns.split(","))), args.spread)
     store = Store(Path(args.output_dir).expanduser())
-    show_report(write_report(store, args.baseline, margins, layout))
+    show_report(write_report(store, args.baseline, margins, layout, list(given)))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import hydra
 from uqbench.config import CONF
 from uqbench.config.composer import Composer
 from uqbench.config.hydra_internals import flag_parser
+from uqbench.config.mistakes import no_effect
 from uqbench.config.stored import as_config_path
 from uqbench.system.errors import UserError
 
@@ -37,8 +39,9 @@ def main(arguments: list[str]) -> int:
             _ask_hydra(arguments, config_path)
             return 0
 
+        _refuse_idle_flags(args)
         from uqbench.pipeline.plan import make_plan
-        from uqbench.pipeline.preflight import require_room
+        from uqbench.pipeline.preflight import require_usable
 
         named = {"--config-path": args.config_path, "--config-name": args.config_name}
         flags = [word for pair in named.items() if pair[1] for word in pair]
@@ -50,7 +53,7 @@ def main(arguments: list[str]) -> int:
             config_name=args.config_name,
             flags=flags + ["--trust-code"] * args.trust_code,
         )
-        require_room(plan)
+        require_usable(plan)
 
     # These import torch, which help and mistyped options need not wait for.
     from uqbench.api.narrator import Narrator
@@ -62,6 +65,15 @@ def main(arguments: list[str]) -> int:
         completed = carry_out(plan, narrator, ranks=is_sweep)
     (show_sweep if is_sweep else show_single)(completed)
     return int(any(outcome.status == "failed" for outcome in completed.outcomes))
+
+
+def _refuse_idle_flags(args: Namespace) -> None:
+    if args.package or args.resolve:
+        raise no_effect("--package" if args.package else "--resolve", "it goes with --cfg")
+    if args.trust_code and not args.config_path:
+        raise no_effect("--trust-code", "it goes with a run's folder as --config-path")
+    if args.experimental_rerun:
+        raise no_effect("--experimental-rerun", "--config-path RUN_DIR repeats a run")
 
 
 def _ask_hydra(arguments: list[str], config_path: str | None) -> None:

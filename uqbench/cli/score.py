@@ -4,7 +4,7 @@ import shlex
 
 from uqbench.api.narrator import one_line
 from uqbench.cli.export import data_parser
-from uqbench.pipeline.exchange import choose_data, store_predictions
+from uqbench.pipeline.exchange import OF_A_SCORE, choose_data, store_predictions
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, warn
 
@@ -30,7 +30,8 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     if not args.name.strip():
         raise UserError("--name is empty. Give the method a name.")
-    chosen = choose_data(args.overrides, args.config_dir)
+    further = [*OF_A_SCORE, *(["seed"] if args.seed is None else [])]
+    chosen = choose_data(args.overrides, args.config_dir, further)
     seed = chosen.config["seed"] if args.seed is None else args.seed
     shown = [word for word in arguments if not word.startswith("output_dir=")]
     command = shlex.join(["uqbench", "score", *shown])

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,13 @@ from uqbench.config.implied import (
     implied_options,
     plain_method,
 )
-from uqbench.config.mistakes import option_items, option_keys, readable_errors, refused_option
+from uqbench.config.mistakes import (
+    no_effect,
+    option_items,
+    option_keys,
+    readable_errors,
+    refused_option,
+)
 from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
@@ -42,6 +49,7 @@ _BASE = "method.base="  # names another method's file, which Hydra spells method
 _MOST_JOBS = 50_000
 _MODEL = ("method", "backbone", "trainer")
 _SWEEP_DIR = "<sweep folder>"
+_HYDRA_USED = re.compile(r"hydra[./](launcher|sweeper|mode|searchpath|job\.name)\b")
 _SEED = re.compile(r"seed=(0|[1-9]\d*)")
 
 
@@ -76,7 +84,9 @@ class Composer:
 
     def master(self, overrides: Sequence[str]) -> DictConfig:
         """The config that holds Hydra's own settings: the mode, the launcher, a preset's sweep."""
-        self._parse(overrides)
+        for override in self._parse(overrides):
+            if override.is_hydra_override() and not _HYDRA_USED.match(override.key_or_group):
+                raise no_effect(override.input_line, "output_dir says where a run goes")
         return self._load([o for o in overrides if not _GROUP_OPTION.match(o)], RunMode.MULTIRUN)
 
     @staticmethod
@@ -102,6 +112,18 @@ class Composer:
                     f"quote it as one: \"{override.key_or_group}='...'\"."
                 )
         return self._resolved(overrides)
+
+    def require_effect(self, overrides: Sequence[str], used: Sequence[str], reason: str) -> None:
+        """For a command that reads only keys that match `used`, and those that they refer to."""
+
+        def is_used(key: str) -> bool:
+            return any(fnmatchcase(key, pattern) for pattern in (*used, "hydra.searchpath"))
+
+        values = [value for key, value in option_items(self._compose(overrides)) if is_used(key)]
+        referred = re.findall(r"\$\{([\w.]+)\}", repr(values))
+        for override in self._parse(overrides):
+            if not (is_used(override.key_or_group) or override.key_or_group in referred):
+                raise no_effect(override.input_line, reason)
 
     def sweep(self, master: DictConfig, overrides: Sequence[str]) -> list[tuple[list[str], Any]]:
         """Each job's overrides and resolved config. A job drops the options that it lacks."""

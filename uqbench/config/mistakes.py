@@ -37,6 +37,10 @@ def refused_option(key: str, known: set[str]) -> UserError:
     return unknown_option(key, _siblings(key, known))
 
 
+def no_effect(option: object, reason: str) -> UserError:
+    return UserError(f"{option} has no effect, since {reason}. Leave it out.")
+
+
 def _options_in(file: Path) -> set[str]:
     content: Any = OmegaConf.load(file)
     return set(option_keys(content.get(file.parent.name, content)))

@@ -22,6 +22,12 @@ from uqbench.results.store import Store
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest
 
+_OF_THE_DATA = ("dataset", "dataset.*", "data_dir", "evaluate", "experiment")
+OF_A_SCORE = (
+    "metrics", "metrics.*", "method.error_score", "backbone", "backbone.name", "examples",
+    "output_dir",
+)  # fmt: skip
+
 
 class ChosenData(NamedTuple):
     config: dict[str, Any]
@@ -34,8 +40,14 @@ class ChosenData(NamedTuple):
         return Store(Path(str(self.config["output_dir"])).expanduser())
 
 
-def choose_data(overrides: Sequence[str], config_dir: str | None) -> ChosenData:
-    config = Composer(config_dir).single(overrides)
+def choose_data(
+    overrides: Sequence[str], config_dir: str | None, further: Sequence[str] = ()
+) -> ChosenData:
+    """`further` are the options that the caller reads, besides those of the data."""
+    composer, used = Composer(config_dir), (*_OF_THE_DATA, *further)
+    config = composer.single(overrides)
+    names = ", ".join(name for name in used if f"{name}.*" not in used)
+    composer.require_effect(overrides, used, f"this command reads only {names}")
     if config["evaluate"] not in ("test", "val"):
         raise UserError(f"evaluate={config['evaluate']} is not valid. It should be test or val.")
     with importing_from(code_folders(config_dir)):

@@ -36,13 +36,31 @@ def write_report(
     baseline: str | None = None,
     margins: Margins | None = None,
     layout: Layout | None = None,
+    named_margins: Sequence[str] = (),
 ) -> Report:
-    """Of all runs in the output folder."""
+    """Of all runs in the output folder. Each of `named_margins` must apply to a column."""
     folders = store.folders()
-    if folders:
-        store.require_own_report()
     with _helper(is_wanted=len(folders) >= _MANY_RUNS) as helper:
-        return _write(store, read_runs(folders), baseline, margins, layout or Layout(), helper)
+        reading = read_runs(folders)
+        if not reading.runs:
+            advice = (
+                f"There are no finished runs in {store.root}. Name the folder that holds runs/, "
+                "or make some: uqbench experiment=quickstart"
+            )
+            raise UserError("\n".join([advice, *reading.problems]))
+        store.require_own_report()
+        boards = build_boards(reading.runs, baseline, margins)
+        _require_used(named_margins, boards)
+        return _write(store, reading, boards, layout or Layout(), helper)
+
+
+def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
+    used = {board.margins.name_for(metric) for board in boards for metric in board.quality}
+    if idle := [name for name in margins if name not in used]:
+        raise UserError(
+            f"--margin {idle[0]} has no effect, since no column here has that margin. Choose "
+            f"from: {', '.join(sorted(used))}."
+        )
 
 
 @contextmanager
@@ -59,21 +77,9 @@ def _helper(is_wanted: bool) -> Iterator[Executor | None]:
 
 
 def _write(
-    store: Store,
-    reading: Survey[Run],
-    baseline: str | None,
-    margins: Margins | None,
-    layout: Layout,
-    helper: Executor | None,
+    store: Store, reading: Survey[Run], boards: list[Board], layout: Layout, helper: Executor | None
 ) -> Report:
     folder = store.root / "report"
-    if not reading.runs:
-        advice = (
-            f"There are no finished runs in {store.root}. Name the folder that holds runs/, "
-            "or make some: uqbench experiment=quickstart"
-        )
-        raise UserError("\n".join([advice, *reading.problems]))
-    boards = build_boards(reading.runs, baseline, margins)
     rankings = list(overall_rankings(boards))
     sections = [Section(number, board, reading.damaged) for number, board in enumerate(boards, 1)]
     texts = {
