@@ -18,8 +18,8 @@ shift: false  # also evaluate on corrupted inputs
 metrics:
   bins: 15  # of ECE
   alpha: 0.1  # conformal sets miss the label at most this often
-  conformal: marginal  # per_class keeps that promise for each class
-  empty_sets: true  # false puts the likeliest class into a set that would be empty
+  conformal: auto  # for each class, with rare ones pooled; per_class pools none; marginal, all
+  empty_sets: auto  # false puts the likeliest class into a set that would be empty, as auto sets do
   max_error: null  # defer so many cases that, with 95% confidence, the rest err at most this often
   risk: 0.01  # of coverage_at_risk
   false_alarm_rate: 0.05  # of the saved model's OOD flag

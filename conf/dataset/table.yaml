@@ -11,17 +11,18 @@ text: null  # a column of sentences, for backbone=text to read beside the other 
 images: null  # a column of image paths to train on, in place of the other columns
 drop: []  # columns to leave out
 categorical: []  # columns to read as categories, whatever they look like
-group: null  # rows that agree in this column stay in one split
+numeric: []  # columns to read as measurements, even if they look like row numbers
+group: auto  # rows that agree in this column stay in one split; auto finds ids and copies
 max_categories: 100  # per column; the rarest share one input
 standardise: true
 missing: [NA, N/A, NaN, "NULL", "#N/A", "?"]  # these cells count as empty
-keep_case: false  # true tells the value a from A
+keep_case: false  # true tells the value a from A; false does so only where the rows differ
 decimal: auto  # point or comma
 encoding: auto
 sheet: null  # of a workbook; null is the first that has the label column
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 holdout: []  # classes that serve as OOD
-time: null  # split in the order of this column, and test on the latest rows
+time: auto  # test on the latest rows of this column; auto finds a date that the data move with
 test_groups: []  # test on these values of the group column
 test_path: null  # test on this labelled file
 test: 0.2  # unless test_groups or test_path gives the test set

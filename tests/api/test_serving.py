@@ -168,7 +168,7 @@ def test_a_file_larger_than_memory_is_predicted_in_parts(cli, run, monkeypatch, 
     }.get(name[2:], lambda: rows.to_csv(name, index=False))()
     model = uqbench.load(folder.path)
     whole = model.predict(name).to_frame()
-    monkeypatch.setattr("uqbench.data.readers.inputs._CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("uqbench.data.readers.inputs.CELLS_AT_ONCE", 100)
     monkeypatch.setattr("uqbench.system.memory.usable_bytes", lambda: 340_000)
     with pytest.raises(uqbench.UserError, match="GB can be used"):
         model.predict(name)

@@ -4,7 +4,7 @@ Run it once per release, with that release's code on the import path and in an e
 
     PYTHONPATH=CHECKOUT python record.py
 
-It is rewritten for each release, to cover what that release adds. What it wrote is never made again,
+It is rewritten to cover what each release adds. What it wrote is never made again,
 or edited: it stands for the files that users hold.
 """
 

@@ -27,10 +27,12 @@ from uqbench.pipeline.job import Job
 from uqbench.pipeline.plan import Request
 from uqbench.pipeline.session import session
 from uqbench.results.folder import RunFolder
+from uqbench.runtime.rules import UNFAMILIARITY
 
 Outputs = dict[str, np.ndarray]
 # Another batch size reorders float32 sums, and densities magnify the difference.
 _TOLERANCE = 1e-3
+_NOT_PREDICTED = ("soft_labels", "levels", "floor")
 _SMALL_BATCHES = (slice(0, 1), slice(1, 8))
 
 
@@ -79,7 +81,7 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
     inputs, stored = job.data().splits[job.evaluate].inputs, folder.predictions(job.evaluate)
     np.save(folder.path / "inputs.npy", inputs)
     outputs = stored.arrays() | {f"score_{name}": own for name, own in stored.scores.items()}
-    outputs = {key: own for key, own in outputs.items() if key not in ("soft_labels", "levels")}
+    outputs = {key: own for key, own in outputs.items() if key not in _NOT_PREDICTED}
 
     # The runner has already refused anything that is not finite.
     shape = (len(inputs), blueprint.task.n_classes)
@@ -90,10 +92,10 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
         all(s.shape == shape[:1] for s in stored.scores.values()),
         f"{name} must give one value per input for each score",
     )
-    declared = set(job.method.score_names() or stored.scores)
+    own = set(stored.scores) - {UNFAMILIARITY}
     _require(
-        declared == set(stored.scores),
-        f"{name}'s ood_score must list exactly {sorted(stored.scores)}",
+        set(job.method.score_names() or own) == own,
+        f"{name}'s ood_score must list exactly {sorted(own)}",
     )
 
     model = _restored(folder)

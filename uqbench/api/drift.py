@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uqbench.api.opened import OpenedRun
-from uqbench.api.predictions import TargetResult, result_of
 from uqbench.core.tallies import Facet, Tally
-from uqbench.data.readers.facets import facets, tallies_in
+from uqbench.data.readers.facets import facets, tallies_in, with_rare_pooled
 from uqbench.data.readers.inputs import read_in_parts
 from uqbench.data.readers.later_labels import labels_of
 from uqbench.metrics.drift import Change, compare
-from uqbench.metrics.outputs import Outputs, SplitForecasts
+from uqbench.metrics.outputs import Outputs
+from uqbench.runtime.layout import UNKNOWN
+from uqbench.runtime.rules import UNFAMILIARITY, Answers
 from uqbench.system.errors import UserError
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Drift:
     metrics: dict[str, float]  # on those that have labels
     notes: list[str]
     _changes: list[Change]
-    _before: dict[str, float]  # the same metrics on the run's held-out examples
+    _before: dict[str, float]  # the same metrics on the split that the run was scored on
 
     @property
     def moved(self) -> list[str]:
@@ -48,65 +49,79 @@ class Drift:
 
 def drift_of(run: OpenedRun, source: Any) -> Drift:
     task, preprocessing = run.model.task, run.model.preprocessing
-    held_out, of_inputs = (
-        run.held_out.get("cal") or run.held_out.get("val"),
-        tallies_in(run.profile),
-    )
-    if not (of_inputs or held_out):
+    of_inputs, before = tallies_in(run.profile), dict[str | int, Tally]()
+    if not (of_inputs or run.held_out.keys() - {"test"}):
         raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
-    known = _about_outputs(run, held_out, held_out.labels.astype(float)) if held_out else {}
-    before: dict[str | int, Tally] = {name: Tally.of(facet) for name, facet in known.items()}
+    # Scores are compared with rows like the training data, and outcomes with what the run reported.
+    if like_training := run.held_out.get("cal") or run.held_out.get("val"):
+        found = _about_outputs(run, _stored_answers(run, like_training))
+        before |= {name: Tally.of(facet) for name, facet in found.items()}
+    if tested := run.held_out.get(run.record.evaluate):
+        found = _about_labels(run, _stored_answers(run, tested), tested.labels.astype(float))
+        before |= {name: Tally.of(facet) for name, facet in found.items()}
     before |= dict(enumerate(of_inputs))  # by place, since a column may have any name
     now, size = {key: tally.emptied() for key, tally in before.items()}, 0
     for read in read_in_parts(source, task, preprocessing):
         labels = labels_of(source, read, run.label_column, task, preprocessing.reading)
-        inputs = enumerate(facets(read.values, task.modality, preprocessing.reading))
-        found: dict[Any, Facet] = _about_outputs(run, run.outputs(read.values), labels)
-        for key, facet in (*found.items(), *inputs):
+        answers = run.answers(run.outputs(read.values), np.zeros(len(read.values), bool), None)
+        parts: dict[Any, Facet] = _about_outputs(run, answers)
+        parts |= {} if labels is None else _about_labels(run, answers, labels)
+        parts |= dict(enumerate(facets(read.values, task.modality, preprocessing.reading)))
+        for key, facet in parts.items():
             now[key] = now[key].plus(facet.values) if key in now else Tally.of(facet)
         size += len(read.values)
-    tested = [key for key in before if now[key].size and before[key].size]
-    changes = compare([before[key] for key in tested], [now[key] for key in tested])
+    pairs = {key: (own, now[key]) for key, own in before.items() if own.size and now[key].size}
+    if run.record.format == 1:  # it counted rare categories on the rows that had chosen them
+        pairs |= {key: with_rare_pooled(*own) for key, own in pairs.items() if isinstance(key, int)}
+    changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
     return Drift(size, _metrics(now), [] if of_inputs else [_NO_PROFILE], changes, _metrics(before))
 
 
-def _about_outputs(run: OpenedRun, outputs: Outputs, labels: np.ndarray | None) -> dict[str, Facet]:
-    found = {
-        f"score {name}": Facet(f"the score {name}", np.nan_to_num(outputs.scores[name]))
-        for name in run.declared
-    }
-    shared: dict[str, Any] = dict.fromkeys(("inputs", "errors", "_kept", "_index"))
-    result = result_of(run, outputs, np.zeros(len(outputs), bool), **shared)
-    if isinstance(outputs, SplitForecasts):
-        return found | _about_targets(result, labels)
-    names, predicted = list(result.class_names), outputs.log_probs.argmax(axis=1)
-    found["predicted"] = Facet("the predicted class", predicted, names)
-    if labels is None:
-        return found
+def _stored_answers(run: OpenedRun, split: Outputs) -> Answers:
+    scores = {UNFAMILIARITY: np.zeros(len(split))} | split.scores
+    outputs = {name: own for name, own in split.arrays().items() if own.ndim}
+    outputs |= {f"score_{name}": own for name, own in scores.items()}
+    return run.answers(outputs, np.zeros(len(split), bool), None)
+
+
+def _about_outputs(run: OpenedRun, answers: Answers) -> dict[str, Facet]:
+    """Rounded, since equal inputs must count as equal in whichever batch they came."""
+    found, task = {}, run.model.task
+    stored = next(iter(run.held_out.values())).scores
+    for name in filter(stored.__contains__, [*run.declared, UNFAMILIARITY]):
+        digits, powers = np.frexp(np.nan_to_num(answers.scores[name]))
+        found[f"score {name}"] = Facet(f"the score {name}", np.ldexp(digits.round(3), powers))
+    if task.target:
+        step = task.target.deviation / 1000
+        means = (answers.outputs["mean"] / step).round() * step
+        return found | {"predicted": Facet("the predicted mean", means)}
+    predicted = answers.outputs["log_probs"].argmax(axis=1)
+    return found | {"predicted": Facet("the predicted class", predicted, list(task.class_names))}
+
+
+def _about_labels(run: OpenedRun, answers: Answers, labels: np.ndarray) -> dict[str, Facet]:
     rows = np.flatnonzero(~np.isnan(labels))
-    truth = labels[rows].astype(int)
-    found["label"] = Facet("the label", truth, [*names, "a new class"])
-    found["accuracy"] = _outcome("the answer", "right", "wrong", predicted[rows] == truth)
-    if result.conformal_sets is not None:
-        is_covered = np.pad(result.conformal_sets, ((0, 0), (0, 1)))[rows, truth]
+    if answers.interval:
+        is_covered = (answers.interval[0] <= labels) & (labels <= answers.interval[1])
+        return {
+            "label": Facet("the target", labels[rows]),
+            "mae": Facet("the error", abs(labels - answers.outputs["mean"])[rows]),
+            "coverage": _outcome("the interval", "right", "wrong", is_covered[rows]),
+        }
+    names = [*run.model.task.class_names, "a new class"]
+    truth = np.where(labels[rows] == UNKNOWN, len(names) - 1, labels[rows]).astype(int)
+    is_right = answers.outputs["log_probs"][rows].argmax(axis=1) == truth
+    found = {
+        "label": Facet("the label", truth, names),
+        "accuracy": _outcome("the answer", "right", "wrong", is_right),
+    }
+    if answers.sets is not None:
+        is_covered = np.pad(answers.sets, ((0, 0), (0, 1)))[rows, truth]
         found["coverage"] = _outcome("the conformal set", "right", "wrong", is_covered)
-    if result.defer is not None:
-        is_wrong = (predicted[rows] != truth)[~result.defer[rows]]
+    if answers.defer is not None:
+        is_wrong = ~is_right[~answers.defer[rows]]
         found["kept_error"] = _outcome("the kept answer", "wrong", "right", is_wrong)
     return found
-
-
-def _about_targets(result: TargetResult, targets: np.ndarray | None) -> dict[str, Facet]:
-    found = {"predicted": Facet("the predicted mean", result.mean)}
-    if targets is None:
-        return found
-    rows = ~np.isnan(targets)
-    is_covered = (result.low <= targets) & (targets <= result.high)
-    return found | {
-        "label": Facet("the target", targets[rows]),
-        "mae": Facet("the error", abs(targets - result.mean)[rows]),
-        "coverage": _outcome("the interval", "around the target", "beside it", is_covered[rows]),
-    }
 
 
 def _outcome(name: str, yes: str, no: str, holds: np.ndarray) -> Facet:

@@ -8,17 +8,24 @@ from typing import Any
 import numpy as np
 import yaml
 
+from uqbench.api.format_1 import add_bounds
 from uqbench.config.build import build
 from uqbench.config.user_code import importing_from
-from uqbench.core.roles import Role
+from uqbench.core.data import Task
+from uqbench.core.levels import LEVELS
 from uqbench.engine.devices import exact
 from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs, outputs_of
+from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import thresholds
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
+from uqbench.runtime.rules import Answers, Arrays, Rules
 from uqbench.system.errors import UserError
+from uqbench.system.wording import in_words
+
+_THRESHOLDS = ("metrics.alpha", "metrics.false_alarm_rate")
+_OF_CLASSES = ("metrics.conformal", "metrics.empty_sets", "metrics.max_error")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +34,7 @@ class OpenedRun:
     record: Finished
     import_dirs: tuple[str, ...]
     profile: dict[str, Any]  # of the training inputs
-    held_out: dict[str, Outputs]  # the predictions on val and cal, where the run has them
+    held_out: dict[str, Outputs]  # the predictions on val, cal and test, where the run has them
     label_column: str | None
 
     @classmethod
@@ -42,19 +49,22 @@ class OpenedRun:
         def has(name: str) -> bool:
             return name in record.files and folder.is_whole(name, record)
 
-        held_out = {n: folder.predictions(n) for n in ("val", "cal") if has(f"predictions/{n}.npz")}
+        splits = [name for name in ("val", "cal", "test") if has(f"predictions/{name}.npz")]
+        held_out = {name: folder.predictions(name) for name in splits}
         profile, dataset = folder.profile() if has("inputs.json") else {}, record.options["dataset"]
         label = dataset.get("target") or dataset.get("label")
         opened = cls(model, record, import_dirs, profile, held_out, label)
-        if overrides:
-            settings = _overridden(folder.settings(), overrides)
-            settings.require_fit(model.task, can_calibrate=True)
+        is_dated = model.unfamiliarity is None
+        if overrides or (is_dated and {"val", "cal"} <= held_out.keys()):
+            settings = _overridden(folder.settings(), overrides, model.task)
             if lacking := {"cal", *["val"] * bool(settings.max_error)} - held_out.keys():
                 raise UserError(
                     f"These thresholds need the predictions on {min(lacking)}, which {folder.path} "
                     f"lacks. Copy the whole run, or repeat it with dataset.{min(lacking)} above 0."
                 )
             model.thresholds = thresholds(held_out, opened.declared, settings)
+        if is_dated:
+            add_bounds(model, record, profile)
         return opened
 
     @property
@@ -62,8 +72,8 @@ class OpenedRun:
         return Declared(self.record.ood_score, self.record.score_for_errors)
 
     @property
-    def thresholds(self) -> dict[str, Any]:
-        return dict(self.model.thresholds or {})
+    def rules(self) -> Rules:
+        return Rules(dict(self.model.thresholds or {}), *self.declared)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -73,22 +83,33 @@ class OpenedRun:
 
     def outputs(
         self, values: np.ndarray, note: Callable[[str], object] = lambda _: None
-    ) -> Outputs:
+    ) -> dict[str, np.ndarray]:
         """From inputs as a split holds them."""
         with self.running():
             arrays = self.model.predict(values, note).arrays()
-        unknown = {"labels": np.zeros(len(values), int), "ids": np.arange(len(values))}
-        return outputs_of(Role.TEST, {k: v.numpy(force=True) for k, v in arrays.items()} | unknown)
+        levels = {"levels": np.array(LEVELS)} if "quantiles" in arrays else {}
+        return {name: own.numpy(force=True) for name, own in arrays.items()} | levels
+
+    def answers(self, outputs: Arrays, is_bad: np.ndarray, is_stray: np.ndarray | None) -> Answers:
+        answers, limits = self.rules.answers(outputs, is_bad, is_stray), self.rules.thresholds
+        if self.model.task.target and answers.interval is None:  # the method's own, without cal
+            from uqbench.metrics.distributions import distribution_of  # SciPy is slow to import
+
+            levels = limits["alpha"] / 2, 1 - limits["alpha"] / 2
+            ends = map(distribution_of(answers.outputs).quantile, levels)
+            low, high = (end.clip(min=limits.get("floor", -np.inf)) for end in ends)
+            return answers._replace(interval=(low, high))
+        return answers
 
 
-def _overridden(settings: MetricSettings, overrides: Sequence[str]) -> MetricSettings:
-    values = asdict(settings)
+def _overridden(settings: MetricSettings, overrides: Sequence[str], task: Task) -> MetricSettings:
+    values, usable = asdict(settings), _THRESHOLDS + _OF_CLASSES * (task.target is None)
     for override in overrides:
         key, has_value, text = str(override).partition("=")
-        if not (has_value and key.startswith("metrics.")):
+        if not (has_value and key in usable):
             raise UserError(
-                f"{override} cannot be set on a stored model. Only its thresholds can, as in "
-                "metrics.alpha=0.05."
+                f"{override} cannot be set on a stored model. Only its thresholds can: "
+                f"{in_words(usable)}."
             )
         try:
             values[key.removeprefix("metrics.")] = yaml.safe_load(text)

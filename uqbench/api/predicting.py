@@ -9,30 +9,17 @@ import numpy as np
 from uqbench.api.opened import OpenedRun
 from uqbench.api.predictions import result_of
 from uqbench.data.readers.facets import describe_far_values, facets, tallies_in
-from uqbench.data.readers.given import Inputs
 from uqbench.metrics.warnings import why_all_are_deferred
-from uqbench.system.errors import UserError
-
-_OVERFLOW = "Check the scale of its values."
+from uqbench.runtime.given import Inputs
 
 
 def predicted(run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False) -> Any:
-    kept, outputs = (
-        {name: read.column(name) for name in keep},
-        run.outputs(read.values, read.notes.append),
-    )
-    failed = ~outputs.is_finite | np.isnan(outputs.scores[run.declared.ood_score])
-    if failed.any() and not marks:
-        raise UserError(
-            f"The model overflows on input {read.names[int(failed.argmax())]}. {_OVERFLOW}"
-        )
-    errors = np.full(len(failed), "", object)
-    errors[failed] = f"The model overflows on it. {_OVERFLOW}"
-    errors[list(read.faults)] = list(read.faults.values())
+    kept = {name: read.column(name) for name in keep}
+    outputs = run.outputs(read.values, read.notes.append)
+    errors = read.errors(outputs, marks)
     return result_of(
         run,
-        outputs,
-        errors != "",
+        run.answers(outputs, errors != "", read.is_stray),
         inputs=np.asarray(read.names),
         errors=errors if marks else None,
         _kept=kept,
@@ -50,15 +37,12 @@ def doubts(run: OpenedRun, read: Inputs) -> Iterator[str]:
 
 
 def about_thresholds(run: OpenedRun) -> Iterator[str]:
-    limits = run.thresholds
-    effects = {
-        "lac": "every conformal set holds all classes",
-        "reach": "every interval is endless",
-        "ood": "no input is flagged OOD",
-    }
+    limits = run.rules.thresholds
+    effects = {"lac": "every conformal set holds all classes", "reach": "every interval is endless"}
+    effects |= {} if "unfamiliar" in limits else {"ood": "no input is flagged OOD"}
     for name, effect in effects.items():
         if limits.get(name) == math.inf:
             yield f"The run's cal split was so small that {effect}. Raise dataset.cal."
-    if limits.get("defer") == -math.inf and len(run.held_out) == 2:
+    if limits.get("defer") == -math.inf and {"val", "cal"} <= run.held_out.keys():
         why = why_all_are_deferred(run.held_out, run.declared.error_score, limits["max_error"])
         yield f"Every case is deferred. {why}"

@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> int:
             ]
             for name in drift.metrics
         )
-        show_table(["with labels", "held out in the run", "new"], rows)
+        show_table(["with labels", "in the run", "new"], rows)
         say("")
     tested = f"{counted(drift.size, 'input')} and {counted(len(drift._changes), 'test')}"
     if moved:

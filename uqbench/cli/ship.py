@@ -21,8 +21,10 @@ def main(arguments: list[str]) -> int:
     shipped = ship(run := opened(args), args.out.expanduser())
     for message in shipped.warnings:
         warn(message)
-    kilobytes = (shipped.folder / "model.onnx").stat().st_size / 1e3
+    kilobytes = sum(file.stat().st_size for file in shipped.folder.glob("model.onnx*")) / 1e3
     say(f"Shipped {run.record.method} to {shipped.folder} ({kilobytes:,.0f} kB).")
+    if shipped.replaced:
+        say(f"The earlier shipment is kept in {shipped.replaced}.")
     say(f"On {shipped.checked} made-up inputs, it agrees with the run to {shipped.gap:.0e}.")
     script = shlex.quote(str(shipped.folder / "predict.py"))
     say(f"Use it with: python {script} INPUT --out FILE.csv")

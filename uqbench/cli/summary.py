@@ -91,7 +91,7 @@ def show_sweep(completed: Completed) -> None:
 def _show_run(folder: RunFolder, record: Finished) -> None:
     values = {row[:3]: row.value for row in folder.metrics()}
     metrics, score = record.metrics, record.ood_score
-    say(f"\n{record.key}\n", "bold")
+    say(f"\n{record.key}{record.split_by and ', split '}{record.split_by}\n", "bold")
 
     shown = [name for name in metrics if name in _QUALITY]
     show_table(["split", *shown], [[record.evaluate, *(figure(metrics[n]) for n in shown)]])

@@ -28,6 +28,7 @@ class Target:
     mean: float
     deviation: float
     n_train: int
+    floor: float | None = None  # 0 if it is never negative
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,13 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def known(self, task: Task) -> dict[str, Any]:
+        """What is stored beside the predictions on it."""
+        names = ("labels", "ids", "soft_labels", "groups")
+        return {name: getattr(self, name) for name in names} | {
+            "floor": task.target and task.target.floor
+        }
 
     @property
     def strata(self) -> np.ndarray:
@@ -123,7 +131,10 @@ class Data:
     augmentation: Augmentation = field(default_factory=Augmentation)
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
     input_names: tuple[str, ...] = ()  # where they have any, as a table's do
+    one_hot: tuple[tuple[int, int], ...] = ()  # the spans of inputs that a new category leaves 0
     encodes_numbers: bool = False
+    split_by: str = ""  # in words, unless the examples are split at random
+    has_own_test: bool = False  # if so, it need not be like the other splits
     target_name: str | None = None  # if the labels are numbers to predict
     label_is_text: bool = False  # in memory, even if its classes look like numbers
     notes: tuple[str, ...] = ()  # what was read, for the terminal
@@ -158,7 +169,10 @@ class Data:
         )
         if self.target_name is not None:
             mean, deviation = float(train.labels.mean()), float(train.labels.std()) or 1.0
-            task = replace(task, target=Target(self.target_name, mean, deviation, len(train)))
+            floor = None if train.labels.min() < 0 else 0.0
+            task = replace(
+                task, target=Target(self.target_name, mean, deviation, len(train), floor)
+            )
         if not self.encodes_numbers:
             return task
         offset, scale = np.array(self.preprocessing.offset), np.array(self.preprocessing.scale)

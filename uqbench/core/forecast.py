@@ -16,7 +16,7 @@ SpreadScore = Literal["spread"]
 SplitScore = Literal[SpreadScore, "aleatoric", "epistemic"]
 
 _PLACES = ("mean", "means", "quantiles")
-_SIZES = ("scales", "scale", "spread", "aleatoric", "epistemic")
+SIZES = ("scales", "scale", "spread", "aleatoric", "epistemic")
 _MIDDLE = LEVELS.index(0.15), LEVELS.index(0.85)
 _MIDDLE_WIDTH = 2.0729  # of a standard normal
 
@@ -96,19 +96,19 @@ class Forecast:
 
     def in_units_of(self, task: Task) -> "Forecast":
         assert task.target
-        offset, factor = task.target.mean, task.target.deviation
+        # As tensors, since an exported graph rounds plain numbers to float32 and drops tiny terms.
+        target, like = task.target, self.parameters["mean"]
+        shift, factor = map(like.new_tensor, (target.mean / target.deviation, target.deviation))
 
         def converted(named: dict[str, Tensor]) -> dict[str, Tensor]:
-            return {
-                name: own * factor + offset
-                if name in _PLACES
-                else own * factor
-                if name in _SIZES
-                else own
-                for name, own in named.items()
-            }
+            places = {name: own + shift for name, own in named.items() if name in _PLACES}
+            sizes = {name: own for name, own in named.items() if name in SIZES}
+            return named | {name: own * factor for name, own in (places | sizes).items()}
 
-        return Forecast(converted(self.parameters), converted(self.scores))
+        parameters = converted(self.parameters)
+        if target.floor is not None:
+            parameters["mean"] = parameters["mean"].maximum(like.new_tensor(target.floor))
+        return Forecast(parameters, converted(self.scores))
 
     def arrays(self) -> dict[str, Tensor]:
         """By the names that a run stores them under."""

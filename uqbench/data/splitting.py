@@ -1,12 +1,14 @@
 """Splits by class, by group or in time. Random ones come from the data set's own seed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from uqbench.core.data import Evaluated, Split
 from uqbench.system.errors import UserError
+
+_SMALL_CLASS = 30  # rows or groups
 
 
 def stratified_rows(
@@ -18,8 +20,9 @@ def stratified_rows(
     """
     _require_rest(shares)
     part_of = np.empty(len(labels), np.int8)
-    for members in _shuffled_classes(labels, seed):
-        cuts = np.round(np.cumsum(list(shares.values())) * len(members)).clip(max=len(members) - 1)
+    for members, shift in _shifted_classes(labels, seed):
+        cuts = np.round(np.cumsum(list(shares.values())) * len(members) + shift)
+        cuts = cuts.clip(max=len(members) - 1)
         part_of[members] = np.searchsorted(cuts, np.arange(len(members)), side="right")
     return _rows_by_name(part_of, shares)
 
@@ -31,8 +34,8 @@ def grouped_rows(
     _require_rest(shares)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     part_of = np.empty(len(sizes), np.int8)
-    for members in _shuffled_classes(_commonest_classes(labels, groups), seed):
-        middles = (sizes[members].cumsum() - sizes[members] / 2) / sizes[members].sum()
+    for members, shift in _shifted_classes(_commonest_classes(labels, groups), seed):
+        middles = (sizes[members].cumsum() - sizes[members] * (0.5 + shift)) / sizes[members].sum()
         part_of[members] = np.searchsorted(np.cumsum(list(shares.values())), middles, side="right")
         part_of[members[-1]] = len(shares)  # every class keeps a group to train on
     return _rows_by_name(part_of[groups], shares)
@@ -134,6 +137,22 @@ def _commonest_classes(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     pairs, counts = np.unique(groups * n_classes + labels, return_counts=True)
     pairs = pairs[np.lexsort((-counts, pairs // n_classes))]
     return pairs[np.unique(pairs // n_classes, return_index=True)[1]] % n_classes
+
+
+def _shifted_classes(labels: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, float]]:
+    """Each class's members, and what to add to its cuts before they are rounded.
+
+    Small classes of one size would all round alike, and so might all miss cal. Their shifts are
+    spread evenly from -0.5 to 0.5, which gives each split its share of them.
+    """
+    classes = _shuffled_classes(labels, seed)
+    is_small = np.array([len(members) < _SMALL_CLASS for members in classes])
+    turns, shifts = (
+        np.random.default_rng([seed, 1]).permutation(is_small.sum()),
+        np.zeros(len(classes)),
+    )
+    shifts[is_small] = (turns + 0.5) / max(len(turns), 1) - 0.5
+    return zip(classes, shifts.tolist(), strict=True)
 
 
 def _shuffled_classes(labels: np.ndarray, seed: int) -> list[np.ndarray]:

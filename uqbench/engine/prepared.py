@@ -1,5 +1,6 @@
 """Splits as the network sees them: scaled, or passed once through a frozen stem."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,12 +14,16 @@ from uqbench.core.network import Backbone
 from uqbench.core.roles import Role
 from uqbench.engine.batches import Batches, Scaling
 from uqbench.engine.cache import Cache, Entry, read_entry
-from uqbench.engine.devices import clock
+from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.keys import earlier_stem_key, stem_key, text_key
 from uqbench.engine.rows_cache import by_example
 from uqbench.engine.text_stem import TextStem, about_cut_texts
+from uqbench.maths.precision import place
+from uqbench.posthoc.unfamiliarity import Unfamiliarity
 from uqbench.system.fingerprint import digest_array
 from uqbench.system.terminal import say
+
+_SCORED_VALUES, _SCORED_ROWS = 5_000_000, (4096, 50_000)
 
 
 class PreparedData:
@@ -49,6 +54,17 @@ class PreparedData:
             encode = self._of_texts if isinstance(self.stem, TextStem) else self._of_images
             features, self.stem_seconds[name] = encode(self.stem, name, split)
         return Batches.of(replace(split, inputs=features), self.unscaled)
+
+    def unfamiliarity(self) -> nn.Module:
+        """Fitted to the training inputs alone, and alike for every method and seed."""
+        train, shape = self.seen["train"], self.task.input_shape
+        start = shape[0] - self.data.task.input_shape[0]  # a text comes before its columns
+        spans = [(start + first, start + end) for first, end in self.data.one_hot]
+        most = min(_SCORED_VALUES // math.prod(shape), _SCORED_ROWS[1])
+        with random_stream(0, torch.device("cpu")):
+            rows = torch.randperm(len(train))[: max(most, _SCORED_ROWS[0])]
+            sample = replace(train, inputs=train.inputs[rows], labels=train.labels[rows])
+            return place(Unfamiliarity(one_hot=spans).fit(sample.ordered()), self.device).eval()
 
     def _of_images(self, stem: Any, name: str, split: Split) -> tuple[np.ndarray, float]:
         def compute(rows: np.ndarray) -> Entry:

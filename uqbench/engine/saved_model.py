@@ -22,6 +22,8 @@ from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.prepared import task_behind
 from uqbench.engine.text_stem import KIT_FILE, TextStem, about_cut_texts
 from uqbench.maths.precision import place
+from uqbench.posthoc.unfamiliarity import Unfamiliarity
+from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.progress import progress_bar
 
 _QUIET_SECONDS = 2
@@ -45,12 +47,19 @@ class SavedModel(nn.Module):
         self.predictor = predictor
         self.task, self.preprocessing, self.device = task, preprocessing, device
         self.scaling = Scaling(preprocessing, device)
-        self.thresholds: Mapping[str, Any] | None = None  # None without a cal split
+        self.unfamiliarity: nn.Module | None = None  # a score of the inputs behind the stem
+        self.thresholds: Mapping[str, Any] | None = None
         place(self, device).eval()
 
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
         """Of one batch, with tensors alone, as an exported graph needs it."""
-        return self.predictor(self.stem(self.scaling(inputs))).in_units_of(self.task)
+        return self._scored(self.stem(self.scaling(inputs))).in_units_of(self.task)
+
+    def _scored(self, features: Tensor) -> Prediction | Forecast:
+        prediction = self.predictor(features)
+        if self.unfamiliarity is None:
+            return prediction
+        return prediction.with_scores(**{UNFAMILIARITY: self.unfamiliarity(features)})
 
     @torch.no_grad()
     def predict(
@@ -75,7 +84,7 @@ class SavedModel(nn.Module):
         return self._predicted((inputs for inputs, _ in batches.ordered()), len(batches))
 
     def _predicted(self, batches: Iterable[Tensor], count: int) -> Prediction | Forecast:
-        parts = []
+        parts: list[Any] = []
         bar = progress_bar("predicting", count, delay=_QUIET_SECONDS)
         with random_stream(0, self.device), bar:
             for batch in batches:
@@ -83,7 +92,7 @@ class SavedModel(nn.Module):
                 for part in batch.split(
                     max(_OUTPUTS_AT_ONCE // likelihood_of(self.task).outputs, 16)
                 ):
-                    parts.append(self.predictor(part))
+                    parts.append(self._scored(part))
                     bar.update(len(part))
         return type(parts[0]).concatenate(parts).in_units_of(self.task)
 
@@ -131,6 +140,8 @@ class SavedModel(nn.Module):
                 stem = TextStem(backbone, file.with_name(KIT_FILE))
             predictor = method.rebuild(Blueprint(task_behind(stem, task), backbone, n_val=0))
         model = cls(stem, predictor, task, Preprocessing(**saved["preprocessing"]), device)
+        if any(key.startswith("unfamiliarity.") for key in saved["state"]):  # from format 2 on
+            model.unfamiliarity = Unfamiliarity().rebuild()
         load_state(model, saved["state"])
         model.thresholds = saved["thresholds"]
         return place(model, device)

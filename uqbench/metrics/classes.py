@@ -36,13 +36,13 @@ def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarr
 
 
 def headline_names(
-    names: Sequence[str], training_counts: Sequence[int], with_coverage: bool = False
+    names: Sequence[str], training_counts: Sequence[int], conformal: str = "marginal"
 ) -> list[str]:
     """The metrics that a leaderboard shows for these classes: none while they are balanced."""
     rarest = [names[k] for k in np.argsort(training_counts, kind="stable")[:_CLASSES_IN_HEADLINE]]
-    coverages = [COVERAGE + name for name in rarest if with_coverage]
+    coverages = [COVERAGE + name for name in rarest if conformal != "marginal"]
     if not names or max(training_counts) < _IMBALANCED_FROM * min(training_counts):
-        return coverages
+        return coverages if conformal == "per_class" else []
     return [*SUMMARIES, *(RECALL + name for name in rarest), *coverages]
 
 

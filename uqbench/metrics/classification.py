@@ -1,5 +1,6 @@
 """The suite of metrics for class probabilities."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.metrics import calibration, classes, conformal, ranking
-from uqbench.metrics.deferral import deferral_threshold
+from uqbench.metrics.deferral import deferral_threshold, one_of_each_group
+from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
+from uqbench.runtime.rules import Limit, Rules, lac_scores, sets_of
 from uqbench.system.fingerprint import derive_seed, digest_array
 
 
@@ -42,27 +45,21 @@ def guarantees(
     declared: Declared | None,
 ) -> Iterator[Row]:
     cal = predictions["cal"]
-    limits = {
-        kind: conformal.calibrate(values, cal.labels, settings.alpha, settings.is_per_class)
-        for kind, values in _set_scores("cal", cal).items()
-    }
+    rules = deferral_rules(predictions, declared, settings) if declared else None
     for name in names:
         split = predictions[name]
-        for kind, values in _set_scores(name, split).items():
-            sets = conformal.sets_of(values, limits[kind], settings.empty_sets)
-            metrics = conformal.set_metrics(sets, split.labels)
+        sets = lac_sets(split, cal, settings)
+        for kind, own in {"lac": sets, "aps": _aps_sets(name, split, cal, settings)}.items():
+            metrics = conformal.set_metrics(own, split.labels)
             yield from (Row(name, "", f"{kind}_{key}", value) for key, value in metrics.items())
             if kind == "lac" and class_names and split.role is not Role.SHIFT:
                 for k, value in conformal.class_coverages(sets, split.labels).items():
                     yield Row(name, "", classes.COVERAGE + class_names[k], value)
-    if declared and (limit := thresholds(predictions, declared, settings).get("defer")) is not None:
-        for name in names:
-            is_kept = predictions[name].scores[declared.error_score] <= limit
-            yield Row(name, "", "kept_share", float(is_kept.mean()))
-            if is_kept.any():
-                yield Row(
-                    name, "", "kept_error", float(np.mean(~predictions[name].correct[is_kept]))
-                )
+    for name in names if rules else ():
+        is_kept, correct = kept_by(rules, predictions[name]), predictions[name].correct
+        yield Row(name, "", "kept_share", float(is_kept.mean()))
+        if is_kept.any():
+            yield Row(name, "", "kept_error", float(np.mean(~correct[is_kept])))
 
 
 def thresholds(
@@ -70,28 +67,65 @@ def thresholds(
 ) -> dict[str, Any]:
     if (cal := predictions.get("cal")) is None:
         return {}
-    scores, alpha = conformal.lac_scores(cal.probs), settings.alpha
     found: dict[str, Any] = {
-        "alpha": alpha,
-        "lac": conformal.calibrate(scores, cal.labels, alpha, settings.is_per_class),
-        "empty_sets": settings.empty_sets,
+        "alpha": settings.alpha,
+        "lac": _lac_limit(cal, settings),
+        "empty_sets": settings.sets_may_be_empty,
     }
-    if settings.max_error and "val" in predictions:
-        on_val, on_cal = (predictions[name].scores[declared.error_score] for name in ("val", "cal"))
-        found["max_error"] = settings.max_error
-        found["defer"] = deferral_threshold(on_val, on_cal, ~cal.correct, settings.max_error)
+    if rules := deferral_rules(predictions, declared, settings):
+        found |= {"max_error": settings.max_error, "defer": rules.thresholds["defer"]}
     return found
 
 
-def _set_scores(name: str, split: SplitOutputs) -> dict[str, np.ndarray]:
+def lac_sets(split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -> np.ndarray:
+    return sets_of(lac_scores(split.probs), _lac_limit(cal, settings), settings.sets_may_be_empty)
+
+
+def deferral_rules(
+    predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
+) -> Rules | None:
+    """The promise is for the cases that the OOD flag leaves."""
+    if not (settings.max_error and "val" in predictions):
+        return None
+    flag = flag_thresholds(predictions, declared.ood_score, settings.false_alarm_rate)
+    cal, score = predictions["cal"], declared.error_score
+    is_familiar = kept_by(Rules(flag | {"defer": math.inf}, *declared), cal)
+    rows = one_of_each_group(cal)
+    rows = rows[is_familiar[rows]]
+    limit = deferral_threshold(
+        predictions["val"].scores[score],
+        cal.scores[score][rows],
+        cal.losses[rows],
+        settings.max_error,
+    )
+    return Rules(flag | {"defer": limit}, *declared)
+
+
+def kept_by(rules: Rules | None, split: SplitOutputs) -> np.ndarray:
+    defer = rules.defer(split.scores) if rules else None
+    return np.ones(len(split), bool) if defer is None else ~defer
+
+
+def _lac_limit(cal: SplitOutputs, settings: MetricSettings) -> Limit:
+    scores = lac_scores(cal.probs)
+    return conformal.calibrate(scores, cal.labels, settings.alpha, settings.conformal)
+
+
+def _aps_sets(
+    name: str, split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings
+) -> np.ndarray:
+    """No saved model gives them, so by default they are the paper's."""
+    kind = "marginal" if settings.conformal == "auto" else settings.conformal
+    limit = conformal.calibrate(_aps_scores("cal", cal), cal.labels, settings.alpha, kind)
+    return sets_of(_aps_scores(name, split), limit, bool(settings.empty_sets))
+
+
+def _aps_scores(name: str, split: SplitOutputs) -> np.ndarray:
     # The draws follow from the data, so every method gets the same ones, in any row order.
     order, uniform = np.argsort(split.ids), np.empty(len(split))
     seed = derive_seed("aps", name, digest_array(split.labels[order]))
     uniform[order] = np.random.default_rng(seed).random(len(split))
-    return {
-        "lac": conformal.lac_scores(split.probs),
-        "aps": conformal.aps_scores(split.probs, uniform),
-    }
+    return conformal.aps_scores(split.probs, uniform)
 
 
 def _known_truth(name: str, split: SplitOutputs) -> Iterator[Row]:

@@ -1,26 +1,34 @@
-"""Split conformal prediction sets."""
+"""Split conformal thresholds, and the sets that they give."""
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-_ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
+from uqbench.runtime.rules import Limit
 
-Limit = float | list[float]  # for all classes, or for each
+_ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
+_ROUNDING = 1e-4  # by which a score differs in another batch, or in another library
+
+
+def rank_of(count: int, alpha: float) -> int:
+    """Among `count` scores, from the least. It exceeds `count` if they are too few for `alpha`."""
+    # In floats, 20 * (1 - 0.85) lands above 3 and would round up to the next rank.
+    return math.ceil((count + 1) * (1 - Fraction(str(alpha))))
 
 
 def conformal_quantile(scores: np.ndarray, alpha: float) -> float:
     """The value that a further score exceeds with probability at most `alpha`."""
-    # In floats, 20 * (1 - 0.85) lands above 3 and would round up to the next rank.
-    rank = math.ceil((len(scores) + 1) * (1 - Fraction(str(alpha))))
-    if rank > len(scores):
+    if (rank := rank_of(len(scores), alpha)) > len(scores):
         return math.inf
     return float(np.partition(scores, rank - 1)[rank - 1])
 
 
-def lac_scores(probs: np.ndarray) -> np.ndarray:
-    return 1 - probs
+def past_ties(threshold: Any, size: Any = None) -> Any:
+    """Equal inputs may all have a threshold's very score, and rounding must not part them."""
+    size = np.abs(threshold if size is None else size)
+    return (threshold + _ROUNDING * np.nan_to_num(size, posinf=0) + 1e-15).tolist()
 
 
 def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -35,23 +43,32 @@ def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return scores
 
 
-def calibrate(
-    scores: np.ndarray, labels: np.ndarray, alpha: float, per_class: bool = False
-) -> Limit:
-    """The threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha."""
+def calibrate(scores: np.ndarray, labels: np.ndarray, alpha: float, kind: str) -> Limit:
+    """The threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha.
+
+    `kind` is a value of metrics.conformal, and `auto` takes the scores for LAC's.
+    """
     own = scores[np.arange(len(labels)), labels]
-    if per_class:
-        return [conformal_quantile(own[labels == k], alpha) for k in range(scores.shape[1])]
-    return conformal_quantile(own, alpha)
+    if kind == "marginal":
+        limits = np.array(conformal_quantile(own, alpha))
+    else:
+        classes = range(scores.shape[1])
+        limits = np.array([conformal_quantile(own[labels == k], alpha) for k in classes])
+    if kind == "auto":
+        limits = np.where(np.isinf(limits), _pooled(1 - scores, labels, alpha, limits), limits)
+    return past_ties(limits, np.minimum(limits, 1 - limits))
 
 
-def sets_of(scores: np.ndarray, limit: Limit, may_be_empty: bool = True) -> np.ndarray:
-    """[N, C]. An empty set is filled with the likeliest class, which only adds coverage."""
-    sets = scores <= np.asarray(limit)
-    if not may_be_empty:
-        empty = np.flatnonzero(~sets.any(axis=1))
-        sets[empty, scores[empty].argmin(axis=1)] = True
-    return sets
+def _pooled(probs: np.ndarray, labels: np.ndarray, alpha: float, limits: np.ndarray) -> np.ndarray:
+    """The classes without a limit share one on p(k | x) / p(k), so that the rarest gain too.
+
+    A calibrated model puts that ratio under alpha for at most that share of a class, by Markov's
+    inequality. This stands in where even the pool is too small.
+    """
+    priors, rows = probs.mean(axis=0), np.flatnonzero(np.isinf(limits)[labels])
+    ratios = probs[rows, labels[rows]] / priors[labels[rows]].clip(min=1e-300)
+    least = -conformal_quantile(-ratios, alpha)
+    return 1 - priors * (ratios.min(initial=alpha) if math.isinf(least) else least)
 
 
 def class_coverages(sets: np.ndarray, labels: np.ndarray) -> dict[int, float]:

@@ -11,6 +11,9 @@ import math
 
 import numpy as np
 
+from uqbench.metrics.conformal import past_ties
+from uqbench.metrics.outputs import Outputs
+
 DOUBT = 0.05
 _CANDIDATES = 200
 _MOST_STARTS = 4
@@ -23,8 +26,11 @@ def deferral_threshold(
     val_scores: np.ndarray, scores: np.ndarray, wrong: np.ndarray, max_error: float
 ) -> float:
     """Cases with a score up to this are kept. Minus infinity if none can be vouched for."""
+    if not len(scores):
+        return -math.inf
     shares = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
-    candidates = np.append(np.quantile(val_scores, shares[:-1], method="inverted_cdf"), math.inf)
+    quantiles = np.quantile(val_scores, shares[:-1], method="inverted_cdf")
+    candidates = np.append(past_ties(quantiles), math.inf)
     kept, errors = _kept_and_errors(candidates, scores, wrong)
     starts = np.searchsorted(shares, _starts(len(scores), max_error)).clip(max=_CANDIDATES - 1)
     fresh = np.bincount(starts, minlength=_CANDIDATES) * DOUBT / len(starts)
@@ -36,6 +42,14 @@ def deferral_threshold(
         else:
             level = 0.0
     return threshold
+
+
+def one_of_each_group(split: Outputs) -> np.ndarray:
+    """The rows that are independent, as the test needs: all, or a random one of each group."""
+    if split.groups is None:
+        return np.arange(len(split))
+    shuffled = np.random.default_rng(0).permutation(np.argsort(split.ids))
+    return shuffled[np.unique(split.groups[shuffled], return_index=True)[1]]
 
 
 def least_rows(max_error: float, level: float = DOUBT) -> int:

@@ -51,7 +51,7 @@ def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:
     if is_short and widest_level(split) >= _USUAL_LEVEL:
         yield (
             f"The method's own {_USUAL_LEVEL:.0%} intervals hold only {held:.0%} of the targets, "
-            "so it is overconfident. Rely on the conformal intervals, or try method=ensemble."
+            "so it is overconfident. Try method=ensemble."
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from uqbench.core.levels import LEVELS
+from uqbench.runtime.rules import interpolation
 
 _PAIRS_AT_ONCE = 2**18
 _BISECTIONS = 48
@@ -125,11 +126,6 @@ def distribution_of(arrays: Mapping[str, Any]) -> Distribution:
     if "dof" in arrays:
         return StudentT(arrays["mean"], arrays["scale"], arrays["dof"])
     return Mixture(arrays["means"], arrays["scales"])
-
-
-def interpolation(levels: Any, level: float) -> np.ndarray:
-    """The weights of the quantiles at `levels` in the one at `level`."""
-    return np.array([np.interp(level, levels, row) for row in np.eye(len(levels))])
 
 
 def _mean_distance(gap: np.ndarray, scale: np.ndarray) -> np.ndarray:

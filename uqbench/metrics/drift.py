@@ -32,9 +32,9 @@ class Change(NamedTuple):
     moved: bool
 
 
-def compare(before: Sequence[Tally], now: Sequence[Tally]) -> list[Change]:
-    """From the largest effect on, with those that moved first."""
-    found = [_clearest(*pair) for pair in zip(before, now, strict=True)]
+def compare(pairs: Sequence[tuple[Tally, Tally]], group_size: float = 1) -> list[Change]:
+    """Of tallies then and now. From the largest effect on, with those that moved first."""
+    found = [_clearest(*pair, group_size) for pair in pairs]
     changes = [
         own._replace(p=p, moved=p < FALSE_ALARM_RATE and own.effect >= LEAST_EFFECT)
         for own, p in zip(found, holm([own.p for own in found]), strict=True)
@@ -42,12 +42,16 @@ def compare(before: Sequence[Tally], now: Sequence[Tally]) -> list[Change]:
     return sorted(changes, key=lambda change: (not change.moved, -change.effect))
 
 
-def _clearest(before: Tally, now: Tally) -> Change:
+def _clearest(before: Tally, now: Tally, group_size: float) -> Change:
     from scipy.stats import hypergeom  # slow to import
 
     (names, old), (_, new) = _events(before), _events(now)
-    law = (before.size + now.size, old + new, now.size)
-    p = 2 * np.minimum(hypergeom.cdf(new, *law), hypergeom.sf(new - 1, *law))
+    # The rows of a group may say no more than one of them does.
+    n_old, n_new, k_old, k_new = (
+        np.rint(np.divide(count, group_size)) for count in (before.size, now.size, old, new)
+    )
+    law = (max(n_old + n_new, 1), k_old + k_new, n_new)
+    p = 2 * np.minimum(hypergeom.cdf(k_new, *law), hypergeom.sf(k_new - 1, *law))
     p = (p * (1 if before.keys and len(names) == 2 else len(names))).clip(max=1)
     shares = old / before.size, new / now.size
     effects = 2 * abs(np.arcsin(np.sqrt(shares[0])) - np.arcsin(np.sqrt(shares[1])))

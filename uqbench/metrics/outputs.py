@@ -1,3 +1,4 @@
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,6 +79,7 @@ class SplitForecasts:
     scores: dict[str, np.ndarray]  # with `spread`
     soft_labels: np.ndarray | None = None  # [N, 2], the true mean and deviation
     groups: np.ndarray | None = None
+    floor: float = -math.inf  # of the target
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -104,7 +106,8 @@ class SplitForecasts:
 
     def arrays(self) -> dict[str, np.ndarray]:
         truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
-        return {"mean": self.mean, **vars(self.distribution), **truth}
+        floor = {"floor": np.array(self.floor)} if math.isfinite(self.floor) else {}
+        return {"mean": self.mean, **vars(self.distribution), **truth, **floor}
 
 
 Outputs = SplitOutputs | SplitForecasts
@@ -120,8 +123,9 @@ def outputs_of(
         from uqbench.metrics.distributions import distribution_of  # SciPy takes a while to import
 
         known = arrays["labels"], arrays["ids"], wanted | {"spread": arrays["score_spread"]}
-        truth, groups = arrays.get("soft_labels"), arrays.get("groups")
-        return SplitForecasts(role, arrays["mean"], distribution_of(arrays), *known, truth, groups)
+        floor = -math.inf if arrays.get("floor") is None else float(arrays["floor"])
+        further = arrays.get("soft_labels"), arrays.get("groups"), floor
+        return SplitForecasts(role, arrays["mean"], distribution_of(arrays), *known, *further)
     log_probs = np.empty((0, 0)) if bare else arrays["log_probs"]
     optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std"))
     return SplitOutputs(role, log_probs, arrays["labels"], arrays["ids"], wanted, *optional)

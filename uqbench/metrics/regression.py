@@ -10,10 +10,9 @@ from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.conformal import conformal_quantile
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
+from uqbench.runtime.rules import Band, Interval
 
-Interval = tuple[np.ndarray, np.ndarray]
 _LEVELS = np.arange(1, 100) / 100
-_LEAST_SPREAD = 1e-300
 
 
 def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]:
@@ -83,6 +82,8 @@ def thresholds(
     predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
 ) -> dict[str, Any]:
     found, alpha = {"alpha": settings.alpha}, settings.alpha
+    if np.isfinite(floor := next(iter(predictions.values())).floor):
+        found["floor"] = floor
     if "cal" in predictions:
         found["reach"] = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
     return found
@@ -107,15 +108,11 @@ def is_within_own_interval(split: SplitForecasts, alpha: float) -> np.ndarray:
 
 def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
     """How far each target lies outside its band, in that band's unit."""
-    (low, high), unit = _band(split, alpha)
-    return np.maximum(low - split.labels, split.labels - high) / unit
+    return _band(split, alpha).reach_to(split.labels)
 
 
 def conformal_interval(split: SplitForecasts, alpha: float, reach: float) -> Interval:
-    """A negative reach narrows a band of quantiles, but not past its middle."""
-    (low, high), unit = _band(split, alpha)
-    middle = (low + high) / 2
-    return np.minimum(low - reach * unit, middle), np.maximum(high + reach * unit, middle)
+    return _band(split, alpha).grown(reach, split.floor)
 
 
 def reliability(confidence: np.ndarray, _: np.ndarray, bins: int) -> Reliability:
@@ -128,8 +125,5 @@ def _observed(confidence: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(confidence), levels, "right") / len(confidence)
 
 
-def _band(split: SplitForecasts, alpha: float) -> tuple[Interval, np.ndarray | float]:
-    """Quantiles are moved outwards (Romano et al., 2019), and a density's spread is scaled."""
-    if hasattr(split.distribution, "quantiles"):
-        return raw_interval(split, alpha), 1.0
-    return (split.mean, split.mean), split.scores["spread"].clip(min=_LEAST_SPREAD)
+def _band(split: SplitForecasts, alpha: float) -> Band:
+    return Band.of(split.arrays(), split.scores["spread"], alpha)

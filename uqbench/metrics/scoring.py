@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
-from uqbench.metrics import classes, conformal, ranking
+from uqbench.metrics import classes, ranking
+from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
 from uqbench.metrics.suites import suite_of
@@ -58,13 +59,11 @@ def headline(
 
 def thresholds(
     predictions: Mapping[str, Outputs], declared: Declared, settings: MetricSettings
-) -> dict[str, Any] | None:
+) -> dict[str, Any]:
     """What a saved model needs to give its sets or intervals, and its flags."""
-    found = suite_of(next(iter(predictions.values()))).thresholds(predictions, declared, settings)
-    if "cal" in predictions:
-        scores, rate = predictions["cal"].scores[declared.ood_score], settings.false_alarm_rate
-        found |= {"false_alarm_rate": rate, "ood": conformal.conformal_quantile(scores, rate)}
-    return found or None
+    suite = suite_of(next(iter(predictions.values())))
+    flag = flag_thresholds(predictions, declared.ood_score, settings.false_alarm_rate)
+    return flag | suite.thresholds(predictions, declared, settings)
 
 
 def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[Row]:

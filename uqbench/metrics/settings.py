@@ -15,16 +15,20 @@ class MetricSettings(Options):
     alpha: Probability
     risk: Fraction
     false_alarm_rate: Probability
-    conformal: Literal["marginal", "per_class"] = "marginal"
-    empty_sets: bool = True
+    conformal: Literal["auto", "marginal", "per_class"] = "marginal"
+    empty_sets: bool | Literal["auto"] = True
     max_error: Probability | None = None
 
     @property
     def is_per_class(self) -> bool:
-        return self.conformal == "per_class"
+        return self.conformal != "marginal"
+
+    @property
+    def sets_may_be_empty(self) -> bool:
+        return self.conformal != "auto" if self.empty_sets == "auto" else self.empty_sets
 
     def require_fit(self, task: Task, can_calibrate: bool) -> None:
-        if task.target and (self.max_error or self.is_per_class):
+        if task.target and (self.max_error or self.conformal == "per_class"):
             option = "max_error" if self.max_error else "conformal=per_class"
             raise UserError(f"metrics.{option} is for classes, and {task.target.name} is a number.")
         if self.max_error and not can_calibrate:

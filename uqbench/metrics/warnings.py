@@ -7,9 +7,10 @@ import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.metrics.classes import COVERAGE
-from uqbench.metrics.conformal import conformal_quantile
-from uqbench.metrics.deferral import least_rows, rows_needed
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.conformal import rank_of
+from uqbench.metrics.deferral import least_rows, one_of_each_group, rows_needed
+from uqbench.metrics.flag import DOUBTS
+from uqbench.metrics.outputs import Outputs, SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings, Row
 from uqbench.system.wording import in_words, listed
 
@@ -30,18 +31,20 @@ def find_warnings(
         *_inverted(rows, declared.ood_score),
         *_tied(predictions, evaluated, declared.ood_score),
         *_small_calibration(predictions.get("cal"), settings),
+        *_short_coverage(predictions, evaluated, values, settings.alpha),
         *_uncovered_classes(predictions, evaluated, values, settings, class_names),
         *_nothing_kept(predictions, values, declared.error_score, settings.max_error),
     ]
 
 
 def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:
-    for split, score, metric, value in rows:
+    """Of a distance. That doubt fades far from the data is known, and the leaderboard shows it."""
+    for split, score, metric, value in () if ood_score in DOUBTS else rows:
         if Role.of(split) is Role.OOD and (score, metric) == (ood_score, "auroc") and value < 0.5:
             yield (
-                f"{ood_score} has AUROC {value:.3f} on {split}: the model is more certain there "
-                "than on real data. Try a score that grows with distance (a density, or "
-                "logit_variance), and choose it with evaluate=val and method.ood_score=NAME."
+                f"{ood_score} has AUROC {value:.3f} on {split}: it finds these inputs more "
+                "familiar than real data. Try another score, and choose it with evaluate=val and "
+                "method.ood_score=NAME."
             )
 
 
@@ -57,17 +60,34 @@ def _tied(predictions: Mapping[str, Outputs], evaluated: str, ood_score: str) ->
 
 
 def _small_calibration(cal: Outputs | None, settings: MetricSettings) -> Iterator[str]:
-    if cal is None:
+    if cal is None or rank_of(len(cal), alpha := settings.alpha) <= len(cal):
         return
-    for option, level, effect in (
-        ("alpha", settings.alpha, "conformal sets and intervals rule nothing out"),
-        ("false_alarm_rate", settings.false_alarm_rate, "the saved model flags no input as OOD"),
-    ):
-        if math.isinf(conformal_quantile(np.zeros(len(cal)), level)):
-            yield (
-                f"{len(cal)} calibration examples are too few for metrics.{option}={level}, which "
-                f"needs {math.ceil(1 / level) - 1}, so {effect}. Raise dataset.cal or the level."
-            )
+    is_pooled = settings.conformal == "auto" and isinstance(cal, SplitOutputs)
+    effect = (
+        "sets rest on the probabilities" if is_pooled else "sets and intervals rule nothing out"
+    )
+    yield (
+        f"{len(cal)} calibration examples are too few for metrics.alpha={alpha}, which needs "
+        f"{math.ceil(1 / alpha) - 1}, so conformal {effect}. Raise dataset.cal or the level."
+    )
+
+
+def _short_coverage(
+    predictions: Mapping[str, Outputs], evaluated: str, values: Mapping[str, float], alpha: float
+) -> Iterator[str]:
+    if (held := values.get("lac_coverage", values.get("coverage"))) is None:
+        return
+    sizes = (len(one_of_each_group(predictions[name])) for name in (evaluated, "cal"))
+    error = math.sqrt(alpha * (1 - alpha) * sum(1 / size for size in sizes))
+    if 1 - alpha - held > max(_SHORTFALL / 2, _CLEAR_ERRORS * error):
+        what = (
+            "sets hold the true class" if "lac_coverage" in values else "intervals hold the target"
+        )
+        yield (
+            f"The {100 * (1 - alpha):g}% conformal {what} for only {held:.0%} of {evaluated}, "
+            "whose examples differ from those of cal, as later ones do where the data move with "
+            "time. Expect no better of new ones."
+        )
 
 
 def _uncovered_classes(
@@ -77,7 +97,7 @@ def _uncovered_classes(
     settings: MetricSettings,
     class_names: Sequence[str],
 ) -> Iterator[str]:
-    if "cal" not in predictions or not class_names:
+    if "cal" not in predictions or not class_names or settings.conformal == "auto":
         return
     alpha, needed = settings.alpha, math.ceil(1 / settings.alpha) - 1
     labels = predictions["cal" if settings.is_per_class else evaluated].labels
@@ -100,7 +120,7 @@ def _uncovered_classes(
         yield (
             f"The {100 * (1 - alpha):g}% conformal sets hold the true class for only "
             f"{in_words(failed, 3)}. They promise that share over all examples. To get it for "
-            "each class, set metrics.conformal=per_class."
+            "each class, set metrics.conformal=auto."
         )
 
 
@@ -115,9 +135,10 @@ def _nothing_kept(
 
 
 def why_all_are_deferred(predictions: Mapping[str, Outputs], score: str, max_error: float) -> str:
-    known, size = [predictions["val"], predictions["cal"]], len(predictions["cal"])
-    scores = np.concatenate([split.scores[score] for split in known])
-    wrong = np.concatenate([split.losses for split in known])
+    known = [(predictions[name], one_of_each_group(predictions[name])) for name in ("val", "cal")]
+    scores = np.concatenate([split.scores[score][rows] for split, rows in known])
+    wrong = np.concatenate([split.losses[rows] for split, rows in known])
+    size, unit = len(known[1][1]), "rows" if predictions["cal"].groups is None else "groups"
     least, needed = least_rows(max_error), rows_needed(scores, wrong, max_error, beyond=size)
     if needed is None and size >= least:
         return (
@@ -126,6 +147,7 @@ def why_all_are_deferred(predictions: Mapping[str, Outputs], score: str, max_err
         )
     estimate = f", and about {needed:,} at this model's error rate" if needed else ""
     return (
-        f"cal has {size:,} rows, too few to vouch for metrics.max_error={max_error:g}. That needs "
-        f"{least:,} rows even with no error{estimate}. Raise dataset.cal or metrics.max_error."
+        f"cal has {size:,} {unit}, too few to vouch for metrics.max_error={max_error:g}. That "
+        f"needs {least:,} {unit} even with no error{estimate}. Raise dataset.cal or "
+        "metrics.max_error."
     )

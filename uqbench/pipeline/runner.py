@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 import torch
 
-from uqbench.core.data import Split
+from uqbench.core.data import Split, Task
 from uqbench.core.forecast import Forecast
 from uqbench.core.method import Blueprint
 from uqbench.core.prediction import Prediction
@@ -78,6 +78,9 @@ def run(
     """Fill `folder`, and return what run.json says of the result."""
     data, device, log = prepared.data, prepared.device, FitLog(on_epoch)
     model, fit_seconds = _fit(job, prepared, blueprint, log)
+    latency_ms = model.latency_ms(data.splits[job.evaluate].inputs)  # of the method alone
+    if not job.dataset.inner_fold:  # whose model is only ever compared
+        model.unfamiliarity = prepared.unfamiliarity()
     predictions, predict_seconds = _predict_splits(job, prepared, model)
     declared, doubts = job.declared, _diagnosis(job, prepared, model, predictions, log)
     scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
@@ -100,7 +103,7 @@ def run(
         networks_reused=sum(stage.reused for stage in log.stages),
         stages=log.stages,
         parameters=model.parameter_count(),
-        latency_ms=model.latency_ms(data.splits[job.evaluate].inputs),
+        latency_ms=latency_ms,
         device=str(device),
         threads=torch.get_num_threads(),
         versions={
@@ -151,7 +154,7 @@ def _predict_splits(
             started = devices.clock(prepared.device)
             prediction = model.predict_batches(batches)
             seconds[name] = devices.clock(prepared.device) - started
-            predictions[name] = _checked(prediction, name, split, job.declared)
+            predictions[name] = _checked(prediction, name, split, job.declared, model.task)
     return predictions, seconds[job.evaluate]
 
 
@@ -177,18 +180,17 @@ def _diagnosis(
     for name, split in data.val_ood.items() if job.method.ood_score != "entropy" else ():
         name_in_full = Role.VAL_OOD.named(name)
         prediction = model.predict_batches(prepared.batches(name_in_full, split))
-        val_ood[name] = _checked(prediction, name_in_full, split, job.declared)
+        val_ood[name] = _checked(prediction, name_in_full, split, job.declared, data.task)
     return [*doubts, *diagnose_scores(outputs["val"], val_ood, job.declared)]
 
 
 def _checked(
-    prediction: Prediction | Forecast, name: str, split: Split, declared: Declared
+    prediction: Prediction | Forecast, name: str, split: Split, declared: Declared, task: Task
 ) -> Outputs:
     arrays = {
         key: own.cpu().numpy() for key, own in prediction.arrays().items() if key != "probs_std"
     }
-    known = {"labels": split.labels, "ids": split.ids, "soft_labels": split.soft_labels}
-    outputs = outputs_of(split.role, arrays | known)
+    outputs = outputs_of(split.role, arrays | split.known(task))
     for option, score in declared._asdict().items():
         if score not in outputs.scores:
             raise UserError(f"method.{option}={score} is not one of: {', '.join(outputs.scores)}.")

@@ -8,7 +8,7 @@ from yaml import YAMLError
 from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 from uqbench.results.privacy import examples_option
-from uqbench.results.record import Fingerprints, Finished
+from uqbench.results.record import FORMAT, Fingerprints, Finished
 from uqbench.system.wording import listed
 
 
@@ -32,6 +32,8 @@ def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
     """Whether the stored run's predictions still hold, and only `metrics` has changed."""
     folder = job.store.folder(job.key)
     if job.force or (record := folder.finished_record()) is None or folder.damaged_files(record):
+        return False
+    if record.format < FORMAT:  # its model has more to gain, mostly from the cache
         return False
     groups = {name.partition(".")[0] for name in _changed_settings(job, folder)}
     return groups == {"metrics"} and not changed_inputs(job, now, record)

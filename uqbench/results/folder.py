@@ -48,7 +48,7 @@ class RunFolder:
         }
         sizes.pop("run.json", None)
         checksums = {name: digest_file(self.path / name) for name in sizes}
-        content = {"format": FORMAT, **record.model_dump(), "files": sizes, "checksums": checksums}
+        content = {**record.model_dump(), "files": sizes, "checksums": checksums}
         text = json.dumps(content, indent=2, ensure_ascii=False)
         (self.path / "run.json").write_text(text + "\n", encoding="utf-8")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from uqbench.core.roles import Role
 from uqbench.system.files import safe_name
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class StageCost(_Stored):
 class Origin(_Stored):
     """What is known before the run starts."""
 
+    format: int = FORMAT
     dataset: str
     backbone: str
     method: str
@@ -86,6 +87,7 @@ class Scored(_Stored):
     metrics: dict[str, float]
     warnings: list[str]
     class_names: list[str]
+    split_by: str = ""  # in words, unless the examples were split at random
     splits: dict[str, str]  # the fingerprint of each
     ood_groups: dict[str, list[str]] = {}
 

@@ -1,7 +1,6 @@
 """Score a run's predictions and store them, whichever library made them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from uqbench.core.data import Data
@@ -27,16 +26,16 @@ def write_scored(
     rows = score_run(predictions, evaluate, settings, data.ood_groups, data.class_names, declared)
     folder.write_metrics(rows)
     for name, split in predictions.items():
-        groups = data.splits[name].groups if name in data.splits else None
-        folder.write_predictions(name, replace(split, groups=groups))
+        folder.write_predictions(name, split)
     warnings = find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
-    about_classes = headline_names(data.class_names, data.class_counts, settings.is_per_class)
+    about_classes = headline_names(data.class_names, data.class_counts, settings.conformal)
     return Scored(
         error_score=declared.error_score,
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
         metrics=headline(rows, evaluate, declared, about_classes),
         warnings=[*doubts, *data.warnings, *warnings],
         class_names=list(data.class_names),
+        split_by=data.split_by,
         splits=data.split_fingerprints,
         ood_groups={name: list(members) for name, members in data.ood_groups.items()},
     )

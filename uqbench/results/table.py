@@ -1,13 +1,13 @@
 """results.csv: one row per finished run, derived from the run.json files."""
 
 import csv
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from uqbench.results.record import Finished
+from uqbench.runtime.writing import FORMULA, as_text_cell
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
 
@@ -16,17 +16,11 @@ _TRAILER = (
     "train_seconds", "fit_seconds", "predict_seconds", "latency_ms", "parameters",
     "ood_score", "evaluate", "overrides", "data_fingerprint", "path",
 )  # fmt: skip
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _TEXT_COLUMNS = ("dataset", "backbone", "method", "ood_score", "overrides")
 
 
-def as_text_cell(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
 def _from_text_cell(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def row_of(record: Finished, path: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pytest
 from tests.data.samples import birds, saved
 from uqbench import UserError
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.data.readers.tabular.spelling import number
+from uqbench.runtime.spelling import number
 
 BIRDS = birds()
 CLEAN = BIRDS.to_csv(index=False, lineterminator="\n")

@@ -1,11 +1,12 @@
 """Build the folder aside, check its own predict.py against the run, and only then write it."""
 
-import ast
+import filecmp
 import json
 import runpy
 import shutil
 import tempfile
 import warnings
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,19 +15,20 @@ import pandas as pd
 
 from uqbench.api.opened import OpenedRun
 from uqbench.api.predicting import about_thresholds, predicted
-from uqbench.api.shipping import standalone
-from uqbench.api.shipping.graph import as_onnx
+from uqbench.api.shipping.bundle import bundled_script
+from uqbench.api.shipping.graph import write_graph
 from uqbench.api.shipping.manifest import manifest_of
 from uqbench.api.shipping.probes import probes_for
+from uqbench.core.data import Target
+from uqbench.core.forecast import SIZES
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.data.readers.tabular import spelling
 from uqbench.system.errors import UserError, import_extra
 from uqbench.system.files import atomic_path
 from uqbench.system.wording import abridged
 
-_FILES = ("model.onnx", "predict.py", "manifest.json")
+_FILES = ("model.onnx", "model.onnx.data", "predict.py", "manifest.json")
 _TRACED_ROWS = 5
-# Of a column's typical size, or of 1. float32 sums differ by their order, which densities magnify.
+# Of a column's typical size. float32 sums differ by their order, which densities magnify.
 _TOLERANCE = 1e-3
 _BORDERLINE = 0.01  # of the rows, whose class or flags that rounding may tip
 
@@ -36,6 +38,7 @@ class Shipped(NamedTuple):
     checked: int
     gap: float
     warnings: list[str]
+    replaced: Path | None  # where an earlier shipment went
 
 
 def ship(run: OpenedRun, out: Path) -> Shipped:
@@ -47,7 +50,7 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
             f"{method} on text cannot be shipped, since its encoder needs a tokeniser. Use "
             "uqbench.load, or embed the texts yourself and ship a run of dataset=arrays."
         )
-    if model.task.target and "reach" not in run.thresholds:
+    if model.task.target and "reach" not in run.rules.thresholds:
         raise UserError(
             "A shipped model's intervals are conformal: repeat the run with dataset.cal=0.1."
         )
@@ -60,9 +63,9 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
         outputs = list(model.predict(read.values[:1]).arrays())
         manifest = json.dumps(manifest_of(run, outputs, list(wanted)), indent=1)
         Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
-        Path(scratch, "predict.py").write_text(_script(), encoding="utf-8")
+        Path(scratch, "predict.py").write_text(bundled_script(), encoding="utf-8")
         try:
-            Path(scratch, "model.onnx").write_bytes(as_onnx(model, read.values[:_TRACED_ROWS]))
+            write_graph(Path(scratch, "model.onnx"), model, read.values[:_TRACED_ROWS])
             found = _predictions(Path(scratch, "predict.py"), probes)
         except (UserError, OSError, MemoryError):
             raise
@@ -71,15 +74,14 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
                 f"{method} cannot be shipped with these options, since it has no ONNX graph with a "
                 f"free batch size ({_root_cause(error)}). Use uqbench.load, or another method."
             ) from error
-        gap = _checked_gap(pd.concat([wanted[:1], wanted], ignore_index=True), found, method)
-        for name in _FILES:
-            with atomic_path(out / name) as file:
-                shutil.copy(Path(scratch, name), file)
-    return Shipped(out, len(wanted), gap, list(about_thresholds(run)))
+        both = pd.concat([wanted[:1], wanted], ignore_index=True)
+        gap = _checked_gap(both, found, method, model.task.target)
+        replaced = _publish(Path(scratch), out)
+    return Shipped(out, len(wanted), gap, list(about_thresholds(run)), replaced)
 
 
 def _require_place(out: Path) -> None:
-    """An earlier shipment is replaced, and nothing else is."""
+    """Only an earlier shipment gives way."""
     try:
         is_ours = "uqbench" in json.loads((out / "manifest.json").read_text(encoding="utf-8"))
     except (OSError, ValueError, TypeError):
@@ -91,22 +93,22 @@ def _require_place(out: Path) -> None:
         )
 
 
-def _script() -> str:
-    """With the rules for spelling in place of their import, so that there is one set of them."""
-    own, rules = (
-        Path(str(module.__file__)).read_text("utf-8") for module in (standalone, spelling)
-    )
-    head, _, rest = own.partition(f"from {spelling.__name__} import ")
-    body = ast.parse(rules).body
-    imports = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
-    lines = rules.splitlines(keepends=True)
-    needed = [
-        line for line in lines[imports[0].lineno - 1 : imports[-1].lineno] if line not in head
-    ]
-    code, guard, end = rest.partition("\n")[2].rpartition('if __name__ == "__main__":')
-    definitions = "".join(lines[imports[-1].lineno :])
-    head = head.replace("\nimport numpy", "".join(needed) + "\nimport numpy").rstrip()
-    return f"{head}\n{code}# What a cell's text means.\n{definitions}\n\n{guard}{end}"
+def _publish(built: Path, out: Path) -> Path | None:
+    """An earlier shipment that differs is kept whole, since it may be edited or in use."""
+    earlier, kept = [name for name in _FILES if (out / name).is_file()], None
+    if filecmp.cmpfiles(built, out, earlier, shallow=False)[0] != earlier:
+        (out / "replaced").mkdir(exist_ok=True)
+        stamp = f"{datetime.now().astimezone():%Y-%m-%d-%H%M%S}-"
+        kept = Path(tempfile.mkdtemp(prefix=stamp, dir=out / "replaced"))
+        for name in earlier:
+            shutil.copy2(out / name, kept)
+    for name in _FILES:
+        if (built / name).exists():
+            with atomic_path(out / name) as file:
+                shutil.copy(built / name, file)
+        else:
+            (out / name).unlink(missing_ok=True)
+    return kept
 
 
 def _predictions(script: Path, probes: Any) -> pd.DataFrame:
@@ -116,12 +118,14 @@ def _predictions(script: Path, probes: Any) -> pd.DataFrame:
         return pd.DataFrame(predict(probes[:1]) + predict(probes))
 
 
-def _checked_gap(wanted: pd.DataFrame, found: pd.DataFrame, method: str) -> float:
+def _checked_gap(
+    wanted: pd.DataFrame, found: pd.DataFrame, method: str, target: Target | None
+) -> float:
     gaps = {}
     for name, column in wanted.items():
         if column.dtype.kind == "f":
             ours, theirs = column.to_numpy(), found[name].to_numpy()
-            size = np.maximum(abs(ours), max(np.median(abs(ours)), 1))
+            size = _sizes(str(name), ours, target)
             with np.errstate(invalid="ignore"):
                 gaps[name] = float(np.where(ours == theirs, 0, abs(ours - theirs) / size).max())
             agrees = gaps[name] <= _TOLERANCE
@@ -133,6 +137,14 @@ def _checked_gap(wanted: pd.DataFrame, found: pd.DataFrame, method: str) -> floa
                 "run does. Use uqbench.load, or another method."
             )
     return max(gaps.values())
+
+
+def _sizes(column: str, values: np.ndarray, target: Target | None) -> np.ndarray:
+    """What is in the target's units counts against its spread, however far it lies from 0."""
+    if target and column in ("mean", "low", "high"):
+        return np.maximum(abs(values - target.mean), target.deviation)
+    unit = target.deviation if target and column.removeprefix("score_") in SIZES else 1
+    return np.maximum(abs(values), max(np.median(abs(values)), unit))
 
 
 def _root_cause(error: BaseException) -> str:

@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from uqbench.engine.saved_model import SavedModel
 from uqbench.system.errors import import_extra
 
 _OPSET = 18
+_MOST_INLINE_BYTES = 2**30  # of weights; a file of ONNX holds under 2 GiB
 
 
 class _Whole(nn.Module):
@@ -33,7 +35,7 @@ class _Whole(nn.Module):
 
 
 @torch.no_grad()
-def as_onnx(model: SavedModel, examples: np.ndarray) -> bytes:
+def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
     for package in ("onnx", "onnxscript"):
         import_extra(package, "ship")
     model, inputs = copy.deepcopy(model).requires_grad_(False), as_tensor(examples).float()
@@ -52,10 +54,11 @@ def as_onnx(model: SavedModel, examples: np.ndarray) -> bytes:
             dynamo=True,
             verbose=False,
         )
-    proto = program.model_proto
-    for part in (*proto.graph.node, *proto.graph.value_info, proto.graph):
-        del part.metadata_props[:]  # they hold tracebacks, with this machine's paths
-    return proto.SerializeToString()
+        graph = program.model.graph
+        for part in (graph, *graph, *graph.inputs, *(v for node in graph for v in node.outputs)):
+            part.metadata_props.clear()  # they hold tracebacks, with this machine's paths
+        size = sum(weights.const_value.nbytes for weights in graph.initializers.values())
+        program.save(file, external_data=size > _MOST_INLINE_BYTES)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from uqbench.api.opened import OpenedRun
 from uqbench.core.tallies import Tally
 from uqbench.data.readers.facets import tallies_in
 from uqbench.data.readers.pixels import BYTE_WHITE
-from uqbench.data.readers.tabular.columns import Categories, Layout, Numbers
+from uqbench.runtime.layout import Categories, Layout, Numbers
 
 _ROWS, _IMAGES = 300, 24
 _GAP_SHARE = 0.05

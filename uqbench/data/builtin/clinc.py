@@ -10,9 +10,9 @@ from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Fraction, Natural
 from uqbench.core.texts import with_texts
 from uqbench.data.builtin.published import Published
-from uqbench.data.readers.tabular.columns import Layout
 from uqbench.data.source import Source
 from uqbench.data.splitting import stratified_rows
+from uqbench.runtime.layout import Layout
 
 _FILE = Published(
     "clinc150.json",

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.builtin.downloads import DownloadError, Remote, fetch, is_whole
-from uqbench.data.readers.tabular.columns import Categories, Layout, Numbers
+from uqbench.runtime.layout import Categories, Layout, Numbers
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say
 

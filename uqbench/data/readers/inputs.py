@@ -12,15 +12,16 @@ import numpy as np
 
 from uqbench.core.data import Preprocessing, Task
 from uqbench.data.readers import images
-from uqbench.data.readers.given import Inputs
 from uqbench.data.readers.npz import as_inputs, as_series, read_rows
 from uqbench.data.readers.pixels import BYTE_WHITE, from_bytes, read_image_files, takes_pictures
+from uqbench.runtime.given import Inputs
+from uqbench.runtime.text import CELLS_AT_ONCE
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import require_memory
 from uqbench.system.wording import abridged
 
 DIM_PIXEL = 64  # a set of images with none brighter is not on the scale from 0 to 255
-_CELLS_AT_ONCE, _VALUES_PER_CELL = 1_000_000, 20  # a table's cell costs more than a pixel
+_VALUES_PER_CELL = 20  # a table's cell costs more than a pixel
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
 
@@ -45,7 +46,7 @@ def read_in_parts(
     source: Any, task: Task, preprocessing: Preprocessing, marks: bool = False
 ) -> Iterator[Inputs]:
     """The same, in parts where its form allows, so that a file may be larger than memory."""
-    return _parts(source, task, preprocessing.reading, marks, _CELLS_AT_ONCE)
+    return _parts(source, task, preprocessing.reading, marks, CELLS_AT_ONCE)
 
 
 def _parts(

@@ -8,9 +8,12 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Modality, Preprocessing, Split
 from uqbench.core.roles import Role
+from uqbench.core.texts import row_keys
 from uqbench.data.readers.inputs import DIM_PIXEL
 from uqbench.data.readers.npz import as_inputs, as_series, read_arrays
 from uqbench.data.user.base import Catalogue, UserData, class_order
+from uqbench.data.user.copies import Structure, copies_by_key, copies_of_rows
+from uqbench.data.user.likeness import Variable
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
@@ -56,8 +59,9 @@ class Arrays(UserData):
             labels = np.argsort(np.array(all_names))[codes]
 
         given = {"test": np.arange(len(inputs[0]), len(labels))} if has_test else {}
-        splits, names = self.plan(Catalogue(labels, all_names, given), evaluate)
         pool = np.concatenate(inputs) if has_test else inputs[0]
+        catalogue = Catalogue(labels, all_names, given).tied_by(_copies(pool, labels))
+        splits, names = self.plan(catalogue, evaluate)
         soft = self._soft_labels(arrays, parts, len(all_names))
         kept = np.isin(all_names, names)
         for name, split in splits.items():
@@ -71,7 +75,7 @@ class Arrays(UserData):
             preprocessing = self._preprocessing(splits["train"], modality)
         encodes = self.encode_numbers and modality == "vector"
         data = Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
-        is_text = arrays["y"].dtype.kind in "SU"
+        data, is_text = catalogue.describe(data), arrays["y"].dtype.kind in "SU"
         return replace(data, label_is_text=is_text, target_name="y" if self.target else None)
 
     def _is_series(self, shape: tuple[int, ...], inputs: np.ndarray) -> bool:
@@ -153,6 +157,12 @@ class Arrays(UserData):
         else:
             offset, scale = low, high - low or 1.0
         return Preprocessing((offset,), (scale,), reading={"white": white, "is_dim": is_dim})
+
+
+def _copies(inputs: np.ndarray, labels: np.ndarray) -> Structure | None:
+    if inputs.ndim > 2:
+        return copies_by_key(row_keys(inputs))
+    return copies_of_rows(row_keys(inputs), [Variable(own, False) for own in inputs.T], labels)
 
 
 def _form(inputs: np.ndarray, given: tuple[int, ...]) -> str:

@@ -15,12 +15,12 @@ from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
 from uqbench.data.splitting import hold_out
+from uqbench.data.user.copies import FEW_REPEATS, Structure
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words, listed
 
 _FEW_EXAMPLES = 5
 _MANY_CLASSES = 20
-_FEW_REPEATS = 0.02  # of a split: most real tables have some equal rows, which move no figure
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,16 @@ class Catalogue:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     has_test_file: bool = False  # then no example here is tested on
+    split_by: str = ""  # in words, unless at random
+
+    def tied_by(self, found: Structure | None) -> "Catalogue":
+        if found is None:
+            return self
+        return replace(self, groups=found.groups, times=found.times, split_by=found.how)
+
+    def describe(self, data: Data) -> Data:
+        has_own_test = self.has_test_file or "test" in self.given
+        return replace(data, split_by=self.split_by, has_own_test=has_own_test)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +77,8 @@ class UserData(Source, Foldable):
             about = (
                 f"Target {target.name}: mean {target.mean:.4g}, deviation {target.deviation:.4g}"
             )
-        notes = (about, f"Splits: {sizes}")
-        warnings = (*_rare_classes(data), *_overlap(data, evaluate))
+        notes = (about, f"Splits{data.split_by and ', '}{data.split_by}: {sizes}")
+        warnings = (*_rare_classes(data), *_overlap(data))
         return replace(data, notes=data.notes + notes, warnings=data.warnings + warnings)
 
     def plan(
@@ -175,15 +185,17 @@ def _rare_classes(data: Data) -> list[str]:
     ]
 
 
-def _overlap(data: Data, evaluate: Evaluated) -> list[str]:
-    trained_on, warnings = set(row_keys(data.splits["train"].inputs)), []
-    for name, split in data.splits.items():
-        if name == evaluate or split.role in (Role.OOD, Role.SHIFTED):
-            count = sum(key in trained_on for key in row_keys(split.inputs))
-            if count > _FEW_REPEATS * len(split):
-                warnings.append(
-                    f"{count:,} of the {counted(len(split), 'input')} of {name} also occur in "
-                    "training, which distorts the figures. Remove the duplicates, unless equal "
-                    "inputs are natural here."
-                )
+def _overlap(data: Data) -> list[str]:
+    """In the sets that the user brings. Our own splits keep copies together."""
+    roles = (Role.OOD, Role.SHIFTED, *[Role.TEST] * data.has_own_test)
+    given = {name: split for name, split in data.splits.items() if split.role in roles}
+    trained_on, warnings = set(row_keys(data.splits["train"].inputs) if given else ()), []
+    for name, split in given.items():
+        count = sum(key in trained_on for key in row_keys(split.inputs))
+        if count > FEW_REPEATS * len(split):
+            warnings.append(
+                f"{count:,} of the {counted(len(split), 'input')} of {name} also occur in "
+                "training, which distorts the figures. Remove the duplicates, unless equal "
+                "inputs are natural here."
+            )
     return warnings

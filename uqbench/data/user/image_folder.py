@@ -10,6 +10,7 @@ from uqbench.core.data import Augmentation, Data, Evaluated
 from uqbench.core.options import Size
 from uqbench.data.readers import images
 from uqbench.data.user.base import Catalogue, UserData
+from uqbench.data.user.copies import copies_of_files
 from uqbench.data.user.pictures import Pictures
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
@@ -31,10 +32,11 @@ class ImageFolder(UserData):
         if not root.is_dir():
             raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
         files, catalogue, notes = _survey(root)
+        catalogue = catalogue.tied_by(copies_of_files(files))
         splits, names = self.plan(catalogue, evaluate)
         pictures = Pictures.fit([files[row] for row in splits["train"].ids], self.size)
         note = f"Read {counted(len(files), 'image')} from {root}, as {pictures}."
-        data = pictures.as_data(files, splits, names, data_dir)
+        data = catalogue.describe(pictures.as_data(files, splits, names, data_dir))
         return replace(data, augmentation=Augmentation(flip=self.flip), notes=(note, *notes))
 
 

@@ -12,14 +12,11 @@ from uqbench.core.options import Count
 from uqbench.core.roles import Role
 from uqbench.data.folds import ENOUGH_GROUPS
 from uqbench.data.readers.inputs import existing
-from uqbench.data.readers.tabular.cells import Cells
-from uqbench.data.readers.tabular.columns import Layout
 from uqbench.data.readers.tabular.formats import Opener, from_frame
-from uqbench.data.readers.tabular.header import Header
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
+from uqbench.data.readers.tabular.inputs import with_text_of
 from uqbench.data.readers.tabular.labelled import read_labelled
-from uqbench.data.readers.tabular.sheet import Sheet
-from uqbench.data.readers.tabular.spelling import folded, tidy
+from uqbench.data.readers.tabular.room import require_room_for_inputs
 from uqbench.data.readers.tabular.times import time_ranks
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.pictures import Pictures
@@ -31,9 +28,19 @@ from uqbench.data.user.table_columns import (
     column_lines,
     holds_sentences,
 )
-from uqbench.data.user.table_labels import classes_of, targets_of
+from uqbench.data.user.table_labels import Labels, classes_of, targets_of
+from uqbench.data.user.table_spellings import kept_apart
+from uqbench.data.user.table_structure import find_structure
+from uqbench.runtime.cells import Cells
+from uqbench.runtime.header import Header
+from uqbench.runtime.layout import Categories, Layout
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import folded, tidy
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
+
+AUTO = "auto"
+_CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are two classes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +51,7 @@ class Table(UserData):
     target: str | None = None
     drop: tuple[str, ...]
     categorical: tuple[str, ...]
+    numeric: tuple[str, ...] = ()
     group: str | None
     max_categories: Count
     standardise: bool
@@ -67,7 +75,7 @@ class Table(UserData):
             raise UserError(
                 "Set either dataset.label, for classes, or dataset.target, for a number."
             )
-        if self.test_groups and self.group is None:
+        if self.test_groups and self._named("group") is None:
             raise UserError(
                 "dataset.test_groups names values of a column: add dataset.group=COLUMN."
             )
@@ -75,7 +83,7 @@ class Table(UserData):
             raise UserError(
                 "dataset.test_groups and dataset.test_path both give the test set. Keep one."
             )
-        if self.time and self.group and not self.test_groups:
+        if self._named("time") and self._named("group") and not self.test_groups:
             raise UserError(
                 "A split in time cannot also keep groups whole. Leave out dataset.time or "
                 "dataset.group."
@@ -93,68 +101,61 @@ class Table(UserData):
             self.answer, f"dataset.{'label' if self.target is None else 'target'} names"
         )
 
+    def _named(self, option: str) -> str | None:
+        return None if (column := getattr(self, option)) == AUTO else column
+
     def identity(self) -> dict[str, Any]:
-        return super().identity() | ({"has_test_file": True} if self.test_path else {})
+        """What `auto` finds is a fact about the data, which their fingerprint covers."""
+        named = replace(self, group=self._named("group"), time=self._named("time"))
+        return UserData.identity(named) | ({"has_test_file": True} if self.test_path else {})
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        sheet = self._sheet()
-        label = self._place_of_answer(sheet)
+        sheet, rules = self._sheet(), self.shared_with(ColumnRules)
+        label, places = self._place_of_answer(sheet), self._places(sheet)
         roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
-        group = None if self.group is None else sheet.find(self.group, "dataset.group names")
-        time = None if self.time is None else sheet.find(self.time, "dataset.time names")
-        text = None if self.text is None else sheet.find(self.text, "dataset.text names")
-        if text == label or (self.text and self.images):
+        roles |= {place: f"the {option}" for option, place in places.items()}
+        roles[label] = "the label" if self.target is None else "the target"
+        if places.get("text") == label or {"text", "images"} <= places.keys():
             raise UserError("dataset.text needs a column of its own, and cannot go with images.")
-        for place, role in (
-            (group, "the group"),
-            (time, "the time"),
-            (text, "the text"),
-            (label, "the label" if self.target is None else "the target"),
-        ):
-            roles |= {} if place is None else {place: role}
 
-        answers = Cells(sheet, label, self.missing)
-        labels, has_one, class_names, warnings = (
-            classes_of(answers, self.keep_case)
-            if self.target is None
-            else targets_of(answers, DECIMAL_MARKS.get(self.decimal))
-        )
-        row_numbers, sheet = np.flatnonzero(has_one), replace(sheet, cells=sheet.cells[has_one])
-        catalogue = Catalogue(labels, class_names, has_test_file=bool(self.test_path))
-        remarks: list[str] = []
-        if group is not None:
-            catalogue, remarks = self._grouped(catalogue, Cells(sheet, group, self.missing))
-        if time is not None:
-            times = time_ranks(Cells(sheet, time, self.missing), DECIMAL_MARKS.get(self.decimal))
-            catalogue = replace(catalogue, times=times)
+        answers = self._answers(all_labels := Cells(sheet, label, self.missing))
+        row_numbers, sheet = np.flatnonzero(answers.has_one), sheet.take(answers.has_one)
+        columns = [] if self.images else rules.typed(sheet, roles)
+        if self.target is None and not self.keep_case:
+            evidence = [column.variable for column in columns if not column.reason]
+            labels, rows = Cells(sheet, label, self.missing), np.arange(len(sheet))
+            if apart := kept_apart(labels, rows, evidence, _CLEAR_DIFFERENCE):
+                answers = classes_of(all_labels, self.keep_case, apart)
+        catalogue, remarks = self._catalogue(sheet, answers, columns, roles)
         splits, names = self.plan(catalogue, evaluate)
 
+        warnings, remarks = answers.warnings, answers.notes + remarks
         empty = [name for name in ("val", "cal") if getattr(self, name) and not len(splits[name])]
         if empty and catalogue.groups is not None:
             warnings.append(self.too_few_groups(catalogue.groups, empty))
 
-        images = None if self.images is None else sheet.find(self.images, "dataset.images names")
-        val = splits["val"].ids
-        rules = self.shared_with(ColumnRules)
-        columns = [] if self.images else rules.fit(sheet, roles, splits["train"].ids, val)
+        train, val, images = splits["train"].ids, splits["val"].ids, places.get("images")
+        columns = [own for own in columns if own.cells.place not in roles]
+        columns = [rules.fitted(column, answers.values, train, val) for column in columns]
         roles |= {column.cells.place: column.role for column in columns}
-        if images is None and text is None and not any(column.encoder for column in columns):
+        if not (self.images or self.text or any(column.encoder for column in columns)):
             images = _only_images(sheet, columns, roles)
         if images is None:
+            known = np.concatenate([own.ids for name, own in splits.items() if "ood" not in name])
+            warnings += check_columns(columns, answers.values, train, known)
             layout = rules.layout(sheet, columns, label)
-            layout = layout if text is None else replace(layout, text=sheet.names[text])
+            layout = replace(layout, text=sheet.names[places["text"]]) if self.text else layout
             data = self._of_columns(sheet, columns, layout, splits, names)
-            is_random = group is None and time is None
-            warnings += check_columns(columns, splits, is_random)
         else:
             data = _of_images(Cells(sheet, images, ()), splits, names, data_dir)
             roles = (
                 dict.fromkeys(range(len(sheet.names)), "unused") | roles | {images: "the images"}
             )
 
-        data = data if self.target is None else replace(data, target_name=answers.name)
+        data = catalogue.describe(data)
+        data = data if self.target is None else replace(data, target_name=all_labels.name)
         splits = {name: replace(s, ids=row_numbers[s.ids]) for name, s in data.splits.items()}
-        held_out = [name for name in class_names if name not in names]
+        held_out = [name for name in answers.class_names if name not in names]
         for name, path in self._test_files().items() if evaluate == "test" else ():
             further = self._opener(sheet_name=None).open(existing(path))
             cells = Cells(further, self._place_of_answer(further), self.missing)
@@ -163,9 +164,56 @@ class Table(UserData):
         if sheet.width:
             remarks.insert(0, f"{sheet.source} has no header, so its columns are counted from 0.")
         notes = (*data.notes, *sheet.notes, *column_lines(sheet.names, roles), *remarks)
-        is_text = self.in_memory is not None and infer_dtype(sheet.cells[label]) == "string"
+        is_text = self.in_memory is not None and infer_dtype(sheet.columns[label]) == "string"
         data = replace(data, splits=splits, notes=notes, label_is_text=is_text)
         return replace(data, warnings=(*warnings, *data.warnings))
+
+    def _places(self, sheet: Sheet) -> dict[str, int]:
+        """Of the columns that options name."""
+        named = {option: self._named(option) for option in ("group", "time")}
+        named |= {"text": self.text, "images": self.images}
+        return {
+            option: sheet.find(name, f"dataset.{option} names")
+            for option, name in named.items()
+            if name is not None
+        }
+
+    def _answers(self, cells: Cells) -> Labels:
+        if self.target is None:
+            return classes_of(cells, self.keep_case)
+        declared = (cells.sheet.find(name, "dataset.numeric names") for name in self.numeric)
+        return targets_of(cells, DECIMAL_MARKS.get(self.decimal), cells.place in declared)
+
+    def _catalogue(
+        self, sheet: Sheet, answers: Labels, columns: list[Column], roles: dict[int, str]
+    ) -> tuple[Catalogue, list[str]]:
+        """With the groups or times that options name, or else those that the rows show."""
+        named = {name: Cells(sheet, own, self.missing) for name, own in self._places(sheet).items()}
+        catalogue = Catalogue(
+            answers.values, answers.class_names, has_test_file=bool(self.test_path)
+        )
+        remarks: list[str] = []
+        if cells := named.get("group"):
+            catalogue, remarks = self._grouped(catalogue, cells)
+            catalogue = replace(catalogue, split_by=f"by {cells.name}")
+        if cells := named.get("time"):
+            times = time_ranks(cells, DECIMAL_MARKS.get(self.decimal))
+            catalogue = replace(catalogue, times=times, split_by=f"in the order of {cells.name}")
+        if catalogue.split_by or AUTO not in (self.group, self.time):
+            return catalogue, remarks
+
+        # Dropping an id or a date does not make the rows independent.
+        rules, dropped = self.shared_with(ColumnRules), [k for k in roles if roles[k] == "dropped"]
+        unused = [rules.categories(Cells(sheet, place, self.missing)) for place in dropped]
+        unused = [replace(column, reason="dataset.drop names it") for column in unused]
+        texts = own.texts() if (own := named.get("text") or named.get("images")) else None
+        by = {option for option in ("group", "time") if getattr(self, option) == AUTO}
+        if (found := find_structure([*columns, *unused], answers.values, texts, by)) is None:
+            return catalogue, []
+        option = "group" if found.times is None else "time"
+        roles |= {} if found.column is None else {found.column: f"the {option}"}
+        remark = f"Split {found.how}, since {found.why}. dataset.{option}=null splits at random."
+        return catalogue.tied_by(found), [remark]
 
     def _of_columns(
         self,
@@ -176,17 +224,23 @@ class Table(UserData):
         names: tuple[str, ...],
     ) -> Data:
         values = [column.values for column in columns if column.encoder]
-        inputs = layout.encode(values, len(sheet.cells), sheet.source)
+        require_room_for_inputs(layout, sheet)
+        inputs = layout.encode(values, len(sheet), sheet.source)
         rows, width = counted(len(inputs), "row"), counted(inputs.shape[1], "input")
         if layout.text is not None:
             width = f"a text and {width}" if values else "a text"
-            inputs = layout.with_text(sheet, inputs)
+            inputs = with_text_of(layout, sheet, inputs)
         return Data(
             {name: replace(split, inputs=inputs[split.ids]) for name, split in splits.items()},
             names,
             "vector" if layout.text is None else "text",
             Preprocessing(reading={"table": layout.as_plain_data()}),
             input_names=tuple(name for column in layout.columns for name in column.input_names),
+            one_hot=tuple(
+                span
+                for span, column in zip(layout.spans, layout.columns, strict=True)
+                if isinstance(column, Categories) and not column.pools_rare
+            ),
             encodes_numbers=self.encode_numbers and layout.text is None,
             notes=(f"Read {rows} from {sheet.source}, as {width} each.",),
         )
@@ -198,7 +252,7 @@ class Table(UserData):
         asked_for = [
             name
             for name in frame.index.names
-            if name and name in (self.answer, self.group, self.time)
+            if name and name in (self.answer, self._named("group"), self._named("time"))
         ]
         frame = frame.reset_index([name for name in asked_for if name not in frame])
         return from_frame(frame.reset_index(drop=True), self.path)
@@ -215,7 +269,7 @@ class Table(UserData):
         codes, keys = cells.categories(self.keep_case)
         if (is_empty := codes == keys.index("")).any():
             raise UserError(
-                f"{cells.sheet.source}, row {cells.sheet.cells.index[is_empty][0]}: the "
+                f"{cells.sheet.source}, row {cells.sheet.rows[is_empty][0]}: the "
                 f"group column {cells.name} is empty. Give every row a group."
             )
         if not self.test_groups:
@@ -230,7 +284,7 @@ class Table(UserData):
         catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)}, groups=codes)
         if not (others := len(np.unique(codes[~is_tested]))):
             raise UserError("dataset.test_groups names every group, which leaves none to train on.")
-        if others >= ENOUGH_GROUPS or self.time:
+        if others >= ENOUGH_GROUPS or self._named("time"):
             return catalogue, []
         return catalogue, [
             f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "

@@ -1,134 +1,107 @@
-"""Signs in a table's columns that its figures will mislead. Each names the option that mends it."""
+"""Signs in a table's columns that its figures would mislead, each with the option that mends it."""
 
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uqbench.core.data import Split
-from uqbench.core.roles import Role
-from uqbench.data.readers.tabular.columns import Numbers
 from uqbench.data.readers.tabular.image_paths import names_images
-from uqbench.data.readers.tabular.outliers import is_beyond, limits_of
-from uqbench.data.readers.tabular.spelling import name_key
-from uqbench.data.user.table_columns import Column, is_named_id, units_of
+from uqbench.data.readers.tabular.outliers import limits_of
+from uqbench.data.user.likeness import Variable, neighbours
+from uqbench.data.user.table_columns import Column, is_a_time, units_of
+from uqbench.runtime.layout import Numbers, is_beyond
+from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
-_UNIT_NAME = re.compile(
-    r"(patient|subject|participant|user|customer|speaker|session)( ?(no|nbr|number))?"
-)
-_ROW_NAME = re.compile(r"row ?(name|number)?s?|no|nr|key|serial( number)?|record( number)?")
 _LEAST_CHANGES = 30  # of label between neighbours that chance must give, before few mean anything
-# How often neighbours' labels differ, as a share of how often chance would make them.
-_GIVES_AWAY, _MOSTLY_ALIKE, _ORDERED = 0.03, 0.2, 0.7
-_MANY_VALUES = 20
-_MANY_ROWS = 0.3
+_GIVES_AWAY = 0.03  # how often neighbours' labels differ, as a share of how often chance would
+_SLIPS = 0.02  # of the rows outside the commonest class, in which a copy of the label may differ
+_SAME_ORDER = 0.9999  # the rank correlation of a target with itself in other units
+_MOSTLY = 0.95
 _MOST_WARNINGS = 6
 
 
-class _Neighbours(NamedTuple):
-    """The training rows in the order of a column, each with the next."""
-
-    is_tied: np.ndarray
-    changes: np.ndarray  # whether their labels differ
-    chance: float  # that any two rows' labels do
-    n_classes: int
-
-    def agree(self, among: np.ndarray | slice, bound: float, unavoidable: int = 0) -> bool:
-        by_chance = self.chance * len(changes := self.changes[among])
-        return by_chance >= _LEAST_CHANGES and changes.sum() - unavoidable <= bound * by_chance
-
-
 def check_columns(
-    columns: Sequence[Column], splits: Mapping[str, Split], is_random: bool
+    columns: Sequence[Column], labels: np.ndarray, train: np.ndarray, known: np.ndarray
 ) -> list[str]:
-    """The splits' ids are places among the rows. `is_random` if they heed no group or time."""
-    train = splits["train"]
-    if train.labels.dtype.kind == "f":  # a target is judged by its quarter
-        edges = np.unique(np.quantile(train.labels, [0.25, 0.5, 0.75]))
-        train = replace(train, labels=np.searchsorted(edges, train.labels))
-    train = train.take(np.random.default_rng(0).permutation(len(train)))  # which breaks ties
-    known = [split.ids for split in splits.values() if split.role is not Role.OOD]
-    held_back = np.setdiff1d(rows := np.concatenate(known), train.ids)
-    chance = 1 - np.square(np.bincount(train.labels) / len(train)).sum()
+    """Refuses a column that is sure to mislead, and warns of one that may."""
     warnings: list[str] = []
+    label = Variable.of_labels(labels).take(train)
     for column in columns:
-        values = column.values if _is_numeric(column) else _with_gaps(*column.values)
-        order = np.argsort(values[train.ids], kind="stable")
-        ranked, labels = values[train.ids][order], train.labels[order]
-        is_tied = (ranked[1:] == ranked[:-1]) | np.isnan(ranked[:-1])  # gaps sort last
-        pairs = _Neighbours(is_tied, labels[1:] != labels[:-1], chance, int(labels.max()) + 1)
-        repeats = _repeated_ids(column, values[held_back], ranked, pairs) if is_random else None
-        warnings += filter(None, [repeats or _leak(column, pairs), _unused(column)])
-        warnings += _far_values(column, rows)
+        if column.encoder is None:
+            warnings += _unused(column)
+            continue
+        if not column.is_declared:
+            _refuse_leak(column, label, train, is_alone=len(columns) == 1)
+            warnings += _gives_away(column, label, train)
+        warnings += _far_values(column, known)
     if len(warnings) > _MOST_WARNINGS:
         rest = len(warnings) - _MOST_WARNINGS + 1
         warnings[_MOST_WARNINGS - 1 :] = [f"The check of the columns has {rest:,} more warnings."]
     return warnings
 
 
-def _is_numeric(column: Column) -> bool:
-    return isinstance(column.values, np.ndarray)
-
-
-def _with_gaps(codes: np.ndarray, keys: list[str]) -> np.ndarray:
-    return np.where(codes == keys.index(""), np.nan, codes)
-
-
-def _repeated_ids(
-    column: Column, held_back: np.ndarray, ranked: np.ndarray, pairs: _Neighbours
-) -> str | None:
-    name, distinct = column.cells.name, np.unique(ranked[~np.isnan(ranked)])
-    if len(distinct) < _MANY_VALUES or (distinct % 1).any() or not len(held_back):
-        return None
-    if (share := np.isin(held_back, distinct).mean()) < _MANY_ROWS:
-        return None
-    # A measurement that decides the label does so for nearby values too, and an id does not.
-    has_order = _is_numeric(column) and (pairs.changes[~pairs.is_tied].mean() < pairs.chance / 2)
-    acts_as_id = pairs.agree(pairs.is_tied, _MOSTLY_ALIKE) and not has_order
-    if not (acts_as_id or is_named_id(name) or _UNIT_NAME.fullmatch(name_key(name))):
-        return None
-    return (
-        f"Column {name} looks like an id, and {share:.0%} of the rows outside training share its "
-        "value with a training row. The figures then show how well those ids are remembered. To "
-        f"test on new ones, set {_option('group', _quoted(name))}."
+def _refuse_leak(column: Column, label: Variable, train: np.ndarray, is_alone: bool) -> None:
+    own = column.variable.take(train)
+    if label.is_category and _renames(own.codes(), label.codes()):
+        finding = "is the label under other names"
+    elif not (label.is_category or own.is_category or is_alone) and _has_same_order(own, label):
+        finding = "is the target in other units"
+    elif label.is_category and column.is_numeric and _numbers_sorted_rows(column, label):
+        finding = "seems to number the rows, which are sorted by their label"
+    else:
+        return
+    names, keeping = [column.cells.name], "numeric" if column.is_numeric else "categorical"
+    raise UserError(
+        f"{column.cells.sheet.source}: column {column.cells.name} {finding}, so every figure would "
+        f"be too good. Add {list_option('drop', names)}, or if it really is known beforehand, "
+        f"{list_option(keeping, names)}."
     )
 
 
-def _leak(column: Column, pairs: _Neighbours) -> str | None:
-    if column.encoder is None:
-        return None
-    name, values = column.cells.name, column.values
-    fix = f"add {_option('drop', f'[{_quoted(name)}]')}."
-    if _is_numeric(column) and _numbers_rows(name, values) and pairs.agree(slice(None), _ORDERED):
-        return (
-            f"Column {name} seems to number the rows, and their order gives the label away. "
-            f"Unless it is a measurement, {fix}"
-        )
-    if pairs.agree(slice(None), _GIVES_AWAY, _unavoidable(column, pairs)):
-        return (
-            f"Column {name} alone gives the label away, as a copy of it would. Unless it is known "
-            f"before the label is, {fix}"
-        )
-    return None
-
-
-def _unavoidable(column: Column, pairs: _Neighbours) -> int:
-    """Each class has one stretch of a measurement, but may have many of a column's few values."""
-    has_few = column.cells.n_distinct <= len(pairs.changes) / 10
-    return int(pairs.changes[~pairs.is_tied].sum()) if has_few else pairs.n_classes
-
-
-def _numbers_rows(name: str, values: np.ndarray) -> bool:
-    if np.isnan(values).any() or (values % 1).any():
+def _renames(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether each class has one value of its own, but for a few slips."""
+    counts = np.bincount(labels)
+    if (others := len(labels) - counts.max()) < _LEAST_CHANGES / 3:
         return False
-    steps = np.diff(values)
-    is_named = is_named_id(name) or bool(_ROW_NAME.fullmatch(name_key(name)))
-    return bool(is_named or max((steps > 0).mean(), (steps < 0).mean()) > 0.95)
+    pairs, sizes = np.unique(values * len(counts) + labels, return_counts=True)
+    largest = np.argsort(-sizes)[: len(counts)]
+    is_one_to_one = all(len(set(own)) == len(counts) for own in divmod(pairs[largest], len(counts)))
+    return is_one_to_one and len(labels) - sizes[largest].sum() <= _SLIPS * others
+
+
+def _has_same_order(own: Variable, target: Variable) -> bool:
+    if min(own.codes().max(), target.codes().max()) < _LEAST_CHANGES:
+        return False
+    return abs(np.corrcoef(own.ranks(), target.ranks())[0, 1]) > _SAME_ORDER
+
+
+def _numbers_sorted_rows(column: Column, label: Variable) -> bool:
+    steps, classes = np.diff(column.values), label.values
+    is_counter = not (steps % 1).any() and max((steps > 0).mean(), (steps < 0).mean()) > _MOSTLY
+    is_sorted = bool(np.count_nonzero(np.diff(classes)) < len(np.unique(classes)))
+    return is_counter and is_sorted and len(classes) >= _LEAST_CHANGES and not is_a_time(column)
+
+
+def _gives_away(column: Column, label: Variable, train: np.ndarray) -> Iterator[str]:
+    """A column may rightly decide the class, so this is no reason to stop."""
+    if not label.is_category:
+        return
+    first, second = neighbours(codes := column.variable.take(train).codes())
+    changes = label.values[first] != label.values[second]
+    shares = np.bincount(label.values) / len(train)
+    by_chance = (1 - np.square(shares).sum()) * len(changes)
+    # Each class has one stretch of a measurement, but may have many of a column's few values.
+    has_few = column.cells.n_distinct <= len(changes) / 10
+    unavoidable = changes[codes[first] != codes[second]].sum() if has_few else len(shares)
+    if by_chance >= _LEAST_CHANGES and changes.sum() - unavoidable <= _GIVES_AWAY * by_chance:
+        name = column.cells.name
+        yield (
+            f"Column {name} alone decides the label. Unless it is known before the label is, add "
+            f"{list_option('drop', [name])}."
+        )
 
 
 def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
@@ -136,38 +109,44 @@ def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
         return
     values = column.values[rows]
     effect = "They are read as gaps, since they would flatten the others."
-    if not (is_far := encoder.is_far(values)).any():
-        is_far, effect = is_beyond(values, *limits_of(values)), "They are used as they are."
-    if is_far.any():
-        far, usual = np.unique(values[is_far]), values[~is_far]
-        shown = [f"{value:.10g}" for value in far[:3]]
-        first = column.cells.sheet.cells.index[rows[is_far].min()]
-        markers = ",".join(map(_quoted, (*column.cells.missing, *shown)))
+    is_far, is_shown = encoder.is_far(values), encoder.is_stray(values)
+    if not is_far.any():
+        is_far = is_shown = is_beyond(values, *limits_of(values))
+        effect = "They are used as they are."
+    if is_shown.any():
+        shown, usual = (
+            [f"{value:.10g}" for value in np.unique(values[is_shown])[:3]],
+            values[~is_far],
+        )
+        first = column.cells.sheet.rows[rows[is_shown].min()]
+        markers = list_option("missing", [*column.cells.missing, *shown])
         yield (
             f"Column {column.cells.name} has values far from its others, which go from "
             f"{np.nanmin(usual):g} to {np.nanmax(usual):g}: {', '.join(shown)} "
-            f"({counted(is_far.sum(), 'row')}, from row {first}). {effect} Correct them, or if "
-            "they mean that there is no value, add "
-            f"{_option('missing', f'[{markers}]')}."
+            f"({counted(is_shown.sum(), 'row')}, from row {first}). {effect} Correct them, or if "
+            f"they mean that there is no value, add {markers}."
         )
 
 
-def _unused(column: Column) -> str | None:
+def _unused(column: Column) -> Iterator[str]:
     """A dropped column that was probably meant as an input."""
     cells = column.cells
-    if column.encoder or _is_numeric(column):
-        return None
+    if column.is_numeric:
+        return
     if names_images(cells):
-        return (
+        yield (
             f"Column {cells.name} names images, which are not used. To train on them in place of "
             f"the other columns, set {_option('images', _quoted(cells.name))}."
         )
-    if 1 < len(units := units_of(cells)) <= 4 and max(map(len, units)) > 1:
-        return (
-            f"Column {cells.name} is left out, since it mixes the units {listed(sorted(units))}. "
-            "Write it in one unit, or name it in dataset.drop."
+    elif 1 < len(units := units_of(cells)) <= 4 and max(map(len, units)) > 1:
+        raise UserError(
+            f"{cells.sheet.source}: column {cells.name} mixes the units {listed(sorted(units))}. "
+            f"Write it in one unit, or add {list_option('drop', [cells.name])}."
         )
-    return None
+
+
+def list_option(key: str, items: Sequence[str]) -> str:
+    return _option(key, f"[{','.join(map(_quoted, items))}]")
 
 
 def _quoted(text: str) -> str:

@@ -8,15 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from uqbench.core.options import Count, Options
-from uqbench.data.readers.tabular.cells import Cells, common_mark
-from uqbench.data.readers.tabular.columns import Categories, Layout, Numbers
-from uqbench.data.readers.tabular.outliers import is_beyond, limits_of
-from uqbench.data.readers.tabular.sheet import Sheet
-from uqbench.data.readers.tabular.spelling import Mark, is_number, name_key, number, quantity
-from uqbench.system.wording import counted
+from uqbench.data.readers.tabular.outliers import Limits, codes_among, limits_of
+from uqbench.data.user.likeness import Variable
+from uqbench.data.user.table_names import names_row, names_time
+from uqbench.data.user.table_spellings import kept_apart
+from uqbench.runtime.cells import Cells, Coded, common_mark
+from uqbench.runtime.layout import Categories, Layout, Numbers, is_beyond
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import Mark, is_number, number, quantity
+from uqbench.system.wording import counted, listed
 
 DECIMAL_MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
-_ID_NAME = re.compile(r"(.* )?(id|index)|column 1|unnamed: 0")
 _CODE = re.compile(r"([\w./]{1,10} ){0,2}[\w./#-]*\d[\w./-]*")
 _PLAIN_WORD = re.compile(r"\b[a-z]{3,} ")
 _MULTIPLES = ("bn", "mn", "mio", "mil", "million", "billion", "thousand", "lakh", "crore")
@@ -24,105 +26,172 @@ _STRAY_ROWS, _STRAY_CODES = 0.05, 0.02  # from these shares on, texts among numb
 _FEW_VALUES = 12
 _WORDS_OF_A_SENTENCE = 4
 _ENOUGH_TO_JUDGE = 10
+_YEARS = 1500, 2200
 _MOST_NUMBER_LINES = 100
+_EMPTY = "it is empty in the training split"
+_KEEPING = "(dataset.categorical would keep it)"
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
     cells: Cells
     values: Any  # of every row: numbers, or coded categories
+    is_declared: bool = False  # whether the user has named its type
     encoder: Numbers | Categories | None = None
-    reason: str = ""  # why it has none
+    reason: str = ""  # why it is no input
+
+    @property
+    def is_numeric(self) -> bool:
+        return isinstance(self.values, np.ndarray)
+
+    @property
+    def variable(self) -> Variable:
+        return Variable(self.values if self.is_numeric else self.values[0], not self.is_numeric)
+
+    @property
+    def is_gap(self) -> np.ndarray:
+        return np.isnan(self.values) if self.is_numeric else self.values[0] == 0  # '' sorts first
 
     @property
     def role(self) -> str:
-        return (
-            self.encoder.describe(self.values) if self.encoder else f"dropped, since {self.reason}"
-        )
+        if (encoder := self.encoder) is None:
+            return f"dropped, since {self.reason}"
+        if isinstance(encoder, Categories):
+            keys = listed((key or "(missing)" for key in encoder.keys), 6)
+            return f"category: {keys}{', and rare ones pooled' if encoder.pools_rare else ''}"
+        values = np.where(encoder.is_far(self.values), np.nan, self.values)
+        gaps, unit = np.isnan(values).sum(), f" {encoder.unit}".rstrip()
+        codes = f" or {listed(map('{:.10g}'.format, encoder.codes), 3)}" if encoder.codes else ""
+        filled = f"; {gaps:,} missing{codes}, filled with the median" if gaps else ""
+        return f"number from {np.nanmin(values):g} to {np.nanmax(values):g}{unit}{filled}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnRules(Options):
     categorical: tuple[str, ...]
+    numeric: tuple[str, ...]
     max_categories: Count
     standardise: bool
     missing: tuple[str, ...]
     keep_case: bool
     decimal: Literal["auto", "point", "comma"]
 
-    def fit(
-        self, sheet: Sheet, roles: dict[int, str], train: np.ndarray, val: np.ndarray
-    ) -> list[Column]:
-        """The columns without a role, each fitted to the training rows or with why it is not."""
-        forced = {sheet.find(name, "dataset.categorical names") for name in self.categorical}
+    def typed(self, sheet: Sheet, roles: dict[int, str]) -> list[Column]:
+        """The columns without a role, as numbers or categories. No split is needed for that."""
+        categorical = {sheet.find(name, "dataset.categorical names") for name in self.categorical}
+        declared = {sheet.find(name, "dataset.numeric names") for name in self.numeric}
         places = (place for place in range(len(sheet.names)) if place not in roles)
         candidates = [Cells(sheet, place, self.missing) for place in places]
-        forced |= sheet.categories
         numeric = {
-            c.place: n for c in candidates if c.place not in forced and (n := _as_numbers(c))
+            cells.place: own
+            for cells in candidates
+            if cells.place in declared or cells.place not in categorical | sheet.categories
+            if (own := _as_numbers(cells) or (cells if cells.place in declared else None))
         }
         mark = DECIMAL_MARKS.get(self.decimal) or common_mark(numeric.values())
-        columns = [
-            self._numbers(numeric[cells.place], mark, train, val)
+        return [
+            self._numbers(numeric[cells.place], mark, cells.place in declared)
             if cells.place in numeric
-            else self._categories(cells, cells.place in forced, train)
+            else self.categories(cells, cells.place in categorical)
             for cells in candidates
         ]
-        for column in columns:
-            if column.encoder:
-                sheet.find(column.cells.name, "is an input")  # refuses a name that is used twice
-        return columns
+
+    def fitted(
+        self, column: Column, labels: np.ndarray, train: np.ndarray, val: np.ndarray
+    ) -> Column:
+        """To the training rows, or with why it is not."""
+        if column.reason:
+            return column
+        if column.is_gap[train].all():
+            return replace(column, reason=_EMPTY)
+        cells = column.cells
+        encoder: Numbers | Categories
+        if column.is_numeric:
+            encoder = self._scaling(cells, column.values, train, val)
+        else:
+            apart = (
+                set() if self.keep_case else kept_apart(cells, train, [Variable.of_labels(labels)])
+            )
+            codes, keys = coded = (
+                cells.categories(self.keep_case, apart) if apart else column.values
+            )
+            column = replace(column, values=coded)
+            encoder = _one_hot(cells.name, (codes[train], keys), self.max_categories)
+        cells.sheet.find(cells.name, "is an input")  # refuses a name that is used twice
+        return replace(column, encoder=encoder)
 
     def layout(self, sheet: Sheet, columns: Sequence[Column], label: int) -> Layout:
-        numeric = (column.cells for column in columns if isinstance(column.values, np.ndarray))
+        numeric = (column.cells for column in columns if column.is_numeric)
         mark = DECIMAL_MARKS.get(self.decimal) or common_mark(numeric)
         places = (int(sheet.names[-1]) + 1, int(sheet.names[label])) if sheet.width else None
         encoders = [column.encoder for column in columns if column.encoder]
         written = (sheet.delimiter, mark, sheet.encoding, places)
         return Layout(encoders, list(self.missing), self.keep_case, *written)
 
-    def _numbers(
-        self, cells: Cells, mark: Mark | None, train: np.ndarray, val: np.ndarray
-    ) -> Column:
+    def categories(self, cells: Cells, is_declared: bool = False) -> Column:
+        column = Column(cells, cells.categories(self.keep_case), is_declared)
+        filled = column.values[0][~column.is_gap]
+        if is_declared:
+            return column
+        if cells.looks_like_dates() and cells.place not in cells.sheet.categories:
+            return replace(column, reason=f"it holds dates {_KEEPING}")
+        if len(np.unique(filled)) > max(_ENOUGH_TO_JUDGE, len(filled) / 2):
+            if holds_sentences(cells):
+                return replace(column, reason="it holds free text (dataset.text would read it)")
+            reason = "it holds ids" if cells.share(_is_code) > 0.5 else "few of its texts recur"
+            return replace(column, reason=f"{reason} {_KEEPING}")
+        return column
+
+    def _numbers(self, cells: Cells, mark: Mark | None, is_declared: bool) -> Column:
         fix = (
             "Correct it, add it to dataset.missing, or name the column in dataset.categorical or "
             "dataset.drop."
         )
         values = cells.numbers(DECIMAL_MARKS.get(self.decimal) or cells.shown_mark or mark, fix)
-        if np.isnan(values[train]).all():
-            return Column(cells, values, reason="it is empty in the training split")
+        column, keeping = Column(cells, values, is_declared), "(dataset.numeric would keep it)"
         # Files are often sorted by class, and then a row's number gives its label away.
-        if len(values) >= _ENOUGH_TO_JUDGE:
-            if (np.diff(values) == 1).all():
-                return Column(cells, values, reason="it counts the rows")
-            if is_named_id(cells.name) and not (values % 1).any() and _all_differ(values):
-                return Column(cells, values, reason="it holds ids")
-        # One far value in val would decide when training stops.
-        limits = limits_of(values[np.concatenate([train, val])])
-        if (
-            not self.standardise
-            or np.isnan(values[train][~is_beyond(values[train], *limits)]).all()
-        ):
-            limits = None, None
-        return Column(cells, values, Numbers.fit(cells, values[train], self.standardise, limits))
+        if len(values) >= _ENOUGH_TO_JUDGE and not is_declared:
+            if (np.diff(values) == 1).all() and not is_a_time(column):
+                return replace(column, reason=f"it counts the rows {keeping}")
+            if names_row(cells.name) and not (values % 1).any() and _all_differ(values):
+                return replace(column, reason=f"it holds ids {keeping}")
+        return column
 
-    def _categories(self, cells: Cells, forced: bool, train: np.ndarray) -> Column:
-        codes, keys = coded = cells.categories(self.keep_case)
-        filled = codes[train][codes[train] != keys.index("")]
-        keeping = "(dataset.categorical would keep it)"
-        if not forced and cells.looks_like_dates():
-            return Column(cells, coded, reason=f"it holds dates {keeping}")
-        if not len(filled):
-            return Column(cells, coded, reason="it is empty in the training split")
-        if not forced and len(np.unique(filled)) > max(_ENOUGH_TO_JUDGE, len(filled) / 2):
-            if holds_sentences(cells):
-                return Column(
-                    cells, coded, reason="it holds free text (dataset.text would read it)"
-                )
-            reason = "it holds ids" if cells.share(_is_code) > 0.5 else "few of its texts recur"
-            return Column(cells, coded, reason=f"{reason} {keeping}")
-        encoder = Categories.fit(cells.name, (codes[train], keys), self.max_categories)
-        return Column(cells, coded, encoder)
+    def _scaling(
+        self, cells: Cells, values: np.ndarray, train: np.ndarray, val: np.ndarray
+    ) -> Numbers:
+        from sklearn.impute import SimpleImputer
+        from sklearn.preprocessing import StandardScaler
+
+        # One far value in val would decide when training stops.
+        limits: Limits = limits_of(seen := values[np.concatenate([train, val])])
+        training = np.where(is_beyond(values[train], *limits), np.nan, values[train])
+        if not self.standardise or np.isnan(training).all():
+            limits, training = (None, None), values[train]
+        imputer = SimpleImputer(strategy="median")
+        scaler = StandardScaler().fit(imputer.fit_transform(training[:, None]))
+        scaling = (scaler.mean_.item(), scaler.scale_.item()) if self.standardise else (0.0, 1.0)
+        fill, has_gaps = imputer.statistics_.item(), bool(np.isnan(training).any())
+        codes = None if limits == (None, None) else codes_among(seen, limits)
+        numbers = Numbers(cells.name, fill, *scaling, has_gaps, cells.unit, codes=codes)
+        return replace(numbers, low=limits[0], high=limits[1], currency=cells.currency)
+
+
+def _one_hot(name: str, training: Coded, most: int) -> Categories:
+    from sklearn.preprocessing import OneHotEncoder
+
+    codes, keys = training
+    encoder = OneHotEncoder(max_categories=most + 1).fit(codes[:, None])
+    (seen,), (rare,) = encoder.categories_, encoder.infrequent_categories_
+    frequent = seen if rare is None else np.setdiff1d(seen, rare)
+    return Categories(name, [keys[code] for code in frequent], rare is not None)
+
+
+def is_a_time(column: Column) -> bool:
+    """Years and the like rise from row to row too, and are no row numbers."""
+    name, values = column.cells.name, column.values
+    are_years = _YEARS[0] <= values.min() and values.max() <= _YEARS[1]
+    return not names_row(name) and bool(names_time(name) or are_years)
 
 
 def holds_sentences(cells: Cells) -> bool:
@@ -130,10 +199,6 @@ def holds_sentences(cells: Cells) -> bool:
         return len(text.split()) >= _WORDS_OF_A_SENTENCE or (len(text) > 8 and not text.isascii())
 
     return cells.share(is_sentence) > 0.5
-
-
-def is_named_id(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(name_key(re.sub(r"(?<=[a-z])I", " I", name))))
 
 
 def units_of(cells: Cells) -> set[str]:
@@ -154,7 +219,7 @@ def _as_numbers(cells: Cells) -> Cells | None:
     if not cells.looks_numeric():
         return None
     if cells.n_distinct <= _FEW_VALUES:  # such as 2, 4 and more
-        return None if sum(cells.strays.values()) >= _STRAY_ROWS * len(cells.sheet.cells) else cells
+        return None if sum(cells.strays.values()) >= _STRAY_ROWS * len(cells.sheet) else cells
     codes = sum(bool(_CODE.fullmatch(text.strip())) for text in cells.strays)
     is_whole = cells.share(lambda text: text.removesuffix(".0").isdecimal()) >= 0.4
     return None if is_whole and codes >= max(3, _STRAY_CODES * cells.n_distinct) else cells

@@ -13,7 +13,7 @@ from uqbench.report.decisions import decisions
 from uqbench.report.departures import marked
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import CLASSES, COST, DETECTION, MAIN, Metric
-from uqbench.results.table import as_text_cell
+from uqbench.runtime.writing import as_text_cell
 
 # An underscore between letters or digits is plain text already.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")

@@ -1,11 +1,13 @@
 """The measures of class probabilities."""
 
+from typing import cast
+
 import numpy as np
 
 from uqbench.metrics import calibration, conformal, ranking
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.classes import class_terms, within
-from uqbench.metrics.classification import thresholds
+from uqbench.metrics.classification import deferral_rules, kept_by, lac_sets
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.report import metrics
@@ -13,6 +15,7 @@ from uqbench.report.measures import KNOWN, Measure, means_of, threshold_luck
 from uqbench.report.metrics import ACCURACY, AURC, BRIER, ECE, NLL, Metric
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
+from uqbench.runtime.rules import lac_scores
 
 LINEUP = metrics.OF_CLASSES
 
@@ -37,13 +40,11 @@ def evaluated(
         if (metric := metrics.coverage_of(name, settings.alpha)).name in stored:
             measures[metric] = class_coverage(known, cal, settings, k)
     if settings.max_error and "kept_share" in stored:
-        seen: dict = {"val": folder.predictions("val", [score]), "cal": cal}
-        limit = thresholds(seen, Declared(record.ood_score, score), settings)["defer"]
-        kept = zip(
-            metrics.deferral(settings.max_error),
-            deferral_measures(known, cal, score, limit),
-            strict=True,
-        )
+        seen: dict = {"val": folder.predictions("val"), "cal": folder.predictions("cal")}
+        rules = deferral_rules(seen, Declared(record.ood_score, score), settings)
+        is_kept = kept_by(rules, cast(SplitOutputs, folder.predictions(record.evaluate)))
+        found = deferral_measures(known, cal, score, is_kept, kept_by(rules, seen["cal"]))
+        kept = zip(metrics.deferral(settings.max_error), found, strict=True)
         measures |= {metric: own for metric, own in kept if own}
     return measures
 
@@ -87,11 +88,11 @@ def set_measures(
     outputs: SplitOutputs, name: str, cal: SplitOutputs, settings: MetricSettings
 ) -> tuple[Measure, Measure]:
     """The size and the coverage of LAC sets. Both also move with the luck of the cal split."""
-    sets, rows = _sets(outputs, cal, settings), np.arange(len(outputs))
+    sets, rows = lac_sets(outputs, cal, settings), np.arange(len(outputs))
     sizes, covered = sets.sum(axis=1).astype(float), sets[rows, outputs.labels].astype(float)
     by_size, by_coverage = np.zeros((2, len(cal)))
-    for k in np.unique(cal.labels) if settings.is_per_class else [None]:
-        gained, luck = _near_threshold(outputs, cal, settings.alpha, k)
+    for classes in _sharing_a_threshold(cal, settings):
+        gained, luck = _near_threshold(outputs, cal, settings.alpha, classes)
         by_size += gained.sum(axis=1).mean() * luck
         by_coverage += gained[rows, outputs.labels].mean() * luck
     return (
@@ -104,36 +105,40 @@ def class_coverage(
     outputs: SplitOutputs, cal: SplitOutputs, settings: MetricSettings, k: int
 ) -> Measure:
     is_member = outputs.labels == k
-    terms = {KNOWN: within(_sets(outputs, cal, settings)[is_member, k], is_member)}
+    terms = {KNOWN: within(lac_sets(outputs, cal, settings)[is_member, k], is_member)}
     terms["cal"] = np.zeros(len(cal))
     if (cal.labels == k).any():
-        gained, luck = _near_threshold(outputs, cal, settings.alpha, k)
+        (classes,) = (own for own in _sharing_a_threshold(cal, settings) if k in own)
+        gained, luck = _near_threshold(outputs, cal, settings.alpha, classes)
         terms["cal"] = gained[is_member, k].mean() * luck
     return Measure(float(terms[KNOWN].mean()), terms)
 
 
-def _sets(outputs: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -> np.ndarray:
-    on_cal, scores = conformal.lac_scores(cal.probs), conformal.lac_scores(outputs.probs)
-    limit = conformal.calibrate(on_cal, cal.labels, settings.alpha, settings.is_per_class)
-    return conformal.sets_of(scores, limit, settings.empty_sets)
+def _sharing_a_threshold(cal: SplitOutputs, settings: MetricSettings) -> list[list[int]]:
+    counts = np.bincount(cal.labels, minlength=cal.log_probs.shape[1]).tolist()
+    if not settings.is_per_class:
+        return [list(range(len(counts)))]
+    rare = [k for k, count in enumerate(counts) if conformal.rank_of(count, settings.alpha) > count]
+    pool = rare if settings.conformal == "auto" else []
+    parts = [pool, *([k] for k in range(len(counts)) if k not in pool)]
+    return [classes for classes in parts if any(counts[k] for k in classes)]
 
 
 def _near_threshold(
-    outputs: SplitOutputs, cal: SplitOutputs, alpha: float, k: int | None
+    outputs: SplitOutputs, cal: SplitOutputs, alpha: float, classes: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which classes of which inputs lie near class k's threshold, or near the one for all."""
-    own = conformal.lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
-    low, high, luck = threshold_luck(own, alpha, None if k is None else cal.labels == k)
-    scores = conformal.lac_scores(outputs.probs)
-    gained = (scores > low) & (scores <= high)
-    return gained if k is None else gained & (np.arange(scores.shape[1]) == k), luck
+    """Which of these classes of which inputs lie near the threshold that they share."""
+    own = lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
+    low, high, luck = threshold_luck(own, alpha, np.isin(cal.labels, classes))
+    scores, gained = lac_scores(outputs.probs[:, classes]), np.zeros(outputs.probs.shape, bool)
+    gained[:, classes] = (scores > low) & (scores <= high)
+    return gained, luck
 
 
 def deferral_measures(
-    known: SplitOutputs, cal: SplitOutputs, score: str, threshold: float
+    known: SplitOutputs, cal: SplitOutputs, score: str, is_kept: np.ndarray, was_kept: np.ndarray
 ) -> tuple[Measure, Measure | None]:
     """The share that is kept, and its error. Each further error in cal lowers the threshold."""
-    is_kept, was_kept = known.scores[score] <= threshold, cal.scores[score] <= threshold
     share, by_cal = float(is_kept.mean()), np.zeros(len(cal))
     if not share:
         return Measure(0.0, {KNOWN: is_kept.astype(float), "cal": by_cal}), None

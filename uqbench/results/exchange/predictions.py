@@ -42,10 +42,10 @@ def import_predictions(folder: Path, data: Data, evaluate: str, ood_score: str |
                     f"{other.path} has no score_{score}, which {one.path} has. Give every file "
                     "the same scores."
                 )
-    align = _aligned if data.class_names else _aligned_forecasts
-    predictions: dict[str, Outputs] = {
-        split: align(file, data.splits[split]) for split, file in files.items()
-    }
+    align, predictions = _aligned if data.class_names else _aligned_forecasts, dict[str, Outputs]()
+    for name, file in files.items():
+        split = data.splits[name]
+        predictions[name] = outputs_of(split.role, align(file, split) | split.known(data.task))
 
     # Picking the best of several scores after the fact would flatter the method.
     choices = ", ".join(predictions[evaluate].scores)
@@ -69,7 +69,7 @@ def _paths(folder: Path, data: Data) -> Iterator[tuple[str, Path]]:
             yield name, paths[0]
 
 
-def _aligned(file: PredictionFile, split: Split) -> SplitOutputs:
+def _aligned(file: PredictionFile, split: Split) -> dict[str, np.ndarray]:
     rows = _rows(file, split)
     log_probs = _log_probs(file)[rows]
     for name, values in file.scores.items():
@@ -81,10 +81,10 @@ def _aligned(file: PredictionFile, split: Split) -> SplitOutputs:
         "one_minus_max_prob": np.sort(probs, axis=1)[:, :-1].sum(axis=1),
         **{name: values[rows] for name, values in file.scores.items()},
     }
-    return SplitOutputs(split.role, log_probs, split.labels, split.ids, scores, split.soft_labels)
+    return {"log_probs": log_probs} | {f"score_{name}": own for name, own in scores.items()}
 
 
-def _aligned_forecasts(file: PredictionFile, split: Split) -> Outputs:
+def _aligned_forecasts(file: PredictionFile, split: Split) -> dict[str, np.ndarray]:
     rows, values = _rows(file, split), file.outputs
     finite = np.isfinite(np.column_stack([values, *file.scores.values()])).all(axis=1)
     file.refuse(~finite, "its values are not all finite numbers.")
@@ -100,9 +100,7 @@ def _aligned_forecasts(file: PredictionFile, split: Split) -> Outputs:
         file.refuse(values[:, 1] <= 0, "its std is not above 0.")
         mean, std = values[rows].T
         arrays = {"mean": mean, "means": mean[:, None], "scales": std[:, None], "score_spread": std}
-    arrays |= {f"score_{name}": own[rows] for name, own in file.scores.items() if name != "spread"}
-    known = {"labels": split.labels, "ids": split.ids, "soft_labels": split.soft_labels}
-    return outputs_of(split.role, arrays | known)
+    return arrays | {f"score_{n}": own[rows] for n, own in file.scores.items() if n != "spread"}
 
 
 def _rows(file: PredictionFile, split: Split) -> np.ndarray:

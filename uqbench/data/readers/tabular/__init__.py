@@ -1,1 +1,1 @@
-"""From a table as people save it to a network's inputs: files -> sheet -> cells -> columns."""
+"""Tables in the formats that need more than NumPy, and what training reads from them."""

@@ -11,17 +11,19 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from uqbench.data.readers.tabular.grid import sheet_of
-from uqbench.data.readers.tabular.header import Header
 from uqbench.data.readers.tabular.packed import unpacked
-from uqbench.data.readers.tabular.sheet import Sheet, require_room
-from uqbench.data.readers.tabular.spelling import tidy
-from uqbench.data.readers.tabular.text import LEAST_ROWS, decoded, read_text
+from uqbench.data.readers.tabular.room import require_room, require_room_for_text
 from uqbench.data.readers.tabular.workbook import read_workbook
+from uqbench.runtime.grid import sheet_of
+from uqbench.runtime.header import Header
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import tidy
+from uqbench.runtime.text import LEAST_ROWS, about_encoding, decoded, read_delimited
 from uqbench.system.errors import UserError, import_extra, readable
 
 _PEEK, _USUAL_WIDTH = 4096, 50
-_ARFF_DATE = re.compile(r"^(@attribute\s+(?:'[^']*'|\"[^\"]*\"|\S+)\s+)date\b.*", re.I | re.M)
+_ARFF_NAME = r"(?im)^(\s*@attribute\s+(?:'[^']*'|\"[^\"]*\"|\S+)\s+)"
+_ARFF_DATA = re.compile(r"(?im)^\s*@data\s*$")
 
 
 @dataclass(frozen=True)
@@ -57,39 +59,31 @@ class Opener:
             yield replace(sheet, notes=sheet.notes + notes)
             return
         size = None if suffix in (".arff", ".json") else size
-        with decoded(file, source, self.encoding, self.usual_encoding, not size) as lines:
+        if not size:
+            require_room_for_text(file, source)
+        with decoded(file, source, self.encoding, self.usual_encoding) as lines:
             if suffix == ".arff":
                 sheets = iter([_arff(lines.read(), source)])
             elif suffix in (".json", ".jsonl", ".ndjson"):
                 sheets = _records(lines, source, size)
             else:
-                sheets = self._delimited(lines, source, size)
-            note = f"Read {source} as {lines.encoding}. If its text looks wrong, save it as UTF-8."
-            notes = [] if lines.encoding.lower().startswith("utf") else [note]
+                sheets = read_delimited(lines, source, self.wanted, self.header, self.marks, size)
+            notes = about_encoding(lines, source)
             for sheet in sheets:
                 yield replace(sheet, encoding=lines.encoding, notes=sheet.notes + notes)
-
-    def _delimited(self, lines: TextIO, source: str, size: int | None) -> Iterator[Sheet]:
-        """Each later part is read below the file's first rows, and so under the same header."""
-        parts, top = read_text(lines, source, self.wanted, size, self.marks), None
-        following = next(parts, None)
-        while following:
-            (grid, delimiter), following = following, next(parts, None)
-            first_row, grid = grid.index[0], pd.concat([top, grid]) if top is not None else grid
-            top = grid[:LEAST_ROWS]
-            sheet = sheet_of(grid, self.wanted, source, self.header, self.marks, not following)
-            cells = sheet.cells[sheet.cells.index > first_row] if first_row else sheet.cells
-            if len(cells):
-                yield replace(sheet, cells=cells, delimiter=delimiter)
 
 
 def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
     if frame.empty:
         raise UserError(f"{source} has no rows.")
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
-    cells = frame.set_axis(range(frame.shape[1]), axis=1)
     names = [tidy(str(name)) for name in frame.columns]
-    return Sheet(source, names, cells.set_axis(first_row + np.arange(len(frame))))
+    columns = [_cells_of(column) for _, column in frame.items()]
+    return Sheet(source, names, columns, first_row + np.arange(len(frame)))
+
+
+def _cells_of(column: pd.Series) -> np.ndarray:
+    return column.to_numpy() if column.dtype.kind in "iuf" else column.to_numpy(object)
 
 
 def _parquet(file: Path, source: str, size: int | None) -> Iterator[Sheet]:
@@ -112,11 +106,23 @@ def _arff(text: str, source: str) -> Sheet:
     import arff
 
     with readable(source, "ARFF"):
-        content = arff.loads(_ARFF_DATE.sub(r"\1string", text))  # the library knows no dates
+        content = arff.loads(_as_strict_arff(text))
         names, kinds = zip(*content["attributes"], strict=True)
         sheet = from_frame(pd.DataFrame(content["data"], columns=names), source, first_row=1)
     nominal = frozenset(place for place, kind in enumerate(kinds) if isinstance(kind, list))
     return replace(sheet, categories=nominal)
+
+
+def _as_strict_arff(text: str) -> str:
+    """Weka takes dates, ranges after a type and spaces between values, and the library does not."""
+    head, *data = _ARFF_DATA.split(text, maxsplit=1)
+    head = re.sub(_ARFF_NAME + r"date\b.*", r"\1string", head)
+    head = re.sub(_ARFF_NAME + r"(integer|real|numeric)\s*[\[(].*", r"\1\2", head)
+    rows = (
+        row if re.search(r"""[,%{'"]""", row) else ",".join(row.split())
+        for row in "".join(data).split("\n")
+    )
+    return head + "@data" * bool(data) + "\n".join(rows)
 
 
 def _records(lines: TextIO, source: str, size: int | None) -> Iterator[Sheet]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from uqbench.data.readers.images import is_image, is_visible
-from uqbench.data.readers.tabular.cells import Cells
+from uqbench.runtime.cells import Cells
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
@@ -15,8 +15,8 @@ def names_images(cells: Cells) -> bool:
 def image_files(cells: Cells) -> list[Path]:
     """From the table's folder, the working directory, or one folder beside the table."""
     sheet = cells.sheet
-    texts = (str(text).strip().replace("\\", "/") for text in sheet.cells[cells.place])
-    paths, rows = [Path(text) for text in texts], sheet.cells.index
+    texts = (str(text).strip().replace("\\", "/") for text in sheet.columns[cells.place])
+    paths, rows = [Path(text) for text in texts], sheet.rows
 
     def holding(folders: list[Path]) -> list[Path]:
         return [f for f in folders if _is_file(f / paths[0]) and _is_file(f / paths[-1])]

@@ -1,4 +1,4 @@
-"""A further labelled table, read as the training table was."""
+"""The labels in a further table, read as those of the training table were."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,35 +6,40 @@ from dataclasses import replace
 import numpy as np
 
 from uqbench.core.data import Data, Split
-from uqbench.data.readers.tabular.cells import Cells
 from uqbench.data.readers.tabular.inputs import read_sheet
-from uqbench.data.readers.tabular.spelling import Mark, folded, number, quantity
+from uqbench.runtime.cells import Cells
+from uqbench.runtime.layout import UNKNOWN, Spellings
+from uqbench.runtime.spelling import Mark, folded, quantity
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
-
-_LEFT_OUT = -1
 
 
 def read_labelled(
     cells: Cells, keep_case: bool, data: Data, held_out: Sequence[str]
 ) -> tuple[Split, list[str]]:
     """From its labels, the rows of the trained classes, and notes. An id is a row's place."""
-    sheet = cells.sheet
+    sheet, names = cells.sheet, data.class_names
     if data.target_name is None:
-        labels = _classes_in(cells, keep_case, data.class_names, held_out)
-        rows = np.flatnonzero(labels != _LEFT_OUT)
+        labels = classes_in(cells, [*names, *held_out], keep_case)
+        if (labels == UNKNOWN).any():
+            unknown = listed(dict.fromkeys(cells.texts()[labels == UNKNOWN]), 5)
+            raise UserError(
+                f"{sheet.source} has the classes {unknown}, but training had {listed(names)}. "
+                "Spell them alike, or remove those rows."
+            )
+        rows = np.flatnonzero(labels < len(names))
+        kept = labels[rows].astype(np.int64)
     else:
         labels = targets_in(cells, data.preprocessing.reading.get("table", {}).get("decimal"))
-        rows = np.flatnonzero(~np.isnan(labels))
+        kept = labels[rows := np.flatnonzero(~np.isnan(labels))]
     if not len(rows):
         wanted = "with a target" if data.target_name else "of a class that is trained on"
         raise UserError(f"{sheet.source} has no row {wanted}.")
-    kept = replace(sheet, cells=sheet.cells.iloc[rows])
-    inputs = read_sheet(kept, data.task, data.preprocessing.reading)
+    inputs = read_sheet(sheet.take(rows), data.task, data.preprocessing.reading, keeps_strays=False)
     note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
     if len(rows) < len(labels):
         note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
-    return Split(inputs.values, labels[rows], rows), [note, *inputs.notes]
+    return Split(inputs.values, kept, rows), [note, *inputs.notes]
 
 
 def targets_in(cells: Cells, mark: Mark | None) -> np.ndarray:
@@ -44,21 +49,13 @@ def targets_in(cells: Cells, mark: Mark | None) -> np.ndarray:
     return cells.numbers(cells.shown_mark or mark, "Correct it, or add it to dataset.missing.")
 
 
-def _classes_in(
-    cells: Cells, keep_case: bool, class_names: Sequence[str], held_out: Sequence[str]
-) -> np.ndarray:
-    def key(text: str) -> str | float:
-        value = number(text, ".")  # one gap makes a spreadsheet write 1 as 1.0
-        return value if value is not None else text if keep_case else folded(text)
+def classes_in(cells: Cells, names: Sequence[str], keep_case: bool = False) -> np.ndarray:
+    """Each row's place among the names, `UNKNOWN`, or NaN where it has no label."""
+    markers = [text for text in cells.missing if folded(text) not in map(folded, names)]
+    codes, texts = replace(cells, missing=markers).categories(keep_case=True)
+    return places_among(texts, names, keep_case)[codes]
 
-    codes, texts = cells.categories(keep_case)
-    label_of = {key(name): _LEFT_OUT for name in ("", *held_out)}
-    label_of |= {key(name): place for place, name in enumerate(class_names)}
-    # The exact spelling goes first, since 1 and 1.0 may be two classes.
-    exact = {name if keep_case else folded(name): k for k, name in enumerate(class_names)}
-    if unknown := [text for text in texts if key(text) not in label_of]:
-        raise UserError(
-            f"{cells.sheet.source} has the classes {listed(unknown, 5)}, but training had "
-            f"{listed(class_names)}. Spell them alike, or remove those rows."
-        )
-    return np.array([exact.get(text, label_of[key(text)]) for text in texts])[codes]
+
+def places_among(texts: Sequence[str], names: Sequence[str], keep_case: bool = False) -> np.ndarray:
+    known = Spellings.of(names, keep_case)
+    return np.array([known.find(text) if text else np.nan for text in texts], float)

@@ -1,8 +1,8 @@
 """Values so far from a column's others that scaling by them would flatten the column."""
 
-import re
-
 import numpy as np
+
+from uqbench.runtime.layout import is_beyond, is_missing_code
 
 Limits = tuple[float | None, float | None]
 _LEAST_VALUES = 20
@@ -10,7 +10,7 @@ _LEAST_DISTINCT = 5
 _TAIL = 0.05  # the largest share of rows at one end that can be far, unless they hold a code
 # Both in units of the range of the other values. Heavy tails have gaps of up to about three.
 _FAR_GAP, _CODE_GAP = 20, 5
-_CODE = re.compile(r"-?9{2,}(\.9+|\.0)?")  # what people write for "unknown"
+_LEAST_REPEATS = 5  # of a far value, before it is a code and no slip
 
 
 def limits_of(values: np.ndarray) -> Limits:
@@ -19,7 +19,7 @@ def limits_of(values: np.ndarray) -> Limits:
     if len(values) < _LEAST_VALUES or values[0] == values[-1]:
         return None, None
     usual = values
-    for code in filter(lambda end: _CODE.fullmatch(repr(end)), values[[0, -1]].tolist()):
+    for code in filter(is_missing_code, values[[0, -1]].tolist()):
         rest = values[(abs(values) != abs(code))]
         if len(rest) and 0 < _CODE_GAP * np.ptp(rest) < abs(rest[[0, -1]] - code).min():
             usual = usual[usual != code]
@@ -37,10 +37,11 @@ def limits_of(values: np.ndarray) -> Limits:
     )
 
 
-def is_beyond(values: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
-    return (values < (-np.inf if low is None else low)) | (
-        values > (np.inf if high is None else high)
-    )
+def codes_among(values: np.ndarray, limits: Limits) -> list[float]:
+    """The far values that stand for "unknown"."""
+    far, counts = np.unique(values[is_beyond(values, *limits)], return_counts=True)
+    pairs = zip(far.tolist(), counts, strict=True)
+    return [value for value, count in pairs if is_missing_code(value) or count >= _LEAST_REPEATS]
 
 
 def _reach(rising: np.ndarray, low: float, high: float) -> float:

@@ -8,11 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from uqbench.data.readers.tabular.header import HEADER_WITHIN, count_named
-from uqbench.data.readers.tabular.sheet import require_room
-from uqbench.data.readers.tabular.spelling import name_key
+from uqbench.data.readers.tabular.room import require_room
+from uqbench.runtime.grid import Grid
+from uqbench.runtime.header import HEADER_WITHIN, count_named
+from uqbench.runtime.spelling import name_key
 from uqbench.system.errors import UserError, import_extra, readable
 from uqbench.system.wording import listed
 
@@ -21,7 +22,7 @@ _XML_BYTES_PER_CELL = 25
 
 def read_workbook(
     file: Path, source: str, wanted: Sequence[str], sheet_name: str | None
-) -> tuple[pd.DataFrame, list[str]]:
+) -> tuple[Grid, list[str]]:
     """The rows and columns of one sheet that hold anything, as text, and a note on which sheet."""
     openpyxl = import_extra("openpyxl", "xlsx")
     with readable(source, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
@@ -40,7 +41,8 @@ def read_workbook(
     require_room(source, len(rows) * len(places))
     cells = [[row.get(place, "") for place in places] for row in rows.values()]
     note = f"Read the sheet {page.title} of {source}, which has: {listed(titles)}."
-    return pd.DataFrame(cells, list(rows), places, dtype=object), [note] * (len(titles) > 1)
+    texts = np.array(cells, object).reshape(len(rows), len(places))
+    return Grid(texts, np.array(list(rows), int), places), [note] * (len(titles) > 1)
 
 
 def _rows(page: Any) -> Iterator[tuple[int, dict[int, str]]]:

@@ -11,7 +11,11 @@ MARKS: tuple[Mark, Mark] = (".", ",")
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\xad\u200b\u200e\u200f\u2060\ufeff]")
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")  # three zeros may be a thousand
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
-_CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
+_CURRENCY = re.compile(r"\s*([$€£¥₹])\s*")
+# As programs write them, and as spreadsheets do in several languages.
+TRUTHS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero"), 1.0)
+TRUTHS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso"), 0.0)
+_EXACT_DIGITS = 15  # of a float
 _SIGNS = str.maketrans("\u2212\u2013\u2019", "--'")
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
@@ -40,6 +44,14 @@ def tidy(text: str) -> str:
 def folded(text: str) -> str:
     """The same for spellings that differ only in case, width or a full stop after a word."""
     return _FULL_STOP.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())
+
+
+def value_of(text: str) -> float | None:
+    """The same for True and 1, and for 01067 and 1067, which saving a table can swap."""
+    if len(key := folded(text)) > _EXACT_DIGITS:
+        return None
+    values = (TRUTHS.get(key), *(number(key, mark) for mark in MARKS))
+    return next((own for own in values if own is not None), None)
 
 
 @lru_cache(maxsize=2**16)  # the search for the header asks again and again
@@ -74,6 +86,10 @@ def number(text: str, mark: Mark) -> float | None:
         return None
     value = float(re.sub(f"[{other} ']", "", digits).replace(mark, "."))
     return value if digits == text else value / 100
+
+
+def currency_sign(text: str) -> str:
+    return found[1] if (found := _CURRENCY.search(unicodedata.normalize("NFKC", text))) else ""
 
 
 def quantity(text: str) -> tuple[str, str] | None:

@@ -3,15 +3,15 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from uqbench.data.readers.tabular.header import HEADER_WITHIN, count_named
-from uqbench.data.readers.tabular.spelling import is_number
+from uqbench.runtime.header import HEADER_WITHIN, count_named
+from uqbench.runtime.spelling import is_number
 
 SPACES = " "  # any run of spaces and tabs
-_MARKS = ",;\t|"
+_SEPARATORS = ",;\t|"
 _MOSTLY = 0.8
 _CELLS_JUDGED = 300
 _SPACES_DOUBT = 0.6  # spaces also part the words and units within cells
@@ -29,9 +29,12 @@ class _Cut(NamedTuple):
 def find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
     """And the most cells that it gives any of the first rows."""
     words = [name for name in wanted if not is_number(name)]  # a number turns up anywhere
-    rows = {delimiter: _first_rows(sample, delimiter) for delimiter in _MARKS + SPACES}
+    rows = {
+        delimiter: next_rows(split_rows(io.StringIO(sample), delimiter), 2 * HEADER_WITHIN)
+        for delimiter in _SEPARATORS + SPACES
+    }
     cuts = {delimiter: _cut(own, words) for delimiter, own in rows.items()}
-    best = max(_MARKS, key=cuts.__getitem__)
+    best = max(_SEPARATORS, key=cuts.__getitem__)
     marked, spaced = cuts[best], cuts[SPACES]
     is_even = spaced.even >= _MOSTLY * max(
         sum(map(bool, rows[SPACES][-HEADER_WITHIN:])), marked.even
@@ -47,15 +50,19 @@ def find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
     return best, max(map(len, rows[best]), default=0)
 
 
-def _first_rows(sample: str, delimiter: str) -> list[list[str]]:
-    lines = iter(io.StringIO(sample))
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     if delimiter == SPACES:
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def next_rows(rows: Iterator[list[str]], count: int) -> list[list[str]]:
+    """With cells of any length. The limit belongs to the whole process, so it is put back."""
+    limit = csv.field_size_limit(2**31 - 1)
     try:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return list(islice(reader, 2 * HEADER_WITHIN))
-    except csv.Error:  # with the wrong delimiter, one cell can be longer than the module allows
-        return [[""]]
+        return list(islice(rows, count))
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _cut(rows: list[list[str]], wanted: Sequence[str]) -> _Cut:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from uqbench.data.readers.tabular.spelling import folded, is_number, name_key, tidy
+from uqbench.runtime.spelling import folded, is_number, name_key, tidy
 
 Header = bool | Literal["auto"]
 HEADER_WITHIN = 50  # rows from the top

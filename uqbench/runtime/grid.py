@@ -2,36 +2,45 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from uqbench.data.readers.tabular.header import Header, find_header, first_data_row
-from uqbench.data.readers.tabular.sheet import Sheet
-from uqbench.data.readers.tabular.spelling import is_number
+from uqbench.runtime.header import Header, find_header, first_data_row
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import is_number
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
+TOO_MANY_CELLS = (
+    "it has more cells than the table has columns. Name every column, and put quotes around "
+    "values that hold the separator."
+)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
+class Grid(NamedTuple):
+    """Rows and columns are counted from 0, and empty ones may be left out."""
+
+    texts: np.ndarray  # [R, C] of objects
+    rows: np.ndarray
+    places: list[int]
+
+
 def sheet_of(
-    frame: pd.DataFrame,
+    given: Grid,
     wanted: Sequence[str],
     source: str,
     header: Header,
     marks: bool = False,
     has_end: bool = True,
 ) -> Sheet:
-    """The frame's labels count its rows and columns from 0, and may skip empty ones.
-
-    With `marks`, bad rows are noted and not refused. Only a file's end can be a footer.
-    """
-    grid = frame.to_numpy(object, na_value="")
+    """With `marks`, bad rows are noted and not refused. Only a file's end can be a footer."""
+    grid = given.texts
     filled = np.frompyfunc(str.strip, 1, 1)(grid).astype(bool)
     if not len(in_use := np.flatnonzero(filled.any(axis=1))):
         raise UserError(f"{source} is empty.")
-    grid, filled, row_numbers = grid[in_use], filled[in_use], frame.index.to_numpy()[in_use] + 1
+    grid, filled, row_numbers = grid[in_use], filled[in_use], given.rows[in_use] + 1
     found = find_header(grid, filled, wanted, header)
     top, names = found or (None, [""] * grid.shape[1])
     start = first_data_row(filled) if top is None else top + 1
@@ -47,14 +56,14 @@ def sheet_of(
             raise UserError(f"{source} has no rows below its header.")
 
     used = np.flatnonzero(filled[is_data].any(axis=0) | [bool(name) for name in names])
-    cells = pd.DataFrame(grid[np.ix_(is_data, used)], row_numbers[is_data], dtype=object)
-    places, faults = frame.columns[used].tolist(), dict[int, str]() if marks else None
+    cells = [grid[is_data, k] for k in used], row_numbers[is_data]
+    places, faults = [given.places[k] for k in used], dict[int, str]() if marks else None
     if top is None:
-        width = int(frame.columns[-1]) + 1
-        sheet = Sheet(source, list(map(str, places)), cells, width=width, faults=faults)
+        width = given.places[-1] + 1
+        sheet = Sheet(source, list(map(str, places)), *cells, width=width, faults=faults)
     else:
         own = (names[k] or f"column {place + 1}" for k, place in zip(used, places, strict=True))
-        sheet = Sheet(source, list(own), cells, faults=faults)
+        sheet = Sheet(source, list(own), *cells, faults=faults)
         _require_headings(sheet, filled[is_data], names)
         if not names[0] and filled[top, 0]:
             sheet.notes.append(f"{source} has a name too few, so its first column names the rows.")
@@ -76,8 +85,4 @@ def _is_footer(grid: np.ndarray, row: int, filled: np.ndarray, width: int) -> bo
 def _require_headings(sheet: Sheet, filled: np.ndarray, header: list[str]) -> None:
     """A value to the right of the header means that its row's cells have moved."""
     width = max(place for place, name in enumerate(header) if name) + 1 if any(header) else 0
-    sheet.refuse(
-        sheet.cells.index[filled[:, width:].any(axis=1)],
-        "it has more cells than the header has names. Name every column, and put quotes around "
-        "values that hold the separator.",
-    )
+    sheet.refuse(sheet.rows[filled[:, width:].any(axis=1)], TOO_MANY_CELLS)

@@ -1,26 +1,25 @@
 """A table's rows under their column names."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from uqbench.data.readers.tabular.spelling import name_key, tidy
+from uqbench.runtime.spelling import name_key, tidy
 from uqbench.system.errors import UserError
-from uqbench.system.memory import require_memory
 from uqbench.system.wording import listed
-
-_BYTES_PER_CELL = 150  # at the peak of reading, if every cell differs
 
 
 @dataclass
 class Sheet:
     source: str  # as messages name it
     names: list[str]
-    cells: pd.DataFrame  # columns by position; the index is the row number that the user sees
+    columns: list[np.ndarray]  # each [N], of numbers or of objects
+    rows: np.ndarray  # [N] the row numbers that the user sees
     delimiter: str = ","  # a comma also stands for formats whose numbers are not text
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -28,6 +27,12 @@ class Sheet:
     categories: frozenset[int] = frozenset()  # the columns that its format declares as such
     folder: Path = Path()  # where the paths in it start
     faults: dict[int, str] | None = None  # by row number, where bad rows are marked and not refused
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, kept: np.ndarray) -> "Sheet":
+        return replace(self, columns=[own[kept] for own in self.columns], rows=self.rows[kept])
 
     def refuse(self, rows: Iterable[int], problem: str, column: str | None = None) -> None:
         for row in rows:
@@ -46,7 +51,7 @@ class Sheet:
         if not places:
             known = f"Its columns are: {listed(self.names, 40)}."
             if self.width:
-                first = listed(self.cells.iloc[0], 6)
+                first = listed((own[0] for own in self.columns), 6)
                 known = (
                     f"It has no header, since its first row ({first}) looks like data. So its "
                     f"columns are named {self.names[0]} to {self.names[-1]}. Add a header, name a "
@@ -68,10 +73,8 @@ class Sheet:
                     f"{width} of the training file, or those without the label."
                 )
             del names[label]
-        cells = self.cells.set_axis(places, axis=1).reindex(
-            columns=range(len(names)), fill_value=""
-        )
-        return replace(self, names=names, cells=cells)
+        known, empty = dict(zip(places, self.columns, strict=True)), np.full(len(self), "", object)
+        return replace(self, names=names, columns=[known.get(k, empty) for k in range(len(names))])
 
     @cached_property
     def _places(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
@@ -82,9 +85,42 @@ class Sheet:
         return exact, alike
 
 
-def require_room(file: Path | str, n_cells: float, n_bytes: float = 0) -> None:
-    require_memory(
-        _BYTES_PER_CELL * n_cells + n_bytes,
-        f"Reading {file}, with about {n_cells:,.0f} cells,",
-        "Give it fewer rows or columns.",
-    )
+def sheet_of_dicts(given: Any, source: str) -> Sheet:
+    """From a list of rows, one row, or a dict of columns."""
+    if not isinstance(given, Mapping):
+        if not all(isinstance(row, Mapping) for row in given):
+            raise UserError(f"{source} mixes dicts with other rows.")
+        names = dict.fromkeys(name for row in given for name in row)
+        given = {name: [row.get(name) for row in given] for name in names}
+    sizes = {len(own) for own in given.values() if _is_column(own)} or {1}
+    if len(sizes) > 1:
+        raise UserError(f"The columns of {source.lower()} differ in their length.")
+    if not (given and (size := sizes.pop())):
+        raise UserError(f"{source} has no rows.")
+    columns = [_column(own if _is_column(own) else [own] * size) for own in given.values()]
+    return Sheet(source, [tidy(str(name)) for name in given], columns, np.arange(size))
+
+
+def sheet_of_array(array: np.ndarray, names: Sequence[str], source: str) -> Sheet:
+    rows = array.reshape(-1, 1) if len(names) == 1 and array.ndim < 2 else np.atleast_2d(array)
+    if rows.shape[1:] != (len(names),):
+        raise UserError(
+            f"{source} has the shape {array.shape}, but the model needs {len(names)} columns: "
+            f"{listed(names, 40)}."
+        )
+    return sheet_of_dicts(dict(zip(names, rows.T, strict=True)), source)
+
+
+def _is_column(given: Any) -> bool:
+    return hasattr(given, "__len__") and not isinstance(given, str | bytes)
+
+
+def _column(cells: Any) -> np.ndarray:
+    """Numbers stay numbers, since as text their decimal mark could be misread."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf" and cells.ndim == 1:
+        return cells
+    values = np.fromiter(cells.values() if isinstance(cells, Mapping) else cells, object)
+    kinds = set(map(type, values))
+    are_numbers = all(issubclass(own, int | float | np.floating | None) for own in kinds)
+    is_fractional = any(issubclass(own, float | np.floating) for own in kinds)
+    return values.astype(float) if are_numbers and is_fractional else values

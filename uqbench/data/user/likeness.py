@@ -1,0 +1,71 @@
+"""How alike some rows are, beside rows that are drawn at random."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_CLEAR_ERRORS = 4
+_PARTS = 4  # that numbers are cut into for a contingency table
+
+
+class Variable(NamedTuple):
+    values: np.ndarray  # [N] numbers with NaN for a gap, or codes of categories
+    is_category: bool
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray) -> "Variable":
+        return cls(labels, labels.dtype.kind != "f")
+
+    def take(self, rows: np.ndarray) -> "Variable":
+        return self._replace(values=self.values[rows])
+
+    def codes(self) -> np.ndarray:
+        return np.unique(self.values, return_inverse=True)[1]
+
+    def ranks(self) -> np.ndarray:
+        """From 0 to 1. Ties share their middle one, and gaps come last."""
+        counts = np.bincount(codes := self.codes())
+        return (counts.cumsum() - counts / 2)[codes] / len(codes)
+
+    def likeness(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Of these pairs of rows: 1 if they always agree, and 0 if no more than any two do."""
+        if self.is_category:
+            gaps = self.values[first] != self.values[second]
+            by_chance = 1 - np.square(np.bincount(self.codes()) / len(self.values)).sum()
+        else:
+            ranks = self.ranks()
+            gaps, by_chance = np.square(ranks[first] - ranks[second]), 2 * ranks.var()
+        return float(1 - gaps.mean() / by_chance) if by_chance and len(gaps) else 0.0
+
+    def is_alike(self, first: np.ndarray, second: np.ndarray, least: float) -> bool:
+        """By at least so much, and by more than chance could give."""
+        return self.likeness(first, second) >= max(least, _CLEAR_ERRORS / (len(first) + 1) ** 0.5)
+
+    def association(self, kinds: np.ndarray) -> tuple[float, float]:
+        """With the rows' kinds: the p-value of the chi-squared test, and Cramér's V."""
+        from scipy.special import chdtrc  # slow to import
+
+        cells = self.values if self.is_category else (_PARTS * self.ranks()).astype(int)
+        rows, columns = (np.unique(own, return_inverse=True)[1] for own in (kinds, cells))
+        table = np.zeros((rows.max() + 1, columns.max() + 1))
+        np.add.at(table, (rows, columns), 1)
+        if (freedom := min(table.shape) - 1) == 0:
+            return 1.0, 0.0
+        expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / len(kinds)
+        statistic = (np.square(table - expected) / expected).sum()
+        p = chdtrc(freedom * (max(table.shape) - 1), statistic)
+        return float(p), float(np.sqrt(statistic / len(kinds) / freedom))
+
+
+def neighbours(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row and the next, in the order of the keys. Ties are shuffled."""
+    shuffled = np.random.default_rng(0).permutation(len(keys))
+    order = shuffled[np.argsort(keys[shuffled], kind="stable")]
+    return order[:-1], order[1:]
+
+
+def twins(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The neighbours that share their key."""
+    first, second = neighbours(keys)
+    is_tied = keys[first] == keys[second]
+    return first[is_tied], second[is_tied]

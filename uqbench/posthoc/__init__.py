@@ -1,0 +1,1 @@
+"""What is fitted after a method, and works with any of them."""

@@ -1,0 +1,118 @@
+"""How far an input lies from the training inputs. A saved model's OOD flag rests on it.
+
+It is the largest of three signs, each about 1 at the edge of the training data: the distance to
+their nearest cluster, a value beyond their range, and a category that is new where few are.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
+
+from uqbench.core.score import Score
+from uqbench.core.stage import Batch
+from uqbench.maths.clusters import Clusters
+
+RANGE_PARTS = 4  # a value scores 1 when it lies this part of the range beyond it
+_CLUSTERED = 6000
+_PATCHES = 256  # that an image or a series is averaged over
+_LINEAR_DEVIATIONS = 2  # beyond them, a heavy tail counts by its logarithm
+_RARE_CHANCE = 0.05  # a new category scores 1 in a column where this share of rows has one
+_LARGEST = 1e15  # whose square float32 still holds
+_LEAST_LOG_RANGE = 0.4
+
+
+class Bounds(nn.Module):
+    """The signs that need only each input's range, and how often a category is new."""
+
+    low: Tensor
+    high: Tensor
+    members: Tensor
+    surprises: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.low, self.high = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))  # [D]
+        self.members = nn.Buffer(torch.empty(0))  # [D, columns of categories]
+        self.surprises = nn.Buffer(torch.empty(0))
+
+    def set(self, low: Tensor, high: Tensor, counts: dict[tuple[int, int], Tensor]) -> "Bounds":
+        """`counts` has the rows of each category, by the span of its column's inputs."""
+        self.low, self.high = low, high
+        self.members = torch.zeros(len(low), len(counts) + 1)  # one more, so that it is not empty
+        self.surprises = torch.zeros(len(counts) + 1)
+        for column, ((start, end), own) in enumerate(counts.items()):
+            self.members[start:end, column] = 1
+            chance = ((own == 1).sum() + 1) / (own.sum() + 1)  # Good and Turing's estimate
+            self.surprises[column] = _RARE_CHANCE / chance
+        return self
+
+    def forward(self, values: Tensor) -> Tensor:
+        ranges = torch.where(self.high > self.low, self.high - self.low, RANGE_PARTS)
+        beyond = (self.low - values).maximum(values - self.high) / ranges
+        is_new = values @ self.members < 0.5
+        return (RANGE_PARTS * beyond.amax(1)).maximum((is_new * self.surprises).amax(1))
+
+
+class Distances(nn.Module):
+    mean: Tensor
+    unit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bounds, self.clusters = Bounds(), Clusters()
+        self.mean, self.unit = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
+
+    def standardised(self, points: Tensor) -> Tensor:
+        return ((points - self.mean) / (_LINEAR_DEVIATIONS * self.unit)).asinh()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        points, values = _described(inputs)
+        return self.clusters(self.standardised(points)).maximum(self.bounds(values))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unfamiliarity(Score):
+    one_hot: Sequence[tuple[int, int]] = ()  # the spans of inputs that a new category leaves 0
+
+    def fit(self, examples: Iterable[Batch]) -> nn.Module:
+        batches = [inputs.cpu() for inputs, _ in examples]
+        points, values = map(torch.cat, zip(*map(_described, batches), strict=True))
+        module, is_vector = Distances(), batches[0].ndim == 2
+        low, high = values.aminmax(dim=0)
+        if is_vector:  # embeddings may all have one length
+            low[-1] = low[-1].minimum(high[-1] - _LEAST_LOG_RANGE)
+        counts = {span: values[:, slice(*span)].sum(0) for span in self.one_hot}
+        module.bounds.set(low, high, counts)
+
+        spread = points.std(0, correction=0)
+        if is_vector:  # a rare category would otherwise be far from everything
+            spread = torch.where(((points == 0) | (points == 1)).all(0), 1, spread)
+        else:
+            spread = spread.square().mean().sqrt().expand_as(spread)
+        module.mean, module.unit = points.mean(0), torch.where(spread > 0, spread, 1)
+        module.clusters.fit(module.standardised(points[torch.randperm(len(points))[:_CLUSTERED]]))
+        return module
+
+    def rebuild(self) -> nn.Module:
+        return Distances()
+
+
+def _described(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The points to cluster, and the values whose range counts."""
+    inputs = inputs.clamp(-_LARGEST, _LARGEST)
+    if inputs.ndim == 2:
+        log_length = (inputs.square().mean(1, keepdim=True) + 1e-6).log() / 2
+        return inputs, torch.cat([inputs, log_length], 1)
+    images = inputs[:, :, None] if inputs.ndim == 3 else inputs
+    height, width = images.shape[2:]
+    down = math.ceil(height / math.sqrt(_PATCHES))
+    across = math.ceil(width / (math.sqrt(_PATCHES) if height > 1 else _PATCHES))
+    pixels = images.flatten(2)
+    mean, steps = pixels.mean(2, keepdim=True), pixels - pixels.roll(1, 2)
+    spreads = torch.cat([(pixels - mean).abs().mean(2), steps.abs().mean(2)], 1)
+    summaries = mean[:, :, 0], spreads, (spreads + 1e-3).log()  # the last shows a blank image
+    return avg_pool2d(images, (down, across)).flatten(1), torch.cat(summaries, 1)

@@ -1,0 +1,287 @@
+"""How a table's columns become a network's inputs, as plain data that a model is saved with."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqbench.runtime.cells import Cells, Coded, common_mark
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import Mark, folded, value_of
+from uqbench.system.errors import UserError
+from uqbench.system.wording import counted, listed
+
+UNKNOWN = -1
+_NINES = re.compile(r"-?9{2,}(\.9+|\.0)?")
+_LARGEST_SCALED = 1e30
+
+
+def is_missing_code(value: float) -> bool:
+    """Whether it is what people write for "unknown", such as -999."""
+    return bool(_NINES.fullmatch(repr(float(value))))
+
+
+def is_beyond(values: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
+    return (values < (-np.inf if low is None else low)) | (
+        values > (np.inf if high is None else high)
+    )
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """Finds a text among known ones: as it is, or in a spelling that only one of them has."""
+
+    places: dict[str, int]
+    keep_case: bool = False
+    salt: str = ""  # if there is one, `places` has hashes in place of the texts
+
+    @classmethod
+    def of(cls, known: Sequence[str], keep_case: bool = False) -> "Spellings":
+        pairs = [(own, k) for k, text in enumerate(known) for own in _spellings(text, keep_case)]
+        counts = Counter(spelling for spelling, _ in pairs)
+        return cls({own: place for own, place in pairs if counts[own] == 1}, keep_case)
+
+    def hashed(self, salt: str) -> "Spellings":
+        hashes = {_hash(salt, spelling): place for spelling, place in self.places.items()}
+        return replace(self, places=hashes, salt=salt)
+
+    def find(self, text: str) -> int:
+        for spelling in _spellings(text, self.keep_case):
+            key = _hash(self.salt, spelling) if self.salt else spelling
+            if key in self.places:
+                return self.places[key]
+        return UNKNOWN
+
+
+def _spellings(text: str, keep_case: bool) -> Iterator[str]:
+    yield f"={text}"
+    if not keep_case:
+        yield f"~{folded(text)}"
+    if (value := value_of(text)) is not None:
+        yield f"#{value}"
+
+
+def _hash(salt: str, text: str) -> str:
+    return hashlib.sha256(f"{salt}{text}".encode(errors="replace")).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A standardised value, and a second input that marks gaps if training had any."""
+
+    name: str
+    fill: float
+    mean: float
+    deviation: float
+    marks_gaps: bool
+    unit: str = ""
+    # Training had far values beyond these, and read them as gaps.
+    low: float | None = None
+    high: float | None = None
+    # Those of them that stand for "unknown". In format 1, every far value counted as one.
+    codes: list[float] | None = None
+    currency: str = ""
+
+    @property
+    def input_names(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]
+
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        return is_beyond(values, self.low, self.high)
+
+    def is_stray(self, values: np.ndarray) -> np.ndarray:
+        """Far, and no code for a gap."""
+        is_far, codes = self.is_far(values), self.codes
+        if codes is None:
+            codes = list(filter(is_missing_code, set(values[is_far].tolist())))
+        return is_far & ~np.isin(values, codes) if is_far.any() else is_far
+
+    def encode(self, values: np.ndarray, into: np.ndarray, keeps_strays: bool) -> None:
+        gaps = np.isnan(values) | self.is_far(values)
+        if keeps_strays and self.codes is not None:
+            gaps &= ~self.is_stray(values)
+        into[:, 0] = (np.where(gaps, self.fill, values) - self.mean) / self.deviation
+        into[:, 1:] = gaps[:, None]
+
+
+@dataclass(frozen=True)
+class Categories:
+    """One-hot. An empty cell is a category; an unknown one joins the rare ones, or is all zeros."""
+
+    name: str
+    keys: list[str]
+    pools_rare: bool
+    hashes: dict[str, int] | None = None  # stand in for the keys in a shipped model
+
+    @property
+    def input_names(self) -> list[str]:
+        keys = [key or "(missing)" for key in self.keys] + ["(rare)"] * self.pools_rare
+        return [f"{self.name}={key}" for key in keys]
+
+    def encode(self, places: np.ndarray, into: np.ndarray, _: bool) -> None:
+        places = np.where(places == UNKNOWN, len(self.keys), places)
+        rows = np.flatnonzero(places < into.shape[1])
+        into[rows, places[rows]] = 1
+
+
+class Encoded(NamedTuple):
+    inputs: np.ndarray  # [N, D] float32
+    is_stray: np.ndarray  # [N] whether a value is as far out as those that training set aside
+    notes: list[str]  # on what is new in the table
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that turns a table into inputs."""
+
+    columns: list[Numbers | Categories]
+    missing: list[str]
+    keep_case: bool
+    # How the training file was written, for a later file that leaves it in doubt.
+    delimiter: str
+    decimal: Mark | None
+    encoding: str | None
+    places: tuple[int, int] | None = None  # if it had no header: its width, and the label's place
+    text: str | None = None  # a column that is passed on as it is
+    salt: str = ""  # of the categories' hashes
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> "Layout":
+        columns = [(Categories if "keys" in kept else Numbers)(**kept) for kept in saved["columns"]]
+        return cls(**{**saved, "columns": columns})
+
+    def as_plain_data(self) -> dict[str, Any]:
+        """Without the fields at their defaults, which keeps the fingerprints of stored runs."""
+        return _set_fields(self) | {"columns": list(map(_set_fields, self.columns))}
+
+    def hashed(self, salt: str) -> "Layout":
+        """It reads as this one does, but names no category."""
+        columns = [
+            replace(own, keys=[""] * len(own.keys), hashes=self._known[k].hashed(salt).places)
+            if isinstance(own, Categories)
+            else own
+            for k, own in enumerate(self.columns)
+        ]
+        return replace(self, columns=columns, salt=salt)
+
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, [self.text]), *(column.name for column in self.columns)]
+
+    @property
+    def wanted(self) -> list[str]:
+        """The names that a later file's header should have."""
+        return [] if self.places else self.names
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each column's inputs start and end."""
+        ends = np.cumsum([0, *(len(column.input_names) for column in self.columns)]).tolist()
+        return list(pairwise(ends))
+
+    @property
+    def width(self) -> int:
+        return self.spans[-1][1] if self.columns else 0
+
+    def encode(
+        self,
+        values: Sequence[np.ndarray | Coded],
+        size: int,
+        source: str,
+        keeps_strays: bool = False,
+    ) -> np.ndarray:
+        """From each column's numbers or coded categories to float32 [N, D]."""
+        inputs = np.zeros((size, self.width), np.float32)
+        for k, (column, own) in enumerate(zip(self.columns, values, strict=True)):
+            block = inputs[:, slice(*self.spans[k])]
+            with np.errstate(over="ignore"):
+                own = own if isinstance(own, np.ndarray) else self._places(k, own)
+                column.encode(own, block, keeps_strays)
+            if not np.isfinite(block[:, 0]).all():
+                raise UserError(f"{source}: column {column.name} has values too large to scale.")
+        return inputs
+
+    def arranged(self, sheet: Sheet) -> Sheet:
+        return sheet.in_place_of(*self.places) if self.places and sheet.width else sheet
+
+    def read(self, sheet: Sheet, keeps_strays: bool = True) -> Encoded:
+        """A later table. A set to be tested on has its strays read as gaps, as training had."""
+        sheet = self.arranged(sheet)
+        found = [(column, self._cells(sheet, column)) for column in self.columns]
+        mark = common_mark(cells for column, cells in found if isinstance(column, Numbers))
+        mark = mark or (self.decimal if sheet.delimiter == self.delimiter else None)
+        values, notes, is_stray = list[np.ndarray](), list[str](), np.zeros(len(sheet), bool)
+        for k, (column, cells) in enumerate(found):
+            if isinstance(column, Numbers):
+                values.append(own := _later_numbers(column, cells, mark))
+                is_stray |= column.is_stray(own)
+                is_new = np.isnan(own) & (not column.marks_gaps)
+                novelty = "no value, so the training median stands in"
+            else:
+                codes, texts = coded = cells.categories(keep_case=True)
+                values.append(own := self._places(k, coded))
+                is_new = (own == UNKNOWN) & (not column.pools_rare)
+                unknown = (texts[code] or "(missing)" for code in sorted(set(codes[is_new])))
+                novelty = f"training never saw {listed(unknown, 5)}"
+            if rows := [row for row in sheet.rows[is_new] if row not in (sheet.faults or ())]:
+                notes.append(
+                    f"{sheet.source}, column {cells.name}: {novelty} "
+                    f"({counted(len(rows), 'row')}, from row {rows[0]})."
+                )
+        return Encoded(self.encode(values, len(sheet), sheet.source, keeps_strays), is_stray, notes)
+
+    def _places(self, column: int, coded: Coded) -> np.ndarray:
+        codes, texts = coded
+        return np.array(list(map(self._known[column].find, texts)))[codes]
+
+    @cached_property
+    def _known(self) -> dict[int, Spellings]:
+        return {
+            k: Spellings.of(own.keys, self.keep_case)
+            if own.hashes is None
+            else Spellings(own.hashes, self.keep_case, self.salt)
+            for k, own in enumerate(self.columns)
+            if isinstance(own, Categories)
+        }
+
+    def _cells(self, sheet: Sheet, column: Numbers | Categories) -> Cells:
+        unit = column.unit if isinstance(column, Numbers) else ""
+        return Cells(sheet, sheet.find(column.name, "the model needs"), self.missing, unit)
+
+
+def read_by_position(sheet: Sheet, width: int) -> np.ndarray:
+    """For a model of vectors, which knows no names."""
+    if len(sheet.names) != width:
+        raise UserError(
+            f"{sheet.source} has the columns {listed(sheet.names)}, but the model needs exactly "
+            f"{width} numbers per row."
+        )
+    columns = [Cells(sheet, place, ()) for place in range(width)]
+    mark = common_mark(columns)
+    inputs = np.column_stack([c.numbers(c.shown_mark or mark, "Correct it.") for c in columns])
+    for row, place in np.argwhere(np.isnan(inputs)):
+        problem = "there is no number, and this model cannot fill gaps."
+        sheet.refuse([sheet.rows[row]], problem, sheet.names[place])
+    return np.nan_to_num(inputs).astype(np.float32)
+
+
+def _later_numbers(column: Numbers, cells: Cells, mark: Mark | None) -> np.ndarray:
+    values = cells.numbers(cells.shown_mark or mark, "Correct or empty the cell.", column.currency)
+    is_huge = abs(values - column.mean) > _LARGEST_SCALED * column.deviation
+    cells.refuse_rows(is_huge, "is too large to scale.")
+    values[is_huge] = np.nan
+    return values
+
+
+def _set_fields(record: Any) -> dict[str, Any]:
+    return {
+        each.name: getattr(record, each.name)
+        for each in fields(record)
+        if getattr(record, each.name) != each.default
+    }

@@ -1,0 +1,151 @@
+"""From a model's outputs to its answers: a set or an interval, and its flags."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+UNFAMILIARITY = "unfamiliarity"  # the score that every saved model has beside its method's
+_LEAST_SPREAD = 1e-300
+Arrays = Mapping[str, np.ndarray]
+Limit = float | list[float]  # for all classes, or for each
+Interval = tuple[np.ndarray, np.ndarray]
+
+
+def lac_scores(probs: np.ndarray) -> np.ndarray:
+    return 1 - probs
+
+
+def sets_of(scores: np.ndarray, limit: Limit, may_be_empty: bool = True) -> np.ndarray:
+    """[N, C]. An empty set is filled with the likeliest class, which only adds coverage."""
+    sets = scores <= np.asarray(limit)
+    if not may_be_empty:
+        empty = np.flatnonzero(~sets.any(axis=1))
+        sets[empty, scores[empty].argmin(axis=1)] = True
+    return sets
+
+
+def interpolation(levels: Any, level: float) -> np.ndarray:
+    """The weights of the quantiles at `levels` in the one at `level`."""
+    return np.array([np.interp(level, levels, row) for row in np.eye(len(levels))])
+
+
+class Band(NamedTuple):
+    """What a conformal interval grows from, and in what unit.
+
+    Quantiles are moved outwards (Romano et al., 2019), and a density's spread is scaled.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    unit: np.ndarray | float
+
+    @classmethod
+    def of(cls, forecast: Arrays, spread: np.ndarray, alpha: float) -> "Band":
+        if "quantiles" not in forecast:
+            return cls(forecast["mean"], forecast["mean"], spread.clip(min=_LEAST_SPREAD))
+        ends = (interpolation(forecast["levels"], level) for level in (alpha / 2, 1 - alpha / 2))
+        low, high = (forecast["quantiles"] @ weights for weights in ends)
+        return cls(low, high, 1.0)
+
+    def reach_to(self, targets: np.ndarray) -> np.ndarray:
+        return np.maximum(self.low - targets, targets - self.high) / self.unit
+
+    def grown(self, reach: float, floor: float) -> Interval:
+        """A negative reach narrows a band of quantiles, but not past its middle."""
+        middle, growth = (self.low + self.high) / 2, reach * self.unit
+        low, high = np.minimum(self.low - growth, middle), np.maximum(self.high + growth, middle)
+        return low.clip(min=floor), high.clip(min=floor)
+
+
+class Answers(NamedTuple):
+    """For N inputs. What a model's thresholds do not give is None."""
+
+    outputs: Arrays
+    sets: np.ndarray | None
+    interval: Interval | None
+    is_ood: np.ndarray | None
+    defer: np.ndarray | None
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        return _scores_in(self.outputs)
+
+    def columns(self, class_names: Sequence[str]) -> dict[str, np.ndarray]:
+        found: dict[str, Any] = {}
+        if self.interval:
+            low, high = self.interval
+            found = {"mean": self.outputs["mean"], "low": low, "high": high, "is_ood": self.is_ood}
+        else:
+            probs, deviations = np.exp(self.outputs["log_probs"]), self.outputs.get("probs_std")
+            found["class"] = likeliest(probs, np.array(class_names, object))
+            found["conformal_set"] = None if self.sets is None else _spelled(self.sets, class_names)
+            found["is_ood"] = self.is_ood
+            for prefix, values in {"prob": probs, "std": deviations}.items():
+                for k, name in enumerate(() if values is None else class_names):
+                    found[f"{prefix}_{name}"] = np.asarray(values)[:, k]
+        found |= {"defer": self.defer} | {f"score_{n}": own for n, own in self.scores.items()}
+        return {name: own for name, own in found.items() if own is not None}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A model's thresholds, and the scores that they are for."""
+
+    thresholds: Mapping[str, Any]
+    ood_score: str
+    error_score: str
+
+    def is_ood(self, scores: Arrays) -> np.ndarray | None:
+        watched = {"ood": self.ood_score, "unfamiliar": UNFAMILIARITY}
+        limits = self.thresholds
+        flags = [scores[score] > limits[key] for key, score in watched.items() if key in limits]
+        return np.any(flags, axis=0) if flags else None
+
+    def defer(self, scores: Arrays) -> np.ndarray | None:
+        """An unfamiliar input too, since no rate of errors is known for it."""
+        if "defer" not in self.thresholds:
+            return None
+        is_doubtful = scores[self.error_score] > self.thresholds["defer"]
+        return is_doubtful if (is_ood := self.is_ood(scores)) is None else is_doubtful | is_ood
+
+    def answers(self, outputs: Arrays, is_bad: np.ndarray, is_stray: np.ndarray | None) -> Answers:
+        """A bad input gets no numbers, and every flag, so that it is never taken for a sure one."""
+        limits, scores, sets, interval = self.thresholds, _scores_in(outputs), None, None
+        is_odd = is_bad if is_stray is None else is_bad | is_stray
+        flags = self.is_ood(scores), self.defer(scores)
+        is_ood, defer = (None if own is None else own | is_odd for own in flags)
+        outputs = {
+            name: own if name == "levels" or not is_bad.any() else np.where(is_bad, np.nan, own.T).T
+            for name, own in outputs.items()
+        }
+        if "lac" in limits:
+            doubts = lac_scores(np.exp(outputs["log_probs"]))
+            sets = sets_of(doubts, limits["lac"], limits.get("empty_sets", True)) | is_bad[:, None]
+        if "reach" in limits:
+            band = Band.of(outputs, outputs["score_spread"], limits["alpha"])
+            interval = band.grown(limits["reach"], limits.get("floor", -np.inf))
+        return Answers(outputs, sets, interval, is_ood, defer)
+
+
+def likeliest(probs: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """None for a bad input."""
+    chosen, is_bad = among[probs.argmax(axis=1)], np.isnan(probs[:, 0])
+    return np.where(is_bad, np.array(None), chosen.astype(object)) if is_bad.any() else chosen
+
+
+def _scores_in(outputs: Arrays) -> dict[str, np.ndarray]:
+    return {n.removeprefix("score_"): own for n, own in outputs.items() if n.startswith("score_")}
+
+
+def _spelled(sets: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Quoted where they must be, so that csv.reader with the delimiter | reads a set back."""
+    members = [
+        '"{}"'.format(name.replace('"', '""')) if "|" in name or name[:1] == '"' else name
+        for name in class_names
+    ]
+    rows = np.ascontiguousarray(sets).view(f"V{sets.shape[1]}")[:, 0]
+    _, first, kinds = np.unique(rows, return_index=True, return_inverse=True)
+    texts = ["|".join(members[k] for k in np.flatnonzero(sets[row])) for row in first]
+    return np.array(texts, object)[kinds]
