@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -112,3 +113,21 @@ def resnet_weights():
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr("uqbench.system.memory.usable_bytes", lambda: 5000)
+
+
+@pytest.fixture
+def fitted(cli, tmp_path):
+    """Runs the command on a table, whose column y has classes or whose t is the target."""
+    from tests.data.samples import saved
+    from tests.support import only_run
+
+    numbers = count()
+
+    def run(table, method="logistic", *overrides, status=0):
+        file, out = saved(tmp_path / "t.csv", table), f"out{next(numbers)}"
+        answer = "dataset.target=t" if "t" in getattr(table, "columns", ()) else "dataset.label=y"
+        data = ("dataset=table", f"dataset.path={file.name}", answer, f"output_dir={out}")
+        said = cli(f"method={method}", *data, "figures=false", *overrides, status=status)
+        return said.message if status else only_run(out)
+
+    return run

@@ -137,7 +137,7 @@ def test_a_normalisation_is_noticed_and_applied_in_predict_too(cli, nets):
         optimiser.step()
     torch.save(original.state_dict(), "w.pt")
     options = ("method=softmax", *OPTIONS, "backbone.weights=w.pt")
-    assert "seems to expect normalised images" in cli(*options, "output_dir=plain").err
+    assert "'backbone.mean=[" in cli(*options, status=1).message
     assert "normalis" not in cli(*options, "backbone.mean=0.5", "backbone.std=0.1").err
     result = uqbench.load(only_run().path, trust_code=True).predict("images.npz")
     np.testing.assert_allclose(result.probs, original(seen).softmax(1).detach(), atol=1e-4)

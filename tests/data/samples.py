@@ -78,3 +78,31 @@ def requests(n_rows, seed=0):
         for own in intent
     ]
     return pd.DataFrame({"message": texts, "intent": intent})
+
+
+def points(n_rows=1000, seed=0):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(random.normal(size=(n_rows, 3)).round(4), columns=list("abc"))
+
+
+def answers(n_rows=1000, seed=0, cut=0.0):
+    """y is yes where a + b and some noise exceed the cut."""
+    frame, noise = points(n_rows, seed), np.random.default_rng(seed + 99).normal(size=n_rows)
+    return frame.assign(y=np.where(frame.a + frame.b + noise > cut, "yes", "no"))
+
+
+def letters(n_rows=2000):
+    """Only 24 different inputs, so that rows repeat by chance and scores tie."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {n: random.choice(list("pqrs")[: k + 2], n_rows) for k, n in enumerate("abc")}
+    )
+    chance = 0.2 + 0.5 * (frame.a == "p") + 0.2 * (frame.b == "q")
+    return frame.assign(y=np.where(random.random(n_rows) < chance, "yes", "no"))
+
+
+def walks(n_rows=1500):
+    """The inputs and the target t wander from day to day, each on its own."""
+    steps = np.random.default_rng(3).normal(size=(n_rows, 4))
+    frame = pd.DataFrame(steps.cumsum(axis=0), columns=list("abct"))
+    return frame.assign(date=pd.date_range("2020-01-01", periods=n_rows))

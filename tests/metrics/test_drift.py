@@ -16,9 +16,11 @@ def table(random, rows):
     ]
 
 
-def changes(old, new):
+def changes(old, new, size=1):
     before = list(map(Tally.of, old))
-    return compare(before, [t.emptied().plus(f.values) for t, f in zip(before, new, strict=True)])
+    return compare(
+        [(t, t.emptied().plus(f.values)) for t, f in zip(before, new, strict=True)], size
+    )
 
 
 @pytest.mark.parametrize(("trained", "later"), [(100, 30), (100, 2000), (2000, 100), (1000, 1000)])
@@ -61,3 +63,14 @@ def test_a_trifle_among_many_rows_is_no_drift():
     (found,) = changes(*([own._replace(values=own.values.astype(int))] for own in (old, new)))
     assert found.p < 1e-9
     assert not found.moved
+
+
+def test_rows_in_groups_raise_no_more_false_alarms():
+    random = np.random.default_rng(0)
+
+    def grouped(count):
+        return [own._replace(values=own.values.repeat(10)) for own in table(random, count)]
+
+    pairs = [(grouped(60), grouped(40)) for _ in range(100)]
+    assert np.mean([changes(*pair, size=10)[0].moved for pair in pairs]) <= 0.05
+    assert np.mean([changes(*pair)[0].moved for pair in pairs]) > 0.5

@@ -1,15 +1,22 @@
-"""The two guarantees at their levels, by seeded simulation, and the sets against MAPIE."""
+"""The guarantees at their levels, by seeded simulation, and the sets against MAPIE."""
 
 import math
 
 import numpy as np
 import pytest
 from mapie.classification import SplitConformalClassifier
+from scipy.special import softmax
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
+from uqbench.core.roles import Role
 from uqbench.metrics import conformal
+from uqbench.metrics.classification import deferral_rules
 from uqbench.metrics.deferral import deferral_threshold, least_rows, rows_needed
+from uqbench.metrics.flag import flag_thresholds
+from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.runtime.rules import Rules, lac_scores, sets_of
 
 # The error rate among the cases with a score up to t, for uniform scores, and at the score t.
 RISKS = {
@@ -57,20 +64,20 @@ def test_the_rows_that_are_asked_for_mostly_suffice():
 
 
 def test_per_class_sets_cover_a_rare_class_that_marginal_ones_miss():
-    random, coverage = np.random.default_rng(0), {False: [], True: []}
+    random, coverage = np.random.default_rng(0), {"marginal": [], "per_class": []}
 
     def drawn(rows):
         labels = (random.random(rows) < 0.03).astype(int)
         odds = 0.03 / 0.97 * np.exp(1.5 * random.normal(1.5 * labels) - 1.125)
-        return conformal.lac_scores(np.stack([1 / (1 + odds), odds / (1 + odds)], 1)), labels
+        return lac_scores(np.stack([1 / (1 + odds), odds / (1 + odds)], 1)), labels
 
     for _ in range(200):
         cal, (scores, labels) = drawn(1500), drawn(2000)
-        for per_class, found in coverage.items():
-            sets = conformal.sets_of(scores, conformal.calibrate(*cal, 0.1, per_class))
+        for kind, found in coverage.items():
+            sets = sets_of(scores, conformal.calibrate(*cal, 0.1, kind))
             found.append(list(conformal.class_coverages(sets, labels).values()))
-    assert np.mean(coverage[False], axis=0)[1] < 0.3
-    common, rare = np.mean(coverage[True], axis=0)
+    assert np.mean(coverage["marginal"], axis=0)[1] < 0.3
+    common, rare = np.mean(coverage["per_class"], axis=0)
     assert 0.897 < common < 0.904
     assert 0.89 < rare < 0.93
 
@@ -92,14 +99,92 @@ def test_mapie_gives_the_same_sets(per_class):
         rows = rows[: (len(rows) + 1) // 10 * 10 - 1]
         oracle = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac")
         sets = oracle.conformalize(x[rows], y[rows]).predict_set(x[test])[1][:, k, 0]
-        scores = conformal.lac_scores(model.predict_proba(x[rows]))
-        limit = conformal.calibrate(scores, y[rows], 0.1, per_class)
-        ours = conformal.sets_of(conformal.lac_scores(model.predict_proba(x[test])), limit)
+        scores = lac_scores(model.predict_proba(x[rows]))
+        limit = conformal.calibrate(scores, y[rows], 0.1, "per_class" if per_class else "marginal")
+        ours = sets_of(lac_scores(model.predict_proba(x[test])), limit)
         wanted.append((sets != ours[:, k]).sum())
     assert wanted == [0, 0, 0]
 
 
 def test_an_empty_set_can_take_the_likeliest_class():
-    scores = conformal.lac_scores(np.array([[0.4, 0.6], [0.95, 0.05]]))
-    assert conformal.sets_of(scores, 0.1).tolist() == [[False, False], [True, False]]
-    assert conformal.sets_of(scores, 0.1, False).tolist() == [[False, True], [True, False]]
+    scores = lac_scores(np.array([[0.4, 0.6], [0.95, 0.05]]))
+    assert sets_of(scores, 0.1).tolist() == [[False, False], [True, False]]
+    assert sets_of(scores, 0.1, False).tolist() == [[False, True], [True, False]]
+
+
+def classes_drawn(random, rows, priors, sharpness):
+    """Gaussian classes, and their posterior raised to a power."""
+    labels, centres = random.choice(len(priors), rows, p=priors), 2.5 * np.eye(len(priors))
+    logits = (centres[labels] + random.normal(size=(rows, len(priors)))) @ centres + np.log(priors)
+    return lac_scores(softmax(sharpness * logits, axis=1)), labels
+
+
+@pytest.mark.parametrize(
+    ("priors", "rows", "sharpness"),
+    [
+        ([0.13] * 5 + [0.0035] * 100, 155, 1),  # no small class can be calibrated alone
+        ([0.13] * 5 + [0.0035] * 100, 155, 3),  # and the model is far too sure
+        ([0.6, 0.3, 0.06, 0.03, 0.01], 200, 2),
+        ([0.99, 0.01], 300, 1),  # even the pool is too small
+    ],
+)
+def test_the_default_sets_cover_common_and_rare_classes(priors, rows, sharpness):
+    random, hits, counts, sizes = np.random.default_rng(0), 0, 0, []
+    for _ in range(300):
+        cal, (scores, labels) = (classes_drawn(random, n, priors, sharpness) for n in (rows, 600))
+        sets = sets_of(scores, conformal.calibrate(*cal, 0.1, "auto"), may_be_empty=False)
+        hits += np.bincount(labels, sets[np.arange(600), labels], len(priors))
+        counts += np.bincount(labels, minlength=len(priors))
+        sizes.append(sets.sum(axis=1).mean())
+    for prior in set(priors):
+        assert hits[np.equal(priors, prior)].sum() / counts[np.equal(priors, prior)].sum() > 0.885
+    assert np.mean(sizes) < max(len(priors) / 3, 1.5)
+
+
+def outputs(wrong=None, groups=None, **scores):
+    size = len(scores["unfamiliarity"])
+    labels = np.zeros(size, int) if wrong is None else wrong.astype(int)
+    log_probs = np.tile(np.log([0.9, 0.1]), (size, 1))
+    return SplitOutputs(Role.CAL, log_probs, labels, np.arange(size), scores, groups=groups)
+
+
+@pytest.mark.parametrize("rows", [5, 18, 19, 39, 60, 400])
+@pytest.mark.parametrize("own", ["entropy", "knn_distance"])
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_the_ood_flag_keeps_its_rate_of_false_alarms(rows, own, correlation):
+    random, rates = np.random.default_rng(0), []
+
+    def drawn(size):
+        first, second = random.multivariate_normal(
+            [0, 0], [[1, correlation], [correlation, 1]], size
+        ).T
+        return outputs(unfamiliarity=np.exp(first / 3 - 0.5), **{own: second})
+
+    later = drawn(20_000).scores
+    for _ in range(400):
+        limits = flag_thresholds({"cal": drawn(rows)}, own, 0.05)
+        rates.append(Rules(limits, own, own).is_ood(later).mean())
+    assert np.mean(rates) <= 0.05 + 2 * np.std(rates) / 20
+    assert ("ood" in limits) == (own == "knn_distance" and rows >= 39)
+    assert rows < 400 or np.mean(rates) > 0.04
+
+
+@pytest.mark.parametrize(("count", "size"), [(10, 500), (100, 20), (600, 3)])
+def test_deferral_keeps_its_promise_where_errors_come_in_groups(count, size):
+    """Some groups are hard, and the score does not know them."""
+    random, limits = np.random.default_rng(0), []
+    settings = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05, max_error=0.05)
+
+    def drawn():
+        groups = np.arange(count * size) // size
+        score, distance = random.random((2, len(groups)))
+        wrong = (random.random(count) < 0.16)[groups] & (random.random(len(groups)) < score)
+        return outputs(wrong, groups, entropy=score, unfamiliarity=distance)
+
+    for _ in range(300):
+        rules = deferral_rules(
+            {"val": drawn(), "cal": drawn()}, Declared(*["entropy"] * 2), settings
+        )
+        limits.append(min(rules.thresholds["defer"], 1))
+    assert np.mean(0.08 * np.array(limits) > 0.05) <= 0.05  # the error up to t is 0.08 t
+    assert count < 600 or np.mean(np.array(limits) > 0) > 0.5

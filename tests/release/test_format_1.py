@@ -42,9 +42,8 @@ def assert_same_columns(now, then, tolerance=1e-4):
     """Later releases may add columns, but keep these, in their order."""
     assert [name for name in now if name in then] == list(then)
     # The row that set a threshold lies exactly on it, where another processor's rounding decides.
-    flags = ["is_ood", "conformal_set"]
-    assert ((now[flags].map(str) != then[flags].map(str)).sum() <= 1).all()
-    rest = then.drop(columns=flags)
+    assert (now.conformal_set.map(str) != then.conformal_set.map(str)).sum() <= 1
+    rest = then.drop(columns=["is_ood", "conformal_set"])
     pd.testing.assert_frame_equal(now[list(rest)], rest, rtol=tolerance, atol=tolerance)
 
 
@@ -61,6 +60,14 @@ def test_a_stored_model_predicts_what_it_did(cli, held, name):
     inputs = "new.csv" if name.startswith("birds") else "noise.npz"
     cli("predict", MODELS[name], inputs, "--out", "now.csv", "--device", "cpu", *TRUST)
     assert_same_columns(pd.read_csv("now.csv"), pd.read_csv(f"predicted/{name}.csv"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_stored_model_gains_a_flag_for_far_values(held):
+    (run,) = (path for name, path in MODELS.items() if name.startswith("birds-softmax"))
+    birds, model = pd.read_csv("birds.csv"), uqbench.load(run)
+    assert model.predict(birds.assign(length=birds.length + 300)).is_ood.all()
+    assert model.predict(birds).is_ood.mean() <= 0.05
 
 
 def test_a_loaded_model_has_the_documented_members(held):

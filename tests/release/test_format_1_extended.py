@@ -120,3 +120,19 @@ def test_each_command_keeps_its_flags(cli, command):
 
 def test_the_public_names_stay():
     assert set(INTERFACE["names"]) <= set(uqbench.__all__)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["kinds-softmax", "kinds-boosting", "masses-quantile"])
+def test_a_stored_model_gains_a_flag_for_far_values(cli, held, name):
+    birds, model = pd.read_csv("birds.csv"), uqbench.load(named(name))
+    assert model.predict(birds.assign(length=birds.length + 150)).is_ood.all()
+    assert model.predict(birds).is_ood.mean() <= 0.05
+    cli("ship", named(name), "--out", "shipped")
+
+
+def test_repeating_a_command_gives_its_model_the_whole_flag(cli, held):
+    cli("--config-path", named("kinds-softmax"), "metrics.conformal=auto")
+    run = RunFolder(named("kinds-softmax"))
+    assert (run.record().format, run.record().networks_trained) == (2, 0)
+    assert "unfamiliarity" in run.predictions("test").scores

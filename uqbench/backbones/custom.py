@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from uqbench.backbones.checkpoints import read_tensors
 from uqbench.backbones.headless import Headless, last_layers
 from uqbench.backbones.matching import match_weights
-from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD, better_normalisation
+from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD, require_usual_inputs
 from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Data, Task
 from uqbench.core.network import Backbone, Network, Remarks
@@ -85,14 +85,9 @@ class Custom(Backbone):
         notes, warnings = self._load(network := self.build(task))
         if self.finetune or self.mean is not None or self.std is not None:
             return Remarks(notes, warnings)
-        if any(data.preprocessing.offset):
-            doubt: str | None = (
-                "Your trained network gets standardised inputs. If it was trained on them as they "
-                "are in the file, set dataset.standardise=false."
-            )
-        else:
-            doubt = better_normalisation(network, data) if task.modality == "image" else None
-            doubt = doubt or _library_doubt(network)
+        if data.modality != "text":
+            require_usual_inputs(network, data)
+        doubt = _library_doubt(network)
         return Remarks(notes, (*warnings, doubt) if doubt else warnings)
 
     @torch.no_grad()

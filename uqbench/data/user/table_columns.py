@@ -173,8 +173,19 @@ class ColumnRules(Options):
         scaling = (scaler.mean_.item(), scaler.scale_.item()) if self.standardise else (0.0, 1.0)
         fill, has_gaps = imputer.statistics_.item(), bool(np.isnan(training).any())
         codes = None if limits == (None, None) else codes_among(seen, limits)
-        numbers = Numbers(cells.name, fill, *scaling, has_gaps, cells.unit, codes=codes)
-        return replace(numbers, low=limits[0], high=limits[1], currency=cells.currency)
+        (mean, deviation), (low, high) = scaling, limits
+        return Numbers(
+            cells.name,
+            fill,
+            mean,
+            deviation,
+            has_gaps,
+            cells.unit,
+            low,
+            high,
+            codes,
+            cells.currency,
+        )
 
 
 def _one_hot(name: str, training: Coded, most: int) -> Categories:
