@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from annotated_types import Le
 from torch import nn
 
-from uqbench.backbones import tfidf, transformer
+from uqbench.backbones import recipe, tfidf, transformer
 from uqbench.core.data import Data, Task
 from uqbench.core.network import Backbone, Remarks
 from uqbench.core.options import Natural, Size
@@ -60,7 +60,8 @@ class Text(Backbone):
         return tfidf.Encoder(kit) if self.name == TFIDF else transformer.Encoder(kit)
 
     def fingerprint(self) -> str:
-        """Of a model in a folder. One on the hub counts by its name."""
+        """A model in a folder counts by its files, and one on the hub by its name."""
         folder = Path(self.name).expanduser()
-        files = sorted(folder.glob("*.*")) if self.name != TFIDF and folder.is_dir() else []
-        return digest([digest_file(file) for file in files if file.is_file()]) if files else ""
+        if self.name != TFIDF and folder.is_dir():
+            return digest([digest_file(file) for file in recipe.files_in(folder)])
+        return ""

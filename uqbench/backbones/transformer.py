@@ -6,9 +6,8 @@ files name. So the kit holds only settings, a tokeniser's JSON and tensors.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,28 +15,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
+from uqbench.backbones.recipe import expanded, read_recipe
 from uqbench.core.texts import Embedded, TextEncoder
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.progress import progress_bar
+from uqbench.system.wording import listed
 
 _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 4096}
-_USUAL_LIMIT = 512
-_POOLINGS = {
-    "cls_token": "cls",
-    "mean_tokens": "mean",
-    "max_tokens": "max",
-    "lasttoken": "lasttoken",
-}
+_NO_LIMIT = 2**31 - 1
 
 
 def fetched_kit(name: str, max_tokens: int | None) -> dict[str, Any]:
-    transformers, name = import_extra("transformers", "text"), _expanded(name)
+    transformers, name = import_extra("transformers", "text"), expanded(name)
     try:
+        recipe = read_recipe(name)
         with _quiet(transformers):
-            model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+            model, loading = transformers.AutoModel.from_pretrained(
+                name, trust_remote_code=False, output_loading_info=True
+            )
             tokeniser = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        tokeniser_json, tail = tokeniser.backend_tokenizer.to_str(), _after_encoder(name)
-        usual = (_settings(name, "sentence_bert_config.json") or {}).get("max_seq_length")
+        tokeniser_json = _as_json(tokeniser, recipe.lower_case)
     except UserError:
         raise
     except Exception as error:  # the hub's client and each file format have errors of their own
@@ -45,61 +42,55 @@ def fetched_kit(name: str, max_tokens: int | None) -> dict[str, Any]:
             f"backbone.name={name} cannot be loaded ({cause(error)}). Check the name and the "
             "connection, name a folder that holds the model, or set backbone.name=tfidf."
         ) from error
-    positions = getattr(model.config, "max_position_embeddings", None) or _USUAL_LIMIT
-    limit = min(max_tokens or usual or _USUAL_LIMIT, tokeniser.model_max_length, positions)
+    _require_whole(name, model, loading["missing_keys"], tokeniser)
+    encoder, prompt = _encoder_of(model), tokeniser(recipe.prompt)["input_ids"]
+    closes = bool(prompt) and prompt[-1] in tokeniser.all_special_ids
+    wanted = max_tokens or recipe.max_tokens or tokeniser.model_max_length
     return {
         "config": model.config.to_json_string(use_diff=False),
-        "state": {key: value.float() for key, value in _encoder_of(model).state_dict().items()},
+        "state": {key: value.float() for key, value in encoder.state_dict().items()},
         "tokeniser": tokeniser_json,
-        "max_tokens": limit,
-        **tail,
+        "max_tokens": min(wanted, _positions(encoder)),
+        "cut_side": tokeniser.truncation_side,
+        "prompt": recipe.prompt,
+        "unpooled": len(prompt) - closes if recipe.prompt and not recipe.pools_prompt else 0,
+        "poolings": recipe.poolings,
+        "layers": recipe.layers,
+        "width": recipe.width,
     }
 
 
-def _expanded(name: str) -> str:
-    return str(folder) if (folder := Path(name).expanduser()).is_dir() else name
+def _as_json(tokeniser: Any, lower_case: bool) -> str:
+    own, normalizers = tokeniser.backend_tokenizer, import_extra("tokenizers", "text").normalizers
+    if lower_case:
+        rest = [] if own.normalizer is None else [own.normalizer]
+        own.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
+    return own.to_str()
 
 
-def _after_encoder(name: str) -> dict[str, Any]:
-    poolings, layers = ["mean"], []
-    for module in _settings(name, "modules.json") or ():
-        kind, folder = module["type"].rpartition(".")[2], module["path"]
-        settings = _settings(name, f"{folder}/config.json") if kind in ("Pooling", "Dense") else {}
-        if kind == "Pooling":
-            flagged = [
-                key.removeprefix("pooling_mode_") for key, on in settings.items() if on is True
-            ]
-            given = settings.get("pooling_mode") or [_POOLINGS.get(key, key) for key in flagged]
-            poolings = [own for own in np.ravel(given).tolist() if own != "include_prompt"]
-        elif kind == "Dense":
-            kind = settings["activation_function"].rpartition(".")[2]
-            layers.append((_dense_weights(name, folder), kind == "Tanh"))
-        unknown = {kind, *poolings} - {"Transformer", "Pooling", "Normalize", "Tanh", "Identity"}
-        if unknown := unknown - set(_POOLINGS.values()):
-            raise UserError(
-                f"{name} ends in {min(unknown)}, which uqbench lacks. Try another model."
-            )
-    return {"poolings": poolings, "layers": layers}
-
-
-def _dense_weights(name: str, folder: str) -> dict[str, Tensor]:
-    if file := _file(name, f"{folder}/model.safetensors"):
-        state = import_extra("safetensors.torch", "text").load_file(file)
-    else:
-        state = torch.load(
-            str(_file(name, f"{folder}/pytorch_model.bin")), "cpu", weights_only=True
+def _require_whole(name: str, model: Any, missing: Collection[str], tokeniser: Any) -> None:
+    """transformers makes up what it cannot find: random weights, and an empty vocabulary."""
+    used = set(_encoder_of(model).parameters())
+    lacking = [
+        key
+        for key, weights in model.named_parameters()
+        if key in missing and weights in used and not key.startswith("pooler.")
+    ]
+    if len(tokeniser) <= len(tokeniser.added_tokens_decoder):
+        lacking.append("a vocabulary")
+    if lacking:
+        raise UserError(
+            f"The files of backbone.name={name} lack {listed(lacking)}. Fetch the model again, or "
+            "try another."
         )
-    return {key.removeprefix("linear."): value.float() for key, value in state.items()}
 
 
-def _settings(name: str, file: str) -> Any:
-    found = _file(name, file)
-    return json.loads(Path(found).read_text(encoding="utf-8")) if found else None
-
-
-def _file(name: str, file: str) -> str | None:
-    cached_file = import_extra("transformers.utils", "text").cached_file
-    return cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+def _positions(encoder: Any) -> int:
+    """The most tokens that it can take. RoBERTa's kind counts on from its padding token."""
+    count = getattr(encoder.config, "max_position_embeddings", None) or 0
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return count - (0 if padding is None else padding + 1) if count > 0 else _NO_LIMIT
 
 
 class Encoder(TextEncoder):
@@ -118,8 +109,10 @@ class Encoder(TextEncoder):
         self._model.float().eval().load_state_dict(kit["state"])
         self._tokeniser = import_extra("tokenizers", "text").Tokenizer.from_str(kit["tokeniser"])
         self._tokeniser.no_padding()
-        self._tokeniser.enable_truncation(kit["max_tokens"])
+        self._tokeniser.enable_truncation(kit["max_tokens"], direction=kit.get("cut_side", "right"))
         self._poolings, self._layers = kit["poolings"], kit["layers"]
+        self._prompt, self._unpooled = kit.get("prompt", ""), kit.get("unpooled", 0)
+        self._kept = slice(kit.get("width"))
         self.parameters = sum(weights.numel() for weights in self._model.parameters())
         self.width = self._pooled(torch.zeros(1, 2, dtype=torch.long)).shape[1]
 
@@ -127,7 +120,8 @@ class Encoder(TextEncoder):
     def embed(self, texts: list[str], device: Any) -> Embedded:
         """A batch holds texts of one length, so that nothing is padded."""
         self._model.to(device)
-        tokens, by_length = self._tokeniser.encode_batch(texts), defaultdict(list)
+        tokens = self._tokeniser.encode_batch([self._prompt + text for text in texts])
+        by_length = defaultdict(list)
         for row, own in enumerate(tokens):
             by_length[len(own)].append(row)
         by_length.pop(0, None)
@@ -145,6 +139,7 @@ class Encoder(TextEncoder):
 
     def _pooled(self, ids: Tensor) -> Tensor:
         states = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+        states = states[:, min(self._unpooled, ids.shape[1] - 1) :]
         ways = {
             "cls": states[:, 0],
             "mean": states.mean(1),
@@ -155,7 +150,7 @@ class Encoder(TextEncoder):
         for weights, has_tanh in self._layers:
             pooled = linear(pooled, **{key: own.to(pooled) for key, own in weights.items()})
             pooled = pooled.tanh() if has_tanh else pooled
-        return normalize(pooled)
+        return normalize(pooled[:, self._kept])
 
 
 def _encoder_of(model: Any) -> Any:

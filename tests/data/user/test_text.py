@@ -153,23 +153,3 @@ def test_a_stored_kit_names_no_code(kit):
         "attn_implementation": "a/b",
     }
     assert transformer.Encoder(kit | {"config": json.dumps(settings)}).width == 384
-
-
-def test_the_pooling_and_dense_layers_of_a_model_are_followed(tmp_path):
-    pytest.importorskip("transformers")
-    kinds = {"1_Pooling": "Pooling", "2_Dense": "Dense"}
-    modules = [
-        {"path": path, "type": f"sentence_transformers.models.{kind}"}
-        for path, kind in kinds.items()
-    ]
-    for name, content in {
-        "modules.json": modules,
-        "1_Pooling/config.json": {"pooling_mode_cls_token": True, "include_prompt": True},
-        "2_Dense/config.json": {"activation_function": "torch.nn.modules.activation.Tanh"},
-    }.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(json.dumps(content))
-    torch.save({"linear.weight": torch.ones(2, 4)}, tmp_path / "2_Dense" / "pytorch_model.bin")
-    found = transformer._after_encoder(str(tmp_path))
-    ((weights, has_tanh),) = found["layers"]
-    assert (found["poolings"], list(weights), has_tanh) == (["cls"], ["weight"], True)
