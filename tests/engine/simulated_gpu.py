@@ -1,7 +1,7 @@
 """A CUDA or MPS device that is really the CPU, with a tag on each storage that "lies" on it.
 
 It refuses what the real one refuses: operands on two devices, NumPy views of its memory, the host's
-generators, and on MPS float64. It says nothing of real kernels, their speed or their rounding.
+generators, and on MPS float64 and `take`. It says nothing of real kernels' speed or rounding.
 """
 
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -121,6 +121,8 @@ class Kernels(TorchDispatchMode):
             if name == "copy_" or options.get("non_blocking"):  # the two ways across
                 return kernel(*arguments, **options)
             if DEVICE in sides:
+                if (gpu.kind, name) == ("mps", "take"):
+                    raise NotImplementedError("MPS has no kernel for take")
                 gpu.kernels += 1
                 gpu.waits += name == "_local_scalar_dense"
                 if strays := [t for t in operands if self.is_stray(t, kernel, name, arguments)]:

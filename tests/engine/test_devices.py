@@ -1,5 +1,7 @@
 """The paths for CUDA and MPS, on a simulated device. `make gpu-check` is for a real one."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 
 import uqbench
 from tests.engine.simulated_gpu import simulated
-from tests.support import ON_VECTORS, job, only_run, options, task
+from tests.support import ON_VECTORS, ROOT, job, only_run, options, task
 from uqbench.engine import devices, loop
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.methods.softmax import Softmax
@@ -117,6 +119,36 @@ def test_cuda_gets_repeatable_kernels_and_full_float32_for_the_run_alone(monkeyp
     with simulated("cuda") as gpu, devices.set_up(gpu.device, None):
         assert settings() == (True, False)
     assert settings() == (False, True)
+
+
+REDUCED = """
+import torch
+from tests.engine.simulated_gpu import simulated
+from uqbench.engine import devices
+
+backends = torch.backends
+switches = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
+{}
+before = [switch.fp32_precision for switch in switches]
+with simulated("cuda") as gpu, devices.exact(gpu.device):
+    assert {{switch.fp32_precision for switch in switches}} == {{"ieee"}}
+    assert not (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32)
+assert [switch.fp32_precision for switch in switches] == before
+"""
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "torch.set_float32_matmul_precision('high')",
+        "backends.fp32_precision = 'tf32'",
+        "backends.cuda.matmul.fp32_precision = 'tf32'; backends.cudnn.conv.fp32_precision = 'ieee'",
+    ],
+)
+def test_a_callers_reduced_precision_is_suspended(setting):
+    """In a process of its own, since torch cannot be brought back to its first settings."""
+    subprocess.run([sys.executable, "-c", REDUCED.format(setting)], cwd=ROOT, check=True)
 
 
 def test_fine_tuning_does_not_wait_for_the_gpu_and_large_images_come_in_large_batches():

@@ -8,7 +8,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -65,11 +65,9 @@ def set_up(device: torch.device, threads: int | None) -> Iterator[None]:
 
 @contextmanager
 def exact(device: torch.device) -> Iterator[None]:
-    """On CUDA, kernels that repeat bit for bit, and full float32 in place of TF32.
-
-    TF32 keeps ten bits, which would make a density's features depend on the device.
-    """
+    """Full float32, and on CUDA kernels that repeat bit for bit."""
     with ExitStack() as undo:
+        undo.enter_context(_full_float32(device))
         if device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.enter_context(torch.cuda.device(device))
@@ -80,13 +78,47 @@ def exact(device: torch.device) -> Iterator[None]:
             )
             torch.use_deterministic_algorithms(True, warn_only=True)
             for owner, name in (
-                (torch.backends.cudnn, "allow_tf32"),
                 (torch.backends.cudnn, "benchmark"),
                 (torch.utils.deterministic, "fill_uninitialized_memory"),
             ):
                 undo.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, False)
         yield
+
+
+@contextmanager
+def _full_float32(device: torch.device) -> Iterator[None]:
+    """TF32 keeps ten bits, and a CPU's bfloat16 seven, so features would depend on the device.
+
+    Since 2.9 torch has two sets of switches, and reading an older one raises if they disagree.
+    """
+    backends: Any = torch.backends
+    cudnn, mkldnn, switches = backends.cudnn, backends.mkldnn, []
+    if hasattr(backends, "fp32_precision"):
+        switches = [backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
+        switches += [cudnn.conv, cudnn.rnn] if device.type == "cuda" else []
+    with ExitStack() as undo:
+        for switch in switches:
+            undo.callback(_restore_precision, switch, switch.fp32_precision)
+            switch.fp32_precision = "ieee"
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        if device.type == "cuda":
+            allows = True
+            with suppress(RuntimeError):  # it disagrees with "ieee"
+                allows = cudnn.allow_tf32
+            undo.callback(setattr, cudnn, "allow_tf32", allows)
+            cudnn.allow_tf32 = False
+            for switch in switches:  # that has cleared cuDNN's
+                switch.fp32_precision = "ieee"
+        yield
+
+
+def _restore_precision(switch: Any, precision: str) -> None:
+    """One that only followed a wider switch goes on following it."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision
 
 
 def _flush_denormals(flushes: bool) -> None:

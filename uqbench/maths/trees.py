@@ -41,8 +41,8 @@ class Forest(nn.Module):
         """[N, rounds, outputs]. All trees descend together, until every input is at a leaf."""
         nodes = self.roots.flatten().expand(inputs.shape[0], -1)
         for _ in range(self._depth):
-            goes_right = inputs.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
-            nodes, above = self.branches.take(2 * nodes + goes_right), nodes
+            goes_right = inputs.gather(1, self.columns[nodes]) > self.thresholds[nodes]
+            nodes, above = self.branches.flatten()[2 * nodes + goes_right], nodes
             if not is_exporting() and nodes.equal(above):
                 break
         return nodes.unflatten(1, self.roots.shape)
