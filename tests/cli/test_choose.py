@@ -112,3 +112,41 @@ def test_from_python_with_candidates_that_do_not_apply(cli):
     assert np.array_equal(chosen.load().predict(images).probs, stored.probs)
     with pytest.raises(uqbench.UserError, match="not one of"):
         uqbench.choose(goal="speed")
+
+
+MORTAL = """
+import os, signal
+from dataclasses import dataclass
+from pathlib import Path
+from uqbench.methods.boosting import Boosting
+
+@dataclass(frozen=True, kw_only=True)
+class Mortal(Boosting):
+    def fit(self, ctx):
+        if kills := int(Path("kills").read_text()):
+            Path("kills").write_text(str(kills - 1))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().fit(ctx)
+"""
+
+
+@pytest.mark.parametrize("kills", [1, 99])
+def test_a_killed_candidate_is_tried_again_and_else_named(process, tmp_path, monkeypatch, kills):
+    monkeypatch.chdir(tmp_path)
+    rings(400, 0).to_csv("train.csv", index=False)
+    Path("mine/method").mkdir(parents=True)
+    Path("mine/mortal.py").write_text(MORTAL)
+    Path("mine/method/mortal.yaml").write_text(
+        "{defaults: [boosting, _self_], _target_: mortal.Mortal, name: mortal}"
+    )
+    Path("kills").write_text(str(kills))
+    words = ("--config-dir", "mine", *TABLE, "method=mortal", "tune.trials=2", *QUICK)
+    process("choose", *words, "hydra/launcher=joblib", WANDB_MODE="disabled")
+    is_named = [
+        "mortal failed" in text
+        for text in (str(choice()["reasons"]), Path("outputs/report/index.html").read_text("utf-8"))
+    ]
+    found = choice()["method"], choice()["is_settled"], is_named
+    assert found == (
+        ("mortal", True, [False] * 2) if kills == 1 else ("softmax", False, [True] * 2)
+    )

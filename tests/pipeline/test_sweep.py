@@ -4,14 +4,17 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from tests.support import COMMAND, QUICK, runs, same_predictions
 from uqbench.pipeline.execute import execute
-from uqbench.pipeline.launch import submitit_executor
+from uqbench.pipeline.job import job_of
+from uqbench.pipeline.launch import Crew, submitit_executor
 from uqbench.pipeline.plan import make_plan
+from uqbench.pipeline.staffing import Staff
 from uqbench.pipeline.worker import Assignment
 
 SMALL = (*QUICK, "backbone.width=16")
@@ -181,6 +184,26 @@ def test_the_slurm_preset_requeues(tmp_path, monkeypatch):
     assert slurm.max_num_timeout == 20
     assignment = Assignment(execute, plan.requests[0])
     assert assignment.checkpoint().function is assignment
+
+
+def test_a_large_slurm_sweep_goes_in_several_arrays(tmp_path, monkeypatch):
+    sizes = []
+
+    def submit_array(batch):
+        sizes.append(len(batch))
+        return [
+            SimpleNamespace(results=lambda own=own: [(own.request.number, [])]) for own in batch
+        ]
+
+    executor = SimpleNamespace(submit_array=submit_array)
+    monkeypatch.setattr("uqbench.pipeline.launch.submitit_executor", lambda *_: executor)
+    pytest.importorskip("submitit")
+    plan = make_plan(["hydra/launcher=slurm", f"output_dir={tmp_path}"], sweeps=True)
+    task = execute, job_of(plan.requests[0]), plan.requests[0]
+    with Crew(Staff(plan.launcher, 1, 1), print) as crew:
+        results = dict(crew.results(dict.fromkeys(range(2300), task)))
+    assert sizes == [1000, 1000, 300]
+    assert sorted(results) == sorted(results.values()) == list(range(2300))
 
 
 def test_workers_end_when_their_parent_is_killed(cli, fragile):

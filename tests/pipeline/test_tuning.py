@@ -34,6 +34,8 @@ class Dial(Method):
     def fit(self, ctx):
         if Path("stop").exists() and self.factor == 1:
             raise KeyboardInterrupt
+        if Path("fault").exists():
+            raise RuntimeError(Path("fault").read_text())
         with open("fits.txt", "a") as log:
             print(self.factor, self.sign, file=log)
         return Scaled(ctx.train(Stage()).network(), self)
@@ -95,6 +97,23 @@ def test_tuning_resumes_and_displaces_nothing(cli):
     assert "Skipped" in cli(*dial(), "tune.trials=6").out
     assert same_predictions(*runs())
     assert not Path("outputs/replaced").exists()
+
+
+def test_a_missing_gpu_is_no_trials_result(cli):
+    assert "device=" in cli(*dial(), "tune.trials=2", "device=cuda:99", status=1).message
+    assert not trials()
+    cli(*dial(), "tune.trials=2", "device=cpu")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("CUDA out of memory", "memory ran out"), ("CUDA error", "Every trial")]
+)
+def test_no_failure_outlasts_its_command(cli, fault, words):
+    Path("fault").write_text(fault)
+    assert words in cli(*dial(), "tune.trials=3", status=1).message
+    Path("fault").unlink()
+    cli(*dial(), "tune.trials=3")
+    assert only_run().config()["method"]["factor"] != -1
 
 
 def test_the_search_space_is_no_part_of_the_config_id(cli):

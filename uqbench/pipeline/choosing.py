@@ -37,6 +37,14 @@ class Chosen(NamedTuple):
     failures: list[str]
 
 
+class _Incomplete(Decision):
+    """One among fewer candidates than were asked for. A missing one may be the best."""
+
+    @property
+    def is_settled(self) -> bool:
+        return False
+
+
 def with_defaults(
     overrides: Sequence[str], goal: Goal, config_dir: str | None, has_own_methods: bool = False
 ) -> list[str]:
@@ -85,9 +93,10 @@ def choose(plan: Plan, goal: Goal, listener: Listener) -> Chosen:
         job, request = comparison.candidates[decision.pick.first.record.key]
         listener.note(f"Testing {decision.pick.label}, once.")
         final = run_jobs([(job, request)], crew, listener)
-        record = _recorded(decision, final.outcomes[0], job)
+        failures = list(dict.fromkeys(comparison.failures.values()))
+        record = _recorded(decision, failures, final.outcomes[0], job)
         report = write_report(job.store, margins=job.margins)
-    return Chosen(record, decision, final, report, list(comparison.failures))
+    return Chosen(record, decision, final, report, failures)
 
 
 class _Comparison:
@@ -99,7 +108,7 @@ class _Comparison:
         self._folds, self._goal, self._crew, self._listener = folds, goal, crew, listener
         self._outcomes = dict[RunKey, Outcome]()
         self.candidates = dict[RunKey, Pair]()  # behind each run
-        self.failures = {_failure(own): None for own in ended if own.status == "failed"}
+        self.failures = {own.key: _failure(own) for own in ended if own.status == "failed"}
 
     def add(self, candidates: Sequence[Pair], seeds: range) -> Decision:
         pairs = [
@@ -111,19 +120,21 @@ class _Comparison:
         self.candidates |= {run[0].key: candidate for candidate, run in pairs}
         outcomes = run_jobs([run for _, run in pairs], self._crew, self._listener).outcomes
         self._outcomes |= {outcome.key: outcome for outcome in outcomes}
-        self.failures |= {_failure(own): None for own in outcomes if own.status == "failed"}
+        for own in outcomes:
+            if own.status == "failed":
+                self.failures.setdefault(self.candidates[own.key][0].key, _failure(own))
 
         # A candidate that fails on any fold or seed is out, since its other runs would flatter it.
         out = [self.candidates[key] for key, own in self._outcomes.items() if not own.record]
         kept = [own for key, own in self._outcomes.items() if self.candidates[key] not in out]
         reading = read_runs(own.folder for own in kept if own.folder)
         if reading.damaged or not reading.runs:
-            causes = reading.damaged or self.failures or [own.error for own in outcomes]
-            raise UserError(f"The candidates cannot be compared. {next(iter(causes))}")
+            causes = [*reading.damaged, *self.failures.values(), *(own.error for own in outcomes)]
+            raise UserError(f"The candidates cannot be compared. {causes[0]}")
         board, *others = build_boards(reading.runs, margins=candidates[0][0].margins)
         if others:
             raise UserError("The candidates differ in their data or metrics. Give those one value.")
-        return Decision(board, self._goal)
+        return (_Incomplete if self.failures else Decision)(board, self._goal)
 
     def _run_of(self, candidate: Pair, fold: int, seed: int) -> Pair:
         job, request = candidate
@@ -154,10 +165,10 @@ def _checked_folds(jobs: Sequence[Pair], goal: Goal, listener: Listener) -> int:
 
 
 def _failure(outcome: Outcome) -> str:
-    return f"{outcome.key.method} failed, and is no candidate: {outcome.error}"
+    return f"{outcome.key.method} failed, and is no candidate: {outcome.error.removesuffix('.')}."
 
 
-def _recorded(decision: Decision, outcome: Outcome, job: Job) -> ChoiceRecord:
+def _recorded(decision: Decision, failures: list[str], outcome: Outcome, job: Job) -> ChoiceRecord:
     if not (outcome.record and outcome.folder):
         raise UserError(
             f"{decision.pick.label} was chosen, but its last run failed: {outcome.error}"
@@ -172,6 +183,7 @@ def _recorded(decision: Decision, outcome: Outcome, job: Job) -> ChoiceRecord:
     )
     reasons = [
         decision.headline,
+        *failures,
         *decision.reasons,
         f"This rests on {decision.board.evidence}. The choice never saw the test split.",
         f"Scored once on the test split, it has {' and '.join(figures)}.",

@@ -24,6 +24,7 @@ _PLAIN_SETTINGS = (
     "stderr_to_stdout",
 )  # fmt: skip
 _CLUSTERS = {"LocalLauncher": "local", "SlurmLauncher": "slurm"}
+_LARGEST_ARRAY = 1000  # under Slurm's default MaxArraySize
 
 
 class Crew:
@@ -72,12 +73,27 @@ class Crew:
         else:
             if workers > 1:
                 self._note(f"Running {workers} jobs at a time.")
-            endings = self._processes.endings(assignments, workers)
+            endings = self._tried_twice(assignments, workers)
         for place, ending in endings:
             result, notes = (ending, []) if isinstance(ending, Exception) else ending
             for message in notes:
                 self._note(message)
             yield keys[place], result
+
+    def _tried_twice(
+        self, assignments: Sequence[Assignment[T]], workers: int
+    ) -> Iterator[tuple[int, Ending]]:
+        """The second try runs alone, since most kills are for want of memory."""
+        lost = []
+        for place, ending in self._processes.endings(assignments, workers):
+            if isinstance(ending, Exception):
+                lost.append(place)
+            else:
+                yield place, ending
+        if lost:
+            self._note(f"Trying {counted(len(lost), 'job')} again, after the loss of a worker.")
+        for number, ending in self._processes.endings([assignments[own] for own in lost], 1):
+            yield lost[number], ending
 
     def work_ahead(self, fits_by_task: Iterable[list[tuple[Job, Request]]]) -> None:
         """Spread the training that these tasks will need over all workers."""
@@ -134,6 +150,6 @@ def _shares(launcher: Launcher, n_jobs: int) -> tuple[int, int | None]:
         case "LocalLauncher":
             workers = cores() // (settings["cpus_per_task"] or 1)
         case _:
-            return n_jobs, settings.get("cpus_per_task")
+            return min(n_jobs, _LARGEST_ARRAY), settings.get("cpus_per_task")
     workers = min(max(workers, 1), n_jobs)
     return workers, settings.get("threads") or max(cores() // workers, 1)

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from uqbench.core.roles import Role
+from uqbench.engine.devices import choose_device
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.outcome import Tuned
@@ -20,6 +21,7 @@ from uqbench.pipeline.search_space import Dimension, Search, Values, read_space
 from uqbench.system.errors import UserError, cause
 from uqbench.system.files import atomic_path
 from uqbench.system.fingerprint import digest
+from uqbench.system.memory import as_refusal
 from uqbench.system.progress import progress_bar
 
 Subject = Literal["trainer", "method"]
@@ -75,7 +77,8 @@ class Study:
             raise
         except Exception as error:
             is_left_out = request.is_optional and isinstance(error, runner.InapplicableError)
-            return Tuned(self.subject, job.key, error=cause(error), is_left_out=is_left_out)
+            message = cause(as_refusal(error))
+            return Tuned(self.subject, job.key, error=message, is_left_out=is_left_out)
 
     def opening_fits(self, job: Job, request: Request) -> list[tuple[Job, Request]]:
         """Those of the first trials, which depend on no result. Call in a session."""
@@ -175,7 +178,9 @@ class _Trials:
         self._used.add(digest(values))
         stored = self._stored()
         for trial in stored:
-            is_current = not self.job.force or trial["invocation"] == self._request.invocation
+            # Any failure may be the machine's, so none outlasts its command.
+            lasts = not (self.job.force or "error" in trial)
+            is_current = lasts or trial["invocation"] == self._request.invocation
             if is_current and digest(trial["values"]) == digest(values):
                 return trial
         if not self._may_train:
@@ -195,14 +200,15 @@ class _Trials:
 
     def _figures(self, values: Values) -> dict[str, Any]:
         requests, found = self.requests(values), []
+        choose_device(self.job.device, self._request.number)  # its absence ends the study
         try:
             for request in requests:
                 job = job_of(request)
                 with runner.prepared_for(job, request) as (prepared, blueprint):
                     found.append(runner.rehearse(job, prepared, blueprint))
-        except (OSError, MemoryError):
-            raise  # the machine's fault, which must not be stored as these values'
         except Exception as error:
+            if isinstance(error, OSError) or as_refusal(error) is not error:
+                raise  # a full disk or memory says nothing of these values
             if self.count == 1 and isinstance(error, runner.InapplicableError):
                 raise
             return {"error": cause(error)}
