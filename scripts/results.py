@@ -129,7 +129,7 @@ def ambiguity(board: Board) -> str:
 def draw_moons(board: Board, file: Path) -> None:
     runs = {entry.label: entry.first for entry in board.entries}
     panels = [(name, runs[name].record.ood_score) for name in CORE]
-    panels.append(("laplace", "logit_variance"))
+    panels.append(("laplace", "entropy"))
     with house_style():
         figure = Figure(figsize=(12, 6.2))
         for axes, (name, score) in zip(figure.subplots(2, 3).flat, panels, strict=True):

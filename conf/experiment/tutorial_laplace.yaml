@@ -8,6 +8,7 @@ defaults:
 
 figure_grid: 100
 method:
+  ood_score: entropy
   structure: full
   prior_precision: 1.0
   centred: false

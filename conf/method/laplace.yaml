@@ -1,6 +1,6 @@
 _target_: uqbench.methods.Laplace
 name: laplace
-ood_score: entropy
+ood_score: logit_variance
 weights: last_layer  # last_layer, all or subnetwork
 structure: kron  # full, kron or diag
 subnetwork_size: 500
@@ -16,4 +16,4 @@ search_space:
     prior_precision: [val_nll, marglik]
     link: [probit, mc]
   score:
-    ood_score: [entropy, logit_variance]
+    ood_score: [logit_variance, entropy]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_iris
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
@@ -180,11 +181,33 @@ def test_kron_never_forms_a_covariance_per_input(defaults):
     assert max(event.self_cpu_memory_usage for event in profile.events()) < 2 * 8 * classes**2
 
 
-def test_entropy_is_lowest_far_from_the_moons_and_the_run_says_so(cli):
+@torch.no_grad()
+def test_the_score_of_a_tuned_prior_is_the_variance_under_the_weakest(defaults):
+    network, inputs, labels = problem()
+    tuned, weakest, fixed = (
+        fitted(defaults, network, inputs, labels, prior_precision=prior)
+        for prior in ("marglik", 1e-4, 0.7)
+    )
+    wanted = weakest(inputs).scores["logit_variance"]
+    assert_close(tuned(inputs).scores["logit_variance"], wanted)
+    assert (fixed(inputs).scores["logit_variance"] < wanted).all()
+
+
+def test_the_declared_score_finds_far_points_and_nothing_warns(cli):
     torch.set_default_dtype(torch.float32)
-    result = cli("method=laplace", "dataset=two_moons", *QUICK[1:])
-    run = only_run()
-    assert "entropy has AUROC" in result.err
-    assert any("ood_far" in message for message in run.record().warnings)
-    near, far = (run.predictions(split).scores["logit_variance"] for split in ("test", "ood_far"))
-    assert np.median(far) > np.quantile(near, 0.95)
+    cli("method=laplace", "dataset=two_moons", *QUICK[1:])
+    record = only_run().record()
+    assert (record.ood_score, list(record.warnings)) == ("logit_variance", [])
+    assert record.metrics["auroc_far"] > 0.99
+
+
+def test_sampling_all_weights_gets_a_prior_that_suits_it_or_is_refused(cli):
+    torch.set_default_dtype(torch.float32)
+    np.savez("iris.npz", **dict(zip("xy", load_iris(return_X_y=True), strict=True)))
+    words = ("method=laplace", "dataset=arrays", "dataset.path=iris.npz", *QUICK[1:])
+    words += ("method.weights=all", "method.predictive=nn", "method.link=mc", "method.samples=8")
+    cli(*words)
+    assert only_run().record().metrics["accuracy"] > 0.85
+    for prior in ("marglik", 1):
+        refusal = cli(*words, f"method.prior_precision={prior}", status=1).message
+        assert "Set method.prior_precision=val_nll" in refusal

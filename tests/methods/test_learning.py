@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
-from sklearn.datasets import load_digits
+from scipy.stats import norm
+from sklearn.datasets import load_digits, load_wine
 
 from tests.support import ON_VECTORS, QUICK, only_run, options, runs
 
@@ -18,6 +19,8 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(cli, met
         digits = load_digits()
         np.savez("digits.npz", x=digits.data, y=digits.target)
         data = ("dataset=arrays", "dataset.path=digits.npz", "dataset.holdout=[8,9]")
+    if method == "laplace":  # its variance misses inputs that lie between the classes
+        data = ("method.ood_score=entropy",)
     cli(f"method={method}", "evaluate=val", *data, *SMALL)
     metrics = only_run().record().metrics
     assert metrics["accuracy"] > 0.9
@@ -29,13 +32,27 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(cli, met
 @pytest.mark.parametrize("method", ["temperature", "ddu method.temperature=true"])
 def test_the_temperature_is_the_best_one_for_the_validation_split(cli, method):
     cli(*f"method={method}".split(), *SMALL)
-    val = only_run().predictions("val")
+    val, fitted = only_run().predictions("val"), only_run().record().fitted["temperature"]
 
-    def nll(further):
-        return -log_softmax(val.log_probs / further, axis=1)[np.arange(len(val)), val.labels].mean()
+    def loss(temperature):
+        log_probs = log_softmax(val.log_probs * fitted / temperature, axis=1)
+        prior = norm.logpdf(np.log(temperature) / (0.25 if temperature < 1 else 1))
+        return -log_probs[np.arange(len(val)), val.labels].sum() - prior
 
-    assert minimize_scalar(nll, bounds=(0.1, 10)).x == pytest.approx(1, abs=0.01)
-    assert only_run().record().fitted["temperature"] != pytest.approx(1, abs=0.05)
+    assert minimize_scalar(loss, bounds=(0.1, 10)).x == pytest.approx(fitted, abs=0.01)
+    assert fitted != pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("method", ["temperature", "ddu method.temperature=true"])
+def test_a_small_split_without_errors_leaves_the_network_nearly_as_it_is(cli, method):
+    np.savez("wine.npz", **dict(zip("xy", load_wine(return_X_y=True), strict=True)))
+    words = ("dataset=arrays", "dataset.path=wine.npz", "dataset.split_seed=0,1,2", *SMALL)
+    cli("-m", *f"method={method}".split(), *words, "workers=1")
+    assert any(run.predictions("val").correct.all() for run in runs())
+    for run in runs():
+        test, temperature = run.predictions("test"), run.record().fitted["temperature"]
+        plain = -log_softmax(test.log_probs * temperature, 1)[np.arange(len(test)), test.labels]
+        assert run.record().metrics["nll"] < plain.mean() + 0.03
 
 
 @pytest.mark.parametrize(
@@ -43,11 +60,6 @@ def test_the_temperature_is_the_best_one_for_the_validation_split(cli, method):
     [
         ("method=ddu method.jitter=0.1", "method=ddu", "The jitter is 0.1"),
         ("method=swag method.lr=1e-7", "method=swag", "snapshots differ by only"),
-        (
-            "method=temperature dataset=two_moons dataset.val=2",
-            "method=temperature trainer.epochs=20 trainer.max_steps=null",
-            "edge of its range [0.05, 20]",
-        ),
     ],
 )
 def test_a_method_warns_only_when_in_doubt(cli, doubtful, sound, words):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 import uqbench
 from tests.support import QUICK, job, only_run, runs
@@ -29,6 +30,7 @@ TABLE = [
     "dataset.holdout=[skua]",
     "dataset.cal=0.2",
 ]
+MENDED = ("ddu", "laplace", "temperature")  # fitted again, on their stored networks
 TRUST = ("--trust-code", "--config-dir", "mine")
 
 
@@ -45,6 +47,12 @@ def assert_same_columns(now, then, tolerance=1e-4):
     assert (now.conformal_set.map(str) != then.conformal_set.map(str)).sum() <= 1
     rest = then.drop(columns=["is_ood", "conformal_set"])
     pd.testing.assert_frame_equal(now[list(rest)], rest, rtol=tolerance, atol=tolerance)
+
+
+def untempered(run):
+    """That release fitted a temperature without a prior."""
+    temperature = run.record().fitted.get("temperature", 1)
+    return softmax(run.predictions("test").log_probs * temperature, axis=1)
 
 
 def test_the_folder_holds_every_method_and_no_path_of_a_machine():
@@ -129,9 +137,7 @@ def test_a_stored_config_trains_the_same_model_into_the_same_place(cli, held, na
     # Another processor rounds differently, and training carries that along. A bias ahead of
     # BatchNorm has rounding for its whole gradient, which Adam magnifies.
     tolerance = 0.1 if "natpn" in name or "postnet" in name else 2e-3
-    np.testing.assert_allclose(
-        again.predictions("test").probs, then.predictions("test").probs, atol=tolerance
-    )
+    np.testing.assert_allclose(untempered(again), untempered(then), atol=tolerance)
     now, stored = (json.loads((run.path / "run.json").read_text()) for run in (again, then))
     for key in ("options", "splits", "class_names"):
         assert now[key] == stored[key]
@@ -145,7 +151,9 @@ def test_stored_training_survives_the_upgrade(cli, held, monkeypatch, name):
     """If this fails after an edit that changes no result, run `python -m scripts.vouch`."""
     monkeypatch.setattr("torch.__version__", INTERFACE["torch"])  # that release hashed it
     repeat = ("--config-path", MODELS[name], "--config-dir", "mine")
-    assert "Skipped" in cli(*repeat).out
+    is_mended = name.split("-")[1] in MENDED
+    assert ("Redoing" if is_mended else "Skipped") in cli(*repeat).out
+    assert not is_mended or RunFolder(MODELS[name]).record().networks_trained == 0
     assert "metrics.bins changed." in cli(*repeat, "metrics.bins=7").out
     assert RunFolder(MODELS[name]).record().networks_trained == 0
 

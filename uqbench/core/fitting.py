@@ -9,26 +9,17 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from uqbench.core.method import Blueprint, Context, Method, Predictor, Trained
+from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.maths.gaussians import Conditioning
 from uqbench.maths.precision import place
-from uqbench.maths.search import TEMPERATURES, TOLERANCE, best_temperature
+from uqbench.maths.search import TOLERANCE, best_temperature
 from uqbench.system.wording import listed
 
 _WRAPPERS = re.compile(r"^(encoder\.)?(module\b\.?)?")
 _LARGE_JITTER = 1e-2  # of the mean variance
-_TEMPERATURE_DOUBT = 0.25
-
-
-def fit_temperature(ctx: Context, trained: Trained) -> float:
-    features, labels = trained.features("val")
-    temperature = best_temperature(trained.network().head(features).detach(), labels)
-    ctx.note(temperature=temperature)
-    fix = "The validation split probably has too few errors, or too few hits: raise dataset.val."
-    warn_at_edge(ctx, "temperature", temperature, TEMPERATURES, fix)
-    return temperature
+TEMPERATURE_DOUBT = 0.25
 
 
 def warn_at_edge(
@@ -57,7 +48,7 @@ def calibrated(ctx: Context, network: Network) -> Predictor:
     if ctx.blueprint.n_val:
         pairs = [(place(network, inputs.device)(inputs), own) for inputs, own in ctx.batches("val")]
         logits, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
-        temperature = best_temperature(logits, labels, _TEMPERATURE_DOUBT)
+        temperature = best_temperature(logits, labels, TEMPERATURE_DOUBT)
     ctx.note(temperature=temperature)
     return ScoredNetwork(network, temperature)
 

@@ -32,16 +32,20 @@ def minimise(objective: Callable[[float], float], low: float, high: float) -> fl
         left, right, points = max(best - step, first), min(best + step, last), 5
 
 
-def best_temperature(logits: Tensor, labels: Tensor, doubt: float = math.inf) -> float:
+def best_temperature(
+    logits: Tensor, labels: Tensor, doubt: float = math.inf, doubt_above: float | None = None
+) -> float:
     """The range is symmetric about 1, so 1 is on the first grid and the NLL can never get worse.
 
-    `doubt` is the standard deviation of a Gaussian prior on log T, around 0.
+    `doubt` is the standard deviation of a Gaussian prior on log T, around 0. `doubt_above` takes
+    its place where T > 1.
     """
     logits = precise(logits)
     labels = labels.to(logits.device)
 
     def loss(temperature: float) -> float:
-        prior = (math.log(temperature) / doubt) ** 2 / (2 * len(labels))
+        width = (doubt_above or doubt) if temperature > 1 else doubt
+        prior = (math.log(temperature) / width) ** 2 / (2 * len(labels))
         return cross_entropy(logits / temperature, labels).item() + prior
 
     return minimise(loss, *TEMPERATURES)

@@ -12,7 +12,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from uqbench.core.fitting import fit_temperature, report_conditioning, warn_of_unbounded
+from uqbench.core.fitting import report_conditioning, warn_of_unbounded
 from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.options import NonNegative, Positive
 from uqbench.core.prediction import LogitScore
@@ -21,6 +21,7 @@ from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Stage
 from uqbench.maths.gaussians import ClassGaussians, Shrinkage
 from uqbench.maths.spectral import was_bound_active
+from uqbench.methods.temperature import fit_temperature
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,9 @@ that into probabilities.
 
 Unlike the authors' library, lambda is tuned by default, the probit link can drop the variance that
 all logits share, and normalisation layers always stay fixed.
+
+A lambda that is tuned for the probabilities often outweighs G. The logits' variance is then only
+the features' length, so as a score it is taken under the weakest prior.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -38,6 +41,8 @@ from uqbench.maths.search import minimise
 from uqbench.system.errors import UserError
 
 PRECISIONS = (1e-4, 1e4)
+_SAMPLED_PRECISIONS = (1e-2, 1e8)  # the noise of every layer adds up
+_MOST_LOST = 0.2  # of the true class's mean probability, by sampling
 _GRID_POINTS = 41
 _FEATURE_ROWS = 4096
 _COPIES = 6  # of a matrix, while it is decomposed and saved
@@ -99,13 +104,19 @@ class Laplace(Method):
         warn_of_uncovered(ctx, predictor.model, covered_layers(predictor.model).values(), effect)
         precision = predictor.precision.item()
         ctx.note(prior_precision=precision)
-        if isinstance(self.prior_precision, str):
-            fix = "Try the other of marglik and val_nll as method.prior_precision, or a number."
+        if self.samples_encoder and self.prior_precision != "val_nll":
+            _require_sound_samples(predictor, next(iter(batches("train"))))
+        if self.prior_precision == "marglik":
+            fix = "Set method.prior_precision to val_nll, or to a number."
             warn_at_edge(ctx, "prior precision", precision, PRECISIONS, fix)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return LaplacePredictor(self, blueprint.network(), blueprint.task.n_classes)
+
+    @property
+    def samples_encoder(self) -> bool:
+        return self.predictive == "nn" and self.weights != "last_layer"
 
     def parts(self, network: Network) -> tuple[nn.Module, nn.Module]:
         """The fixed part of the network, and the part that the posterior is over."""
@@ -129,6 +140,7 @@ class LaplacePredictor(Predictor):
         self.body, self.model = options.parts(network)
         self.posterior = options.posterior()
         self.precision = nn.Buffer(torch.ones((), dtype=torch.float64))
+        self.score_precision = nn.Buffer(self.precision.clone())
         self.draws = nn.Buffer(normal_draws(options.samples, n_classes))
         self.seed = nn.Buffer(new_seed())
 
@@ -146,16 +158,27 @@ class LaplacePredictor(Predictor):
             case fixed:
                 best = float(fixed)
         self.precision.fill_(best)
+        is_tuned = isinstance(self.options.prior_precision, str)
+        self.score_precision.fill_(PRECISIONS[0] if is_tuned else best)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state.setdefault(f"{prefix}score_precision", state[f"{prefix}precision"])  # an older run
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, inputs: Tensor) -> Prediction:
-        precision: Any = self.precision if is_exporting() else self.precision.item()
+        precision, score_precision = map(_number, (self.precision, self.score_precision))
         inputs = self.body(inputs)
         if self.options.predictive == "nn":
             logits = self._sampled_networks(inputs, precision)
             variance = (logits - logits.mean(2, keepdim=True)).var(0, correction=0).sum(1)
             return Prediction.from_samples(logits).with_scores(logit_variance=variance)
-        chunks = self.posterior.linearise(self.model, inputs)
-        return Prediction.concatenate([self._linked(gaussian(precision)) for gaussian in chunks])
+        parts = [
+            self._linked(gaussian(precision)).with_scores(
+                logit_variance=gaussian(score_precision).centred_variances().sum(1)
+            )
+            for gaussian in self.posterior.linearise(self.model, inputs)
+        ]
+        return Prediction.concatenate(parts)
 
     def _linked(self, gaussian: LogitGaussian) -> Prediction:
         prediction = self._sampled_logits(gaussian)
@@ -165,7 +188,7 @@ class LaplacePredictor(Predictor):
             prediction = replace(prediction, log_probs=linked.log_probs).with_scores(
                 **linked.scores
             )
-        return prediction.with_scores(logit_variance=gaussian.centred_variances().sum(1))
+        return prediction
 
     def _log_probs(self, gaussian: LogitGaussian) -> Tensor:
         if self.options.link == "mc":
@@ -214,7 +237,8 @@ class LaplacePredictor(Predictor):
 
     def _least_nll(self, batches: Iterable[Batch]) -> float:
         """One pass over the split serves the whole grid."""
-        grid, nll = np.geomspace(*PRECISIONS, _GRID_POINTS), np.zeros(_GRID_POINTS)
+        limits = _SAMPLED_PRECISIONS if self.options.samples_encoder else PRECISIONS
+        grid, nll = np.geomspace(*limits, _GRID_POINTS), np.zeros(_GRID_POINTS)
         for inputs, labels in batches:
             if self.options.predictive == "nn":
                 samples = (self._sampled_networks(inputs, precision) for precision in grid)
@@ -224,6 +248,28 @@ class LaplacePredictor(Predictor):
                 nll += [_nll(self._log_probs(gaussian(precision)), labels) for precision in grid]
                 labels = labels[len(gaussian(1).mean) :]
         return float(grid[np.nanargmin(nll)])
+
+
+@torch.no_grad()
+def _require_sound_samples(predictor: LaplacePredictor, batch: Batch) -> None:
+    """The evidence is that of the linearised network, which bears far more noise."""
+    plain, sampled = (
+        log_probs.gather(1, batch.labels.to(log_probs.device)[:, None]).exp().mean().item()
+        for log_probs in (
+            predictor.model(batch.inputs).log_softmax(1),
+            predictor(batch.inputs).log_probs,
+        )
+    )
+    if plain - sampled > _MOST_LOST:
+        raise UserError(
+            f"method.prior_precision={predictor.options.prior_precision} is too weak for "
+            f"method.predictive=nn: the sampled networks give training labels a probability of "
+            f"{sampled:.2f}, and the trained one {plain:.2f}. Set method.prior_precision=val_nll."
+        )
+
+
+def _number(precision: Tensor) -> Any:
+    return precision if is_exporting() else precision.item()
 
 
 def _nll(log_probs: Tensor, labels: Tensor) -> float:
