@@ -27,7 +27,7 @@ def test_far_rows_are_flagged_whatever_the_method(fitted, method):
 
 
 def test_so_they_are_for_a_target(fitted):
-    assert_flags_hold(uqbench.load(fitted(points().assign(t=BASE.a), "boosting").path))
+    assert_flags_hold(uqbench.load(fitted(points().assign(t=BASE.a + BASE.b), "boosting").path))
 
 
 def test_and_by_the_model_that_choose_leaves(cli):

@@ -46,11 +46,10 @@ def test_the_command_repeats_the_runs_predictions(cli, run):
     names = np.array(["'=skua", "gull", "tern"])  # not a formula
     assert table["class"].tolist() == names[probs.argmax(1)].tolist()
 
-    # Of 90 scores, ranks ceil(91 * 0.95) = 87 and ceil(91 * 0.9) = 82 are the thresholds, and
-    # rounding may put the example at a threshold on either side.
-    assert table.is_ood[cal.ids].sum() in (3, 4)
-    sets = table.conformal_set.fillna("")
-    assert sum(BIRDS.kind[row] in sets[row] for row in cal.ids) in (81, 82)
+    # Of 120 scores, 6 lie at or above the threshold. Each class has 30, of which
+    # ceil(31 * 0.9) = 28 are within its own.
+    assert table.is_ood[[*cal.ids, *run.predictions("val").ids]].sum() in (3, 4, 5)
+    assert sum(BIRDS.kind[row] in table.conformal_set[row] for row in cal.ids) >= 3 * 28
 
 
 def test_python_takes_paths_frames_and_arrays(run):
@@ -69,7 +68,7 @@ def test_python_takes_paths_frames_and_arrays(run):
 def test_what_training_never_saw_gets_a_warning(cli, run):
     saved(Path("new.csv"), "Mass;Site;Length\n3100;Bay;40,5\n\n;Moon;40\n")
     warnings = cli("predict", run.path, "new.csv", "--out", "p.csv").err
-    assert "column Site: training never saw moon (1 row, from row 4)" in warnings
+    assert "column Site: training never saw Moon (1 row, from row 4)" in warnings
     assert "column Mass: no value" in warnings
     assert pd.read_csv("p.csv").input.tolist() == [2, 4]
 

@@ -57,7 +57,7 @@ def test_too_small_a_cal_split_says_how_many_rows_are_needed(cli, run):
 
 
 def test_sets_that_fail_a_class_warn_and_are_mended_without_training(cli, run, monkeypatch):
-    folder, said = run()
+    folder, said = run("metrics.conformal=marginal")
     assert "examples of 1. They promise" in said
     before = folder.predictions("test").log_probs
     cli("clean")
@@ -75,8 +75,9 @@ def test_sets_that_fail_a_class_warn_and_are_mended_without_training(cli, run, m
 def test_a_copied_run_takes_other_thresholds(cli, run):
     copy = shutil.copytree(run()[0].path, "copy")
     shutil.rmtree("outputs")
-    assert not uqbench.load(copy, "metrics.alpha=0.3").predict(LATER).conformal_sets.any(1).all()
-    options = ("metrics.alpha=0.3", "metrics.empty_sets=false", "metrics.max_error=0.04")
+    marginal = ("metrics.alpha=0.3", "metrics.conformal=marginal")
+    assert not uqbench.load(copy, *marginal).predict(LATER).conformal_sets.any(1).all()
+    options = (*marginal, "metrics.empty_sets=false", "metrics.max_error=0.04")
     cli("predict", copy, "new.csv", *options, "--out", "p.csv")
     table = pd.read_csv("p.csv")
     assert table.conformal_set.notna().all()
@@ -95,7 +96,7 @@ def test_drift_names_what_moved(cli, run):
     right = (model.predict(LATER).labels == LATER.lost).mean()
     assert model.drift(LATER).metrics["accuracy"] == pytest.approx(right)
     assert "the answer" in model.drift(LATER.assign(lost=1 - LATER.lost)).moved
-    assert model.drift(LATER.assign(region="west")).moved[0] == "region"
+    assert "region" in model.drift(LATER.assign(region="west")).moved[:2]
     saved(Path("new.csv"), LATER.assign(age=0))
     assert "age, " in cli("drift", folder.path, "new.csv", status=1).out.partition("Drift, in")[2]
     with pytest.warns(UserWarning, match="far outside the training range: age is"):

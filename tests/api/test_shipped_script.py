@@ -1,4 +1,4 @@
-"""predict.py gives the result or the refusal of `uqbench predict`, for files as people save them."""
+"""predict.py gives the result or the refusal of `uqbench predict`, on files as people save them."""
 
 import ast
 import json
@@ -91,7 +91,9 @@ def test_a_target_keeps_its_precision_in_any_unit(cli, fitted, method, offset, u
 
 
 def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch):
-    run = fitted(points().assign(t=1_700_000_060 + TABLE.a), "gaussian", "trainer.epochs=2")
+    run = fitted(
+        points().assign(t=1_700_000_060 + TABLE.a + TABLE.b), "gaussian", "trainer.epochs=2"
+    )
     monkeypatch.setattr(
         "uqbench.api.shipping.graph._Whole.forward",
         lambda self, inputs: tuple(v.float() for v in self.model(inputs).arrays().values()),

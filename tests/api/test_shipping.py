@@ -59,7 +59,7 @@ def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
     cli("method=ddu", *TABLE, "metrics.max_error=0.2", "metrics.conformal=per_class")
     cli("predict", only_run().path, "new.csv", "--out", "ours.csv", "--keep", "id")
     cli("ship", only_run().path, "--out", "shipped")
-    assert "never saw 'west'" in alone("new.csv", "--out", "theirs.csv", "--keep", "id").stderr
+    assert "never saw west" in alone("new.csv", "--out", "theirs.csv", "--keep", "id").stderr
     ours, theirs = pd.read_csv("ours.csv"), pd.read_csv("theirs.csv")
     pd.testing.assert_frame_equal(theirs, ours, rtol=1e-4, atol=1e-4)
     assert sorted(file.name for file in Path("shipped").iterdir()) == [
@@ -72,7 +72,7 @@ def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
         str(Path(uqbench.__file__).parent).encode() not in Path("shipped/model.onnx").read_bytes()
     )
     saved(tmp_path / "new.csv", new.assign(debt="much"))
-    assert "'much' in the column debt" in alone("new.csv", "--out", "theirs.csv").stderr
+    assert "column debt: 'much'" in alone("new.csv", "--out", "theirs.csv").stderr
     assert len(pd.read_csv("theirs.csv")) == 700
 
 

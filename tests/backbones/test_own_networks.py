@@ -112,7 +112,7 @@ def test_a_trained_network_is_not_trained_and_loads_only_with_trust(cli, nets):
     assert "own_nets" not in sys.modules
     result = uqbench.load(only_run().path, trust_code=True).predict(INPUTS)
     np.testing.assert_allclose(result.probs, original(INPUTS).softmax(1).detach(), atol=1e-6)
-    assert result.is_ood is result.conformal_sets is None
+    assert result.conformal_sets is None
 
 
 def pretrained(**options):
@@ -166,18 +166,24 @@ def test_frozen_features_are_computed_once_and_a_run_needs_no_weights(cli, resne
 
     Path("w.pth").unlink()
     shutil.rmtree("outputs/cache")
-    with pytest.warns(UserWarning, match="cal split was so small"):
-        result = uqbench.load(ddu.path).predict("photos")
+    result = uqbench.load(ddu.path).predict("photos")
     stored = ddu.predictions("test")
     np.testing.assert_allclose(result.log_probs[stored.ids], stored.log_probs, atol=1e-4)
 
 
-def test_a_trained_network_is_warned_of_standardised_inputs(cli, nets):
-    torch.save(nets.mlp().state_dict(), "w.pt")
-    np.savez("a.npz", x=INPUTS.numpy(), y=np.arange(40) % 2)
-    data = ("dataset=arrays", "dataset.path=a.npz")
-    backbone = ("backbone=custom", "backbone.network=own_nets.mlp", "backbone.weights=w.pt")
-    for standardise in (True, False):
-        cli("method=softmax", *data, f"dataset.standardise={standardise}", *backbone, *QUICK)
-        assert ("gets standardised inputs" in str(only_run().record().warnings)) == standardise
-        shutil.rmtree("outputs")
+def test_a_network_that_was_trained_on_raw_inputs_never_gets_standardised_ones(cli, nets):
+    torch.manual_seed(0)
+    inputs, network = 3 + torch.randn(600, *INPUTS.shape[1:]), nets.mlp()
+    with torch.no_grad():  # it decides by the first input, at that input's raw mean
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.weight.zero_()[0, 0], last = 1, layer
+                layer.bias.zero_()
+        last.bias[1] = network.eval()(torch.full_like(inputs[:1], 3))[0, 0]
+        np.savez("a.npz", x=inputs.numpy(), y=network(inputs).argmax(1).numpy())
+    torch.save(network.state_dict(), "w.pt")
+    words = ("method=softmax", "dataset=arrays", "dataset.path=a.npz", "backbone=custom", *QUICK)
+    words += ("backbone.network=own_nets.mlp", "backbone.weights=w.pt")
+    assert "1.00 with dataset.standardise=false" in cli(*words, status=1).message
+    cli(*words, "dataset.standardise=false")
+    assert only_run().record().metrics["accuracy"] == 1

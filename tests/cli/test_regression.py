@@ -232,7 +232,8 @@ def test_a_plug_in_on_arrays_in_python(cli):
     (run,) = uqbench.run(*QUICK, "dataset.cal=0", data=x, target=y, methods=[Wide]).runs
     result = run.load().predict(x)
     np.testing.assert_allclose(result.scores["spread"], 2 * y.std(), rtol=0.1)
-    np.testing.assert_allclose(result.high - result.mean, 1.644854 * result.scores["spread"], 1e-6)
+    reach = (result.high - result.mean) / result.scores["spread"]
+    np.testing.assert_allclose(reach[result.mean > 0], 1.644854, 1e-6)
 
 
 def test_the_standard_splits_are_those_of_the_papers(real_data):
@@ -262,4 +263,4 @@ def test_small_figures_show_and_thresholds_for_classes_are_refused(cli, tmp_path
     saved(tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price * 1e-12))
     assert "e-07" in cli("method=gaussian", *TABLE, *QUICK).out
     words = (only_run().path, "t.csv", "--out", "p.csv", "metrics.max_error=0.05")
-    assert "is for classes" in cli("predict", *words, status=1).message
+    assert "cannot be set" in cli("predict", *words, status=1).message

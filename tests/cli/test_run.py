@@ -188,7 +188,7 @@ def test_the_table_and_a_damaged_run_heal(cli):
     first, second, _ = runs()
     shutil.rmtree(first.path)
     (second.path / "run.json").write_text("{")
-    Path("outputs/results.csv").write_bytes(b"\xff\x00")
+    Path("outputs/results.csv").write_bytes(Path("outputs/results.csv").read_bytes()[:20])
     cli("seed=1", "method=softmax", *QUICK)
     assert [
         row["seed"] for row in csv.DictReader(Path("outputs/results.csv").read_text().splitlines())

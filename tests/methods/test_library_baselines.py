@@ -40,7 +40,7 @@ def test_a_forest_gives_scikit_learns_probabilities_after_each_round(classes):
 def test_logistic_is_scikit_learns_at_its_temperature(cli, noisy_birds, holdout):
     data = (*TABLE, f"dataset.holdout={holdout}")
     cli("method=logistic", "method.c=0.1", *data)
-    cli("export", "splits", *data)
+    cli("export", "splits", *data[:3], data[-1])
     train, test = np.load("splits/train.npz"), np.load("splits/test.npz")
     oracle = LogisticRegression(C=0.1).fit(train["inputs"], train["labels"])
     logits = oracle.predict_log_proba(test["inputs"]) / only_run().record().fitted["temperature"]

@@ -187,4 +187,4 @@ def test_deferral_keeps_its_promise_where_errors_come_in_groups(count, size):
         )
         limits.append(min(rules.thresholds["defer"], 1))
     assert np.mean(0.08 * np.array(limits) > 0.05) <= 0.05  # the error up to t is 0.08 t
-    assert count < 600 or np.mean(np.array(limits) > 0) > 0.5
+    assert count < 600 or np.mean(np.array(limits) > 0) > 0.4

@@ -232,7 +232,7 @@ def test_conformal_coverage_lies_within_its_bounds(kind):
         ({}, None),
         ({"ood_x": split(seed=1, offset=-1)}, "AUROC"),
         ({"ood_x": split(seed=1, offset=1e20)}, "tied"),
-        ({"cal": split(12)}, "false_alarm_rate"),
+        ({"cal": split(8)}, "too few for metrics.alpha"),
     ],
 )
 def test_each_doubt_gets_one_warning(changes, words):

@@ -74,7 +74,7 @@ def test_a_stored_model_predicts_what_it_did(cli, held, name):
 def test_a_stored_model_gains_a_flag_for_far_values(held):
     (run,) = (path for name, path in MODELS.items() if name.startswith("birds-softmax"))
     birds, model = pd.read_csv("birds.csv"), uqbench.load(run)
-    assert model.predict(birds.assign(length=birds.length + 300)).is_ood.all()
+    assert model.predict(birds.assign(length=300)).is_ood.all()
     assert model.predict(birds).is_ood.mean() <= 0.05
 
 
@@ -169,7 +169,17 @@ def test_an_edited_plug_in_is_not_taken_for_the_stored_one(cli, held, monkeypatc
 
 def test_exported_splits_and_imported_predictions_stay_valid(cli, held):
     shutil.copy("splits/manifest.json", "guess")
-    cli("score", "guess", "--name", "guess", "--seed", "0", *TABLE, "output_dir=again")
+    cli(
+        "score",
+        "guess",
+        "--name",
+        "guess",
+        "--seed",
+        "0",
+        *TABLE,
+        "output_dir=again",
+        "metrics.conformal=marginal",
+    )
     (stored,) = (run for run in runs() if run.path.parent.name.startswith("guess"))
     now = {row[:3]: row.value for row in only_run("again").metrics()}
     assert [now[row[:3]] for row in stored.metrics()] == pytest.approx(

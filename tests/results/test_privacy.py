@@ -16,15 +16,14 @@ from uqbench.results import privacy
 
 TABLE = ("dataset=table", "dataset.path=t.csv")
 HOUSES = ("method=gaussian", *TABLE, "dataset.target=price")
-FAR = ("8675309", "4242424242", "furlong")
+FAR = ("8675309", "4242424242")
 LOGGED = ("trainer=smoke", "figure_grid=10", "wandb.mode=offline", "workers=1")
 
 
 @pytest.fixture
 def far_cells(tmp_path):
     frame = houses(200).assign(site=[f"clinic{row % 10}x" for row in range(200)])
-    frame["plot"] = [f"{row} {'furlong' if row % 2 else 'km'}" for row in range(200)]
-    frame.loc[5, "area"], frame.loc[7, "price"] = map(float, FAR[:2])
+    frame.loc[5, "area"], frame.loc[7, "price"] = map(float, FAR)
     saved(tmp_path / "t.csv", frame)
 
 

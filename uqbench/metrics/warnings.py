@@ -49,7 +49,7 @@ def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:
 
 
 def _tied(predictions: Mapping[str, Outputs], evaluated: str, ood_score: str) -> Iterator[str]:
-    for name, split in predictions.items():
+    for name, split in predictions.items() if Role.OOD.among(predictions) else ():
         if name == evaluated or split.role is Role.OOD:
             _, counts = np.unique(split.scores[ood_score], return_counts=True)
             if (share := counts[counts > 1].sum() / len(split)) > _MOSTLY:

@@ -43,7 +43,10 @@ def changed_inputs(job: Job, now: Fingerprints, record: Finished) -> list[str]:
     """The changes that make a stored result out of date, and not just other than was asked for."""
     reasons = []
     if record.fingerprints.data != now.data and record.evaluate == job.evaluate:
-        reasons.append("the data changed (to keep both in view, give each its own dataset.name)")
+        reasons.append(
+            "the data changed, or how they are read (to keep both in view, give each its own "
+            "dataset.name)"
+        )
     if record.fingerprints.code not in (now.code, job.format_1_code()):
         then = record.code or {}
         edited = [name for name in then | job.code if then.get(name) != job.code.get(name)]

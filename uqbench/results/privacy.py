@@ -12,9 +12,7 @@ Config = Mapping[str, Any]
 _CELL_OPTIONS = ("missing", "test_groups")  # their values are cells of the user's table
 _CELL_OPTION = re.compile(rf"\b({'|'.join(_CELL_OPTIONS)})=\[.*\]", re.DOTALL)
 # The warnings that go on to quote cells or to name examples, up to where they start to.
-_QUOTING = re.compile(
-    r"(.*? (?:has values far from its others|mixes the units|TIFF files? was read)).*", re.DOTALL
-)
+_QUOTING = re.compile(r"(.*? (?:has values far from its others|TIFF files? was read)).*", re.DOTALL)
 _WITHHELD = "(withheld)"
 
 

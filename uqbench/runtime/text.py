@@ -48,7 +48,9 @@ def decoded(file: Path, source: str, encoding: str | None, usual: str | None) ->
 
 
 def _encoding_of(content: bytes, source: str, usual: str | None) -> str:
-    """UTF-8 needs no library, and no library takes a file with one stray byte for it."""
+    """A shipped script reads Unicode with no library. None takes a stray byte for UTF-8."""
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff") and content[2:4] != b"\0\0":
+        return "utf-16"
     text = content.decode(errors="replace")
     strays, beyond_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
     if 2 * strays <= beyond_ascii and 100 * text.count("\0") <= len(text):

@@ -121,7 +121,7 @@ def with_cell(column, value):
         (BIRDS.assign(kind="gull"), "a single class, gull"),
         (BIRDS.assign(kind=BIRDS.length), "column kind holds measurements"),
         (BIRDS.assign(kind=BIRDS.mass), "not measurements or ids"),
-        (BIRDS.head(6), "too few examples per class to fill test"),
+        (BIRDS.head(3), "too few examples per class to fill test"),
         (BIRDS[["kind"]], "no column left to learn from"),
         (HEADER, "no rows below its header"),
         ("", "is empty"),

@@ -140,8 +140,8 @@ def test_another_unit_is_never_read_as_the_same(read, tmp_path):
     with pytest.raises(UserError, match="'4 cm' is not a number in mm"):
         read_inputs(in_mm.assign(length="4 cm"), data.task, data.preprocessing)
     mixed = [f"{n} {'mm' if n % 2 else 'cm'}" for n in range(400)]
-    data = read("table", saved(tmp_path / "t.csv", parts().assign(length=mixed)), label="grade")
-    assert "length is left out, since it mixes the units cm, mm" in data.warnings[0]
+    with pytest.raises(UserError, match="length mixes the units cm, mm"):
+        read("table", saved(tmp_path / "t.csv", parts().assign(length=mixed)), label="grade")
 
 
 def test_few_numbers_among_words_and_declared_codes_are_categories(read, tmp_path):

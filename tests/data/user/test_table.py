@@ -90,7 +90,9 @@ def test_labels(table):
     assert table(birds().assign(kind=["-", "None", "+"] * 20)).class_names == ("+", "-", "None")
     letters = birds().assign(kind=["a", "A", "b"] * 20)
     assert table(letters, keep_case=True).class_names == ("A", "a", "b")
-    assert "one class: A = a" in table(letters).warnings[0]
+    assert table(letters).class_names == ("A", "a", "b")  # since their birds differ
+    typed = birds().assign(kind=["a", "b", "c", "A", "b", "c"] * 10)
+    assert "These spellings were read as one class: A = a." in table(typed).notes
 
 
 def test_unlabelled_rows_are_left_out_and_ids_keep_their_place(table):
@@ -127,10 +129,10 @@ def test_validation_sees_nothing_that_is_tested(table, tmp_path):
     assert final.splits["ood_far"].inputs[:, -1].min() > 10  # on the training split's scale
 
 
-def test_duplicates_across_splits_get_a_warning(table):
+def test_a_test_file_that_repeats_the_training_rows_gets_a_warning(table, tmp_path):
     assert not table(birds()).warnings
-    (warning,) = table(pd.concat([birds(3)] * 20)).warnings
-    assert "12 of the 12 inputs of test also occur in training" in warning
+    *_, warning = table(birds(), test_path=str(saved(tmp_path / "test.csv", birds()))).warnings
+    assert "of the 60 inputs of test also occur in training" in warning
 
 
 def test_a_moved_file_keeps_its_config_id_and_a_changed_one_is_redone(cli, tmp_path):

@@ -28,44 +28,35 @@ def table(read, tmp_path):
     )
 
 
-def by_unit(name, ids):
-    grade = np.where(ROWS // 10 < 20, "good", "poor")
-    return PARTS.assign(**{name: np.repeat(ids, 10)}, grade=grade)
-
-
-FAULTS = {
-    "a copy": (PARTS.assign(passed=IS_GOOD.astype(int)), "passed alone gives", "drop=[passed]"),
-    "in words": (PARTS.assign(x=np.where(IS_GOOD, "A", "F")), "x alone gives", "drop=[x]"),
-    "a score": (PARTS.assign(x=IS_GOOD + RANDOM.random(400)), "x alone gives", "drop=[x]"),
-    "a gap": (
-        PARTS.assign(**{"paid back": np.where(IS_GOOD, np.nan, RANDOM.random(400))}),
-        "paid back alone gives",
-        'drop=["paid back"]',
-    ),
+OUTLIERS = PARTS.assign(length=np.where(ROWS % 100 == 7, 123456, PARTS.length))
+STOPS = {
+    "a copy": (PARTS.assign(passed=IS_GOOD.astype(int)), "passed is the label under other names"),
+    "in words": (PARTS.assign(x=np.where(IS_GOOD, "A", "F")), "x is the label under other names"),
     "row numbers": (
         PARTS.sort_values("grade").assign(n=np.cumsum(RANDOM.integers(1, 4, 400))),
         "n seems to number the rows",
-        "drop=[n]",
     ),
-    "ids": (by_unit("id", np.arange(40)), "id looks like an id", "group=id"),
-    "unnamed ids": (by_unit("x", RANDOM.permutation(40)), "x looks like an id", "group=x"),
-    "ids that say little": (PARTS.assign(userId=ROWS % 90), "userId looks like", "group=userId"),
-    "outliers": (
-        PARTS.assign(length=np.where(ROWS % 100 == 7, 999999, PARTS.length)),
-        "999999 (4 rows, from row 9)",
-        ",999999]",
+}
+WARNINGS = {
+    "a score": (PARTS.assign(x=IS_GOOD + RANDOM.random(400)), "x alone decides", "drop=[x]"),
+    "a gap": (
+        PARTS.assign(**{"paid back": np.where(IS_GOOD, np.nan, RANDOM.random(400))}),
+        "paid back alone decides",
+        'drop=["paid back"]',
     ),
-    "a common code": (
-        PARTS.assign(wear=np.where(ROWS % 3, -99, PARTS.wear)),
-        "wear has values far from its others, which go from 0 to 8: -99",
-        ",-99]",
-    ),
+    "outliers": (OUTLIERS, "123456 (4 rows, from row 9)", ",123456]"),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", STOPS)
+def test_a_column_that_gives_the_label_away_stops_the_run(table, fault):
+    with pytest.raises(uqbench.UserError, match=STOPS[fault][1]):
+        table(STOPS[fault][0])
+
+
+@pytest.mark.parametrize("fault", WARNINGS)
 def test_a_warning_names_the_column_and_an_option_that_mends_it(cli, table, fault):
-    frame, finding, fix = FAULTS[fault]
+    frame, finding, fix = WARNINGS[fault]
     (warning,) = table(frame).warnings
     assert finding in warning
     assert fix in warning
@@ -73,11 +64,22 @@ def test_a_warning_names_the_column_and_an_option_that_mends_it(cli, table, faul
     assert "Check:" not in cli(*OPTIONS, option, "figures=false").out
 
 
+@pytest.mark.parametrize("ids", [np.arange(40), RANDOM.permutation(40)])
+def test_ids_whose_rows_share_their_label_are_kept_together(table, ids):
+    frame = PARTS.assign(id=np.repeat(ids, 10), grade=np.where(ROWS < 200, "good", "poor"))
+    assert table(frame).split_by == "by id"
+
+
+def test_a_common_code_is_a_gap(table):
+    data = table(PARTS.assign(wear=np.where(ROWS % 3, -99, PARTS.wear)))
+    assert "  wear: number from 0 to 8; 266 missing or -99, filled with the median" in data.notes
+
+
 def test_the_check_comes_before_training_and_in_the_report(cli, tmp_path):
-    saved(tmp_path / "t.csv", FAULTS["a copy"][0])
+    saved(tmp_path / "t.csv", WARNINGS["a score"][0])
     out = cli(*OPTIONS, "report=true", "figures=false").out
-    assert out.index("Check: Column passed") < out.index("accuracy")
-    assert "Column passed alone" in next(tmp_path.glob("outputs/**/index.html")).read_text()
+    assert out.index("Check: Column x") < out.index("accuracy")
+    assert "Column x alone" in next(tmp_path.glob("outputs/**/index.html")).read_text()
 
 
 def test_clean_data_gets_no_warning(table):
@@ -104,16 +106,16 @@ def test_real_tables_get_no_warning_on_their_columns(read, name, label):
 
 
 def test_outliers_do_not_flatten_their_column(cli, tmp_path):
-    saved(tmp_path / "t.csv", frame := FAULTS["outliers"][0])
+    saved(tmp_path / "t.csv", frame := OUTLIERS)
     cli(*OPTIONS, "figures=false")
     assert only_run().record().metrics["accuracy"] > 0.95
-    with pytest.warns(UserWarning, match="999999 is read as a gap"):
+    with pytest.warns(UserWarning, match="length is 123,456"):
         result = uqbench.load(only_run().path).predict(frame)
     assert (result.classes == frame.grade).mean() > 0.95
 
 
 def test_a_fault_of_the_data_is_not_blamed_on_the_epochs(cli, tmp_path):
-    saved(tmp_path / "t.csv", FAULTS["outliers"][0].drop(columns="depth").assign(grade=ROWS % 2))
+    saved(tmp_path / "t.csv", OUTLIERS.drop(columns="depth").assign(grade=ROWS % 2))
     err = cli("method=softmax", *OPTIONS[1:], "trainer.epochs=2", "figures=false").err
     assert "Start with the warnings on the data" in err
     assert "epochs" not in err

@@ -56,7 +56,8 @@ def test_independent_rows_are_split_at_random(read, tmp_path, table):
 
 
 def test_data_that_move_with_a_date_are_tested_on_their_future(cli, fitted):
-    run, shuffled = fitted(walks(), "boosting"), fitted(walks(), "boosting", "dataset.time=null")
+    table = walks().assign(t=walks().t + (np.arange(1500) / 300) ** 3)
+    run, shuffled = fitted(table, "boosting"), fitted(table, "boosting", "dataset.time=null")
     record = run.record()
     assert record.split_by == "in the order of date"
     assert run.predictions("test").ids.min() == 1200

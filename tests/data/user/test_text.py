@@ -89,6 +89,7 @@ def test_text_stands_beside_other_columns_and_serves_a_numeric_target(cli, tmp_p
         "report=true",
     )
     assert only_run().record().metrics["rmse"] < 0.5  # either part alone leaves 1 or more
+    words = [word for word in words if word.startswith("dataset")]
     cli("export", "splits", *words, "dataset.target=cost", "dataset.drop=[intent]")
     test = np.load("splits/test.npz")
     assert list(test["texts"]) == list(REQUESTS.message[test["ids"]])
@@ -96,7 +97,7 @@ def test_text_stands_beside_other_columns_and_serves_a_numeric_target(cli, tmp_p
 
 def test_shift_corrupts_words_and_the_report_shows_texts_as_text(cli, tmp_path):
     saved(tmp_path / "t.csv", REQUESTS.assign(message=REQUESTS.message + " <b>now</b>"))
-    cli("method=softmax", *TFIDF, "shift=true", "report=true")
+    cli("method=softmax", *TFIDF, "shift=true", "report=true", "examples=true")
     accuracy = {row.split: row.value for row in only_run().metrics() if row.metric == "accuracy"}
     assert accuracy["shift_dropped_words_5"] < accuracy["test"]
     nll = {row.split: row.value for row in only_run().metrics() if row.metric == "nll"}

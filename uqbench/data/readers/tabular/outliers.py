@@ -20,16 +20,10 @@ def limits_of(values: np.ndarray) -> Limits:
         return None, None
     usual = values
     for code in filter(is_missing_code, values[[0, -1]].tolist()):
-        rest = values[(abs(values) != abs(code))]
-        if len(rest) and 0 < _CODE_GAP * np.ptp(rest) < abs(rest[[0, -1]] - code).min():
-            usual = usual[usual != code]
-    tail = int(_TAIL * len(usual))
-    low, high = usual[tail], usual[-1 - tail]
-    if low < high:
-        near = usual[
-            (usual >= -_reach(-usual[::-1], -high, -low)) & (usual <= _reach(usual, low, high))
-        ]
-        usual = near if np.count_nonzero(np.diff(near)) + 1 >= _LEAST_DISTINCT else usual
+        if len(rest := _near(values[abs(values) != abs(code)])):
+            is_far = 0 < _CODE_GAP * np.ptp(rest) < abs(rest[[0, -1]] - code).min()
+            usual = usual[usual != code] if is_far else usual
+    usual = _near(usual)
     margin = _CODE_GAP * np.ptp(usual)
     return (
         float(usual[0] - margin) if usual[0] > values[0] else None,
@@ -42,6 +36,16 @@ def codes_among(values: np.ndarray, limits: Limits) -> list[float]:
     far, counts = np.unique(values[is_beyond(values, *limits)], return_counts=True)
     pairs = zip(far.tolist(), counts, strict=True)
     return [value for value, count in pairs if is_missing_code(value) or count >= _LEAST_REPEATS]
+
+
+def _near(rising: np.ndarray) -> np.ndarray:
+    """Without the few values that lie beyond a wide gap."""
+    tail = int(_TAIL * len(rising))
+    if not len(rising) or (low := rising[tail]) == (high := rising[-1 - tail]):
+        return rising
+    least, most = -_reach(-rising[::-1], -high, -low), _reach(rising, low, high)
+    near = rising[(least <= rising) & (rising <= most)]
+    return near if np.count_nonzero(np.diff(near)) + 1 >= _LEAST_DISTINCT else rising
 
 
 def _reach(rising: np.ndarray, low: float, high: float) -> float:
