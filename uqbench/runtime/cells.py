@@ -125,7 +125,7 @@ class Cells:
             values = self.sheet.columns[self.place].astype(np.float64)
         else:
             values = self._parsed(mark, fix, currency)[self._distinct[0]]
-        for marker in _numbers_among(tuple(self.missing)):
+        for marker in numbers_among(tuple(self.missing)):
             values[values == marker] = np.nan
         is_huge = np.abs(values) > _LARGEST
         self.refuse_rows(is_huge, "is infinite or too large. Correct or empty the cell.")
@@ -245,6 +245,6 @@ def _folded_markers(missing: tuple[str, ...]) -> set[str]:
 
 
 @cache
-def _numbers_among(missing: tuple[str, ...]) -> list[float]:
+def numbers_among(missing: tuple[str, ...]) -> list[float]:
     values = (number(text, ".") for text in missing)
     return [value for value in values if value is not None and not math.isnan(value)]

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbench.runtime.cells import Cells, Coded, common_mark
+from uqbench.runtime.cells import Cells, Coded, common_mark, numbers_among
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import Mark, folded, value_of
 from uqbench.system.errors import UserError
@@ -189,20 +190,14 @@ class Layout:
     def width(self) -> int:
         return self.spans[-1][1] if self.columns else 0
 
-    def encode(
-        self,
-        values: Sequence[np.ndarray | Coded],
-        size: int,
-        source: str,
-        keeps_strays: bool = False,
-    ) -> np.ndarray:
+    def encode(self, values: Sequence[np.ndarray | Coded], size: int, source: str) -> np.ndarray:
         """From each column's numbers or coded categories to float32 [N, D]."""
         inputs = np.zeros((size, self.width), np.float32)
         for k, (column, own) in enumerate(zip(self.columns, values, strict=True)):
             block = inputs[:, slice(*self.spans[k])]
             with np.errstate(over="ignore"):
                 own = own if isinstance(own, np.ndarray) else self._places(k, own)
-                column.encode(own, block, keeps_strays)
+                column.encode(own, block, False)
             if not np.isfinite(block[:, 0]).all():
                 raise UserError(f"{source}: column {column.name} has values too large to scale.")
         return inputs
@@ -213,28 +208,72 @@ class Layout:
     def read(self, sheet: Sheet, keeps_strays: bool = True) -> Encoded:
         """A later table. A set to be tested on has its strays read as gaps, as training had."""
         sheet = self.arranged(sheet)
-        found = [(column, self._cells(sheet, column)) for column in self.columns]
-        mark = common_mark(cells for column, cells in found if isinstance(column, Numbers))
+        inputs, is_stray = (
+            np.zeros((len(sheet), self.width), np.float32),
+            np.zeros(len(sheet), bool),
+        )
+        places = [sheet.find(column.name, "the model needs") for column in self.columns]
+        done, notes = self._read_plain(sheet, places, inputs), list[str]()
+        found = {
+            k: Cells(sheet, places[k], self.missing, getattr(column, "unit", ""))
+            for k, column in enumerate(self.columns)
+            if k not in done
+        }
+        mark = common_mark(cells for k, cells in found.items() if k not in self._known)
         mark = mark or (self.decimal if sheet.delimiter == self.delimiter else None)
-        values, notes, is_stray = list[np.ndarray](), list[str](), np.zeros(len(sheet), bool)
-        for k, (column, cells) in enumerate(found):
-            if isinstance(column, Numbers):
-                values.append(own := _later_numbers(column, cells, mark))
+        for k, cells in found.items():
+            if isinstance(column := self.columns[k], Numbers):
+                own = _later_numbers(column, cells, mark)
                 is_stray |= column.is_stray(own)
                 is_new = np.isnan(own) & (not column.marks_gaps)
                 novelty = "no value, so the training median stands in"
             else:
                 codes, texts = coded = cells.categories(keep_case=True)
-                values.append(own := self._places(k, coded))
+                own = self._places(k, coded)
                 is_new = (own == UNKNOWN) & (not column.pools_rare)
                 unknown = (texts[code] or "(missing)" for code in sorted(set(codes[is_new])))
                 novelty = f"training never saw {listed(unknown, 5)}"
+            column.encode(own, inputs[:, slice(*self.spans[k])], keeps_strays)
             if rows := [row for row in sheet.rows[is_new] if row not in (sheet.faults or ())]:
                 notes.append(
                     f"{sheet.source}, column {cells.name}: {novelty} "
                     f"({counted(len(rows), 'row')}, from row {rows[0]})."
                 )
-        return Encoded(self.encode(values, len(sheet), sheet.source, keeps_strays), is_stray, notes)
+        return Encoded(inputs, is_stray, notes)
+
+    def _read_plain(self, sheet: Sheet, places: list[int], into: np.ndarray) -> set[int]:
+        """Encodes the columns of ordinary numbers all at once, which makes a single row quick.
+
+        Returns which they were. With a comma about, all columns must tell the decimal mark.
+        """
+        numeric, starts, mean, deviation, low, high = self._scalings
+        if sheet.delimiter != "," or self.decimal == ",":
+            return set()
+        values = np.full((len(numeric), len(sheet)), np.nan)
+        for k, row in zip(numeric.tolist(), values, strict=True):
+            cells = sheet.columns[places[k]]
+            text = "".join(map(str, cells.tolist())) if cells.dtype == object else ""
+            if "," in text:
+                return set()
+            with suppress(ValueError, TypeError, OverflowError):
+                row[:] = np.nan if "_" in text else cells.astype(float)
+        is_usual = (low <= values.T) & (high >= values.T)
+        for marker in numbers_among(tuple(self.missing)):
+            is_usual &= marker != values.T
+        plain = is_usual.all(axis=0)
+        into[:, starts[plain]] = (values[plain].T - mean[plain]) / deviation[plain]
+        return set(numeric[plain].tolist())
+
+    @cached_property
+    def _scalings(self) -> tuple[np.ndarray, ...]:
+        """Of the columns of numbers: their places, first inputs, scales and limits."""
+        numbers = {k: own for k, own in enumerate(self.columns) if isinstance(own, Numbers)}
+        starts = np.array([self.spans[k][0] for k in numbers], int)
+        rows = [(own.mean, own.deviation, own.low, own.high) for own in numbers.values()]
+        mean, deviation, low, high = np.array(rows, float).reshape(-1, 4).T
+        reach = _LARGEST_SCALED * deviation.clip(max=1)
+        limits = np.fmax(low, mean - reach), np.fmin(high, mean + reach)
+        return np.array(list(numbers), int), starts, mean, deviation, *limits
 
     def _places(self, column: int, coded: Coded) -> np.ndarray:
         codes, texts = coded
@@ -249,10 +288,6 @@ class Layout:
             for k, own in enumerate(self.columns)
             if isinstance(own, Categories)
         }
-
-    def _cells(self, sheet: Sheet, column: Numbers | Categories) -> Cells:
-        unit = column.unit if isinstance(column, Numbers) else ""
-        return Cells(sheet, sheet.find(column.name, "the model needs"), self.missing, unit)
 
 
 def read_by_position(sheet: Sheet, width: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,7 +146,6 @@ def _spelled(sets: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
         '"{}"'.format(name.replace('"', '""')) if "|" in name or name[:1] == '"' else name
         for name in class_names
     ]
-    rows = np.ascontiguousarray(sets).view(f"V{sets.shape[1]}")[:, 0]
-    _, first, kinds = np.unique(rows, return_index=True, return_inverse=True)
-    texts = ["|".join(members[k] for k in np.flatnonzero(sets[row])) for row in first]
-    return np.array(texts, object)[kinds]
+    rows = np.ascontiguousarray(sets).view(f"V{sets.shape[1]}")[:, 0].tolist()  # as bytes
+    texts = {row: "|".join(compress(members, row)) for row in set(rows)}
+    return np.array([texts[row] for row in rows], object)

@@ -119,8 +119,8 @@ def _column(cells: Any) -> np.ndarray:
     """Numbers stay numbers, since as text their decimal mark could be misread."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf" and cells.ndim == 1:
         return cells
-    values = np.fromiter(cells.values() if isinstance(cells, Mapping) else cells, object)
+    values = list(cells.values() if isinstance(cells, Mapping) else cells)
     kinds = set(map(type, values))
     are_numbers = all(issubclass(own, int | float | np.floating | None) for own in kinds)
-    is_fractional = any(issubclass(own, float | np.floating) for own in kinds)
-    return values.astype(float) if are_numbers and is_fractional else values
+    is_fractional = are_numbers and any(issubclass(own, float | np.floating) for own in kinds)
+    return np.array(values, float) if is_fractional else np.fromiter(values, object, len(values))

@@ -35,12 +35,14 @@ _NUMBER = {
 }
 
 
+@lru_cache(maxsize=2**12)  # a service meets the same names and categories in every row
 def tidy(text: str) -> str:
     """Without stray spaces or invisible characters, and with 12.0 as 12."""
     text = _visible(unicodedata.normalize("NFC", text))
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
+@lru_cache(maxsize=2**12)
 def folded(text: str) -> str:
     """The same for spellings that differ only in case, width or a full stop after a word."""
     return _FULL_STOP.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())

@@ -1,17 +1,22 @@
 """Random tables in every form, files without a header, and damaged files."""
 
 import re
+from unittest.mock import patch
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scripts.bench.fuzz import fuzz
 from tests.data.readers.forms import WITH_HEADER, WITHOUT_HEADER
 from tests.data.samples import birds, parts, saved
 from uqbench import UserError
 from uqbench.data.readers.inputs import read_inputs
+from uqbench.runtime.layout import Layout, Numbers
+from uqbench.runtime.sheet import sheet_of_dicts
 from uqbench.system.errors import cause
 from uqbench.system.wording import listed
 
@@ -184,3 +189,27 @@ def test_long_messages_keep_whole_words_and_their_end():
 def test_damaged_tables_and_checkpoints_end_in_a_result_or_a_clear_error(tmp_path):
     endings = fuzz(tmp_path, seeds=range(150))
     assert endings.keys() == {"table read", "table refused", "weights read", "weights refused"}
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["1.5", "-3", "1.500", " 2e1 ", "", "NA", "-999", "1e9", "1_0", "inf", "true", "1,5"]
+        ),
+        min_size=6,
+        max_size=6,
+    )
+)
+def test_ordinary_numbers_are_read_at_once_as_they_are_one_by_one(cells):
+    columns = [Numbers(name, 0.5, 1, 2, True, high=100, codes=[]) for name in "abc"]
+    layout = Layout(columns, ["NA", "-999"], False, ",", ".", None)
+
+    def outcome():
+        sheet = sheet_of_dicts({"a": cells[:2], "b": cells[2:4], "c": cells[4:]}, "rows")
+        sheet.faults = {}
+        inputs, is_stray, _ = layout.read(sheet)
+        return inputs.tolist(), is_stray.tolist(), sheet.faults
+
+    with patch.object(Layout, "_read_plain", return_value=set()):
+        wanted = outcome()
+    assert outcome() == wanted
