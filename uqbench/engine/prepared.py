@@ -64,7 +64,8 @@ class PreparedData:
         with random_stream(0, torch.device("cpu")):
             rows = torch.randperm(len(train))[: max(most, _SCORED_ROWS[0])]
             sample = replace(train, inputs=train.inputs[rows], labels=train.labels[rows])
-            return place(Unfamiliarity(one_hot=spans).fit(sample.ordered()), self.device).eval()
+            score = Unfamiliarity(one_hot=spans, of_texts=self.data.modality == "text")
+            return place(score.fit(sample.ordered()), self.device).eval()
 
     def _of_images(self, stem: Any, name: str, split: Split) -> tuple[np.ndarray, float]:
         def compute(rows: np.ndarray) -> Entry:

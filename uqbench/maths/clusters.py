@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 _MOST_AXES = 64
 _MOST_CLUSTERS, _USUAL_SIZE, _LEAST_SIZE = 256, 10, 5
+_MOST_ROUND_CLUSTERS = 1024
 _ROUNDS = 8
 _SHRINKAGE = 0.1
 _LEAST_VARIANCE = 0.01  # of the whole cloud's, for clusters of equal points
@@ -38,7 +39,7 @@ class Clusters(nn.Module):
         rank = min(_MOST_AXES, max(count // _LEAST_SIZE, 1))
         self.axes = torch.eye(width) if width <= rank else torch.svd_lowrank(points, rank)[2]
         main = points @ self.axes
-        centres, homes = _k_means(main)
+        centres, homes = _k_means(main, _MOST_CLUSTERS)
         covariance = (offsets := (main - centres[homes]).double()).T @ offsets / count
         least = _LEAST_VARIANCE * (main.var(0, correction=0).mean().item() or 1)
         ridge = _SHRINKAGE * max(covariance.diagonal().mean().item(), least)
@@ -55,6 +56,14 @@ class Clusters(nn.Module):
         self.widths *= self(points).quantile(_USUAL).square()
         return self
 
+    def fit_round(self, points: Tensor) -> "Clusters":
+        """With every direction and cluster alike, for embeddings whose distances mean something."""
+        self.axes, self.whitening = torch.eye(points.shape[1]), torch.eye(points.shape[1])
+        self.centres, _ = _k_means(points, _MOST_ROUND_CLUSTERS)
+        self.widths = torch.ones(len(self.centres))
+        self.widths *= self(points).quantile(_USUAL).square()
+        return self
+
     def forward(self, points: Tensor) -> Tensor:
         main = points @ self.axes
         # The 1 keeps rounding from mattering where a point lies on its centre.
@@ -67,9 +76,9 @@ class Clusters(nn.Module):
         return (exact / self.widths[nearest]).sqrt()
 
 
-def _k_means(points: Tensor) -> tuple[Tensor, Tensor]:
+def _k_means(points: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """The centres, each a mean of several points, and each point's centre."""
-    centres = points[: min(max(len(points) // _USUAL_SIZE, 1), _MOST_CLUSTERS)]
+    centres = points[: min(max(len(points) // _USUAL_SIZE, 1), most)]
     for _ in range(_ROUNDS):
         homes = torch.cdist(points, centres).argmin(1)
         sizes = torch.bincount(homes, minlength=len(centres))

@@ -77,6 +77,7 @@ class Distances(nn.Module):
 @dataclass(frozen=True, kw_only=True)
 class Unfamiliarity(Score):
     one_hot: Sequence[tuple[int, int]] = ()  # the spans of inputs that a new category leaves 0
+    of_texts: bool = False
 
     def fit(self, examples: Iterable[Batch]) -> nn.Module:
         batches = [inputs.cpu() for inputs, _ in examples]
@@ -89,12 +90,18 @@ class Unfamiliarity(Score):
         module.bounds.set(low, high, counts)
 
         spread = points.std(0, correction=0)
-        if is_vector:  # a rare category would otherwise be far from everything
+        if (
+            is_vector and not self.of_texts
+        ):  # a rare category would otherwise be far from everything
             spread = torch.where(((points == 0) | (points == 1)).all(0), 1, spread)
         else:
             spread = spread.square().mean().sqrt().expand_as(spread)
         module.mean, module.unit = points.mean(0), torch.where(spread > 0, spread, 1)
-        module.clusters.fit(module.standardised(points[torch.randperm(len(points))[:_CLUSTERED]]))
+        points = points[torch.randperm(len(points))]
+        if self.of_texts:
+            module.clusters.fit_round(module.standardised(points))
+        else:
+            module.clusters.fit(module.standardised(points[:_CLUSTERED]))
         return module
 
     def rebuild(self) -> nn.Module:
