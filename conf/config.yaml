@@ -1,6 +1,8 @@
 defaults:
   - _self_
   - method: ddu
+  - score: null  # an OOD score, fitted to the method's features
+  - calibrator: null  # fitted to the method's output
   - backbone: mlp  # a data set may name another
   - trainer: default
   - dataset: digits

@@ -5,6 +5,7 @@ import typing as _typing
 __all__ = [
     "Batch",
     "Blueprint",
+    "Calibrator",
     "Context",
     "Forecast",
     "Method",
@@ -12,6 +13,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Progress",
+    "Score",
     "Stage",
     "Task",
     "Trainer",
@@ -25,14 +27,15 @@ __all__ = [
 # Type checkers and editors read the imports. At run time they wait for first use, as torch is slow.
 if _typing.TYPE_CHECKING:
     from uqbench.api.conformance import check_method
-    from uqbench.api.loading import load
     from uqbench.api.running import choose, run
     from uqbench.core.data import Task
     from uqbench.core.forecast import Forecast
     from uqbench.core.method import Blueprint, Context, Method, Predictor
     from uqbench.core.network import Network
+    from uqbench.core.posthoc import Calibrator, Score
     from uqbench.core.prediction import Prediction
     from uqbench.core.stage import Batch, Progress, Stage, Trainer
+    from uqbench.serve.loading import load
     from uqbench.system.errors import UserError
 else:
     from uqbench.system.exports import lazy_exports
@@ -41,6 +44,7 @@ else:
         __name__,
         Batch="core.stage",
         Blueprint="core.method",
+        Calibrator="core.posthoc",
         Context="core.method",
         Forecast="core.forecast",
         Method="core.method",
@@ -48,13 +52,14 @@ else:
         Prediction="core.prediction",
         Predictor="core.method",
         Progress="core.stage",
+        Score="core.posthoc",
         Stage="core.stage",
         Task="core.data",
         Trainer="core.stage",
         UserError="system.errors",
         check_method="api.conformance",
         choose="api.running",
-        load="api.loading",
+        load="serve.loading",
         run="api.running",
     )
 

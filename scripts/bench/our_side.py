@@ -17,10 +17,8 @@ from uqbench.core.stage import Stage
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.calibration import ece, nll_terms
-from uqbench.pipeline import runner
 from uqbench.pipeline.datasets import sharing_data
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.plan import Request
 from uqbench.system.memory import keep_freed_memory
 
 _ALL_OF_MNIST = ("dataset=mnist", "dataset.val=0", "dataset.cal=0")
@@ -33,10 +31,8 @@ def context(*overrides: str) -> tuple[Job, RunContext]:
     config = Composer().single(["device=cpu", *overrides])
     job = build(Job, config)
     _PROCESS.enter_context(sharing_data())
-    prepared, blueprint = _PROCESS.enter_context(
-        runner.prepared_for(job, Request(config, [], "", ""))
-    )
-    return job, RunContext(prepared, blueprint, job.trainer, job.seed, FitLog(lambda _: None))
+    prepared = _PROCESS.enter_context(job.prepared())
+    return job, RunContext(prepared, job.trainer, job.seed, FitLog())
 
 
 def train() -> dict[str, float]:

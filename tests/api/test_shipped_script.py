@@ -12,7 +12,7 @@ import pytest
 
 from tests.api.test_shipping import alone
 from tests.data.samples import answers, points, saved
-from uqbench.api.shipping.bundle import bundled_script
+from uqbench.serve.shipping.bundle import bundled_script
 
 TOWNS = np.random.default_rng(1).choice(["Zürich", "Köln", "ann@example.org"], 1000)
 TABLE = answers().assign(town=TOWNS)
@@ -95,7 +95,7 @@ def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch)
         points().assign(t=1_700_000_060 + TABLE.a + TABLE.b), "gaussian", "trainer.epochs=2"
     )
     monkeypatch.setattr(
-        "uqbench.api.shipping.graph._Whole.forward",
+        "uqbench.serve.shipping.graph._Whole.forward",
         lambda self, inputs: tuple(v.float() for v in self.model(inputs).arrays().values()),
     )
     assert "gives another mean" in cli("ship", run.path, "--out", "shipped", status=1).message
@@ -104,7 +104,7 @@ def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch)
 def test_an_earlier_shipment_is_kept_and_large_weights_get_a_file(cli, fitted, monkeypatch):
     run = fitted(TABLE, "softmax", "trainer=smoke")
     with monkeypatch.context() as patched:
-        patched.setattr("uqbench.api.shipping.graph._MOST_INLINE_BYTES", 1000)
+        patched.setattr("uqbench.serve.shipping.graph._MOST_INLINE_BYTES", 1000)
         cli("ship", run.path, "--out", "shipped")
     assert (
         Path("shipped/model.onnx.data").stat().st_size > Path("shipped/model.onnx").stat().st_size

@@ -13,7 +13,7 @@ from scipy import special
 import uqbench
 from tests.data.samples import loans, saved
 from tests.support import QUICK, only_run, options
-from uqbench.api.shipping import operators
+from uqbench.serve.shipping import operators
 
 HOSTILE = '"""; raise SystemExit(3) #'
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", *QUICK, "backbone.width=16")

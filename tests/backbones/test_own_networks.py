@@ -13,7 +13,7 @@ from tests.data.samples import image_classes
 from tests.support import QUICK, only_run, runs
 from uqbench.backbones import Custom, Pretrained
 from uqbench.core.data import Task
-from uqbench.system.code.marks import code_marks
+from uqbench.system.revisions import code_marks
 
 TWO_CLASSES = Task((4,), ("a", "b"), (5, 5), "vector")
 INPUTS = torch.linspace(-2, 2, 160).view(40, 4).sin()

@@ -15,7 +15,7 @@ from tests.engine.simulated_gpu import simulated
 from tests.support import QUICK, job, only_run, options, runs
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import make_plan
-from uqbench.pipeline.search_space import extremes, read_space
+from uqbench.selection.search_space import extremes, read_space
 
 HOUSES = houses(500)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")

@@ -251,7 +251,7 @@ assert "torch" not in sys.modules
 def test_a_sweep_ends_with_its_own_leaderboard_and_mirrors_it_once(cli, monkeypatch):
     logged = []
 
-    class Mirror(sweep.Mirror):
+    class WandbLogger(sweep.WandbLogger):
         def __init__(self, settings, *arguments, job_type):
             super().__init__(settings, *arguments, job_type)
             logged.append((job_type, settings.group))
@@ -259,7 +259,7 @@ def test_a_sweep_ends_with_its_own_leaderboard_and_mirrors_it_once(cli, monkeypa
         def log_table(self, name, columns, rows):
             logged.append([row[columns.index("seeds")] for row in rows])
 
-    monkeypatch.setattr(sweep, "Mirror", Mirror)
+    monkeypatch.setattr(sweep, "WandbLogger", WandbLogger)
     store_runs(OUTPUTS, "earlier")
     command = ("-m", "method=softmax", "dataset=two_moons", "seed=0,1", "shift=true", *QUICK)
     first = cli(*command, "wandb.group=mine").out

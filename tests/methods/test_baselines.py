@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from tests.support import task
 from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction
-from uqbench.core.predictors import Committee, ScoredNetwork
+from uqbench.core.predictors import Average, ScoredNetwork
 from uqbench.core.stage import Batch
 from uqbench.maths.search import best_temperature
 from uqbench.methods.dropout import DropoutPredictor, DropoutStage
@@ -77,10 +77,10 @@ def test_a_temperature_divides_the_logits():
 def test_an_ensemble_beats_its_mean_member_and_twins_add_nothing():
     members, inputs = [ScoredNetwork(linear()) for _ in range(3)], 3 * torch.randn(20, 4)
     votes = torch.stack([member(inputs).log_probs for member in members])
-    assert_close(Committee(members)(inputs).log_probs.exp(), votes.exp().mean(0))
+    assert_close(Average(members)(inputs).log_probs.exp(), votes.exp().mean(0))
     # By Jensen's inequality, whichever class is the true one.
-    assert (Committee(members)(inputs).log_probs > votes.mean(0)).all()
-    assert Committee(members[:1] * 3)(inputs).scores["mutual_information"].max() < 1e-12
+    assert (Average(members)(inputs).log_probs > votes.mean(0)).all()
+    assert Average(members[:1] * 3)(inputs).scores["mutual_information"].max() < 1e-12
 
 
 @torch.no_grad()

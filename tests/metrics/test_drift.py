@@ -2,22 +2,24 @@ import numpy as np
 import pytest
 from scipy.stats import fisher_exact
 
-from uqbench.core.tallies import Facet, Tally
+from uqbench.core.histograms import Histogram, Variable
 from uqbench.metrics.drift import compare
 
 
 def table(random, rows):
     return [
-        Facet("normal", random.normal(size=rows)),
-        Facet("mostly zero", random.lognormal(size=rows) * (random.random(rows) < 0.05)),
-        Facet("gaps", np.where(random.random(rows) < 0.2, np.nan, random.integers(9, size=rows))),
-        Facet("kind", random.choice(3, rows, p=[0.7, 0.29, 0.01]), ["a", "b", "c"]),
-        Facet("flag", random.integers(2, size=rows), ["no", "yes"]),
+        Variable("normal", random.normal(size=rows)),
+        Variable("mostly zero", random.lognormal(size=rows) * (random.random(rows) < 0.05)),
+        Variable(
+            "gaps", np.where(random.random(rows) < 0.2, np.nan, random.integers(9, size=rows))
+        ),
+        Variable("kind", random.choice(3, rows, p=[0.7, 0.29, 0.01]), ["a", "b", "c"]),
+        Variable("flag", random.integers(2, size=rows), ["no", "yes"]),
     ]
 
 
 def changes(old, new, size=1):
-    before = list(map(Tally.of, old))
+    before = list(map(Histogram.of, old))
     return compare(
         [(t, t.emptied().plus(f.values)) for t, f in zip(before, new, strict=True)], size
     )
@@ -51,7 +53,7 @@ def test_only_the_column_that_changed_is_named(place, change, event):
 
 def test_p_and_the_effect_match_their_definitions():
     old, new = (
-        Facet("x", np.repeat([0, 1], counts), ["a", "b"]) for counts in ([70, 30], [22, 28])
+        Variable("x", np.repeat([0, 1], counts), ["a", "b"]) for counts in ([70, 30], [22, 28])
     )
     (found,) = changes([old], [new])
     assert found.p == pytest.approx(2 * fisher_exact([[70, 30], [22, 28]], "greater").pvalue)
@@ -59,7 +61,7 @@ def test_p_and_the_effect_match_their_definitions():
 
 
 def test_a_trifle_among_many_rows_is_no_drift():
-    old, new = (Facet("x", np.arange(400_000) % 100 < k, ["a", "b"]) for k in (50, 52))
+    old, new = (Variable("x", np.arange(400_000) % 100 < k, ["a", "b"]) for k in (50, 52))
     (found,) = changes(*([own._replace(values=own.values.astype(int))] for own in (old, new)))
     assert found.p < 1e-9
     assert not found.moved

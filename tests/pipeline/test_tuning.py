@@ -8,7 +8,7 @@ import pytest
 from tests.support import QUICK, only_run, options, runs, same_predictions
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import make_plan
-from uqbench.pipeline.search_space import Dimension, Range, Search, extremes, read_space
+from uqbench.selection.search_space import Dimension, Range, Search, extremes, read_space
 
 SMALL = (*QUICK, "backbone.width=16")
 PLUGIN = """

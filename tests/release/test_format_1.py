@@ -146,25 +146,11 @@ def test_a_stored_config_trains_the_same_model_into_the_same_place(cli, held, na
     assert set(stored) <= set(now)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_stored_training_survives_the_upgrade(cli, held, monkeypatch, name):
-    """If this fails after an edit that changes no result, run `python -m scripts.vouch`."""
-    monkeypatch.setattr("torch.__version__", INTERFACE["torch"])  # that release hashed it
-    repeat = ("--config-path", MODELS[name], "--config-dir", "mine")
-    is_mended = name.split("-")[1] in MENDED
-    assert ("Redoing" if is_mended else "Skipped") in cli(*repeat).out
-    assert not is_mended or RunFolder(MODELS[name]).record().networks_trained == 0
-    assert "metrics.bins changed." in cli(*repeat, "metrics.bins=7").out
-    assert RunFolder(MODELS[name]).record().networks_trained == 0
-
-
-def test_an_edited_plug_in_is_not_taken_for_the_stored_one(cli, held, monkeypatch):
-    monkeypatch.setattr("torch.__version__", INTERFACE["torch"])
+def test_repeating_a_stored_run_keeps_the_earlier_result(cli, held):
     (run,) = (path for name, path in MODELS.items() if "smoothed" in name)
-    source = Path("mine/smoothed.py")
-    source.write_text(source.read_text().replace("=self.smoothing\n", "=2 * self.smoothing\n"))
-    assert "Redoing" in cli("--config-path", run, "--config-dir", "mine").out
-    assert RunFolder(run).record().networks_trained == 1
+    stored = (run / "model.pt").read_bytes()
+    assert "an earlier version made it" in cli("--config-path", run, "--config-dir", "mine").out
+    assert [file.read_bytes() for file in Path("outputs/replaced").rglob("model.pt")] == [stored]
 
 
 def test_exported_splits_and_imported_predictions_stay_valid(cli, held):

@@ -1,21 +1,16 @@
 """Which edits redo a run, which retrain it, and which do neither."""
 
 import importlib
-import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from scripts.vouch import tracked_sources
-from tests.support import QUICK, ROOT, runs
+from tests.support import QUICK, runs
 from uqbench import Stage
-from uqbench.system.code.marks import code_marks
-from uqbench.system.code.syntax import digest_tree, essence
+from uqbench.system.revisions import REVISIONS, code_versions
 
 SOURCE = """
 import torch
@@ -28,8 +23,14 @@ def loss(values, scale=2):
 """
 
 
-def hashed(source):
-    return digest_tree(essence(source))
+@pytest.fixture
+def hashed(tmp_path, imported):
+    def of(source):
+        (tmp_path / "lazy_user.py").write_text(source)
+        importlib.invalidate_caches()
+        return code_versions("lazy_user")["lazy_user"]
+
+    return of
 
 
 @pytest.mark.parametrize(
@@ -37,14 +38,10 @@ def hashed(source):
     [
         ("import torch", '"""About it."""\nimport torch  # a comment'),
         ("    if scale", '    """About it."""\n\n    if scale'),
-        ('"negative"', 'f"The scale {scale} is negative."'),
-        ("\ndef loss(values,", "from torch import Tensor\ndef loss(values: Tensor,"),
-        ("    return", '    fix = f"Lower {scale}."\n    ctx.warn(fix)\n    return'),
-        ("    return", '    print(values.shape)\n    logger.info("here")\n    return'),
         ("(values, scale=2)", "(\n    values,\n    scale = 2,\n)"),
     ],
 )
-def test_words_and_layout_do_not_count(old, new):
+def test_words_and_layout_do_not_count(hashed, old, new):
     assert old in SOURCE
     assert hashed(SOURCE.replace(old, new)) == hashed(SOURCE)
 
@@ -63,14 +60,8 @@ def test_words_and_layout_do_not_count(old, new):
         ("    return", "    values.zero_()\n    return"),
     ],
 )
-def test_whatever_computes_counts(old, new):
+def test_whatever_computes_counts(hashed, old, new):
     assert hashed(SOURCE.replace(old, new)) != hashed(SOURCE)
-
-
-def test_this_version_has_vouched_for_its_code():
-    assert not any(
-        not mark.startswith("revision") for mark in code_marks(*tracked_sources()).values()
-    ), "run python -m scripts.vouch"
 
 
 @pytest.fixture
@@ -87,22 +78,19 @@ def test_imports_are_followed_whether_or_not_they_ran(tmp_path, imported):
     (tmp_path / "lazy_parts").mkdir()
     (deep := tmp_path / "lazy_parts/deep.py").write_text("X = 2")
     module = imported()
-    other = code_marks(module.later)
+    other = code_versions(module.later)
     deep.write_text("X = 1")
-    before = code_marks(module.later)
+    before = code_versions(module.later)
     module.later()
-    assert code_marks(module.later) == before != other
+    assert code_versions(module.later) == before != other
 
 
-@pytest.mark.parametrize("seen_before", [False, True])
-def test_an_edit_counts_only_once_it_is_loaded(tmp_path, imported, seen_before):
+def test_an_edit_counts_only_once_it_is_loaded(tmp_path, imported):
     (file := tmp_path / "lazy_user.py").write_text("def factor():\n    return 1")
-    module = imported()
-    if seen_before:
-        code_marks(module.factor)
+    code_versions((module := imported()).factor)
     file.write_text("def factor():\n    return 2")
-    stale = code_marks(module.factor)
-    assert code_marks(importlib.reload(module).factor) != stale
+    stale = code_versions(module.factor)
+    assert code_versions(importlib.reload(module).factor) != stale
 
 
 @pytest.mark.parametrize(
@@ -119,7 +107,7 @@ def test_a_class_without_a_file_is_hashed_with_the_values_that_it_reads(make):
             def loss(self, network, batch, progress):
                 return helper() * super().loss(network, batch, progress)[0], None
 
-        return code_marks(Scaled)
+        return code_versions(Scaled)
 
     assert stage(make(1)) == stage(make(1)) != stage(make(2))
 
@@ -139,44 +127,24 @@ def test_wrappers_and_imports_in_a_cell_are_followed(tmp_path, imported, cell):
         importlib.invalidate_caches()
         names = {"__name__": "__main__"}
         exec(f"import functools\n{cell.replace('VALUE', value)}\ndef use(): return helper()", names)
-        return code_marks(names["use"])
+        return code_versions(names["use"])
 
     assert marks("1") == marks("1") != marks("2")
 
 
-def test_a_plug_in_rests_on_the_modules_that_it_borrows(tmp_path, imported, monkeypatch):
-    (tmp_path / "lazy_user.py").write_text("from uqbench.maths.flows import RadialFlows")
-    monkeypatch.setattr("uqbench.system.code.marks._vouched", dict)
-    assert "uqbench.maths.flows" in code_marks(imported().__name__)
+def test_each_revision_names_a_module():
+    assert all(map(importlib.import_module, REVISIONS))
 
 
-def test_edits_to_uqbench_redo_only_what_they_can_alter(tmp_path, monkeypatch):
-    for name in ("uqbench", "conf"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    monkeypatch.chdir(tmp_path)
-
-    def sweep_after(*edits):
-        for file, old, new in edits:
-            source = Path("uqbench", file).read_text()
-            assert old in source
-            Path("uqbench", file).write_text(source.replace(old, new, 1))
-        words = ["-m", "method=knn,softmax", "wandb.mode=disabled", *QUICK]
-        command = [sys.executable, "-B", "-m", "uqbench", *words]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_a_revision_redoes_only_what_it_can_alter(cli, monkeypatch):
+    def sweep():
+        printed = cli("-m", "method=dropout,softmax", "workers=1", *QUICK).out
         return printed, [run.record().networks_trained for run in runs()]
 
-    assert sweep_after()[1] == [1, 0]
-    printed, trained = sweep_after(
-        ("system/terminal.py", '"yellow"', '"magenta"'),
-        ("engine/loop.py", "The one training loop.", "The loop."),
-        ("engine/loop.py", "Lower trainer.lr", "Try a lower trainer.lr"),
-        ("core/stage.py", "AUTO_EPOCHS = ", "# A comment.\nAUTO_EPOCHS = "),
-        ("maths/flows.py", "math.sqrt(size)", "size"),
-        ("methods/knn.py", ".norm(dim=1)", ".norm(dim=1) * 2"),
-    )
-    assert "the code of uqbench.methods.knn changed" in printed
-    assert "1 finished, 1 skipped" in printed
-    assert trained == [0, 0]
-    printed, trained = sweep_after(("engine/optimiser.py", "_FIRST_RATE = 0.04", "_FIRST_RATE = 1"))
-    assert printed.count("the code of uqbench.engine.optimiser changed") == 1
-    assert trained == [1, 0]
+    sweep()
+    monkeypatch.setitem(REVISIONS, "uqbench.methods.softmax", 1)
+    printed, trained = sweep()
+    assert "the code of uqbench.methods.softmax changed" in printed
+    assert ("1 finished, 1 skipped" in printed, trained) == (True, [1, 0])
+    monkeypatch.setitem(REVISIONS, "uqbench.engine.context", 1)
+    assert sweep()[1] == [1, 1]

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uqbench.api.loading import restore, stored_options
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.config.implied import has_target
@@ -24,10 +23,10 @@ from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.plan import Request
 from uqbench.pipeline.session import session
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.serve.loading import restore, stored_options
 
 Outputs = dict[str, np.ndarray]
 # Another batch size reorders float32 sums, and densities magnify the difference.
@@ -76,15 +75,15 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
     )
     folder.path.mkdir()
     folder.write_config(config)
-    with runner.prepared_for(job, Request(config, [], "", "")) as (prepared, blueprint):
-        runner.run(job, prepared, blueprint, folder, lambda _: None)
+    with job.prepared() as prepared:
+        runner.run(job, prepared, folder, lambda _: None)
     inputs, stored = job.data().splits[job.evaluate].inputs, folder.predictions(job.evaluate)
     np.save(folder.path / "inputs.npy", inputs)
     outputs = stored.arrays() | {f"score_{name}": own for name, own in stored.scores.items()}
     outputs = {key: own for key, own in outputs.items() if key not in _NOT_PREDICTED}
 
     # The runner has already refused anything that is not finite.
-    shape = (len(inputs), blueprint.task.n_classes)
+    shape = (len(inputs), prepared.task.n_classes)
     if isinstance(stored, SplitOutputs):
         _require(stored.log_probs.shape == shape, f"{name} must give log_probs of shape {shape}")
         _require(np.allclose(stored.probs.sum(1), 1), f"{name}'s probabilities do not sum to 1")
@@ -94,7 +93,7 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
     )
     own = set(stored.scores) - {UNFAMILIARITY}
     _require(
-        set(job.method.score_names() or own) == own,
+        set(job.composed.score_names() or own) == own,
         f"{name}'s ood_score must list exactly {sorted(own)}",
     )
 

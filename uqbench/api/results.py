@@ -6,11 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from uqbench.api.fitted_model import FittedModel
-from uqbench.api.loading import restore
-from uqbench.api.opened import OpenedRun
 from uqbench.config.user_code import importing_from
-from uqbench.pipeline.choosing import Chosen
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.sweep import Completed
 from uqbench.report.render.tables import as_html_tables, as_markdown, as_values
@@ -18,14 +14,18 @@ from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store
 from uqbench.results.table import header_of, row_of
+from uqbench.selection.choosing import Chosen
+from uqbench.serve.fitted_model import FittedModel
+from uqbench.serve.loading import restore
+from uqbench.serve.opened import OpenedRun
 from uqbench.system.errors import UserError
 
 
 class Run:
     """A finished run."""
 
-    def __init__(self, job: Job, record: Finished, import_dirs: tuple[str, ...]) -> None:
-        self._options, self._import_dirs = (job.method, job.backbone), import_dirs
+    def __init__(self, job: Job, record: Finished) -> None:
+        self._options, self._import_dirs = (job.composed, job.backbone), job.request.import_dirs
         self._store, self._record = Store(job.store.root.resolve()), record
 
     @property
@@ -42,15 +42,8 @@ class Run:
         """Its model, with the very classes that fitted it, so no trust is asked for."""
         with importing_from(self._import_dirs):
             model = restore(folder := RunFolder(self.path), *self._options, device)
-        return FittedModel(
-            OpenedRun.of(
-                folder,
-                folder.finished_record() or self._record,
-                model,
-                self._import_dirs,
-                overrides,
-            )
-        )
+        record = folder.finished_record() or self._record
+        return FittedModel(OpenedRun.of(folder, record, model, self._import_dirs, overrides))
 
     def __repr__(self) -> str:
         return f"<Run: {self._record.key}>"
@@ -65,11 +58,11 @@ class Results:
 
     def __init__(self, completed: Completed) -> None:
         self.runs, self.failed, self._boards, rows = [], [], completed.boards, []
-        for (job, request), outcome in zip(completed.jobs, completed.outcomes, strict=True):
+        for job, outcome in zip(completed.jobs, completed.outcomes, strict=True):
             if outcome.status == "failed":
                 self.failed.append(f"{outcome.key} failed: {outcome.error}")
             elif outcome.record:
-                self.runs.append(Run(job, outcome.record, request.import_dirs))
+                self.runs.append(Run(job, outcome.record))
                 rows.append(row_of(outcome.record, f"runs/{outcome.key.path.as_posix()}"))
         self.table = pd.DataFrame(rows, columns=header_of(rows))
 
@@ -98,7 +91,7 @@ class Choice:
     def __init__(self, chosen: Chosen) -> None:
         record, self._board = chosen.record, chosen.decision.board
         self.method, self.reasons, self.tuned = record.method, record.reasons, record.tuned
-        (self.run,), ((job, _),) = Results(chosen.final).runs, chosen.final.jobs
+        (self.run,), (job,) = Results(chosen.final).runs, chosen.final.jobs
         self.path = job.store.chosen.path.resolve()
 
     def load(self, *overrides: str, device: str = "cpu") -> FittedModel:

@@ -8,15 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from uqbench.api.display import ProgressDisplay
+from uqbench.api.given_classes import require_all_planned, write_config_files
 from uqbench.api.given_data import data_overrides
-from uqbench.api.given_methods import require_all_planned, write_method_files
-from uqbench.api.narrator import Narrator
 from uqbench.api.results import Choice, Results
 from uqbench.core.method import Method
-from uqbench.pipeline import choosing
+from uqbench.core.posthoc import Calibrator, Score
 from uqbench.pipeline.plan import Objects, Plan, make_plan
-from uqbench.pipeline.sweep import carry_out
 from uqbench.report.decisions import GOALS, Goal
+from uqbench.selection import choosing
+from uqbench.selection.tuning import carry_out
 from uqbench.system.errors import UserError, cause
 from uqbench.system.terminal import say, warn
 
@@ -27,26 +28,30 @@ def run(
     label: Any = None,
     target: Any = None,
     methods: Sequence[Method | type[Method]] = (),
+    scores: Sequence[Score | type[Score]] = (),
+    calibrators: Sequence[Calibrator | type[Calibrator]] = (),
     config_dir: str | PathLike[str] | None = None,
 ) -> Results:
     """Train and score what the overrides ask for, as the command does. Several values sweep.
 
     `data` is a DataFrame whose column `label` holds the class, or inputs with their labels in
     `label`. For numbers to predict, give `target` in its place. `methods` are classes or instances
-    of your own, which run beside those that `method=` names. `config_dir` is the command's
-    `--config-dir`.
+    of your own, which run beside those that `method=` names. So do `scores` and `calibrators`.
+    `config_dir` is the command's `--config-dir`.
 
     Raises `UserError` for a mistake, and if no job succeeds.
     """
     with _as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
-        plan = _planned([*about_data, *overrides], in_memory, methods, config_dir)
+        plan = _planned(
+            [*about_data, *overrides], in_memory, (methods, scores, calibrators), config_dir
+        )
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
-        with Narrator(shows_progress=True) as narrator:
-            completed = carry_out(plan, narrator, ranks=True)
+        with ProgressDisplay(shows_progress=True) as display:
+            completed = carry_out(plan, display, ranks=True)
 
-    say(completed.tally())
+    say(completed.counts())
     for message in completed.all_warnings():
         warn(message)
     for report in completed.reports:
@@ -66,6 +71,8 @@ def choose(
     label: Any = None,
     target: Any = None,
     methods: Sequence[Method | type[Method]] = (),
+    scores: Sequence[Score | type[Score]] = (),
+    calibrators: Sequence[Calibrator | type[Calibrator]] = (),
     config_dir: str | PathLike[str] | None = None,
 ) -> Choice:
     """Tune and compare methods without the test split, and test the winner once.
@@ -79,9 +86,9 @@ def choose(
         in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
         folder = str(Path(config_dir).expanduser()) if config_dir else None
         words = choosing.with_defaults([*about_data, *overrides], goal, folder, bool(methods))
-        plan = _planned(words, in_memory, methods, config_dir)
-        with Narrator(shows_progress=True) as narrator:
-            chosen = choosing.choose(plan, goal, narrator)
+        plan = _planned(words, in_memory, (methods, scores, calibrators), config_dir)
+        with ProgressDisplay(shows_progress=True) as display:
+            chosen = choosing.choose(plan, goal, display)
     for message in (*chosen.failures, *chosen.final.all_warnings()):
         warn(message)
     say(f"Report: {chosen.report.page}")
@@ -101,13 +108,15 @@ def _checked(overrides: Sequence[Any]) -> Sequence[str]:
 def _planned(
     overrides: Sequence[str],
     in_memory: Any,
-    methods: Sequence[Method | type[Method]],
+    given: tuple[Any, Any, Any],
     config_dir: str | PathLike[str] | None,
 ) -> Plan:
     with tempfile.TemporaryDirectory() as scratch:
-        classes, chosen = write_method_files(methods, Path(scratch), overrides)
+        classes = dict[str, type]()
+        for own, kind in zip(given, (Method, Score, Calibrator), strict=True):
+            overrides = write_config_files(own, kind, Path(scratch), overrides, classes)
         plan = make_plan(
-            chosen,
+            overrides,
             sweeps=True,
             config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
             objects=Objects(in_memory, classes, Path(scratch)),

@@ -33,16 +33,16 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
 
     # These import torch, which help need not wait for.
-    from uqbench.api.narrator import Narrator
-    from uqbench.pipeline.choosing import choose, with_defaults
+    from uqbench.api.display import ProgressDisplay
     from uqbench.report.render.terminal import show_ranking
+    from uqbench.selection.choosing import choose, with_defaults
 
     overrides = with_defaults(args.overrides, args.goal, args.config_dir)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)
     require_usable(plan, chooses=True)
-    with Narrator(shows_progress=True) as narrator:
-        chosen = choose(plan, args.goal, narrator)
-    ((job, _),), (outcome,) = chosen.final.jobs, chosen.final.outcomes
+    with ProgressDisplay(shows_progress=True) as display:
+        chosen = choose(plan, args.goal, display)
+    (job,), (outcome,) = chosen.final.jobs, chosen.final.outcomes
     show_ranking(chosen.decision)
     for message in (*chosen.failures, *(outcome.record.warnings if outcome.record else ())):
         warn(message)

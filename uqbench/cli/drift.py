@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> int:
         "Compare new inputs with a run's training data, column by column and by the model's "
         "scores, and exit with 1 if they differ. Labels in the input are used too.",
     ).parse_intermixed_args(arguments)
-    from uqbench.api.drift import drift_of  # torch, which --help need not wait for
+    from uqbench.serve.drift import drift_of  # torch, which --help need not wait for
 
     drift = drift_of(opened(args), args.input.expanduser())
     for note in drift.notes:

@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     out, source = args.out.expanduser(), args.input.expanduser()
     require_room_for_predictions(out, source)
-    from uqbench.api.fitted_model import FittedModel  # torch, which --help need not wait for
+    from uqbench.serve.fitted_model import FittedModel  # torch, which --help need not wait for
 
     model = FittedModel(run := opened(args))
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:

@@ -56,13 +56,13 @@ def main(arguments: list[str]) -> int:
         require_usable(plan)
 
     # These import torch, which help and mistyped options need not wait for.
-    from uqbench.api.narrator import Narrator
+    from uqbench.api.display import ProgressDisplay
     from uqbench.cli.summary import show_single, show_sweep
-    from uqbench.pipeline.sweep import carry_out
+    from uqbench.selection.tuning import carry_out
 
     is_sweep = plan.launcher is not None
-    with Narrator(shows_progress=is_sweep) as narrator:
-        completed = carry_out(plan, narrator, ranks=is_sweep)
+    with ProgressDisplay(shows_progress=is_sweep) as display:
+        completed = carry_out(plan, display, ranks=is_sweep)
     (show_sweep if is_sweep else show_single)(completed)
     return int(any(outcome.status == "failed" for outcome in completed.outcomes))
 

@@ -2,7 +2,7 @@
 
 import shlex
 
-from uqbench.api.narrator import one_line
+from uqbench.api.display import one_line
 from uqbench.cli.export import data_parser
 from uqbench.pipeline.exchange import OF_A_SCORE, choose_data, store_predictions
 from uqbench.system.errors import UserError

@@ -16,13 +16,13 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--out", metavar="DIR", type=Path, required=True)
     args = parser.parse_intermixed_args(arguments)
-    from uqbench.api.shipping.folder import ship  # torch, which --help need not wait for
+    from uqbench.serve.shipping.folder import ship  # torch, which --help need not wait for
 
     shipped = ship(run := opened(args), args.out.expanduser())
     for message in shipped.warnings:
         warn(message)
     kilobytes = sum(file.stat().st_size for file in shipped.folder.glob("model.onnx*")) / 1e3
-    say(f"Shipped {run.record.method} to {shipped.folder} ({kilobytes:,.0f} kB).")
+    say(f"Shipped {run.record.title} to {shipped.folder} ({kilobytes:,.0f} kB).")
     if shipped.replaced:
         say(f"The earlier shipment is kept in {shipped.replaced}.")
     say(f"On {shipped.checked} made-up inputs, it agrees with the run to {shipped.gap:.0e}.")

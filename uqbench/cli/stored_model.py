@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from uqbench.api.opened import OpenedRun
+    from uqbench.serve.opened import OpenedRun
 
 
 def model_parser(command: str, description: str, with_input: bool = True) -> ArgumentParser:
@@ -32,7 +32,7 @@ def model_parser(command: str, description: str, with_input: bool = True) -> Arg
 
 
 def opened(args: Namespace) -> "OpenedRun":
-    from uqbench.api.loading import open_run  # torch, which --help need not wait for
+    from uqbench.serve.loading import open_run  # torch, which --help need not wait for
 
     device = getattr(args, "device", "cpu")
     return open_run(args.run_dir, args.overrides, device, args.trust_code, args.config_dir)

@@ -63,17 +63,18 @@ def show_sweep(completed: Completed) -> None:
     from uqbench.report.render.terminal import show_boards
 
     seeds: dict[tuple[str, str], dict[str, None]] = {}
-    differences = own_words([request.overrides for _, request in completed.jobs])
+    differences = own_words([job.request.overrides for job in completed.jobs])
     for words, outcome in zip(differences, completed.outcomes, strict=True):
         if outcome.status == "failed":
             job = " ".join(word for word in words if not word.startswith("seed="))
             seeds.setdefault((job or outcome.key.method, outcome.error), {})[
                 str(outcome.key.seed)
             ] = None
-    say(f"\n{completed.tally()}")
+    say(f"\n{completed.counts()}")
     for (job, error), each in seeds.items():
         say(f"Failed: {job}, seed {','.join(each)}: {error}", "red")
-    if absent := {o.key.method: o.error for o in completed.outcomes if o.status == "left out"}:
+    pairs = zip(completed.jobs, completed.outcomes, strict=True)
+    if absent := {job.title: own.error for job, own in pairs if own.status == "left out"}:
         say(f"Left out, since they do not apply here: {', '.join(absent)}")
         alike: dict[str, list[str]] = {}
         for name, reason in absent.items():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields
 from functools import cache
 from importlib import import_module
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -38,8 +38,8 @@ def build(
         if name not in values or values[name] == "???":
             if name in values or option.default is option.default_factory is MISSING:
                 raise UserError(f"{prefix}{name} needs a value: add {prefix}{name}=...")
-        elif isinstance(hint, type) and issubclass(hint, Options):
-            values[name] = build(hint, values[name], prefix + name, classes)
+        elif (group := _group(hint)) and (group is hint or values[name] is not None):
+            values[name] = build(group, values[name], prefix + name, classes)
         else:
             values[name] = _validated(values[name], _adapter(hashable, name), prefix + name)
     return kind(**values)
@@ -53,6 +53,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     known = sorted(set(known))
     closest = difflib.get_close_matches(word, known, n=1, cutoff=0.8)
     return f"Did you mean {closest[0]}?" if closest else f"Choose from: {', '.join(known)}."
+
+
+def _group(hint: Any) -> type[Options] | None:
+    """The class of a group of options, which may be optional."""
+    kinds = (kind for kind in (hint, *get_args(hint)) if isinstance(kind, type))
+    return next((kind for kind in kinds if issubclass(kind, Options)), None)
 
 
 def _target(

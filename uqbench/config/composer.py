@@ -43,11 +43,12 @@ from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
 
-_GROUP_OPTION = re.compile(r"(method|backbone|dataset)\.[^=]+(?==)")
-_MODEL_OPTION = re.compile(r"[+~]*(method|backbone)\.")
+_GROUP_OPTION = re.compile(r"(method|score|calibrator|backbone|dataset)\.[^=]+(?==)")
+_MODEL_OPTION = re.compile(r"[+~]*(method|score|calibrator|backbone)\.")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
 _MOST_JOBS = 50_000
-_MODEL = ("method", "backbone", "trainer")
+_MODEL = ("method", "score", "calibrator", "backbone", "trainer")
+_NO_PART = ("score=null", "calibrator=null")  # Hydra takes null only in a file
 _SWEEP_DIR = "<sweep folder>"
 _HYDRA_USED = re.compile(r"hydra[./](launcher|sweeper|mode|searchpath|job\.name)\b")
 _SEED = re.compile(r"seed=(0|[1-9]\d*)")
@@ -150,7 +151,9 @@ class Composer:
         choices = [
             word
             for word in overrides
-            if word.startswith(("method=", "dataset=", "experiment=", *IMPLYING))
+            if word.startswith(
+                ("method=", "score=", "calibrator=", "dataset=", "experiment=", *IMPLYING)
+            )
         ]
         if not any(word.lstrip("+~").startswith(_MODEL) for word in {*overrides} - {*choices}):
             return 0
@@ -160,9 +163,10 @@ class Composer:
             for key, value in ours.items()
         )
 
-    def chooses_method_by_pattern(self, master: DictConfig, overrides: Sequence[str]) -> bool:
-        choices = [o for o in self._swept(master, overrides) if o.key_or_group == "method"]
-        return bool(choices) and choices[-1].value_type == ValueType.GLOB_CHOICE_SWEEP
+    def chooses_by_pattern(self, master: DictConfig, overrides: Sequence[str]) -> bool:
+        """Whether a glob names the methods, the scores or the calibrators."""
+        last = {o.key_or_group: o.value_type for o in self._swept(master, overrides)}
+        return ValueType.GLOB_CHOICE_SWEEP in map(last.get, ("method", "score", "calibrator"))
 
     def _swept(self, master: DictConfig, overrides: Sequence[str]) -> list[Override]:
         preset = [f"{key}={values}" for key, values in (master.hydra.sweeper.params or {}).items()]
@@ -218,6 +222,7 @@ class Composer:
 
     def _load(self, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         spelled = [f"method@{o}" if o.startswith(_BASE) else o for o in overrides]
+        spelled = [f"~{o.partition('=')[0]}" if o in _NO_PART else o for o in spelled]
         with readable_errors(), _own_globals():
             try:
                 return self._loader.load_configuration(self.name, spelled, mode)

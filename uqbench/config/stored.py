@@ -12,7 +12,7 @@ import yaml
 from uqbench.results.folder import as_yaml
 from uqbench.system.errors import UserError
 
-_OWN_CLASS = re.compile(r"uqbench\.(methods|backbones|data)(\.[A-Za-z]\w*)+")
+_OWN_CLASS = re.compile(r"uqbench\.(methods|posthoc|backbones|data)(\.[A-Za-z]\w*)+")
 _OF_A_RUN = ("run.json", "model.pt", "metrics.csv", "predictions")
 _FOR_HYDRA = ("defaults", "hydra")  # they would load further files and packages
 

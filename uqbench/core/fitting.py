@@ -4,15 +4,16 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.predictors import ScoredNetwork
-from uqbench.maths.gaussians import Conditioning
+from uqbench.core.regression import ranges_of
 from uqbench.maths.precision import place
 from uqbench.maths.search import TOLERANCE, best_temperature
 from uqbench.system.wording import listed
@@ -32,13 +33,16 @@ def warn_at_edge(
         )
 
 
-def report_conditioning(ctx: Context, conditioning: Conditioning) -> None:
-    ctx.note(**conditioning._asdict())
-    if (jitter := conditioning.relative_jitter) >= _LARGE_JITTER:
-        ctx.warn(
-            f"The jitter is {jitter:g} of the mean variance, so it shapes the score as much as "
-            "the data do. Try a smaller method.jitter, with method.shrinkage=auto."
-        )
+@torch.no_grad()
+def fit_score(ctx: Context, score: Any, features: Tensor, labels: Tensor) -> None:
+    if hasattr(score, "fit"):
+        found = score.fit(features, ranges_of(labels) if ctx.task.target else labels) or {}
+        ctx.note(**found)
+        if (jitter := found.get("relative_jitter", 0)) >= _LARGE_JITTER:
+            ctx.warn(
+                f"The jitter is {jitter:g} of the mean variance, so it shapes the score as much "
+                "as the data do. Try a smaller jitter, with shrinkage=auto."
+            )
 
 
 @torch.no_grad()
@@ -63,7 +67,7 @@ class LearnerMethod(Method):
 
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_vectors(self.name)
-        blueprint.require_examples(1, self.name)
+        blueprint.require_examples(1, f"method={self.name}")
 
 
 def warn_of_uncovered(

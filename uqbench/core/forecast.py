@@ -90,6 +90,20 @@ class Forecast:
             self, parameters={"mean": mean, "means": mean[:, None], "scales": spread[:, None]}
         )
 
+    def widened(self, factor: Tensor | float) -> "Forecast":
+        """Stretched about its mean."""
+        mean = self.parameters["mean"][:, None]
+
+        def stretched(name: str, values: Tensor) -> Tensor:
+            if name in _PLACES and values.ndim > 1:
+                return mean + factor * (values - mean)
+            return factor * values if name in SIZES else values
+
+        return Forecast(
+            {name: stretched(name, values) for name, values in self.parameters.items()},
+            {name: stretched(name, values) for name, values in self.scores.items()},
+        )
+
     def with_scores(self, **scores: Tensor) -> "Forecast":
         added = {name: precise(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,10 @@ from uqbench.core.stage import Batch, Stage
 from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
 
+if TYPE_CHECKING:
+    from uqbench.core.posthoc import Part
+
+MOST_SCORED = 5  # networks of one predictor that a score is fitted to
 _BYTES_PER_WEIGHT = 20  # itself, its gradient, Adam's two moments and a snapshot
 Seen = Literal["train", "val"]  # the only splits that a method can reach
 Normalise = bool | Literal["auto"]  # whether a density takes features at length 1
@@ -29,6 +33,18 @@ class Predictor(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Prediction | Forecast: ...
+
+    def networks(self) -> list[Network]:
+        """Those that a score is fitted to, each apart."""
+        return [module for module in self.modules() if isinstance(module, Network)][:MOST_SCORED]
+
+    def features_of(self, inputs: Tensor) -> list[Tensor]:
+        """[N, D] from each of its networks. Without any, the inputs stand in."""
+        return [network.encoder(inputs) for network in self.networks()] or [inputs.flatten(1)]
+
+    def with_features(self, inputs: Tensor) -> tuple[Any, list[Tensor]]:
+        """The prediction and the features, which a subclass may give from one pass."""
+        return self(inputs), self.features_of(inputs)
 
 
 @dataclass(frozen=True)
@@ -80,21 +96,21 @@ class Blueprint:
         what = f"Fitting {count} covariances of {width} features"
         self.require_memory(size, what, "Use a backbone with fewer features.")
 
-    def require_examples(self, least: int, method: str) -> None:
+    def require_examples(self, least: int, choice: str) -> None:
         counts = zip(self.task.class_counts, self.task.class_names, strict=True)
         count, name = min(counts, default=(least, ""))
         if count < least:
             raise UserError(
-                f"method={method} needs {least} or more training examples of each class, and the "
+                f"{choice} needs {least} or more training examples of each class, and the "
                 f"class {name} has {count}. Add examples, or leave the class out."
             )
 
-    def require_task_of(self, method: "Method") -> None:
-        if self.task.kind not in method.supported_tasks:
+    def require_task_of(self, choice: "Method | Part") -> None:
+        if self.task.kind not in choice.supported_tasks:
             has = f"the numeric target {self.task.target.name}" if self.task.target else "classes"
             raise UserError(
-                f"method={method.name} is for {' and '.join(method.supported_tasks)}, but these "
-                f"data have {has}. Choose a method for {self.task.kind}."
+                f"{choice.group}={choice.name} is for {' and '.join(choice.supported_tasks)}, but "
+                f"these data have {has}. Choose a {choice.group} for {self.task.kind}."
             )
 
     def require_vectors(self, method: str) -> None:
@@ -127,6 +143,9 @@ class Context(Protocol):
     @property
     def blueprint(self) -> Blueprint: ...
 
+    @property
+    def device(self) -> torch.device: ...
+
     def train(self, stage: Stage, start: Trained | None = None) -> Trained:
         """Train a fresh network, or continue from `start`. Cached."""
 
@@ -135,6 +154,9 @@ class Context(Protocol):
 
     def member(self, index: int) -> "Context":
         """A context with its own seed. Member 0 keeps this one's, and so shares its networks."""
+
+    def noting_as(self, name: str) -> "Context":
+        """A context whose notes and phases begin with this name."""
 
     def batches(self, split: Seen, as_in_training: bool = False) -> Iterator[Batch]:
         """The split in a fixed order, or else shuffled, batched and augmented as in training."""
@@ -152,6 +174,7 @@ class Method(Options, ABC):
 
     unhashed: ClassVar[tuple[str, ...]] = ("name", "ood_score", "error_score", "search_space")
     supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
+    group: ClassVar[str] = "method"  # of the config
     # Roughly its time, as a multiple of the plain network's. Parallel sweeps start with the most.
     training_effort: ClassVar[float] = 1
 

@@ -16,7 +16,7 @@ Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Lt(1)]
 Probability = Annotated[float, Gt(0), Lt(1)]
-SearchSpace = dict[str, Any] | None  # as uqbench.pipeline.search_space reads it
+SearchSpace = dict[str, Any] | None  # as uqbench.selection.search_space reads it
 OptionsT = TypeVar("OptionsT", bound="Options")
 
 

@@ -103,6 +103,11 @@ class Prediction:
         scores = {f"score_{name}": values for name, values in self.scores.items()}
         return {"log_probs": self.log_probs, **spread, **scores}
 
+    def with_logits(self, logits: Tensor) -> "Prediction":
+        """Other probabilities, with their entropy and confidence. The other scores stay."""
+        new = Prediction.from_log_probs(logits)
+        return replace(new, scores=self.scores | new.scores)
+
     def with_scores(self, **scores: Tensor) -> "Prediction":
         added = {name: precise(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)

@@ -9,7 +9,7 @@ from torch.optim.swa_utils import update_bn
 
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
-from uqbench.core.predictors import Committee, ScoredNetwork
+from uqbench.core.predictors import Average, ScoredNetwork
 
 _BATCH_NORM_BATCHES = 100
 
@@ -30,7 +30,7 @@ def require_copies(blueprint: Blueprint, copies: int, method: str) -> None:
     blueprint.require_memory(size, f"{method} with its sampled networks", "Lower method.samples.")
 
 
-def sampled_committee(
+def sampled_average(
     ctx: Context, fresh: Callable[[], Network], sample: Callable[[], Tensor], count: int
 ) -> Predictor:
     """Each network gets its own BatchNorm statistics."""
@@ -39,8 +39,8 @@ def sampled_committee(
         set_weights(network := fresh(), sample())
         update_bn(islice(ctx.batches("train", as_in_training=True), _BATCH_NORM_BATCHES), network)
         members.append(ScoredNetwork(network))
-    return Committee(members)
+    return Average(members)
 
 
-def empty_committee(blueprint: Blueprint, count: int) -> Predictor:
-    return Committee([ScoredNetwork(blueprint.network()) for _ in range(count)])
+def empty_average(blueprint: Blueprint, count: int) -> Predictor:
+    return Average([ScoredNetwork(blueprint.network()) for _ in range(count)])

@@ -6,8 +6,8 @@ from typing import Any
 from uqbench.core.data import Data, Dataset, Evaluated, Split
 from uqbench.core.roles import Role
 from uqbench.data.folds import within_training
-from uqbench.data.readers.facets import profile_of
 from uqbench.data.readers.inputs import read_inputs
+from uqbench.data.readers.variables import profile_of
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 

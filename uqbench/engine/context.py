@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ from uqbench.system.fingerprint import derive_seed, digest, digest_array
 class FitLog:
     """Reused work is billed at what it first cost, so a warm cache flatters no method."""
 
-    on_epoch: Callable[[Epoch], None]
+    on_epoch: Callable[[Epoch], None] = lambda _: None
     stages: list[StageCost] = field(default_factory=list)
     history: list[Epoch] = field(default_factory=list)
     fitted: dict[str, Any] = field(default_factory=dict)
@@ -48,19 +49,29 @@ class FitLog:
 @dataclass(frozen=True)
 class RunContext:
     prepared: PreparedData
-    blueprint: Blueprint
     trainer: Trainer
     seed: int
     log: FitLog
     prefix: str = ""  # tells members apart in the history and in fitted values
 
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        return self.prepared.blueprint(self.trainer)
+
     @property
     def task(self) -> Task:
-        return self.blueprint.task
+        return self.prepared.task
+
+    @property
+    def device(self) -> torch.device:
+        return self.prepared.device
 
     def member(self, index: int) -> "RunContext":
         seed = derive_seed("member", self.seed, index) if index else self.seed
-        return replace(self, seed=seed, prefix=f"{self.prefix}member{index}.")
+        return replace(self, seed=seed).noting_as(f"member{index}")
+
+    def noting_as(self, name: str) -> "RunContext":
+        return replace(self, prefix=f"{self.prefix}{name}.")
 
     def batches(self, split: Seen, as_in_training: bool = False) -> Iterator[Batch]:
         batches = self.prepared.seen[split]
@@ -86,11 +97,11 @@ class RunContext:
         if backbone.loads_weights:  # the decay would erase what they know
             trainer = replace(trainer, encoder_decay=0.0)
         parent, data = start.key if start else None, self.prepared.data
-        key = network_key(cache, stage, parent, backbone, data, trainer, self.seed)
+        key = network_key(stage, parent, backbone, data, trainer, self.seed)
         entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
         cache.file("checkpoints", key).unlink(missing_ok=True)
         remove_leftovers(cache.file("checkpoints", key))
-        if entry["device"] != self.prepared.device.type:
+        if entry["device"] != self.device.type:
             self.warn(
                 f"A network came from the cache, so its training time is of device="
                 f"{entry['device']}. Add force=true to retrain it here."
@@ -119,7 +130,7 @@ class RunContext:
         return Examples(inputs.numpy(force=True), batches.labels.numpy(force=True))
 
     def _cached(self, key: str, phase: str, compute: Callable[[], Entry]) -> Entry:
-        with self.log.in_engine(self.prepared.device):
+        with self.log.in_engine(self.device):
             entry, reused = self.prepared.cache.get("networks", key, compute)
         if reused:
             for epoch in entry["history"]:
@@ -132,7 +143,7 @@ class RunContext:
         return entry
 
     def _run(self, stage: Stage, start: "CachedStage | None", trainer: Trainer, key: str) -> Entry:
-        backbone, device = self.blueprint.backbone, self.prepared.device
+        backbone, device = self.blueprint.backbone, self.device
         depth = len(start.stages) if start else 0
         # The stream ignores the stage, so methods start from the same weights at the same seed.
         with random_stream(derive_seed("train", self.seed, depth), device):
@@ -178,7 +189,7 @@ class CachedStage:
     entry: Entry
 
     def network(self) -> Network:
-        device = self.context.prepared.device
+        device = self.context.device
         with random_stream(0, device):  # the initial weights are overwritten
             network = self.context.blueprint.network(*self.stages)
         load_state(network, self.entry["state"])
@@ -186,7 +197,7 @@ class CachedStage:
 
     def features(self, split: Seen) -> Batch:
         log = self.context.log
-        with log.in_engine(self.context.prepared.device):
+        with log.in_engine(self.context.device):
             batch, seconds = self._features(split)
         log.feature_seconds += seconds
         return batch

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Data, Preprocessing, Split, Task
+from uqbench.core.method import Blueprint
 from uqbench.core.network import Backbone
 from uqbench.core.roles import Role
+from uqbench.core.stage import Trainer
 from uqbench.engine.batches import Batches, Scaling
-from uqbench.engine.cache import Cache, Entry, read_entry
-from uqbench.engine.devices import clock, random_stream
-from uqbench.engine.keys import earlier_stem_key, stem_key, text_key
+from uqbench.engine.cache import Cache, Entry
+from uqbench.engine.devices import clock, memory, random_stream
+from uqbench.engine.keys import stem_key, text_key
 from uqbench.engine.rows_cache import by_example
 from uqbench.engine.text_stem import TextStem, about_cut_texts
 from uqbench.maths.precision import place
@@ -45,6 +47,10 @@ class PreparedData:
         """The splits that a method may see."""
         return {name: self.batches(name, split) for name, split in self.data.seen.items()}
 
+    def blueprint(self, trainer: Trainer) -> Blueprint:
+        n_val, stops_early = len(self.data.seen["val"]), trainer.epochs == "best"
+        return Blueprint(self.task, self.backbone, n_val, memory(self.device), stops_early)
+
     def batches(self, name: str, split: Split) -> Batches:
         if self.stem is None:
             augmentation = self.data.augmentation if split.role is Role.TRAIN else None
@@ -64,8 +70,9 @@ class PreparedData:
         with random_stream(0, torch.device("cpu")):
             rows = torch.randperm(len(train))[: max(most, _SCORED_ROWS[0])]
             sample = replace(train, inputs=train.inputs[rows], labels=train.labels[rows])
-            score = Unfamiliarity(one_hot=spans, of_texts=self.data.modality == "text")
-            return place(score.fit(sample.ordered()), self.device).eval()
+            score = Unfamiliarity()
+            score.fit(sample.ordered(), spans, of_texts=self.data.modality == "text")
+            return place(score, self.device).eval()
 
     def _of_images(self, stem: Any, name: str, split: Split) -> tuple[np.ndarray, float]:
         def compute(rows: np.ndarray) -> Entry:
@@ -75,10 +82,6 @@ class PreparedData:
             )
             return timed_features(stem, batches, self.task.input_shape[0])
 
-        if key := earlier_stem_key(self.backbone, self.data, split):
-            entry = read_entry(self.cache.file("stems", key))
-            if entry and not self.cache.refresh:
-                return entry["features"].numpy(), entry["seconds"]
         contents = (row.tobytes() for row in split.inputs)
         entry = by_example(self.cache, stem_key(self.backbone, self.data), contents, compute)
         return entry["features"].numpy(), entry["seconds"]

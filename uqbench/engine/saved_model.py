@@ -141,7 +141,7 @@ class SavedModel(nn.Module):
             predictor = method.rebuild(Blueprint(task_behind(stem, task), backbone, n_val=0))
         model = cls(stem, predictor, task, Preprocessing(**saved["preprocessing"]), device)
         if any(key.startswith("unfamiliarity.") for key in saved["state"]):  # from format 2 on
-            model.unfamiliarity = Unfamiliarity().rebuild()
+            model.unfamiliarity = Unfamiliarity()
         load_state(model, saved["state"])
         model.thresholds = saved["thresholds"]
         return place(model, device)

@@ -37,32 +37,33 @@ class Directions(nn.Module):
 class ClassGaussians(nn.Module):
     """A mixture with one full-covariance Gaussian per class, weighted by class frequency."""
 
-    def __init__(self, normalise: bool = False) -> None:
+    def __init__(
+        self,
+        normalise: bool = False,
+        jitter: float = 0,
+        shrinkage: Shrinkage = 0,
+        class_priors: bool = True,
+    ) -> None:
         super().__init__()
         self.scale = Directions() if normalise else nn.Identity()
+        self.jitter, self.shrinkage, self.class_priors = jitter, shrinkage, class_priors
         self.means = fitted_buffer()  # [C, D]
         self.whiteners = fitted_buffer()  # [C, D, D]
         self.log_weights = fitted_buffer()  # [C], the prior and the normaliser
 
-    def fit(
-        self,
-        features: Tensor,
-        labels: Tensor,
-        n_classes: int,
-        jitter: float,
-        shrinkage: Shrinkage = 0,
-    ) -> Conditioning:
-        features = self.scale(features)
+    def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
+        features, n_classes = self.scale(features), int(labels.max()) + 1
         counts, self.means, scatters = class_moments(features, labels, n_classes)
         shares = [
-            shrink(scatters[k], [(features[labels == k], self.means[k])], shrinkage)
+            shrink(scatters[k], [(features[labels == k], self.means[k])], self.shrinkage)
             for k in range(n_classes)
         ]
-        self.whiteners, used = whiten(scatters.div_((counts - 1)[:, None, None]), jitter)
+        self.whiteners, used = whiten(scatters.div_((counts - 1)[:, None, None]), self.jitter)
         log_determinants = self.whiteners.diagonal(dim1=1, dim2=2).log().sum(1)
         constant = features.shape[1] / 2 * math.log(2 * math.pi)
-        self.log_weights = (counts / counts.sum()).log() + log_determinants - constant
-        return used._replace(shrinkage=sum(shares) / n_classes)
+        log_priors = (counts / counts.sum()).log() if self.class_priors else 0
+        self.log_weights = log_priors + log_determinants - constant
+        return used._replace(shrinkage=sum(shares) / n_classes)._asdict()
 
     def forward(self, features: Tensor) -> Tensor:
         """The negative log density [N]."""

@@ -2,4 +2,6 @@
 
 from uqbench.system.exports import lazy_exports
 
-__getattr__ = lazy_exports(__name__)
+__getattr__ = lazy_exports(
+    __name__, **dict.fromkeys(("KNN", "Mahalanobis", "ViM", "GEN", "FDBD", "ReAct"), "presets")
+)

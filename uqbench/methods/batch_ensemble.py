@@ -93,6 +93,12 @@ class SharedPredictor(Predictor):
     def forward(self, inputs: Tensor) -> Prediction:
         return Prediction.from_samples(member_logits(self.network, inputs))
 
+    def features_of(self, inputs: Tensor) -> list[Tensor]:
+        """The members' mean."""
+        members = len(self.network.head.r)
+        features = self.network.encoder(torch.cat([inputs] * members))
+        return [features.unflatten(0, (members, -1)).mean(0)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class BatchEnsemble(Method):

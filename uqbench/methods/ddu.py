@@ -10,34 +10,28 @@ share of the mean variance instead of from zero.
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import Tensor
-
-from uqbench.core.fitting import report_conditioning, warn_of_unbounded
-from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
-from uqbench.core.options import NonNegative, Positive
+from uqbench.core.fitting import fit_score, warn_of_unbounded
+from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.options import Positive
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Stage
-from uqbench.maths.gaussians import ClassGaussians, Shrinkage
 from uqbench.maths.spectral import was_bound_active
 from uqbench.methods.temperature import fit_temperature
+from uqbench.posthoc.density import Density
 
 
 @dataclass(frozen=True, kw_only=True)
-class DDU(Method):
+class DDU(Method, Density):
     """A smoothed network that flags inputs whose features lie far from every class's Gaussian."""
 
     ood_score: Literal["neg_log_density", LogitScore]
     coefficient: Positive | None
-    jitter: NonNegative
     temperature: bool
-    shrinkage: Shrinkage = 0.0
-    normalise: Normalise = False
 
     def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_examples(2, self.name)
-        blueprint.require_covariances(blueprint.task.n_classes)
+        Density.check(self, blueprint)
         if self.temperature:
             blueprint.require_validation("method.temperature=true")
 
@@ -54,22 +48,14 @@ class DDU(Method):
                 "bound. Set method.coefficient=null to say that you mean this."
             )
 
-        density = ClassGaussians(ctx.blueprint.normalises(self.normalise))
-        features, labels = trained.features("train")
-        groups = self.groups(labels)
-        used = density.fit(features, groups, int(groups.max()) + 1, self.jitter, self.shrinkage)
-        report_conditioning(ctx, used)
+        density = self.build(ctx.blueprint, network)
+        fit_score(ctx, density, *trained.features("train"))
         temperature = fit_temperature(ctx, trained) if self.temperature else 1.0
         return ScoredNetwork(network, temperature, neg_log_density=density)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         network = blueprint.network(self._stage(blueprint))
-        density = ClassGaussians(blueprint.normalises(self.normalise))
-        return ScoredNetwork(network, neg_log_density=density)
-
-    def groups(self, labels: Tensor) -> Tensor:
-        """Each has a Gaussian of its own."""
-        return labels
+        return ScoredNetwork(network, neg_log_density=self.build(blueprint, network))
 
     def _stage(self, blueprint: Blueprint) -> Stage:
         is_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder

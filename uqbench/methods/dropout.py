@@ -84,10 +84,17 @@ class DropoutPredictor(Predictor):
     def passes(self, inputs: Tensor) -> Tensor:
         if self._tape is None:  # only now is a saved seed loaded
             self._tape = Tape(int(self.seed))
-            for mask in _masks(self.network):
-                mask.tape = self._tape
         self._tape.place = 0
+        self._play(self._tape)
         return torch.stack([self.network(inputs) for _ in range(self.samples)])
+
+    def features_of(self, inputs: Tensor) -> list[Tensor]:
+        self._play(None)
+        return super().features_of(inputs)
+
+    def _play(self, tape: Tape | None) -> None:
+        for mask in _masks(self.network):
+            mask.tape = tape
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,18 +10,17 @@ from functools import partial
 from typing import Annotated, get_args
 
 from annotated_types import Ge
-from torch import Tensor
 
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import Few
 from uqbench.core.prediction import Prediction, SampleScore
-from uqbench.core.predictors import Committee, with_top_class_variance
+from uqbench.core.predictors import Average, with_top_class_variance
 from uqbench.system.errors import UserError
 
 
-class Members(Committee):
-    def forward(self, inputs: Tensor) -> Prediction:
-        return with_top_class_variance(super().forward(inputs))
+class Members(Average):
+    def combined(self, votes: list[Prediction]) -> Prediction:
+        return with_top_class_variance(super().combined(votes))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -110,7 +110,7 @@ class GVBLL(Method):
     noise: Positive | Literal["auto"]
 
     def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_examples(1, self.name)
+        blueprint.require_examples(1, f"method={self.name}")
 
     def fit(self, ctx: Context) -> Predictor:
         stage = self.shared_with(GenerativeStage)

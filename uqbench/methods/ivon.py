@@ -20,10 +20,10 @@ from uqbench.core.network import Network
 from uqbench.core.options import Many, Positive, Probability
 from uqbench.core.prediction import LogitScore, SampleScore
 from uqbench.core.sampled_networks import (
-    empty_committee,
+    empty_average,
     flat_weights,
     require_copies,
-    sampled_committee,
+    sampled_average,
     set_weights,
 )
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
@@ -120,7 +120,7 @@ class IVON(Method):
             del (copy := trained.network()).head.posterior
             return copy
 
-        return sampled_committee(ctx, plain, lambda: posterior.draw(mean), self.samples)
+        return sampled_average(ctx, plain, lambda: posterior.draw(mean), self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return empty_committee(blueprint, self.samples)
+        return empty_average(blueprint, self.samples)

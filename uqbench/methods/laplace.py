@@ -136,7 +136,7 @@ class Laplace(Method):
 class LaplacePredictor(Predictor):
     def __init__(self, options: Laplace, network: Network, n_classes: int) -> None:
         super().__init__()
-        self.options = options
+        self.options, self._networks = options, [network]  # a list stays out of the state
         self.body, self.model = options.parts(network)
         self.posterior = options.posterior()
         self.precision = nn.Buffer(torch.ones((), dtype=torch.float64))
@@ -160,6 +160,9 @@ class LaplacePredictor(Predictor):
         self.precision.fill_(best)
         is_tuned = isinstance(self.options.prior_precision, str)
         self.score_precision.fill_(PRECISIONS[0] if is_tuned else best)
+
+    def networks(self) -> list[Network]:
+        return self._networks
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         state.setdefault(f"{prefix}score_precision", state[f"{prefix}precision"])  # an older run

@@ -69,7 +69,7 @@ class PostNet(Method):
     entropy_weight: NonNegative
 
     def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_examples(1, self.name)
+        blueprint.require_examples(1, f"method={self.name}")
 
     def fit(self, ctx: Context) -> Predictor:
         return HeadPredictor(ctx.train(self.shared_with(PostNetStage)).network())

@@ -21,10 +21,10 @@ from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive, Size
 from uqbench.core.prediction import LogitScore, SampleScore
 from uqbench.core.sampled_networks import (
-    empty_committee,
+    empty_average,
     flat_weights,
     require_copies,
-    sampled_committee,
+    sampled_average,
 )
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.maths.precision import precise
@@ -118,7 +118,7 @@ class SWAG(Method):
                 f"SWAG's snapshots differ by only {spread:.1e} of the weights' size, so it is all "
                 "but the plain network. Raise method.lr or method.epochs."
             )
-        return sampled_committee(ctx, plain.network, moments.sample, self.samples)
+        return sampled_average(ctx, plain.network, moments.sample, self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return empty_committee(blueprint, self.samples)
+        return empty_average(blueprint, self.samples)

@@ -1,26 +1,18 @@
-"""Guo et al. (2017), On Calibration of Modern Neural Networks.
-
-softmax(logits / T), with the T that minimises the validation NLL. Unlike in the paper, T has a
-prior around 1, which matters only where the split is small or holds few errors.
-"""
+"""The plain network with `calibrator=temperature`, as a method of its own."""
 
 from dataclasses import dataclass
 
-from uqbench.core.fitting import TEMPERATURE_DOUBT
 from uqbench.core.method import Blueprint, Context, Method, Predictor, Trained
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.maths.search import best_temperature
-
-_SOFTENING_DOUBT = 1.0  # networks are often far too sure, and softening one in error costs little
+from uqbench.posthoc.temperature import temperature_of
 
 
 def fit_temperature(ctx: Context, trained: Trained) -> float:
-    """Under a prior, since a split without errors would drive the temperature to 0."""
     features, labels = trained.features("val")
     logits = trained.network().head(features).detach()
-    temperature = best_temperature(logits, labels, TEMPERATURE_DOUBT, _SOFTENING_DOUBT)
+    temperature = temperature_of(logits, labels)
     ctx.note(temperature=temperature)
     return temperature
 

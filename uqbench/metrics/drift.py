@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.core.tallies import Tally
+from uqbench.core.histograms import Histogram
 from uqbench.metrics.testing import holm
 from uqbench.system.wording import abridged
 
@@ -32,8 +32,8 @@ class Change(NamedTuple):
     moved: bool
 
 
-def compare(pairs: Sequence[tuple[Tally, Tally]], group_size: float = 1) -> list[Change]:
-    """Of tallies then and now. From the largest effect on, with those that moved first."""
+def compare(pairs: Sequence[tuple[Histogram, Histogram]], group_size: float = 1) -> list[Change]:
+    """Of histograms then and now. From the largest effect on, with those that moved first."""
     found = [_clearest(*pair, group_size) for pair in pairs]
     changes = [
         own._replace(p=p, moved=p < FALSE_ALARM_RATE and own.effect >= LEAST_EFFECT)
@@ -42,7 +42,7 @@ def compare(pairs: Sequence[tuple[Tally, Tally]], group_size: float = 1) -> list
     return sorted(changes, key=lambda change: (not change.moved, -change.effect))
 
 
-def _clearest(before: Tally, now: Tally, group_size: float) -> Change:
+def _clearest(before: Histogram, now: Histogram, group_size: float) -> Change:
     from scipy.stats import hypergeom  # slow to import
 
     (names, old), (_, new) = _events(before), _events(now)
@@ -63,15 +63,17 @@ def _clearest(before: Tally, now: Tally, group_size: float) -> Change:
     )
 
 
-def _events(tally: Tally) -> tuple[list[str], np.ndarray]:
+def _events(histogram: Histogram) -> tuple[list[str], np.ndarray]:
     """The lower half of the edges counts what is under them, and the upper half what is over."""
-    if tally.edges is None:
-        return [f"is {abridged(key, 30)}" for key in tally.keys or ()], np.array(tally.counts)
-    *cells, gaps = tally.counts
+    if histogram.edges is None:
+        return [f"is {abridged(key, 30)}" for key in histogram.keys or ()], np.array(
+            histogram.counts
+        )
+    *cells, gaps = histogram.counts
     under, names, counts = np.cumsum(cells), ["has no value"], [gaps]
-    for place, edge in enumerate(tally.edges):
+    for place, edge in enumerate(histogram.edges):
         value = f"{edge + 0.0:,.6g}"
-        if 2 * place < len(tally.edges) - 1:
+        if 2 * place < len(histogram.edges) - 1:
             names += [f"is under {value}", f"is at most {value}"]
             counts += [under[2 * place], under[2 * place + 1]]
         else:

@@ -13,7 +13,7 @@ DOUBTS = {
     "entropy", "one_minus_max_prob", "neg_max_logit", "energy", "generalised_entropy",
     "clipped_energy", "neg_boundary_distance", "dempster_shafer", "expected_entropy",
     "mutual_information", "top_class_variance", "mean_sample_entropy", "noise_variance",
-    "vacuity", "dirichlet_entropy", "spread", "aleatoric",
+    "vacuity", "dirichlet_entropy", "spread", "aleatoric", "gen", "fdbd", "react",
 }  # fmt: skip
 
 

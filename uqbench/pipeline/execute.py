@@ -6,64 +6,64 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from uqbench.core.network import Remarks
+from uqbench.engine.fit import InapplicableError
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Outcome
-from uqbench.pipeline.plan import Request
 from uqbench.pipeline.rescoring import rescore
 from uqbench.pipeline.staleness import changed_inputs, needs_only_scoring, reasons_to_redo
 from uqbench.results.folder import RunFolder
-from uqbench.results.mirror import Mirror
 from uqbench.results.record import Failed, Fingerprints, Finished, Origin
+from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import as_refusal
 
 
-def execute(job: Job, request: Request, note: Callable[[str], None]) -> Outcome:
+def execute(job: Job, note: Callable[[str], None]) -> Outcome:
     """Never raises for a job of a sweep, so that the others go on."""
-    store, mirror, fingerprints = job.store, None, None
+    store, logger, fingerprints = job.store, None, None
     with store.lock(job.key):  # a second process with the same job waits, and then skips it
         try:
             fingerprints = job.fingerprints()
             if (reasons := reasons_to_redo(job, fingerprints)) == []:
                 return _skip(job)
-            with runner.prepared_for(job, request) as (prepared, blueprint):
+            with job.prepared() as prepared:
                 for message in _about_inputs(job, prepared.remarks):
                     note(message)
                 if reasons:  # a sweep says it once for all that share the reasons
-                    what = "finished runs" if request.in_sweep else job.key
+                    what = "finished runs" if job.request.in_sweep else job.key
                     note(
                         f"Redoing {what}: {'; '.join(reasons)}. The earlier result moves to "
                         f"{store.root / 'replaced'}."
                     )
-                mirror = _start_mirror(job, request)
+                logger = _start_logger(job)
                 history = {"code": job.code, "redone": reasons or []}
-                origin = _origin(job, request).model_copy(update=history)
+                origin = _origin(job).model_copy(update=history)
                 with store.staging(job.key) as staged:
-                    staged.write_config(request.config)
+                    staged.write_config(job.request.config)
                     if needs_only_scoring(job, fingerprints):
                         result = rescore(job, staged)
                     else:
-                        result = runner.run(job, prepared, blueprint, staged, mirror.log_epoch)
+                        result = runner.run(job, prepared, staged, logger.log_epoch)
                     record = Finished.of(origin, fingerprints, *result)
                     if job.figures:
                         _draw_figures(staged, record)
                     staged.write_record(record)
                     folder = store.publish(job.key, staged)
         except KeyboardInterrupt:
-            if mirror:
-                mirror.finish(failed=True)
+            if logger:
+                logger.finish(failed=True)
             raise
         except Exception as error:
-            if request.is_optional and isinstance(error, runner.InapplicableError):
+            if job.request.is_optional and isinstance(error, InapplicableError):
                 return Outcome(job.key, "left out", None, error=str(error))
-            if mirror is None and not request.in_sweep:
+            if logger is None and not job.request.in_sweep:
                 raise  # refused before any work, so there is nothing to record
-            outcome = record_failure(job, request, as_refusal(error), fingerprints)
-            (mirror or _start_mirror(job, request)).finish(failed=True)
+            outcome = record_failure(job, as_refusal(error), fingerprints)
+            (logger or _start_logger(job)).finish(failed=True)
             return outcome
-    mirror.log_results(folder, record)
-    mirror.finish()
+    logger.log_results(folder, record)
+    logger.finish()
     return Outcome(job.key, "finished", folder, record)
 
 
@@ -86,7 +86,7 @@ def will_train(job: Job) -> bool:
 
 
 def record_failure(
-    job: Job, request: Request, error: BaseException, fingerprints: Fingerprints | None = None
+    job: Job, error: BaseException, fingerprints: Fingerprints | None = None
 ) -> Outcome:
     """Call under the run's lock."""
     store, message = job.store, cause(error)
@@ -94,10 +94,10 @@ def record_failure(
     finished = store.folder(job.key).finished_record()
     keeps_place = finished and not (fingerprints and changed_inputs(job, fingerprints, finished))
     with suppress(OSError), store.staging(job.key) as staged:  # the disk may be what failed
-        staged.write_config(request.config)
+        staged.write_config(job.request.config)
         details = "".join(traceback.format_exception(error))
         staged.traceback_file.write_text(details, encoding="utf-8")
-        origin = dict(_origin(job, request))
+        origin = dict(_origin(job))
         staged.write_record(Failed(**origin, error=message, fingerprints=fingerprints))
         folder = (store.set_aside if keeps_place else store.publish)(job.key, staged)
         if not isinstance(error, UserError):
@@ -115,18 +115,19 @@ def _about_inputs(job: Job, remarks: Remarks) -> list[str]:
     return [*data.notes, *remarks.notes, *doubts]
 
 
-def _origin(job: Job, request: Request) -> Origin:
+def _origin(job: Job) -> Origin:
     return Origin(
         **asdict(job.key),
         fold=job.fold,
         evaluate=job.evaluate,
-        ood_score=job.method.ood_score,
-        command=request.command,
-        overrides=request.overrides,
+        ood_score=job.declared.ood_score,
+        parts=[part.name for part in job.parts],
+        command=job.request.command,
+        overrides=job.request.overrides,
         options=job.options,
         about=_about(type(job.method)),
-        departures=request.departures,
-        published=job.published.of(job.key),
+        departures=job.request.departures,
+        published={} if job.parts else job.published.of(job.key),
         published_by=job.published.source,
     )
 
@@ -146,14 +147,12 @@ def _skip(job: Job) -> Outcome:
     return Outcome(job.key, "skipped", folder, record)
 
 
-def _start_mirror(job: Job, request: Request) -> Mirror:
-    key, sweep = job.key, request.invocation if request.in_sweep else None
-    name, config = (
-        f"{key.method}-{key.dataset}-seed{key.seed}",
-        {**request.config, "config_id": key.config_id},
-    )
+def _start_logger(job: Job) -> WandbLogger:
+    key, sweep = job.key, job.request.invocation if job.request.in_sweep else None
+    name = f"{job.title}-{key.dataset}-seed{key.seed}"
+    config = {**job.request.config, "config_id": key.config_id}
     name += "" if job.fold is None else f"-fold{job.fold}"
-    return Mirror(job.wandb, job.store.root, name, config, sweep)
+    return WandbLogger(job.wandb, job.store.root, name, config, sweep)
 
 
 def _draw_figures(folder: RunFolder, record: Finished) -> None:

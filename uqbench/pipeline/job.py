@@ -1,32 +1,39 @@
 """One run's validated settings, and what identifies it."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-import torch
 from annotated_types import Ge, Le
 
 from uqbench.config.build import build
+from uqbench.config.mistakes import no_effect
 from uqbench.core.data import Data, Dataset, Evaluated
 from uqbench.core.forecast import SpreadScore
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
 from uqbench.core.options import Few, Natural, Options
+from uqbench.core.posthoc import Calibrator, Part, Score
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
+from uqbench.engine import devices
+from uqbench.engine.cache import Cache
+from uqbench.engine.fit import check
+from uqbench.engine.prepared import PreparedData
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.pipeline.plan import Request
+from uqbench.posthoc.composed import compose
 from uqbench.report.metrics import Margins
-from uqbench.results.mirror import WandbSettings
 from uqbench.results.record import Fingerprints, RunKey
 from uqbench.results.store import Store
-from uqbench.system import format_1
-from uqbench.system.code.marks import Marks, code_marks
+from uqbench.results.wandb_logger import WandbSettings
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest
+from uqbench.system.revisions import code_versions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +66,31 @@ class Published(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Options):
-    """The top level of conf/config.yaml."""
+class ModelOptions(Options):
+    """The part of a config that a saved model is rebuilt from."""
 
     method: Method
     backbone: Backbone
+    score: Score | None = None
+    calibrator: Calibrator | None = None
+
+    @property
+    def composed(self) -> Method:
+        return compose(self.method, self.score, self.calibrator)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in (self.score, self.calibrator) if part]
+
+    @property
+    def title(self) -> str:
+        return "+".join([self.method.name, *(part.name for part in self.parts)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(ModelOptions):
+    """The top level of conf/config.yaml, and the request that it was built from."""
+
     dataset: Dataset
     trainer: Trainer
     seed: Natural
@@ -84,6 +111,10 @@ class Job(Options):
     tune: Tuning = field(default_factory=Tuning)
     margins: Margins = field(default_factory=Margins)
     published: Published = field(default_factory=Published)
+    request: Request = field(default_factory=Request, compare=False, repr=False)
+
+    def having(self, values: Mapping[str, Any]) -> "Job":
+        return job_of(self.request.having(values))
 
     @property
     def store(self) -> Store:
@@ -95,7 +126,7 @@ class Job(Options):
         groups = ["method", "backbone", "dataset", "trainer"]
         if not self.method.trains_network:
             groups = groups[:3] if self.backbone.has_stem else ["method", "dataset"]
-        groups += ["tune"] if self.tune.trials else []
+        groups += [part.group for part in self.parts] + ["tune"] * bool(self.tune.trials)
         return {group: getattr(self, group).identity() for group in groups}
 
     @property
@@ -118,7 +149,8 @@ class Job(Options):
 
     @property
     def declared(self) -> Declared:
-        return Declared(self.method.ood_score, self.method.error_score or self.method.ood_score)
+        method = self.composed
+        return Declared(method.ood_score, method.error_score or method.ood_score)
 
     @cached_property
     def key(self) -> RunKey:
@@ -128,15 +160,35 @@ class Job(Options):
     def data(self) -> Data:
         return load_data(self.dataset, self.data_dir, self.evaluate)
 
+    @contextmanager
+    def prepared(self) -> Iterator[PreparedData]:
+        """Sets torch up for the block, and first refuses all that can be refused untrained."""
+        device = devices.choose_device(self.device, self.request.number)
+        cache = Cache(self.store.cache_dir, self.request.invocation if self.force else None)
+        with devices.set_up(device, self.threads or self.request.threads):
+            with devices.random_stream(0, device):
+                prepared = PreparedData(data := self.data(), self.backbone, cache, device)
+            if self.evaluate == "val":
+                prepared.blueprint(self.trainer).require_validation("evaluate=val")
+            has_both = len(data.seen["val"]) and len(data.splits.get("cal", ()))
+            self.metrics.require_fit(data.task, bool(has_both or self.dataset.inner_fold))
+            check(self.composed, prepared, self.trainer)
+            yield prepared
+
     @cached_property
-    def code(self) -> Marks:
+    def code(self) -> dict[str, str]:
         """The data's code is not part of it, since their fingerprint covers what it gives."""
-        kinds = map(type, [self.method, self.backbone, *_nested(self.method)])
-        return code_marks("uqbench.pipeline.runner", *kinds, *self.backbone.outside_code())
+        kinds = map(type, [self.composed, self.backbone, *_nested(self.composed)])
+        return code_versions(
+            "uqbench.pipeline.runner",
+            "uqbench.engine.context",
+            *kinds,
+            *self.backbone.outside_code(),
+        )
 
     def fingerprints(self) -> Fingerprints:
         evaluation = (self.evaluate, self.shift, self.metrics.identity(), self.figure_grid)
-        scores = filter(None, [self.method.ood_score, self.method.error_score])
+        scores = filter(None, [self.composed.ood_score, self.method.error_score])
         shown = [] if self.examples == "auto" else [self.examples]
         return Fingerprints(
             data=self.data().fingerprint,
@@ -144,24 +196,18 @@ class Job(Options):
             evaluation=digest(evaluation, *scores, *shown),
         )
 
-    def format_1_code(self) -> str | None:
-        """The fingerprint that release 951dc97 gave the same code, if it had such code."""
-        if not format_1.applies(self.code):
-            return None
-        sources = format_1.packages("run"), format_1.definitions(map(type, _nested(self)))
-        outside = format_1.backbone(self.backbone.outside_code(), self.backbone.fingerprint())
-        return digest(digest(sources, str(torch.__version__)), outside)
-
 
 def job_of(request: Request) -> Job:
     """Call in a session."""
     try:
-        job = build(Job, request.config, classes=request.objects.classes)
+        job = replace(build(Job, request.config, classes=request.objects.classes), request=request)
     except UserError as error:
         if request.in_sweep and str(error).startswith("method."):  # methods share option names
             raise UserError(f"For {request.config['method'].get('name')}, {error}") from error
         raise
-    if (scores := job.method.score_names()) and job.declared.error_score not in (
+    if job.score and not request.in_sweep and "method.ood_score" in request.keys:
+        raise no_effect("method.ood_score", f"score={job.score.name} takes its place")
+    if (scores := job.composed.score_names()) and job.declared.error_score not in (
         *scores,
         *get_args(Literal[ProbabilityScore, SpreadScore]),
     ):
@@ -178,7 +224,7 @@ def job_of(request: Request) -> Job:
         given: dict[str, Any] = {"in_memory": request.objects.data}
         job = replace(job, dataset=replace(job.dataset, **given))
     # Read now, so that an edit during the sweep is not credited to the code that is loaded.
-    code_marks("uqbench.pipeline.runner", *map(type, [job.method, *_nested(job.method)]))
+    code_versions(*map(type, [job.composed, *_nested(job.composed)]))
     return job
 
 

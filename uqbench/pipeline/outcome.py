@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 class Tuned:
     """How a study ended."""
 
-    subject: str  # trainer or method
+    subject: str  # the config group
     key: RunKey
     values: dict[str, Any] = field(default_factory=dict)  # by dotted name
     trials: int = 0

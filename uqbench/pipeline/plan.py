@@ -31,10 +31,10 @@ class Objects:
 class Request:
     """A job as it was asked for. It can travel to another process."""
 
-    config: dict[str, Any]
-    overrides: list[str]
-    command: str  # reproduces this job alone
-    invocation: str  # the same for all jobs of a sweep
+    config: dict[str, Any] = field(default_factory=dict)
+    overrides: list[str] = field(default_factory=list)
+    command: str = ""  # reproduces this job alone
+    invocation: str = ""  # the same for all jobs of a sweep
     import_dirs: tuple[str, ...] = ()  # where the user's own code lives
     objects: Objects = field(default_factory=Objects)
     in_sweep: bool = False
@@ -42,6 +42,11 @@ class Request:
     is_optional: bool = False  # a pattern chose its method, so it is left out if it does not apply
     number: int = 0  # among jobs that run in parallel
     threads: int | None = None  # this job's share of the cores
+
+    @property
+    def keys(self) -> set[str]:
+        """Of the options that its command sets."""
+        return set(map(key_of, self.overrides))
 
     def having(self, values: Mapping[str, Any]) -> "Request":
         """With other values in its config, by dotted name. Its command stays."""
@@ -93,7 +98,7 @@ def make_plan(
     words = ["uqbench", "--run"] if is_preset else ["uqbench"]
     words += [*(["--config-dir", config_dir] if config_dir else []), *flags]
     invocation = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    by_pattern = is_sweep and composer.chooses_method_by_pattern(master, overrides)
+    by_pattern = is_sweep and composer.chooses_by_pattern(master, overrides)
     folders, requests = code_folders(config_dir), []
     for own, config in jobs:
         shaping = [override for override in own if not override.startswith(_PLACEMENT)]

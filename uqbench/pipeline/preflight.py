@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from uqbench.config.mistakes import no_effect
-from uqbench.pipeline.plan import Plan, key_of
+from uqbench.pipeline.plan import Plan
 from uqbench.results.store import Store
 
 
@@ -12,7 +12,7 @@ def require_usable(plan: Plan, chooses: bool = False) -> None:
     if plan.names_launcher and plan.launcher is None:
         raise no_effect("hydra/launcher", "only a sweep (-m) is launched")
     if chooses:
-        given = {key_of(word) for request in plan.requests for word in request.overrides}
+        given = {key for request in plan.requests for key in request.keys}
         if "report" in given and not all(own["report"] for own in configs):
             raise no_effect("report=false", "choose always writes its report")
         if "tune.metric" in given and not any(own["tune"]["trials"] for own in configs):

@@ -47,11 +47,11 @@ def changed_inputs(job: Job, now: Fingerprints, record: Finished) -> list[str]:
             "the data changed, or how they are read (to keep both in view, give each its own "
             "dataset.name)"
         )
-    if record.fingerprints.code not in (now.code, job.format_1_code()):
+    if record.fingerprints.code != now.code:
         then = record.code or {}
         edited = [name for name in then | job.code if then.get(name) != job.code.get(name)]
         if record.code is None:
-            reasons.append("an earlier version made it, with other code or another torch")
+            reasons.append("an earlier version made it")
         else:
             what = f"the code of {listed(edited, 5)}" if edited else "the backbone's weights"
             reasons.append(f"{what} changed")

@@ -1,6 +1,5 @@
 """A job as another process takes it on."""
 
-import atexit
 import os
 import threading
 import time
@@ -8,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from multiprocessing.util import Finalize
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import psutil
@@ -21,8 +21,7 @@ from uqbench.system.terminal import say
 
 GPUS = "CUDA_VISIBLE_DEVICES"
 T = TypeVar("T")
-Work = Callable[[Job, Request, Callable[[str], None]], T]
-_session = ExitStack()
+Work = Callable[[Job, Callable[[str], None]], T]
 
 
 class Parent(NamedTuple):
@@ -46,7 +45,7 @@ class Assignment(Generic[T]):
         request = self.request if worker is None else replace(self.request, number=worker)
         _settle_in(request.import_dirs, self.parent)
         job, notes = job_of(request), list[str]()
-        result = self.work(job, request, say if self.keeps_log else notes.append)
+        result = self.work(job, say if self.keeps_log else notes.append)
         if self.keeps_log:
             say(f"{job.key}: {getattr(result, 'status', 'tuned')}")
         return result, notes
@@ -67,12 +66,8 @@ def _settle_in(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
         os.environ.update({} if parent.gpus is None else {GPUS: parent.gpus})
     keep_freed_memory()
     hide_bars()
-    _session.enter_context(session(import_dirs))
-    atexit.register(leave)
-
-
-def leave() -> None:
-    _session.close()
+    (stack := ExitStack()).enter_context(session(import_dirs))
+    Finalize(None, stack.close, exitpriority=0)  # a forked process skips `atexit`
 
 
 def _end_with(pid: int) -> None:

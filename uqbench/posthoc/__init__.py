@@ -1,1 +1,5 @@
-"""What is fitted after a method, and works with any of them."""
+"""One module per score or calibrator, and what joins them to a method."""
+
+from uqbench.system.exports import lazy_exports
+
+__getattr__ = lazy_exports(__name__)

@@ -6,13 +6,11 @@ their nearest cluster, a value beyond their range, and a category that is new wh
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from uqbench.core.score import Score
 from uqbench.core.stage import Batch
 from uqbench.maths.clusters import Clusters
 
@@ -57,7 +55,7 @@ class Bounds(nn.Module):
         return (RANGE_PARTS * beyond.amax(1)).maximum((is_new * self.surprises).amax(1))
 
 
-class Distances(nn.Module):
+class Unfamiliarity(nn.Module):
     mean: Tensor
     unit: Tensor
 
@@ -73,39 +71,30 @@ class Distances(nn.Module):
         points, values = _described(inputs)
         return self.clusters(self.standardised(points)).maximum(self.bounds(values))
 
-
-@dataclass(frozen=True, kw_only=True)
-class Unfamiliarity(Score):
-    one_hot: Sequence[tuple[int, int]] = ()  # the spans of inputs that a new category leaves 0
-    of_texts: bool = False
-
-    def fit(self, examples: Iterable[Batch]) -> nn.Module:
+    def fit(
+        self, examples: Iterable[Batch], one_hot: Sequence[tuple[int, int]], of_texts: bool
+    ) -> None:
+        """`one_hot` has the spans of inputs that a new category leaves 0."""
         batches = [inputs.cpu() for inputs, _ in examples]
         points, values = map(torch.cat, zip(*map(_described, batches), strict=True))
-        module, is_vector = Distances(), batches[0].ndim == 2
+        is_vector = batches[0].ndim == 2
         low, high = values.aminmax(dim=0)
         if is_vector:  # embeddings may all have one length
             low[-1] = low[-1].minimum(high[-1] - _LEAST_LOG_RANGE)
-        counts = {span: values[:, slice(*span)].sum(0) for span in self.one_hot}
-        module.bounds.set(low, high, counts)
+        counts = {span: values[:, slice(*span)].sum(0) for span in one_hot}
+        self.bounds.set(low, high, counts)
 
         spread = points.std(0, correction=0)
-        if (
-            is_vector and not self.of_texts
-        ):  # a rare category would otherwise be far from everything
+        if is_vector and not of_texts:  # a rare category would otherwise be far from everything
             spread = torch.where(((points == 0) | (points == 1)).all(0), 1, spread)
         else:
             spread = spread.square().mean().sqrt().expand_as(spread)
-        module.mean, module.unit = points.mean(0), torch.where(spread > 0, spread, 1)
+        self.mean, self.unit = points.mean(0), torch.where(spread > 0, spread, 1)
         points = points[torch.randperm(len(points))]
-        if self.of_texts:
-            module.clusters.fit_round(module.standardised(points))
+        if of_texts:
+            self.clusters.fit_round(self.standardised(points))
         else:
-            module.clusters.fit(module.standardised(points[:_CLUSTERED]))
-        return module
-
-    def rebuild(self) -> nn.Module:
-        return Distances()
+            self.clusters.fit(self.standardised(points[:_CLUSTERED]))
 
 
 def _described(inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -208,7 +208,7 @@ def _within(largest: float, figure: WithInterval) -> WithInterval:
 def _baseline(entries: Sequence[Entry], name: str) -> Entry | None:
     """Of a method's rows, the one nearest the defaults: a choice that no result can sway."""
     named = [entry for entry in entries if entry.label == name]
-    named = named or [entry for entry in entries if entry.first.record.method == name]
+    named = named or [entry for entry in entries if entry.first.record.title == name]
     return min(named, key=lambda entry: _unusualness(entry.first), default=None)
 
 

@@ -19,6 +19,7 @@ from uqbench.system.wording import counted
 T = TypeVar("T")
 Row = dict[str, list[Run]]  # one configuration's seeds, by the content of the split they ran on
 _CONFIDENCES = ("entropy", "one_minus_max_prob", "spread")
+_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.")
 _SEED = re.compile(r" seed=\d+(?= |$)")
 _FOLD = re.compile(r" \+*dataset\.fold=\d+(?= |$)")
 
@@ -135,7 +136,7 @@ def _row_key(run: Run) -> tuple[object, ...]:
     backbone = record.backbone if "backbone" in record.options or not run.machine else ""
     score = "" if "method.ood_score" in run.tuned else record.ood_score
     scoring = score, record.score_for_errors, run.bins, sorted(record.splits)
-    return record.method, backbone, sorted(run.asked.items()), scoring
+    return record.title, backbone, sorted(run.asked.items()), scoring
 
 
 def _data_key(run: Run) -> str:
@@ -190,7 +191,7 @@ def _notes(entries: Sequence[Entry], namesakes: list[Run]) -> Iterable[str]:
         for rows in methods:
             values = sorted({as_text(entry.first.asked.get(name)) for entry in rows})
             users.setdefault(" and ".join(values), []).append(rows[0].first.record.method)
-        if len(users) > 1 and not name.startswith(("method.", "backbone.", *searched)):
+        if len(users) > 1 and not name.startswith((*_IN_LABELS, *searched)):
             uses = "; ".join(f"{value} for {', '.join(names)}" for value, names in users.items())
             yield f"The methods differ in {name}: {uses}."
     if old := [e.label for e in entries if e.first.record.score_for_errors not in _CONFIDENCES]:

@@ -21,8 +21,8 @@ def row_labels(runs: Sequence[Run]) -> list[str]:
     networks = [run for run in runs if "backbone" in run.record.options]
     facts = [_backbone(run, networks) for run in networks]
     backbones, labels = dict(zip(networks, _differences(facts), strict=True)), {}
-    for method, kind in {(run.record.method, _kind(run)) for run in runs}:
-        namesakes = [run for run in runs if run.record.method == method]
+    for method, kind in {(run.record.title, _kind(run)) for run in runs}:
+        namesakes = [run for run in runs if run.record.title == method]
         alike = [run for run in namesakes if _kind(run) == kind]
         peers = namesakes if kind == _IMPORTED else runs
         mark = kind if any(_kind(peer) != kind for peer in peers) else ""

@@ -67,7 +67,7 @@ def overall_rankings(boards: Sequence[Board]) -> Iterator[Overall]:
 
 def _label(entry: Entry) -> str:
     """A leaderboard that is tuned throughout leaves the mark out."""
-    label, method = entry.label, entry.first.record.method
+    label, method = entry.label, entry.first.record.title
     is_marked = TUNED in label or not entry.first.trials
     return label if is_marked else label.replace(method, f"{method} {TUNED}", 1)
 

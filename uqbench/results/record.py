@@ -67,9 +67,10 @@ class Origin(_Stored):
     command: str  # reproduces this run alone
     overrides: list[str]
     options: dict[str, Any]  # what the config id hashes
+    parts: list[str] = []  # the names of its score and its calibrator
     about: str = ""  # the method, in a sentence
     departures: int | None = None  # how many options differ from their defaults
-    code: dict[str, str] | None = None  # the marks behind `fingerprints.code`
+    code: dict[str, str] | None = None  # the versions behind `fingerprints.code`
     published: dict[str, float] = {}  # a paper's figures for the same task, by metric
     published_by: str = ""
     redone: list[str] = []  # why it replaced a finished run
@@ -77,6 +78,10 @@ class Origin(_Stored):
     @property
     def key(self) -> RunKey:
         return RunKey(self.dataset, self.backbone, self.method, self.config_id, self.seed)
+
+    @property
+    def title(self) -> str:
+        return "+".join([self.method, *self.parts])
 
 
 class Scored(_Stored):

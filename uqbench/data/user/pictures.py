@@ -15,11 +15,11 @@ from PIL import Image
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.readers import images
 from uqbench.data.readers.depth import Depth, deep_values, depth_of
-from uqbench.system.code.marks import code_marks
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
 from uqbench.system.fingerprint import digest
 from uqbench.system.memory import require_memory
+from uqbench.system.revisions import code_versions
 
 _LARGEST_AUTO_SIDE = 224
 _SAMPLE = 200
@@ -88,7 +88,7 @@ def _decoded(
         return pixels
 
     stamps = [(str(f.absolute()), (stat := f.stat()).st_size, stat.st_mtime_ns) for f in files]
-    target = store / f"{digest(stamps, shape, depth, code_marks(images.__name__))}.npy"
+    target = store / f"{digest(stamps, shape, depth, code_versions(images.__name__))}.npy"
     store.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if not (target.is_file() and target.stat().st_size > size):

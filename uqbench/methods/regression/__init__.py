@@ -2,4 +2,4 @@
 
 from uqbench.system.exports import lazy_exports
 
-__getattr__ = lazy_exports(__name__)
+__getattr__ = lazy_exports(__name__, KNN="presets", Mahalanobis="presets")

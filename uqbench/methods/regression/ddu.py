@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import Tensor
-
 from uqbench.core.forecast import SpreadScore
-from uqbench.core.method import Blueprint
-from uqbench.core.regression import RANGES, RegressionMethod, ranges_of
+from uqbench.core.regression import RegressionMethod
 from uqbench.methods import ddu
 
 
@@ -17,9 +14,3 @@ class DDU(RegressionMethod, ddu.DDU):
 
     ood_score: Literal["neg_log_density", SpreadScore]  # type: ignore[assignment]
     temperature: Literal[False] = False
-
-    def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_covariances(RANGES)
-
-    def groups(self, labels: Tensor) -> Tensor:
-        return ranges_of(labels)

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from torch import Tensor
-
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.method import Predictor
-from uqbench.core.predictors import Committee
+from uqbench.core.predictors import Average
 from uqbench.core.regression import RegressionMethod
 from uqbench.methods import ensemble
 
 
-class Matched(Committee):
-    def forward(self, inputs: Tensor) -> Forecast:
-        return super().forward(inputs).as_one_gaussian()
+class Matched(Average):
+    def combined(self, votes: list[Forecast]) -> Forecast:
+        return super().combined(votes).as_one_gaussian()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +22,7 @@ class Ensemble(RegressionMethod, ensemble.Ensemble):
     mixture: bool
 
     def joined(self, members: list[Predictor]) -> Predictor:
-        return Committee(members) if self.mixture else Matched(members)
+        return Average(members) if self.mixture else Matched(members)
 
     def score_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*get_args(SplitScore), *self.base.score_names())))

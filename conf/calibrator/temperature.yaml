@@ -1,0 +1,2 @@
+_target_: uqbench.posthoc.Temperature
+name: temperature

@@ -1,0 +1,2 @@
+_target_: uqbench.posthoc.FDBD
+name: fdbd

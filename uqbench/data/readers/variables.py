@@ -1,0 +1,143 @@
+"""The quantities by which inputs are compared with the training ones, in the user's own terms."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from uqbench.core.data import Data, Modality
+from uqbench.core.histograms import Histogram, Variable
+from uqbench.core.texts import numbers_of
+from uqbench.runtime.layout import Layout, Numbers
+from uqbench.system.wording import counted
+
+_SAMPLE_VALUES, _SAMPLE_ROWS = 4_000_000, (2000, 50_000)
+_ROWS_AT_ONCE = 8192
+_DIGITS = 5  # of a deviation; beyond them, float32 shows
+_MANY_GROUPS = 30
+_RARE = 5  # rows of a category
+_MOST_NUMBERS = 4096  # of a vector; more are compared by their mean and spread
+
+
+def profile_of(data: Data) -> dict[str, Any]:
+    """Counts over a sample of the training inputs, with the range of them all."""
+    inputs, reading = data.splits["train"].inputs, data.preprocessing.reading
+    size = int(np.clip(_SAMPLE_VALUES // max(numbers_of(inputs)[0].size, 1), *_SAMPLE_ROWS))
+    sample = inputs
+    if len(inputs) > size:
+        sample = inputs[np.sort(np.random.default_rng(0).choice(len(inputs), size, replace=False))]
+    ranges: dict[str, tuple[float, float]] = {}
+    for start in range(0, len(inputs) if data.modality in ("vector", "text") else 0, _ROWS_AT_ONCE):
+        for name, values, keys in variables(
+            inputs[start : start + _ROWS_AT_ONCE], "vector", reading
+        ):
+            if keys is None and len(known := values[~np.isnan(values)]):
+                low, high = ranges.get(name, (np.inf, -np.inf))
+                ranges[name] = min(low, float(known.min())), max(high, float(known.max()))
+    histograms = [
+        Histogram.of(own, ranges.get(own.name)) for own in variables(sample, data.modality, reading)
+    ]
+    # Training rows chose the categories, so they show too many rare ones, and no new one.
+    if any(map(_has_rare_keys, histograms)) and len(unseen := _held_out_inputs(data)):
+        pairs = zip(histograms, variables(unseen, data.modality, reading), strict=True)
+        histograms = [
+            Histogram.of(variable) if _has_rare_keys(own) else own for own, variable in pairs
+        ]
+    groups = data.splits["train"].groups
+    sizes = np.ones(1) if groups is None else np.unique(groups, return_counts=True)[1]
+    return {
+        "tallies": list(map(asdict, histograms)),
+        "label_is_text": data.label_is_text,
+        "group_size": float(sizes @ sizes / sizes.sum()) if len(sizes) >= _MANY_GROUPS else 1.0,
+    }
+
+
+def _has_rare_keys(histogram: Histogram) -> bool:
+    """Or so many that some were pooled."""
+    return histogram.keys is not None and (
+        min(histogram.counts[:-1]) < _RARE or histogram.counts[-1] > 0
+    )
+
+
+def with_rare_pooled(before: Histogram, now: Histogram) -> tuple[Histogram, Histogram]:
+    """The categories that were rare join the last one, which holds the new ones."""
+    if not (before.keys and _has_rare_keys(before)):
+        return before, now
+    kept = [k for k, count in enumerate(before.counts[:-1]) if count >= 2 * _RARE]
+    keys = [*(before.keys[k] for k in kept), "rare or new"]
+
+    def pooled(histogram: Histogram) -> Histogram:
+        counts = [histogram.counts[k] for k in kept]
+        return Histogram(histogram.name, [*counts, histogram.size - sum(counts)], keys)
+
+    return pooled(before), pooled(now)
+
+
+def _held_out_inputs(data: Data) -> np.ndarray:
+    names = ["val", "cal", *["test"] * (not data.has_own_test)]
+    inputs = [data.splits[name].inputs[: _SAMPLE_ROWS[1]] for name in names if name in data.splits]
+    return np.concatenate(inputs)
+
+
+def histograms_in(profile: Mapping[str, Any]) -> list[Histogram]:
+    return [Histogram(**stored) for stored in profile.get("tallies", ())]
+
+
+def variables(
+    inputs: np.ndarray, modality: Modality, reading: dict[str, Any]
+) -> Iterator[Variable]:
+    """Of inputs as a split holds them."""
+    if "table" in reading:
+        yield from _columns(Layout.restore(reading["table"]), inputs)
+    elif modality == "vector" and inputs.shape[1] <= _MOST_NUMBERS:
+        yield from (Variable(f"input {k}", own.astype(float)) for k, own in enumerate(inputs.T))
+    else:
+        channels = inputs[:, None] if modality == "vector" else inputs
+        for k in range(channels.shape[1]):
+            values = channels[:, k].reshape(len(inputs), -1)
+            yield Variable(f"mean of channel {k}", values.mean(axis=1, dtype=np.float64))
+            yield Variable(
+                f"spread of channel {k}", values.std(axis=1, dtype=np.float32).astype(float)
+            )
+
+
+def _columns(layout: Layout, inputs: np.ndarray) -> Iterator[Variable]:
+    for column, span in zip(layout.columns, layout.spans, strict=True):
+        encoded = numbers_of(inputs)[:, slice(*span)]
+        if isinstance(column, Numbers):
+            values = encoded[:, 0].astype(np.float64) * column.deviation + column.mean
+            values = values.round(_DIGITS - math.floor(math.log10(column.deviation)))
+            yield Variable(column.name, np.where(encoded[:, 1:].any(axis=1), np.nan, values))
+        else:
+            rest = "rare or new" if column.pools_rare else "new"
+            places = np.where(encoded.any(axis=1), encoded.argmax(axis=1), len(column.keys))
+            yield Variable(column.name, places, [*(key or "empty" for key in column.keys), rest])
+    if layout.text is not None:
+        yield Variable(
+            f"the length of {layout.text}", np.array(list(map(len, inputs["text"])), float)
+        )
+
+
+def describe_far_values(
+    histograms: Sequence[Histogram], found: Sequence[Variable], names: Sequence[Any] | np.ndarray
+) -> list[str]:
+    """A note on the values that lie far outside their training range, if there are any."""
+    cases = []
+    for histogram, variable in zip(histograms, found, strict=False):
+        low, high = histogram.far_limits
+        if histogram.edges and (is_far := (variable.values < low) | (variable.values > high)).any():
+            first = int(is_far.argmax())
+            cases.append(
+                f"{histogram.name} is {variable.values[first]:,.6g} in input {names[first]}"
+                f", where training had {histogram.edges[0]:,.6g} to {histogram.edges[-1]:,.6g} "
+                f"({counted(int(is_far.sum()), 'such input')})"
+            )
+    if not cases:
+        return []
+    rest = f", and so on in {counted(len(cases) - 3, 'more column')}" if len(cases) > 3 else ""
+    return [
+        f"Some values lie far outside the training range: {'; '.join(cases[:3])}{rest}. Check "
+        "their units, since the predictions there rest on no example."
+    ]

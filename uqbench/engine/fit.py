@@ -1,0 +1,80 @@
+"""Fit a method to data, and predict with it: what a run, a trial, a fold and a test all do."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqbench.core.data import Split
+from uqbench.core.method import Method
+from uqbench.core.stage import Trainer
+from uqbench.engine.context import FitLog, RunContext
+from uqbench.engine.devices import clock, random_stream
+from uqbench.engine.loop import Epoch
+from uqbench.engine.prepared import PreparedData
+from uqbench.engine.saved_model import SavedModel
+from uqbench.metrics.outputs import Outputs, outputs_of
+from uqbench.system.errors import UserError
+from uqbench.system.fingerprint import derive_seed
+
+
+class InapplicableError(UserError):
+    """The method itself says that it cannot work on this data or backbone."""
+
+
+def check(method: Method, data: PreparedData, trainer: Trainer) -> None:
+    """Refuse all that can be refused before training."""
+    blueprint = data.blueprint(trainer)
+    with random_stream(0, data.device):
+        blueprint.require_network()
+        if trainer.patience:
+            blueprint.require_validation("trainer.patience")
+        try:
+            blueprint.require_task_of(method)
+            method.check(blueprint)
+        except UserError as error:
+            raise InapplicableError(str(error)) from error
+
+
+def fit(
+    method: Method,
+    data: PreparedData,
+    trainer: Trainer,
+    seed: int,
+    on_epoch: Callable[[Epoch], None] = lambda _: None,
+) -> "Fitted":
+    """Nothing is written but the cache."""
+    log, device = FitLog(on_epoch), data.device
+    with log.in_engine(device):
+        started, _ = clock(device), data.seen
+    with random_stream(derive_seed("fit", seed), device):
+        predictor = method.fit(RunContext(data, trainer, seed, log))
+    seconds = clock(device) - started - log.engine_seconds + log.feature_seconds
+    model = SavedModel(data.stem, predictor, data.data.task, data.data.preprocessing, device)
+    return Fitted(model, data, log, {"fit": seconds})
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: SavedModel
+    data: PreparedData
+    log: FitLog
+    seconds: dict[str, float]  # of `fit` beyond training, and of predicting each split
+
+    def predict(self, splits: Iterable[tuple[str, Split]]) -> dict[str, Outputs]:
+        return {name: self._outputs(name, split) for name, split in splits if len(split)}
+
+    def _outputs(self, name: str, split: Split) -> Outputs:
+        batches, started = self.data.batches(name, split), clock(self.data.device)
+        arrays = self.model.predict_batches(batches).arrays()
+        self.seconds[name] = clock(self.data.device) - started
+        stored = {key: own.cpu().numpy() for key, own in arrays.items() if key != "probs_std"}
+        outputs = outputs_of(split.role, stored | split.known(self.model.task))
+        are_finite = {score: np.isfinite(values) for score, values in outputs.scores.items()}
+        for output, is_finite in {"predictions": outputs.is_finite, **are_finite}.items():
+            if not is_finite.all():
+                raise UserError(
+                    f"The {output} on {name} are not all finite. Check the scale of these inputs, "
+                    "and try a lower trainer.lr."
+                )
+        return outputs

@@ -1,0 +1,28 @@
+"""The density of DDU (Mukhoti et al., 2023): -log sum_k pi_k N(h; mu_k, Sigma_k)."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from uqbench.core.method import Blueprint, Normalise
+from uqbench.core.network import Network
+from uqbench.core.options import NonNegative
+from uqbench.core.posthoc import Score
+from uqbench.core.regression import RANGES
+from uqbench.maths.gaussians import ClassGaussians, Shrinkage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Density(Score):
+    jitter: NonNegative
+    shrinkage: Shrinkage = 0.0
+    normalise: Normalise = False
+    class_priors: bool = True
+
+    def check(self, blueprint: Blueprint) -> None:
+        blueprint.require_examples(2, f"{self.group}={self.name}")
+        blueprint.require_covariances(blueprint.task.n_classes or RANGES)
+
+    def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
+        normalise = blueprint.normalises(self.normalise)
+        return ClassGaussians(normalise, self.jitter, self.shrinkage, self.class_priors)

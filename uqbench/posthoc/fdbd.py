@@ -1,0 +1,49 @@
+"""Liu and Qin (2024), Fast Decision Boundary based Out-of-Distribution Detector.
+
+With c the predicted class, (z_c - z_k) / |w_c - w_k| is the distance of the features h to the
+boundary with class k. The score is minus its mean over k, divided by the distance of h from the
+training mean: familiar inputs lie far from the boundaries for how far out they are.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.core.data import TaskKind
+from uqbench.core.method import Blueprint
+from uqbench.core.network import Network
+from uqbench.core.posthoc import Score
+from uqbench.maths.precision import fitted_buffer, precise
+
+_TINY = 1e-12
+
+
+class BoundaryDistance(nn.Module):
+    def __init__(self, head: nn.Linear) -> None:
+        super().__init__()
+        self.head = head
+        self.mean, self.gaps = fitted_buffer(), fitted_buffer()  # [D], and |w_c - w_k| [C, C]
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        weight = precise(self.head.weight)
+        self.mean, self.gaps = precise(features.mean(0)), torch.cdist(weight, weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits = precise(self.head(features))
+        top, predicted = logits.max(1, keepdim=True)
+        distances = (top - logits) / self.gaps[predicted[:, 0]].clamp(min=_TINY)  # 0 at k = c
+        reach = (precise(features) - self.mean).norm(dim=1).clamp(min=_TINY)
+        return -distances.sum(1) / (logits.shape[1] - 1) / reach
+
+
+@dataclass(frozen=True, kw_only=True)
+class FDBD(Score):
+    supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
+    needs_linear_head = True
+
+    def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
+        assert network
+        return BoundaryDistance(network.head)

@@ -1,0 +1,66 @@
+"""Wang et al. (2022), ViM: Out-Of-Distribution with Virtual-logit Matching.
+
+The part of the features outside their principal subspace becomes a virtual logit, scaled to match
+the real ones. The score is that logit minus the log-sum-exp of the others.
+
+Unlike the paper, the subspace takes a share of the directions in which training features vary, so
+that dead units cannot leave the residual empty.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.core.data import TaskKind
+from uqbench.core.method import Blueprint
+from uqbench.core.network import Network
+from uqbench.core.options import Fraction
+from uqbench.core.posthoc import Score
+from uqbench.maths.gaussians import scatter_about
+from uqbench.maths.precision import fitted_buffer, precise
+
+_ROWS_AT_ONCE = 8192
+_ROUNDING = 1e-12  # eigenvalues below this share of the largest are float32 noise
+
+
+class VirtualLogit(nn.Module):
+    def __init__(self, head: nn.Linear, principal_share: float) -> None:
+        super().__init__()
+        self.head, self.principal_share = head, principal_share
+        self.origin, self.residual_basis = fitted_buffer(), fitted_buffer()
+        self.scale = fitted_buffer()
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
+        weight, bias = precise(self.head.weight), precise(self.head(torch.zeros_like(features[0])))
+        self.origin = -weight.pinverse() @ bias
+        values, vectors = torch.linalg.eigh(scatter_about(features, self.origin))
+        rank = int((values > _ROUNDING * values[-1]).sum())
+        dimensions = len(values) - int(self.principal_share * rank)
+        self.residual_basis = vectors[:, :dimensions].contiguous()
+        residuals = torch.cat([self._residual(part) for part in features.split(_ROWS_AT_ONCE)])
+        self.scale = precise(self.head(features).amax(1)).mean() / residuals.mean()
+        return {"residual_dimensions": dimensions, "logit_scale": self.scale.item()}
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * self._residual(features) - precise(self.head(features)).logsumexp(1)
+
+    def _residual(self, features: Tensor) -> Tensor:
+        return ((precise(features) - self.origin) @ self.residual_basis).norm(dim=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ViM(Score):
+    supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
+    needs_linear_head = True
+
+    principal_share: Fraction
+
+    def check(self, blueprint: Blueprint) -> None:
+        blueprint.require_covariances(1)
+
+    def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
+        assert network
+        return VirtualLogit(network.head, self.principal_share)

@@ -1,0 +1,136 @@
+"""New inputs against the training data: by column, by the model's scores, and by their labels."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uqbench.core.histograms import Histogram, Variable
+from uqbench.data.readers.inputs import read_in_parts
+from uqbench.data.readers.later_labels import labels_of
+from uqbench.data.readers.variables import histograms_in, variables, with_rare_pooled
+from uqbench.metrics.drift import Change, compare
+from uqbench.metrics.outputs import Outputs
+from uqbench.runtime.layout import UNKNOWN
+from uqbench.runtime.rules import UNFAMILIARITY, Answers
+from uqbench.serve.opened import OpenedRun
+from uqbench.system.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_METRICS = ("accuracy", "mae", "coverage", "kept_error")
+_NO_PROFILE = (
+    "This run stored no summary of its training inputs, so its columns cannot be compared. Run its "
+    "command again with force=true."
+)
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What a model's `drift` returns. The names without an underscore are public."""
+
+    size: int  # of the new inputs
+    metrics: dict[str, float]  # on those that have labels
+    notes: list[str]
+    _changes: list[Change]
+    _before: dict[str, float]  # the same metrics on the split that the run was scored on
+
+    @property
+    def moved(self) -> list[str]:
+        """The names of all that differ, from the largest effect on."""
+        return [change.name for change in self._changes if change.moved]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._changes)
+
+
+def drift_of(run: OpenedRun, source: Any) -> Drift:
+    task, preprocessing = run.model.task, run.model.preprocessing
+    of_inputs, before = histograms_in(run.profile), dict[str | int, Histogram]()
+    if not (of_inputs or run.held_out.keys() - {"test"}):
+        raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
+    # Scores are compared with rows like the training data, and outcomes with what the run reported.
+    if like_training := run.held_out.get("cal") or run.held_out.get("val"):
+        found = _about_outputs(run, _stored_answers(run, like_training))
+        before |= {name: Histogram.of(variable) for name, variable in found.items()}
+    if tested := run.held_out.get(run.record.evaluate):
+        found = _about_labels(run, _stored_answers(run, tested), tested.labels.astype(float))
+        before |= {name: Histogram.of(variable) for name, variable in found.items()}
+    before |= dict(enumerate(of_inputs))  # by place, since a column may have any name
+    now, size = {key: histogram.emptied() for key, histogram in before.items()}, 0
+    for read in read_in_parts(source, task, preprocessing):
+        labels = labels_of(source, read, run.label_column, task, preprocessing.reading)
+        answers = run.answers(run.outputs(read.values), np.zeros(len(read.values), bool), None)
+        parts: dict[Any, Variable] = _about_outputs(run, answers)
+        parts |= {} if labels is None else _about_labels(run, answers, labels)
+        parts |= dict(enumerate(variables(read.values, task.modality, preprocessing.reading)))
+        for key, variable in parts.items():
+            now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
+        size += len(read.values)
+    pairs = {key: (own, now[key]) for key, own in before.items() if own.size and now[key].size}
+    if run.record.format == 1:  # it counted rare categories on the rows that had chosen them
+        pairs |= {key: with_rare_pooled(*own) for key, own in pairs.items() if isinstance(key, int)}
+    changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
+    return Drift(size, _metrics(now), [] if of_inputs else [_NO_PROFILE], changes, _metrics(before))
+
+
+def _stored_answers(run: OpenedRun, split: Outputs) -> Answers:
+    scores = {UNFAMILIARITY: np.zeros(len(split))} | split.scores
+    outputs = {name: own for name, own in split.arrays().items() if own.ndim}
+    outputs |= {f"score_{name}": own for name, own in scores.items()}
+    return run.answers(outputs, np.zeros(len(split), bool), None)
+
+
+def _about_outputs(run: OpenedRun, answers: Answers) -> dict[str, Variable]:
+    """Rounded, since equal inputs must count as equal in whichever batch they came."""
+    found, task = {}, run.model.task
+    stored = next(iter(run.held_out.values())).scores
+    for name in filter(stored.__contains__, [*run.declared, UNFAMILIARITY]):
+        digits, powers = np.frexp(np.nan_to_num(answers.scores[name]))
+        found[f"score {name}"] = Variable(f"the score {name}", np.ldexp(digits.round(3), powers))
+    if task.target:
+        step = task.target.deviation / 1000
+        means = (answers.outputs["mean"] / step).round() * step
+        return found | {"predicted": Variable("the predicted mean", means)}
+    predicted = answers.outputs["log_probs"].argmax(axis=1)
+    return found | {"predicted": Variable("the predicted class", predicted, list(task.class_names))}
+
+
+def _about_labels(run: OpenedRun, answers: Answers, labels: np.ndarray) -> dict[str, Variable]:
+    rows = np.flatnonzero(~np.isnan(labels))
+    if answers.interval:
+        is_covered = (answers.interval[0] <= labels) & (labels <= answers.interval[1])
+        return {
+            "label": Variable("the target", labels[rows]),
+            "mae": Variable("the error", abs(labels - answers.outputs["mean"])[rows]),
+            "coverage": _outcome("the interval", "right", "wrong", is_covered[rows]),
+        }
+    names = [*run.model.task.class_names, "a new class"]
+    truth = np.where(labels[rows] == UNKNOWN, len(names) - 1, labels[rows]).astype(int)
+    is_right = answers.outputs["log_probs"][rows].argmax(axis=1) == truth
+    found = {
+        "label": Variable("the label", truth, names),
+        "accuracy": _outcome("the answer", "right", "wrong", is_right),
+    }
+    if answers.sets is not None:
+        is_covered = np.pad(answers.sets, ((0, 0), (0, 1)))[rows, truth]
+        found["coverage"] = _outcome("the conformal set", "right", "wrong", is_covered)
+    if answers.defer is not None:
+        is_wrong = ~is_right[~answers.defer[rows]]
+        found["kept_error"] = _outcome("the kept answer", "wrong", "right", is_wrong)
+    return found
+
+
+def _outcome(name: str, yes: str, no: str, holds: np.ndarray) -> Variable:
+    return Variable(name, (~holds).astype(int), [yes, no])
+
+
+def _metrics(histograms: dict[str | int, Histogram]) -> dict[str, float]:
+    return {
+        name: histogram.counts[0] / histogram.size if histogram.keys else histogram.mean
+        for name in _METRICS
+        if (histogram := histograms.get(name)) and histogram.size
+    }

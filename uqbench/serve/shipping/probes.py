@@ -1,0 +1,60 @@
+"""Raw inputs that are made up from what a run knows of its data, to check a shipped model on."""
+
+from typing import Any
+
+import numpy as np
+
+from uqbench.core.histograms import Histogram
+from uqbench.data.readers.pixels import BYTE_WHITE
+from uqbench.data.readers.variables import histograms_in
+from uqbench.runtime.layout import Categories, Layout, Numbers
+from uqbench.serve.opened import OpenedRun
+
+_ROWS, _IMAGES = 300, 24
+_GAP_SHARE = 0.05
+_BLOCK = 4  # pixels of one shade, since a network makes little of pure noise
+
+
+def probes_for(run: OpenedRun) -> Any:
+    """Dicts for a table, and else an array."""
+    task, preprocessing = run.model.task, run.model.preprocessing
+    random, reading = np.random.default_rng(0), preprocessing.reading
+    if "table" in reading:
+        histograms = {histogram.name: histogram for histogram in histograms_in(run.profile)}
+        columns = {
+            column.name: _cells(column, histograms.get(column.name), random)
+            for column in Layout.restore(reading["table"]).columns
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    channels, *sides = task.input_shape
+    if task.modality == "image" and reading.get("white", BYTE_WHITE):
+        coarse = random.integers(256, size=(_IMAGES, channels, *sides), dtype=np.uint8)
+        rows, columns_of = (np.arange(side) // _BLOCK for side in sides)
+        return coarse[:, :, rows][:, :, :, columns_of]
+    offset, scale = (
+        np.reshape(own, (-1, *[1] * len(sides)))
+        for own in (preprocessing.offset, preprocessing.scale)
+    )
+    values = offset + scale * random.standard_normal(
+        (_IMAGES if sides else _ROWS, channels, *sides)
+    )
+    return (values.swapaxes(1, 2) if reading.get("is_time_first") else values).astype(np.float32)
+
+
+def _cells(
+    column: Numbers | Categories, histogram: Histogram | None, random: np.random.Generator
+) -> list[Any]:
+    if isinstance(column, Categories):
+        keys = [*column.keys, "none of its categories"]
+        weights = (
+            np.add(histogram.counts, 0.01 * histogram.size / len(keys))
+            if histogram
+            else np.ones(len(keys))
+        )
+        return [keys[k] for k in random.choice(len(keys), _ROWS, p=weights / weights.sum())]
+    values = random.normal(column.mean, column.deviation, _ROWS)
+    if histogram and histogram.edges:
+        values = np.interp(
+            random.random(_ROWS), np.linspace(0, 1, len(histogram.edges)), histogram.edges
+        )
+    return [None if random.random() < _GAP_SHARE else value for value in values.tolist()]

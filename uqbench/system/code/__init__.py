@@ -1,1 +1,0 @@
-"""Fingerprints of the code that shapes a result, blind to all that cannot change one."""

@@ -1,0 +1,25 @@
+"""The versions of the code behind a result, which decide whether a stored one is still current."""
+
+from typing import Any
+
+from uqbench.system.code_hash import hashes_of
+
+# Raise a module's number when an edit changes what a stored config gives. It counts for the classes
+# that the module defines and for their subclasses, so name each module whose results have changed.
+# `uqbench.engine.context` stands for all training, `uqbench.engine.prepared` for frozen features,
+# and `uqbench.pipeline.runner` for every run's predictions and metrics.
+REVISIONS = {
+    "uqbench.backbones.text": 1,
+    "uqbench.methods.ddu": 1,
+    "uqbench.methods.laplace": 1,
+    "uqbench.methods.regression.boosting": 1,
+    "uqbench.methods.temperature": 1,
+}
+
+
+def code_versions(*roots: Any) -> dict[str, str]:
+    """Of these classes, functions and named modules: our revisions, and hashes of a user's code."""
+    modules = {root for root in roots if isinstance(root, str)}
+    modules |= {base.__module__ for root in roots for base in getattr(root, "__mro__", ())}
+    ours = {name: f"revision {REVISIONS[name]}" for name in modules & REVISIONS.keys()}
+    return dict(sorted((ours | hashes_of(roots)).items()))
