@@ -131,3 +131,21 @@ def fitted(cli, tmp_path):
         return said.message if status else only_run(out)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def fit(tmp_path_factory):
+    """Fits in memory what the overrides say. All tests share its cache of networks."""
+    from tests.support import Fit, job
+    from uqbench.engine.fit import fit
+
+    cache = tmp_path_factory.mktemp("cache")
+
+    def run(*overrides):
+        asked = job(f"output_dir={cache}", *overrides)
+        with asked.prepared() as data:
+            fitted = fit(asked.composed, data, asked.trainer, asked.seed)
+            outputs = fitted.predict(own for own in data.data.splits.items() if own[0] != "train")
+        return Fit(asked, fitted.model, fitted.log, outputs)
+
+    return run

@@ -32,6 +32,31 @@ class Result(NamedTuple):
         return self.err
 
 
+class Fit(NamedTuple):
+    job: object
+    model: object
+    log: object
+    outputs: dict
+
+    @property
+    def metrics(self):
+        from uqbench.metrics.scoring import headline, score_run
+
+        rows = score_run(self.outputs, self.job.evaluate, self.job.metrics, ood_groups={})
+        return headline(rows, self.job.evaluate, self.job.declared)
+
+    def inputs(self, split="test"):
+        return self.job.data().splits[split].inputs
+
+
+def fewer(*overrides):
+    """Overrides that cut the samples and members of the method that these name."""
+    least = {"samples": 3, "members": 2, "epochs": 2, "random_features": 32, "k": 5}
+    least |= {"flow_layers": 2, "rounds": 30}
+    offered = vars(job(*overrides).method)
+    return [f"method.{name}={value}" for name, value in least.items() if name in offered]
+
+
 def runs(output_dir="outputs"):
     return Store(Path(output_dir)).folders()
 

@@ -9,6 +9,8 @@ defaults:
 method:
   normalise: false
   shrinkage: 0.0
+  jitter: 0.0
+  class_priors: false
   coefficient: 3.0
   temperature: true
 backbone:

@@ -12,7 +12,7 @@ import pytest
 import uqbench
 from tests.data.samples import houses, saved
 from tests.engine.simulated_gpu import simulated
-from tests.support import QUICK, job, only_run, options, runs
+from tests.support import QUICK, fewer, job, only_run, options, runs
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import make_plan
 from uqbench.selection.search_space import extremes, read_space
@@ -21,17 +21,13 @@ HOUSES = houses(500)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
 SMALL = ("backbone.width=32", "figures=false")
 METHODS = options("method", "regression")
-FEWER = {"samples": 3, "members": 2, "random_features": 32, "flow_layers": 2, "k": 5}
+# These are made of parts that another one here, or their namesake for classes, ships too.
+SHIPPED = sorted({*METHODS} - {"gaussian", "knn", "mahalanobis", "natpn_paper", "swag"})
 
 
 @pytest.fixture(autouse=True)
 def table(tmp_path):
     saved(tmp_path / "t.csv", HOUSES)
-
-
-def fewer(method):
-    own = vars(job(f"method={method}", "dataset=sine").method)
-    return [f"method.{name}={value}" for name, value in FEWER.items() if name in own]
 
 
 def test_every_method_conforms():
@@ -41,14 +37,22 @@ def test_every_method_conforms():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns_on_a_gpu_and_ships(cli, method):
+def test_every_method_learns(fit, method, tmp_path):
+    data = ("dataset=table", f"dataset.path={tmp_path / 't.csv'}", "dataset.target=price")
+    words = (f"method={method}", *data, *SMALL, "trainer.lr=0.01", "trainer.batch_size=100")
+    words += tuple(fewer(*words))
     with simulated("mps"):
-        cli(f"method={method}", *TABLE, *QUICK, *SMALL, *fewer(method), "output_dir=there")
-    cli(f"method={method}", *TABLE, *SMALL, "trainer.epochs=80", "trainer.lr=0.01", *fewer(method))
-    metrics = only_run().record().metrics
+        assert fit(*words, "trainer.epochs=2", "trainer.max_steps=2").model.device.type == "mps"
+    metrics = fit(*words, "trainer.epochs=60").metrics
     assert metrics["rmse"] < 0.5 * HOUSES.price.std()
     assert 0.55 < metrics["raw_coverage"] <= 1
     assert ("nll" in metrics) == (method != "quantile")
+
+
+@pytest.mark.parametrize("method", SHIPPED)
+def test_every_kind_of_predictor_ships(cli, method):
+    words = (f"method={method}", *TABLE, *QUICK, "backbone.width=8", "backbone.depth=1")
+    cli(*words, *fewer(*words), "dataset.encode_numbers=false")
     cli("ship", only_run().path, "--out", "shipped")
     found = pd.DataFrame(run_path("shipped/predict.py")["predict"](HOUSES[:9].to_dict("records")))
     wanted = uqbench.load(only_run().path).predict(HOUSES[:9]).to_frame()
@@ -59,35 +63,31 @@ def test_every_method_learns_on_a_gpu_and_ships(cli, method):
 def test_every_search_space_is_valid(method):
     (request,) = make_plan([f"method={method}", "dataset=sine"], sweeps=False).requests
     for dimension in read_space(request.config["method"], "method"):
-        assert all(job_of(request.having({dimension.name: own})) for own in extremes(dimension))
+        assert all(job_of(request.having({dimension.name: end})) for end in extremes(dimension))
 
 
-def test_on_the_wave_noise_is_followed_and_doubt_grows_away_from_the_data(cli):
-    cli(
-        "-m",
-        "method=ensemble,laplace,natpn",
-        "method.members=3",
-        "dataset=sine",
-        "backbone.width=64",
-        "trainer.epochs=150",
-        "report=true",
-    )
-    for run in runs():
-        test, far = run.predictions("test"), run.predictions("ood_far")
-        assert np.median(far.scores["epistemic"]) > 3 * np.median(test.scores["epistemic"])
-        assert 0.86 < run.record().metrics["coverage"] < 0.94
-        if run.record().method != "laplace":  # whose noise is one number
-            assert np.median(abs(test.scores["aleatoric"] / test.soft_labels[:, 1] - 1)) < 0.2
-        assert {"band", "predicted", "reliability"} < {
-            file.stem for file in run.figures_dir.iterdir()
-        }
+@pytest.mark.parametrize("method", ["ensemble method.members=3", "laplace", "natpn"])
+def test_on_the_wave_noise_is_followed_and_doubt_grows_away_from_the_data(fit, method):
+    words = ("dataset=sine", "backbone.width=64", "trainer.epochs=80", "trainer.batch_size=100")
+    found = fit(*f"method={method}".split(), *words, "trainer.lr=0.005")
+    test, far = found.outputs["test"], found.outputs["ood_far"]
+    assert np.median(far.scores["epistemic"]) > 3 * np.median(test.scores["epistemic"])
+    assert 0.86 < found.metrics["coverage"] < 0.94
+    if method != "laplace":  # whose noise is one number
+        assert np.median(abs(test.scores["aleatoric"] / test.soft_labels[:, 1] - 1)) < 0.2
+
+
+def test_a_run_and_its_report_have_figures_of_forecasts(cli):
+    cli("method=laplace", "dataset=sine", "dataset.test=200", "trainer=smoke", "report=true")
+    drawn = {file.stem for file in only_run().figures_dir.iterdir()}
+    assert {"band", "predicted", "reliability"} < drawn
     assert "Predicted against true" in Path("outputs/report/index.html").read_text()
 
 
 def test_the_units_of_the_target_change_nothing_but_the_units(cli, tmp_path):
-    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=20", "shift=true")
+    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=5", "shift=true")
     saved(tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price / 1024 - 300))
-    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=20", "output_dir=other")
+    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=5", "output_dir=other")
     plain, moved = only_run().record().metrics, only_run("other").record().metrics
     assert moved["nll"] == pytest.approx(plain["nll"] - np.log(1024), abs=1e-3)
     for name in ("rmse", "crps", "width", "aurc"):
@@ -126,7 +126,7 @@ def test_a_leaderboard_over_folds_and_the_gate(cli, tmp_path):
         "method=gaussian,quantile,boosting",
         *TABLE,
         *SMALL,
-        "trainer.epochs=40",
+        "trainer.epochs=8",
         "dataset.folds=3",
         "report=true",
     ).out
@@ -148,7 +148,7 @@ def test_choose_then_predict_and_drift(cli):
         "method=quantile",
         *TABLE,
         *SMALL,
-        "trainer.epochs=30",
+        "trainer.epochs=10",
         "tune.trials=2",
         "hydra/launcher=basic",
     )

@@ -10,13 +10,12 @@ import torch
 
 import uqbench
 from tests.engine.simulated_gpu import simulated
-from tests.support import ON_VECTORS, ROOT, job, only_run, options, task
+from tests.support import ON_VECTORS, ROOT, fewer, job, only_run, options, task
 from uqbench.engine import devices, loop
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.methods.softmax import Softmax
 
 TINY = ("trainer.epochs=2", "trainer.checkpoint_seconds=0", "figures=false", "figure_grid=10")
-FEWER = {"samples": 3, "members": 2, "epochs": 2, "random_features": 32, "k": 5}
 
 
 @pytest.fixture
@@ -24,8 +23,8 @@ def data(cli):
     """Images for CUDA and vectors for MPS, so that each method meets both."""
 
     def write(shape):
-        x = np.random.default_rng(0).normal(size=(120, *shape)).astype(np.float32)
-        np.savez("a.npz", x=x, y=np.arange(120) % 3)
+        x = np.random.default_rng(0).normal(size=(48, *shape)).astype(np.float32)
+        np.savez("a.npz", x=x, y=np.arange(48) % 3)
         backbone = ("backbone=cnn", "backbone.channels=4") if len(shape) > 1 else ()
         words = ("dataset=arrays", "dataset.path=a.npz", *backbone, "backbone.width=8", *TINY)
         return x[:9], words
@@ -37,8 +36,7 @@ def data(cli):
 @pytest.mark.parametrize("method", options("method"))
 def test_every_method_fits_resumes_saves_and_loads(cli, data, monkeypatch, kind, method):
     inputs, words = data((3,) if kind == "mps" or method in ON_VECTORS else (1, 8, 8))
-    own = vars(job(f"method={method}").method)
-    words = (f"method={method}", *words, *(f"method.{k}={v}" for k, v in FEWER.items() if k in own))
+    words = (f"method={method}", *words, *fewer(f"method={method}"))
     save = loop.Loop._save
 
     def save_and_stop(*arguments):
@@ -67,6 +65,8 @@ def test_every_method_fits_resumes_saves_and_loads(cli, data, monkeypatch, kind,
         "method=laplace method.structure=full method.predictive=nn method.link=mc method.samples=2",
         "method=natpn method.encoder=joint method.flow=radial",
         "method=ddu method.temperature=true shift=true trainer.precision=bf16",
+        "method=ensemble method.members=2 score=density calibrator=matrix",
+        "method=logistic score=vim calibrator=temperature",
     ],
 )
 def test_other_options_run_there_too(cli, data, kind, more):

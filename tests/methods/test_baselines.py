@@ -21,11 +21,11 @@ from uqbench.core.stage import Batch
 from uqbench.maths.search import best_temperature
 from uqbench.methods.dropout import DropoutPredictor, DropoutStage
 from uqbench.methods.duq import KernelHead, KernelStage
-from uqbench.methods.knn import NeighbourDistance
-from uqbench.methods.mahalanobis import MahalanobisScore
 from uqbench.methods.sngp import RandomFeatureHead, SNGPPredictor
 from uqbench.methods.swag import Moments
-from uqbench.methods.vim import VirtualLogit
+from uqbench.posthoc.knn import NeighbourDistance
+from uqbench.posthoc.mahalanobis import MahalanobisScore
+from uqbench.posthoc.vim import VirtualLogit
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -175,7 +175,7 @@ def test_mahalanobis_matches_scikit_learn(relative):
     wanted = np.min([pooled.mahalanobis(new - mean) for mean in means], axis=0)
     wanted -= relative * EmpiricalCovariance().fit(features).mahalanobis(new)
     score = MahalanobisScore(relative)
-    score.fit(features, labels, jitter=0)
+    score.fit(features, labels)
     np.testing.assert_allclose(score(new), wanted, rtol=1e-7)
 
 
@@ -185,8 +185,8 @@ def test_normalised_mahalanobis_with_shrinkage_matches_scikit_learn():
     units = normalize(features)
     means = np.stack([units[labels == k].mean(0) for k in range(3)])
     pooled = LedoitWolf(assume_centered=True).fit(units - means[labels])
-    score = MahalanobisScore(relative=False, normalise=True)
-    score.fit(features, labels, jitter=0, shrinkage="auto")
+    score = MahalanobisScore(relative=False, normalise=True, shrinkage="auto")
+    score.fit(features, labels)
     wanted = np.min([pooled.mahalanobis(normalize(new) - mean) for mean in means], axis=0)
     np.testing.assert_allclose(score(new), wanted, rtol=1e-7)
 
@@ -198,7 +198,8 @@ def test_knn_matches_scikit_learn_even_with_zero_features(count, k):
     distances, _ = (
         NearestNeighbors(n_neighbors=k).fit(normalize(features)).kneighbors(normalize(new))
     )
-    np.testing.assert_allclose(NeighbourDistance(k, features)(new), distances[:, -1], atol=1e-7)
+    (score := NeighbourDistance(k)).fit(features, None)
+    np.testing.assert_allclose(score(new), distances[:, -1], atol=1e-7)
 
 
 @torch.no_grad()
@@ -216,6 +217,6 @@ def test_vim_matches_a_singular_value_decomposition():
     wanted = head(features).numpy().max(1).mean() / train.mean() * residuals - logsumexp(
         head(new), axis=1
     )
-    score = VirtualLogit(head)
-    score.fit(features, principal_share=0.5)
+    score = VirtualLogit(head, principal_share=0.5)
+    score.fit(features, None)
     np.testing.assert_allclose(score(new), wanted)

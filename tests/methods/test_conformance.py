@@ -1,32 +1,25 @@
+import numpy as np
 import pytest
 
 import uqbench
-from tests.support import ON_VECTORS, QUICK, only_run, options, runs, same_predictions
+from tests.support import ON_VECTORS, QUICK, fewer, only_run, options
 
 SMALL = ("backbone.width=16", "trainer.max_steps=3")
+NETWORKS = [name for name in options("method") if name not in ON_VECTORS]
 
 
 def test_every_method_conforms():
-    networks = [name for name in options("method") if name not in ON_VECTORS]
-    uqbench.check_method(*networks, overrides=["backbone.width=32"])
+    uqbench.check_method(*NETWORKS, overrides=["backbone.width=32", "dataset.test=0.05"])
     on_moons = ["dataset=two_moons", "dataset.test=200", "backbone.width=32"]
     uqbench.check_method(*ON_VECTORS, "ddu", "natpn", "batch_ensemble", overrides=on_moons)
 
 
-def test_every_method_runs_on_convolutions_and_on_plain_features(cli):
-    result = cli(
-        "-m",
-        "method=glob(*)",
-        "backbone=cnn,identity",
-        "backbone.channels=2",
-        *QUICK,
-        *SMALL,
-        "method.samples=4",
-        "method.random_features=32",
-        "dataset.test=0.05",
-        "dataset.holdout=[9]",
-    )
-    assert "46 finished, 0 skipped, 0 failed" in result.out
+@pytest.mark.parametrize("method", NETWORKS)
+def test_every_method_runs_on_convolutions_and_on_plain_features(fit, method):
+    words = (f"method={method}", "trainer=smoke", "trainer.max_steps=3", "dataset.test=0.05")
+    for backbone in (("backbone=cnn", "backbone.channels=2", SMALL[0]), ("backbone=identity",)):
+        test = fit(*words, *backbone, *fewer(*words), "dataset.holdout=[9]").outputs["test"]
+        assert test.probs.sum(1) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +47,10 @@ CHANGES = {
     "ivon": "lr=0.01 first_hessian=9 hessian_momentum=0.9 decay=0.1 sharpness=1 samples=2",
     "logistic": "c=0.003",
     "react": "quantile=0.5",
-    "ddu": "coefficient=0.1 jitter=0.001 temperature=true shrinkage=0.5 normalise=false",
+    "ddu": (
+        "coefficient=0.1 jitter=0.001 temperature=true shrinkage=0.5 normalise=false "
+        "normalise=true class_priors=false"
+    ),
     "dropout": "rate=0.5 samples=3",
     "duq": "embedding=4 length_scale=1 momentum=0.5 gradient_penalty=0",
     "edl": "evidence=relu error=nll kl_weight=3 annealing_epochs=1",
@@ -83,21 +79,22 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("method", CHANGES)
-def test_each_option_changes_some_output(cli, method):
+def test_each_option_changes_some_output(fit, method):
     common = (
         f"method={method}",
-        *QUICK,
+        "trainer=smoke",
         "backbone.width=8",
         "dataset=two_moons" if method in ON_VECTORS else "dataset.holdout=[3,4,5,6,7,8,9]",
-        "trainer.epochs=3",
+        "evaluate=val",
     )
-    cli(*common)
-    default = only_run()
+
+    def outputs(*changes):
+        val = fit(*common, *changes).outputs["val"]
+        return np.column_stack([val.log_probs, *val.scores.values()])
+
+    default = outputs()
     for change in CHANGES[method].split():
-        known = runs()
-        cli(*common, f"method.{change}")
-        (changed,) = set(runs()) - set(known)
-        assert not same_predictions(default, changed), change
+        assert not np.array_equal(default, outputs(f"method.{change}")), change
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What every method must achieve through the command, and the doubts that methods raise."""
+"""What every method must achieve, and the doubts that methods raise."""
 
 import numpy as np
 import pytest
@@ -7,32 +7,36 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 from sklearn.datasets import load_digits, load_wine
 
-from tests.support import ON_VECTORS, QUICK, only_run, options, runs
+from tests.support import ON_VECTORS, QUICK, options, runs
 
 SMALL = ("figures=false", "backbone.width=64")
+TEMPERED = ("temperature", "ddu method.temperature=true", "softmax calibrator=temperature")
+
+
+def temperature_of(found):
+    return found.log.fitted.get("temperature") or found.log.fitted["calibrator.temperature"]
 
 
 @pytest.mark.parametrize("method", options("method"))
-def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(cli, method):
+def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(fit, method, tmp_path):
     data = ()
     if method in ON_VECTORS:
         digits = load_digits()
-        np.savez("digits.npz", x=digits.data, y=digits.target)
-        data = ("dataset=arrays", "dataset.path=digits.npz", "dataset.holdout=[8,9]")
+        np.savez(file := tmp_path / "digits.npz", x=digits.data, y=digits.target)
+        data = ("dataset=arrays", f"dataset.path={file}", "dataset.holdout=[8,9]")
     if method == "laplace":  # its variance misses inputs that lie between the classes
         data = ("method.ood_score=entropy",)
-    cli(f"method={method}", "evaluate=val", *data, *SMALL)
-    metrics = only_run().record().metrics
+    metrics = fit(f"method={method}", "evaluate=val", *data, *SMALL).metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7
     assert metrics["error_auroc"] > 0.7
 
 
-@pytest.mark.parametrize("method", ["temperature", "ddu method.temperature=true"])
-def test_the_temperature_is_the_best_one_for_the_validation_split(cli, method):
-    cli(*f"method={method}".split(), *SMALL)
-    val, fitted = only_run().predictions("val"), only_run().record().fitted["temperature"]
+@pytest.mark.parametrize("method", TEMPERED)
+def test_the_temperature_is_the_best_one_for_the_validation_split(fit, method):
+    found = fit(*f"method={method}".split(), "evaluate=val", *SMALL)
+    val, fitted = found.outputs["val"], temperature_of(found)
 
     def loss(temperature):
         log_probs = log_softmax(val.log_probs * fitted / temperature, axis=1)
@@ -43,16 +47,17 @@ def test_the_temperature_is_the_best_one_for_the_validation_split(cli, method):
     assert fitted != pytest.approx(1, abs=0.03)
 
 
-@pytest.mark.parametrize("method", ["temperature", "ddu method.temperature=true"])
-def test_a_small_split_without_errors_leaves_the_network_nearly_as_it_is(cli, method):
-    np.savez("wine.npz", **dict(zip("xy", load_wine(return_X_y=True), strict=True)))
-    words = ("dataset=arrays", "dataset.path=wine.npz", "dataset.split_seed=0,1,2", *SMALL)
-    cli("-m", *f"method={method}".split(), *words, "workers=1")
-    assert any(run.predictions("val").correct.all() for run in runs())
-    for run in runs():
-        test, temperature = run.predictions("test"), run.record().fitted["temperature"]
-        plain = -log_softmax(test.log_probs * temperature, 1)[np.arange(len(test)), test.labels]
-        assert run.record().metrics["nll"] < plain.mean() + 0.03
+@pytest.mark.parametrize("method", TEMPERED)
+def test_a_small_split_without_errors_leaves_the_network_nearly_as_it_is(fit, method, tmp_path):
+    inputs, labels = load_wine(return_X_y=True)
+    np.savez(file := tmp_path / "wine.npz", x=inputs, y=labels)
+    words = (*f"method={method}".split(), "dataset=arrays", f"dataset.path={file}", *SMALL)
+    fits = [fit(*words, "trainer.epochs=150", f"dataset.split_seed={seed}") for seed in range(3)]
+    assert any(found.outputs["val"].correct.all() for found in fits)
+    for found in fits:
+        test = found.outputs["test"]
+        plain = -log_softmax(test.log_probs * temperature_of(found), 1)
+        assert found.metrics["nll"] < plain[np.arange(len(test)), test.labels].mean() + 0.03
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ from uqbench.core.network import Network
 from uqbench.core.sampled_networks import flat_weights
 from uqbench.core.stage import Batch
 from uqbench.methods.batch_ensemble import SharedLayer, SharedPredictor, SharedStage
-from uqbench.methods.fdbd import BoundaryDistance
-from uqbench.methods.gen import GeneralisedEntropy
 from uqbench.methods.ivon import VariationalStage
-from uqbench.methods.react import ClippedEnergy
+from uqbench.posthoc.fdbd import BoundaryDistance
+from uqbench.posthoc.gen import GeneralisedEntropy
+from uqbench.posthoc.react import ClippedEnergy
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -35,7 +35,7 @@ def test_fdbd_matches_pytorch_ood():
         torch.randn(9, 6).float(),
     )
     score = BoundaryDistance(head)
-    score.fit(train)
+    score.fit(train, None)
     oracle = detectors.fDBD(nn.Identity(), head).fit_features(train)
     assert_close(score(new).float(), oracle.predict_features(new))
 
@@ -55,8 +55,8 @@ def test_gen_matches_pytorch_ood_and_keeps_confident_inputs_apart(classes):
 def test_react_matches_pytorch_ood():
     detectors = pytest.importorskip("pytorch_ood.detector")
     head, train, new = nn.Linear(6, 4), torch.randn(50, 6), 3 * torch.randn(9, 6)
-    score = ClippedEnergy(head)
-    score.fit(train, 0.8)
+    score = ClippedEnergy(head, 0.8)
+    score.fit(train, None)
     oracle = detectors.ReAct(nn.Identity(), head, percentile=0.8)
     oracle.fit_feature_maps(train, torch.zeros(50).long())
     assert_close(score(new), oracle.predict_feature_maps(new))

@@ -1,33 +1,34 @@
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import BrokenExecutor
 from functools import partial
 
 import pytest
 
-from uqbench.pipeline.processes import Processes, WorkerError
+from uqbench.pipeline.processes import Processes
 
 
-def test_a_death_or_an_error_costs_one_call_and_all_workers_end():
+def test_a_death_costs_only_what_was_under_way_and_all_workers_end():
     def act(what, worker):
         if what == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         return 1 / what, worker
 
-    processes, is_over = Processes(on_leaving=int), threading.Event()
+    processes, is_over = Processes(1), threading.Event()
     threading.Thread(target=is_over.wait).start()  # so that they are not forked
     try:
-        endings = dict(processes.endings([partial(act, own) for own in (1, "die", 0, 2, 4)], 2))
+        endings = dict(processes.endings([partial(act, what) for what in (1, "die", 0, 2, 4)], 1))
     finally:
         is_over.set()
-        processes.close(kills=False)
-    assert [endings[place][0] for place in (0, 3, 4)] == [1, 0.5, 0.25]
-    assert {endings[place][1] for place in (0, 3, 4)} <= {0, 1}
-    assert isinstance(endings[1], WorkerError)
-    assert "-9" in str(endings[1])
-    assert "division by zero" in str(endings[2])
+        processes.close()
+    assert [endings[place] for place in (0, 3, 4)] == [(1, 0), (0.5, 0), (0.25, 0)]
+    assert isinstance(endings[1], BrokenExecutor)
+    assert isinstance(endings[2], ZeroDivisionError)
+    assert not multiprocessing.active_children()
 
 
 FORKING = """
@@ -42,7 +43,7 @@ def train(worker=None):
 
 train()
 torch.was_loaded_here = True
-processes = Processes(on_leaving=int)
+processes = Processes(2)
 print(*(shares for _, shares in processes.endings([train, train], 2)))
 processes.close(kills=False)
 """

@@ -11,10 +11,10 @@ import pytest
 
 from tests.support import COMMAND, QUICK, runs, same_predictions
 from uqbench.pipeline.execute import execute
+from uqbench.pipeline.executor import Executor, submitit_executor
 from uqbench.pipeline.job import job_of
-from uqbench.pipeline.launch import Crew, submitit_executor
 from uqbench.pipeline.plan import make_plan
-from uqbench.pipeline.staffing import Staff
+from uqbench.pipeline.resources import resources_for
 from uqbench.pipeline.worker import Assignment
 
 SMALL = (*QUICK, "backbone.width=16")
@@ -31,7 +31,7 @@ class Fragile(Softmax):
         if self.fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if self.fault == "slow":
-            time.sleep(20)  # submitit takes 15 seconds to give up on the other job
+            time.sleep(float(os.getenv("SLOW_SECONDS", 20)))
         elif self.fault != "none":
             raise RuntimeError(self.fault)
         return super().fit(ctx)
@@ -157,15 +157,12 @@ def test_joblib_gives_the_serial_result_and_survives_a_killed_worker(cli, proces
     assert same_predictions(finished, runs()[0])
 
 
-def test_submitit_waits_for_the_jobs_that_outlive_a_killed_one(process, fragile, tmp_path):
-    pytest.importorskip("submitit")
-    result = process(
-        "-m",
-        *fragile,
-        "method.fault=kill,slow",
-        "hydra/launcher=submitit_local",
-        status=1,
-        WANDB_MODE="disabled",
+def test_submitit_waits_for_the_jobs_that_outlive_a_killed_one(cli, fragile, tmp_path, monkeypatch):
+    submitit = pytest.importorskip("submitit")
+    monkeypatch.setattr(submitit.Job, "_results_timeout_s", 0.5)  # when it gives up on the first
+    monkeypatch.setenv("SLOW_SECONDS", "3")
+    result = cli(
+        "-m", *fragile, "method.fault=kill,slow", "hydra/launcher=submitit_local", status=1
     )
     assert "1 finished, 0 skipped, 1 failed" in result.out
     assert "worker was killed" in result.out
@@ -196,12 +193,12 @@ def test_a_large_slurm_sweep_goes_in_several_arrays(tmp_path, monkeypatch):
         ]
 
     executor = SimpleNamespace(submit_array=submit_array)
-    monkeypatch.setattr("uqbench.pipeline.launch.submitit_executor", lambda *_: executor)
+    monkeypatch.setattr("uqbench.pipeline.executor.submitit_executor", lambda *_: executor)
     pytest.importorskip("submitit")
     plan = make_plan(["hydra/launcher=slurm", f"output_dir={tmp_path}"], sweeps=True)
-    task = execute, job_of(plan.requests[0]), plan.requests[0]
-    with Crew(Staff(plan.launcher, 1, 1), print) as crew:
-        results = dict(crew.results(dict.fromkeys(range(2300), task)))
+    job = job_of(plan.requests[0])
+    with Executor(resources_for(plan, [job]), print) as slurm:
+        results = dict(slurm.results(dict.fromkeys(range(2300), (execute, job))))
     assert sizes == [1000, 1000, 300]
     assert sorted(results) == sorted(results.values()) == list(range(2300))
 

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
@@ -24,7 +24,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from uqbench.config import CONF
-from uqbench.config.hydra_internals import config_loader, grid
+from uqbench.config.hydra_internals import Loader, grid
 from uqbench.config.implied import (
     IMPLYING,
     PER_METHOD,
@@ -48,6 +48,7 @@ _MODEL_OPTION = re.compile(r"[+~]*(method|score|calibrator|backbone)\.")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
 _MOST_JOBS = 50_000
 _MODEL = ("method", "score", "calibrator", "backbone", "trainer")
+_CHOICES = ("method=", "score=", "calibrator=", "dataset=", "experiment=")
 _NO_PART = ("score=null", "calibrator=null")  # Hydra takes null only in a file
 _SWEEP_DIR = "<sweep folder>"
 _HYDRA_USED = re.compile(r"hydra[./](launcher|sweeper|mode|searchpath|job\.name)\b")
@@ -77,9 +78,9 @@ class Composer:
         if config_dir:
             _warn_of_shadowed_files(Path(config_dir))
         further = [Path(folder) for folder in (generated_dir, config_dir) if folder]
-        self._loader = config_loader(Path(config_path or CONF), further)
+        is_built_in = not (config_path or further)  # a user's files may be edited between calls
+        self._loader = _built_in() if is_built_in else Loader(Path(config_path or CONF), further)
         self.name = config_name or "config"
-        self._parser = OverridesParser.create(self._loader)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._configs: dict[tuple[str, ...], DictConfig] = {}  # with Hydra's own part
 
@@ -148,13 +149,7 @@ class Composer:
 
     def departures(self, overrides: Sequence[str]) -> int:
         """In how many options of its model a job differs from the defaults on its data."""
-        choices = [
-            word
-            for word in overrides
-            if word.startswith(
-                ("method=", "score=", "calibrator=", "dataset=", "experiment=", *IMPLYING)
-            )
-        ]
+        choices = [word for word in overrides if word.startswith((*_CHOICES, *IMPLYING))]
         if not any(word.lstrip("+~").startswith(_MODEL) for word in {*overrides} - {*choices}):
             return 0
         ours, usual = (dict(option_items(self._compose(own))) for own in (overrides, choices))
@@ -225,7 +220,7 @@ class Composer:
         spelled = [f"~{o.partition('=')[0]}" if o in _NO_PART else o for o in spelled]
         with readable_errors(), _own_globals():
             try:
-                return self._loader.load_configuration(self.name, spelled, mode)
+                return self._loader.load(self.name, spelled, mode)
             except HydraException as error:
                 if not (
                     refused := re.match(r"Could not override '(?:method@)?([^']+)'", str(error))
@@ -238,7 +233,12 @@ class Composer:
 
     def _parse(self, overrides: Sequence[str]) -> list[Override]:
         with readable_errors():
-            return self._parser.parse_overrides(list(overrides))
+            return self._loader.parser.parse_overrides(list(overrides))
+
+
+@cache
+def _built_in() -> Loader:
+    return Loader(CONF)
 
 
 def quoted(text: str) -> str:

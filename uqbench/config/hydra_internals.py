@@ -2,27 +2,54 @@
 
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import cache
+from itertools import compress
+from operator import not_
 from pathlib import Path
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import create_config_search_path, get_args_parser
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
+from omegaconf import DictConfig
 
 
 def flag_parser() -> ArgumentParser:
     return get_args_parser()
 
 
-def config_loader(main_folder: Path, further_folders: Sequence[Path]) -> ConfigLoader:
+class Loader:
     """Not registered as the global one, which may belong to a Hydra program that calls us."""
-    search_path = create_config_search_path(str(main_folder.resolve()))
-    for folder in further_folders:
-        location = f"file://{folder.resolve()}"
-        search_path.prepend("command-line", location, SearchPathQuery(provider="schema"))
-    return ConfigLoaderImpl(search_path)
+
+    def __init__(self, main_folder: Path, further_folders: Sequence[Path] = ()) -> None:
+        search_path = create_config_search_path(str(main_folder.resolve()))
+        for folder in further_folders:
+            location = f"file://{folder.resolve()}"
+            search_path.prepend("command-line", location, SearchPathQuery(provider="schema"))
+        self._hydra = ConfigLoaderImpl(search_path)
+        self.parser = OverridesParser.create(self._hydra)
+        self._composed = cache(self._compose)
+
+    def load(self, name: str, overrides: Sequence[str], mode: RunMode) -> DictConfig:
+        """Composing files is slow, so it is done once for each choice of them."""
+        parsed = self.parser.parse_overrides(list(overrides))
+        if any(each.is_hydra_override() for each in parsed):  # it may widen the search path
+            return self._compose(name, tuple(overrides), mode)
+        is_value = [not (each.is_sweep_override() or self._is_choice(each)) for each in parsed]
+        choices = tuple(compress(overrides, map(not_, is_value)))
+        config = deepcopy(self._composed(name, choices, mode))
+        ConfigLoaderImpl._apply_overrides_to_config(list(compress(parsed, is_value)), config)
+        return config
+
+    def _compose(self, name: str, overrides: tuple[str, ...], mode: RunMode) -> DictConfig:
+        return self._hydra.load_configuration(name, list(overrides), mode)
+
+    def _is_choice(self, override: Override) -> bool:
+        return self._hydra.repository.group_exists(override.key_or_group)
 
 
 def grid(overrides: Sequence[Override]) -> list[list[str]]:

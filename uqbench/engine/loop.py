@@ -113,7 +113,7 @@ class Loop:
         last = min(first + self.steps_per_epoch, self.steps) - 1
         size = self.trainer.batch_size_for(len(self.train_batches))
         batches = self.train_batches.shuffled(size, self.steps_per_epoch)
-        tally = _Tally()
+        running = _Running()
         for step, batch in enumerate(islice(batches, last + 1 - first), first):
             rate = learning_rate(self.trainer, step / self.steps)
             progress = Progress(index, self.epochs, ends_epoch=step == last)
@@ -126,9 +126,9 @@ class Loop:
                 self.optimiser.step(rate)
                 self.average.update(step)
                 self.stage.after_step(self.view, batch, progress)
-                tally.add(batch, loss, logits)
+                running.add(batch, loss, logits)
             bar.update()
-        return {"lr": rate, **tally.means("train", self.network.likelihood)}
+        return {"lr": rate, **running.means("train", self.network.likelihood)}
 
     def _enter_training_mode(self) -> None:
         self.view.train()
@@ -138,10 +138,10 @@ class Loop:
     @torch.no_grad()
     def _validate(self, index: int) -> Epoch:
         self.view.eval()
-        tally, progress = _Tally(), Progress(index, self.epochs, ends_epoch=False)
+        running, progress = _Running(), Progress(index, self.epochs, ends_epoch=False)
         for batch in self.val_batches.ordered():
-            tally.add(batch, *self.stage.loss(self.view, batch, progress))
-        return tally.means("val", self.network.likelihood)
+            running.add(batch, *self.stage.loss(self.view, batch, progress))
+        return running.means("val", self.network.likelihood)
 
     def _is_over(self, state: TrainingState) -> bool:
         done, patience, goal = (
@@ -177,7 +177,7 @@ class Loop:
         return state
 
 
-class _Tally:
+class _Running:
     """Keeps an epoch's tensors on the device, so that no step waits for a value."""
 
     def __init__(self) -> None:

@@ -14,6 +14,7 @@ from uqbench.system.errors import UserError
 _ROWS_AT_ONCE = 8192
 _MOST_JITTER = 1e6
 _SHARE_FOR_A_PAIR = 0.5
+_SHORTEST = 0.1  # of the training features
 
 
 Shrinkage = Annotated[float, Ge(0), Le(1)] | Literal["auto"]
@@ -34,24 +35,44 @@ class Directions(nn.Module):
         return nn.functional.normalize(features)
 
 
+class Lengthened(nn.Module):
+    """Raises only the shortest features to a usual length.
+
+    Ambiguous inputs have somewhat short features too, and at length 1 they would look unfamiliar.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.least: Tensor = nn.Buffer(torch.zeros(()))
+
+    def fit(self, features: Tensor) -> None:
+        self.least = features.norm(dim=1).sort().values[int(_SHORTEST * len(features))].clone()
+
+    def forward(self, features: Tensor) -> Tensor:
+        lengths = features.norm(dim=1, keepdim=True).clamp(min=1e-12)
+        return features * (self.least / lengths).clamp(min=1)
+
+
 class ClassGaussians(nn.Module):
     """A mixture with one full-covariance Gaussian per class, weighted by class frequency."""
 
     def __init__(
         self,
-        normalise: bool = False,
+        scale: nn.Module | None = None,
         jitter: float = 0,
         shrinkage: Shrinkage = 0,
         class_priors: bool = True,
     ) -> None:
         super().__init__()
-        self.scale = Directions() if normalise else nn.Identity()
+        self.scale = scale or nn.Identity()
         self.jitter, self.shrinkage, self.class_priors = jitter, shrinkage, class_priors
         self.means = fitted_buffer()  # [C, D]
         self.whiteners = fitted_buffer()  # [C, D, D]
         self.log_weights = fitted_buffer()  # [C], the prior and the normaliser
 
     def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
+        if isinstance(self.scale, Lengthened):
+            self.scale.fit(features)
         features, n_classes = self.scale(features), int(labels.max()) + 1
         counts, self.means, scatters = class_moments(features, labels, n_classes)
         shares = [

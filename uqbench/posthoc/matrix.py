@@ -9,9 +9,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from uqbench.core.method import Blueprint
 from uqbench.core.posthoc import Calibrator
@@ -30,8 +32,7 @@ class Affine(nn.Module):
         self.bias: Tensor = nn.Buffer(torch.zeros(n_classes, dtype=torch.float64))
 
     def fit(self, prediction: Prediction, labels: Tensor) -> dict[str, Any]:
-        z = _centred(prediction.log_probs)
-        labels = labels.to(z.device)
+        z, labels = _centred(prediction.log_probs).cpu(), labels.cpu()
         temperature = temperature_of(z, labels)
         z, chosen = z / temperature, 0.0
         least = cross_entropy(z, labels, reduction="none")
@@ -43,36 +44,35 @@ class Affine(nn.Module):
             elif gains.mean() < 0:
                 break
         if chosen:
-            self.weight, self.bias = most_probable(z, labels, chosen)
-        self.weight = self.weight / temperature
+            weight, bias = most_probable(z, labels, chosen)
+            self.weight.copy_(weight)
+            self.bias.copy_(bias)
+        self.weight.div_(temperature)
         return {"temperature": temperature, "prior_deviation": chosen}
 
     def forward(self, prediction: Prediction) -> Prediction:
         return prediction.with_logits(_centred(prediction.log_probs) @ self.weight + self.bias)
 
 
-@torch.enable_grad()
 def most_probable(z: Tensor, labels: Tensor, deviation: float) -> tuple[Tensor, Tensor]:
     """The whole matrix [C, C] and the bias [C]."""
     count, spread = z.shape[1], z.square().mean().sqrt().clamp(min=1)
-    identity = torch.eye(count, dtype=z.dtype, device=z.device)
-    widths = deviation * (identity + (1 - identity) / math.sqrt(count)) / spread
-    standard = z.new_zeros(count + 1, count).requires_grad_()  # in units of the priors
-    optimiser = torch.optim.LBFGS([standard], max_iter=_STEPS, line_search_fn="strong_wolfe")
+    identity = torch.eye(count, dtype=z.dtype)
+    widths = (identity + (1 - identity) / math.sqrt(count)) / spread
+    widths = deviation * pad(widths, (0, 0, 0, 1), value=1)  # the last row is the bias
+    inputs, truth = pad(z, (0, 1), value=1), identity[labels]
 
-    def affine() -> tuple[Tensor, Tensor]:
-        return identity + widths * standard[:-1], deviation * standard[-1]
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        standard = torch.from_numpy(flat).view_as(widths)  # in units of the priors
+        logits = z + inputs @ (widths * standard)
+        loss = cross_entropy(logits, labels, reduction="sum") + standard.square().sum() / 2
+        gradient = widths * (inputs.T @ (logits.softmax(1) - truth)) + standard
+        return loss.item(), gradient.flatten().numpy()
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        weight, bias = affine()
-        nll = cross_entropy(z @ weight + bias, labels, reduction="sum")
-        (total := nll + standard.square().sum() / 2).backward()
-        return total
-
-    optimiser.step(loss)
-    weight, bias = affine()
-    return weight.detach(), bias.detach()
+    start, limit = np.zeros(widths.numel()), {"maxiter": _STEPS}
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=limit)
+    change = widths * torch.from_numpy(best.x).view_as(widths)
+    return identity + change[:-1], change[-1]
 
 
 def _held_out_losses(z: Tensor, labels: Tensor, deviation: float) -> Tensor:

@@ -19,7 +19,9 @@ def departures_of(folder: RunFolder, record: Finished) -> Iterator[str]:
     for method in _methods(record.options.get("method")):
         for option, fact in _facts().get(method.get("class"), {}).items():
             value = method.get(option, fact["paper"])
-            is_off = value == "auto" and "auto" in fact and _sees_plain_inputs(folder, record)
+            is_off = (
+                value in ("auto", "faint") and "auto" in fact and _sees_plain_inputs(folder, record)
+            )
             if value != fact["paper"] and not is_off:
                 yield fact["says"]
 

@@ -6,7 +6,7 @@ import torch
 
 from tests.support import QUICK, job, runs, same_predictions
 from uqbench.engine.loop import Loop
-from uqbench.pipeline import staffing
+from uqbench.pipeline import resources
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import make_plan
 
@@ -14,16 +14,16 @@ from uqbench.pipeline.plan import make_plan
 @pytest.fixture
 def shares(monkeypatch):
     """Workers and threads on a machine of eight cores, or None for one process."""
-    monkeypatch.setattr(staffing, "cores", lambda: 8)
+    monkeypatch.setattr(resources, "cores", lambda: 8)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
 
     def of(*overrides, gigabytes=100, gpus=0):
-        monkeypatch.setattr(staffing, "usable_bytes", lambda: gigabytes * 1e9)
+        monkeypatch.setattr(resources, "usable_bytes", lambda: gigabytes * 1e9)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
         plan = make_plan(overrides, sweeps=True)
-        settings = staffing.staff_for(plan, list(map(job_of, plan.requests))).launcher.settings
-        return (settings["n_jobs"], settings.get("threads")) if settings else None
+        found = resources.resources_for(plan, list(map(job_of, plan.requests)))
+        return found[:2] if found.workers > 1 else None
 
     return of
 
@@ -49,7 +49,7 @@ def test_a_named_count_or_launcher_stands(shares):
     assert shares(many, "workers=1") is None
     assert shares(many, "workers=3", gpus=1) == (3, 2)
     assert shares(many, "hydra/launcher=basic") is None
-    assert shares(many, "hydra/launcher=joblib", "hydra.launcher.n_jobs=5") == (5, None)
+    assert shares(many, "hydra/launcher=joblib", "hydra.launcher.n_jobs=5") == (5, 1)
 
 
 def test_long_jobs_start_first_and_each_data_set_keeps_its_turn():
@@ -58,16 +58,16 @@ def test_long_jobs_start_first_and_each_data_set_keeps_its_turn():
         for method in ("knn", "softmax", "ensemble")
         for data in ("two_moons", "digits")
     ]
-    assert staffing.starting_order(jobs) == [4, 2, 0, 5, 3, 1]
+    assert resources.starting_order(jobs) == [4, 2, 0, 5, 3, 1]
 
 
 def test_deep_networks_and_long_training_start_first():
     lengths = ("trainer.epochs=2", "trainer.epochs=4", "backbone.depth=12", "trainer.epochs=6")
     jobs = [job("method=softmax", "trainer.epochs=3", own) for own in lengths]
-    assert staffing.starting_order(jobs) == [2, 3, 1, 0]
+    assert resources.starting_order(jobs) == [2, 3, 1, 0]
 
 
-@pytest.mark.skipif(staffing.cores() < 2, reason="it needs two cores")
+@pytest.mark.skipif(resources.cores() < 2, reason="it needs two cores")
 def test_a_plain_sweep_runs_in_parallel_with_the_numbers_of_one_thread(cli, process):
     sweep = ("-m", "method=knn,softmax,ddu", *QUICK, "wandb.mode=disabled")
     result = process(*sweep, "output_dir=parallel", OMP_NUM_THREADS="2")
@@ -82,7 +82,7 @@ def networks(output_dir):
     return {file.name for file in Path(output_dir, "cache/networks").glob("*.bin")}
 
 
-@pytest.mark.skipif(staffing.cores() < 2, reason="it needs two cores")
+@pytest.mark.skipif(resources.cores() < 2, reason="it needs two cores")
 @pytest.mark.parametrize("work", [("method=ensemble",), ("method=softmax", "tune.trials=3")])
 def test_workers_train_members_and_first_trials_ahead_and_nothing_else(cli, monkeypatch, work):
     cli(*work, *QUICK, "threads=1", "workers=1")
@@ -102,6 +102,6 @@ def test_workers_train_members_and_first_trials_ahead_and_nothing_else(cli, monk
 
 def test_only_a_job_that_outlasts_the_others_is_split():
     ensemble, plain = job("method=ensemble"), job("method=ddu")
-    two = staffing.Staff(staffing.SERIAL, places=2)
+    two = resources.Resources(places=2)
     assert two.holds_up(ensemble, [ensemble, plain, plain])
     assert not two.holds_up(ensemble, [ensemble, *[plain] * 6])
