@@ -3,12 +3,14 @@
 import os
 import sys
 from argparse import Namespace
-from collections import defaultdict
+from collections import defaultdict, deque
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from omegaconf import OmegaConf
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -81,8 +83,15 @@ def test_any_usual_ending_gives_the_logits(nets, ending):
 
 
 class Trap:
+    def __init__(self, function):
+        self.function = function
+
     def __reduce__(self):
-        return os.mkdir, ("sprung",)
+        return self.function, ("sprung",)
+
+
+def spring(name):
+    Path(name).mkdir()
 
 
 def prefixed(state, prefix):
@@ -91,7 +100,7 @@ def prefixed(state, prefix):
 
 LAYOUTS = {
     "extras": lambda s: {"state_dict": s, "best": np.float64(0.9), "args": Namespace(lr=1)},
-    "a trap": lambda s: {"net": s, "trap": Trap(), "seen": defaultdict(list, a=[{1}, Path()])},
+    "containers": lambda s: {"net": s, "seen": defaultdict(list, a=[{1}, Path(), np.ones(2)])},
     "prefixes": lambda s: {
         "state_dict": prefixed(s, "net._orig_mod.") | {"criterion.weight": INPUTS}
     },
@@ -110,6 +119,28 @@ def test_the_weights_are_found_and_nothing_else_is_unpickled(nets, layout, is_zi
     assert not Path("sprung").exists()
     assert not remarks.warnings
     assert ("left out state_dict.criterion.weight" in str(remarks.notes)) == (layout == "prefixes")
+
+
+class Settings(dict):
+    """As Lightning keeps its hyperparameters."""
+
+
+def test_any_foreign_object_is_left_out(nets):
+    state = (original := nets.Plain()).state_dict()
+    extras = [Trap(spring), Settings(lr=1), deque([1, 2]), OmegaConf.create({"a": [1]}), original]
+    extras += [np.random.default_rng(0), torch.optim.SGD(original.parameters()), date(2024, 1, 1)]
+    network, _ = loaded(Settings(net=state, extras=extras))
+    assert not Path("sprung").exists()
+    torch.testing.assert_close(network(INPUTS), original(INPUTS))
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_a_checkpoint_that_would_call_the_system_is_refused(nets, is_zip):
+    content = {"net": nets.Plain().state_dict(), "trap": Trap(os.mkdir)}
+    with pytest.raises(uqbench.UserError, match=r"posix\.mkdir") as refused:
+        loaded(content, _use_new_zipfile_serialization=is_zip)
+    assert "weights_only" not in str(refused.value)
+    assert not Path("sprung").exists()
 
 
 def test_another_networks_weights_are_never_taken_in_silence(nets):

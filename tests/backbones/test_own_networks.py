@@ -13,7 +13,7 @@ from tests.data.samples import image_classes
 from tests.support import QUICK, only_run, runs
 from uqbench.backbones import Custom, Pretrained
 from uqbench.core.data import Task
-from uqbench.system.revisions import code_marks
+from uqbench.system.revisions import code_versions
 
 TWO_CLASSES = Task((4,), ("a", "b"), (5, 5), "vector")
 INPUTS = torch.linspace(-2, 2, 160).view(40, 4).sin()
@@ -92,7 +92,7 @@ def test_the_fingerprint_covers_weights_and_code(nets, tmp_path):
     for file, text in [("w.pt", "1"), ("w.pt", "2"), ("own_nets.py", f"{NETWORKS}\nx = 1")]:
         (tmp_path / file).write_text(text)
         sys.modules.pop("own_nets", None)
-        seen.add((backbone.fingerprint(), str(code_marks(*backbone.outside_code()))))
+        seen.add((backbone.fingerprint(), str(code_versions(*backbone.outside_code()))))
     assert len(seen) == 3
 
 

@@ -53,7 +53,7 @@ def folder(tmp_path):
 
 
 def embedded(name, text):
-    encoder = transformer.Encoder(transformer.fetched_kit(str(name), None))
+    encoder = transformer.Encoder(transformer.fetched_state(str(name), None))
     return encoder.embed([text], torch.device("cpu")).vectors[0]
 
 
@@ -88,9 +88,9 @@ def test_pooling_and_dense_layers_are_followed_and_an_edit_in_them_counts(folder
     torch.save(
         {"linear.weight": (weight := torch.randn(3, 8))}, folder / "2_Dense/pytorch_model.bin"
     )
-    before = backbone.kit_identity("")
+    before = backbone.text_encoder_identity("")
     write(folder, POOLING, {"pooling_mode_mean_tokens": False, "pooling_mode_cls_token": True})
-    assert backbone.kit_identity("") != before
+    assert backbone.text_encoder_identity("") != before
     assert_along(embedded(folder, "a b"), (weight @ states(folder, "a b")[0]).tanh())
 
 

@@ -161,14 +161,9 @@ def test_export_replaces_only_an_unchanged_export(cli):
 
 
 def test_a_download_replaces_only_what_was_cut_short(tmp_path, monkeypatch):
-    def urlopen(request, timeout):
-        reply = (tmp_path / "published").open("rb")
-        reply.length = 5
-        return reply
-
-    monkeypatch.setattr(downloads.urllib.request, "urlopen", urlopen)
+    monkeypatch.setattr(downloads, "_downloaded", lambda *_: tmp_path / "published")
     plant(tmp_path / "published", text="1 2 3")
-    remote = downloads.Remote(["http://127.0.0.1/a"], hashlib.md5(b"1 2 3").hexdigest())
+    remote = downloads.Remote(["http://127.0.0.1/a"], f"md5:{hashlib.md5(b'1 2 3').hexdigest()}")
     plant(file := tmp_path / "a.txt", text="1 2")
     downloads.fetch(remote, file)
     assert file.read_text() == "1 2 3"

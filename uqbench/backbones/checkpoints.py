@@ -1,53 +1,48 @@
 """The tensors in a user's checkpoint. Nothing else in it is imported, built or called."""
 
 import pickle
-import tarfile
 import warnings
 import zipfile
-from collections import OrderedDict
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from uqbench.system.errors import UserError, cause, import_extra
 
 _DEEPEST = 4
-
-
-class _Inert:
-    """Stands in for any foreign class, function or object, and keeps nothing."""
-
-    def __init__(self, *_: Any, **__: Any) -> None: ...
-
-    def _ignore(self, *_: Any, **__: Any) -> None: ...
-
-    __setstate__ = __setitem__ = append = extend = add = _ignore
-
-    def __call__(self, *_: Any, **__: Any) -> "_Inert":
-        return self
-
-
-class _Unpickler(pickle._Unpickler):  # the one in C trusts the file with the size of its memo
-    def find_class(self, module: str, name: str) -> Any:
-        # Each is new, since a pickle can set attributes on what it is given.
-        match module, name:
-            case "collections", "OrderedDict":
-                return lambda *items: OrderedDict(*items)
-            case "torch._utils", "_rebuild_tensor_v2":
-                return lambda *parts: torch._utils._rebuild_tensor(*parts[:4])
-            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
-                return lambda tensor, *_: tensor
-        return type("Foreign", (_Inert,), {})
-
-
-_INERT_PICKLE = SimpleNamespace(
-    __name__="inert", Unpickler=_Unpickler, load=lambda file, **how: _Unpickler(file, **how).load()
+# torch lists what a checkpoint names only for the zip format, which it has written since 1.6.
+_USUAL_EXTRAS = (
+    "argparse.Namespace builtins.list collections.defaultdict pathlib.PosixPath numpy.dtype "
+    "numpy.ndarray numpy.core.multiarray.scalar numpy.core.multiarray._reconstruct "
+    "numpy._core.multiarray.scalar numpy._core.multiarray._reconstruct"
 )
+
+
+class _InertList(list[Any]):
+    """Stands in for arrays and queues, which torch fills only through `__setstate__` or a list."""
+
+    def __init__(self, *_: Any) -> None: ...
+
+    def __setstate__(self, _: Any) -> None: ...
+
+
+class _InertMapping:
+    """Stands in for all else. A Counter is what torch lets take items, attributes and slots."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return Counter()
+
+
+def weights_file(option: str | None) -> Path:
+    """The file that backbone.weights names."""
+    if not (file := Path(str(option)).expanduser()).is_file():
+        raise UserError(f"backbone.weights={option} is not a file.")
+    return file
 
 
 def read_tensors(file: Path) -> dict[str, Tensor]:
@@ -73,16 +68,17 @@ def read_tensors(file: Path) -> dict[str, Tensor]:
 def _content(file: Path) -> Any:
     if file.suffix == ".safetensors":
         return import_extra("safetensors.torch", "pretrained").load_file(file)
-    with suppress(Exception):
-        return torch.load(file, map_location="cpu", weights_only=True)
-    # torch reads TorchScript and its oldest format without the unpickler that it is given.
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            if any(name.lower().endswith("constants.pkl") for name in archive.namelist()):
-                return None
-    if tarfile.is_tarfile(file):
-        return None
-    return torch.load(file, "cpu", _INERT_PICKLE, weights_only=False)
+    is_zip = zipfile.is_zipfile(file)
+    names = get_unsafe_globals_in_checkpoint(file) if is_zip else _USUAL_EXTRAS.split()
+    stand_ins: list[Any] = [
+        (_InertList if name.startswith(("numpy", "collections.deque")) else _InertMapping, name)
+        for name in names
+    ]
+    with safe_globals(stand_ins):
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise error.__context__ or error from None  # without torch's advice to trust the file
 
 
 def _flattened(

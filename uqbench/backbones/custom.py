@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uqbench.backbones.checkpoints import read_tensors
+from uqbench.backbones.checkpoints import read_tensors, weights_file
 from uqbench.backbones.headless import Headless, last_layers
 from uqbench.backbones.matching import match_weights
 from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD, require_usual_inputs
-from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Data, Task
 from uqbench.core.network import Backbone, Network, Remarks
 from uqbench.core.options import Positive

@@ -32,9 +32,9 @@ def match_weights(
         return [
             f"{name} is missing"
             if (found := given.get(prefix + name)) is None
-            else f"{name} is {tuple(found.shape)} there and {tuple(own.shape)} here"
-            for name, own in needed.items()
-            if prefix + name not in given or given[prefix + name].shape != own.shape
+            else f"{name} is {tuple(found.shape)} there and {tuple(tensor.shape)} here"
+            for name, tensor in needed.items()
+            if prefix + name not in given or given[prefix + name].shape != tensor.shape
         ]
 
     prefixes = sorted(_prefixes(needed, given) or [""], key=lambda p: (len(faults(p)), _rank(p)))

@@ -34,10 +34,10 @@ def require_usual_inputs(network: Network, data: Data) -> None:
         return
     others = {"dataset.standardise=false": raw} if any(data.preprocessing.offset) else {}
     for mean, std in _usual_pairs(given) if data.modality == "image" and not others else ():
-        means, stds = (",".join(f"{value:.3g}" for value in own) for own in (mean, std))
+        means, stds = (",".join(f"{value:.3g}" for value in values) for values in (mean, std))
         others[f"'backbone.mean=[{means}]' 'backbone.std=[{stds}]'"] = _normalised(given, mean, std)
     tried = {options: hits(inputs) for options, inputs in others.items()}
-    options, best = max(tried.items(), key=lambda own: int(own[1].sum()), default=("", plain))
+    options, best = max(tried.items(), key=lambda trial: int(trial[1].sum()), default=("", plain))
     gained, lost = int((best & ~plain).sum()), int((plain & ~best).sum())
     if gained - lost > _CLEAR_ERRORS * math.sqrt(gained + lost):  # McNemar's test
         raise UserError(
@@ -48,8 +48,8 @@ def require_usual_inputs(network: Network, data: Data) -> None:
 
 
 def _usual_pairs(images: Tensor) -> list[Any]:
-    own = [each(images, (0, 2, 3)).tolist() for each in (torch.mean, torch.std)]
-    usual = [own, ([0.5], [0.5]), ([0.0], [1 / 255])]
+    measured = [each(images, (0, 2, 3)).tolist() for each in (torch.mean, torch.std)]
+    usual = [measured, ([0.5], [0.5]), ([0.0], [1 / 255])]
     return [*usual, *[(IMAGENET_MEAN, IMAGENET_STD)] * (images.shape[1] == 3)]
 
 

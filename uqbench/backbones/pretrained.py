@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from uqbench.backbones.checkpoints import weights_file
 from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD
-from uqbench.backbones.weights import weights_file
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
 from uqbench.core.options import Size

@@ -48,16 +48,16 @@ class Text(Backbone):
             layers.extend([nn.Linear(width, width := self.width), nn.ReLU()])
         return layers, width
 
-    def kit_identity(self, training: str) -> Any:
+    def text_encoder_identity(self, training: str) -> Any:
         return self.name, training if self.name == TFIDF else (self.max_tokens, self.fingerprint())
 
-    def text_kit(self, training: Sequence[str]) -> dict[str, Any]:
+    def text_encoder_state(self, training: Sequence[str]) -> dict[str, Any]:
         if self.name == TFIDF:
-            return tfidf.fitted_kit(training)
-        return transformer.fetched_kit(self.name, self.max_tokens)
+            return tfidf.fitted_state(training)
+        return transformer.fetched_state(self.name, self.max_tokens)
 
-    def text_encoder(self, kit: dict[str, Any]) -> TextEncoder:
-        return tfidf.Encoder(kit) if self.name == TFIDF else transformer.Encoder(kit)
+    def text_encoder(self, state: dict[str, Any]) -> TextEncoder:
+        return tfidf.Encoder(state) if self.name == TFIDF else transformer.Encoder(state)
 
     def fingerprint(self) -> str:
         """A model in a folder counts by its files, and one on the hub by its name."""

@@ -16,29 +16,29 @@ _MOST_WIDTH = 384
 _MOST_FITTED = 50_000
 
 
-def fitted_kit(training: Sequence[str]) -> dict[str, Any]:
+def fitted_state(training: Sequence[str]) -> dict[str, Any]:
     from scipy.sparse import hstack
     from sklearn.utils.extmath import randomized_svd
 
-    texts, kit, parts = training[:: len(training) // _MOST_FITTED + 1], dict[str, Any](), []
+    texts, state, parts = training[:: len(training) // _MOST_FITTED + 1], dict[str, Any](), []
     for kind in _TERMS:
         vectoriser = _vectoriser(kind, max_features=_MOST_TERMS)
         try:
             parts.append(vectoriser.fit_transform(texts))
         except ValueError as error:
             raise UserError("The training texts hold no words. Check dataset.text.") from error
-        kit[kind] = vectoriser.get_feature_names_out().tolist(), torch.tensor(vectoriser.idf_)
+        state[kind] = vectoriser.get_feature_names_out().tolist(), torch.tensor(vectoriser.idf_)
     matrix = hstack(parts, "csr")
     width = max(min(_MOST_WIDTH, matrix.shape[0] // 4, matrix.shape[1]), 1)
     _, _, basis = randomized_svd(matrix, width, n_iter=2, random_state=0)
-    return kit | {"basis": torch.tensor(basis.T).half().contiguous(), "width": width}
+    return state | {"basis": torch.tensor(basis.T).half().contiguous(), "width": width}
 
 
 class Encoder(TextEncoder):
-    def __init__(self, kit: dict[str, Any]) -> None:
-        self._basis, self._vectorisers = kit["basis"].float().numpy(), []
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._basis, self._vectorisers = state["basis"].float().numpy(), []
         for kind in _TERMS:
-            terms, weights = kit[kind]
+            terms, weights = state[kind]
             self._vectorisers.append(vectoriser := _vectoriser(kind, vocabulary=terms))
             vectoriser.idf_ = weights.numpy()
         self.width, self.parameters = self._basis.shape[1], self._basis.size
@@ -47,7 +47,7 @@ class Encoder(TextEncoder):
         from scipy.sparse import hstack
         from sklearn.preprocessing import normalize
 
-        matrix = hstack([own.transform(texts) for own in self._vectorisers], "csr")
+        matrix = hstack([vectoriser.transform(texts) for vectoriser in self._vectorisers], "csr")
         return Embedded(normalize(matrix @ self._basis), np.zeros(len(texts), bool))
 
 

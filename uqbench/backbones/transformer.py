@@ -1,7 +1,7 @@
 """A Hugging Face encoder, pooled as its sentence-transformers files say, or else by the mean.
 
-A run's kit is data from anywhere, and sentence-transformers imports the classes that a model's
-files name. So the kit holds only settings, a tokeniser's JSON and tensors.
+A run's encoder is data from anywhere, and sentence-transformers imports the classes that a model's
+files name. So its state holds only settings, a tokeniser's JSON and tensors.
 """
 
 import json
@@ -25,7 +25,7 @@ _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 4096}
 _NO_LIMIT = 2**31 - 1
 
 
-def fetched_kit(name: str, max_tokens: int | None) -> dict[str, Any]:
+def fetched_state(name: str, max_tokens: int | None) -> dict[str, Any]:
     transformers, name = import_extra("transformers", "text"), expanded(name)
     try:
         recipe = read_recipe(name)
@@ -61,11 +61,14 @@ def fetched_kit(name: str, max_tokens: int | None) -> dict[str, Any]:
 
 
 def _as_json(tokeniser: Any, lower_case: bool) -> str:
-    own, normalizers = tokeniser.backend_tokenizer, import_extra("tokenizers", "text").normalizers
+    backend, normalizers = (
+        tokeniser.backend_tokenizer,
+        import_extra("tokenizers", "text").normalizers,
+    )
     if lower_case:
-        rest = [] if own.normalizer is None else [own.normalizer]
-        own.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
-    return own.to_str()
+        rest = [] if backend.normalizer is None else [backend.normalizer]
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
+    return backend.to_str()
 
 
 def _require_whole(name: str, model: Any, missing: Collection[str], tokeniser: Any) -> None:
@@ -94,11 +97,11 @@ def _positions(encoder: Any) -> int:
 
 
 class Encoder(TextEncoder):
-    def __init__(self, kit: dict[str, Any]) -> None:
+    def __init__(self, saved: dict[str, Any]) -> None:
         transformers = import_extra("transformers", "text")
         settings = {
             key: value
-            for key, value in json.loads(kit["config"]).items()
+            for key, value in json.loads(saved["config"]).items()
             if not (key.startswith("_") or key.endswith(("implementation", "auto_map", "dtype")))
         }
         with _quiet(transformers):
@@ -106,13 +109,15 @@ class Encoder(TextEncoder):
             self._model = _encoder_of(
                 transformers.AutoModel.from_config(config, trust_remote_code=False)
             )
-        self._model.float().eval().load_state_dict(kit["state"])
-        self._tokeniser = import_extra("tokenizers", "text").Tokenizer.from_str(kit["tokeniser"])
+        self._model.float().eval().load_state_dict(saved["state"])
+        self._tokeniser = import_extra("tokenizers", "text").Tokenizer.from_str(saved["tokeniser"])
         self._tokeniser.no_padding()
-        self._tokeniser.enable_truncation(kit["max_tokens"], direction=kit.get("cut_side", "right"))
-        self._poolings, self._layers = kit["poolings"], kit["layers"]
-        self._prompt, self._unpooled = kit.get("prompt", ""), kit.get("unpooled", 0)
-        self._kept = slice(kit.get("width"))
+        self._tokeniser.enable_truncation(
+            saved["max_tokens"], direction=saved.get("cut_side", "right")
+        )
+        self._poolings, self._layers = saved["poolings"], saved["layers"]
+        self._prompt, self._unpooled = saved.get("prompt", ""), saved.get("unpooled", 0)
+        self._kept = slice(saved.get("width"))
         self.parameters = sum(weights.numel() for weights in self._model.parameters())
         self.width = self._pooled(torch.zeros(1, 2, dtype=torch.long)).shape[1]
 
@@ -122,8 +127,8 @@ class Encoder(TextEncoder):
         self._model.to(device)
         tokens = self._tokeniser.encode_batch([self._prompt + text for text in texts])
         by_length = defaultdict(list)
-        for row, own in enumerate(tokens):
-            by_length[len(own)].append(row)
+        for row, encoding in enumerate(tokens):
+            by_length[len(encoding)].append(row)
         by_length.pop(0, None)
         vectors = np.zeros((len(texts), self.width), np.float32)
         with progress_bar("encoding", len(texts), delay=1) as bar:
@@ -135,7 +140,7 @@ class Encoder(TextEncoder):
                     ids = torch.tensor([tokens[row].ids for row in part], device=device)
                     vectors[part] = self._pooled(ids).numpy(force=True)
                     bar.update(len(part))
-        return Embedded(vectors, np.array([bool(own.overflowing) for own in tokens]))
+        return Embedded(vectors, np.array([bool(encoding.overflowing) for encoding in tokens]))
 
     def _pooled(self, ids: Tensor) -> Tensor:
         states = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
@@ -148,7 +153,7 @@ class Encoder(TextEncoder):
         }
         pooled = torch.cat([ways[name] for name in self._poolings], dim=1)
         for weights, has_tanh in self._layers:
-            pooled = linear(pooled, **{key: own.to(pooled) for key, own in weights.items()})
+            pooled = linear(pooled, **{key: tensor.to(pooled) for key, tensor in weights.items()})
             pooled = pooled.tanh() if has_tanh else pooled
         return normalize(pooled[:, self._kept])
 

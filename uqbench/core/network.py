@@ -60,15 +60,15 @@ class Backbone(Options, ABC):
         """A frozen feature extractor ahead of the network. Its outputs are computed once."""
         return None
 
-    def text_kit(self, training: Sequence[str]) -> dict[str, Any]:
+    def text_encoder_state(self, training: Sequence[str]) -> dict[str, Any]:
         """For a backbone that reads text: all that its encoder is built from."""
         raise NotImplementedError
 
-    def text_encoder(self, kit: dict[str, Any]) -> TextEncoder:
+    def text_encoder(self, state: dict[str, Any]) -> TextEncoder:
         raise NotImplementedError
 
-    def kit_identity(self, training: str) -> Any:
-        """What decides the kit, given the fingerprint of the training texts."""
+    def text_encoder_identity(self, training: str) -> Any:
+        """What decides that state, given the fingerprint of the training texts."""
         raise UserError(f"backbone={self.name} cannot read text. Use backbone=text.")
 
     @property

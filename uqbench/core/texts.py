@@ -31,7 +31,7 @@ class Embedded(NamedTuple):
 
 
 class TextEncoder(ABC):
-    """Frozen. It is built from a kit of plain data and tensors, which a run keeps."""
+    """Frozen. It is built from a state of plain data and tensors, which a run keeps."""
 
     width: int
     parameters: int

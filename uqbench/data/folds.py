@@ -1,14 +1,14 @@
 """Cross-validation: over all examples, or within those that are never tested on."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge, Le
 
-from uqbench.core.data import Data, Split
-from uqbench.core.options import MOST_FOLDS, Natural, Options
+from uqbench.core.data import Data, Evaluated, Split
+from uqbench.core.options import MOST_FOLDS, Fraction, Natural, Options, Probability
 from uqbench.core.roles import Role
 from uqbench.data.splitting import dealt_folds, split_up
 from uqbench.system.errors import UserError
@@ -23,10 +23,23 @@ _INNER_SEED = 0
 class Foldable(Options):
     """A data set whose test examples are a share of its own. A plan has a job for each fold."""
 
+    holdout: tuple[str, ...]
+    test: Probability
+    val: Fraction
+    cal: Fraction
+    split_seed: Natural
     folds: Annotated[int, Ge(2), Le(MOST_FOLDS)] | None = None
     fold: Natural | None = None
 
-    def divided(self, pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
+    def divided(
+        self, pool: Split, evaluate: Evaluated, given: Container[str] = ()
+    ) -> dict[str, Split]:
+        """The splits that are not `given` from elsewhere. With evaluate=val, no test example."""
+        shares = {name: getattr(self, name) for name in ("test", "val", "cal") if name not in given}
+        splits = self._divided(pool, shares, self.split_seed)
+        return {name: split for name, split in splits.items() if name != "test" or name == evaluate}
+
+    def _divided(self, pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
         if self.folds is None:
             if self.fold is not None:
                 raise UserError("dataset.fold picks one of several: add dataset.folds=N.")

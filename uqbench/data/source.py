@@ -56,9 +56,9 @@ class Source(Dataset):
 
     def _require_new_names(self, data: Data) -> None:
         # Sets and groups share the columns auroc_NAME, and some file systems ignore case.
-        own = {name.lower() for name in data.splits} | {*map(Role.OOD.named, data.ood_groups)}
+        built_in = {name.lower() for name in data.splits} | {*map(Role.OOD.named, data.ood_groups)}
         for option in ("ood", "val_ood"):
-            taken = set(own)
+            taken = set(built_in)
             for name in getattr(self, option):
                 if (split := Role.OOD.named(name.lower())) in taken:
                     raise UserError(

@@ -103,9 +103,11 @@ class PreparedData:
 
     def _text_stem(self) -> TextStem:
         texts = self.data.splits["train"].inputs["text"]
-        key = text_key(self.backbone, self.backbone.kit_identity(digest_array(texts)))
-        # Not the invocation's cache: with force=true, its id would change the kit's checksum.
-        Cache(self.cache.root).get("encoders", key, lambda: self.backbone.text_kit(texts.tolist()))
+        key = text_key(self.backbone, self.backbone.text_encoder_identity(digest_array(texts)))
+        # Not the invocation's cache: with force=true, its id would change the file's checksum.
+        Cache(self.cache.root).get(
+            "encoders", key, lambda: self.backbone.text_encoder_state(texts.tolist())
+        )
         return TextStem(self.backbone, self.cache.file("encoders", key))
 
 

@@ -20,7 +20,7 @@ from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.prepared import task_behind
-from uqbench.engine.text_stem import KIT_FILE, TextStem, about_cut_texts
+from uqbench.engine.text_stem import ENCODER_FILE, TextStem, about_cut_texts
 from uqbench.maths.precision import place
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
 from uqbench.runtime.rules import UNFAMILIARITY
@@ -137,7 +137,7 @@ class SavedModel(nn.Module):
         with random_stream(0, device):
             stem = backbone.stem(task, with_weights=False)
             if task.modality == "text":
-                stem = TextStem(backbone, file.with_name(KIT_FILE))
+                stem = TextStem(backbone, file.with_name(ENCODER_FILE))
             predictor = method.rebuild(Blueprint(task_behind(stem, task), backbone, n_val=0))
         model = cls(stem, predictor, task, Preprocessing(**saved["preprocessing"]), device)
         if any(key.startswith("unfamiliarity.") for key in saved["state"]):  # from format 2 on

@@ -14,22 +14,22 @@ from uqbench.engine.devices import random_stream
 from uqbench.system.errors import UserError
 from uqbench.system.files import link_or_copy
 
-KIT_FILE = "encoder.bin"
+ENCODER_FILE = "encoder.bin"
 
-_last: dict[bytes, TextEncoder] = {}  # by its kit's checksum, since building one takes seconds
+_last: dict[bytes, TextEncoder] = {}  # by its file's checksum, since building one takes seconds
 
 
 class TextStem(nn.Module):
     """Its weights are in a file of their own, which the runs of one output folder share."""
 
-    def __init__(self, backbone: Backbone, kit: Path) -> None:
+    def __init__(self, backbone: Backbone, file: Path) -> None:
         super().__init__()
-        self._kit = kit
-        with kit.open("rb") as stream:
+        self._file = file
+        with file.open("rb") as stream:
             checksum = stream.read(CHECKSUM_BYTES)
         if checksum not in _last:
-            if (entry := read_entry(kit)) is None:
-                raise UserError(f"{kit} is damaged. Copy the run again, or repeat it.")
+            if (entry := read_entry(file)) is None:
+                raise UserError(f"{file} is damaged. Copy the run again, or repeat it.")
             _last.clear()
             with random_stream(0, torch.device("cpu")):
                 _last[checksum] = backbone.text_encoder(entry)
@@ -45,7 +45,7 @@ class TextStem(nn.Module):
         return found._replace(vectors=self.joined(found.vectors, inputs))
 
     def save_beside(self, model_file: Path) -> None:
-        link_or_copy(self._kit, model_file.with_name(KIT_FILE))
+        link_or_copy(self._file, model_file.with_name(ENCODER_FILE))
 
 
 def about_cut_texts(count: int, among: str) -> str:

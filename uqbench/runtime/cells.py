@@ -31,7 +31,7 @@ NO_NUMBER |= {"?", ".", "-", "--", "\u2013", "\u2014"}
 Coded = tuple[np.ndarray, list[str]]  # each row's place among the keys, and those
 _JUDGED_VALUES = 50  # values that decide a column's type and its decimal mark
 _TEXTS_AT_ONCE = 4096
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class Cells:
             values = self._parsed(mark, fix, currency)[self._distinct[0]]
         for marker in numbers_among(tuple(self.missing)):
             values[values == marker] = np.nan
-        is_huge = np.abs(values) > _LARGEST
+        is_huge = np.abs(values) > LARGEST_FLOAT
         self.refuse_rows(is_huge, "is infinite or too large. Correct or empty the cell.")
         values[is_huge] = np.nan
         return values
@@ -160,7 +160,7 @@ class Cells:
             else:
                 values[code] = value
         for problem in dict.fromkeys(problems.values()):
-            bad = [code for code, own in problems.items() if own == problem]
+            bad = [code for code, found in problems.items() if found == problem]
             self.refuse_rows(np.isin(codes, bad), problem)
             values[bad] = np.nan
         return values

@@ -33,7 +33,7 @@ def find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
         delimiter: next_rows(split_rows(io.StringIO(sample), delimiter), 2 * HEADER_WITHIN)
         for delimiter in _SEPARATORS + SPACES
     }
-    cuts = {delimiter: _cut(own, words) for delimiter, own in rows.items()}
+    cuts = {delimiter: _cut(split, words) for delimiter, split in rows.items()}
     best = max(_SEPARATORS, key=cuts.__getitem__)
     marked, spaced = cuts[best], cuts[SPACES]
     is_even = spaced.even >= _MOSTLY * max(

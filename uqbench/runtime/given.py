@@ -44,7 +44,7 @@ class Inputs:
             failed = ~np.isfinite(outputs["mean"] + outputs["score_spread"])
         else:
             failed = np.isnan(outputs["log_probs"]).any(axis=1)
-        failed |= np.isnan([own for n, own in outputs.items() if n.startswith("score_")]).any(0)
+        failed |= np.isnan([array for n, array in outputs.items() if n.startswith("score_")]).any(0)
         if failed.any() and not marks:
             first = self.names[int(failed.argmax())]
             raise UserError(f"The model overflows on input {first}. {_OVERFLOW}")
@@ -58,6 +58,6 @@ def table_of(
     names: np.ndarray, kept: Arrays, answers: Arrays, errors: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """The columns of a file of predictions."""
-    own = {**answers, **({} if errors is None else {"error": errors})}
-    kept = {f"input_{n}" if n in ("input", *own) else n: values for n, values in kept.items()}
-    return {"input": names, **kept, **own}
+    results = {**answers, **({} if errors is None else {"error": errors})}
+    kept = {f"input_{n}" if n in ("input", *results) else n: values for n, values in kept.items()}
+    return {"input": names, **kept, **results}

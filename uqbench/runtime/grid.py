@@ -62,8 +62,10 @@ def sheet_of(
         width = given.places[-1] + 1
         sheet = Sheet(source, list(map(str, places)), *cells, width=width, faults=faults)
     else:
-        own = (names[k] or f"column {place + 1}" for k, place in zip(used, places, strict=True))
-        sheet = Sheet(source, list(own), *cells, faults=faults)
+        headings = (
+            names[k] or f"column {place + 1}" for k, place in zip(used, places, strict=True)
+        )
+        sheet = Sheet(source, list(headings), *cells, faults=faults)
         _require_headings(sheet, filled[is_data], names)
         if not names[0] and filled[top, 0]:
             sheet.notes.append(f"{source} has a name too few, so its first column names the rows.")

@@ -44,9 +44,9 @@ class Spellings:
 
     @classmethod
     def of(cls, known: Sequence[str], keep_case: bool = False) -> "Spellings":
-        pairs = [(own, k) for k, text in enumerate(known) for own in _spellings(text, keep_case)]
+        pairs = [(form, k) for k, text in enumerate(known) for form in _spellings(text, keep_case)]
         counts = Counter(spelling for spelling, _ in pairs)
-        return cls({own: place for own, place in pairs if counts[own] == 1}, keep_case)
+        return cls({form: place for form, place in pairs if counts[form] == 1}, keep_case)
 
     def hashed(self, salt: str) -> "Spellings":
         hashes = {_hash(salt, spelling): place for spelling, place in self.places.items()}
@@ -164,10 +164,10 @@ class Layout:
     def hashed(self, salt: str) -> "Layout":
         """It reads as this one does, but names no category."""
         columns = [
-            replace(own, keys=[""] * len(own.keys), hashes=self._known[k].hashed(salt).places)
-            if isinstance(own, Categories)
-            else own
-            for k, own in enumerate(self.columns)
+            replace(column, keys=[""] * len(column.keys), hashes=self._known[k].hashed(salt).places)
+            if isinstance(column, Categories)
+            else column
+            for k, column in enumerate(self.columns)
         ]
         return replace(self, columns=columns, salt=salt)
 
@@ -193,11 +193,11 @@ class Layout:
     def encode(self, values: Sequence[np.ndarray | Coded], size: int, source: str) -> np.ndarray:
         """From each column's numbers or coded categories to float32 [N, D]."""
         inputs = np.zeros((size, self.width), np.float32)
-        for k, (column, own) in enumerate(zip(self.columns, values, strict=True)):
+        for k, (column, given) in enumerate(zip(self.columns, values, strict=True)):
             block = inputs[:, slice(*self.spans[k])]
             with np.errstate(over="ignore"):
-                own = own if isinstance(own, np.ndarray) else self._places(k, own)
-                column.encode(own, block, False)
+                given = given if isinstance(given, np.ndarray) else self._places(k, given)
+                column.encode(given, block, False)
             if not np.isfinite(block[:, 0]).all():
                 raise UserError(f"{source}: column {column.name} has values too large to scale.")
         return inputs
@@ -223,17 +223,17 @@ class Layout:
         mark = mark or (self.decimal if sheet.delimiter == self.delimiter else None)
         for k, cells in found.items():
             if isinstance(column := self.columns[k], Numbers):
-                own = _later_numbers(column, cells, mark)
-                is_stray |= column.is_stray(own)
-                is_new = np.isnan(own) & (not column.marks_gaps)
+                values = _later_numbers(column, cells, mark)
+                is_stray |= column.is_stray(values)
+                is_new = np.isnan(values) & (not column.marks_gaps)
                 novelty = "no value, so the training median stands in"
             else:
                 codes, texts = coded = cells.categories(keep_case=True)
-                own = self._places(k, coded)
-                is_new = (own == UNKNOWN) & (not column.pools_rare)
+                values = self._places(k, coded)
+                is_new = (values == UNKNOWN) & (not column.pools_rare)
                 unknown = (texts[code] or "(missing)" for code in sorted(set(codes[is_new])))
                 novelty = f"training never saw {listed(unknown, 5)}"
-            column.encode(own, inputs[:, slice(*self.spans[k])], keeps_strays)
+            column.encode(values, inputs[:, slice(*self.spans[k])], keeps_strays)
             if rows := [row for row in sheet.rows[is_new] if row not in (sheet.faults or ())]:
                 notes.append(
                     f"{sheet.source}, column {cells.name}: {novelty} "
@@ -267,9 +267,13 @@ class Layout:
     @cached_property
     def _scalings(self) -> tuple[np.ndarray, ...]:
         """Of the columns of numbers: their places, first inputs, scales and limits."""
-        numbers = {k: own for k, own in enumerate(self.columns) if isinstance(own, Numbers)}
+        numbers = {
+            k: column for k, column in enumerate(self.columns) if isinstance(column, Numbers)
+        }
         starts = np.array([self.spans[k][0] for k in numbers], int)
-        rows = [(own.mean, own.deviation, own.low, own.high) for own in numbers.values()]
+        rows = [
+            (column.mean, column.deviation, column.low, column.high) for column in numbers.values()
+        ]
         mean, deviation, low, high = np.array(rows, float).reshape(-1, 4).T
         reach = _LARGEST_SCALED * deviation.clip(max=1)
         limits = np.fmax(low, mean - reach), np.fmin(high, mean + reach)
@@ -282,11 +286,11 @@ class Layout:
     @cached_property
     def _known(self) -> dict[int, Spellings]:
         return {
-            k: Spellings.of(own.keys, self.keep_case)
-            if own.hashes is None
-            else Spellings(own.hashes, self.keep_case, self.salt)
-            for k, own in enumerate(self.columns)
-            if isinstance(own, Categories)
+            k: Spellings.of(column.keys, self.keep_case)
+            if column.hashes is None
+            else Spellings(column.hashes, self.keep_case, self.salt)
+            for k, column in enumerate(self.columns)
+            if isinstance(column, Categories)
         }
 
 

@@ -86,8 +86,8 @@ class Answers(NamedTuple):
             for prefix, values in {"prob": probs, "std": deviations}.items():
                 for k, name in enumerate(() if values is None else class_names):
                     found[f"{prefix}_{name}"] = np.asarray(values)[:, k]
-        found |= {"defer": self.defer} | {f"score_{n}": own for n, own in self.scores.items()}
-        return {name: own for name, own in found.items() if own is not None}
+        found |= {"defer": self.defer} | {f"score_{n}": values for n, values in self.scores.items()}
+        return {name: values for name, values in found.items() if values is not None}
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,12 @@ class Rules:
         limits, scores, sets, interval = self.thresholds, _scores_in(outputs), None, None
         is_odd = is_bad if is_stray is None else is_bad | is_stray
         flags = self.is_ood(scores), self.defer(scores)
-        is_ood, defer = (None if own is None else own | is_odd for own in flags)
+        is_ood, defer = (None if flag is None else flag | is_odd for flag in flags)
         outputs = {
-            name: own if name == "levels" or not is_bad.any() else np.where(is_bad, np.nan, own.T).T
-            for name, own in outputs.items()
+            name: array
+            if name == "levels" or not is_bad.any()
+            else np.where(is_bad, np.nan, array.T).T
+            for name, array in outputs.items()
         }
         if "lac" in limits:
             doubts = lac_scores(np.exp(outputs["log_probs"]))
@@ -137,7 +139,9 @@ def likeliest(probs: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _scores_in(outputs: Arrays) -> dict[str, np.ndarray]:
-    return {n.removeprefix("score_"): own for n, own in outputs.items() if n.startswith("score_")}
+    return {
+        n.removeprefix("score_"): array for n, array in outputs.items() if n.startswith("score_")
+    }
 
 
 def _spelled(sets: np.ndarray, class_names: Sequence[str]) -> np.ndarray:

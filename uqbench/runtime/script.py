@@ -20,9 +20,8 @@ from typing import Any
 import numpy as np
 
 from uqbench.runtime.given import Inputs, table_of
-from uqbench.runtime.layout import Layout, read_by_position
+from uqbench.runtime.reader import Reader
 from uqbench.runtime.rules import Rules
-from uqbench.runtime.sheet import Sheet, sheet_of_array, sheet_of_dicts
 from uqbench.runtime.text import about_encoding, decoded, read_delimited
 from uqbench.runtime.writing import (
     add_file_options,
@@ -38,22 +37,22 @@ _OTHER_TABLES = (".arff", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xls
 
 
 class Model:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, marks: bool = False) -> None:
         import onnxruntime
 
         text = (folder / "manifest.json").read_text(encoding="utf-8")
         self.manifest = manifest = json.loads(text, parse_float=_with_infinity)
-        self.layout = Layout.restore(manifest["table"]) if manifest["table"] else None
+        self.reader = Reader(manifest["modality"], tuple(manifest["input_shape"]), manifest, marks)
         self.rules = Rules(manifest["thresholds"], manifest["ood_score"], manifest["error_score"])
         self.session = onnxruntime.InferenceSession(
             str(folder / "model.onnx"), providers=["CPUExecutionProvider"]
         )
 
-    def answer(self, read: Inputs, keep: Sequence[str] = (), marks: bool = False) -> dict[str, Any]:
-        manifest, size = self.manifest, self.manifest["batch_size"]
+    def answer(self, read: Inputs, keep: Sequence[str] = ()) -> dict[str, Any]:
+        manifest, size, marks = self.manifest, self.manifest["batch_size"], self.reader.marks
         kept = {name: read.column(name) for name in keep}
         batches = [
-            self.session.run(None, {"inputs": read.values[start : start + size]})
+            self.session.run(None, {"inputs": read.values[start : start + size].astype(np.float32)})
             for start in range(0, len(read.values), size)
         ]
         arrays = map(np.concatenate, zip(*batches, strict=True))
@@ -64,60 +63,19 @@ class Model:
         columns = answers.columns(manifest["class_names"])
         return table_of(np.asarray(read.names), kept, columns, errors if marks else None)
 
-    def read(self, rows: Any, source: str, marks: bool = False) -> Inputs:
-        rows = rows.to_dict("list") if hasattr(rows, "columns") else rows
-        if isinstance(rows, Mapping) or isinstance(rows[0], Mapping):
-            sheet = sheet_of_dicts(rows, source)
-        elif self.layout:
-            array = np.asarray(rows, object if isinstance(rows, list) else None)
-            sheet = sheet_of_array(array, self.layout.names, source)
-        else:
-            return self._of_array(np.asarray(rows), source, marks)
-        return self._of_sheet(replace(sheet, faults={} if marks else None))
-
-    def read_file(self, file: Path, marks: bool) -> Iterator[Inputs]:
-        source, suffix, layout = str(file), file.suffix.lower(), self.layout
+    def read_file(self, file: Path) -> Iterator[Inputs]:
+        source, suffix, layout = str(file), file.suffix.lower(), self.reader.layout
         if suffix in (".npy", ".npz"):
             content = np.load(file)
-            yield self.read(content["x"] if suffix == ".npz" else content, source, marks)
+            yield self.reader.of_array(content["x"] if suffix == ".npz" else content, source)
             return
         if suffix in _OTHER_TABLES:
             raise UserError(f"This script reads no {suffix} file. Save {source} as CSV.")
-        with decoded(file, source, None, layout.encoding if layout else None) as lines:
+        wanted, encoding = (layout.wanted, layout.encoding) if layout else ([], None)
+        with decoded(file, source, None, encoding) as lines:
             notes = about_encoding(lines, source)
-            for sheet in read_delimited(
-                lines, source, layout.wanted if layout else (), marks=marks
-            ):
-                yield self._of_sheet(replace(sheet, notes=sheet.notes + notes))
-
-    def _of_sheet(self, sheet: Sheet) -> Inputs:
-        if self.layout:
-            return Inputs.of_sheet(sheet, *self.layout.read(sheet))
-        if len(shape := self.manifest["input_shape"]) > 1:
-            raise UserError(f"{sheet.source} is a table, but the model takes arrays of {shape}.")
-        return Inputs.of_sheet(sheet, read_by_position(sheet, shape[0]), None, [])
-
-    def _of_array(self, given: np.ndarray, source: str, marks: bool) -> Inputs:
-        values, shape = given.astype(np.float32), tuple(self.manifest["input_shape"])
-        for axes in [[*range(len(shape))], *self.manifest["other_layouts"]]:  # as they may be given
-            if (own := tuple(shape[axis] for axis in axes)) in (values.shape[1:], values.shape):
-                values = values.reshape(-1, *own).transpose(0, *(1 + np.argsort(axes)))
-                break
-        else:
-            raise UserError(
-                f"{source} has the shape {given.shape}, but each input must have the shape {shape}."
-            )
-        values = np.ascontiguousarray(values.reshape(-1, *shape))
-        bad = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
-        if len(bad) and not marks:
-            raise UserError(f"{source} has a NaN or infinite value in input {bad[0]}.")
-        values[bad] = 0
-        if white := self.manifest["white"]:
-            if values.min() < 0 or values.max() > 255:
-                raise UserError("Pixels must go from 0 to 1, or from 0 to 255.")
-            values *= white / (1 if given.dtype.kind == "f" and values.max() <= 1 else 255)
-        faults = dict.fromkeys(bad.tolist(), "It has a NaN or infinite value.")
-        return Inputs(values, np.arange(len(values)), faults=faults)
+            for sheet in read_delimited(lines, source, wanted, marks=self.reader.marks):
+                yield self.reader.of_sheet(replace(sheet, notes=sheet.notes + notes))
 
 
 def _with_infinity(text: str) -> float:
@@ -133,7 +91,8 @@ def predict(rows: Any) -> list[dict[str, Any]]:
     """Raises ValueError for a row that cannot be read."""
     if not (len(rows) or isinstance(rows, Mapping)):
         return []
-    table = loaded().answer(read := loaded().read(rows, "The input"))
+    rows = rows.to_dict("list") if hasattr(rows, "columns") else rows
+    table = loaded().answer(read := loaded().reader.of_object(rows))
     for note in read.notes:
         warnings.warn(note, stacklevel=2)
     cells = zip(*(column.tolist() for column in table.values()), strict=True)
@@ -148,9 +107,10 @@ def main() -> None:
     marks = args.bad_rows == "mark"
 
     def parts() -> Iterator[dict[str, Any]]:
-        for read in loaded().read_file(args.input, marks):
+        model = Model(FOLDER, marks)
+        for read in model.read_file(args.input):
             notes.extend(read.notes)
-            yield loaded().answer(read, args.keep, marks)
+            yield model.answer(read, args.keep)
 
     try:
         require_room_for_predictions(args.out, args.input)

@@ -32,7 +32,9 @@ class Sheet:
         return len(self.rows)
 
     def take(self, kept: np.ndarray) -> "Sheet":
-        return replace(self, columns=[own[kept] for own in self.columns], rows=self.rows[kept])
+        return replace(
+            self, columns=[column[kept] for column in self.columns], rows=self.rows[kept]
+        )
 
     def refuse(self, rows: Iterable[int], problem: str, column: str | None = None) -> None:
         for row in rows:
@@ -51,7 +53,7 @@ class Sheet:
         if not places:
             known = f"Its columns are: {listed(self.names, 40)}."
             if self.width:
-                first = listed((own[0] for own in self.columns), 6)
+                first = listed((column[0] for column in self.columns), 6)
                 known = (
                     f"It has no header, since its first row ({first}) looks like data. So its "
                     f"columns are named {self.names[0]} to {self.names[-1]}. Add a header, name a "
@@ -92,12 +94,12 @@ def sheet_of_dicts(given: Any, source: str) -> Sheet:
             raise UserError(f"{source} mixes dicts with other rows.")
         names = dict.fromkeys(name for row in given for name in row)
         given = {name: [row.get(name) for row in given] for name in names}
-    sizes = {len(own) for own in given.values() if _is_column(own)} or {1}
+    sizes = {len(cells) for cells in given.values() if _is_column(cells)} or {1}
     if len(sizes) > 1:
         raise UserError(f"The columns of {source.lower()} differ in their length.")
     if not (given and (size := sizes.pop())):
         raise UserError(f"{source} has no rows.")
-    columns = [_column(own if _is_column(own) else [own] * size) for own in given.values()]
+    columns = [_column(cells if _is_column(cells) else [cells] * size) for cells in given.values()]
     return Sheet(source, [tidy(str(name)) for name in given], columns, np.arange(size))
 
 
@@ -121,6 +123,6 @@ def _column(cells: Any) -> np.ndarray:
         return cells
     values = list(cells.values() if isinstance(cells, Mapping) else cells)
     kinds = set(map(type, values))
-    are_numbers = all(issubclass(own, int | float | np.floating | None) for own in kinds)
-    is_fractional = are_numbers and any(issubclass(own, float | np.floating) for own in kinds)
+    are_numbers = all(issubclass(kind, int | float | np.floating | None) for kind in kinds)
+    is_fractional = are_numbers and any(issubclass(kind, float | np.floating) for kind in kinds)
     return np.array(values, float) if is_fractional else np.fromiter(values, object, len(values))

@@ -53,7 +53,7 @@ def value_of(text: str) -> float | None:
     if len(key := folded(text)) > _EXACT_DIGITS:
         return None
     values = (TRUTHS.get(key), *(number(key, mark) for mark in MARKS))
-    return next((own for own in values if own is not None), None)
+    return next((value for value in values if value is not None), None)
 
 
 @lru_cache(maxsize=2**16)  # the search for the header asks again and again

@@ -33,7 +33,7 @@ def decoded(file: Path, source: str, encoding: str | None, usual: str | None) ->
         head = stream.read(SAMPLE_BYTES)
         # An encoding shows only from the first byte beyond ASCII on.
         blocks = chain([head], iter(lambda: stream.read(SAMPLE_BYTES), b""))
-        telling = next((own for own in blocks if b"\0" in own or not own.isascii()), b"")
+        telling = next((block for block in blocks if b"\0" in block or not block.isascii()), b"")
     encoding = encoding or _encoding_of(telling, source, usual)
     try:
         sample = head.decode(encoding, errors="ignore")
@@ -64,7 +64,7 @@ def _encoding_of(content: bytes, source: str, usual: str | None) -> str:
     found = detect_all(
         content, ignore_threshold=True, max_bytes=len(content), include_encodings=_ENCODINGS.split()
     )
-    odds = {str(own["encoding"] or "utf-8").lower(): own["confidence"] for own in found}
+    odds = {str(guess["encoding"] or "utf-8").lower(): guess["confidence"] for guess in found}
     return max(odds, key=lambda name: odds[name] * (_WESTERN_ODDS if "1252" in name else 1))
 
 
@@ -87,15 +87,15 @@ def read_delimited(
         parts = iter([(np.concatenate(texts), np.concatenate(overlong))])
     top, first, following = np.empty((0, width), object), 0, next(parts, None)
     while following:
-        (own, is_overlong), following = following, next(parts, None)
+        (part, is_overlong), following = following, next(parts, None)
         # Each later part is read below the file's first rows, and so under the same header.
-        rows = np.r_[: len(top), first : first + len(own)]
-        grid = Grid(np.concatenate([top, own]) if first else own, rows, list(range(width)))
+        rows = np.r_[: len(top), first : first + len(part)]
+        grid = Grid(np.concatenate([top, part]) if first else part, rows, list(range(width)))
         sheet = sheet_of(grid, wanted, source, header, marks, has_end=not following)
         sheet.refuse((first + 1 + np.flatnonzero(is_overlong)).tolist(), TOO_MANY_CELLS)
         if len(sheet := sheet.take(sheet.rows > first) if first else sheet):
             yield replace(sheet, delimiter=delimiter)
-        top, first = grid.texts[:LEAST_ROWS], first + len(own)
+        top, first = grid.texts[:LEAST_ROWS], first + len(part)
 
 
 def _parts(

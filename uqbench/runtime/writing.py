@@ -76,7 +76,9 @@ def write_predictions(out: Path, parts: Iterable[Arrays], marks: bool) -> str:
         for part in parts:
             writer.writerows([] if size else [map(as_text_cell, part)])
             for start in range(0, len(part["input"]), _ROWS_PER_WRITE):
-                cells = (_cells(own[start : start + _ROWS_PER_WRITE]) for own in part.values())
+                cells = (
+                    _cells(column[start : start + _ROWS_PER_WRITE]) for column in part.values()
+                )
                 writer.writerows(zip(*cells, strict=True))
             flags = [name for name in _COUNTED if name in part and (marks or name != "error")]
             counts.update({name: int(part[name].astype(bool).sum()) for name in flags})
@@ -101,6 +103,6 @@ def _cells(column: np.ndarray) -> list[Any]:
         values = column if column.itemsize == 8 else column.astype(str)
         is_gap = np.isnan(column)
         return (np.where(is_gap, "", values.astype(object)) if is_gap.any() else values).tolist()
-    texts = [own if isinstance(own, str) else cell_text(own) for own in column.tolist()]
+    texts = [cell if isinstance(cell, str) else cell_text(cell) for cell in column.tolist()]
     guarded = {text: as_text_cell(text) for text in set(texts)}
     return [guarded[text] for text in texts]

@@ -70,17 +70,23 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
         for key, variable in parts.items():
             now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
         size += len(read.values)
-    pairs = {key: (own, now[key]) for key, own in before.items() if own.size and now[key].size}
+    pairs = {
+        key: (earlier, now[key])
+        for key, earlier in before.items()
+        if earlier.size and now[key].size
+    }
     if run.record.format == 1:  # it counted rare categories on the rows that had chosen them
-        pairs |= {key: with_rare_pooled(*own) for key, own in pairs.items() if isinstance(key, int)}
+        pairs |= {
+            key: with_rare_pooled(*pair) for key, pair in pairs.items() if isinstance(key, int)
+        }
     changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
     return Drift(size, _metrics(now), [] if of_inputs else [_NO_PROFILE], changes, _metrics(before))
 
 
 def _stored_answers(run: OpenedRun, split: Outputs) -> Answers:
     scores = {UNFAMILIARITY: np.zeros(len(split))} | split.scores
-    outputs = {name: own for name, own in split.arrays().items() if own.ndim}
-    outputs |= {f"score_{name}": own for name, own in scores.items()}
+    outputs = {name: array for name, array in split.arrays().items() if array.ndim}
+    outputs |= {f"score_{name}": array for name, array in scores.items()}
     return run.answers(outputs, np.zeros(len(split), bool), None)
 
 

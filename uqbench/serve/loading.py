@@ -13,7 +13,7 @@ from uqbench.core.method import Method
 from uqbench.core.network import Backbone
 from uqbench.engine.devices import choose_device
 from uqbench.engine.saved_model import SavedModel
-from uqbench.engine.text_stem import KIT_FILE
+from uqbench.engine.text_stem import ENCODER_FILE
 from uqbench.pipeline.job import ModelOptions
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Failed, Finished
@@ -65,7 +65,7 @@ def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbon
 def restore(folder: RunFolder, method: Method, backbone: Backbone, device: str) -> SavedModel:
     chosen = choose_device(device)
     record = folder.finished_record()  # `check_method` saves a model without one
-    for name in (folder.model_file.name, KIT_FILE):
+    for name in (folder.model_file.name, ENCODER_FILE):
         if record and name in record.files and not folder.is_whole(name, record):
             raise UserError(f"{folder.path / name} is damaged. Copy the run again, or repeat it.")
     try:

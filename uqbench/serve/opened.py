@@ -88,7 +88,7 @@ class OpenedRun:
         with self.running():
             arrays = self.model.predict(values, note).arrays()
         levels = {"levels": np.array(LEVELS)} if "quantiles" in arrays else {}
-        return {name: own.numpy(force=True) for name, own in arrays.items()} | levels
+        return {name: array.numpy(force=True) for name, array in arrays.items()} | levels
 
     def answers(self, outputs: Arrays, is_bad: np.ndarray, is_stray: np.ndarray | None) -> Answers:
         answers, limits = self.rules.answers(outputs, is_bad, is_stray), self.rules.thresholds

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -42,7 +43,7 @@ def mirror(monkeypatch):
             f"{name}.gz": gzip.compress(content) for name, content in mnist_files("MNIST").items()
         }
         server.fetched, server.faults = [], []
-        monkeypatch.setattr(downloads, "_PAUSE_SECONDS", 0)
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setattr(downloads, "_STALL_SECONDS", 0.3)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(
@@ -87,9 +88,9 @@ def test_a_failed_download_names_the_file_and_where_to_put_it(mirror, tmp_path):
 def test_a_download_that_stalls_ends_early_or_fails_is_tried_again_and_elsewhere(mirror, tmp_path):
     mirror.faults = ["stalls", "is cut", "fails"]
     assert len(read(tmp_path)) == 200
-    assert [path[1] for path in mirror.fetched[:4]] == list("abab")
-    mirror.faults = ["fails", "is cut"] * 3
-    with pytest.raises(UserError, match=r"/a/train\S+: .*503.*/b/train\S+: .*ended after 9 of"):
+    assert [path[1] for path in mirror.fetched[:4]] == list("aaab")
+    mirror.faults = ["fails"] * 3 + ["is cut"] * 3
+    with pytest.raises(UserError, match=r"/a/train\S+: .*503.*/b/train\S+: .*9 bytes read"):
         read(tmp_path / "other")
 
 

@@ -30,13 +30,13 @@ def test_a_file_is_fetched_checked_and_kept(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(published, "_HOST", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(downloads, "_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(downloads, "_RETRIES", 0)
         with pytest.raises(UserError, match=r"missing, and dataset\.download is false"):
             source.file(tmp_path / "data", download=False)
         assert source.file(tmp_path / "data", download=True).read_text() == "1 2"
         (tmp_path / "a.txt").write_text("1 3")
         assert source.file(tmp_path / "data", download=True).read_text() == "1 2"
-        with pytest.raises(UserError, match="its checksum is wrong"):
+        with pytest.raises(UserError, match="does not match the known hash"):
             source.file(tmp_path / "other", download=True)
         server.shutdown()
 

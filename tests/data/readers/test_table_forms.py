@@ -1,6 +1,8 @@
 """Random tables in every form, files without a header, and damaged files."""
 
 import re
+import shutil
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -176,6 +178,18 @@ def test_few_numbers_among_words_and_declared_codes_are_categories(read, tmp_pat
 def test_a_bad_file_names_its_cause(read, tmp_path, name, content, message):
     with pytest.raises(UserError, match=re.escape(message)):
         read("table", saved(tmp_path / name, content), label="kind")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("t.tar", "tar"), ("T.TGZ", "gztar"), ("t [1].tar.xz", "xztar"), ("t.zip", "zip")],
+)
+def test_an_archive_of_a_folder_gives_its_only_table(read, tmp_path, name, kind):
+    (folder := tmp_path / "folder" / "inner").mkdir(parents=True)
+    clean = read("table", saved(folder / "t.csv", birds()), label="kind")
+    saved(folder / ".DS_Store", "")
+    file = Path(shutil.make_archive(tmp_path / "made", kind, folder.parent)).rename(tmp_path / name)
+    assert read("table", file, label="kind").fingerprint == clean.fingerprint
 
 
 def test_long_messages_keep_whole_words_and_their_end():

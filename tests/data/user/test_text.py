@@ -27,10 +27,10 @@ def table(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def kit():
+def state():
     pytest.importorskip("transformers")
     try:
-        return transformer.fetched_kit(MINI, None)
+        return transformer.fetched_state(MINI, None)
     except uqbench.UserError as error:
         pytest.skip(str(error))
 
@@ -107,15 +107,15 @@ def test_shift_corrupts_words_and_the_report_shows_texts_as_text(cli, tmp_path):
 
 
 def test_tfidf_is_fitted_on_the_training_texts_alone(cli, monkeypatch):
-    seen, fitted = [], tfidf.fitted_kit
-    monkeypatch.setattr(tfidf, "fitted_kit", lambda texts: seen.append(texts) or fitted(texts))
+    seen, fitted = [], tfidf.fitted_state
+    monkeypatch.setattr(tfidf, "fitted_state", lambda texts: seen.append(texts) or fitted(texts))
     cli("-m", "method=softmax,knn", "seed=0,1", *TFIDF)
     (texts,) = seen
     assert len(texts) == 180
     assert not {*texts} & {*REQUESTS.message[runs()[0].predictions("test").ids]}
 
 
-def test_the_encoder_matches_mean_pooling_by_transformers(kit):
+def test_the_encoder_matches_mean_pooling_by_transformers(state):
     from transformers import AutoModel, AutoTokenizer
 
     texts = ["Book a flight.", "Ünïcode, and a much longer sentence than the first", "", "a " * 400]
@@ -125,12 +125,12 @@ def test_the_encoder_matches_mean_pooling_by_transformers(kit):
     with torch.no_grad():
         states = AutoModel.from_pretrained(MINI)(**tokens).last_hidden_state
     wanted = torch.nn.functional.normalize((states * tokens.attention_mask[..., None]).sum(1))
-    vectors, is_cut = transformer.Encoder(kit).embed(texts, torch.device("cpu"))
+    vectors, is_cut = transformer.Encoder(state).embed(texts, torch.device("cpu"))
     np.testing.assert_allclose(vectors, wanted, atol=1e-5)
     assert is_cut.tolist() == [False, False, False, True]
 
 
-def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, kit, monkeypatch):
+def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, state, monkeypatch):
     seen, embed = [], transformer.Encoder.embed
     monkeypatch.setattr(transformer.Encoder, "embed", lambda *a: seen.extend(a[1]) or embed(*a))
     monkeypatch.setattr("uqbench.engine.saved_model.SavedModel.latency_ms", lambda *_: 1.0)
@@ -148,9 +148,9 @@ def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, kit, monkeypatc
     assert len({(run.path / "encoder.bin").stat().st_ino for run in runs()}) == 1
 
 
-def test_a_stored_kit_names_no_code(kit):
-    settings = json.loads(kit["config"]) | {
+def test_a_stored_encoder_names_no_code(state):
+    settings = json.loads(state["config"]) | {
         "auto_map": {"AutoModel": "x.Y"},
         "attn_implementation": "a/b",
     }
-    assert transformer.Encoder(kit | {"config": json.dumps(settings)}).width == 384
+    assert transformer.Encoder(state | {"config": json.dumps(settings)}).width == 384

@@ -4,30 +4,22 @@ torchvision knows their addresses and checksums. We fetch and read them ourselve
 it costs seconds, and it neither locks nor retries a download, nor notices a truncated file.
 """
 
-import contextlib
 import io
 import pickle
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from uqbench.core.data import Split
-from uqbench.data.builtin.downloads import DownloadError, Remote, fetch, require_part_of
-from uqbench.system.errors import UserError
-from uqbench.system.terminal import say
+from uqbench.data.builtin.downloads import BadFileError, Remote, read_or_download
 
 _TEST_IDS = 1_000_000  # a test example's id is this plus its row
+_ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 Arrays = tuple[np.ndarray, np.ndarray]  # images [N, C, H, W] as uint8, and labels [N]
-
-
-class BadFileError(Exception):
-    def __init__(self, file: Path) -> None:
-        super().__init__(f"{file} is {'truncated or damaged' if file.exists() else 'missing'}")
 
 
 @dataclass(frozen=True)
@@ -37,40 +29,11 @@ class Archive:
 
     def read(self, data_dir: Path, *, train: bool, download: bool, otherwise: str = "") -> Split:
         """`otherwise` is a further way out, for the message if the files cannot be had."""
-        try:
-            images, labels = self.parse(data_dir, train)
-        except BadFileError as problem:
-            fix = (
-                f"Put {self.name}'s file there, or set data_dir to a folder that has it.{otherwise}"
-            )
-            if not download:
-                raise UserError(f"{problem}, and dataset.download is false. {fix}") from problem
-            try:
-                images, labels = self._download(data_dir, train)
-            except (OSError, DownloadError, BadFileError) as error:
-                raise UserError(f"{problem}, and downloading it failed ({error}). {fix}") from error
+        fix = f"Put {self.name}'s file there, or set data_dir to a folder that has it.{otherwise}"
+        parse, remotes = partial(self.parse, data_dir, train), partial(self._remotes, train)
+        images, labels = read_or_download(self.name, parse, remotes, data_dir, download, fix)
         first_id = 0 if train else _TEST_IDS
         return Split(images, labels.astype(np.int64), first_id + np.arange(len(labels)))
-
-    def _download(self, data_dir: Path, train: bool) -> Arrays:
-        from torchvision.datasets.utils import extract_archive
-
-        data_dir.mkdir(parents=True, exist_ok=True)
-        with FileLock(data_dir / f".{self.name}.lock"):
-            with contextlib.suppress(BadFileError):
-                return self.parse(data_dir, train)  # another job fetched it while we waited
-            say(f"Downloading {self.name} to {data_dir}")
-            for name, remote in self._remotes(train).items():
-                fetch(remote, file := data_dir / name)
-                if file.suffix == ".gz":
-                    with tempfile.TemporaryDirectory(dir=data_dir, prefix=".unpack-") as scratch:
-                        extract_archive(file, scratch)
-                        for part in filter(Path.is_file, list(Path(scratch).rglob("*"))):
-                            target = file.parent / part.relative_to(scratch)
-                            target.parent.mkdir(parents=True, exist_ok=True)
-                            require_part_of(part, target)
-                            part.replace(target)
-            return self.parse(data_dir, train)
 
     def _remotes(self, train: bool) -> dict[str, Remote]:
         """By their places in the data folder."""
@@ -79,13 +42,15 @@ class Archive:
         known = getattr(datasets, self.name)
         if hasattr(known, "mirrors"):
             return {
-                f"{self.name}/raw/{name}": Remote([mirror + name for mirror in known.mirrors], md5)
+                f"{self.name}/raw/{name}": Remote(
+                    [url + name for url in known.mirrors], f"md5:{md5}"
+                )
                 for name, md5 in known.resources
             }
         if hasattr(known, "split_list"):
             url, name, md5 = known.split_list["train" if train else "test"]
-            return {name: Remote([url], md5)}
-        return {known.filename: Remote([known.url], known.tgz_md5)}
+            return {name: Remote([url], f"md5:{md5}")}
+        return {known.filename: Remote([known.url], f"md5:{known.tgz_md5}")}
 
 
 def _parsed(file: Path, parse: Callable[[Path], Any]) -> Any:
@@ -119,11 +84,8 @@ class _ArrayUnpickler(pickle.Unpickler):
     """CIFAR's files are pickles. This one builds arrays and nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
-        allowed = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
-        if (module.split(".")[0] == "numpy" and name in allowed) or (module, name) == (
-            "_codecs",
-            "encode",
-        ):
+        is_numpy = module.split(".")[0] == "numpy" and name in _ARRAY_PARTS
+        if is_numpy or (module, name) == ("_codecs", "encode"):
             return super().find_class(module.replace("numpy.core", "numpy._core"), name)
         raise pickle.UnpicklingError(f"{module}.{name}")
 

@@ -35,7 +35,7 @@ class CIFAR(PublicImages):
 
     def against(
         self,
-        own: Archive,
+        known: Archive,
         near: Archive,
         names: tuple[str, ...],
         data_dir: Path,
@@ -43,11 +43,13 @@ class CIFAR(PublicImages):
     ) -> Data:
         near_name = near.name.lower()
         ood = {near_name: near, "svhn": archives.SVHN, "mnist": archives.MNIST}
-        splits = self.splits(own, ood, data_dir, evaluate)
+        splits = self.splits(known, ood, data_dir, evaluate)
         groups = {"near": (near_name,), "far": ("svhn", "mnist")}
         scaling = _standardisation(splits["train"].inputs)
         if self.deviations:
-            scaling = replace(scaling, scale=tuple(255 * own for own in self.deviations))
+            scaling = replace(
+                scaling, scale=tuple(255 * deviation for deviation in self.deviations)
+            )
         return Data(
             splits,
             names,
@@ -55,7 +57,9 @@ class CIFAR(PublicImages):
             scaling,
             Augmentation(self.crop_padding, self.flip),
             # A group that lacks a member would not be the published one.
-            ood_groups={name: own for name, own in groups.items() if not {*own} & {*self.skip_ood}},
+            ood_groups={
+                name: sets for name, sets in groups.items() if not {*sets} & {*self.skip_ood}
+            },
         )
 
 

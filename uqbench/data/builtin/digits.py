@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
-from uqbench.core.options import Fraction, Natural, Probability
 from uqbench.data.folds import Foldable
 from uqbench.data.source import Source
 from uqbench.data.splitting import hold_out
@@ -15,12 +14,6 @@ from uqbench.data.splitting import hold_out
 class Digits(Source, Foldable):
     """scikit-learn's 1,797 handwritten digits of 8x8 pixels (Alpaydin and Kaynak, UCI)."""
 
-    holdout: tuple[str, ...]
-    test: Probability
-    val: Fraction
-    cal: Fraction
-    split_seed: Natural
-
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         rows = np.loadtxt(_embedded_file(), delimiter=",", dtype=np.int64)  # 64 pixels, the label
         images = np.round(rows[:, :-1].reshape(-1, 1, 8, 8) * 255 / 16).astype(np.uint8)
@@ -28,10 +21,7 @@ class Digits(Source, Foldable):
         pool, names, ood = hold_out(
             pool, tuple("0123456789"), self.holdout, evaluate, self.split_seed
         )
-        shares = {"test": self.test, "val": self.val, "cal": self.cal}
-        splits = self.divided(pool, shares, self.split_seed)
-        if evaluate == "val":
-            del splits["test"]
+        splits = self.divided(pool, evaluate)
         return Data(splits | ood, names, "image", Preprocessing(scale=(255.0,)))
 
 

@@ -1,82 +1,100 @@
-"""Fetch a file with a known checksum, from whichever of its mirrors gives it whole."""
+"""Read a data set's files, after downloading those that are missing or cut short."""
 
-import hashlib
-import time
-import urllib.error
-import urllib.request
-from collections.abc import Sequence
-from http.client import HTTPException
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import NamedTuple, TypeVar
+
+from filelock import FileLock
 
 from uqbench.system.errors import UserError, cause
 from uqbench.system.files import atomic_path
 from uqbench.system.progress import progress_bar
+from uqbench.system.terminal import say
 
-_ROUNDS, _PAUSE_SECONDS, _STALL_SECONDS = 3, 1.0, 30.0
+_RETRIES, _STALL_SECONDS = 2, 30.0
 _BLOCK = 2**16
+Content = TypeVar("Content")
 
 
-class DownloadError(Exception):
-    """Names each address, with what went wrong there."""
+class BadFileError(Exception):
+    def __init__(self, file: Path) -> None:
+        super().__init__(f"{file} is {'truncated or damaged' if file.exists() else 'missing'}")
 
 
 class Remote(NamedTuple):
-    urls: Sequence[str]
-    checksum: str
-    algorithm: str = "md5"  # what the public image sets publish
+    urls: Sequence[str]  # its mirrors
+    checksum: str  # ALGORITHM:DIGEST
+
+
+def read_or_download(
+    name: str,
+    read: Callable[[], Content],
+    remotes: Callable[[], Mapping[str, Remote]],
+    folder: Path,
+    download: bool,
+    fix: str,
+) -> Content:
+    """`read` raises BadFileError if it needs the `remotes`, which go by their path in `folder`."""
+    try:
+        return read()
+    except BadFileError as error:
+        problem = str(error)
+    if not download:
+        raise UserError(f"{problem}, and dataset.download is false. {fix}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{name}.lock"):
+            with suppress(BadFileError):
+                return read()  # another job fetched it while we waited
+            say(f"Downloading {name} to {folder}")
+            for place, remote in remotes().items():
+                fetch(remote, folder / place)
+            return read()
+    except (OSError, BadFileError) as error:
+        raise UserError(f"{problem}, and downloading it failed ({error}). {fix}") from error
 
 
 def fetch(remote: Remote, file: Path) -> None:
-    """Call under a lock. A file that is there already stays if it is whole."""
-    if file.is_file() and is_whole(file, remote):
-        return None
-    causes, urls = dict[str, str](), list(remote.urls)
-    for number in range(_ROUNDS):
-        time.sleep(_PAUSE_SECONDS * number if urls else 0)
-        for url in list(urls):
-            try:
-                return _download(url, remote, file)
-            except (OSError, HTTPException, DownloadError) as error:
-                causes[url] = cause(error)
-                if isinstance(error, urllib.error.HTTPError) and error.code in (403, 404, 410):
-                    urls.remove(url)
-    raise DownloadError("; ".join(f"{url}: {why}" for url, why in causes.items()))
+    """Call under a lock. A file that is whole already stays, and a .gz is unpacked beside it."""
+    from pooch.hashes import hash_matches  # which imports requests
+
+    with TemporaryDirectory() as scratch:
+        if not (file.is_file() and hash_matches(file, remote.checksum)):
+            _install(_downloaded(remote, file.name, scratch), file)
+        if file.suffix == ".gz":
+            from torchvision.datasets.utils import extract_archive
+
+            extract_archive(file, unpacked := Path(scratch, "unpacked"))
+            for part in filter(Path.is_file, unpacked.rglob("*")):
+                _install(part, file.parent / part.relative_to(unpacked))
 
 
-def _download(url: str, remote: Remote, file: Path) -> None:
-    request = urllib.request.Request(url, headers={"User-Agent": "uqbench"})
-    with (
-        atomic_path(file, is_locked=True) as partial,
-        urllib.request.urlopen(request, timeout=_STALL_SECONDS) as reply,
-    ):
-        size = reply.length or 0
-        with partial.open("wb") as stream, progress_bar(file.name, size, delay=1) as bar:
-            while block := reply.read(_BLOCK):
-                bar.update(stream.write(block))
-        if (received := partial.stat().st_size) < size:
-            raise DownloadError(f"it ended after {received:,} of {size:,} bytes")
-        if not is_whole(partial, remote):
-            raise DownloadError("its checksum is wrong")
-        require_part_of(partial, file)
+def _downloaded(remote: Remote, name: str, folder: str) -> Path:
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    causes = []
+    for url in remote.urls:
+        registry, urls = {name: remote.checksum}, {name: url}
+        mirror = pooch.create(folder, "", registry=registry, urls=urls, retry_if_failed=_RETRIES)
+        try:
+            with progress_bar(name, 1, delay=1) as bar:  # pooch sets its total
+                downloader = pooch.HTTPDownloader(bar, _BLOCK, timeout=_STALL_SECONDS)
+                return Path(mirror.fetch(name, downloader=downloader))
+        except (OSError, ValueError) as error:  # the latter is for a wrong checksum
+            causes.append(f"{url}: {cause(error)}")
+    raise ConnectionError("; ".join(causes))
 
 
-def require_part_of(whole: Path, file: Path) -> None:
+def _install(whole: Path, file: Path) -> None:
     """A file may give way to the published one if it is the same, or that one cut short."""
-    if not file.exists():
-        return
-    with whole.open("rb") as ours, file.open("rb") as theirs:
-        while block := theirs.read(_BLOCK):
-            if block != ours.read(len(block)):
-                raise UserError(
-                    f"{file} is not the published file of that name, so it is not replaced. "
-                    "Move it, delete it if it is damaged, or set another data_dir."
-                )
-
-
-def is_whole(file: Path, remote: Remote) -> bool:
-    with file.open("rb") as stream:
-        found = hashlib.file_digest(
-            stream, lambda: hashlib.new(remote.algorithm, usedforsecurity=False)
+    if file.exists() and not whole.read_bytes().startswith(file.read_bytes()):
+        raise UserError(
+            f"{file} is not the published file of that name, so it is not replaced. "
+            "Move it, delete it if it is damaged, or set another data_dir."
         )
-    return found.hexdigest() == remote.checksum
+    with atomic_path(file, is_locked=True) as partial:
+        shutil.copyfile(whole, partial)

@@ -7,51 +7,30 @@ from pathlib import Path
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split
-from uqbench.core.options import Count, Natural, NonNegative, Positive
-from uqbench.data.source import Source
-from uqbench.system.fingerprint import derive_seed
-from uqbench.system.memory import require_memory
+from uqbench.core.options import NonNegative, Positive
+from uqbench.data.builtin.drawn import Drawn
 
 _ARC_POINTS = 500
 _ROWS_AT_ONCE = 256
-_BYTES_PER_POINT = 200
 _CENTRE = (0.5, 0.25)
 _RING_RADII = (3, 5)
-_IDS_PER_SPLIT = 10**9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Moons(Source):
-    unhashed = (*Source.unhashed, "test", "cal", "far")  # each split is drawn on its own
-
-    train: Count
-    val: Natural
-    cal: Natural
-    test: Count
-    far: Count
-    split_seed: Natural
-
+class Moons(Drawn):
     @abstractmethod
     def deviation(self, angles: np.ndarray) -> np.ndarray:
         """The noise's standard deviation at these angles along either arc."""
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        sizes = {
-            "train": self.train,
-            "val": self.val,
-            "cal": self.cal,
-            evaluate: getattr(self, evaluate),
-        }
-        what = "Drawing dataset.train, val, cal, test and far"
-        require_memory(_BYTES_PER_POINT * (sum(sizes.values()) + 2 * self.far), what, "Lower them.")
         splits = {}
-        for index, (name, size) in enumerate(sizes.items()):
-            points, labels = self.sample(size, self._generator(name), evenly=name == "train")
+        for name, ids in self.ids(evaluate).items():
+            points, labels = self.sample(len(ids), self.generator(name), evenly=name == "train")
             truth = None if name == "train" else self.posterior(points)
-            splits[name] = Split(points, labels, index * _IDS_PER_SPLIT + np.arange(size), truth)
-        splits["ood_far"] = Split.unlabelled(_ring(self.far, self._generator(f"far_{evaluate}")))
+            splits[name] = Split(points, labels, ids, truth)
+        splits["ood_far"] = Split.unlabelled(_ring(self.far, self.generator(f"far_{evaluate}")))
         if evaluate == "test":
-            splits["valood_far"] = Split.unlabelled(_ring(self.far, self._generator("far_val")))
+            splits["valood_far"] = Split.unlabelled(_ring(self.far, self.generator("far_val")))
         return Data(splits, ("upper", "lower"), "vector")
 
     def sample(
@@ -82,9 +61,6 @@ class Moons(Source):
                 axis=2
             )
         return posterior / posterior.sum(axis=1, keepdims=True)
-
-    def _generator(self, name: str) -> np.random.Generator:
-        return np.random.default_rng(derive_seed(self.split_seed, name))
 
 
 @dataclass(frozen=True, kw_only=True)

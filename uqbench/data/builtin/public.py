@@ -32,20 +32,20 @@ class PublicImages(Source):
 
     def splits(
         self,
-        own: Archive,
+        known: Archive,
         ood: Mapping[str, Archive],
         data_dir: Path,
         evaluate: Evaluated,
         with_val_ood: bool = False,
     ) -> dict[str, Split]:
         """`with_val_ood` is for sets whose training images come with their test images anyway."""
-        pool = own.read(data_dir, train=True, download=self.download)
+        pool = known.read(data_dir, train=True, download=self.download)
         if self.limit and self.limit < len(pool):
             shares = {"limit": self.limit / len(pool)}
             pool = pool.take(stratified_rows(pool.labels, shares, self.split_seed)["limit"])
         splits = split_up(pool, {"val": self.val, "cal": self.cal}, self.split_seed)
         if evaluate == "test":
-            splits["test"] = own.read(data_dir, train=False, download=self.download)
+            splits["test"] = known.read(data_dir, train=False, download=self.download)
         if unknown := sorted(set(self.skip_ood) - set(ood)):
             raise UserError(f"dataset.skip_ood names {unknown[0]}, but takes: {', '.join(ood)}.")
         for name, archive in ood.items():

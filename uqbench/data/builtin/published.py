@@ -1,18 +1,16 @@
 """Small public files, fetched from fixed commits on GitHub into data_dir/published."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
 from uqbench.core.data import Data, Preprocessing, Split
-from uqbench.data.builtin.downloads import DownloadError, Remote, fetch, is_whole
+from uqbench.data.builtin.downloads import BadFileError, Remote, read_or_download
 from uqbench.runtime.layout import Categories, Layout, Numbers
-from uqbench.system.errors import UserError
-from uqbench.system.terminal import say
 
 _HOST = "https://raw.githubusercontent.com"
 
@@ -23,22 +21,16 @@ class Published(NamedTuple):
     sha256: str
 
     def file(self, data_dir: Path, download: bool) -> Path:
-        file = data_dir / "published" / self.name
-        remote = Remote([f"{_HOST}/{self.address}"], self.sha256, "sha256")
-        if file.is_file() and is_whole(file, remote):
+        file, url = data_dir / "published" / self.name, f"{_HOST}/{self.address}"
+
+        def checked() -> Path:
+            if not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != self.sha256:
+                raise BadFileError(file)
             return file
-        problem = f"{file} is {'damaged' if file.exists() else 'missing'}"
-        fix = f"Save {remote.urls[0]} there, or set data_dir to a folder that has it."
-        if not download:
-            raise UserError(f"{problem}, and dataset.download is false. {fix}")
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(file.with_name(f".{self.name}.lock")):
-                say(f"Downloading {self.name} to {file.parent}")
-                fetch(remote, file)
-        except (OSError, DownloadError) as error:
-            raise UserError(f"{problem}, and downloading it failed ({error}). {fix}") from error
-        return file
+
+        remotes = {self.name: Remote([url], f"sha256:{self.sha256}")}
+        fix = f"Save {url} there, or set data_dir to a folder that has it."
+        return read_or_download(self.name, checked, lambda: remotes, file.parent, download, fix)
 
 
 def as_table(
@@ -54,10 +46,12 @@ def as_table(
     """
     train, encoders = splits["train"].inputs, list[Numbers | Categories]()
     for place in (kept := np.flatnonzero(np.ptp(train, axis=0)).tolist()):
-        own = train[:, place]
-        offset, scale = (own.mean(), own.std()) if standardise else (own.min(), np.ptp(own))
+        values = train[:, place]
+        offset, scale = (
+            (values.mean(), values.std()) if standardise else (values.min(), np.ptp(values))
+        )
         encoders.append(
-            Numbers(columns[place], float(np.median(own)), float(offset), float(scale), False)
+            Numbers(columns[place], float(np.median(values)), float(offset), float(scale), False)
         )
     layout = Layout(encoders, [], False, ",", None, None)
     return Data(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split
-from uqbench.core.options import Fraction, Natural, Probability
+from uqbench.core.options import Fraction
 from uqbench.data.builtin.published import Published, as_table
 from uqbench.data.folds import Foldable
 from uqbench.data.source import Source
@@ -23,14 +23,9 @@ _FILE = Published(
 class Segment(Source, Foldable):
     unhashed = (*Source.unhashed, "download")
 
-    holdout: tuple[str, ...]
     holdout_val: Fraction
     standardise: bool
     encode_numbers: bool
-    test: Probability
-    val: Fraction
-    cal: Fraction
-    split_seed: Natural
     download: bool
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
@@ -47,10 +42,6 @@ class Segment(Source, Foldable):
             self.split_seed,
             for_val=self.holdout_val,
         )
-        splits = self.divided(
-            pool, {"test": self.test, "val": self.val, "cal": self.cal}, self.split_seed
-        )
-        if evaluate == "val":
-            del splits["test"]
+        splits = self.divided(pool, evaluate)
         columns = [name for name, _ in content["attributes"][:-1]]
         return as_table(splits | ood, columns, self.standardise, names, self.encode_numbers)

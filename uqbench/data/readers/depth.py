@@ -20,12 +20,16 @@ def deep_values(picture: Image.Image) -> np.ndarray | None:
         if not np.isfinite(values).all():
             raise ValueError("some of its pixels are NaN or infinite")
         return values
-    own: Any = picture
-    if picture.mode not in ("RGB", "RGBA") or not own.tile or ";16" not in _raw_mode(own.tile[0]):
+    unloaded: Any = picture
+    if (
+        picture.mode not in ("RGB", "RGBA")
+        or not unloaded.tile
+        or ";16" not in _raw_mode(unloaded.tile[0])
+    ):
         return None
     # Pillow keeps only the high byte of a colour. In the other byte order, it keeps the low one.
     again: Any
-    with Image.open(own.filename) as again:
+    with Image.open(unloaded.filename) as again:
         again.tile = list(map(_other_order, again.tile))
         low, high = (np.asarray(ImageOps.exif_transpose(p), np.uint16) for p in (again, picture))
     return (256 * high + low)[:, :, :3]

@@ -37,13 +37,15 @@ def profile_of(data: Data) -> dict[str, Any]:
                 low, high = ranges.get(name, (np.inf, -np.inf))
                 ranges[name] = min(low, float(known.min())), max(high, float(known.max()))
     histograms = [
-        Histogram.of(own, ranges.get(own.name)) for own in variables(sample, data.modality, reading)
+        Histogram.of(variable, ranges.get(variable.name))
+        for variable in variables(sample, data.modality, reading)
     ]
     # Training rows chose the categories, so they show too many rare ones, and no new one.
     if any(map(_has_rare_keys, histograms)) and len(unseen := _held_out_inputs(data)):
         pairs = zip(histograms, variables(unseen, data.modality, reading), strict=True)
         histograms = [
-            Histogram.of(variable) if _has_rare_keys(own) else own for own, variable in pairs
+            Histogram.of(variable) if _has_rare_keys(trained) else trained
+            for trained, variable in pairs
         ]
     groups = data.splits["train"].groups
     sizes = np.ones(1) if groups is None else np.unique(groups, return_counts=True)[1]
@@ -92,7 +94,9 @@ def variables(
     if "table" in reading:
         yield from _columns(Layout.restore(reading["table"]), inputs)
     elif modality == "vector" and inputs.shape[1] <= _MOST_NUMBERS:
-        yield from (Variable(f"input {k}", own.astype(float)) for k, own in enumerate(inputs.T))
+        yield from (
+            Variable(f"input {k}", column.astype(float)) for k, column in enumerate(inputs.T)
+        )
     else:
         channels = inputs[:, None] if modality == "vector" else inputs
         for k in range(channels.shape[1]):

@@ -9,11 +9,11 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Modality, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.core.texts import row_keys
-from uqbench.data.readers.inputs import DIM_PIXEL
-from uqbench.data.readers.npz import as_inputs, as_series, read_arrays
+from uqbench.data.readers.npz import read_arrays
 from uqbench.data.user.base import Catalogue, UserData, class_order
 from uqbench.data.user.copies import Structure, copies_by_key, copies_of_rows
 from uqbench.data.user.likeness import Variable
+from uqbench.runtime.reader import DIM_PIXEL, as_inputs, as_series
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
@@ -162,7 +162,9 @@ class Arrays(UserData):
 def _copies(inputs: np.ndarray, labels: np.ndarray) -> Structure | None:
     if inputs.ndim > 2:
         return copies_by_key(row_keys(inputs))
-    return copies_of_rows(row_keys(inputs), [Variable(own, False) for own in inputs.T], labels)
+    return copies_of_rows(
+        row_keys(inputs), [Variable(column, False) for column in inputs.T], labels
+    )
 
 
 def _form(inputs: np.ndarray, given: tuple[int, ...]) -> str:

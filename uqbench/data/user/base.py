@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split
-from uqbench.core.options import Fraction, Natural, Probability
 from uqbench.core.roles import Role
 from uqbench.core.texts import row_keys
 from uqbench.data.folds import Foldable
@@ -51,11 +50,6 @@ class UserData(Source, Foldable):
     is_public = False
 
     path: str
-    holdout: tuple[str, ...]
-    test: Probability
-    val: Fraction
-    cal: Fraction
-    split_seed: Natural
     in_memory: Any = field(default=None, repr=False, compare=False)  # in place of `path`'s content
 
     def __post_init__(self) -> None:
@@ -91,11 +85,8 @@ class UserData(Source, Foldable):
             is_given = np.isin(known.ids, given)
             # Chosen groups are no random sample of groups, so intervals speak of just these.
             splits[name], known = replace(known.take(is_given), groups=None), known.take(~is_given)
-        shares = {name: getattr(self, name) for name in ("test", "val", "cal")}
-        shares = {name: share for name, share in shares.items() if name not in splits}
-        if catalogue.has_test_file:
-            del shares["test"]
-        splits |= self.divided(known, shares, self.split_seed)
+        given_names = [*splits, "test"] if catalogue.has_test_file else list(splits)
+        splits |= self.divided(known, evaluate, given_names)
 
         if absent := sorted(set(range(len(names))) - set(np.unique(splits["train"].labels))):
             raise UserError(

@@ -58,11 +58,11 @@ def copies_of_rows(
     if (found := copies_by_key(keys)) is None or (groups := found.groups) is None:
         return None
     sizes, size = np.bincount(groups), len(groups)
-    chance = np.prod([np.square(np.bincount(own.codes()) / size).sum() for own in columns])
+    chance = np.prod([np.square(np.bincount(column.codes()) / size).sum() for column in columns])
     if (sizes * (sizes - 1)).sum() < _BEYOND_CHANCE * chance * size**2:
         return None
     random, label = np.random.default_rng(0), Variable.of_labels(labels)
-    first, second = (own[:_JUDGED] for own in random.permutation(twins(groups), axis=1))
+    first, second = (rows[:_JUDGED] for rows in random.permutation(twins(groups), axis=1))
     others = random.permutation(np.flatnonzero(sizes))[:_SEARCHED]
     nearest = _nearest(columns, first, others, groups)
     gap = label.likeness(first, second) - label.likeness(first, nearest)
@@ -76,7 +76,7 @@ def _nearest(
     from sklearn.neighbors import NearestNeighbors
 
     used = np.concatenate([rows, others])
-    points = np.column_stack([_coordinates(own.take(used)) for own in columns])
+    points = np.column_stack([_coordinates(column.take(used)) for column in columns])
     search = NearestNeighbors(n_neighbors=2, algorithm="brute").fit(points[len(rows) :])
     found = others[search.kneighbors(points[: len(rows)], return_distance=False)]
     return np.where(groups[found[:, 0]] == groups[rows], found[:, 1], found[:, 0])

@@ -43,18 +43,13 @@ class Variable(NamedTuple):
 
     def association(self, kinds: np.ndarray) -> tuple[float, float]:
         """With the rows' kinds: the p-value of the chi-squared test, and Cramér's V."""
-        from scipy.special import chdtrc  # slow to import
+        from scipy.stats import contingency  # slow to import
 
         cells = self.values if self.is_category else (_PARTS * self.ranks()).astype(int)
-        rows, columns = (np.unique(own, return_inverse=True)[1] for own in (kinds, cells))
-        table = np.zeros((rows.max() + 1, columns.max() + 1))
-        np.add.at(table, (rows, columns), 1)
-        if (freedom := min(table.shape) - 1) == 0:
+        if min((table := contingency.crosstab(kinds, cells).count).shape) == 1:
             return 1.0, 0.0
-        expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / len(kinds)
-        statistic = (np.square(table - expected) / expected).sum()
-        p = chdtrc(freedom * (max(table.shape) - 1), statistic)
-        return float(p), float(np.sqrt(statistic / len(kinds) / freedom))
+        test = contingency.chi2_contingency(table, correction=False)
+        return float(test.pvalue), float(contingency.association(table))
 
 
 def neighbours(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pandas.api.types import infer_dtype
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
-from uqbench.core.options import Count
 from uqbench.core.roles import Role
 from uqbench.data.folds import ENOUGH_GROUPS
-from uqbench.data.readers.inputs import existing
+from uqbench.data.readers.inputs import existing, with_text_of
 from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
-from uqbench.data.readers.tabular.inputs import with_text_of
 from uqbench.data.readers.tabular.labelled import read_labelled
 from uqbench.data.readers.tabular.room import require_room_for_inputs
 from uqbench.data.readers.tabular.times import time_ranks
@@ -44,21 +42,14 @@ _CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table(UserData):
+class Table(UserData, ColumnRules):
     unhashed = (*UserData.unhashed, "test_path", "shifted")
 
     label: str | None
     target: str | None = None
     drop: tuple[str, ...]
-    categorical: tuple[str, ...]
-    numeric: tuple[str, ...] = ()
     group: str | None
-    max_categories: Count
-    standardise: bool
     encode_numbers: bool = False
-    missing: tuple[str, ...]
-    keep_case: bool
-    decimal: Literal["auto", "point", "comma"]
     encoding: str
     sheet: str | None
     header: Header = "auto"
@@ -110,7 +101,7 @@ class Table(UserData):
         return UserData.identity(named) | ({"has_test_file": True} if self.test_path else {})
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        sheet, rules = self._sheet(), self.shared_with(ColumnRules)
+        sheet = self._sheet()
         label, places = self._place_of_answer(sheet), self._places(sheet)
         roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
         roles |= {place: f"the {option}" for option, place in places.items()}
@@ -120,7 +111,7 @@ class Table(UserData):
 
         answers = self._answers(all_labels := Cells(sheet, label, self.missing))
         row_numbers, sheet = np.flatnonzero(answers.has_one), sheet.take(answers.has_one)
-        columns = [] if self.images else rules.typed(sheet, roles)
+        columns = [] if self.images else self.typed(sheet, roles)
         if self.target is None and not self.keep_case:
             evidence = [column.variable for column in columns if not column.reason]
             labels, rows = Cells(sheet, label, self.missing), np.arange(len(sheet))
@@ -135,15 +126,17 @@ class Table(UserData):
             warnings.append(self.too_few_groups(catalogue.groups, empty))
 
         train, val, images = splits["train"].ids, splits["val"].ids, places.get("images")
-        columns = [own for own in columns if own.cells.place not in roles]
-        columns = [rules.fitted(column, answers.values, train, val) for column in columns]
+        columns = [column for column in columns if column.cells.place not in roles]
+        columns = [self.fitted(column, answers.values, train, val) for column in columns]
         roles |= {column.cells.place: column.role for column in columns}
         if not (self.images or self.text or any(column.encoder for column in columns)):
             images = _only_images(sheet, columns, roles)
         if images is None:
-            known = np.concatenate([own.ids for name, own in splits.items() if "ood" not in name])
+            known = np.concatenate(
+                [split.ids for name, split in splits.items() if "ood" not in name]
+            )
             warnings += check_columns(columns, answers.values, train, known)
-            layout = rules.layout(sheet, columns, label)
+            layout = self.layout(sheet, columns, label)
             layout = replace(layout, text=sheet.names[places["text"]]) if self.text else layout
             data = self._of_columns(sheet, columns, layout, splits, names)
         else:
@@ -188,7 +181,9 @@ class Table(UserData):
         self, sheet: Sheet, answers: Labels, columns: list[Column], roles: dict[int, str]
     ) -> tuple[Catalogue, list[str]]:
         """With the groups or times that options name, or else those that the rows show."""
-        named = {name: Cells(sheet, own, self.missing) for name, own in self._places(sheet).items()}
+        named = {
+            name: Cells(sheet, place, self.missing) for name, place in self._places(sheet).items()
+        }
         catalogue = Catalogue(
             answers.values, answers.class_names, has_test_file=bool(self.test_path)
         )
@@ -203,10 +198,10 @@ class Table(UserData):
             return catalogue, remarks
 
         # Dropping an id or a date does not make the rows independent.
-        rules, dropped = self.shared_with(ColumnRules), [k for k in roles if roles[k] == "dropped"]
-        unused = [rules.categories(Cells(sheet, place, self.missing)) for place in dropped]
+        dropped = [k for k in roles if roles[k] == "dropped"]
+        unused = [self.categories(Cells(sheet, place, self.missing)) for place in dropped]
         unused = [replace(column, reason="dataset.drop names it") for column in unused]
-        texts = own.texts() if (own := named.get("text") or named.get("images")) else None
+        texts = cells.texts() if (cells := named.get("text") or named.get("images")) else None
         by = {option for option in ("group", "time") if getattr(self, option) == AUTO}
         if (found := find_structure([*columns, *unused], answers.values, texts, by)) is None:
             return catalogue, []

@@ -44,10 +44,12 @@ def check_columns(
 
 
 def _refuse_leak(column: Column, label: Variable, train: np.ndarray, is_alone: bool) -> None:
-    own = column.variable.take(train)
-    if label.is_category and _renames(own.codes(), label.codes()):
+    variable = column.variable.take(train)
+    if label.is_category and _renames(variable.codes(), label.codes()):
         finding = "is the label under other names"
-    elif not (label.is_category or own.is_category or is_alone) and _has_same_order(own, label):
+    elif not (label.is_category or variable.is_category or is_alone) and _has_same_order(
+        variable, label
+    ):
         finding = "is the target in other units"
     elif label.is_category and column.is_numeric and _numbers_sorted_rows(column, label):
         finding = "seems to number the rows, which are sorted by their label"
@@ -68,14 +70,16 @@ def _renames(values: np.ndarray, labels: np.ndarray) -> bool:
         return False
     pairs, sizes = np.unique(values * len(counts) + labels, return_counts=True)
     largest = np.argsort(-sizes)[: len(counts)]
-    is_one_to_one = all(len(set(own)) == len(counts) for own in divmod(pairs[largest], len(counts)))
+    is_one_to_one = all(
+        len(set(side)) == len(counts) for side in divmod(pairs[largest], len(counts))
+    )
     return is_one_to_one and len(labels) - sizes[largest].sum() <= _SLIPS * others
 
 
-def _has_same_order(own: Variable, target: Variable) -> bool:
-    if min(own.codes().max(), target.codes().max()) < _LEAST_CHANGES:
+def _has_same_order(variable: Variable, target: Variable) -> bool:
+    if min(variable.codes().max(), target.codes().max()) < _LEAST_CHANGES:
         return False
-    return abs(np.corrcoef(own.ranks(), target.ranks())[0, 1]) > _SAME_ORDER
+    return abs(np.corrcoef(variable.ranks(), target.ranks())[0, 1]) > _SAME_ORDER
 
 
 def _numbers_sorted_rows(column: Column, label: Variable) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from uqbench.core.options import Count, Options
 from uqbench.data.readers.tabular.outliers import Limits, codes_among, limits_of
 from uqbench.data.user.likeness import Variable
-from uqbench.data.user.table_names import names_row, names_time
+from uqbench.data.user.table_names import suggests
 from uqbench.data.user.table_spellings import kept_apart
 from uqbench.runtime.cells import Cells, Coded, common_mark
 from uqbench.runtime.layout import Categories, Layout, Numbers, is_beyond
@@ -69,7 +69,7 @@ class Column:
 @dataclass(frozen=True, kw_only=True)
 class ColumnRules(Options):
     categorical: tuple[str, ...]
-    numeric: tuple[str, ...]
+    numeric: tuple[str, ...] = ()
     max_categories: Count
     standardise: bool
     missing: tuple[str, ...]
@@ -83,10 +83,10 @@ class ColumnRules(Options):
         places = (place for place in range(len(sheet.names)) if place not in roles)
         candidates = [Cells(sheet, place, self.missing) for place in places]
         numeric = {
-            cells.place: own
+            cells.place: numbers
             for cells in candidates
             if cells.place in declared or cells.place not in categorical | sheet.categories
-            if (own := _as_numbers(cells) or (cells if cells.place in declared else None))
+            if (numbers := _as_numbers(cells) or (cells if cells.place in declared else None))
         }
         mark = DECIMAL_MARKS.get(self.decimal) or common_mark(numeric.values())
         return [
@@ -153,7 +153,7 @@ class ColumnRules(Options):
         if len(values) >= _ENOUGH_TO_JUDGE and not is_declared:
             if (np.diff(values) == 1).all() and not is_a_time(column):
                 return replace(column, reason=f"it counts the rows {keeping}")
-            if names_row(cells.name) and not (values % 1).any() and _all_differ(values):
+            if suggests(cells.name, "row") and not (values % 1).any() and _all_differ(values):
                 return replace(column, reason=f"it holds ids {keeping}")
         return column
 
@@ -202,7 +202,7 @@ def is_a_time(column: Column) -> bool:
     """Years and the like rise from row to row too, and are no row numbers."""
     name, values = column.cells.name, column.values
     are_years = _YEARS[0] <= values.min() and values.max() <= _YEARS[1]
-    return not names_row(name) and bool(names_time(name) or are_years)
+    return not suggests(name, "row") and bool(suggests(name, "time") or are_years)
 
 
 def holds_sentences(cells: Cells) -> bool:

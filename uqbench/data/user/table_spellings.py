@@ -23,15 +23,17 @@ def kept_apart(
     for code in np.flatnonzero(counts >= _LEAST_ROWS).tolist():
         by_key.setdefault(folded(texts[code]), []).append(code)
     by_key.pop("", None)
-    varied = {key: own for key, own in by_key.items() if len(own) > 1 and key not in TRUTHS}
+    varied = {
+        key: variants for key, variants in by_key.items() if len(variants) > 1 and key not in TRUTHS
+    }
     # Where every word comes in several cases, the case tells who typed it.
     if len(varied) == len(by_key) > 1 and max(map(len, varied)) > _LONGEST_SYMBOL:
         return set()
     apart = set[str]()
-    for own in varied.values():
-        among = rows[np.isin(codes[rows], own)]
+    for variants in varied.values():
+        among = rows[np.isin(codes[rows], variants)]
         found = (each.take(among).association(codes[among]) for each in evidence)
         level = _DOUBT / len(varied) / max(len(evidence), 1)
         if any(p < level and effect >= least_effect for p, effect in found):
-            apart |= {texts[code] for code in own}
+            apart |= {texts[code] for code in variants}
     return apart

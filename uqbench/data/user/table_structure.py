@@ -10,7 +10,7 @@ from uqbench.data.readers.tabular.times import time_orders
 from uqbench.data.user.copies import Structure, copies_by_key, copies_of_rows
 from uqbench.data.user.likeness import Variable, neighbours, twins
 from uqbench.data.user.table_columns import Column, holds_sentences
-from uqbench.data.user.table_names import names_birth, names_date, names_id, names_unit
+from uqbench.data.user.table_names import suggests
 from uqbench.system.errors import UserError
 
 _LEAST_GROUPS, _LEAST_TIMES = 10, 10
@@ -29,11 +29,14 @@ def find_structure(
     columns: Sequence[Column], labels: np.ndarray, texts: np.ndarray | None, by: set[str]
 ) -> Structure | None:
     """`by` has "group", "time" or both. A column that the user has given a type stays an input."""
-    label, free = Variable.of_labels(labels), [own for own in columns if not own.is_declared]
-    inputs = [own for own in columns if not own.reason]
-    found = [_by_id(own, label, inputs) for own in free if "group" in by]
-    found += [_by_date(own, label, inputs) for own in free if "time" in by]
-    best = max(filter(None, found), key=lambda own: own.strength, default=None)
+    label, free = (
+        Variable.of_labels(labels),
+        [column for column in columns if not column.is_declared],
+    )
+    inputs = [column for column in columns if not column.reason]
+    found = [_by_id(column, label, inputs) for column in free if "group" in by]
+    found += [_by_date(column, label, inputs) for column in free if "time" in by]
+    best = max(filter(None, found), key=lambda structure: structure.strength, default=None)
     if "group" in by and (best is None or best.column is None):
         return _by_copies(inputs, labels, texts) or best
     return best
@@ -41,7 +44,7 @@ def find_structure(
 
 def _by_id(column: Column, label: Variable, inputs: Sequence[Column]) -> Structure | None:
     name, size = column.cells.name, len(label.values)
-    is_unit, is_id = names_unit(name), names_id(name)
+    is_unit, is_id = suggests(name, "unit"), suggests(name, "id")
     if column.cells.place in column.cells.sheet.categories and not is_id:
         return None  # its file declares it a category
     if not _LEAST_GROUPS <= column.cells.n_distinct <= (1 - _LEAST_REPEATED) * size:
@@ -57,7 +60,7 @@ def _by_id(column: Column, label: Variable, inputs: Sequence[Column]) -> Structu
         # Rows that are near in a measurement are alike too, and those of the next id are not.
         first, second = neighbours(groups)
         across = first[is_new := groups[first] != groups[second]], second[is_new]
-        within, beside = (_likeness_of(inputs, column, *own) for own in (pairs, across))
+        within, beside = (_likeness_of(inputs, column, *rows) for rows in (pairs, across))
         if within - beside < _NEARLY_EQUAL:
             return None
     why = f"rows of one {name} have alike labels"
@@ -73,20 +76,24 @@ def _may_be_ids(column: Column) -> bool:
 
 def _by_date(column: Column, label: Variable, inputs: Sequence[Column]) -> Structure | None:
     cells = column.cells
-    if not _holds_dates(column) or names_birth(cells.name) or column.is_gap.mean() > _MOST_GAPS:
+    if (
+        not _holds_dates(column)
+        or suggests(cells.name, "birth")
+        or column.is_gap.mean() > _MOST_GAPS
+    ):
         return None
     orders = []
     with suppress(UserError):  # then it is no time that the rows could be put in order by
-        orders = [own for own in time_orders(cells, None) if own.max() + 1 >= _LEAST_TIMES]
+        orders = [order for order in time_orders(cells, None) if order.max() + 1 >= _LEAST_TIMES]
     if not orders:
         return None
-    times = max(orders, key=lambda own: label.likeness(*neighbours(own)))
+    times = max(orders, key=lambda order: label.likeness(*neighbours(order)))
     pairs, ranks = neighbours(times), Variable(times, False).ranks()
     has_moved = label.is_alike(*pairs, _ALIKE)
     if not (has_moved or _likeness_of(inputs, column, *pairs) >= _MUCH_ALIKE):
         return None
-    ages = (own.variable.ranks() for own in inputs if own.is_numeric)
-    if any(own.std() and np.corrcoef(own, ranks)[0, 1] < _AGE for own in ages):
+    ages = (other.variable.ranks() for other in inputs if other.is_numeric)
+    if any(age.std() and np.corrcoef(age, ranks)[0, 1] < _AGE for age in ages):
         return None
     if label.is_category and not np.isin(label.values, label.values[ranks < _EARLY]).all():
         return None  # the classes were gathered one after another, so some would go untrained
@@ -98,7 +105,7 @@ def _holds_dates(column: Column) -> bool:
     if not column.is_numeric:
         return column.cells.looks_like_dates()
     known = column.values[~column.is_gap]
-    return names_date(column.cells.name) and any(
+    return suggests(column.cells.name, "date") and any(
         ((low <= known) & (known <= high)).all() for low, high in _DATES_AS_NUMBERS
     )
 
@@ -107,16 +114,16 @@ def _likeness_of(
     inputs: Sequence[Column], apart_from: Column, first: np.ndarray, second: np.ndarray
 ) -> float:
     """Of most inputs."""
-    others = [own for own in inputs if own is not apart_from][:_INPUTS_JUDGED]
-    found = sorted(own.variable.likeness(first, second) for own in others)
+    others = [column for column in inputs if column is not apart_from][:_INPUTS_JUDGED]
+    found = sorted(column.variable.likeness(first, second) for column in others)
     return found[(len(found) - 1) // 2] if found else 0.0
 
 
 def _by_copies(
     inputs: Sequence[Column], labels: np.ndarray, texts: np.ndarray | None
 ) -> Structure | None:
-    columns = [own.variable for own in inputs]
-    numbers = np.column_stack([np.zeros(len(labels)), *(own.values for own in columns)])
+    columns = [column.variable for column in inputs]
+    numbers = np.column_stack([np.zeros(len(labels)), *(column.values for column in columns)])
     if texts is None:
         return copies_of_rows(row_keys(numbers), columns, labels)
     return copies_by_key(list(zip(texts, row_keys(numbers), strict=True)))

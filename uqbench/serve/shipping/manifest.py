@@ -6,9 +6,9 @@ from importlib.metadata import version
 from typing import Any
 
 from uqbench.core.levels import LEVELS
-from uqbench.data.readers.pixels import BYTE_WHITE
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.reader import BYTE_WHITE
 from uqbench.runtime.script import ENDLESS
 from uqbench.serve.opened import OpenedRun
 
@@ -18,11 +18,6 @@ _MOST_AT_ONCE = 256  # the graph does not work in chunks, as a sampling predicto
 
 def manifest_of(run: OpenedRun, outputs: list[str], columns: list[str]) -> dict[str, Any]:
     task, reading, record = run.model.task, run.model.preprocessing.reading, run.record
-    is_image = task.modality == "image"
-    layouts = [[1, 0]] if reading.get("is_time_first") else []
-    layouts += [[1, 2, 0]] if is_image else []
-    if len(task.input_shape) > 1 and task.input_shape[0] == 1:
-        layouts.append(list(range(1, len(task.input_shape))))  # without its only channel
     salt = record.fingerprints.data
     table = Layout.restore(reading["table"]).hashed(salt) if "table" in reading else None
     return _finite(
@@ -31,8 +26,10 @@ def manifest_of(run: OpenedRun, outputs: list[str], columns: list[str]) -> dict[
             "uqbench": version("uqbench"),
             "run": record.model_dump(include={"method", "dataset", "config_id", "seed", "metrics"}),
             "input_shape": task.input_shape,
-            "other_layouts": layouts,
-            "white": reading.get("white", BYTE_WHITE) if is_image else None,
+            "modality": task.modality,
+            "is_time_first": reading.get("is_time_first", False),
+            "is_dim": reading.get("is_dim", False),
+            "white": reading.get("white", BYTE_WHITE) if task.modality == "image" else None,
             "table": table and table.as_plain_data(),
             "batch_size": min(prediction_batch_size(task.input_shape), _MOST_AT_ONCE),
             "outputs": outputs,

@@ -54,7 +54,7 @@ def _steps(x: Tensor) -> Tensor:
 
 
 _STAND_INS: dict[str, Callable[..., Tensor]] = {
-    **{own.__name__: own for own in (digamma, lgamma, logsumexp, logaddexp, softplus, cdist)},
+    **{f.__name__: f for f in (digamma, lgamma, logsumexp, logaddexp, softplus, cdist)},
     "take": lambda values, places: values.flatten()[places],
 }
 

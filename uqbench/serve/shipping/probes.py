@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.histograms import Histogram
-from uqbench.data.readers.pixels import BYTE_WHITE
 from uqbench.data.readers.variables import histograms_in
 from uqbench.runtime.layout import Categories, Layout, Numbers
+from uqbench.runtime.reader import BYTE_WHITE
 from uqbench.serve.opened import OpenedRun
 
 _ROWS, _IMAGES = 300, 24
@@ -32,8 +32,8 @@ def probes_for(run: OpenedRun) -> Any:
         rows, columns_of = (np.arange(side) // _BLOCK for side in sides)
         return coarse[:, :, rows][:, :, :, columns_of]
     offset, scale = (
-        np.reshape(own, (-1, *[1] * len(sides)))
-        for own in (preprocessing.offset, preprocessing.scale)
+        np.reshape(per_channel, (-1, *[1] * len(sides)))
+        for per_channel in (preprocessing.offset, preprocessing.scale)
     )
     values = offset + scale * random.standard_normal(
         (_IMAGES if sides else _ROWS, channels, *sides)

@@ -3,15 +3,17 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from tempfile import TemporaryDirectory
+from typing import IO, TextIO
 
 import numpy as np
 import pandas as pd
 
-from uqbench.data.readers.tabular.packed import unpacked
+from uqbench.data.readers.images import is_visible
 from uqbench.data.readers.tabular.room import require_room, require_room_for_text
 from uqbench.data.readers.tabular.workbook import read_workbook
 from uqbench.runtime.grid import sheet_of
@@ -20,7 +22,13 @@ from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import tidy
 from uqbench.runtime.text import LEAST_ROWS, about_encoding, decoded, read_delimited
 from uqbench.system.errors import UserError, import_extra, readable
+from uqbench.system.memory import require_memory
+from uqbench.system.wording import listed
 
+_CODECS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+_ARCHIVES = {".zip": "zip", ".tar": "tar", ".tgz": "tar"}
+_BLOCK = 2**24
+_MEMORY_PER_BYTE = 4  # at the least, for any format
 _PEEK, _USUAL_WIDTH = 4096, 50
 _ARFF_NAME = r"(?im)^(\s*@attribute\s+(?:'[^']*'|\"[^\"]*\"|\S+)\s+)"
 _ARFF_DATA = re.compile(r"(?im)^\s*@data\s*$")
@@ -43,7 +51,7 @@ class Opener:
         """Text, JSON Lines and Parquet come in parts of about this size, and the rest whole."""
         if file.is_dir():
             raise UserError(f"{file} is a folder. A table is a file, such as a .csv or .xlsx.")
-        with unpacked(file, is_whole=not cells_at_once) as content:
+        with _unpacked(file, is_whole=not cells_at_once) as content:
             for sheet in self._sheets(content, str(file), cells_at_once):
                 faults = (sheet.faults or {}) if self.marks else None
                 yield replace(sheet, folder=file.parent, faults=faults)
@@ -71,6 +79,40 @@ class Opener:
             notes = about_encoding(lines, source)
             for sheet in sheets:
                 yield replace(sheet, encoding=lines.encoding, notes=sheet.notes + notes)
+
+
+@contextmanager
+def _unpacked(file: Path, is_whole: bool) -> Iterator[Path]:
+    """The file itself, or a temporary one that has the content and the suffix of what it holds."""
+    if file.suffix.lower() not in _CODECS | _ARCHIVES:
+        yield file
+        return
+    with TemporaryDirectory() as folder:
+        with readable(file, "a compressed table"), file.open("rb") as packed:
+            name, stream = _only_member(file, packed)
+            with (target := Path(folder, "table" + Path(name).suffix)).open("wb") as out:
+                while block := stream.read(_BLOCK):
+                    out.write(block)
+                    need = _MEMORY_PER_BYTE * out.tell() * is_whole
+                    require_memory(need, f"Unpacking {file}", "Give it fewer rows or columns.")
+        yield target
+
+
+def _only_member(file: Path, packed: IO[bytes]) -> tuple[str, IO[bytes]]:
+    """pandas' own decompression refuses an archive with a folder, or with what macOS adds."""
+    import fsspec
+
+    last, inner = file.suffix.lower(), Path(file.stem).suffix.lower()
+    if (kind := _ARCHIVES.get(last) or _ARCHIVES.get(inner)) is None:
+        return file.stem, fsspec.compression.compr[_CODECS[last]](packed, mode="rb")
+    codec = {"compression": _CODECS[last]} if last in _CODECS else {}
+    archive = fsspec.filesystem(kind, fo=packed, **codec)
+    names = [name for name in archive.find("") if all(map(is_visible, Path(name).parts))]
+    if len(names) != 1:
+        raise UserError(
+            f"{file} holds {listed(names) or 'no file'}. Unpack it, and name one table."
+        )
+    return names[0], archive.open(names[0])
 
 
 def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uqbench.core.data import Data, Split
-from uqbench.data.readers.tabular.inputs import read_sheet
+from uqbench.data.readers.inputs import FileReader
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.layout import UNKNOWN, Spellings
 from uqbench.runtime.spelling import Mark, folded, quantity
@@ -35,7 +35,8 @@ def read_labelled(
     if not len(rows):
         wanted = "with a target" if data.target_name else "of a class that is trained on"
         raise UserError(f"{sheet.source} has no row {wanted}.")
-    inputs = read_sheet(sheet.take(rows), data.task, data.preprocessing.reading, keeps_strays=False)
+    reader = FileReader.of(data.task, data.preprocessing)
+    inputs = reader.of_sheet(sheet.take(rows), keeps_strays=False)
     note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
     if len(rows) < len(labels):
         note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
