@@ -100,7 +100,7 @@ def test_few_groups_vouch_for_nothing(fitted):
     table = answers(5000).assign(ward=np.arange(5000) // 125)
     grouped = fitted(table, "logistic", "dataset.group=ward", "metrics.max_error=0.2").record()
     assert grouped.metrics["kept_share"] == 0
-    assert "groups, too few to vouch" in grouped.warnings[-1]
+    assert "groups, too few to guarantee" in grouped.warnings[-1]
     assert fitted(table, "logistic", "metrics.max_error=0.2").record().metrics["kept_share"] > 0.5
 
 

@@ -75,6 +75,17 @@ def test_the_only_row_of_a_method_is_compared_whatever_its_options(compare):
     assert "ddu on toy: accuracy" in failures(compare(status=1))[0]
 
 
+def test_rows_with_parts_are_compared_apart_and_named_by_their_titles(compare):
+    for root, skill in ((OLD, 0), (NEW, -0.5)):
+        store_runs(root, "ddu")
+        store_runs(root, "ddu", parts=["knn", "temperature"], skill=skill, lr=1 + skill)
+    store_runs(OLD, "ddu", parts=["vim"])
+    fail(*store_runs(NEW, "ddu", seeds=[0], parts=["gen"]))
+    assert {line.partition(" on toy")[0] for line in failures(compare(status=1))} == {
+        f"FAIL: ddu+{parts}" for parts in ("knn+temperature", "vim", "gen")
+    }
+
+
 def test_missing_failed_damaged_and_incomparable_runs_fail(compare):
     for method in ("gone", "short", "failing", "damaged", "moved", "blind"):
         store_runs(OLD, method, seeds=[0, 1])

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -248,7 +249,7 @@ assert "torch" not in sys.modules
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
 
 
-def test_a_sweep_ends_with_its_own_leaderboard_and_mirrors_it_once(cli, monkeypatch):
+def test_a_sweep_ends_with_its_own_leaderboard_and_logs_it_once(cli, monkeypatch):
     logged = []
 
     class WandbLogger(sweep.WandbLogger):
@@ -276,6 +277,28 @@ def test_a_sweep_ends_with_its_own_leaderboard_and_mirrors_it_once(cli, monkeypa
 
     monkeypatch.setattr("uqbench.report.board.build_boards", lambda *_, **__: 1 / 0)
     assert "ranking them failed" in cli(*command).err
+
+
+def test_rows_with_parts_are_drawn_apart_and_named_by_their_titles(cli):
+    parts = ("score=null,knn", "calibrator=null,temperature", "trainer.lr=1e-9")
+    err = cli("-m", "method=softmax", *parts, *QUICK, "workers=1", "report=true").err
+    titles = {"softmax", "softmax+knn", "softmax+temperature", "softmax+knn+temperature"}
+    assert {(row["label"], row["method"], row["baseline"]) for row in leaderboard()} == {
+        (title, "softmax", "softmax") for title in titles
+    }
+    symbols = dict(re.findall(r'<path d="(M0 0[^"]*)" fill="#\w+"/></svg><span>(.*?)<', page()))
+    assert set(symbols.values()) == titles
+    for warnings in (err, page().partition('class="warnings"')[2].partition("</ol>")[0]):
+        assert set(re.findall(r"softmax[+\w]*", warnings)) == titles
+    table = pd.read_csv(OUTPUTS / "results.csv")
+    assert set(table["parts"].dropna()) == {"knn", "temperature", "knn+temperature"}
+    assert "softmax+knn on digits" in cli("method=softmax", "score=knn", parts[-1], *QUICK).out
+
+
+def test_methods_that_differ_only_in_their_parts_have_their_training_compared(cli):
+    store_runs(OUTPUTS, "ddu", seeds=[0])
+    store_runs(OUTPUTS, "ddu", seeds=[0], parts=["knn"], lr=0.5)
+    assert "differ in trainer.lr: 0.1 for ddu; 0.5 for ddu+knn" in cli("report").out
 
 
 def test_ensembles_are_labelled_by_their_base(cli):

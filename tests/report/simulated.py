@@ -100,6 +100,7 @@ def store_runs(
     score="entropy",
     ood="far",
     class_names=("a", "b"),
+    parts=(),
 ):
     """Write runs as the runner would. The same seed of any method has the same luck."""
     world, store = World(seed_spread=0.02), Store(root)
@@ -120,6 +121,7 @@ def store_runs(
     )
     settings = MetricSettings(bins=bins, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
     options = {"method": {"class": method}, "trainer": {"lr": lr}}
+    options |= {"score": {"class": "+".join(parts)}} if parts else {}
     folders = []
     for seed in seeds:
         made = world.predictions(test_set, world.network(np.random.default_rng(seed + 99)), skill)
@@ -147,6 +149,7 @@ def store_runs(
                 command=" ".join(["uqbench", *words]),
                 overrides=words,
                 options=options,
+                parts=list(parts),
             )
             marks = Fingerprints(data="d", code="c", evaluation=digest(evaluate, bins, score))
             fitting = Fitting(

@@ -13,11 +13,6 @@ REPORT = Path("outputs/report")
 NOTE = "ddu: with shrinkage and normalised features, unlike the paper."
 
 
-@pytest.fixture(autouse=True)
-def _without_figure_files(monkeypatch):
-    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
-
-
 def departures():
     board = pd.read_csv(REPORT / "leaderboard.csv").fillna({"departures": ""})
     return {(row.dataset, row.label): row.departures for row in board.itertuples()}

@@ -20,6 +20,12 @@ WORLDS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _without_remedies(monkeypatch):
+    """They take much of a simulation's time, and no rate here depends on them."""
+    monkeypatch.setattr("uqbench.report.standings._remedy", lambda *_: None)
+
+
 def boards(world, skills, draws, shared=False):
     """Three seeds of each method. Shared networks differ only by a little luck of their own."""
     random = np.random.default_rng(0)

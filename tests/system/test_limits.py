@@ -1,4 +1,3 @@
-import shlex
 import subprocess
 import sys
 
@@ -6,7 +5,7 @@ import numpy as np
 import pytest
 
 import uqbench
-from tests.support import COMMAND, QUICK, only_run, runs
+from tests.support import QUICK, only_run, runs
 from uqbench.system import memory
 
 
@@ -50,10 +49,15 @@ def test_a_limit_on_any_enclosing_cgroup_counts(tmp_path, monkeypatch, own, file
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
 def test_ulimit_gives_the_one_line_refusal(tmp_path):
-    taken = "import torch, psutil; print(psutil.Process().memory_info().vms // 1024)"
-    limit = int(subprocess.check_output([sys.executable, "-c", taken])) + 1_000_000
-    command = f"ulimit -v {limit}; {shlex.quote(COMMAND)} backbone.width=8000 wandb.mode=disabled"
-    done = subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
+    script = """
+import resource, psutil, torch
+from uqbench.cli.main import main
+limit = psutil.Process().memory_info().vms + 1_024_000_000
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))  # as ulimit -v does
+main()
+"""
+    command = [sys.executable, "-c", script, "backbone.width=8000", "wandb.mode=disabled"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
     assert "backbone.width=8000" in line
     assert "needs about 1.3 GB" in line

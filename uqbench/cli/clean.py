@@ -38,10 +38,10 @@ def main(arguments: list[str]) -> int:
         raise UserError(f"{store.root} is not an output folder. Name the folder that holds runs/.")
 
     sizes: dict[str, list[int]] = {}
-    for held in cache_entries(store):
-        sizes.setdefault(f"cache/{held.file.parent.name}", []).append(held.size)
-    sizes["replaced"] = [held.size for held in files_in(store.root / "replaced")]
-    rows = ([name, f"{len(own):,}", _text(sum(own))] for name, own in sizes.items())
+    for entry in cache_entries(store):
+        sizes.setdefault(f"cache/{entry.file.parent.name}", []).append(entry.size)
+    sizes["replaced"] = [entry.size for entry in files_in(store.root / "replaced")]
+    rows = ([name, f"{len(files):,}", _text(sum(files))] for name, files in sizes.items())
     show_table(["folder", "files", "size"], rows)
     freed, in_use = free_cache(store, args.keep, args.dry_run)
     verb = "Would free" if args.dry_run else "Freed"

@@ -34,16 +34,8 @@ def main(arguments: list[str]) -> int:
         )
         say("")
     if drift.metrics:
-        rows = (
-            [
-                name,
-                *(
-                    figure(own[name]) if name in own else ""
-                    for own in (drift._before, drift.metrics)
-                ),
-            ]
-            for name in drift.metrics
-        )
+        before = {name: figure(value) for name, value in drift._before.items()}
+        rows = ([name, before.get(name, ""), figure(now)] for name, now in drift.metrics.items())
         show_table(["with labels", "in the run", "new"], rows)
         say("")
     tested = f"{counted(drift.size, 'input')} and {counted(len(drift._changes), 'test')}"

@@ -22,7 +22,9 @@ def main(arguments: list[str]) -> int:
     model = FittedModel(run := opened(args))
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         results = model.predict_in_parts(source, keep=args.keep, bad_rows=args.bad_rows)
-        summary = write_predictions(out, (own._table() for own in results), args.bad_rows == "mark")
+        summary = write_predictions(
+            out, (part._table() for part in results), args.bad_rows == "mark"
+        )
     for note in merged_notes(str(warning.message) for warning in caught):
         warn(note)
     is_conformal = {"lac", "reach"} & run.rules.thresholds.keys()

@@ -44,11 +44,11 @@ _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
 
 
 def show_single(completed: Completed) -> None:
-    ((key, status, folder, record, _),) = completed.outcomes
+    ((_, status, folder, record, _),) = completed.outcomes
     assert folder
     assert record
     if status == "skipped":
-        say(f"Skipped {key}: it has finished already. Add force=true to redo it.")
+        say(f"Skipped {record.description}: it has finished already. Add force=true to redo it.")
     _show_run(folder, record)
     for report in completed.reports:
         from uqbench.cli.report import show_report  # SciPy takes a while to import
@@ -64,17 +64,15 @@ def show_sweep(completed: Completed) -> None:
 
     seeds: dict[tuple[str, str], dict[str, None]] = {}
     differences = own_words([job.request.overrides for job in completed.jobs])
-    for words, outcome in zip(differences, completed.outcomes, strict=True):
+    for words, job, outcome in zip(differences, completed.jobs, completed.outcomes, strict=True):
         if outcome.status == "failed":
-            job = " ".join(word for word in words if not word.startswith("seed="))
-            seeds.setdefault((job or outcome.key.method, outcome.error), {})[
-                str(outcome.key.seed)
-            ] = None
+            name = " ".join(word for word in words if not word.startswith("seed=")) or job.title
+            seeds.setdefault((name, outcome.error), {})[str(outcome.key.seed)] = None
     say(f"\n{completed.counts()}")
-    for (job, error), each in seeds.items():
-        say(f"Failed: {job}, seed {','.join(each)}: {error}", "red")
+    for (name, error), each in seeds.items():
+        say(f"Failed: {name}, seed {','.join(each)}: {error}", "red")
     pairs = zip(completed.jobs, completed.outcomes, strict=True)
-    if absent := {job.title: own.error for job, own in pairs if own.status == "left out"}:
+    if absent := {job.title: end.error for job, end in pairs if end.status == "left out"}:
         say(f"Left out, since they do not apply here: {', '.join(absent)}")
         alike: dict[str, list[str]] = {}
         for name, reason in absent.items():
@@ -92,40 +90,21 @@ def show_sweep(completed: Completed) -> None:
 def _show_run(folder: RunFolder, record: Finished) -> None:
     values = {row[:3]: row.value for row in folder.metrics()}
     metrics, score = record.metrics, record.ood_score
-    say(f"\n{record.key}{record.split_by and ', split '}{record.split_by}\n", "bold")
+    say(f"\n{record.description}{record.split_by and ', split '}{record.split_by}\n", "bold")
 
     shown = [name for name in metrics if name in _QUALITY]
     show_table(["split", *shown], [[record.evaluate, *(figure(metrics[n]) for n in shown)]])
     if any(name.startswith(COVERAGE) for name in metrics):
-        say("")
-        show_table(
-            ["class", "conformal coverage"],
-            [
-                [name, f"{values[key]:.4f}"]
-                for name in record.class_names[:_MOST_CLASSES]
-                if (key := (record.evaluate, "", COVERAGE + name)) in values
-            ],
-        )
-    if ood_sets := record.ood_splits:
-        say("")
-        show_table(
-            [f"OOD by {score}", *_DETECTION],
-            [
-                [title_of(name), *(f"{values[name, score, m]:.4f}" for m in _DETECTION)]
-                for name in ood_sets
-            ],
-        )
-
+        keys = {n: (record.evaluate, "", COVERAGE + n) for n in record.class_names[:_MOST_CLASSES]}
+        rows = [[name, f"{values[key]:.4f}"] for name, key in keys.items() if key in values]
+        _show(["class", "conformal coverage"], rows)
+    if ood := record.ood_splits:
+        rows = [[title_of(s), *(f"{values[s, score, m]:.4f}" for m in _DETECTION)] for s in ood]
+        _show([f"OOD by {score}", *_DETECTION], rows)
     if shifted := Role.SHIFTED.among(record.splits):
         names = [n for n in _UNDER_SHIFT if all((split, "", n) in values for split in shifted)]
-        say("")
-        show_table(
-            ["further test set", *names],
-            [
-                [title_of(split), *(figure(values[split, "", n]) for n in names)]
-                for split in shifted
-            ],
-        )
+        rows = [[title_of(s), *(figure(values[s, "", n]) for n in names)] for s in shifted]
+        _show(["further test set", *names], rows)
     _show_shift(values)
 
     seconds = ", ".join(f"{step} {value:.1f} s" for step, value in record.seconds.items())
@@ -145,8 +124,10 @@ def _show_shift(values: Mapping[tuple[str, str, str], float]) -> None:
             pair = (f"{values[split, '', name]:.3f}" for name in names)
             cells.setdefault(kind, {})[f"level {level}"] = " / ".join(pair)
     if cells:
-        say("")
-        show_table(
-            [f"shift: {' / '.join(names)}", *next(iter(cells.values()))],
-            [[kind, *levels.values()] for kind, levels in cells.items()],
-        )
+        header = [f"shift: {' / '.join(names)}", *next(iter(cells.values()))]
+        _show(header, [[kind, *levels.values()] for kind, levels in cells.items()])
+
+
+def _show(header: list[str], rows: list[list[str]]) -> None:
+    say("")
+    show_table(header, rows)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.outputs import Outputs, SplitOutputs
 from uqbench.system.wording import abridged
 
 _THUMBNAILS = 12
@@ -19,50 +18,35 @@ _POINTS = 600
 _NEAR_MARGIN = 0.3
 
 
-class Shown(NamedTuple):
-    split: str
-    score: str
-    grid_side: int
-    has_examples: bool
-
-
 def for_figures(
-    data: Data, model: SavedModel, scored: Outputs, shown: Shown
+    data: Data, model: SavedModel, outputs: Outputs, score: str, grid_side: int
 ) -> dict[str, np.ndarray]:
-    if not shown.has_examples:
-        return {}
-    split, ood = data.splits[shown.split], data.having(Role.OOD).values()
-    if data.modality == "image":
-        return most_uncertain_images(split, scored, shown.score)
+    """`outputs` are those of the evaluated split."""
+    split, ood = data.splits[outputs.role], data.having(Role.OOD).values()
+    most_uncertain = np.argsort(-outputs.scores[score], kind="stable")[:_THUMBNAILS]
     if data.modality == "text":
-        return most_uncertain_texts(split, scored, shown.score)
-    if data.task.input_shape == (2,):
-        return plane(model, split, ood, shown.grid_side)
+        texts = [abridged(text, _LONGEST_TEXT) for text in split.inputs["text"][most_uncertain]]
+        return {"texts": np.array(texts, str), "text_rows": most_uncertain}
     if data.task.input_shape == (1,):
-        return line(model, split, ood, shown.grid_side)
-    return {}
-
-
-def most_uncertain_images(split: Split, scored: Outputs, score: str) -> dict[str, np.ndarray]:
-    rows = np.argsort(-scored.scores[score], kind="stable")[:_THUMBNAILS]
-    step = math.ceil(max(split.inputs.shape[2:]) / _THUMBNAIL_SIDE)
-    images = split.inputs[rows][:, :, ::step, ::step]
-    if images.dtype != np.uint8:
-        images = (255 * (images - images.min()) / (np.ptp(images) or 1)).round().astype(np.uint8)
-    if (log_probs := scored.arrays().get("log_probs")) is None:
+        return line(model, split, ood, grid_side)
+    if not isinstance(outputs, SplitOutputs):
         return {}
-    return {
-        "images": images,
-        "image_labels": split.labels[rows],
-        "image_probs": np.exp(log_probs[rows]),
-        "image_scores": scored.scores[score][rows],
-    }
+    if data.modality == "image":
+        return {
+            "images": _thumbnails(split.inputs[most_uncertain]),
+            "image_labels": split.labels[most_uncertain],
+            "image_probs": np.exp(outputs.log_probs[most_uncertain]),
+            "image_scores": outputs.scores[score][most_uncertain],
+        }
+    return plane(model, split, ood, grid_side) if data.task.input_shape == (2,) else {}
 
 
-def most_uncertain_texts(split: Split, scored: Outputs, score: str) -> dict[str, np.ndarray]:
-    rows = np.argsort(-scored.scores[score], kind="stable")[:_THUMBNAILS]
-    texts = [abridged(text, _LONGEST_TEXT) for text in split.inputs["text"][rows]]
-    return {"texts": np.array(texts, str), "text_rows": rows}
+def _thumbnails(images: np.ndarray) -> np.ndarray:
+    step = math.ceil(max(images.shape[2:]) / _THUMBNAIL_SIDE)
+    images = images[:, :, ::step, ::step]
+    if images.dtype == np.uint8:
+        return images
+    return (255 * (images - images.min()) / (np.ptp(images) or 1)).round().astype(np.uint8)
 
 
 def plane(
@@ -75,9 +59,7 @@ def plane(
     reach = np.concatenate([[low - extent, high + extent], *(other.inputs for other in ood)])
     x, y = (_axis(near[i], reach[:, i].min(), reach[:, i].max(), side) for i in (0, 1))
     grid = model.predict(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32))
-    if (log_probs := grid.arrays().get("log_probs")) is None:
-        return {}
-    confidence, predicted = log_probs.exp().max(dim=1)
+    confidence, predicted = grid.arrays()["log_probs"].exp().max(dim=1)
     layers = {"class": predicted, "confidence": confidence}
     layers |= {f"score_{name}": values for name, values in grid.scores.items()}
     shown = np.linspace(0, len(split) - 1, min(_POINTS, len(split))).astype(int)

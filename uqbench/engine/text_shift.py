@@ -19,7 +19,7 @@ def _typo(word: str, random: Random) -> str:
     """A letter is doubled, left out, or swapped with the next."""
     at = random.randrange(max(len(word) - 1, 1))
     pair = word[at : at + 2]
-    slips = [own for own in (pair[0] + pair, pair[1:], pair[::-1]) if own and own != pair]
+    slips = [slip for slip in (pair[0] + pair, pair[1:], pair[::-1]) if slip and slip != pair]
     return word[:at] + random.choice(slips) + word[at + 2 :]
 
 

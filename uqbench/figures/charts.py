@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from uqbench.figures.style import COLOURS, score_label
-from uqbench.metrics.calibration import ece, equal_width_bins, reliability
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.calibration import ece
+from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.metrics.suites import suite_of
 
 _HISTOGRAM_BINS = 50
 _HEAVY_TAIL = 20  # the range, in interquartile ranges of the first set
@@ -54,48 +55,47 @@ def _curves(axes: Axes, steps: np.ndarray, epochs: Sequence[Mapping[str, Any]], 
             axes.plot(steps, values, ".-" if len(steps) < 30 else "-", color=colour, label=split)
 
 
-def reliability_diagram(predictions: SplitOutputs, bins: int) -> Figure:
-    confidence = predictions.confidence
-    diagram = reliability(confidence, predictions.correct, equal_width_bins(confidence, bins))
-    figure = Figure(figsize=(4.2, 3.9))
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], "--", color=COLOURS[-1], label="perfect calibration")
-    axes.plot(diagram.confidence, diagram.accuracy, color=COLOURS[0], linewidth=1)
-    axes.scatter(
-        diagram.confidence,
-        diagram.accuracy,
-        s=10 + 150 * np.sqrt(diagram.share),
-        color=COLOURS[0],
-        label="bins (larger holds more)",
-        clip_on=False,
+def reliability_diagram(outputs: Outputs, bins: int) -> Figure:
+    stated, observed, share = suite_of(outputs).reliability(
+        outputs.confidence, outputs.losses, bins
     )
-    axes.set(xlim=(0, 1.03), ylim=(0, 1.03), xlabel="mean confidence", ylabel="accuracy")
-    error = ece(confidence, predictions.correct, bins)
-    axes.set_title(f"Reliability: ECE {error:.4f} with {bins} bins")
+    figure = Figure(figsize=(4.2, 3.9))
+    axes = figure.subplots(subplot_kw={"xlim": (0, 1.03), "ylim": (0, 1.03)})
+    if isinstance(outputs, SplitOutputs):
+        title = f"Reliability: ECE {ece(outputs.confidence, outputs.correct, bins):.4f}"
+        axes.set(title=f"{title} with {bins} bins", xlabel="mean confidence", ylabel="accuracy")
+        label = "bins (larger holds more)"
+    else:
+        axes.set(title="Calibration", xlabel="level", ylabel="share of the targets inside")
+        label = "the method's own intervals"
+    axes.plot([0, 1], [0, 1], "--", color=COLOURS[-1], label="perfect calibration")
+    axes.plot(stated, observed, color=COLOURS[0], linewidth=1)
+    sizes = 10 + 150 * np.sqrt(share)
+    axes.scatter(stated, observed, sizes, color=COLOURS[0], label=label, clip_on=False)
     axes.legend(loc="upper left", markerscale=0.6)
     return figure
 
 
 def score_histograms(scores: Mapping[str, np.ndarray], score: str) -> Figure:
+    scale, edges, shares = binned_scores(list(scores.values()), _HISTOGRAM_BINS)
     figure = Figure(figsize=(5.6, 3.4))
     axes = figure.subplots()
-    draw_histograms(axes, scores, score)
+    for name, heights, colour in zip(scores, shares, cycle(COLOURS)):
+        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.55, label=name)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(scale.formatter())
+    axes.set(xlabel=scale.label(score), ylabel="share of the set")
     axes.set_title("Scores in and out of distribution")
     figure.legend(loc="outside lower center", ncols=min(len(scores), 3))
     return figure
 
 
-def draw_histograms(axes: Axes, scores: Mapping[str, np.ndarray], score: str) -> None:
-    """The first set is the in-distribution one."""
-    scale = ScoreScale(next(iter(scores.values())), np.concatenate(list(scores.values())))
-    placed = {name: scale.forward(values) for name, values in scores.items()}
-    edges = np.histogram_bin_edges(np.concatenate(list(placed.values())), _HISTOGRAM_BINS)
-    for (name, values), colour in zip(placed.items(), cycle(COLOURS)):
-        shares = np.histogram(values, edges)[0] / len(values)
-        axes.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(scale.formatter())
-    axes.set(xlabel=scale.label(score), ylabel="share of the set")
+def binned_scores(sets: list[np.ndarray], bins: int) -> tuple["ScoreScale", np.ndarray, np.ndarray]:
+    """A scale that suits the first set, the bins' edges on it, and each set's share in each bin."""
+    scale = ScoreScale(sets[0], np.concatenate(sets))
+    edges = np.histogram_bin_edges(scale.forward(np.concatenate(sets)), bins)
+    shares = [np.histogram(scale.forward(values), edges)[0] / len(values) for values in sets]
+    return scale, edges, np.array(shares)
 
 
 class ScoreScale:

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from uqbench.figures.examples import Arrays, draw_regions, draw_score_map
-from uqbench.figures.forecasts import draw_band
+from uqbench.figures.examples import Arrays, plane_maps
+from uqbench.figures.forecasts import band
 from uqbench.figures.style import house_style
 
 
@@ -20,25 +20,18 @@ def thumbnail(image: np.ndarray) -> str:
 
 def plane_map(arrays: Arrays, class_names: Sequence[str], score: str) -> str:
     """The decision regions beside the declared score."""
+    shown = {k: v for k, v in arrays.items() if "score" not in k or k == f"grid_score_{score}"}
     with house_style(lays_out=False):
-        figure = Figure(figsize=(7, 2.9))
-        left, right = (figure.add_axes((x, 0.16, 0.32, 0.75)) for x in (0.085, 0.5))
-        draw_regions(left, arrays, class_names)
-        draw_score_map(right, arrays, score)
-        left.set_title("Decision regions")
-        right.set_title("Declared score")
-        return _picture(figure)
+        return _picture(plane_maps(shown, class_names, score))
 
 
 def band_picture(arrays: Arrays) -> str:
-    with house_style(lays_out=False):
-        figure = Figure(figsize=(5, 2.9))
-        draw_band(figure.add_axes((0.13, 0.16, 0.84, 0.8)), arrays)
-        return _picture(figure)
+    with house_style():
+        return _picture(band(arrays))
 
 
 def _picture(figure: Figure) -> str:
-    figure.savefig(pixels := io.BytesIO(), format="png", dpi=120, pil_kwargs={"compress_level": 0})
+    figure.savefig(pixels := io.BytesIO(), format="png", dpi=100, pil_kwargs={"compress_level": 0})
     # A palette makes the file a third of the size.
     return _data_uri(Image.open(pixels).convert("RGB").quantize(dither=Image.Dither.NONE))
 

@@ -61,22 +61,19 @@ def plane_maps(arrays: Arrays, class_names: Sequence[str], declared: str) -> Fig
     """The decision regions near the data, then each score out to the OOD sets."""
     scores = [key.removeprefix("grid_score_") for key in arrays if key.startswith("grid_score_")]
     scores.sort(key=lambda score: score != declared)
-    rows = math.ceil((len(scores) + 1) / _MAPS_PER_ROW)
-    # A fixed layout, since solving one for this many axes takes longer than drawing them.
-    height = 3.3 * rows
-    figure = Figure(figsize=(4.3 * _MAPS_PER_ROW, height))
-    figure.set_layout_engine("none")
-    grid = figure.add_gridspec(
-        rows,
-        _MAPS_PER_ROW,
-        left=0.05,
-        right=0.91,
-        bottom=0.5 / height,
-        top=1 - 0.3 / height,
-        wspace=0.6,
-        hspace=0.35,
+    rows, columns = (
+        math.ceil((len(scores) + 1) / _MAPS_PER_ROW),
+        min(len(scores) + 1, _MAPS_PER_ROW),
     )
-    draw_regions(figure.add_subplot(grid[0]), arrays, class_names)
+    # A fixed layout, since solving one for this many axes takes longer than drawing them.
+    width, height = 4.3 * columns, 3.3 * rows
+    figure = Figure(figsize=(width, height))
+    figure.set_layout_engine("none")
+    grid = figure.add_gridspec(rows, columns, wspace=0.6, hspace=0.35)
+    grid.update(
+        left=0.65 / width, right=1 - 1.15 / width, bottom=0.5 / height, top=1 - 0.3 / height
+    )
+    _draw_regions(figure.add_subplot(grid[0]), arrays, class_names)
     for place, score in enumerate(scores, 1):
         axes = figure.add_subplot(grid[place])
         draw_score_map(axes, arrays, score)
@@ -84,7 +81,7 @@ def plane_maps(arrays: Arrays, class_names: Sequence[str], declared: str) -> Fig
     return figure
 
 
-def draw_regions(axes: Axes, arrays: Arrays, class_names: Sequence[str]) -> None:
+def _draw_regions(axes: Axes, arrays: Arrays, class_names: Sequence[str]) -> None:
     palette = to_rgba_array([COLOURS[k % len(COLOURS)] for k in range(len(class_names))])
     tint = palette[arrays["grid_class"].astype(int)]
     chance = 1 / len(class_names)

@@ -1,13 +1,11 @@
-"""Figures of forecasts: the band over a single input, predicted against true, and calibration."""
+"""Figures of forecasts: the band over a single input, and predicted against true."""
 
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from uqbench.figures.style import COLOURS
-from uqbench.metrics import regression
 from uqbench.metrics.outputs import SplitForecasts
 
 _POINTS = 500
@@ -16,11 +14,7 @@ _SPREADS = 2
 
 def band(arrays: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=(6.4, 3.6))
-    draw_band(figure.subplots(), arrays)
-    return figure
-
-
-def draw_band(axes: Axes, arrays: Mapping[str, np.ndarray]) -> None:
+    axes = figure.subplots()
     x, mean, targets = arrays["line_x"], arrays["line_mean"], arrays["point_labels"]
     for score, label in (("spread", "two spreads"), ("aleatoric", "of which noise")):
         if (size := arrays.get(f"line_score_{score}")) is not None:
@@ -35,27 +29,13 @@ def draw_band(axes: Axes, arrays: Mapping[str, np.ndarray]) -> None:
     axes.set(xlim=x[[0, -1]], ylim=(targets.min() - margin, targets.max() + margin))
     axes.set(xlabel="input", ylabel="target")
     axes.legend(loc="upper center", ncols=3, fontsize=8)
-
-
-def calibration(known: SplitForecasts, bins: int) -> Figure:
-    levels, observed, _ = regression.reliability(known.confidence, known.losses, bins)
-    figure = Figure(figsize=(4.2, 3.9))
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], "--", color=COLOURS[-1], label="perfect calibration")
-    axes.plot(levels, observed, ".-", color=COLOURS[0], label="the method's own intervals")
-    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="level", ylabel="share of the targets inside")
-    axes.set_title("Calibration")
-    axes.legend(loc="upper left")
     return figure
 
 
 def against_truth(known: SplitForecasts) -> Figure:
     rows = slice(None, None, len(known) // _POINTS + 1)
-    truth, mean, reach = (
-        known.labels[rows],
-        known.mean[rows],
-        _SPREADS * known.scores["spread"][rows],
-    )
+    truth, mean = known.labels[rows], known.mean[rows]
+    reach = _SPREADS * known.scores["spread"][rows]
     figure = Figure(figsize=(4.2, 3.9))
     axes = figure.subplots()
     axes.plot(truth, mean, ".", markersize=3, color=COLOURS[0])

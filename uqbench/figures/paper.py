@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import findfont
 from matplotlib.lines import Line2D
 
 from uqbench.figures.plots import Plot, Series
@@ -23,17 +22,11 @@ _FONTS: Any = {"pdf.fonttype": 42, "font.family": ["STIXGeneral", "DejaVu Sans"]
 _WIDTH, _LEAST_HEIGHT, _LINE, _CHARACTER, _EDGE = 3.0, 2.2, 0.17, 0.068, 0.65
 
 
-def find_fonts() -> None:
-    """The slow part of a process's first figure."""
-    for family in _FONTS["font.family"]:
-        findfont(family)
-
-
 def save_plot(plot: Plot, folder: Path) -> None:
     """The axes run from 0 to 1, so that scales and ticks are those of the page."""
     is_rows = plot.layout == "rows"
-    names = [own.note if is_rows else f"{own.label} {own.note}".strip() for own in plot.series]
-    left = 0.15 + _CHARACTER * max(len(own.label) for own in plot.series) if is_rows else _EDGE
+    names = [row.note if is_rows else f"{row.label} {row.note}".strip() for row in plot.series]
+    left = 0.15 + _CHARACTER * max(len(row.label) for row in plot.series) if is_rows else _EDGE
     width = left + _WIDTH + _CHARACTER * max(map(len, names)) + (0.15 if is_rows else _EDGE)
     inner = max(_LINE * len(names), 0 if is_rows else _LEAST_HEIGHT)
     with house_style(lays_out=False), rc_context(_FONTS):
@@ -48,7 +41,7 @@ def save_plot(plot: Plot, folder: Path) -> None:
             axes.axvspan(*plot.x.share(plot.band), color="0.9", linewidth=0)
         if plot.has_diagonal:
             axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=0.8)
-        handles = [_draw(axes, plot, own) for own in plot.series]
+        handles = [_draw(axes, plot, row) for row in plot.series]
         if not is_rows:
             axes.legend(
                 handles,
@@ -63,25 +56,25 @@ def save_plot(plot: Plot, folder: Path) -> None:
 
 
 def _draw(axes: Axes, plot: Plot, series: Series) -> Line2D:
-    xs, ys, mark = plot.x.share(np.ravel(series.x)), plot.y.share(np.ravel(series.y)), series.mark
+    xs, ys, style = plot.x.share(np.ravel(series.x)), plot.y.share(np.ravel(series.y)), series.style
     if series.interval and plot.layout == "rows":
-        axes.plot(plot.x.share(series.interval), [ys[0]] * 2, color=mark.colour, linewidth=1)
+        axes.plot(plot.x.share(series.interval), [ys[0]] * 2, color=style.colour, linewidth=1)
     elif series.interval:
-        axes.plot([xs[0]] * 2, plot.y.share(series.interval), color=mark.colour, linewidth=1)
+        axes.plot([xs[0]] * 2, plot.y.share(series.interval), color=style.colour, linewidth=1)
     if plot.layout == "rows":
         axes.text(-0.02, ys[0], series.label, ha="right", va="center")
         axes.text(1.02, ys[0], series.note, va="center", fontsize=8)
-    dashes = (0, tuple(map(float, mark.dashes.split()))) if mark.dashes else "-"
+    dashes = (0, tuple(map(float, style.dashes.split()))) if style.dashes else "-"
     (line,) = axes.plot(
         xs,
         ys,
-        color=mark.colour,
+        color=style.colour,
         linestyle=dashes if len(xs) > 1 else "none",
         linewidth=1.1,
-        marker=mark.marker,
+        marker=style.marker,
         markersize=4.5,
         markevery=max(len(xs) // 4, 1),
-        markerfacecolor="white" if series.is_hollow else mark.colour,
+        markerfacecolor="white" if series.is_hollow else style.colour,
         clip_on=False,
     )
     return line

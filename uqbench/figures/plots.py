@@ -1,14 +1,16 @@
 """What a comparison figure shows. svg.py draws it for the page, and paper.py for print."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from matplotlib.ticker import LogLocator, MaxNLocator, SymmetricalLogLocator
 from numpy.typing import ArrayLike
 
-from uqbench.figures.marks import Mark
+from uqbench.figures.line_styles import LineStyle
+
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -38,26 +40,20 @@ class Axis:
         return np.log(values) if self.is_log else np.asarray(values)
 
     def ticks(self, most: int) -> list[float]:
-        if self.even_within:
-            steps = [self.even_within * 10.0**power for power in range(12)]
-            choices = [
-                [0, *(sign * step for step in steps[start::stride] for sign in (-1, 1))]
-                for start, stride in ((0, 1), (1, 1), (1, 2), (2, 4))
-            ]
+        if unit := self.even_within:
+            locator = SymmetricalLogLocator(base=10, linthresh=1)
+            ticks = unit * np.array(locator.tick_values(self.low / unit, self.high / unit))
+            is_apart = abs(self.share(ticks) - self.share(0)) > 0.7 / most  # from the label of 0
+            ticks = ticks[is_apart | (ticks == 0)]
         elif self.is_log:
-            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            choices = [
-                [digit * 10.0**power for power in powers[::stride] for digit in digits]
-                for digits, stride in (((1, 2, 5), 1), ((1, 3), 1), ((1,), 1), ((1,), 2), ((1,), 4))
-            ]
+            digits = (1, 2, 5) if self.high < 10 ** (most / 3) * self.low else (1,)
+            ticks = np.array(
+                LogLocator(subs=digits, numticks=most).tick_values(self.low, self.high)
+            )
         else:
-            unit = 10.0 ** math.floor(math.log10((self.high - self.low) / most))
-            choices = [
-                [k * step for k in range(int(self.low // step), int(self.high // step) + 2)]
-                for step in (unit, 2 * unit, 5 * unit, 10 * unit, 20 * unit)
-            ]
-        inside = [[t for t in ticks if self.low <= round(t, 12) <= self.high] for ticks in choices]
-        return next((ticks for ticks in inside if len(ticks) <= most), inside[-1])
+            ticks = np.array(MaxNLocator(most, steps=(1, 2, 5)).tick_values(self.low, self.high))
+            ticks[abs(ticks) < _ROUNDING * (self.high - self.low)] = 0
+        return ticks[(self.low <= ticks) & (ticks <= self.high)].tolist()
 
 
 class Series(NamedTuple):
@@ -65,7 +61,7 @@ class Series(NamedTuple):
 
     row: str  # its id in the page
     label: str
-    mark: Mark
+    style: LineStyle
     x: ArrayLike
     y: ArrayLike
     note: str = ""  # stands beside its label

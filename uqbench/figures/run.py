@@ -28,10 +28,7 @@ def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]
     known = folder.predictions(evaluated)
     if history := folder.history():
         yield "training", charts.training_curves(history)
-    if isinstance(known, SplitForecasts):
-        yield "reliability", forecasts.calibration(known, folder.settings().bins)
-    else:
-        yield "reliability", charts.reliability_diagram(known, folder.settings().bins)
+    yield "reliability", charts.reliability_diagram(known, folder.settings().bins)
     if ood := record.ood_splits:
         scores = {split: folder.predictions(split).scores[score] for split in ood}
         yield "scores", charts.score_histograms({evaluated: known.scores[score], **scores}, score)

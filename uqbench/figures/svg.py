@@ -21,7 +21,7 @@ def as_svg(plot: Plot) -> str:
     """Each series is a group with its row's id, which the page's selection finds."""
     series, height = plot.series, _LINE_HEIGHT * len(plot.series)
     if plot.layout == "rows":
-        left = 8 + _CHARACTER_WIDTH * max(len(own.label) for own in series)
+        left = 8 + _CHARACTER_WIDTH * max(len(row.label) for row in series)
         chart = Chart(plot.x, plot.y, _PLOT_WIDTH, height, left)
     else:
         chart = Chart(plot.x, plot.y, _PLOT_WIDTH, max(height, _LEAST_HEIGHT))
@@ -32,10 +32,10 @@ def as_svg(plot: Plot) -> str:
         chart.line([0, 1], [0, 1], None, "ideal")
     places = _LINE_HEIGHT * (np.arange(len(series)) + 0.5) + _TOP
     if plot.layout == "ends":
-        series = sorted(series, key=lambda own: -np.ravel(own.y)[-1])
-        places = _spread(chart.at(0, [np.ravel(own.y)[-1] for own in series])[1], chart.bottom)
-    for own, place in zip(series, places, strict=True):
-        chart.add(own, plot.layout, place)
+        series = sorted(series, key=lambda row: -np.ravel(row.y)[-1])
+        places = _spread(chart.at(0, [np.ravel(row.y)[-1] for row in series])[1], chart.bottom)
+    for row, place in zip(series, places, strict=True):
+        chart.add(row, plot.layout, place)
     return chart.svg(plot.caption)
 
 
@@ -63,13 +63,13 @@ class Chart:
 
     def add(self, series: Series, layout: str, place: float) -> None:
         """Draw a series, with its name at the height `place`, where no other can overlap it."""
-        mark, edge = series.mark, self.left + self.width
+        style, edge = series.style, self.left + self.width
         xs, ys = np.ravel(series.x), np.ravel(series.y)
         x, y = self.at(xs[-1], ys[-1])
         parts = [_tag("title", escape(series.label))]
         if len(xs) > 1:
             parts.append(
-                _tag("path", d=self.path(xs, ys), class_="curve", stroke_dasharray=mark.dashes)
+                _tag("path", d=self.path(xs, ys), class_="curve", stroke_dasharray=style.dashes)
             )
         if series.interval:
             ends = (
@@ -78,13 +78,13 @@ class Chart:
                 else ([xs[0]] * 2, series.interval)
             )
             parts.append(_tag("path", d=self.path(*ends), class_="interval"))
-        symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{mark.shape}"
+        symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{style.shape}"
         if layout == "rows":
             beside, gap = series.note, 6
             parts.append(_text(series.label, self.left - 5, place + 3.5, "end"))
         else:
             beside, gap = f"{series.label} {series.note}".strip(), 26
-            symbols += f"M{edge + 18},{place:.1f}{mark.shape}"
+            symbols += f"M{edge + 18},{place:.1f}{style.shape}"
             lead = f"M{x:.1f},{y:.1f}H{edge}L" if layout == "ends" else "M"
             parts.append(_tag("path", d=f"{lead}{edge + 14},{place:.1f}", class_="leader"))
         parts.append(_tag("path", d=symbols, class_="hollow" if series.is_hollow else "symbol"))
@@ -98,7 +98,7 @@ class Chart:
             )
             parts.append(_text(text, float(a), float(b) - 5, anchor, class_="reading"))
         self._parts.append(
-            _tag("g", "".join(parts), color=mark.colour, class_="named", data_row=series.row)
+            _tag("g", "".join(parts), color=style.colour, class_="named", data_row=series.row)
         )
 
     def svg(self, description: str) -> str:

@@ -34,12 +34,13 @@ def equal_count_bins(confidence: np.ndarray, bins: int) -> np.ndarray:
     return np.searchsorted(edges, confidence)
 
 
-def reliability(confidence: np.ndarray, correct: np.ndarray, bin_of: np.ndarray) -> Reliability:
+def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:
+    bin_of = equal_width_bins(confidence, bins)
     counts = np.bincount(bin_of)
     used = counts > 0
     return Reliability(
         np.bincount(bin_of, confidence)[used] / counts[used],
-        np.bincount(bin_of, correct)[used] / counts[used],
+        np.bincount(bin_of, ~losses)[used] / counts[used],
         counts[used] / len(bin_of),
     )
 

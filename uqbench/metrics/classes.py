@@ -26,7 +26,7 @@ def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarr
     # Of two classes, the rarer is the one to find.
     sought = [int(counts[1] <= counts[0])] if len(names) == 2 else present
     pairs = [(split.log_probs[:, k], is_class[k]) for k in sought]
-    recalls = {RECALL + names[k]: within(split.correct[own], own) for k, own in is_class.items()}
+    recalls = {RECALL + names[k]: within(split.correct[rows], rows) for k, rows in is_class.items()}
     return {
         "class_auroc": np.mean([_auroc_terms(*pair) for pair in pairs], axis=0),
         "average_precision": np.mean([_precision_terms(*pair) for pair in pairs], axis=0),

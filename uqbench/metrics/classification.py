@@ -11,30 +11,40 @@ from uqbench.metrics import calibration, classes, conformal, ranking
 from uqbench.metrics.deferral import deferral_threshold, one_of_each_group
 from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
 from uqbench.runtime.rules import Limit, Rules, lac_scores, sets_of
 from uqbench.system.fingerprint import derive_seed, digest_array
 
+reliability = calibration.reliability
+
 
 def quality(split: SplitOutputs, settings: MetricSettings) -> dict[str, float]:
+    means = {
+        name: float(terms.mean()) for name, terms in quality_terms(split, settings.bins).items()
+    }
+    adaptive = calibration.adaptive_ece(split.confidence, split.correct, settings.bins)
+    return means | {"adaptive_ece": adaptive}
+
+
+def quality_terms(split: SplitOutputs, bins: int) -> dict[str, np.ndarray]:
+    bin_of = calibration.equal_width_bins(split.confidence, bins)
     return {
-        "accuracy": float(split.correct.mean()),
-        "nll": float(calibration.nll_terms(split.log_probs, split.labels).mean()),
-        "brier": float(calibration.brier_terms(split.probs, split.labels).mean()),
-        "ece": calibration.ece(split.confidence, split.correct, settings.bins),
-        "adaptive_ece": calibration.adaptive_ece(split.confidence, split.correct, settings.bins),
+        "accuracy": split.correct.astype(float),
+        "nll": calibration.nll_terms(split.log_probs, split.labels),
+        "brier": calibration.brier_terms(split.probs, split.labels),
+        "ece": calibration.ece_terms(split.confidence, split.correct, bin_of),
     }
 
 
 def in_depth(
     name: str, split: SplitOutputs, settings: MetricSettings, class_names: Sequence[str]
-) -> Iterator[Row]:
+) -> Iterator[MetricRow]:
     for score, values in split.scores.items():
         found = ranking.abstention_metrics(values, split.correct, settings.risk)
         yield from rows_of(name, score, found)
     yield from _known_truth(name, split)
     by_class = classes.class_terms(split, class_names) if class_names else {}
-    yield from (Row(name, "", key, float(terms.mean())) for key, terms in by_class.items())
+    yield from (MetricRow(name, "", key, float(terms.mean())) for key, terms in by_class.items())
 
 
 def guarantees(
@@ -43,23 +53,25 @@ def guarantees(
     settings: MetricSettings,
     class_names: Sequence[str],
     declared: Declared | None,
-) -> Iterator[Row]:
+) -> Iterator[MetricRow]:
     cal = predictions["cal"]
     rules = deferral_rules(predictions, declared, settings) if declared else None
     for name in names:
         split = predictions[name]
         sets = lac_sets(split, cal, settings)
-        for kind, own in {"lac": sets, "aps": _aps_sets(name, split, cal, settings)}.items():
-            metrics = conformal.set_metrics(own, split.labels)
-            yield from (Row(name, "", f"{kind}_{key}", value) for key, value in metrics.items())
+        for kind, made in {"lac": sets, "aps": _aps_sets(name, split, cal, settings)}.items():
+            metrics = conformal.set_metrics(made, split.labels)
+            yield from (
+                MetricRow(name, "", f"{kind}_{key}", value) for key, value in metrics.items()
+            )
             if kind == "lac" and class_names and split.role is not Role.SHIFT:
                 for k, value in conformal.class_coverages(sets, split.labels).items():
-                    yield Row(name, "", classes.COVERAGE + class_names[k], value)
+                    yield MetricRow(name, "", classes.COVERAGE + class_names[k], value)
     for name in names if rules else ():
         is_kept, correct = kept_by(rules, predictions[name]), predictions[name].correct
-        yield Row(name, "", "kept_share", float(is_kept.mean()))
+        yield MetricRow(name, "", "kept_share", float(is_kept.mean()))
         if is_kept.any():
-            yield Row(name, "", "kept_error", float(np.mean(~correct[is_kept])))
+            yield MetricRow(name, "", "kept_error", float(np.mean(~correct[is_kept])))
 
 
 def thresholds(
@@ -128,14 +140,14 @@ def _aps_scores(name: str, split: SplitOutputs) -> np.ndarray:
     return conformal.aps_scores(split.probs, uniform)
 
 
-def _known_truth(name: str, split: SplitOutputs) -> Iterator[Row]:
+def _known_truth(name: str, split: SplitOutputs) -> Iterator[MetricRow]:
     if split.soft_labels is None:
         return
     truth = split.soft_labels.astype(np.float64)
     possible = truth > 0
     true_entropy = -(truth * np.log(np.where(possible, truth, 1))).sum(axis=1)
     cross_entropy = -(truth * np.where(possible, split.log_probs, 0)).sum(axis=1)
-    yield Row(name, "", "kl_from_truth", float((cross_entropy - true_entropy).mean()))
+    yield MetricRow(name, "", "kl_from_truth", float((cross_entropy - true_entropy).mean()))
     for score, values in split.scores.items():
         if (correlation := ranking.rank_correlation(values, true_entropy)) is not None:
-            yield Row(name, score, "spearman_with_truth", correlation)
+            yield MetricRow(name, score, "spearman_with_truth", correlation)

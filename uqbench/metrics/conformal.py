@@ -48,12 +48,12 @@ def calibrate(scores: np.ndarray, labels: np.ndarray, alpha: float, kind: str) -
 
     `kind` is a value of metrics.conformal, and `auto` takes the scores for LAC's.
     """
-    own = scores[np.arange(len(labels)), labels]
+    of_label = scores[np.arange(len(labels)), labels]
     if kind == "marginal":
-        limits = np.array(conformal_quantile(own, alpha))
+        limits = np.array(conformal_quantile(of_label, alpha))
     else:
         classes = range(scores.shape[1])
-        limits = np.array([conformal_quantile(own[labels == k], alpha) for k in classes])
+        limits = np.array([conformal_quantile(of_label[labels == k], alpha) for k in classes])
     if kind == "auto":
         limits = np.where(np.isinf(limits), _pooled(1 - scores, labels, alpha, limits), limits)
     return past_ties(limits, np.minimum(limits, 1 - limits))

@@ -38,7 +38,7 @@ def diagnose(
 
 def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:
     rmse, trivial = (
-        np.sqrt(np.mean((split.labels - own) ** 2)) for own in (split.mean, target.mean)
+        np.sqrt(np.mean((split.labels - mean) ** 2)) for mean in (split.mean, target.mean)
     )
     if rmse >= (1 - _LITTLE_GAIN) * trivial:
         yield (
@@ -134,7 +134,7 @@ def diagnose_scores(val: Any, val_ood: Mapping[str, Any], declared: Declared) ->
             yield (
                 f"On validation data, {declared.ood_score} detects {name} worse than plain entropy "
                 f"does (AUROC {aurocs[0]:.3f} against {aurocs[1]:.3f}). Set "
-                "method.ood_score=entropy, or tune the method's options with evaluate=val."
+                "method.ood_score=entropy and leave score= out, or tune with evaluate=val."
             )
     right, wrong = (
         {k: v[rows] for k, v in val.scores.items()} for rows in (val.correct, ~val.correct)
@@ -152,11 +152,11 @@ def _entropy_wins(
     """The score's AUROC and the entropy's, if DeLong's paired test favours the entropy."""
     if min(len(low[score]), len(high[score])) < _LEAST_CASES:
         return None
-    own, plain = (auroc_terms(low[name], high[name]) for name in (score, "entropy"))
-    gaps = [better - worse for better, worse in zip(plain, own, strict=True)]
+    chosen, plain = (auroc_terms(low[name], high[name]) for name in (score, "entropy"))
+    gaps = [better - worse for better, worse in zip(plain, chosen, strict=True)]
     error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps))
     is_clear = gaps[0].mean() > max(_CLEAR_GAP, _CLEAR_ERRORS * error)
-    return (own[0].mean(), plain[0].mean()) if is_clear else None
+    return (chosen[0].mean(), plain[0].mean()) if is_clear else None
 
 
 def _first_validation_losses(history: History) -> list[float]:

@@ -28,9 +28,9 @@ class Mixture:
         return special.ndtr((y[:, None] - self.means) / self.scales).mean(axis=1)
 
     def quantile(self, level: float) -> np.ndarray:
-        own = self.means + special.ndtri(level) * self.scales
-        low, high = own.min(axis=1), own.max(axis=1)
-        for _ in range(_BISECTIONS if own.shape[1] > 1 else 0):
+        parts = self.means + special.ndtri(level) * self.scales
+        low, high = parts.min(axis=1), parts.max(axis=1)
+        for _ in range(_BISECTIONS if parts.shape[1] > 1 else 0):
             is_below = self.cdf(middle := (low + high) / 2) < level
             low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
         return (low + high) / 2

@@ -36,8 +36,8 @@ def compare(pairs: Sequence[tuple[Histogram, Histogram]], group_size: float = 1)
     """Of histograms then and now. From the largest effect on, with those that moved first."""
     found = [_clearest(*pair, group_size) for pair in pairs]
     changes = [
-        own._replace(p=p, moved=p < FALSE_ALARM_RATE and own.effect >= LEAST_EFFECT)
-        for own, p in zip(found, holm([own.p for own in found]), strict=True)
+        change._replace(p=p, moved=p < FALSE_ALARM_RATE and change.effect >= LEAST_EFFECT)
+        for change, p in zip(found, holm([change.p for change in found]), strict=True)
     ]
     return sorted(changes, key=lambda change: (not change.moved, -change.effect))
 
@@ -57,7 +57,7 @@ def _clearest(before: Histogram, now: Histogram, group_size: float) -> Change:
     effects = 2 * abs(np.arcsin(np.sqrt(shares[0])) - np.arcsin(np.sqrt(shares[1])))
     # With many rows, the surest change may be too small to matter while another is large.
     best = np.lexsort((-effects, np.maximum(p, 1e-12), effects < LEAST_EFFECT))[0]
-    then, since, effect, least = (float(own[best]) for own in (*shares, effects, p))
+    then, since, effect, least = (float(array[best]) for array in (*shares, effects, p))
     return Change(
         before.name, names[best], then, since, effect, before.mean, now.mean, least, False
     )

@@ -27,18 +27,18 @@ def flag_thresholds(
         limit = conformal_quantile(predictions["cal"].scores[ood_score], rate)
         return {"false_alarm_rate": rate, "ood": past_ties(limit)}
     held_out = [predictions[name].scores for name in ("val", "cal") if name in predictions]
-    distances, own = (
+    distances, declared = (
         np.concatenate([np.empty(0), *(scores[name] for scores in held_out)])
         for name in (UNFAMILIARITY, ood_score)
     )
-    alarms = len(own) + 1 - rank_of(len(own), rate)
+    alarms = len(declared) + 1 - rank_of(len(declared), rate)
     if not alarms:
         # With a tail as heavy as 1 / t, this is how far beyond the largest the rate is reached.
-        limits = [max(distances.max(initial=0), 1) / ((len(own) + 1) * rate)]
+        limits = [max(distances.max(initial=0), 1) / ((len(declared) + 1) * rate)]
     elif alarms == 1 or ood_score in DOUBTS:
         limits = [conformal_quantile(distances, rate)]
     else:
-        limits = _joint(np.column_stack([distances, own]), alarms)
+        limits = _joint(np.column_stack([distances, declared]), alarms)
     found = zip(("unfamiliar", "ood"), past_ties(np.array(limits)), strict=False)
     return {"false_alarm_rate": rate, **dict(found)}
 

@@ -51,11 +51,6 @@ class Ranking(NamedTuple):
         false, true = self._flagged()
         return float(false[np.argmax(20 * true >= 19 * true[-1])] / false[-1])
 
-    def cumulative_positives(self) -> np.ndarray:
-        """Positives among the i lowest scores, for i = 1..N; a tie shares its positives evenly."""
-        counts = self.negatives + self.positives
-        return np.cumsum(np.repeat(self.positives / counts, counts))
-
     def _flagged(self) -> tuple[np.ndarray, np.ndarray]:
         return np.cumsum(self.negatives[::-1]), np.cumsum(self.positives[::-1])
 
@@ -79,13 +74,13 @@ def auroc_terms(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarra
     """
     values, place = np.unique(np.concatenate([negatives, positives]), return_inverse=True)
     places = place[: len(negatives)], place[len(negatives) :]
-    counts = [np.bincount(own, minlength=len(values)) for own in places]
-    negatives_below, positives_below = ((np.cumsum(own) - own / 2) / own.sum() for own in counts)
+    counts = [np.bincount(at, minlength=len(values)) for at in places]
+    negatives_below, positives_below = ((np.cumsum(n) - n / 2) / n.sum() for n in counts)
     return 1 - positives_below[places[0]], negatives_below[places[1]]
 
 
 def risk_coverage(scores: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coverage, and the mean loss of the examples kept, from the most certain on."""
+    """Coverage, and the mean loss of those kept, from the most certain on. Ties share theirs."""
     _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
     kept, shared = np.arange(1, len(scores) + 1), np.bincount(tie, losses) / counts
     return kept / len(scores), np.cumsum(np.repeat(shared, counts)) / kept
@@ -106,10 +101,10 @@ def aurc_terms(scores: np.ndarray, losses: np.ndarray) -> np.ndarray:
 
 def abstention_metrics(scores: np.ndarray, correct: np.ndarray, risk: float) -> dict[str, float]:
     ranking = Ranking.of(scores, ~correct)
-    errors = ranking.cumulative_positives()
     count, n_correct = len(scores), int(correct.sum())
     kept = np.arange(1, count + 1)
-    risks = errors / kept
+    _, risks = risk_coverage(scores, ~correct)
+    errors = risks * kept
     best_risks = np.maximum(kept - n_correct, 0) / kept
     # A threshold keeps all of a tie or none of it, so only the ends of ties are reachable.
     reachable = np.cumsum(ranking.negatives + ranking.positives)

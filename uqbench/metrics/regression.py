@@ -9,7 +9,7 @@ from uqbench.metrics import ranking
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.conformal import conformal_quantile
 from uqbench.metrics.outputs import SplitForecasts
-from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
 from uqbench.runtime.rules import Band, Interval
 
 _LEVELS = np.arange(1, 100) / 100
@@ -19,8 +19,8 @@ def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]
     terms = quality_terms(split)
     if 1 - settings.alpha <= widest_level(split):
         raw = interval_terms(split.labels, raw_interval(split, settings.alpha), settings.alpha)
-        terms |= {f"raw_{name}": own for name, own in raw.items()}
-    return {name: float(own.mean()) for name, own in terms.items()}
+        terms |= {f"raw_{name}": values for name, values in raw.items()}
+    return {name: float(values.mean()) for name, values in terms.items()}
 
 
 def quality_terms(split: SplitForecasts) -> dict[str, np.ndarray]:
@@ -52,15 +52,15 @@ def interval_terms(targets: np.ndarray, interval: Interval, alpha: float) -> dic
 
 def in_depth(
     name: str, split: SplitForecasts, settings: MetricSettings, class_names: Sequence[str]
-) -> Iterator[Row]:
+) -> Iterator[MetricRow]:
     best = ranking.risk_coverage(split.losses, split.losses)[1].mean()
     for score, values in split.scores.items():
         area = float(ranking.risk_coverage(values, split.losses)[1].mean())
         excess = float((area - best) / (split.losses.mean() or 1))
         yield from rows_of(name, score, {"aurc": area, "ause": excess})
         truth = split.soft_labels
-        if truth is not None and (own := ranking.rank_correlation(values, truth[:, 1])) is not None:
-            yield Row(name, score, "spearman_with_truth", own)
+        if truth is not None and (rho := ranking.rank_correlation(values, truth[:, 1])) is not None:
+            yield MetricRow(name, score, "spearman_with_truth", rho)
 
 
 def guarantees(
@@ -69,13 +69,13 @@ def guarantees(
     settings: MetricSettings,
     class_names: Sequence[str],
     declared: Declared | None,
-) -> Iterator[Row]:
+) -> Iterator[MetricRow]:
     alpha = settings.alpha
     reach = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
     for name in names if np.isfinite(reach) else ():
         split = predictions[name]
         terms = interval_terms(split.labels, conformal_interval(split, alpha, reach), alpha)
-        yield from rows_of(name, "", {key: float(own.mean()) for key, own in terms.items()})
+        yield from rows_of(name, "", {key: float(values.mean()) for key, values in terms.items()})
 
 
 def thresholds(
@@ -115,7 +115,7 @@ def conformal_interval(split: SplitForecasts, alpha: float, reach: float) -> Int
     return _band(split, alpha).grown(reach, split.floor)
 
 
-def reliability(confidence: np.ndarray, _: np.ndarray, bins: int) -> Reliability:
+def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:
     """How often the central interval of each level holds the target."""
     levels = np.arange(1, bins + 1) / (bins + 1)
     return Reliability(levels, _observed(confidence, levels), np.full(bins, 1 / bins))

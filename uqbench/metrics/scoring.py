@@ -9,7 +9,7 @@ from uqbench.core.roles import Role, title_of
 from uqbench.metrics import classes, ranking
 from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import Outputs
-from uqbench.metrics.settings import Declared, MetricSettings, Row, rows_of
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
 from uqbench.metrics.suites import suite_of
 from uqbench.system.errors import UserError
 
@@ -21,10 +21,10 @@ def score_run(
     ood_groups: Mapping[str, tuple[str, ...]],
     class_names: Sequence[str] = (),
     declared: Declared | None = None,
-) -> list[Row]:
-    rows, suite = list[Row](), suite_of(predictions[evaluated])
+) -> list[MetricRow]:
+    rows, suite = list[MetricRow](), suite_of(predictions[evaluated])
     for name, split in predictions.items():
-        rows.append(Row(name, "", "examples", len(split)))
+        rows.append(MetricRow(name, "", "examples", len(split)))
         if split.role is Role.OOD:
             rows += _detection(name, predictions[evaluated], split)
         elif split.role is not Role.CAL:
@@ -32,7 +32,7 @@ def score_run(
         if name == evaluated:
             rows += suite.in_depth(name, split, settings, class_names)
         if split.role is not Role.CAL:
-            rows += (Row(name, s, "mean", float(v.mean())) for s, v in split.scores.items())
+            rows += (MetricRow(name, s, "mean", float(v.mean())) for s, v in split.scores.items())
     if "cal" in predictions:
         names = [evaluated, *Role.SHIFT.among(predictions), *Role.SHIFTED.among(predictions)]
         rows += suite.guarantees(predictions, names, settings, class_names, declared)
@@ -40,7 +40,7 @@ def score_run(
 
 
 def headline(
-    rows: list[Row], evaluated: str, declared: Declared, about_classes: Sequence[str] = ()
+    rows: list[MetricRow], evaluated: str, declared: Declared, about_classes: Sequence[str] = ()
 ) -> dict[str, float]:
     """The figures that results.csv carries: those with no score, or with the declared ones."""
     summary = {}
@@ -66,7 +66,7 @@ def thresholds(
     return flag | suite.thresholds(predictions, declared, settings)
 
 
-def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[Row]:
+def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[MetricRow]:
     if not len(unknown):
         raise UserError(f"The OOD set {name} is empty: give it examples, or leave it out.")
     ambiguous = known.is_ambiguous
@@ -78,10 +78,12 @@ def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[Row]:
         yield from rows_of(name, score, metrics)
 
 
-def _group_means(rows: list[Row], ood_groups: Mapping[str, tuple[str, ...]]) -> list[Row]:
+def _group_means(
+    rows: list[MetricRow], ood_groups: Mapping[str, tuple[str, ...]]
+) -> list[MetricRow]:
     values: dict[tuple[str, str, str], list[float]] = {}
     for group, members in ood_groups.items():
         for split, score, metric, value in rows:
             if split in map(Role.OOD.named, members) and score and metric != "mean":
                 values.setdefault((Role.GROUP.named(group), score, metric), []).append(value)
-    return [Row(*key, float(np.mean(members))) for key, members in values.items()]
+    return [MetricRow(*key, float(np.mean(members))) for key, members in values.items()]

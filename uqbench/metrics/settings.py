@@ -45,12 +45,12 @@ class Declared(NamedTuple):
     error_score: str
 
 
-class Row(NamedTuple):
+class MetricRow(NamedTuple):
     split: str
     score: str  # empty where none applies
     metric: str
     value: float
 
 
-def rows_of(split: str, score: str, metrics: Mapping[str, float]) -> list[Row]:
-    return [Row(split, score, metric, value) for metric, value in metrics.items()]
+def rows_of(split: str, score: str, metrics: Mapping[str, float]) -> list[MetricRow]:
+    return [MetricRow(split, score, metric, value) for metric, value in metrics.items()]

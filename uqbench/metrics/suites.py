@@ -3,18 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from uqbench.metrics import classification, regression
+from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.outputs import Outputs, SplitForecasts
-from uqbench.metrics.settings import Declared, MetricSettings, Row
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
 
 
 class Suite(Protocol):
     def quality(self, split: Any, settings: MetricSettings) -> dict[str, float]:
         """Of any labelled split."""
 
+    def reliability(self, confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability: ...
+
     def in_depth(
         self, name: str, split: Any, settings: MetricSettings, class_names: Sequence[str]
-    ) -> Iterator[Row]:
+    ) -> Iterator[MetricRow]:
         """What only the evaluated split gets."""
 
     def guarantees(
@@ -24,7 +29,7 @@ class Suite(Protocol):
         settings: MetricSettings,
         class_names: Sequence[str],
         declared: Declared | None,
-    ) -> Iterator[Row]:
+    ) -> Iterator[MetricRow]:
         """How the thresholds from cal fare on the named splits."""
 
     def thresholds(

@@ -11,7 +11,7 @@ from uqbench.metrics.conformal import rank_of
 from uqbench.metrics.deferral import least_rows, one_of_each_group, rows_needed
 from uqbench.metrics.flag import DOUBTS
 from uqbench.metrics.outputs import Outputs, SplitOutputs
-from uqbench.metrics.settings import Declared, MetricSettings, Row
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
 from uqbench.system.wording import in_words, listed
 
 _MOSTLY = 0.5
@@ -20,7 +20,7 @@ _SHORTFALL, _CLEAR_ERRORS = 0.1, 3  # of a class's coverage, and in its standard
 
 def find_warnings(
     predictions: Mapping[str, Outputs],
-    rows: list[Row],
+    rows: list[MetricRow],
     evaluated: str,
     declared: Declared,
     settings: MetricSettings,
@@ -37,14 +37,14 @@ def find_warnings(
     ]
 
 
-def _inverted(rows: list[Row], ood_score: str) -> Iterator[str]:
+def _inverted(rows: list[MetricRow], ood_score: str) -> Iterator[str]:
     """Of a distance. That doubt fades far from the data is known, and the leaderboard shows it."""
     for split, score, metric, value in () if ood_score in DOUBTS else rows:
         if Role.of(split) is Role.OOD and (score, metric) == (ood_score, "auroc") and value < 0.5:
             yield (
                 f"{ood_score} has AUROC {value:.3f} on {split}: it finds these inputs more "
-                "familiar than real data. Try another score, and choose it with evaluate=val and "
-                "method.ood_score=NAME."
+                "familiar than real data. Choose another with evaluate=val: one of the method's "
+                "own with method.ood_score=NAME, or else a fitted one with score=NAME."
             )
 
 
@@ -55,7 +55,8 @@ def _tied(predictions: Mapping[str, Outputs], evaluated: str, ood_score: str) ->
             if (share := counts[counts > 1].sum() / len(split)) > _MOSTLY:
                 yield (
                     f"{share:.0%} of the {ood_score} values on {name} are tied, so it can hardly "
-                    "rank them. Try another method.ood_score, and check for repeated inputs."
+                    "rank them. Check for repeated inputs, or try another score: one of the "
+                    "method's own with method.ood_score=NAME, or else a fitted one with score=NAME."
                 )
 
 
@@ -147,7 +148,7 @@ def why_all_are_deferred(predictions: Mapping[str, Outputs], score: str, max_err
         )
     estimate = f", and about {needed:,} at this model's error rate" if needed else ""
     return (
-        f"cal has {size:,} {unit}, too few to vouch for metrics.max_error={max_error:g}. That "
+        f"cal has {size:,} {unit}, too few to guarantee metrics.max_error={max_error:g}. That "
         f"needs {least:,} {unit} even with no error{estimate}. Raise dataset.cal or "
         "metrics.max_error."
     )

@@ -43,8 +43,8 @@ def run(
     model.save(folder.model_file)
     folder.write_history(log.history)
     folder.write_profile(job.dataset.profile(data))
-    shown = examples.Shown(job.evaluate, declared.ood_score, job.figure_grid, job.shows_examples)
-    folder.write_examples(examples.for_figures(data, model, predictions[job.evaluate], shown))
+    shown = data, model, predictions[job.evaluate], declared.ood_score, job.figure_grid
+    folder.write_examples(examples.for_figures(*shown) if job.shows_examples else {})
 
     stem_seconds = prepared.stem_seconds.get("train", 0) + prepared.stem_seconds.get("val", 0)
     return scored, Fitting(

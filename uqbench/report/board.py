@@ -69,17 +69,12 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Board:
-    title: str
-    notes: list[str]
-    entries: list[Entry]  # from the best on
+class Board(Group):
+    """Its entries are sorted, from the best on."""
+
     baseline: Entry | None
     cells: dict[Metric, dict[Entry, Cell]]  # an imported run has no costs
     margins: Margins
-
-    @property
-    def first(self) -> Run:
-        return self.entries[0].first
 
     @property
     def lineup(self) -> Lineup:
@@ -182,19 +177,16 @@ def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
             to_best = _gaps(metric, tested, margin, prior)
             differences = _differences(tested, baseline, prior)
             largest = metric.largest(len(group.first.record.class_names))
-            cells[metric] = {
-                entry: Cell(
+            cells[metric] = {}
+            for entry, sample in samples.items():
+                mean = statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed)
+                cells[metric][entry] = Cell(
                     metric,
-                    _within(
-                        largest,
-                        statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed),
-                    ),
+                    _within(largest, mean),
                     _within(largest, to_best.get(entry)),
                     _within(largest, differences.get(entry)),
                 )
-                for entry, sample in samples.items()
-            }
-    return Board(group.title, group.notes, entries, baseline, cells, margins)
+    return Board(group.title, entries, group.notes, baseline, cells, margins)
 
 
 def _within(largest: float, figure: WithInterval) -> WithInterval:

@@ -39,12 +39,12 @@ def read_curves(entry: Entry) -> Curves:
     ood_splits = [s for s in first.record.ood_splits if entry.has(auroc_on(s))]
     known, evaluated = [run.plotted for run in entry.runs if run.plotted], first.record.evaluate
     roc = {
-        split: np.mean([_roc(own.ood_scores[evaluated], own.ood_scores[split]) for own in known], 0)
+        split: np.mean([_roc(run.ood_scores[evaluated], run.ood_scores[split]) for run in known], 0)
         for split in ood_splits
     }
-    risks = [np.interp(COVERAGES, *risk_coverage(own.error_scores, own.losses)) for own in known]
-    confidence = np.concatenate([own.confidence for own in known])
-    losses = np.concatenate([own.losses for own in known])
+    risks = [np.interp(COVERAGES, *risk_coverage(run.error_scores, run.losses)) for run in known]
+    confidence = np.concatenate([run.confidence for run in known])
+    losses = np.concatenate([run.losses for run in known])
     has_examples = shows_examples(first.config)
     arrays = first.folder.examples() if has_examples else {}
     return Curves(

@@ -141,13 +141,8 @@ class Decision:
             yield f"{names} share the best mean ({self.cells[tops[0]].text})."
         named = [self.pick, *(tops if len(tops) > 1 else [])]
         if others := [entry for entry in equals if entry not in named]:
-            if math.isinf(_seconds(self.pick)):
-                yield f"As good, to within {margin:g}: {self._named(others)}."
-            else:
-                yield (
-                    f"As good, to within {margin:g}, but not clearly cheaper: "
-                    f"{self._named(others)}."
-                )
+            cost = "" if math.isinf(_seconds(self.pick)) else ", but not clearly cheaper"
+            yield f"As good, to within {margin:g}{cost}: {self._named(others)}."
 
     def _doubts(self) -> Iterator[str]:
         if self._may_be_chance and not self._fails(self.pick):

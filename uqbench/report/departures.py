@@ -1,6 +1,7 @@
 """How a run's method departs from the paper that it is named after."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,10 @@ from typing import Any
 import yaml
 
 from uqbench.results.folder import RunFolder
-from uqbench.results.modality import modality_of
 from uqbench.results.record import Finished
 from uqbench.system.wording import in_words
 
-MARK = "†"
+DAGGER = "†"
 
 
 def departures_of(folder: RunFolder, record: Finished) -> Iterator[str]:
@@ -26,18 +26,18 @@ def departures_of(folder: RunFolder, record: Finished) -> Iterator[str]:
                 yield fact["says"]
 
 
-def marked(label: str, departures: Sequence[str]) -> str:
-    return label + MARK * bool(departures)
+def with_dagger(label: str, departures: Sequence[str]) -> str:
+    return label + DAGGER * bool(departures)
 
 
 def footnotes(departures: Mapping[str, Sequence[str]]) -> list[str]:
     """From each row's departures, by its label."""
     alike: dict[str, list[str]] = {}
-    for label, own in sorted(departures.items()):
-        if own:
-            alike.setdefault(in_words(own), []).append(label)
+    for label, differences in sorted(departures.items()):
+        if differences:
+            alike.setdefault(in_words(differences), []).append(label)
     return [
-        f"{MARK} {', '.join(labels)}: with {what}, unlike the paper."
+        f"{DAGGER} {', '.join(labels)}: with {what}, unlike the paper."
         for what, labels in alike.items()
     ]
 
@@ -56,5 +56,10 @@ def _methods(options: Any) -> Iterator[dict[str, Any]]:
 
 
 def _sees_plain_inputs(folder: RunFolder, record: Finished) -> bool:
-    is_frozen = record.options.get("backbone", {}).get("frozen")
-    return not is_frozen and modality_of(folder) not in ("image", "text", None)
+    if record.options.get("backbone", {}).get("frozen"):
+        return False
+    if record.modality:
+        return record.modality not in ("image", "text")
+    with suppress(Exception):  # a damaged file must not cost the tables
+        return not {"images", "texts"} & folder.examples().keys()  # earlier releases stored some
+    return False

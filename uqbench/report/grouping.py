@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from uqbench.report.departures import departures_of, marked
+from uqbench.report.departures import departures_of, with_dagger
 from uqbench.report.labels import as_text, row_labels, variants, varying
 from uqbench.report.metrics import Metric
 from uqbench.report.pooling import Pooling
@@ -17,7 +17,9 @@ from uqbench.report.statistics import Sample
 from uqbench.system.wording import counted
 
 T = TypeVar("T")
-Row = dict[str, list[Run]]  # one configuration's seeds, by the content of the split they ran on
+RunsBySplit = dict[
+    str, list[Run]
+]  # one configuration's seeds, by the content of the split they ran on
 _CONFIDENCES = ("entropy", "one_minus_max_prob", "spread")
 _IN_LABELS = ("method.", "score.", "calibrator.", "backbone.")
 _SEED = re.compile(r" seed=\d+(?= |$)")
@@ -62,7 +64,7 @@ class Entry:
     @property
     def heading(self) -> str:
         """Its label in a table."""
-        return marked(self.label, self.departures)
+        return with_dagger(self.label, self.departures)
 
     def has(self, metric: Metric) -> bool:
         return all(metric in run.measures for run in self.runs)
@@ -72,7 +74,7 @@ class Entry:
 
     def mean(self, metric: Metric) -> float:
         values = [[run.measures[metric].value for run in runs] for runs in self.splits]
-        return float(np.mean([np.mean(own) for own in values]))
+        return float(np.mean([np.mean(seeds) for seeds in values]))
 
     def total(self, costs: Iterable[Metric]) -> float:
         return sum(map(self.mean, costs))
@@ -88,12 +90,14 @@ class Entry:
             command = _FOLD.sub("", run.record.command) if is_whole else run.record.command
             seeds.setdefault(_SEED.sub("", command), {})[run.record.seed] = command
         commands: list[str] = []
-        for stem, own in seeds.items():
+        for stem, by_seed in seeds.items():
             first, *words = stem.split(" ")
-            if len(own) == 1 or {"--run", "score"} & {*words}:
-                commands += own.values()
+            if len(by_seed) == 1 or {"--run", "score"} & {*words}:
+                commands += by_seed.values()
             else:
-                commands.append(" ".join([first, "-m", *words, f"seed={','.join(map(str, own))}"]))
+                commands.append(
+                    " ".join([first, "-m", *words, f"seed={','.join(map(str, by_seed))}"])
+                )
         return commands
 
 
@@ -114,12 +118,14 @@ def group_runs(runs: Iterable[Run]) -> list[Group]:
     """A leaderboard for each set of splits that a row ran on, with all rows that ran on them."""
     groups = []
     for namesakes in grouped(runs, lambda run: (run.record.dataset, run.record.evaluate)):
-        rows = [row for own in grouped(namesakes, _row_key) for row in _rows(own)]
-        layouts = [own[0] for own in grouped(rows, sorted)]
+        rows = [row for alike in grouped(namesakes, _row_key) for row in _rows(alike)]
+        layouts = [alike[0] for alike in grouped(rows, sorted)]
         names = variants([[runs[0] for runs in layout.values()] for layout in layouts])
         for layout, variant in zip(layouts, names, strict=True):
-            own = [[row[data] for data in layout] for row in rows if row.keys() >= layout.keys()]
-            groups.append(_group(own, variant, namesakes))
+            covering = [
+                [row[data] for data in layout] for row in rows if row.keys() >= layout.keys()
+            ]
+            groups.append(_group(covering, variant, namesakes))
     return groups
 
 
@@ -143,22 +149,24 @@ def _data_key(run: Run) -> str:
     return repr((sorted(run.record.splits.items()), run.bins))
 
 
-def _rows(runs: list[Run]) -> list[Row]:
+def _rows(runs: list[Run]) -> list[RunsBySplit]:
     """One row, unless the data changed between its runs."""
     row = {}
-    for own in grouped(runs, _data_key):
-        if own[0].trials:  # tuning again, after an edit, may have chosen other values
-            latest = max(own, key=lambda run: run.record.finished_at)
-            own = [run for run in own if run.tuned == latest.tuned]
-        by_seed = {run.record.seed: run for run in own}
-        row[_data_key(own[0])] = [by_seed[seed] for seed in sorted(by_seed)]
-    if len({repr(own[0].split) for own in row.values()}) < len(row):
-        return [{data: own} for data, own in row.items()]
+    for seeds in grouped(runs, _data_key):
+        if seeds[0].trials:  # tuning again, after an edit, may have chosen other values
+            latest = max(seeds, key=lambda run: run.record.finished_at)
+            seeds = [run for run in seeds if run.tuned == latest.tuned]
+        by_seed = {run.record.seed: run for run in seeds}
+        row[_data_key(seeds[0])] = [by_seed[seed] for seed in sorted(by_seed)]
+    if len({repr(seeds[0].split) for seeds in row.values()}) < len(row):
+        return [{data: seeds} for data, seeds in row.items()]
     return [dict(sorted(row.items(), key=lambda item: list(item[1][0].split.values())))]
 
 
 def _group(rows: list[list[list[Run]]], variant: str, namesakes: list[Run]) -> Group:
-    pooling = Pooling([[run for runs in own for run in runs] for own in zip(*rows, strict=True)])
+    pooling = Pooling(
+        [[run for runs in split for run in runs] for split in zip(*rows, strict=True)]
+    )
     labels = row_labels([row[0][0] for row in rows])
     entries = [Entry(label, row, pooling) for label, row in zip(labels, rows, strict=True)]
     first = entries[0].first
@@ -180,17 +188,17 @@ def _group(rows: list[list[list[Run]]], variant: str, namesakes: list[Run]) -> G
 
 
 def _notes(entries: Sequence[Entry], namesakes: list[Run]) -> Iterable[str]:
-    own = [entry for entry in entries if entry.first.machine]
-    trained = [entry for entry in own if "trainer" in entry.first.record.options]
-    tuned = [entry for entry in own if entry.first.trials]
+    native = [entry for entry in entries if entry.first.machine]
+    trained = [entry for entry in native if "trainer" in entry.first.record.options]
+    tuned = [entry for entry in native if entry.first.trials]
     # Labels show what varies within a method, but not what sets one method apart from another.
-    methods = grouped(trained, lambda entry: entry.first.record.method)
+    methods = grouped(trained, lambda entry: entry.first.record.title)
     searched = {name for entry in tuned for name in entry.first.tuned}
     for name in varying([entry.first.asked for entry in trained]):
         users: dict[str, list[str]] = {}
         for rows in methods:
             values = sorted({as_text(entry.first.asked.get(name)) for entry in rows})
-            users.setdefault(" and ".join(values), []).append(rows[0].first.record.method)
+            users.setdefault(" and ".join(values), []).append(rows[0].first.record.title)
         if len(users) > 1 and not name.startswith((*_IN_LABELS, *searched)):
             uses = "; ".join(f"{value} for {', '.join(names)}" for value, names in users.items())
             yield f"The methods differ in {name}: {uses}."
@@ -198,14 +206,14 @@ def _notes(entries: Sequence[Entry], namesakes: list[Run]) -> Iterable[str]:
         yield f"The AURC of {', '.join(old)} ranks errors by another score than its confidence."
     if mixed := [
         entry.label
-        for entry in own
+        for entry in native
         if len({run.record.fingerprints.code for run in entry.runs}) > 1
     ]:
         yield (
             f"The seeds of {', '.join(mixed)} come from different versions of the code. Run the "
             "sweep again to bring them in line."
         )
-    if len(machines := {run.machine for entry in own for run in entry.runs}) > 1:
+    if len(machines := {run.machine for entry in native for run in entry.runs}) > 1:
         yield f"Times come from different set-ups: {'; '.join(sorted(map(str, machines)))}."
     if tuned and tuned[0].first.record.evaluate == "val":
         yield "Tuning saw these examples, which flatters the tuned rows a little."

@@ -25,10 +25,10 @@ def row_labels(runs: Sequence[Run]) -> list[str]:
         namesakes = [run for run in runs if run.record.title == method]
         alike = [run for run in namesakes if _kind(run) == kind]
         peers = namesakes if kind == _IMPORTED else runs
-        mark = kind if any(_kind(peer) != kind for peer in peers) else ""
+        suffix = kind if any(_kind(peer) != kind for peer in peers) else ""
         details = _differences([_all_but_backbone(run, alike) for run in alike])
         for run, detail in zip(alike, details, strict=True):
-            labels[run] = " ".join(filter(None, [method, mark, backbones.get(run), detail]))
+            labels[run] = " ".join(filter(None, [method, suffix, backbones.get(run), detail]))
     return _distinct([labels[run] for run in runs], [run.record.config_id for run in runs])
 
 
@@ -63,15 +63,15 @@ def _options(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
 
 def variants(splits: Sequence[Sequence[Run]]) -> list[str]:
     """What sets apart leaderboards with the same names, from a run on each of their splits."""
-    runs = [own[0] for own in splits]
+    runs = [board[0] for board in splits]
     facts = [
         {name: value for name, value in run.asked.items() if name.startswith("dataset.")}
-        | {name: _common([each.split.get(name) for each in own]) for name in run.split}
+        | {name: _common([each.split.get(name) for each in board]) for name in run.split}
         | {"metrics.bins": run.bins, "ood": sorted(map(title_of, run.record.ood_splits))}
-        for run, own in zip(runs, splits, strict=True)
+        for run, board in zip(runs, splits, strict=True)
     ]
     data = _differences(
-        [{name: mark[:6] for name, mark in run.record.splits.items()} for run in runs]
+        [{name: digest[:6] for name, digest in run.record.splits.items()} for run in runs]
     )
     return _distinct(_differences(facts), [f"data {text}" for text in data])
 
@@ -82,33 +82,35 @@ def _common(values: Sequence[Any]) -> Any:
 
 
 def _differences(facts: Sequence[Mapping[str, Any]]) -> list[str]:
-    shown = [{name: own[name] for name in own if _sets_apart(name, own, facts)} for own in facts]
-    names = {name: name.removesuffix(".class") for own in shown for name in own}
+    shown = [
+        {name: fact[name] for name in fact if _sets_apart(name, fact, facts)} for fact in facts
+    ]
+    names = {name: name.removesuffix(".class") for fact in shown for name in fact}
     endings = Counter(name.rpartition(".")[2] for name in names.values())
     short = {n: m if endings[end := m.rpartition(".")[2]] > 1 else end for n, m in names.items()}
     return [
         " ".join(
             f"{short[name]}={value.lower() if name.endswith('.class') else as_text(value)}"
-            for name, value in own.items()
+            for name, value in fact.items()
         )
-        for own in shown
+        for fact in shown
     ]
 
 
-def _sets_apart(name: str, own: Mapping[str, Any], facts: Sequence[Mapping[str, Any]]) -> bool:
+def _sets_apart(name: str, fact: Mapping[str, Any], facts: Sequence[Mapping[str, Any]]) -> bool:
     """An option of a nested method, such as an ensemble's base, counts only beside its own kind."""
     owners = [
         key
-        for key in own
+        for key in fact
         if key != name and key.endswith(".class") and name.startswith(key.removesuffix("class"))
     ]
-    peers = (other for other in facts if all(other.get(key) == own[key] for key in owners))
-    return any(repr(other.get(name, ...)) != repr(own[name]) for other in peers)
+    peers = (other for other in facts if all(other.get(key) == fact[key] for key in owners))
+    return any(repr(other.get(name, ...)) != repr(fact[name]) for other in peers)
 
 
 def varying(facts: Sequence[Mapping[str, Any]]) -> list[str]:
-    names = dict.fromkeys(name for own in facts for name in own)
-    return [name for name in names if len({repr(own.get(name, ...)) for own in facts}) > 1]
+    names = dict.fromkeys(name for fact in facts for name in fact)
+    return [name for name in names if len({repr(fact.get(name, ...)) for fact in facts}) > 1]
 
 
 def _distinct(labels: list[str], fallbacks: list[str]) -> list[str]:
@@ -132,8 +134,8 @@ def shortened(labels: Sequence[str], longest: int) -> list[str]:
 
     def cut(option: re.Match[str], cuts_value: bool) -> str:
         name, value = option.groups()
-        if cuts_value and len(value) > _SHORT_VALUE and len(own := list(values[name])) > 1:
-            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*own, strict=False))
+        if cuts_value and len(value) > _SHORT_VALUE and len(texts := list(values[name])) > 1:
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
             start = max(len(list(shared)) - 2, 0)
             value = "…" * bool(start) + value[start:]
             value = value[:_SHORT_VALUE] + "…" * (len(value) > _SHORT_VALUE)

@@ -1,6 +1,6 @@
 """Each metric's value in one run, and each example's part in it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,12 @@ class Measure(NamedTuple):
     terms: dict[str, np.ndarray]  # by split: each example's influence, up to a constant
 
 
-def means_of(terms: Mapping[Metric, np.ndarray], name: str) -> dict[Metric, Measure]:
-    return {metric: Measure(float(own.mean()), {name: own}) for metric, own in terms.items()}
+def means_of(
+    metrics: Iterable[Metric], terms: Mapping[str, np.ndarray], split: str = KNOWN
+) -> dict[Metric, Measure]:
+    """Of those metrics that have terms."""
+    found = (metric for metric in metrics if metric.name in terms)
+    return {m: Measure(float(terms[m.name].mean()), {split: terms[m.name]}) for m in found}
 
 
 def detection(known: Outputs, ood: Mapping[str, Outputs], score: str) -> dict[Metric, Measure]:
@@ -32,15 +36,15 @@ def detection(known: Outputs, ood: Mapping[str, Outputs], score: str) -> dict[Me
     return measures
 
 
-def threshold_luck(
+def threshold_influence(
     scores: np.ndarray, alpha: float, among: np.ndarray | None = None
 ) -> tuple[float, float, np.ndarray]:
     """A window around a conformal threshold, and how far through it each cal example moves it."""
     among = np.ones(len(scores), bool) if among is None else among
-    own = scores[among]
-    step = min(2 * np.sqrt(alpha * (1 - alpha) / len(own)), alpha, 1 - alpha)
-    low, high = np.quantile(own, np.clip([1 - alpha - step, 1 - alpha + step], 0, 1))
-    return low, high, within(own > conformal.conformal_quantile(own, alpha), among) / (2 * step)
+    pool = scores[among]
+    step = min(2 * np.sqrt(alpha * (1 - alpha) / len(pool)), alpha, 1 - alpha)
+    low, high = np.quantile(pool, np.clip([1 - alpha - step, 1 - alpha + step], 0, 1))
+    return low, high, within(pool > conformal.conformal_quantile(pool, alpha), among) / (2 * step)
 
 
 def mean_of(measures: list[Measure]) -> Measure:

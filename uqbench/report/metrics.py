@@ -178,9 +178,9 @@ _ABOUT_CLASSES = {
 def about_classes(name: str) -> Metric | None:
     """The metric of this name, if it is one of those for imbalanced classes."""
     if name.startswith(RECALL):
-        own = name.removeprefix(RECALL)
+        label = name.removeprefix(RECALL)
         return _share(
-            name, f"Recall {own}", f"The share of the class {own} that is found.", CLASSES
+            name, f"Recall {label}", f"The share of the class {label} that is found.", CLASSES
         )
     return _share(name, *_ABOUT_CLASSES[name], CLASSES) if name in _ABOUT_CLASSES else None
 
@@ -212,10 +212,10 @@ def intervals(alpha: float) -> list[Metric]:
     """The conformal intervals' score, width and coverage, and the coverage before correction."""
     level, target = f"{100 * (1 - alpha):g}%", round(1 - alpha, 9)
     score = f"The width of the conformal {level} interval, plus {2 / alpha:g} times any miss."
-    own = "The same for the method's own intervals, without the conformal correction."
+    raw = "The same for the method's own intervals, without the conformal correction."
     shares = [
         ("coverage", "Coverage", "The share of targets that it holds."),
-        ("raw_coverage", "Own coverage", own),
+        ("raw_coverage", "Own coverage", raw),
     ]
     return [
         Metric("interval_score", "Interval score", score, INTERVALS, has_unit=True),
@@ -238,9 +238,9 @@ def deferral(max_error: float) -> tuple[Metric, Metric]:
     )
 
 
-def coverage_of(own: str, alpha: float) -> Metric:
-    about = f"The share of the class {own} whose conformal set holds it."
-    metric = _share(COVERAGE + own, f"Coverage {own}", about, CLASSES)
+def coverage_of(label: str, alpha: float) -> Metric:
+    about = f"The share of the class {label} whose conformal set holds it."
+    metric = _share(COVERAGE + label, f"Coverage {label}", about, CLASSES)
     return metric._replace(target=round(1 - alpha, 9))
 
 

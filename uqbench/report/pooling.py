@@ -22,21 +22,23 @@ class Pooling:
 
     def sample(self, metric: Metric, runs: Sequence[Sequence[Run]]) -> Sample:
         """`runs` has the row's seeds for each split."""
-        every = [run for own in runs for run in own]
+        every = [run for split in runs for run in split]
         seeds = tuple(sorted({run.record.seed for run in every}))
         networks = frozenset[str]().union(*(run.networks for run in every))
-        values = [np.array([run.measures[metric].value for run in own]) for own in runs]
+        values = [np.array([run.measures[metric].value for run in split]) for split in runs]
         terms = {}
         for name in every[0].measures[metric].terms:
-            parts = [np.stack([run.measures[metric].terms[name] for run in own]) for own in runs]
+            parts = [
+                np.stack([run.measures[metric].terms[name] for run in split]) for split in runs
+            ]
             if len(parts) > 1:
                 parts = [part.mean(axis=0, keepdims=True) for part in parts]
             terms[name] = self._joined(name, parts)
         if len(runs) == 1:
             return Sample(seeds, values[0], terms, networks)
-        noise = np.mean([own.var() / max(len(own) - 1, 1) for own in values])
+        noise = np.mean([split.var() / max(len(split) - 1, 1) for split in values])
         overlap = Overlap(self._weight, float(noise))
-        return Sample(seeds, np.array([own.mean() for own in values]), terms, networks, overlap)
+        return Sample(seeds, np.array([split.mean() for split in values]), terms, networks, overlap)
 
     @cached_property
     def knows_groups(self) -> bool:
@@ -57,7 +59,7 @@ class Pooling:
         """[S, units], with each split's terms [S, N] added to their independent units."""
         if (places := self._places.get(name)) is None:
             return parts[0]
-        count = max(own.max() for own in places) + 1
+        count = max(units.max() for units in places) + 1
         centre = np.mean([part.mean(axis=1, keepdims=True) for part in parts], axis=0)
         shares = np.hstack([(part - centre) / part.shape[1] / len(parts) for part in parts])
         place = np.concatenate(places)
@@ -72,9 +74,9 @@ class Pooling:
                 [run.groups[name] for run in runs if name in run.groups] for runs in self.splits
             ]
             ids = [[run.ids[name] for run in runs if name in run.ids] for runs in self.splits]
-            has_groups = all(groups) and np.ptp(np.concatenate([own[0] for own in groups])) > 0
+            has_groups = all(groups) and np.ptp(np.concatenate([found[0] for found in groups])) > 0
             if has_groups or (len(self.splits) > 1 and all(ids)):
-                units = [own[0] for own in (groups if has_groups else ids)]
+                units = [found[0] for found in (groups if has_groups else ids)]
                 _, place = np.unique(np.concatenate(units), return_inverse=True)
-                places[name] = np.split(place, np.cumsum([len(own) for own in units])[:-1])
+                places[name] = np.split(place, np.cumsum([len(found) for found in units])[:-1])
         return places

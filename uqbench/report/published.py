@@ -12,7 +12,7 @@ from uqbench.report.runs import Run
 HEADER = ["Method", "Metric", "Ours", "Published", "Difference"]
 
 
-class Beside(NamedTuple):
+class PublishedFigure(NamedTuple):
     label: str
     metric: str
     ours: float
@@ -27,25 +27,25 @@ class Beside(NamedTuple):
         return [self.label, self.metric, *figures]
 
 
-def beside_published(board: Board) -> list[Beside]:
+def beside_published(board: Board) -> list[PublishedFigure]:
     return list(_rows(board)) if board.first.record.evaluate == "test" else []
 
 
-def about(rows: list[Beside]) -> str:
+def about(rows: list[PublishedFigure]) -> str:
     sources = "; ".join(dict.fromkeys(row.source for row in rows))
     return f"Ours are means with their standard errors over the runs. The source is {sources}."
 
 
-def _rows(board: Board) -> Iterator[Beside]:
+def _rows(board: Board) -> Iterator[PublishedFigure]:
     for entry in board.entries:
         record = next((run.record for run in entry.runs if run.record.published), None)
         if record is None:
             continue
         figures = [figures_of(run) for run in entry.runs]
         for metric, theirs in record.published.items():
-            if all(metric in own for own in figures):
-                ours = mean_and_error([own[metric] for own in figures])
-                yield Beside(entry.heading, metric, *ours, theirs, record.published_by)
+            if all(metric in run for run in figures):
+                ours = mean_and_error([run[metric] for run in figures])
+                yield PublishedFigure(entry.heading, metric, *ours, theirs, record.published_by)
 
 
 def mean_and_error(values: list[float]) -> tuple[float, float | None]:

@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
 from uqbench.metrics.calibration import Reliability
+from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.suites import suite_of
 from uqbench.report.measures import KNOWN, Measure, detection, mean_of
 from uqbench.report.metrics import (
     COSTS,
@@ -23,7 +26,7 @@ from uqbench.report.metrics import (
     auroc_on,
     under_shift,
 )
-from uqbench.report.tasks import measures_for
+from uqbench.report.tasks import classification, regression
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
@@ -133,8 +136,9 @@ def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> 
     }
     known = folder.predictions(record.evaluate, declared)
     cal = folder.predictions("cal", [declared.error_score]) if "cal" in predicted else None
-    task, sets = measures_for(known), {KNOWN: known, **ood, **({"cal": cal} if cal else {})}
-    measures = task.evaluated(known, cal, folder, record, settings)
+    measuring: ModuleType = regression if isinstance(known, SplitForecasts) else classification
+    sets = {KNOWN: known, **ood, **({"cal": cal} if cal else {})}
+    measures = measuring.evaluated(known, cal, folder, record, settings)
     measures |= detection(known, ood, declared.ood_score)
     for metric, (value, terms) in measures.items():
         if "cal" in terms and metric.name in stored:  # as the thresholds of its release gave it
@@ -151,25 +155,26 @@ def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> 
         measures[MEAN_AUROC] = mean_of([measures[auroc_on(name)] for name in ood])
     corrupted = [name for name in predicted if name.startswith(Role.SHIFT.named(""))]
     if copies := [
-        task.shifted(folder.predictions(name, scores=()), KNOWN, None, settings)
+        measuring.shifted(folder.predictions(name, scores=()), KNOWN, None, settings)
         for name in corrupted
     ]:
-        measures |= {under_shift(m, None): mean_of([own[m] for own in copies]) for m in copies[0]}
+        measures |= {under_shift(m, None): mean_of([copy[m] for copy in copies]) for m in copies[0]}
     for name in Role.SHIFTED.among(record.splits):
         if safe_name(name) in predicted:
             sets[name] = folder.predictions(name, scores=())
-            found = task.shifted(sets[name], name, cal, settings)
-            measures |= {under_shift(m, title_of(name)): own for m, own in found.items()}
+            found = measuring.shifted(sets[name], name, cal, settings)
+            measures |= {under_shift(m, title_of(name)): measure for m, measure in found.items()}
     for cost in COSTS:
         if stored.get(cost.name) is not None:
             measures[cost] = Measure(float(stored[cost.name]), {})
-    groups = {name: own.groups for name, own in sets.items() if own.groups is not None}
-    scores = {s: own.scores[record.ood_score] for s, own in {record.evaluate: known, **ood}.items()}
-    plotted = Plotted(
-        known.confidence, known.losses, known.scores[declared.error_score], scores, task.reliability
-    )
-    ids = {name: own.ids for name, own in sets.items()}
-    return Run(folder, record, settings.bins, measures, ids, groups, plotted, task.LINEUP)
+    groups = {name: split.groups for name, split in sets.items() if split.groups is not None}
+    scores = {
+        s: split.scores[record.ood_score] for s, split in {record.evaluate: known, **ood}.items()
+    }
+    error_scores, reliability = known.scores[declared.error_score], suite_of(known).reliability
+    plotted = Plotted(known.confidence, known.losses, error_scores, scores, reliability)
+    ids = {name: split.ids for name, split in sets.items()}
+    return Run(folder, record, settings.bins, measures, ids, groups, plotted, measuring.LINEUP)
 
 
 def _flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

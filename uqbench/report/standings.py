@@ -57,7 +57,7 @@ def gaps(
     The best was chosen after the fact, so any pair might have been the one tested. Each step
     therefore corrects for all pairs among the rows still in the running.
     """
-    means = [0 if is_rounding(own, best) else metric.loss(own.mean - best.mean) for own in others]
+    means = [0 if is_rounding(row, best) else metric.loss(row.mean - best.mean) for row in others]
     variances = [variance_of_difference(other, best, prior) for other in others]
     running = set(range(len(others)))
     while running:
@@ -65,7 +65,7 @@ def gaps(
         behind = {
             row
             for row in running
-            if means[row] > variances[row].reach(level)
+            if means[row] > variances[row].half_width(level)
             or (metric.is_fraction and _is_out_of_reach(others[row], best, metric, level / 2))
         }
         if not behind:
@@ -77,7 +77,7 @@ def gaps(
     for row, (mean, variance) in enumerate(zip(means, variances, strict=True)):
         # Shared variance could lend a noisy row the calm of the others, and so a tie.
         unshared = variance_of_difference(others[row], best, None) if prior else variance
-        reach = max(variance.reach(), unshared.reach())
+        reach = max(variance.half_width(), unshared.half_width())
         interval = max(mean - reach, -room), mean + reach
         if interval[1] <= margin:
             found.append(Gap("tied" if mean else "best", mean, interval))
@@ -114,7 +114,10 @@ def _remedy(
     counts = [seeds, *(count for count in _SEEDS if count > seeds)]
     for times in (1, *_TIMES_THE_DATA):
         for count in counts:
-            then = [own.with_more(count / seeds, times) for own in (variance, unshared)]
-            if gap > then[0].reach(level) or gap + max(own.reach() for own in then) <= margin:
+            then = [noise.with_more(count / seeds, times) for noise in (variance, unshared)]
+            if (
+                gap > then[0].half_width(level)
+                or gap + max(noise.half_width() for noise in then) <= margin
+            ):
                 return Remedy(count if count > seeds else None, times if times > 1 else None)
     return Remedy(None, None)

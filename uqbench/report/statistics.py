@@ -106,8 +106,7 @@ class Variance(NamedTuple):
         spread = seeds**2 / self.seed_df + rest**2 / self.example_df
         return float((seeds + rest) ** 2 / spread) if spread else math.inf
 
-    def reach(self, alpha: float = ALPHA) -> float:
-        """Half the width of an interval."""
+    def half_width(self, alpha: float = ALPHA) -> float:
         return float(stdtrit(self.df(alpha), 1 - alpha / 2)) * math.sqrt(self.total)
 
     def with_more(self, seeds: float, data: float) -> "Variance":
@@ -164,11 +163,13 @@ class Prior(NamedTuple):
         return cls(_PRIOR_CAUTION * variance, 2 * half)
 
     def moderated(self, sample: Sample) -> Variance:
-        own = sample.variance
+        observed = sample.variance
         if not _varies(sample):
-            return own
-        total = self.df * self.variance / len(sample.values) + own.seed_df * own.seeds
-        return own._replace(seeds=total / (self.df + own.seed_df), seed_df=self.df + own.seed_df)
+            return observed
+        total = self.df * self.variance / len(sample.values) + observed.seed_df * observed.seeds
+        return observed._replace(
+            seeds=total / (self.df + observed.seed_df), seed_df=self.df + observed.seed_df
+        )
 
 
 class Estimate(NamedTuple):
@@ -189,7 +190,7 @@ def estimate(
     mean = sample.mean
     if not sample.is_testable:
         return Estimate(mean)
-    reach = sample.variance.reach(alpha)
+    reach = sample.variance.half_width(alpha)
     if is_signed:
         return Estimate(mean, (mean - reach, mean + reach))
     if not is_fraction:
@@ -211,7 +212,7 @@ def difference(first: Sample, second: Sample, prior: Prior | None = None) -> Dif
     if not (first.is_testable and second.is_testable):
         return Difference(mean)
     variance = variance_of_difference(first, second, prior)
-    reach = variance.reach()
+    reach = variance.half_width()
     p = 1.0 if is_rounding(first, second) else variance.p_value(mean)
     return Difference(mean, (mean - reach, mean + reach), p)
 
@@ -228,7 +229,7 @@ def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -
     if overlap and second.overlap:
         noise = overlap.seed_noise + second.overlap.seed_noise
         overlap = overlap._replace(seed_noise=0 if share_networks else noise)
-    terms = {split: own - second.terms[split] for split, own in first.terms.items()}
+    terms = {split: values - second.terms[split] for split, values in first.terms.items()}
     return Sample(first.seeds, first.values - second.values, terms, overlap=overlap).variance
 
 
@@ -241,7 +242,7 @@ def _welch(first: Sample, second: Sample, prior: Prior | None) -> Variance:
     seeds = sum(part.seeds for part in parts)
     spread = sum(part.seeds**2 / part.seed_df for part in parts)
     seed_df = seeds**2 / spread if spread else min(part.seed_df for part in parts)
-    terms = {split: own - second.mean_terms[split] for split, own in first.mean_terms.items()}
+    terms = {split: values - second.mean_terms[split] for split, values in first.mean_terms.items()}
     return Variance.of(seeds, seed_df, terms, sum(part.joint for part in parts))
 
 

@@ -27,6 +27,6 @@ def merged_warnings(runs: Iterable[tuple[str, Finished]]) -> list[Merged]:
         for message in record.warnings:
             alike.setdefault(without_figures(message), []).append((label, message))
     return [
-        Merged(own[0][1], list(dict(own)), len({message for _, message in own}) > 1)
-        for own in alike.values()
+        Merged(pairs[0][1], list(dict(pairs)), len({message for _, message in pairs}) > 1)
+        for pairs in alike.values()
     ]

@@ -1,1 +1,1 @@
-"""The run store and its W&B mirror."""
+"""The run store and its copy in W&B."""

@@ -14,27 +14,27 @@ _NAME = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.bin\.\d+\.partial")
 _START = re.compile(rb".{32}PK\x03\x04", re.DOTALL)  # a checksum, and then torch's archive
 
 
-class Held(NamedTuple):
+class CachedFile(NamedTuple):
     file: Path
     size: int
     last_used: float
 
 
-def files_in(folder: Path) -> list[Held]:
+def files_in(folder: Path) -> list[CachedFile]:
     """A running sweep may remove one while they are listed. Links are not followed."""
     found = []
     for file in folder.rglob("*"):
         with suppress(FileNotFoundError):
             if file.is_file() and not file.is_symlink() and file.suffix != ".lock":
-                found.append(Held(file, (stat := file.stat()).st_size, stat.st_mtime))
+                found.append(CachedFile(file, (stat := file.stat()).st_size, stat.st_mtime))
     return found
 
 
-def cache_entries(store: Store) -> list[Held]:
+def cache_entries(store: Store) -> list[CachedFile]:
     """Other programs keep a cache/ too, and some name their files by a hash as well."""
     folders = [store.cache_dir / kind for kind in _KINDS]
-    held = (held for folder in folders for held in files_in(folder) if held.file.parent == folder)
-    return [own for own in held if _is_entry(own.file)]
+    found = (entry for folder in folders for entry in files_in(folder))
+    return [entry for entry in found if entry.file.parent in folders and _is_entry(entry.file)]
 
 
 def _is_entry(file: Path) -> bool:
@@ -47,8 +47,8 @@ def _is_entry(file: Path) -> bool:
 def free_cache(store: Store, keep_bytes: float, is_dry: bool = False) -> tuple[int, int]:
     """The longest unused entries go first. Returns the bytes freed, and how many were in use."""
     entries = cache_entries(store)
-    excess, freed, in_use = sum(held.size for held in entries) - keep_bytes, 0, 0
-    for file, size, _ in sorted(entries, key=lambda held: held.last_used):
+    excess, freed, in_use = sum(entry.size for entry in entries) - keep_bytes, 0, 0
+    for file, size, _ in sorted(entries, key=lambda entry: entry.last_used):
         if keep_bytes and freed >= excess:
             break
         if is_dry:

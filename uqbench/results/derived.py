@@ -18,7 +18,7 @@ TABLE = "results.csv"
 _HEAD_BYTES = 2**20
 _LATEX = r"% Compile this file alone, or \\input it"
 # What each file holds in every release, even after a spreadsheet has saved it.
-_MARKS = {
+_SIGNATURES = {
     TABLE: r"\A(?=.*\bconfig_id\b)(?=.*\bood_score\b).*\bdata_fingerprint\b",
     "report/leaderboard.csv": r"\A(?=.*\bconfig_id\b)(?=.*\bood_score\b).*\bboard\b",
     "report/overall.csv": r"\A.*\bgoal\W+datasets\W+label\W+rank\b",
@@ -27,7 +27,7 @@ _MARKS = {
     "report/table.tex": _LATEX,
     "report/index.html": "<title>uqbench report</title>",
 }
-REPORT = [name for name in _MARKS if name != TABLE]
+REPORT = [name for name in _SIGNATURES if name != TABLE]
 _TABLE_START = "dataset,backbone,method,config_id,seed,"
 
 
@@ -50,10 +50,10 @@ def _is_own(file: Path, name: str) -> bool:
         head = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("latin-1")
     if name == TABLE and "\n" not in head and _TABLE_START.startswith(head[: len(_TABLE_START)]):
         return True  # cut short within its header
-    return not head or bool(re.search(_MARKS[name], head))
+    return not head or bool(re.search(_SIGNATURES[name], head))
 
 
-class Seal:
+class Checksums:
     """The checksums of files as they were last written. Hold the lock of the same name."""
 
     def __init__(self, root: Path, name: str) -> None:
@@ -63,12 +63,12 @@ class Seal:
         except (OSError, ValueError, TypeError):
             self._checksums = {}
 
-    def holds(self, file: Path) -> bool:
+    def match(self, file: Path) -> bool:
         return file.is_file() and self._checksums.get(self._name(file)) == digest_file(file)
 
     def make_way(self, file: Path) -> None:
         """Call before the file is replaced."""
-        if file.is_file() and file.stat().st_size and not self.holds(file):
+        if file.is_file() and file.stat().st_size and not self.match(file):
             kept = self._root / "replaced" / self._name(file)
             with atomic_path(kept.with_stem(f"{kept.stem}-{digest_file(file)[:12]}")) as partial:
                 shutil.copyfile(file, partial)

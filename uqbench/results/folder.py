@@ -13,7 +13,7 @@ import yaml
 
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import Outputs, outputs_of
-from uqbench.metrics.settings import MetricSettings, Row
+from uqbench.metrics.settings import MetricRow, MetricSettings
 from uqbench.results.record import FORMAT, RECORD, Finished, Record
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
@@ -78,9 +78,8 @@ class RunFolder:
         """Where a run has no checksums, the model and the predictions have their zip format's."""
         file = self.path / name
         try:
-            if not file.is_file() or file.stat().st_size != record.files.get(
-                name, file.stat().st_size
-            ):
+            size = file.stat().st_size
+            if not file.is_file() or size != record.files.get(name, size):
                 return False
             if name in record.checksums:
                 return digest_file(file) == record.checksums[name]
@@ -108,12 +107,15 @@ class RunFolder:
         file = self.path / "inputs.json"
         return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
 
-    def write_metrics(self, rows: Iterable[Row]) -> None:
-        self._write_csv("metrics.csv", Row._fields, rows)
+    def write_metrics(self, rows: Iterable[MetricRow]) -> None:
+        self._write_csv("metrics.csv", MetricRow._fields, rows)
 
-    def metrics(self) -> list[Row]:
+    def metrics(self) -> list[MetricRow]:
         rows = self._read_csv("metrics.csv")
-        return [Row(row["split"], row["score"], row["metric"], float(row["value"])) for row in rows]
+        return [
+            MetricRow(row["split"], row["score"], row["metric"], float(row["value"]))
+            for row in rows
+        ]
 
     def write_history(self, epochs: Iterable[Mapping[str, Any]]) -> None:
         rows = ([epoch.get(column) for column in HISTORY_COLUMNS] for epoch in epochs)

@@ -1,6 +1,6 @@
 """run.json: what a run was asked to do, and how it ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -83,6 +83,10 @@ class Origin(_Stored):
     def title(self) -> str:
         return "+".join([self.method, *self.parts])
 
+    @property
+    def description(self) -> str:
+        return str(replace(self.key, method=self.title))
+
 
 class Scored(_Stored):
     """What follows from the predictions, whichever library made them."""
@@ -92,6 +96,7 @@ class Scored(_Stored):
     metrics: dict[str, float]
     warnings: list[str]
     class_names: list[str]
+    modality: str = ""  # earlier releases did not record it
     split_by: str = ""  # in words, unless the examples were split at random
     splits: dict[str, str]  # the fingerprint of each
     ood_groups: dict[str, list[str]] = {}

@@ -35,6 +35,7 @@ def write_scored(
         metrics=headline(rows, evaluate, declared, about_classes),
         warnings=[*doubts, *data.warnings, *warnings],
         class_names=list(data.class_names),
+        modality=data.modality,
         split_by=data.split_by,
         splits=data.split_fingerprints,
         ood_groups={name: list(members) for name, members in data.ood_groups.items()},

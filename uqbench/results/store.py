@@ -1,5 +1,6 @@
 """The output folder. A run is built beside its place and renamed into it when complete."""
 
+import glob
 import os
 import shutil
 import tempfile
@@ -13,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from uqbench.results import table
-from uqbench.results.derived import REPORT, TABLE, Seal, foreign, require_own
+from uqbench.results.derived import REPORT, TABLE, Checksums, foreign, require_own
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.system.errors import UserError
@@ -116,16 +117,16 @@ class Store:
         try:
             with self.lock(TABLE):
                 require_own(self.root, [TABLE])
-                seal, listed = Seal(self.root, TABLE), []
-                seal.make_way(file)
+                checksums, listed = Checksums(self.root, TABLE), []
+                checksums.make_way(file)
                 with suppress(UserError, OSError, ValueError):
-                    if seal.holds(file):  # any other is built again from the runs
+                    if checksums.match(file):  # any other is built again from the runs
                         listed = table.read_rows(file, required=["path"])
-                seal.set([])  # if the writing fails, its rows are out of date
+                checksums.set([])  # if the writing fails, its rows are out of date
                 known = {row["path"]: row for row in listed if row["path"] not in stale}
                 rows = (known.get(path) or self._row(path) for path in self._run_paths())
                 table.write_rows(file, [row for row in rows if row])
-                seal.set([file])
+                checksums.set([file])
         except UserError as error:  # the file came while the run trained
             warn(f"{error} The runs are stored.")
         except OSError as error:
@@ -144,12 +145,5 @@ class Store:
 
     def _run_paths(self) -> list[str]:
         """Relative to the root. Strings, since `Path.glob` is slow over thousands of runs."""
-        paths = ["runs"] if (self.root / "runs").is_dir() else []
-        for _level in ("dataset", "backbone", "method", "seed"):
-            paths = [
-                f"{path}/{entry.name}"
-                for path in paths
-                for entry in os.scandir(f"{self.root}/{path}")
-                if entry.is_dir() and not entry.name.startswith(".")
-            ]
-        return sorted(paths)
+        found = glob.glob("runs/*/*/*/*/", root_dir=self.root)  # noqa: PTH207
+        return sorted(path[:-1].replace(os.sep, "/") for path in found)

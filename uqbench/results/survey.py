@@ -20,7 +20,8 @@ class Survey(Generic[T]):
 
     @property
     def problems(self) -> list[str]:
-        return [f"{own.key} failed: {own.error}" for own in self.failed.values()] + self.damaged
+        failures = [f"{run.description} failed: {run.error}" for run in self.failed.values()]
+        return failures + self.damaged
 
 
 def survey(folders: Iterable[RunFolder], read: Callable[[RunFolder, Finished], T]) -> Survey[T]:

@@ -1,7 +1,8 @@
 """results.csv: one row per finished run, derived from the run.json files."""
 
 import csv
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ _TRAILER = (
     "train_seconds", "fit_seconds", "predict_seconds", "latency_ms", "parameters",
     "ood_score", "evaluate", "overrides", "data_fingerprint", "path",
 )  # fmt: skip
-_TEXT_COLUMNS = ("dataset", "backbone", "method", "ood_score", "overrides")
 
 
 def _from_text_cell(cell: str) -> str:
@@ -27,6 +27,7 @@ def row_of(record: Finished, path: str) -> dict[str, Any]:
     return {
         **asdict(record.key),
         **({} if record.fold is None else {"fold": record.fold}),
+        **({"parts": "+".join(record.parts)} if record.parts else {}),
         "ood_score": record.ood_score,
         "evaluate": record.evaluate,
         **record.metrics,
@@ -61,17 +62,21 @@ def read_rows(file: Path, required: Sequence[str]) -> list[dict[str, str]]:
 
 def header_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     names = dict.fromkeys(name for row in rows for name in row)
-    first = [*_IDENTITY, *(["fold"] if "fold" in names else [])]
+    first = [*_IDENTITY, *(name for name in ("fold", "parts") if name in names)]
     return [*first, *(name for name in names if name not in (*first, *_TRAILER)), *_TRAILER]
 
 
 def write_rows(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    with (
-        atomic_path(file, is_locked=True) as path,
-        path.open("w", newline="", encoding="utf-8") as stream,
-    ):
-        writer = csv.DictWriter(stream, header_of(rows))
-        writer.writeheader()
-        for row in rows:
-            texts = {name: as_text_cell(row[name]) for name in _TEXT_COLUMNS if name in row}
-            writer.writerow({**row, **texts})
+    header = header_of(rows)
+    text = csv_text(header, ([row.get(name) for name in header] for row in rows))
+    with atomic_path(file, is_locked=True) as path:
+        path.write_text(text, encoding="utf-8", newline="")
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """With no cell that a spreadsheet would run."""
+    csv.writer(text := io.StringIO()).writerows(
+        [as_text_cell(value) if isinstance(value, str) else value for value in row]
+        for row in [header, *rows]
+    )
+    return text.getvalue()

@@ -1,4 +1,4 @@
-"""The W&B mirror. Local files are the record, so nothing here may raise, prompt or hang.
+"""Logging to W&B. Local files are the record, so nothing here may raise, prompt or hang.
 
 No example or cell of a user's own data goes there, whatever `examples` says.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from uqbench.core.options import Options
-from uqbench.metrics.settings import Row
+from uqbench.metrics.settings import MetricRow
 from uqbench.results import privacy
 from uqbench.results import wandb_client as client
 from uqbench.results.folder import RunFolder
@@ -89,7 +89,7 @@ class WandbLogger:
                 figures = [file for file in figures if file.stem in _AGGREGATE_FIGURES]
             run.summary.update(record.metrics | summary)
             run.log({f"figures/{file.stem}": wandb.Image(str(file)) for file in figures})
-            self.log_table("metrics", Row._fields, folder.metrics())
+            self.log_table("metrics", MetricRow._fields, folder.metrics())
 
         self._call(log)
 

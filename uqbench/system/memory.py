@@ -32,8 +32,8 @@ def _cgroup_limits() -> Iterator[int]:
             if controllers
             else (_CGROUPS, "memory.max")
         )
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
+        innermost = Path(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
             with suppress(OSError, ValueError):  # absent, or "max"
                 yield int((root / group / name).read_text())
 

@@ -14,7 +14,7 @@ from pypdf import PdfReader
 
 from tests.report.simulated import NAMES, SCRIPT
 from tests.support import QUICK, options
-from uqbench.figures.marks import mark_of
+from uqbench.figures.line_styles import line_style_of
 from uqbench.report.metrics import MEAN_AUROC
 
 
@@ -79,14 +79,16 @@ def test_a_method_has_one_colour_throughout(browser):
           ...all(".named").map(each => pair(each.querySelector("title"), each, "color")),
         ]"""
     )
-    assert set(map(tuple, pairs)) == {(name, mark_of(name).colour) for name in [*NAMES, "softmax"]}
+    assert set(map(tuple, pairs)) == {
+        (name, line_style_of(name).colour) for name in [*NAMES, "softmax"]
+    }
 
 
 def test_built_in_methods_and_the_rows_of_one_method_can_be_told_apart():
-    assert len(set(map(mark_of, methods := options("method", task=None)))) == len(methods)
+    assert len(set(map(line_style_of, methods := options("method", task=None)))) == len(methods)
     core = ("softmax", "ddu", "natpn", "gvbll", "hetnet", "laplace")
-    assert len({mark_of(name).colour for name in core}) == len(core)
-    assert len({mark_of("ddu", variant) for variant in range(20)}) == 20
+    assert len({line_style_of(name).colour for name in core}) == len(core)
+    assert len({line_style_of("ddu", variant) for variant in range(20)}) == 20
 
 
 def test_the_page_fits_a_phone(browser):
@@ -163,23 +165,22 @@ def test_the_dark_theme_follows_the_system(browser):
     assert found == [False, True, True]
 
 
-@pytest.mark.parametrize("inches", [(8.27, 11.69), (8.5, 11)], ids=["A4", "Letter"])
-def test_every_column_and_standing_survives_printing_with_two_ood_sets(chrome, cli, inches):
+def test_every_column_and_standing_survives_printing_with_two_ood_sets(chrome, cli):
     np.savez("noise.npz", x=np.random.default_rng(0).integers(256, size=(99, 8, 8), dtype=np.uint8))
     words = ("method=softmax,mahalanobis,temperature", "+dataset.ood.uniform_noise=noise.npz")
-    cli("-m", *words, "seed=0,1,2", "margins.nll=99", "report=true", *QUICK)
+    cli("-m", *words, "seed=0,1,2", "margins.nll=99", "report=true", "workers=1", *QUICK)
     chrome.get(Path("outputs/report/index.html").resolve().as_uri())
-    paper = {"paperWidth": inches[0], "paperHeight": inches[1], "printBackground": False}
-    content = base64.b64decode(chrome.execute_cdp_cmd("Page.printToPDF", paper)["data"])
-    printed = "".join(
-        "".join(p.extract_text() for p in PdfReader(io.BytesIO(content)).pages).split()
-    )
     board = pd.read_csv("outputs/report/leaderboard.csv")
     assert {"best", "tied", "unsettled"} <= set(board.filter(like="_standing").to_numpy().ravel())
     assert len(texts(chrome, ".leaderboard th[title]")) == 8
-    for row in texts(chrome, ".leaderboard tbody tr td, .topic td, .differences td"):
-        assert "".join(row.split()) in printed
+    wanted = texts(chrome, ".leaderboard tbody tr td, .topic td, .differences td")
     marks = {"best": "★", "tied": "≈", "unsettled": "?", "behind": ""}
     for _, row in board.iterrows():
         for name in ("nll", "auroc_holdout", "auroc_uniform_noise", "mean_auroc"):
-            assert MEAN_AUROC.text(row[name]) + marks[row[f"{name}_standing"]] in printed
+            wanted.append(MEAN_AUROC.text(row[name]) + marks[row[f"{name}_standing"]])
+    for width, height in ((8.27, 11.69), (8.5, 11)):  # A4 and Letter
+        paper = {"paperWidth": width, "paperHeight": height, "printBackground": False}
+        content = base64.b64decode(chrome.execute_cdp_cmd("Page.printToPDF", paper)["data"])
+        pages = PdfReader(io.BytesIO(content)).pages
+        printed = "".join("".join(page.extract_text() for page in pages).split())
+        assert [text for text in wanted if "".join(text.split()) not in printed] == []

@@ -20,22 +20,26 @@ _REQUIRED = (
     "data_fingerprint",
 )  # fmt: skip
 _IDENTITY = ("dataset", "backbone", "method", "config_id", "evaluate")
-_SHAPING = ("method.", "backbone", "dataset.", "trainer", "tune.", "experiment=")
-Row = dict[str, Any]
+_SHAPING = (
+    "method.", "score.", "calibrator.", "backbone", "dataset.", "trainer", "tune.", "experiment=",
+)  # fmt: skip
+ResultRow = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Configuration:
-    rows: dict[int, Row]  # by seed
+    rows: dict[int, ResultRow]  # by seed
     label: str = ""
 
     @property
-    def first(self) -> Row:
+    def first(self) -> ResultRow:
         return self.rows[min(self.rows)]
 
     @property
     def name(self) -> tuple[str, str]:
-        return self.first["dataset"], self.first["method"]
+        """Its data set, and its title, such as ddu+knn."""
+        title = "+".join(filter(None, [self.first["method"], self.first.get("parts")]))
+        return self.first["dataset"], title
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -69,8 +73,11 @@ class Configuration:
         """A table knows the evaluated split; a folder knows the OOD sets too."""
         seen: dict[str, str] = {}
         for row in (*self.rows.values(), *other.rows.values()):
-            marks = {"evaluated": row["data_fingerprint"], **row.get("ood", {})}
-            if any(seen.setdefault(split, mark) != mark for split, mark in marks.items()):
+            fingerprints = {"evaluated": row["data_fingerprint"], **row.get("ood", {})}
+            if any(
+                seen.setdefault(split, fingerprint) != fingerprint
+                for split, fingerprint in fingerprints.items()
+            ):
                 return False
         return True
 
@@ -96,19 +103,21 @@ def read_side(path: Path) -> Side:
     if not rows and not problems:
         raise UserError(f"There are no runs in {path}. Name an output folder or its results.csv.")
     configurations = [
-        Configuration({int(row["seed"]): row for row in own})
-        for own in grouped(rows, lambda row: [row[name] for name in (*_IDENTITY, "ood_score")])
+        Configuration({int(row["seed"]): row for row in seeds})
+        for seeds in grouped(rows, lambda row: [row[name] for name in (*_IDENTITY, "ood_score")])
     ]
     labelled = []
     for namesakes in grouped(configurations, lambda one: one.name):
-        for one, own in zip(namesakes, own_words([n.overrides for n in namesakes]), strict=True):
-            words = [one.first["method"], *own]
+        for one, options in zip(
+            namesakes, own_words([n.overrides for n in namesakes]), strict=True
+        ):
+            words = [one.name[1], *options]
             if sum(other.request == one.request for other in namesakes) > 1:
                 words.append(one.first["config_id"])
             labelled.append(replace(one, label=f"{' '.join(words)} on {one.first['dataset']}"))
     return Side(labelled, problems)
 
 
-def _row(folder: RunFolder, record: Finished) -> Row:
+def _row(folder: RunFolder, record: Finished) -> ResultRow:
     ood = {name: record.splits[name] for name in record.ood_splits}
     return table.row_of(record, "") | {"ood": ood, "bins": folder.config()["metrics"]["bins"]}

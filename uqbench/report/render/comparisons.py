@@ -38,10 +38,6 @@ class Comparisons:
     looks: Mapping[Entry, Look]
 
     def __iter__(self) -> Iterator[Comparison]:
-        if self.curves:
-            yield from (comparison for comparison in self._all() if comparison.plots)
-
-    def _all(self) -> Iterator[Comparison]:
         yield Comparison(
             "Gaps to the best",
             "How much worse than the best each row is, with a 95% interval. A short line inside "
@@ -58,14 +54,14 @@ class Comparisons:
         yield Comparison(
             "Deferral",
             "The error among the cases that are kept, when the least confident ones go to a "
-            "person. Lower is better, and zero lies on the axis. Beside each name is its AURC.",
+            "person. Lower is better, and zero lies on the axis. PublishedFigure each name is its AURC.",
             [self._risks()],
         )
         yield Comparison(
             "ROC curves",
             "The share of unfamiliar inputs that is caught, against the share of familiar ones "
             "that raises a false alarm. The top left is perfect, and the diagonal is chance. "
-            "Beside each name is its AUROC.",
+            "PublishedFigure each name is its AUROC.",
             [self._rocs(split) for split in self.board.ood_splits],
         )
         yield Comparison(
@@ -109,9 +105,9 @@ class Comparisons:
                             self._series(entry, cost, mean, interval=interval, readings=[reading])
                         )
                 if series:
-                    spans = np.array([own.interval or (own.y, own.y) for own in series])
+                    spans = np.array([row.interval or (row.y, row.y) for row in series])
                     is_log = metric == main and 0 < 20 * spans.min() < spans.max()
-                    x = Axis.around(title, np.array([own.x for own in series]), is_log=True)
+                    x = Axis.around(title, np.array([row.x for row in series]), is_log=True)
                     caption = f"{metric.title} ({metric.direction}) against {title}"
                     y = Axis.around(metric.title, spans, is_log)
                     yield Plot(safe_name(f"{metric.name}-{name}"), caption, "ends", x, y, series)
@@ -144,7 +140,7 @@ class Comparisons:
     def _shift(self) -> Iterator[Plot]:
         for key in dict.fromkeys(key for curves in self.curves.values() for key in curves.shift):
             kind, (metric,) = key[0], (m for m in self.board.lineup.quality if m.name == key[1])
-            lines = {e: own.shift[key] for e, own in self.curves.items() if key in own.shift}
+            lines = {e: row.shift[key] for e, row in self.curves.items() if key in row.shift}
             series = [
                 self._series(
                     entry,

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
-from uqbench.report.departures import MARK, footnotes
+from uqbench.report.departures import DAGGER, footnotes
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import MEAN_AUROC, Metric
 from uqbench.system.errors import UserError
@@ -34,7 +34,7 @@ _SPECIAL = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r'\texttt{"}',
-    MARK: r"$^\dagger$",
+    DAGGER: r"$^\dagger$",
     "ß": r"{\ss}",
     "ø": r"{\o}",
 }
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
 
 def as_latex(boards: Sequence[Board]) -> str:
     tables = [
-        "\n".join(_table(board, metrics[left : left + _COLUMNS], board.entries[top : top + _ROWS]))
+        _part(board, metrics[left : left + _COLUMNS], board.entries[top : top + _ROWS])
         for board in boards
         for metrics in ([m for m in board.cells if not m.is_cost], board.costs)
         for left in range(0, len(metrics), _COLUMNS)
@@ -66,28 +66,22 @@ def as_compact_latex(boards: Sequence[Board], layout: Layout) -> str:
     spread = "standard deviations over seeds or folds" if has_deviations else r"95\% intervals"
     caption = f"Means with {spread}. Bold: {LEADING}. Question mark: {UNSETTLED}."
     caption += _about_departures([entry for board in boards for entry in board.entries])
-    lines = [
-        r"\begin{table}[htbp]",
-        r"\centering\small" + ("" if has_deviations else r"\renewcommand{\arraystretch}{1.3}"),
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
-        r"\toprule",
-        " & ".join(["Method", *map(_heading, columns)]) + r" \\",
-    ]
+    lines = []
     for board in boards:
         title = rf"\emph{{{_escaped(board.title)}}} ({board.evidence})"
         lines += [r"\midrule", rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{{title}}} \\"]
         named = {_ANY_AUROC.name: board.detection} | {metric.name: metric for metric in board.cells}
         for entry in board.entries:
             cells = (
-                board.cells[own].get(entry) if (own := named.get(m.name)) else None for m in columns
+                board.cells[found].get(entry) if (found := named.get(m.name)) else None
+                for m in columns
             )
             texts = (
                 _with_deviation(cell, entry) if has_deviations else _mean(cell) for cell in cells
             )
-            lines.append(" & ".join([_escaped(entry.heading), *texts]) + r" \\")
-    lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    return "\n\n".join([_OPENING, "\n".join(lines), "\\uqbenchend\n"])
+            lines.append(_line([_escaped(entry.heading), *texts]))
+    table = _table(caption, ["Method", *map(_heading, columns)], lines, is_tall=not has_deviations)
+    return "\n\n".join([_OPENING, table, "\\uqbenchend\n"])
 
 
 def _columns(boards: Sequence[Board], names: Sequence[str]) -> list[Metric]:
@@ -99,7 +93,7 @@ def _columns(boards: Sequence[Board], names: Sequence[str]) -> list[Metric]:
     return [known[name] for name in names or _USUAL_COLUMNS if name in known]
 
 
-def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) -> Iterator[str]:
+def _part(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) -> str:
     caption = rf"{_escaped(board.title)}. Means with the bounds of 95\% intervals"
     if metrics[0].is_cost:
         caption += " over seeds."
@@ -108,19 +102,27 @@ def _table(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) ->
         if any(cell.doubt for metric in metrics for cell in board.cells[metric].values()):
             caption += f" Question mark: {UNSETTLED}."
     caption += _about_departures(entries)
-    yield r"\begin{table}[htbp]"
-    yield r"\centering\small\renewcommand{\arraystretch}{1.3}"
-    yield rf"\caption{{{caption}}}"
-    yield rf"\begin{{tabular}}{{lr{'r' * len(metrics)}}}"
-    yield r"\toprule"
-    yield " & ".join(["Method", "Seeds", *map(_heading, metrics)]) + r" \\"
-    yield r"\midrule"
+    lines = [r"\midrule"]
     for entry in entries:
         cells = map(_mean, board.row(entry, metrics))
-        yield " & ".join([_escaped(entry.heading), str(len(entry.seeds)), *cells]) + r" \\"
-    yield r"\bottomrule"
-    yield r"\end{tabular}"
-    yield r"\end{table}"
+        lines.append(_line([_escaped(entry.heading), str(len(entry.seeds)), *cells]))
+    return _table(caption, ["Method", "Seeds", *map(_heading, metrics)], lines, is_tall=True)
+
+
+def _table(caption: str, header: list[str], body: list[str], is_tall: bool) -> str:
+    opening = [
+        r"\begin{table}[htbp]",
+        r"\centering\small" + r"\renewcommand{\arraystretch}{1.3}" * is_tall,
+        rf"\caption{{{caption}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        r"\toprule",
+    ]
+    closing = [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join([*opening, _line(header), *body, *closing])
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _about_departures(entries: Sequence[Entry]) -> str:

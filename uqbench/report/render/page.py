@@ -17,7 +17,7 @@ from uqbench.report.metrics import DETECTION, MAIN, Metric
 from uqbench.report.render.comparisons import Comparisons
 from uqbench.report.render.galleries import galleries
 from uqbench.report.render.rows import looks
-from uqbench.report.render.tables import OVERALL_HEADER, overall_rows, p_text
+from uqbench.report.render.tables import p_text
 from uqbench.report.runs import Run
 from uqbench.report.warnings import merged_warnings
 from uqbench.results.choice import ChoiceRecord
@@ -36,8 +36,9 @@ class Section:
     def __init__(self, number: int, board: Board, damaged: list[str]) -> None:
         self.name, self.board, self.decisions = f"board-{number}", board, decisions(board)
         self.curves, self.looks = _curves(board, damaged), looks(board, self.name)
-        self.comparisons = list(Comparisons(board, self.curves, self.looks))
-        self.galleries = list(galleries(board, self.curves, self.looks))
+        comparisons = Comparisons(board, self.curves, self.looks) if self.curves else ()
+        self.comparisons = [comparison for comparison in comparisons if comparison.plots]
+        self.galleries = [each for each in galleries(board, self.curves, self.looks) if each.panels]
         runs = [(entry.label, _shareable(run)) for entry in board.entries for run in entry.runs]
         self.warnings, self.published = merged_warnings(runs), published.beside_published(board)
 
@@ -71,9 +72,7 @@ def as_html(
     return environment.get_template("page.html").render(
         sections=sections,
         rankings=rankings,
-        about_rankings=overall.ABOUT,
-        overall_header=OVERALL_HEADER,
-        overall_rows=overall_rows,
+        overall=overall,
         published=published,
         reading=reading,
         failures=[(record, _error(folder, record)) for folder, record in reading.failed.items()],

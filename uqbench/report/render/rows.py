@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from uqbench.figures.marks import Mark, mark_of
+from uqbench.figures.line_styles import LineStyle, line_style_of
 from uqbench.report.board import Board
 from uqbench.report.grouping import Entry
 from uqbench.report.labels import shortened
@@ -13,7 +13,7 @@ _LONGEST_LABEL = 26
 class Look(NamedTuple):
     id: str  # unique in the page
     short: str
-    mark: Mark
+    style: LineStyle
 
 
 def looks(board: Board, name: str) -> dict[Entry, Look]:
@@ -21,6 +21,8 @@ def looks(board: Board, name: str) -> dict[Entry, Look]:
     methods = [entry.first.record.method for entry in entries]
     labels = shortened([entry.label for entry in entries], _LONGEST_LABEL)
     return {
-        entry: Look(f"{name}-row-{place}", label, mark_of(method, methods[:place].count(method)))
+        entry: Look(
+            f"{name}-row-{place}", label, line_style_of(method, methods[:place].count(method))
+        )
         for place, (entry, method, label) in enumerate(zip(entries, methods, labels, strict=True))
     }

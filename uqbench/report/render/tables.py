@@ -1,23 +1,20 @@
 """Leaderboards as plain values, CSV and Markdown."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from typing import Any
+
+from markdown_it import MarkdownIt
 
 from uqbench.report import overall, published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import decisions
-from uqbench.report.departures import marked
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import CLASSES, COST, DETECTION, MAIN, Metric
-from uqbench.runtime.writing import as_text_cell
+from uqbench.results.table import csv_text
 
 # An underscore between letters or digits is plain text already.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
-OVERALL_HEADER = ["Method", "Mean rank", "95% interval", "Standing", "Best or tied on"]
 _LEGEND = (
     f"Means with 95% intervals over seeds and examples. Bold: {LEADING}. Question mark: "
     f"{UNSETTLED}. One seed gives no interval and no test."
@@ -32,69 +29,28 @@ def as_values(boards: Sequence[Board]) -> tuple[list[str], list[list[Any]]]:
     return header, [[row.get(name) for name in header] for row in rows]
 
 
-def as_csv(boards: Sequence[Board]) -> str:
-    return _csv(*as_values(boards))
-
-
 def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
     rows = [
-        [own.goal, len(own.datasets), *place, "; ".join(departures)]
-        for own in rankings
-        for *place, departures in own.places
+        [ranking.goal, len(ranking.datasets), *place, "; ".join(departures)]
+        for ranking in rankings
+        for *place, departures in ranking.places
     ]
-    return _csv(["goal", "datasets", *overall.Place._fields], rows)
-
-
-def _csv(header: list[str], rows: list[list[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [as_text_cell(value) if isinstance(value, str) else value for value in row]
-        for row in [header, *rows]
-    )
-    return text.getvalue()
+    return csv_text(["goal", "datasets", *overall.Place._fields], rows)
 
 
 def as_markdown(boards: Sequence[Board]) -> str:
     blocks = [block for board in boards for block in _markdown(board)]
     for ranking in overall.overall_rankings(boards):
-        rows = ([_escaped(text) for text in row] for row in overall_rows(ranking))
-        blocks += [f"## Overall: {ranking.title}", _table(OVERALL_HEADER, rows)]
+        rows = ([_escaped(text) for text in row] for row in ranking.rows)
+        blocks += [f"## Overall: {ranking.title}", _table(overall.HEADER, rows)]
         blocks += [*map(_escaped, ranking.footnotes), overall.ABOUT]
     return "\n\n".join(blocks) + "\n"
 
 
-def overall_rows(ranking: overall.Overall) -> list[list[str]]:
-    count = len(ranking.datasets)
-    return [
-        [
-            marked(label, departures),
-            f"{rank:.2f}",
-            f"{low:.1f} to {high:.1f}",
-            standing,
-            f"{leads} of {count}",
-        ]
-        for label, rank, low, high, standing, leads, departures in ranking.places
-    ]
-
-
 def as_html_tables(boards: Sequence[Board]) -> str:
-    """The tables alone, without a style, for a notebook. It must not read a name as TeX."""
-    blocks = ['<div class="mathjax_ignore tex2jax_ignore">']
-    for board in boards:
-        rows = [["Method", "Seeds", *(escape(_title(metric)) for metric in board.cells)]]
-        for entry in board.entries:
-            means = (_mean(cell, "<b>{}</b>", "<br>") for cell in board.row(entry, board.cells))
-            rows.append([escape(entry.heading), str(len(entry.seeds)), *means])
-        lines = (f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
-        blocks += [f"<h4>{escape(board.title)}</h4><table>", *lines, "</table>"]
-        texts = (*board.footnotes, _LEGEND, *board.notes, *board.tuning)
-        blocks += [f"<p>{escape(text)}</p>" for text in texts]
-    return "\n".join([*blocks, "</div>"])
-
-
-def published_table(beside: list[published.Beside]) -> str:
-    rows = ([_escaped(text) for text in row.texts] for row in beside)
-    return f"{_table(published.HEADER, rows)}\n\n{_escaped(published.about(beside))}"
+    """For a notebook, which must not read a name as TeX."""
+    html = MarkdownIt().enable("table").render(as_markdown(boards))
+    return f'<div class="mathjax_ignore tex2jax_ignore">{html}</div>'
 
 
 def p_text(p: float) -> str:
@@ -119,7 +75,9 @@ def _values(board: Board, entry: Entry) -> Iterator[tuple[str, Any]]:
             yield f"{name}_p", p
     yield from {"splits": len(entry.splits), "trials": entry.first.trials}.items()
     yield "tuned", entry.tuned or None
-    yield from ((f"{name}_published", own) for name, own in entry.first.record.published.items())
+    yield from (
+        (f"{name}_published", value) for name, value in entry.first.record.published.items()
+    )
     for cell in cells:
         if cell.metric.is_ranked:
             _, mean, interval, remedy = cell.gap or (None,) * 4
@@ -150,8 +108,9 @@ def _markdown(board: Board) -> Iterator[str]:
     yield from map(_escaped, board.footnotes)
     yield _LEGEND
     if beside := published.beside_published(board):
-        yield "### Beside published figures"
-        yield published_table(beside)
+        yield "### PublishedFigure published figures"
+        yield _table(published.HEADER, ([*map(_escaped, row.texts)] for row in beside))
+        yield _escaped(published.about(beside))
     if board.baseline and board.challengers:
         yield f"### Differences from {_escaped(board.baseline.label)}"
         rows = (
@@ -164,20 +123,15 @@ def _markdown(board: Board) -> Iterator[str]:
 
 
 def _heading(metric: Metric) -> str:
-    return _escaped(_title(metric))
-
-
-def _title(metric: Metric) -> str:
     arrow = "" if metric.target else " ↑" if metric.larger_is_better else " ↓"
-    return metric.title + arrow
+    return _escaped(metric.title) + arrow
 
 
-def _mean(cell: Cell | None, bold: str = "**{}**", gap: str = " ") -> str:
+def _mean(cell: Cell | None) -> str:
     if cell is None:
         return "n/a"
-    text = bold.format(cell.text) if cell.leads else cell.text
-    text += cell.doubt
-    return f"{text}{gap}({', '.join(cell.bounds)})" if cell.bounds else text
+    text = (f"**{cell.text}**" if cell.leads else cell.text) + cell.doubt
+    return f"{text} ({', '.join(cell.bounds)})" if cell.bounds else text
 
 
 def _difference(cell: Cell | None) -> str:

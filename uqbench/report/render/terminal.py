@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from uqbench.report import published
+from uqbench.report import overall, published
 from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.report.decisions import Decision, decisions
-from uqbench.report.departures import marked
+from uqbench.report.departures import with_dagger
 from uqbench.report.grouping import Entry
 from uqbench.report.labels import shortened
-from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN
-from uqbench.report.overall import ABOUT, overall_rankings
-from uqbench.report.render.tables import OVERALL_HEADER, overall_rows
+from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
 from uqbench.system.terminal import say, say_wrapped, show_table, width
 
 _GAP = 3
@@ -28,21 +26,13 @@ def show_boards(boards: Sequence[Board]) -> None:
         blocks = [[["seeds", *seeds]]] if len(set(seeds)) > 1 else []
         for topic, metrics in board.topics.items():
             if topic != CONFORMAL:
-                blocks.append(
-                    [
-                        [metric.name.replace("_", "\n", 1)]
-                        + [_text(board.cells[metric].get(entry)) for entry in board.entries]
-                        for metric in metrics
-                        if metric not in (BRIER, MAE)
-                    ]
-                )
+                blocks.append([_column(board, m) for m in metrics if m not in (BRIER, MAE)])
         for part in _side_by_side(blocks, width() - _width(methods)):
             header, *rows = zip(methods, *part, strict=True)
             say("")
             show_table(header, rows)
         say("")
-        for line in (*board.footnotes, *_legend(board), *board.notes, *board.tuning):
-            say_wrapped(line, "dim", indent="  ")
+        _show_footnotes([*board.footnotes, *_legend(board), *board.notes, *board.tuning])
         if beside := published.beside_published(board):
             say("\nBeside published figures\n", "bold")
             show_table([name.lower() for name in published.HEADER], [row.texts for row in beside])
@@ -51,13 +41,13 @@ def show_boards(boards: Sequence[Board]) -> None:
             say(f"\n{decision.title}", "bold")
             say_wrapped(" ".join([decision.headline, *decision.reasons]))
         say(f"\nThis rests on {board.evidence}.")
-    rankings = list(overall_rankings(boards))
+    rankings = list(overall.overall_rankings(boards))
     for ranking in rankings:
         say(f"\nOverall, on {len(ranking.datasets)} data sets: {ranking.title}\n", "bold")
-        show_table([name.lower() for name in OVERALL_HEADER], overall_rows(ranking))
+        show_table([name.lower() for name in overall.HEADER], ranking.rows)
         _show_footnotes(ranking.footnotes)
     if rankings:
-        say_wrapped(ABOUT, "dim")
+        say_wrapped(overall.ABOUT, "dim")
 
 
 def show_ranking(decision: Decision) -> None:
@@ -65,16 +55,8 @@ def show_ranking(decision: Decision) -> None:
     entries, rows = decision.board.ranked(decision.metric), []
     for entry, label in zip(entries, _labels(entries), strict=True):
         cell, seconds = decision.cells[entry], TRAIN.text(entry.total((TRAIN, FIT)))
-        rows.append(
-            [
-                label,
-                cell.text,
-                " to ".join(cell.bounds),
-                cell.standing,
-                str(len(entry.seeds)),
-                seconds,
-            ]
-        )
+        interval, seeds = " to ".join(cell.bounds), str(len(entry.seeds))
+        rows.append([label, cell.text, interval, cell.standing, seeds, seconds])
     say("")
     name = f"validation {decision.metric.title}"
     show_table(["method", name, "95% interval", "standing", "seeds", "s to fit"], rows)
@@ -90,7 +72,14 @@ def _labels(entries: Sequence[Entry]) -> list[str]:
     labels = shortened([entry.label for entry in entries], _LONGEST_LABEL)
     if max(map(len, labels)) > _LONGEST_LABEL:
         labels = [label.replace(" ", "\n  ") for label in labels]
-    return [marked(label, entry.departures) for label, entry in zip(labels, entries, strict=True)]
+    return [
+        with_dagger(label, entry.departures) for label, entry in zip(labels, entries, strict=True)
+    ]
+
+
+def _column(board: Board, metric: Metric) -> Column:
+    texts = (_text(board.cells[metric].get(entry)) for entry in board.entries)
+    return [metric.name.replace("_", "\n", 1), *texts]
 
 
 def _text(cell: Cell | None) -> str:
@@ -128,7 +117,7 @@ def _side_by_side(blocks: list[list[Column]], room: int) -> Iterator[list[Column
 
     part: list[Column] = []
     for block in blocks:
-        for columns in [block] if fits(block) and len(part) > 1 else [[own] for own in block]:
+        for columns in [block] if fits(block) and len(part) > 1 else [[one] for one in block]:
             if part and not fits(part + columns):
                 yield part
                 part = []

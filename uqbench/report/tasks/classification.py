@@ -4,15 +4,14 @@ from typing import cast
 
 import numpy as np
 
-from uqbench.metrics import calibration, conformal, ranking
-from uqbench.metrics.calibration import Reliability
+from uqbench.metrics import conformal, ranking
 from uqbench.metrics.classes import class_terms, within
-from uqbench.metrics.classification import deferral_rules, kept_by, lac_sets
+from uqbench.metrics.classification import deferral_rules, kept_by, lac_sets, quality_terms
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.report import metrics
-from uqbench.report.measures import KNOWN, Measure, means_of, threshold_luck
-from uqbench.report.metrics import ACCURACY, AURC, BRIER, ECE, NLL, Metric
+from uqbench.report.measures import KNOWN, Measure, means_of, threshold_influence
+from uqbench.report.metrics import ACCURACY, ECE, NLL, Metric
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.runtime.rules import lac_scores
@@ -30,8 +29,7 @@ def evaluated(
     score, stored = record.score_for_errors, record.metrics
     measures = quality(known, score, settings.bins)
     if by_class := [metric for name in stored if (metric := metrics.about_classes(name))]:
-        terms = class_terms(known, record.class_names)
-        measures |= means_of({metric: terms[metric.name] for metric in by_class}, KNOWN)
+        measures |= means_of(by_class, class_terms(known, record.class_names))
     if cal is None:
         return measures
     size, coverage = metrics.conformal(settings.alpha, settings.is_per_class)
@@ -45,56 +43,36 @@ def evaluated(
         is_kept = kept_by(rules, cast(SplitOutputs, folder.predictions(record.evaluate)))
         found = deferral_measures(known, cal, score, is_kept, kept_by(rules, seen["cal"]))
         kept = zip(metrics.deferral(settings.max_error), found, strict=True)
-        measures |= {metric: own for metric, own in kept if own}
+        measures |= {metric: measure for metric, measure in kept if measure}
     return measures
 
 
 def shifted(
     outputs: SplitOutputs, name: str, cal: SplitOutputs | None, settings: MetricSettings
 ) -> dict[Metric, Measure]:
-    measures = _basic(outputs, name, settings.bins)
+    measures = means_of((ACCURACY, NLL, ECE), quality_terms(outputs, settings.bins), name)
     if cal is not None:
-        measures[metrics.conformal(settings.alpha)[1]] = set_measures(outputs, name, cal, settings)[
-            1
-        ]
+        _, coverage = metrics.conformal(settings.alpha)
+        _, measures[coverage] = set_measures(outputs, name, cal, settings)
     return measures
 
 
 def quality(known: SplitOutputs, error_score: str, bins: int) -> dict[Metric, Measure]:
-    terms = {
-        BRIER: calibration.brier_terms(known.probs, known.labels),
-        AURC: ranking.aurc_terms(known.scores[error_score], known.losses),
-    }
-    return _basic(known, KNOWN, bins) | means_of(terms, KNOWN)
-
-
-def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:
-    return calibration.reliability(
-        confidence, ~losses, calibration.equal_width_bins(confidence, bins)
-    )
-
-
-def _basic(outputs: SplitOutputs, name: str, bins: int) -> dict[Metric, Measure]:
-    bin_of = calibration.equal_width_bins(outputs.confidence, bins)
-    terms = {
-        ACCURACY: outputs.correct.astype(float),
-        NLL: calibration.nll_terms(outputs.log_probs, outputs.labels),
-        ECE: calibration.ece_terms(outputs.confidence, outputs.correct, bin_of),
-    }
-    return means_of(terms, name)
+    aurc = ranking.aurc_terms(known.scores[error_score], known.losses)
+    return means_of(LINEUP.quality, quality_terms(known, bins) | {"aurc": aurc})
 
 
 def set_measures(
     outputs: SplitOutputs, name: str, cal: SplitOutputs, settings: MetricSettings
 ) -> tuple[Measure, Measure]:
-    """The size and the coverage of LAC sets. Both also move with the luck of the cal split."""
+    """The size and the coverage of LAC sets. Both also move with the draw of the cal split."""
     sets, rows = lac_sets(outputs, cal, settings), np.arange(len(outputs))
     sizes, covered = sets.sum(axis=1).astype(float), sets[rows, outputs.labels].astype(float)
     by_size, by_coverage = np.zeros((2, len(cal)))
     for classes in _sharing_a_threshold(cal, settings):
-        gained, luck = _near_threshold(outputs, cal, settings.alpha, classes)
-        by_size += gained.sum(axis=1).mean() * luck
-        by_coverage += gained[rows, outputs.labels].mean() * luck
+        gained, influence = _near_threshold(outputs, cal, settings.alpha, classes)
+        by_size += gained.sum(axis=1).mean() * influence
+        by_coverage += gained[rows, outputs.labels].mean() * influence
     return (
         Measure(float(sizes.mean()), {name: sizes, "cal": by_size}),
         Measure(float(covered.mean()), {name: covered, "cal": by_coverage}),
@@ -108,9 +86,9 @@ def class_coverage(
     terms = {KNOWN: within(lac_sets(outputs, cal, settings)[is_member, k], is_member)}
     terms["cal"] = np.zeros(len(cal))
     if (cal.labels == k).any():
-        (classes,) = (own for own in _sharing_a_threshold(cal, settings) if k in own)
-        gained, luck = _near_threshold(outputs, cal, settings.alpha, classes)
-        terms["cal"] = gained[is_member, k].mean() * luck
+        (classes,) = (pool for pool in _sharing_a_threshold(cal, settings) if k in pool)
+        gained, influence = _near_threshold(outputs, cal, settings.alpha, classes)
+        terms["cal"] = gained[is_member, k].mean() * influence
     return Measure(float(terms[KNOWN].mean()), terms)
 
 
@@ -128,11 +106,11 @@ def _near_threshold(
     outputs: SplitOutputs, cal: SplitOutputs, alpha: float, classes: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which of these classes of which inputs lie near the threshold that they share."""
-    own = lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
-    low, high, luck = threshold_luck(own, alpha, np.isin(cal.labels, classes))
+    of_label = lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
+    low, high, influence = threshold_influence(of_label, alpha, np.isin(cal.labels, classes))
     scores, gained = lac_scores(outputs.probs[:, classes]), np.zeros(outputs.probs.shape, bool)
     gained[:, classes] = (scores > low) & (scores <= high)
-    return gained, luck
+    return gained, influence
 
 
 def deferral_measures(

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,21 +10,19 @@ import numpy as np
 
 from uqbench.system.errors import UserError
 
-_ARRAYS = {"probs": False, "logits": True, "log_probs": True}  # name -> is on the log scale
+_OF_CLASSES = (["probs"], ["logits"], ["log_probs"])
+_OF_FORECASTS = (["quantiles", "levels"], ["mean", "std"])
 _QUANTILE = re.compile(r"quantile_(0?\.\d+)")
-_OF_FORECASTS = ("mean", "std", "quantiles", "levels")
-_PREFIXES = {"prob_": False, "logit_": True}
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class PredictionFile:
     path: Path
     ids: np.ndarray  # [N]
-    outputs: np.ndarray  # [N, C]
-    are_logits: bool
-    scores: dict[str, np.ndarray]  # each [N]
-    lines: Sequence[int] | None = None  # of a CSV file
-    levels: Sequence[float] = ()  # of a forecast's quantiles; without any, it has a mean and a std
+    outputs: Arrays  # those of one form, by their names in an NPZ file
+    scores: Arrays  # each [N]
+    lines: Sequence[int] | None  # of a CSV file
 
     def place(self, row: int) -> str:
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
@@ -39,61 +37,41 @@ class PredictionFile:
 
 
 def read_prediction_file(path: Path, class_names: Sequence[str]) -> PredictionFile:
-    return _read_csv(path, class_names) if path.suffix == ".csv" else _read_npz(path, class_names)
-
-
-def _read_npz(path: Path, class_names: Sequence[str]) -> PredictionFile:
-    try:
-        with path.open("rb") as stream, np.load(stream) as file:
-            wanted = [
-                k for k in file if k in ("ids", *_ARRAYS, *_OF_FORECASTS) or k.startswith("score_")
-            ]
-            present, arrays = list(file), {name: file[name] for name in wanted}
-    except Exception as error:  # a broken archive can raise nearly anything
-        raise UserError(
-            f"{path} is not an NPZ file of numeric arrays. Write it with numpy.savez."
-        ) from error
-    if not class_names:
-        return _forecasts(path, arrays, present)
-    arrays = {name: array for name, array in arrays.items() if name not in _OF_FORECASTS}
-    kinds = [name for name in _ARRAYS if name in arrays]
-    if "ids" not in arrays or len(kinds) != 1:
-        raise UserError(
-            f"{path} needs the array ids, and one of probs, logits and log_probs. It has: "
-            f"{', '.join(present)}."
-        )
-    _require_shapes(path, arrays, {kinds[0]: len(class_names)})
-    outputs = arrays[kinds[0]].astype(np.float64)
-    return PredictionFile(path, arrays["ids"], outputs, _ARRAYS[kinds[0]], _scores(arrays))
-
-
-def _forecasts(path: Path, arrays: dict[str, np.ndarray], present: list[str]) -> PredictionFile:
-    has_quantiles = {"quantiles", "levels"} <= arrays.keys()
-    if "ids" not in arrays or not (has_quantiles or {"mean", "std"} <= arrays.keys()):
-        raise UserError(
-            f"{path} needs the array ids, and mean and std or else quantiles and levels. It has: "
-            f"{', '.join(present)}."
-        )
-    levels = arrays.pop("levels", np.empty(0)).ravel().tolist() if has_quantiles else []
-    _require_shapes(path, arrays, {"quantiles": len(levels)})
-    outputs = arrays["quantiles"] if levels else np.stack([arrays["mean"], arrays["std"]], axis=1)
-    return PredictionFile(
-        path, arrays["ids"], outputs.astype(float), False, _scores(arrays), None, levels
-    )
-
-
-def _require_shapes(path: Path, arrays: dict[str, np.ndarray], widths: Mapping[str, int]) -> None:
-    count = arrays["ids"].size
-    for name, array in arrays.items():
-        shape = (count, widths[name]) if name in widths else (count,)
+    is_csv = path.suffix == ".csv"
+    arrays, lines = _read_csv(path, class_names) if is_csv else (_read_npz(path, class_names), None)
+    ids, levels = arrays.pop("ids"), np.ravel(arrays.pop("levels", ()))
+    widths = {"quantiles": len(levels)} | {name: len(class_names) for (name,) in _OF_CLASSES}
+    for name, array in {"ids": ids, **arrays}.items():
+        shape = (ids.size, widths[name]) if name in widths else (ids.size,)
         if array.shape != shape or array.dtype.kind not in "fiub":
             raise UserError(
                 f"{path}: {name} should be numbers of shape {shape}, but is {array.dtype} of "
                 f"shape {array.shape}."
             )
+    outputs = {name: array.astype(np.float64) for name, array in arrays.items()}
+    scores = {n.removeprefix("score_"): outputs.pop(n) for n in arrays if n.startswith("score_")}
+    return PredictionFile(path, ids, outputs | {"levels": levels}, scores, lines)
 
 
-def _read_csv(path: Path, class_names: Sequence[str]) -> PredictionFile:
+def _read_npz(path: Path, class_names: Sequence[str]) -> Arrays:
+    try:
+        with path.open("rb") as stream, np.load(stream) as file:
+            present, forms = list(file), _OF_CLASSES if class_names else _OF_FORECASTS
+            found = [names for names in forms if {"ids", *names} <= {*present}]
+            if found and not (class_names and len(found) > 1):
+                scores = [name for name in present if name.startswith("score_")]
+                return {name: file[name] for name in ("ids", *found[0], *scores)}
+    except Exception as error:  # a broken archive can raise nearly anything
+        raise UserError(
+            f"{path} is not an NPZ file of numeric arrays. Write it with numpy.savez."
+        ) from error
+    wanted = "mean and std or else quantiles and levels"
+    wanted = "one of probs, logits and log_probs" if class_names else wanted
+    raise UserError(f"{path} needs the array ids, and {wanted}. It has: {', '.join(present)}.")
+
+
+def _read_csv(path: Path, class_names: Sequence[str]) -> tuple[Arrays, list[int]]:
+    """The arrays that an NPZ file would hold, and the line of each row."""
     try:
         with path.open(newline="", encoding="utf-8-sig") as stream:
             reader = csv.reader(stream)
@@ -101,7 +79,7 @@ def _read_csv(path: Path, class_names: Sequence[str]) -> PredictionFile:
             rows = [(reader.line_num, row) for row in reader if row]
     except (UnicodeError, csv.Error) as error:
         raise UserError(f"{path} is not a CSV file in UTF-8 ({error}).") from error
-    outputs, are_logits = _output_columns(path, header, class_names)
+    outputs, form = _output_columns(path, header, class_names)
     names = ["id", *outputs, *(name for name in header if name.startswith("score_"))]
     if repeated := [name for name in names if header.count(name) > 1]:
         raise UserError(f"{path}, line 1: there are two columns {repeated[0]}. Keep one.")
@@ -119,17 +97,18 @@ def _read_csv(path: Path, class_names: Sequence[str]) -> PredictionFile:
                 raise UserError(
                     f"{path}, line {line}: {header[place]} is {cells[place]!r}, not a number."
                 ) from error
-    scores = _scores(dict(zip(names, values.T, strict=True)))
-    matrix = values[:, 1 : 1 + len(outputs)]
-    levels = [float(found[1]) for name in outputs if (found := _QUANTILE.fullmatch(name))]
-    lines = [line for line, _ in rows]
-    return PredictionFile(path, values[:, 0], matrix, are_logits, scores, lines, levels)
+    columns = dict(zip(names, values.T, strict=True))
+    arrays = {form: np.column_stack([columns.pop(name) for name in outputs])} if form else {}
+    arrays["levels"] = np.array(
+        [float(m[1]) for name in outputs if (m := _QUANTILE.fullmatch(name))]
+    )
+    return {"ids": columns.pop("id"), **arrays, **columns}, [line for line, _ in rows]
 
 
 def _output_columns(
     path: Path, header: Sequence[str], class_names: Sequence[str]
-) -> tuple[list[str], bool]:
-    """In the order of the classes. Names go before numbers, since classes may be named 2, 1, 0."""
+) -> tuple[list[str], str | None]:
+    """With the name of their matrix. Class names go before numbers: they may be 2, 1 and 0."""
     if not class_names:
         columns = [name for name in header if _QUANTILE.fullmatch(name)] or ["mean", "std"]
         if not {"id", *columns} <= set(header):
@@ -137,22 +116,14 @@ def _output_columns(
                 f"{path}, line 1: the header needs id, and mean and std or else quantiles, as in "
                 "quantile_0.05."
             )
-        return columns, False
-    given = {name for name in header if name.startswith(tuple(_PREFIXES))}
-    for prefix, are_logits in _PREFIXES.items():
+        return columns, None if "mean" in columns else "quantiles"
+    given = {name for name in header if name.startswith(("prob_", "logit_"))}
+    for prefix in ("prob", "logit"):
         for endings in (class_names, range(len(class_names))):
-            columns = [f"{prefix}{ending}" for ending in endings]
+            columns = [f"{prefix}_{ending}" for ending in endings]
             if "id" in header and given == set(columns):
-                return columns, are_logits
+                return columns, f"{prefix}s"
     raise UserError(
         f"{path}, line 1: the header needs id, and prob_0 to prob_{len(class_names) - 1} (or "
         "logit_0 and so on, or class names for the numbers), separated by commas."
     )
-
-
-def _scores(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        name.removeprefix("score_"): values.astype(np.float64)
-        for name, values in columns.items()
-        if name.startswith("score_")
-    }

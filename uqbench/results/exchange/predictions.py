@@ -81,15 +81,15 @@ def _aligned(file: PredictionFile, split: Split) -> dict[str, np.ndarray]:
         "one_minus_max_prob": np.sort(probs, axis=1)[:, :-1].sum(axis=1),
         **{name: values[rows] for name, values in file.scores.items()},
     }
-    return {"log_probs": log_probs} | {f"score_{name}": own for name, own in scores.items()}
+    return {"log_probs": log_probs} | {f"score_{name}": score for name, score in scores.items()}
 
 
 def _aligned_forecasts(file: PredictionFile, split: Split) -> dict[str, np.ndarray]:
-    rows, values = _rows(file, split), file.outputs
+    rows, levels = _rows(file, split), np.sort(file.outputs["levels"])
+    values = np.column_stack([a for name, a in file.outputs.items() if name != "levels"])
     finite = np.isfinite(np.column_stack([values, *file.scores.values()])).all(axis=1)
     file.refuse(~finite, "its values are not all finite numbers.")
-    if file.levels:
-        levels = np.sort(file.levels)
+    if "quantiles" in file.outputs:
         if len(levels) < 2 or not (np.diff([0, *levels, 1]) > 0).all():
             raise UserError(f"{file.path} needs two or more different levels between 0 and 1.")
         form = Quantiles(np.sort(values[rows], axis=1), levels)
@@ -100,7 +100,7 @@ def _aligned_forecasts(file: PredictionFile, split: Split) -> dict[str, np.ndarr
         file.refuse(values[:, 1] <= 0, "its std is not above 0.")
         mean, std = values[rows].T
         arrays = {"mean": mean, "means": mean[:, None], "scales": std[:, None], "score_spread": std}
-    return arrays | {f"score_{n}": own[rows] for n, own in file.scores.items() if n != "spread"}
+    return arrays | {f"score_{n}": score[rows] for n, score in file.scores.items() if n != "spread"}
 
 
 def _rows(file: PredictionFile, split: Split) -> np.ndarray:
@@ -124,8 +124,8 @@ def _rows(file: PredictionFile, split: Split) -> np.ndarray:
 
 
 def _log_probs(file: PredictionFile) -> np.ndarray:
-    outputs = file.outputs
-    if file.are_logits:
+    kind, outputs = next(iter(file.outputs.items()))
+    if kind != "probs":
         file.refuse(~np.isfinite(outputs.max(axis=1)), "its logits are not finite numbers.")
         if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-4):
             raise UserError(

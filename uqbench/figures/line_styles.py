@@ -20,7 +20,7 @@ _DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
 _SALT = 9473  # with it, the commonest methods differ in colour, and all built-in ones in something
 
 
-class Mark(NamedTuple):
+class LineStyle(NamedTuple):
     colour: str
     marker: str  # Matplotlib's name of the shape
     dashes: str | None
@@ -31,8 +31,8 @@ class Mark(NamedTuple):
         return _SHAPES[self.marker]
 
 
-def mark_of(method: str, variant: int = 0) -> Mark:
+def line_style_of(method: str, variant: int = 0) -> LineStyle:
     """The rows of one method keep its colour, and differ in shape and dashes."""
     colour, shape, *_ = hashlib.sha256(f"{_SALT}{method}".encode(errors="replace")).digest()
     marker = list(_SHAPES)[(shape + variant) % len(_SHAPES)]
-    return Mark(_COLOURS[colour % len(_COLOURS)], marker, _DASHES[variant % len(_DASHES)])
+    return LineStyle(_COLOURS[colour % len(_COLOURS)], marker, _DASHES[variant % len(_DASHES)])
