@@ -168,7 +168,7 @@ def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
     entries = sorted(group.entries, key=lambda entry: entry.mean(lineup.main))
     baseline = _baseline(group.entries, baseline_name or lineup.baseline)
     found = [*lineup.quality, *(metric for entry in entries for metric in entry.first.measures)]
-    cells = {}
+    cells = dict[Metric, dict[Entry, Cell]]()
     for metric in sorted(dict.fromkeys(found), key=lambda metric: TOPICS.index(metric.topic)):
         if samples := {entry: entry.sample(metric) for entry in entries if entry.has(metric)}:
             tested = samples if metric.is_ranked else {}

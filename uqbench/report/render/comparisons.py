@@ -54,14 +54,14 @@ class Comparisons:
         yield Comparison(
             "Deferral",
             "The error among the cases that are kept, when the least confident ones go to a "
-            "person. Lower is better, and zero lies on the axis. PublishedFigure each name is its AURC.",
+            "person. Lower is better, and zero lies on the axis. Beside each name is its AURC.",
             [self._risks()],
         )
         yield Comparison(
             "ROC curves",
             "The share of unfamiliar inputs that is caught, against the share of familiar ones "
             "that raises a false alarm. The top left is perfect, and the diagonal is chance. "
-            "PublishedFigure each name is its AUROC.",
+            "Beside each name is its AUROC.",
             [self._rocs(split) for split in self.board.ood_splits],
         )
         yield Comparison(

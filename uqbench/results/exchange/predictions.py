@@ -134,7 +134,8 @@ def _log_probs(file: PredictionFile) -> np.ndarray:
             )
         log_probs = log_softmax(outputs, axis=1)
     else:
-        file.refuse(~np.isfinite(outputs).all(axis=1), "its probabilities are not finite numbers.")
+        is_finite = np.all(np.isfinite(outputs), axis=1)
+        file.refuse(~is_finite, "its probabilities are not finite numbers.")
         sums = outputs.sum(axis=1)
         file.refuse(
             (outputs < 0).any(axis=1) | (abs(sums - 1) > _SUM_TOLERANCE),
