@@ -108,7 +108,7 @@ def _markdown(board: Board) -> Iterator[str]:
     yield from map(_escaped, board.footnotes)
     yield _LEGEND
     if beside := published.beside_published(board):
-        yield "### PublishedFigure published figures"
+        yield "### Beside published figures"
         yield _table(published.HEADER, ([*map(_escaped, row.texts)] for row in beside))
         yield _escaped(published.about(beside))
     if board.baseline and board.challengers:
