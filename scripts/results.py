@@ -131,7 +131,7 @@ def draw_moons(board: Board, file: Path) -> None:
     panels = [(name, runs[name].record.ood_score) for name in CORE]
     panels.append(("laplace", "entropy"))
     with house_style():
-        figure = Figure(figsize=(12, 6.2))
+        figure = Figure(figsize=(12, 6.2), layout="constrained")
         for axes, (name, score) in zip(figure.subplots(2, 3).flat, panels, strict=True):
             draw_score_map(axes, runs[name].folder.examples(), score)
             axes.set_title(f"{name}: {score}")

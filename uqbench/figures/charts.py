@@ -1,6 +1,7 @@
-"""Training curves, reliability diagrams and score histograms."""
+"""Charts of one method. A run's folder and the report draw the same plots."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import cycle
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
+from uqbench.figures.line_styles import LineStyle
+from uqbench.figures.plots import Axis, Plot, Series
 from uqbench.figures.style import COLOURS, score_label
-from uqbench.metrics.calibration import ece
-from uqbench.metrics.outputs import Outputs, SplitOutputs
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.calibration import Reliability
+from uqbench.metrics.outputs import SplitForecasts
 
-_HISTOGRAM_BINS = 50
+SPREADS = 2  # drawn on either side of a mean
+_HISTOGRAM_BINS = 40
+_POINTS = 300
 _HEAVY_TAIL = 20  # the range, in interquartile ranges of the first set
 _FLOAT32_DIGITS = 7
 
@@ -27,7 +31,7 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
         runs.setdefault(epoch["phase"], []).append(epoch)
     phases = list(dict.fromkeys(name.rpartition(".")[2] for name in runs))
     count = len(phases) + any("train_accuracy" in epoch for epoch in history)
-    figure = Figure(figsize=(3.3 * count, 3))
+    figure = Figure(figsize=(3.3 * count, 3), layout="constrained")
     loss_axes = list(figure.subplots(1, count, squeeze=False)[0])
     accuracy_axes = loss_axes.pop() if count > len(phases) else None
     elapsed: dict[str, float] = {}  # epochs so far, for each member of an ensemble
@@ -55,47 +59,36 @@ def _curves(axes: Axes, steps: np.ndarray, epochs: Sequence[Mapping[str, Any]], 
             axes.plot(steps, values, ".-" if len(steps) < 30 else "-", color=colour, label=split)
 
 
-def reliability_diagram(outputs: Outputs, bins: int) -> Figure:
-    stated, observed, share = suite_of(outputs).reliability(
-        outputs.confidence, outputs.losses, bins
-    )
-    figure = Figure(figsize=(4.2, 3.9))
-    axes = figure.subplots(subplot_kw={"xlim": (0, 1.03), "ylim": (0, 1.03)})
-    if isinstance(outputs, SplitOutputs):
-        title = f"Reliability: ECE {ece(outputs.confidence, outputs.correct, bins):.4f}"
-        axes.set(title=f"{title} with {bins} bins", xlabel="mean confidence", ylabel="accuracy")
-        label = "bins (larger holds more)"
-    else:
-        axes.set(title="Calibration", xlabel="level", ylabel="share of the targets inside")
-        label = "the method's own intervals"
-    axes.plot([0, 1], [0, 1], "--", color=COLOURS[-1], label="perfect calibration")
-    axes.plot(stated, observed, color=COLOURS[0], linewidth=1)
-    sizes = 10 + 150 * np.sqrt(share)
-    axes.scatter(stated, observed, sizes, color=COLOURS[0], label=label, clip_on=False)
-    axes.legend(loc="upper left", markerscale=0.6)
-    return figure
+def reliability_plot(reliability: Reliability, has_classes: bool, colour: str) -> Plot:
+    stated, observed, share = reliability
+    x, y = ("confidence", "accuracy") if has_classes else ("level", "coverage")
+    bins = Series("", LineStyle(colour), stated, observed, radii=1.3 + 4.5 * np.sqrt(share))
+    axes = Axis(x, 0, 1), Axis(y, 0, 1)
+    return Plot("reliability", "Reliability", "legend", *axes, [bins], has_diagonal=True)
 
 
-def score_histograms(scores: Mapping[str, np.ndarray], score: str) -> Figure:
-    scale, edges, shares = binned_scores(list(scores.values()), _HISTOGRAM_BINS)
-    figure = Figure(figsize=(5.6, 3.4))
-    axes = figure.subplots()
-    for name, heights, colour in zip(scores, shares, cycle(COLOURS)):
-        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.55, label=name)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(scale.formatter())
-    axes.set(xlabel=scale.label(score), ylabel="share of the set")
-    axes.set_title("Scores in and out of distribution")
-    figure.legend(loc="outside lower center", ncols=min(len(scores), 3))
-    return figure
+def against_truth_plot(known: SplitForecasts, colour: str) -> Plot:
+    rows = slice(None, None, len(known) // _POINTS + 1)
+    truth, mean = known.labels[rows], known.mean[rows]
+    bars = mean + np.outer([-SPREADS, SPREADS], known.scores["spread"][rows])
+    radii = np.full(len(mean), 1.2)
+    dots = Series("", LineStyle(colour), truth, mean, interval=bars, kind="dots", radii=radii)
+    x, y = (Axis.around(title, [truth, mean]) for title in ("true", "predicted"))
+    return Plot("predicted", "Predicted against true", "legend", x, y, [dots], has_diagonal=True)
 
 
-def binned_scores(sets: list[np.ndarray], bins: int) -> tuple["ScoreScale", np.ndarray, np.ndarray]:
-    """A scale that suits the first set, the bins' edges on it, and each set's share in each bin."""
+def scores_plot(scores: Mapping[str, np.ndarray], title: str, colours: Sequence[str]) -> Plot:
+    """A histogram of each set, on a scale that suits the first, which is the familiar one."""
+    sets, series = list(scores.values()), list[Series]()
     scale = ScoreScale(sets[0], np.concatenate(sets))
-    edges = np.histogram_bin_edges(scale.forward(np.concatenate(sets)), bins)
-    shares = [np.histogram(scale.forward(values), edges)[0] / len(values) for values in sets]
-    return scale, edges, np.array(shares)
+    edges = np.histogram_bin_edges(scale.forward(np.concatenate(sets)), _HISTOGRAM_BINS)
+    for (name, values), colour in zip(scores.items(), cycle(colours)):
+        shares = np.histogram(scale.forward(values), edges)[0] / len(values)
+        outline, style = (np.repeat(edges, 2), np.pad(np.repeat(shares, 2), 1)), LineStyle(colour)
+        series.append(Series(name, style, *outline, kind="unknown" if series else "known"))
+    x = replace(Axis.around(scale.label(title), edges), text=scale.tick_text)
+    y = Axis("share of the set", 0, 1.05 * max(np.max(each.y) for each in series))
+    return Plot("scores", "Scores in and out of distribution", "legend", x, y, series)
 
 
 class ScoreScale:
@@ -120,9 +113,6 @@ class ScoreScale:
         digits = min(max(needed, 3), _FLOAT32_DIGITS)
         text = f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
         return text.replace("e+0", "e").replace("e+", "e")
-
-    def formatter(self) -> FuncFormatter:
-        return FuncFormatter(lambda place, _: self.tick_text(place))
 
     def label(self, score: str) -> str:
         return score_label(score) + (", asinh scale" if self.is_compressed else "")

@@ -1,4 +1,4 @@
-"""Figures of inputs: the most uncertain images, and maps of 2-D data."""
+"""Figures of inputs: the most uncertain images, the band over one input, and maps of 2-D data."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import FuncFormatter
 
-from uqbench.figures.charts import ScoreScale
+from uqbench.figures.charts import SPREADS, ScoreScale
 from uqbench.figures.style import COLOURS, score_label
 
 _IMAGES_PER_ROW = 4
@@ -23,7 +25,6 @@ def uncertain_images(arrays: Arrays, class_names: Sequence[str], score: str) -> 
     names = [name if len(name) <= 14 else f"{name[:13]}…" for name in class_names]
     rows = math.ceil(len(arrays["images"]) / _IMAGES_PER_ROW)
     figure = Figure(figsize=(2.6 * _IMAGES_PER_ROW, 1.3 * rows + 0.4))
-    figure.set_layout_engine("none")
     axes = figure.add_axes((0.01, 0, 0.98, 1.3 * rows / (1.3 * rows + 0.4)))
     cells = zip(
         *(arrays[k] for k in ("images", "image_labels", "image_probs", "image_scores")), strict=True
@@ -31,23 +32,12 @@ def uncertain_images(arrays: Arrays, class_names: Sequence[str], score: str) -> 
     for index, (image, label, probs, value) in enumerate(cells):
         left, top = 2.6 * (index % _IMAGES_PER_ROW), 1.3 * (index // _IMAGES_PER_ROW) + 0.25
         pixels = image.transpose(1, 2, 0) if len(image) == 3 else image[0]
-        axes.imshow(
-            pixels,
-            cmap="gray",
-            vmin=0,
-            vmax=255,
-            extent=(left, left + 0.9, top + 0.9, top),
-            interpolation="nearest",
-        )
+        extent = left, left + 0.9, top + 0.9, top
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=255, extent=extent, interpolation="nearest")
         axes.text(left, top - 0.05, f"true: {names[label]}, score {value:.3g}", fontsize=8)
         for place, k in enumerate(np.argsort(-probs)[:_SHOWN_CLASSES]):
             y, colour = top + 0.15 + 0.3 * place, COLOURS[5 if k == label else 1]
-            axes.fill(
-                left + 0.97 + 1.45 * probs[k] * np.array([0, 1, 1, 0]),
-                y + np.array([-1, -1, 1, 1]) * 0.12,
-                color=colour,
-                linewidth=0,
-            )
+            axes.add_patch(Rectangle((left + 0.97, y - 0.12), 1.45 * probs[k], 0.24, fc=colour))
             axes.text(left + 1.0, y, f"{names[k]}: {probs[k]:.2f}", va="center", fontsize=8)
     axes.set(xlim=(0, 2.6 * _IMAGES_PER_ROW), ylim=(1.3 * rows, 0))
     axes.set_axis_off()
@@ -57,18 +47,35 @@ def uncertain_images(arrays: Arrays, class_names: Sequence[str], score: str) -> 
     return figure
 
 
+def band(arrays: Arrays) -> Figure:
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    x, mean, targets = arrays["line_x"], arrays["line_mean"], arrays["point_labels"]
+    for score, label in (("spread", "two spreads"), ("aleatoric", "of which noise")):
+        if (size := arrays.get(f"line_score_{score}")) is not None:
+            reach = SPREADS * np.minimum(size, arrays["line_score_spread"])
+            colour = COLOURS[5 if score == "spread" else 0]
+            axes.fill_between(
+                x, mean - reach, mean + reach, color=colour, alpha=0.3, lw=0, label=label
+            )
+    axes.plot(arrays["points"][:, 0], targets, ".", markersize=2, color=COLOURS[6], alpha=0.6)
+    axes.plot(x, mean, color=COLOURS[4], linewidth=1.2, label="mean")
+    margin = np.ptp(targets) or 1  # a band may grow without bound
+    axes.set(xlim=x[[0, -1]], ylim=(targets.min() - margin, targets.max() + margin))
+    axes.set(xlabel="input", ylabel="target")
+    axes.legend(loc="upper center", ncols=3, fontsize=8)
+    return figure
+
+
 def plane_maps(arrays: Arrays, class_names: Sequence[str], declared: str) -> Figure:
     """The decision regions near the data, then each score out to the OOD sets."""
     scores = [key.removeprefix("grid_score_") for key in arrays if key.startswith("grid_score_")]
     scores.sort(key=lambda score: score != declared)
-    rows, columns = (
-        math.ceil((len(scores) + 1) / _MAPS_PER_ROW),
-        min(len(scores) + 1, _MAPS_PER_ROW),
-    )
+    rows = math.ceil((len(scores) + 1) / _MAPS_PER_ROW)
+    columns = min(len(scores) + 1, _MAPS_PER_ROW)
     # A fixed layout, since solving one for this many axes takes longer than drawing them.
     width, height = 4.3 * columns, 3.3 * rows
     figure = Figure(figsize=(width, height))
-    figure.set_layout_engine("none")
     grid = figure.add_gridspec(rows, columns, wspace=0.6, hspace=0.35)
     grid.update(
         left=0.65 / width, right=1 - 1.15 / width, bottom=0.5 / height, top=1 - 0.3 / height
@@ -114,7 +121,7 @@ def draw_score_map(axes: Axes, arrays: Arrays, score: str) -> None:
     axes.figure.colorbar(
         mesh,
         cax=bar_axes,
-        format=scale.formatter(),
+        format=FuncFormatter(lambda place, _: scale.tick_text(place)),
         label=scale.label(score),
         extend="max" if is_clipped else "neither",
     )

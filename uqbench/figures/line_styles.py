@@ -22,8 +22,8 @@ _SALT = 9473  # with it, the commonest methods differ in colour, and all built-i
 
 class LineStyle(NamedTuple):
     colour: str
-    marker: str  # Matplotlib's name of the shape
-    dashes: str | None
+    marker: str = "o"  # Matplotlib's name of the shape
+    dashes: str | None = None
 
     @property
     def shape(self) -> str:

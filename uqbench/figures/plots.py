@@ -1,4 +1,4 @@
-"""What a comparison figure shows. svg.py draws it for the page, and paper.py for print."""
+"""What a chart shows. svg.py draws it for the page, and paper.py as a file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -57,17 +57,20 @@ class Axis:
 
 
 class Series(NamedTuple):
-    """One row of a leaderboard: a line, or a point with its interval."""
+    """A line, a histogram's outline, or points with their intervals."""
 
-    row: str  # its id in the page
     label: str
     style: LineStyle
     x: ArrayLike
     y: ArrayLike
     note: str = ""  # stands beside its label
-    interval: tuple[float, float] | None = None
+    interval: ArrayLike | None = None  # the low end, and the high one
     readings: Sequence[tuple[float, float, str]] = ()  # values to show when the row is selected
     is_hollow: bool = False
+    row: str = ""  # the id in the page of its leaderboard row
+    # A class in the page's style sheet. The last two are histograms.
+    kind: Literal["curve", "dots", "known", "unknown"] = "curve"
+    radii: np.ndarray | None = None  # of a dot on each point
 
 
 @dataclass(frozen=True)

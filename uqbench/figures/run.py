@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
-from uqbench.figures import charts, examples, forecasts
-from uqbench.figures.style import house_style
+from uqbench.figures import charts, examples
+from uqbench.figures.paper import as_figure
+from uqbench.figures.style import COLOURS, house_style
 from uqbench.metrics.outputs import SplitForecasts
+from uqbench.metrics.suites import suite_of
 from uqbench.results.folder import RunFolder
 from uqbench.results.privacy import shows_examples
 from uqbench.results.record import Finished
@@ -28,18 +30,25 @@ def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]
     known = folder.predictions(evaluated)
     if history := folder.history():
         yield "training", charts.training_curves(history)
-    yield "reliability", charts.reliability_diagram(known, folder.settings().bins)
+    bins, colour = folder.settings().bins, COLOURS[0]
+    reliability = suite_of(known).reliability(known.confidence, known.losses, bins)
+    title = "The method's own intervals"
+    if names:
+        title = f"ECE {record.metrics['ece']:.4f} with {bins} bins (larger dots hold more)"
+    yield "reliability", as_figure(charts.reliability_plot(reliability, bool(names), colour), title)
     if ood := record.ood_splits:
-        scores = {split: folder.predictions(split).scores[score] for split in ood}
-        yield "scores", charts.score_histograms({evaluated: known.scores[score], **scores}, score)
+        scores = {split: folder.predictions(split).scores[score] for split in (evaluated, *ood)}
+        plot = charts.scores_plot(scores, score, COLOURS)
+        yield "scores", as_figure(plot, plot.caption)
     if not shows_examples(folder.config()):  # an earlier release stored them unasked
         return
     if isinstance(known, SplitForecasts):
-        yield "predicted", forecasts.against_truth(known)
+        plot = charts.against_truth_plot(known, colour)
+        yield "predicted", as_figure(plot, f"{plot.caption}, with two spreads")
     arrays = folder.examples()
     if "images" in arrays:
         yield "most_uncertain", examples.uncertain_images(arrays, names, score)
     if "line_mean" in arrays:
-        yield "band", forecasts.band(arrays)
+        yield "band", examples.band(arrays)
     if "grid_x" in arrays:
         yield "maps", examples.plane_maps(arrays, names, score)

@@ -10,11 +10,12 @@ from html import escape
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uqbench.figures.plots import Axis, Plot, Series
+from uqbench.figures.plots import Plot, Series
 
 _LEFT, _TOP, _BOTTOM = 46, 12, 32
 _CHARACTER_WIDTH, _LINE_HEIGHT = 6, 14
 _PLOT_WIDTH, _LEAST_HEIGHT = 200, 160
+_SMALL = 140, 120
 
 
 def as_svg(plot: Plot) -> str:
@@ -22,62 +23,56 @@ def as_svg(plot: Plot) -> str:
     series, height = plot.series, _LINE_HEIGHT * len(plot.series)
     if plot.layout == "rows":
         left = 8 + _CHARACTER_WIDTH * max(len(row.label) for row in series)
-        chart = Chart(plot.x, plot.y, _PLOT_WIDTH, height, left)
+        chart = _Chart(plot, _PLOT_WIDTH, height, left)
     else:
-        chart = Chart(plot.x, plot.y, _PLOT_WIDTH, max(height, _LEAST_HEIGHT))
-    if plot.band:
-        (low, high), bottom, top = plot.band, plot.y.low, plot.y.high
-        chart.line([low, low, high, high], [bottom, top, top, bottom], None, "band")
-    if plot.has_diagonal:
-        chart.line([0, 1], [0, 1], None, "ideal")
+        chart = _Chart(plot, _PLOT_WIDTH, max(height, _LEAST_HEIGHT))
     places = _LINE_HEIGHT * (np.arange(len(series)) + 0.5) + _TOP
     if plot.layout == "ends":
         series = sorted(series, key=lambda row: -np.ravel(row.y)[-1])
         places = _spread(chart.at(0, [np.ravel(row.y)[-1] for row in series])[1], chart.bottom)
     for row, place in zip(series, places, strict=True):
-        chart.add(row, plot.layout, place)
+        chart.add_named(row, plot.layout, place)
     return chart.svg(plot.caption)
 
 
-class Chart:
-    def __init__(
-        self, x: Axis, y: Axis, width: int = 140, height: int = 120, left: int = _LEFT
-    ) -> None:
+def as_small_svg(plot: Plot, description: str) -> str:
+    """Without names and intervals, for a gallery."""
+    chart = _Chart(plot, *_SMALL)
+    for series in plot.series:
+        chart.add(series)
+    return chart.svg(description)
+
+
+class _Chart:
+    def __init__(self, plot: Plot, width: int, height: int, left: int = _LEFT) -> None:
         """The size is that of the plotting area."""
-        self.x, self.y, self.width, self.height, self.left = x, y, width, height, left
+        self.x, self.y, self.width, self.height, self.left = plot.x, plot.y, width, height, left
         self.bottom, self._right = _TOP + height, 14
         self._parts = list(self._axes())
+        xs, ys = [self.x.low, self.x.high], [self.y.low, self.y.high]
+        if plot.band:
+            self._parts.append(self._line(np.repeat(plot.band, 2), [*ys, *ys[::-1]], "band"))
+        if plot.has_diagonal:
+            self._parts.append(self._line(xs, ys, "ideal"))
 
-    def path(self, x: ArrayLike, y: ArrayLike) -> str:
-        return "M" + " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(*self.at(x, y), strict=True))
+    def add(self, series: Series) -> None:
+        parts = [] if series.kind == "dots" else [self._line(series.x, series.y, series.kind)]
+        if series.radii is not None:
+            for x, y, radius in zip(*self.at(series.x, series.y), series.radii, strict=True):
+                parts.append(_tag("circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=f"{radius:.1f}"))
+        self._parts.append(_tag("g", "".join(parts), color=series.style.colour, class_="symbol"))
 
-    def line(self, x: ArrayLike, y: ArrayLike, colour: str | None, kind: str = "curve") -> None:
-        """`kind` is a class in the page's style sheet."""
-        self._parts.append(_tag("path", d=self.path(x, y), color=colour, class_=kind))
-
-    def dots(self, x: ArrayLike, y: ArrayLike, radii: np.ndarray, colour: str) -> None:
-        for a, b, radius in zip(*self.at(x, y), radii, strict=True):
-            self._parts.append(
-                _tag("circle", cx=f"{a:.1f}", cy=f"{b:.1f}", r=f"{radius:.1f}", fill=colour)
-            )
-
-    def add(self, series: Series, layout: str, place: float) -> None:
+    def add_named(self, series: Series, layout: str, place: float) -> None:
         """Draw a series, with its name at the height `place`, where no other can overlap it."""
         style, edge = series.style, self.left + self.width
         xs, ys = np.ravel(series.x), np.ravel(series.y)
         x, y = self.at(xs[-1], ys[-1])
         parts = [_tag("title", escape(series.label))]
         if len(xs) > 1:
-            parts.append(
-                _tag("path", d=self.path(xs, ys), class_="curve", stroke_dasharray=style.dashes)
-            )
-        if series.interval:
-            ends = (
-                (series.interval, [ys[0]] * 2)
-                if layout == "rows"
-                else ([xs[0]] * 2, series.interval)
-            )
-            parts.append(_tag("path", d=self.path(*ends), class_="interval"))
+            parts.append(self._line(xs, ys, "curve", style.dashes))
+        if series.interval is not None:
+            ends = (series.interval, ys) if layout == "rows" else (xs, series.interval)
+            parts.append(self._line(*ends, "interval"))
         symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{style.shape}"
         if layout == "rows":
             beside, gap = series.note, 6
@@ -107,6 +102,11 @@ class Chart:
 
     def at(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         return self.left + self.width * self.x.share(x), _TOP + self.height * (1 - self.y.share(y))
+
+    def _line(self, x: ArrayLike, y: ArrayLike, kind: str, dashes: str | None = None) -> str:
+        """`kind` is a class in the page's style sheet."""
+        points = " ".join(f"{a:.1f},{b:.1f}" for a, b in np.broadcast(*self.at(x, y)))
+        return _tag("path", d=f"M{points}", class_=kind, stroke_dasharray=dashes)
 
     def _axes(self) -> Iterator[str]:
         bottom = self.bottom

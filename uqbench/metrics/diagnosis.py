@@ -31,39 +31,10 @@ def diagnose(
     keeps_best: bool = False,
     suspect: Suspect = None,
 ) -> Iterator[str]:
-    if task.target:
-        return _diagnose_forecasts(predictions[evaluated], task.target)
-    return diagnose_fit(predictions, evaluated, history, task.class_counts, keeps_best, suspect)
-
-
-def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:
-    rmse, trivial = (
-        np.sqrt(np.mean((split.labels - mean) ** 2)) for mean in (split.mean, target.mean)
-    )
-    if rmse >= (1 - _LITTLE_GAIN) * trivial:
-        yield (
-            f"The RMSE, {rmse:.4g}, is {'worse' if rmse > trivial else 'hardly better'} than that "
-            f"of always naming the training mean ({trivial:.4g}). Check the target and the inputs "
-            "that were read, and whether the training was long enough."
-        )
-    held = np.mean(split.confidence <= _USUAL_LEVEL)
-    is_short = _USUAL_LEVEL - held > max(_CLEAR_SHORTFALL, 1 / np.sqrt(len(split)))
-    if is_short and widest_level(split) >= _USUAL_LEVEL:
-        yield (
-            f"The method's own {_USUAL_LEVEL:.0%} intervals hold only {held:.0%} of the targets, "
-            "so it is overconfident. Try method=ensemble."
-        )
-
-
-def diagnose_fit(
-    predictions: Mapping[str, SplitOutputs],
-    evaluated: str,
-    history: History,
-    training_counts: Sequence[int],
-    keeps_best: bool = False,
-    suspect: Suspect = None,
-) -> Iterator[str]:
     """`history` is a network's, and `keeps_best` says whether its best epoch was kept."""
+    if task.target:
+        yield from _diagnose_forecasts(predictions[evaluated], task.target)
+        return
     losses, val = _first_validation_losses(history), predictions.get("val")
     # The final model counts: a temperature may have mended what the curve shows.
     kept = min(losses[-1], _nll(val)) if losses and val and not keeps_best else 0
@@ -78,7 +49,7 @@ def diagnose_fit(
         )
 
     split = predictions[evaluated]
-    shares = np.maximum(training_counts, 1) / sum(training_counts)
+    shares = np.maximum(task.class_counts, 1) / sum(task.class_counts)
     nll, trivial = _nll(split), -np.log(shares[split.labels]).mean()
     if nll < (1 - _LITTLE_GAIN) * trivial:
         return
@@ -123,6 +94,25 @@ def diagnose_fit(
         f"The NLL, {nll:.3f}, is {verdict} than that of always naming the class shares "
         f"({trivial:.3f}). {advice}"
     )
+
+
+def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:
+    rmse, trivial = (
+        np.sqrt(np.mean((split.labels - mean) ** 2)) for mean in (split.mean, target.mean)
+    )
+    if rmse >= (1 - _LITTLE_GAIN) * trivial:
+        yield (
+            f"The RMSE, {rmse:.4g}, is {'worse' if rmse > trivial else 'hardly better'} than that "
+            f"of always naming the training mean ({trivial:.4g}). Check the target and the inputs "
+            "that were read, and whether the training was long enough."
+        )
+    held = np.mean(split.confidence <= _USUAL_LEVEL)
+    is_short = _USUAL_LEVEL - held > max(_CLEAR_SHORTFALL, 1 / np.sqrt(len(split)))
+    if is_short and widest_level(split) >= _USUAL_LEVEL:
+        yield (
+            f"The method's own {_USUAL_LEVEL:.0%} intervals hold only {held:.0%} of the targets, "
+            "so it is overconfident. Try method=ensemble."
+        )
 
 
 def diagnose_scores(val: Any, val_ood: Mapping[str, Any], declared: Declared) -> Iterator[str]:

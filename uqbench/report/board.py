@@ -31,6 +31,14 @@ Verdict = Literal["better", "worse", "unclear", "untested"]
 WithInterval = TypeVar("WithInterval", Estimate, Gap | None, Difference | None)
 
 
+class TextTable(NamedTuple):
+    """A table without marks, which reads the same in every format."""
+
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+
 class Cell(NamedTuple):
     metric: Metric
     estimate: Estimate

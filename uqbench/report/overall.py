@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.report.board import Board
+from uqbench.report.board import Board, TextTable
 from uqbench.report.decisions import GOALS, Decision, decisions
 from uqbench.report.departures import footnotes, with_dagger
 from uqbench.report.grouping import Entry, grouped
@@ -16,7 +16,6 @@ from uqbench.report.labels import TUNED
 from uqbench.report.standings import Standing
 from uqbench.report.statistics import ALPHA
 
-HEADER = ["Method", "Mean rank", "95% interval", "Standing", "Best or tied on"]
 ABOUT = (
     "Each row's mean rank over the data sets, where 1 is best, with an interval for data sets like "
     "these. Two rows differ if their intervals do not overlap (Nemenyi's test), which takes many "
@@ -42,14 +41,14 @@ class Overall(NamedTuple):
     left_out: list[str]  # rows that are not on every leaderboard
 
     @property
-    def rows(self) -> Iterator[list[str]]:
+    def table(self) -> TextTable:
+        rows = []
         for label, rank, low, high, standing, leads, departures in self.places:
             interval, count = f"{low:.1f} to {high:.1f}", f"{leads} of {len(self.datasets)}"
-            yield [with_dagger(label, departures), f"{rank:.2f}", interval, standing, count]
-
-    @property
-    def footnotes(self) -> list[str]:
-        return footnotes({place.label: place.departures for place in self.places})
+            rows.append([with_dagger(label, departures), f"{rank:.2f}", interval, standing, count])
+        notes = footnotes({place.label: place.departures for place in self.places})
+        header = ["Method", "Mean rank", "95% interval", "Standing", "Best or tied on"]
+        return TextTable(header, rows, notes)
 
 
 def overall_rankings(boards: Sequence[Board]) -> Iterator[Overall]:

@@ -166,7 +166,8 @@ class Comparisons:
         )
 
     def _series(self, entry: Entry, x: ArrayLike, y: ArrayLike, **more: Any) -> Series:
-        return Series(*self.looks[entry], x, y, **more)
+        look = self.looks[entry]
+        return Series(look.short, look.style, x, y, row=look.id, **more)
 
     def _drawn(self, metric: Metric) -> list[Entry]:
         return [entry for entry in self.board.ranked(metric) if entry in self.curves]

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from uqbench.figures.style import house_style
 from uqbench.figures.svg import as_svg
 from uqbench.report import overall, published
 from uqbench.report.board import Board
@@ -15,7 +16,7 @@ from uqbench.report.decisions import about_cost, decisions
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import DETECTION, MAIN, Metric
 from uqbench.report.render.comparisons import Comparisons
-from uqbench.report.render.galleries import galleries
+from uqbench.report.render.galleries import Gallery, Panel, panels_of
 from uqbench.report.render.rows import looks
 from uqbench.report.render.tables import p_text
 from uqbench.report.runs import Run
@@ -35,12 +36,25 @@ class Section:
 
     def __init__(self, number: int, board: Board, damaged: list[str]) -> None:
         self.name, self.board, self.decisions = f"board-{number}", board, decisions(board)
-        self.curves, self.looks = _curves(board, damaged), looks(board, self.name)
+        self.looks, self.curves = looks(board, self.name), dict[Entry, Curves]()
+        self.galleries: dict[Gallery, dict[Entry, Panel]] = {}
+        for entry in board.entries[:_MOST_DRAWN]:
+            try:
+                self._draw(entry)
+            except Exception as error:  # a file that only figures need must not cost the tables
+                where = entry.first.folder.path.parent
+                damaged.append(f"No figures for {entry.label}: {damage(where, error)}")
         comparisons = Comparisons(board, self.curves, self.looks) if self.curves else ()
         self.comparisons = [comparison for comparison in comparisons if comparison.plots]
-        self.galleries = [each for each in galleries(board, self.curves, self.looks) if each.panels]
         runs = [(entry.label, _shareable(run)) for entry in board.entries for run in entry.runs]
         self.warnings, self.published = merged_warnings(runs), published.beside_published(board)
+
+    def _draw(self, entry: Entry) -> None:
+        with house_style():
+            panels = list(panels_of(self.board, entry, self.looks[entry].style.colour))
+        self.curves[entry] = read_curves(entry)
+        for panel in panels:
+            self.galleries.setdefault(panel.gallery, {})[entry] = panel
 
     @property
     def tables(self) -> list[tuple[str, list[Metric]]]:
@@ -72,8 +86,7 @@ def as_html(
     return environment.get_template("page.html").render(
         sections=sections,
         rankings=rankings,
-        overall=overall,
-        published=published,
+        about_rankings=overall.ABOUT,
         reading=reading,
         failures=[(record, _error(folder, record)) for folder, record in reading.failed.items()],
         choice=choice,
@@ -99,14 +112,3 @@ def _may_quote(folder: RunFolder) -> bool:
     with suppress(Exception):  # a damaged config must not cost the page
         return shows_examples(folder.config())
     return False
-
-
-def _curves(board: Board, damaged: list[str]) -> dict[Entry, Curves]:
-    curves = {}
-    for entry in board.entries[:_MOST_DRAWN]:
-        try:
-            curves[entry] = read_curves(entry)
-        except Exception as error:  # a file that only figures need must not cost the tables
-            where = entry.first.folder.path.parent
-            damaged.append(f"No figures for {entry.label}: {damage(where, error)}")
-    return curves

@@ -7,7 +7,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 
 from uqbench.report import overall, published
-from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.report.board import LEADING, UNSETTLED, Board, Cell, TextTable
 from uqbench.report.decisions import decisions
 from uqbench.report.grouping import Entry
 from uqbench.report.metrics import CLASSES, COST, DETECTION, MAIN, Metric
@@ -41,9 +41,7 @@ def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
 def as_markdown(boards: Sequence[Board]) -> str:
     blocks = [block for board in boards for block in _markdown(board)]
     for ranking in overall.overall_rankings(boards):
-        rows = ([_escaped(text) for text in row] for row in ranking.rows)
-        blocks += [f"## Overall: {ranking.title}", _table(overall.HEADER, rows)]
-        blocks += [*map(_escaped, ranking.footnotes), overall.ABOUT]
+        blocks += [f"## Overall: {ranking.title}", *_text_table(ranking.table), overall.ABOUT]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -109,8 +107,7 @@ def _markdown(board: Board) -> Iterator[str]:
     yield _LEGEND
     if beside := published.beside_published(board):
         yield "### Beside published figures"
-        yield _table(published.HEADER, ([*map(_escaped, row.texts)] for row in beside))
-        yield _escaped(published.about(beside))
+        yield from _text_table(beside)
     if board.baseline and board.challengers:
         yield f"### Differences from {_escaped(board.baseline.label)}"
         rows = (
@@ -143,6 +140,11 @@ def _difference(cell: Cell | None) -> str:
         return text
     text = text if cell.verdict == "unclear" else f"**{text}**"
     return f"{text} ({', '.join(cell.metric.text(bound, '+') for bound in interval)}), {p_text(p)}"
+
+
+def _text_table(table: TextTable) -> list[str]:
+    rows = ([*map(_escaped, row)] for row in table.rows)
+    return [_table(table.header, rows), *map(_escaped, table.notes)]
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

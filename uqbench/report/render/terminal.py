@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from uqbench.report import overall, published
-from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.report.board import LEADING, UNSETTLED, Board, Cell, TextTable
 from uqbench.report.decisions import Decision, decisions
 from uqbench.report.departures import with_dagger
 from uqbench.report.grouping import Entry
@@ -34,18 +34,15 @@ def show_boards(boards: Sequence[Board]) -> None:
         say("")
         _show_footnotes([*board.footnotes, *_legend(board), *board.notes, *board.tuning])
         if beside := published.beside_published(board):
-            say("\nBeside published figures\n", "bold")
-            show_table([name.lower() for name in published.HEADER], [row.texts for row in beside])
-            say_wrapped(published.about(beside), "dim")
+            _show_text_table("Beside published figures", beside)
         for decision in decisions(board) if len(board.entries) > 1 else ():
             say(f"\n{decision.title}", "bold")
             say_wrapped(" ".join([decision.headline, *decision.reasons]))
         say(f"\nThis rests on {board.evidence}.")
     rankings = list(overall.overall_rankings(boards))
     for ranking in rankings:
-        say(f"\nOverall, on {len(ranking.datasets)} data sets: {ranking.title}\n", "bold")
-        show_table([name.lower() for name in overall.HEADER], ranking.rows)
-        _show_footnotes(ranking.footnotes)
+        title = f"Overall, on {len(ranking.datasets)} data sets: {ranking.title}"
+        _show_text_table(title, ranking.table)
     if rankings:
         say_wrapped(overall.ABOUT, "dim")
 
@@ -61,6 +58,12 @@ def show_ranking(decision: Decision) -> None:
     name = f"validation {decision.metric.title}"
     show_table(["method", name, "95% interval", "standing", "seeds", "s to fit"], rows)
     _show_footnotes(decision.board.footnotes)
+
+
+def _show_text_table(title: str, table: TextTable) -> None:
+    say(f"\n{title}\n", "bold")
+    show_table([name.lower() for name in table.header], table.rows)
+    _show_footnotes(table.notes)
 
 
 def _show_footnotes(lines: Sequence[str]) -> None:
