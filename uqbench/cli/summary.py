@@ -10,34 +10,10 @@ from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import figure, own_words
 
-_QUALITY = (
-    "rmse",
-    "crps",
-    "calibration_error",
-    "coverage",
-    "width",
-    "accuracy",
-    "nll",
-    "brier",
-    "ece",
-    "aurc",
-    "kl_from_truth",
-    "kept_share",
-    "kept_error",
-)
-_UNDER_SHIFT = (
-    "rmse",
-    "crps",
-    "coverage",
-    "width",
-    "accuracy",
-    "nll",
-    "ece",
-    "lac_coverage",
-    "lac_set_size",
-    "kept_share",
-    "kept_error",
-)
+_QUALITY = ("rmse", "crps", "coverage", "width", "accuracy", "nll", "ece")
+_KEPT = ("kept_share", "kept_error")
+_EVALUATED = (*_QUALITY, "calibration_error", "brier", "aurc", "kl_from_truth", *_KEPT)
+_UNDER_SHIFT = (*_QUALITY, "lac_coverage", "lac_set_size", *_KEPT)
 _BY_LEVEL = ("accuracy", "rmse", "ece", "calibration_error")
 _MOST_CLASSES = 20
 _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
@@ -92,7 +68,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     metrics, score = record.metrics, record.ood_score
     say(f"\n{record.description}{record.split_by and ', split '}{record.split_by}\n", "bold")
 
-    shown = [name for name in metrics if name in _QUALITY]
+    shown = [name for name in metrics if name in _EVALUATED]
     show_table(["split", *shown], [[record.evaluate, *(figure(metrics[n]) for n in shown)]])
     if any(name.startswith(COVERAGE) for name in metrics):
         keys = {n: (record.evaluate, "", COVERAGE + n) for n in record.class_names[:_MOST_CLASSES]}

@@ -18,6 +18,7 @@ _SHAPES = {
 }
 _DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
 _SALT = 9473  # with it, the commonest methods differ in colour, and all built-in ones in something
+_NEXT_SHAPE = {"natpn_paper", "gp"}  # later ones that would look like postnet and laplace
 
 
 class LineStyle(NamedTuple):
@@ -34,5 +35,5 @@ class LineStyle(NamedTuple):
 def line_style_of(method: str, variant: int = 0) -> LineStyle:
     """The rows of one method keep its colour, and differ in shape and dashes."""
     colour, shape, *_ = hashlib.sha256(f"{_SALT}{method}".encode(errors="replace")).digest()
-    marker = list(_SHAPES)[(shape + variant) % len(_SHAPES)]
+    marker = list(_SHAPES)[(shape + variant + (method in _NEXT_SHAPE)) % len(_SHAPES)]
     return LineStyle(_COLOURS[colour % len(_COLOURS)], marker, _DASHES[variant % len(_DASHES)])

@@ -61,9 +61,7 @@ def guarantees(
         sets = lac_sets(split, cal, settings)
         for kind, made in {"lac": sets, "aps": _aps_sets(name, split, cal, settings)}.items():
             metrics = conformal.set_metrics(made, split.labels)
-            yield from (
-                MetricRow(name, "", f"{kind}_{key}", value) for key, value in metrics.items()
-            )
+            yield from rows_of(name, "", {f"{kind}_{key}": metrics[key] for key in metrics})
             if kind == "lac" and class_names and split.role is not Role.SHIFT:
                 for k, value in conformal.class_coverages(sets, split.labels).items():
                     yield MetricRow(name, "", classes.COVERAGE + class_names[k], value)

@@ -66,9 +66,8 @@ def _clearest(before: Histogram, now: Histogram, group_size: float) -> Change:
 def _events(histogram: Histogram) -> tuple[list[str], np.ndarray]:
     """The lower half of the edges counts what is under them, and the upper half what is over."""
     if histogram.edges is None:
-        return [f"is {abridged(key, 30)}" for key in histogram.keys or ()], np.array(
-            histogram.counts
-        )
+        names = [f"is {abridged(key, 30)}" for key in histogram.keys or ()]
+        return names, np.array(histogram.counts)
     *cells, gaps = histogram.counts
     under, names, counts = np.cumsum(cells), ["has no value"], [gaps]
     for place, edge in enumerate(histogram.edges):

@@ -17,9 +17,7 @@ from uqbench.report.statistics import Sample
 from uqbench.system.wording import counted
 
 T = TypeVar("T")
-RunsBySplit = dict[
-    str, list[Run]
-]  # one configuration's seeds, by the content of the split they ran on
+RunsBySplit = dict[str, list[Run]]  # one configuration's seeds, by the content of their split
 _CONFIDENCES = ("entropy", "one_minus_max_prob", "spread")
 _IN_LABELS = ("method.", "score.", "calibrator.", "backbone.")
 _SEED = re.compile(r" seed=\d+(?= |$)")

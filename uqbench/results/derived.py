@@ -53,6 +53,11 @@ def _is_own(file: Path, name: str) -> bool:
     return not head or bool(re.search(_SIGNATURES[name], head))
 
 
+def write_locked(file: Path, text: str) -> None:
+    with atomic_path(file, is_locked=True) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
 class Checksums:
     """The checksums of files as they were last written. Hold the lock of the same name."""
 

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from uqbench.results import table
-from uqbench.results.derived import REPORT, TABLE, Checksums, foreign, require_own
+from uqbench.results.derived import REPORT, TABLE, Checksums, foreign, require_own, write_locked
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.system.errors import UserError
@@ -125,7 +125,7 @@ class Store:
                 checksums.set([])  # if the writing fails, its rows are out of date
                 known = {row["path"]: row for row in listed if row["path"] not in stale}
                 rows = (known.get(path) or self._row(path) for path in self._run_paths())
-                table.write_rows(file, [row for row in rows if row])
+                write_locked(file, table.as_csv([row for row in rows if row]))
                 checksums.set([file])
         except UserError as error:  # the file came while the run trained
             warn(f"{error} The runs are stored.")

@@ -10,7 +10,6 @@ from typing import Any
 from uqbench.results.record import Finished
 from uqbench.runtime.writing import FORMULA, as_text_cell
 from uqbench.system.errors import UserError
-from uqbench.system.files import atomic_path
 
 _IDENTITY = ("dataset", "backbone", "method", "config_id", "seed")
 _TRAILER = (
@@ -66,11 +65,9 @@ def header_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return [*first, *(name for name in names if name not in (*first, *_TRAILER)), *_TRAILER]
 
 
-def write_rows(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     header = header_of(rows)
-    text = csv_text(header, ([row.get(name) for name in header] for row in rows))
-    with atomic_path(file, is_locked=True) as path:
-        path.write_text(text, encoding="utf-8", newline="")
+    return csv_text(header, ([row.get(name) for name in header] for row in rows))
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

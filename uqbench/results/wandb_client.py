@@ -12,8 +12,8 @@ from uqbench.system.terminal import warn
 
 LOGIN_SECONDS, START_SECONDS, FINISH_SECONDS = 8.0, 20.0, 40.0
 _SERVICE = "WANDB_SERVICE"  # the client sets it while its background process runs
-_warned: set[str] = set()
-_failures: list[str] = []
+_FAILED = "failed"
+_warned: set[str] = set()  # the topics
 
 
 @contextmanager
@@ -29,7 +29,6 @@ def wandb_session() -> Iterator[None]:
             guarded(wandb.teardown, FINISH_SECONDS)
         _mode.cache_clear()
         _warned.clear()
-        _failures.clear()
         for name in _variables().keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
@@ -38,7 +37,7 @@ def wandb_session() -> Iterator[None]:
 def usable_mode(asked: str) -> str:
     """After one failure, later runs log offline, so that a dead server is waited for only once."""
     mode = _mode(asked)
-    return "offline" if mode == "online" and _failures else mode
+    return "offline" if mode == "online" and _FAILED in _warned else mode
 
 
 def guarded(action: Callable[[], Any], seconds: float) -> Any:
@@ -51,17 +50,16 @@ def guarded(action: Callable[[], Any], seconds: float) -> Any:
 
 
 def give_up(reason: str) -> None:
-    if not _failures:
-        warn(
-            f"W&B failed ({reason}). The local results are not affected, and `wandb sync` uploads "
-            "what it logged in the output folder's wandb/."
-        )
-    _failures.append(reason)
+    warn_once(
+        _FAILED,
+        f"W&B failed ({reason}). The local results are not affected, and `wandb sync` uploads "
+        "what it logged in the output folder's wandb/.",
+    )
 
 
-def warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
+def warn_once(topic: str, message: str) -> None:
+    if topic not in _warned:
+        _warned.add(topic)
         warn(message)
 
 

@@ -49,10 +49,8 @@ class WandbLogger:
         job_type: str = "run",
     ) -> None:
         self._run: Any = None
-        self._is_public, config = (
-            privacy.is_all_public(config),
-            privacy.config_without_cells(config),
-        )
+        self._is_public = privacy.is_all_public(config)
+        config = privacy.config_without_cells(config)
         labels = {"name": name, "group": sweep and f"sweep-{sweep}", "job_type": job_type}
         modes = {"online": ["online", "offline"], "offline": ["offline"], "disabled": []}
         for mode in modes[client.usable_mode(settings.mode)]:
@@ -132,15 +130,14 @@ def _start(
     }
     if theirs.run_id and fallbacks["group"]:  # or all jobs of the sweep would write to one run
         labels["id"] = f"{theirs.run_id}-{secrets.token_hex(4)}"
-    for tag in settings.tags:
-        if not 0 < len(tag) <= _LONGEST_LABEL:
-            client.warn_once(
-                f"W&B's tags have 1 to {_LONGEST_LABEL} characters, so {tag!r} is left out."
-            )
+    tags = [tag for tag in settings.tags if 0 < len(tag) <= _LONGEST_LABEL]
+    for tag in (tag for tag in settings.tags if tag not in tags):
+        message = f"W&B's tags have 1 to {_LONGEST_LABEL} characters, so {tag!r} is left out."
+        client.warn_once(f"tag {tag}", message)
     return wandb.init(
         project=settings.project or theirs.project or "uqbench",
         entity=settings.entity,
-        tags=[tag for tag in settings.tags if 0 < len(tag) <= _LONGEST_LABEL] or None,
+        tags=tags or None,
         config=dict(config),
         dir=output_dir,
         mode=mode,

@@ -14,12 +14,12 @@ from uqbench.report.render.page import Section, as_html
 from uqbench.report.render.tables import as_markdown, as_values, overall_as_csv
 from uqbench.report.runs import Run, read_runs
 from uqbench.results.choice import read_choice
-from uqbench.results.derived import Checksums
+from uqbench.results.derived import Checksums, write_locked
 from uqbench.results.store import Store
 from uqbench.results.survey import Survey
 from uqbench.results.table import csv_text
 from uqbench.system.errors import UserError
-from uqbench.system.files import atomic_path, safe_name
+from uqbench.system.files import safe_name
 
 
 class Report(NamedTuple):
@@ -46,7 +46,19 @@ def write_report(
     store.require_own_report()
     boards = build_boards(reading.runs, baseline, margins)
     _require_used(named_margins, boards)
-    return _write(store, reading, boards, layout or Layout())
+    rankings, folder = list(overall_rankings(boards)), store.root / "report"
+    sections = [Section(number, board, reading.damaged) for number, board in enumerate(boards, 1)]
+    texts = {
+        "leaderboard.csv": csv_text(*as_values(boards)),
+        "leaderboard.md": as_markdown(boards),
+        "leaderboard.tex": as_latex(boards),
+        "table.tex": as_compact_latex(boards, layout or Layout()),
+        "overall.csv": overall_as_csv(rankings),
+        "index.html": as_html(sections, rankings, reading, read_choice(store)),
+    }
+    with store.lock("report"):
+        _write(folder, texts, _figures(sections, folder / "figures"))
+    return Report(folder / "index.html", boards, reading)
 
 
 def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
@@ -58,38 +70,21 @@ def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
         )
 
 
-def _write(store: Store, reading: Survey[Run], boards: list[Board], layout: Layout) -> Report:
-    folder = store.root / "report"
-    rankings = list(overall_rankings(boards))
-    sections = [Section(number, board, reading.damaged) for number, board in enumerate(boards, 1)]
-    texts = {
-        "leaderboard.csv": csv_text(*as_values(boards)),
-        "leaderboard.md": as_markdown(boards),
-        "leaderboard.tex": as_latex(boards),
-        "table.tex": as_compact_latex(boards, layout),
-        "overall.csv": overall_as_csv(rankings),
-        "index.html": as_html(sections, rankings, reading, read_choice(store)),
-    }
-    figures = _figures(sections, folder / "figures")
+def _write(folder: Path, texts: dict[str, str], figures: list[tuple[Plot, Path]]) -> None:
     drawn = [place / f"{plot.name}.{kind}" for plot, place in figures for kind in FORMATS]
-    with store.lock("report"):
-        checksums, files = (
-            Checksums(store.root, "report"),
-            [*(folder / name for name in texts), *drawn],
-        )
-        for file in files:
-            checksums.make_way(file)
-        _remove_figures(folder / "figures", checksums)
-        for name, text in texts.items():
-            with atomic_path(folder / name, is_locked=True) as file:
-                file.write_text(text, encoding="utf-8", newline="")
-        for file in drawn:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.unlink(missing_ok=True)  # or a link would be written through
-        for plot, place in figures:
-            save_plot(plot, place)
-        checksums.set(filter(Path.is_file, files))
-    return Report(folder / "index.html", boards, reading)
+    files = [*(folder / name for name in texts), *drawn]
+    checksums = Checksums(folder.parent, "report")
+    for file in files:
+        checksums.make_way(file)
+    _remove_figures(folder / "figures", checksums)
+    for name, text in texts.items():
+        write_locked(folder / name, text)
+    for file in drawn:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)  # or a link would be written through
+    for plot, place in figures:
+        save_plot(plot, place)
+    checksums.set(filter(Path.is_file, files))
 
 
 def _figures(sections: Sequence[Section], folder: Path) -> list[tuple[Plot, Path]]:

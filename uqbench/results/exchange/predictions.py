@@ -110,11 +110,10 @@ def _rows(file: PredictionFile, split: Split) -> np.ndarray:
         "this id is not in the split. Give score the same dataset options as export.",
     )
     ids, first_rows = np.unique(file.ids, return_index=True)
-    is_repeat = np.ones(len(file.ids), bool)
-    is_repeat[first_rows] = False
-    if is_repeat.any():
-        first = first_rows[np.searchsorted(ids, file.ids[is_repeat.argmax()])]
-        file.refuse(is_repeat, f"this id is repeated from {file.place(first)}. Keep one row.")
+    firsts = first_rows[np.searchsorted(ids, file.ids)]
+    if (is_repeat := firsts != np.arange(len(firsts))).any():
+        place = file.place(firsts[is_repeat.argmax()])
+        file.refuse(is_repeat, f"this id is repeated from {place}. Keep one row.")
     if len(missing := np.setdiff1d(split.ids, ids)):
         raise UserError(
             f"{file.path} is missing {len(missing)} of the split's {len(split)} ids, starting with "
