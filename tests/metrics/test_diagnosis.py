@@ -8,6 +8,7 @@ from uqbench.metrics.diagnosis import diagnose, diagnose_scores
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared
 
+TASK = task(counts=(50, 50))
 LABELS = np.arange(400) % 2
 
 
@@ -32,9 +33,7 @@ def outputs(accuracy, confidence, **scores):
 )
 def test_the_advice_fits_the_case(accuracy, confidence, losses, wanted):
     history = [{"phase": "train", "val_nll": loss} for loss in losses]
-    found = list(
-        diagnose({"val": outputs(accuracy, confidence)}, "val", history, task(counts=(50, 50)))
-    )
+    found = list(diagnose({"val": outputs(accuracy, confidence)}, "val", history, TASK))
     assert len(found) == len(wanted), found
     assert all(words in message for words, message in zip(wanted, found, strict=True))
     assert sum("raise trainer.epochs" in message for message in found) == (losses[0] == 1)
@@ -42,15 +41,13 @@ def test_the_advice_fits_the_case(accuracy, confidence, losses, wanted):
 
 def test_a_test_set_unlike_the_training_data_is_named():
     predictions = {"val": outputs(0.9, 0.9), "test": outputs(0.5, 0.9)}
-    (found,) = diagnose(predictions, "test", [], task(counts=(50, 50)))
+    (found,) = diagnose(predictions, "test", [], TASK)
     assert "differ from the training data" in found
 
 
 def test_training_that_was_stopped_early_or_never_ran_is_not_blamed(cli, capsys):
     history = [{"phase": "train", "val_nll": loss} for loss in (0.7, 0.4, 0.5, 0.64)]
-    assert not list(
-        diagnose({"val": outputs(0.8, 0.95)}, "val", history, task(counts=(50, 50)), True)
-    )
+    assert not list(diagnose({"val": outputs(0.8, 0.95)}, "val", history, TASK, True))
     noise = np.random.default_rng(0).normal(size=(400, 20))
     uqbench.run("method=logistic", "method.c=1", *QUICK, data=noise, label=LABELS)
     warned = capsys.readouterr().err

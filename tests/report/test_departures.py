@@ -7,20 +7,20 @@ import pandas as pd
 import pytest
 
 import uqbench
-from tests.support import QUICK, ROOT
+from tests.support import QUICK, ROOT, fewer
 
 REPORT = Path("outputs/report")
 NOTE = "ddu: with shrinkage and normalised features, unlike the paper."
 
 
 def departures():
-    board = pd.read_csv(REPORT / "leaderboard.csv").fillna({"departures": ""})
+    board = pd.read_csv(REPORT / "leaderboard.csv", keep_default_na=False)
     return {(row.dataset, row.label): row.departures for row in board.itertuples()}
 
 
 def test_every_table_shows_the_departures(cli):
-    words = ("method=softmax,ddu", "dataset=digits,two_moons", *QUICK, "workers=1", "report=true")
-    results = uqbench.run(*words)
+    words = ("method=softmax,ddu", "dataset=digits,two_moons", *QUICK, "workers=1")
+    results = uqbench.run(*words, "examples=false")
     out = cli("report").out
     assert departures() == {
         ("digits", "ddu"): "shrinkage; normalised features",
@@ -47,13 +47,14 @@ def test_every_table_shows_the_departures(cli):
 
 
 def test_the_papers_settings_have_no_mark(cli):
-    small = (*QUICK, "report=true", "backbone.width=16")
+    small = (*QUICK, "backbone.width=16", "examples=false")
+    natpn = ("method=natpn", *fewer("method=natpn"), *small)
     cli("method=ddu", "method.shrinkage=0", "dataset=two_moons", *small)
-    cli("method=natpn", "method.encoder=joint", "method.noise=0", "method.normalise=false", *small)
-    assert set(departures().values()) == {""}
+    cli(*natpn, "method.encoder=joint", "method.noise=0", "method.normalise=false")
     assert "†" not in cli("report").out
-    cli("method=natpn", *small, "dataset=two_moons")
-    cli("method=ensemble", "method.base=ddu", "method.members=2", *small, "workers=1")
+    assert set(departures().values()) == {""}
+    cli(*natpn, "dataset=two_moons")
+    cli("method=ensemble", "method.base=ddu", "method.members=2", *small, "report=true")
     assert departures()["two_moons", "natpn"] == "a frozen encoder; latent noise"
     assert departures()["digits", "ensemble"] == "shrinkage; normalised features"
 
@@ -62,5 +63,5 @@ def test_the_papers_settings_have_no_mark(cli):
 def test_stored_runs_show_theirs(cli, release):
     shutil.copytree(ROOT / "tests/release" / release / "outputs", "outputs")
     assert "natpn†" in cli("report").out
-    found = [own for (_, label), own in departures().items() if label.startswith("natpn")]
-    assert all("a frozen encoder" in own for own in found)
+    found = [text for (_, label), text in departures().items() if label.startswith("natpn")]
+    assert all("a frozen encoder" in text for text in found)

@@ -27,6 +27,12 @@ def far_cells(tmp_path):
     saved(tmp_path / "t.csv", frame)
 
 
+@pytest.fixture(autouse=True)
+def _without_figure_files(monkeypatch):
+    """Those for a paper show no example."""
+    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+
+
 def sent():
     files = [file for file in Path("outputs/wandb").rglob("*") if file.is_file()]
     figures = {file.name.split("_")[0] for file in files if file.suffix == ".png"}

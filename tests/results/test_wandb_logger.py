@@ -128,6 +128,7 @@ def test_a_failing_server_costs_one_warning_and_no_result(
     server, cli, logged_in, monkeypatch, fault
 ):
     monkeypatch.setattr(wandb_client, "FINISH_SECONDS", 1)
+    monkeypatch.setattr(wandb_client, "START_SECONDS", 6)
     if fault == "garbles":  # the others let the login succeed
         monkeypatch.setattr(wandb_client, "LOGIN_SECONDS", 1)
     server.fault = fault

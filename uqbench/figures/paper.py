@@ -42,7 +42,8 @@ def as_figure(plot: Plot, title: str = "") -> Figure:
         ticks = axis.ticks(6) if axis.title else []
         side.set_ticks(axis.share(ticks), map(axis.text, ticks))
         side.set_label_text(axis.title)
-    axes.set(xlim=(0, 1), ylim=(0, 1), title=title)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.set_title(title, pad=9)
     if plot.band:
         axes.axvspan(*plot.x.share(plot.band), color="0.9", linewidth=0)
     if plot.has_diagonal:

@@ -41,13 +41,17 @@ class Sample:
     networks: frozenset[str] = frozenset()  # the cache keys of the networks behind it
     overlap: Overlap | None = None
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return float(self.values.mean())
 
-    @property
+    @cached_property
     def is_testable(self) -> bool:
         return len(self.values) > 1 and bool(np.isfinite(self.values).all())
+
+    @cached_property
+    def varies(self) -> bool:
+        return bool(np.ptp(self.values) > _ROUNDING * abs(self.mean))
 
     @cached_property
     def mean_terms(self) -> dict[str, np.ndarray]:
@@ -148,7 +152,7 @@ class Prior(NamedTuple):
         """Rows that share a network count once, and rows that no seed changes not at all."""
         logs: dict[object, list[tuple[float, float]]] = {}
         for sample in samples:
-            if sample.is_testable and not sample.overlap and _varies(sample):
+            if sample.is_testable and not sample.overlap and sample.varies:
                 half = (len(sample.values) - 1) / 2
                 unbiased = math.log(sample.values.var(ddof=1)) - digamma(half) + math.log(half)
                 family = sample.networks or sample
@@ -164,7 +168,7 @@ class Prior(NamedTuple):
 
     def moderated(self, sample: Sample) -> Variance:
         observed = sample.variance
-        if not _varies(sample):
+        if not sample.varies:
             return observed
         total = self.df * self.variance / len(sample.values) + observed.seed_df * observed.seeds
         return observed._replace(
@@ -244,10 +248,6 @@ def _welch(first: Sample, second: Sample, prior: Prior | None) -> Variance:
     seed_df = seeds**2 / spread if spread else min(part.seed_df for part in parts)
     terms = {split: values - second.mean_terms[split] for split, values in first.mean_terms.items()}
     return Variance.of(seeds, seed_df, terms, sum(part.joint for part in parts))
-
-
-def _varies(sample: Sample) -> bool:
-    return bool(np.ptp(sample.values) > _ROUNDING * abs(sample.mean))
 
 
 def _variance_of_mean(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 from pypdf import PdfReader
 
-from tests.report.simulated import NAMES
+from tests.report.simulated import NAMES, store_runs
 from tests.support import runs
 
 
@@ -57,6 +57,18 @@ def test_the_compact_table_has_the_chosen_columns_and_spread(folder, cli):
     (line,) = (line for line in source.splitlines() if line.startswith("softmax"))
     assert rf"$\pm$\,{np.std(nll, ddof=1):.4f} &" in line
     assert "no column speed" in cli("report", "--columns", "speed", status=1).message
+
+
+def test_published_figures_stand_beside_ours_in_each_format(cli):
+    for run in store_runs(Path("outputs"), "softmax", (0, 1)):
+        published = {"published": {"nll": 0.25}, "published_by": "A & B"}
+        run.write_record(run.record().model_copy(update=published))
+    mean = np.mean([run.record().metrics["nll"] for run in runs()])
+    out = cli("report").out
+    files = (Path("outputs/report", name) for name in ("index.html", "leaderboard.md"))
+    for text in (out, *(file.read_text("utf-8").replace("&amp;", "&") for file in files)):
+        table = text.partition("Beside published figures")[2]
+        assert all(part in table for part in (f"{mean:.4f} ± ", f"{mean - 0.25:+.4f}", "A & B."))
 
 
 def test_each_comparison_is_also_a_pdf_and_a_png(folder):

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from uqbench.figures.style import house_style
 from uqbench.figures.svg import as_svg
@@ -75,15 +76,7 @@ def as_html(
     reading: Survey[Run],
     choice: ChoiceRecord | None,
 ) -> str:
-    environment = Environment(
-        loader=PackageLoader("uqbench.report.render"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(p_text=p_text, as_svg=as_svg, about_cost=about_cost)
-    return environment.get_template("page.html").render(
+    return _template().render(
         sections=sections,
         rankings=rankings,
         about_rankings=overall.ABOUT,
@@ -93,6 +86,20 @@ def as_html(
         version=version("uqbench"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
+
+
+@cache
+def _template() -> Template:
+    """Compiling it takes half of a small report's time."""
+    environment = Environment(
+        loader=PackageLoader("uqbench.report.render"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(p_text=p_text, as_svg=as_svg, about_cost=about_cost)
+    return environment.get_template("page.html")
 
 
 def _shareable(run: Run) -> Finished:
