@@ -137,8 +137,8 @@ def test_shift_further_test_sets_and_conformal_sets_are_ranked(cli):
         ("ece_shifted_b", "shifted_b", "ece"),
         ("lac_set_size", "test", "lac_set_size"),
     ):
-        own = rows[rows.split.str.startswith(split) & (rows.metric == metric)]
-        assert board[column]["softmax"] == pytest.approx(own.value.mean())
+        found = rows[rows.split.str.startswith(split) & (rows.metric == metric)]
+        assert board[column]["softmax"] == pytest.approx(found.value.mean())
         assert "best" in set(board[f"{column}_standing"])
     assert "lac_coverage_standing" not in board
 
@@ -316,8 +316,8 @@ def test_backbones_checkpoints_and_trees_meet_on_one_leaderboard(cli, tmp_path):
     x, y = random.normal(size=(400, 4)), (np.arange(400) % 5 == 0).astype(int)
     np.savez("rare.npz", x=x + y[:, None], y=y)
     (tmp_path / "linear.py").write_text("import torch\ndef net(): return torch.nn.Linear(4, 2)")
-    for name in "ab":
-        torch.save(torch.nn.Linear(4, 2).state_dict(), f"{name}.pt")
+    for name, odds in {"a": 1.0, "b": 2.0}.items():  # blind, so that any scale of inputs suits them
+        torch.save({"weight": torch.zeros(2, 4), "bias": torch.tensor([odds, 0])}, f"{name}.pt")
     common = ("-m", "dataset=arrays", "dataset.path=rare.npz", "seed=0,1", *QUICK)
     cli(*common, "method=softmax,boosting", "backbone=mlp,identity")
     cli(*common, "method=boosting", "backbone=resffn")

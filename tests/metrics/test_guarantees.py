@@ -115,7 +115,7 @@ def test_an_empty_set_can_take_the_likeliest_class():
 def classes_drawn(random, rows, priors, sharpness):
     """Gaussian classes, and their posterior raised to a power."""
     labels, centres = random.choice(len(priors), rows, p=priors), 2.5 * np.eye(len(priors))
-    logits = (centres[labels] + random.normal(size=(rows, len(priors)))) @ centres + np.log(priors)
+    logits = 2.5 * (centres[labels] + random.normal(size=(rows, len(priors)))) + np.log(priors)
     return lac_scores(softmax(sharpness * logits, axis=1)), labels
 
 

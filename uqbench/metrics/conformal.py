@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ _ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
 _ROUNDING = 1e-4  # by which a score differs in another batch, or in another library
 
 
+@lru_cache(maxsize=1024)  # each class asks, and fractions are slow
 def rank_of(count: int, alpha: float) -> int:
     """Among `count` scores, from the least. It exceeds `count` if they are too few for `alpha`."""
     # In floats, 20 * (1 - 0.85) lands above 3 and would round up to the next rank.
