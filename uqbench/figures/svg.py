@@ -71,8 +71,8 @@ class _Chart:
         if len(xs) > 1:
             parts.append(self._line(xs, ys, "curve", style.dashes))
         if series.interval is not None:
-            ends = (series.interval, ys) if layout == "rows" else (xs, series.interval)
-            parts.append(self._line(*ends, "interval"))
+            across, up = (series.interval, ys) if layout == "rows" else (xs, series.interval)
+            parts.append(self._line(across, up, "interval"))
         symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{style.shape}"
         if layout == "rows":
             beside, gap = series.note, 6
