@@ -133,11 +133,11 @@ def test_offline_a_file_counts_as_absent_only_if_the_hub_has_said_so(folder, sna
 def test_only_a_mirrors_404_means_that_a_file_is_absent(snapshot, monkeypatch, status):
     import huggingface_hub
 
-    class WandbLogger(BaseHTTPRequestHandler):
+    class Mirror(BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.send_error(status)
 
-    with HTTPServer(("127.0.0.1", 0), WandbLogger) as server:
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
         threading.Thread(target=server.serve_forever).start()
         here = f"http://127.0.0.1:{server.server_port}"
         download = partial(huggingface_hub.hf_hub_download, endpoint=here)

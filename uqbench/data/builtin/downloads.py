@@ -67,7 +67,8 @@ def fetch(remote: Remote, file: Path) -> None:
         if file.suffix == ".gz":
             from torchvision.datasets.utils import extract_archive
 
-            extract_archive(file, unpacked := Path(scratch, "unpacked"))
+            (unpacked := Path(scratch, "unpacked")).mkdir()
+            extract_archive(file, unpacked)
             for part in filter(Path.is_file, unpacked.rglob("*")):
                 _install(part, file.parent / part.relative_to(unpacked))
 

@@ -1,14 +1,19 @@
 """Open a table in any of its formats."""
 
+import bz2
+import gzip
 import json
+import lzma
 import re
+import tarfile
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -25,8 +30,7 @@ from uqbench.system.errors import UserError, import_extra, readable
 from uqbench.system.memory import require_memory
 from uqbench.system.wording import listed
 
-_CODECS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
-_ARCHIVES = {".zip": "zip", ".tar": "tar", ".tgz": "tar"}
+_CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 _BLOCK = 2**24
 _MEMORY_PER_BYTE = 4  # at the least, for any format
 _PEEK, _USUAL_WIDTH = 4096, 50
@@ -84,13 +88,13 @@ class Opener:
 @contextmanager
 def _unpacked(file: Path, is_whole: bool) -> Iterator[Path]:
     """The file itself, or a temporary one that has the content and the suffix of what it holds."""
-    if file.suffix.lower() not in _CODECS | _ARCHIVES:
+    if file.suffix.lower() not in (*_CODECS, ".zip", ".tar", ".tgz"):
         yield file
         return
     with TemporaryDirectory() as folder:
-        with readable(file, "a compressed table"), file.open("rb") as packed:
-            name, stream = _only_member(file, packed)
-            with (target := Path(folder, "table" + Path(name).suffix)).open("wb") as out:
+        with readable(file, "a compressed table"), _only_member(file) as (name, stream):
+            target = Path(folder, "table" + Path(name).suffix)
+            with target.open("wb") as out:
                 while block := stream.read(_BLOCK):
                     out.write(block)
                     need = _MEMORY_PER_BYTE * out.tell() * is_whole
@@ -98,21 +102,30 @@ def _unpacked(file: Path, is_whole: bool) -> Iterator[Path]:
         yield target
 
 
-def _only_member(file: Path, packed: IO[bytes]) -> tuple[str, IO[bytes]]:
+@contextmanager
+def _only_member(file: Path) -> Iterator[tuple[str, Any]]:
     """pandas' own decompression refuses an archive with a folder, or with what macOS adds."""
-    import fsspec
-
     last, inner = file.suffix.lower(), Path(file.stem).suffix.lower()
-    if (kind := _ARCHIVES.get(last) or _ARCHIVES.get(inner)) is None:
-        return file.stem, fsspec.compression.compr[_CODECS[last]](packed, mode="rb")
-    codec = {"compression": _CODECS[last]} if last in _CODECS else {}
-    archive = fsspec.filesystem(kind, fo=packed, **codec)
-    names = [name for name in archive.find("") if all(map(is_visible, Path(name).parts))]
+    if last == ".zip":
+        with zipfile.ZipFile(file) as archive:
+            name = _only_name(file, [m.filename for m in archive.infolist() if not m.is_dir()])
+            yield name, archive.open(name)
+    elif {last, inner} & {".tar", ".tgz"}:
+        with tarfile.open(file) as tar:
+            name = _only_name(file, [member.name for member in tar if member.isfile()])
+            yield name, tar.extractfile(name)
+    else:
+        with _CODECS[last].open(file) as stream:
+            yield file.stem, stream
+
+
+def _only_name(file: Path, members: list[str]) -> str:
+    names = [name for name in members if all(map(is_visible, Path(name).parts))]
     if len(names) != 1:
         raise UserError(
             f"{file} holds {listed(names) or 'no file'}. Unpack it, and name one table."
         )
-    return names[0], archive.open(names[0])
+    return names[0]
 
 
 def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
