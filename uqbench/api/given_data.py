@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from uqbench.config.composer import quoted
 from uqbench.data.user.arrays import OPTIONAL_ARRAYS
-from uqbench.system.errors import UserError, cause
+from uqbench.runtime.reader import as_array
+from uqbench.system.errors import UserError
 
 
 def data_overrides(
@@ -78,12 +78,7 @@ def _arrays(data: Any, label: Any) -> dict[str, np.ndarray]:
 
 
 def _array(values: Any, name: str) -> np.ndarray:
-    if isinstance(values, Tensor):
-        values = (values.float() if values.is_floating_point() else values).numpy(force=True)
-    try:
-        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
-    except ValueError as error:
-        raise UserError(f"{name} does not form an array ({cause(error)}).") from error
+    array = as_array(values, name)
     if array.dtype == object and name.startswith("y"):
         for row, value in enumerate(array.ravel()):
             if not isinstance(value, str | int | np.integer):

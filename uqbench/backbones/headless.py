@@ -38,7 +38,7 @@ class Headless(nn.Module):
         self.last_path = f"module.{last_name}".rstrip(".")
         last: Any = self.get_submodule(self.last_path)
         self.last_form = (last.in_features, last.out_features, last.bias is not None)
-        self._put_last(_Stop())
+        self.set_submodule(self.last_path, _Stop())
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.mean is not None:
@@ -55,21 +55,17 @@ class Headless(nn.Module):
 
     def whole_state(self) -> dict[str, Tensor]:
         """The uncut module's tensors, with a new last layer."""
-        self._put_last(nn.Linear(*self.last_form))
+        self.set_submodule(self.last_path, nn.Linear(*self.last_form))
         state = self.module.state_dict()
-        self._put_last(_Stop())
+        self.set_submodule(self.last_path, _Stop())
         return state
 
     def load_whole(self, state: Mapping[str, Tensor]) -> nn.Linear:
         """Load the uncut module's weights, and return its last layer."""
-        self._put_last(last := nn.Linear(*self.last_form))
+        self.set_submodule(self.last_path, last := nn.Linear(*self.last_form))
         self.module.load_state_dict(state)
-        self._put_last(_Stop())
+        self.set_submodule(self.last_path, _Stop())
         return last
-
-    def _put_last(self, layer: nn.Module) -> None:
-        parent, _, name = self.last_path.rpartition(".")
-        setattr(self.get_submodule(parent), name, layer)
 
 
 @torch.no_grad()

@@ -67,10 +67,8 @@ class Pretrained(Backbone):
                 f"{self.name} takes grey or colour images, but these have {shape[0]} channels. "
                 "Use backbone=cnn."
             )
-        model, standardised = (
-            self._model(with_weights),
-            self.standardised or task.modality == "series",
-        )
+        model = self._model(with_weights)
+        standardised = self.standardised or task.modality == "series"
         side = self.size or model.pretrained_cfg["input_size"][-1]
         share = model.pretrained_cfg.get("crop_pct", 1.0) if self.crop else 1.0
         return Extractor(model, side, standardised, self.frozen, share)

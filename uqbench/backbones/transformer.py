@@ -61,11 +61,9 @@ def fetched_state(name: str, max_tokens: int | None) -> dict[str, Any]:
 
 
 def _as_json(tokeniser: Any, lower_case: bool) -> str:
-    backend, normalizers = (
-        tokeniser.backend_tokenizer,
-        import_extra("tokenizers", "text").normalizers,
-    )
+    backend = tokeniser.backend_tokenizer
     if lower_case:
+        normalizers = import_extra("tokenizers", "text").normalizers
         rest = [] if backend.normalizer is None else [backend.normalizer]
         backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
     return backend.to_str()
@@ -133,9 +131,8 @@ class Encoder(TextEncoder):
         vectors = np.zeros((len(texts), self.width), np.float32)
         with progress_bar("encoding", len(texts), delay=1) as bar:
             for length, rows in by_length.items():
-                for start in range(
-                    0, len(rows), size := _TOKENS_AT_ONCE[device.type] // length + 1
-                ):
+                size = _TOKENS_AT_ONCE[device.type] // length + 1
+                for start in range(0, len(rows), size):
                     part = rows[start : start + size]
                     ids = torch.tensor([tokens[row].ids for row in part], device=device)
                     vectors[part] = self._pooled(ids).numpy(force=True)

@@ -87,6 +87,11 @@ class Cells:
             if not (is_number(texts[code]) or self._is_no_number(texts[code]))
         }
 
+    @cached_property
+    def units(self) -> set[str]:
+        """Of those texts, with '' if any is no number with a unit."""
+        return {(quantity(text) or ("", ""))[1] for text in self.strays}
+
     def texts(self) -> np.ndarray:
         """As they were written. An empty cell is an empty text."""
         codes, values = self._distinct
@@ -214,13 +219,11 @@ class Cells:
         for code, text in enumerate(self._distinct[1]):
             is_doubtful = "," in text or ("." in text and self.sheet.delimiter != ",")
             if is_doubtful and (by_point := number(text, ".")) != (by_comma := number(text, ",")):
-                yield (
-                    code,
-                    (
-                        f"may mean {by_point:g} or {by_comma:g}. Set dataset.decimal to point or "
-                        "comma, or save it with commas between cells and no thousands separators."
-                    ),
+                problem = (
+                    f"may mean {by_point:g} or {by_comma:g}. Set dataset.decimal to point or "
+                    "comma, or save it with commas between cells and no thousands separators."
                 )
+                yield code, problem
                 if self.sheet.faults is None:
                     return
 

@@ -208,10 +208,8 @@ class Layout:
     def read(self, sheet: Sheet, keeps_strays: bool = True) -> Encoded:
         """A later table. A set to be tested on has its strays read as gaps, as training had."""
         sheet = self.arranged(sheet)
-        inputs, is_stray = (
-            np.zeros((len(sheet), self.width), np.float32),
-            np.zeros(len(sheet), bool),
-        )
+        inputs = np.zeros((len(sheet), self.width), np.float32)
+        is_stray = np.zeros(len(sheet), bool)
         places = [sheet.find(column.name, "the model needs") for column in self.columns]
         done, notes = self._read_plain(sheet, places, inputs), list[str]()
         found = {

@@ -40,11 +40,8 @@ class Reader:
         first = given[0] if isinstance(given, list | tuple) and given else given
         if isinstance(first, Mapping):
             return self.of_sheet(sheet_of_dicts(given, "The input"))
-        try:
-            array = np.asarray(given, object if self.layout and isinstance(given, list) else None)
-        except ValueError as error:
-            raise UserError(f"The inputs do not form an array ({error}).") from error
-        return self.of_array(array, "The array")
+        dtype = object if self.layout and isinstance(given, list) else None
+        return self.of_array(as_array(given, "The input", dtype), "The array")
 
     def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
         """By column name if training read a table, and else by position."""
@@ -112,6 +109,16 @@ class Reader:
                 return values * np.float32(white / given_white)
             values = (values * (BYTE_WHITE / given_white)).round().astype(np.uint8)
         return from_bytes(self.resized(values, name), white)
+
+
+def as_array(given: Any, name: str, dtype: type | None = None) -> np.ndarray:
+    """Also of a sparse matrix, and of a torch tensor on any device and in any precision."""
+    if hasattr(given, "is_floating_point"):
+        given = (given.float() if given.is_floating_point() else given).numpy(force=True)
+    try:
+        return np.asarray(given.toarray() if hasattr(given, "toarray") else given, dtype)
+    except ValueError as error:
+        raise UserError(f"{name} does not form an array ({error}).") from error
 
 
 def from_bytes(pixels: np.ndarray, white: float) -> np.ndarray:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uqbench.core.histograms import Histogram, Variable
-from uqbench.data.readers.inputs import read_in_parts
-from uqbench.data.readers.later_labels import labels_of
-from uqbench.data.readers.variables import histograms_in, variables, with_rare_pooled
+from uqbench.data.readers.labels import labels_of
+from uqbench.data.readers.variables import variables, with_rare_pooled
 from uqbench.metrics.drift import Change, compare
 from uqbench.metrics.outputs import Outputs
 from uqbench.runtime.layout import UNKNOWN
@@ -48,8 +47,7 @@ class Drift:
 
 
 def drift_of(run: OpenedRun, source: Any) -> Drift:
-    task, preprocessing = run.model.task, run.model.preprocessing
-    of_inputs, before = histograms_in(run.profile), dict[str | int, Histogram]()
+    of_inputs, before = run.histograms, dict[str | int, Histogram]()
     if not (of_inputs or run.held_out.keys() - {"test"}):
         raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
     # Scores are compared with rows like the training data, and outcomes with what the run reported.
@@ -61,12 +59,12 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
         before |= {name: Histogram.of(variable) for name, variable in found.items()}
     before |= dict(enumerate(of_inputs))  # by place, since a column may have any name
     now, size = {key: histogram.emptied() for key, histogram in before.items()}, 0
-    for read in read_in_parts(source, task, preprocessing):
-        labels = labels_of(source, read, run.label_column, task, preprocessing.reading)
+    for read in run.reader.parts(source):
+        labels = labels_of(source, read, run.label_column, run.model.task, run.reader.layout)
         answers = run.answers(run.outputs(read.values), np.zeros(len(read.values), bool), None)
         parts: dict[Any, Variable] = _about_outputs(run, answers)
         parts |= {} if labels is None else _about_labels(run, answers, labels)
-        parts |= dict(enumerate(variables(read.values, task.modality, preprocessing.reading)))
+        parts |= dict(enumerate(variables(read.values, run.reader)))
         for key, variable in parts.items():
             now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
         size += len(read.values)

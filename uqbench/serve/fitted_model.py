@@ -1,17 +1,17 @@
 """What `uqbench.load` returns. The names without an underscore are public."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from torch import Tensor
-
-from uqbench.data.readers.inputs import read_in_parts, read_inputs
+from uqbench.data.readers.inputs import FileReader
+from uqbench.data.readers.variables import describe_far_values, variables
+from uqbench.runtime.given import Inputs
 from uqbench.serve.opened import OpenedRun
-from uqbench.serve.predicting import doubts, predicted
-from uqbench.serve.predictions import Result, TargetResult
+from uqbench.serve.predictions import Result, TargetResult, predicted
 from uqbench.system.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class InputWarning(UserWarning):
 
 class FittedModel:
     def __init__(self, run: OpenedRun) -> None:
-        self._run, self._reading = run, (run.model.task, run.model.preprocessing)
+        self._run = run
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -40,25 +40,20 @@ class FittedModel:
         `keep` names columns to copy into `to_frame()`. With `bad_rows="mark"`, a row that cannot be
         read gets its reason in `errors`, and the others are still predicted.
         """
-        read = read_inputs(_plain(inputs), *self._reading, marks := _marks(bad_rows))
-        result = predicted(self._run, read, [keep] if isinstance(keep, str) else keep, marks)
-        _warn(doubts(self._run, read))
-        return result
+        return self._result(self._reader(bad_rows).whole(inputs), keep, bad_rows)
 
     def predict_in_parts(
         self, inputs: Any, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
     ) -> Iterator[Result | TargetResult]:
         """The same for each part of a file in turn, so that the file may be larger than memory."""
-        for read in read_in_parts(_plain(inputs), *self._reading, marks := _marks(bad_rows)):
-            result = predicted(self._run, read, [keep] if isinstance(keep, str) else keep, marks)
-            _warn(doubts(self._run, read))
-            yield result
+        for read in self._reader(bad_rows).parts(inputs):
+            yield self._result(read, keep, bad_rows)
 
     def drift(self, inputs: Any) -> "Drift":
         """How these inputs, and their labels if they have any, differ from the training data."""
         from uqbench.serve.drift import drift_of
 
-        return drift_of(self._run, _plain(inputs))
+        return drift_of(self._run, inputs)
 
     def ship(self, folder: str | PathLike[str]) -> Path:
         """Write a folder that predicts with NumPy and onnxruntime alone, once it is checked."""
@@ -66,19 +61,19 @@ class FittedModel:
 
         return ship(self._run, Path(folder).expanduser()).folder
 
+    def _reader(self, bad_rows: str) -> FileReader:
+        if bad_rows not in ("refuse", "mark"):
+            raise UserError(f"bad_rows={bad_rows!r} is not valid. It should be 'refuse' or 'mark'.")
+        return replace(self._run.reader, marks=True) if bad_rows == "mark" else self._run.reader
 
-def _plain(inputs: Any) -> Any:
-    if isinstance(inputs, Tensor):
-        return (inputs.float() if inputs.is_floating_point() else inputs).numpy(force=True)
-    return inputs
-
-
-def _marks(bad_rows: str) -> bool:
-    if bad_rows not in ("refuse", "mark"):
-        raise UserError(f"bad_rows={bad_rows!r} is not valid. It should be 'refuse' or 'mark'.")
-    return bad_rows == "mark"
-
-
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        warnings.warn(message, InputWarning, stacklevel=3)
+    def _result(self, read: Inputs, keep: str | Sequence[str], bad_rows: str) -> Any:
+        """With a warning for each thing that its numbers do not show."""
+        run = self._run
+        result = predicted(run, read, [keep] if isinstance(keep, str) else keep, bad_rows == "mark")
+        notes = list(read.notes)
+        if run.reader.modality != "image":  # whose pixels the reader has checked
+            found = list(variables(read.values, run.reader))
+            notes += describe_far_values(run.histograms, found, read.names)
+        for note in (*notes, *run.threshold_warnings()):
+            warnings.warn(note, InputWarning, stacklevel=3)
+        return result

@@ -1,12 +1,9 @@
 """A model of format 1 has no unfamiliarity. It gains what its folder knows: each input's range."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 
-from uqbench.data.readers.variables import histograms_in
+from uqbench.core.histograms import Histogram
 from uqbench.engine.saved_model import SavedModel
 from uqbench.maths.precision import place
 from uqbench.metrics.flag import DOUBTS
@@ -17,9 +14,9 @@ from uqbench.runtime.layout import Categories, Layout
 _FAR_DEVIATIONS = 10  # which at most 1% of any column lies beyond, by Chebyshev's inequality
 
 
-def add_bounds(model: SavedModel, record: Finished, profile: Mapping[str, Any]) -> None:
+def add_bounds(model: SavedModel, record: Finished, histograms: list[Histogram]) -> None:
     """An input is flagged if it lies further outside the training range than that is wide."""
-    if model.task.modality != "vector" or (bounds := _bounds(model, record, profile)) is None:
+    if model.task.modality != "vector" or (bounds := _bounds(model, record, histograms)) is None:
         return
     model.unfamiliarity, limits = place(bounds, model.device), dict(model.thresholds or {})
     if record.ood_score in DOUBTS:
@@ -27,17 +24,16 @@ def add_bounds(model: SavedModel, record: Finished, profile: Mapping[str, Any]) 
     model.thresholds = limits | {"unfamiliar": RANGE_PARTS}
 
 
-def _bounds(model: SavedModel, record: Finished, profile: Mapping[str, Any]) -> Bounds | None:
-    (width,), reading = model.task.input_shape, model.preprocessing.reading
-    histograms, counts = histograms_in(profile), {}
+def _bounds(model: SavedModel, record: Finished, histograms: list[Histogram]) -> Bounds | None:
+    (width,), counts = model.task.input_shape, {}
     if not histograms:  # release 951dc97 stored none
         if not record.options["dataset"].get("standardise"):
             return None
         high = torch.full((width,), _FAR_DEVIATIONS / 3)
         return Bounds().set(-high, high, {})
     ends = np.tile([[0.0], [1.0]], width)
-    if "table" in reading:
-        layout = Layout.restore(reading["table"])
+    if table := model.preprocessing.reading.get("table"):
+        layout = Layout.restore(table)
         for column, span, histogram in zip(layout.columns, layout.spans, histograms, strict=True):
             if not isinstance(column, Categories):
                 edges = np.take(histogram.edges or [0], [0, -1])

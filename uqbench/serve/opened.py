@@ -1,8 +1,10 @@
 """All that a loaded model needs of its run folder, read at once since the folder may move."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,15 @@ import yaml
 from uqbench.config.build import build
 from uqbench.config.user_code import importing_from
 from uqbench.core.data import Task
+from uqbench.core.histograms import Histogram
 from uqbench.core.levels import LEVELS
+from uqbench.data.readers.inputs import FileReader
 from uqbench.engine.devices import exact
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import thresholds
 from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.warnings import why_all_are_deferred
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.runtime.rules import Answers, Arrays, Rules
@@ -64,8 +69,17 @@ class OpenedRun:
                 )
             model.thresholds = thresholds(held_out, opened.declared, settings)
         if is_dated:
-            add_bounds(model, record, profile)
+            add_bounds(model, record, opened.histograms)
         return opened
+
+    @cached_property
+    def reader(self) -> FileReader:
+        return FileReader.of(self.model.task, self.model.preprocessing)
+
+    @cached_property
+    def histograms(self) -> list[Histogram]:
+        """Of the training inputs."""
+        return [Histogram(**stored) for stored in self.profile.get("tallies", ())]
 
     @property
     def declared(self) -> Declared:
@@ -100,6 +114,20 @@ class OpenedRun:
             low, high = (end.clip(min=limits.get("floor", -np.inf)) for end in ends)
             return answers._replace(interval=(low, high))
         return answers
+
+    def threshold_warnings(self) -> Iterator[str]:
+        limits = self.rules.thresholds
+        effects = {
+            "lac": "every conformal set holds all classes",
+            "reach": "every interval is endless",
+        }
+        effects |= {} if "unfamiliar" in limits else {"ood": "no input is flagged OOD"}
+        for name, effect in effects.items():
+            if limits.get(name) == math.inf:
+                yield f"The run's cal split was so small that {effect}. Raise dataset.cal."
+        if limits.get("defer") == -math.inf and {"val", "cal"} <= self.held_out.keys():
+            why = why_all_are_deferred(self.held_out, self.rules.error_score, limits["max_error"])
+            yield f"Every case is deferred. {why}"
 
 
 def _overridden(settings: MetricSettings, overrides: Sequence[str], task: Task) -> MetricSettings:

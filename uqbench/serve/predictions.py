@@ -1,12 +1,13 @@
 """What a model's `predict` returns. The names without an underscore are public."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqbench.runtime.given import table_of
+from uqbench.runtime.given import Inputs, table_of
 from uqbench.runtime.rules import Answers, likeliest
 from uqbench.serve.opened import OpenedRun
 
@@ -74,9 +75,21 @@ class TargetResult(BaseResult):
     high: np.ndarray
 
 
-def result_of(run: OpenedRun, answers: Answers, **shared: Any) -> Any:
+def predicted(run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False) -> Any:
     """A `Result`, or a `TargetResult`."""
-    shared |= {"scores": answers.scores, "is_ood": answers.is_ood, "_answers": answers}
+    kept = {name: read.column(name) for name in keep}
+    outputs = run.outputs(read.values, read.notes.append)
+    errors = read.errors(outputs, marks)
+    answers = run.answers(outputs, errors != "", read.is_stray)
+    shared: dict[str, Any] = {
+        "inputs": np.asarray(read.names),
+        "scores": answers.scores,
+        "is_ood": answers.is_ood,
+        "errors": errors if marks else None,
+        "_answers": answers,
+        "_kept": kept,
+        "_index": read.index,
+    }
     if answers.interval:
         low, high = answers.interval
         return TargetResult(mean=answers.outputs["mean"], low=low, high=high, **shared)

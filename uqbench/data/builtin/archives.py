@@ -6,7 +6,8 @@ it costs seconds, and it neither locks nor retries a download, nor notices a tru
 
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -53,9 +54,10 @@ class Archive:
         return {known.filename: Remote([known.url], f"md5:{known.tgz_md5}")}
 
 
-def _parsed(file: Path, parse: Callable[[Path], Any]) -> Any:
+@contextmanager
+def _parsing(file: Path) -> Iterator[Path]:
     try:
-        return parse(file)
+        yield file
     except MemoryError:
         raise
     except Exception as error:  # each format's parser has errors of its own
@@ -71,11 +73,10 @@ def _idx(file: Path) -> np.ndarray:
 def _mnist(name: str) -> Archive:
     def parse(data_dir: Path, train: bool) -> Arrays:
         stem = data_dir / name / "raw" / ("train" if train else "t10k")
-        images = _parsed(Path(f"{stem}-images-idx3-ubyte"), lambda file: _idx(file)[:, None, :, :])
-        labels = _parsed(
-            Path(f"{stem}-labels-idx1-ubyte"), lambda file: _idx(file).reshape(len(images))
-        )
-        return images, labels
+        with _parsing(Path(f"{stem}-images-idx3-ubyte")) as file:
+            images = _idx(file)[:, None, :, :]
+        with _parsing(Path(f"{stem}-labels-idx1-ubyte")) as file:
+            return images, _idx(file).reshape(len(images))
 
     return Archive(name, parse)
 
@@ -91,15 +92,13 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 def _cifar(name: str, folder: str, files: dict[bool, list[str]], label_key: str) -> Archive:
-    def batch(file: Path) -> Arrays:
-        content = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
-        labels = np.array(content[label_key])
-        return content["data"].reshape(len(labels), 3, 32, 32), labels
-
     def parse(data_dir: Path, train: bool) -> Arrays:
-        images, labels = zip(
-            *(_parsed(data_dir / folder / f, batch) for f in files[train]), strict=True
-        )
+        images, labels = [], []
+        for batch in files[train]:
+            with _parsing(data_dir / folder / batch) as file:
+                content = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
+                labels.append(np.array(content[label_key]))
+                images.append(content["data"].reshape(len(labels[-1]), 3, 32, 32))
         return np.concatenate(images), np.concatenate(labels)
 
     return Archive(name, parse)
@@ -108,11 +107,9 @@ def _cifar(name: str, folder: str, files: dict[bool, list[str]], label_key: str)
 def _svhn(data_dir: Path, train: bool) -> Arrays:
     from scipy.io import loadmat
 
-    def arrays(file: Path) -> Arrays:
+    with _parsing(data_dir / f"{'train' if train else 'test'}_32x32.mat") as file:
         content = loadmat(file)
         return np.ascontiguousarray(content["X"].transpose(3, 2, 0, 1)), content["y"][:, 0] % 10
-
-    return _parsed(data_dir / f"{'train' if train else 'test'}_32x32.mat", arrays)
 
 
 MNIST = _mnist("MNIST")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 from annotated_types import Le
+from PIL import Image
 
 from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
 from uqbench.core.options import Natural, Positive
@@ -80,10 +81,7 @@ def _standardisation(images: np.ndarray) -> Preprocessing:
     """Each channel's mean and deviation, from histograms so that no float copy is made."""
     means, deviations, levels = [], [], np.arange(256)
     for channel in range(images.shape[1]):
-        counts = sum(
-            np.bincount(part.ravel(), minlength=256)
-            for part in np.array_split(images[:, channel], 50)
-        )
+        counts = Image.fromarray(images[:, channel].reshape(len(images), -1)).histogram()
         means.append(float(np.average(levels, weights=counts)))
         deviations.append(
             float(np.average((levels - means[-1]) ** 2, weights=counts)) ** 0.5 or 1.0

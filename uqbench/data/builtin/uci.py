@@ -50,13 +50,9 @@ class UCI(Source):
             )
         for _ in range(self.split_seed + 1):
             order = random.permutation(len(table))
-        pool, cut = (
-            Split(table[order, :-1], table[order, -1], order),
-            round(_TRAINED_SHARE * len(table)),
-        )
-        splits = split_up(
-            pool.take(slice(cut)), {"val": self.val, "cal": self.cal}, self.split_seed
-        )
+        pool = Split(table[order, :-1], table[order, -1], order)
+        cut, shares = round(_TRAINED_SHARE * len(table)), {"val": self.val, "cal": self.cal}
+        splits = split_up(pool.take(slice(cut)), shares, self.split_seed)
         splits |= {"test": pool.take(slice(cut, None))} if evaluate == "test" else {}
         data = as_table(splits, self.columns, True, (), self.encode_numbers)
         return replace(data, target_name=self.target)

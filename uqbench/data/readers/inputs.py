@@ -35,32 +35,24 @@ def existing(path: str | PathLike[str]) -> Path:
     return found
 
 
-def read_inputs(
-    source: Any, task: Task, preprocessing: Preprocessing, marks: bool = False
-) -> Inputs:
-    """From a file, a folder of images, an array, a DataFrame or dicts.
-
-    With `marks`, an input that cannot be read is noted among the faults, and not refused.
-    """
-    (inputs,) = FileReader.of(task, preprocessing, marks).parts(source, None)
-    return inputs
-
-
-def read_in_parts(
-    source: Any, task: Task, preprocessing: Preprocessing, marks: bool = False
-) -> Iterator[Inputs]:
-    """The same, in parts where its form allows, so that a file may be larger than memory."""
-    return FileReader.of(task, preprocessing, marks).parts(source, CELLS_AT_ONCE)
+def read_inputs(source: Any, task: Task, preprocessing: Preprocessing) -> Inputs:
+    return FileReader.of(task, preprocessing).whole(source)
 
 
 class FileReader(Reader):
     """Adds files of every format, images, texts and DataFrames."""
 
     @classmethod
-    def of(cls, task: Task, preprocessing: Preprocessing, marks: bool = False) -> "FileReader":
-        return cls(task.modality, task.input_shape, preprocessing.reading, marks)
+    def of(cls, task: Task, preprocessing: Preprocessing) -> "FileReader":
+        return cls(task.modality, task.input_shape, preprocessing.reading)
 
-    def parts(self, source: Any, cells_at_once: int | None) -> Iterator[Inputs]:
+    def whole(self, source: Any) -> Inputs:
+        """From a file, a folder of images, an array, a DataFrame or dicts."""
+        (inputs,) = self.parts(source, is_whole=True)
+        return inputs
+
+    def parts(self, source: Any, is_whole: bool = False) -> Iterator[Inputs]:
+        """The same, in parts where its form allows, so that a file may be larger than memory."""
         if not isinstance(source, str | PathLike):
             yield self.of_object(source)
             return
@@ -73,6 +65,7 @@ class FileReader(Reader):
                 f"There is no file {abridged(source)}. To predict on one text, put it in a list."
             )
         path, first, width = existing(source), 0, max(math.prod(self.shape), 1)
+        cells_at_once = None if is_whole else CELLS_AT_ONCE
         rows = cells_at_once and max(_VALUES_PER_CELL * cells_at_once // width, 1)
         if path.is_dir() or images.is_image(path):
             yield from self._of_folder(path, rows)

@@ -1,16 +1,17 @@
 """The quantities by which inputs are compared with the training ones, in the user's own terms."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from uqbench.core.data import Data, Modality
+from uqbench.core.data import Data
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.core.texts import numbers_of
 from uqbench.runtime.layout import Layout, Numbers
+from uqbench.runtime.reader import Reader
 from uqbench.system.wording import counted
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 4_000_000, (2000, 50_000)
@@ -23,26 +24,24 @@ _MOST_NUMBERS = 4096  # of a vector; more are compared by their mean and spread
 
 def profile_of(data: Data) -> dict[str, Any]:
     """Counts over a sample of the training inputs, with the range of them all."""
-    inputs, reading = data.splits["train"].inputs, data.preprocessing.reading
+    inputs = data.splits["train"].inputs
+    reader = Reader(data.modality, data.task.input_shape, data.preprocessing.reading)
     size = int(np.clip(_SAMPLE_VALUES // max(numbers_of(inputs)[0].size, 1), *_SAMPLE_ROWS))
     sample = inputs
     if len(inputs) > size:
         sample = inputs[np.sort(np.random.default_rng(0).choice(len(inputs), size, replace=False))]
     ranges: dict[str, tuple[float, float]] = {}
     for start in range(0, len(inputs) if data.modality in ("vector", "text") else 0, _ROWS_AT_ONCE):
-        for name, values, keys in variables(
-            inputs[start : start + _ROWS_AT_ONCE], "vector", reading
-        ):
+        for name, values, keys in variables(inputs[start : start + _ROWS_AT_ONCE], reader):
             if keys is None and len(known := values[~np.isnan(values)]):
                 low, high = ranges.get(name, (np.inf, -np.inf))
                 ranges[name] = min(low, float(known.min())), max(high, float(known.max()))
     histograms = [
-        Histogram.of(variable, ranges.get(variable.name))
-        for variable in variables(sample, data.modality, reading)
+        Histogram.of(variable, ranges.get(variable.name)) for variable in variables(sample, reader)
     ]
     # Training rows chose the categories, so they show too many rare ones, and no new one.
     if any(map(_has_rare_keys, histograms)) and len(unseen := _held_out_inputs(data)):
-        pairs = zip(histograms, variables(unseen, data.modality, reading), strict=True)
+        pairs = zip(histograms, variables(unseen, reader), strict=True)
         histograms = [
             Histogram.of(variable) if _has_rare_keys(trained) else trained
             for trained, variable in pairs
@@ -83,22 +82,15 @@ def _held_out_inputs(data: Data) -> np.ndarray:
     return np.concatenate(inputs)
 
 
-def histograms_in(profile: Mapping[str, Any]) -> list[Histogram]:
-    return [Histogram(**stored) for stored in profile.get("tallies", ())]
-
-
-def variables(
-    inputs: np.ndarray, modality: Modality, reading: dict[str, Any]
-) -> Iterator[Variable]:
+def variables(inputs: np.ndarray, reader: Reader) -> Iterator[Variable]:
     """Of inputs as a split holds them."""
-    if "table" in reading:
-        yield from _columns(Layout.restore(reading["table"]), inputs)
-    elif modality == "vector" and inputs.shape[1] <= _MOST_NUMBERS:
-        yield from (
-            Variable(f"input {k}", column.astype(float)) for k, column in enumerate(inputs.T)
-        )
+    if reader.layout:
+        yield from _columns(reader.layout, inputs)
+    elif reader.modality == "vector" and inputs.shape[1] <= _MOST_NUMBERS:
+        for k, column in enumerate(inputs.T):
+            yield Variable(f"input {k}", column.astype(float))
     else:
-        channels = inputs[:, None] if modality == "vector" else inputs
+        channels = inputs[:, None] if reader.modality == "vector" else inputs
         for k in range(channels.shape[1]):
             values = channels[:, k].reshape(len(inputs), -1)
             yield Variable(f"mean of channel {k}", values.mean(axis=1, dtype=np.float64))

@@ -11,9 +11,9 @@ from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.data.folds import ENOUGH_GROUPS
 from uqbench.data.readers.inputs import existing, with_text_of
+from uqbench.data.readers.labels import read_labelled
 from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
-from uqbench.data.readers.tabular.labelled import read_labelled
 from uqbench.data.readers.tabular.room import require_room_for_inputs
 from uqbench.data.readers.tabular.times import time_ranks
 from uqbench.data.user.base import Catalogue, UserData
@@ -141,9 +141,8 @@ class Table(UserData, ColumnRules):
             data = self._of_columns(sheet, columns, layout, splits, names)
         else:
             data = _of_images(Cells(sheet, images, ()), splits, names, data_dir)
-            roles = (
-                dict.fromkeys(range(len(sheet.names)), "unused") | roles | {images: "the images"}
-            )
+            roles = {place: roles.get(place, "unused") for place in range(len(sheet.names))}
+            roles[images] = "the images"
 
         data = catalogue.describe(data)
         data = data if self.target is None else replace(data, target_name=all_labels.name)
@@ -262,11 +261,8 @@ class Table(UserData, ColumnRules):
 
     def _grouped(self, catalogue: Catalogue, cells: Cells) -> tuple[Catalogue, list[str]]:
         codes, keys = cells.categories(self.keep_case)
-        if (is_empty := codes == keys.index("")).any():
-            raise UserError(
-                f"{cells.sheet.source}, row {cells.sheet.rows[is_empty][0]}: the "
-                f"group column {cells.name} is empty. Give every row a group."
-            )
+        problem = f"the group column {cells.name} is empty. Give every row a group."
+        cells.sheet.refuse(cells.sheet.rows[codes == keys.index("")], problem)
         if not self.test_groups:
             return replace(catalogue, groups=codes), []
         wanted = [tidy(name) if self.keep_case else folded(name) for name in self.test_groups]

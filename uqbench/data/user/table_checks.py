@@ -118,10 +118,8 @@ def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
         is_far = is_shown = is_beyond(values, *limits_of(values))
         effect = "They are used as they are."
     if is_shown.any():
-        shown, usual = (
-            [f"{value:.10g}" for value in np.unique(values[is_shown])[:3]],
-            values[~is_far],
-        )
+        shown = [f"{value:.10g}" for value in np.unique(values[is_shown])[:3]]
+        usual = values[~is_far]
         first = column.cells.sheet.rows[rows[is_shown].min()]
         markers = list_option("missing", [*column.cells.missing, *shown])
         yield (

@@ -216,8 +216,7 @@ def units_of(cells: Cells) -> set[str]:
     """Empty unless each of its values is a number, with or without a unit."""
     if cells.share(lambda text: is_number(text) or bool(quantity(text))) <= 0.5:
         return set()
-    units = {(quantity(text) or ("", ""))[1] for text in cells.strays}
-    return set() if "" in units else units
+    return set() if "" in cells.units else cells.units
 
 
 def _as_numbers(cells: Cells) -> Cells | None:
@@ -226,7 +225,7 @@ def _as_numbers(cells: Cells) -> Cells | None:
         has_bare = cells.share(lambda text: is_number(text) and number(text, ".") != 0) > 0
         # Among bare numbers, 12A is a code and 3k a thousand times more.
         if not has_bare or (len(unit := min(units)) > 1 and unit not in _MULTIPLES):
-            return replace(cells, unit=units.pop())
+            return replace(cells, unit=min(units))
     if not cells.looks_numeric():
         return None
     if cells.n_distinct <= _FEW_VALUES:  # such as 2, 4 and more

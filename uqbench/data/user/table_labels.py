@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.data.readers.tabular.labelled import targets_in
+from uqbench.data.readers.labels import targets_in
 from uqbench.data.readers.tabular.outliers import limits_of
 from uqbench.data.user.base import class_order
 from uqbench.data.user.table_checks import list_option

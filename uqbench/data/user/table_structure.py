@@ -29,10 +29,8 @@ def find_structure(
     columns: Sequence[Column], labels: np.ndarray, texts: np.ndarray | None, by: set[str]
 ) -> Structure | None:
     """`by` has "group", "time" or both. A column that the user has given a type stays an input."""
-    label, free = (
-        Variable.of_labels(labels),
-        [column for column in columns if not column.is_declared],
-    )
+    label = Variable.of_labels(labels)
+    free = [column for column in columns if not column.is_declared]
     inputs = [column for column in columns if not column.reason]
     found = [_by_id(column, label, inputs) for column in free if "group" in by]
     found += [_by_date(column, label, inputs) for column in free if "time" in by]

@@ -15,9 +15,8 @@ import pandas as pd
 
 from uqbench.core.data import Target
 from uqbench.core.forecast import SIZES
-from uqbench.data.readers.inputs import read_inputs
 from uqbench.serve.opened import OpenedRun
-from uqbench.serve.predicting import about_thresholds, predicted
+from uqbench.serve.predictions import predicted
 from uqbench.serve.shipping.bundle import bundled_script
 from uqbench.serve.shipping.graph import write_graph
 from uqbench.serve.shipping.manifest import manifest_of
@@ -57,11 +56,11 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
     if model.device.type != "cpu":
         raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
     probes = probes_for(run)
-    read = read_inputs(probes, model.task, model.preprocessing)
+    read = run.reader.whole(probes)
     wanted = predicted(run, read).to_frame().drop(columns="input")
     with tempfile.TemporaryDirectory() as scratch, run.running():
         outputs = list(model.predict(read.values[:1]).arrays())
-        manifest = json.dumps(manifest_of(run, outputs, list(wanted)), indent=1)
+        manifest = manifest_of(run, outputs, list(wanted))
         Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
         Path(scratch, "predict.py").write_text(bundled_script(), encoding="utf-8")
         try:
@@ -77,7 +76,7 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
         both = pd.concat([wanted[:1], wanted], ignore_index=True)
         gap = _checked_gap(both, found, method, model.task.target)
         replaced = _publish(Path(scratch), out)
-    return Shipped(out, len(wanted), gap, list(about_thresholds(run)), replaced)
+    return Shipped(out, len(wanted), gap, list(run.threshold_warnings()), replaced)
 
 
 def _require_place(out: Path) -> None:

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.histograms import Histogram
-from uqbench.data.readers.variables import histograms_in
-from uqbench.runtime.layout import Categories, Layout, Numbers
-from uqbench.runtime.reader import BYTE_WHITE
+from uqbench.runtime.layout import Categories, Numbers
 from uqbench.serve.opened import OpenedRun
 
 _ROWS, _IMAGES = 300, 24
@@ -17,17 +15,16 @@ _BLOCK = 4  # pixels of one shade, since a network makes little of pure noise
 
 def probes_for(run: OpenedRun) -> Any:
     """Dicts for a table, and else an array."""
-    task, preprocessing = run.model.task, run.model.preprocessing
-    random, reading = np.random.default_rng(0), preprocessing.reading
-    if "table" in reading:
-        histograms = {histogram.name: histogram for histogram in histograms_in(run.profile)}
+    reader, preprocessing, random = run.reader, run.model.preprocessing, np.random.default_rng(0)
+    if reader.layout:
+        histograms = {histogram.name: histogram for histogram in run.histograms}
         columns = {
             column.name: _cells(column, histograms.get(column.name), random)
-            for column in Layout.restore(reading["table"]).columns
+            for column in reader.layout.columns
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    channels, *sides = task.input_shape
-    if task.modality == "image" and reading.get("white", BYTE_WHITE):
+    channels, *sides = reader.shape
+    if reader.white:
         coarse = random.integers(256, size=(_IMAGES, channels, *sides), dtype=np.uint8)
         rows, columns_of = (np.arange(side) // _BLOCK for side in sides)
         return coarse[:, :, rows][:, :, :, columns_of]
@@ -35,10 +32,9 @@ def probes_for(run: OpenedRun) -> Any:
         np.reshape(per_channel, (-1, *[1] * len(sides)))
         for per_channel in (preprocessing.offset, preprocessing.scale)
     )
-    values = offset + scale * random.standard_normal(
-        (_IMAGES if sides else _ROWS, channels, *sides)
-    )
-    return (values.swapaxes(1, 2) if reading.get("is_time_first") else values).astype(np.float32)
+    values = offset + scale * random.standard_normal((_IMAGES if sides else _ROWS, *reader.shape))
+    is_time_first = reader.reading.get("is_time_first")
+    return (values.swapaxes(1, 2) if is_time_first else values).astype(np.float32)
 
 
 def _cells(

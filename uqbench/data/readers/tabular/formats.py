@@ -57,8 +57,7 @@ class Opener:
             raise UserError(f"{file} is a folder. A table is a file, such as a .csv or .xlsx.")
         with _unpacked(file, is_whole=not cells_at_once) as content:
             for sheet in self._sheets(content, str(file), cells_at_once):
-                faults = (sheet.faults or {}) if self.marks else None
-                yield replace(sheet, folder=file.parent, faults=faults)
+                yield replace(sheet, folder=file.parent)
 
     def _sheets(self, file: Path, source: str, size: int | None) -> Iterator[Sheet]:
         suffix = file.suffix.lower()
@@ -146,12 +145,8 @@ def _parquet(file: Path, source: str, size: int | None) -> Iterator[Sheet]:
     with readable(source, "Parquet"), parquet.ParquetFile(file) as content:
         rows, width = content.metadata.num_rows, content.metadata.num_columns
         require_room(source, min(rows * width, size or rows * width))
-        is_large = size and rows * width > size
-        for part in (
-            content.iter_batches(max((size or 0) // width, LEAST_ROWS))
-            if is_large
-            else [content.read()]
-        ):
+        at_once = max(size // width, LEAST_ROWS) if size and rows * width > size else None
+        for part in content.iter_batches(at_once) if at_once else [content.read()]:
             part.validate(full=True)
             yield from_frame(part.to_pandas(), source, first_row)
             first_row += len(part)

@@ -19,11 +19,8 @@ def time_ranks(cells: Cells, mark: Mark | None) -> np.ndarray:
     where, orders = f"{cells.sheet.source}, column {cells.name}", time_orders(cells, mark)
     if any((order != orders[0]).any() for order in orders):
         raise UserError(f"{where}: its dates may start with the day or with the month. {_ISO}")
-    if (is_empty := orders[0] < 0).any():
-        raise UserError(
-            f"{cells.sheet.source}, row {cells.sheet.rows[is_empty][0]}: the time column "
-            f"{cells.name} is empty. Give every row a time."
-        )
+    problem = f"the time column {cells.name} is empty. Give every row a time."
+    cells.sheet.refuse(cells.sheet.rows[orders[0] < 0], problem)
     return orders[0]
 
 

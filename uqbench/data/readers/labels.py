@@ -1,17 +1,52 @@
-"""The labels in a further table, read as those of the training table were."""
+"""The labels that come with further inputs, read as those of the training data were."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from uqbench.core.data import Data, Split
+from uqbench.core.data import Data, Split, Task
 from uqbench.data.readers.inputs import FileReader
+from uqbench.data.readers.npz import read_arrays
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.layout import UNKNOWN, Spellings
-from uqbench.runtime.spelling import Mark, folded, quantity
+from uqbench.runtime.given import Inputs
+from uqbench.runtime.layout import UNKNOWN, Layout, Spellings
+from uqbench.runtime.spelling import Mark, folded, tidy
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
+
+
+def labels_of(
+    source: Any, read: Inputs, column: str | None, task: Task, layout: Layout | None
+) -> np.ndarray | None:
+    """From a table's column, an archive's y or the names of folders. NaN where there is none.
+
+    A class that training lacks is `UNKNOWN`.
+    """
+    if (sheet := read.sheet) is not None:
+        lacks_it = layout and layout.places and sheet.width and sheet.width < layout.places[0]
+        if column is None or lacks_it or not sheet.has(column):
+            return None
+        cells = Cells(sheet, sheet.find(column, "is the label"), layout.missing if layout else ())
+        if task.target:
+            return targets_in(cells, layout.decimal if layout else None)
+        return classes_in(cells, task.class_names)
+    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if path and path.is_dir():
+        folders = [PurePosixPath(name).parts[:-1] or ("",) for name in read.names]
+        labels = places_among([parts[0] for parts in folders], task.class_names)
+        return labels if (labels > UNKNOWN).any() else None
+    if path and path.suffix.lower() == ".npz":
+        with suppress(UserError, IndexError, ValueError):
+            given = read_arrays(path, ("y",))["y"].ravel()[np.asarray(read.names)]
+            if task.target:
+                return given.astype(float)
+            return places_among(list(map(tidy, given.astype(str))), task.class_names)
+    return None
 
 
 def read_labelled(
@@ -45,8 +80,7 @@ def read_labelled(
 
 def targets_in(cells: Cells, mark: Mark | None) -> np.ndarray:
     """NaN where there is none. They may carry one unit."""
-    units = {(quantity(text) or ("", ""))[1] for text in cells.strays}
-    cells = replace(cells, unit=units.pop()) if len(units) == 1 else cells
+    cells = replace(cells, unit=min(cells.units)) if len(cells.units) == 1 else cells
     return cells.numbers(cells.shown_mark or mark, "Correct it, or add it to dataset.missing.")
 
 
