@@ -104,6 +104,7 @@ def test_few_groups_vouch_for_nothing(fitted):
     assert fitted(table, "logistic", "metrics.max_error=0.2").record().metrics["kept_share"] > 0.5
 
 
+@pytest.mark.usefixtures("shared_onnx_registry")
 @pytest.mark.parametrize("alpha", [0.1, 0.2])
 def test_equal_rows_get_equal_answers_in_any_batch(cli, fitted, alpha):
     options = (f"metrics.alpha={alpha}", "metrics.max_error=0.3", "trainer.epochs=3")

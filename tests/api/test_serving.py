@@ -34,6 +34,23 @@ def run(cli, tmp_path):
     return trained
 
 
+@pytest.fixture(scope="module")
+def folders():
+    return {}
+
+
+@pytest.fixture
+def stored(run, folders):
+    """The folder of a run that is trained once, for the tests that only read it."""
+
+    def folder(*overrides):
+        if overrides not in folders:
+            folders[overrides] = run(*overrides)[0].path.resolve()
+        return folders[overrides]
+
+    return folder
+
+
 def test_deferral_keeps_its_promise_from_the_run_to_the_report(cli, run):
     folder, _ = run("metrics.max_error=0.04", "report=true")
     metrics = folder.record().metrics
@@ -86,19 +103,19 @@ def test_a_copied_run_takes_other_thresholds(cli, run):
         assert problem in cli("predict", copy, "new.csv", word, "--out", "p.csv", status=1).message
 
 
-def test_drift_names_what_moved(cli, run):
-    folder, _ = run()
-    said = cli("drift", folder.path, "new.csv").out
+def test_drift_names_what_moved(cli, stored):
+    folder = stored()
+    said = cli("drift", folder, "new.csv").out
     assert "No drift found, in 2,500 inputs" in said
     assert "accuracy" in said
-    model = uqbench.load(folder.path)
+    model = uqbench.load(folder)
     assert model.drift(LATER.drop(columns="lost")).metrics == {}
     right = (model.predict(LATER).labels == LATER.lost).mean()
     assert model.drift(LATER).metrics["accuracy"] == pytest.approx(right)
     assert "the answer" in model.drift(LATER.assign(lost=1 - LATER.lost)).moved
     assert "region" in model.drift(LATER.assign(region="west")).moved[:2]
     saved(Path("new.csv"), LATER.assign(age=0))
-    assert "age, " in cli("drift", folder.path, "new.csv", status=1).out.partition("Drift, in")[2]
+    assert "age, " in cli("drift", folder, "new.csv", status=1).out.partition("Drift, in")[2]
     with pytest.warns(UserWarning, match="far outside the training range: age is"):
         model.predict(LATER.assign(age=60 * LATER.age))
 
@@ -118,8 +135,8 @@ def test_drift_sees_darker_images_and_reads_labels_from_folders(cli, tmp_path):
     assert "3.png cannot be read" in error
 
 
-def test_dicts_labels_and_the_index(run):
-    model, frame = uqbench.load(run()[0].path), LATER[:50].sample(frac=1, random_state=0)
+def test_dicts_labels_and_the_index(stored):
+    model, frame = uqbench.load(stored()), LATER[:50].sample(frac=1, random_state=0)
     result = model.predict(frame, keep="age")
     assert result.labels.dtype == np.int64
     assert (result.labels == frame.lost).mean() > 0.8
@@ -137,29 +154,27 @@ def test_labels_that_were_text_stay_text(cli):
     assert (run.load().predict(frame).labels == frame.lost).mean() > 0.8
 
 
-def test_bad_rows_can_be_marked(cli, run):
-    folder, _ = run()
+def test_bad_rows_can_be_marked(cli, stored):
+    folder = stored()
     lines = LATER[:300].assign(id=[f"00{k}" for k in range(300)]).to_csv(index=False).splitlines()
     lines[3], lines[250] = "old," + lines[3].partition(",")[2], lines[250] + ",1,2,3"
     Path("bad.csv").write_text("\n".join(lines))
-    cli("predict", folder.path, "bad.csv", "--out", "p.csv", status=1)
+    cli("predict", folder, "bad.csv", "--out", "p.csv", status=1)
     assert not Path("p.csv").exists()
-    said = cli(
-        "predict", folder.path, "bad.csv", "--out", "p.csv", "--bad-rows", "mark", "--keep", "id"
-    )
+    said = cli("predict", folder, "bad.csv", "--out", "p.csv", "--bad-rows", "mark", "--keep", "id")
     assert "Bad rows: 2." in said.out
     table = pd.read_csv("p.csv", dtype={"id": str}).set_index("id")
     assert "age: 'old' is not a number" in table.error["002"]
     assert "more cells" in table.error["00249"]
     assert table.prob_1.isna().equals(table.error.notna())
     assert table["class"].isna().sum() == 2
-    good = uqbench.load(folder.path).predict(LATER[:300]).probs[table.error.isna(), 1]
+    good = uqbench.load(folder).predict(LATER[:300]).probs[table.error.isna(), 1]
     np.testing.assert_allclose(table.prob_1.dropna(), good, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.parquet", "a.npy", "a.npz"])
-def test_a_file_larger_than_memory_is_predicted_in_parts(cli, run, monkeypatch, name):
-    folder, _ = run("dataset.drop=[region]")
+def test_a_file_larger_than_memory_is_predicted_in_parts(cli, stored, monkeypatch, name):
+    folder = stored("dataset.drop=[region]")
     rows = pd.concat([LATER] * 3, ignore_index=True)[["age", "debt"]]
     {
         "jsonl": lambda: rows.to_json(name, orient="records", lines=True),
@@ -167,12 +182,12 @@ def test_a_file_larger_than_memory_is_predicted_in_parts(cli, run, monkeypatch, 
         "npy": lambda: np.save(name, rows.to_numpy()),
         "npz": lambda: np.savez_compressed(name, x=rows.to_numpy().copy("C"), y=np.zeros(3)),
     }.get(name[2:], lambda: rows.to_csv(name, index=False))()
-    model = uqbench.load(folder.path)
+    model = uqbench.load(folder)
     whole = model.predict(name).to_frame()
     monkeypatch.setattr("uqbench.data.readers.inputs.CELLS_AT_ONCE", 100)
     monkeypatch.setattr("uqbench.system.memory.usable_bytes", lambda: 340_000)
     with pytest.raises(uqbench.UserError, match="GB can be used"):
         model.predict(name)
-    cli("predict", folder.path, name, "--out", "p.csv")
+    cli("predict", folder, name, "--out", "p.csv")
     columns = ["input", "prob_1"]
     pd.testing.assert_frame_equal(pd.read_csv("p.csv")[columns], whole[columns], atol=1e-6)

@@ -17,6 +17,7 @@ from uqbench.serve.shipping.bundle import bundled_script
 TOWNS = np.random.default_rng(1).choice(["Zürich", "Köln", "ann@example.org"], 1000)
 TABLE = answers().assign(town=TOWNS)
 PLAIN = TABLE[:30].to_csv(index=False, lineterminator="\n")
+SHALLOW = "backbone.depth=1"
 SAME = {
     "semicolons": TABLE[:30].to_csv(index=False, sep=";", decimal=","),
     "UTF-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
@@ -30,6 +31,7 @@ REFUSED = {
     "an empty file": ("", "is empty"),
     "a header alone": ("a,b,c,town\n", "no rows"),
 }
+pytestmark = pytest.mark.usefixtures("shared_onnx_registry")
 
 
 def test_no_two_modules_of_the_script_define_one_name():
@@ -41,11 +43,12 @@ def test_no_two_modules_of_the_script_define_one_name():
             names.update(alias.asname or alias.name for alias in node.names)
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             for target in getattr(node, "targets", None) or [node.target]:
-                names.update(own.id for own in ast.walk(target) if isinstance(own, ast.Name))
+                names.update(part.id for part in ast.walk(target) if isinstance(part, ast.Name))
     assert len(names) > 100
     assert [name for name, count in names.items() if count > 1] == []
 
 
+@pytest.mark.usefixtures("simple_unfamiliarity")
 def test_both_read_a_file_alike(cli, fitted):
     run = fitted(TABLE)
     cli("ship", run.path, "--out", "shipped")
@@ -78,11 +81,17 @@ def test_both_read_a_file_alike(cli, fitted):
         run_path("shipped/predict.py")["predict"]({"a": 1})
 
 
+@pytest.mark.usefixtures("simple_unfamiliarity")
 @pytest.mark.parametrize(("offset", "unit"), [(5e-9, 1e-9), (1_700_000_060, 1)])
 @pytest.mark.parametrize("method", ["gaussian", "quantile"])
 def test_a_target_keeps_its_precision_in_any_unit(cli, fitted, method, offset, unit):
     table = points().assign(t=offset + unit * (2 * TABLE.a + 0.3 * points(seed=1).a))
-    cli("ship", (run := fitted(table, method, "trainer.epochs=10")).path, "--out", "shipped")
+    cli(
+        "ship",
+        (run := fitted(table, method, "trainer.epochs=10", SHALLOW)).path,
+        "--out",
+        "shipped",
+    )
     cli("predict", run.path, "t.csv", "--out", "ours.csv")
     alone("t.csv", "--out", "theirs.csv")
     ours, theirs = (pd.read_csv(f"{n}.csv")[["mean", "low", "high"]] for n in ("ours", "theirs"))
@@ -90,9 +99,13 @@ def test_a_target_keeps_its_precision_in_any_unit(cli, fitted, method, offset, u
     assert table.t.between(theirs.low, theirs.high).mean() > 0.8
 
 
+@pytest.mark.usefixtures("simple_unfamiliarity")
 def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch):
     run = fitted(
-        points().assign(t=1_700_000_060 + TABLE.a + TABLE.b), "gaussian", "trainer.epochs=2"
+        points().assign(t=1_700_000_060 + TABLE.a + TABLE.b),
+        "gaussian",
+        "trainer.epochs=2",
+        SHALLOW,
     )
     monkeypatch.setattr(
         "uqbench.serve.shipping.graph._Whole.forward",
@@ -101,8 +114,9 @@ def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch)
     assert "gives another mean" in cli("ship", run.path, "--out", "shipped", status=1).message
 
 
+@pytest.mark.usefixtures("simple_unfamiliarity")
 def test_an_earlier_shipment_is_kept_and_large_weights_get_a_file(cli, fitted, monkeypatch):
-    run = fitted(TABLE, "softmax", "trainer=smoke")
+    run = fitted(TABLE, "softmax", "trainer=smoke", SHALLOW)
     with monkeypatch.context() as patched:
         patched.setattr("uqbench.serve.shipping.graph._MOST_INLINE_BYTES", 1000)
         cli("ship", run.path, "--out", "shipped")

@@ -12,12 +12,12 @@ from scipy import special
 
 import uqbench
 from tests.data.samples import loans, saved
-from tests.support import QUICK, only_run, options
+from tests.support import QUICK, fewer, only_run, options
 from uqbench.serve.shipping import operators
 
 HOSTILE = '"""; raise SystemExit(3) #'
-TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", *QUICK, "backbone.width=16")
-FEWER = {"samples": 3, "members": 2, "random_features": 32, "flow_layers": 2}
+TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", *QUICK)
+TABLE += ("backbone.width=16", "backbone.depth=1")
 # Runs predict.py where all but NumPy, onnxruntime and the standard library fails to import.
 ALONE = """
 import runpy, sys
@@ -29,6 +29,7 @@ sys.meta_path.insert(0, Only())
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+pytestmark = pytest.mark.usefixtures("shared_onnx_registry")
 
 
 def messy(rows, seed=0):
@@ -76,17 +77,35 @@ def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
     assert len(pd.read_csv("theirs.csv")) == 700
 
 
-@pytest.mark.parametrize("method", options("method", "classification"))
-def test_every_method_ships(cli, tmp_path, method):
-    saved(tmp_path / "t.csv", loans(400))
-    own = Path(uqbench.__file__).parents[1].joinpath("conf", "method", f"{method}.yaml").read_text()
-    fewer = [f"method.{name}={value}" for name, value in FEWER.items() if f"\n{name}:" in own]
-    cli(f"method={method}", *TABLE, *fewer)
+def shipped_predictions(cli, *overrides):
+    """Which are those of the run's own model."""
+    saved(Path("t.csv"), loans(400))
+    cli(*overrides, *TABLE)
     cli("ship", only_run().path, "--out", "shipped")
     new = loans(9, seed=1)
     found = pd.DataFrame(run_path("shipped/predict.py")["predict"](new.to_dict("records")))
     wanted = uqbench.load(only_run().path).predict(new).to_frame()
     pd.testing.assert_frame_equal(found, wanted, rtol=1e-4, atol=1e-4, check_dtype=False)
+    return found
+
+
+@pytest.mark.usefixtures("simple_unfamiliarity")
+@pytest.mark.parametrize("method", options("method", "classification"))
+def test_every_method_ships(cli, method):
+    shipped_predictions(cli, f"method={method}", *fewer(f"method={method}"))
+
+
+@pytest.mark.usefixtures("simple_unfamiliarity")
+def test_a_model_with_a_score_and_a_calibrator_predicts_and_ships(cli):
+    found = shipped_predictions(cli, "method=softmax", "score=knn", "calibrator=temperature")
+    assert json.loads(Path("shipped/manifest.json").read_text())["ood_score"] == "knn"
+    assert (found.score_knn > 0).all()
+    cli("method=softmax", *TABLE, "output_dir=plain")
+    plain = uqbench.load(only_run("plain").path).predict(loans(9, seed=1)).log_probs
+    ratios = np.log(found.prob_1 / found.prob_0)
+    temperatures = plain @ [-1, 1] / ratios
+    np.testing.assert_allclose(temperatures, temperatures[0], rtol=1e-2)
+    assert abs(temperatures[0] - 1) > 0.02
 
 
 def test_images_are_taken_in_the_forms_that_predict_takes(cli):
@@ -109,6 +128,7 @@ def test_what_has_no_graph_is_refused_by_name(cli, tmp_path):
     assert not Path("shipped").exists()
 
 
+@pytest.mark.usefixtures("simple_unfamiliarity")
 def test_a_graph_that_disagrees_is_not_written_and_no_file_is_lost(cli, tmp_path, monkeypatch):
     saved(tmp_path / "t.csv", loans(400))
     cli("method=edl", *TABLE)

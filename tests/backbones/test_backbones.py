@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import QUICK, job, only_run, task
+from tests.support import job, task
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.maths.spectral import SpectralBound
 from uqbench.methods.dropout import DropoutStage, Mask
@@ -44,19 +44,7 @@ def test_dropout_and_spectral_bounds_fit_every_backbone(name, shape):
 
 
 @pytest.mark.parametrize(("name", "shortcut"), [("resnet18", "conv"), ("wide_resnet", "pool")])
-def test_the_residual_networks_learn_a_part_of_mnist(cli, real_data, name, shortcut):
-    cli(
-        "method=softmax",
-        "dataset=mnist",
-        "dataset.limit=2000",
-        "dataset.val=0.2",
-        "evaluate=val",
-        f"backbone={name}",
-        *TINY[name],
-        f"backbone.shortcut={shortcut}",
-        "trainer.epochs=3",
-        "trainer.batch_size=32",
-        "trainer.lr=0.01",
-        *QUICK[1:],
-    )
-    assert only_run().record().metrics["accuracy"] > 0.8
+def test_the_residual_networks_learn_digits(fit, name, shortcut):
+    backbone = (f"backbone={name}", *TINY[name], f"backbone.shortcut={shortcut}")
+    trainer = ("trainer.epochs=4", "trainer.batch_size=32", "trainer.lr=0.01")
+    assert fit("method=softmax", "evaluate=val", *backbone, *trainer).metrics["accuracy"] > 0.8

@@ -57,6 +57,12 @@ def test_held_out_digits_are_gone_from_training(folder):
     assert set(data.splits["train"].labels) == set(range(8))
 
 
+def test_a_limit_takes_as_many_of_each_class(folder):
+    splits = load(folder, "mnist", "dataset.limit=100").splits
+    labels = np.concatenate([splits[name].labels for name in ("train", "val", "cal")])
+    assert np.bincount(labels).tolist() == [10] * 10
+
+
 def test_digits_are_scikit_learns(folder):
     from sklearn.datasets import load_digits
 

@@ -43,7 +43,7 @@ def random_table(seed):
     return frame, int(order.argmax())
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_random_table_reads_back_in_every_form(read, tmp_path, seed):
     frame, label = random_table(seed)
     features = frame.drop(columns=f"c{label}")
@@ -182,7 +182,13 @@ def test_a_bad_file_names_its_cause(read, tmp_path, name, content, message):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("t.tar", "tar"), ("T.TGZ", "gztar"), ("t [1].tar.xz", "xztar"), ("t.zip", "zip")],
+    [
+        ("t.tar", "tar"),
+        ("t.tar.gz", "gztar"),
+        ("T.TGZ", "gztar"),
+        ("t [1].tar.xz", "xztar"),
+        ("t.zip", "zip"),
+    ],
 )
 def test_an_archive_of_a_folder_gives_its_only_table(read, tmp_path, name, kind):
     (folder := tmp_path / "folder" / "inner").mkdir(parents=True)

@@ -2,6 +2,8 @@ import re
 
 import numpy as np
 import pytest
+import torch
+from scipy import sparse
 
 from tests.data.samples import image_classes, saved
 from uqbench import UserError
@@ -45,6 +47,13 @@ def test_vectors_are_standardised_by_the_training_split(arrays):
     train = as_seen(data, data.splits["train"].inputs)
     np.testing.assert_allclose([train.mean(0), train.std(0)], [[0] * 4, [1] * 4], atol=1e-5)
     assert arrays({"standardise": False}, x=VECTORS, y=LABELS).preprocessing == Preprocessing()
+
+
+def test_later_vectors_may_be_a_tensor_or_a_sparse_matrix(arrays):
+    data = arrays(x=VECTORS, y=LABELS)
+    for given in (torch.tensor(VECTORS, requires_grad=True), sparse.csr_array(VECTORS)):
+        values = read_inputs(given, data.task, data.preprocessing).values
+        np.testing.assert_array_equal(values, VECTORS.astype(np.float32))
 
 
 def test_a_given_test_set_with_soft_labels_and_a_held_out_class(arrays):

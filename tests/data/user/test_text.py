@@ -35,6 +35,27 @@ def state():
         pytest.skip(str(error))
 
 
+@pytest.fixture
+def tiny_encoder(tmp_path):
+    """A BERT that knows only the words that tell the intents apart."""
+    transformers = pytest.importorskip("transformers")
+    intents = REQUESTS.assign(word=REQUESTS.message.str.split()).explode("word").groupby("word")
+    telling = [word for word, n in intents.intent.nunique().items() if n == 1 and word.isalpha()]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *telling]
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "num_attention_heads": 1}
+    torch.manual_seed(0)
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)
+    )
+    with torch.no_grad():
+        for weights in model.embeddings.parameters():
+            weights.mul_(weights.ndim == 1)
+        model.embeddings.word_embeddings.weight[-len(telling) :].normal_()
+    model.save_pretrained(folder := tmp_path / "tiny")
+    (folder / "vocab.txt").write_text("\n".join(words))
+    return folder
+
+
 def test_a_dropped_column_of_text_points_to_the_option(cli, tmp_path):
     assert "set dataset.text=message" in cli(*TABLE, status=1).message
     saved(tmp_path / "t.csv", REQUESTS.assign(size=np.arange(300) % 7))
@@ -130,7 +151,7 @@ def test_the_encoder_matches_mean_pooling_by_transformers(state):
     assert is_cut.tolist() == [False, False, False, True]
 
 
-def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, state, monkeypatch):
+def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, tiny_encoder, monkeypatch):
     seen, embed = [], transformer.Encoder.embed
     monkeypatch.setattr(transformer.Encoder, "embed", lambda *a: seen.extend(a[1]) or embed(*a))
     monkeypatch.setattr("uqbench.engine.saved_model.SavedModel.latency_ms", lambda *_: 1.0)
@@ -140,6 +161,7 @@ def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, state, monkeypa
         *TEXT,
         "dataset.folds=2",
         "tune.trials=2",
+        f"backbone.name={tiny_encoder}",
         "backbone.max_tokens=16",
     )
     assert sorted(seen) == sorted(set(REQUESTS.message))
