@@ -37,11 +37,12 @@ def state():
 
 @pytest.fixture
 def tiny_encoder(tmp_path):
-    """A BERT that knows only the words that tell the intents apart."""
+    """A BERT that knows the words that tell the intents apart, with one vector for each intent."""
     transformers = pytest.importorskip("transformers")
-    intents = REQUESTS.assign(word=REQUESTS.message.str.split()).explode("word").groupby("word")
-    telling = [word for word, n in intents.intent.nunique().items() if n == 1 and word.isalpha()]
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *telling]
+    used = REQUESTS.assign(word=REQUESTS.message.str.split()).explode("word", ignore_index=True)
+    telling = used.drop_duplicates(["word", "intent"]).drop_duplicates("word", keep=False)
+    telling = telling[telling.word.str.isalpha()]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *telling.word]
     sizes = {"hidden_size": 32, "intermediate_size": 8, "num_attention_heads": 1}
     torch.manual_seed(0)
     model = transformers.BertModel(
@@ -50,7 +51,8 @@ def tiny_encoder(tmp_path):
     with torch.no_grad():
         for weights in model.embeddings.parameters():
             weights.mul_(weights.ndim == 1)
-        model.embeddings.word_embeddings.weight[-len(telling) :].normal_()
+        vectors = torch.randn(3, 32)[pd.factorize(telling.intent)[0]]
+        model.embeddings.word_embeddings.weight[-len(telling) :] = vectors
     model.save_pretrained(folder := tmp_path / "tiny")
     (folder / "vocab.txt").write_text("\n".join(words))
     return folder
