@@ -30,7 +30,7 @@ def edit(cli):
 
 
 def test_the_example_joins_a_sweep_and_a_report_and_conforms(cli, edit):
-    (command,) = re.findall(r"```sh\nuqbench (.*)\n", PAGE)
+    (command,) = re.findall(r"```sh\nuqbench (.*smoothed.*)\n", PAGE)
     cli(*shlex.split(command), *QUICK)
     assert [run.record().ood_score for run in runs()] == ["distance"] * 2 + ["entropy"] * 2
     assert "smoothed" in cli("report").out

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,14 +7,14 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.covariance import LedoitWolf
 
-from uqbench.maths.gaussians import ClassGaussians, Conditioning, Directions, Lengthened
+from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened
 
 pytestmark = pytest.mark.usefixtures("float64")
 
 
 def fitted(features, labels, jitter=0.0):
     density = ClassGaussians(jitter=jitter)
-    return density, Conditioning(**density.fit(features, labels))
+    return density, SimpleNamespace(**density.fit(features, labels))
 
 
 def test_the_density_includes_the_priors_and_equals_scipys():

@@ -1,8 +1,5 @@
 """The checks that every method must pass, built in or plugged in."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from joblib.externals.loky import ProcessPoolExecutor
 
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
@@ -49,27 +47,23 @@ def check_method(
     """
     composer = Composer(str(config_dir) if config_dir else None)
     with session(code_folders(config_dir)), tempfile.TemporaryDirectory() as scratch:
-        expected = {}
+        runs = []
         for index, name in enumerate(names):
-            folder = RunFolder(Path(scratch, f"run{index}"))
-            config = composer.single([f"method={name}", "trainer=smoke", *overrides])
+            words = [f"method={name}", "trainer=smoke"]
+            config = composer.single([*words, *overrides])
             tasks = build(Method, config["method"], "method").supported_tasks
             if "classification" not in tasks and not has_target(config):
-                config = composer.single(
-                    [f"method={name}", "trainer=smoke", "dataset=sine", *overrides]
-                )
-            expected[folder] = name, _fit_and_check(name, config, folder, deterministic)
-        paths = [str(folder.path) for folder in expected]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        subprocess.run([sys.executable, "-m", __name__, *paths], env=environment, check=True)
-        for folder, (name, outputs) in expected.items():
-            with np.load(folder.path / "outputs.npz") as again:
-                _require_close(
-                    dict(again), outputs, f"{name} predicts differently in a new process"
-                )
+                config = composer.single([*words, "dataset=sine", *overrides])
+            folder = RunFolder(Path(scratch, f"run{index}"))
+            runs.append((name, folder, *_fit_and_check(name, config, folder, deterministic)))
+        with ProcessPoolExecutor(max_workers=1) as new_process:
+            new_process.submit(_check_reloaded, runs).result()
 
 
-def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bool) -> Outputs:
+def _fit_and_check(
+    name: str, config: dict, folder: RunFolder, deterministic: bool
+) -> tuple[np.ndarray, Outputs]:
+    """Returns the inputs that it evaluated, and what the run stored for them."""
     job = replace(
         build(Job, config), output_dir=str(folder.path.parent), device="cpu", figure_grid=10
     )
@@ -78,9 +72,8 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
     with job.prepared() as prepared:
         runner.run(job, prepared, folder, lambda _: None)
     inputs, stored = job.data().splits[job.evaluate].inputs, folder.predictions(job.evaluate)
-    np.save(folder.path / "inputs.npy", inputs)
-    outputs = stored.arrays() | {f"score_{name}": own for name, own in stored.scores.items()}
-    outputs = {key: own for key, own in outputs.items() if key not in _NOT_PREDICTED}
+    outputs = stored.arrays() | {f"score_{name}": values for name, values in stored.scores.items()}
+    outputs = {key: values for key, values in outputs.items() if key not in _NOT_PREDICTED}
 
     # The runner has already refused anything that is not finite.
     shape = (len(inputs), prepared.task.n_classes)
@@ -91,55 +84,41 @@ def _fit_and_check(name: str, config: dict, folder: RunFolder, deterministic: bo
         all(s.shape == shape[:1] for s in stored.scores.values()),
         f"{name} must give one value per input for each score",
     )
-    own = set(stored.scores) - {UNFAMILIARITY}
+    scores = set(stored.scores) - {UNFAMILIARITY}
     _require(
-        set(job.composed.score_names() or own) == own,
-        f"{name}'s ood_score must list exactly {sorted(own)}",
+        set(job.composed.score_names() or scores) == scores,
+        f"{name}'s ood_score must list exactly {sorted(scores)}",
     )
 
     model = _restored(folder)
     before = snapshot(model)
-    _require_close(
-        _outputs(model.predict(inputs)),
-        outputs,
-        f"{name} predicts differently after saving and loading",
-    )
+    problem = f"{name} predicts differently after saving and loading"
+    _require_close(model.predict(inputs), outputs, problem)
     unchanged = all(torch.equal(before[key], value) for key, value in snapshot(model).items())
     _require(unchanged, f"{name} changes its state when it predicts")
     for rows in _SMALL_BATCHES if deterministic else ():
         wanted = {key: values[rows] for key, values in outputs.items()}
-        _require_close(
-            _outputs(model.predict(inputs[rows])), wanted, f"{name} depends on the batch"
-        )
-    return outputs
+        _require_close(model.predict(inputs[rows]), wanted, f"{name} depends on the batch")
+    return inputs, outputs
+
+
+def _check_reloaded(runs: list[tuple[str, RunFolder, np.ndarray, Outputs]]) -> None:
+    for name, folder, inputs, outputs in runs:
+        again = _restored(folder).predict(inputs)
+        _require_close(again, outputs, f"{name} predicts differently in a new process")
 
 
 def _restored(folder: RunFolder) -> SavedModel:
     return restore(folder, *stored_options(folder, trust_code=True), "cpu")
 
 
-def _outputs(prediction: Prediction | Forecast) -> Outputs:
-    return {name: values.numpy() for name, values in prediction.arrays().items()}
-
-
-def _require_close(actual: Outputs, wanted: Outputs, problem: str) -> None:
+def _require_close(prediction: Prediction | Forecast, wanted: Outputs, problem: str) -> None:
+    actual = prediction.arrays()
     for key, values in wanted.items():
-        _require(
-            np.allclose(actual[key], values, _TOLERANCE, _TOLERANCE),
-            f"{problem}: see {key.removeprefix('score_')}",
-        )
+        is_close = np.allclose(actual[key].numpy(), values, _TOLERANCE, _TOLERANCE)
+        _require(is_close, f"{problem}: see {key.removeprefix('score_')}")
 
 
 def _require(condition: bool, problem: str) -> None:
     if not condition:
         raise AssertionError(problem)
-
-
-def _predict_saved_inputs(path: Path) -> None:
-    outputs: dict = _outputs(_restored(RunFolder(path)).predict(np.load(path / "inputs.npy")))
-    np.savez(path / "outputs.npz", **outputs)
-
-
-if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        _predict_saved_inputs(Path(argument))

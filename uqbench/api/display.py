@@ -1,7 +1,6 @@
 """What the user is told while jobs run, in a terminal or a notebook."""
 
 import time
-from types import TracebackType
 
 from uqbench.pipeline.outcome import Outcome, Tuned
 from uqbench.report.labels import as_text
@@ -27,7 +26,7 @@ class ProgressDisplay:
     def __enter__(self) -> "ProgressDisplay":
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
 

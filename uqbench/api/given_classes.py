@@ -20,12 +20,12 @@ def write_config_files(
 ) -> list[str]:
     """The overrides, with their names added to their group. `classes` gets them by `_target_`."""
     group, names = kind.group, list[str]()
-    for own in given if isinstance(given, Sequence) else [given]:
-        if not issubclass(own if isinstance(own, type) else type(own), kind):
+    for choice in given if isinstance(given, Sequence) else [given]:
+        if not issubclass(choice if isinstance(choice, type) else type(choice), kind):
             raise UserError(
-                f"{group}s= takes subclasses of {kind.__name__}, or instances, not {own!r}."
+                f"{group}s= takes subclasses of {kind.__name__}, or instances, not {choice!r}."
             )
-        node = _node(own, classes)
+        node = _node(choice, classes)
         name, file = node["name"], Path(group, f"{node['name']}.yaml")
         if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
             raise UserError(f"{name!r} cannot name a {group}. Use letters, digits, _ and -.")

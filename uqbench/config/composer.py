@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -32,13 +32,7 @@ from uqbench.config.implied import (
     implied_options,
     plain_method,
 )
-from uqbench.config.mistakes import (
-    no_effect,
-    option_items,
-    option_keys,
-    readable_errors,
-    refused_option,
-)
+from uqbench.config.mistakes import flat_options, no_effect, readable_errors, refused_option
 from uqbench.config.stored import literal
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
@@ -82,7 +76,7 @@ class Composer:
         self._loader = _built_in() if is_built_in else Loader(Path(config_path or CONF), further)
         self.name = config_name or "config"
         self._composed: dict[tuple[str, ...], DictConfig] = {}
-        self._configs: dict[tuple[str, ...], DictConfig] = {}  # with Hydra's own part
+        self._loaded = cache(partial(self._load, mode=RunMode.RUN))  # with Hydra's own part
 
     def master(self, overrides: Sequence[str]) -> DictConfig:
         """The config that holds Hydra's own settings: the mode, the launcher, a preset's sweep."""
@@ -121,7 +115,8 @@ class Composer:
         def is_used(key: str) -> bool:
             return any(fnmatchcase(key, pattern) for pattern in (*used, "hydra.searchpath"))
 
-        values = [value for key, value in option_items(self._compose(overrides)) if is_used(key)]
+        options = flat_options(self._compose(overrides))
+        values = [value for key, value in options.items() if is_used(key)]
         referred = re.findall(r"\$\{([\w.]+)\}", repr(values))
         for override in self._parse(overrides):
             if not (is_used(override.key_or_group) or override.key_or_group in referred):
@@ -152,7 +147,7 @@ class Composer:
         choices = [word for word in overrides if word.startswith((*_CHOICES, *IMPLYING))]
         if not any(word.lstrip("+~").startswith(_MODEL) for word in {*overrides} - {*choices}):
             return 0
-        ours, usual = (dict(option_items(self._compose(own))) for own in (overrides, choices))
+        ours, usual = (flat_options(self._compose(words)) for words in (overrides, choices))
         return sum(
             key.startswith(_MODEL) and not isinstance(value, dict) and value != usual.get(key)
             for key, value in ours.items()
@@ -173,7 +168,7 @@ class Composer:
             choices += [override for override in overrides if override.startswith(_BASE)]
         offered = tuple(f"dataset.{name}=" for name in self._compose(choices).dataset)
         choices += [o for o in overrides if o.startswith(IMPLYING) and o.startswith(offered)]
-        return set(option_keys(self._compose(choices)))
+        return set(flat_options(self._compose(choices)))
 
     def _resolved(self, overrides: Sequence[str], master: DictConfig | None = None) -> Any:
         config = self._compose(overrides)
@@ -210,26 +205,20 @@ class Composer:
         with readable_errors():
             return plain_method(self._load(about_data, RunMode.MULTIRUN))
 
-    def _loaded(self, overrides: tuple[str, ...]) -> DictConfig:
-        if overrides not in self._configs:
-            self._configs[overrides] = self._load(overrides, RunMode.RUN)
-        return self._configs[overrides]
-
     def _load(self, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         spelled = [f"method@{o}" if o.startswith(_BASE) else o for o in overrides]
         spelled = [f"~{o.partition('=')[0]}" if o in _NO_PART else o for o in spelled]
-        with readable_errors(), _own_globals():
+        with readable_errors(), _hydra_globals():
             try:
                 return self._loader.load(self.name, spelled, mode)
             except HydraException as error:
-                if not (
-                    refused := re.match(r"Could not override '(?:method@)?([^']+)'", str(error))
-                ):
+                refused = re.match(r"Could not override '(?:method@)?([^']+)'", str(error))
+                if not refused:
                     raise
                 rest = [o for o in overrides if not o.startswith(f"{refused[1]}=")]
                 if len(rest) == len(overrides):
                     raise
-        raise refused_option(refused[1], set(option_keys(self._load(rest, mode))))
+        raise refused_option(refused[1], set(flat_options(self._load(rest, mode))))
 
     def _parse(self, overrides: Sequence[str]) -> list[Override]:
         with readable_errors():
@@ -247,7 +236,7 @@ def quoted(text: str) -> str:
 
 
 @contextmanager
-def _own_globals() -> Iterator[None]:
+def _hydra_globals() -> Iterator[None]:
     """Hydra keeps its version and the job's name per process, where a caller may have its own."""
     if not OmegaConf.has_resolver("now"):
         setup_globals()

@@ -1,6 +1,5 @@
 """All that uqbench takes from Hydra's private modules, which is why Hydra's version is pinned."""
 
-from argparse import ArgumentParser
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cache
@@ -17,9 +16,7 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-
-def flag_parser() -> ArgumentParser:
-    return get_args_parser()
+flag_parser = get_args_parser
 
 
 class Loader:

@@ -32,13 +32,9 @@ def implied_choices(config: Any, overrides: Sequence[str]) -> Iterator[str]:
     is_default = choices.get("trainer") == "early_stopping"
     if has_target(config) and is_default and "trainer=early_stopping" not in overrides:
         yield "trainer=regression"
-    named = [
-        word.removeprefix("method.base=") for word in overrides if word.startswith("method.base=")
-    ]
-    for key, name in (
-        ("method", choices.get("method")),
-        *(("method.base", own) for own in named[-1:]),
-    ):
+    bases = [word.partition("=")[2] for word in overrides if word.startswith("method.base=")]
+    chosen = {"method": choices.get("method"), "method.base": bases[-1] if bases else None}
+    for key, name in chosen.items():
         if has_target(config) and (CONF / "method" / _VARIANTS / f"{name}.yaml").is_file():
             yield f"{key}={_VARIANTS}/{name}"
 

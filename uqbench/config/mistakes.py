@@ -15,17 +15,16 @@ from uqbench.config.build import suggestion, unknown_option
 from uqbench.system.errors import UserError
 
 
-def option_keys(config: Any) -> Iterator[str]:
-    return (key for key, _ in option_items(config))
-
-
-def option_items(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat_options(config: Any, prefix: str = "") -> dict[str, Any]:
+    """Each option and each group of options, by its dotted name."""
     plain: Any = OmegaConf.to_container(config) if isinstance(config, DictConfig) else config
+    options = {}
     for key, value in plain.items():
         if not str(key).startswith("_") and key != "hydra":
-            yield f"{prefix}{key}", value
+            options[f"{prefix}{key}"] = value
             if isinstance(value, dict):
-                yield from option_items(value, f"{prefix}{key}.")
+                options |= flat_options(value, f"{prefix}{key}.")
+    return options
 
 
 def refused_option(key: str, known: set[str]) -> UserError:
@@ -43,7 +42,7 @@ def no_effect(option: object, reason: str) -> UserError:
 
 def _options_in(file: Path) -> set[str]:
     content: Any = OmegaConf.load(file)
-    return set(option_keys(content.get(file.parent.name, content)))
+    return set(flat_options(content.get(file.parent.name, content)))
 
 
 def _siblings(key: str, known: set[str]) -> set[str]:

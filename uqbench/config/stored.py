@@ -17,9 +17,13 @@ _OF_A_RUN = ("run.json", "model.pt", "metrics.csv", "predictions")
 _FOR_HYDRA = ("defaults", "hydra")  # they would load further files and packages
 
 
-def require_trust(folder: Path, config: Any, trust_code: bool, own: Collection[str] = ()) -> None:
-    """`own` names modules that are the user's, and not the run's."""
-    names = [name for name in dict.fromkeys(_outside_code(config)) if name.split(".")[0] not in own]
+def require_trust(
+    folder: Path, config: Any, trust_code: bool, trusted: Collection[str] = ()
+) -> None:
+    """`trusted` names modules that are the user's, and not the run's."""
+    names = [
+        name for name in dict.fromkeys(_outside_code(config)) if name.split(".")[0] not in trusted
+    ]
     if names and not trust_code:
         raise UserError(
             f"{folder} needs code from outside uqbench: {', '.join(map(repr, names))}. If you "

@@ -40,10 +40,10 @@ class WeightAverage:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        own = [tensor.detach().clone() for tensor in self.live]
+        current = [tensor.detach().clone() for tensor in self.live]
         self.apply()
         yield
-        _copy(own, into=self.live)
+        _copy(current, into=self.live)
 
 
 @torch.no_grad()

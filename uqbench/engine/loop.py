@@ -144,11 +144,8 @@ class Loop:
         return running.means("val", self.network.likelihood)
 
     def _is_over(self, state: TrainingState) -> bool:
-        done, patience, goal = (
-            len(state.history),
-            self.trainer.patience,
-            self.trainer.stop_at_accuracy,
-        )
+        done = len(state.history)
+        patience, goal = self.trainer.patience, self.trainer.stop_at_accuracy
         return bool(
             done >= self.epochs
             or (patience and done - state.best_epoch >= patience)
@@ -170,7 +167,7 @@ class Loop:
             return TrainingState()
         self.network.load_state_dict(saved["network"])
         self.optimiser.restore(saved["optimiser"])
-        self.average.restore(saved.get("average", []))
+        self.average.restore(saved["average"])
         set_random_state(self.device, saved["random"])
         state = TrainingState(**saved["course"])
         say(f"Resuming the phase '{self.stage.phase}' after epoch {len(state.history)}.")

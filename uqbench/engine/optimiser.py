@@ -51,8 +51,8 @@ class Optimiser:
             self._update(*map(list, zip(*rows, strict=True)), lr=rate, weight_decay=decay)
 
     def restore(self, state: list[list[Tensor]]) -> None:
-        for own, saved in zip(chain(*self.state), chain(*state), strict=True):
-            own.copy_(saved)
+        for tensor, saved in zip(chain(*self.state), chain(*state), strict=True):
+            tensor.copy_(saved)
 
     def _fresh_state(self, parameter: Tensor) -> list[Tensor]:
         """The momentum, and for Adam the second moment and the count of steps."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import torch
 from annotated_types import Ge, Le
@@ -18,14 +18,6 @@ _SHORTEST = 0.1  # of the training features
 
 
 Shrinkage = Annotated[float, Ge(0), Le(1)] | Literal["auto"]
-
-
-class Conditioning(NamedTuple):
-    """What was done to make covariances invertible."""
-
-    jitter: float  # added to each diagonal
-    relative_jitter: float  # as a share of the mean variance
-    shrinkage: float = 0.0
 
 
 class Directions(nn.Module):
@@ -84,7 +76,7 @@ class ClassGaussians(nn.Module):
         constant = features.shape[1] / 2 * math.log(2 * math.pi)
         log_priors = (counts / counts.sum()).log() if self.class_priors else 0
         self.log_weights = log_priors + log_determinants - constant
-        return used._replace(shrinkage=sum(shares) / n_classes)._asdict()
+        return used | {"shrinkage": sum(shares) / n_classes}
 
     def forward(self, features: Tensor) -> Tensor:
         """The negative log density [N]."""
@@ -142,23 +134,21 @@ def shrink(scatter: Tensor, groups: Sequence[tuple[Tensor, Tensor]], share: Shri
     return float(share)
 
 
-def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, Conditioning]:
+def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, dict[str, float]]:
     """Matrices W with W W^T = (covariance + jitter I)^-1, one jitter for all.
 
     The least jitter that merely factorises would let dead features dominate every distance, so it
-    starts from `relative_jitter` times the mean variance, and grows tenfold until it works.
+    starts from `relative_jitter` times the mean variance, and grows tenfold until it works. The
+    dict has what was added to each diagonal, and that as a share of the mean variance.
     """
     variance = covariances.diagonal(dim1=-2, dim2=-1).mean().item() or 1.0
     identity = torch.eye(covariances.shape[-1], dtype=covariances.dtype, device=covariances.device)
     while relative_jitter < _MOST_JITTER:
-        factors, failed = torch.linalg.cholesky_ex(
-            covariances + relative_jitter * variance * identity
-        )
+        jitter = relative_jitter * variance
+        factors, failed = torch.linalg.cholesky_ex(covariances + jitter * identity)
         if not failed.any():
-            jitter = Conditioning(relative_jitter * variance, relative_jitter)
-            return torch.linalg.solve_triangular(
-                factors, identity, upper=False
-            ).mT.contiguous(), jitter
+            inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
+            return inverses.mT.contiguous(), {"jitter": jitter, "relative_jitter": relative_jitter}
         relative_jitter = 10 * relative_jitter or 1e-12
     raise UserError("The features are not finite, so no Gaussian fits them. Lower trainer.lr.")
 

@@ -19,7 +19,7 @@ class LinearPosterior(nn.Module):
         self.prior: Tensor = nn.Buffer(torch.ones((), dtype=torch.float64))  # a precision
 
     def fit(self, batches: Iterable[Tensor], noise: float) -> None:
-        scatter = sum(own.T @ own for own in map(precise, batches))
+        scatter = sum(batch.T @ batch for batch in map(precise, batches))
         assert isinstance(scatter, Tensor)
         self.eigenvalues, self.basis = decompose(scatter)
         self.noise, self.prior = scatter.new_tensor(noise), scatter.new_tensor(1.0)

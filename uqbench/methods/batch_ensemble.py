@@ -82,7 +82,7 @@ class SharedStage(Stage):
 
     def undecayed(self, network: Network) -> Iterable[nn.Parameter]:
         layers = (layer for layer in network.modules() if isinstance(layer, SharedLayer))
-        return [own for layer in layers for own in (layer.r, layer.s, layer.b)]
+        return [vector for layer in layers for vector in (layer.r, layer.s, layer.b)]
 
 
 class SharedPredictor(Predictor):
@@ -119,8 +119,10 @@ class BatchEnsemble(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         network = ctx.train(self.shared_with(SharedStage)).network()
-        own = (layer for layer in network.modules() if isinstance(layer, SharedLayer))
-        warn_of_uncovered(ctx, network, own, "All members of the batch ensemble share these layers")
+        shared = (layer for layer in network.modules() if isinstance(layer, SharedLayer))
+        warn_of_uncovered(
+            ctx, network, shared, "All members of the batch ensemble share these layers"
+        )
         return SharedPredictor(network)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

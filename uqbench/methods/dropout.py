@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Predictor
 from uqbench.core.network import Network, replace_modules
 from uqbench.core.options import Fraction, Many
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.predictors import with_top_class_variance
 from uqbench.core.stage import Stage
 from uqbench.maths.sampling import new_seed
+from uqbench.methods.single_stage import SingleStage
 
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh)
 
@@ -98,18 +99,17 @@ class DropoutPredictor(Predictor):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dropout(Method):
+class Dropout(SingleStage):
     """Averages the predictions of one network with random units switched off."""
+
+    stage_type = DropoutStage
 
     ood_score: Literal[SampleScore, "top_class_variance"]
     rate: Fraction
     samples: Many
 
-    def fit(self, ctx: Context) -> Predictor:
-        return DropoutPredictor(ctx.train(DropoutStage(rate=self.rate)).network(), self.samples)
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return DropoutPredictor(blueprint.network(DropoutStage(rate=self.rate)), self.samples)
+    def predictor(self, network: Network) -> Predictor:
+        return DropoutPredictor(network, self.samples)
 
 
 def _masks(network: Network) -> list[Mask]:

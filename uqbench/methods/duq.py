@@ -17,12 +17,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import one_hot
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Fraction, NonNegative, Positive, Size
 from uqbench.core.prediction import Prediction, ProbabilityScore
-from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
+from uqbench.methods.single_stage import SingleStage
 
 _FIRST_COUNT = 13.0
 _FIRST_SPREAD = 0.05
@@ -93,19 +92,14 @@ class KernelStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DUQ(Method):
+class DUQ(SingleStage):
     """Compares an input's features with a centre for each class, and doubts it far from all."""
 
     training_effort = 2
+    stage_type = KernelStage
 
     ood_score: Literal["neg_log_kernel", ProbabilityScore]
     embedding: Size
     length_scale: Positive
     momentum: Fraction
     gradient_penalty: NonNegative
-
-    def fit(self, ctx: Context) -> Predictor:
-        return HeadPredictor(ctx.train(self.shared_with(KernelStage)).network())
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(self.shared_with(KernelStage)))

@@ -12,13 +12,14 @@ from typing import Literal
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, NonNegative
 from uqbench.core.prediction import DirichletScore, Prediction
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths import dirichlet
 from uqbench.maths.precision import precise
+from uqbench.methods.single_stage import SingleStage
 
 Evidence = Literal["softplus", "relu", "exp"]
 Error = Literal["squared", "expected_nll", "nll"]
@@ -62,8 +63,10 @@ class EvidentialPredictor(Predictor):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EDL(Method):
+class EDL(SingleStage):
     """A network that predicts how much evidence it has for each class."""
+
+    stage_type = EvidentialStage
 
     ood_score: DirichletScore
     evidence: Evidence
@@ -71,10 +74,5 @@ class EDL(Method):
     kl_weight: NonNegative
     annealing_epochs: Count
 
-    def fit(self, ctx: Context) -> Predictor:
-        return EvidentialPredictor(
-            ctx.train(self.shared_with(EvidentialStage)).network(), self.evidence
-        )
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return EvidentialPredictor(blueprint.network(), self.evidence)
+    def predictor(self, network: Network) -> Predictor:
+        return EvidentialPredictor(network, self.evidence)

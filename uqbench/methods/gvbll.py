@@ -16,15 +16,15 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint
 from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Positive
 from uqbench.core.prediction import Prediction, ProbabilityScore
-from uqbench.core.predictors import HeadPredictor
 from uqbench.core.priors import LastLayerPrior, Start
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.gaussians import gaussian_kl
 from uqbench.maths.precision import precise
+from uqbench.methods.single_stage import SingleStage
 
 _NARROW_LOG_STD = -3.0
 _LOG_2_PI = math.log(2 * math.pi)
@@ -100,7 +100,7 @@ class GenerativeStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GVBLL(Method):
+class GVBLL(SingleStage):
     """A network whose last layer is a Bayesian density of each class's features."""
 
     ood_score: Literal["neg_log_density", ProbabilityScore]
@@ -112,12 +112,9 @@ class GVBLL(Method):
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_examples(1, f"method={self.name}")
 
-    def fit(self, ctx: Context) -> Predictor:
+    def stage(self, blueprint: Blueprint) -> Stage:
         stage = self.shared_with(GenerativeStage)
-        if self.noise == "auto" and ctx.blueprint.stops_early and ctx.blueprint.has_encoder:
+        if self.noise == "auto" and blueprint.stops_early and blueprint.has_encoder:
             # Where classes overlap, a narrow start draws all features to one point.
-            stage = replace(stage, noise=1.0)
-        return HeadPredictor(ctx.train(stage).network())
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(self.shared_with(GenerativeStage)))
+            return replace(stage, noise=1.0)
+        return stage

@@ -16,12 +16,13 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss, softplus
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Many, Positive, Size
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.sampling import in_chunks, normal_draws
+from uqbench.methods.single_stage import SingleStage
 
 _LEAST_SCALE = 1e-3
 _AUTO_RANK, _AUTO_SAMPLES = 6, 100
@@ -38,11 +39,11 @@ class LogitNoise(NamedTuple):
 
     def sample(self, draws: Tensor) -> Tensor:
         """From standard normal draws [S, C + R], or [S, C + R, N], to logits [S, C, N]."""
-        own, common = draws.split([len(self.mean), len(self.factors)], dim=1)
+        separate, common = draws.split([len(self.mean), len(self.factors)], dim=1)
         if draws.ndim == 3:
-            return self.mean + own * self.scale + (common[:, :, None] * self.factors).sum(1)
+            return self.mean + separate * self.scale + (common[:, :, None] * self.factors).sum(1)
         correlated = torch.addmm(self.mean.flatten(), common, self.factors.flatten(1))
-        return correlated.view(-1, *self.mean.shape).addcmul(own[:, :, None], self.scale)
+        return correlated.view(-1, *self.mean.shape).addcmul(separate[:, :, None], self.scale)
 
 
 class NoisyHead(nn.Module):
@@ -116,7 +117,7 @@ class HetNetPredictor(Predictor):
 
 
 @dataclass(frozen=True, kw_only=True)
-class HetNet(Method):
+class HetNet(SingleStage):
     """A network that also predicts how noisy each input's label is."""
 
     ood_score: Literal[ProbabilityScore, "mean_sample_entropy", "noise_variance"]
@@ -126,13 +127,10 @@ class HetNet(Method):
     train_samples: Size | Literal["auto"]
     samples: Many
 
-    def fit(self, ctx: Context) -> Predictor:
-        return HetNetPredictor(ctx.train(self._stage(ctx.task)).network(), self.samples)
+    def predictor(self, network: Network) -> Predictor:
+        return HetNetPredictor(network, self.samples)
 
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HetNetPredictor(blueprint.network(self._stage(blueprint.task)), self.samples)
-
-    def _stage(self, task: Task) -> NoisyStage:
+    def stage(self, blueprint: Blueprint) -> NoisyStage:
         stage = self.shared_with(NoisyStage)
-        automatic = _AUTO_SAMPLES if task.n_classes <= _MANY_CLASSES else _ENOUGH_TO_SHARE
+        automatic = _AUTO_SAMPLES if blueprint.task.n_classes <= _MANY_CLASSES else _ENOUGH_TO_SHARE
         return replace(stage, train_samples=automatic) if self.train_samples == "auto" else stage

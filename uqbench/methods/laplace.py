@@ -12,7 +12,7 @@ the features' length, so as a score it is taken under the weakest prior.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -187,10 +187,7 @@ class LaplacePredictor(Predictor):
         prediction = self._sampled_logits(gaussian)
         if self.options.link != "mc":
             # The link gives the probabilities; their spread still comes from the samples.
-            linked = Prediction.from_log_probs(self._log_probs(gaussian))
-            prediction = replace(prediction, log_probs=linked.log_probs).with_scores(
-                **linked.scores
-            )
+            return prediction.with_logits(self._log_probs(gaussian))
         return prediction
 
     def _log_probs(self, gaussian: LogitGaussian) -> Tensor:

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.options import Few, NonNegative, Size
 from uqbench.core.prediction import DirichletScore, Prediction
-from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.dirichlet import bayesian_loss, evidence
 from uqbench.maths.flows import RadialFlows
 from uqbench.maths.precision import precise
+from uqbench.methods.single_stage import SingleStage
 
 
 class PostNetHead(nn.Module):
@@ -60,8 +60,10 @@ class PostNetStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PostNet(Method):
+class PostNet(SingleStage):
     """Learns a density for each class in a small latent space, and counts it as evidence."""
+
+    stage_type = PostNetStage
 
     ood_score: Literal["neg_log_density", DirichletScore]
     latent: Size
@@ -70,9 +72,3 @@ class PostNet(Method):
 
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_examples(1, f"method={self.name}")
-
-    def fit(self, ctx: Context) -> Predictor:
-        return HeadPredictor(ctx.train(self.shared_with(PostNetStage)).network())
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(self.shared_with(PostNetStage)))

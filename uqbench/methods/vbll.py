@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Blueprint, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Many
 from uqbench.core.prediction import Prediction, SampleScore
@@ -24,9 +24,20 @@ from uqbench.maths.gaussians import gaussian_kl
 from uqbench.maths.laplace.logits import RotatedGaussian
 from uqbench.maths.precision import precise
 from uqbench.maths.sampling import in_chunks, normal_draws
+from uqbench.methods.single_stage import SingleStage
 
 Covariance = Literal["diagonal", "dense"]
 _NARROW_LOG_STD = -2.0
+
+
+def kl_from_prior(
+    means: Tensor, log_diagonal: Tensor, lower: Tensor | None, prior: float
+) -> Tensor:
+    """Of weights whose covariance has this Cholesky factor. `prior` is a variance."""
+    trace = (2 * log_diagonal).exp().sum()
+    if lower is not None:
+        trace = trace + lower.tril(-1).square().sum()
+    return gaussian_kl(means, trace, 2 * log_diagonal.sum(), prior)
 
 
 class DiscriminativeHead(nn.Module):
@@ -53,11 +64,8 @@ class DiscriminativeHead(nn.Module):
         return features @ self.means.T, variances + (2 * self.log_noise_std).exp()
 
     def penalty(self) -> Tensor:
-        trace = (2 * self.log_diagonal).exp().sum()
-        if self.lower is not None:
-            trace = trace + self.lower.tril(-1).square().sum()
         prior_variance = 2 * self.prior.scale / self.means.shape[1]
-        kl = gaussian_kl(self.means, trace, 2 * self.log_diagonal.sum(), prior_variance)
+        kl = kl_from_prior(self.means, self.log_diagonal, self.lower, prior_variance)
         return (kl - self.prior.log_wishart(2 * self.log_noise_std)) / self.n_train
 
 
@@ -93,8 +101,10 @@ class VBLLPredictor(Predictor):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VBLL(Method):
+class VBLL(SingleStage):
     """A network with a Bayesian last layer, learned during training."""
+
+    stage_type = DiscriminativeStage
 
     ood_score: SampleScore
     prior: LastLayerPrior
@@ -110,10 +120,5 @@ class VBLL(Method):
                 32 * values, "A dense VBLL head", "Set method.covariance=diagonal."
             )
 
-    def fit(self, ctx: Context) -> Predictor:
-        return VBLLPredictor(
-            ctx.train(self.shared_with(DiscriminativeStage)).network(), self.samples
-        )
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return VBLLPredictor(blueprint.network(self.shared_with(DiscriminativeStage)), self.samples)
+    def predictor(self, network: Network) -> Predictor:
+        return VBLLPredictor(network, self.samples)

@@ -16,7 +16,7 @@ from uqbench.core.method import Blueprint, Normalise
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative
 from uqbench.core.posthoc import Score
-from uqbench.maths.gaussians import Conditioning, Directions, Shrinkage, moments, shrink, whiten
+from uqbench.maths.gaussians import Directions, Shrinkage, moments, shrink, whiten
 from uqbench.maths.precision import fitted_buffer, precise
 
 
@@ -27,7 +27,7 @@ class PooledDistance(nn.Module):
         super().__init__()
         self.whitener, self.centres = fitted_buffer(), fitted_buffer()  # [D, D], [groups, D]
 
-    def fit(self, groups: list[Tensor], jitter: float, shrinkage: Shrinkage) -> Conditioning:
+    def fit(self, groups: list[Tensor], jitter: float, shrinkage: Shrinkage) -> dict[str, float]:
         means, pooled = [], torch.tensor(0.0)
         for mean, scatter in map(moments, groups):
             means.append(mean)
@@ -35,7 +35,7 @@ class PooledDistance(nn.Module):
         share = shrink(pooled, list(zip(groups, means, strict=True)), shrinkage)
         self.whitener, used = whiten(pooled / sum(map(len, groups)), jitter)
         self.centres = torch.stack(means) @ self.whitener
-        return used._replace(shrinkage=share)
+        return used | {"shrinkage": share}
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cdist(precise(features) @ self.whitener, self.centres).amin(1).square()
@@ -56,7 +56,7 @@ class MahalanobisScore(nn.Module):
         if self.background is not None:
             self.background.fit([features], *self.conditioning)
         classes = [features[labels == k] for k in labels.unique()]
-        return self.classes.fit(classes, *self.conditioning)._asdict()
+        return self.classes.fit(classes, *self.conditioning)
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.scale(features)

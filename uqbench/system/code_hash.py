@@ -16,7 +16,6 @@ from typing import Any
 
 from uqbench.system.fingerprint import digest, digest_array
 
-_GENERATED = {"__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"}
 _first_read: dict[str, tuple[object, bytes]] = {}
 
 
@@ -164,21 +163,18 @@ class _Describer(pickle.Pickler):
 
 
 def _class(kind: type) -> tuple[Any, ...]:
-    fields = getattr(kind, "__dataclass_fields__", {})
+    """The defaults of a dataclass count through its generated `__init__`."""
     members = [
         (name, member)
         for name, member in sorted(vars(kind).items())
-        if (not name.startswith(("__", "_abc_")) or isinstance(member, FunctionType))
-        and not (fields and name in _GENERATED)
+        if not name.startswith(("__", "_abc_")) or isinstance(member, FunctionType)
     ]
-    factories = [(n, callable(f.default_factory) and f.default_factory) for n, f in fields.items()]
-    return kind.__name__, kind.__bases__, members, factories
+    return kind.__name__, kind.__bases__, members
 
 
 def _steps(code: CodeType) -> Iterator[tuple[str, Any]]:
     for step in dis.get_instructions(code):
-        yield from (
-            _steps(step.argval)
-            if isinstance(step.argval, CodeType)
-            else [(step.opname, step.argval)]
-        )
+        if isinstance(step.argval, CodeType):
+            yield from _steps(step.argval)
+        else:
+            yield step.opname, step.argval

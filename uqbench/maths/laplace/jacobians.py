@@ -66,9 +66,9 @@ def _linearise(model: nn.Module, inputs: Tensor) -> tuple[Tensor, list[Block]]:
     blocks, (count, classes) = [], logits.shape
     for layer in layers:
         # A layer that is never called keeps one position of zeros; one called twice gets both.
-        own = [index for index, call in enumerate(calls) if call[0] is layer]
-        patches = [_patches(layer, calls[index][1]) for index in own]
-        gradients = [torch.stack([_by_position(layer, g[i]) for g in by_class], 1) for i in own]
+        uses = [index for index, call in enumerate(calls) if call[0] is layer]
+        patches = [_patches(layer, calls[index][1]) for index in uses]
+        gradients = [torch.stack([_by_position(layer, g[i]) for g in by_class], 1) for i in uses]
         block = Block(
             precise(torch.cat(patches or [logits.new_zeros(count, 1, layer.weight[0].numel())], 1)),
             precise(

@@ -103,22 +103,20 @@ class Selected(Posterior):
         self.basis = fitted_buffer()
 
     def fit(self, model: nn.Module, batches: Iterable[Tensor]) -> None:
-        size, curvature = len(self.indices), None
-        for logits, blocks in (
-            c for inputs in batches for c in factored_jacobians(model, inputs, size)
-        ):
-            probs = logits.softmax(1)
-            rows = self._jacobian([block.whitened(probs) for block in blocks]).flatten(0, 1)
-            if curvature is None:
-                curvature = rows.new_zeros((size, size) if self.full else size)
-            if self.full:
-                curvature.addmm_(rows.T, rows)
-            else:
-                curvature += rows.square().sum(0)
-        assert curvature is not None
-        self.eigenvalues, self.basis = (
-            decompose(curvature) if self.full else (curvature, self.basis)
-        )
+        size = len(self.indices)
+        curvature = flat_weights(model).new_zeros((size, size) if self.full else size)
+        for inputs in batches:
+            for logits, blocks in factored_jacobians(model, inputs, size):
+                probs = logits.softmax(1)
+                rows = self._jacobian([block.whitened(probs) for block in blocks]).flatten(0, 1)
+                if self.full:
+                    curvature.addmm_(rows.T, rows)
+                else:
+                    curvature += rows.square().sum(0)
+        if self.full:
+            self.eigenvalues, self.basis = decompose(curvature)
+        else:
+            self.eigenvalues = curvature
 
     def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
         for logits, blocks in factored_jacobians(model, inputs, len(self.indices)):
@@ -143,8 +141,10 @@ class Selected(Posterior):
         columns, first, indices = [], 0, self.indices.to(blocks[0].inputs.device)
         for inputs, gradients in blocks:
             width, last = inputs.shape[2], first + inputs.shape[2] * gradients.shape[3]
-            own = indices[(indices >= first) & (indices < last)] - first
-            columns.append((gradients[..., own // width] * inputs[:, None, :, own % width]).sum(2))
+            local = indices[(indices >= first) & (indices < last)] - first
+            columns.append(
+                (gradients[..., local // width] * inputs[:, None, :, local % width]).sum(2)
+            )
             first = last
         return torch.cat(columns, 2)
 

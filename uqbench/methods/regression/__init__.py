@@ -2,4 +2,6 @@
 
 from uqbench.system.exports import lazy_exports
 
-__getattr__ = lazy_exports(__name__, KNN="presets", Mahalanobis="presets")
+__getattr__ = lazy_exports(
+    __name__, **dict.fromkeys(("DDU", "KNN", "Mahalanobis", "SWAG", "Ensemble"), "variants")
+)

@@ -14,12 +14,11 @@ from torch.nn.functional import softplus
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.likelihoods import LEAST_VARIANCE
-from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative
-from uqbench.core.predictors import HeadPredictor
 from uqbench.core.regression import RegressionMethod
 from uqbench.core.stage import Batch, Progress, Stage
+from uqbench.methods.single_stage import SingleStage
 
 
 class EvidenceHead(nn.Module):
@@ -59,14 +58,10 @@ class EvidenceStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidential(RegressionMethod):
+class Evidential(RegressionMethod, SingleStage):
     """A network that predicts a mean, its noise, and how much evidence it has for both."""
+
+    stage_type = EvidenceStage
 
     ood_score: SplitScore
     weight: NonNegative
-
-    def fit(self, ctx: Context) -> Predictor:
-        return HeadPredictor(ctx.train(self.shared_with(EvidenceStage)).network())
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(self.shared_with(EvidenceStage)))

@@ -34,8 +34,10 @@ class Posterior(NamedTuple):
     def of(cls, mean: Tensor, variance: Tensor, amount: Tensor, prior: float) -> "Posterior":
         """Written without differences of second moments, which would cancel."""
         total = amount + prior
-        own, rest = amount / total, prior / total
-        return cls(own * mean, own * (variance + rest * mean**2) + rest * _PRIOR_VARIANCE, total)
+        share, rest = amount / total, prior / total
+        return cls(
+            share * mean, share * (variance + rest * mean**2) + rest * _PRIOR_VARIANCE, total
+        )
 
     def expected_nll(self, targets: Tensor) -> Tensor:
         alpha = self.evidence / 2

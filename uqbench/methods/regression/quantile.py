@@ -11,11 +11,10 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SpreadScore
-from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
-from uqbench.core.predictors import HeadPredictor
 from uqbench.core.regression import RegressionMethod
 from uqbench.core.stage import Batch, Progress, Stage
+from uqbench.methods.single_stage import SingleStage
 
 
 class QuantileHead(nn.Module):
@@ -43,13 +42,9 @@ class PinballStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Quantile(RegressionMethod):
+class Quantile(RegressionMethod, SingleStage):
     """A network that predicts the target's quantiles, and assumes no shape for its noise."""
 
+    stage_type = PinballStage
+
     ood_score: SpreadScore
-
-    def fit(self, ctx: Context) -> Predictor:
-        return HeadPredictor(ctx.train(PinballStage()).network())
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(PinballStage()))

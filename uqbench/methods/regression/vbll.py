@@ -8,7 +8,6 @@ noise starts at 1 and not at random.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +15,13 @@ from torch import Tensor, nn
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.likelihoods import normal_nll
-from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
-from uqbench.core.predictors import HeadPredictor
 from uqbench.core.priors import LastLayerPrior
 from uqbench.core.regression import RegressionMethod
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.maths.gaussians import gaussian_kl
+from uqbench.methods.single_stage import SingleStage
+from uqbench.methods.vbll import Covariance, kl_from_prior
 
-Covariance = Literal["diagonal", "dense"]
 _NOISE_PACE = 5.0  # or the log noise, one weight among thousands, would take as many steps to fall
 
 
@@ -52,10 +49,8 @@ class BayesianHead(nn.Module):
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         (mean, doubt), noise = self(features), self.log_noise.exp()
-        trace = (2 * self.log_diagonal).exp().sum()
-        trace = trace if self.lower is None else trace + self.lower.tril(-1).square().sum()
         prior_variance = self.prior.scale / len(self.means)
-        kl = gaussian_kl(self.means, trace, 2 * self.log_diagonal.sum(), prior_variance)
+        kl = kl_from_prior(self.means, self.log_diagonal, self.lower, prior_variance)
         penalty = (kl - self.prior.log_wishart(self.log_noise)) / self.n_train
         return (normal_nll(mean, noise, targets) + doubt / (2 * noise)).mean() + penalty
 
@@ -85,15 +80,11 @@ class BayesianStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VBLL(RegressionMethod):
+class VBLL(RegressionMethod, SingleStage):
     """A network with a Bayesian last layer, learned during training."""
+
+    stage_type = BayesianStage
 
     ood_score: SplitScore
     prior: LastLayerPrior
     covariance: Covariance
-
-    def fit(self, ctx: Context) -> Predictor:
-        return HeadPredictor(ctx.train(self.shared_with(BayesianStage)).network())
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return HeadPredictor(blueprint.network(self.shared_with(BayesianStage)))
