@@ -1,6 +1,7 @@
 """A numeric target through each command."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from runpy import run_path
@@ -32,8 +33,14 @@ def table(tmp_path):
 
 def test_every_method_conforms():
     small = ["dataset=sine", "dataset.test=100", "dataset.far=20", "backbone.width=16"]
+    small += ["dataset.train=200", "dataset.val=50", "dataset.cal=50", "trainer.max_steps=3"]
     uqbench.check_method(*METHODS, overrides=small)
-    uqbench.check_method("quantile")
+
+
+def test_a_method_for_a_target_alone_is_checked_on_one(monkeypatch):
+    # The test above pays for the new process.
+    monkeypatch.setattr("uqbench.api.conformance.ProcessPoolExecutor", ThreadPoolExecutor)
+    uqbench.check_method("quantile", overrides=["backbone.width=16"])
 
 
 @pytest.mark.parametrize("method", METHODS)

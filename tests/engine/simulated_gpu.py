@@ -11,14 +11,20 @@ import torch
 import torch._dynamo  # a dispatch mode imports this, which must not happen among the patches
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 HOST, DEVICE, EITHER = "host", "device", "either"
 TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_")
 
 
 def tensors_in(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+    """It runs for every call and kernel, and is several times quicker than torch's tree_leaves."""
+    found = []
+    for tree in trees:
+        if isinstance(tree, torch.Tensor):
+            found.append(tree)
+        elif isinstance(tree, (list, tuple, dict)):
+            found += tensors_in(*(tree.values() if isinstance(tree, dict) else tree))
+    return found
 
 
 def side_of(tensor):

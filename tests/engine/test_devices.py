@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ import uqbench
 from tests.engine.simulated_gpu import simulated
 from tests.support import ON_VECTORS, ROOT, fewer, job, only_run, options, task
 from uqbench.engine import devices, loop
+from uqbench.engine import fit as fitting
 from uqbench.engine.batches import prediction_batch_size
+from uqbench.engine.saved_model import SavedModel
 from uqbench.methods.softmax import Softmax
 
 TINY = ("trainer.epochs=2", "trainer.checkpoint_seconds=0", "figures=false", "figure_grid=10")
@@ -34,26 +37,33 @@ def data(cli):
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
 @pytest.mark.parametrize("method", options("method"))
-def test_every_method_fits_resumes_saves_and_loads(cli, data, monkeypatch, kind, method):
+def test_every_method_fits_resumes_saves_and_loads(data, monkeypatch, capsys, kind, method):
     inputs, words = data((3,) if kind == "mps" or method in ON_VECTORS else (1, 8, 8))
-    words = (f"method={method}", *words, *fewer(f"method={method}"))
-    save = loop.Loop._save
+    words = (f"method={method}", *words)
+    asked, save = job(*words, *fewer(*words)), loop.Loop._save
 
     def save_and_stop(*arguments):
         save(*arguments)
         monkeypatch.setattr(loop.Loop, "_save", save)
         raise KeyboardInterrupt
 
-    with simulated(kind) as gpu:
+    def loaded(device):
+        model = SavedModel.load(Path("model.pt"), asked.method, asked.backbone, device)
+        return model.predict(inputs).log_probs.exp().cpu().numpy()
+
+    with simulated(kind) as gpu, asked.prepared() as prepared:
         if method not in ON_VECTORS:
             monkeypatch.setattr(loop.Loop, "_save", save_and_stop)
-            cli(*words, status=130)
-        assert ("Resuming" in cli(*words).out) == (method not in ON_VECTORS)
-        there = uqbench.load(only_run().path, device=kind).predict(inputs)
-    assert only_run().record().device.startswith(kind)
+            with pytest.raises(KeyboardInterrupt):
+                fitting.fit(asked.method, prepared, asked.trainer, 0)
+        model = fitting.fit(asked.method, prepared, asked.trainer, 0).model
+        model.save(Path("model.pt"))
+        there = loaded(model.device)
+    assert ("Resuming" in capsys.readouterr().out) == (method not in ON_VECTORS)
+    assert model.device.type == kind
     assert gpu.kernels
-    here = uqbench.load(only_run().path).predict(inputs)
-    assert there.probs == pytest.approx(here.probs, abs=1e-5)
+    assert there.sum(1) == pytest.approx(1)
+    assert there == pytest.approx(loaded(torch.device("cpu")), abs=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
@@ -64,15 +74,25 @@ def test_every_method_fits_resumes_saves_and_loads(cli, data, monkeypatch, kind,
         "method=laplace method.weights=subnetwork method.structure=full method.link=bridge",
         "method=laplace method.structure=full method.predictive=nn method.link=mc method.samples=2",
         "method=natpn method.encoder=joint method.flow=radial",
-        "method=ddu method.temperature=true shift=true trainer.precision=bf16",
+        "method=ddu method.temperature=true trainer.precision=bf16",
         "method=ensemble method.members=2 score=density calibrator=matrix",
         "method=logistic score=vim calibrator=temperature",
     ],
 )
-def test_other_options_run_there_too(cli, data, kind, more):
+def test_other_options_run_there_too(fit, data, kind, more):
     with simulated(kind):
-        cli(*data((2,))[1], *more.split())
+        assert fit(*data((2,))[1], *more.split(), "output_dir=.").model.device.type == kind
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_a_whole_command_runs_there_and_its_model_loads_anywhere(cli, data, kind):
+    inputs, words = data((2,) if kind == "mps" else (1, 8, 8))
+    with simulated(kind):
+        cli(*words, "method=ddu", "method.temperature=true", "shift=true", "examples=true")
+        there = uqbench.load(only_run().path, device=kind).predict(inputs)
     assert only_run().record().device.startswith(kind)
+    here = uqbench.load(only_run().path).predict(inputs)
+    assert there.probs == pytest.approx(here.probs, abs=1e-5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,33 +142,37 @@ def test_cuda_gets_repeatable_kernels_and_full_float32_for_the_run_alone(monkeyp
 
 
 REDUCED = """
+import multiprocessing
 import torch
 from tests.engine.simulated_gpu import simulated
 from uqbench.engine import devices
 
 backends = torch.backends
 switches = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
-{}
-before = [switch.fp32_precision for switch in switches]
-with simulated("cuda") as gpu, devices.exact(gpu.device):
-    assert {{switch.fp32_precision for switch in switches}} == {{"ieee"}}
-    assert not (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32)
-assert [switch.fp32_precision for switch in switches] == before
+
+def check(setting):
+    exec(setting)
+    before = [switch.fp32_precision for switch in switches]
+    with simulated("cuda") as gpu, devices.exact(gpu.device):
+        assert {switch.fp32_precision for switch in switches} == {"ieee"}, setting
+        assert not (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32), setting
+    assert [switch.fp32_precision for switch in switches] == before, setting
+
+settings = [
+    "torch.set_float32_matmul_precision('high')",
+    "backends.fp32_precision = 'tf32'",
+    "backends.cuda.matmul.fp32_precision = 'tf32'; backends.cudnn.conv.fp32_precision = 'ieee'",
+]
+with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+    pool.map(check, settings, chunksize=1)
 """
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "torch.set_float32_matmul_precision('high')",
-        "backends.fp32_precision = 'tf32'",
-        "backends.cuda.matmul.fp32_precision = 'tf32'; backends.cudnn.conv.fp32_precision = 'ieee'",
-    ],
-)
-def test_a_callers_reduced_precision_is_suspended(setting):
-    """In a process of its own, since torch cannot be brought back to its first settings."""
-    subprocess.run([sys.executable, "-c", REDUCED.format(setting)], cwd=ROOT, check=True)
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_callers_reduced_precision_is_suspended():
+    """Each setting gets a fork, since torch cannot be brought back to its first settings."""
+    subprocess.run([sys.executable, "-c", REDUCED], cwd=ROOT, check=True, timeout=120)
 
 
 def test_fine_tuning_does_not_wait_for_the_gpu_and_large_images_come_in_large_batches():

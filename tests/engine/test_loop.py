@@ -134,18 +134,18 @@ def test_training_stops_at_the_goal(cli):
     assert max(earlier) < 0.8 <= last
 
 
-def test_each_trainer_option_changes_the_result(cli):
+def test_each_trainer_option_changes_the_result(fit):
     changes = (
         "lr=0.01 batch_size=64 optimizer=sgd optimizer=adam schedule=cosine momentum=0.5 "
         "weight_decay=1 clip_norm=0.01 precision=bf16 max_steps=1 average=0.9"
     )
-    cli(*SMALL, "trainer.epochs=2")
-    default = only_run()
+
+    def log_probs(*overrides):
+        return fit(*SMALL, "trainer.epochs=2", *overrides).outputs["test"].log_probs
+
+    default = log_probs()
     for change in changes.split():
-        known = runs()
-        cli(*SMALL, "trainer.epochs=2", f"trainer.{change}")
-        (changed,) = set(runs()) - set(known)
-        assert not same_predictions(default, changed), change
+        assert not np.array_equal(default, log_probs(f"trainer.{change}")), change
 
 
 def test_a_nan_loss_stops_the_run(cli):

@@ -5,21 +5,23 @@ import uqbench
 from tests.support import ON_VECTORS, QUICK, fewer, only_run, options
 
 SMALL = ("backbone.width=16", "trainer.max_steps=3")
+MOONS = ("dataset=two_moons", "dataset.train=300", "dataset.test=200")
 NETWORKS = [name for name in options("method") if name not in ON_VECTORS]
 
 
 def test_every_method_conforms():
-    uqbench.check_method(*NETWORKS, overrides=["backbone.width=32", "dataset.test=0.05"])
-    on_moons = ["dataset=two_moons", "dataset.test=200", "backbone.width=32"]
+    on_digits = ["dataset.test=0.05", "dataset.holdout=[4,5,6,7,8,9]", *SMALL]
+    uqbench.check_method(*NETWORKS, overrides=on_digits)
+    on_moons = [*MOONS, *SMALL]
     uqbench.check_method(*ON_VECTORS, "ddu", "natpn", "batch_ensemble", overrides=on_moons)
 
 
 @pytest.mark.parametrize("method", NETWORKS)
-def test_every_method_runs_on_convolutions_and_on_plain_features(fit, method):
-    words = (f"method={method}", "trainer=smoke", "trainer.max_steps=3", "dataset.test=0.05")
-    for backbone in (("backbone=cnn", "backbone.channels=2", SMALL[0]), ("backbone=identity",)):
-        test = fit(*words, *backbone, *fewer(*words), "dataset.holdout=[9]").outputs["test"]
-        assert test.probs.sum(1) == pytest.approx(1)
+def test_every_method_runs_on_plain_features(fit, method):
+    """tests/engine/test_devices.py runs each on convolutions."""
+    words = (f"method={method}", "trainer=smoke", "backbone=identity", "trainer.max_steps=3")
+    test = fit(*words, *fewer(*words), "dataset.test=0.05", "dataset.holdout=[9]").outputs["test"]
+    assert test.probs.sum(1) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_each_option_changes_some_output(fit, method):
         f"method={method}",
         "trainer=smoke",
         "backbone.width=8",
-        "dataset=two_moons" if method in ON_VECTORS else "dataset.holdout=[3,4,5,6,7,8,9]",
+        *(MOONS if method in ON_VECTORS else ["dataset.holdout=[3,4,5,6,7,8,9]"]),
         "evaluate=val",
     )
 

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits, load_wine
 from tests.support import ON_VECTORS, QUICK, options, runs
 
 SMALL = ("figures=false", "backbone.width=64")
+BRIEF = ("trainer.epochs=24", "trainer.batch_size=128", "trainer.lr=0.01")
 TEMPERED = ("temperature", "ddu method.temperature=true", "softmax calibrator=temperature")
 
 
@@ -24,9 +25,11 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(fit, met
         digits = load_digits()
         np.savez(file := tmp_path / "digits.npz", x=digits.data, y=digits.target)
         data = ("dataset=arrays", f"dataset.path={file}", "dataset.holdout=[8,9]")
-    if method == "laplace":  # its variance misses inputs that lie between the classes
+    # Laplace's variance misses inputs that lie between the classes, and so does a density whose
+    # encoder was trained to raise it.
+    if method in ("laplace", "natpn_paper"):
         data = ("method.ood_score=entropy",)
-    metrics = fit(f"method={method}", "evaluate=val", *data, *SMALL).metrics
+    metrics = fit(f"method={method}", "evaluate=val", *data, *SMALL, *BRIEF).metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7

@@ -30,8 +30,7 @@ TABLE = [
     "dataset.holdout=[skua]",
     "dataset.cal=0.2",
 ]
-MENDED = ("ddu", "laplace", "temperature")  # fitted again, on their stored networks
-TRUST = ("--trust-code", "--config-dir", "mine")
+TRUST = ("--trust-code", "--config-dir", RELEASE / "mine")
 
 
 @pytest.fixture
@@ -64,10 +63,10 @@ def test_the_folder_holds_every_method_and_no_path_of_a_machine():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_stored_model_predicts_what_it_did(cli, held, name):
-    inputs = "new.csv" if name.startswith("birds") else "noise.npz"
-    cli("predict", MODELS[name], inputs, "--out", "now.csv", "--device", "cpu", *TRUST)
-    assert_same_columns(pd.read_csv("now.csv"), pd.read_csv(f"predicted/{name}.csv"))
+def test_a_stored_model_predicts_what_it_did(cli, name):
+    inputs = RELEASE / ("new.csv" if name.startswith("birds") else "noise.npz")
+    cli("predict", RELEASE / MODELS[name], inputs, "--out", "now.csv", "--device", "cpu", *TRUST)
+    assert_same_columns(pd.read_csv("now.csv"), pd.read_csv(RELEASE / f"predicted/{name}.csv"))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -44,9 +44,9 @@ def test_the_folder_is_small_and_holds_no_path_of_a_machine():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_stored_model_predicts_what_it_did(cli, held, name):
-    cli("predict", MODELS[name], "new.csv", "--out", "now.csv")
-    now, then = pd.read_csv("now.csv"), pd.read_csv(f"predicted/{name}.csv")
+def test_a_stored_model_predicts_what_it_did(cli, name):
+    cli("predict", RELEASE / MODELS[name], RELEASE / "new.csv", "--out", "now.csv")
+    now, then = pd.read_csv("now.csv"), pd.read_csv(RELEASE / f"predicted/{name}.csv")
     assert [column for column in now if column in then] == list(then)
     # The row that set a threshold lies exactly on it, where another processor's rounding decides.
     if "conformal_set" in then:
@@ -110,6 +110,8 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
     assert build(Job, config).key.config_id == config_id
     today = Composer().single(overrides.split())
     assert set(pd.json_normalize(config)) <= set(pd.json_normalize(today))
+    if today["method"].get("normalise") == "faint":  # DDU's default, which has changed since
+        today["method"]["normalise"] = config["method"]["normalise"]
     assert build(Job, today).key.config_id == config_id
 
 

@@ -1,7 +1,7 @@
 """All that uqbench takes from Hydra's private modules, which is why Hydra's version is pinned."""
 
+import pickle
 from collections.abc import Sequence
-from copy import deepcopy
 from functools import cache
 from itertools import compress
 from operator import not_
@@ -29,7 +29,7 @@ class Loader:
             search_path.prepend("command-line", location, SearchPathQuery(provider="schema"))
         self._hydra = ConfigLoaderImpl(search_path)
         self.parser = OverridesParser.create(self._hydra)
-        self._composed = cache(self._compose)
+        self._pickled = cache(lambda *key: pickle.dumps(self._compose(*key)))
 
     def load(self, name: str, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         """Composing files is slow, so it is done once for each choice of them."""
@@ -38,7 +38,7 @@ class Loader:
             return self._compose(name, tuple(overrides), mode)
         is_value = [not (each.is_sweep_override() or self._is_choice(each)) for each in parsed]
         choices = tuple(compress(overrides, map(not_, is_value)))
-        config = deepcopy(self._composed(name, choices, mode))
+        config = pickle.loads(self._pickled(name, choices, mode))  # far quicker than deepcopy
         ConfigLoaderImpl._apply_overrides_to_config(list(compress(parsed, is_value)), config)
         return config
 
