@@ -29,7 +29,8 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(fit, met
     # encoder was trained to raise it.
     if method in ("laplace", "natpn_paper"):
         data = ("method.ood_score=entropy",)
-    metrics = fit(f"method={method}", "evaluate=val", *data, *SMALL, *BRIEF).metrics
+    schedule = () if method in ("ivon", "postnet") else BRIEF  # these two learn slowly
+    metrics = fit(f"method={method}", "evaluate=val", *data, *SMALL, *schedule).metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7

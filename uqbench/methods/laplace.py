@@ -12,7 +12,7 @@ the features' length, so as a score it is taken under the weakest prior.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -187,7 +187,8 @@ class LaplacePredictor(Predictor):
         prediction = self._sampled_logits(gaussian)
         if self.options.link != "mc":
             # The link gives the probabilities; their spread still comes from the samples.
-            return prediction.with_logits(self._log_probs(gaussian))
+            linked = prediction.with_logits(self._log_probs(gaussian))
+            return replace(linked, probs_std=prediction.probs_std)
         return prediction
 
     def _log_probs(self, gaussian: LogitGaussian) -> Tensor:
