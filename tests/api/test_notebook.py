@@ -14,10 +14,10 @@ EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(),
     (ROOT / "docs/extending.md").read_text(),
     re.DOTALL,
 )
-# A few steps are enough here, and the example stays as it is printed.
+# A few steps are enough here, and the example stays as it is printed. One cell below has workers.
 SHORTEN = f"""
 import functools, uqbench
-uqbench.run = functools.partial(uqbench.run, *{QUICK}, "backbone.width=16")
+uqbench.run = functools.partial(uqbench.run, *{QUICK}, "backbone.width=16", "workers=1")
 """
 OWN = """
 import json
@@ -48,7 +48,7 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
         "reword": "# Another comment.\n" + reworded,
         "own reworded": OWN.format(""),
         "change": PLUGIN.replace("=self.smoothing\n", "=3 * self.smoothing\n"),
-        "own changed": OWN.format("'hydra/launcher=joblib',"),
+        "own changed": OWN.format("'hydra/launcher=joblib', 'workers=auto',"),
         "own in series": OWN.format(""),
     }
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells.values())))
@@ -65,7 +65,8 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
         return value.data[form]
 
     assert "9 finished" in printed("sweep")
-    assert shown("sweep", "text/html").count("<tr>") == 1 + 3
+    ranking, differences = shown("sweep", "text/html").split("Differences from softmax")
+    assert (ranking.count("<tr>"), differences.count("<tr>")) == (1 + 3, 1 + 2)
     assert "nll_standing" in shown("board", "text/html")
     assert "prob_Barolo" in shown("predict", "text/html")
     assert "9 skipped" in printed("again")

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -110,6 +110,17 @@ def test_a_class_without_a_file_is_hashed_with_the_values_that_it_reads(make):
         return code_versions(Scaled)
 
     assert stage(make(1)) == stage(make(1)) != stage(make(2))
+
+
+def test_a_default_factory_counts():
+    def stage(value):
+        @dataclass(frozen=True, kw_only=True)
+        class Weighted(Stage):
+            weights: list = field(default_factory=lambda: [value])
+
+        return code_versions(Weighted)
+
+    assert stage(1) == stage(1) != stage(2)
 
 
 @pytest.mark.parametrize(
