@@ -187,10 +187,8 @@ class LaplacePredictor(Predictor):
         prediction = self._sampled_logits(gaussian)
         if self.options.link != "mc":
             # The link gives the probabilities; their spread still comes from the samples.
-            linked = Prediction.from_log_probs(self._log_probs(gaussian))
-            prediction = replace(prediction, log_probs=linked.log_probs).with_scores(
-                **linked.scores
-            )
+            linked = prediction.with_logits(self._log_probs(gaussian))
+            return replace(linked, probs_std=prediction.probs_std)
         return prediction
 
     def _log_probs(self, gaussian: LogitGaussian) -> Tensor:
