@@ -7,6 +7,7 @@ leaves: 31  # per tree, at most
 leaf_size: 20  # examples per leaf, at least
 l2: 0.0  # shrinks the leaves' values
 column_share: 0.5  # of the inputs that each split may choose from
+random_splits: false  # true tries one random threshold for each input, as extra trees do
 search_space:
   probabilities:
     lr: {low: 0.02, high: 0.3, log: true}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields
 from functools import cache
 from importlib import import_module
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -38,7 +38,12 @@ def build(
         if name not in values or values[name] == "???":
             if name in values or option.default is option.default_factory is MISSING:
                 raise UserError(f"{prefix}{name} needs a value: add {prefix}{name}=...")
-        elif (group := _group(hint)) and (group is hint or values[name] is not None):
+        elif (group := _group(hint)) and get_origin(hint) is dict:
+            values[name] = {
+                key: build(group, member, f"{prefix}{name}.{key}", classes)
+                for key, member in dict(values[name]).items()
+            }
+        elif group and (group is hint or values[name] is not None):
             values[name] = build(group, values[name], prefix + name, classes)
         else:
             values[name] = _validated(values[name], _adapter(hashable, name), prefix + name)

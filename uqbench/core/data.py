@@ -141,6 +141,7 @@ class Data:
     warnings: tuple[str, ...] = ()
     # OOD examples that are in no test set, to check the declared score on. They are never stored.
     val_ood: dict[str, Split] = field(default_factory=dict)
+    out_of_fold: tuple[str, ...] = ()  # the splits that are training rows, each scored by its fold
 
     def __post_init__(self) -> None:
         splits = {name: replace(split, role=Role.of(name)) for name, split in self.splits.items()}

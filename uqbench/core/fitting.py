@@ -3,14 +3,13 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.regression import ranges_of
@@ -55,19 +54,6 @@ def calibrated(ctx: Context, network: Network) -> Predictor:
         temperature = best_temperature(logits, labels, TEMPERATURE_DOUBT)
     ctx.note(temperature=temperature)
     return ScoredNetwork(network, temperature)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LearnerMethod(Method):
-    """A method that fits a `Learner` to vectors, in place of a network."""
-
-    @property
-    def trains_network(self) -> bool:
-        return False
-
-    def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_vectors(self.name)
-        blueprint.require_examples(1, f"method={self.name}")
 
 
 def warn_of_uncovered(

@@ -78,10 +78,42 @@ class Forecast:
         return cls.from_gaussians(means, noise, doubt)
 
     @classmethod
+    def typical(cls, votes: Sequence["Forecast"]) -> "Forecast":
+        """The mean of their parameters and scores, to which their disagreement adds nothing."""
+
+        def mean(named: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+            return {name: torch.stack([each[name] for each in named]).mean(0) for name in named[0]}
+
+        return cls(mean([v.parameters for v in votes]), mean([v.scores for v in votes]))
+
+    @classmethod
+    def mixed(cls, votes: Sequence["Forecast"], weights: Tensor) -> "Forecast":
+        """A mixture in which each vote counts as a Gaussian, with weights [M] that sum to 1."""
+        means = torch.stack([vote.parameters["mean"] for vote in votes], 1)
+        scales = torch.stack([vote.scores["spread"] for vote in votes], 1)
+        mean, noise = means @ weights, scales.square() @ weights
+        doubt = (means - mean[:, None]).square() @ weights
+        return cls(
+            {"mean": mean, "means": means, "scales": scales, "weights": weights.expand_as(means)},
+            {
+                "spread": (noise + doubt).sqrt(),
+                "aleatoric": noise.sqrt(),
+                "epistemic": doubt.sqrt(),
+            },
+        )
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Forecast"]) -> "Forecast":
         return cls(
             {n: torch.cat([part.parameters[n] for part in parts]) for n in parts[0].parameters},
             {n: torch.cat([part.scores[n] for part in parts]) for n in parts[0].scores},
+        )
+
+    def take(self, rows: Tensor | slice) -> "Forecast":
+        """On the CPU."""
+        return Forecast(
+            {name: values.cpu()[rows] for name, values in self.parameters.items()},
+            {name: values.cpu()[rows] for name, values in self.scores.items()},
         )
 
     def as_one_gaussian(self) -> "Forecast":

@@ -1,6 +1,7 @@
-"""Models that a library fits to vectors, with no network to train."""
+"""Models that are fitted to vectors in memory, on one fold or on several side by side."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,15 +10,22 @@ from torch import Tensor
 
 from uqbench.core.data import Task
 from uqbench.core.options import Options
+from uqbench.core.splitting import Fold
+
+State = dict[str, Tensor]  # all that predicting needs, so that nothing is pickled
 
 
 class Examples(NamedTuple):
     inputs: np.ndarray  # [N, D], as a network would get them
     labels: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.inputs[rows], self.labels[rows])
+
 
 class Learned(NamedTuple):
-    state: dict[str, Tensor]  # all that predicting needs, so that nothing is pickled
+    states: list[State]  # of the models that are kept
+    outputs: Tensor  # [M, O], on the rows that each fold scores, fold after fold
     found: dict[str, Any]  # goes to run.json
     history: list[dict[str, Any]]  # rows of history.csv, without their phase
 
@@ -29,4 +37,19 @@ class Learner(Options, ABC):
     phase: ClassVar[str] = "train"
 
     @abstractmethod
-    def learn(self, train: Examples, val: Examples, task: Task, seed: int) -> Learned: ...
+    def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
+        """A model for each fold. Those of `kept(folds)` are returned."""
+
+
+def kept(folds: Sequence[Fold]) -> list[int]:
+    """The places of the folds whose models predict. One that trains on all rows does so alone."""
+    last = len(folds) - 1
+    return list(range(len(folds))) if len(folds[last].scored) else [last]
+
+
+def stopping_losses(losses: np.ndarray) -> np.ndarray:
+    """From each fold's summed loss [..., folds] to the loss that it is stopped by.
+
+    That is the other folds', so that its own rows stay unseen. A lone fold has only its own.
+    """
+    return losses.sum(-1, keepdims=True) - losses if losses.shape[-1] > 1 else losses

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, get_args, get_type_hints
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task, TaskKind
 from uqbench.core.forecast import Forecast
-from uqbench.core.learner import Learner
+from uqbench.core.learner import Learned, Learner
 from uqbench.core.network import Backbone, Network, has_weights
 from uqbench.core.options import Options, SearchSpace
 from uqbench.core.prediction import Prediction
+from uqbench.core.splitting import Fold
 from uqbench.core.stage import Batch, Stage
 from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
@@ -30,6 +32,9 @@ Normalise = bool | Literal["auto"]  # whether a density takes features at length
 
 class Predictor(nn.Module, ABC):
     """Maps inputs to a `Prediction` or a `Forecast`. All of its state is in its state dict."""
+
+    # After fitting on folds: its prediction of the scored training rows, each made without it.
+    out_of_fold: Prediction | Forecast | None = None
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Prediction | Forecast: ...
@@ -149,8 +154,17 @@ class Context(Protocol):
     def train(self, stage: Stage, start: Trained | None = None) -> Trained:
         """Train a fresh network, or continue from `start`. Cached."""
 
-    def learn(self, learner: Learner) -> dict[str, Tensor]:
-        """Fit a model that is no network, and return its state. Cached."""
+    def learn(self, learner: Learner, folds: Sequence[Fold] = ()) -> Learned:
+        """Fit it to these folds of the training rows, or else to all, scored on val. Cached."""
+
+    def folds(self, count: int) -> list[Fold]:
+        """Of the training rows, by group or in time where the data are. Few groups give fewer."""
+
+    def fold(self, index: int, count: int) -> "Context":
+        """A context that trains on the rows of that fold. The one after the last has all rows."""
+
+    def rows(self, rows: np.ndarray) -> Iterator[Batch]:
+        """These training examples, in their order."""
 
     def member(self, index: int) -> "Context":
         """A context with its own seed. Member 0 keeps this one's, and so shares its networks."""
@@ -177,6 +191,7 @@ class Method(Options, ABC):
     group: ClassVar[str] = "method"  # of the config
     # Roughly its time, as a multiple of the plain network's. Parallel sweeps start with the most.
     training_effort: ClassVar[float] = 1
+    predicts_out_of_fold: ClassVar[bool] = False  # if so, it needs no rows held out
 
     name: str
     # The score that headlines use. Annotated as a Literal of all scores, it is checked early.

@@ -36,9 +36,15 @@ class Options:
         for option in fields(self):
             value = getattr(self, option.name)
             if option.name not in self.unhashed and value != option.default:
-                values[option.name] = value.identity() if isinstance(value, Options) else value
+                values[option.name] = _identity(value)
         return values
 
     def shared_with(self, kind: type[OptionsT]) -> OptionsT:
         """A `kind`, such as a method's stage, filled from the options of the same names here."""
         return kind(**{option.name: getattr(self, option.name) for option in fields(kind)})
+
+
+def _identity(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _identity(each) for name, each in value.items()}
+    return value.identity() if isinstance(value, Options) else value

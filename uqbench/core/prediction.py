@@ -86,6 +86,25 @@ class Prediction:
         return cls.from_samples(torch.stack([vote.log_probs for vote in votes]))
 
     @classmethod
+    def typical(cls, votes: Sequence["Prediction"]) -> "Prediction":
+        """The mean of their probabilities and scores, to which their disagreement adds nothing."""
+        scores = {name: torch.stack([v.scores[name] for v in votes]) for name in votes[0].scores}
+        spreads = [vote.probs_std for vote in votes if vote.probs_std is not None]
+        spread = torch.stack(spreads).mean(0) if spreads else None
+        logits = torch.stack([vote.log_probs for vote in votes]).logsumexp(0)
+        return cls(logits, {n: each.mean(0) for n, each in scores.items()}, spread).with_logits(
+            logits
+        )
+
+    @classmethod
+    def mixed(cls, votes: Sequence["Prediction"], weights: Tensor) -> "Prediction":
+        """With weights [M] that sum to 1."""
+        log_probs = torch.stack([vote.log_probs for vote in votes], -1)  # [N, C, M]
+        entropies = torch.stack([vote.scores["entropy"] for vote in votes], -1)
+        log_mean = (log_probs + weights.log()).logsumexp(-1)
+        return cls.from_moments(log_mean, (2 * log_probs).exp() @ weights, entropies @ weights)
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Prediction"]) -> "Prediction":
         spreads = [part.probs_std for part in parts if part.probs_std is not None]
         return cls(
@@ -93,6 +112,12 @@ class Prediction:
             {name: torch.cat([part.scores[name] for part in parts]) for name in parts[0].scores},
             torch.cat(spreads) if spreads else None,
         )
+
+    def take(self, rows: Tensor | slice) -> "Prediction":
+        """On the CPU."""
+        scores = {name: values.cpu()[rows] for name, values in self.scores.items()}
+        spread = None if self.probs_std is None else self.probs_std.cpu()[rows]
+        return Prediction(self.log_probs.cpu()[rows], scores, spread)
 
     def in_units_of(self, task: Task) -> "Prediction":
         return self

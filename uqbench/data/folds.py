@@ -8,14 +8,12 @@ import numpy as np
 from annotated_types import Ge, Le
 
 from uqbench.core.data import Data, Evaluated, Split
-from uqbench.core.options import MOST_FOLDS, Fraction, Natural, Options, Probability
+from uqbench.core.options import MOST_FOLDS, Fraction, Natural, Options
 from uqbench.core.roles import Role
-from uqbench.data.splitting import dealt_folds, split_up
+from uqbench.core.splitting import folds_of, split_rest, split_up
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
-ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
-_TESTED_PERIOD = 0.5  # the latest share of the rows, which folds in time share out
 _INNER_SEED = 0
 
 
@@ -24,7 +22,7 @@ class Foldable(Options):
     """A data set whose test examples are a share of its own. A plan has a job for each fold."""
 
     holdout: tuple[str, ...]
-    test: Probability
+    test: Fraction
     val: Fraction
     cal: Fraction
     split_seed: Natural
@@ -43,7 +41,7 @@ class Foldable(Options):
         if self.folds is None:
             if self.fold is not None:
                 raise UserError("dataset.fold picks one of several: add dataset.folds=N.")
-            return (split_up if "test" in shares else _split_rest)(pool, shares, seed)
+            return (split_up if "test" in shares else split_rest)(pool, shares, seed)
         if self.fold is None or self.fold >= self.folds:
             raise UserError(f"Choose a dataset.fold from 0 to {self.folds - 1}.")
         if "test" not in shares:
@@ -56,7 +54,7 @@ class Foldable(Options):
             raise UserError(f"The data are too few to fill dataset.folds={self.folds}. Lower it.")
         scale = 1 if pool.times is not None else self.folds / (self.folds - 1)
         shares = {name: scale * share for name, share in shares.items() if name != "test"}
-        return _split_rest(rest, shares, seed) | {"test": test}
+        return split_rest(rest, shares, seed) | {"test": test}
 
 
 def within_training(data: Data, fold: int, folds: int) -> Data:
@@ -75,21 +73,11 @@ def within_training(data: Data, fold: int, folds: int) -> Data:
         rest, scored = rest.followed_by(scored.take(is_untrained)), scored.take(~is_untrained)
         if not len(scored):
             raise UserError(f"The data are too few to fill {counted(folds, 'inner fold')}.")
-    parts = _split_rest(rest, {"val": share}, _INNER_SEED)
+    parts = split_rest(rest, {"val": share}, _INNER_SEED)
     splits = {"train": parts["train"], "inner": parts["val"], "val": scored}
     return replace(data, splits=splits | data.having(Role.OOD))
 
 
 def _one_fold(pool: Split, fold: int, folds: int, seed: int) -> tuple[Split, Split]:
-    """The rows to fit on, and those to score. In time, no fitted row is later than a scored one."""
-    if pool.times is None:
-        is_scored = dealt_folds(pool, folds, seed) == fold
-        return pool.take(~is_scored), pool.take(is_scored)
-    edges = np.quantile(pool.times, np.linspace(1 - _TESTED_PERIOD, 1, folds + 1))
-    is_earlier = pool.times <= edges[fold]
-    return pool.take(is_earlier), pool.take(~is_earlier & (pool.times <= edges[fold + 1]))
-
-
-def _split_rest(rest: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
-    has_enough = rest.groups is not None and len(np.unique(rest.groups)) >= ENOUGH_GROUPS
-    return split_up(rest, shares, seed, by_group=has_enough)
+    train, scored = folds_of(pool, folds, seed)[fold]
+    return pool.take(train), pool.take(scored)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -60,6 +60,9 @@ class Batches:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, rows: np.ndarray | Tensor) -> "Batches":
+        return replace(self, inputs=self.inputs[rows], labels=self.labels[rows])
 
     def ordered(self) -> Iterator[Batch]:
         size = prediction_batch_size(self.inputs.shape[1:], self.scaling.device)

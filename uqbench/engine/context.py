@@ -1,19 +1,21 @@
 """The context that methods are fitted in: cached training, and a log of what it cost."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from threadpoolctl import threadpool_limits
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learner
+from uqbench.core.learner import Examples, Learned, Learner
 from uqbench.core.method import Blueprint, Seen, Trained
 from uqbench.core.network import Network, has_weights
+from uqbench.core.splitting import Fold
 from uqbench.core.stage import Batch, Stage, Trainer
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import Entry, load_state, snapshot
@@ -82,6 +84,19 @@ class RunContext:
             )
         return batches.ordered()
 
+    def folds(self, count: int) -> list[Fold]:
+        return self.prepared.folds(count)
+
+    def fold(self, index: int, count: int) -> "RunContext":
+        # All folds keep the task, which the whole data decide, so those are part of the seed.
+        seed = derive_seed("bag", self.seed, index, self.prepared.data.training_fingerprint)
+        rows = [fold.train for fold in self.folds(count)] + [np.arange(self.task.n_train)]
+        prepared = self.prepared.training_on(rows[index])
+        return replace(self, prepared=prepared, seed=seed).noting_as(f"fold{index}")
+
+    def rows(self, rows: np.ndarray) -> Iterator[Batch]:
+        return self.prepared.seen["train"].take(rows).ordered()
+
     def note(self, **values: Any) -> None:
         self.log.fitted |= {self.prefix + name: value for name, value in values.items()}
 
@@ -108,21 +123,26 @@ class RunContext:
             )
         return CachedStage(self, (*(start.stages if start else ()), stage), key, entry)
 
-    def learn(self, learner: Learner) -> dict[str, Tensor]:
+    def learn(self, learner: Learner, folds: Sequence[Fold] = ()) -> Learned:
         def compute() -> Entry:
-            train, val = (self._examples(split) for split in ("train", "val"))
+            examples, whole = self._examples("train"), folds
+            if not folds:
+                val, count = self._examples("val"), len(examples.labels)
+                whole = [Fold(np.arange(count), count + np.arange(len(val.labels)))]
+                examples = Examples(*map(np.concatenate, zip(examples, val, strict=True)))
             started, threads = time.perf_counter(), torch.get_num_threads()
-            learned = learner.learn(train, val, self.task, self.seed)
+            with random_stream(self.seed, torch.device("cpu")), threadpool_limits(threads):
+                learned = learner.learn(examples, whole, self.task, self.seed)
             history = [{"phase": learner.phase, **epoch} for epoch in learned.history]
             for epoch in history:
                 self._record(epoch)
             cost = {"seconds": time.perf_counter() - started, "device": "cpu", "threads": threads}
             return learned._asdict() | cost | {"history": history}
 
-        key = learner_key(learner, self.blueprint.backbone, self.prepared.data, self.seed)
+        key = learner_key(learner, folds, self.blueprint.backbone, self.prepared.data, self.seed)
         entry = self._cached(key, learner.phase, compute)
         self.note(**entry["found"])
-        return entry["state"]
+        return Learned(*(entry[name] for name in Learned._fields))
 
     def _examples(self, split: str) -> Examples:
         batches = self.prepared.seen[split]

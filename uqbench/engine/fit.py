@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqbench.core.data import Split
+from uqbench.core.forecast import Forecast
 from uqbench.core.method import Method
+from uqbench.core.prediction import Prediction
 from uqbench.core.stage import Trainer
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.devices import clock, random_stream
@@ -14,6 +16,7 @@ from uqbench.engine.loop import Epoch
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import Outputs, outputs_of
+from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed
 
@@ -65,9 +68,12 @@ class Fitted:
         return {name: self._outputs(name, split) for name, split in splits if len(split)}
 
     def _outputs(self, name: str, split: Split) -> Outputs:
-        batches, started = self.data.batches(name, split), clock(self.data.device)
-        arrays = self.model.predict_batches(batches).arrays()
-        self.seconds[name] = clock(self.data.device) - started
+        if name in self.data.data.out_of_fold:
+            arrays, self.seconds[name] = self._out_of_fold().arrays(), 0
+        else:
+            batches, started = self.data.batches(name, split), clock(self.data.device)
+            arrays = self.model.predict_batches(batches).arrays()
+            self.seconds[name] = clock(self.data.device) - started
         stored = {key: own.cpu().numpy() for key, own in arrays.items() if key != "probs_std"}
         outputs = outputs_of(split.role, stored | split.known(self.model.task))
         are_finite = {score: np.isfinite(values) for score, values in outputs.scores.items()}
@@ -78,3 +84,12 @@ class Fitted:
                     "and try a lower trainer.lr."
                 )
         return outputs
+
+    def _out_of_fold(self) -> Prediction | Forecast:
+        prediction = self.model.predictor.out_of_fold
+        assert prediction is not None
+        if self.model.unfamiliarity is not None:
+            prediction = prediction.with_scores(
+                **{UNFAMILIARITY: self.data.unfamiliarity_out_of_fold}
+            )
+        return prediction.in_units_of(self.model.task)

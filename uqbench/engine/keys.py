@@ -1,10 +1,13 @@
 """The names under which trained networks and frozen features are cached."""
 
+from collections.abc import Sequence
+
 from uqbench.core.data import Data
 from uqbench.core.learner import Learner
 from uqbench.core.network import Backbone
+from uqbench.core.splitting import Fold
 from uqbench.core.stage import Stage, Trainer
-from uqbench.system.fingerprint import digest
+from uqbench.system.fingerprint import digest, digest_array
 from uqbench.system.revisions import code_versions
 
 _TRAINING, _FEATURES = "uqbench.engine.context", "uqbench.engine.prepared"
@@ -18,12 +21,24 @@ def network_key(
     return digest(start, backbone.cache_identity(), backbone.fingerprint(), settings, seed, code)
 
 
-def learner_key(learner: Learner, backbone: Backbone, data: Data, seed: int) -> str:
-    """Of the backbone, only a stem shapes what a learner sees."""
-    stem = [backbone] if backbone.has_stem else []
-    code = code_versions(_TRAINING, *map(type, [learner, *stem]))
-    inputs = data.training_fingerprint, [(each.identity(), each.fingerprint()) for each in stem]
-    return digest(learner.identity(), inputs, seed, code)
+def learner_key(
+    learner: Learner, folds: Sequence[Fold], backbone: Backbone, data: Data, seed: int
+) -> str:
+    code = code_versions(_TRAINING, type(learner))
+    return digest(learner.identity(), _vectors(folds, backbone, data), seed, code)
+
+
+def unfamiliarity_key(folds: Sequence[Fold], backbone: Backbone, data: Data) -> str:
+    return digest(_vectors(folds, backbone, data), data.one_hot, code_versions(_FEATURES))
+
+
+def _vectors(folds: Sequence[Fold], backbone: Backbone, data: Data) -> str:
+    """Of the backbone, only a stem shapes the inputs."""
+    rows = [digest_array(part) for fold in folds for part in fold]
+    if not backbone.has_stem:
+        return digest(data.training_fingerprint, rows)
+    stem = backbone.identity(), backbone.fingerprint(), code_versions(type(backbone))
+    return digest(data.training_fingerprint, rows, stem)
 
 
 def stem_key(backbone: Backbone, data: Data) -> str:

@@ -1,5 +1,6 @@
 """Splits as the network sees them: scaled, or passed once through a frozen stem."""
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -13,19 +14,23 @@ from uqbench.core.data import Data, Preprocessing, Split, Task
 from uqbench.core.method import Blueprint
 from uqbench.core.network import Backbone
 from uqbench.core.roles import Role
+from uqbench.core.splitting import Fold, folds_of, row_order, split_rest
 from uqbench.core.stage import Trainer
 from uqbench.engine.batches import Batches, Scaling
 from uqbench.engine.cache import Cache, Entry
 from uqbench.engine.devices import clock, memory, random_stream
-from uqbench.engine.keys import stem_key, text_key
+from uqbench.engine.keys import stem_key, text_key, unfamiliarity_key
 from uqbench.engine.rows_cache import by_example
 from uqbench.engine.text_stem import TextStem, about_cut_texts
 from uqbench.maths.precision import place
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
+from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest_array
 from uqbench.system.terminal import say
 
 _SCORED_VALUES, _SCORED_ROWS = 5_000_000, (4096, 50_000)
+_UNFAMILIARITY_FOLDS = 8
+_VAL_OF_A_FOLD = 0.1
 
 
 class PreparedData:
@@ -47,6 +52,22 @@ class PreparedData:
         """The splits that a method may see."""
         return {name: self.batches(name, split) for name, split in self.data.seen.items()}
 
+    def folds(self, count: int) -> list[Fold]:
+        folds = [fold for fold in folds_of(self.data.splits["train"], count) if len(fold.scored)]
+        if not (folds and len(folds[0].train)):
+            raise UserError("Folds need training examples of at least two groups or times.")
+        return folds
+
+    def training_on(self, rows: np.ndarray) -> "PreparedData":
+        """With the same task and stem. Without a validation split, some of the rows become one."""
+        splits = {"train": self.data.splits["train"].take(rows), "val": self.data.seen["val"]}
+        if not len(splits["val"]):
+            splits = split_rest(splits["train"], {"val": _VAL_OF_A_FOLD}, seed=0)
+        fewer = copy.copy(self)
+        fewer.data, fewer.stem_seconds, fewer.warnings = replace(self.data, splits=splits), {}, []
+        vars(fewer).pop("seen", None)
+        return fewer
+
     def blueprint(self, trainer: Trainer) -> Blueprint:
         n_val, stops_early = len(self.data.seen["val"]), trainer.epochs == "best"
         return Blueprint(self.task, self.backbone, n_val, memory(self.device), stops_early)
@@ -61,18 +82,32 @@ class PreparedData:
             features, self.stem_seconds[name] = encode(self.stem, name, split)
         return Batches.of(replace(split, inputs=features), self.unscaled)
 
-    def unfamiliarity(self) -> nn.Module:
-        """Fitted to the training inputs alone, and alike for every method and seed."""
+    def unfamiliarity(self, rows: np.ndarray | None = None) -> nn.Module:
+        """Fitted to the training inputs alone, or these of them, and alike for every method."""
         train, shape = self.seen["train"], self.task.input_shape
         start = shape[0] - self.data.task.input_shape[0]  # a text comes before its columns
         spans = [(start + first, start + end) for first, end in self.data.one_hot]
         most = min(_SCORED_VALUES // math.prod(shape), _SCORED_ROWS[1])
+        among = torch.arange(len(train)) if rows is None else torch.from_numpy(rows)
         with random_stream(0, torch.device("cpu")):
-            rows = torch.randperm(len(train))[: max(most, _SCORED_ROWS[0])]
-            sample = replace(train, inputs=train.inputs[rows], labels=train.labels[rows])
+            sample = train.take(among[torch.randperm(len(among))[: max(most, _SCORED_ROWS[0])]])
             score = Unfamiliarity()
             score.fit(sample.ordered(), spans, of_texts=self.data.modality == "text")
             return place(score, self.device).eval()
+
+    @cached_property
+    def unfamiliarity_out_of_fold(self) -> Tensor:
+        """Of the scored training rows, in their order."""
+
+        def compute() -> Entry:
+            folds, values = self.folds(_UNFAMILIARITY_FOLDS), list[Tensor]()
+            for fold in folds:
+                score, scored = self.unfamiliarity(fold.train), self.seen["train"].take(fold.scored)
+                values += [score(inputs).cpu() for inputs, _ in scored.ordered()]
+            return {"values": torch.cat(values)[row_order(folds)]}
+
+        key = unfamiliarity_key(self.folds(_UNFAMILIARITY_FOLDS), self.backbone, self.data)
+        return self.cache.get("features", key, compute)[0]["values"]
 
     def _of_images(self, stem: Any, name: str, split: Split) -> tuple[np.ndarray, float]:
         def compute(rows: np.ndarray) -> Entry:

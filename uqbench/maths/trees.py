@@ -1,7 +1,10 @@
 """Sums of decision trees as tensors, so that they are saved and run like any network."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +12,37 @@ from uqbench.maths.chunks import chunks
 from uqbench.maths.exporting import is_exporting
 
 _PAIRS_AT_ONCE = 2**18  # of an input and a tree
+
+
+class Tree(NamedTuple):
+    """Its nodes, from the root on. Each comes before its children."""
+
+    columns: np.ndarray
+    thresholds: np.ndarray
+    branches: np.ndarray  # [nodes, 2], negative at a leaf
+    values: np.ndarray  # [nodes] or [nodes, outputs]
+
+
+def state_of(trees: Sequence[Tree], offsets: np.ndarray, per_round: int = 1) -> dict[str, Tensor]:
+    """For a `Forest`. A round has a tree for each output, or one with values for all."""
+    sizes = [len(tree.columns) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    columns, exact, branches, values = map(np.concatenate, zip(*trees, strict=True))
+    is_leaf = branches[:, 0] < 0
+    branches = branches + roots.repeat(sizes)[:, None]
+    branches[is_leaf] = np.flatnonzero(is_leaf)[:, None]
+    # Rounded down, a threshold sends each float32 input the way that its float64 one would.
+    thresholds = exact.astype(np.float32)
+    thresholds = np.where(thresholds > exact, np.nextafter(thresholds, -np.inf), thresholds)
+    arrays = {
+        "roots": roots.reshape(-1, per_round),
+        "columns": np.where(is_leaf, 0, columns).astype(np.int64),
+        "thresholds": thresholds,
+        "branches": branches.astype(np.int64),
+        "values": values.astype(np.float32),
+        "offsets": offsets.astype(np.float32),
+    }
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 class Forest(nn.Module):
@@ -25,17 +59,16 @@ class Forest(nn.Module):
         self.columns = nn.Buffer(given("columns"))  # [nodes]
         self.thresholds = nn.Buffer(given("thresholds"))  # [nodes]; larger values go right
         self.branches = nn.Buffer(given("branches"))  # [nodes, 2]
-        self.values = nn.Parameter(given("values"), requires_grad=False)  # [nodes]
+        self.values = nn.Parameter(given("values"), requires_grad=False)  # as in a `Tree`
         self.offsets = nn.Buffer(given("offsets"))  # [outputs]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Logits [N, C]. Two classes have one output z, which becomes (-z / 2, z / 2)."""
-        sums = self.sums(inputs)
-        return torch.cat([-sums, sums], dim=1) / 2 if sums.shape[1] == 1 else sums
+        return as_logits(self.sums(inputs))
 
     def sums(self, inputs: Tensor) -> Tensor:
         parts = chunks(inputs, _PAIRS_AT_ONCE // self.roots.numel())
-        return self.offsets + torch.cat([self.values[self._leaves(part)].sum(1) for part in parts])
+        sums = [self.values[self._leaves(part)].sum(1).flatten(1) for part in parts]
+        return self.offsets + torch.cat(sums)
 
     def _leaves(self, inputs: Tensor) -> Tensor:
         """[N, rounds, outputs]. All trees descend together, until every input is at a leaf."""
@@ -55,3 +88,8 @@ class Forest(nn.Module):
                 raise ValueError("a tree leads back up")
             depth, level = depth + 1, below[is_inner].unique()
         return depth
+
+
+def as_logits(sums: Tensor) -> Tensor:
+    """[N, C]. Two classes have one output z, which becomes (-z / 2, z / 2)."""
+    return torch.cat([-sums, sums], dim=1) / 2 if sums.shape[1] == 1 else sums

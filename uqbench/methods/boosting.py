@@ -1,31 +1,60 @@
-"""Gradient-boosted trees (Friedman, 2001), by scikit-learn's histogram method, and a temperature.
+"""Gradient-boosted trees (Friedman, 2001), by LightGBM (Ke et al., 2017), and a temperature.
 
-Boosting stops early on the validation split, and keeps the trees up to its best round. They are
-then copied to tensors, so a saved model needs neither pickle nor that version of scikit-learn.
+Boosting stops early, and keeps the trees up to its best round. They are then copied to tensors, so
+a saved model needs neither pickle nor LightGBM.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
 from annotated_types import Ge, Gt, Le
-from torch import Tensor, nn
+from torch import nn
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import LearnerMethod, calibrated
-from uqbench.core.learner import Examples, Learned, Learner
-from uqbench.core.method import Blueprint, Context, Predictor
+from uqbench.core.fitting import calibrated
+from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
+from uqbench.core.method import Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, NonNegative, Positive
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
-from uqbench.maths.trees import Forest
-from uqbench.system.errors import UserError
+from uqbench.core.splitting import Fold
+from uqbench.maths.trees import Forest, Tree, as_logits, state_of
+from uqbench.methods.learners import LearnerMethod
 
+Share = Annotated[float, Gt(0), Le(1)]
 _PATIENCE = 20
 _ROUNDS_WITHOUT_VAL = 100
-_CHECKED_ROWS = 256
+_LEAST_GAIN = 1e-3  # of the loss, over the rounds of the patience
+
+
+class Grown(NamedTuple):
+    """A booster for each fold, and the number of its rounds that count."""
+
+    boosters: list[Any]
+    rounds: list[int]
+    losses: np.ndarray  # [rounds], over all scored rows
+
+    def sums(self, fold: int, inputs: np.ndarray) -> np.ndarray:
+        """[N, outputs]"""
+        booster, threads = self.boosters[fold], torch.get_num_threads()
+        if not len(inputs):
+            return np.empty((0, booster.num_model_per_iteration()))
+        sums = booster.predict(inputs, 0, self.rounds[fold], raw_score=True, num_threads=threads)
+        return sums.reshape(len(inputs), -1)
+
+    def state(self, fold: int) -> State:
+        booster = self.boosters[fold]
+        _, *texts = booster.model_to_string(self.rounds[fold]).split("\nTree=")
+        outputs = booster.num_model_per_iteration()
+        return state_of(list(map(_tree, texts)), np.zeros(outputs), outputs)
+
+    def history(self, loss: str) -> list[dict[str, Any]]:
+        rows = [{"epoch": k, loss: value} for k, value in enumerate(self.losses.tolist(), 1)]
+        return rows or [{"epoch": self.rounds[-1]}]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,71 +65,85 @@ class Trees(Learner):
     leaf_size: int
     l2: float
     column_share: float
+    random_splits: bool
 
-    def learn(self, train: Examples, val: Examples, task: Task, seed: int) -> Learned:
-        from sklearn.ensemble import HistGradientBoostingClassifier
+    def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
+        objective: dict[str, Any] = {"objective": "binary"}
+        if task.n_classes > 2:
+            objective = {"objective": "multiclass", "num_class": task.n_classes}
+        labels = [examples.labels] * len(folds)
+        grown = self.grown(objective, examples.inputs, labels, folds, seed)
+        sums = [grown.sums(k, examples.inputs[fold.scored]) for k, fold in enumerate(folds)]
+        logits = as_logits(torch.from_numpy(np.concatenate(sums)))
+        states = list(map(grown.state, kept(folds)))
+        return Learned(states, logits, {"rounds": grown.rounds[-1]}, grown.history("val_nll"))
 
-        return self.grown(HistGradientBoostingClassifier(), train, val, seed)
+    def grown(
+        self,
+        objective: dict[str, Any],
+        inputs: np.ndarray,
+        labels: Sequence[np.ndarray],  # for each fold, of all rows
+        folds: Sequence[Fold],
+        seed: int,
+    ) -> Grown:
+        """All folds grow together, until their summed loss no longer falls."""
+        boosters = [
+            self._booster(objective | {"seed": (seed + k) % 2**31}, Examples(inputs, values), fold)
+            for k, (values, fold) in enumerate(zip(labels, folds, strict=True))
+        ]
+        sizes = np.array([len(fold.scored) for fold in folds])
+        losses, best, best_round = [], np.inf, 0
+        for number in range(self.rounds if sizes.any() else min(self.rounds, _ROUNDS_WITHOUT_VAL)):
+            for booster in boosters:
+                booster.update()
+            losses.append(sizes * [sum(row[2] for row in each.eval_valid()) for each in boosters])
+            if (total := losses[-1].sum()) < best - _LEAST_GAIN * abs(total):
+                best, best_round = total, number
+            elif sizes.any() and number - best_round >= _PATIENCE:
+                break
+        if not sizes.any():
+            return Grown(boosters, [len(losses)], np.empty(0))
+        rounds = stopping_losses(np.array(losses)).argmin(axis=0) + 1
+        return Grown(boosters, rounds.tolist(), np.sum(losses, axis=1) / sizes.sum())
 
-    def grown(self, model: Any, train: Examples, val: Examples, seed: int) -> Learned:
-        from threadpoolctl import threadpool_limits
+    def _booster(self, settings: dict[str, Any], examples: Examples, fold: Fold) -> Any:
+        import lightgbm
 
-        stops_early = len(val.labels) > 0
-        model.set_params(
-            max_iter=self.rounds if stops_early else min(self.rounds, _ROUNDS_WITHOUT_VAL),
-            learning_rate=self.lr,
-            max_leaf_nodes=self.leaves,
-            min_samples_leaf=self.leaf_size,
-            l2_regularization=self.l2,
-            max_features=self.column_share,
-            early_stopping=stops_early,
-            n_iter_no_change=_PATIENCE,
-            random_state=seed % 2**32,
-        )
-        with threadpool_limits(torch.get_num_threads()):
-            model.fit(*train, **({"X_val": val.inputs, "y_val": val.labels} if stops_early else {}))
-            _require_same_outputs(model, train.inputs[:_CHECKED_ROWS])
-        kept, history = model.n_iter_, [{"epoch": model.n_iter_}]
-        if stops_early:
-            losses = -np.stack([model.train_score_, model.validation_score_], axis=1)[1:]
-            kept = int(losses[:, 1].argmin()) + 1
-            name = "val_nll" if hasattr(model, "classes_") else "val_loss"
-            history = [
-                {"epoch": number, "train_loss": on_train, name: on_val}
-                for number, (on_train, on_val) in enumerate(losses.tolist(), 1)
-            ]
-        return Learned(state_of(model, kept), {"rounds": kept}, history)
+        settings = settings | {
+            "learning_rate": self.lr,
+            "num_leaves": self.leaves,
+            "min_data_in_leaf": self.leaf_size,
+            "lambda_l2": self.l2,
+            "feature_fraction_bynode": self.column_share,
+            "extra_trees": self.random_splits,
+            "min_data_in_bin": 1,
+            "feature_pre_filter": False,
+            "use_missing": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": torch.get_num_threads(),
+            "verbosity": -1,
+        }
+        train = lightgbm.Dataset(*examples.take(fold.train), params=settings)
+        booster = lightgbm.Booster(settings, train)
+        if len(fold.scored):
+            booster.add_valid(train.create_valid(*examples.take(fold.scored), params=settings), "scored")
+        return booster
 
 
-def state_of(model: Any, rounds: int) -> dict[str, Tensor]:
-    """A `Forest` of the first rounds. scikit-learn offers the trees only in private attributes."""
-    trees = [tree.nodes for of_round in model._predictors[:rounds] for tree in of_round]
-    sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
-    roots = np.cumsum([0, *sizes[:-1]])
-    branches = np.stack([nodes["left"], nodes["right"]], axis=1) + roots.repeat(sizes)[:, None]
-    is_leaf = nodes["is_leaf"].astype(bool)
-    branches[is_leaf] = np.flatnonzero(is_leaf)[:, None]
-    # Rounded down, a threshold sends each float32 input the way that its float64 one would.
-    exact, thresholds = nodes["num_threshold"], nodes["num_threshold"].astype(np.float32)
-    thresholds = np.where(thresholds > exact, np.nextafter(thresholds, -np.inf), thresholds)
-    arrays = {
-        "roots": roots.reshape(rounds, -1),
-        "columns": nodes["feature_idx"].astype(np.int64),
-        "thresholds": thresholds,
-        "branches": branches.astype(np.int64),
-        "values": nodes["value"].astype(np.float32),
-        "offsets": model._baseline_prediction.ravel().astype(np.float32),
-    }
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
-
-
-def _require_same_outputs(model: Any, inputs: np.ndarray) -> None:
-    sums = Forest(state_of(model, model.n_iter_)).sums(torch.from_numpy(inputs))
-    if not np.allclose(sums, model._raw_predict(inputs), 1e-3, 1e-3):
-        raise UserError(
-            "This version of scikit-learn keeps its trees in a way that uqbench cannot read. "
-            "Upgrade uqbench, or install an earlier scikit-learn."
-        )
+def _tree(text: str) -> Tree:
+    """From LightGBM's model file, which lists the splits, and counts leaves down from -1."""
+    lines = dict(line.split("=") for line in text.partition("\n\n")[0].splitlines()[1:])
+    columns, thresholds, left, right, values = (
+        np.array(lines[name].split(), float)
+        for name in ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
+    )
+    splits, leaves = len(columns), len(values)
+    children = np.column_stack([left, right])
+    children = np.where(children < 0, splits - 1 - children, children)
+    branches = np.concatenate([children, np.full((leaves, 2), -1)])
+    padded = (np.append(array, np.zeros(leaves)) for array in (columns, thresholds))
+    return Tree(next(padded), next(padded), branches, np.append(np.zeros(splits), values))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,17 +153,19 @@ class Boosting(LearnerMethod):
     ood_score: LogitScore
     rounds: Many
     lr: Positive
-    leaves: Annotated[Many, Ge(2)]
+    leaves: Annotated[Many, Ge(2), Le(131_072)]
     leaf_size: Count
     l2: NonNegative
-    column_share: Annotated[float, Gt(0), Le(1)]
+    column_share: Share
+    random_splits: bool = False
+
+    @property
+    def learner(self) -> Learner:
+        return self.shared_with(Trees)
+
+    def predictor(self, task: Task, state: State | None) -> Predictor:
+        return ScoredNetwork(Network(nn.Identity(), Forest(state), task.input_shape[0]))
 
     def fit(self, ctx: Context) -> Predictor:
-        return calibrated(ctx, _network(ctx.task, ctx.learn(self.shared_with(Trees))))
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return ScoredNetwork(_network(blueprint.task, None))
-
-
-def _network(task: Task, state: dict[str, Tensor] | None) -> Network:
-    return Network(nn.Identity(), Forest(state), task.input_shape[0])
+        (state,) = ctx.learn(self.learner).states
+        return calibrated(ctx, self.predictor(ctx.task, state).networks()[0])

@@ -19,13 +19,19 @@ _LEAST_DOF = 1.001  # at 1 it has no mean, and its CRPS formula is 0 / 0
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Of equally weighted Gaussians."""
+    """Of Gaussians."""
 
     means: np.ndarray  # [N, K]
     scales: np.ndarray
+    weights: np.ndarray | None = None  # None if they are equal
+
+    @property
+    def _shares(self) -> np.ndarray:
+        equal = np.broadcast_to(1 / self.means.shape[1], self.means.shape)
+        return equal if self.weights is None else self.weights
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return special.ndtr((y[:, None] - self.means) / self.scales).mean(axis=1)
+        return np.vecdot(special.ndtr((y[:, None] - self.means) / self.scales), self._shares)
 
     def quantile(self, level: float) -> np.ndarray:
         parts = self.means + special.ndtri(level) * self.scales
@@ -37,19 +43,19 @@ class Mixture:
 
     def nll(self, y: np.ndarray) -> np.ndarray | None:
         logs = -np.square((y[:, None] - self.means) / self.scales) / 2 - np.log(self.scales)
-        return math.log(logs.shape[1] * math.sqrt(2 * math.pi)) - special.logsumexp(logs, axis=1)
+        return math.log(2 * math.pi) / 2 - special.logsumexp(logs, axis=1, b=self._shares)
 
     def crps(self, y: np.ndarray) -> np.ndarray:
         """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al., 2006)."""
-        scores = _mean_distance(y[:, None] - self.means, self.scales).mean(axis=1)
+        scores = np.vecdot(mean_distance(y[:, None] - self.means, self.scales), self._shares)
         size = _PAIRS_AT_ONCE // self.means.shape[1] ** 2 + 1
         for start in range(0, len(y), size):
-            means, scales = self.means[start : start + size], self.scales[start : start + size]
-            gaps, joint = (
-                means[:, None] - means[:, :, None],
-                np.hypot(scales[:, None], scales[:, :, None]),
+            rows = slice(start, start + size)
+            between, shares = (
+                mutual_distances(self.means[rows], self.scales[rows]),
+                self._shares[rows],
             )
-            scores[start : start + size] -= _mean_distance(gaps, joint).mean(axis=(1, 2)) / 2
+            scores[rows] -= np.einsum("ni,nij,nj->n", shares, between, shares) / 2
         return scores
 
 
@@ -125,10 +131,16 @@ def distribution_of(arrays: Mapping[str, Any]) -> Distribution:
         return Quantiles(arrays["quantiles"], np.asarray(arrays.get("levels", LEVELS)))
     if "dof" in arrays:
         return StudentT(arrays["mean"], arrays["scale"], arrays["dof"])
-    return Mixture(arrays["means"], arrays["scales"])
+    return Mixture(arrays["means"], arrays["scales"], arrays.get("weights"))
 
 
-def _mean_distance(gap: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def mutual_distances(means: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """E|X - X'| [N, K, K] for each pair of K independent Gaussians."""
+    gaps = means[:, None] - means[:, :, None]
+    return mean_distance(gaps, np.hypot(scales[:, None], scales[:, :, None]))
+
+
+def mean_distance(gap: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """E|X| of a Gaussian."""
     z = gap / scale
     return gap * special.erf(z / math.sqrt(2)) + scale * math.sqrt(2 / math.pi) * np.exp(-z * z / 2)

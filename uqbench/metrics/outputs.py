@@ -107,7 +107,8 @@ class SplitForecasts:
     def arrays(self) -> dict[str, np.ndarray]:
         truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
         floor = {"floor": np.array(self.floor)} if math.isfinite(self.floor) else {}
-        return {"mean": self.mean, **vars(self.distribution), **truth, **floor}
+        form = {name: array for name, array in vars(self.distribution).items() if array is not None}
+        return {"mean": self.mean, **form, **truth, **floor}
 
 
 Outputs = SplitOutputs | SplitForecasts

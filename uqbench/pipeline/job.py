@@ -158,7 +158,9 @@ class Job(ModelOptions):
         return RunKey(*names, digest(self.options)[:8], self.seed)
 
     def data(self) -> Data:
-        return load_data(self.dataset, self.data_dir, self.evaluate)
+        return load_data(
+            self.dataset, self.data_dir, self.evaluate, self.composed.predicts_out_of_fold
+        )
 
     @contextmanager
     def prepared(self) -> Iterator[PreparedData]:
@@ -168,9 +170,10 @@ class Job(ModelOptions):
         with devices.set_up(device, self.threads or self.request.threads):
             with devices.random_stream(0, device):
                 prepared = PreparedData(data := self.data(), self.backbone, cache, device)
-            if self.evaluate == "val":
+            if self.evaluate == "val" and "val" not in data.out_of_fold:
                 prepared.blueprint(self.trainer).require_validation("evaluate=val")
-            has_both = len(data.seen["val"]) and len(data.splits.get("cal", ()))
+            has_both = len(data.splits["val"]) and len(data.splits.get("cal", ()))
+            has_both = has_both and "cal" not in data.out_of_fold
             self.metrics.require_fit(data.task, bool(has_both or self.dataset.inner_fold))
             check(self.composed, prepared, self.trainer)
             yield prepared
@@ -229,5 +232,7 @@ def job_of(request: Request) -> Job:
 
 
 def _nested(options: Options) -> list[Options]:
-    children = [value for value in vars(options).values() if isinstance(value, Options)]
+    values = list(vars(options).values())
+    values += [member for value in values if isinstance(value, dict) for member in value.values()]
+    children = [value for value in values if isinstance(value, Options)]
     return [item for child in children for item in (child, *_nested(child))]

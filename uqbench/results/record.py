@@ -99,6 +99,7 @@ class Scored(_Stored):
     modality: str = ""  # earlier releases did not record it
     split_by: str = ""  # in words, unless the examples were split at random
     splits: dict[str, str]  # the fingerprint of each
+    out_of_fold: list[str] = []  # the splits that are training rows, each scored by its fold
     ood_groups: dict[str, list[str]] = {}
 
     @property

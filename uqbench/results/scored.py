@@ -38,5 +38,6 @@ def write_scored(
         modality=data.modality,
         split_by=data.split_by,
         splits=data.split_fingerprints,
+        out_of_fold=list(data.out_of_fold),
         ood_groups={name: list(members) for name, members in data.ood_groups.items()},
     )

@@ -10,8 +10,10 @@ from uqbench.system.code_hash import hashes_of
 # and `uqbench.pipeline.runner` for every run's predictions and metrics.
 REVISIONS = {
     "uqbench.backbones.text": 1,
+    "uqbench.methods.boosting": 1,
     "uqbench.methods.ddu": 1,
     "uqbench.methods.laplace": 1,
+    "uqbench.methods.logistic": 1,
     "uqbench.methods.regression.boosting": 1,
     "uqbench.methods.temperature": 1,
 }

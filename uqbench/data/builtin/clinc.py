@@ -8,10 +8,10 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Fraction, Natural
+from uqbench.core.splitting import stratified_rows
 from uqbench.core.texts import with_texts
 from uqbench.data.builtin.published import Published
 from uqbench.data.source import Source
-from uqbench.data.splitting import stratified_rows
 from uqbench.runtime.layout import Layout
 
 _FILE = Published(

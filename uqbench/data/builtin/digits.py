@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
+from uqbench.core.splitting import hold_out
 from uqbench.data.folds import Foldable
 from uqbench.data.source import Source
-from uqbench.data.splitting import hold_out
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,10 +9,10 @@ import numpy as np
 from uqbench.core.data import Evaluated, Split
 from uqbench.core.options import Count, Fraction, Natural
 from uqbench.core.roles import Role
+from uqbench.core.splitting import split_up, stratified_rows
 from uqbench.data.builtin.archives import Archive
 from uqbench.data.readers.images import conform
 from uqbench.data.source import Source
-from uqbench.data.splitting import split_up, stratified_rows
 from uqbench.system.errors import UserError
 
 _OOD_FOR_VAL = 5000

@@ -7,10 +7,10 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import Fraction
+from uqbench.core.splitting import hold_out
 from uqbench.data.builtin.published import Published, as_table
 from uqbench.data.folds import Foldable
 from uqbench.data.source import Source
-from uqbench.data.splitting import hold_out
 
 _FILE = Published(
     "segment.arff",

@@ -9,11 +9,11 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.roles import Role
+from uqbench.core.splitting import hold_out
 from uqbench.core.texts import row_keys
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
-from uqbench.data.splitting import hold_out
 from uqbench.data.user.copies import FEW_REPEATS, Structure
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words, listed
@@ -96,7 +96,7 @@ class UserData(Source, Foldable):
         wanted = ("train", "val", "cal", "test") if evaluate == "test" else ("train", "val", "cal")
         splits = {name: splits[name] for name in wanted if name in splits} | ood
         for name in (evaluate, *ood):
-            if name in splits and not len(splits[name]):
+            if name in splits and not len(splits[name]) and getattr(self, name, True):
                 if catalogue.groups is not None and catalogue.times is None and name not in ood:
                     raise UserError(self.too_few_groups(catalogue.groups, [name]))
                 unit = "examples" if catalogue.times is None else "times"

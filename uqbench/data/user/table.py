@@ -9,7 +9,7 @@ from pandas.api.types import infer_dtype
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
-from uqbench.data.folds import ENOUGH_GROUPS
+from uqbench.core.splitting import ENOUGH_GROUPS
 from uqbench.data.readers.inputs import existing, with_text_of
 from uqbench.data.readers.labels import read_labelled
 from uqbench.data.readers.tabular.formats import Opener, from_frame

@@ -8,6 +8,7 @@ The noise's forest fits the absolute training errors, since squares let a few ro
 err less on their training rows, so the validation split sets its level.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,10 +18,11 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SpreadScore
-from uqbench.core.learner import Examples, Learned
+from uqbench.core.learner import Examples, Learned, Learner, State, kept
 from uqbench.core.likelihoods import LEAST_VARIANCE
-from uqbench.core.method import Blueprint, Context, Predictor
+from uqbench.core.method import Context, Predictor
 from uqbench.core.regression import RegressionMethod, for_noise
+from uqbench.core.splitting import Fold
 from uqbench.maths.trees import Forest
 from uqbench.methods import boosting
 
@@ -32,62 +34,73 @@ _FACTOR_L2 = 0.3  # bounds the step of a leaf whose mean is nearly zero
 
 @dataclass(frozen=True, kw_only=True)
 class MeanAndNoise(boosting.Trees):
-    def learn(self, train: Examples, val: Examples, task: Task, seed: int) -> Learned:
-        mean = self.grown(_regressor("squared_error"), train, val, seed)
-        if all((own.labels > train.labels.min()).any() for own in (train, val)):
-            product = self._product(train, val, seed)
-            gains = np.abs(_errors(mean, val)) - np.abs(_errors(product, val))
-            mean = product if gains.mean() > gains.std() / len(gains) ** 0.5 else mean
-        noise = self._noise(mean, train, val, seed)
-        state = {
-            f"{name}.{key}": own
-            for name, part in (("mean", mean), ("noise", noise))
-            for key, own in part.state.items()
-        }
-        found = {"noise_rounds": noise.found["rounds"], "multiplies": "span" in mean.state}
-        return Learned(state, mean.found | found, mean.history)
+    def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
+        inputs, targets = examples
+        scored = np.concatenate([fold.scored for fold in folds])
+        mean = self.grown({"objective": "l2"}, inputs, [targets] * len(folds), folds, seed)
+        means, span = [mean.sums(k, inputs)[:, 0] for k in range(len(folds))], {}
+        low, high = targets.min(), targets.max()
+        if all((targets[rows] > low).any() for rows in (scored, *(fold.train for fold in folds))):
+            product = self._product(inputs, targets - low, folds, seed)
+            sums = (product.sums(k, inputs)[:, 0] for k in range(len(folds)))
+            products = [np.minimum(low + np.exp(logs), high) for logs in sums]
+            errors = [abs(_scored(each, folds) - targets[scored]) for each in (means, products)]
+            gains = errors[0] - errors[1]
+            if gains.mean() > gains.std() / len(gains) ** 0.5:
+                mean, means, span = product, products, {"span": torch.tensor([low, high])}
 
-    def _product(self, train: Examples, val: Examples, seed: int) -> Learned:
-        low, high = train.labels.min(), train.labels.max()
-        train, val = (own._replace(labels=(own.labels - low).clip(0)) for own in (train, val))
+        unseen = _scored(means, folds)
+        for predicted in means:  # errors out of fold show the noise best
+            predicted[scored] = unseen
+        sizes = [_error_sizes(targets - predicted) for predicted in means]
+        small = replace(self, leaves=_NOISE_LEAVES, leaf_size=max(self.leaf_size, _NOISE_LEAF_SIZE))
+        # The gamma loss takes steps without bound where the errors are nearly zero.
+        relative = [_relative(each, fold) for each, fold in zip(sizes, folds, strict=True)]
+        noise = small.grown({"objective": "poisson"}, inputs, relative, folds, seed)
+        shapes = [np.exp(2 * noise.sums(k, inputs)[:, 0]) for k in range(len(folds))]
+        ratios = [size**2 / shape for size, shape in zip(sizes, shapes, strict=True)]
+        level = np.mean(_scored(ratios, folds) if len(scored) else ratios[0])
+
+        states = []
+        for k in kept(folds):
+            variance = noise.state(k)  # its sums become log variances
+            variance["values"] *= 2
+            variance["offsets"] += np.log(level)
+            parts = {"mean": mean.state(k) | span, "noise": variance}
+            states.append({f"{n}.{key}": v for n, part in parts.items() for key, v in part.items()})
+        outputs = np.column_stack([unseen, level * _scored(shapes, folds)])
+        found = {
+            "rounds": mean.rounds[-1],
+            "noise_rounds": noise.rounds[-1],
+            "multiplies": bool(span),
+        }
+        return Learned(states, torch.from_numpy(outputs), found, mean.history("val_loss"))
+
+    def _product(
+        self, inputs: np.ndarray, amounts: np.ndarray, folds: Sequence[Fold], seed: int
+    ) -> boosting.Grown:
         stumps = replace(
             self, leaves=2, leaf_size=_FACTOR_LEAF_SIZE, column_share=1.0, l2=_FACTOR_L2
         )
-        product = stumps.grown(_regressor("poisson"), train, val, seed)
-        product.state["span"] = torch.tensor([low, high], dtype=torch.float32)
-        return product
-
-    def _noise(self, mean: Learned, train: Examples, val: Examples, seed: int) -> Learned:
-        """Its sums are log variances."""
-        sizes = [_error_sizes(mean, own) if len(own.labels) else own for own in (train, val)]
-        relative = [
-            own._replace(labels=own.labels / own.labels.mean()) if len(own.labels) else own
-            for own in sizes
-        ]
-        small = replace(self, leaves=_NOISE_LEAVES, leaf_size=max(self.leaf_size, _NOISE_LEAF_SIZE))
-        # The gamma loss takes steps without bound where the errors are nearly zero.
-        noise = small.grown(_regressor("poisson"), relative[0], relative[1], seed)
-        noise.state["values"] *= 2
-        held_out = sizes[1] if len(val.labels) else sizes[0]
-        shape = Forest(noise.state).sums(torch.from_numpy(held_out.inputs))[:, 0].exp().numpy()
-        noise.state["offsets"] += float(np.log(np.mean(held_out.labels**2 / shape)))
-        return noise
+        objective = {"objective": "poisson", "poisson_max_delta_step": 1e-6, "metric": "l1"}
+        return stumps.grown(objective, inputs, [amounts] * len(folds), folds, seed)
 
 
-def _regressor(loss: str) -> Any:
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
-    return HistGradientBoostingRegressor(loss=loss)
-
-
-def _errors(mean: Learned, examples: Examples) -> np.ndarray:
-    predicted = Mean(mean.state)(torch.from_numpy(examples.inputs))[:, 0].numpy()
-    return np.subtract(examples.labels, predicted, dtype=np.float64)
+def _scored(values: Sequence[np.ndarray], folds: Sequence[Fold]) -> np.ndarray:
+    """Each fold has values for all rows, of which its scored ones count."""
+    return np.concatenate([each[fold.scored] for each, fold in zip(values, folds, strict=True)])
 
 
-def _error_sizes(mean: Learned, examples: Examples) -> Examples:
-    squares = np.square(_errors(mean, examples))
-    return Examples(examples.inputs, np.sqrt(squares + _FLOOR * squares.mean() + LEAST_VARIANCE))
+def _error_sizes(errors: np.ndarray) -> np.ndarray:
+    return np.sqrt(errors**2 + _FLOOR * np.mean(errors**2) + LEAST_VARIANCE)
+
+
+def _relative(sizes: np.ndarray, fold: Fold) -> np.ndarray:
+    """With a mean of 1 over the training rows, and over the others."""
+    relative = sizes / sizes[fold.train].mean()
+    if len(fold.scored):
+        relative[fold.scored] /= relative[fold.scored].mean()
+    return relative
 
 
 class Mean(Forest):
@@ -127,9 +140,16 @@ class Boosting(RegressionMethod, boosting.Boosting):
 
     ood_score: SpreadScore  # type: ignore[assignment]
 
+    @property
+    def learner(self) -> Learner:
+        return self.shared_with(MeanAndNoise)
+
+    def predictor(self, task: Task, state: State | None) -> Predictor:
+        return Forests(state)
+
+    def read(self, outputs: Tensor) -> Forecast:
+        return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
+
     def fit(self, ctx: Context) -> Predictor:
         for_noise(ctx)
-        return Forests(ctx.learn(self.shared_with(MeanAndNoise)))
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Forests()
+        return Forests(ctx.learn(self.learner).states[0])

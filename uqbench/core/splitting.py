@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.core.data import Evaluated, Split
+from uqbench.core.data import Data, Evaluated, Split
 from uqbench.system.errors import UserError
 
+ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
 _SMALL_CLASS = 30  # rows or groups
+_SCORED_PERIOD = 0.5  # the latest share of the rows, which folds in time share out
+
+
+class Fold(NamedTuple):
+    train: np.ndarray  # rows
+    scored: np.ndarray
 
 
 def stratified_rows(
@@ -52,12 +60,36 @@ def ordered_rows(times: np.ndarray, shares: Mapping[str, float]) -> dict[str, np
     return _rows_by_name(part_of[place], latest_first)
 
 
-def dealt_folds(pool: Split, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Every class's rows, or whole groups, are dealt out like cards."""
+def folds_of(pool: Split, count: int, seed: int = 0) -> list[Fold]:
+    """Every class's rows, or whole groups, are dealt out like cards. A fold may stay empty.
+
+    In time, a fold scores a period in the later half, and trains on all that came before.
+    """
+    if (times := pool.times) is not None:
+        edges = np.quantile(times, np.linspace(1 - _SCORED_PERIOD, 1, count + 1))
+        places = np.searchsorted(edges, times) - 1
+        return [Fold(np.flatnonzero(places < k), np.flatnonzero(places == k)) for k in range(count)]
     groups = np.arange(len(pool)) if pool.groups is None else pool.groups
     _, groups = np.unique(groups, return_inverse=True)
     order = np.concatenate(_shuffled_classes(_commonest_classes(pool.strata, groups), seed))
-    return (np.argsort(order) % folds)[groups]
+    places = (np.argsort(order) % count)[groups]
+    return [Fold(np.flatnonzero(places != k), np.flatnonzero(places == k)) for k in range(count)]
+
+
+def scored_rows(pool: Split) -> np.ndarray:
+    """The rows that some fold scores, however many folds there are."""
+    return folds_of(pool, 1)[0].scored
+
+
+def row_order(folds: Sequence[Fold]) -> np.ndarray:
+    """What brings values for the scored rows, fold after fold, into the order of the rows."""
+    return np.concatenate([fold.scored for fold in folds]).argsort()
+
+
+def split_rest(rest: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
+    """Of what a test split leaves, where a few groups are all needed for training."""
+    has_enough = rest.groups is not None and len(np.unique(rest.groups)) >= ENOUGH_GROUPS
+    return split_up(rest, shares, seed, by_group=has_enough)
 
 
 def split_up(
@@ -71,6 +103,22 @@ def split_up(
     else:
         rows = stratified_rows(pool.strata, shares, seed)
     return {name: pool.take(rows[name]) for name in ("train", "val", "cal", "test") if name in rows}
+
+
+def with_stand_ins(data: Data, evaluate: Evaluated) -> Data:
+    """For a method that predicts its training rows out of fold: those fill the empty splits.
+
+    One of val and cal is enough to set thresholds on, so val stays empty unless cal is held out.
+    """
+    empty = {name for name, split in data.splits.items() if not len(split)}
+    names = tuple(sorted(empty & {evaluate, "cal" if "cal" in empty else "val"}))
+    if not names:
+        return data
+    train = data.splits["train"]
+    if not len(rows := scored_rows(train)):
+        raise UserError("The data have too few different times to cross-validate over.")
+    splits = data.splits | dict.fromkeys(names, train.take(rows)) | {"inner": data.seen["val"]}
+    return replace(data, splits=splits, out_of_fold=names)
 
 
 def hold_out(

@@ -1,0 +1,107 @@
+"""Gaussian process regression with a Matern-5/2 kernel and a length scale for each input.
+
+Rasmussen and Williams (2006). The posterior is the projected process of their section 8.3.4, which
+is the exact one where every training point is an inducing point.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import cholesky, solve_triangular
+
+from uqbench.maths.chunks import chunks
+from uqbench.maths.precision import fitted_buffer, precise
+
+_DRAWN_ROWS = 400  # for a step on the marginal likelihood
+_LEARNING_RATE = 0.15
+_LENGTH_DOUBT = 1.5  # of a log length scale, around their mean
+_LEAST_NOISE = 1e-4  # of the signal's variance
+_JITTER = 1e-8
+_VARIANCE_POINTS = 1000  # the variance costs their square for each input
+_ROWS_AT_ONCE = 1024
+
+
+class Kernel(NamedTuple):
+    lengths: Tensor  # [D]
+    signal: Tensor  # a variance
+    noise: Tensor  # as a share of the signal
+
+
+def matern(first: Tensor, second: Tensor) -> Tensor:
+    """[N, M], of points that are divided by their length scales."""
+    squares = first.square().sum(1, keepdim=True) + second.square().sum(1) - 2 * first @ second.T
+    r = (5 * squares.clamp(min=1e-12)).sqrt()
+    return (1 + r + r.square() / 3) * (-r).exp()
+
+
+def best_kernel(points: Tensor, targets: Tensor, steps: int) -> Kernel:
+    """By Adam on the marginal likelihood of random draws of rows. Targets [N, O] share it."""
+    spread = math.log(points.var(0, correction=0).sum().item() or 1) / 2
+    start = [spread, math.log(targets.square().mean().item() or 1), math.log(0.1)]
+    shared = torch.tensor(start, requires_grad=True)  # the logs of length, signal and noise
+    relative = torch.zeros(points.shape[1], requires_grad=True)
+    optimiser = torch.optim.Adam([shared, relative], _LEARNING_RATE, betas=(0.8, 0.9))
+
+    def kernel() -> Kernel:
+        return Kernel((shared[0] + relative).exp(), shared[1].exp(), shared[2].exp() + _LEAST_NOISE)
+
+    for step in range(steps):
+        rows, (lengths, signal, noise) = torch.randperm(len(points))[:_DRAWN_ROWS], kernel()
+        drawn = points[rows] / lengths
+        covariance = signal * (matern(drawn, drawn) + noise * torch.eye(len(rows)))
+        with torch.no_grad():  # the NLL's gradient has a closed form, which is quicker
+            inverse = torch.cholesky_inverse(cholesky(covariance.double()))
+            weights = inverse @ targets[rows].double()
+            slope = (targets.shape[1] * inverse - weights @ weights.T) / 2
+        prior = relative.square().sum() / (2 * _LENGTH_DOUBT**2) * len(rows) / len(points)
+        optimiser.zero_grad()
+        ((covariance * slope.float()).sum() + prior).backward()
+        optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min(2 * (1 - step / steps), 1)
+        optimiser.step()
+    with torch.no_grad():
+        return Kernel(*(values.double() for values in kernel()))
+
+
+class Posterior(nn.Module):
+    """From points [N, D] to the means [N, O], and the function's variance [N, 1]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lengths, self.signal, self.noise = (fitted_buffer() for _ in Kernel._fields)
+        self.inducing = fitted_buffer()  # [M, D], divided by the length scales
+        self.weights = nn.Parameter(fitted_buffer(), requires_grad=False)  # [M, O]
+        self.explaining = fitted_buffer()  # [R, R], the form that the prior's variance falls by
+
+    def fit(self, points: Tensor, targets: Tensor, kernel: Kernel, inducing: int) -> "Posterior":
+        self.lengths, self.signal, self.noise = kernel
+        points, targets = points.double() / kernel.lengths, targets.double()
+        self.inducing = points[torch.randperm(len(points))[:inducing]]
+        eye = torch.eye(len(self.inducing), dtype=torch.float64)
+        root = cholesky(matern(self.inducing, self.inducing) + _JITTER * eye)
+        # A Bayesian linear model on the features inverse(root) @ k(inducing, x).
+        precision, moments = kernel.noise * eye, targets.new_zeros(len(eye), targets.shape[1])
+        for rows in torch.arange(len(points)).split(_ROWS_AT_ONCE):
+            features = solve_triangular(root, matern(points[rows], self.inducing).T, upper=False)
+            precision.addmm_(features, features.T)
+            moments.addmm_(features, targets[rows])
+        factor = cholesky(precision)
+        mean = torch.cholesky_solve(moments, factor)
+        self.weights.data = solve_triangular(root.T, mean, upper=True).contiguous()
+
+        # The first features depend only on the first inducing points.
+        first = (slice(_VARIANCE_POINTS),) * 2
+        whitening = solve_triangular(root[first], eye[first], upper=False)
+        explained = eye[first] - kernel.noise * torch.cholesky_inverse(factor[first])
+        self.explaining = whitening.T @ explained @ whitening
+        return self
+
+    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        means, explained = [], []
+        for part in chunks(precise(points) / self.lengths, _ROWS_AT_ONCE):
+            similar = matern(part, self.inducing)
+            first = similar[:, : self.explaining.shape[0]]
+            means.append(similar @ self.weights)
+            explained.append((first @ self.explaining * first).sum(1, keepdim=True))
+        return torch.cat(means), self.signal * (1 - torch.cat(explained)).clamp(min=0)

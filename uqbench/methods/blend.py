@@ -1,0 +1,171 @@
+"""Caruana et al. (2004), Ensemble Selection from Libraries of Models, over bags of methods.
+
+Each greedy step adds the member, perhaps again, that most lowers the NLL of the mixture on the rows
+out of fold, or for a number its CRPS. A temperature follows. Members without weight are dropped.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.options import Few
+from uqbench.core.prediction import Prediction, SampleScore
+from uqbench.maths.precision import fitted_buffer, place
+from uqbench.methods.bag import Bag, Folds, cross_fitted, fold_count, scored_labels, thinned
+from uqbench.metrics.distributions import mean_distance, mutual_distances
+from uqbench.posthoc.temperature import Scaling
+from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.system.errors import UserError
+
+Loss = Callable[[np.ndarray], np.ndarray]  # from trial weights [T, M] to their losses [T]
+_OF_THE_MIXTURE = (*get_args(SampleScore), *get_args(SplitScore), UNFAMILIARITY)
+
+
+def nll_of(votes: Sequence[Prediction], labels: Tensor) -> Loss:
+    chances = torch.cat([vote.log_probs.gather(1, labels[:, None]) for vote in votes], 1).exp()
+    return lambda weights: -np.log(weights @ chances.numpy().T + 0.01 / len(labels)).mean(axis=1)
+
+
+def crps_of(votes: Sequence[Forecast], targets: Tensor) -> Loss:
+    """E|X - y| - E|X - X'| / 2, which is quadratic in the weights."""
+    means = np.column_stack([vote.parameters["mean"] for vote in votes])
+    scales = np.column_stack([vote.scores["spread"] for vote in votes])
+    to_target = mean_distance(targets.numpy()[:, None] - means, scales).mean(axis=0)
+    between = mutual_distances(means, scales).mean(axis=0)
+    return lambda weights: weights @ to_target - np.vecdot(weights @ between, weights) / 2
+
+
+def greedy_weights(loss: Loss, members: int, steps: int) -> np.ndarray:
+    counts = np.zeros(members)
+    for step in range(1, steps + 1):
+        counts[loss((counts + np.eye(members)) / step).argmin()] += 1
+    return counts / steps
+
+
+class Mixer(nn.Module):
+    """From the members' predictions to the blend's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weights, self.scaling = fitted_buffer(), Scaling()
+        self.uniform = nn.Buffer(torch.zeros((), dtype=torch.float64))  # its share
+
+    def fit(self, votes: Sequence[Any], labels: Tensor, steps: int) -> "Mixer":
+        loss_of: Any = crps_of if isinstance(votes[0], Forecast) else nll_of
+        self.weights = torch.from_numpy(greedy_weights(loss_of(votes, labels), len(votes), steps))
+        self.scaling.fit(type(votes[0]).mixed(votes, self.weights), labels)
+        self.uniform.fill_(1 / (len(labels) + 1))  # so few rows cannot show a rarer error
+        return self
+
+    def forward(self, votes: Sequence[Any]) -> Any:
+        mixed = self.scaling(type(votes[0]).mixed(votes, self.weights))
+        if isinstance(mixed, Forecast):
+            return mixed
+        probs = mixed.log_probs.exp()
+        return mixed.with_logits(((1 - self.uniform) * probs + self.uniform / probs.shape[1]).log())
+
+
+class Members(nn.ModuleDict):
+    def keep_parts(self, names: Sequence[str]) -> None:
+        for name in set(self) - set(names):
+            del self[name]
+
+
+class Blended(Predictor):
+    def __init__(self, members: dict[str, Predictor], lent: dict[str, str]) -> None:
+        """`lent` has, for a score that the mixture lacks, the member that gives it."""
+        super().__init__()
+        self.members, self.mixer, self.lent = Members(members), Mixer(), lent
+
+    def forward(self, inputs: Tensor) -> Any:
+        votes = {name: member(inputs) for name, member in self.members.items()}
+        return self.with_lent(self.mixer(list(votes.values())), votes)
+
+    def with_lent(self, mixed: Any, votes: dict[str, Any]) -> Any:
+        return mixed.with_scores(**{s: votes[name].scores[s] for s, name in self.lent.items()})
+
+    def networks(self) -> list[Any]:
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blend(Method):
+    """A weighted mixture of several methods, each fitted on several folds."""
+
+    supported_tasks = ("classification", "regression")
+    training_effort = 20
+    predicts_out_of_fold = True
+
+    members: dict[str, Method]
+    refit: tuple[str, ...]
+    folds: Folds
+    steps: Few
+
+    @property
+    def trains_network(self) -> bool:
+        return any(member.trains_network for member in self.members.values())
+
+    @property
+    def bags(self) -> dict[str, Bag]:
+        return {
+            name: Bag(
+                name=name,
+                ood_score=base.ood_score,
+                base=base,
+                folds=self.folds,
+                refit=name in self.refit,
+            )
+            for name, base in self.members.items()
+        }
+
+    def check(self, blueprint: Blueprint) -> None:
+        if not self.members:
+            raise UserError("method.members is empty. A blend needs at least one method.")
+        for bag in self.bags.values():
+            bag.check(blueprint)
+
+    def fit(self, ctx: Context) -> Predictor:
+        members = {name: bag.fit(ctx.noting_as(name)) for name, bag in self.bags.items()}
+        votes: dict[str, Any] = {name: member.out_of_fold for name, member in members.items()}
+        folds = ctx.folds(fold_count(self.folds, ctx.task.n_train))
+        labels, blended = scored_labels(ctx, folds), Blended(members, self._lent)
+
+        def of(rows: Tensor) -> list[Any]:
+            return [vote.take(rows) for vote in votes.values()]
+
+        def mixed(fitting: Tensor) -> Callable[[Tensor], Any]:
+            mixer = Mixer().fit(of(fitting), labels[fitting], self.steps)
+            return lambda rows: mixer(of(rows))
+
+        blended.out_of_fold = blended.with_lent(cross_fitted(folds, mixed), votes)
+        every = thinned(torch.arange(len(labels)))
+        mixer = blended.mixer.fit(of(every), labels[every], self.steps)
+        weights = dict(zip(members, mixer.weights.tolist(), strict=True))
+        weights = {name: w for name, w in weights.items() if w or name in self._lent.values()}
+        blended.members.keep_parts(list(weights))
+        mixer.weights = mixer.weights.new_tensor(list(weights.values()))
+        ctx.note(weights=weights, temperature=mixer.scaling.temperature.item())
+        return place(blended, ctx.device).eval()
+
+    def independent_fits(self) -> list[Callable[[Context], object]]:
+        longest_first = sorted(self.bags.values(), key=lambda bag: -bag.base.training_effort)
+        return [fit for bag in longest_first for fit in bag.independent_fits() or [bag.fit]]
+
+    def rebuild(self, blueprint: Blueprint) -> Predictor:
+        members = {name: bag.rebuild(blueprint) for name, bag in self.bags.items()}
+        return Blended(members, self._lent)
+
+    def score_names(self) -> tuple[str, ...]:
+        return (*_OF_THE_MIXTURE, *(member.ood_score for member in self.members.values()))
+
+    @property
+    def _lent(self) -> dict[str, str]:
+        declared = {self.ood_score, self.error_score} - {*_OF_THE_MIXTURE}
+        members = reversed(self.members.items())
+        return {base.ood_score: name for name, base in members if base.ood_score in declared}

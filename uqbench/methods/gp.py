@@ -1,0 +1,96 @@
+"""A Gaussian process with a length scale for each input (Rasmussen and Williams, 2006).
+
+For classes it regresses on their indicators, as in their section 6.5. A softplus keeps those
+estimates of the probabilities positive, and a temperature follows. The OOD score is the posterior
+variance.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import torch
+from annotated_types import Le
+from torch import Tensor, nn
+from torch.nn.functional import one_hot, softplus
+
+from uqbench.core.data import Task
+from uqbench.core.learner import Examples, Learned, Learner, State, kept
+from uqbench.core.method import Predictor
+from uqbench.core.options import Count, Natural
+from uqbench.core.prediction import Prediction, ProbabilityScore
+from uqbench.core.splitting import Fold
+from uqbench.maths.gp import Posterior, best_kernel
+from uqbench.methods.learners import LearnerMethod, VectorPredictor, centre_and_unit
+
+_LINEAR_DEVIATIONS = 2  # beyond them, a heavy tail counts by its logarithm
+_MOST_WORK = 4e10  # rows times the square of the inducing points
+_SOFTNESS = 0.05  # below about this, an indicator's estimate is read as a log-probability
+
+
+class Process(nn.Module):
+    """Its outputs are the means, the function's variance and the noise's."""
+
+    def __init__(self, state: State | None = None) -> None:
+        super().__init__()
+        self.centre, self.unit, self.prior = (nn.Buffer(torch.empty(0)) for _ in range(3))
+        self.posterior = Posterior()
+        for name, tensor in self.state_dict(keep_vars=True).items() if state else ():
+            tensor.data = state[name]  # type: ignore[index]
+
+    def points(self, inputs: Tensor) -> Tensor:
+        return ((inputs - self.centre) / (_LINEAR_DEVIATIONS * self.unit)).asinh()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        means, variance = self.posterior(self.points(inputs))
+        noise = (self.posterior.signal * self.posterior.noise).expand_as(variance)
+        return torch.cat([means + self.prior.to(means), variance, noise], 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression(Learner):
+    steps: int
+    inducing: int
+
+    def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
+        """Each fold has its own kernel, since length scales can learn a few rows by heart."""
+        inputs, labels = map(torch.from_numpy, examples)
+        targets = labels[:, None] if task.target else one_hot(labels, task.n_classes).float()
+        states, outputs = [], []
+        for k, fold in enumerate(folds):
+            process = Process()
+            process.centre, process.unit = centre_and_unit(examples.inputs[fold.train])
+            process.prior = targets[fold.train].mean(0)
+            points, rest = process.points(inputs[fold.train]), targets[fold.train] - process.prior
+            # Two classes' indicators say the same, and would count twice.
+            kernel = best_kernel(points, rest[:, :1] if task.n_classes == 2 else rest, self.steps)
+            inducing = min(self.inducing, math.isqrt(int(_MOST_WORK / len(points))))
+            process.posterior.fit(points, rest, kernel, inducing)
+            outputs.append(process(inputs[fold.scored]))
+            if k in kept(folds):
+                states.append(process.state_dict())
+        found = {"is_exact": inducing >= len(points), "noise_share": kernel.noise.item()}
+        return Learned(states, torch.cat(outputs), found, [{"epoch": self.steps}])
+
+
+@dataclass(frozen=True, kw_only=True)
+class GP(LearnerMethod):
+    """A Gaussian process, which learns how far apart two rows are in each input."""
+
+    training_effort = 2
+
+    ood_score: Literal[ProbabilityScore, "gp_variance"]
+    steps: Annotated[Natural, Le(10_000)]
+    inducing: Annotated[Count, Le(10_000)]
+
+    @property
+    def learner(self) -> Learner:
+        return self.shared_with(Regression)
+
+    def predictor(self, task: Task, state: State | None) -> Predictor:
+        return VectorPredictor(Process(state), self.read)
+
+    def read(self, outputs: Tensor) -> Any:
+        logits = softplus(outputs[:, :-2] / _SOFTNESS).log()
+        return Prediction.from_log_probs(logits).with_scores(gp_variance=outputs[:, -2])

@@ -1,0 +1,73 @@
+"""What the methods share that fit a `Learner` to vectors, in place of a backbone's network."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uqbench.core.data import Task
+from uqbench.core.learner import Learner, State
+from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.prediction import Prediction
+from uqbench.core.regression import for_noise
+from uqbench.maths.precision import place
+from uqbench.posthoc.temperature import Scaling
+
+
+class VectorPredictor(Predictor):
+    def __init__(self, model: nn.Module, read: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.model, self.read, self.scaling = model, read, Scaling()
+
+    def forward(self, inputs: Tensor) -> Any:
+        return self.scaling(self.read(self.model(inputs)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerMethod(Method):
+    """Its model maps inputs to outputs [N, O], which `read` turns into a prediction."""
+
+    @property
+    def trains_network(self) -> bool:
+        return False
+
+    @property
+    @abstractmethod
+    def learner(self) -> Learner: ...
+
+    @abstractmethod
+    def predictor(self, task: Task, state: State | None) -> Predictor:
+        """Not calibrated. Without a state, it waits for a saved one."""
+
+    def read(self, outputs: Tensor) -> Any:
+        return Prediction.from_logits(outputs)
+
+    def check(self, blueprint: Blueprint) -> None:
+        blueprint.require_vectors(self.name)
+        blueprint.require_examples(1, f"method={self.name}")
+
+    def fit(self, ctx: Context) -> Predictor:
+        """With a temperature from the validation split."""
+        learned = ctx.learn(self.learner)
+        predictor: Any = place(self.predictor(ctx.task, learned.states[0]), ctx.device)
+        if ctx.blueprint.n_val:
+            labels = torch.cat([labels for _, labels in ctx.batches("val")])
+            ctx.note(**predictor.scaling.fit(self.read(learned.outputs), labels.cpu()))
+        elif ctx.task.target:
+            for_noise(ctx)
+        return predictor
+
+    def rebuild(self, blueprint: Blueprint) -> Predictor:
+        return self.predictor(blueprint.task, None)
+
+
+def centre_and_unit(inputs: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Of each column. Indicators keep their unit, or a rare category would outweigh the rest."""
+    is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
+    deviation = inputs.std(axis=0)
+    unit = np.where(is_indicator | (deviation == 0), 1, deviation).astype(np.float32)
+    return torch.from_numpy(inputs.mean(axis=0)), torch.from_numpy(unit)
