@@ -1,4 +1,9 @@
 # What `uqbench choose` does unless the command says otherwise.
+portfolios:  # method=, whose members are blended
+  vectors: blend  # for tables, texts and frozen features
+  other: blend_networks
+
+# The rest is for --single.
 trials: 6  # tune.trials
 candidates:  # method=; those that do not apply to the data are left out
   probabilities: [softmax, temperature, laplace, hetnet, gvbll, ensemble, boosting, logistic]

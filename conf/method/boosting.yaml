@@ -2,12 +2,11 @@ _target_: uqbench.methods.Boosting
 name: boosting
 ood_score: entropy
 rounds: 1000  # at most; it stops early on the validation split, or at 100 without one
-lr: 0.1
-leaves: 31  # per tree, at most
-leaf_size: 20  # examples per leaf, at least
-l2: 0.0  # shrinks the leaves' values
-column_share: 0.5  # of the inputs that each split may choose from
-random_splits: false  # true tries one random threshold for each input, as extra trees do
+lr: 0.05
+leaves: 24  # per tree, at most
+leaf_size: 10  # examples per leaf, at least
+l2: 0.5  # shrinks the leaves' values
+column_share: 0.3  # of the inputs that each split may choose from
 search_space:
   probabilities:
     lr: {low: 0.02, high: 0.3, log: true}

@@ -1,5 +1,5 @@
 _target_: uqbench.methods.GP
 name: gp
 ood_score: gp_variance
-steps: 40  # on the marginal likelihood, which fit the length scales
-inducing: 2000  # at most; with no more training rows than this, its mean is exact
+steps: 30  # on the marginal likelihood, which fit the length scales
+inducing: 1500  # at most; with no more training rows than this, its mean is exact

@@ -47,7 +47,11 @@ class ProgressDisplay:
     def job_ended(self, outcome: Outcome) -> None:
         if outcome.status == "failed" and self._bar is not None:
             say(f"{outcome.key} failed: {outcome.error}", "red")
-        if outcome.status in ("skipped", "left out"):  # they say nothing of the speed
+        if outcome.status in (
+            "skipped",
+            "left out",
+            "out of time",
+        ):  # they say nothing of the speed
             self._total -= 1
         else:
             self._advance(1)

@@ -80,9 +80,10 @@ class Results:
 
 
 class Choice:
-    """The method that `choose` picked, and why."""
+    """The model that `choose` built or picked, and why."""
 
     method: str
+    members: dict[str, float]  # the weight of each
     reasons: list[str]  # in plain sentences
     tuned: dict[str, Any]  # the values that tuning chose, by dotted name
     run: Run  # the one that was scored on the test split
@@ -91,6 +92,7 @@ class Choice:
     def __init__(self, chosen: Chosen) -> None:
         record, self._board = chosen.record, chosen.decision.board
         self.method, self.reasons, self.tuned = record.method, record.reasons, record.tuned
+        self.members = {member.name: member.weight for member in record.members}
         (self.run,), (job,) = Results(chosen.final).runs, chosen.final.jobs
         self.path = job.store.chosen.path.resolve()
 

@@ -15,9 +15,9 @@ from uqbench.api.results import Choice, Results
 from uqbench.core.method import Method
 from uqbench.core.posthoc import Calibrator, Score
 from uqbench.pipeline.plan import Objects, Plan, make_plan
-from uqbench.report.decisions import GOALS, Goal
-from uqbench.selection import choosing
+from uqbench.report.decisions import Goal
 from uqbench.selection.tuning import carry_out
+from uqbench.selection.way import Way
 from uqbench.system.errors import UserError, cause
 from uqbench.system.terminal import say, warn
 
@@ -67,6 +67,8 @@ def run(
 def choose(
     *overrides: str,
     goal: Goal = "probabilities",
+    time: float | None = None,
+    single: bool = False,
     data: Any = None,
     label: Any = None,
     target: Any = None,
@@ -75,20 +77,20 @@ def choose(
     calibrators: Sequence[Calibrator | type[Calibrator]] = (),
     config_dir: str | PathLike[str] | None = None,
 ) -> Choice:
-    """Tune and compare methods without the test split, and test the winner once.
+    """Build the best model for the data, as a blend of several methods, in about `time` seconds.
 
-    `goal` is probabilities, ood or deferral. The other arguments are those of `run`. Raises
-    `UserError` for a mistake, and if no candidate succeeds.
+    With `single`, tune and compare methods, and pick one. `goal` is probabilities, ood or deferral.
+    The other arguments are those of `run`. Raises `UserError` for a mistake, and if no candidate
+    succeeds.
     """
-    if goal not in GOALS:
-        raise UserError(f"goal={goal!r} is not one of: {', '.join(GOALS)}.")
+    way = Way(goal, single, time)
     with _as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
         folder = str(Path(config_dir).expanduser()) if config_dir else None
-        words = choosing.with_defaults([*about_data, *overrides], goal, folder, bool(methods))
+        words = way.with_defaults([*about_data, *overrides], folder, bool(methods))
         plan = _planned(words, in_memory, (methods, scores, calibrators), config_dir)
         with ProgressDisplay(shows_progress=True) as display:
-            chosen = choosing.choose(plan, goal, display)
+            chosen = way.choose(plan, display)
     for message in (*chosen.failures, *chosen.final.all_warnings()):
         warn(message)
     say(f"Report: {chosen.report.page}")

@@ -1,25 +1,26 @@
-"""`uqbench choose [--for GOAL] [OVERRIDE ...]`: from data to a decision and its model."""
+"""`uqbench choose [--for GOAL] [--time SECONDS | --single] [OVERRIDE ...]`: data to a model."""
 
 from argparse import ArgumentParser
 
 from uqbench.pipeline.plan import make_plan
 from uqbench.pipeline.preflight import require_usable
 from uqbench.report.decisions import GOALS
+from uqbench.selection.way import Way
 from uqbench.system.terminal import say, say_wrapped, warn
 
 
 def main(arguments: list[str]) -> int:
     parser = ArgumentParser(
         prog="uqbench choose",
-        description="Tune suitable methods, compare them without the test split, test the winner "
-        "once, and store it as OUTPUT_DIR/chosen.",
+        description="Build the best model for the data, as a blend of several methods, and store "
+        "it as OUTPUT_DIR/chosen.",
     )
     parser.add_argument(
         "overrides",
         nargs="*",
         metavar="OVERRIDE",
         help="as for a run, such as dataset=table dataset.path=FILE dataset.label=COLUMN; "
-        "method=A,B names other candidates, and tune.trials=N another budget",
+        "method=A,B names other members, and tune.trials=N tunes each first",
     )
     parser.add_argument(
         "--for",
@@ -29,19 +30,29 @@ def main(arguments: list[str]) -> int:
         help="probabilities to rely on (the default), detecting unfamiliar inputs, or deferring "
         "doubtful cases to a person",
     )
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument(
+        "--time",
+        type=float,
+        metavar="SECONDS",
+        help="end near this limit, with the members that are fitted by then",
+    )
+    how.add_argument(
+        "--single", action="store_true", help="tune and compare single methods, and pick one"
+    )
     parser.add_argument("--config-dir", metavar="DIR", help="holds your own methods")
     args = parser.parse_intermixed_args(arguments)
+    way = Way(args.goal, args.single, args.time)
 
     # These import torch, which help need not wait for.
     from uqbench.api.display import ProgressDisplay
     from uqbench.report.render.terminal import show_ranking
-    from uqbench.selection.choosing import choose, with_defaults
 
-    overrides = with_defaults(args.overrides, args.goal, args.config_dir)
+    overrides = way.with_defaults(args.overrides, args.config_dir)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)
     require_usable(plan, chooses=True)
     with ProgressDisplay(shows_progress=True) as display:
-        chosen = choose(plan, args.goal, display)
+        chosen = way.choose(plan, display)
     (job,), (outcome,) = chosen.final.jobs, chosen.final.outcomes
     show_ranking(chosen.decision)
     for message in (*chosen.failures, *(outcome.record.warnings if outcome.record else ())):

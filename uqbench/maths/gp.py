@@ -14,9 +14,9 @@ from torch.linalg import cholesky, solve_triangular
 from uqbench.maths.chunks import chunks
 from uqbench.maths.precision import fitted_buffer, precise
 
-_DRAWN_ROWS = 400  # for a step on the marginal likelihood
+_DRAWN_ROWS = 256, 400  # for a step on the marginal likelihood: the least, and the most
 _LEARNING_RATE = 0.15
-_LENGTH_DOUBT = 1.5  # of a log length scale, around their mean
+_LENGTH_DOUBT = 1.0  # of a log length scale, around their mean
 _LEAST_NOISE = 1e-4  # of the signal's variance
 _JITTER = 1e-8
 _VARIANCE_POINTS = 1000  # the variance costs their square for each input
@@ -44,11 +44,13 @@ def best_kernel(points: Tensor, targets: Tensor, steps: int) -> Kernel:
     relative = torch.zeros(points.shape[1], requires_grad=True)
     optimiser = torch.optim.Adam([shared, relative], _LEARNING_RATE, betas=(0.8, 0.9))
 
+    size = min(max(len(points) // 8, _DRAWN_ROWS[0]), _DRAWN_ROWS[1])
+
     def kernel() -> Kernel:
         return Kernel((shared[0] + relative).exp(), shared[1].exp(), shared[2].exp() + _LEAST_NOISE)
 
     for step in range(steps):
-        rows, (lengths, signal, noise) = torch.randperm(len(points))[:_DRAWN_ROWS], kernel()
+        rows, (lengths, signal, noise) = torch.randperm(len(points))[:size], kernel()
         drawn = points[rows] / lengths
         covariance = signal * (matern(drawn, drawn) + noise * torch.eye(len(rows)))
         with torch.no_grad():  # the NLL's gradient has a closed form, which is quicker

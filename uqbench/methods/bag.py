@@ -145,8 +145,8 @@ class Bag(Method):
     def _fold(self, index: int, ctx: Context) -> Predictor:
         return self.base.fit(ctx.fold(index, fold_count(self.folds, ctx.task.n_train)))
 
-    def independent_fits(self) -> list[Callable[[Context], Predictor]]:
-        count = 0 if isinstance(self.base, LearnerMethod) else fold_count(self.folds, 0)
+    def independent_fits(self) -> list[Callable[[Context], object]]:
+        count = 0 if isinstance(self.base, LearnerMethod) else fold_count(self.folds, _MANY_ROWS)
         return [partial(self._fold, index) for index in range(count)]
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

@@ -6,11 +6,13 @@ out of fold, or for a number its CRPS. A temperature follows. Members without we
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import nll_loss
 
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.method import Blueprint, Context, Method, Predictor
@@ -18,12 +20,14 @@ from uqbench.core.options import Few
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.maths.precision import fitted_buffer, place
 from uqbench.methods.bag import Bag, Folds, cross_fitted, fold_count, scored_labels, thinned
-from uqbench.metrics.distributions import mean_distance, mutual_distances
+from uqbench.metrics.distributions import distribution_of, mean_distance, mutual_distances
 from uqbench.posthoc.temperature import Scaling
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 
 Loss = Callable[[np.ndarray], np.ndarray]  # from trial weights [T, M] to their losses [T]
+_ROWS_FOR_A_PICK = 1500
+_GOOD = 2  # times the best member's loss
 _OF_THE_MIXTURE = (*get_args(SampleScore), *get_args(SplitScore), UNFAMILIARITY)
 
 
@@ -41,11 +45,21 @@ def crps_of(votes: Sequence[Forecast], targets: Tensor) -> Loss:
     return lambda weights: weights @ to_target - np.vecdot(weights @ between, weights) / 2
 
 
-def greedy_weights(loss: Loss, members: int, steps: int) -> np.ndarray:
-    counts = np.zeros(members)
-    for step in range(1, steps + 1):
-        counts[loss((counts + np.eye(members)) / step).argmin()] += 1
-    return counts / steps
+def _mean_loss(mixed: Prediction | Forecast, labels: Tensor) -> float:
+    if isinstance(mixed, Prediction):
+        return nll_loss(mixed.log_probs, labels).item()
+    arrays = {name: values.numpy() for name, values in mixed.parameters.items()}
+    return float(distribution_of(arrays).crps(labels.numpy()).mean())
+
+
+def greedy_weights(loss: Loss, members: int, steps: int, rows: int) -> np.ndarray:
+    """Few rows cannot rank the members well, so there all good ones start with some picks."""
+    alone = loss(np.eye(members))
+    start = min(_ROWS_FOR_A_PICK // rows, steps // 10)
+    counts = start * (alone <= _GOOD * alone.min()).astype(float)
+    for _ in range(steps):
+        counts[loss((counts + np.eye(members)) / (counts.sum() + 1)).argmin()] += 1
+    return counts / counts.sum()
 
 
 class Mixer(nn.Module):
@@ -58,7 +72,8 @@ class Mixer(nn.Module):
 
     def fit(self, votes: Sequence[Any], labels: Tensor, steps: int) -> "Mixer":
         loss_of: Any = crps_of if isinstance(votes[0], Forecast) else nll_of
-        self.weights = torch.from_numpy(greedy_weights(loss_of(votes, labels), len(votes), steps))
+        weights = greedy_weights(loss_of(votes, labels), len(votes), steps, len(labels))
+        self.weights = torch.from_numpy(weights)
         self.scaling.fit(type(votes[0]).mixed(votes, self.weights), labels)
         self.uniform.fill_(1 / (len(labels) + 1))  # so few rows cannot show a rarer error
         return self
@@ -139,11 +154,14 @@ class Blend(Method):
         def of(rows: Tensor) -> list[Any]:
             return [vote.take(rows) for vote in votes.values()]
 
-        def mixed(fitting: Tensor) -> Callable[[Tensor], Any]:
-            mixer = Mixer().fit(of(fitting), labels[fitting], self.steps)
+        def mixed(steps: int, fitting: Tensor) -> Callable[[Tensor], Any]:
+            mixer = Mixer().fit(of(fitting), labels[fitting], steps)
             return lambda rows: mixer(of(rows))
 
-        blended.out_of_fold = blended.with_lent(cross_fitted(folds, mixed), votes)
+        # A single greedy step picks the best member.
+        whole, single = (cross_fitted(folds, partial(mixed, steps)) for steps in (self.steps, 1))
+        blended.out_of_fold = blended.with_lent(whole, votes)
+        ctx.note(gain=_mean_loss(single, labels) - _mean_loss(whole, labels))
         every = thinned(torch.arange(len(labels)))
         mixer = blended.mixer.fit(of(every), labels[every], self.steps)
         weights = dict(zip(members, mixer.weights.tolist(), strict=True))

@@ -65,7 +65,6 @@ class Trees(Learner):
     leaf_size: int
     l2: float
     column_share: float
-    random_splits: bool
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         objective: dict[str, Any] = {"objective": "binary"}
@@ -115,7 +114,6 @@ class Trees(Learner):
             "min_data_in_leaf": self.leaf_size,
             "lambda_l2": self.l2,
             "feature_fraction_bynode": self.column_share,
-            "extra_trees": self.random_splits,
             "min_data_in_bin": 1,
             "feature_pre_filter": False,
             "use_missing": False,
@@ -127,7 +125,9 @@ class Trees(Learner):
         train = lightgbm.Dataset(*examples.take(fold.train), params=settings)
         booster = lightgbm.Booster(settings, train)
         if len(fold.scored):
-            booster.add_valid(train.create_valid(*examples.take(fold.scored), params=settings), "scored")
+            booster.add_valid(
+                train.create_valid(*examples.take(fold.scored), params=settings), "scored"
+            )
         return booster
 
 
@@ -157,7 +157,6 @@ class Boosting(LearnerMethod):
     leaf_size: Count
     l2: NonNegative
     column_share: Share
-    random_splits: bool = False
 
     @property
     def learner(self) -> Learner:

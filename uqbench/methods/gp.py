@@ -25,7 +25,7 @@ from uqbench.maths.gp import Posterior, best_kernel
 from uqbench.methods.learners import LearnerMethod, VectorPredictor, centre_and_unit
 
 _LINEAR_DEVIATIONS = 2  # beyond them, a heavy tail counts by its logarithm
-_MOST_WORK = 4e10  # rows times the square of the inducing points
+_MOST_WORK = 1.5e10  # rows times the square of the inducing points
 _SOFTNESS = 0.05  # below about this, an indicator's estimate is read as a log-probability
 
 

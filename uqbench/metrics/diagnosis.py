@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbench.core.data import Target, Task
 from uqbench.metrics.calibration import nll_terms
-from uqbench.metrics.outputs import SplitForecasts, SplitOutputs
+from uqbench.metrics.outputs import Outputs, SplitForecasts, SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
 from uqbench.metrics.regression import widest_level
 from uqbench.metrics.settings import Declared
@@ -94,6 +94,18 @@ def diagnose(
         f"The NLL, {nll:.3f}, is {verdict} than that of always naming the class shares "
         f"({trivial:.3f}). {advice}"
     )
+
+
+def has_learned(split: Outputs) -> bool:
+    """Whether it is shown to beat the best prediction that ignores the inputs."""
+    if isinstance(split, SplitForecasts):
+        gains = (split.labels - split.labels.mean()) ** 2 - split.losses**2
+    else:
+        shares = np.bincount(split.labels) / len(split)
+        gains = -np.log(shares[split.labels]) - nll_terms(split.log_probs, split.labels)
+    if split.groups is not None and len(np.unique(split.groups)) >= _LEAST_CASES:
+        gains = np.bincount(np.unique(split.groups, return_inverse=True)[1], gains)
+    return bool(gains.mean() > _CLEAR_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 
 def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[str]:

@@ -37,9 +37,14 @@ class Executor:
     def __exit__(self, error: object, *_: object) -> None:
         self._processes.close(kills=error is not None)
 
-    def results(self, tasks: Mapping[int, tuple[Work[T], Job]]) -> Iterator[tuple[int, Any]]:
-        """Each task's key and result, as it ends. An exception stands for a worker that died."""
-        if self._is_serial or not tasks:
+    def results(
+        self, tasks: Mapping[int, tuple[Work[T], Job]], until: float | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Each task's key and result, as it ends. An exception stands for a worker that died.
+
+        `until` is a time on the monotonic clock, at which this machine's workers are stopped.
+        """
+        if (self._is_serial and until is None) or not tasks:
             yield from ((key, work(job, self._note)) for key, (work, job) in tasks.items())
             return
         given, (workers, threads, _, cluster) = list(tasks), self.resources
@@ -50,6 +55,8 @@ class Executor:
             for n, (work, job) in enumerate(tasks[key] for key in keys)
         ]
         endings: Iterator[tuple[int, Ending]]
+        if cluster and until is not None:
+            raise UserError("--time cannot bound a cluster's queue. Set its own limit instead.")
         if cluster:
             _, job = tasks[keys[0]]
             folder = job.store.root.resolve() / "sweeps" / job.request.invocation
@@ -58,17 +65,19 @@ class Executor:
         else:
             if len(tasks) > 1:
                 self._note(f"Running {min(workers, len(tasks))} jobs at a time.")
-            endings = self._tried_twice(assignments)
+            endings = self._tried_twice(assignments, until)
         for place, ending in endings:
             result, notes = (ending, []) if isinstance(ending, Exception) else ending
             for message in notes:
                 self._note(message)
             yield keys[place], result
 
-    def _tried_twice(self, assignments: Sequence[Assignment[T]]) -> Iterator[tuple[int, Ending]]:
+    def _tried_twice(
+        self, assignments: Sequence[Assignment[T]], until: float | None
+    ) -> Iterator[tuple[int, Ending]]:
         """The second try runs alone, since most kills are for want of memory."""
         lost = []
-        for place, ending in self._processes.endings(assignments, self.resources.workers):
+        for place, ending in self._processes.endings(assignments, self.resources.workers, until):
             if isinstance(ending, Exception):
                 lost.append(place)
             else:

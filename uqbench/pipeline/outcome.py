@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
 
-Status = Literal["finished", "skipped", "failed", "left out"]
+Status = Literal["finished", "skipped", "failed", "left out", "out of time"]
 
 
 class Outcome(NamedTuple):

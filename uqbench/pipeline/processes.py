@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from typing import Any
@@ -22,12 +23,16 @@ class Processes:
         self._count, self._others = count, set(multiprocessing.active_children())
         self._pool: ProcessPoolExecutor | None = None
 
-    def endings(self, calls: Sequence[Call], at_once: int) -> Iterator[tuple[int, Any]]:
+    def endings(
+        self, calls: Sequence[Call], at_once: int, until: float | None = None
+    ) -> Iterator[tuple[int, Any]]:
         """Each call's place, and its result or exception, as it ends.
 
-        A worker's death ends all calls that are under way, and the rest go to new workers.
+        A worker's death ends all calls that are under way, and the rest go to new workers. Once one
+        has ended and the monotonic clock is past `until`, the others are dropped.
         """
         waiting, running = list(enumerate(calls)), dict[Future[Any], int]()
+        timeout = None
         while waiting or running:
             try:
                 while waiting and len(running) < at_once:
@@ -36,8 +41,11 @@ class Processes:
                     running[future], _ = waiting.pop(0)
             except BrokenExecutor:
                 self.close()
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in wait(running, timeout, FIRST_COMPLETED).done:
                 yield running.pop(future), future.exception() or future.result()
+            if until is not None and (timeout := until - time.monotonic()) <= 0:
+                self.close(kills=True)
+                return
 
     def close(self, kills: bool = False) -> None:
         if self._pool is not None:

@@ -23,6 +23,7 @@ from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Fitting, Scored
 from uqbench.results.scored import write_scored
+from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed
 
@@ -34,8 +35,6 @@ def run(
     fitted = fit(job.composed, prepared, job.trainer, job.fitting_seed, on_epoch)
     data, model, log, declared = prepared.data, fitted.model, fitted.log, job.declared
     latency_ms = model.latency_ms(data.splits[job.evaluate].inputs)  # of the method alone
-    if not job.dataset.inner_fold:  # whose model is only ever compared
-        model.unfamiliarity = prepared.unfamiliarity()
     predictions = _predictions(job, fitted)
     doubts = _diagnosis(job, fitted, predictions)
     scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
@@ -89,6 +88,8 @@ def prefetch(part: int | None, job: Job, _: Callable[[str], None]) -> None:
 
 def _predictions(job: Job, fitted: Fitted) -> dict[str, Outputs]:
     data = fitted.data.data
+    if UNFAMILIARITY in job.declared or not job.dataset.inner_fold:  # else it is only compared
+        fitted.model.unfamiliarity = fitted.data.unfamiliarity()
     held_out = [own for own in data.splits.items() if own[1].role not in (Role.TRAIN, Role.INNER)]
     shifted = shifted_splits(data.splits[job.evaluate], data) if job.shift else ()
     predictions = fitted.predict(chain(held_out, shifted))
@@ -100,7 +101,8 @@ def _predictions(job: Job, fitted: Fitted) -> dict[str, Outputs]:
 
 def _diagnosis(job: Job, fitted: Fitted, outputs: dict[str, Outputs]) -> list[str]:
     prepared, data, log = fitted.data, fitted.data.data, fitted.log
-    history = log.history if job.method.trains_network else []
+    has_one_curve = job.method.trains_network and not job.method.predicts_out_of_fold
+    history = log.history if has_one_curve else []
     keeps_best = job.trainer.epochs == "best" or bool(job.trainer.patience)
     suspect: Suspect = "data" if data.warnings else None
     suspect = "inputs" if job.backbone.is_trained else suspect

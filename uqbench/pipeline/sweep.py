@@ -64,21 +64,23 @@ def run_jobs(
     executor: Executor,
     listener: Listener,
     ended: Mapping[int, Outcome] = {},
+    until: float | None = None,
 ) -> Completed:
     """Call in a session. `ended` has the outcomes, by place, of jobs that need not run.
 
-    A single run that fails raises `UserError`. In a sweep, the failure is an outcome.
+    A single run that fails raises `UserError`. In a sweep, the failure is an outcome, and so
+    is a job that has not ended by `until` on the monotonic clock.
     """
     outcomes = dict(ended)
     for place, job in enumerate(jobs) if executor.has_workers else ():
         if place not in ended and (skipped := skip_or_announce(job, listener.note)):
             outcomes[place] = skipped
     tasks = {place: (execute, job) for place, job in enumerate(jobs) if place not in outcomes}
-    if (resources := executor.resources).places > 1:
+    if (resources := executor.resources).places > 1 and until is None:
         left = [job for _, job in tasks.values()]
         divisible = [job for job in left if job.method.independent_fits()]
         executor.prefetch([j] for j in divisible if resources.holds_up(j, left) and will_train(j))
-    for place, ending in chain(list(outcomes.items()), executor.results(tasks)):
+    for place, ending in chain(list(outcomes.items()), executor.results(tasks, until)):
         outcome = ending if isinstance(ending, Outcome) else _lost(jobs[place], ending)
         if outcome.status == "failed" and not jobs[place].request.in_sweep:
             raise UserError(outcome.error)
@@ -86,7 +88,8 @@ def run_jobs(
         listener.job_ended(outcome)
     for store in dict.fromkeys(job.store for job in jobs):
         store.refresh_table(job.key for job in jobs)
-    return Completed(list(jobs), [outcomes[place] for place in range(len(jobs))])
+    late = {place: Outcome(job.key, "out of time", None) for place, job in enumerate(jobs)}
+    return Completed(list(jobs), list((late | outcomes).values()))
 
 
 def conclude(completed: Completed, ranks: bool) -> Completed:

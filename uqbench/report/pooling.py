@@ -1,7 +1,7 @@
 """From a row's runs to a sample: examples are joined over splits, and within their groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from uqbench.report.runs import Run
 from uqbench.report.statistics import Overlap, Sample
 
 _USUAL_TEST_SHARE = 0.2
+_FOLDS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +35,10 @@ class Pooling:
             if len(parts) > 1:
                 parts = [part.mean(axis=0, keepdims=True) for part in parts]
             terms[name] = self._joined(name, parts)
-        if len(runs) == 1:
-            return Sample(seeds, values[0], terms, networks)
         noise = np.mean([split.var() / max(len(split) - 1, 1) for split in values])
+        if len(runs) == 1:
+            whole = Sample(seeds, values[0], terms, networks)
+            return _as_folds(whole, float(noise)) if every[0].record.out_of_fold else whole
         overlap = Overlap(self._weight, float(noise))
         return Sample(seeds, np.array([split.mean() for split in values]), terms, networks, overlap)
 
@@ -80,3 +82,18 @@ class Pooling:
                 _, place = np.unique(np.concatenate(units), return_inverse=True)
                 places[name] = np.split(place, np.cumsum([len(found) for found in units])[:-1])
         return places
+
+
+def _as_folds(sample: Sample, seed_noise: float) -> Sample:
+    """Rows out of fold come from several models, so that even one seed gives an interval."""
+    count = min(_FOLDS, *map(len, sample.mean_terms.values())) if sample.terms else 1
+    if count < 2:
+        return sample
+    parts = sample.mean_terms.values()
+    means = np.array([sum(terms[k::count].mean() for terms in parts) for k in range(count)])
+    return replace(
+        sample,
+        values=sample.mean + means - means.mean(),
+        terms={name: terms[None] for name, terms in sample.mean_terms.items()},
+        overlap=Overlap(1 / (count - 1) / 2, seed_noise),
+    )

@@ -18,6 +18,11 @@ class Candidate(BaseModel):
     standing: str
 
 
+class Member(BaseModel):
+    name: str
+    weight: float  # 0 for one that only gives the OOD score
+
+
 class ChoiceRecord(BaseModel):
     format: int = FORMAT
     method: str
@@ -27,6 +32,7 @@ class ChoiceRecord(BaseModel):
     is_settled: bool
     reasons: list[str]
     tuned: dict[str, Any]
+    members: list[Member] = []  # earlier releases chose a single method
     candidates: list[Candidate]  # on validation examples, from the best on
     test: dict[str, float]
     run: str  # relative to the output folder

@@ -1,7 +1,7 @@
-"""From data to a decision: tune, compare without the test split, and test only the winner."""
+"""From data to one method: tune, compare without the test split, and test only the winner."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import yaml
 
@@ -13,16 +13,19 @@ from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, key_of
 from uqbench.pipeline.sweep import Completed, run_jobs, started
-from uqbench.report.board import build_boards
+from uqbench.report.board import Board, build_boards
 from uqbench.report.decisions import Decision, Goal, about_cost, about_keeping
-from uqbench.report.metrics import ACCURACY
+from uqbench.report.grouping import Entry
+from uqbench.report.measures import KNOWN
+from uqbench.report.metrics import ACCURACY, Margins
 from uqbench.report.render.folder import Report, write_report
 from uqbench.report.runs import read_runs
-from uqbench.results.choice import Candidate, ChoiceRecord, store_choice
+from uqbench.results.choice import Candidate, ChoiceRecord, Member, store_choice
 from uqbench.results.record import RunKey
 from uqbench.selection.study import NO_OOD, inner_folds, off_the_test_set
 from uqbench.selection.tuning import expected_fits, tune
 from uqbench.system.errors import UserError
+from uqbench.system.wording import counted
 
 _FOLDS = 5
 _CONTENDERS = 3
@@ -45,29 +48,45 @@ class _Incomplete(Decision):
         return False
 
 
+class Pick(Protocol):
+    """What a choice records of the way it was made."""
+
+    @property
+    def pick(self) -> Entry: ...
+
+    @property
+    def is_settled(self) -> bool: ...
+
+
+def defaults() -> dict[str, Any]:
+    return yaml.safe_load((CONF / "choose.yaml").read_text(encoding="utf-8"))
+
+
 def with_defaults(
     overrides: Sequence[str], goal: Goal, config_dir: str | None, has_own_methods: bool = False
 ) -> list[str]:
     """The overrides of a sweep over the candidates, with the plain network among them."""
-    defaults = yaml.safe_load((CONF / "choose.yaml").read_text(encoding="utf-8"))
-    plain = Composer(config_dir).plain_method(overrides)
+    usual, plain = defaults(), Composer(config_dir).plain_method(overrides)
     named = [word.removeprefix("method=") for word in overrides if word.startswith("method=")]
     if not named:  # as a pattern, so that those that do not apply are left out
-        listed = defaults["candidates" if plain in defaults["candidates"][goal] else "for_a_target"]
+        listed = usual["candidates" if plain in usual["candidates"][goal] else "for_a_target"]
         methods = plain if has_own_methods else f"glob([{','.join(listed[goal])}])"
     elif "(" in named[-1]:
         methods = named[-1]
     else:
         methods = ",".join(dict.fromkeys([plain, *map(str.strip, named[-1].split(","))]))
     rest = [word for word in overrides if not word.startswith("method=")]
-    budget = [] if "tune.trials" in map(key_of, rest) else [f"tune.trials={defaults['trials']}"]
+    budget = [] if "tune.trials" in map(key_of, rest) else [f"tune.trials={usual['trials']}"]
     return [f"method={methods}", *rest, *budget]
 
 
 def choose(plan: Plan, goal: Goal, listener: Listener) -> Chosen:
     """Each request of the plan is a candidate."""
     with started(plan, listener) as (jobs, executor):
-        folds = _checked_folds(jobs, goal, listener)
+        require_one_decision(jobs, goal, unseen := off_the_test_set(jobs[0]))
+        for message in jobs[0].data().notes:
+            listener.note(message)
+        folds = inner_folds(unseen, _FOLDS)
         first_seeds = range(1 if folds > 1 else 2)  # folds give a spread with a single seed
         more_seeds = range(len(first_seeds) + _FURTHER_SEEDS)
         comparing = folds * (len(jobs) * len(first_seeds) + _CONTENDERS * len(more_seeds))
@@ -93,9 +112,14 @@ def choose(plan: Plan, goal: Goal, listener: Listener) -> Chosen:
         listener.note(f"Testing {decision.pick.label}, once.")
         final = run_jobs([job], executor, listener)
         failures = list(dict.fromkeys(comparison.failures.values()))
-        record = _recorded(decision, failures, final.outcomes[0], job)
-        report = write_report(job.store, margins=job.margins)
-    return Chosen(record, decision, final, report, failures)
+        if not (outcome := final.outcomes[0]).record:
+            raise UserError(
+                f"{decision.pick.label} was chosen, but its last run failed: {outcome.error}"
+            )
+        evidence = f"This rests on {decision.board.evidence}. The choice never saw the test split."
+        reasons = [decision.headline, *failures, *decision.reasons, evidence]
+        reasons += about_test(outcome, goal)
+        return concluded(decision, final, failures, reasons, decision, job.tune.chosen or {})
 
 
 class _Comparison:
@@ -112,7 +136,7 @@ class _Comparison:
         self._folds, self._goal, self._executor, self._listener = folds, goal, executor, listener
         self._outcomes = dict[RunKey, Outcome]()
         self.candidates = dict[RunKey, Job]()  # behind each run
-        self.failures = {own.key: _failure(own) for own in ended if own.status == "failed"}
+        self.failures = {own.key: failure(own) for own in ended if own.status == "failed"}
 
     def add(self, candidates: Sequence[Job], seeds: range) -> Decision:
         pairs = [
@@ -126,18 +150,15 @@ class _Comparison:
         self._outcomes |= {outcome.key: outcome for outcome in outcomes}
         for own in outcomes:
             if own.status == "failed":
-                self.failures.setdefault(self.candidates[own.key].key, _failure(own))
+                self.failures.setdefault(self.candidates[own.key].key, failure(own))
 
         # A candidate that fails on any fold or seed is out, since its other runs would flatter it.
         out = [self.candidates[key] for key, own in self._outcomes.items() if not own.record]
         kept = [own for key, own in self._outcomes.items() if self.candidates[key] not in out]
-        reading = read_runs(own.folder for own in kept if own.folder)
-        if reading.damaged or not reading.runs:
-            causes = [*reading.damaged, *self.failures.values(), *(own.error for own in outcomes)]
+        if not kept:
+            causes = [*self.failures.values(), *(outcome.error for outcome in outcomes)]
             raise UserError(f"The candidates cannot be compared. {causes[0]}")
-        board, *others = build_boards(reading.runs, margins=candidates[0].margins)
-        if others:
-            raise UserError("The candidates differ in their data or metrics. Give those one value.")
+        board = board_of(kept, candidates[0].margins)
         return (_Incomplete if self.failures else Decision)(board, self._goal)
 
     def _run_of(self, job: Job, fold: int, seed: int) -> Job:
@@ -147,8 +168,18 @@ class _Comparison:
         return job_of(request)
 
 
-def _checked_folds(jobs: Sequence[Job], goal: Goal, listener: Listener) -> int:
-    """Refuses what leads to no single decision, and says how many folds the data need."""
+def board_of(outcomes: Sequence[Outcome], margins: Margins) -> Board:
+    reading = read_runs(outcome.folder for outcome in outcomes if outcome.folder)
+    if reading.damaged:
+        raise UserError(f"The candidates cannot be compared. {reading.damaged[0]}")
+    board, *others = build_boards(reading.runs, margins=margins)
+    if others:
+        raise UserError("The candidates differ in their data or metrics. Give those one value.")
+    return board
+
+
+def require_one_decision(jobs: Sequence[Job], goal: Goal, unseen: Job) -> None:
+    """`unseen` has the data that the candidates are compared on."""
     job = jobs[0]
     if job.fold is not None or job.evaluate != "test":
         raise UserError(
@@ -158,57 +189,63 @@ def _checked_folds(jobs: Sequence[Job], goal: Goal, listener: Listener) -> int:
     for name in ("dataset", "seed", "output_dir", "metrics"):
         if any(getattr(other, name) != getattr(job, name) for other in jobs):
             raise UserError(f"choose makes one decision, so it takes one {name}, not a sweep.")
-    unseen = off_the_test_set(job)
     if goal == "ood" and not unseen.data().having(Role.OOD):
         has_tests = " The sets in dataset.ood are kept for the final test." * bool(job.dataset.ood)
         raise UserError(f"To choose for OOD detection, uqbench needs {NO_OOD}{has_tests}")
-    for message in job.data().notes:
-        listener.note(message)
-    return inner_folds(unseen, _FOLDS)
 
 
-def _failure(outcome: Outcome) -> str:
+def failure(outcome: Outcome) -> str:
     return f"{outcome.key.method} failed, and is no candidate: {outcome.error.removesuffix('.')}."
 
 
-def _recorded(decision: Decision, failures: list[str], outcome: Outcome, job: Job) -> ChoiceRecord:
-    if not (outcome.record and outcome.folder):
-        raise UserError(
-            f"{decision.pick.label} was chosen, but its last run failed: {outcome.error}"
-        )
-    (test,) = build_boards(read_runs([outcome.folder]).runs)
-    pick, (tested,) = decision.pick, test.entries
-    metric = test.detection if decision.goal == "ood" else decision.metric
-    figures = [f"{metric.title} {metric.text(tested.mean(metric))}"] if metric else []
-    plain = test.lineup.plain
-    figures.append(
-        f"{'accuracy' if plain == ACCURACY else plain.title} {plain.text(tested.mean(plain))}"
+def about_test(final: Outcome, goal: Goal = "probabilities") -> list[str]:
+    test = board_of([final], Margins())
+    (tested,), lineup = test.entries, test.lineup
+    metric = {"probabilities": lineup.main, "ood": test.detection, "deferral": lineup.deferral}[
+        goal
+    ]
+    figures = " and ".join(
+        f"{'accuracy' if each == ACCURACY else each.title} {each.text(tested.mean(each))}"
+        for each in filter(None, [metric, lineup.plain])
     )
-    reasons = [
-        decision.headline,
-        *failures,
-        *decision.reasons,
-        f"This rests on {decision.board.evidence}. The choice never saw the test split.",
-        f"Scored once on the test split, it has {' and '.join(figures)}.",
-        *about_keeping(tested),
-        about_cost(tested),
-    ]
-    candidates = [
-        Candidate(label=entry.label, value=cell.estimate.mean, standing=cell.standing)
-        for entry in decision.board.ranked(decision.metric)
-        if (cell := decision.cells[entry])
-    ]
+    scored = f"Scored once on the test split, it has {figures}."
+    if "test" in tested.first.record.out_of_fold:
+        scored = (
+            f"On {counted(len(tested.first.ids[KNOWN]), 'row')}, each predicted by models and "
+            f"weights that were fitted without it, it has {figures}."
+        )
+    return [scored, *about_keeping(tested), about_cost(tested)]
+
+
+def concluded(
+    ranking: Decision,
+    final: Completed,
+    failures: list[str],
+    reasons: list[str],
+    made: Pick,
+    tuned: dict[str, Any],
+) -> Chosen:
+    """Stores the choice, and writes the report."""
+    (job,), (outcome,) = final.jobs, final.outcomes
+    assert outcome.record
+    assert outcome.folder
+    weights = outcome.record.fitted.get("weights", {made.pick.label: 1.0})
     record = ChoiceRecord(
         method=outcome.key.method,
-        label=pick.label,
-        goal=decision.goal,
-        metric=decision.metric.name,
-        is_settled=decision.is_settled,
+        label=made.pick.label,
+        goal=ranking.goal,
+        metric=ranking.metric.name,
+        is_settled=made.is_settled,
         reasons=reasons,
-        tuned=job.tune.chosen or {},
-        candidates=candidates,
+        tuned=tuned,
+        members=[Member(name=name, weight=weight) for name, weight in weights.items()],
+        candidates=[
+            Candidate(label=entry.label, value=cell.estimate.mean, standing=cell.standing)
+            for entry in ranking.board.ranked(ranking.metric)
+            if (cell := ranking.cells[entry])
+        ],
         test=outcome.record.metrics,
         run=f"runs/{outcome.key.path.as_posix()}",
     )
     store_choice(job.store, outcome.folder, record)
-    return record
+    return Chosen(record, ranking, final, write_report(job.store, margins=job.margins), failures)

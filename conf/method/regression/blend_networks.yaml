@@ -1,0 +1,14 @@
+# The portfolio for images and series. On each fold, its members share one plain network.
+defaults:
+  - /method@members.gaussian: gaussian
+  - /method@members.knn: regression/knn
+  - /method@members.laplace: regression/laplace
+  - /method@members.ddu: regression/ddu
+  - _self_
+
+_target_: uqbench.methods.Blend
+name: blend_networks
+ood_score: neg_log_density
+refit: []
+folds: 5
+steps: 30

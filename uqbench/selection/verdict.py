@@ -1,0 +1,101 @@
+"""Whether a blend is worth having, and what it gains over its best member, in plain sentences."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from uqbench.metrics.diagnosis import has_learned
+from uqbench.pipeline.outcome import Outcome
+from uqbench.report import statistics
+from uqbench.report.board import Board
+from uqbench.report.decisions import Decision
+from uqbench.report.grouping import Entry
+from uqbench.report.metrics import LATENCY, Metric
+from uqbench.selection.choosing import about_test
+from uqbench.system.wording import in_words
+
+
+@dataclass(frozen=True)
+class Verdict:
+    board: Board  # of the members, each as a bag, and of their blend
+    failures: Sequence[str]
+    late: Sequence[str]  # the members that there was no time for
+
+    @property
+    def metric(self) -> Metric:
+        return self.board.lineup.main
+
+    @cached_property
+    def blend(self) -> Entry | None:
+        return next((e for e in self.board.entries if "weights" in e.first.record.fitted), None)
+
+    @cached_property
+    def single(self) -> Entry:
+        return next(entry for entry in self.board.ranked(self.metric) if entry is not self.blend)
+
+    @cached_property
+    def pick(self) -> Entry:
+        """The best member is the best of several on these very rows, which flatters it.
+
+        So the blend gives way only if it also gains nothing over a member that other rows chose.
+        """
+        if self.blend is None or not self._has_learned(self.blend):
+            return self.single
+        fitted = self.blend.first.record.fitted
+        gains = self.blend.mean(self.metric) < self.single.mean(self.metric) or fitted["gain"] > 0
+        return self.blend if gains and len(fitted["weights"]) > 1 else self.single
+
+    @property
+    def weights(self) -> dict[str, float]:
+        weights = self.pick.first.record.fitted.get("weights", {self.pick.label: 1.0})
+        return dict(sorted(weights.items(), key=lambda item: -item[1]))
+
+    @property
+    def is_settled(self) -> bool:
+        decision = Decision(self.board, "probabilities")
+        is_whole = not (self.failures or self.late) and self._has_learned(self.blend or self.single)
+        return is_whole and decision.is_settled and decision.cells[self.pick].leads
+
+    def reasons(self, about_scores: Sequence[str], final: Outcome) -> list[str]:
+        late = [f"There was no time for {in_words(self.late)}."] if self.late else []
+        about_model = *self._about_gain(), *about_scores
+        return [self._headline(), *self.failures, *late, *about_model, *about_test(final)]
+
+    def _headline(self) -> str:
+        cell = self.board.cells[self.metric][self.pick]
+        figure = f"{self.metric.title} {cell.text}"
+        figure += f" ({' to '.join(cell.bounds)})" if cell.bounds else ""
+        if not self._has_learned(self.blend or self.single):
+            return (
+                "Nothing was learned: no model is shown to beat one that ignores the inputs. The "
+                f"best is {self.pick.label}, with {figure}."
+            )
+        return f"Use {'the blend' if self.pick is self.blend else self.pick.label}: {figure}."
+
+    def _about_gain(self) -> Iterator[str]:
+        if self.blend is None:
+            return
+        blend, single, metric = self.blend, self.single, self.metric
+        texts = {entry: self.board.cells[metric][entry].text for entry in (blend, single)}
+        if self.pick is single:
+            yield f"A blend gains nothing over it ({texts[blend]}), so this simpler model is kept."
+            return
+        shares = [f"{name} ({weight:.0%})" for name, weight in self.weights.items() if weight]
+        yield f"It mixes {in_words(shares)}."
+        gain = statistics.difference(single.sample(metric), blend.sample(metric))
+        span = " to ".join(metric.text(bound, "+") for bound in gain.interval or ())
+        versus = f"the best single method, {single.label} ({texts[single]})"
+        if gain.mean <= 0:
+            yield f"It is level with {versus}, and does better than picking one on other rows."
+        else:
+            is_sure = gain.interval and gain.interval[0] > 0
+            yield (
+                f"It gains {metric.text(gain.mean)}{span and f' ({span})'} over {versus}, which "
+                f"{'is no' if is_sure else 'may be'} luck."
+            )
+        slow, quick = (LATENCY.text(entry.mean(LATENCY)) for entry in (blend, single))
+        yield f"In a batch it takes {slow} ms per input, against {quick}."
+
+    @staticmethod
+    def _has_learned(entry: Entry) -> bool:
+        return has_learned(entry.first.folder.predictions("val", scores=()))
