@@ -1,15 +1,11 @@
 """Sums of decision trees as tensors, so that they are saved and run like any network."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-from uqbench.maths.chunks import chunks
-from uqbench.maths.exporting import is_exporting
 
 _PAIRS_AT_ONCE = 2**18  # of an input and a tree
 
@@ -66,28 +62,18 @@ class Forest(nn.Module):
         return as_logits(self.sums(inputs))
 
     def sums(self, inputs: Tensor) -> Tensor:
-        parts = chunks(inputs, _PAIRS_AT_ONCE // self.roots.numel())
+        parts = inputs.split(max(_PAIRS_AT_ONCE // self.roots.numel(), 1))
         sums = [self.values[self._leaves(part)].sum(1).flatten(1) for part in parts]
         return self.offsets + torch.cat(sums)
 
     def _leaves(self, inputs: Tensor) -> Tensor:
-        """[N, rounds, outputs]. All trees descend together, until every input is at a leaf."""
-        nodes = self.roots.flatten().expand(inputs.shape[0], -1)
-        for _ in range(self._depth):
-            goes_right = inputs.gather(1, self.columns[nodes]) > self.thresholds[nodes]
-            nodes, above = self.branches.flatten()[2 * nodes + goes_right], nodes
-            if not is_exporting() and nodes.equal(above):
-                break
-        return nodes.unflatten(1, self.roots.shape)
-
-    @cached_property
-    def _depth(self) -> int:
-        depth, level = 0, self.roots.flatten()
-        while (is_inner := (below := self.branches[level])[:, 0] != level).any():
-            if (below[is_inner] <= level[is_inner, None]).any():
-                raise ValueError("a tree leads back up")
-            depth, level = depth + 1, below[is_inner].unique()
-        return depth
+        """[N, rounds, trees of a round]. All descend together, until every input is at a leaf."""
+        nodes = self.roots.flatten().expand(len(inputs), -1)
+        while True:
+            goes_right = inputs.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
+            nodes, above = self.branches.take(2 * nodes + goes_right).maximum(nodes), nodes
+            if nodes.equal(above):  # which comes about even in a damaged file, as none goes back
+                return nodes.unflatten(1, self.roots.shape)
 
 
 def as_logits(sums: Tensor) -> Tensor:

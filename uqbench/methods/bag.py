@@ -41,6 +41,8 @@ class Models(nn.ModuleList):
 class Bagged(Predictor):
     """It adds no score of its folds' disagreement, which a row out of fold could not have."""
 
+    models: Any
+
     def __init__(self, models: Models) -> None:
         super().__init__()
         self.models, self.scaling = models, Scaling()

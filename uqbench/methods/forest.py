@@ -21,6 +21,7 @@ from uqbench.core.options import Count
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths import trees
+from uqbench.maths.trees import Tree
 from uqbench.methods.boosting import Share
 from uqbench.methods.learners import LearnerMethod, VectorPredictor
 
@@ -56,7 +57,7 @@ class ExtraTrees(Learner):
         joined = np.concatenate([np.empty((0, len(overall))), *outputs])
         return Learned(states, torch.from_numpy(joined), {}, [{"epoch": self.trees}])
 
-    def _tree(self, tree: Any, model: Any, task: Task) -> trees.Tree:
+    def _tree(self, tree: Any, model: Any, task: Task) -> Tree:
         """Its values are class shares, or the targets' mean and mean square."""
         values = tree.value[:, 0]
         if task.target:
@@ -64,9 +65,9 @@ class ExtraTrees(Learner):
         else:
             values = values @ np.eye(task.n_classes)[model.classes_]  # a fold may lack a class
         branches = np.column_stack([tree.children_left, tree.children_right])
-        return trees.Tree(tree.feature, tree.threshold, branches, values / (self.trees + 1))
+        return Tree(tree.feature, tree.threshold, branches, values / (self.trees + 1))
 
-    def _smoothed(self, tree: trees.Tree, task: Task) -> np.ndarray:
+    def _smoothed(self, tree: Tree, task: Task) -> np.ndarray:
         """The shares at its root, with one more example of each class."""
         added = 1 / task.n_train
         return (tree.values[0] + added / (self.trees + 1)) / (1 + added * task.n_classes)

@@ -32,6 +32,10 @@ _SOFTNESS = 0.05  # below about this, an indicator's estimate is read as a log-p
 class Process(nn.Module):
     """Its outputs are the means, the function's variance and the noise's."""
 
+    centre: Tensor
+    unit: Tensor
+    prior: Tensor
+
     def __init__(self, state: State | None = None) -> None:
         super().__init__()
         self.centre, self.unit, self.prior = (nn.Buffer(torch.empty(0)) for _ in range(3))

@@ -37,6 +37,13 @@ _REFITS = 4  # networks on all rows, where they take the place of the folds'
 class Encoding(nn.Module):
     """Each input through an asinh, and then how far it is through each of its bins."""
 
+    centre: Tensor
+    unit: Tensor
+    columns: Tensor
+    low: Tensor
+    width: Tensor
+    mean: Tensor
+
     def __init__(self) -> None:
         super().__init__()
         self.centre, self.unit, self.columns, self.low, self.width, self.mean = (

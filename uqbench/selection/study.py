@@ -213,7 +213,8 @@ class _Trials:
             if self.count == 1 and isinstance(error, InapplicableError):
                 raise
             return {"error": cause(error)}
-        figures = {name: fmean(own[name] for own in found) for name in found[0]}
+        shared = [name for name in found[0] if all(name in fold for fold in found)]
+        figures = {name: fmean(fold[name] for fold in found) for name in shared}
         if aurocs := [value for name, value in figures.items() if name.startswith("auroc_")]:
             figures["auroc"] = fmean(aurocs)
         return figures

@@ -46,11 +46,6 @@ class Verdict:
         return self.blend if gains and len(fitted["weights"]) > 1 else self.single
 
     @property
-    def weights(self) -> dict[str, float]:
-        weights = self.pick.first.record.fitted.get("weights", {self.pick.label: 1.0})
-        return dict(sorted(weights.items(), key=lambda item: -item[1]))
-
-    @property
     def is_settled(self) -> bool:
         decision = Decision(self.board, "probabilities")
         is_whole = not (self.failures or self.late) and self._has_learned(self.blend or self.single)
@@ -80,8 +75,9 @@ class Verdict:
         if self.pick is single:
             yield f"A blend gains nothing over it ({texts[blend]}), so this simpler model is kept."
             return
-        shares = [f"{name} ({weight:.0%})" for name, weight in self.weights.items() if weight]
-        yield f"It mixes {in_words(shares)}."
+        weights = sorted(blend.first.record.fitted["weights"].items(), key=lambda item: -item[1])
+        shares = [f"{name} ({weight:.0%})" for name, weight in weights]
+        yield f"It mixes {in_words(shares, len(shares))}."
         gain = statistics.difference(single.sample(metric), blend.sample(metric))
         span = " to ".join(metric.text(bound, "+") for bound in gain.interval or ())
         versus = f"the best single method, {single.label} ({texts[single]})"

@@ -73,7 +73,7 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
         for key, earlier in before.items()
         if earlier.size and now[key].size
     }
-    if run.record.format == 1:  # it counted rare categories on the rows that had chosen them
+    if run.record.format == 1 or run.record.out_of_fold:  # the rows that it counted chose the keys
         pairs |= {
             key: with_rare_pooled(*pair) for key, pair in pairs.items() if isinstance(key, int)
         }

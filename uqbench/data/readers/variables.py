@@ -78,8 +78,9 @@ def with_rare_pooled(before: Histogram, now: Histogram) -> tuple[Histogram, Hist
 
 def _held_out_inputs(data: Data) -> np.ndarray:
     names = ["val", "cal", *["test"] * (not data.has_own_test)]
-    inputs = [data.splits[name].inputs[: _SAMPLE_ROWS[1]] for name in names if name in data.splits]
-    return np.concatenate(inputs)
+    names = [name for name in names if name in data.splits and name not in data.out_of_fold]
+    inputs = [data.splits[name].inputs[: _SAMPLE_ROWS[1]] for name in names]
+    return np.concatenate([data.splits["train"].inputs[:0], *inputs])
 
 
 def variables(inputs: np.ndarray, reader: Reader) -> Iterator[Variable]:

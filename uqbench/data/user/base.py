@@ -65,7 +65,9 @@ class UserData(Source, Foldable):
         data = super().load(data_dir, evaluate)
         task = data.task
         classes = listed(map("{} ({:,})".format, task.class_names, task.class_counts), most=20)
-        sizes = ", ".join(f"{name} {len(split):,}" for name, split in data.splits.items())
+        sizes = ", ".join(
+            f"{name} {len(split):,}" for name, split in data.splits.items() if len(split)
+        )
         about = f"{task.n_classes:,} classes (training examples): {classes}"
         if target := task.target:
             about = (

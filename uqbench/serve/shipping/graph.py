@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from uqbench.engine.batches import as_tensor
 from uqbench.engine.saved_model import SavedModel
 from uqbench.serve.shipping.operators import Portable
+from uqbench.serve.shipping.trees import fill_in_forests, mark_forests
 from uqbench.system.errors import import_extra
 
 _OPSET = 18
@@ -40,6 +41,7 @@ def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
         import_extra(package, "ship")
     model, inputs = copy.deepcopy(model).requires_grad_(False), as_tensor(examples).float()
     names = list(model(inputs).arrays())  # which also settles what a predictor works out only once
+    forests = mark_forests(model)
     with _quietly():
         program: Any = torch.onnx.export(
             torch.export.export(
@@ -55,6 +57,7 @@ def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
             verbose=False,
         )
         graph = program.model.graph
+        fill_in_forests(graph, forests)
         for part in (graph, *graph, *graph.inputs, *(v for node in graph for v in node.outputs)):
             part.metadata_props.clear()  # they hold tracebacks, with this machine's paths
         size = sum(weights.const_value.nbytes for weights in graph.initializers.values())
