@@ -2,7 +2,7 @@ _target_: uqbench.methods.Forest
 name: forest
 ood_score: entropy
 trees: 100
-leaf_size: 1  # examples per leaf, at least; one more for each 10,000 rows
+leaf_size: 1  # examples per leaf, at least
 column_share: 0.5  # of the inputs that each split may choose from
 search_space:
   probabilities:

@@ -19,7 +19,7 @@ _LEARNING_RATE = 0.15
 _LENGTH_DOUBT = 1.0  # of a log length scale, around their mean
 _LEAST_NOISE = 1e-4  # of the signal's variance
 _JITTER = 1e-8
-_VARIANCE_POINTS = 1000  # the variance costs their square for each input
+_VARIANCE_POINTS = 400  # the variance costs their square for each input
 _ROWS_AT_ONCE = 1024
 
 

@@ -4,7 +4,6 @@ The trees' class shares are averaged, with the overall shares counted as one mor
 number, the variance is that of the targets in the leaves that an input reaches.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -25,7 +24,7 @@ from uqbench.maths.trees import Tree
 from uqbench.methods.boosting import Share
 from uqbench.methods.learners import LearnerMethod, VectorPredictor
 
-_MOST_LEAVES = 5000  # roughly, per tree; it bounds the saved model
+_MOST_ROWS = 8000  # of more, each tree draws so many, which bounds its time and its size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +40,9 @@ class ExtraTrees(Learner):
         for k, fold in enumerate(folds):
             model = (ExtraTreesRegressor if task.target else ExtraTreesClassifier)(
                 self.trees,
-                min_samples_leaf=max(self.leaf_size, math.ceil(len(fold.train) / _MOST_LEAVES / 2)),
+                min_samples_leaf=self.leaf_size,
+                bootstrap=len(fold.train) > _MOST_ROWS,
+                max_samples=_MOST_ROWS if len(fold.train) > _MOST_ROWS else None,
                 max_features=self.column_share,
                 n_jobs=torch.get_num_threads(),
                 random_state=(seed + k) % 2**32,

@@ -21,6 +21,7 @@ from uqbench.system.wording import counted, listed
 UNKNOWN = -1
 _NINES = re.compile(r"-?9{2,}(\.9+|\.0)?")
 _LARGEST_SCALED = 1e30
+_FEW_ROWS, _MOST_MET = 16, 1000
 
 
 def is_missing_code(value: float) -> bool:
@@ -211,7 +212,8 @@ class Layout:
         inputs = np.zeros((len(sheet), self.width), np.float32)
         is_stray = np.zeros(len(sheet), bool)
         places = [sheet.find(column.name, "the model needs") for column in self.columns]
-        done, notes = self._read_plain(sheet, places, inputs), list[str]()
+        done = self._read_plain(sheet, places, inputs) | self._read_met(sheet, places, inputs)
+        notes = list[str]()
         found = {
             k: Cells(sheet, places[k], self.missing, getattr(column, "unit", ""))
             for k, column in enumerate(self.columns)
@@ -228,6 +230,9 @@ class Layout:
             else:
                 codes, texts = coded = cells.categories(keep_case=True)
                 values = self._places(k, coded)
+                if len(sheet) <= _FEW_ROWS and len(self._met[k]) < _MOST_MET:
+                    pairs = zip(sheet.columns[places[k]].tolist(), values.tolist(), strict=True)
+                    self._met[k] |= {c: v for c, v in pairs if type(c) is str and v != UNKNOWN}
                 is_new = (values == UNKNOWN) & (not column.pools_rare)
                 unknown = (texts[code] or "(missing)" for code in sorted(set(codes[is_new])))
                 novelty = f"training never saw {listed(unknown, 5)}"
@@ -261,6 +266,22 @@ class Layout:
         plain = is_usual.all(axis=0)
         into[:, starts[plain]] = (values[plain].T - mean[plain]) / deviation[plain]
         return set(numeric[plain].tolist())
+
+    def _read_met(self, sheet: Sheet, places: list[int], into: np.ndarray) -> set[int]:
+        """The same for the columns of categories whose cells have all been met before."""
+        done = set()
+        for k, met in self._met.items() if len(sheet) <= _FEW_ROWS else ():
+            cells = sheet.columns[places[k]].tolist()
+            if all(type(cell) is str and cell in met for cell in cells):
+                for row, cell in enumerate(cells):
+                    into[row, self.spans[k][0] + met[cell]] = 1
+                done.add(k)
+        return done
+
+    @cached_property
+    def _met(self) -> dict[int, dict[str, int]]:
+        """By column, the place of each known category's text, as it was spelled."""
+        return {k: {} for k in self._known}
 
     @cached_property
     def _scalings(self) -> tuple[np.ndarray, ...]:
