@@ -82,7 +82,10 @@ class Verdict:
         span = " to ".join(metric.text(bound, "+") for bound in gain.interval or ())
         versus = f"the best single method, {single.label} ({texts[single]})"
         if gain.mean <= 0:
-            yield f"It is level with {versus}, and does better than picking one on other rows."
+            yield (
+                f"It trails {versus}, but that one was picked on these very rows. It beats one "
+                "that other rows pick."
+            )
         else:
             is_sure = gain.interval and gain.interval[0] > 0
             yield (
