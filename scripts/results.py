@@ -26,9 +26,9 @@ CORE = ("ddu", "natpn", "gvbll", "hetnet", "laplace")
 # One thread for each job, so that the numbers do not depend on the number of cores.
 SETTINGS = ("threads=1", "figures=false", "wandb.mode=disabled")
 _BUDGET = ("tune.trials=4", "seed=0,1,2")
-_EVERY_METHOD = "method=glob(*)"
+_EVERY_METHOD = "method=glob(*,exclude=[bag,blend*])"  # those three combine the others
 # With 150 classes, these three would take longer than all the others together.
-_FOR_MANY_CLASSES = "method=glob(*,exclude=[boosting,duq,postnet])"
+_FOR_MANY_CLASSES = "method=glob(*,exclude=[bag,blend*,boosting,duq,postnet])"
 _FEWER_IMAGES = (_EVERY_METHOD, "dataset.limit=6000", "dataset.val=0.1")
 
 

@@ -9,10 +9,11 @@ import pytest
 import yaml
 from hypothesis import settings
 
+# Before NumPy and wandb are imported. Test workers run side by side, so each takes one thread.
+os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
 from tests.support import COMMAND, ROOT, Result
 
-# Before torch and wandb are imported. Test workers run side by side, so each takes one thread.
-os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -11,7 +11,9 @@ from uqbench.results.store import Store
 
 COMMAND = str(Path(sys.executable).with_name("uqbench"))
 ROOT = Path(__file__).resolve().parents[1]
-ON_VECTORS = ("boosting", "logistic")  # they do not apply to the default data, which are images
+# They do not apply to the default data, which are images.
+ON_VECTORS = ("blend", "boosting", "forest", "gp", "logistic", "table_network")
+ON_FOLDS = ("bag", "blend", "blend_networks")
 QUICK = ("trainer=smoke", "figures=false", "figure_grid=10")
 
 
@@ -50,11 +52,20 @@ class Fit(NamedTuple):
 
 
 def fewer(*overrides):
-    """Overrides that cut the samples and members of the method that these name."""
+    """Overrides that cut the samples, members and steps of the method that these name."""
     least = {"samples": 3, "members": 2, "epochs": 2, "random_features": 32, "k": 5}
-    least |= {"flow_layers": 2, "rounds": 30}
-    offered = vars(job(*overrides).method)
-    return [f"method.{name}={value}" for name, value in least.items() if name in offered]
+    least |= {"flow_layers": 2, "rounds": 30, "folds": 2, "trees": 10, "steps": 60, "inducing": 200}
+
+    def within(method, path):
+        for name, value in vars(method).items():
+            if name == "members" and isinstance(value, dict):
+                for key, member in value.items():
+                    yield from within(member, f"{path}.members.{key}")
+            elif name in least:
+                is_slow = (method.name, name) == ("gp", "steps")
+                yield f"{path}.{name}={3 if is_slow else least[name]}"
+
+    return list(within(job(*overrides).method, "method"))
 
 
 def runs(output_dir="outputs"):

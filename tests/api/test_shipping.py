@@ -90,8 +90,9 @@ def shipped_predictions(cli, *overrides):
 
 
 @pytest.mark.usefixtures("simple_unfamiliarity")
-@pytest.mark.parametrize("method", options("method", "classification"))
+@pytest.mark.parametrize("method", sorted({*options("method")} - {"forest", "gp", "table_network"}))
 def test_every_method_ships(cli, method):
+    """Those that are left out ship as members of the blend."""
     shipped_predictions(cli, f"method={method}", *fewer(f"method={method}"))
 
 

@@ -29,7 +29,7 @@ def choice(output_dir="outputs"):
 
 def test_it_picks_what_fits_tests_only_that_and_leaves_a_model(process, cli):
     rings(400, 0).to_csv("train.csv", index=False)
-    words = ("choose", *TABLE, "method=boosting,logistic", "tune.trials=2", *QUICK)
+    words = ("choose", "--single", *TABLE, "method=boosting,logistic", "tune.trials=2", *QUICK)
     printed = " ".join(process(*words, WANDB_MODE="offline").out.split())
     assert choice()["method"] == "boosting"
     assert [each["standing"] for each in choice()["candidates"]] == ["best", "behind", "behind"]
@@ -47,7 +47,7 @@ def test_it_picks_what_fits_tests_only_that_and_leaves_a_model(process, cli):
     cli(*words)
     assert (choice(), [run.record() for run in runs()]) == before
     assert not Path("outputs/replaced").exists()
-    cli("choose", *TABLE, "method=softmax", "tune.trials=0", *HERE)
+    cli("choose", "--single", *TABLE, "method=softmax", "tune.trials=0", *HERE)
     assert choice()["method"] == "softmax"
     assert (
         json.loads(next(Path("outputs/replaced").glob("chosen-*/choice.json")).read_text())
@@ -70,7 +70,7 @@ def test_other_test_labels_and_ood_inputs_change_neither_values_nor_choice(cli, 
         test.assign(y=test.y ^ bool(turn)).to_csv("test.csv", index=False)
         (rings(60, 3).drop(columns="y") * (9, 0.1)[turn]).to_csv("far.csv", index=False)
         words = ("method=mahalanobis,boosting", "tune.trials=2", f"output_dir=o{turn}")
-        cli("choose", "--for", goal, *TABLE, *files, *words, *HERE)
+        cli("choose", "--single", "--for", goal, *TABLE, *files, *words, *HERE)
         stored = sorted(Path(f"o{turn}/tuning").rglob("*.json"))
         trials = [
             trial | {"invocation": ""} for own in stored for trial in json.loads(own.read_text())
@@ -96,13 +96,14 @@ def test_other_test_labels_and_ood_inputs_change_neither_values_nor_choice(cli, 
 )
 def test_what_cannot_lead_to_a_decision_is_refused_at_once(cli, words, advice):
     rings(100, 0).to_csv("train.csv", index=False)
-    assert advice in cli("choose", *TABLE, "method=softmax", *words, status=1).message
+    for way in (["--single"], []):
+        assert advice in cli("choose", *way, *TABLE, "method=softmax", *words, status=1).message
     assert not runs()
 
 
 def test_from_python_with_candidates_that_do_not_apply(cli):
     words = ("method=glob([softmax,boosting,knn])", "tune.trials=2", *HERE)
-    chosen = uqbench.choose(*words, goal="ood")
+    chosen = uqbench.choose(*words, goal="ood", single=True)
     board = chosen.leaderboard().set_index("label")
     assert set(board.index) == {"softmax", "knn"}
     assert board.auroc_holdout_standing[chosen.method] in ("best", "tied")
@@ -141,7 +142,7 @@ def test_a_killed_candidate_is_tried_again_and_else_named(process, tmp_path, mon
     )
     Path("kills").write_text(str(kills))
     words = ("--config-dir", "mine", *TABLE, "method=mortal", "tune.trials=2", *QUICK)
-    process("choose", *words, "hydra/launcher=joblib", WANDB_MODE="disabled")
+    process("choose", "--single", *words, "hydra/launcher=joblib", WANDB_MODE="disabled")
     is_named = [
         "mortal failed" in text
         for text in (str(choice()["reasons"]), Path("outputs/report/index.html").read_text("utf-8"))

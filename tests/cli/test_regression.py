@@ -22,8 +22,11 @@ HOUSES = houses(500)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
 SMALL = ("backbone.width=32", "figures=false")
 METHODS = options("method", "regression")
+IN_A_BLEND = ("bag", "blend_networks", "forest", "gp", "table_network")
 # These are made of parts that another one here, or their namesake for classes, ships too.
-SHIPPED = sorted({*METHODS} - {"gaussian", "knn", "mahalanobis", "natpn_paper", "swag"})
+SHIPPED = sorted(
+    {*METHODS} - {"gaussian", "knn", "mahalanobis", "natpn_paper", "swag"} - {*IN_A_BLEND}
+)
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +37,8 @@ def table(tmp_path):
 def test_every_method_conforms():
     small = ["dataset=sine", "dataset.test=100", "dataset.far=20", "backbone.width=16"]
     small += ["dataset.train=200", "dataset.val=50", "dataset.cal=50", "trainer.max_steps=3"]
-    uqbench.check_method(*METHODS, overrides=small)
+    uqbench.check_method(*sorted({*METHODS} - {"blend", *IN_A_BLEND}), overrides=small)
+    uqbench.check_method("blend", overrides=[*small, *fewer("method=blend", *small)])
 
 
 def test_a_method_for_a_target_alone_is_checked_on_one(monkeypatch):
@@ -106,7 +110,9 @@ def test_a_method_for_the_other_task_is_refused_by_name_and_left_out_of_a_patter
     assert "method=quantile is for regression" in cli("method=quantile", status=1).message
     refused = cli("method=ensemble", "method.base=softmax", *TABLE, status=1)
     assert "method=softmax is for classification" in refused.message
-    assert "1 finished, 0 skipped, 0 failed" in cli("-m", "method=glob(g*)", *TABLE, *QUICK).out
+    assert (
+        "1 finished, 0 skipped, 0 failed" in cli("-m", "method=glob([ga*,gv*])", *TABLE, *QUICK).out
+    )
     assert "regression.Laplace" in cli("method=laplace", *TABLE, "--cfg", "job").out
 
 
@@ -152,6 +158,7 @@ def test_a_leaderboard_over_folds_and_the_gate(cli, tmp_path):
 def test_choose_then_predict_and_drift(cli):
     cli(
         "choose",
+        "--single",
         "method=quantile",
         *TABLE,
         *SMALL,

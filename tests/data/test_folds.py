@@ -138,6 +138,6 @@ def test_validation_ood_shares_no_group_or_period_with_the_test_ood(table):
 def test_with_few_groups_choose_leaves_each_out_in_turn(cli, tmp_path):
     saved(tmp_path / "a.csv", birds(120).assign(site=np.arange(120) // 30))
     words = ("dataset.group=site", "dataset.test_groups=[0]", "method=softmax", "tune.trials=0")
-    cli("choose", *TABLE, *words, "hydra/launcher=basic")
+    cli("choose", "--single", *TABLE, *words, "hydra/launcher=basic")
     scored = [run.predictions("val").ids for run in runs() if run.record().evaluate == "val"]
     assert sorted(list({*ids // 30}) for ids in scored) == [[1], [2], [3]]

@@ -8,6 +8,7 @@ import torch
 import uqbench
 from tests.support import job, only_run
 from uqbench.core.learner import Examples
+from uqbench.core.splitting import Fold
 from uqbench.methods.regression.boosting import Forests, MeanAndNoise
 
 
@@ -19,9 +20,8 @@ def amounts(seed, count=1000):
 
 def learned(inputs, targets):
     learner = job("method=boosting", "dataset=sine").method.shared_with(MeanAndNoise)
-    whole, cut = (inputs.astype("f"), targets.astype("f")), len(inputs) * 5 // 6
-    train, val = (Examples(*(own[rows] for own in whole)) for rows in np.s_[:cut, cut:])
-    return learner.learn(train, val, None, 0)
+    fold = Fold(*np.split(np.arange(len(inputs)), [len(inputs) * 5 // 6]))
+    return learner.learn(Examples(inputs.astype("f"), targets.astype("f")), [fold], None, 0)
 
 
 def test_mostly_zeros_get_a_sharp_forecast_on_every_draw():
@@ -30,7 +30,7 @@ def test_mostly_zeros_get_a_sharp_forecast_on_every_draw():
     new, scores = amounts(99, 4000), []
     for seed in range(8):
         inputs, targets = np.hsplit(amounts(seed, 700).to_numpy(), [3])
-        predictor = Forests(learned(inputs, targets[:, 0] / 150).state)
+        predictor = Forests(learned(inputs, targets[:, 0] / 150).states[0])
         forecast = predictor(torch.tensor(new[list("abc")].to_numpy("f")))
         mean, spread = forecast.parameters["mean"].numpy(), forecast.scores["spread"].numpy()
         scores.append(crps_normal(new.t.to_numpy(), 150 * mean, 150 * spread).mean())

@@ -2,18 +2,25 @@ import numpy as np
 import pytest
 
 import uqbench
-from tests.support import ON_VECTORS, QUICK, fewer, only_run, options
+from tests.support import ON_FOLDS, ON_VECTORS, QUICK, fewer, only_run, options
 
 SMALL = ("backbone.width=16", "trainer.max_steps=3")
 MOONS = ("dataset=two_moons", "dataset.train=300", "dataset.test=200")
-NETWORKS = [name for name in options("method") if name not in ON_VECTORS]
+NETWORKS = [name for name in options("method") if name not in (*ON_VECTORS, *ON_FOLDS)]
 
 
 def test_every_method_conforms():
     on_digits = ["dataset.test=0.05", "dataset.holdout=[4,5,6,7,8,9]", *SMALL]
     uqbench.check_method(*NETWORKS, overrides=on_digits)
     on_moons = [*MOONS, *SMALL]
-    uqbench.check_method(*ON_VECTORS, "ddu", "natpn", "batch_ensemble", overrides=on_moons)
+    uqbench.check_method(
+        "boosting", "logistic", "forest", "ddu", "natpn", "batch_ensemble", overrides=on_moons
+    )
+
+
+def test_a_blend_conforms_with_all_its_members():
+    words = [*MOONS, *SMALL]
+    uqbench.check_method("blend", overrides=[*words, *fewer("method=blend", *words)])
 
 
 @pytest.mark.parametrize("method", NETWORKS)
@@ -45,6 +52,8 @@ def test_an_ensemble_averages_any_base_method(cli, base, score):
 CHANGES = {
     "batch_ensemble": "members=2 spread=0.1",
     "boosting": "rounds=3 lr=0.5 leaves=2 leaf_size=100 l2=9 column_share=1",
+    "forest": "trees=3 leaf_size=9 column_share=1",
+    "gp": "steps=1 inducing=20",
     "gen": "gamma=0.5 classes=1",
     "ivon": "lr=0.01 first_hessian=9 hessian_momentum=0.9 decay=0.1 sharpness=1 samples=2",
     "logistic": "c=0.003",

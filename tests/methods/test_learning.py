@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 from sklearn.datasets import load_digits, load_wine
 
-from tests.support import ON_VECTORS, QUICK, options, runs
+from tests.support import ON_FOLDS, ON_VECTORS, QUICK, fewer, options, runs
 
 SMALL = ("figures=false", "backbone.width=64")
 BRIEF = ("trainer.epochs=24", "trainer.batch_size=128", "trainer.lr=0.01")
@@ -30,7 +30,8 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(fit, met
     if method in ("laplace", "natpn_paper"):
         data = ("method.ood_score=entropy",)
     schedule = () if method in ("ivon", "postnet") else BRIEF  # these two learn slowly
-    metrics = fit(f"method={method}", "evaluate=val", *data, *SMALL, *schedule).metrics
+    words = (f"method={method}", "evaluate=val", *data, *SMALL, *schedule)
+    metrics = fit(*words, *fewer(*words) * (method in ON_FOLDS)).metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7

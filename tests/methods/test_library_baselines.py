@@ -1,17 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lightgbm import LGBMClassifier
 from scipy.special import log_softmax
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression
 
 import uqbench
 from tests.data.samples import birds, saved
-from tests.support import QUICK, only_run, runs
+from tests.support import QUICK, only_run, runs, task
+from uqbench.core.data import Target
+from uqbench.core.learner import Examples
+from uqbench.core.splitting import Fold
 from uqbench.maths.search import best_temperature
 from uqbench.maths.trees import Forest
 from uqbench.methods import boosting
+from uqbench.methods.forest import ExtraTrees
 
 TABLE = ("dataset=table", "dataset.path=birds.csv", "dataset.label=kind", *QUICK)
 
@@ -25,15 +32,39 @@ def noisy_birds(cli, tmp_path):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_a_forest_gives_scikit_learns_probabilities_after_each_round(classes):
+def test_a_forest_gives_lightgbms_probabilities_after_each_round(classes):
     random = np.random.default_rng(0)
     # Neighbours in float32, between which a float64 threshold has no place of its own.
     inputs = (1 + random.integers(40, size=(500, 3)) * 2.0**-23).astype(np.float32)
     labels = (np.argsort(np.argsort(inputs[:, 0] + inputs[:, 1])) // 13) % classes
-    model = HistGradientBoostingClassifier(max_iter=6, min_samples_leaf=5).fit(inputs, labels)
-    for rounds, wanted in enumerate(model.staged_predict_proba(inputs), 1):
-        logits = Forest(boosting.state_of(model, rounds))(torch.from_numpy(inputs))
-        np.testing.assert_allclose(logits.softmax(1), wanted, atol=1e-6)
+    model = LGBMClassifier(n_estimators=6, min_child_samples=5, verbosity=-1).fit(inputs, labels)
+    for rounds in range(1, 7):
+        state = boosting.Grown([model.booster_], [rounds], None).state(0)
+        wanted = model.predict_proba(inputs, num_iteration=rounds)
+        found = Forest(state)(torch.from_numpy(inputs)).softmax(1)
+        np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("has_classes", [True, False])
+def test_extra_trees_are_scikit_learns_with_the_whole_as_one_more_tree(has_classes):
+    inputs = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+    labels = inputs[:, :3].argmax(1) if has_classes else inputs[:, 0] * inputs[:, 1]
+    kind = task() if has_classes else replace(task(counts=()), target=Target("t", 0, 1, 200))
+    fold = Fold(np.arange(200), np.arange(200, 300))
+    learner = ExtraTrees(trees=9, leaf_size=3, column_share=0.5)
+    learned = learner.learn(Examples(inputs, labels), [fold], kind, 5)
+    oracle = ExtraTreesClassifier if has_classes else ExtraTreesRegressor
+    oracle = oracle(9, min_samples_leaf=3, max_features=0.5, random_state=5)
+    oracle.fit(inputs[:200], labels[:200])
+    found = Forest(learned.states[0]).sums(torch.from_numpy(inputs[200:]))
+    np.testing.assert_allclose(found, learned.outputs, atol=1e-5)
+    if has_classes:
+        wanted = 0.9 * oracle.predict_proba(inputs[200:]) + 0.1 * np.bincount(labels[:200]) / 200
+        np.testing.assert_allclose(found, wanted, atol=1e-3)
+    else:
+        wanted = 0.9 * oracle.predict(inputs[200:]) + 0.1 * labels[:200].mean()
+        np.testing.assert_allclose(found[:, 0], wanted, atol=1e-5)
+        assert (found[:, 1] > found[:, 0] ** 2).all()
 
 
 @pytest.mark.parametrize("holdout", ["[]", "[skua]"])
@@ -61,7 +92,7 @@ def test_logistic_shrinks_harder_where_inputs_are_noise(cli):
 def test_boosting_keeps_its_best_round(cli, noisy_birds):
     cli("method=boosting", *TABLE)
     losses = [epoch["val_nll"] for epoch in only_run().history()]
-    assert only_run().record().fitted["rounds"] == np.argmin(losses) + 1 == len(losses) - 20
+    assert only_run().record().fitted["rounds"] == np.argmin(losses) + 1 >= len(losses) - 20
     (final,) = (row.value for row in only_run().metrics() if row[:3] == ("val", "", "nll"))
     assert min(losses) - 0.02 < final <= min(losses) + 1e-6
 

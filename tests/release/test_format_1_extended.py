@@ -91,17 +91,22 @@ def test_a_stored_config_trains_the_same_model_into_the_same_place(cli, held, na
     cli("--config-path", named(name), "output_dir=again")
     again, then = only_run("again"), RunFolder(named(name))
     assert again.path.relative_to("again") == then.path.relative_to("outputs")
-    if name != "nests":  # its classes have so few groups that their shares are rounded at random
+    if name == "kinds-boosting":  # another library grows its trees now
+        assert again.record().metrics["nll"] < then.record().metrics["nll"] + 0.05
+    elif name != "nests":  # its classes have so few groups that their shares are rounded at random
         now, before = (run.predictions("test").arrays() for run in (again, then))
         key = "mean" if "mean" in before else "log_probs"
         tolerance = 0.05 if "notes" in name else 2e-3  # a randomised SVD follows the threads
         np.testing.assert_allclose(now[key], before[key], rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", ["kinds-ddu", "kinds-boosting", "masses-ensemble"])
+@pytest.mark.parametrize("name", ["kinds-ddu", "masses-ensemble"])
 def test_stored_training_survives_the_upgrade(cli, held, name):
     cli("--config-path", named(name), "metrics.bins=7")
     assert RunFolder(named(name)).record().networks_trained == 0
+
+
+BOOSTING = ("lr", "leaves", "leaf_size", "l2", "column_share")
 
 
 @pytest.mark.parametrize("overrides", CONFIGS)
@@ -114,6 +119,8 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
         today["method"]["normalise"] = config["method"]["normalise"]
     if overrides == "experiment=paper_ddu_cifar10":  # it has come closer to the authors' code
         today["method"] |= {"jitter": config["method"]["jitter"], "class_priors": True}
+    if today["method"]["name"] == "boosting":  # whose defaults have changed with its library
+        today["method"] |= {name: config["method"][name] for name in BOOSTING}
     assert build(Job, today).key.config_id == config_id
 
 

@@ -129,9 +129,9 @@ class Prediction:
         return {"log_probs": self.log_probs, **spread, **scores}
 
     def with_logits(self, logits: Tensor) -> "Prediction":
-        """Other probabilities, with their entropy and confidence. The other scores stay."""
+        """Other probabilities, with their entropy and confidence. All else stays."""
         new = Prediction.from_log_probs(logits)
-        return replace(new, scores=self.scores | new.scores)
+        return replace(self, log_probs=new.log_probs, scores=self.scores | new.scores)
 
     def with_scores(self, **scores: Tensor) -> "Prediction":
         added = {name: precise(score) for name, score in scores.items()}

@@ -54,6 +54,8 @@ def fit(
         predictor = method.fit(RunContext(data, trainer, seed, log))
     seconds = clock(device) - started - log.engine_seconds + log.feature_seconds
     model = SavedModel(data.stem, predictor, data.data.task, data.data.preprocessing, device)
+    if UNFAMILIARITY in (method.ood_score, method.error_score):
+        model.unfamiliarity = data.unfamiliarity()
     return Fitted(model, data, log, {"fit": seconds})
 
 

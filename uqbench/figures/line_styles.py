@@ -18,7 +18,8 @@ _SHAPES = {
 }
 _DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
 _SALT = 9473  # with it, the commonest methods differ in colour, and all built-in ones in something
-_NEXT_SHAPE = {"natpn_paper", "gp"}  # later ones that would look like postnet and laplace
+# Later methods that would otherwise look like an earlier one.
+_NEXT_SHAPE = {"natpn_paper", "gp", "table_network", "blend_networks"}
 
 
 class LineStyle(NamedTuple):

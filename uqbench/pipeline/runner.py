@@ -23,7 +23,6 @@ from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Fitting, Scored
 from uqbench.results.scored import write_scored
-from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed
 
@@ -35,6 +34,8 @@ def run(
     fitted = fit(job.composed, prepared, job.trainer, job.fitting_seed, on_epoch)
     data, model, log, declared = prepared.data, fitted.model, fitted.log, job.declared
     latency_ms = model.latency_ms(data.splits[job.evaluate].inputs)  # of the method alone
+    if not (model.unfamiliarity or job.dataset.inner_fold):  # whose model is only ever compared
+        model.unfamiliarity = prepared.unfamiliarity()
     predictions = _predictions(job, fitted)
     doubts = _diagnosis(job, fitted, predictions)
     scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
@@ -88,8 +89,6 @@ def prefetch(part: int | None, job: Job, _: Callable[[str], None]) -> None:
 
 def _predictions(job: Job, fitted: Fitted) -> dict[str, Outputs]:
     data = fitted.data.data
-    if UNFAMILIARITY in job.declared or not job.dataset.inner_fold:  # else it is only compared
-        fitted.model.unfamiliarity = fitted.data.unfamiliarity()
     held_out = [own for own in data.splits.items() if own[1].role not in (Role.TRAIN, Role.INNER)]
     shifted = shifted_splits(data.splits[job.evaluate], data) if job.shift else ()
     predictions = fitted.predict(chain(held_out, shifted))

@@ -1,0 +1,131 @@
+"""`uqbench choose` as it is by default."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import uqbench
+from tests.support import QUICK, fewer, runs
+
+TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y", "figures=false")
+HERE = ("method=logistic,forest", "method.trees=20", "hydra/launcher=basic")
+
+
+@pytest.fixture(autouse=True)
+def _without_figure_files(monkeypatch):
+    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+
+
+def rows(count, seed, bend=3):
+    """A slope over many inputs suits a linear model, and the ring in two others suits trees."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(count, 8)), columns=list("abcdefgh"))
+    logits = frame[list("cdefgh")].sum(axis=1) + bend * np.sign(np.hypot(frame.a, frame.b) - 1.2)
+    return frame.assign(y=logits + random.logistic(size=count) > 0)
+
+
+def choice(output_dir="outputs"):
+    return json.loads(Path(output_dir, "chosen/choice.json").read_text())
+
+
+def test_it_blends_its_portfolio_on_all_rows_and_its_figures_hold_on_new_ones(cli):
+    rows(700, 0).to_csv("train.csv", index=False)
+    (new := rows(4000, 1)).to_csv("new.csv", index=False)
+    words = ("choose", *TABLE, *fewer("method=blend"), "method.folds=4")
+    printed = " ".join(cli(*words).out.split())
+    weights = {member["name"]: member["weight"] for member in choice()["members"]}
+    assert (choice()["method"], sum(weights.values())) == ("blend", pytest.approx(1))
+    assert {*weights, "blend"} <= {each["label"] for each in choice()["candidates"]}
+    assert all(sentence in printed for sentence in choice()["reasons"])
+    for part in ("train 700", "the best single method", "ms per input, against", "On 700 rows"):
+        assert part in printed
+
+    model = uqbench.load("outputs/chosen")
+    found = model.predict(new).to_frame()
+    nll = -np.log(np.where(new.y, found.prob_True, found.prob_False)).mean()
+    assert nll < choice()["test"]["nll"] + 0.03 < 0.55
+    covered = [str(y) in members for y, members in zip(new.y, found.conformal_set, strict=True)]
+    assert 0.88 < np.mean(covered) < 0.95
+    assert 0.02 < found.is_ood.mean() < 0.08
+    assert model.predict(new.assign(a=50)).is_ood.all()
+
+    before = choice(), [run.record() for run in runs()]
+    cli(*words)
+    assert (choice(), [run.record() for run in runs()]) == before
+    assert not Path("outputs/replaced").exists()
+
+
+def test_shuffled_labels_teach_nothing(cli):
+    rows(400, 0).assign(y=rows(400, 1).y).to_csv("train.csv", index=False)
+    cli("choose", *TABLE, *HERE)
+    assert choice()["reasons"][0].startswith("Nothing was learned")
+    assert not choice()["is_settled"]
+
+
+def test_a_blend_that_gains_nothing_gives_way(cli):
+    chosen = uqbench.choose(*HERE, "figures=false", data=rows(2500, 0, bend=0), label="y")
+    assert (chosen.method, chosen.members) == ("logistic", {"logistic": 1})
+    assert set(chosen.leaderboard().label) == {"blend", "logistic", "forest"}
+    assert "simpler model is kept" in " ".join(chosen.reasons)
+
+
+def test_the_scores_follow_the_validation_data_and_never_the_test_set(cli):
+    rows(300, 0).to_csv("train.csv", index=False)
+    rows(60, 1).drop(columns="y").assign(a=4).to_csv("spare.csv", index=False)
+    files = (
+        "dataset.test_path=test.csv",
+        "+dataset.ood.far=far.csv",
+        "+dataset.val_ood.far=spare.csv",
+    )
+    for turn in (0, 1):
+        rows(100, 2).assign(y=rows(100, 2 + turn).y).to_csv("test.csv", index=False)
+        (rows(60, 3).drop(columns="y") * (9, 0.1)[turn]).to_csv("far.csv", index=False)
+        cli("choose", "--for", "ood", *TABLE, *HERE, *files, f"output_dir=o{turn}")
+    first, second = choice("o0"), choice("o1")
+    for name in ("method", "members", "candidates"):
+        assert first[name] == second[name]
+    assert first["test"]["nll"] < second["test"]["nll"]
+    assert first["test"]["auroc_far"] > 0.99
+    assert "OOD score is unfamiliarity, the best of" in " ".join(first["reasons"])
+
+
+def test_a_bound_on_the_error_gets_rows_of_its_own(cli):
+    rows(1500, 0).to_csv("train.csv", index=False)
+    assert "train 1,350, cal 150" in cli("choose", *TABLE, *HERE, "metrics.max_error=0.3").out
+    record = json.loads(Path("outputs/chosen/run.json").read_text())
+    assert record["out_of_fold"] == ["test", "val"]
+    assert "with 95% confidence errs on at most 30%" in " ".join(choice()["reasons"])
+
+
+def test_a_member_with_a_score_lends_it_to_a_blend_of_images(cli):
+    words = ("method=softmax,ddu", "score=knn", "backbone.width=16", "hydra/launcher=basic")
+    chosen = uqbench.choose(*words, *QUICK, "dataset.holdout=[4,5,6,7,8,9]")
+    assert set(chosen.leaderboard().label) == {"blend", "softmax+knn", "ddu+knn"}
+    images = np.zeros((2, 8, 8), np.uint8)
+    stored = uqbench.load(chosen.path).predict(images)
+    assert np.array_equal(chosen.load().predict(images).probs, stored.probs)
+
+
+def test_out_of_time_it_keeps_what_is_fitted(process, tmp_path):
+    rows(300, 0).to_csv(tmp_path / "train.csv", index=False)
+    process("choose", *TABLE, "--time", "0.1", "workers=1", WANDB_MODE="disabled")
+    found = choice(tmp_path / "outputs")
+    assert (found["method"], found["is_settled"]) == ("logistic", False)
+    assert "There was no time for" in found["reasons"][1]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["backbone=mlp,resffn"], "add --single"),
+        (["--time", "9", "tune.trials=2"], "cannot bound the tuning"),
+        (["--time", "-1"], "positive number"),
+    ],
+)
+def test_what_a_blend_cannot_do_is_refused_at_once(cli, words, advice):
+    rows(100, 0).to_csv("train.csv", index=False)
+    assert advice in cli("choose", *TABLE, "method=softmax", *words, status=1).message
+    assert not runs()

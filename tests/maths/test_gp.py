@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
+
+from uqbench.maths.gp import Kernel, Posterior, best_kernel
+
+LENGTHS, SIGNAL, NOISE = np.array([0.7, 3.0]), 2.0, 0.05
+
+
+def wave(count):
+    torch.manual_seed(count)
+    points = 2 * torch.randn(count, 2)
+    return points, (2 * points[:, :1]).sin() + 0.1 * torch.randn(count, 1)
+
+
+def posterior(points, targets, inducing):
+    kernel = Kernel(*(torch.tensor(np.float64(value)) for value in (LENGTHS, SIGNAL, NOISE)))
+    return Posterior().fit(points, targets, kernel, inducing)
+
+
+def exact(points, targets, new):
+    oracle = GaussianProcessRegressor(
+        SIGNAL * Matern(LENGTHS, nu=2.5), alpha=SIGNAL * NOISE, optimizer=None
+    )
+    mean, deviation = oracle.fit(points.numpy(), targets.numpy()).predict(new.numpy(), True)
+    return mean, deviation**2
+
+
+def test_with_every_point_inducing_it_is_scikit_learns():
+    (points, targets), (new, _) = wave(120), wave(30)
+    found = posterior(points, targets, inducing=500)(new)
+    for ours, theirs in zip(found, exact(points, targets, new), strict=True):
+        np.testing.assert_allclose(ours[:, 0], theirs, atol=1e-4)
+
+
+def test_with_fewer_it_is_near_that_and_far_away_it_is_the_prior():
+    (points, targets), (new, _) = wave(1200), wave(50)
+    fitted = posterior(points, targets, inducing=300)
+    assert np.median(abs(fitted(new)[0][:, 0].numpy() - exact(points, targets, new)[0])) < 0.02
+    assert [value.item() for value in fitted(torch.full((1, 2), 99.0))] == pytest.approx(
+        [0, SIGNAL]
+    )
+
+
+def test_the_kernel_finds_the_noise_and_the_input_that_matters():
+    lengths, signal, noise = best_kernel(*wave(250), steps=60)
+    assert lengths[1] > 5 * lengths[0]
+    assert (signal * noise).sqrt().item() == pytest.approx(0.1, rel=0.3)

@@ -1,0 +1,160 @@
+"""Bags and blends: their maths, and that no row is predicted by a model that saw it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.optimize import minimize_scalar
+from scoringrules import crps_mixnorm, logs_mixnorm
+from torch import nn
+
+import uqbench
+from tests.support import fewer, job
+from uqbench.core.data import Split
+from uqbench.core.forecast import Forecast
+from uqbench.core.learner import stopping_losses
+from uqbench.core.prediction import Prediction
+from uqbench.core.splitting import folds_of, scored_rows
+from uqbench.engine.fit import fit as fit_method
+from uqbench.methods.bag import Bag, cross_fitted
+from uqbench.methods.blend import crps_of, greedy_weights, nll_of
+from uqbench.metrics.distributions import distribution_of
+
+POOLED = ("dataset.val=0", "dataset.cal=0", "dataset.test=0")
+RANDOM = np.random.default_rng
+
+
+def table(path, frame, answer="label"):
+    frame.to_csv(file := path / "t.csv", index=False)
+    return "dataset=table", f"dataset.path={file}", f"dataset.{answer}=y", *POOLED
+
+
+def noise(count, seed=0):
+    return pd.DataFrame(RANDOM(seed).normal(size=(count, 12))).add_prefix("x")
+
+
+@pytest.mark.parametrize("tie", [None, "groups", "times"])
+@pytest.mark.parametrize("count", [2, 5, 8])
+def test_folds_score_each_row_once_and_keep_groups_and_time(tie, count):
+    ties, rows = RANDOM(0).integers(30, size=200), np.arange(200)
+    pool = Split(rows, rows % 3, rows, **({tie: ties} if tie else {}))
+    folds = folds_of(pool, count)
+    assert sorted(np.concatenate([fold.scored for fold in folds])) == list(scored_rows(pool))
+    assert len(scored_rows(pool)) == ((ties > np.median(ties)).sum() if tie == "times" else 200)
+    for train, scored in folds:
+        assert not np.isin(*((ties[scored], ties[train]) if tie else (scored, train))).any()
+        assert tie != "times" or ties[train].max() < ties[scored].min()
+
+
+def test_a_fold_is_stopped_by_the_others_and_cross_fitted_on_them():
+    assert stopping_losses(np.array([[1.0, 2, 4]])).tolist() == [[6, 5, 3]]
+    rows = np.arange(40)
+    folds = folds_of(Split(rows, rows % 2, rows), 4)
+
+    def fitted_on(fitting):
+        def predict(asked):
+            found = Prediction.from_log_probs(torch.zeros(len(asked), 2))
+            return found.with_scores(row=asked, seen=torch.isin(asked, fitting))
+
+        return predict
+
+    scores = cross_fitted(folds, fitted_on).scores
+    assert scores["row"].tolist() == list(rows)
+    assert not scores["seen"].any()
+
+
+def gaussians(count=50):
+    means, scales = RANDOM(0).normal(size=(count, 3)), RANDOM(1).uniform(0.5, 2, (count, 3))
+    columns = zip(torch.tensor(means).split(1, 1), torch.tensor(scales).split(1, 1), strict=True)
+    return means, scales, [Forecast.from_gaussians(mean, scale**2) for mean, scale in columns]
+
+
+def test_a_weighted_mixture_has_the_crps_and_nll_of_scoringrules():
+    (means, scales, votes), weights = gaussians(), np.array([0.7, 0.3, 0.0])
+    targets, tiled = RANDOM(2).normal(size=50), np.tile(weights, (50, 1))
+    mixed = Forecast.mixed(votes, torch.tensor(weights))
+    mixture = distribution_of({name: array.numpy() for name, array in mixed.arrays().items()})
+    wanted = crps_mixnorm(targets, means, scales, tiled)
+    np.testing.assert_allclose(mixture.crps(targets), wanted)
+    np.testing.assert_allclose(mixture.nll(targets), logs_mixnorm(targets, means, scales, tiled))
+    np.testing.assert_allclose(mixture.cdf(mixture.quantile(0.2)), 0.2)
+    assert crps_of(votes, torch.tensor(targets))(weights[None]) == pytest.approx(wanted.mean())
+    variance = (means**2 + scales**2) @ weights - (means @ weights) ** 2
+    np.testing.assert_allclose(mixed.scores["spread"] ** 2, variance)
+
+
+def test_greedy_weights_come_near_the_best_and_leave_a_useless_member_out():
+    torch.manual_seed(0)
+    truth = torch.randn(4000, 3, dtype=torch.float64) * 2
+    labels = torch.multinomial(truth.softmax(1), 1)[:, 0]
+    blurred = [truth + size * torch.randn_like(truth) for size in (1, 1.5)]
+    votes = list(map(Prediction.from_log_probs, [*blurred, -truth]))
+
+    def nll(share):
+        mixed = Prediction.mixed(votes, torch.tensor([share, 1 - share, 0], dtype=torch.float64))
+        return -mixed.log_probs[range(4000), labels].mean().item()
+
+    weights = greedy_weights(nll_of(votes, labels), 3, steps=30, rows=4000)
+    assert weights[0] == pytest.approx(minimize_scalar(nll, bounds=(0, 1)).x, abs=0.05)
+    assert (weights[2], weights.sum()) == (0, pytest.approx(1))
+
+
+class Memory(uqbench.Predictor):
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = nn.Buffer(seen)
+
+    def forward(self, inputs):
+        is_seen = torch.isin(inputs[:, 0], self.seen)
+        return Prediction.from_logits(inputs[:, :2]).with_scores(seen=is_seen)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memoriser(uqbench.Method):
+    def fit(self, ctx):
+        batches = [*ctx.batches("train"), *ctx.batches("val")]
+        return Memory(torch.cat([inputs[:, 0] for inputs, _ in batches]))
+
+    def rebuild(self, blueprint):
+        return Memory(torch.empty(0))
+
+
+@pytest.mark.parametrize(
+    ("more", "scored", "seen"), [((), 120, 0.75), (("dataset.time=day",), 60, 1)]
+)
+def test_a_bag_learns_from_all_rows_and_scores_none_that_it_saw(tmp_path, more, scored, seen):
+    words = table(tmp_path, noise(120).assign(day=range(120), y=np.arange(120) % 2))
+    asked = job("method=bag", *words, *more, f"output_dir={tmp_path}")
+    base = Memoriser(name="memory", ood_score="seen")
+    bag = Bag(name="bag", ood_score="seen", base=base, folds=4, refit=False)
+    with asked.prepared() as data:
+        fitted = fit_method(bag, data, asked.trainer, 0)
+        test = fitted.predict([("test", data.data.splits["test"])])["test"]
+        again = fitted.model.predict(data.data.splits["train"].inputs)
+    assert (len(test), test.scores["seen"].max()) == (scored, 0)
+    assert again.scores["seen"].tolist() == [seen] * 120
+
+
+@pytest.mark.parametrize("answer", ["label", "target"])
+def test_on_noise_no_member_seems_to_have_learned_out_of_fold(fit, tmp_path, answer):
+    frame = noise(240).assign(
+        y=RANDOM(1).integers(2, size=240) + (answer == "target") * RANDOM(2).random(240)
+    )
+    words = ("method=blend", *table(tmp_path, frame, answer))
+    found = fit(*words, *fewer(*words), "method.members.gp.steps=30", "method.folds=4")
+    constant = np.log(2) if answer == "label" else frame.y.std()
+    assert 0.98 < found.metrics["nll" if answer == "label" else "rmse"] / constant < 1.08
+
+
+def test_a_class_of_one_row_and_a_column_without_news_stop_no_member(fit, tmp_path):
+    frame = noise(90).assign(x1=0.0, y=lambda rows: (rows.x0 > 0).astype(str))
+    frame.loc[0, "y"] = "lone"
+    words = ("method=blend", *table(tmp_path, frame))
+    assert fit(*words, *fewer(*words)).metrics["accuracy"] > 0.85
+
+
+def test_another_method_is_refused_without_test_rows(cli, tmp_path):
+    words = table(tmp_path, noise(90).assign(y=np.arange(90) % 2))
+    assert "method=bag" in cli("method=logistic", *words, status=1).message
