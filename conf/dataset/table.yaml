@@ -25,7 +25,7 @@ holdout: []  # classes that serve as OOD
 time: auto  # test on the latest rows of this column; auto finds a date that the data move with
 test_groups: []  # test on these values of the group column
 test_path: null  # test on this labelled file
-test: 0.2  # unless test_groups or test_path gives the test set
+test: 0.2  # unless test_groups or test_path gives the test set; bag and blend allow 0
 val: 0.1
 cal: 0.1
 split_seed: 0

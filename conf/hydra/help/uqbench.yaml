@@ -5,7 +5,7 @@ template: |
   uqbench trains a model with uncertainty, and measures its accuracy, calibration and OOD detection.
 
     uqbench choose dataset=table dataset.path=FILE dataset.label=COLUMN
-                                                      tune, compare, and pick a model
+                                                      build the best model for your data
     uqbench choose ... dataset.target=COLUMN          the same for a number to predict
     uqbench method=ddu dataset=mnist                  one run
     uqbench -m method=softmax,ddu seed=0,1,2          a sweep, with a leaderboard
