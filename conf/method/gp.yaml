@@ -3,3 +3,6 @@ name: gp
 ood_score: gp_variance
 steps: 30  # on the marginal likelihood, which fit the length scales
 inducing: 1500  # at most; with no more training rows than this, its mean is exact
+search_space:
+  probabilities:
+    steps: {low: 10, high: 100, log: true}

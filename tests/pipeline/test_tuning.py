@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import QUICK, only_run, options, runs, same_predictions
+from tests.support import ON_FOLDS, QUICK, only_run, options, runs, same_predictions
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import make_plan
 from uqbench.selection.search_space import Dimension, Range, Search, extremes, read_space
@@ -172,7 +172,7 @@ def test_every_built_in_search_space_is_valid(group):
     for name in options(group):
         (request,) = make_plan([f"{group}={name}"], sweeps=False).requests
         space = read_space(request.config[group], group)
-        assert space or name in ("softmax", "temperature", "ensemble", "fdbd")
+        assert space or name in ("softmax", "temperature", "ensemble", "fdbd", *ON_FOLDS)
         for dimension in space:
             for value in extremes(dimension):
                 assert job_of(request.having({dimension.name: value}))

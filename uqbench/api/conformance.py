@@ -86,7 +86,7 @@ def _fit_and_check(
     )
     scores = set(stored.scores) - {UNFAMILIARITY}
     _require(
-        set(job.composed.score_names() or scores) == scores,
+        set(job.composed.score_names() or scores) - {UNFAMILIARITY} == scores,
         f"{name}'s ood_score must list exactly {sorted(scores)}",
     )
 

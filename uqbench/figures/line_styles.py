@@ -18,8 +18,8 @@ _SHAPES = {
 }
 _DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
 _SALT = 9473  # with it, the commonest methods differ in colour, and all built-in ones in something
-# Later methods that would otherwise look like an earlier one.
-_NEXT_SHAPE = {"natpn_paper", "gp", "table_network", "blend_networks"}
+# Later methods that would look like an earlier one skip so many shapes.
+_SKIPS = {"natpn_paper": 1, "gp": 1, "table_network": 3, "blend_networks": 2}
 
 
 class LineStyle(NamedTuple):
@@ -36,5 +36,5 @@ class LineStyle(NamedTuple):
 def line_style_of(method: str, variant: int = 0) -> LineStyle:
     """The rows of one method keep its colour, and differ in shape and dashes."""
     colour, shape, *_ = hashlib.sha256(f"{_SALT}{method}".encode(errors="replace")).digest()
-    marker = list(_SHAPES)[(shape + variant + (method in _NEXT_SHAPE)) % len(_SHAPES)]
+    marker = list(_SHAPES)[(shape + variant + _SKIPS.get(method, 0)) % len(_SHAPES)]
     return LineStyle(_COLOURS[colour % len(_COLOURS)], marker, _DASHES[variant % len(_DASHES)])

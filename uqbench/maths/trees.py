@@ -70,8 +70,8 @@ class Forest(nn.Module):
         """[N, rounds, trees of a round]. All descend together, until every input is at a leaf."""
         nodes = self.roots.flatten().expand(len(inputs), -1)
         while True:
-            goes_right = inputs.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
-            nodes, above = self.branches.take(2 * nodes + goes_right).maximum(nodes), nodes
+            goes_right = inputs.gather(1, self.columns[nodes]) > self.thresholds[nodes]
+            nodes, above = self.branches.flatten()[2 * nodes + goes_right].maximum(nodes), nodes
             if nodes.equal(above):  # which comes about even in a damaged file, as none goes back
                 return nodes.unflatten(1, self.roots.shape)
 

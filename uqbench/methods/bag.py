@@ -35,7 +35,7 @@ class Models(nn.ModuleList):
         self.another = another
 
     def keep_parts(self, names: Sequence[str]) -> None:
-        self.extend(self.another() for _ in names[len(self) :])
+        self.extend(self.another().train(self.training) for _ in names[len(self) :])
 
 
 class Bagged(Predictor):

@@ -144,6 +144,12 @@ class Blend(Method):
             raise UserError("method.members is empty. A blend needs at least one method.")
         for bag in self.bags.values():
             bag.check(blueprint)
+        scores = [*get_args(SplitScore if blueprint.task.target else SampleScore), UNFAMILIARITY]
+        scores += [member.ood_score for member in self.members.values()]
+        if self.ood_score not in scores:
+            raise UserError(
+                f"method.ood_score should be one of: {', '.join(dict.fromkeys(scores))}."
+            )
 
     def fit(self, ctx: Context) -> Predictor:
         members = {name: bag.fit(ctx.noting_as(name)) for name, bag in self.bags.items()}
@@ -180,7 +186,7 @@ class Blend(Method):
         return Blended(members, self._lent)
 
     def score_names(self) -> tuple[str, ...]:
-        return (*_OF_THE_MIXTURE, *(member.ood_score for member in self.members.values()))
+        return ()  # they follow from the task, so `check` has them
 
     @property
     def _lent(self) -> dict[str, str]:

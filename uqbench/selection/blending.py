@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 
 from uqbench.config import CONF
+from uqbench.metrics.flag import DOUBTS
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, Request
 from uqbench.pipeline.session import session
 from uqbench.pipeline.sweep import run_jobs, started
 from uqbench.report.decisions import Decision, Goal
+from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.selection import choosing
 from uqbench.selection.choosing import Chosen
 from uqbench.selection.scores import best_scores
@@ -165,6 +167,9 @@ def _bagged(job: Job, settings: Config) -> Job:
 def _blended(bags: Sequence[Job], settings: Config) -> Job:
     members = {bag.method.name: bag.request.config["method"]["base"] for bag in bags}
     refit = [name for name in settings["refit"] if name in members]
+    scores = [bag.declared.ood_score for bag in bags]
+    if settings["ood_score"] not in (*scores, *DOUBTS):  # its member may have been left out
+        settings = settings | {"ood_score": UNFAMILIARITY}
     with_trainer = max(bags, key=lambda bag: bag.method.trains_network)  # which tuning may have set
     return with_trainer.having({"method": settings | {"members": members, "refit": refit}})
 

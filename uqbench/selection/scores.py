@@ -4,6 +4,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from uqbench.core.roles import Role
+from uqbench.metrics.flag import DOUBTS
 from uqbench.pipeline.job import Job
 from uqbench.report.runs import Run
 from uqbench.runtime.rules import UNFAMILIARITY
@@ -30,8 +31,7 @@ def best_scores(job: Job, verdict: Verdict) -> Scores:
         about_ood = f"the best of {len(aurocs)} on the validation OOD examples"
         about_ood += f" (AUROC {aurocs[ood_score]:.3f})"
     else:
-        ood_score = verdict.blend.first.record.ood_score if verdict.blend else usual.ood_score
-        ood_score = ood_score if ood_score in job.method.score_names() else UNFAMILIARITY
+        ood_score = UNFAMILIARITY if usual.ood_score in DOUBTS else usual.ood_score
         about_ood = "since there are no validation OOD examples to choose another by"
 
     aurcs = _figures(run, "aurc", Role.VAL)
