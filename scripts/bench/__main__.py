@@ -12,7 +12,7 @@ NAMES = (
     "report",
     "table",
     "choosing",
-    "choosing_rows",
+    "best_model",
     "shipping",
     "faults",
     "fuzz",

@@ -1,39 +1,41 @@
-"""`uqbench choose` on German credit: its time, and its winners beside each single method.
+"""What `uqbench choose` costs on a small table and a large one, and its shipped blend for one row.
 
-It needs tables/german-credit.csv in $UQBENCH_DATA. SPLITS=1 times it alone.
+It needs tables/german-credit.csv in $UQBENCH_DATA.
 """
 
+import csv
 import json
 import os
+import runpy
+import time
 from pathlib import Path
-from statistics import fmean
+from statistics import median
 from tempfile import TemporaryDirectory
 
-import yaml
+from scripts.bench.measure import UQBENCH, measure
+from scripts.bench.table import write_table
 
-from scripts.bench.measure import ROOT, UQBENCH, measure
+_MANY_ROWS, _TIMED_ROWS = 60_000, 1000
 
 
-def main() -> None:
-    file = Path(os.environ["UQBENCH_DATA"], "tables", "german-credit.csv").resolve()
-    table = ("dataset=table", f"dataset.path={file}", "dataset.label=class")
-    splits, winners = range(int(os.environ.get("SPLITS", "5"))), []
-    for split in splits:
-        with TemporaryDirectory() as folder:
-            cost = measure(
-                *UQBENCH, "choose", *table, f"dataset.split_seed={split}", folder=Path(folder)
-            )
-            choice = json.loads(Path(folder, "outputs/chosen/choice.json").read_text())
-        winners.append(choice["test"]["nll"])
-        print(f"split {split}: {cost}, {choice['method']}, test NLL {winners[-1]:.4f}", flush=True)
-
-    methods = yaml.safe_load((ROOT / "conf/choose.yaml").read_text())["candidates"]["probabilities"]
-    grid = f"method={','.join(methods)}", f"dataset.split_seed={','.join(map(str, splits))}"
-    rows = measure(*UQBENCH, "-m", *table, *grid, "figures=false").rows
-    means = {m: fmean(float(row["nll"]) for row in rows if row["method"] == m) for m in methods}
-    print(f"mean test NLL of the winners: {fmean(winners):.4f}")
-    print("of each method's defaults:", ", ".join(f"{m} {nll:.4f}" for m, nll in means.items()))
+def choose_and_ship(file: Path, label: str) -> None:
+    with TemporaryDirectory() as scratch:
+        folder, table = Path(scratch), ("dataset=table", f"dataset.path='{file}'")
+        cost = measure(*UQBENCH, "choose", *table, f"dataset.label={label}", folder=folder)
+        members = json.loads((folder / "outputs/chosen/choice.json").read_text())["members"]
+        measure(*UQBENCH, "ship", "outputs/chosen", "--out", "model", folder=folder)
+        predict, seconds = runpy.run_path(str(folder / "model/predict.py"))["predict"], []
+        with file.open() as lines:
+            for row in list(csv.DictReader(lines))[:_TIMED_ROWS]:
+                started = time.perf_counter()
+                predict(row)
+                seconds.append(time.perf_counter() - started)
+    latency = f"{1000 * median(seconds):.2f} ms for a raw row"
+    print(f"{file.name}: {cost}, {len(members)} members, {latency}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    choose_and_ship(Path(os.environ["UQBENCH_DATA"], "tables/german-credit.csv").resolve(), "class")
+    with TemporaryDirectory() as folder:
+        write_table(large := Path(folder, f"{_MANY_ROWS}-rows.csv"), _MANY_ROWS)
+        choose_and_ship(large, "label")

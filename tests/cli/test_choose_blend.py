@@ -52,6 +52,9 @@ def test_it_blends_its_portfolio_on_all_rows_and_its_figures_hold_on_new_ones(cl
     assert 0.02 < found.is_ood.mean() < 0.08
     assert model.predict(new.assign(a=50)).is_ood.all()
 
+    assert model.drift(new).moved == []
+    assert "the score unfamiliarity" in model.drift(new.assign(a=3 * new.a)).moved
+
     before = choice(), [run.record() for run in runs()]
     cli(*words)
     assert (choice(), [run.record() for run in runs()]) == before

@@ -77,8 +77,19 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
         pairs |= {
             key: with_rare_pooled(*pair) for key, pair in pairs.items() if isinstance(key, int)
         }
+    if run.record.out_of_fold:
+        pairs = {key: pair for key, pair in pairs.items() if not _follows_from_folds(key, *pair)}
     changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
     return Drift(size, _metrics(now), [] if of_inputs else [_NO_PROFILE], changes, _metrics(before))
+
+
+def _follows_from_folds(key: str | int, before: Histogram, now: Histogram) -> bool:
+    """A model of all rows does better than its folds' models, and has other scores than they."""
+    if key in ("accuracy", "coverage"):
+        return now.counts[0] / now.size >= before.counts[0] / before.size
+    if key in ("mae", f"score {UNFAMILIARITY}"):
+        return now.mean <= before.mean
+    return str(key).startswith("score ")
 
 
 def _stored_answers(run: OpenedRun, split: Outputs) -> Answers:
