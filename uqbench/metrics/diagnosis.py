@@ -96,12 +96,13 @@ def diagnose(
     )
 
 
-def has_learned(split: Outputs) -> bool:
-    """Whether it is shown to beat the best prediction that ignores the inputs."""
+def has_learned(split: Outputs, task: Task) -> bool:
+    """Whether it is shown to beat the training mean, or the training shares of the classes."""
     if isinstance(split, SplitForecasts):
-        gains = (split.labels - split.labels.mean()) ** 2 - split.losses**2
+        assert task.target
+        gains = (split.labels - task.target.mean) ** 2 - split.losses**2
     else:
-        shares = np.bincount(split.labels) / len(split)
+        shares = np.divide(task.class_counts, task.n_train)
         gains = -np.log(shares[split.labels]) - nll_terms(split.log_probs, split.labels)
     if split.groups is not None and len(np.unique(split.groups)) >= _LEAST_CASES:
         gains = np.bincount(np.unique(split.groups, return_inverse=True)[1], gains)

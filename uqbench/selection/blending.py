@@ -69,7 +69,7 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
 
             board = choosing.board_of([outcome for _, outcome in done], jobs[0].margins)
             late = [each.key.method for each in outcomes if each.status == "out of time"]
-            verdict = Verdict(board, failures, late)
+            verdict = Verdict(board, compared[0].data().task, failures, late)
             job = next(job for job, each in done if each.key == verdict.pick.first.record.key)
             scores = best_scores(job, verdict)
             listener.note(f"Storing {verdict.pick.label}.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from uqbench.core.data import Task
 from uqbench.metrics.diagnosis import has_learned
 from uqbench.pipeline.outcome import Outcome
 from uqbench.report import statistics
@@ -18,6 +19,7 @@ from uqbench.system.wording import in_words
 @dataclass(frozen=True)
 class Verdict:
     board: Board  # of the members, each as a bag, and of their blend
+    task: Task
     failures: Sequence[str]
     late: Sequence[str]  # the members that there was no time for
 
@@ -39,7 +41,7 @@ class Verdict:
 
         So the blend gives way only if it also gains nothing over a member that other rows chose.
         """
-        if self.blend is None or not self._has_learned(self.blend):
+        if self.blend is None or not self._has_learned:
             return self.single
         fitted = self.blend.first.record.fitted
         gains = self.blend.mean(self.metric) < self.single.mean(self.metric) or fitted["gain"] > 0
@@ -48,7 +50,7 @@ class Verdict:
     @property
     def is_settled(self) -> bool:
         decision = Decision(self.board, "probabilities")
-        is_whole = not (self.failures or self.late) and self._has_learned(self.blend or self.single)
+        is_whole = not (self.failures or self.late) and self._has_learned
         return is_whole and decision.is_settled and decision.cells[self.pick].leads
 
     def reasons(self, about_scores: Sequence[str], final: Outcome) -> list[str]:
@@ -60,10 +62,10 @@ class Verdict:
         cell = self.board.cells[self.metric][self.pick]
         figure = f"{self.metric.title} {cell.text}"
         figure += f" ({' to '.join(cell.bounds)})" if cell.bounds else ""
-        if not self._has_learned(self.blend or self.single):
+        if not self._has_learned:
             return (
-                "Nothing was learned: no model is shown to beat one that ignores the inputs. The "
-                f"best is {self.pick.label}, with {figure}."
+                "Nothing was learned that clearly beats ignoring the inputs. The best single "
+                f"method is {self.pick.label}, with {figure}."
             )
         return f"Use {'the blend' if self.pick is self.blend else self.pick.label}: {figure}."
 
@@ -95,6 +97,8 @@ class Verdict:
         slow, quick = (LATENCY.text(entry.mean(LATENCY)) for entry in (blend, single))
         yield f"In a batch it takes {slow} ms per input, against {quick}."
 
-    @staticmethod
-    def _has_learned(entry: Entry) -> bool:
-        return has_learned(entry.first.folder.predictions("val", scores=()))
+    @cached_property
+    def _has_learned(self) -> bool:
+        """Of the blend where there is one, since no choice among the members flatters it."""
+        folder = (self.blend or self.single).first.folder
+        return has_learned(folder.predictions("val", scores=()), self.task)
