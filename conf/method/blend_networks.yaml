@@ -10,5 +10,6 @@ _target_: uqbench.methods.Blend
 name: blend_networks
 ood_score: neg_log_density
 refit: []
+widest: {}
 folds: 5
 steps: 30

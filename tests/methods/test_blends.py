@@ -155,6 +155,13 @@ def test_a_class_of_one_row_and_a_column_without_news_stop_no_member(fit, tmp_pa
     assert fit(*words, *fewer(*words)).metrics["accuracy"] > 0.85
 
 
+def test_a_member_that_would_take_too_long_is_left_out(fit, tmp_path):
+    words = ("method=blend", *table(tmp_path, noise(90).assign(y=np.arange(90) % 3)))
+    found = fit(*words, *fewer(*words), "method.widest.forest=35", "method.widest.boosting=36")
+    assert found.log.fitted["left_out"] == ["forest"]
+    assert "forest" not in found.model.predictor.members
+
+
 def test_another_method_is_refused_without_test_rows(cli, tmp_path):
     words = table(tmp_path, noise(90).assign(y=np.arange(90) % 2))
     assert "method=bag" in cli("method=logistic", *words, status=1).message

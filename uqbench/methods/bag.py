@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from uqbench.core.learner import kept
 from uqbench.core.method import Blueprint, Context, Method, Predictor
-from uqbench.core.options import MOST_FOLDS
+from uqbench.core.options import MOST_FOLDS, Count
 from uqbench.core.splitting import Fold, row_order
 from uqbench.maths.precision import place
 from uqbench.methods.learners import LearnerMethod
@@ -93,10 +93,12 @@ class Bag(Method):
     supported_tasks = ("classification", "regression")
     training_effort = 8
     predicts_out_of_fold = True
+    unhashed = (*Method.unhashed, "widest")
 
     base: Method
     folds: Folds
     refit: bool
+    widest: Count | None = None
 
     @property
     def trains_network(self) -> bool:
@@ -105,6 +107,9 @@ class Bag(Method):
     def check(self, blueprint: Blueprint) -> None:
         if self.base.predicts_out_of_fold:
             raise UserError(f"method.base={self.base.name} has folds of its own already.")
+        width = blueprint.task.input_shape[0] * max(blueprint.task.n_classes, 1)
+        if self.widest and width > self.widest:
+            raise UserError(f"{self.name} would take too long on so many inputs and classes.")
         blueprint.require_task_of(self.base)
         self.base.check(replace(blueprint, n_val=blueprint.n_val or 1))  # a fold cuts its own
 

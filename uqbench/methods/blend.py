@@ -16,7 +16,7 @@ from torch.nn.functional import nll_loss
 
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.method import Blueprint, Context, Method, Predictor
-from uqbench.core.options import Few
+from uqbench.core.options import Count, Few
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.maths.precision import fitted_buffer, place
 from uqbench.methods.bag import Bag, Folds, cross_fitted, fold_count, scored_labels, thinned
@@ -119,6 +119,7 @@ class Blend(Method):
 
     members: dict[str, Method]
     refit: tuple[str, ...]
+    widest: dict[str, Count]
     folds: Folds
     steps: Few
 
@@ -135,24 +136,36 @@ class Blend(Method):
                 base=base,
                 folds=self.folds,
                 refit=name in self.refit,
+                widest=self.widest.get(name),
             )
             for name, base in self.members.items()
         }
 
+    def _usable(self, blueprint: Blueprint) -> dict[str, Bag]:
+        """The members that can work on these data."""
+        usable, reasons = {}, []
+        for name, bag in self.bags.items():
+            try:
+                bag.check(blueprint)
+                usable[name] = bag
+            except UserError as error:
+                reasons.append(str(error))
+        if not usable:
+            raise UserError(" ".join([f"No member of {self.name} can work here.", *reasons[:1]]))
+        return usable
+
     def check(self, blueprint: Blueprint) -> None:
-        if not self.members:
-            raise UserError("method.members is empty. A blend needs at least one method.")
-        for bag in self.bags.values():
-            bag.check(blueprint)
         scores = [*get_args(SplitScore if blueprint.task.target else SampleScore), UNFAMILIARITY]
-        scores += [member.ood_score for member in self.members.values()]
+        scores += [bag.ood_score for bag in self._usable(blueprint).values()]
         if self.ood_score not in scores:
             raise UserError(
                 f"method.ood_score should be one of: {', '.join(dict.fromkeys(scores))}."
             )
 
     def fit(self, ctx: Context) -> Predictor:
-        members = {name: bag.fit(ctx.noting_as(name)) for name, bag in self.bags.items()}
+        bags = self._usable(ctx.blueprint)
+        members = {name: bag.fit(ctx.noting_as(name)) for name, bag in bags.items()}
+        ctx.note(left_out=[name for name in self.members if name not in bags])
         votes: dict[str, Any] = {name: member.out_of_fold for name, member in members.items()}
         folds = ctx.folds(fold_count(self.folds, ctx.task.n_train))
         labels, blended = scored_labels(ctx, folds), Blended(members, self._lent)
@@ -179,7 +192,11 @@ class Blend(Method):
 
     def independent_fits(self) -> list[Callable[[Context], object]]:
         longest_first = sorted(self.bags.values(), key=lambda bag: -bag.base.training_effort)
-        return [fit for bag in longest_first for fit in bag.independent_fits() or [bag.fit]]
+        return [
+            partial(_if_usable, bag, fit)
+            for bag in longest_first
+            for fit in bag.independent_fits() or [bag.fit]
+        ]
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         members = {name: bag.rebuild(blueprint) for name, bag in self.bags.items()}
@@ -193,3 +210,8 @@ class Blend(Method):
         declared = {self.ood_score, self.error_score} - {*_OF_THE_MIXTURE}
         members = reversed(self.members.items())
         return {base.ood_score: name for name, base in members if base.ood_score in declared}
+
+
+def _if_usable(bag: Bag, fit: Callable[[Context], object], ctx: Context) -> object:
+    bag.check(ctx.blueprint)
+    return fit(ctx)

@@ -60,6 +60,8 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
             every = [*ended.values(), *outcomes]
             failures = [choosing.failure(each) for each in every if each.status == "failed"]
             done = [(bag, each) for bag, each in zip(bags, outcomes, strict=True) if each.record]
+            for each in (each for each in every if each.status == "left out"):
+                listener.note(f"Left out: {each.error}")
             if not done:
                 raise UserError(f"No member could be fitted. {[*failures, every[0].error][0]}")
             if len(done) > 1:
@@ -89,7 +91,8 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
 def _portfolio(plan: Plan) -> tuple[Config, list[Request]]:
     """The blend's own options, and a request for each member as a method by itself."""
     defaults, first = choosing.defaults()["portfolios"], plan.requests[0]
-    command = shlex.join(["uqbench", "choose", *_given(plan)])
+    program, *flags = shlex.split(first.command)[: -len(first.overrides) or None]
+    command = shlex.join([program, "choose", *flags, *_given(plan)])
     requests = [replace(request, command=command) for request in plan.requests]
     by_name = {request.config["method"]["name"]: request for request in requests}
     if list(by_name) == list(defaults.values()):
@@ -101,7 +104,7 @@ def _portfolio(plan: Plan) -> tuple[Config, list[Request]]:
     if not isinstance(settings.get("members"), dict):
         usual = yaml.safe_load((CONF / "method" / f"{defaults['vectors']}.yaml").read_text("utf-8"))
         del usual["defaults"]
-        return usual | {"error_score": settings.get("error_score")}, requests
+        return usual | {"error_score": settings.get("error_score"), "widest": {}}, requests
     shared = {"error_score": settings["error_score"]}
     return settings, [
         replace(request, is_optional=True).having({"method": shared | member | {"name": name}})
@@ -160,6 +163,7 @@ def _bagged(job: Job, settings: Config) -> Job:
         "base": base,
         "folds": settings["folds"],
         "refit": job.title in settings["refit"],
+        "widest": settings["widest"].get(job.title),
     }
     return job_of(replace(job.request, config=config))
 

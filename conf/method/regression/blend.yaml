@@ -16,5 +16,7 @@ members:
   binned_network: {depth: 2, bins: 16, dropout: 0.15, lr: 0.002}
 # These predict with one model of all rows, which is as good as their folds' average, and quicker.
 refit: [forest, boosting, shallow_boosting, gp]
+# Trees are slow, and left out, where the inputs times the classes are more than this.
+widest: {shallow_boosting: 10000, forest: 10000, boosting: 10000}
 folds: auto  # 8, and 5 from 5,000 rows on
 steps: 30  # greedy ones, each of which gives its member an equal share of the weight
