@@ -61,6 +61,14 @@ def test_it_blends_its_portfolio_on_all_rows_and_its_figures_hold_on_new_ones(cl
     assert not Path("outputs/replaced").exists()
 
 
+def test_the_order_of_the_members_does_not_move_their_weights(cli):
+    (frame := rows(400, 0)).to_csv("train.csv", index=False)
+    first = uqbench.choose(*TABLE, *HERE).load().predict(frame).probs
+    cli("choose", *TABLE, "method=forest,logistic", *HERE[1:], "metrics.alpha=0.2")
+    assert len({member["weight"] for member in choice()["members"]}) == 2
+    np.testing.assert_allclose(uqbench.load("outputs/chosen").predict(frame).probs, first)
+
+
 def test_shuffled_labels_teach_nothing(cli):
     rows(400, 0).assign(y=rows(400, 1).y).to_csv("train.csv", index=False)
     cli("choose", *TABLE, *HERE)

@@ -16,7 +16,7 @@ from uqbench.core.data import Split
 from uqbench.core.forecast import Forecast
 from uqbench.core.learner import stopping_losses
 from uqbench.core.prediction import Prediction
-from uqbench.core.splitting import folds_of, scored_rows
+from uqbench.core.splitting import Fold, folds_of, scored_rows
 from uqbench.engine.fit import fit as fit_method
 from uqbench.methods.bag import Bag, cross_fitted
 from uqbench.methods.blend import crps_of, greedy_weights, nll_of
@@ -49,9 +49,11 @@ def test_folds_score_each_row_once_and_keep_groups_and_time(tie, count):
 
 
 def test_a_fold_is_stopped_by_the_others_and_cross_fitted_on_them():
-    assert stopping_losses(np.array([[1.0, 2, 4]])).tolist() == [[6, 5, 3]]
     rows = np.arange(40)
-    folds = folds_of(Split(rows, rows % 2, rows), 4)
+    folds = folds_of(Split(rows, rows % 2, rows), 3)
+    assert stopping_losses(np.array([[1.0, 2, 4]]), folds).tolist() == [[6, 5, 3]]
+    alone = [folds[0], Fold(rows, rows[:0])]  # as with one period to score
+    assert stopping_losses(np.array([3.0, 0]), alone).tolist() == [3, 3]
 
     def fitted_on(fitting):
         def predict(asked):
@@ -165,3 +167,22 @@ def test_a_member_that_would_take_too_long_is_left_out(fit, tmp_path):
 def test_another_method_is_refused_without_test_rows(cli, tmp_path):
     words = table(tmp_path, noise(90).assign(y=np.arange(90) % 2))
     assert "method=bag" in cli("method=logistic", *words, status=1).message
+
+
+def test_corrupted_copies_of_training_rows_are_refused(cli, tmp_path):
+    words = (
+        "method=bag",
+        "method.base=logistic",
+        *table(tmp_path, noise(90).assign(y=np.arange(90) % 2)),
+    )
+    assert "dataset.test above 0" in cli(*words, "shift=true", status=1).message
+
+
+def test_other_groups_are_other_data_though_no_split_shows_them(tmp_path):
+    found = set()
+    for size in (2, 3):
+        frame = noise(90).assign(y=np.arange(90) % 2, site=np.arange(90) // size)
+        found.add(
+            job("method=bag", *table(tmp_path, frame), "dataset.group=site").data().fingerprint
+        )
+    assert len(found) == 2

@@ -48,6 +48,10 @@ class Text(Backbone):
             layers.extend([nn.Linear(width, width := self.width), nn.ReLU()])
         return layers, width
 
+    @property
+    def fits_stem(self) -> bool:
+        return self.name == TFIDF
+
     def text_encoder_identity(self, training: str) -> Any:
         return self.name, training if self.name == TFIDF else (self.max_tokens, self.fingerprint())
 

@@ -194,7 +194,12 @@ class Data:
     @cached_property
     def fingerprint(self) -> str:
         described = (self.class_names, self.preprocessing.reading)
-        return digest(self.training_fingerprint, self.split_fingerprints, described)
+        train = self.splits["train"]
+        # Where no rows are held out, no split shows the groups and times.
+        ties = [array for array in (train.groups, train.times) if array is not None]
+        ties = ties if self.out_of_fold else []
+        marks = self.training_fingerprint, self.split_fingerprints, described
+        return digest(*marks, *map(digest_array, ties))
 
 
 @dataclass(frozen=True, kw_only=True)

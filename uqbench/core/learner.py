@@ -47,9 +47,10 @@ def kept(folds: Sequence[Fold]) -> list[int]:
     return list(range(len(folds))) if len(folds[last].scored) else [last]
 
 
-def stopping_losses(losses: np.ndarray) -> np.ndarray:
+def stopping_losses(losses: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
     """From each fold's summed loss [..., folds] to the loss that it is stopped by.
 
-    That is the other folds', so that its own rows stay unseen. A lone fold has only its own.
+    That is the other folds', so that its own rows stay unseen, unless no other scores any.
     """
-    return losses.sum(-1, keepdims=True) - losses if losses.shape[-1] > 1 else losses
+    has_others = sum(len(fold.scored) > 0 for fold in folds) > 1
+    return losses.sum(-1, keepdims=True) - has_others * losses

@@ -72,6 +72,11 @@ class Backbone(Options, ABC):
         raise UserError(f"backbone={self.name} cannot read text. Use backbone=text.")
 
     @property
+    def fits_stem(self) -> bool:
+        """Whether its stem is fitted to the training inputs."""
+        return False
+
+    @property
     def has_stem(self) -> bool:
         return False
 

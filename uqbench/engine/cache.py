@@ -76,7 +76,8 @@ def load_state(module: nn.Module, state: Mapping[str, Tensor]) -> None:
         if hasattr(part, "keep_parts"):  # how many it has was decided in fitting
             prefix = f"{name}." if name else ""
             keys = [key.removeprefix(prefix) for key in state if key.startswith(prefix)]
-            part.keep_parts([*dict.fromkeys(key.partition(".")[0] for key in keys)])
+            with torch.random.fork_rng(devices=[]):  # new parts draw initial weights
+                part.keep_parts([*dict.fromkeys(key.partition(".")[0] for key in keys)])
     for name, tensor in (*module.named_buffers(), *module.named_parameters()):
         if not tensor.numel() and name in state:
             tensor.data = torch.empty_like(state[name], device=tensor.device)

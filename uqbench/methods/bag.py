@@ -83,7 +83,8 @@ def cross_fitted(
 
 def thinned(rows: Tensor) -> Tensor:
     """Enough of them to fit a few numbers to."""
-    return rows[:: -(-len(rows) // _MOST_CALIBRATING_ROWS)]
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    return rows[order[:_MOST_CALIBRATING_ROWS].sort().values]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +112,13 @@ class Bag(Method):
         if self.widest and width > self.widest:
             raise UserError(f"{self.name} would take too long on so many inputs and classes.")
         blueprint.require_task_of(self.base)
-        self.base.check(replace(blueprint, n_val=blueprint.n_val or 1))  # a fold cuts its own
+        task = blueprint.task
+        if not isinstance(self.base, LearnerMethod):  # those cope with a class that a fold lacks
+            share = 0.9 * (1 - 1 / fold_count(self.folds, task.n_train))  # and it cuts its own val
+            target = task.target and replace(task.target, n_train=int(share * task.n_train))
+            counts = tuple(int(share * count) for count in task.class_counts)
+            task = replace(task, class_counts=counts, target=target)
+        self.base.check(replace(blueprint, task=task, n_val=blueprint.n_val or 1))
 
     def fit(self, ctx: Context) -> Predictor:
         folds = ctx.folds(fold_count(self.folds, ctx.task.n_train))

@@ -87,16 +87,21 @@ class Mixer(nn.Module):
 
 
 class Members(nn.ModuleDict):
+    def __init__(self, member_of: Callable[[str], Predictor]) -> None:
+        super().__init__()
+        self.member_of = member_of
+
     def keep_parts(self, names: Sequence[str]) -> None:
-        for name in set(self) - set(names):
-            del self[name]
+        """In this order, which is that of the weights."""
+        self.clear()
+        self.update({name: self.member_of(name).train(self.training) for name in names})
 
 
 class Blended(Predictor):
-    def __init__(self, members: dict[str, Predictor], lent: dict[str, str]) -> None:
+    def __init__(self, member_of: Callable[[str], Predictor], lent: dict[str, str]) -> None:
         """`lent` has, for a score that the mixture lacks, the member that gives it."""
         super().__init__()
-        self.members, self.mixer, self.lent = Members(members), Mixer(), lent
+        self.members, self.mixer, self.lent = Members(member_of), Mixer(), lent
 
     def forward(self, inputs: Tensor) -> Any:
         votes = {name: member(inputs) for name, member in self.members.items()}
@@ -168,7 +173,7 @@ class Blend(Method):
         ctx.note(left_out=[name for name in self.members if name not in bags])
         votes: dict[str, Any] = {name: member.out_of_fold for name, member in members.items()}
         folds = ctx.folds(fold_count(self.folds, ctx.task.n_train))
-        labels, blended = scored_labels(ctx, folds), Blended(members, self._lent)
+        labels, blended = scored_labels(ctx, folds), Blended(members.__getitem__, self._lent)
 
         def of(rows: Tensor) -> list[Any]:
             return [vote.take(rows) for vote in votes.values()]
@@ -199,8 +204,7 @@ class Blend(Method):
         ]
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        members = {name: bag.rebuild(blueprint) for name, bag in self.bags.items()}
-        return Blended(members, self._lent)
+        return Blended(lambda name: self.bags[name].rebuild(blueprint), self._lent)
 
     def score_names(self) -> tuple[str, ...]:
         return ()  # they follow from the task, so `check` has them

@@ -102,7 +102,7 @@ class Trees(Learner):
                 break
         if not sizes.any():
             return Grown(boosters, [len(losses)], np.empty(0))
-        rounds = stopping_losses(np.array(losses)).argmin(axis=0) + 1
+        rounds = stopping_losses(np.array(losses), folds).argmin(axis=0) + 1
         return Grown(boosters, rounds.tolist(), np.sum(losses, axis=1) / sizes.sum())
 
     def _booster(self, settings: dict[str, Any], examples: Examples, fold: Fold) -> Any:

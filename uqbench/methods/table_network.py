@@ -198,7 +198,7 @@ class Training(Learner):
             if step % math.ceil(self.steps / _CHECKS) and step < self.steps:
                 continue
             losses = (_errors(average(inputs[scored]), labels[scored], task) * counted).sum(1)
-            judged = torch.from_numpy(stopping_losses(losses.numpy()))
+            judged = torch.from_numpy(stopping_losses(losses.numpy(), folds))
             is_better, least = judged <= least, least.minimum(judged)
             for old, new in zip(best.parameters(), average.parameters(), strict=True):
                 old[is_better] = new[is_better]

@@ -9,7 +9,7 @@ from typing import Any
 from uqbench.config.composer import Launcher
 from uqbench.pipeline import runner
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.processes import Processes
+from uqbench.pipeline.processes import Deadline, Processes
 from uqbench.pipeline.resources import CLUSTERS, Resources, starting_order
 from uqbench.pipeline.worker import Assignment, Parent, T, Work
 from uqbench.system.errors import UserError, cause, import_extra
@@ -38,11 +38,11 @@ class Executor:
         self._processes.close(kills=error is not None)
 
     def results(
-        self, tasks: Mapping[int, tuple[Work[T], Job]], until: float | None = None
+        self, tasks: Mapping[int, tuple[Work[T], Job]], until: Deadline | None = None
     ) -> Iterator[tuple[int, Any]]:
         """Each task's key and result, as it ends. An exception stands for a worker that died.
 
-        `until` is a time on the monotonic clock, at which this machine's workers are stopped.
+        At the deadline, this machine's workers are stopped.
         """
         if (self._is_serial and until is None) or not tasks:
             yield from ((key, work(job, self._note)) for key, (work, job) in tasks.items())
@@ -73,7 +73,7 @@ class Executor:
             yield keys[place], result
 
     def _tried_twice(
-        self, assignments: Sequence[Assignment[T]], until: float | None
+        self, assignments: Sequence[Assignment[T]], until: Deadline | None
     ) -> Iterator[tuple[int, Ending]]:
         """The second try runs alone, since most kills are for want of memory."""
         lost = []

@@ -172,6 +172,10 @@ class Job(ModelOptions):
                 prepared = PreparedData(data := self.data(), self.backbone, cache, device)
             if self.evaluate == "val" and "val" not in data.out_of_fold:
                 prepared.blueprint(self.trainer).require_validation("evaluate=val")
+            if self.shift and self.evaluate in data.out_of_fold:
+                raise UserError(
+                    f"shift=true needs unseen rows: set dataset.{self.evaluate} above 0."
+                )
             has_both = len(data.splits["val"]) and len(data.splits.get("cal", ()))
             has_both = has_both and "cal" not in data.out_of_fold
             self.metrics.require_fit(data.task, bool(has_both or self.dataset.inner_fold))

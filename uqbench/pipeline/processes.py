@@ -15,6 +15,7 @@ import torch
 from uqbench.engine.devices import stop_threads
 
 Call = Callable[[int], Any]  # it is given the number of its worker
+Deadline = Callable[[], float | None]  # gives a time on the monotonic clock, or None for not yet
 _number = 0
 
 
@@ -24,16 +25,19 @@ class Processes:
         self._pool: ProcessPoolExecutor | None = None
 
     def endings(
-        self, calls: Sequence[Call], at_once: int, until: float | None = None
+        self, calls: Sequence[Call], at_once: int, until: Deadline | None = None
     ) -> Iterator[tuple[int, Any]]:
         """Each call's place, and its result or exception, as it ends.
 
-        A worker's death ends all calls that are under way, and the rest go to new workers. Once one
-        has ended and the monotonic clock is past `until`, the others are dropped.
+        A worker's death ends all calls that are under way, and the rest go to new workers. At the
+        deadline, all that have not ended are dropped.
         """
         waiting, running = list(enumerate(calls)), dict[Future[Any], int]()
-        timeout = None
         while waiting or running:
+            timeout = end - time.monotonic() if until and (end := until()) is not None else None
+            if timeout is not None and timeout <= 0:
+                self.close(kills=True)
+                return
             try:
                 while waiting and len(running) < at_once:
                     message = cloudpickle.dumps(waiting[0][1])  # with a notebook's classes
@@ -43,9 +47,6 @@ class Processes:
                 self.close()
             for future in wait(running, timeout, FIRST_COMPLETED).done:
                 yield running.pop(future), future.exception() or future.result()
-            if until is not None and (timeout := until - time.monotonic()) <= 0:
-                self.close(kills=True)
-                return
 
     def close(self, kills: bool = False) -> None:
         if self._pool is not None:

@@ -69,7 +69,7 @@ def run_jobs(
     """Call in a session. `ended` has the outcomes, by place, of jobs that need not run.
 
     A single run that fails raises `UserError`. In a sweep, the failure is an outcome, and so
-    is a job that has not ended by `until` on the monotonic clock.
+    is a job that has not ended by `until` on the monotonic clock, once another has a result.
     """
     outcomes = dict(ended)
     for place, job in enumerate(jobs) if executor.has_workers else ():
@@ -80,7 +80,12 @@ def run_jobs(
         left = [job for _, job in tasks.values()]
         divisible = [job for job in left if job.method.independent_fits()]
         executor.prefetch([j] for j in divisible if resources.holds_up(j, left) and will_train(j))
-    for place, ending in chain(list(outcomes.items()), executor.results(tasks, until)):
+
+    def deadline() -> float | None:
+        return until if any(outcome.record for outcome in outcomes.values()) else None
+
+    endings = executor.results(tasks, None if until is None else deadline)
+    for place, ending in chain(list(outcomes.items()), endings):
         outcome = ending if isinstance(ending, Outcome) else _lost(jobs[place], ending)
         if outcome.status == "failed" and not jobs[place].request.in_sweep:
             raise UserError(outcome.error)

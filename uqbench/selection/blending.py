@@ -28,6 +28,7 @@ Config = dict[str, Any]
 _COMPARED = {
     "evaluate": "val",
     "dataset.inner_fold": [0, 1],  # which keeps these runs apart from the last one
+    "shift": False,
     "figures": False,
     "wandb.mode": "disabled",
 }
@@ -96,7 +97,7 @@ def _portfolio(plan: Plan) -> tuple[Config, list[Request]]:
     requests = [replace(request, command=command) for request in plan.requests]
     by_name = {request.config["method"]["name"]: request for request in requests}
     if list(by_name) == list(defaults.values()):
-        job = job_of(first)
+        job = _pooled(job_of(first))
         has_vectors = job.backbone.has_stem or job.data().modality in ("vector", "text")
         name = defaults["vectors" if has_vectors else "other"]
         requests = [each for each in requests if each.config["method"]["name"] == name]
@@ -138,12 +139,13 @@ def _require_blendable(jobs: Sequence[Job], goal: Goal, is_timed: bool) -> None:
 
 def _pooled(job: Job) -> Job:
     """With no rows held out, but those that the command or a guarantee asks for."""
-    shares = [
-        "val",
-        *["cal"] * (not job.metrics.max_error),
-        *["test"] * (not job.dataset.is_public),
-    ]
-    offered = [f"dataset.{name}" for name in shares if name in job.request.config["dataset"]]
+    dataset = job.request.config["dataset"]
+    shares = [] if job.dataset.is_public or job.shift else ["test"]
+    # A stem that has learned from the training rows makes them unlike new ones. And data that bring
+    # their own val may have collected it, like their test set, apart from the training rows.
+    if "val" in dataset and not job.backbone.fits_stem:
+        shares += ["val"] if job.metrics.max_error else ["val", "cal"]
+    offered = [f"dataset.{name}" for name in shares if name in dataset]
     nothing_tested = {"evaluate": "val"}  # a plain method would be refused
     return job.having({key: 0 for key in offered if key not in job.request.keys} | nothing_tested)
 

@@ -21,7 +21,9 @@ class Scores(NamedTuple):
 def best_scores(job: Job, verdict: Verdict) -> Scores:
     run, usual = verdict.pick.first, job.declared
     aurocs = _figures(run, "auroc", Role.OOD)
-    for other in (entry.first for entry in verdict.board.entries):
+    runs = {entry.first.record.method: entry.first for entry in verdict.board.entries}
+    in_order = [*job.request.config["method"].get("members", ()), *runs]  # the first one lends
+    for other in map(runs.__getitem__, in_order):
         score = other.record.ood_score
         # A blend can give the score of any member, and every model has its unfamiliarity.
         if aurocs and (verdict.pick is verdict.blend or score == UNFAMILIARITY):

@@ -55,7 +55,7 @@ class Verdict:
 
     def reasons(self, about_scores: Sequence[str], final: Outcome) -> list[str]:
         late = [f"There was no time for {in_words(self.late)}."] if self.late else []
-        about_model = *self._about_gain(), *about_scores
+        about_model = *self._about_gain(final), *about_scores
         return [self._headline(), *self.failures, *late, *about_model, *about_test(final)]
 
     def _headline(self) -> str:
@@ -69,7 +69,7 @@ class Verdict:
             )
         return f"Use {'the blend' if self.pick is self.blend else self.pick.label}: {figure}."
 
-    def _about_gain(self) -> Iterator[str]:
+    def _about_gain(self, final: Outcome) -> Iterator[str]:
         if self.blend is None:
             return
         blend, single, metric = self.blend, self.single, self.metric
@@ -77,7 +77,8 @@ class Verdict:
         if self.pick is single:
             yield f"A blend gains nothing over it ({texts[blend]}), so this simpler model is kept."
             return
-        weights = sorted(blend.first.record.fitted["weights"].items(), key=lambda item: -item[1])
+        assert final.record
+        weights = sorted(final.record.fitted["weights"].items(), key=lambda item: -item[1])
         shares = [f"{name} ({weight:.0%})" for name, weight in weights]
         yield f"It mixes {in_words(shares, len(shares))}."
         gain = statistics.difference(single.sample(metric), blend.sample(metric))
