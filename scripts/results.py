@@ -148,8 +148,8 @@ def main(output: Path) -> None:
     untuned = swept(
         output / "untuned",
         ("dataset=two_moons", f"method={','.join(CORE)}"),
-        ("dataset=ambiguous_mnist", "method=softmax,ddu,natpn,knn", "seed=0,1,2"),
-        ("dataset=ambiguous_mnist", "method=ddu", "method.normalise=false", "seed=0,1,2"),
+        ("dataset=ambiguous_mnist", "method=softmax,ddu,ddu_paper,natpn,knn", "seed=0,1,2"),
+        ("dataset=ambiguous_mnist", "method=ddu", "method.normalise=auto", "seed=0,1,2"),
     )
     tables = {
         "headline": ranks(classes, ("softmax", "ensemble", "mahalanobis", *CORE)),
