@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support import QUICK, ROOT
 
@@ -21,6 +22,7 @@ def test_the_examples_run(cli, request, monkeypatch, tmp_path, pretrained):
     monkeypatch.syspath_prepend(tmp_path)
     request.addfinalizer(lambda: sys.modules.pop("my_nets", None))
     namespace = {}
+    torch.manual_seed(0)  # the page saves an untrained network
     for language, code in BLOCKS:
         if module := re.match(r"# (\w+\.py)\n", code):
             Path(module[1]).write_text(code)

@@ -314,7 +314,7 @@ def test_ensembles_are_labelled_by_their_base(cli):
 def test_backbones_checkpoints_and_trees_meet_on_one_leaderboard(cli, tmp_path):
     random = np.random.default_rng(0)
     x, y = random.normal(size=(800, 4)), (np.arange(800) % 5 == 0).astype(int)
-    np.savez("rare.npz", x=x + y[:, None], y=y)
+    np.savez("rare.npz", x=x + 1.2 * y[:, None], y=y)
     (tmp_path / "linear.py").write_text("import torch\ndef net(): return torch.nn.Linear(4, 2)")
     for name, odds in {"a": 1.0, "b": 2.0}.items():  # blind, so that any scale of inputs suits them
         torch.save({"weight": torch.zeros(2, 4), "bias": torch.tensor([odds, 0])}, f"{name}.pt")

@@ -15,6 +15,7 @@ from uqbench.system.errors import UserError
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MOST_VALUES, _MOST_INPUTS, _LEAST_INPUTS = 2**20, 256, 16
 _CLEAR_ERRORS = 3
+_CLEAR_SHARE = 0.25  # of the errors; a network that knows little gains less on any scale by chance
 
 
 @torch.no_grad()
@@ -39,7 +40,8 @@ def require_usual_inputs(network: Network, data: Data) -> None:
     tried = {options: hits(inputs) for options, inputs in others.items()}
     options, best = max(tried.items(), key=lambda trial: int(trial[1].sum()), default=("", plain))
     gained, lost = int((best & ~plain).sum()), int((plain & ~best).sum())
-    if gained - lost > _CLEAR_ERRORS * math.sqrt(gained + lost):  # McNemar's test
+    by_chance = _CLEAR_ERRORS * math.sqrt(gained + lost)  # McNemar's test
+    if gained - lost > max(by_chance, _CLEAR_SHARE * int((~plain).sum())):
         raise UserError(
             f"Your network expects its inputs on another scale. On {len(labels)} training examples "
             f"its accuracy is {plain.float().mean():.2f}, and {best.float().mean():.2f} with "
