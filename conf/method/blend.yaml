@@ -1,6 +1,7 @@
 # The portfolio for tables, vectors and frozen features, from the cheapest member on.
 defaults:
   - /method@members.logistic: logistic
+  - /method@members.discriminant: discriminant
   - /method@members.shallow_boosting: boosting
   - /method@members.forest: forest
   - /method@members.boosting: boosting
@@ -16,8 +17,8 @@ members:
   shallow_boosting: {lr: 0.1, leaves: 6, leaf_size: 5, l2: 1.0}
   binned_network: {depth: 2, bins: 16, dropout: 0.15, lr: 0.002}
 # These predict with one model of all rows, which is as good as their folds' average, and quicker.
-refit: [logistic, forest, boosting, shallow_boosting, gp]
-# Trees are slow, and left out, where the inputs times the classes are more than this.
-widest: {shallow_boosting: 10000, forest: 10000, boosting: 10000}
+refit: [logistic, discriminant, forest, boosting, shallow_boosting, gp]
+# These are slow, and left out, where the inputs times the classes are more than this.
+widest: {discriminant: 2500, shallow_boosting: 10000, forest: 10000, boosting: 10000}
 folds: auto  # 8, and 5 from 5,000 rows on
 steps: 30  # greedy ones, each of which gives its member an equal share of the weight

@@ -132,6 +132,7 @@ class Data:
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
     input_names: tuple[str, ...] = ()  # where they have any, as a table's do
     one_hot: tuple[tuple[int, int], ...] = ()  # the spans of inputs that a new category leaves 0
+    dated: int = 0  # so many of the last inputs tell the time
     encodes_numbers: bool = False
     split_by: str = ""  # in words, unless the examples are split at random
     has_own_test: bool = False  # if so, it need not be like the other splits

@@ -92,7 +92,7 @@ class PreparedData:
         with random_stream(0, torch.device("cpu")):
             sample = train.take(among[torch.randperm(len(among))[: max(most, _SCORED_ROWS[0])]])
             score = Unfamiliarity()
-            score.fit(sample.ordered(), spans, of_texts=self.data.modality == "text")
+            score.fit(sample.ordered(), spans, self.data.modality == "text", self.data.dated)
             return place(score, self.device).eval()
 
     @cached_property

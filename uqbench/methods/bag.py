@@ -14,9 +14,11 @@ import torch
 from annotated_types import Ge, Le
 from torch import Tensor, nn
 
+from uqbench.core.forecast import Forecast
 from uqbench.core.learner import kept
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import MOST_FOLDS, Count
+from uqbench.core.prediction import Prediction
 from uqbench.core.splitting import Fold, row_order
 from uqbench.maths.precision import place
 from uqbench.methods.learners import LearnerMethod
@@ -27,6 +29,28 @@ from uqbench.system.errors import UserError
 Folds = Annotated[int, Ge(2), Le(MOST_FOLDS)] | Literal["auto"]
 _MANY_ROWS = 5000
 _MOST_CALIBRATING_ROWS = 10_000
+_EVEN_ROWS = 0.1  # the even odds weigh as much as this part of a row
+
+
+class Hedging(Scaling):
+    """A temperature, and a small share of even odds, since few rows cannot show a rarer error."""
+
+    doubt = 0.5  # the even odds bound the harm of too much sharpening
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.even = nn.Buffer(torch.zeros((), dtype=torch.float64))
+
+    def fit(self, prediction: Prediction | Forecast, labels: Tensor) -> dict[str, float]:
+        self.even.fill_(_EVEN_ROWS / (len(labels) + 1))
+        return super().fit(prediction, labels)
+
+    def forward(self, prediction: Prediction | Forecast) -> Prediction | Forecast:
+        scaled = super().forward(prediction)
+        if isinstance(scaled, Forecast):
+            return scaled
+        probs = scaled.log_probs.exp()
+        return scaled.with_logits(((1 - self.even) * probs + self.even / probs.shape[1]).log())
 
 
 class Models(nn.ModuleList):
@@ -45,7 +69,7 @@ class Bagged(Predictor):
 
     def __init__(self, models: Models) -> None:
         super().__init__()
-        self.models, self.scaling = models, Scaling()
+        self.models, self.scaling = models, Hedging()
 
     def forward(self, inputs: Tensor) -> Any:
         votes = [model(inputs) for model in self.models]
@@ -133,7 +157,7 @@ class Bag(Method):
         votes, labels = votes.take(torch.from_numpy(row_order(folds))), scored_labels(ctx, folds)
 
         def scaled(fitting: Tensor) -> Callable[[Tensor], Any]:
-            scaling = Scaling()
+            scaling = Hedging()
             scaling.fit(votes.take(fitting), labels[fitting])
             return lambda rows: scaling(votes.take(rows))
 

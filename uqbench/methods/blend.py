@@ -19,9 +19,16 @@ from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.options import Count, Few
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.maths.precision import fitted_buffer, place
-from uqbench.methods.bag import Bag, Folds, cross_fitted, fold_count, scored_labels, thinned
+from uqbench.methods.bag import (
+    Bag,
+    Folds,
+    Hedging,
+    cross_fitted,
+    fold_count,
+    scored_labels,
+    thinned,
+)
 from uqbench.metrics.distributions import distribution_of, mean_distance, mutual_distances
-from uqbench.posthoc.temperature import Scaling
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 
@@ -67,23 +74,17 @@ class Mixer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.weights, self.scaling = fitted_buffer(), Scaling()
-        self.uniform = nn.Buffer(torch.zeros((), dtype=torch.float64))  # its share
+        self.weights, self.scaling = fitted_buffer(), Hedging()
 
     def fit(self, votes: Sequence[Any], labels: Tensor, steps: int) -> "Mixer":
         loss_of: Any = crps_of if isinstance(votes[0], Forecast) else nll_of
         weights = greedy_weights(loss_of(votes, labels), len(votes), steps, len(labels))
         self.weights = torch.from_numpy(weights)
         self.scaling.fit(type(votes[0]).mixed(votes, self.weights), labels)
-        self.uniform.fill_(1 / (len(labels) + 1))  # so few rows cannot show a rarer error
         return self
 
     def forward(self, votes: Sequence[Any]) -> Any:
-        mixed = self.scaling(type(votes[0]).mixed(votes, self.weights))
-        if isinstance(mixed, Forecast):
-            return mixed
-        probs = mixed.log_probs.exp()
-        return mixed.with_logits(((1 - self.uniform) * probs + self.uniform / probs.shape[1]).log())
+        return self.scaling(type(votes[0]).mixed(votes, self.weights))
 
 
 class Members(nn.ModuleDict):

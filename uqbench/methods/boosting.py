@@ -28,7 +28,9 @@ from uqbench.methods.learners import LearnerMethod
 Share = Annotated[float, Gt(0), Le(1)]
 _PATIENCE = 20
 _ROUNDS_WITHOUT_VAL = 100
-_LEAST_GAIN = 1e-3  # of the loss, over the rounds of the patience
+# Over the rounds of the patience: a share of the loss, and in case that tends to 0, of its start.
+_LEAST_GAIN, _LEAST_OF_START = 1e-3, 2e-4
+_MOST_BINS = 16_384  # over all inputs; embeddings have hundreds, and need no fine ones
 
 
 class Grown(NamedTuple):
@@ -86,6 +88,8 @@ class Trees(Learner):
         seed: int,
     ) -> Grown:
         """All folds grow together, until their summed loss no longer falls."""
+        numbers = ((inputs != 0) & (inputs != 1)).any(axis=0).sum()
+        objective = objective | {"max_bin": int(np.clip(_MOST_BINS // (numbers + 1), 15, 255))}
         boosters = [
             self._booster(objective | {"seed": (seed + k) % 2**31}, Examples(inputs, values), fold)
             for k, (values, fold) in enumerate(zip(labels, folds, strict=True))
@@ -96,7 +100,8 @@ class Trees(Learner):
             for booster in boosters:
                 booster.update()
             losses.append(sizes * [sum(row[2] for row in each.eval_valid()) for each in boosters])
-            if (total := losses[-1].sum()) < best - _LEAST_GAIN * abs(total):
+            total = losses[-1].sum()
+            if total < best - max(_LEAST_GAIN * abs(total), _LEAST_OF_START * losses[0].sum()):
                 best, best_round = total, number
             elif sizes.any() and number - best_round >= _PATIENCE:
                 break

@@ -22,9 +22,8 @@ from uqbench.core.options import Count, Natural
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths.gp import Posterior, best_kernel
-from uqbench.methods.learners import LearnerMethod, VectorPredictor, centre_and_unit
+from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
 
-_LINEAR_DEVIATIONS = 2  # beyond them, a heavy tail counts by its logarithm
 _MOST_WORK = 1.5e10  # rows times the square of the inducing points
 _SOFTNESS = 0.05  # below about this, an indicator's estimate is read as a log-probability
 
@@ -32,19 +31,12 @@ _SOFTNESS = 0.05  # below about this, an indicator's estimate is read as a log-p
 class Process(nn.Module):
     """Its outputs are the means, the function's variance and the noise's."""
 
-    centre: Tensor
-    unit: Tensor
     prior: Tensor
 
-    def __init__(self, state: State | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.centre, self.unit, self.prior = (nn.Buffer(torch.empty(0)) for _ in range(3))
-        self.posterior = Posterior()
-        for name, tensor in self.state_dict(keep_vars=True).items() if state else ():
-            tensor.data = state[name]  # type: ignore[index]
-
-    def points(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.centre) / (_LINEAR_DEVIATIONS * self.unit)).asinh()
+        self.points, self.posterior = Squashing(), Posterior()
+        self.prior = nn.Buffer(torch.empty(0))
 
     def forward(self, inputs: Tensor) -> Tensor:
         means, variance = self.posterior(self.points(inputs))
@@ -64,7 +56,7 @@ class Regression(Learner):
         states, outputs = [], []
         for k, fold in enumerate(folds):
             process = Process()
-            process.centre, process.unit = centre_and_unit(examples.inputs[fold.train])
+            process.points.fit(examples.inputs[fold.train])
             process.prior = targets[fold.train].mean(0)
             points, rest = process.points(inputs[fold.train]), targets[fold.train] - process.prior
             # Two classes' indicators say the same, and would count twice.
@@ -93,7 +85,7 @@ class GP(LearnerMethod):
         return self.shared_with(Regression)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(Process(state), self.read)
+        return VectorPredictor(with_state(Process(), state), self.read)
 
     def read(self, outputs: Tensor) -> Any:
         logits = softplus(outputs[:, :-2] / _SOFTNESS).log()

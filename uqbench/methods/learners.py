@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from uqbench.core.learner import Learner, State
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import Prediction
 from uqbench.core.regression import for_noise
-from uqbench.maths.precision import place
+from uqbench.maths.precision import ModuleT, place
 from uqbench.posthoc.temperature import Scaling
 
 
@@ -65,9 +66,31 @@ class LearnerMethod(Method):
         return self.predictor(blueprint.task, None)
 
 
-def centre_and_unit(inputs: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Of each column. Indicators keep their unit, or a rare category would outweigh the rest."""
-    is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
-    deviation = inputs.std(axis=0)
-    unit = np.where(is_indicator | (deviation == 0), 1, deviation).astype(np.float32)
-    return torch.from_numpy(inputs.mean(axis=0)), torch.from_numpy(unit)
+class Squashing(nn.Module):
+    """Standardises each input. Beyond so many deviations, a heavy tail counts by its logarithm."""
+
+    centre: Tensor
+    unit: Tensor
+
+    def __init__(self, deviations: float = 2) -> None:
+        super().__init__()
+        self.deviations = deviations
+        self.centre, self.unit = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
+
+    def fit(self, inputs: np.ndarray) -> "Squashing":
+        """Indicators keep their unit, or a rare category would outweigh the rest."""
+        is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
+        deviation = inputs.std(axis=0)
+        unit = np.where(is_indicator | (deviation == 0), 1, deviation).astype(np.float32)
+        self.centre, self.unit = torch.from_numpy(inputs.mean(axis=0)), torch.from_numpy(unit)
+        return self
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return ((inputs - self.centre) / (self.deviations * self.unit)).asinh()
+
+
+def with_state(model: ModuleT, state: State | None) -> ModuleT:
+    """Its empty tensors take the state's shapes."""
+    for name, tensor in (state or {}).items():
+        attrgetter(name)(model).data = tensor
+    return model

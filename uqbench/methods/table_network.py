@@ -25,7 +25,7 @@ from uqbench.core.method import Predictor
 from uqbench.core.options import Few, Fraction, Many, Natural, NonNegative, Positive, Size
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
-from uqbench.methods.learners import LearnerMethod, VectorPredictor, centre_and_unit
+from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
 
 _MOST_BINS = 512
 _MOST_STOPPING_ROWS = 1024  # of a fold
@@ -37,8 +37,6 @@ _REFITS = 4  # networks on all rows, where they take the place of the folds'
 class Encoding(nn.Module):
     """Each input through an asinh, and then how far it is through each of its bins."""
 
-    centre: Tensor
-    unit: Tensor
     columns: Tensor
     low: Tensor
     width: Tensor
@@ -46,12 +44,13 @@ class Encoding(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.centre, self.unit, self.columns, self.low, self.width, self.mean = (
-            nn.Buffer(torch.empty(0)) for _ in range(6)
+        self.plain = Squashing(deviations=1)
+        self.columns, self.low, self.width, self.mean = (
+            nn.Buffer(torch.empty(0)) for _ in range(4)
         )
 
     def fit(self, inputs: np.ndarray, bins: int) -> "Encoding":
-        self.centre, self.unit = centre_and_unit(inputs)
+        self.plain.fit(inputs)
         is_between = (inputs > inputs.min(axis=0)) & (inputs < inputs.max(axis=0))
         numbers = np.flatnonzero(is_between.any(axis=0))
         levels = np.linspace(0, 1, min(bins, _MOST_BINS // max(len(numbers), 1)) + 1)
@@ -71,7 +70,7 @@ class Encoding(nn.Module):
         return ((inputs[:, self.columns] - self.low) / self.width).clamp(0, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        plain = ((inputs - self.centre) / self.unit).asinh()
+        plain = self.plain(inputs)
         if not len(self.columns):
             return plain
         return torch.cat([plain, self._filled(inputs) - self.mean], 1)
@@ -102,11 +101,9 @@ class Stack(nn.Module):
 class Networks(nn.Module):
     """The mean of a stack's probabilities, or of its means and variances."""
 
-    def __init__(self, task: Task, depth: int, state: State | None = None) -> None:
+    def __init__(self, task: Task, depth: int) -> None:
         super().__init__()
         self.task, self.encoding, self.stack = task, Encoding(), Stack(0, [0] * (depth + 2))
-        for name, tensor in self.state_dict(keep_vars=True).items() if state else ():
-            tensor.data = state[name]  # type: ignore[index]
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _pooled(self.stack(self.encoding(inputs)), self.task)
@@ -237,7 +234,7 @@ class TableNetwork(LearnerMethod):
         return self.shared_with(Training)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(Networks(task, self.depth, state), self.read)
+        return VectorPredictor(with_state(Networks(task, self.depth), state), self.read)
 
     def read(self, outputs: Tensor) -> Any:
         return Prediction.from_log_probs(outputs)

@@ -22,8 +22,8 @@ from uqbench.metrics.distributions import distribution_of
 _SOFTENING_DOUBT = 1.0  # networks are often far too sure, and softening one in error costs little
 
 
-def temperature_of(logits: Tensor, labels: Tensor) -> float:
-    return best_temperature(logits, labels, TEMPERATURE_DOUBT, _SOFTENING_DOUBT)
+def temperature_of(logits: Tensor, labels: Tensor, doubt: float = TEMPERATURE_DOUBT) -> float:
+    return best_temperature(logits, labels, doubt, _SOFTENING_DOUBT)
 
 
 def widening_of(forecast: Forecast, targets: Tensor) -> float:
@@ -44,6 +44,8 @@ def widening_of(forecast: Forecast, targets: Tensor) -> float:
 
 
 class Scaling(nn.Module):
+    doubt = TEMPERATURE_DOUBT  # of a sharpening
+
     def __init__(self) -> None:
         super().__init__()
         self.temperature = nn.Buffer(torch.ones((), dtype=torch.float64))
@@ -52,7 +54,7 @@ class Scaling(nn.Module):
         if isinstance(prediction, Forecast):
             self.temperature.fill_(widening_of(prediction, labels))
         else:
-            self.temperature.fill_(temperature_of(prediction.log_probs, labels))
+            self.temperature.fill_(temperature_of(prediction.log_probs, labels, self.doubt))
         return {"temperature": self.temperature.item()}
 
     def forward(self, prediction: Prediction | Forecast) -> Prediction | Forecast:

@@ -72,9 +72,16 @@ class Unfamiliarity(nn.Module):
         return self.clusters(self.standardised(points)).maximum(self.bounds(values))
 
     def fit(
-        self, examples: Iterable[Batch], one_hot: Sequence[tuple[int, int]], of_texts: bool
+        self,
+        examples: Iterable[Batch],
+        one_hot: Sequence[tuple[int, int]],
+        of_texts: bool,
+        dated: int = 0,
     ) -> None:
-        """`one_hot` has the spans of inputs that a new category leaves 0."""
+        """`one_hot` has the spans of inputs that a new category leaves 0.
+
+        The last `dated` inputs tell the time, and a new day is no novelty.
+        """
         batches = [inputs.cpu() for inputs, _ in examples]
         points, values = map(torch.cat, zip(*map(_described, batches), strict=True))
         is_vector = batches[0].ndim == 2
@@ -90,6 +97,7 @@ class Unfamiliarity(nn.Module):
         else:
             spread = spread.square().mean().sqrt().expand_as(spread)
         self.mean, self.unit = points.mean(0), torch.where(spread > 0, spread, 1)
+        self.unit[len(spread) - dated :] = math.inf
         points = points[torch.randperm(len(points))]
         if of_texts:
             self.clusters.fit_round(self.standardised(points))

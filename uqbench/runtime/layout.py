@@ -1,9 +1,6 @@
 """How a table's columns become a network's inputs, as plain data that a model is saved with."""
 
-import hashlib
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -13,123 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbench.runtime.cells import Cells, Coded, common_mark, numbers_among
+from uqbench.runtime.columns import UNKNOWN, Categories, Numbers, Spellings
+from uqbench.runtime.dates import Dates
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import Mark, folded, value_of
+from uqbench.runtime.spelling import Mark
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
-UNKNOWN = -1
-_NINES = re.compile(r"-?9{2,}(\.9+|\.0)?")
 _LARGEST_SCALED = 1e30
 _FEW_ROWS, _MOST_MET = 16, 1000
-
-
-def is_missing_code(value: float) -> bool:
-    """Whether it is what people write for "unknown", such as -999."""
-    return bool(_NINES.fullmatch(repr(float(value))))
-
-
-def is_beyond(values: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
-    return (values < (-np.inf if low is None else low)) | (
-        values > (np.inf if high is None else high)
-    )
-
-
-@dataclass(frozen=True)
-class Spellings:
-    """Finds a text among known ones: as it is, or in a spelling that only one of them has."""
-
-    places: dict[str, int]
-    keep_case: bool = False
-    salt: str = ""  # if there is one, `places` has hashes in place of the texts
-
-    @classmethod
-    def of(cls, known: Sequence[str], keep_case: bool = False) -> "Spellings":
-        pairs = [(form, k) for k, text in enumerate(known) for form in _spellings(text, keep_case)]
-        counts = Counter(spelling for spelling, _ in pairs)
-        return cls({form: place for form, place in pairs if counts[form] == 1}, keep_case)
-
-    def hashed(self, salt: str) -> "Spellings":
-        hashes = {_hash(salt, spelling): place for spelling, place in self.places.items()}
-        return replace(self, places=hashes, salt=salt)
-
-    def find(self, text: str) -> int:
-        for spelling in _spellings(text, self.keep_case):
-            key = _hash(self.salt, spelling) if self.salt else spelling
-            if key in self.places:
-                return self.places[key]
-        return UNKNOWN
-
-
-def _spellings(text: str, keep_case: bool) -> Iterator[str]:
-    yield f"={text}"
-    if not keep_case:
-        yield f"~{folded(text)}"
-    if (value := value_of(text)) is not None:
-        yield f"#{value}"
-
-
-def _hash(salt: str, text: str) -> str:
-    return hashlib.sha256(f"{salt}{text}".encode(errors="replace")).hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class Numbers:
-    """A standardised value, and a second input that marks gaps if training had any."""
-
-    name: str
-    fill: float
-    mean: float
-    deviation: float
-    marks_gaps: bool
-    unit: str = ""
-    # Training had far values beyond these, and read them as gaps.
-    low: float | None = None
-    high: float | None = None
-    # Those of them that stand for "unknown". In format 1, every far value counted as one.
-    codes: list[float] | None = None
-    currency: str = ""
-
-    @property
-    def input_names(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]
-
-    def is_far(self, values: np.ndarray) -> np.ndarray:
-        return is_beyond(values, self.low, self.high)
-
-    def is_stray(self, values: np.ndarray) -> np.ndarray:
-        """Far, and no code for a gap."""
-        is_far, codes = self.is_far(values), self.codes
-        if codes is None:
-            codes = list(filter(is_missing_code, set(values[is_far].tolist())))
-        return is_far & ~np.isin(values, codes) if is_far.any() else is_far
-
-    def encode(self, values: np.ndarray, into: np.ndarray, keeps_strays: bool) -> None:
-        gaps = np.isnan(values) | self.is_far(values)
-        if keeps_strays and self.codes is not None:
-            gaps &= ~self.is_stray(values)
-        into[:, 0] = (np.where(gaps, self.fill, values) - self.mean) / self.deviation
-        into[:, 1:] = gaps[:, None]
-
-
-@dataclass(frozen=True)
-class Categories:
-    """One-hot. An empty cell is a category; an unknown one joins the rare ones, or is all zeros."""
-
-    name: str
-    keys: list[str]
-    pools_rare: bool
-    hashes: dict[str, int] | None = None  # stand in for the keys in a shipped model
-
-    @property
-    def input_names(self) -> list[str]:
-        keys = [key or "(missing)" for key in self.keys] + ["(rare)"] * self.pools_rare
-        return [f"{self.name}={key}" for key in keys]
-
-    def encode(self, places: np.ndarray, into: np.ndarray, _: bool) -> None:
-        places = np.where(places == UNKNOWN, len(self.keys), places)
-        rows = np.flatnonzero(places < into.shape[1])
-        into[rows, places[rows]] = 1
 
 
 class Encoded(NamedTuple):
@@ -152,15 +41,18 @@ class Layout:
     places: tuple[int, int] | None = None  # if it had no header: its width, and the label's place
     text: str | None = None  # a column that is passed on as it is
     salt: str = ""  # of the categories' hashes
+    dates: Dates | None = None  # whose inputs come last
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Layout":
         columns = [(Categories if "keys" in kept else Numbers)(**kept) for kept in saved["columns"]]
-        return cls(**{**saved, "columns": columns})
+        dates = Dates(**saved["dates"]) if "dates" in saved else None
+        return cls(**{**saved, "columns": columns, "dates": dates})
 
     def as_plain_data(self) -> dict[str, Any]:
         """Without the fields at their defaults, which keeps the fingerprints of stored runs."""
-        return _set_fields(self) | {"columns": list(map(_set_fields, self.columns))}
+        dates = {"dates": _set_fields(self.dates)} if self.dates else {}
+        return _set_fields(self) | {"columns": list(map(_set_fields, self.columns))} | dates
 
     def hashed(self, salt: str) -> "Layout":
         """It reads as this one does, but names no category."""
@@ -174,7 +66,13 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        return [*filter(None, [self.text]), *(column.name for column in self.columns)]
+        columns = [*self.columns, *filter(None, [self.dates])]
+        return [*filter(None, [self.text]), *(column.name for column in columns)]
+
+    @property
+    def input_names(self) -> list[str]:
+        columns: list[Any] = [*self.columns, *filter(None, [self.dates])]
+        return [name for column in columns for name in column.input_names]
 
     @property
     def wanted(self) -> list[str]:
@@ -189,6 +87,11 @@ class Layout:
 
     @property
     def width(self) -> int:
+        return self.undated + (len(self.dates.input_names) if self.dates else 0)
+
+    @property
+    def undated(self) -> int:
+        """The number of inputs before those of the dates."""
         return self.spans[-1][1] if self.columns else 0
 
     def encode(self, values: Sequence[np.ndarray | Coded], size: int, source: str) -> np.ndarray:
@@ -242,6 +145,9 @@ class Layout:
                     f"{sheet.source}, column {cells.name}: {novelty} "
                     f"({counted(len(rows), 'row')}, from row {rows[0]})."
                 )
+        if dates := self.dates:
+            cells = Cells(sheet, sheet.find(dates.name, "the model needs"), self.missing)
+            inputs[:, self.undated :] = dates.encode(dates.read(cells, mark))
         return Encoded(inputs, is_stray, notes)
 
     def _read_plain(self, sheet: Sheet, places: list[int], into: np.ndarray) -> set[int]:

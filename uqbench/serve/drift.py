@@ -10,7 +10,7 @@ from uqbench.data.readers.labels import labels_of
 from uqbench.data.readers.variables import variables, with_rare_pooled
 from uqbench.metrics.drift import Change, compare
 from uqbench.metrics.outputs import Outputs
-from uqbench.runtime.layout import UNKNOWN
+from uqbench.runtime.columns import UNKNOWN
 from uqbench.runtime.rules import UNFAMILIARITY, Answers
 from uqbench.serve.opened import OpenedRun
 from uqbench.system.errors import UserError

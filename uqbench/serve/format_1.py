@@ -9,7 +9,8 @@ from uqbench.maths.precision import place
 from uqbench.metrics.flag import DOUBTS
 from uqbench.posthoc.unfamiliarity import RANGE_PARTS, Bounds
 from uqbench.results.record import Finished
-from uqbench.runtime.layout import Categories, Layout
+from uqbench.runtime.columns import Categories
+from uqbench.runtime.layout import Layout
 
 _FAR_DEVIATIONS = 10  # which at most 1% of any column lies beyond, by Chebyshev's inequality
 

@@ -17,7 +17,8 @@ from tests.data.readers.forms import WITH_HEADER, WITHOUT_HEADER
 from tests.data.samples import birds, parts, saved
 from uqbench import UserError
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.runtime.layout import Layout, Numbers
+from uqbench.runtime.columns import Numbers
+from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import sheet_of_dicts
 from uqbench.system.errors import cause
 from uqbench.system.wording import listed

@@ -10,7 +10,8 @@ import numpy as np
 
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.builtin.downloads import BadFileError, Remote, read_or_download
-from uqbench.runtime.layout import Categories, Layout, Numbers
+from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.layout import Layout
 
 _HOST = "https://raw.githubusercontent.com"
 

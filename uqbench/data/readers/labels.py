@@ -13,8 +13,9 @@ from uqbench.core.data import Data, Split, Task
 from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.npz import read_arrays
 from uqbench.runtime.cells import Cells
+from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.given import Inputs
-from uqbench.runtime.layout import UNKNOWN, Layout, Spellings
+from uqbench.runtime.layout import Layout
 from uqbench.runtime.spelling import Mark, folded, tidy
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed

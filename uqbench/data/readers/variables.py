@@ -10,7 +10,8 @@ import numpy as np
 from uqbench.core.data import Data
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.core.texts import numbers_of
-from uqbench.runtime.layout import Layout, Numbers
+from uqbench.runtime.columns import Numbers
+from uqbench.runtime.layout import Layout
 from uqbench.runtime.reader import Reader
 from uqbench.system.wording import counted
 

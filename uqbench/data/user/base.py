@@ -13,6 +13,7 @@ from uqbench.core.splitting import hold_out
 from uqbench.core.texts import row_keys
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
+from uqbench.data.readers.tabular.times import Times
 from uqbench.data.source import Source
 from uqbench.data.user.copies import FEW_REPEATS, Structure
 from uqbench.system.errors import UserError
@@ -30,7 +31,7 @@ class Catalogue:
     class_names: tuple[str, ...]
     given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
     groups: np.ndarray | None = None
-    times: np.ndarray | None = None
+    times: Times | None = None
     has_test_file: bool = False  # then no example here is tested on
     split_by: str = ""  # in words, unless at random
 
@@ -111,7 +112,8 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
         ids = np.arange(len(catalogue.labels))
-        pool = Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=catalogue.times)
+        times = catalogue.times.ranks if catalogue.times else None
+        pool = Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=times)
         if catalogue.labels.dtype.kind == "f":
             if self.holdout:
                 raise UserError(

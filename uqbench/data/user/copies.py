@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uqbench.data.readers.tabular.times import Times
 from uqbench.data.user.likeness import Variable, twins
 from uqbench.system.fingerprint import digest_file
 
@@ -25,8 +26,8 @@ class Structure(NamedTuple):
     why: str
     strength: float = 0
     groups: np.ndarray | None = None
-    times: np.ndarray | None = None
-    column: int | None = None  # of a table, which then is no input
+    times: Times | None = None
+    column: int | None = None  # of a table
 
 
 def copies_by_key(keys: Sequence[object]) -> Structure | None:

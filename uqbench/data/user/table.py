@@ -15,7 +15,7 @@ from uqbench.data.readers.labels import read_labelled
 from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.room import require_room_for_inputs
-from uqbench.data.readers.tabular.times import time_ranks
+from uqbench.data.readers.tabular.times import only_reading
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.pictures import Pictures
 from uqbench.data.user.table_checks import check_columns
@@ -30,14 +30,17 @@ from uqbench.data.user.table_labels import Labels, classes_of, targets_of
 from uqbench.data.user.table_spellings import kept_apart
 from uqbench.data.user.table_structure import find_structure
 from uqbench.runtime.cells import Cells
+from uqbench.runtime.columns import Categories
+from uqbench.runtime.dates import Dates
 from uqbench.runtime.header import Header
-from uqbench.runtime.layout import Categories, Layout
+from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import folded, tidy
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted, listed
+from uqbench.system.wording import counted, in_words, listed
 
 AUTO = "auto"
+_TIME = "the time"
 _CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are two classes
 
 
@@ -138,7 +141,16 @@ class Table(UserData, ColumnRules):
             warnings += check_columns(columns, answers.values, train, known)
             layout = self.layout(sheet, columns, label)
             layout = replace(layout, text=sheet.names[places["text"]]) if self.text else layout
-            data = self._of_columns(sheet, columns, layout, splits, names)
+            time = next((place for place, role in roles.items() if role == _TIME), None)
+            if catalogue.times and time is not None:
+                _, values, form = catalogue.times
+                layout = replace(
+                    layout, dates=(dates := Dates.of(sheet.names[time], form, values[train]))
+                )
+                roles[time] += (
+                    f", and an input{' with its ' * bool(dates.cycles)}{in_words(dates.cycles)}"
+                )
+            data = self._of_columns(sheet, columns, layout, catalogue, splits, names)
         else:
             data = _of_images(Cells(sheet, images, ()), splits, names, data_dir)
             roles = {place: roles.get(place, "unused") for place in range(len(sheet.names))}
@@ -191,7 +203,7 @@ class Table(UserData, ColumnRules):
             catalogue, remarks = self._grouped(catalogue, cells)
             catalogue = replace(catalogue, split_by=f"by {cells.name}")
         if cells := named.get("time"):
-            times = time_ranks(cells, DECIMAL_MARKS.get(self.decimal))
+            times = only_reading(cells, DECIMAL_MARKS.get(self.decimal))
             catalogue = replace(catalogue, times=times, split_by=f"in the order of {cells.name}")
         if catalogue.split_by or AUTO not in (self.group, self.time):
             return catalogue, remarks
@@ -205,7 +217,8 @@ class Table(UserData, ColumnRules):
         if (found := find_structure([*columns, *unused], answers.values, texts, by)) is None:
             return catalogue, []
         option = "group" if found.times is None else "time"
-        roles |= {} if found.column is None else {found.column: f"the {option}"}
+        if found.column is not None:
+            roles[found.column] = f"the {option}" + ", and dropped" * (found.column in dropped)
         remark = f"Split {found.how}, since {found.why}. dataset.{option}=null splits at random."
         return catalogue.tied_by(found), [remark]
 
@@ -214,12 +227,15 @@ class Table(UserData, ColumnRules):
         sheet: Sheet,
         columns: list[Column],
         layout: Layout,
+        catalogue: Catalogue,
         splits: dict[str, Split],
         names: tuple[str, ...],
     ) -> Data:
         values = [column.values for column in columns if column.encoder]
         require_room_for_inputs(layout, sheet)
         inputs = layout.encode(values, len(sheet), sheet.source)
+        if layout.dates and catalogue.times:
+            inputs[:, layout.undated :] = layout.dates.encode(catalogue.times.values)
         rows, width = counted(len(inputs), "row"), counted(inputs.shape[1], "input")
         if layout.text is not None:
             width = f"a text and {width}" if values else "a text"
@@ -229,7 +245,8 @@ class Table(UserData, ColumnRules):
             names,
             "vector" if layout.text is None else "text",
             Preprocessing(reading={"table": layout.as_plain_data()}),
-            input_names=tuple(name for column in layout.columns for name in column.input_names),
+            input_names=tuple(layout.input_names),
+            dated=layout.width - layout.undated,
             one_hot=tuple(
                 span
                 for span, column in zip(layout.spans, layout.columns, strict=True)

@@ -11,7 +11,7 @@ from uqbench.data.readers.tabular.image_paths import names_images
 from uqbench.data.readers.tabular.outliers import limits_of
 from uqbench.data.user.likeness import Variable, neighbours
 from uqbench.data.user.table_columns import Column, is_a_time, units_of
-from uqbench.runtime.layout import Numbers, is_beyond
+from uqbench.runtime.columns import Numbers, is_beyond
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 

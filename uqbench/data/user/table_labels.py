@@ -12,7 +12,7 @@ from uqbench.data.user.base import class_order
 from uqbench.data.user.table_checks import list_option
 from uqbench.data.user.table_columns import units_of
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.layout import is_beyond, is_missing_code
+from uqbench.runtime.columns import is_beyond, is_missing_code
 from uqbench.runtime.spelling import TRUTHS, Mark, folded, is_number
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from uqbench.core.texts import row_keys
-from uqbench.data.readers.tabular.times import time_orders
+from uqbench.data.readers.tabular.times import readings
 from uqbench.data.user.copies import Structure, copies_by_key, copies_of_rows
 from uqbench.data.user.likeness import Variable, neighbours, twins
 from uqbench.data.user.table_columns import Column, holds_sentences
@@ -82,11 +82,11 @@ def _by_date(column: Column, label: Variable, inputs: Sequence[Column]) -> Struc
         return None
     orders = []
     with suppress(UserError):  # then it is no time that the rows could be put in order by
-        orders = [order for order in time_orders(cells, None) if order.max() + 1 >= _LEAST_TIMES]
+        orders = [each for each in readings(cells, None) if each.ranks.max() + 1 >= _LEAST_TIMES]
     if not orders:
         return None
-    times = max(orders, key=lambda order: label.likeness(*neighbours(order)))
-    pairs, ranks = neighbours(times), Variable(times, False).ranks()
+    times = max(orders, key=lambda order: label.likeness(*neighbours(order.ranks)))
+    pairs, ranks = neighbours(times.ranks), Variable(times.ranks, False).ranks()
     has_moved = label.is_alike(*pairs, _ALIKE)
     if not (has_moved or _likeness_of(inputs, column, *pairs) >= _MUCH_ALIKE):
         return None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.histograms import Histogram
-from uqbench.runtime.layout import Categories, Numbers
+from uqbench.runtime.columns import Categories, Numbers
 from uqbench.serve.opened import OpenedRun
 
 _ROWS, _IMAGES = 300, 24
@@ -22,6 +22,9 @@ def probes_for(run: OpenedRun) -> Any:
             column.name: _cells(column, histograms.get(column.name), random)
             for column in reader.layout.columns
         }
+        if dates := reader.layout.dates:
+            times = random.uniform(dates.first, 2 * dates.last - dates.first, _ROWS)
+            columns[dates.name] = list(map(dates.text, times.tolist()))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     channels, *sides = reader.shape
     if reader.white:

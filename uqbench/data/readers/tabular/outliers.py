@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uqbench.runtime.layout import is_beyond, is_missing_code
+from uqbench.runtime.columns import is_beyond, is_missing_code
 
 Limits = tuple[float | None, float | None]
 _LEAST_VALUES = 20

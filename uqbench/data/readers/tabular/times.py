@@ -1,12 +1,14 @@
 """A column of dates or numbers as an order of the rows."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from uqbench.runtime.cells import Cells
+from uqbench.runtime.dates import moment, seconds_of
 from uqbench.runtime.spelling import Mark
 from uqbench.system.errors import UserError
 
@@ -14,35 +16,51 @@ _ISO = "Write them as in 2024-12-31."
 _SHORT_YEARS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y"]  # which pandas does not guess
 
 
-def time_ranks(cells: Cells, mark: Mark | None) -> np.ndarray:
-    """Each row's place among the distinct times. Dates that allow two orders are refused."""
-    where, orders = f"{cells.sheet.source}, column {cells.name}", time_orders(cells, mark)
-    if any((order != orders[0]).any() for order in orders):
+class Times(NamedTuple):
+    """One way to read a column of times."""
+
+    ranks: np.ndarray  # each row's place among the distinct times, or -1 where there is none
+    values: np.ndarray  # numbers, or seconds
+    form: str | None  # of dates
+
+
+def only_reading(cells: Cells, mark: Mark | None) -> Times:
+    """Dates that allow two orders are refused."""
+    where, (first, *others) = f"{cells.sheet.source}, column {cells.name}", readings(cells, mark)
+    if any((other.ranks != first.ranks).any() for other in others):
         raise UserError(f"{where}: its dates may start with the day or with the month. {_ISO}")
     problem = f"the time column {cells.name} is empty. Give every row a time."
-    cells.sheet.refuse(cells.sheet.rows[orders[0] < 0], problem)
-    return orders[0]
+    cells.sheet.refuse(cells.sheet.rows[first.ranks < 0], problem)
+    return first
 
 
-def time_orders(cells: Cells, mark: Mark | None) -> list[np.ndarray]:
-    """The same for each way to read the times, with -1 where there is none."""
+def readings(cells: Cells, mark: Mark | None) -> list[Times]:
     if cells.looks_numeric():
-        return [pd.factorize(cells.numbers(mark or cells.shown_mark, "Correct it."), sort=True)[0]]
+        numbers = cells.numbers(mark or cells.shown_mark, "Correct it.")
+        return [Times(pd.factorize(numbers, sort=True)[0], numbers, None)]
     codes, (_, *texts) = cells.categories(keep_case=True)  # the empty text sorts first
-    if not texts:
-        return [codes - 1]
     with warnings.catch_warnings(action="ignore"):  # pandas remarks on each day that comes first
-        guesses = [guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)]
+        guesses = [
+            guess_datetime_format(t, dayfirst=first) for t in texts[:1] for first in (False, True)
+        ]
     # A date that starts with its year goes on with its month.
-    forms = ["ISO8601", *(form for form in guesses if form and not form.startswith("%Y"))]
-    forms += [form for form in guesses[:1] if form]
-    forms += _SHORT_YEARS * (not any(guesses))
-    readings = [pd.to_datetime(texts, format=form, errors="coerce", utc=True) for form in forms]
-    orders = [pd.factorize(times, sort=True)[0] for times in readings if not times.hasnans]
-    if not orders:
-        best = min(readings, key=lambda times: times.isna().sum())
+    forms = [form for k, form in enumerate(guesses) if form and not (k and form.startswith("%Y"))]
+    read = {
+        form: [moment(text, form) for text in texts]
+        for form in dict.fromkeys(forms or _SHORT_YEARS)
+    }
+    if all(None in moments for moments in read.values()):
+        best = min(read.values(), key=lambda moments: moments.count(None))
         raise UserError(
-            f"{cells.sheet.source}, column {cells.name}: {texts[best.isna().argmax()]!r} cannot be "
+            f"{cells.sheet.source}, column {cells.name}: {texts[best.index(None)]!r} cannot be "
             f"read as a date. {_ISO}"
         )
-    return [np.append(-1, order)[codes] for order in orders]
+    return [
+        Times(
+            pd.factorize(seconds_of([None, *moments], as_written=False), sort=True)[0][codes],
+            seconds_of([None, *moments])[codes],
+            form,
+        )
+        for form, moments in read.items()
+        if None not in moments
+    ]

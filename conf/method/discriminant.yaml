@@ -1,0 +1,7 @@
+_target_: uqbench.methods.Discriminant
+name: discriminant
+ood_score: entropy
+pooling: 0.3  # in each class, the pooled covariance counts as so many examples for each input
+search_space:
+  probabilities:
+    pooling: {low: 0.1, high: 100.0, log: true}

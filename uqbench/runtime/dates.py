@@ -1,0 +1,84 @@
+"""The column that a table is ordered by, as inputs: the time, its hour, weekday and month."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from uqbench.runtime.cells import Cells
+from uqbench.runtime.spelling import Mark
+
+EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), 86_400
+_CYCLES = {"hour": _DAY, "weekday": 7 * _DAY, "month": 365 * _DAY}  # their seconds
+
+
+def moment(text: str, form: str) -> datetime | None:
+    """In the form that `strptime` names, or else as ISO 8601."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    with suppress(ValueError):
+        return datetime.strptime(text, form)
+    return None
+
+
+def seconds_of(moments: list[datetime | None], as_written: bool = True) -> np.ndarray:
+    """Since 1970, on the clock that they were written by, or else in UTC. NaN for None."""
+    zoned = (m and (m if m.tzinfo and not as_written else m.replace(tzinfo=UTC)) for m in moments)
+    return np.array([(m - EPOCH).total_seconds() if m else np.nan for m in zoned])
+
+
+def _turns(seconds: np.ndarray, cycle: str) -> np.ndarray:
+    """How far each time is through the cycle, in whole hours, days or months."""
+    unit, count = {"hour": ("h", 24), "weekday": ("D", 7), "month": ("M", 12)}[cycle]
+    steps = seconds.astype(np.int64).astype("datetime64[s]").astype(f"datetime64[{unit}]")
+    return steps.astype(np.int64) % count / count
+
+
+@dataclass(frozen=True)
+class Dates:
+    """A later time counts as the last of the training period, since no trend is known beyond it."""
+
+    name: str
+    form: str | None  # None for numbers, which have no calendar
+    first: float
+    last: float
+    cycles: list[str]
+
+    @classmethod
+    def of(cls, name: str, form: str | None, training: np.ndarray) -> "Dates":
+        """With the cycles that the training period goes through in full."""
+        times = training[~np.isnan(training)]
+        cycles = [
+            cycle
+            for cycle, seconds in ({} if form is None else _CYCLES).items()
+            if np.ptp(times) >= seconds and np.ptp(_turns(times, cycle))
+        ]
+        return cls(name, form, float(times.min()), float(times.max()), cycles)
+
+    @property
+    def input_names(self) -> list[str]:
+        waves = (f"{wave} of the {cycle}" for cycle in self.cycles for wave in ("sine", "cosine"))
+        return [self.name, *waves]
+
+    def text(self, time: float) -> str:
+        if self.form is None:
+            return repr(time)
+        return (EPOCH + timedelta(seconds=time)).replace(tzinfo=None).isoformat(" ", "seconds")
+
+    def read(self, cells: Cells, mark: Mark | None) -> np.ndarray:
+        if self.form is None:
+            return cells.numbers(cells.shown_mark or mark, "Correct or empty the cell.")
+        codes, texts = cells.categories(keep_case=True)
+        times = seconds_of([moment(text, self.form) if text else None for text in texts])[codes]
+        problem = "is not written as the training dates were. Write it as in 2024-12-31."
+        cells.refuse_rows(np.isnan(times) & (codes > 0), problem)
+        return times
+
+    def encode(self, times: np.ndarray) -> np.ndarray:
+        """[N, inputs]. A row without a time counts as the latest, in no part of any cycle."""
+        is_known, times = ~np.isnan(times), np.nan_to_num(times, nan=self.last)
+        progress = (times.clip(self.first, self.last) - self.first) / (self.last - self.first or 1)
+        angles = [2 * np.pi * _turns(times, cycle) for cycle in self.cycles]
+        waves = (is_known * wave(angle) for angle in angles for wave in (np.sin, np.cos))
+        return np.column_stack([12**0.5 * (progress - 0.5), *waves])
