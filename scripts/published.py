@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scripts.pages import ROOT, fill, table
-from uqbench.report.board import Board, build_boards
-from uqbench.report.published import figures_of, mean_and_error
-from uqbench.report.runs import read_runs
+from uqbench.reporting.board import Board, build_boards
+from uqbench.reporting.published import figures_of, mean_and_error
+from uqbench.reporting.runs import read_runs
 from uqbench.results.store import Store
 
 COLUMNS = {

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from scripts.pages import ROOT, fill, table
 from uqbench.figures.examples import draw_score_map
 from uqbench.figures.style import house_style
-from uqbench.report.board import Board, Cell, build_boards
-from uqbench.report.decisions import Decision, Goal
-from uqbench.report.overall import Place, overall_rankings
-from uqbench.report.runs import read_runs
+from uqbench.reporting.board import Board, Cell, build_boards
+from uqbench.reporting.decisions import Decision, Goal
+from uqbench.reporting.overall import Place, overall_rankings
+from uqbench.reporting.runs import read_runs
 from uqbench.results.store import Store
 
 CORE = ("ddu", "natpn", "gvbll", "hetnet", "laplace")

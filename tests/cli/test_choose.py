@@ -14,7 +14,7 @@ TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y")
 
 @pytest.fixture(autouse=True)
 def _without_figure_files(monkeypatch):
-    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
 
 
 def rings(count, seed):

@@ -16,7 +16,7 @@ HERE = ("method=logistic,forest", "method.trees=20", "hydra/launcher=basic")
 
 @pytest.fixture(autouse=True)
 def _without_figure_files(monkeypatch):
-    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
 
 
 def rows(count, seed, bend=3):

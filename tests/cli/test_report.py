@@ -14,8 +14,8 @@ from tests.data.samples import birds, saved
 from tests.report.simulated import fail, store_runs
 from tests.support import QUICK, only_run, runs
 from uqbench.pipeline import sweep
-from uqbench.report.labels import shortened
-from uqbench.report.metrics import AURC
+from uqbench.reporting.labels import shortened
+from uqbench.reporting.metrics import AURC
 
 OUTPUTS = Path("outputs")
 
@@ -23,7 +23,7 @@ OUTPUTS = Path("outputs")
 @pytest.fixture(autouse=True)
 def _without_figure_files(monkeypatch):
     """They take most of a small report's time, and have their own test."""
-    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
 
 
 def leaderboard():
@@ -275,7 +275,7 @@ def test_a_sweep_ends_with_its_own_leaderboard_and_logs_it_once(cli, monkeypatch
     for text in ("earlier", "Decision regions and entropy", "Accuracy under noise"):
         assert text in page()
 
-    monkeypatch.setattr("uqbench.report.board.build_boards", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("uqbench.reporting.board.build_boards", lambda *_, **__: 1 / 0)
     assert "ranking them failed" in cli(*command).err
 
 

@@ -9,9 +9,9 @@ from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.report.measures import detection
-from uqbench.report.runs import Run
-from uqbench.report.tasks.classification import quality
+from uqbench.reporting.measures import detection
+from uqbench.reporting.runs import Run
+from uqbench.reporting.tasks.classification import quality
 from uqbench.results.record import (
     Failed,
     Fingerprints,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tests.report.simulated import World, in_memory
-from uqbench.report.board import build_boards
-from uqbench.report.metrics import BRIER, NLL, auroc_on
+from uqbench.reporting.board import build_boards
+from uqbench.reporting.metrics import BRIER, NLL, auroc_on
 
 
 def test_two_scattered_seeds_give_no_impossible_interval():

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_expit
 
-from uqbench.report.measures import KNOWN, Measure
-from uqbench.report.metrics import ACCURACY, NLL
-from uqbench.report.pooling import Pooling
-from uqbench.report.statistics import difference, estimate
+from uqbench.reporting.measures import KNOWN, Measure
+from uqbench.reporting.metrics import ACCURACY, NLL
+from uqbench.reporting.pooling import Pooling
+from uqbench.reporting.statistics import difference, estimate
 
 DRAWS = 200 * int(os.environ.get("UQBENCH_DRAWS", "1"))
 ROWS, SPLITS = 300, 5

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tests.report.simulated import World, in_memory
-from uqbench.report.board import build_boards
-from uqbench.report.metrics import ECE
+from uqbench.reporting.board import build_boards
+from uqbench.reporting.metrics import ECE
 
 WORLDS = {
     "examples matter most": World(seed_spread=0.0),
@@ -23,7 +23,7 @@ WORLDS = {
 @pytest.fixture(autouse=True)
 def _without_remedies(monkeypatch):
     """They take much of a simulation's time, and no rate here depends on them."""
-    monkeypatch.setattr("uqbench.report.standings._remedy", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.standings._remedy", lambda *_: None)
 
 
 def boards(world, skills, draws, shared=False):

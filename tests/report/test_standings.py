@@ -6,9 +6,9 @@ import os
 import numpy as np
 import pytest
 
-from uqbench.report.metrics import NLL, auroc_on
-from uqbench.report.standings import Remedy, gaps
-from uqbench.report.statistics import Prior, Sample
+from uqbench.reporting.metrics import NLL, auroc_on
+from uqbench.reporting.standings import Remedy, gaps
+from uqbench.reporting.statistics import Prior, Sample
 
 DRAWS = 300 * int(os.environ.get("UQBENCH_DRAWS", "1"))
 AT_MOST = 0.05 + 2 * math.sqrt(0.05 * 0.95 / DRAWS)
@@ -44,7 +44,7 @@ def share(title, rows, seeds, kind, behind_by, margin, outcome):
 @pytest.fixture(autouse=True)
 def _without_remedies(request, monkeypatch):
     if "rows" in request.fixturenames:  # they take most of a simulation's time
-        monkeypatch.setattr("uqbench.report.standings._remedy", lambda *_: None)
+        monkeypatch.setattr("uqbench.reporting.standings._remedy", lambda *_: None)
 
 
 @pytest.mark.parametrize("kind", DEVIATIONS)

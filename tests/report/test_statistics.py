@@ -7,11 +7,11 @@ from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import MetricSettings
 from uqbench.metrics.testing import holm
-from uqbench.report.measures import mean_of
-from uqbench.report.metrics import AURC, ECE, NLL, auroc_on
-from uqbench.report.standings import gaps
-from uqbench.report.statistics import Sample, difference, estimate
-from uqbench.report.tasks.classification import set_measures
+from uqbench.reporting.measures import mean_of
+from uqbench.reporting.metrics import AURC, ECE, NLL, auroc_on
+from uqbench.reporting.standings import gaps
+from uqbench.reporting.statistics import Sample, difference, estimate
+from uqbench.reporting.tasks.classification import set_measures
 
 FIRST, SECOND = np.array([0.81, 0.86, 0.83, 0.9]), np.array([0.8, 0.83, 0.82, 0.86])
 

@@ -125,7 +125,7 @@ def test_a_new_report_drops_its_stale_figures_and_keeps_all_else(cli, monkeypatc
     def save_plot(plot, folder):
         plant(folder / f"{plot.name}.pdf", folder / f"{plot.name}.png", text=plot.name)
 
-    monkeypatch.setattr("uqbench.report.render.folder.save_plot", save_plot)
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", save_plot)
     for method in ("softmax", "other"):
         store_runs(OUTPUTS, method, [0])
     cli("report")

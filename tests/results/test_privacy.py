@@ -30,7 +30,7 @@ def far_cells(tmp_path):
 @pytest.fixture(autouse=True)
 def _without_figure_files(monkeypatch):
     """Those for a paper show no example."""
-    monkeypatch.setattr("uqbench.report.render.folder.save_plot", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
 
 
 def sent():

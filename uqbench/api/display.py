@@ -3,7 +3,7 @@
 import time
 
 from uqbench.pipeline.outcome import Outcome, Tuned
-from uqbench.report.labels import as_text
+from uqbench.reporting.labels import as_text
 from uqbench.results.record import Finished
 from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say, say_wrapped

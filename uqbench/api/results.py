@@ -9,7 +9,7 @@ import pandas as pd
 from uqbench.config.user_code import importing_from
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.sweep import Completed
-from uqbench.report.render.tables import as_html_tables, as_markdown, as_values
+from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store

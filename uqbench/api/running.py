@@ -15,7 +15,7 @@ from uqbench.api.results import Choice, Results
 from uqbench.core.method import Method
 from uqbench.core.posthoc import Calibrator, Score
 from uqbench.pipeline.plan import Objects, Plan, make_plan
-from uqbench.report.decisions import Goal
+from uqbench.reporting.decisions import Goal
 from uqbench.selection.tuning import carry_out
 from uqbench.selection.way import Way
 from uqbench.system.errors import UserError, cause

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from uqbench.pipeline.plan import make_plan
 from uqbench.pipeline.preflight import require_usable
-from uqbench.report.decisions import GOALS
+from uqbench.reporting.decisions import GOALS
 from uqbench.selection.way import Way
 from uqbench.system.terminal import say, say_wrapped, warn
 
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
 
     # These import torch, which help need not wait for.
     from uqbench.api.display import ProgressDisplay
-    from uqbench.report.render.terminal import show_ranking
+    from uqbench.reporting.render.terminal import show_ranking
 
     overrides = way.with_defaults(args.overrides, args.config_dir)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)

@@ -4,8 +4,8 @@ import math
 from argparse import ArgumentParser
 from pathlib import Path
 
-from uqbench.report.gate.checks import DEFAULT_TOLERANCE, Check, compare, metric_named
-from uqbench.report.gate.sides import Side, read_side
+from uqbench.reporting.gate.checks import DEFAULT_TOLERANCE, Check, compare, metric_named
+from uqbench.reporting.gate.sides import Side, read_side
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, show_table
 

@@ -4,10 +4,10 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from uqbench.config.build import build
-from uqbench.report.metrics import Margins
-from uqbench.report.render.folder import Report, write_report
-from uqbench.report.render.latex import Layout
-from uqbench.report.render.terminal import show_boards
+from uqbench.reporting.metrics import Margins
+from uqbench.reporting.render.folder import Report, write_report
+from uqbench.reporting.render.latex import Layout
+from uqbench.reporting.render.terminal import show_boards
 from uqbench.results.store import Store
 from uqbench.system.terminal import say, warn
 

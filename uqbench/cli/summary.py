@@ -36,7 +36,7 @@ def show_single(completed: Completed) -> None:
 
 def show_sweep(completed: Completed) -> None:
     """The jobs that gave no result, the warnings, and then the leaderboards."""
-    from uqbench.report.render.terminal import show_boards
+    from uqbench.reporting.render.terminal import show_boards
 
     seeds: dict[tuple[str, str], dict[str, None]] = {}
     differences = own_words([job.request.overrides for job in completed.jobs])

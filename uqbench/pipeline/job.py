@@ -27,7 +27,7 @@ from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.pipeline.plan import Request
 from uqbench.posthoc.composed import compose
-from uqbench.report.metrics import Margins
+from uqbench.reporting.metrics import Margins
 from uqbench.results.record import Fingerprints, RunKey
 from uqbench.results.store import Store
 from uqbench.results.wandb_logger import WandbSettings

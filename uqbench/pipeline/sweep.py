@@ -14,15 +14,15 @@ from uqbench.pipeline.outcome import Listener, Outcome, Status
 from uqbench.pipeline.plan import Plan
 from uqbench.pipeline.resources import resources_for
 from uqbench.pipeline.session import session
-from uqbench.report.warnings import merged_warnings
+from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.store import Store
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import own_words
 
 if TYPE_CHECKING:
-    from uqbench.report.board import Board
-    from uqbench.report.render.folder import Report
+    from uqbench.reporting.board import Board
+    from uqbench.reporting.render.folder import Report
 
 _COUNTED: tuple[Status, ...] = ("finished", "skipped", "failed")
 
@@ -123,9 +123,9 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
     folders = [outcome.folder for _, outcome in own if outcome.folder and outcome.record]
     if ranks and folders:
         # These import SciPy and matplotlib, which a single run need not wait for.
-        from uqbench.report.board import build_boards
-        from uqbench.report.render.tables import as_values
-        from uqbench.report.runs import read_runs
+        from uqbench.reporting.board import build_boards
+        from uqbench.reporting.render.tables import as_values
+        from uqbench.reporting.runs import read_runs
 
         reading, (job, _) = read_runs(folders), own[0]
         completed.warnings += reading.damaged
@@ -138,7 +138,7 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
             logger.log_table("leaderboard", *as_values(boards))
             logger.finish()
     if folders and any(job.report for job, _ in own):
-        from uqbench.report.render.folder import write_report
+        from uqbench.reporting.render.folder import write_report
 
         completed.reports.append(write_report(store, margins=own[0][0].margins))
 

@@ -14,7 +14,7 @@ from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, Request
 from uqbench.pipeline.session import session
 from uqbench.pipeline.sweep import run_jobs, started
-from uqbench.report.decisions import Decision, Goal
+from uqbench.reporting.decisions import Decision, Goal
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.selection import choosing
 from uqbench.selection.choosing import Chosen

@@ -13,13 +13,13 @@ from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, key_of
 from uqbench.pipeline.sweep import Completed, run_jobs, started
-from uqbench.report.board import Board, build_boards
-from uqbench.report.decisions import Decision, Goal, about_cost, about_keeping
-from uqbench.report.grouping import Entry
-from uqbench.report.measures import KNOWN
-from uqbench.report.metrics import ACCURACY, Margins
-from uqbench.report.render.folder import Report, write_report
-from uqbench.report.runs import read_runs
+from uqbench.reporting.board import Board, build_boards
+from uqbench.reporting.decisions import Decision, Goal, about_cost, about_keeping
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.measures import KNOWN
+from uqbench.reporting.metrics import ACCURACY, Margins
+from uqbench.reporting.render.folder import Report, write_report
+from uqbench.reporting.runs import read_runs
 from uqbench.results.choice import Candidate, ChoiceRecord, Member, store_choice
 from uqbench.results.record import RunKey
 from uqbench.selection.study import NO_OOD, inner_folds, off_the_test_set

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uqbench.core.roles import Role
 from uqbench.metrics.flag import DOUBTS
 from uqbench.pipeline.job import Job
-from uqbench.report.runs import Run
+from uqbench.reporting.runs import Run
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.selection.verdict import Verdict
 

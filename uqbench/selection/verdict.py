@@ -7,11 +7,11 @@ from functools import cached_property
 from uqbench.core.data import Task
 from uqbench.metrics.diagnosis import has_learned
 from uqbench.pipeline.outcome import Outcome
-from uqbench.report import statistics
-from uqbench.report.board import Board
-from uqbench.report.decisions import Decision
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import LATENCY, Metric
+from uqbench.reporting import statistics
+from uqbench.reporting.board import Board
+from uqbench.reporting.decisions import Decision
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import LATENCY, Metric
 from uqbench.selection.choosing import about_test
 from uqbench.system.wording import in_words
 

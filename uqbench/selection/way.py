@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from uqbench.pipeline.outcome import Listener
 from uqbench.pipeline.plan import Plan
-from uqbench.report.decisions import GOALS, Goal
+from uqbench.reporting.decisions import GOALS, Goal
 from uqbench.system.errors import UserError
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.report.simulated import NAMES, SCRIPT, fail, store_runs
-from uqbench.report.render.folder import write_report
+from uqbench.reporting.render.folder import write_report
 from uqbench.results.store import Store
 
 

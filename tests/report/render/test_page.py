@@ -15,7 +15,7 @@ from pypdf import PdfReader
 from tests.report.simulated import NAMES, SCRIPT
 from tests.support import QUICK, options
 from uqbench.figures.line_styles import line_style_of
-from uqbench.report.metrics import MEAN_AUROC
+from uqbench.reporting.metrics import MEAN_AUROC
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from uqbench.report.departures import departures_of, with_dagger
-from uqbench.report.labels import as_text, row_labels, variants, varying
-from uqbench.report.metrics import Metric
-from uqbench.report.pooling import Pooling
-from uqbench.report.runs import Run
-from uqbench.report.statistics import Sample
+from uqbench.reporting.departures import departures_of, with_dagger
+from uqbench.reporting.labels import as_text, row_labels, variants, varying
+from uqbench.reporting.metrics import Metric
+from uqbench.reporting.pooling import Pooling
+from uqbench.reporting.runs import Run
+from uqbench.reporting.statistics import Sample
 from uqbench.system.wording import counted
 
 T = TypeVar("T")

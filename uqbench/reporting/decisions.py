@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-from uqbench.report.board import Board, Cell
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import FIT, LATENCY, TRAIN, Metric, deferral
+from uqbench.reporting.board import Board, Cell
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, deferral
 from uqbench.system.wording import in_words
 
 Goal = Literal["probabilities", "ood", "deferral"]

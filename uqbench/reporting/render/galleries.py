@@ -11,10 +11,10 @@ from uqbench.figures import charts, embedded, examples
 from uqbench.figures.plots import Plot
 from uqbench.figures.svg import as_small_svg
 from uqbench.metrics.outputs import SplitForecasts
-from uqbench.report.board import Board
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import auroc_on
-from uqbench.report.runs import Run
+from uqbench.reporting.board import Board
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import auroc_on
+from uqbench.reporting.runs import Run
 from uqbench.results.privacy import shows_examples
 
 _EXAMPLES = 8

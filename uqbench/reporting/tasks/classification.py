@@ -9,9 +9,9 @@ from uqbench.metrics.classes import class_terms, within
 from uqbench.metrics.classification import deferral_rules, kept_by, lac_sets, quality_terms
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.report import metrics
-from uqbench.report.measures import KNOWN, Measure, means_of, threshold_influence
-from uqbench.report.metrics import ACCURACY, ECE, NLL, Metric
+from uqbench.reporting import metrics
+from uqbench.reporting.measures import KNOWN, Measure, means_of, threshold_influence
+from uqbench.reporting.metrics import ACCURACY, ECE, NLL, Metric
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.runtime.rules import lac_scores

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbench.report.grouping import grouped
+from uqbench.reporting.grouping import grouped
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished

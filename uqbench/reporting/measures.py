@@ -8,7 +8,7 @@ import numpy as np
 from uqbench.metrics import conformal, ranking
 from uqbench.metrics.classes import within
 from uqbench.metrics.outputs import Outputs
-from uqbench.report.metrics import Metric, auroc_on
+from uqbench.reporting.metrics import Metric, auroc_on
 
 KNOWN = "known"  # the name of the evaluated split among a measure's terms
 

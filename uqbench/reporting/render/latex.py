@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from uqbench.report.board import LEADING, UNSETTLED, Board, Cell
-from uqbench.report.departures import DAGGER, footnotes
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import MEAN_AUROC, Metric
+from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.reporting.departures import DAGGER, footnotes
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import MEAN_AUROC, Metric
 from uqbench.system.errors import UserError
 
 _COLUMNS, _ROWS = 5, 30  # what fits on a page

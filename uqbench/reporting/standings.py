@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from uqbench.report.metrics import Metric
-from uqbench.report.statistics import (
+from uqbench.reporting.metrics import Metric
+from uqbench.reporting.statistics import (
     ALPHA,
     Prior,
     Sample,

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
-from uqbench.report.gate.sides import Configuration, Side
-from uqbench.report.metrics import (
+from uqbench.reporting.gate.sides import Configuration, Side
+from uqbench.reporting.metrics import (
     COSTS,
     OF_A_TARGET,
     OF_CLASSES,
@@ -20,7 +20,7 @@ from uqbench.report.metrics import (
     deferral,
     intervals,
 )
-from uqbench.report.statistics import ALPHA
+from uqbench.reporting.statistics import ALPHA
 
 DEFAULT_TOLERANCE = 0.01
 _KNOWN = {

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from uqbench.figures.line_styles import LineStyle, line_style_of
-from uqbench.report.board import Board
-from uqbench.report.grouping import Entry
-from uqbench.report.labels import shortened
+from uqbench.reporting.board import Board
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.labels import shortened
 
 _LONGEST_LABEL = 26
 

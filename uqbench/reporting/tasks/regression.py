@@ -6,8 +6,8 @@ from uqbench.metrics import ranking, regression
 from uqbench.metrics.conformal import conformal_quantile
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import MetricSettings
-from uqbench.report.measures import KNOWN, Measure, means_of, threshold_influence
-from uqbench.report.metrics import CALIBRATION, CRPS, OF_A_TARGET, RMSE, Metric, intervals
+from uqbench.reporting.measures import KNOWN, Measure, means_of, threshold_influence
+from uqbench.reporting.metrics import CALIBRATION, CRPS, OF_A_TARGET, RMSE, Metric, intervals
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 

@@ -10,18 +10,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from uqbench.figures.style import house_style
 from uqbench.figures.svg import as_svg
-from uqbench.report import overall, published
-from uqbench.report.board import Board
-from uqbench.report.curves import Curves, read_curves
-from uqbench.report.decisions import about_cost, decisions
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import DETECTION, MAIN, Metric
-from uqbench.report.render.comparisons import Comparisons
-from uqbench.report.render.galleries import Gallery, Panel, panels_of
-from uqbench.report.render.rows import looks
-from uqbench.report.render.tables import p_text
-from uqbench.report.runs import Run
-from uqbench.report.warnings import merged_warnings
+from uqbench.reporting import overall, published
+from uqbench.reporting.board import Board
+from uqbench.reporting.curves import Curves, read_curves
+from uqbench.reporting.decisions import about_cost, decisions
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import DETECTION, MAIN, Metric
+from uqbench.reporting.render.comparisons import Comparisons
+from uqbench.reporting.render.galleries import Gallery, Panel, panels_of
+from uqbench.reporting.render.rows import looks
+from uqbench.reporting.render.tables import p_text
+from uqbench.reporting.runs import Run
+from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.choice import ChoiceRecord
 from uqbench.results.folder import RunFolder
 from uqbench.results.privacy import shows_examples, warning_without_cells
@@ -92,7 +92,7 @@ def as_html(
 def _template() -> Template:
     """Compiling it takes half of a small report's time."""
     environment = Environment(
-        loader=PackageLoader("uqbench.report.render"),
+        loader=PackageLoader("uqbench.reporting.render"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from uqbench.core.roles import title_of
-from uqbench.report.runs import Run
+from uqbench.reporting.runs import Run
 
 _IMPORTED, TUNED = "(imported)", "(tuned)"
 _OPTION = re.compile(r"(?<= )([\w.]+)=(\S+)")

@@ -6,9 +6,9 @@ import numpy as np
 
 from uqbench.core.roles import Role, shift_of
 from uqbench.metrics.ranking import Ranking, risk_coverage
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import auroc_on
-from uqbench.report.runs import Run
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import auroc_on
+from uqbench.reporting.runs import Run
 
 FALSE_ALARMS = np.linspace(0, 1, 60) ** 2  # finer where an ROC curve bends
 COVERAGES = np.linspace(0.02, 1, 50)

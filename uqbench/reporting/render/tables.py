@@ -6,11 +6,11 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from uqbench.report import overall, published
-from uqbench.report.board import LEADING, UNSETTLED, Board, Cell, TextTable
-from uqbench.report.decisions import decisions
-from uqbench.report.grouping import Entry
-from uqbench.report.metrics import CLASSES, COST, DETECTION, MAIN, Metric
+from uqbench.reporting import overall, published
+from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell, TextTable
+from uqbench.reporting.decisions import decisions
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.metrics import CLASSES, COST, DETECTION, MAIN, Metric
 from uqbench.results.table import csv_text
 
 # An underscore between letters or digits is plain text already.

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from uqbench.figures.paper import FORMATS, save_plot
 from uqbench.figures.plots import Plot
-from uqbench.report.board import Board, build_boards
-from uqbench.report.metrics import Margins
-from uqbench.report.overall import overall_rankings
-from uqbench.report.render.latex import Layout, as_compact_latex, as_latex
-from uqbench.report.render.page import Section, as_html
-from uqbench.report.render.tables import as_markdown, as_values, overall_as_csv
-from uqbench.report.runs import Run, read_runs
+from uqbench.reporting.board import Board, build_boards
+from uqbench.reporting.metrics import Margins
+from uqbench.reporting.overall import overall_rankings
+from uqbench.reporting.render.latex import Layout, as_compact_latex, as_latex
+from uqbench.reporting.render.page import Section, as_html
+from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
+from uqbench.reporting.runs import Run, read_runs
 from uqbench.results.choice import read_choice
 from uqbench.results.derived import Checksums, write_locked
 from uqbench.results.store import Store

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from uqbench.metrics.testing import holm
-from uqbench.report import statistics
-from uqbench.report.departures import footnotes
-from uqbench.report.grouping import Entry, Group, group_runs
-from uqbench.report.measures import KNOWN
-from uqbench.report.metrics import (
+from uqbench.reporting import statistics
+from uqbench.reporting.departures import footnotes
+from uqbench.reporting.grouping import Entry, Group, group_runs
+from uqbench.reporting.measures import KNOWN
+from uqbench.reporting.metrics import (
     MEAN_AUROC,
     TOPICS,
     Lineup,
@@ -19,9 +19,9 @@ from uqbench.report.metrics import (
     Metric,
     auroc_on,
 )
-from uqbench.report.runs import Run
-from uqbench.report.standings import Gap, Standing, gaps
-from uqbench.report.statistics import ALPHA, Difference, Estimate, Prior, Sample
+from uqbench.reporting.runs import Run
+from uqbench.reporting.standings import Gap, Standing, gaps
+from uqbench.reporting.statistics import ALPHA, Difference, Estimate, Prior, Sample
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from uqbench.report import overall, published
-from uqbench.report.board import LEADING, UNSETTLED, Board, Cell, TextTable
-from uqbench.report.decisions import Decision, decisions
-from uqbench.report.departures import with_dagger
-from uqbench.report.grouping import Entry
-from uqbench.report.labels import shortened
-from uqbench.report.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
+from uqbench.reporting import overall, published
+from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell, TextTable
+from uqbench.reporting.decisions import Decision, decisions
+from uqbench.reporting.departures import with_dagger
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.labels import shortened
+from uqbench.reporting.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
 from uqbench.system.terminal import say, say_wrapped, show_table, width
 
 _GAP = 3

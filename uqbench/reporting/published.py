@@ -3,8 +3,8 @@
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
-from uqbench.report.board import Board, TextTable
-from uqbench.report.runs import Run
+from uqbench.reporting.board import Board, TextTable
+from uqbench.reporting.runs import Run
 
 
 def beside_published(board: Board) -> TextTable | None:

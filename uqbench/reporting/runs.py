@@ -15,8 +15,8 @@ from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.suites import suite_of
-from uqbench.report.measures import KNOWN, Measure, detection, mean_of
-from uqbench.report.metrics import (
+from uqbench.reporting.measures import KNOWN, Measure, detection, mean_of
+from uqbench.reporting.metrics import (
     COSTS,
     MEAN_AUROC,
     OF_CLASSES,
@@ -26,7 +26,7 @@ from uqbench.report.metrics import (
     auroc_on,
     under_shift,
 )
-from uqbench.report.tasks import classification, regression
+from uqbench.reporting.tasks import classification, regression
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey

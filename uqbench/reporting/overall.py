@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.report.board import Board, TextTable
-from uqbench.report.decisions import GOALS, Decision, decisions
-from uqbench.report.departures import footnotes, with_dagger
-from uqbench.report.grouping import Entry, grouped
-from uqbench.report.labels import TUNED
-from uqbench.report.standings import Standing
-from uqbench.report.statistics import ALPHA
+from uqbench.reporting.board import Board, TextTable
+from uqbench.reporting.decisions import GOALS, Decision, decisions
+from uqbench.reporting.departures import footnotes, with_dagger
+from uqbench.reporting.grouping import Entry, grouped
+from uqbench.reporting.labels import TUNED
+from uqbench.reporting.standings import Standing
+from uqbench.reporting.statistics import ALPHA
 
 ABOUT = (
     "Each row's mean rank over the data sets, where 1 is best, with an interval for data sets like "

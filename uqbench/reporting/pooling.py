@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from uqbench.report.measures import KNOWN
-from uqbench.report.metrics import Metric
-from uqbench.report.runs import Run
-from uqbench.report.statistics import Overlap, Sample
+from uqbench.reporting.measures import KNOWN
+from uqbench.reporting.metrics import Metric
+from uqbench.reporting.runs import Run
+from uqbench.reporting.statistics import Overlap, Sample
 
 _USUAL_TEST_SHARE = 0.2
 _FOLDS = 8
