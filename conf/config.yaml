@@ -23,6 +23,13 @@ metrics:
   conformal: auto  # for each class, with rare ones pooled; per_class pools none; marginal, all
   empty_sets: auto  # false puts the likeliest class into a set that would be empty, as auto sets do
   max_error: null  # defer so many cases that, with 95% confidence, the rest err at most this often
+  by: []  # columns whose groups get their own figures, and their own sets or intervals
+  costs:  # of a case; with them, a model gives the decision of least expected cost
+    missed: null  # a positive that is taken for a negative
+    false_alarm: null
+    review: null  # by a person, who is always right
+    matrix: null  # for more classes: a row for each true one, and a column for each decision
+  positive: null  # the class that can be missed; null is the rarer one
   risk: 0.01  # of coverage_at_risk
   false_alarm_rate: 0.05  # of the saved model's OOD flag
 tune:

@@ -20,14 +20,21 @@ __all__ = [
     "UserError",
     "check_method",
     "choose",
+    "compare",
+    "export",
     "load",
+    "report",
     "run",
+    "score",
+    "wrap",
 ]
 
 # Type checkers and editors read the imports. At run time they wait for first use, as torch is slow.
 if _typing.TYPE_CHECKING:
+    from uqbench.api.commands import compare, export, report, score
     from uqbench.api.conformance import check_method
     from uqbench.api.running import choose, run
+    from uqbench.api.wrapping import wrap
     from uqbench.core.data import Task
     from uqbench.core.forecast import Forecast
     from uqbench.core.method import Blueprint, Context, Method, Predictor
@@ -59,8 +66,13 @@ else:
         UserError="system.errors",
         check_method="api.conformance",
         choose="api.running",
+        compare="api.commands",
+        export="api.commands",
         load="serve.loading",
+        report="api.commands",
         run="api.running",
+        score="api.commands",
+        wrap="api.wrapping",
     )
 
 

@@ -5,6 +5,7 @@ _target_: uqbench.data.Arrays
 name: ""  # empty is the file's stem
 path: ???
 target: null  # y makes that array numbers to predict, in place of classes
+scale: auto  # of a target: linear or log; auto tries both on a skewed one, and val decides
 modality: auto  # image or series: what an array [N, A, B] holds
 standardise: true  # false leaves the values as they are, except that bytes become pixels from 0 to 1
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins

@@ -6,6 +6,7 @@ name: ""  # empty is the file's stem
 path: ???
 label: ???  # the column that holds the class
 target: null  # in place of label: a column of numbers to predict
+scale: auto  # of a target: linear or log; auto tries both on a skewed one, and val decides
 header: auto  # false names the columns 0, 1, and so on
 text: null  # a column of sentences, for backbone=text to read beside the other columns
 images: null  # a column of image paths to train on, in place of the other columns

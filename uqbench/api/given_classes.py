@@ -1,8 +1,10 @@
 """A caller's classes as choices of `method=`, `score=` and `calibrator=`."""
 
+import base64
 import re
 from collections.abc import Sequence
 from dataclasses import MISSING, fields
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,10 @@ import numpy as np
 import yaml
 
 from uqbench.config import CONF
+from uqbench.core.method import Method
 from uqbench.core.options import Options
+from uqbench.methods.regression import sklearn as regression
+from uqbench.methods.sklearn import Sklearn
 from uqbench.pipeline.plan import Plan
 from uqbench.system.errors import UserError
 
@@ -21,6 +26,8 @@ def write_config_files(
     """The overrides, with their names added to their group. `classes` gets them by `_target_`."""
     group, names = kind.group, list[str]()
     for choice in given if isinstance(given, Sequence) else [given]:
+        if kind is Method and hasattr(choice, "get_params"):
+            choice = _as_method(choice, names)
         if not issubclass(choice if isinstance(choice, type) else type(choice), kind):
             raise UserError(
                 f"{group}s= takes subclasses of {kind.__name__}, or instances, not {choice!r}."
@@ -47,6 +54,25 @@ def write_config_files(
     chosen = dict.fromkeys([*map(str.strip, listed[-1].split(",")), *names] if listed else names)
     rest = [word for word in overrides if not word.startswith(f"{group}=")]
     return [f"{group}={','.join(chosen)}", *rest]
+
+
+def _as_method(estimator: Any, taken: Sequence[str]) -> Method:
+    """It is named after its class, or a Pipeline's last step, and numbered from the second on."""
+    import cloudpickle
+    from sklearn.base import clone
+
+    estimator = estimator() if isinstance(estimator, type) else clone(estimator)
+    last = getattr(estimator, "steps", [(None, estimator)])[-1][1]
+    names = (type(last).__name__.lower() + f"-{k}" * (k > 1) for k in count(1))
+    has_classes = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+    kind: Any = Sklearn if has_classes else regression.Sklearn
+    return kind(
+        name=next(n for n in names if n not in taken and not (CONF / f"method/{n}.yaml").exists()),
+        ood_score="entropy" if has_classes else "spread",
+        estimator=f"{type(estimator).__module__}.{type(estimator).__qualname__}",
+        params={},
+        pickled=base64.b64encode(cloudpickle.dumps(estimator)).decode(),
+    )
 
 
 def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def data_overrides(
     if isinstance(data, tuple) and len(data) == 2 and label is None:
         data, label = data
     if hasattr(data, "columns"):
-        data, label = _frame(data.to_pandas() if hasattr(data, "to_pandas") else data, label)
+        data, label = labelled_frame(data, label)
         words = ["dataset=table", "dataset.path='the DataFrame'"]
         if label is not None:
             words.append(f"dataset.{key}={quoted(str(label))}")
@@ -42,8 +42,9 @@ def data_overrides(
     return data, [word for word in (*words, "dataset.name=data") if word.split("=")[0] not in given]
 
 
-def _frame(frame: Any, label: Any) -> tuple[Any, Any]:
+def labelled_frame(frame: Any, label: Any) -> tuple[Any, Any]:
     """With the labels as a column, and that column's name."""
+    frame = frame.to_pandas() if hasattr(frame, "to_pandas") else frame
     if isinstance(label, str | int | None):
         return frame, label
     labels = _array(label, "label")

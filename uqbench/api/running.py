@@ -1,13 +1,13 @@
 """`uqbench.run` and `uqbench.choose`: the commands, from Python."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from uqbench.api.arguments import as_user_errors, checked, folder_of
 from uqbench.api.display import ProgressDisplay
 from uqbench.api.given_classes import require_all_planned, write_config_files
 from uqbench.api.given_data import data_overrides
@@ -18,7 +18,7 @@ from uqbench.pipeline.plan import Objects, Plan, make_plan
 from uqbench.reporting.decisions import Goal
 from uqbench.selection.tuning import carry_out
 from uqbench.selection.way import Way
-from uqbench.system.errors import UserError, cause
+from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, warn
 
 
@@ -41,8 +41,8 @@ def run(
 
     Raises `UserError` for a mistake, and if no job succeeds.
     """
-    with _as_user_errors():
-        in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
+    with as_user_errors():
+        in_memory, about_data = data_overrides(data, label, target, checked(overrides))
         plan = _planned(
             [*about_data, *overrides], in_memory, (methods, scores, calibrators), config_dir
         )
@@ -84,9 +84,9 @@ def choose(
     succeeds.
     """
     way = Way(goal, single, time)
-    with _as_user_errors():
-        in_memory, about_data = data_overrides(data, label, target, _checked(overrides))
-        folder = str(Path(config_dir).expanduser()) if config_dir else None
+    with as_user_errors():
+        in_memory, about_data = data_overrides(data, label, target, checked(overrides))
+        folder = folder_of(config_dir)
         words = way.with_defaults([*about_data, *overrides], folder, bool(methods))
         plan = _planned(words, in_memory, (methods, scores, calibrators), config_dir)
         with ProgressDisplay(shows_progress=True) as display:
@@ -95,16 +95,6 @@ def choose(
         warn(message)
     say(f"Report: {chosen.report.page}")
     return Choice(chosen)
-
-
-def _checked(overrides: Sequence[Any]) -> Sequence[str]:
-    for override in overrides:
-        if not isinstance(override, str) or override.startswith("-"):
-            raise UserError(
-                f"{override!r} is not an override. Give texts such as 'method=ddu,natpn', without "
-                "flags. Data, methods and a config folder go in data=, methods= and config_dir=."
-            )
-    return overrides
 
 
 def _planned(
@@ -120,16 +110,8 @@ def _planned(
         plan = make_plan(
             overrides,
             sweeps=True,
-            config_dir=str(Path(config_dir).expanduser()) if config_dir else None,
+            config_dir=folder_of(config_dir),
             objects=Objects(in_memory, classes, Path(scratch)),
         )
         require_all_planned(plan, Path(scratch))
     return plan
-
-
-@contextmanager
-def _as_user_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(cause(error)) from error

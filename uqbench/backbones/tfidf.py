@@ -1,16 +1,16 @@
 """TF-IDF of words and their parts, reduced by a truncated SVD (Deerwester et al., 1990)."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
 
-from uqbench.core.texts import Embedded, TextEncoder
+from uqbench.core.texts import TextEncoder
+from uqbench.runtime.texts import TERMS, Embedded, TfIdf
 from uqbench.system.errors import UserError
 
-# Parts of words survive typos, and serve languages that put no spaces between words.
-_TERMS = {"word": (1, 2), "char_wb": (2, 4)}
 _MOST_TERMS = 10_000  # of each kind
 _MOST_WIDTH = 384
 _MOST_FITTED = 50_000
@@ -18,11 +18,14 @@ _MOST_FITTED = 50_000
 
 def fitted_state(training: Sequence[str]) -> dict[str, Any]:
     from scipy.sparse import hstack
+    from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.utils.extmath import randomized_svd
 
     texts, state, parts = training[:: len(training) // _MOST_FITTED + 1], dict[str, Any](), []
-    for kind in _TERMS:
-        vectoriser = _vectoriser(kind, max_features=_MOST_TERMS)
+    for kind, terms_of in TERMS.items():
+        vectoriser = TfidfVectorizer(
+            analyzer=terms_of, max_features=_MOST_TERMS, sublinear_tf=True, dtype=np.float32
+        )
         try:
             parts.append(vectoriser.fit_transform(texts))
         except ValueError as error:
@@ -36,23 +39,14 @@ def fitted_state(training: Sequence[str]) -> dict[str, Any]:
 
 class Encoder(TextEncoder):
     def __init__(self, state: dict[str, Any]) -> None:
-        self._basis, self._vectorisers = state["basis"].float().numpy(), []
-        for kind in _TERMS:
-            terms, weights = state[kind]
-            self._vectorisers.append(vectoriser := _vectoriser(kind, vocabulary=terms))
-            vectoriser.idf_ = weights.numpy()
-        self.width, self.parameters = self._basis.shape[1], self._basis.size
+        places = count()
+        rows = {kind: dict(zip(state[kind][0], places, strict=False)) for kind in TERMS}
+        weights = np.concatenate([state[kind][1].numpy() for kind in TERMS])
+        self._terms = TfIdf(rows, weights, basis := state["basis"].float().numpy())
+        self.width, self.parameters = basis.shape[1], basis.size
 
     def embed(self, texts: list[str], device: Any) -> Embedded:
-        from scipy.sparse import hstack
-        from sklearn.preprocessing import normalize
+        return self._terms.embed(texts)
 
-        matrix = hstack([vectoriser.transform(texts) for vectoriser in self._vectorisers], "csr")
-        return Embedded(normalize(matrix @ self._basis), np.zeros(len(texts), bool))
-
-
-def _vectoriser(kind: str, **settings: Any) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    settings |= {"token_pattern": r"\w+" if kind == "word" else None, "sublinear_tf": True}
-    return TfidfVectorizer(analyzer=kind, ngram_range=_TERMS[kind], dtype=np.float32, **settings)
+    def portable(self) -> dict[str, Any]:
+        return {"terms": self._terms}

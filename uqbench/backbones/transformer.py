@@ -5,18 +5,18 @@ files name. So its state holds only settings, a tokeniser's JSON and tensors.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from uqbench.backbones.recipe import expanded, read_recipe
-from uqbench.core.texts import Embedded, TextEncoder
+from uqbench.core.texts import TextEncoder
+from uqbench.runtime.texts import Embedded, by_length
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.progress import progress_bar
 from uqbench.system.wording import listed
@@ -94,8 +94,11 @@ def _positions(encoder: Any) -> int:
     return count - (0 if padding is None else padding + 1) if count > 0 else _NO_LIMIT
 
 
-class Encoder(TextEncoder):
+class Pooled(nn.Module):
+    """From token ids [N, T] to embeddings of length 1."""
+
     def __init__(self, saved: dict[str, Any]) -> None:
+        super().__init__()
         transformers = import_extra("transformers", "text")
         settings = {
             key: value
@@ -108,40 +111,13 @@ class Encoder(TextEncoder):
                 transformers.AutoModel.from_config(config, trust_remote_code=False)
             )
         self._model.float().eval().load_state_dict(saved["state"])
-        self._tokeniser = import_extra("tokenizers", "text").Tokenizer.from_str(saved["tokeniser"])
-        self._tokeniser.no_padding()
-        self._tokeniser.enable_truncation(
-            saved["max_tokens"], direction=saved.get("cut_side", "right")
-        )
         self._poolings, self._layers = saved["poolings"], saved["layers"]
-        self._prompt, self._unpooled = saved.get("prompt", ""), saved.get("unpooled", 0)
-        self._kept = slice(saved.get("width"))
-        self.parameters = sum(weights.numel() for weights in self._model.parameters())
-        self.width = self._pooled(torch.zeros(1, 2, dtype=torch.long)).shape[1]
+        self._unpooled, self._kept = saved.get("unpooled", 0), slice(saved.get("width"))
 
-    @torch.no_grad()
-    def embed(self, texts: list[str], device: Any) -> Embedded:
-        """A batch holds texts of one length, so that nothing is padded."""
-        self._model.to(device)
-        tokens = self._tokeniser.encode_batch([self._prompt + text for text in texts])
-        by_length = defaultdict(list)
-        for row, encoding in enumerate(tokens):
-            by_length[len(encoding)].append(row)
-        by_length.pop(0, None)
-        vectors = np.zeros((len(texts), self.width), np.float32)
-        with progress_bar("encoding", len(texts), delay=1) as bar:
-            for length, rows in by_length.items():
-                size = _TOKENS_AT_ONCE[device.type] // length + 1
-                for start in range(0, len(rows), size):
-                    part = rows[start : start + size]
-                    ids = torch.tensor([tokens[row].ids for row in part], device=device)
-                    vectors[part] = self._pooled(ids).numpy(force=True)
-                    bar.update(len(part))
-        return Embedded(vectors, np.array([bool(encoding.overflowing) for encoding in tokens]))
-
-    def _pooled(self, ids: Tensor) -> Tensor:
+    def forward(self, ids: Tensor) -> Tensor:
         states = self._model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
-        states = states[:, min(self._unpooled, ids.shape[1] - 1) :]
+        if self._unpooled:
+            states = states[:, min(self._unpooled, ids.shape[1] - 1) :]
         ways = {
             "cls": states[:, 0],
             "mean": states.mean(1),
@@ -153,6 +129,37 @@ class Encoder(TextEncoder):
             pooled = linear(pooled, **{key: tensor.to(pooled) for key, tensor in weights.items()})
             pooled = pooled.tanh() if has_tanh else pooled
         return normalize(pooled[:, self._kept])
+
+
+class Encoder(TextEncoder):
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self._network, self._prompt = Pooled(saved).eval(), saved.get("prompt", "")
+        self._tokeniser = import_extra("tokenizers", "text").Tokenizer.from_str(saved["tokeniser"])
+        self._tokeniser.no_padding()
+        self._tokeniser.enable_truncation(
+            saved["max_tokens"], direction=saved.get("cut_side", "right")
+        )
+        self.parameters = sum(weights.numel() for weights in self._network.parameters())
+        self.width = self._network(torch.zeros(1, 2, dtype=torch.long)).shape[1]
+
+    @torch.no_grad()
+    def embed(self, texts: list[str], device: Any) -> Embedded:
+        self._network.to(device)
+        tokens = self._tokeniser.encode_batch([self._prompt + text for text in texts])
+        with progress_bar("encoding", len(texts), delay=1) as bar:
+
+            def encode(ids: np.ndarray) -> np.ndarray:
+                bar.update(len(ids))
+                return self._network(torch.from_numpy(ids).to(device)).numpy(force=True)
+
+            return by_length(tokens, self.width, _TOKENS_AT_ONCE[device.type], encode)
+
+    def portable(self) -> dict[str, Any]:
+        return {
+            "tokeniser": self._tokeniser.to_str(),
+            "prompt": self._prompt,
+            "network": self._network,
+        }
 
 
 def _encoder_of(model: Any) -> Any:

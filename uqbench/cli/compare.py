@@ -1,12 +1,9 @@
 """`uqbench compare BASELINE CANDIDATE`: a gate for CI."""
 
-import math
 from argparse import ArgumentParser
-from pathlib import Path
 
-from uqbench.reporting.gate.checks import DEFAULT_TOLERANCE, Check, compare, metric_named
-from uqbench.reporting.gate.sides import Side, read_side
-from uqbench.system.errors import UserError
+from uqbench.reporting.gate.checks import DEFAULT_TOLERANCE, Check
+from uqbench.reporting.gate.verdict import compare_paths
 from uqbench.system.terminal import say, show_table
 
 
@@ -29,54 +26,23 @@ def main(arguments: list[str]) -> int:
         "Naming a further one, such as brier or latency_ms, checks it too",
     )
     args = parser.parse_args(arguments)
-    baseline, candidate = (
-        read_side(Path(path).expanduser()) for path in (args.baseline, args.candidate)
-    )
-    if not baseline.configurations:
-        raise UserError(f"There are no finished runs in the baseline {args.baseline}.")
-    tolerances = dict(_tolerance(text, baseline) for text in args.tolerance)
-    result = compare(baseline, candidate, tolerances.pop("", DEFAULT_TOLERANCE), tolerances)
+    tolerances = dict(text.rpartition("=")[::2] for text in args.tolerance)
+    result = compare_paths(args.baseline, args.candidate, tolerances)
 
     if result.checks:
         header = ["method", "metric", "baseline", "candidate", "allowed", ""]
         show_table(header, map(_row, result.checks))
         say("")
-    for note in dict.fromkeys(result.notes):
+    for note in result.notes:
         say(f"Note: {note}")
-    problems = [_regression(check) for check in result.checks if check.is_regression]
-    for problem in problems + result.problems:
+    for problem in result.failures:
         say(f"FAIL: {problem}", "red")
-    if problems or result.problems:
+    if result.failures:
         return 1
     say(f"No regression in {len(result.checks)} checks.", "green")
     return 0
 
 
-def _tolerance(text: str, baseline: Side) -> tuple[str, float]:
-    name, _, number = text.rpartition("=")
-    known = {n for one in baseline.configurations for n in one.first if metric_named(n)}
-    known |= {"auroc" for n in known if n.startswith("auroc_")}
-    if name and name not in known:
-        raise UserError(
-            f"--tolerance cannot check {name}. Choose from: {', '.join(sorted(known))}."
-        )
-    try:
-        value = float(number)
-    except ValueError:
-        value = math.nan
-    if not value >= 0:
-        raise UserError(f"--tolerance {text} is not valid. Write 0.02, or nll=0.05.")
-    return name, value
-
-
 def _row(check: Check) -> list[str]:
     figures = map(check.metric.text, (check.before, check.after, check.allowed))
     return [check.label, check.metric.name, *figures, "WORSE" if check.is_regression else "ok"]
-
-
-def _regression(check: Check) -> str:
-    text = check.metric.text
-    return (
-        f"{check.label}: {check.metric.name} went from {text(check.before)} to {text(check.after)}"
-        f", beyond seed noise ({text(check.noise)}) and the tolerance ({check.tolerance:g})."
-    )

@@ -38,6 +38,14 @@ def main(arguments: list[str]) -> int:
         rows = ([name, before.get(name, ""), figure(now)] for name, now in drift.metrics.items())
         show_table(["with labels", "in the run", "new"], rows)
         say("")
+    elif drift.estimated:
+        name, (value, low, high) = min(drift.estimated), map(figure, drift.estimated.values())
+        say_wrapped(
+            f"Expected {name} on these inputs: {value} (95% interval {low} to {high}). This "
+            "assumes that only the mix of inputs has changed, and not the right answer for a "
+            "given one."
+        )
+        say("")
     tested = f"{counted(drift.size, 'input')} and {counted(len(drift._changes), 'test')}"
     if moved:
         say_wrapped(f"Drift, in {tested}: {in_words(drift.moved, 8)} moved.", "red")

@@ -11,11 +11,13 @@ from uqbench.system.memory import as_refusal, keep_freed_memory
 # Each is a module in this package with `main(arguments) -> exit status`.
 SUBCOMMANDS = (
     "choose",
+    "wrap",
     "report",
     "compare",
     "predict",
     "ship",
     "drift",
+    "calibrate",
     "export",
     "score",
     "clean",

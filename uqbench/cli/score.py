@@ -4,8 +4,7 @@ import shlex
 
 from uqbench.api.display import one_line
 from uqbench.cli.export import data_parser
-from uqbench.pipeline.exchange import OF_A_SCORE, choose_data, store_predictions
-from uqbench.system.errors import UserError
+from uqbench.pipeline.exchange import choose_scored, store_predictions
 from uqbench.system.terminal import say, warn
 
 
@@ -28,16 +27,10 @@ def main(arguments: list[str]) -> int:
         "have no scores of their own)",
     )
     args = parser.parse_intermixed_args(arguments)
-    if not args.name.strip():
-        raise UserError("--name is empty. Give the method a name.")
-    further = [*OF_A_SCORE, *(["seed"] if args.seed is None else [])]
-    chosen = choose_data(args.overrides, args.config_dir, further)
-    seed = chosen.config["seed"] if args.seed is None else args.seed
+    chosen = choose_scored(args.overrides, args.config_dir, args.seed)
     shown = [word for word in arguments if not word.startswith("output_dir=")]
     command = shlex.join(["uqbench", "score", *shown])
-    folder, record = store_predictions(
-        args.folder, chosen, args.name, seed, args.ood_score, command
-    )
+    folder, record = store_predictions(args.folder, chosen, args.name, args.ood_score, command)
 
     root = chosen.store.root
     if record.redone:

@@ -11,7 +11,7 @@ def main(arguments: list[str]) -> int:
     parser = model_parser(
         "ship",
         "Write a run's model as model.onnx, manifest.json and predict.py, which need only NumPy "
-        "and onnxruntime. They are checked against the run first.",
+        "and onnxruntime, and for texts tokenizers. They are checked against the run first.",
         with_input=False,
     )
     parser.add_argument("--out", metavar="DIR", type=Path, required=True)
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     shipped = ship(run := opened(args), args.out.expanduser())
     for message in shipped.warnings:
         warn(message)
-    kilobytes = sum(file.stat().st_size for file in shipped.folder.glob("model.onnx*")) / 1e3
+    kilobytes = sum(file.stat().st_size for file in shipped.folder.glob("*.*")) / 1e3
     say(f"Shipped {run.record.title} to {shipped.folder} ({kilobytes:,.0f} kB).")
     if shipped.replaced:
         say(f"The earlier shipment is kept in {shipped.replaced}.")

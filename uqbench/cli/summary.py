@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from uqbench.core.roles import Role, shift_of, title_of
-from uqbench.metrics.classes import COVERAGE
+from uqbench.metrics.classes import COVERAGE, PRECISION, RECALL
 from uqbench.pipeline.sweep import Completed
+from uqbench.reporting.groups import about_weakest, group_table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
@@ -12,7 +13,16 @@ from uqbench.system.wording import figure, own_words
 
 _QUALITY = ("rmse", "crps", "coverage", "width", "accuracy", "nll", "ece")
 _KEPT = ("kept_share", "kept_error")
-_EVALUATED = (*_QUALITY, "calibration_error", "brier", "aurc", "kl_from_truth", *_KEPT)
+_EVALUATED = (
+    *_QUALITY,
+    "cost",
+    "adaptive_coverage",
+    "calibration_error",
+    "brier",
+    "aurc",
+    "kl_from_truth",
+    *_KEPT,
+)
 _UNDER_SHIFT = (*_QUALITY, "lac_coverage", "lac_set_size", *_KEPT)
 _BY_LEVEL = ("accuracy", "rmse", "ece", "calibration_error")
 _MOST_CLASSES = 20
@@ -71,9 +81,16 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     shown = [name for name in metrics if name in _EVALUATED]
     show_table(["split", *shown], [[record.evaluate, *(figure(metrics[n]) for n in shown)]])
     if any(name.startswith(COVERAGE) for name in metrics):
-        keys = {n: (record.evaluate, "", COVERAGE + n) for n in record.class_names[:_MOST_CLASSES]}
-        rows = [[name, f"{values[key]:.4f}"] for name, key in keys.items() if key in values]
-        _show(["class", "conformal coverage"], rows)
+        keys = {
+            n: [(record.evaluate, "", kind + n) for kind in (COVERAGE, RECALL, PRECISION)]
+            for n in record.class_names[:_MOST_CLASSES]
+        }
+        rows = [
+            [name, *(figure(values[k]) if k in values else "" for k in row)]
+            for name, row in keys.items()
+            if row[0] in values
+        ]
+        _show(["class", "conformal coverage", "sensitivity", "precision"], rows)
     if ood := record.ood_splits:
         rows = [[title_of(s), *(f"{values[s, score, m]:.4f}" for m in _DETECTION)] for s in ood]
         _show([f"OOD by {score}", *_DETECTION], rows)
@@ -82,6 +99,11 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
         rows = [[title_of(s), *(figure(values[s, "", n]) for n in names)] for s in shifted]
         _show(["further test set", *names], rows)
     _show_shift(values)
+    if table := group_table(groups := folder.groups()):
+        _show(table.header, table.rows)
+    for sentence in about_weakest(groups, if_unconfirmed=False):
+        say("")
+        say_wrapped(sentence)
 
     seconds = ", ".join(f"{step} {value:.1f} s" for step, value in record.seconds.items())
     reuse = " (reused from the cache)" if record.networks_reused else ""

@@ -230,6 +230,11 @@ def _built_in() -> Loader:
     return Loader(CONF)
 
 
+def value_of_override(override: str) -> Any:
+    with readable_errors():
+        return _built_in().parser.parse_overrides([override])[0].value()
+
+
 def quoted(text: str) -> str:
     """The value of an override that stands for exactly this text."""
     return QuotedString(literal(text), Quote.single).with_quotes()

@@ -83,6 +83,8 @@ def _outside_code(node: Any) -> Iterator[str]:
             yield target
         elif "network" in node:  # backbone=custom imports it
             yield str(node["network"])
+        elif "estimator" in node:  # method=sklearn, whose model is a pickle
+            yield from (str(node["estimator"]), "its pickle")
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
             yield from _outside_code(child)

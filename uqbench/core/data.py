@@ -9,12 +9,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from uqbench.core.bins import Bin, quantile_bins
+from uqbench.core.histograms import Variable
 from uqbench.core.options import Count, Natural, Options
 from uqbench.core.roles import Role, title_of
 from uqbench.core.texts import numbers_of
+from uqbench.runtime.bands import shifted_log
+from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest, digest_array
 
 OOD_LABEL = -1
+_SMALL_TARGETS = 0.05  # of the positive ones: a log scale tells no smaller ones apart
 Evaluated = Literal["test", "val"]
 TaskKind = Literal["classification", "regression"]
 Modality = Literal["vector", "image", "series", "text"]
@@ -29,6 +33,30 @@ class Target:
     deviation: float
     n_train: int
     floor: float | None = None  # 0 if it is never negative
+    # If networks see log(target + shift): that shift, and the logs' mean, deviation and largest.
+    logs: tuple[float, float, float, float] | None = None
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, takes_logs: bool) -> "Target":
+        moments = float(values.mean()), float(values.std()) or 1.0
+        target = cls(name, *moments, len(values), None if values.min() < 0 else 0.0)
+        if not takes_logs:
+            return target
+        shift = float(np.quantile(values[values > 0], _SMALL_TARGETS))
+        logs = shifted_log(values, shift)
+        found = float(logs.mean()), float(logs.std()) or 1.0, float(logs.max())
+        return replace(target, logs=(shift, *found))
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        if self.logs is None:
+            return (values - self.mean) / self.deviation
+        shift, mean, deviation, _ = self.logs
+        return (shifted_log(values, shift) - mean) / deviation
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        """The mean and deviation of what networks see, before it is standardised."""
+        return self.logs[1:3] if self.logs else (self.mean, self.deviation)
 
 
 @dataclass(frozen=True)
@@ -41,6 +69,8 @@ class Task:
     modality: Modality
     bins: tuple[Bin, ...] | None = None  # of the training numbers, if they are to be encoded
     target: Target | None = None  # in place of classes
+    # The `Layout` of a table's inputs, as plain data.
+    table: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @property
     def kind(self) -> TaskKind:
@@ -64,6 +94,8 @@ class Split:
     role: Role = Role.TRAIN  # `Data` gives each of its splits the role that its name spells
     groups: np.ndarray | None = None  # [N]; the examples of one group are not independent
     times: np.ndarray | None = None  # [N], where the splits follow one another in time
+    dates: np.ndarray | None = None  # [N], those times as dates, or as the numbers that they were
+    by: np.ndarray | None = None  # [N, columns], each example's groups of metrics.by
 
     @classmethod
     def unlabelled(cls, inputs: np.ndarray, first_id: int = 0) -> "Split":
@@ -75,7 +107,7 @@ class Split:
 
     def known(self, task: Task) -> dict[str, Any]:
         """What is stored beside the predictions on it."""
-        names = ("labels", "ids", "soft_labels", "groups")
+        names = ("labels", "ids", "soft_labels", "groups", "dates", "by")
         return {name: getattr(self, name) for name in names} | {
             "floor": task.target and task.target.floor
         }
@@ -132,17 +164,21 @@ class Data:
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
     input_names: tuple[str, ...] = ()  # where they have any, as a table's do
     one_hot: tuple[tuple[int, int], ...] = ()  # the spans of inputs that a new category leaves 0
-    dated: int = 0  # so many of the last inputs tell the time
+    n_aside: int = 0  # so many of the last inputs are times or predictions, and never unfamiliar
+    is_predicted: bool = False  # whether the very last are another model's predictions
     encodes_numbers: bool = False
     split_by: str = ""  # in words, unless the examples are split at random
     has_own_test: bool = False  # if so, it need not be like the other splits
     target_name: str | None = None  # if the labels are numbers to predict
+    scales: tuple[str, ...] = ("linear",)  # that the target may be learned on; the first is in use
     label_is_text: bool = False  # in memory, even if its classes look like numbers
     notes: tuple[str, ...] = ()  # what was read, for the terminal
     warnings: tuple[str, ...] = ()
     # OOD examples that are in no test set, to check the declared score on. They are never stored.
     val_ood: dict[str, Split] = field(default_factory=dict)
     out_of_fold: tuple[str, ...] = ()  # the splits that are training rows, each scored by its fold
+    grouping: dict[str, Any] | None = None  # a `Grouping` as plain data, with metrics.by
+    group_names: dict[str, list[str]] = field(default_factory=dict)  # by its columns
 
     def __post_init__(self) -> None:
         splits = {name: replace(split, role=Role.of(name)) for name, split in self.splits.items()}
@@ -159,6 +195,13 @@ class Data:
         return {"train": self.splits["train"], "val": self.splits.get("inner", self.splits["val"])}
 
     @property
+    def to_choose_by(self) -> str:
+        """The split that validates a choice between fits, or an empty text if there is none."""
+        if len(self.splits["val"]):
+            return "val"
+        return self.out_of_fold[0] if self.out_of_fold else ""
+
+    @property
     def class_counts(self) -> tuple[int, ...]:
         counts = np.bincount(self.splits["train"].strata, minlength=len(self.class_names))
         return tuple(counts[: len(self.class_names)].tolist())
@@ -169,12 +212,10 @@ class Data:
         task = Task(
             numbers_of(train.inputs).shape[1:], self.class_names, self.class_counts, self.modality
         )
+        task = replace(task, table=self.preprocessing.reading.get("table"))
         if self.target_name is not None:
-            mean, deviation = float(train.labels.mean()), float(train.labels.std()) or 1.0
-            floor = None if train.labels.min() < 0 else 0.0
-            task = replace(
-                task, target=Target(self.target_name, mean, deviation, len(train), floor)
-            )
+            target = Target.of(self.target_name, train.labels, self.scales[0] == "log")
+            task = replace(task, target=target)
         if not self.encodes_numbers:
             return task
         offset, scale = np.array(self.preprocessing.offset), np.array(self.preprocessing.scale)
@@ -185,12 +226,17 @@ class Data:
         """Covers what a method may see, and nothing else."""
         seen = [split.fingerprint for split in self.seen.values()]
         scaling = (self.preprocessing.offset, self.preprocessing.scale)
-        encoding = [self.task.bins] if self.encodes_numbers else []
+        encoding: list[object] = [self.task.bins] if self.encodes_numbers else []
+        encoding += ["log"] * (self.scales[0] == "log")
         return digest(seen, scaling, self.augmentation, len(self.class_names), *encoding)
 
     @property
     def split_fingerprints(self) -> dict[str, str]:
-        return {name: split.fingerprint for name, split in self.splits.items()}
+        """Runs with the same ones are compared. Each wrapped model brings inputs of its own."""
+        return {
+            name: (replace(split, inputs=split.ids) if self.is_predicted else split).fingerprint
+            for name, split in self.splits.items()
+        }
 
     @cached_property
     def fingerprint(self) -> str:
@@ -221,3 +267,11 @@ class Dataset(Options, ABC):
     def profile(self, data: Data) -> dict[str, Any]:
         """A summary of the training examples as plain data, to compare later ones with."""
         return {}
+
+    def variables(self, data: Data, split: str) -> list[Variable]:
+        """The columns that slices of a split's examples can be named by."""
+        return []
+
+    def with_groups(self, data: Data, by: tuple[str, ...]) -> Data:
+        """With each labelled example's group in each of these columns."""
+        raise UserError("metrics.by names columns, so it needs dataset=table.")

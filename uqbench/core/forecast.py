@@ -17,6 +17,7 @@ SplitScore = Literal[SpreadScore, "aleatoric", "epistemic"]
 
 _PLACES = ("mean", "means", "quantiles")
 SIZES = ("scales", "scale", "spread", "aleatoric", "epistemic")
+_MOST_GROWTH, _WIDEST_LOGS = 1.0, 5.0  # an exponential must not run away from the data
 _MIDDLE = LEVELS.index(0.15), LEVELS.index(0.85)
 _MIDDLE_WIDTH = 2.0729  # of a standard normal
 
@@ -144,17 +145,36 @@ class Forecast:
         assert task.target
         # As tensors, since an exported graph rounds plain numbers to float32 and drops tiny terms.
         target, like = task.target, self.parameters["mean"]
-        shift, factor = map(like.new_tensor, (target.mean / target.deviation, target.deviation))
+        mean, deviation = target.scaling
+        shift, factor = map(like.new_tensor, (mean / deviation, deviation))
 
         def converted(named: dict[str, Tensor]) -> dict[str, Tensor]:
             places = {name: own + shift for name, own in named.items() if name in _PLACES}
             sizes = {name: own for name, own in named.items() if name in SIZES}
             return named | {name: own * factor for name, own in (places | sizes).items()}
 
-        parameters = converted(self.parameters)
+        forecast = Forecast(converted(self.parameters), converted(self.scores))
+        if target.logs:
+            forecast = forecast._of_exponential(*map(like.new_tensor, target.logs[::3]))
         if target.floor is not None:
-            parameters["mean"] = parameters["mean"].maximum(like.new_tensor(target.floor))
-        return Forecast(parameters, converted(self.scores))
+            floor = like.new_tensor(target.floor)
+            forecast.parameters["mean"] = forecast.parameters["mean"].maximum(floor)
+        return forecast
+
+    def _of_exponential(self, shift: Tensor, largest: Tensor) -> "Forecast":
+        """From a forecast of log(y + shift) to one of y. A density counts as one Gaussian there."""
+        most, spread = largest + _MOST_GROWTH, self.scores["spread"].clamp(min=1e-9)
+        if (logs := self.parameters.get("quantiles")) is not None:
+            found = Forecast.from_quantiles(logs.minimum(most).exp() - shift)
+        else:
+            middle, scale = self.parameters["mean"].minimum(most), spread.clamp(max=_WIDEST_LOGS)
+            mean = (middle + scale.square() / 2).minimum(most).exp()
+            form = {"log_mean": middle, "log_scale": scale, "shift": shift.expand_as(middle)}
+            deviation = mean * (scale.square().exp() - 1).sqrt()
+            found = Forecast({"mean": mean - shift} | form, {"spread": deviation})
+        ratio = found.scores["spread"] / spread
+        sizes = {name: ratio * own for name, own in self.scores.items() if name in SIZES}
+        return replace(found, scores=self.scores | sizes)
 
     def arrays(self) -> dict[str, Tensor]:
         """By the names that a run stores them under."""

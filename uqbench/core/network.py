@@ -80,10 +80,6 @@ class Backbone(Options, ABC):
     def has_stem(self) -> bool:
         return False
 
-    def outside_code(self) -> list[Any]:
-        """The classes, functions and named modules outside uqbench that build the network."""
-        return []
-
     def cache_identity(self) -> dict[str, Any]:
         """Its identity without what only names the weights, whose content `fingerprint` covers."""
         return self.identity()

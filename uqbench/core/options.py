@@ -39,6 +39,10 @@ class Options:
                 values[option.name] = _identity(value)
         return values
 
+    def outside_code(self) -> list[Any]:
+        """The classes, functions and named modules outside uqbench that shape its result."""
+        return []
+
     def shared_with(self, kind: type[OptionsT]) -> OptionsT:
         """A `kind`, such as a method's stage, filled from the options of the same names here."""
         return kind(**{option.name: getattr(self, option.name) for option in fields(kind)})

@@ -50,7 +50,7 @@ def residual_variance(ctx: Context, trained: Trained) -> float:
 
 def note_noise(ctx: Context, variance: float) -> None:
     assert ctx.task.target
-    ctx.note(noise=ctx.task.target.deviation * variance**0.5)
+    ctx.note(noise=ctx.task.target.scaling[1] * variance**0.5)
 
 
 def ranges_of(targets: Tensor) -> Tensor:

@@ -1,16 +1,11 @@
-"""Texts as a split holds them: one record per example, with any other columns beside it."""
+"""Inputs that may hold texts, and what encodes those."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-
-def with_texts(texts: np.ndarray | list[str], columns: np.ndarray | None = None) -> np.ndarray:
-    columns = np.empty((len(texts), 0)) if columns is None else columns
-    records = np.empty(len(texts), [("text", object), ("columns", np.float32, columns.shape[1:])])
-    records["text"], records["columns"] = texts, columns
-    return records
+from uqbench.runtime.texts import Embedded
 
 
 def numbers_of(inputs: np.ndarray) -> np.ndarray:
@@ -25,11 +20,6 @@ def row_keys(inputs: np.ndarray) -> list[int]:
     return [hash((text, row.tobytes())) for text, row in zip(texts, rows, strict=True)]
 
 
-class Embedded(NamedTuple):
-    vectors: np.ndarray  # [N, width] float32
-    is_cut: np.ndarray  # [N] whether a text was too long to be read whole
-
-
 class TextEncoder(ABC):
     """Frozen. It is built from a state of plain data and tensors, which a run keeps."""
 
@@ -38,3 +28,7 @@ class TextEncoder(ABC):
 
     @abstractmethod
     def embed(self, texts: list[str], device: Any) -> Embedded: ...
+
+    @abstractmethod
+    def portable(self) -> dict[str, Any]:
+        """A `TfIdf` as `terms`, or a `tokeniser`, a `prompt` and a `network` of token ids."""

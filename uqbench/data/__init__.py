@@ -14,6 +14,7 @@ __getattr__ = lazy_exports(
     ImageFolder="user.image_folder",
     MNIST="builtin.mnist",
     NoisyMoons="builtin.moons",
+    Predictions="user.predictions",
     Segment="builtin.segment",
     Sine="builtin.sine",
     Table="user.table",

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.core.data import Data, Dataset, Evaluated, Split
+from uqbench.core.histograms import Variable
 from uqbench.core.roles import Role
 from uqbench.data.folds import within_training
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.data.readers.variables import profile_of
+from uqbench.data.readers.variables import profile_of, variables
+from uqbench.runtime.reader import Reader
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
@@ -38,6 +40,10 @@ class Source(Dataset):
 
     def profile(self, data: Data) -> dict[str, Any]:
         return profile_of(data)
+
+    def variables(self, data: Data, split: str) -> list[Variable]:
+        reader = Reader(data.modality, data.task.input_shape, data.preprocessing.reading)
+        return list(variables(data.splits[split].inputs, reader)) if reader.layout else []
 
     def _with_files(self, data: Data, option: str, role: Role) -> Data:
         for name, path in getattr(self, option).items():

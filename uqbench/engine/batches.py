@@ -38,7 +38,7 @@ class Scaling:
 
     def of_labels(self, labels: np.ndarray) -> Tensor:
         if self.target:
-            labels = ((labels - self.target.mean) / self.target.deviation).astype(np.float32)
+            labels = self.target.standardised(labels).astype(np.float32)
         return as_tensor(labels).to(self.device)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,28 @@ def fit(
     seed: int,
     on_epoch: Callable[[Epoch], None] = lambda _: None,
 ) -> "Fitted":
-    """Nothing is written but the cache."""
+    """Nothing is written but the cache. A skewed target is learned on each of its scales."""
+    fitted, split = _fit(method, data, trainer, seed, on_epoch), data.data.to_choose_by
+    for scale in data.data.scales[1:] if split else ():
+        rival = _fit(method, data.on_scale(scale), trainer, seed, on_epoch)
+        gains = fitted.crps_on(split) - rival.crps_on(split)
+        stages, seconds = (
+            fitted.log.stages + rival.log.stages,
+            fitted.seconds["fit"] + rival.seconds["fit"],
+        )
+        fitted = rival if gains.mean() > gains.std() / np.sqrt(len(gains)) else fitted
+        fitted.log.stages, fitted.seconds["fit"] = stages, seconds
+        fitted.log.fitted["scale"] = fitted.data.data.scales[0]
+    return fitted
+
+
+def _fit(
+    method: Method,
+    data: PreparedData,
+    trainer: Trainer,
+    seed: int,
+    on_epoch: Callable[[Epoch], None],
+) -> "Fitted":
     log, device = FitLog(on_epoch), data.device
     with log.in_engine(device):
         started, _ = clock(device), data.seen
@@ -68,6 +90,10 @@ class Fitted:
 
     def predict(self, splits: Iterable[tuple[str, Split]]) -> dict[str, Outputs]:
         return {name: self._outputs(name, split) for name, split in splits if len(split)}
+
+    def crps_on(self, name: str) -> np.ndarray:
+        found: Any = self._outputs(name, self.data.data.splits[name])
+        return found.distribution.crps(found.labels)
 
     def _outputs(self, name: str, split: Split) -> Outputs:
         if name in self.data.data.out_of_fold:

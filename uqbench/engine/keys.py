@@ -24,7 +24,7 @@ def network_key(
 def learner_key(
     learner: Learner, folds: Sequence[Fold], backbone: Backbone, data: Data, seed: int
 ) -> str:
-    code = code_versions(_TRAINING, type(learner))
+    code = code_versions(_TRAINING, type(learner), *learner.outside_code())
     return digest(learner.identity(), _vectors(folds, backbone, data), seed, code)
 
 

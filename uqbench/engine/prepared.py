@@ -21,9 +21,10 @@ from uqbench.engine.cache import Cache, Entry
 from uqbench.engine.devices import clock, memory, random_stream
 from uqbench.engine.keys import stem_key, text_key, unfamiliarity_key
 from uqbench.engine.rows_cache import by_example
-from uqbench.engine.text_stem import TextStem, about_cut_texts
+from uqbench.engine.text_stem import TextStem
 from uqbench.maths.precision import place
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
+from uqbench.runtime.texts import about_cut_texts, beside_columns
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest_array
 from uqbench.system.terminal import say
@@ -68,6 +69,16 @@ class PreparedData:
         vars(fewer).pop("seen", None)
         return fewer
 
+    def on_scale(self, scale: str) -> "PreparedData":
+        """With the same stem, and the target as networks would see it on this scale."""
+        other = copy.copy(self)
+        other.data = replace(self.data, scales=(scale,))
+        other.task = replace(self.task, target=(target := other.data.task.target))
+        other.scaling = Scaling(self.data.preprocessing, self.device, target)
+        other.unscaled = Scaling(Preprocessing(), self.device, target)
+        vars(other).pop("seen", None)
+        return other
+
     def blueprint(self, trainer: Trainer) -> Blueprint:
         n_val, stops_early = len(self.data.seen["val"]), trainer.epochs == "best"
         return Blueprint(self.task, self.backbone, n_val, memory(self.device), stops_early)
@@ -92,7 +103,7 @@ class PreparedData:
         with random_stream(0, torch.device("cpu")):
             sample = train.take(among[torch.randperm(len(among))[: max(most, _SCORED_ROWS[0])]])
             score = Unfamiliarity()
-            score.fit(sample.ordered(), spans, self.data.modality == "text", self.data.dated)
+            score.fit(sample.ordered(), spans, self.data.modality == "text", self.data.n_aside)
             return place(score, self.device).eval()
 
     @cached_property
@@ -134,7 +145,7 @@ class PreparedData:
         entry = by_example(self.cache, text_key(self.backbone, stem.checksum), contents, compute)
         if split.role is Role.TRAIN and (count := int(entry["is_cut"].sum())):
             self.warnings.append(about_cut_texts(count, f"the {len(split):,} training texts"))
-        return stem.joined(entry["features"].numpy(), split.inputs), entry["seconds"]
+        return beside_columns(entry["features"].numpy(), split.inputs), entry["seconds"]
 
     def _text_stem(self) -> TextStem:
         texts = self.data.splits["train"].inputs["text"]

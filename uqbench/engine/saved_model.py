@@ -20,10 +20,11 @@ from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.prepared import task_behind
-from uqbench.engine.text_stem import ENCODER_FILE, TextStem, about_cut_texts
+from uqbench.engine.text_stem import ENCODER_FILE, TextStem
 from uqbench.maths.precision import place
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
 from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.runtime.texts import about_cut_texts
 from uqbench.system.progress import progress_bar
 
 _QUIET_SECONDS = 2
@@ -114,7 +115,7 @@ class SavedModel(nn.Module):
 
     def save(self, file: Path) -> None:
         saved = {
-            "task": asdict(self.task),
+            "task": {key: value for key, value in asdict(self.task).items() if key != "table"},
             "preprocessing": asdict(self.preprocessing),
             "thresholds": self.thresholds,
             "state": snapshot(self),
@@ -133,7 +134,8 @@ class SavedModel(nn.Module):
         # Release 951dc97 stored no modality, and knew only these two.
         implied = "image" if len(saved["task"]["input_shape"]) == 3 else "vector"
         target = Target(**stored) if (stored := saved["task"].get("target")) else None
-        task = Task(**{"modality": implied, **saved["task"], "target": target})
+        table = saved["preprocessing"]["reading"].get("table")
+        task = Task(**{"modality": implied, **saved["task"], "target": target, "table": table})
         with random_stream(0, device):
             stem = backbone.stem(task, with_weights=False)
             if task.modality == "text":

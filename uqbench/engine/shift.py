@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role, shift_split
-from uqbench.core.texts import with_texts
 from uqbench.engine.batches import as_tensor, prediction_batch_size
 from uqbench.engine.text_shift import TEXT_SHIFTS
+from uqbench.runtime.texts import with_texts
 from uqbench.system.fingerprint import derive_seed
 
 Corruption = Callable[[Tensor, float, torch.Generator], Tensor]

@@ -16,10 +16,12 @@ from uqbench.figures.plots import Axis, Plot, Series
 from uqbench.figures.style import COLOURS, score_label
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.outputs import SplitForecasts
+from uqbench.metrics.regression import adaptive_terms, conformal_terms
 
 SPREADS = 2  # drawn on either side of a mean
 _HISTOGRAM_BINS = 40
 _POINTS = 300
+_PERIODS, _ROWS_OF_A_PERIOD, _GREY = 12, 100, "#8a8a8a"
 _HEAVY_TAIL = 20  # the range, in interquartile ranges of the first set
 _FLOAT32_DIGITS = 7
 
@@ -75,6 +77,31 @@ def against_truth_plot(known: SplitForecasts, colour: str) -> Plot:
     dots = Series("", LineStyle(colour), truth, mean, interval=bars, kind="dots", radii=radii)
     x, y = (Axis.around(title, [truth, mean]) for title in ("true", "predicted"))
     return Plot("predicted", "Predicted against true", "legend", x, y, [dots], has_diagonal=True)
+
+
+def coverage_in_time_plot(
+    known: SplitForecasts, cal: SplitForecasts, alpha: float, colour: str
+) -> Plot | None:
+    """Of the fixed and the adaptive intervals, in equally full periods. None without times."""
+    if known.dates is None or not (adapted := adaptive_terms(known, cal, alpha)):
+        return None
+    is_date, times = known.dates.dtype.kind == "M", known.dates.astype(float)
+    count = int(np.clip(len(times) // _ROWS_OF_A_PERIOD, 2, _PERIODS))
+    periods = np.array_split(np.argsort(times, kind="stable"), count)
+    x = np.array([times[rows].mean() for rows in periods])
+    lines = {
+        "fixed": (LineStyle(_GREY), conformal_terms(known, cal, alpha)["coverage"]),
+        "adaptive": (LineStyle(colour), adapted["adaptive_coverage"]),
+    }
+    series = [
+        Series(name, style, x, np.array([covered[rows].mean() for rows in periods]))
+        for name, (style, covered) in lines.items()
+    ]
+    time = Axis.around("time", x)
+    if is_date:
+        time = replace(time, text=lambda at: str(np.datetime64(int(at), "s"))[:10], most_ticks=3)
+    y = Axis("coverage", min(0.5, *(np.min(each.y) for each in series)), 1)
+    return Plot("coverage_in_time", "Coverage over time", "legend", time, y, series)
 
 
 def scores_plot(scores: Mapping[str, np.ndarray], title: str, colours: Sequence[str]) -> Plot:

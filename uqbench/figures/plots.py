@@ -21,6 +21,7 @@ class Axis:
     is_log: bool = False
     text: Callable[[float], str] = "{:g}".format
     even_within: float | None = None  # even up to here on both sides of 0, and logarithmic beyond
+    most_ticks: int = 99  # fewer, where their labels are long
 
     @classmethod
     def around(cls, title: str, values: ArrayLike, is_log: bool = False) -> "Axis":
@@ -40,6 +41,7 @@ class Axis:
         return np.log(values) if self.is_log else np.asarray(values)
 
     def ticks(self, most: int) -> list[float]:
+        most = min(most, self.most_ticks)
         if unit := self.even_within:
             locator = SymmetricalLogLocator(base=10, linthresh=1)
             ticks = unit * np.array(locator.tick_values(self.low / unit, self.high / unit))

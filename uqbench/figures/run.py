@@ -2,11 +2,13 @@
 
 import shutil
 from collections.abc import Iterator
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from uqbench.figures import charts, examples
 from uqbench.figures.paper import as_figure
+from uqbench.figures.plots import Plot
 from uqbench.figures.style import COLOURS, house_style
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.suites import suite_of
@@ -25,6 +27,13 @@ def draw_run(folder: RunFolder, record: Finished) -> None:
     partial.rename(folder.figures_dir)
 
 
+def coverage_in_time(folder: RunFolder, record: Finished, colour: str) -> Plot | None:
+    if "adaptive_coverage" not in record.metrics:
+        return None
+    splits: Any = (folder.predictions(name, scores=()) for name in (record.evaluate, "cal"))
+    return charts.coverage_in_time_plot(next(splits), next(splits), folder.settings().alpha, colour)
+
+
 def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]]:
     evaluated, score, names = record.evaluate, record.ood_score, record.class_names
     known = folder.predictions(evaluated)
@@ -40,6 +49,8 @@ def _figures(folder: RunFolder, record: Finished) -> Iterator[tuple[str, Figure]
         scores = {split: folder.predictions(split).scores[score] for split in (evaluated, *ood)}
         plot = charts.scores_plot(scores, score, COLOURS)
         yield "scores", as_figure(plot, plot.caption)
+    if over_time := coverage_in_time(folder, record, colour):
+        yield over_time.name, as_figure(over_time, over_time.caption)
     if not shows_examples(folder.config()):  # an earlier release stored them unasked
         return
     if isinstance(known, SplitForecasts):

@@ -14,16 +14,14 @@ from annotated_types import Ge, Gt, Le
 from torch import nn
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import calibrated
 from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
-from uqbench.core.method import Context, Predictor
+from uqbench.core.method import Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, NonNegative, Positive
-from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import Forest, Tree, as_logits, state_of
-from uqbench.methods.learners import LearnerMethod
+from uqbench.methods.learners import LogitLearnerMethod
 
 Share = Annotated[float, Gt(0), Le(1)]
 _PATIENCE = 20
@@ -152,10 +150,9 @@ def _tree(text: str) -> Tree:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Boosting(LearnerMethod):
+class Boosting(LogitLearnerMethod):
     """Gradient-boosted decision trees, with no network."""
 
-    ood_score: LogitScore
     rounds: Many
     lr: Positive
     leaves: Annotated[Many, Ge(2), Le(131_072)]
@@ -169,7 +166,3 @@ class Boosting(LearnerMethod):
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
         return ScoredNetwork(Network(nn.Identity(), Forest(state), task.input_shape[0]))
-
-    def fit(self, ctx: Context) -> Predictor:
-        (state,) = ctx.learn(self.learner).states
-        return calibrated(ctx, self.predictor(ctx.task, state).networks()[0])

@@ -6,7 +6,6 @@ towards a sphere. It is the density of DDU, on the inputs in place of a network'
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from uqbench.core.data import Task
 from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
 from uqbench.core.method import Blueprint, Predictor
 from uqbench.core.options import Positive
-from uqbench.core.prediction import Prediction, ProbabilityScore
+from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths.precision import fitted_buffer, precise
 from uqbench.maths.search import best_temperature
@@ -110,6 +109,3 @@ class Discriminant(LearnerMethod):
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
         return VectorPredictor(with_state(Classes(), state), self.read)
-
-    def read(self, outputs: Tensor) -> Any:
-        return Prediction.from_log_probs(outputs)

@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
+from uqbench.core.fitting import calibrated
+from uqbench.core.forecast import Forecast
 from uqbench.core.learner import Learner, State
 from uqbench.core.method import Blueprint, Context, Method, Predictor
-from uqbench.core.prediction import Prediction
+from uqbench.core.prediction import LogitScore, Prediction
 from uqbench.core.regression import for_noise
 from uqbench.maths.precision import ModuleT, place
 from uqbench.posthoc.temperature import Scaling
@@ -45,7 +47,10 @@ class LearnerMethod(Method):
         """Not calibrated. Without a state, it waits for a saved one."""
 
     def read(self, outputs: Tensor) -> Any:
-        return Prediction.from_logits(outputs)
+        """Log-probabilities up to a constant, or for a number the mean and the variance."""
+        if "classification" in self.supported_tasks:
+            return Prediction.from_log_probs(outputs)
+        return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
 
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_vectors(self.name)
@@ -64,6 +69,20 @@ class LearnerMethod(Method):
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return self.predictor(blueprint.task, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogitLearnerMethod(LearnerMethod):
+    """Its model is the head of a network, which gives it the scores of logits."""
+
+    ood_score: LogitScore
+
+    def read(self, outputs: Tensor) -> Any:
+        return Prediction.from_logits(outputs)
+
+    def fit(self, ctx: Context) -> Predictor:
+        (state,) = ctx.learn(self.learner).states
+        return calibrated(ctx, self.predictor(ctx.task, state).networks()[0])
 
 
 class Squashing(nn.Module):

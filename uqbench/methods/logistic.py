@@ -11,16 +11,14 @@ from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import calibrated
 from uqbench.core.learner import Examples, Learned, Learner, State, kept
-from uqbench.core.method import Context, Predictor
+from uqbench.core.method import Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Positive
-from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import as_logits
-from uqbench.methods.learners import LearnerMethod
+from uqbench.methods.learners import LogitLearnerMethod
 
 _STRONGEST_FIRST = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1e3)
 _USUAL = 1.0
@@ -86,12 +84,11 @@ def _choice(losses: np.ndarray, usual: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Logistic(LearnerMethod):
+class Logistic(LogitLearnerMethod):
     """Logistic regression, a linear model with no network."""
 
     training_effort = 0.5
 
-    ood_score: LogitScore
     c: Positive | Literal["auto"]
 
     @property
@@ -103,7 +100,3 @@ class Logistic(LearnerMethod):
         head = nn.Linear(width, task.n_classes)
         head.load_state_dict(state or head.state_dict())
         return ScoredNetwork(Network(nn.Identity(), head, width))
-
-    def fit(self, ctx: Context) -> Predictor:
-        (state,) = ctx.learn(self.learner).states
-        return calibrated(ctx, self.predictor(ctx.task, state).networks()[0])

@@ -23,7 +23,7 @@ from uqbench.core.learner import Examples, Learned, Learner, State, kept, stoppi
 from uqbench.core.likelihoods import LEAST_VARIANCE
 from uqbench.core.method import Predictor
 from uqbench.core.options import Few, Fraction, Many, Natural, NonNegative, Positive, Size
-from uqbench.core.prediction import Prediction, ProbabilityScore
+from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
 
@@ -235,6 +235,3 @@ class TableNetwork(LearnerMethod):
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
         return VectorPredictor(with_state(Networks(task, self.depth), state), self.read)
-
-    def read(self, outputs: Tensor) -> Any:
-        return Prediction.from_log_probs(outputs)

@@ -11,7 +11,11 @@ from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
 
 SUMMARIES = ("class_auroc", "average_precision", "balanced_accuracy")
-PREFIXES = RECALL, COVERAGE = "recall_", "lac_coverage_"  # each with a class's name
+PREFIXES = RECALL, PRECISION, COVERAGE = (
+    "recall_",
+    "precision_",
+    "lac_coverage_",
+)  # each with a class's name
 _IMBALANCED_FROM = 2  # times the rarest class
 _CLASSES_IN_HEADLINE = 4
 
@@ -32,6 +36,11 @@ def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarr
         "average_precision": np.mean([_precision_terms(*pair) for pair in pairs], axis=0),
         "balanced_accuracy": np.mean(list(recalls.values()), axis=0),
         **recalls,
+        **{
+            PRECISION + names[k]: within(split.correct[rows], rows)
+            for k in sought
+            if (rows := split.log_probs.argmax(axis=1) == k).any()
+        },
     }
 
 
@@ -43,7 +52,7 @@ def headline_names(
     coverages = [COVERAGE + name for name in rarest if conformal != "marginal"]
     if not names or max(training_counts) < _IMBALANCED_FROM * min(training_counts):
         return coverages if conformal == "per_class" else []
-    return [*SUMMARIES, *(RECALL + name for name in rarest), *coverages]
+    return [*SUMMARIES, *(RECALL + name for name in rarest), PRECISION + rarest[0], *coverages]
 
 
 def within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:

@@ -12,16 +12,16 @@ from uqbench.metrics.deferral import deferral_threshold, one_of_each_group
 from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
-from uqbench.runtime.rules import Limit, Rules, lac_scores, sets_of
+from uqbench.runtime.groups import limits_by_row
+from uqbench.runtime.rules import Limit, Rules, decided, lac_scores, prices_of, sets_of
 from uqbench.system.fingerprint import derive_seed, digest_array
 
 reliability = calibration.reliability
 
 
 def quality(split: SplitOutputs, settings: MetricSettings) -> dict[str, float]:
-    means = {
-        name: float(terms.mean()) for name, terms in quality_terms(split, settings.bins).items()
-    }
+    found = quality_terms(split, settings.bins) | cost_terms(split, settings)
+    means = {name: float(terms.mean()) for name, terms in found.items()}
     adaptive = calibration.adaptive_ece(split.confidence, split.correct, settings.bins)
     return means | {"adaptive_ece": adaptive}
 
@@ -34,6 +34,24 @@ def quality_terms(split: SplitOutputs, bins: int) -> dict[str, np.ndarray]:
         "brier": calibration.brier_terms(split.probs, split.labels),
         "ece": calibration.ece_terms(split.confidence, split.correct, bin_of),
     }
+
+
+def cost_terms(split: SplitOutputs, settings: MetricSettings) -> dict[str, np.ndarray]:
+    if (costs := settings.prices) is None:
+        return {}
+    return {"cost": prices_of(costs)[split.labels, decided(split.probs, costs)]}
+
+
+def group_terms(
+    split: SplitOutputs, cal: SplitOutputs | None, settings: MetricSettings
+) -> dict[str, np.ndarray]:
+    terms = quality_terms(split, settings.bins) | cost_terms(split, settings)
+    del terms["brier"]
+    if cal is not None:
+        sets = lac_sets(split, cal, settings)
+        terms["coverage"] = sets[np.arange(len(split)), split.labels].astype(float)
+        terms["set_size"] = sets.sum(axis=1).astype(float)
+    return terms
 
 
 def in_depth(
@@ -77,18 +95,17 @@ def thresholds(
 ) -> dict[str, Any]:
     if (cal := predictions.get("cal")) is None:
         return {}
-    found: dict[str, Any] = {
-        "alpha": settings.alpha,
-        "lac": _lac_limit(cal, settings),
-        "empty_sets": settings.sets_may_be_empty,
-    }
+    limit, within = _lac_limits(cal, settings)
+    found: dict[str, Any] = {"alpha": settings.alpha, "lac": limit}
+    found |= {"empty_sets": settings.sets_may_be_empty} | ({"within": within} if within else {})
     if rules := deferral_rules(predictions, declared, settings):
         found |= {"max_error": settings.max_error, "defer": rules.thresholds["defer"]}
     return found
 
 
 def lac_sets(split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -> np.ndarray:
-    return sets_of(lac_scores(split.probs), _lac_limit(cal, settings), settings.sets_may_be_empty)
+    limits = limits_by_row(*_lac_limits(cal, settings), split.by)
+    return sets_of(lac_scores(split.probs), limits, settings.sets_may_be_empty)
 
 
 def deferral_rules(
@@ -116,9 +133,12 @@ def kept_by(rules: Rules | None, split: SplitOutputs) -> np.ndarray:
     return np.ones(len(split), bool) if defer is None else ~defer
 
 
-def _lac_limit(cal: SplitOutputs, settings: MetricSettings) -> Limit:
-    scores = lac_scores(cal.probs)
-    return conformal.calibrate(scores, cal.labels, settings.alpha, settings.conformal)
+def _lac_limits(cal: SplitOutputs, settings: MetricSettings) -> tuple[Limit, dict[str, Limit]]:
+    """Over all examples, and within each group."""
+    scores, alpha = lac_scores(cal.probs), settings.alpha
+    overall = conformal.calibrate(scores, cal.labels, alpha, settings.conformal)
+    of_label = scores[np.arange(len(cal)), cal.labels]
+    return overall, conformal.within_groups(of_label, cal.labels, cal.by, overall, alpha)
 
 
 def _aps_sets(

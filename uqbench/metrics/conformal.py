@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from uqbench.runtime.groups import group_key
 from uqbench.runtime.rules import Limit
 
 _ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
+_MISSES_OF_A_COMBINATION = 3  # that it needs in cal, on average, for a threshold of its own
 _ROUNDING = 1e-4  # by which a score differs in another batch, or in another library
 
 
@@ -59,6 +61,38 @@ def calibrate(scores: np.ndarray, labels: np.ndarray, alpha: float, kind: str) -
     if kind == "auto":
         limits = np.where(np.isinf(limits), _pooled(1 - scores, labels, alpha, limits), limits)
     return past_ties(limits, np.minimum(limits, 1 - limits))
+
+
+def within_groups(
+    scores: np.ndarray, classes: np.ndarray, by: np.ndarray | None, overall: Any, alpha: float
+) -> dict[str, Any]:
+    """A threshold like `overall` for each group, and for each large combination of groups.
+
+    With a threshold for each class, `classes` has those of the examples. A class with too few
+    examples in a group keeps the overall threshold, or reaches to the last of them.
+    """
+    if by is None:
+        return {}
+    members = {
+        group_key([(column, place)]): by[:, column] == place
+        for column in range(by.shape[1])
+        for place in np.unique(by[:, column]).tolist()
+    }
+    for places, count in zip(*np.unique(by, axis=0, return_counts=True), strict=True):
+        if count * alpha >= _MISSES_OF_A_COMBINATION:
+            members[group_key(enumerate(places.tolist()))] = (by == places).all(axis=1)
+
+    def limit(among: np.ndarray, usual: float) -> float:
+        found = conformal_quantile(scores[among], alpha)
+        found = found if math.isfinite(found) else scores[among].max(initial=usual)
+        return past_ties(found, min(abs(found), abs(1 - found)))
+
+    if np.ndim(overall) == 0:
+        return {key: limit(rows, overall) for key, rows in members.items()}
+    return {
+        key: [limit(rows & (classes == k), usual) for k, usual in enumerate(overall)]
+        for key, rows in members.items()
+    }
 
 
 def _pooled(probs: np.ndarray, labels: np.ndarray, alpha: float, limits: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The three forms of a forecast, for N examples at once and in float64."""
+"""The forms of a forecast, for N examples at once and in float64."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from uqbench.core.levels import LEVELS
-from uqbench.runtime.rules import interpolation
+from uqbench.runtime.bands import interpolation, shifted_log
 
 _PAIRS_AT_ONCE = 2**18
 _BISECTIONS = 48
@@ -123,12 +123,43 @@ class Quantiles:
         return shares.clip(0, 1)
 
 
-Distribution = Mixture | StudentT | Quantiles
+@dataclass(frozen=True, eq=False)
+class LogNormal:
+    """log(y + shift) is Gaussian."""
+
+    log_mean: np.ndarray  # [N]
+    log_scale: np.ndarray
+    shift: np.ndarray
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return special.ndtr(self._standardised(y))
+
+    def quantile(self, level: float) -> np.ndarray:
+        return np.exp(self.log_mean + special.ndtri(level) * self.log_scale) - self.shift
+
+    def nll(self, y: np.ndarray) -> np.ndarray | None:
+        of_logs = self._standardised(y) ** 2 / 2 + np.log(math.sqrt(2 * math.pi) * self.log_scale)
+        return of_logs + shifted_log(y, self.shift)
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """Baran and Lerch (2015)."""
+        z, scale = self._standardised(y), self.log_scale
+        rest = special.ndtr(z - scale) - special.ndtr(-scale / math.sqrt(2))
+        mean = np.exp(self.log_mean + scale**2 / 2)
+        return (y + self.shift) * (2 * special.ndtr(z) - 1) - 2 * mean * rest
+
+    def _standardised(self, y: np.ndarray) -> np.ndarray:
+        return (shifted_log(y, self.shift) - self.log_mean) / self.log_scale
+
+
+Distribution = Mixture | StudentT | Quantiles | LogNormal
 
 
 def distribution_of(arrays: Mapping[str, Any]) -> Distribution:
     if "quantiles" in arrays:
         return Quantiles(arrays["quantiles"], np.asarray(arrays.get("levels", LEVELS)))
+    if "log_mean" in arrays:
+        return LogNormal(arrays["log_mean"], arrays["log_scale"], arrays["shift"])
     if "dof" in arrays:
         return StudentT(arrays["mean"], arrays["scale"], arrays["dof"])
     return Mixture(arrays["means"], arrays["scales"], arrays.get("weights"))

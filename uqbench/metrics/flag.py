@@ -31,6 +31,8 @@ def flag_thresholds(
         np.concatenate([np.empty(0), *(scores[name] for scores in held_out)])
         for name in (UNFAMILIARITY, ood_score)
     )
+    if len(distances) and not distances.any():  # of a table with nothing but predictions
+        return {}
     alarms = len(declared) + 1 - rank_of(len(declared), rate)
     if not alarms:
         # With a tail as heavy as 1 / t, this is how far beyond the largest the rate is reached.

@@ -26,6 +26,7 @@ class SplitOutputs:
     soft_labels: np.ndarray | None = None  # [N, C]
     groups: np.ndarray | None = None  # [N]
     probs_std: np.ndarray | None = None  # [N, C]; never stored
+    by: np.ndarray | None = None  # [N, columns], each example's groups of metrics.by
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -80,6 +81,8 @@ class SplitForecasts:
     soft_labels: np.ndarray | None = None  # [N, 2], the true mean and deviation
     groups: np.ndarray | None = None
     floor: float = -math.inf  # of the target
+    by: np.ndarray | None = None
+    dates: np.ndarray | None = None  # [N], where the splits follow one another in time
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -108,7 +111,8 @@ class SplitForecasts:
         truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
         floor = {"floor": np.array(self.floor)} if math.isfinite(self.floor) else {}
         form = {name: array for name, array in vars(self.distribution).items() if array is not None}
-        return {"mean": self.mean, **form, **truth, **floor}
+        dates = {} if self.dates is None else {"dates": self.dates}
+        return {"mean": self.mean, **form, **truth, **floor, **dates}
 
 
 Outputs = SplitOutputs | SplitForecasts
@@ -125,8 +129,23 @@ def outputs_of(
 
         known = arrays["labels"], arrays["ids"], wanted | {"spread": arrays["score_spread"]}
         floor = -math.inf if arrays.get("floor") is None else float(arrays["floor"])
-        further = arrays.get("soft_labels"), arrays.get("groups"), floor
-        return SplitForecasts(role, arrays["mean"], distribution_of(arrays), *known, *further)
+        further: Any = {name: arrays.get(name) for name in ("soft_labels", "groups", "by", "dates")}
+        form = distribution_of(arrays)
+        return SplitForecasts(role, arrays["mean"], form, *known, floor=floor, **further)
     log_probs = np.empty((0, 0)) if bare else arrays["log_probs"]
-    optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std"))
+    optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std", "by"))
     return SplitOutputs(role, log_probs, arrays["labels"], arrays["ids"], wanted, *optional)
+
+
+def stored_arrays(split: Outputs) -> dict[str, Any]:
+    """What `outputs_of` makes it from again."""
+    known = {name: getattr(split, name) for name in ("labels", "ids", "groups", "by")}
+    scores = {f"score_{name}": values for name, values in split.scores.items()}
+    return split.arrays() | {n: array for n, array in known.items() if array is not None} | scores
+
+
+def taken(split: Outputs, rows: np.ndarray) -> Outputs:
+    arrays = stored_arrays(split).items()
+    return outputs_of(
+        split.role, {n: a if n in ("floor", "levels") else a[rows] for n, a in arrays}
+    )

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from uqbench.metrics import ranking
+from uqbench.metrics.adaptive import adaptive_reaches
 from uqbench.metrics.calibration import Reliability
-from uqbench.metrics.conformal import conformal_quantile
+from uqbench.metrics.conformal import conformal_quantile, within_groups
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
-from uqbench.runtime.rules import Band, Interval
+from uqbench.runtime.bands import Band, Interval
+from uqbench.runtime.groups import limits_by_row
 
 _LEVELS = np.arange(1, 100) / 100
 
@@ -70,22 +72,57 @@ def guarantees(
     class_names: Sequence[str],
     declared: Declared | None,
 ) -> Iterator[MetricRow]:
-    alpha = settings.alpha
-    reach = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
-    for name in names if np.isfinite(reach) else ():
-        split = predictions[name]
-        terms = interval_terms(split.labels, conformal_interval(split, alpha, reach), alpha)
+    for name in names:
+        terms = conformal_terms(predictions[name], predictions["cal"], settings.alpha)
+        terms |= adaptive_terms(predictions[name], predictions["cal"], settings.alpha)
         yield from rows_of(name, "", {key: float(values.mean()) for key, values in terms.items()})
+
+
+def conformal_terms(
+    split: SplitForecasts, cal: SplitForecasts, alpha: float
+) -> dict[str, np.ndarray]:
+    """Empty if cal is too small for any finite interval."""
+    reach, within = reaches(cal, alpha)
+    interval = conformal_interval(split, alpha, limits_by_row(reach, within, split.by))
+    return interval_terms(split.labels, interval, alpha) if np.isfinite(reach) else {}
+
+
+def adaptive_terms(
+    split: SplitForecasts, cal: SplitForecasts, alpha: float
+) -> dict[str, np.ndarray]:
+    """Of intervals that learn from each label once its time has passed. Empty without times."""
+    if split.dates is None or cal.dates is None or np.isinf(reaches(cal, alpha)[0]):
+        return {}
+    earlier = np.flatnonzero(cal.dates < split.dates.min())  # rows out of fold serve as both
+    known = conformity(cal, alpha)[earlier[np.argsort(cal.dates[earlier], kind="stable")]]
+    found = adaptive_reaches(known, conformity(split, alpha), split.dates, alpha, len(cal))
+    terms = interval_terms(split.labels, conformal_interval(split, alpha, found), alpha)
+    return {f"adaptive_{name}": terms[name] for name in ("coverage", "width")}
+
+
+def group_terms(
+    split: SplitForecasts, cal: SplitForecasts | None, settings: MetricSettings
+) -> dict[str, np.ndarray]:
+    terms = quality_terms(split) | (conformal_terms(split, cal, settings.alpha) if cal else {})
+    shown = ("rmse", "mae", "calibration_error", "coverage", "width")
+    return {name: terms[name] for name in shown if name in terms}
+
+
+def reaches(cal: SplitForecasts, alpha: float) -> tuple[float, dict[str, float]]:
+    """The conformal thresholds over all examples, and within each group."""
+    overall = conformal_quantile(scores := conformity(cal, alpha), alpha)
+    return overall, within_groups(scores, cal.labels, cal.by, overall, alpha)
 
 
 def thresholds(
     predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
 ) -> dict[str, Any]:
-    found, alpha = {"alpha": settings.alpha}, settings.alpha
+    found: dict[str, Any] = {"alpha": settings.alpha}
     if np.isfinite(floor := next(iter(predictions.values())).floor):
         found["floor"] = floor
     if "cal" in predictions:
-        found["reach"] = conformal_quantile(conformity(predictions["cal"], alpha), alpha)
+        found["reach"], within = reaches(predictions["cal"], settings.alpha)
+        found |= {"within": within} if within else {}
     return found
 
 
@@ -111,7 +148,7 @@ def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
     return _band(split, alpha).reach_to(split.labels)
 
 
-def conformal_interval(split: SplitForecasts, alpha: float, reach: float) -> Interval:
+def conformal_interval(split: SplitForecasts, alpha: float, reach: float | np.ndarray) -> Interval:
     return _band(split, alpha).grown(reach, split.floor)
 
 

@@ -58,12 +58,17 @@ def headline(
 
 
 def thresholds(
-    predictions: Mapping[str, Outputs], declared: Declared, settings: MetricSettings
+    predictions: Mapping[str, Outputs],
+    declared: Declared,
+    settings: MetricSettings,
+    grouping: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """What a saved model needs to give its sets or intervals, and its flags."""
     suite = suite_of(next(iter(predictions.values())))
     flag = flag_thresholds(predictions, declared.ood_score, settings.false_alarm_rate)
-    return flag | suite.thresholds(predictions, declared, settings)
+    further = {"costs": settings.prices, "by": grouping}
+    further = {name: value for name, value in further.items() if value}
+    return flag | suite.thresholds(predictions, declared, settings) | further
 
 
 def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[MetricRow]:

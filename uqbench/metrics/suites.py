@@ -22,6 +22,9 @@ class Suite(Protocol):
     ) -> Iterator[MetricRow]:
         """What only the evaluated split gets."""
 
+    def group_terms(self, split: Any, cal: Any, settings: MetricSettings) -> dict[str, np.ndarray]:
+        """Each example's part in the metrics that a group of examples is shown with."""
+
     def guarantees(
         self,
         predictions: Mapping[str, Any],

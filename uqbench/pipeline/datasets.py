@@ -26,14 +26,19 @@ def sharing_data() -> Iterator[None]:
 
 
 def load_data(
-    dataset: Dataset, data_dir: str | None, evaluate: Evaluated, out_of_fold: bool = False
+    dataset: Dataset,
+    data_dir: str | None,
+    evaluate: Evaluated,
+    out_of_fold: bool = False,
+    by: tuple[str, ...] = (),
 ) -> Data:
-    key, loaded = repr((dataset, data_dir, evaluate, out_of_fold)), _loaded.get({})
+    key, loaded = repr((dataset, data_dir, evaluate, out_of_fold, by)), _loaded.get({})
     if key not in loaded:
         if len(loaded) == _KEPT:
             del loaded[next(iter(loaded))]
         folder = Path(data_dir).expanduser() if data_dir else user_cache_path("uqbench")
         data = dataset.load(folder, evaluate)
+        data = dataset.with_groups(data, by) if by else data
         data = with_stand_ins(data, evaluate) if out_of_fold else data
         if evaluate == "test" and not len(data.splits["test"]):
             raise UserError(

@@ -1,7 +1,7 @@
 """A data set for another library, and its predictions as a run. Nothing here imports torch."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest
 
 _OF_THE_DATA = ("dataset", "dataset.*", "data_dir", "evaluate", "experiment")
-OF_A_SCORE = (
+_OF_A_SCORE = (
     "metrics", "metrics.*", "method.error_score", "backbone", "backbone.name", "examples",
     "output_dir",
 )  # fmt: skip
@@ -41,7 +41,10 @@ class ChosenData(NamedTuple):
 
 
 def choose_data(
-    overrides: Sequence[str], config_dir: str | None, further: Sequence[str] = ()
+    overrides: Sequence[str],
+    config_dir: str | None,
+    further: Sequence[str] = (),
+    in_memory: Any = None,
 ) -> ChosenData:
     """`further` are the options that the caller reads, besides those of the data."""
     composer, used = Composer(config_dir), (*_OF_THE_DATA, *further)
@@ -52,15 +55,28 @@ def choose_data(
         raise UserError(f"evaluate={config['evaluate']} is not valid. It should be test or val.")
     with importing_from(code_folders(config_dir)):
         dataset = build(Dataset, config["dataset"], "dataset")
-        data = load_data(dataset, config["data_dir"], config["evaluate"])
+        given: dict[str, Any] = {} if in_memory is None else {"in_memory": in_memory}
+        dataset = replace(dataset, **given)
+        by = build(MetricSettings, config["metrics"], "metrics").by
+        data = load_data(dataset, config["data_dir"], config["evaluate"], by=by)
     return ChosenData(config, overrides, dataset, data)
 
 
+def choose_scored(
+    overrides: Sequence[str], config_dir: str | None, seed: int | None, in_memory: Any = None
+) -> ChosenData:
+    further = [*_OF_A_SCORE, *["seed"] * (seed is None)]
+    chosen = choose_data(overrides, config_dir, further, in_memory)
+    return chosen if seed is None else chosen._replace(config=chosen.config | {"seed": seed})
+
+
 def store_predictions(
-    source: Path, chosen: ChosenData, name: str, seed: Any, ood_score: str | None, command: str
+    source: Path, chosen: ChosenData, name: str, ood_score: str | None, command: str
 ) -> tuple[RunFolder, Finished]:
     config, overrides, dataset, data = chosen
-    if not isinstance(seed, int) or seed < 0:
+    if not name.strip():
+        raise UserError("The name is empty. Give the method a name.")
+    if not isinstance(seed := config["seed"], int) or seed < 0:
         raise UserError(f"The seed {seed} is not valid. It should be a whole number from 0 on.")
     evaluate, settings = config["evaluate"], build(MetricSettings, config["metrics"], "metrics")
     settings.require_fit(data.task, can_calibrate=True)
@@ -93,7 +109,9 @@ def store_predictions(
             options=options,
             redone=["it was imported again"] if store.folder(key).finished_record() else [],
         )
-        scored = write_scored(staged, predictions, data, evaluate, declared, settings, doubts)
+        scored = write_scored(
+            staged, predictions, dataset, data, evaluate, declared, settings, doubts
+        )
         staged.write_history([])
         staged.write_config(
             {part: config[part] for part in ("dataset", "evaluate", "metrics")}

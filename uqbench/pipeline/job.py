@@ -159,8 +159,16 @@ class Job(ModelOptions):
 
     def data(self) -> Data:
         return load_data(
-            self.dataset, self.data_dir, self.evaluate, self.composed.predicts_out_of_fold
+            self.dataset,
+            self.data_dir,
+            self.evaluate,
+            self.composed.predicts_out_of_fold,
+            self.metrics.by,
         )
+
+    @property
+    def scoring(self) -> MetricSettings:
+        return self.metrics.settled(self.data().task)
 
     @contextmanager
     def prepared(self) -> Iterator[PreparedData]:
@@ -185,13 +193,10 @@ class Job(ModelOptions):
     @cached_property
     def code(self) -> dict[str, str]:
         """The data's code is not part of it, since their fingerprint covers what it gives."""
-        kinds = map(type, [self.composed, self.backbone, *_nested(self.composed)])
-        return code_versions(
-            "uqbench.pipeline.runner",
-            "uqbench.engine.context",
-            *kinds,
-            *self.backbone.outside_code(),
-        )
+        parts = [self.composed, self.backbone, *_nested(self.composed)]
+        outside = (code for part in parts for code in part.outside_code())
+        ours = "uqbench.pipeline.runner", "uqbench.engine.context"
+        return code_versions(*ours, *map(type, parts), *outside)
 
     def fingerprints(self) -> Fingerprints:
         evaluation = (self.evaluate, self.shift, self.metrics.identity(), self.figure_grid)

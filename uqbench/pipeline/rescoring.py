@@ -1,5 +1,7 @@
 """A stored run under other `metrics` settings, from its predictions and with no fitting."""
 
+from dataclasses import replace
+
 from uqbench.engine.saved_model import copy_with_thresholds
 from uqbench.metrics.scoring import score_run, thresholds
 from uqbench.metrics.warnings import find_warnings
@@ -19,8 +21,12 @@ def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
     rows = score_run(predictions, job.evaluate, settings, {}, names, declared)
     outdated = find_warnings(predictions, rows, job.evaluate, declared, settings, names)
     doubts = [own for own in record.warnings if own not in (*outdated, *data.warnings)]
-    scored = write_scored(staged, predictions, data, job.evaluate, declared, job.metrics, doubts)
-    limits = thresholds(predictions, declared, job.metrics)
+    groups = {name: split.by for name, split in data.splits.items()}
+    predictions = {name: replace(own, by=groups.get(name)) for name, own in predictions.items()}
+    scored = write_scored(
+        staged, predictions, job.dataset, data, job.evaluate, declared, job.metrics, doubts
+    )
+    limits = thresholds(predictions, declared, job.scoring, data.grouping)
     copy_with_thresholds(stored.model_file, staged.model_file, limits)
     staged.write_profile(job.dataset.profile(data))
     for name in record.files:

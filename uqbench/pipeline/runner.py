@@ -38,8 +38,10 @@ def run(
         model.unfamiliarity = prepared.unfamiliarity()
     predictions = _predictions(job, fitted)
     doubts = _diagnosis(job, fitted, predictions)
-    scored = write_scored(folder, predictions, data, job.evaluate, declared, job.metrics, doubts)
-    model.thresholds = thresholds(predictions, declared, job.metrics)
+    scored = write_scored(
+        folder, predictions, job.dataset, data, job.evaluate, declared, job.metrics, doubts
+    )
+    model.thresholds = thresholds(predictions, declared, job.scoring, data.grouping)
     model.save(folder.model_file)
     folder.write_history(log.history)
     folder.write_profile(job.dataset.profile(data))
@@ -72,7 +74,7 @@ def evaluate(job: Job) -> dict[str, float]:
     """The figures that results.csv would get, with nothing written but the cache."""
     with job.prepared() as prepared:
         predictions = _predictions(job, fit(job.composed, prepared, job.trainer, job.fitting_seed))
-    rows = score_run(predictions, job.evaluate, job.metrics, ood_groups={})
+    rows = score_run(predictions, job.evaluate, job.scoring, ood_groups={})
     return headline(rows, job.evaluate, job.declared)
 
 

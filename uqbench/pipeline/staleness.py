@@ -1,7 +1,6 @@
 """Whether a stored run still answers a job, and if not, why."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from yaml import YAMLError
 
@@ -69,7 +68,7 @@ def _changed_settings(job: Job, folder: RunFolder) -> Iterator[str]:
         for name in ("ood_score", "error_score"):
             if then["method"].get(name) != getattr(job.method, name):
                 yield f"method.{name}"
-        for name, value in asdict(folder.settings()).items():
+        for name, value in vars(folder.settings()).items():
             if getattr(job.metrics, name) != value:
                 yield f"metrics.{name}"
     except (OSError, YAMLError, KeyError, TypeError, ValueError):

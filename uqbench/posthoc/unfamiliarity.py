@@ -68,7 +68,9 @@ class Unfamiliarity(nn.Module):
         return ((points - self.mean) / (_LINEAR_DEVIATIONS * self.unit)).asinh()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        points, values = _described(inputs)
+        if not self.mean.numel():  # there is nothing to measure it by
+            return 0 * inputs[:, 0]
+        points, values = _described(inputs[:, : len(self.mean)] if inputs.ndim == 2 else inputs)
         return self.clusters(self.standardised(points)).maximum(self.bounds(values))
 
     def fit(
@@ -76,13 +78,15 @@ class Unfamiliarity(nn.Module):
         examples: Iterable[Batch],
         one_hot: Sequence[tuple[int, int]],
         of_texts: bool,
-        dated: int = 0,
+        n_aside: int = 0,
     ) -> None:
         """`one_hot` has the spans of inputs that a new category leaves 0.
 
-        The last `dated` inputs tell the time, and a new day is no novelty.
+        The last `n_aside` inputs of a vector do not count.
         """
-        batches = [inputs.cpu() for inputs, _ in examples]
+        batches = [inputs[:, : inputs.shape[1] - n_aside].cpu() for inputs, _ in examples]
+        if not batches[0].shape[1]:
+            return
         points, values = map(torch.cat, zip(*map(_described, batches), strict=True))
         is_vector = batches[0].ndim == 2
         low, high = values.aminmax(dim=0)
@@ -97,7 +101,6 @@ class Unfamiliarity(nn.Module):
         else:
             spread = spread.square().mean().sqrt().expand_as(spread)
         self.mean, self.unit = points.mean(0), torch.where(spread > 0, spread, 1)
-        self.unit[len(spread) - dated :] = math.inf
         points = points[torch.randperm(len(points))]
         if of_texts:
             self.clusters.fit_round(self.standardised(points))

@@ -14,7 +14,6 @@ from uqbench.reporting.measures import KNOWN
 from uqbench.reporting.metrics import (
     MEAN_AUROC,
     TOPICS,
-    Lineup,
     Margins,
     Metric,
     auroc_on,
@@ -29,14 +28,6 @@ LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
 Verdict = Literal["better", "worse", "unclear", "untested"]
 WithInterval = TypeVar("WithInterval", Estimate, Gap | None, Difference | None)
-
-
-class TextTable(NamedTuple):
-    """A table without marks, which reads the same in every format."""
-
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str]
 
 
 class Cell(NamedTuple):
@@ -83,10 +74,6 @@ class Board(Group):
     baseline: Entry | None
     cells: dict[Metric, dict[Entry, Cell]]  # an imported run has no costs
     margins: Margins
-
-    @property
-    def lineup(self) -> Lineup:
-        return self.first.lineup
 
     def margin(self, metric: Metric) -> float:
         return self.margins.of(
@@ -172,7 +159,7 @@ def build_boards(
 
 
 def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
-    lineup = group.first.lineup
+    lineup = group.lineup
     entries = sorted(group.entries, key=lambda entry: entry.mean(lineup.main))
     baseline = _baseline(group.entries, baseline_name or lineup.baseline)
     found = [*lineup.quality, *(metric for entry in entries for metric in entry.first.measures)]

@@ -6,9 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
+from uqbench.metrics.classes import PRECISION, RECALL
 from uqbench.reporting.board import Board, Cell
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, deferral
+from uqbench.reporting.metrics import (
+    DECISION_COST,
+    FIT,
+    LATENCY,
+    TRAIN,
+    Metric,
+    about_classes,
+    deferral,
+)
 from uqbench.system.wording import in_words
 
 Goal = Literal["probabilities", "ood", "deferral"]
@@ -35,6 +44,8 @@ class Decision:
 
     @property
     def title(self) -> str:
+        if self.metric.name == DECISION_COST:
+            return "Decisions of least cost"
         is_forecast = self.goal == "probabilities" and self.metric.has_unit
         return "Forecasts to rely on" if is_forecast else TITLES[self.goal]
 
@@ -105,6 +116,8 @@ class Decision:
     def _kept(self) -> Iterator[str]:
         if self.goal == "deferral":
             yield from about_keeping(self.pick)
+        if self.goal == "probabilities":
+            yield from about_rare_class(self.pick)
 
     def _gain(self) -> Iterator[str]:
         baseline, cell = self.board.baseline, self.cells[self.pick]
@@ -192,6 +205,20 @@ def about_keeping(entry: Entry) -> Iterator[str]:
                 f"It keeps {entry.mean(kept):.0%} of the cases, and with 95% confidence errs on at "
                 f"most {100 * error.target:g}% of those."
             )
+
+
+def about_rare_class(entry: Entry) -> Iterator[str]:
+    """Accuracy hides a rare class. The first recall among a run's figures is the rarest class's."""
+    recalls = [name for name in entry.first.record.metrics if name.startswith(RECALL)]
+    for name in (recall.removeprefix(RECALL) for recall in recalls[:1]):
+        metrics = {"sensitivity": RECALL + name, "precision": PRECISION + name}
+        figures = [
+            f"a {title} of {entry.mean(metric):.0%}"
+            for title, key in metrics.items()
+            if (metric := about_classes(key)) and entry.has(metric)
+        ]
+        if figures:
+            yield f"For the rare class {name}, its likeliest class has {in_words(figures)}."
 
 
 def about_cost(entry: Entry) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from uqbench.reporting.departures import departures_of, with_dagger
 from uqbench.reporting.labels import as_text, row_labels, variants, varying
-from uqbench.reporting.metrics import Metric
+from uqbench.reporting.metrics import Lineup, Metric, cost_of
 from uqbench.reporting.pooling import Pooling
 from uqbench.reporting.runs import Run
 from uqbench.reporting.statistics import Sample
@@ -111,6 +111,14 @@ class Group:
     def first(self) -> Run:
         return self.entries[0].first
 
+    @cached_property
+    def lineup(self) -> Lineup:
+        """Where all rows have the same costs, those judge them."""
+        costs, lineup = self.first.record.costs, self.first.lineup
+        if costs and all(entry.has(cost_of(costs)) for entry in self.entries):
+            return lineup.judged_by(cost_of(costs))
+        return lineup
+
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
     """A leaderboard for each set of splits that a row ran on, with all rows that ran on them."""
@@ -200,6 +208,11 @@ def _notes(entries: Sequence[Entry], namesakes: list[Run]) -> Iterable[str]:
         if len(users) > 1 and not name.startswith((*_IN_LABELS, *searched)):
             uses = "; ".join(f"{value} for {', '.join(names)}" for value, names in users.items())
             yield f"The methods differ in {name}: {uses}."
+    if fixed := [e.label for e in entries if len(e.runs) == 1 and e.first.is_fitted_elsewhere]:
+        yield (
+            f"The intervals and tests of {', '.join(fixed)} are over the examples alone. They "
+            "speak of the very model that was fitted, and not of how it was made."
+        )
     if old := [e.label for e in entries if e.first.record.score_for_errors not in _CONFIDENCES]:
         yield f"The AURC of {', '.join(old)} ranks errors by another score than its confidence."
     if mixed := [

@@ -1,20 +1,22 @@
 """The columns of a leaderboard, and what each means."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uqbench.core.options import Options, Positive
 from uqbench.core.roles import title_of
-from uqbench.metrics.classes import COVERAGE, RECALL
+from uqbench.metrics.classes import COVERAGE, PRECISION, RECALL
 
 # Each topic is a table of its own, in this order.
 MAIN, DETECTION, CLASSES = "Probabilities and deferral", "OOD detection", "Rare classes"
 SHIFT, CONFORMAL, COST = "Shifted inputs", "Conformal sets", "Cost"
 DEFERRAL, INTERVALS = "Deferral with a guarantee", "Intervals"
 TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, COST)
+DECISION_COST = "cost"
 _DECIMALS, _MOST_DECIMALS = 4, 6
 
 
@@ -153,6 +155,9 @@ class Lineup(NamedTuple):
     calibration: Metric
     baseline: str
 
+    def judged_by(self, metric: Metric) -> "Lineup":
+        return self._replace(quality=(metric, *self.quality), main=metric)
+
 
 OF_CLASSES = Lineup(
     (ACCURACY, NLL, BRIER, ECE, AURC), NLL, AURC, ACCURACY, ACCURACY, ECE, "softmax"
@@ -182,6 +187,10 @@ def about_classes(name: str) -> Metric | None:
         return _share(
             name, f"Recall {label}", f"The share of the class {label} that is found.", CLASSES
         )
+    if name.startswith(PRECISION):
+        label = name.removeprefix(PRECISION)
+        about = f"The share of the answers {label} that are right."
+        return _share(name, f"Precision {label}", about, CLASSES)
     return _share(name, *_ABOUT_CLASSES[name], CLASSES) if name in _ABOUT_CLASSES else None
 
 
@@ -222,6 +231,21 @@ def intervals(alpha: float) -> list[Metric]:
         Metric("width", f"Width at {level}", "Its mean width.", INTERVALS, has_unit=True),
         *(_share(*each, INTERVALS)._replace(target=target) for each in shares),
     ]
+
+
+def adaptive(alpha: float) -> list[Metric]:
+    """The width and coverage of the intervals that adapt in time."""
+    about = "The mean width of intervals that adapt as each earlier label arrives."
+    covers = _share("adaptive_coverage", "Adaptive coverage", "Their coverage.", INTERVALS)
+    width = Metric("adaptive_width", "Adaptive width", about, INTERVALS, has_unit=True)
+    return [width, covers._replace(target=round(1 - alpha, 9))]
+
+
+def cost_of(prices: Mapping[str, Any]) -> Metric:
+    rows = "; ".join(", ".join(f"{cost:g}" for cost in row) for row in prices["matrix"])
+    about = f"The mean cost of the decisions. By true class and decision, a case costs {rows}."
+    about += "" if prices["review"] is None else f" A review costs {prices['review']:g}."
+    return Metric(DECISION_COST, "Cost per case", about, has_unit=True)
 
 
 def deferral(max_error: float) -> tuple[Metric, Metric]:

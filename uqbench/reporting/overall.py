@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.reporting.board import Board, TextTable
+from uqbench.reporting.board import Board
 from uqbench.reporting.decisions import GOALS, Decision, decisions
 from uqbench.reporting.departures import footnotes, with_dagger
 from uqbench.reporting.grouping import Entry, grouped
+from uqbench.reporting.groups import TextTable
 from uqbench.reporting.labels import TUNED
 from uqbench.reporting.standings import Standing
 from uqbench.reporting.statistics import ALPHA

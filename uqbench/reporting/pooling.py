@@ -36,6 +36,8 @@ class Pooling:
                 parts = [part.mean(axis=0, keepdims=True) for part in parts]
             terms[name] = self._joined(name, parts)
         noise = np.mean([split.var() / max(len(split) - 1, 1) for split in values])
+        if len(every) == 1 and every[0].is_fitted_elsewhere and terms:
+            return Sample(seeds, values[0], terms, is_fixed=True)
         if len(runs) == 1:
             whole = Sample(seeds, values[0], terms, networks)
             return _as_folds(whole, float(noise)) if every[0].record.out_of_fold else whole

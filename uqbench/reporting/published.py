@@ -3,7 +3,8 @@
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
-from uqbench.reporting.board import Board, TextTable
+from uqbench.reporting.board import Board
+from uqbench.reporting.groups import TextTable
 from uqbench.reporting.runs import Run
 
 

@@ -105,6 +105,11 @@ class Run:
         return frozenset(stage.key for stage in self.record.stages)
 
     @property
+    def is_fitted_elsewhere(self) -> bool:
+        """Imported or wrapped."""
+        return not self.machine or "dataset.predictions" in self.options
+
+    @property
     def machine(self) -> str | None:
         """None for an imported run."""
         return self.record.device and f"{self.record.device}, threads={self.record.threads}"

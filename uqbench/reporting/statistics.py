@@ -40,6 +40,7 @@ class Sample:
     terms: Mapping[str, np.ndarray] = field(default_factory=dict)
     networks: frozenset[str] = frozenset()  # the cache keys of the networks behind it
     overlap: Overlap | None = None
+    is_fixed: bool = False  # one model that was fitted elsewhere, so only the examples vary
 
     @cached_property
     def mean(self) -> float:
@@ -47,7 +48,7 @@ class Sample:
 
     @cached_property
     def is_testable(self) -> bool:
-        return len(self.values) > 1 and bool(np.isfinite(self.values).all())
+        return (len(self.values) > 1 or self.is_fixed) and bool(np.isfinite(self.values).all())
 
     @cached_property
     def varies(self) -> bool:
@@ -60,6 +61,8 @@ class Sample:
     @cached_property
     def variance(self) -> "Variance":
         count = len(self.values)
+        if self.is_fixed:
+            return Variance.of(0, 1, self.mean_terms, 0)
         if self.overlap:
             between = float(self.values.var(ddof=1))
             variance = Variance.of(0, count - 1, self.mean_terms, 0)
@@ -227,7 +230,7 @@ def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -
     share_networks = first.seeds == second.seeds and (
         first.networks & second.networks or are_copies
     )
-    if not (share_networks or first.overlap):
+    if first.is_fixed or second.is_fixed or not (share_networks or first.overlap):
         return _welch(first, second, prior)
     overlap = first.overlap
     if overlap and second.overlap:

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import Outputs, outputs_of
+from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
 from uqbench.metrics.settings import MetricRow, MetricSettings
 from uqbench.results.record import FORMAT, RECORD, Finished, Record
 from uqbench.system.errors import UserError
@@ -97,15 +97,21 @@ class RunFolder:
         return yaml.safe_load((self.path / "config.yaml").read_text(encoding="utf-8"))
 
     def settings(self) -> MetricSettings:
-        return MetricSettings(**self.config()["metrics"])
+        return MetricSettings.restore(self.config()["metrics"])
 
     def write_profile(self, profile: Mapping[str, Any]) -> None:
-        (self.path / "inputs.json").write_text(json.dumps(profile) + "\n", encoding="utf-8")
+        self._write_json("inputs.json", profile)
 
     def profile(self) -> dict[str, Any]:
         """What the training inputs were like. Empty for a run of release 951dc97."""
-        file = self.path / "inputs.json"
-        return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+        return self._read_json("inputs.json")
+
+    def write_groups(self, groups: Mapping[str, Any]) -> None:
+        self._write_json("groups.json", groups)
+
+    def groups(self) -> dict[str, Any]:
+        """Figures by group, and the weakest slice. Empty in format 1."""
+        return self._read_json("groups.json")
 
     def write_metrics(self, rows: Iterable[MetricRow]) -> None:
         self._write_csv("metrics.csv", MetricRow._fields, rows)
@@ -128,15 +134,8 @@ class RunFolder:
         ]
 
     def write_predictions(self, split: str, predictions: Outputs) -> None:
-        arrays: dict[str, Any] = {
-            **predictions.arrays(),
-            "labels": predictions.labels,
-            "ids": predictions.ids,
-            **{f"score_{name}": values for name, values in predictions.scores.items()},
-            **({} if predictions.groups is None else {"groups": predictions.groups}),
-        }
         (self.path / "predictions").mkdir(exist_ok=True)
-        np.savez(self._predictions_file(split), **arrays)
+        np.savez(self._predictions_file(split), **stored_arrays(predictions))
 
     def predictions(
         self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
@@ -157,6 +156,13 @@ class RunFolder:
 
     def _predictions_file(self, split: str) -> Path:
         return self.path / "predictions" / f"{safe_name(split)}.npz"
+
+    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        (self.path / name).write_text(json.dumps(content) + "\n", encoding="utf-8")
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        file = self.path / name
+        return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
 
     def _write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         with (self.path / name).open("w", newline="", encoding="utf-8") as file:

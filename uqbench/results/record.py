@@ -96,6 +96,7 @@ class Scored(_Stored):
     metrics: dict[str, float]
     warnings: list[str]
     class_names: list[str]
+    costs: dict[str, Any] | None = None  # the matrix behind the metric `cost`, and a review's
     modality: str = ""  # earlier releases did not record it
     split_by: str = ""  # in words, unless the examples were split at random
     splits: dict[str, str]  # the fingerprint of each
@@ -125,6 +126,7 @@ class Fitting(_Stored):
 class Finished(Fitting, Scored, Origin):
     status: Literal["finished"] = "finished"
     fingerprints: Fingerprints
+    calibrated_on: int | None = None  # so many fresh rows, which then are its val and cal
     files: dict[str, int] = {}  # the size of each file that the run is not whole without
     checksums: dict[str, str] = {}  # of the same files; release 951dc97 stored none
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from uqbench.core.data import Data
+from uqbench.core.data import Data, Dataset
 from uqbench.metrics.classes import headline_names
+from uqbench.metrics.groups import about_groups
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import headline, score_run
 from uqbench.metrics.settings import Declared, MetricSettings
@@ -16,17 +17,22 @@ from uqbench.results.record import Scored
 def write_scored(
     folder: RunFolder,
     predictions: Mapping[str, Outputs],
+    dataset: Dataset,
     data: Data,
     evaluate: str,
     declared: Declared,
     settings: MetricSettings,
     doubts: Sequence[str] = (),
 ) -> Scored:
-    """Write predictions/ and metrics.csv, and return their part of run.json."""
+    """Write predictions/, metrics.csv and groups.json, and return their part of run.json."""
+    settings = settings.settled(data.task)
     rows = score_run(predictions, evaluate, settings, data.ood_groups, data.class_names, declared)
     folder.write_metrics(rows)
     for name, split in predictions.items():
         folder.write_predictions(name, split)
+    tested, variables = predictions[evaluate], dataset.variables(data, evaluate)
+    groups = about_groups(tested, predictions.get("cal"), settings, data.group_names, variables)
+    folder.write_groups(groups)
     warnings = find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
     about_classes = headline_names(data.class_names, data.class_counts, settings.conformal)
     return Scored(
@@ -35,6 +41,7 @@ def write_scored(
         metrics=headline(rows, evaluate, declared, about_classes),
         warnings=[*doubts, *data.warnings, *warnings],
         class_names=list(data.class_names),
+        costs=settings.prices,
         modality=data.modality,
         split_by=data.split_by,
         splits=data.split_fingerprints,

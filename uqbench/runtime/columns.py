@@ -40,12 +40,12 @@ class Spellings:
         return cls({form: place for form, place in pairs if counts[form] == 1}, keep_case)
 
     def hashed(self, salt: str) -> "Spellings":
-        hashes = {_hash(salt, spelling): place for spelling, place in self.places.items()}
+        hashes = {salted(salt, spelling): place for spelling, place in self.places.items()}
         return replace(self, places=hashes, salt=salt)
 
     def find(self, text: str) -> int:
         for spelling in _spellings(text, self.keep_case):
-            key = _hash(self.salt, spelling) if self.salt else spelling
+            key = salted(self.salt, spelling) if self.salt else spelling
             if key in self.places:
                 return self.places[key]
         return UNKNOWN
@@ -59,7 +59,7 @@ def _spellings(text: str, keep_case: bool) -> Iterator[str]:
         yield f"#{value}"
 
 
-def _hash(salt: str, text: str) -> str:
+def salted(salt: str, text: str) -> str:
     return hashlib.sha256(f"{salt}{text}".encode(errors="replace")).hexdigest()[:16]
 
 

@@ -1,6 +1,7 @@
 """How a table's columns become a network's inputs, as plain data that a model is saved with."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -12,12 +13,15 @@ import numpy as np
 from uqbench.runtime.cells import Cells, Coded, common_mark, numbers_among
 from uqbench.runtime.columns import UNKNOWN, Categories, Numbers, Spellings
 from uqbench.runtime.dates import Dates
+from uqbench.runtime.predicted import Predicted
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import Mark
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
 _LARGEST_SCALED = 1e30
+_FURTHER = {"dates": Dates, "predicted": Predicted}
+_DIGITS = 5  # of a deviation; beyond them, float32 shows
 _FEW_ROWS, _MOST_MET = 16, 1000
 
 
@@ -41,18 +45,20 @@ class Layout:
     places: tuple[int, int] | None = None  # if it had no header: its width, and the label's place
     text: str | None = None  # a column that is passed on as it is
     salt: str = ""  # of the categories' hashes
-    dates: Dates | None = None  # whose inputs come last
+    # Their inputs follow those of the columns.
+    dates: Dates | None = None
+    predicted: Predicted | None = None
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Layout":
         columns = [(Categories if "keys" in kept else Numbers)(**kept) for kept in saved["columns"]]
-        dates = Dates(**saved["dates"]) if "dates" in saved else None
-        return cls(**{**saved, "columns": columns, "dates": dates})
+        further = {key: kind(**saved[key]) for key, kind in _FURTHER.items() if key in saved}
+        return cls(**{**saved, "columns": columns, **further})
 
     def as_plain_data(self) -> dict[str, Any]:
         """Without the fields at their defaults, which keeps the fingerprints of stored runs."""
-        dates = {"dates": _set_fields(self.dates)} if self.dates else {}
-        return _set_fields(self) | {"columns": list(map(_set_fields, self.columns))} | dates
+        further = {key: _set_fields(part) for key in _FURTHER if (part := getattr(self, key))}
+        return _set_fields(self) | {"columns": list(map(_set_fields, self.columns))} | further
 
     def hashed(self, salt: str) -> "Layout":
         """It reads as this one does, but names no category."""
@@ -66,13 +72,15 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        columns = [*self.columns, *filter(None, [self.dates])]
-        return [*filter(None, [self.text]), *(column.name for column in columns)]
+        further = [self.dates.name] if self.dates else []
+        further += self.predicted.names if self.predicted and not self.predicted.is_computed else []
+        return list(filter(None, [self.text, *(column.name for column in self.columns), *further]))
 
-    @property
+    @cached_property
     def input_names(self) -> list[str]:
-        columns: list[Any] = [*self.columns, *filter(None, [self.dates])]
-        return [name for column in columns for name in column.input_names]
+        names = [name for column in self.columns for name in column.input_names]
+        names += self.dates.input_names if self.dates else []
+        return names + (self.predicted.names if self.predicted else [])
 
     @property
     def wanted(self) -> list[str]:
@@ -87,11 +95,15 @@ class Layout:
 
     @property
     def width(self) -> int:
-        return self.undated + (len(self.dates.input_names) if self.dates else 0)
+        return len(self.input_names)
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """The places of the columns of numbers."""
+        return [k for k, column in enumerate(self.columns) if isinstance(column, Numbers)]
 
     @property
-    def undated(self) -> int:
-        """The number of inputs before those of the dates."""
+    def columns_width(self) -> int:
         return self.spans[-1][1] if self.columns else 0
 
     def encode(self, values: Sequence[np.ndarray | Coded], size: int, source: str) -> np.ndarray:
@@ -105,6 +117,19 @@ class Layout:
             if not np.isfinite(block[:, 0]).all():
                 raise UserError(f"{source}: column {column.name} has values too large to scale.")
         return inputs
+
+    def decoded(self, inputs: np.ndarray) -> Iterator[tuple[str, np.ndarray, list[str] | None]]:
+        """Each column's name with its numbers, or with its places among the keys that follow."""
+        for column, span in zip(self.columns, self.spans, strict=True):
+            encoded = inputs[:, slice(*span)]
+            if isinstance(column, Numbers):
+                values = encoded[:, 0].astype(np.float64) * column.deviation + column.mean
+                values = values.round(_DIGITS - math.floor(math.log10(column.deviation))) + 0.0
+                yield column.name, np.where(encoded[:, 1:].any(axis=1), np.nan, values), None
+            else:
+                rest = "rare or new" if column.pools_rare else "new"
+                places = np.where(encoded.any(axis=1), encoded.argmax(axis=1), len(column.keys))
+                yield column.name, places, [*(key or "empty" for key in column.keys), rest]
 
     def arranged(self, sheet: Sheet) -> Sheet:
         return sheet.in_place_of(*self.places) if self.places and sheet.width else sheet
@@ -147,7 +172,10 @@ class Layout:
                 )
         if dates := self.dates:
             cells = Cells(sheet, sheet.find(dates.name, "the model needs"), self.missing)
-            inputs[:, self.undated :] = dates.encode(dates.read(cells, mark))
+            encoded = dates.encode(dates.read(cells, mark))
+            inputs[:, self.columns_width :][:, : encoded.shape[1]] = encoded
+        if self.predicted:
+            inputs[:, -len(self.predicted.names) :] = self.predicted.read(sheet, mark)
         return Encoded(inputs, is_stray, notes)
 
     def _read_plain(self, sheet: Sheet, places: list[int], into: np.ndarray) -> set[int]:

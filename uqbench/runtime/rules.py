@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uqbench.runtime.bands import Band, Interval, median_of
+from uqbench.runtime.groups import limits_by_row
+
 UNFAMILIARITY = "unfamiliarity"  # the score that every saved model has beside its method's
-_LEAST_SPREAD = 1e-300
+REVIEW = "review"
 Arrays = Mapping[str, np.ndarray]
 Limit = float | list[float]  # for all classes, or for each
-Interval = tuple[np.ndarray, np.ndarray]
 
 
 def lac_scores(probs: np.ndarray) -> np.ndarray:
@@ -27,47 +29,39 @@ def sets_of(scores: np.ndarray, limit: Limit, may_be_empty: bool = True) -> np.n
     return sets
 
 
-def interpolation(levels: Any, level: float) -> np.ndarray:
-    """The weights of the quantiles at `levels` in the one at `level`."""
-    return np.array([np.interp(level, levels, row) for row in np.eye(len(levels))])
+def decided(probs: np.ndarray, costs: Mapping[str, Any]) -> np.ndarray:
+    """The class of least expected cost, or the place after the classes for a person's review."""
+    return (probs @ prices_of(costs)).argmin(axis=1)
 
 
-class Band(NamedTuple):
-    """What a conformal interval grows from, and in what unit.
-
-    Quantiles are moved outwards (Romano et al., 2019), and a density's spread is scaled.
-    """
-
-    low: np.ndarray
-    high: np.ndarray
-    unit: np.ndarray | float
-
-    @classmethod
-    def of(cls, forecast: Arrays, spread: np.ndarray, alpha: float) -> "Band":
-        if "quantiles" not in forecast:
-            return cls(forecast["mean"], forecast["mean"], spread.clip(min=_LEAST_SPREAD))
-        ends = (interpolation(forecast["levels"], level) for level in (alpha / 2, 1 - alpha / 2))
-        low, high = (forecast["quantiles"] @ weights for weights in ends)
-        return cls(low, high, 1.0)
-
-    def reach_to(self, targets: np.ndarray) -> np.ndarray:
-        return np.maximum(self.low - targets, targets - self.high) / self.unit
-
-    def grown(self, reach: float, floor: float) -> Interval:
-        """A negative reach narrows a band of quantiles, but not past its middle."""
-        middle, growth = (self.low + self.high) / 2, reach * self.unit
-        low, high = np.minimum(self.low - growth, middle), np.maximum(self.high + growth, middle)
-        return low.clip(min=floor), high.clip(min=floor)
+def prices_of(costs: Mapping[str, Any]) -> np.ndarray:
+    """[true classes, decisions]"""
+    matrix, review = np.array(costs["matrix"], float), costs["review"]
+    return matrix if review is None else np.column_stack([matrix, np.full(len(matrix), review)])
 
 
 class Answers(NamedTuple):
     """For N inputs. What a model's thresholds do not give is None."""
 
     outputs: Arrays
+    errors: np.ndarray  # why an input has no answer, or an empty text
     sets: np.ndarray | None
     interval: Interval | None
     is_ood: np.ndarray | None
     defer: np.ndarray | None
+    decisions: np.ndarray | None  # as `decided` gives them
+    floor: float  # of a target
+    reasons: np.ndarray | None = None
+
+    @property
+    def median(self) -> np.ndarray:
+        return median_of(self.outputs).clip(min=self.floor)
+
+    def named_decisions(self, class_names: Sequence[str]) -> np.ndarray | None:
+        if self.decisions is None:
+            return None
+        names = np.array([*class_names, REVIEW, None], object)
+        return names[np.where(self.errors == "", self.decisions, -1)]
 
     @property
     def scores(self) -> dict[str, np.ndarray]:
@@ -78,6 +72,7 @@ class Answers(NamedTuple):
         if self.interval:
             low, high = self.interval
             found = {"mean": self.outputs["mean"], "low": low, "high": high, "is_ood": self.is_ood}
+            found["median"] = self.median
         else:
             probs, deviations = np.exp(self.outputs["log_probs"]), self.outputs.get("probs_std")
             found["class"] = likeliest(probs, np.array(class_names, object))
@@ -86,7 +81,10 @@ class Answers(NamedTuple):
             for prefix, values in {"prob": probs, "std": deviations}.items():
                 for k, name in enumerate(() if values is None else class_names):
                     found[f"{prefix}_{name}"] = np.asarray(values)[:, k]
-        found |= {"defer": self.defer} | {f"score_{n}": values for n, values in self.scores.items()}
+        found |= {"defer": self.defer, "decision": self.named_decisions(class_names)}
+        found |= {"reason": self.reasons} | {
+            f"score_{n}": values for n, values in self.scores.items()
+        }
         return {name: values for name, values in found.items() if values is not None}
 
 
@@ -111,9 +109,16 @@ class Rules:
         is_doubtful = scores[self.error_score] > self.thresholds["defer"]
         return is_doubtful if (is_ood := self.is_ood(scores)) is None else is_doubtful | is_ood
 
-    def answers(self, outputs: Arrays, is_bad: np.ndarray, is_stray: np.ndarray | None) -> Answers:
+    def answers(
+        self,
+        outputs: Arrays,
+        errors: np.ndarray,
+        is_stray: np.ndarray | None,
+        by: np.ndarray | None,
+    ) -> Answers:
         """A bad input gets no numbers, and every flag, so that it is never taken for a sure one."""
         limits, scores, sets, interval = self.thresholds, _scores_in(outputs), None, None
+        is_bad, floor, decisions = errors != "", limits.get("floor", -np.inf), None
         is_odd = is_bad if is_stray is None else is_bad | is_stray
         flags = self.is_ood(scores), self.defer(scores)
         is_ood, defer = (None if flag is None else flag | is_odd for flag in flags)
@@ -125,11 +130,14 @@ class Rules:
         }
         if "lac" in limits:
             doubts = lac_scores(np.exp(outputs["log_probs"]))
-            sets = sets_of(doubts, limits["lac"], limits.get("empty_sets", True)) | is_bad[:, None]
+            limit = limits_by_row(limits["lac"], limits.get("within"), by)
+            sets = sets_of(doubts, limit, limits.get("empty_sets", True)) | is_bad[:, None]
         if "reach" in limits:
             band = Band.of(outputs, outputs["score_spread"], limits["alpha"])
-            interval = band.grown(limits["reach"], limits.get("floor", -np.inf))
-        return Answers(outputs, sets, interval, is_ood, defer)
+            interval = band.grown(limits_by_row(limits["reach"], limits.get("within"), by), floor)
+        if "costs" in limits:
+            decisions = decided(np.exp(outputs["log_probs"]), limits["costs"])
+        return Answers(outputs, errors, sets, interval, is_ood, defer, decisions, floor)
 
 
 def likeliest(probs: np.ndarray, among: np.ndarray) -> np.ndarray:

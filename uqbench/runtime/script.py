@@ -1,4 +1,4 @@
-"""Predict with the model in this folder. It needs only NumPy and onnxruntime.
+"""Predict with the model in this folder, by NumPy and onnxruntime, and for texts tokenizers.
 
     python predict.py INPUT --out FILE.csv [--keep COLUMN] [--bad-rows mark]
 
@@ -11,18 +11,29 @@ import json
 import sys
 import warnings
 from argparse import ArgumentParser
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from uqbench.runtime.answering import Answerer
+from uqbench.runtime.columns import salted
 from uqbench.runtime.given import Inputs, table_of
 from uqbench.runtime.reader import Reader
+from uqbench.runtime.reasons import Usual
 from uqbench.runtime.rules import Rules
 from uqbench.runtime.text import about_encoding, decoded, read_delimited
+from uqbench.runtime.texts import (
+    Embedded,
+    TfIdf,
+    about_cut_texts,
+    beside_columns,
+    by_length,
+    sheet_of_lines,
+)
 from uqbench.runtime.writing import (
     add_file_options,
     merged_notes,
@@ -33,35 +44,38 @@ from uqbench.system.errors import UserError
 
 FOLDER = Path(__file__).resolve().parent
 ENDLESS = sys.float_info.max  # stands for infinity, which JSON lacks
+_TOKENS_AT_ONCE = 1024
 _OTHER_TABLES = (".arff", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
 
 
 class Model:
     def __init__(self, folder: Path, marks: bool = False) -> None:
-        import onnxruntime
-
         text = (folder / "manifest.json").read_text(encoding="utf-8")
         self.manifest = manifest = json.loads(text, parse_float=_with_infinity)
         self.reader = Reader(manifest["modality"], tuple(manifest["input_shape"]), manifest, marks)
-        self.rules = Rules(manifest["thresholds"], manifest["ood_score"], manifest["error_score"])
-        self.session = onnxruntime.InferenceSession(
-            str(folder / "model.onnx"), providers=["CPUExecutionProvider"]
-        )
+        rules = Rules(manifest["thresholds"], manifest["ood_score"], manifest["error_score"])
+        usual = manifest["usual"] and Usual(**manifest["usual"])
+        self.answerer = Answerer(rules, manifest["class_names"], self.reader.layout, usual)
+        self.session = _session(folder / "model.onnx")
+        self.embed = _text_encoder(folder, manifest["text"]) if manifest["text"] else None
 
     def answer(self, read: Inputs, keep: Sequence[str] = ()) -> dict[str, Any]:
         manifest, size, marks = self.manifest, self.manifest["batch_size"], self.reader.marks
         kept = {name: read.column(name) for name in keep}
+        if self.embed:
+            vectors, is_cut = self.embed(read.values["text"].tolist())
+            read.notes.extend([about_cut_texts(is_cut.sum(), "the texts")] if is_cut.any() else [])
+        values = beside_columns(vectors, read.values) if self.embed else read.values
         batches = [
-            self.session.run(None, {"inputs": read.values[start : start + size].astype(np.float32)})
+            self.session.run(None, {"inputs": values[start : start + size].astype(np.float32)})
             for start in range(0, len(read.values), size)
         ]
         arrays = map(np.concatenate, zip(*batches, strict=True))
         outputs = dict(zip(manifest["outputs"], arrays, strict=True))
         outputs |= {"levels": manifest["levels"]} if "quantiles" in outputs else {}
-        errors = read.errors(outputs, marks)
-        answers = self.rules.answers(outputs, errors != "", read.is_stray)
+        answers = self.answerer(read, outputs, marks)
         columns = answers.columns(manifest["class_names"])
-        return table_of(np.asarray(read.names), kept, columns, errors if marks else None)
+        return table_of(np.asarray(read.names), kept, columns, answers.errors if marks else None)
 
     def read_file(self, file: Path) -> Iterator[Inputs]:
         source, suffix, layout = str(file), file.suffix.lower(), self.reader.layout
@@ -71,11 +85,39 @@ class Model:
             return
         if suffix in _OTHER_TABLES:
             raise UserError(f"This script reads no {suffix} file. Save {source} as CSV.")
+        if (texts := sheet_of_lines(file, layout)) is not None:
+            yield self.reader.of_sheet(texts)
+            return
         wanted, encoding = (layout.wanted, layout.encoding) if layout else ([], None)
         with decoded(file, source, None, encoding) as lines:
             notes = about_encoding(lines, source)
             for sheet in read_delimited(lines, source, wanted, marks=self.reader.marks):
                 yield self.reader.of_sheet(replace(sheet, notes=sheet.notes + notes))
+
+
+def _session(file: Path) -> Any:
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+
+
+def _text_encoder(folder: Path, about: Mapping[str, Any]) -> Callable[[list[str]], Embedded]:
+    if "terms" in about:
+        arrays = np.load(folder / "encoder.npz")
+        key = lru_cache(2**16)(partial(salted, about["salt"]))
+        return TfIdf(
+            about["terms"], arrays["weights"], arrays["basis"].astype(np.float32), key
+        ).embed
+    from tokenizers import Tokenizer
+
+    tokeniser = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    session = _session(folder / "encoder.onnx")
+    return lambda texts: by_length(
+        tokeniser.encode_batch([about["prompt"] + text for text in texts]),
+        about["width"],
+        _TOKENS_AT_ONCE,
+        lambda ids: session.run(None, {"inputs": ids})[0],
+    )
 
 
 def _with_infinity(text: str) -> float:

@@ -14,8 +14,9 @@ from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, key_of
 from uqbench.pipeline.sweep import Completed, run_jobs, started
 from uqbench.reporting.board import Board, build_boards
-from uqbench.reporting.decisions import Decision, Goal, about_cost, about_keeping
+from uqbench.reporting.decisions import Decision, Goal, about_cost, about_keeping, about_rare_class
 from uqbench.reporting.grouping import Entry
+from uqbench.reporting.groups import about_weakest
 from uqbench.reporting.measures import KNOWN
 from uqbench.reporting.metrics import ACCURACY, Margins
 from uqbench.reporting.render.folder import Report, write_report
@@ -214,7 +215,8 @@ def about_test(final: Outcome, goal: Goal = "probabilities") -> list[str]:
             f"On {counted(len(tested.first.ids[KNOWN]), 'row')}, each predicted by models and "
             f"weights that were fitted without it, it has {figures}."
         )
-    return [scored, *about_keeping(tested), about_cost(tested)]
+    weakest = about_weakest(tested.first.folder.groups(), if_unconfirmed=False)
+    return [scored, *about_rare_class(tested), *about_keeping(tested), *weakest, about_cost(tested)]
 
 
 def concluded(

@@ -86,8 +86,8 @@ class Verdict:
         versus = f"the best single method, {single.label} ({texts[single]})"
         if gain.mean <= 0:
             yield (
-                f"It trails {versus}, but that one was picked on these very rows. It beats one "
-                "that other rows pick."
+                f"It trails {versus}, but that one was picked on these very rows. Its predictions "
+                "beat those of one that other rows pick."
             )
         else:
             is_sure = gain.interval and gain.interval[0] > 0

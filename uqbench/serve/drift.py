@@ -9,9 +9,9 @@ from uqbench.core.histograms import Histogram, Variable
 from uqbench.data.readers.labels import labels_of
 from uqbench.data.readers.variables import variables, with_rare_pooled
 from uqbench.metrics.drift import Change, compare
-from uqbench.metrics.outputs import Outputs
 from uqbench.runtime.columns import UNKNOWN
 from uqbench.runtime.rules import UNFAMILIARITY, Answers
+from uqbench.serve.estimates import MOST_UNFAMILIAR, Estimator
 from uqbench.serve.opened import OpenedRun
 from uqbench.system.errors import UserError
 
@@ -31,6 +31,7 @@ class Drift:
 
     size: int  # of the new inputs
     metrics: dict[str, float]  # on those that have labels
+    estimated: dict[str, float]  # the accuracy or RMSE to expect, unless `notes` say why not
     notes: list[str]
     _changes: list[Change]
     _before: dict[str, float]  # the same metrics on the split that the run was scored on
@@ -52,16 +53,19 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
         raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
     # Scores are compared with rows like the training data, and outcomes with what the run reported.
     if like_training := run.held_out.get("cal") or run.held_out.get("val"):
-        found = _about_outputs(run, _stored_answers(run, like_training))
+        found = _about_outputs(run, run.stored_answers(like_training))
         before |= {name: Histogram.of(variable) for name, variable in found.items()}
     if tested := run.held_out.get(run.record.evaluate):
-        found = _about_labels(run, _stored_answers(run, tested), tested.labels.astype(float))
+        found = _about_labels(run, run.stored_answers(tested), tested.labels.astype(float))
         before |= {name: Histogram.of(variable) for name, variable in found.items()}
     before |= dict(enumerate(of_inputs))  # by place, since a column may have any name
     now, size = {key: histogram.emptied() for key, histogram in before.items()}, 0
+    estimator = _estimator(run)
     for read in run.reader.parts(source):
         labels = labels_of(source, read, run.label_column, run.model.task, run.reader.layout)
-        answers = run.answers(run.outputs(read.values), np.zeros(len(read.values), bool), None)
+        answers = run.answers(read)
+        if estimator:
+            estimator.add(answers)
         parts: dict[Any, Variable] = _about_outputs(run, answers)
         parts |= {} if labels is None else _about_labels(run, answers, labels)
         parts |= dict(enumerate(variables(read.values, run.reader)))
@@ -80,7 +84,23 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
     if run.record.out_of_fold:
         pairs = {key: pair for key, pair in pairs.items() if not _follows_from_folds(key, *pair)}
     changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
-    return Drift(size, _metrics(now), [] if of_inputs else [_NO_PROFILE], changes, _metrics(before))
+    notes, estimated = [] if of_inputs else [_NO_PROFILE], {}
+    if estimator and estimator.unfamiliar_share <= MOST_UNFAMILIAR:
+        estimated = estimator.estimate()
+    elif estimator and not _metrics(now):
+        notes.append(
+            f"{estimator.unfamiliar_share:.0%} of the inputs are unfamiliar, so the model's errors "
+            "on them cannot be estimated. Label some of them."
+        )
+    return Drift(size, _metrics(now), estimated, notes, changes, _metrics(before))
+
+
+def _estimator(run: OpenedRun) -> Estimator | None:
+    """From the examples that shaped no weight. Rows out of fold may fill both splits."""
+    names = [name for name in run.held_out if name != "val"] or list(run.held_out)
+    names = names[:1] if set(names) <= set(run.record.out_of_fold) else names
+    splits = [run.held_out[name] for name in names]
+    return Estimator([(split, run.stored_answers(split)) for split in splits]) if splits else None
 
 
 def _follows_from_folds(key: str | int, before: Histogram, now: Histogram) -> bool:
@@ -90,13 +110,6 @@ def _follows_from_folds(key: str | int, before: Histogram, now: Histogram) -> bo
     if key in ("mae", f"score {UNFAMILIARITY}"):
         return now.mean <= before.mean
     return str(key).startswith("score ")
-
-
-def _stored_answers(run: OpenedRun, split: Outputs) -> Answers:
-    scores = {UNFAMILIARITY: np.zeros(len(split))} | split.scores
-    outputs = {name: array for name, array in split.arrays().items() if array.ndim}
-    outputs |= {f"score_{name}": array for name, array in scores.items()}
-    return run.answers(outputs, np.zeros(len(split), bool), None)
 
 
 def _about_outputs(run: OpenedRun, answers: Answers) -> dict[str, Variable]:

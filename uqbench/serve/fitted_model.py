@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.variables import describe_far_values, variables
 from uqbench.runtime.given import Inputs
+from uqbench.serve.calibration import calibrated, save
 from uqbench.serve.opened import OpenedRun
 from uqbench.serve.predictions import Result, TargetResult, predicted
 from uqbench.system.errors import UserError
@@ -54,6 +55,15 @@ class FittedModel:
         from uqbench.serve.drift import drift_of
 
         return drift_of(self._run, inputs)
+
+    def calibrate(self, labelled: Any, *overrides: str) -> "FittedModel":
+        """A new model, whose sets or intervals and flags are set on these inputs and labels."""
+        return FittedModel(calibrated(self._run, labelled, overrides).run)
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Write a new folder that `uqbench.load` and the commands open."""
+        save(self._run, path := Path(folder).expanduser())
+        return path
 
     def ship(self, folder: str | PathLike[str]) -> Path:
         """Write a folder that predicts with NumPy and onnxruntime alone, once it is checked."""

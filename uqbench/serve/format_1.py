@@ -22,7 +22,7 @@ def add_bounds(model: SavedModel, record: Finished, histograms: list[Histogram])
     model.unfamiliarity, limits = place(bounds, model.device), dict(model.thresholds or {})
     if record.ood_score in DOUBTS:
         limits.pop("ood", None)
-    model.thresholds = limits | {"unfamiliar": RANGE_PARTS}
+    model.thresholds = limits | {"unfamiliar": max(limits.get("unfamiliar", 0), RANGE_PARTS)}
 
 
 def _bounds(model: SavedModel, record: Finished, histograms: list[Histogram]) -> Bounds | None:

@@ -1,8 +1,11 @@
 """Restore a run's fitted model, without its data or the cache, and without trusting it."""
 
+import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from yaml import YAMLError
 
@@ -18,8 +21,8 @@ from uqbench.pipeline.job import ModelOptions
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Failed, Finished
 from uqbench.serve.fitted_model import FittedModel
-from uqbench.serve.opened import OpenedRun
-from uqbench.system.errors import UserError
+from uqbench.serve.opened import SOURCE_FILE, OpenedRun
+from uqbench.system.errors import UserError, readable
 
 
 def load(
@@ -44,7 +47,16 @@ def open_run(
     import_dirs, record = code_folders(config_dir) if trust_code else (), _record_of_model(folder)
     with importing_from(import_dirs):
         model = restore(folder, *stored_options(folder, trust_code), device)
-    return OpenedRun.of(folder, record, model, import_dirs, overrides)
+        source = _source(folder, record, trust_code) if SOURCE_FILE in record.files else None
+    return replace(OpenedRun.of(folder, record, model, import_dirs, overrides), source=source)
+
+
+def _source(folder: RunFolder, record: Finished, trust_code: bool) -> Any:
+    require_trust(folder.path, {"_target_": SOURCE_FILE}, trust_code)
+    with readable(file := folder.path / SOURCE_FILE, "a pickle that today's libraries open"):
+        if not folder.is_whole(SOURCE_FILE, record):
+            raise UserError(f"{file} is damaged. Copy the model again.")
+        return pickle.loads(file.read_bytes())
 
 
 def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbone]:

@@ -3,44 +3,50 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import yaml
 
 from uqbench.config.build import build
 from uqbench.config.user_code import importing_from
-from uqbench.core.data import Task
 from uqbench.core.histograms import Histogram
 from uqbench.core.levels import LEVELS
 from uqbench.data.readers.inputs import FileReader
+from uqbench.data.readers.variables import usual_of
 from uqbench.engine.devices import exact
 from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.outputs import Outputs, stored_arrays
 from uqbench.metrics.scoring import thresholds
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import why_all_are_deferred
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
-from uqbench.runtime.rules import Answers, Arrays, Rules
+from uqbench.runtime.answering import Answerer
+from uqbench.runtime.given import Inputs
+from uqbench.runtime.rules import UNFAMILIARITY, Answers, Rules
 from uqbench.serve.format_1 import add_bounds
+from uqbench.serve.overrides import needs_cal, overridden
 from uqbench.system.errors import UserError
-from uqbench.system.wording import in_words
 
-_THRESHOLDS = ("metrics.alpha", "metrics.false_alarm_rate")
-_OF_CLASSES = ("metrics.conformal", "metrics.empty_sets", "metrics.max_error")
+if TYPE_CHECKING:
+    from uqbench.serve.source import Source
+
+SOURCE_FILE = "wrapped.pkl"
+_TEXTS = ("inputs.json", "groups.json", "metrics.csv", "history.csv")
 
 
 @dataclass(frozen=True, eq=False)
 class OpenedRun:
     model: SavedModel
     record: Finished
+    config: dict[str, Any]  # with the overrides that it was opened with
     import_dirs: tuple[str, ...]
     profile: dict[str, Any]  # of the training inputs
     held_out: dict[str, Outputs]  # the predictions on val, cal and test, where the run has them
-    label_column: str | None
+    texts: dict[str, bytes]  # its small files that a copy needs, by name
+    source: "Source | None" = None  # the object of a wrapped model
 
     @classmethod
     def of(
@@ -56,25 +62,46 @@ class OpenedRun:
 
         splits = [name for name in ("val", "cal", "test") if has(f"predictions/{name}.npz")]
         held_out = {name: folder.predictions(name) for name in splits}
-        profile, dataset = folder.profile() if has("inputs.json") else {}, record.options["dataset"]
-        label = dataset.get("target") or dataset.get("label")
-        opened = cls(model, record, import_dirs, profile, held_out, label)
-        is_dated = model.unfamiliarity is None
-        if overrides or (is_dated and {"val", "cal"} <= held_out.keys()):
-            settings = _overridden(folder.settings(), overrides, model.task)
+        profile = folder.profile() if has("inputs.json") else {}
+        texts = {name: (folder.path / name).read_bytes() for name in filter(has, _TEXTS)}
+        config = overridden(folder.config(), overrides, model.task)
+        opened = cls(model, record, config, import_dirs, profile, held_out, texts)
+        is_dated, settings = model.unfamiliarity is None, opened.settings
+        if needs_cal(overrides) or (is_dated and {"val", "cal"} <= held_out.keys()):
             if lacking := {"cal", *["val"] * bool(settings.max_error)} - held_out.keys():
                 raise UserError(
                     f"These thresholds need the predictions on {min(lacking)}, which {folder.path} "
-                    f"lacks. Copy the whole run, or repeat it with dataset.{min(lacking)} above 0."
+                    f"lacks. Copy the whole run, repeat it with dataset.{min(lacking)} above 0, or "
+                    "give uqbench calibrate some labelled rows."
                 )
-            model.thresholds = thresholds(held_out, opened.declared, settings)
+            model.thresholds = opened.thresholds_from(held_out)
+        elif overrides:
+            rest = {key: value for key, value in opened.rules.thresholds.items() if key != "costs"}
+            model.thresholds = rest | ({"costs": settings.prices} if settings.prices else {})
         if is_dated:
             add_bounds(model, record, opened.histograms)
         return opened
 
+    def thresholds_from(self, held_out: dict[str, Outputs]) -> dict[str, Any]:
+        return thresholds(held_out, self.declared, self.settings, self.rules.thresholds.get("by"))
+
+    @cached_property
+    def settings(self) -> MetricSettings:
+        return build(MetricSettings, self.config["metrics"], "metrics").settled(self.model.task)
+
+    @property
+    def label_column(self) -> str | None:
+        dataset = self.record.options["dataset"]
+        return dataset.get("target") or dataset.get("label")
+
     @cached_property
     def reader(self) -> FileReader:
-        return FileReader.of(self.model.task, self.model.preprocessing)
+        task, reading = self.model.task, self.model.preprocessing.reading
+        if self.source is None:
+            return FileReader(task.modality, task.input_shape, reading)
+        from uqbench.serve.source import SourceReader  # pandas is slow to import
+
+        return SourceReader(task.modality, task.input_shape, reading, source=self.source)
 
     @cached_property
     def histograms(self) -> list[Histogram]:
@@ -88,6 +115,14 @@ class OpenedRun:
     @property
     def rules(self) -> Rules:
         return Rules(dict(self.model.thresholds or {}), *self.declared)
+
+    @cached_property
+    def answerer(self) -> Answerer:
+        layout = self.reader.layout
+        usual = (
+            usual_of(layout, self.histograms, self.profile) if layout and self.histograms else None
+        )
+        return Answerer(self.rules, self.model.task.class_names, layout, usual)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -104,14 +139,24 @@ class OpenedRun:
         levels = {"levels": np.array(LEVELS)} if "quantiles" in arrays else {}
         return {name: array.numpy(force=True) for name, array in arrays.items()} | levels
 
-    def answers(self, outputs: Arrays, is_bad: np.ndarray, is_stray: np.ndarray | None) -> Answers:
-        answers, limits = self.rules.answers(outputs, is_bad, is_stray), self.rules.thresholds
+    def answers(self, read: Inputs, marks: bool = False) -> Answers:
+        outputs = self.outputs(read.values, read.notes.append)
+        return self._with_interval(self.answerer(read, outputs, marks))
+
+    def stored_answers(self, split: Outputs) -> Answers:
+        outputs = {name: array for name, array in stored_arrays(split).items() if array.ndim}
+        outputs.setdefault(f"score_{UNFAMILIARITY}", np.zeros(len(split)))
+        no_errors = np.full(len(split), "", object)
+        return self._with_interval(self.rules.answers(outputs, no_errors, None, split.by))
+
+    def _with_interval(self, answers: Answers) -> Answers:
+        limits = self.rules.thresholds
         if self.model.task.target and answers.interval is None:  # the method's own, without cal
             from uqbench.metrics.distributions import distribution_of  # SciPy is slow to import
 
             levels = limits["alpha"] / 2, 1 - limits["alpha"] / 2
             ends = map(distribution_of(answers.outputs).quantile, levels)
-            low, high = (end.clip(min=limits.get("floor", -np.inf)) for end in ends)
+            low, high = (end.clip(min=answers.floor) for end in ends)
             return answers._replace(interval=(low, high))
         return answers
 
@@ -128,19 +173,3 @@ class OpenedRun:
         if limits.get("defer") == -math.inf and {"val", "cal"} <= self.held_out.keys():
             why = why_all_are_deferred(self.held_out, self.rules.error_score, limits["max_error"])
             yield f"Every case is deferred. {why}"
-
-
-def _overridden(settings: MetricSettings, overrides: Sequence[str], task: Task) -> MetricSettings:
-    values, usable = asdict(settings), _THRESHOLDS + _OF_CLASSES * (task.target is None)
-    for override in overrides:
-        key, has_value, text = str(override).partition("=")
-        if not (has_value and key in usable):
-            raise UserError(
-                f"{override} cannot be set on a stored model. Only its thresholds can: "
-                f"{in_words(usable)}."
-            )
-        try:
-            values[key.removeprefix("metrics.")] = yaml.safe_load(text)
-        except yaml.YAMLError:
-            values[key.removeprefix("metrics.")] = text
-    return build(MetricSettings, values, "metrics")

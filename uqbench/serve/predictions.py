@@ -24,6 +24,7 @@ class BaseResult:
     inputs: np.ndarray  # [N] each input's row number, file name or index
     scores: dict[str, np.ndarray]  # each [N]; larger is more uncertain
     is_ood: np.ndarray | None  # [N] bool
+    reasons: np.ndarray  # [N] why an input is flagged or deferred, or ""
     errors: np.ndarray | None  # [N] why a row is bad, or ""; None unless bad rows are marked
     _answers: Answers
     _kept: dict[str, np.ndarray]
@@ -49,6 +50,7 @@ class Result(BaseResult):
     probs_std: np.ndarray | None  # [N, C], where the method has a distribution over probabilities
     conformal_sets: np.ndarray | None  # [N, C] bool; None if the run had no cal split
     defer: np.ndarray | None  # [N] bool; None without metrics.max_error
+    decisions: np.ndarray | None  # [N] a class's name, or "review"; None without metrics.costs
     _class_labels: np.ndarray
 
     @property
@@ -71,6 +73,7 @@ class TargetResult(BaseResult):
     """In the target's own units."""
 
     mean: np.ndarray  # [N]
+    median: np.ndarray
     low: np.ndarray  # [N] of the conformal interval, or without a cal split the method's own
     high: np.ndarray
 
@@ -78,27 +81,29 @@ class TargetResult(BaseResult):
 def predicted(run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False) -> Any:
     """A `Result`, or a `TargetResult`."""
     kept = {name: read.column(name) for name in keep}
-    outputs = run.outputs(read.values, read.notes.append)
-    errors = read.errors(outputs, marks)
-    answers = run.answers(outputs, errors != "", read.is_stray)
+    answers = run.answers(read, marks)
     shared: dict[str, Any] = {
         "inputs": np.asarray(read.names),
         "scores": answers.scores,
         "is_ood": answers.is_ood,
-        "errors": errors if marks else None,
+        "reasons": answers.reasons,
+        "errors": answers.errors if marks else None,
         "_answers": answers,
         "_kept": kept,
         "_index": read.index,
     }
     if answers.interval:
         low, high = answers.interval
-        return TargetResult(mean=answers.outputs["mean"], low=low, high=high, **shared)
+        return TargetResult(
+            mean=answers.outputs["mean"], median=answers.median, low=low, high=high, **shared
+        )
     return Result(
         class_names=(names := run.model.task.class_names),
         log_probs=answers.outputs["log_probs"],
         probs_std=answers.outputs.get("probs_std"),
         conformal_sets=answers.sets,
         defer=answers.defer,
+        decisions=answers.named_decisions(names),
         _class_labels=class_labels(names, run.profile.get("label_is_text", False)),
         **shared,
     )

@@ -15,6 +15,8 @@ template: |
     uqbench predict RUN_DIR INPUT --out FILE.csv      use a fitted model
     uqbench ship RUN_DIR --out DIR                    a model that runs without torch
     uqbench drift RUN_DIR INPUT                       exit 1 if new inputs have drifted
+    uqbench calibrate RUN_DIR LABELLED --out DIR      new thresholds from fresh labels
+    uqbench wrap TABLE --label Y --predictions A,B    sets and flags for your own model
     uqbench export DIR dataset=mnist                  write the splits, for another library
     uqbench score DIR --name NAME dataset=mnist       rank that library's predictions
     uqbench clean [OUTPUT_DIR]                        free the cache

@@ -9,10 +9,10 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Fraction, Natural
 from uqbench.core.splitting import stratified_rows
-from uqbench.core.texts import with_texts
 from uqbench.data.builtin.published import Published
 from uqbench.data.source import Source
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.texts import with_texts
 
 _FILE = Published(
     "clinc150.json",

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.data import Preprocessing, Task
-from uqbench.core.texts import with_texts
 from uqbench.data.readers import images
 from uqbench.data.readers.npz import read_rows
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.room import require_room_for_inputs
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.given import Inputs
-from uqbench.runtime.layout import Layout
 from uqbench.runtime.reader import BYTE_WHITE, Reader, from_bytes
-from uqbench.runtime.sheet import Sheet, sheet_of_dicts
-from uqbench.runtime.text import CELLS_AT_ONCE, decoded
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.text import CELLS_AT_ONCE
+from uqbench.runtime.texts import sheet_of_lines
 from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
 from uqbench.system.wording import abridged
@@ -98,11 +97,9 @@ class FileReader(Reader):
             found = self._of_images(self._listed_images(sheet))
             inputs = Inputs.of_sheet(sheet, found.values, None, found.notes)
             return replace(inputs, faults={**found.faults, **inputs.faults})
-        if (layout := self.layout) is None:
-            return super().of_sheet(sheet)
-        require_room_for_inputs(layout, sheet)
-        inputs = super().of_sheet(sheet, keeps_strays)
-        return replace(inputs, values=with_text_of(layout, layout.arranged(sheet), inputs.values))
+        if self.layout:
+            require_room_for_inputs(self.layout, sheet)
+        return super().of_sheet(sheet, keeps_strays)
 
     def resized(self, pixels: np.ndarray, name: str) -> np.ndarray:
         if not {pixels.shape[1], self.shape[0]} <= {1, 3}:
@@ -119,12 +116,8 @@ class FileReader(Reader):
         from uqbench.data.readers.tabular.formats import Opener  # pandas is slow to import
 
         wanted, encoding = (self.layout.wanted, self.layout.encoding) if self.layout else ([], None)
-        if self.modality == "text" and len(wanted) == 1 and file.suffix.lower() == ".txt":
-            with decoded(file, str(file), None, encoding) as lines:  # one text on each
-                texts = {row: text for row, line in enumerate(lines, 1) if (text := line.strip())}
-            texts = {row: text for row, text in texts.items() if (row, text) != (1, wanted[0])}
-            sheet = sheet_of_dicts({wanted[0]: list(texts.values())}, str(file))
-            return iter([replace(sheet, rows=np.array(list(texts)))])
+        if (lines := sheet_of_lines(file, self.layout)) is not None:
+            return iter([lines])
         wanted += [self.reading["images"]] if "images" in self.reading else []
         if self.modality == "image" and cells_at_once:  # each row stands for many pixels
             cells_at_once = 1
@@ -166,9 +159,3 @@ class FileReader(Reader):
                 )
             found = [columns[sheet.find(self.reading["images"], "the model needs")]]
         return image_files(found[0])
-
-
-def with_text_of(layout: Layout, sheet: Sheet, inputs: np.ndarray) -> np.ndarray:
-    if layout.text is None:
-        return inputs
-    return with_texts(Cells(sheet, sheet.find(layout.text, "the model needs"), ()).texts(), inputs)

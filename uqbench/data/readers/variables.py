@@ -1,6 +1,5 @@
 """The quantities by which inputs are compared with the training ones, in the user's own terms."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,15 +9,15 @@ import numpy as np
 from uqbench.core.data import Data
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.core.texts import numbers_of
-from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.reader import Reader
+from uqbench.runtime.reasons import Usual
 from uqbench.system.wording import counted
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 4_000_000, (2000, 50_000)
 _ROWS_AT_ONCE = 8192
-_DIGITS = 5  # of a deviation; beyond them, float32 shows
 _MANY_GROUPS = 30
+_MOST_RELATED, _SHRINKAGE = 100, 0.02
 _RARE = 5  # rows of a category
 _MOST_NUMBERS = 4096  # of a vector; more are compared by their mean and spread
 
@@ -53,7 +52,30 @@ def profile_of(data: Data) -> dict[str, Any]:
         "tallies": list(map(asdict, histograms)),
         "label_is_text": data.label_is_text,
         "group_size": float(sizes @ sizes / sizes.sum()) if len(sizes) >= _MANY_GROUPS else 1.0,
+        **(_relations(reader.layout, numbers_of(sample)) if reader.layout else {}),
     }
+
+
+def _relations(layout: Layout, inputs: np.ndarray) -> dict[str, Any]:
+    """A Gaussian of the numbers' asinh, which tells how far each is from what the others imply."""
+    if not 0 < len(layout.numbers) <= _MOST_RELATED:
+        return {}
+    values = np.arcsinh(inputs[:, [layout.spans[k][0] for k in layout.numbers]].astype(float))
+    covariance = np.atleast_2d(np.cov(values.T, bias=True))
+    variances = np.where(np.ptp(values, axis=0), covariance.diagonal(), 1)
+    precision = np.linalg.inv(covariance + np.diag(_SHRINKAGE * variances))
+    residuals = precision / np.sqrt(precision.diagonal())
+    return {"centre": values.mean(axis=0).tolist(), "residuals": residuals.round(5).tolist()}
+
+
+def usual_of(layout: Layout, histograms: Sequence[Histogram], profile: dict[str, Any]) -> Usual:
+    of_columns = histograms[: len(layout.columns)]
+    return Usual(
+        [each.edges and [each.edges[0], each.edges[-1]] for each in of_columns],
+        [[n / each.size for n in each.counts[0 if each.keys else -1 :]] for each in of_columns],
+        profile.get("centre"),
+        profile.get("residuals"),
+    )
 
 
 def _has_rare_keys(histogram: Histogram) -> bool:
@@ -102,16 +124,7 @@ def variables(inputs: np.ndarray, reader: Reader) -> Iterator[Variable]:
 
 
 def _columns(layout: Layout, inputs: np.ndarray) -> Iterator[Variable]:
-    for column, span in zip(layout.columns, layout.spans, strict=True):
-        encoded = numbers_of(inputs)[:, slice(*span)]
-        if isinstance(column, Numbers):
-            values = encoded[:, 0].astype(np.float64) * column.deviation + column.mean
-            values = values.round(_DIGITS - math.floor(math.log10(column.deviation)))
-            yield Variable(column.name, np.where(encoded[:, 1:].any(axis=1), np.nan, values))
-        else:
-            rest = "rare or new" if column.pools_rare else "new"
-            places = np.where(encoded.any(axis=1), encoded.argmax(axis=1), len(column.keys))
-            yield Variable(column.name, places, [*(key or "empty" for key in column.keys), rest])
+    yield from map(Variable._make, layout.decoded(numbers_of(inputs)))
     if layout.text is not None:
         yield Variable(
             f"the length of {layout.text}", np.array(list(map(len, inputs["text"])), float)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class UserData(Source, Foldable):
     is_public = False
 
     path: str
+    scale: Literal["auto", "linear", "log"] = "linear"  # of a target
     in_memory: Any = field(default=None, repr=False, compare=False)  # in place of `path`'s content
 
     def __post_init__(self) -> None:
@@ -64,6 +65,8 @@ class UserData(Source, Foldable):
 
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         data = super().load(data_dir, evaluate)
+        if data.target_name is not None:
+            data = replace(data, scales=self._scales(data.splits["train"].labels))
         task = data.task
         classes = listed(map("{} ({:,})".format, task.class_names, task.class_counts), most=20)
         sizes = ", ".join(
@@ -77,6 +80,19 @@ class UserData(Source, Foldable):
         notes = (about, f"Splits{data.split_by and ', '}{data.split_by}: {sizes}")
         warnings = (*_rare_classes(data), *_overlap(data))
         return replace(data, notes=data.notes + notes, warnings=data.warnings + warnings)
+
+    def identity(self) -> dict[str, Any]:
+        idle = "" if getattr(self, "target", None) else "scale"
+        return {name: value for name, value in super().identity().items() if name != idle}
+
+    def _scales(self, targets: np.ndarray) -> tuple[str, ...]:
+        has_logs = targets.min() >= 0 and targets.std() > 0
+        if self.scale == "log" and not has_logs:
+            raise UserError("dataset.scale=log needs targets that are never negative.")
+        if self.scale != "auto":
+            return (self.scale,)
+        is_skewed = has_logs and np.mean((targets - targets.mean()) ** 3) > targets.std() ** 3
+        return ("linear", "log") if is_skewed else ("linear",)
 
     def plan(
         self, catalogue: Catalogue, evaluate: Evaluated
@@ -112,8 +128,8 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
         ids = np.arange(len(catalogue.labels))
-        times = catalogue.times.ranks if catalogue.times else None
-        pool = Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=times)
+        times, dates = (found.ranks, found.dates) if (found := catalogue.times) else (None, None)
+        pool = Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=times, dates=dates)
         if catalogue.labels.dtype.kind == "f":
             if self.holdout:
                 raise UserError(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pandas.api.types import infer_dtype
@@ -10,7 +10,7 @@ from pandas.api.types import infer_dtype
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.core.splitting import ENOUGH_GROUPS
-from uqbench.data.readers.inputs import existing, with_text_of
+from uqbench.data.readers.inputs import existing
 from uqbench.data.readers.labels import read_labelled
 from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
@@ -26,16 +26,19 @@ from uqbench.data.user.table_columns import (
     column_lines,
     holds_sentences,
 )
+from uqbench.data.user.table_groups import groups_of
 from uqbench.data.user.table_labels import Labels, classes_of, targets_of
 from uqbench.data.user.table_spellings import kept_apart
 from uqbench.data.user.table_structure import find_structure
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
 from uqbench.runtime.dates import Dates
+from uqbench.runtime.groups import Grouping
 from uqbench.runtime.header import Header
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import folded, tidy
+from uqbench.runtime.texts import with_text_of
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words, listed
 
@@ -47,6 +50,7 @@ _CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are 
 @dataclass(frozen=True, kw_only=True)
 class Table(UserData, ColumnRules):
     unhashed = (*UserData.unhashed, "test_path", "shifted")
+    needs_inputs: ClassVar[bool] = True
 
     label: str | None
     target: str | None = None
@@ -132,7 +136,8 @@ class Table(UserData, ColumnRules):
         columns = [column for column in columns if column.cells.place not in roles]
         columns = [self.fitted(column, answers.values, train, val) for column in columns]
         roles |= {column.cells.place: column.role for column in columns}
-        if not (self.images or self.text or any(column.encoder for column in columns)):
+        has_inputs = self.images or self.text or any(column.encoder for column in columns)
+        if self.needs_inputs and not has_inputs:
             images = _only_images(sheet, columns, roles)
         if images is None:
             known = np.concatenate(
@@ -171,6 +176,23 @@ class Table(UserData, ColumnRules):
         is_text = self.in_memory is not None and infer_dtype(sheet.columns[label]) == "string"
         data = replace(data, splits=splits, notes=notes, label_is_text=is_text)
         return replace(data, warnings=(*warnings, *data.warnings))
+
+    def with_groups(self, data: Data, by: tuple[str, ...]) -> Data:
+        sheet = self._sheet()
+        label = self._place_of_answer(sheet)
+        if label in (places := {sheet.find(name, "metrics.by names") for name in by}):
+            raise UserError(f"metrics.by names {self.answer}, which is unknown for a new row.")
+        columns = self.typed(sheet, dict.fromkeys(set(range(len(sheet.names))) - places, ""))
+        found = [groups_of(column, data.splits["train"].ids) for column in columns]
+        layout = replace(self.layout(sheet, columns, label), columns=[g.encoder for g in found])
+        grouping, splits = Grouping(layout, [each.edges for each in found]), dict(data.splits)
+        files = self._test_files()
+        for name, split in splits.items():
+            if split.role is not Role.OOD and len(split):
+                own = self._opener(None).open(existing(files[name])) if name in files else sheet
+                splits[name] = replace(split, by=grouping.places(own.take(split.ids)))
+        names = {each.encoder.name: each.names for each in found}
+        return replace(data, splits=splits, grouping=grouping.as_plain_data(), group_names=names)
 
     def _places(self, sheet: Sheet) -> dict[str, int]:
         """Of the columns that options name."""
@@ -235,7 +257,7 @@ class Table(UserData, ColumnRules):
         require_room_for_inputs(layout, sheet)
         inputs = layout.encode(values, len(sheet), sheet.source)
         if layout.dates and catalogue.times:
-            inputs[:, layout.undated :] = layout.dates.encode(catalogue.times.values)
+            inputs[:, layout.columns_width :] = layout.dates.encode(catalogue.times.values)
         rows, width = counted(len(inputs), "row"), counted(inputs.shape[1], "input")
         if layout.text is not None:
             width = f"a text and {width}" if values else "a text"
@@ -246,7 +268,7 @@ class Table(UserData, ColumnRules):
             "vector" if layout.text is None else "text",
             Preprocessing(reading={"table": layout.as_plain_data()}),
             input_names=tuple(layout.input_names),
-            dated=layout.width - layout.undated,
+            n_aside=layout.width - layout.columns_width,
             one_hot=tuple(
                 span
                 for span, column in zip(layout.spans, layout.columns, strict=True)

@@ -25,6 +25,7 @@ from uqbench.core.regression import RegressionMethod, for_noise
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import Forest
 from uqbench.methods import boosting
+from uqbench.methods.learners import LearnerMethod
 
 _NOISE_LEAVES, _NOISE_LEAF_SIZE = 4, 30  # errors are noisy, so these trees stay small
 _FLOOR = 1e-3  # of the mean squared error, so that no region is left without noise
@@ -147,8 +148,7 @@ class Boosting(RegressionMethod, boosting.Boosting):
     def predictor(self, task: Task, state: State | None) -> Predictor:
         return Forests(state)
 
-    def read(self, outputs: Tensor) -> Forecast:
-        return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
+    read = LearnerMethod.read
 
     def fit(self, ctx: Context) -> Predictor:
         for_noise(ctx)

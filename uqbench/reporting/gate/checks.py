@@ -17,6 +17,7 @@ from uqbench.reporting.metrics import (
     Metric,
     about_classes,
     auroc_on,
+    cost_of,
     deferral,
     intervals,
 )
@@ -31,6 +32,7 @@ _KNOWN = {
         *OF_CLASSES.quality,
         *COSTS,
         deferral(0)[0],
+        cost_of({"matrix": [], "review": None}),
     )
 }
 _CHECKED = ("accuracy", "nll", "ece", "auroc", "rmse", "crps", "calibration_error")

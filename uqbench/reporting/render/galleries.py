@@ -9,6 +9,7 @@ from markupsafe import Markup
 from uqbench.core.roles import title_of
 from uqbench.figures import charts, embedded, examples
 from uqbench.figures.plots import Plot
+from uqbench.figures.run import coverage_in_time
 from uqbench.figures.svg import as_small_svg
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.reporting.board import Board
@@ -54,6 +55,13 @@ def panels_of(board: Board, entry: Entry, colour: str) -> Iterator[Panel]:
     guide = f"{what} A calibrated one lies on the diagonal, and an overconfident one below it."
     plot = charts.reliability_plot(reliability, bool(record.class_names), colour)
     yield small("Reliability", guide, plot, values[lineup.calibration])
+
+    if over_time := coverage_in_time(first.folder, record, colour):
+        guide = (
+            "How often the conformal intervals hold the target in each period, at the first seed. "
+            "Grey ones keep the threshold from cal, and coloured ones adapt as labels arrive."
+        )
+        yield small(over_time.caption, guide, over_time, "")
 
     has_examples = shows_examples(first.config)
     if has_examples and not record.class_names:

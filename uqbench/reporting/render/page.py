@@ -15,6 +15,7 @@ from uqbench.reporting.board import Board
 from uqbench.reporting.curves import Curves, read_curves
 from uqbench.reporting.decisions import about_cost, decisions
 from uqbench.reporting.grouping import Entry
+from uqbench.reporting.groups import TextTable, about_weakest, group_table
 from uqbench.reporting.metrics import DETECTION, MAIN, Metric
 from uqbench.reporting.render.comparisons import Comparisons
 from uqbench.reporting.render.galleries import Gallery, Panel, panels_of
@@ -38,6 +39,7 @@ class Section:
     def __init__(self, number: int, board: Board, damaged: list[str]) -> None:
         self.name, self.board, self.decisions = f"board-{number}", board, decisions(board)
         self.looks, self.curves = looks(board, self.name), dict[Entry, Curves]()
+        self.groups: dict[Entry, tuple[TextTable | None, list[str]]] = {}
         self.galleries: dict[Gallery, dict[Entry, Panel]] = {}
         for entry in board.entries[:_MOST_DRAWN]:
             try:
@@ -54,6 +56,12 @@ class Section:
         with house_style():
             panels = list(panels_of(self.board, entry, self.looks[entry].style.colour))
         self.curves[entry] = read_curves(entry)
+        table, weakest = (
+            group_table(stored := entry.first.folder.groups()),
+            [*about_weakest(stored)],
+        )
+        if table or weakest:
+            self.groups[entry] = table, weakest
         for panel in panels:
             self.galleries.setdefault(panel.gallery, {})[entry] = panel
 

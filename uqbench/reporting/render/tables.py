@@ -7,9 +7,10 @@ from typing import Any
 from markdown_it import MarkdownIt
 
 from uqbench.reporting import overall, published
-from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell, TextTable
+from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import decisions
 from uqbench.reporting.grouping import Entry
+from uqbench.reporting.groups import TextTable
 from uqbench.reporting.metrics import CLASSES, COST, DETECTION, MAIN, Metric
 from uqbench.results.table import csv_text
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from uqbench.reporting import overall, published
-from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell, TextTable
+from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.grouping import Entry
+from uqbench.reporting.groups import TextTable
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
 from uqbench.system.terminal import say, say_wrapped, show_table, width
@@ -108,7 +109,7 @@ def _legend(board: Board) -> Iterator[str]:
         yield f"? {UNSETTLED}"
     if board.baseline and any(cell.verdict != "untested" for cell in cells):
         yield f"+ better, - worse than {board.baseline.label} (paired, Holm's p < 0.05)"
-    if any(len(entry.runs) == 1 for entry in board.entries):
+    if not all(entry.sample(board.lineup.main).is_testable for entry in board.entries):
         yield "One seed gives no interval and no test. Add seeds: -m seed=0,1,2"
 
 

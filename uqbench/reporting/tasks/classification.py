@@ -1,14 +1,21 @@
 """The measures of class probabilities."""
 
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from uqbench.metrics import conformal, ranking
 from uqbench.metrics.classes import class_terms, within
-from uqbench.metrics.classification import deferral_rules, kept_by, lac_sets, quality_terms
+from uqbench.metrics.classification import (
+    cost_terms,
+    deferral_rules,
+    kept_by,
+    lac_sets,
+    quality_terms,
+)
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.settings import Costs, Declared, MetricSettings
 from uqbench.reporting import metrics
 from uqbench.reporting.measures import KNOWN, Measure, means_of, threshold_influence
 from uqbench.reporting.metrics import ACCURACY, ECE, NLL, Metric
@@ -28,6 +35,9 @@ def evaluated(
 ) -> dict[Metric, Measure]:
     score, stored = record.score_for_errors, record.metrics
     measures = quality(known, score, settings.bins)
+    if record.costs:
+        terms = cost_terms(known, replace(settings, costs=Costs(**record.costs)))
+        measures |= means_of([metrics.cost_of(record.costs)], terms)
     if by_class := [metric for name in stored if (metric := metrics.about_classes(name))]:
         measures |= means_of(by_class, class_terms(known, record.class_names))
     if cal is None:

@@ -1,13 +1,18 @@
 """The measures of forecasts of a number."""
 
-import numpy as np
-
 from uqbench.metrics import ranking, regression
-from uqbench.metrics.conformal import conformal_quantile
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import MetricSettings
 from uqbench.reporting.measures import KNOWN, Measure, means_of, threshold_influence
-from uqbench.reporting.metrics import CALIBRATION, CRPS, OF_A_TARGET, RMSE, Metric, intervals
+from uqbench.reporting.metrics import (
+    CALIBRATION,
+    CRPS,
+    OF_A_TARGET,
+    RMSE,
+    Metric,
+    adaptive,
+    intervals,
+)
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 
@@ -28,7 +33,8 @@ def evaluated(
     *conformal, raw_coverage = intervals(alpha)
     found = _conformal(known, KNOWN, cal, alpha)
     measures = means_of(LINEUP.quality, terms) | {m: found[m.name] for m in conformal if found}
-    return measures | means_of([raw_coverage], terms)
+    terms |= regression.adaptive_terms(known, cal, alpha) if cal else {}
+    return measures | means_of([raw_coverage, *adaptive(alpha)], terms)
 
 
 def shifted(
@@ -44,15 +50,14 @@ def _conformal(
     outputs: SplitForecasts, name: str, cal: SplitForecasts | None, alpha: float
 ) -> dict[str, Measure]:
     """Each also moves with the draw of the cal split."""
-    scores = np.empty(0) if cal is None else regression.conformity(cal, alpha)
-    if np.isinf(reach := conformal_quantile(scores, alpha)):
+    if cal is None or not (at := regression.conformal_terms(outputs, cal, alpha)):
         return {}
-    low, high, influence = threshold_influence(scores, alpha)
-    below, at, above = (
+    *ends, influence = threshold_influence(regression.conformity(cal, alpha), alpha)
+    below, above = (
         regression.interval_terms(
             outputs.labels, regression.conformal_interval(outputs, alpha, limit), alpha
         )
-        for limit in (low, reach, high)
+        for limit in ends
     )
     return {
         key: Measure(

@@ -15,17 +15,19 @@ import pandas as pd
 
 from uqbench.core.data import Target
 from uqbench.core.forecast import SIZES
+from uqbench.engine.text_stem import TextStem
 from uqbench.serve.opened import OpenedRun
 from uqbench.serve.predictions import predicted
 from uqbench.serve.shipping.bundle import bundled_script
-from uqbench.serve.shipping.graph import write_graph
+from uqbench.serve.shipping.graph import write_graph, write_text_encoder
 from uqbench.serve.shipping.manifest import manifest_of
 from uqbench.serve.shipping.probes import probes_for
 from uqbench.system.errors import UserError, import_extra
 from uqbench.system.files import atomic_path
 from uqbench.system.wording import abridged
 
-_FILES = ("model.onnx", "model.onnx.data", "predict.py", "manifest.json")
+_OF_TEXTS = ("encoder.onnx", "encoder.onnx.data", "encoder.npz", "tokenizer.json")
+_FILES = ("model.onnx", "model.onnx.data", *_OF_TEXTS, "predict.py", "manifest.json")
 _TRACED_ROWS = 5
 # Of a column's typical size. float32 sums differ by their order, which densities magnify.
 _TOLERANCE = 1e-3
@@ -44,10 +46,10 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
     _require_place(out)
     import_extra("onnxruntime", "ship")
     model, method = run.model, run.record.method
-    if model.task.modality == "text":
+    if run.source:
         raise UserError(
-            f"{method} on text cannot be shipped, since its encoder needs a tokeniser. Use "
-            "uqbench.load, or embed the texts yourself and ship a run of dataset=arrays."
+            "A wrapped object needs its own library, so it cannot be shipped. Save it with "
+            "model.save, or wrap a table of its predictions and ship that."
         )
     if model.task.target and "reach" not in run.rules.thresholds:
         raise UserError(
@@ -60,11 +62,15 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
     wanted = predicted(run, read).to_frame().drop(columns="input")
     with tempfile.TemporaryDirectory() as scratch, run.running():
         outputs = list(model.predict(read.values[:1]).arrays())
-        manifest = manifest_of(run, outputs, list(wanted))
-        Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
         Path(scratch, "predict.py").write_text(bundled_script(), encoding="utf-8")
         try:
-            write_graph(Path(scratch, "model.onnx"), model, read.values[:_TRACED_ROWS])
+            traced, text = read.values[:_TRACED_ROWS], None
+            if isinstance(stem := model.stem, TextStem):
+                text = write_text_encoder(Path(scratch), stem.encoder, run.record.fingerprints.data)
+                traced = stem.embed(traced, model.device).vectors
+            manifest = manifest_of(run, outputs, list(wanted), text)
+            Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
+            write_graph(Path(scratch, "model.onnx"), model, traced)
             found = _predictions(Path(scratch, "predict.py"), probes)
         except (UserError, OSError, MemoryError):
             raise
@@ -140,7 +146,7 @@ def _checked_gap(
 
 def _sizes(column: str, values: np.ndarray, target: Target | None) -> np.ndarray:
     """What is in the target's units counts against its spread, however far it lies from 0."""
-    if target and column in ("mean", "low", "high"):
+    if target and column in ("mean", "median", "low", "high"):
         return np.maximum(abs(values - target.mean), target.deviation)
     unit = target.deviation if target and column.removeprefix("score_") in SIZES else 1
     return np.maximum(abs(values), max(np.median(abs(values)), unit))

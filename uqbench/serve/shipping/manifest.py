@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
 from uqbench.core.levels import LEVELS
 from uqbench.engine.batches import prediction_batch_size
@@ -14,9 +15,11 @@ _MOST_AT_ONCE = 256  # the graph does not work in chunks, as a sampling predicto
 _IN_JSON = {"Infinity": ENDLESS, "-Infinity": -ENDLESS, "NaN": None}
 
 
-def manifest_of(run: OpenedRun, outputs: list[str], columns: list[str]) -> str:
+def manifest_of(
+    run: OpenedRun, outputs: list[str], columns: list[str], text: dict[str, Any] | None
+) -> str:
     reader, record = run.reader, run.record
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "uqbench": version("uqbench"),
         "run": record.model_dump(include={"method", "dataset", "config_id", "seed", "metrics"}),
@@ -26,11 +29,15 @@ def manifest_of(run: OpenedRun, outputs: list[str], columns: list[str]) -> str:
         "is_dim": reader.reading.get("is_dim", False),
         "white": reader.white,
         "table": reader.layout and reader.layout.hashed(record.fingerprints.data).as_plain_data(),
+        "text": text,
         "batch_size": min(prediction_batch_size(reader.shape), _MOST_AT_ONCE),
         "outputs": outputs,
         "columns": columns,
         "class_names": run.model.task.class_names,
         "levels": LEVELS if "quantiles" in outputs else None,
+        "usual": run.answerer.usual and asdict(run.answerer.usual),
         **asdict(run.rules),
     }
+    if grouping := run.answerer.grouping:
+        manifest["thresholds"]["by"] = grouping.hashed(record.fingerprints.data).as_plain_data()
     return json.dumps(json.loads(json.dumps(manifest), parse_constant=_IN_JSON.get), indent=1)

@@ -10,6 +10,9 @@ from uqbench.serve.opened import OpenedRun
 
 _ROWS, _IMAGES = 300, 24
 _GAP_SHARE = 0.05
+_WORDS = (
+    "The a of to my is not what how when please good bad order card time 42 don't Über café 東京 ?"
+)
 _BLOCK = 4  # pixels of one shade, since a network makes little of pure noise
 
 
@@ -18,10 +21,24 @@ def probes_for(run: OpenedRun) -> Any:
     reader, preprocessing, random = run.reader, run.model.preprocessing, np.random.default_rng(0)
     if reader.layout:
         histograms = {histogram.name: histogram for histogram in run.histograms}
+        grouped = run.answerer.grouping.layout.columns if run.answerer.grouping else []
         columns = {
             column.name: _cells(column, histograms.get(column.name), random)
-            for column in reader.layout.columns
+            for column in {each.name: each for each in (*grouped, *reader.layout.columns)}.values()
         }
+        if text := reader.layout.text:
+            words = [*_WORDS.split(), *run.model.task.class_names]
+            columns[text] = [
+                " ".join(random.choice(words, n)) for n in random.integers(1, 40, _ROWS)
+            ]
+        if given := reader.layout.predicted:
+            values = random.dirichlet(np.ones(len(given.names)), _ROWS)
+            values = (
+                given.scaling[0] + given.scaling[1] * random.normal(size=(_ROWS, 1))
+                if given.scaling
+                else values
+            )
+            columns |= {n: v.tolist() for n, v in zip(given.names, values.T, strict=True) if n}
         if dates := reader.layout.dates:
             times = random.uniform(dates.first, 2 * dates.last - dates.first, _ROWS)
             columns[dates.name] = list(map(dates.text, times.tolist()))

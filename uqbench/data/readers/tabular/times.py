@@ -23,6 +23,12 @@ class Times(NamedTuple):
     values: np.ndarray  # numbers, or seconds
     form: str | None  # of dates
 
+    @property
+    def dates(self) -> np.ndarray:
+        """Or numbers. A row without one counts as the earliest."""
+        values = np.nan_to_num(self.values, nan=np.nanmin(self.values))
+        return values if self.form is None else values.astype(np.int64).astype("datetime64[s]")
+
 
 def only_reading(cells: Cells, mark: Mark | None) -> Times:
     """Dates that allow two orders are refused."""

@@ -1,0 +1,31 @@
+"""What the public functions share in taking their arguments."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from uqbench.system.errors import UserError, cause
+
+
+def folder_of(config_dir: str | PathLike[str] | None) -> str | None:
+    return str(Path(config_dir).expanduser()) if config_dir else None
+
+
+def checked(overrides: Sequence[Any]) -> Sequence[str]:
+    for override in overrides:
+        if not isinstance(override, str) or override.startswith("-"):
+            raise UserError(
+                f"{override!r} is not an override. Give texts such as 'method=ddu,natpn', without "
+                "flags. Data, methods and a config folder go in data=, methods= and config_dir=."
+            )
+    return overrides
+
+
+@contextmanager
+def as_user_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(cause(error)) from error
