@@ -12,7 +12,16 @@ from uqbench.results.store import Store
 COMMAND = str(Path(sys.executable).with_name("uqbench"))
 ROOT = Path(__file__).resolve().parents[1]
 # They do not apply to the default data, which are images.
-ON_VECTORS = ("blend", "boosting", "forest", "gp", "logistic", "table_network")
+ON_VECTORS = (
+    "blend",
+    "boosting",
+    "discriminant",
+    "forest",
+    "gp",
+    "logistic",
+    "sklearn",
+    "table_network",
+)
 ON_FOLDS = ("bag", "blend", "blend_networks")
 QUICK = ("trainer=smoke", "figures=false", "figure_grid=10")
 

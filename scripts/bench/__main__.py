@@ -13,6 +13,7 @@ NAMES = (
     "table",
     "choosing",
     "best_model",
+    "decisions",
     "shipping",
     "faults",
     "fuzz",

@@ -139,6 +139,7 @@ class Encoder(TextEncoder):
         self._tokeniser.enable_truncation(
             saved["max_tokens"], direction=saved.get("cut_side", "right")
         )
+        self._most = saved["max_tokens"]
         self.parameters = sum(weights.numel() for weights in self._network.parameters())
         self.width = self._network(torch.zeros(1, 2, dtype=torch.long)).shape[1]
 
@@ -152,13 +153,14 @@ class Encoder(TextEncoder):
                 bar.update(len(ids))
                 return self._network(torch.from_numpy(ids).to(device)).numpy(force=True)
 
-            return by_length(tokens, self.width, _TOKENS_AT_ONCE[device.type], encode)
+            return by_length(tokens, self._most, self.width, _TOKENS_AT_ONCE[device.type], encode)
 
     def portable(self) -> dict[str, Any]:
+        settings = {"prompt": self._prompt, "max_tokens": self._most, "width": self.width}
         return {
             "tokeniser": self._tokeniser.to_str(),
-            "prompt": self._prompt,
             "network": self._network,
+            "settings": settings,
         }
 
 

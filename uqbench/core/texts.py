@@ -31,4 +31,4 @@ class TextEncoder(ABC):
 
     @abstractmethod
     def portable(self) -> dict[str, Any]:
-        """A `TfIdf` as `terms`, or a `tokeniser`, a `prompt` and a `network` of token ids."""
+        """A `TfIdf` as `terms`, or a `tokeniser`, a `network` of token ids and `settings`."""

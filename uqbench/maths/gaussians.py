@@ -8,10 +8,12 @@ import torch
 from annotated_types import Ge, Le
 from torch import Tensor, nn
 
+from uqbench.maths.exporting import is_exporting
 from uqbench.maths.precision import fitted_buffer, precise
 from uqbench.system.errors import UserError
 
 _ROWS_AT_ONCE = 8192
+_MOST_SHIPPED_PRECISELY = 2**22
 _MOST_JITTER = 1e6
 _SHARE_FOR_A_PAIR = 0.5
 _SHORTEST = 0.1  # of the training features
@@ -78,14 +80,21 @@ class ClassGaussians(nn.Module):
         self.log_weights = log_priors + log_determinants - constant
         return used | {"shrinkage": sum(shares) / n_classes}
 
+    def lighten(self) -> None:
+        """Before it is shipped: a single input would wait for so many weights in float64."""
+        if self.whiteners.numel() > _MOST_SHIPPED_PRECISELY:
+            self.whiteners = self.whiteners.float()
+
     def forward(self, features: Tensor) -> Tensor:
         """The negative log density [N]."""
         features = precise(self.scale(features))
-        distances = [
-            ((features - mean) @ whitener).square_().sum(1)
-            for mean, whitener in zip(self.means, self.whiteners, strict=True)
-        ]
-        return -(self.log_weights - torch.stack(distances, dim=1) / 2).logsumexp(1)
+        if is_exporting():  # as one product
+            whitened = (features - self.means[:, None]).to(self.whiteners) @ self.whiteners
+            distances = whitened.square().sum(2).T
+        else:
+            pairs = zip(self.means, self.whiteners, strict=True)
+            distances = torch.stack([((features - m) @ w).square_().sum(1) for m, w in pairs], 1)
+        return -(self.log_weights - distances / 2).logsumexp(1)
 
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:

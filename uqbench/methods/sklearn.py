@@ -31,7 +31,7 @@ from uqbench.runtime.layout import Layout
 from uqbench.system.errors import UserError, cause
 
 # Given to an estimator that takes them, unless its user has: categories, silence and no files.
-_USUAL = {"enable_categorical": True, "verbose": 0, "allow_writing_files": False}
+_USUAL = {"enable_categorical": True, "verbose": False, "allow_writing_files": False}
 
 
 @dataclass

@@ -34,12 +34,17 @@ def about_groups(
             name = {"column": column, "group": names[column][place]}
             groups.append(name | {"examples": len(members), "metrics": figures})
     covered = suite.group_terms(split, cal, settings).get("coverage") if variables else None
-    weakest = None if covered is None else _weakest(covered, split, variables, settings.alpha)
+    if covered is None or cal is None:
+        return {"groups": groups, "weakest": None}
+    if weakest := _weakest(covered, split, variables):
+        level = 1 - settings.alpha
+        luck = math.sqrt(level * settings.alpha / len(cal))  # of the threshold itself
+        weakest |= {"level": level, "is_confirmed": weakest["coverage"][2] < level - luck}
     return {"groups": groups, "weakest": weakest}
 
 
 def _weakest(
-    covered: np.ndarray, split: Outputs, variables: Sequence[Variable], alpha: float
+    covered: np.ndarray, split: Outputs, variables: Sequence[Variable]
 ) -> dict[str, Any] | None:
     """It is found on one half of the examples, and measured on the other."""
     _, units = np.unique(split.ids if split.groups is None else split.groups, return_inverse=True)
@@ -56,8 +61,7 @@ def _weakest(
         return None
     name, rows = found
     coverage = _estimate(covered[rows], None if split.groups is None else units[rows], True)
-    figures = {"examples": int(rows.sum()), "coverage": coverage, "level": 1 - alpha}
-    return {"slice": name, **figures, "is_confirmed": coverage[2] < 1 - alpha}
+    return {"slice": name, "examples": int(rows.sum()), "coverage": coverage}
 
 
 def _slices(variable: Variable) -> Iterator[tuple[str, np.ndarray]]:

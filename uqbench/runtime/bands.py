@@ -60,7 +60,7 @@ class Band(NamedTuple):
 
     def grown(self, reach: float | np.ndarray, floor: float) -> Interval:
         """A negative reach narrows a band of quantiles, but not past its middle."""
-        middle, growth = (self.low + self.high) / 2, reach * self.unit
+        middle, growth = (self.low + self.high) / 2, np.ravel(reach) * self.unit
         low, high = np.minimum(self.low - growth, middle), np.maximum(self.high + growth, middle)
         if self.shift is not None:
             high = np.where(high > _LARGEST_LOG, np.inf, high)

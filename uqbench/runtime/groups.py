@@ -46,7 +46,7 @@ def group_key(places: Iterable[tuple[int, int]]) -> str:
 
 
 def limits_by_row(overall: Any, within: Mapping[str, Any] | None, by: np.ndarray | None) -> Any:
-    """That of a row's combination of groups if it has one, and else the widest of its groups'."""
+    """[N, 1] or [N, C]: that of a row's combination of groups, or else its groups' widest."""
     if not within or by is None:
         return overall
     combinations, rows = np.unique(by, axis=0, return_inverse=True)
@@ -54,4 +54,4 @@ def limits_by_row(overall: Any, within: Mapping[str, Any] | None, by: np.ndarray
     for places in map(list, map(enumerate, combinations.tolist())):
         widest = np.max([within.get(group_key([place]), overall) for place in places], axis=0)
         limits.append(within.get(group_key(places), widest))
-    return np.array(limits)[rows.ravel()]
+    return np.reshape(limits, (len(limits), -1))[rows.ravel()]

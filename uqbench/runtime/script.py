@@ -110,10 +110,12 @@ def _text_encoder(folder: Path, about: Mapping[str, Any]) -> Callable[[list[str]
         ).embed
     from tokenizers import Tokenizer
 
-    tokeniser = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokeniser: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokeniser = tokeniser.compile() if hasattr(tokeniser, "compile") else tokeniser  # from 1.0 on
     session = _session(folder / "encoder.onnx")
     return lambda texts: by_length(
         tokeniser.encode_batch([about["prompt"] + text for text in texts]),
+        about["max_tokens"],
         about["width"],
         _TOKENS_AT_ONCE,
         lambda ids: session.run(None, {"inputs": ids})[0],

@@ -60,9 +60,13 @@ def about_cut_texts(count: int, among: str) -> str:
 
 
 def by_length(
-    tokens: Sequence[Any], width: int, at_once: int, encode: Callable[[np.ndarray], np.ndarray]
+    tokens: Sequence[Any],
+    most: int,
+    width: int,
+    at_once: int,
+    encode: Callable[[np.ndarray], np.ndarray],
 ) -> Embedded:
-    """From a tokeniser's encodings. A batch holds texts of one length, so nothing is padded."""
+    """From encodings of at `most` tokens. A batch has texts of one length, so none is padded."""
     lengths, vectors = defaultdict(list), np.zeros((len(tokens), width), np.float32)
     for row, encoding in enumerate(tokens):
         lengths[len(encoding)].append(row)
@@ -71,7 +75,7 @@ def by_length(
         for start in range(0, len(rows), size := at_once // length + 1):
             part = rows[start : start + size]
             vectors[part] = encode(np.array([tokens[row].ids for row in part], np.int64))
-    return Embedded(vectors, np.array([bool(encoding.overflowing) for encoding in tokens]))
+    return Embedded(vectors, np.array([len(encoding) >= most for encoding in tokens]))
 
 
 def words_and_pairs(text: str) -> list[str]:

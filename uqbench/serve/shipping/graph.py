@@ -44,6 +44,8 @@ class _Whole(nn.Module):
 def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
     model, inputs = _frozen(model), as_tensor(examples).float()
     names = list(model(inputs).arrays())  # which also settles what a predictor works out only once
+    for part in (part for part in model.modules() if hasattr(part, "lighten")):
+        part.lighten()  # type: ignore[operator]
     _export(file, _Whole(model), inputs, names, mark_forests(model), free_sides=1)
 
 
@@ -69,7 +71,7 @@ def write_text_encoder(folder: Path, encoder: TextEncoder, salt: str) -> dict[st
     (folder / "tokenizer.json").write_text(parts["tokeniser"], encoding="utf-8")
     ids, network = torch.ones(_TRACED_IDS, dtype=torch.long), _frozen(parts["network"]).cpu()
     _export(folder / "encoder.onnx", network, ids, ["vectors"], [], free_sides=2)
-    return {"prompt": parts["prompt"], "width": encoder.width}
+    return parts["settings"]
 
 
 def _export(
