@@ -14,7 +14,7 @@ patience: null  # stop after this many epochs with no better validation NLL, and
 stop_at_accuracy: null  # stop once an epoch's training accuracy reaches this
 max_steps: null
 checkpoint_seconds: 30
-precision: float32  # or bf16, for the encoder during training
+precision: auto  # of the encoder in training: float32, or bf16, which auto takes where it is faster
 compile: false  # torch.compile the encoder during training
 search_space:
   probabilities:

@@ -17,9 +17,9 @@ from uqbench.core.stage import Stage
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.calibration import ece, nll_terms
-from uqbench.pipeline.datasets import sharing_data
 from uqbench.pipeline.job import Job
 from uqbench.system.memory import keep_freed_memory
+from uqbench.system.sharing import sharing
 
 _ALL_OF_MNIST = ("dataset=mnist", "dataset.val=0", "dataset.cal=0")
 _PROCESS = ExitStack()  # the settings of a run hold until the process ends
@@ -30,7 +30,7 @@ def context(*overrides: str) -> tuple[Job, RunContext]:
     keep_freed_memory()
     config = Composer().single(["device=cpu", *overrides])
     job = build(Job, config)
-    _PROCESS.enter_context(sharing_data())
+    _PROCESS.enter_context(sharing())
     prepared = _PROCESS.enter_context(job.prepared())
     return job, RunContext(prepared, job.trainer, job.seed, FitLog())
 

@@ -16,6 +16,7 @@ from tests.support import QUICK, fewer, only_run, options
 from uqbench.serve.shipping import operators
 
 HOSTILE = '"""; raise SystemExit(3) #'
+IN_A_BLEND = ("forest", "gp", "table_network")
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", *QUICK)
 TABLE += ("backbone.width=16", "backbone.depth=1")
 # Runs predict.py where all but NumPy, onnxruntime and the standard library fails to import.
@@ -90,9 +91,9 @@ def shipped_predictions(cli, *overrides):
 
 
 @pytest.mark.usefixtures("simple_unfamiliarity")
-@pytest.mark.parametrize("method", sorted({*options("method")} - {"forest", "gp", "table_network"}))
+@pytest.mark.parametrize("method", sorted({*options("method")} - {*IN_A_BLEND, "sklearn"}))
 def test_every_method_ships(cli, method):
-    """Those that are left out ship as members of the blend."""
+    """But for a pickled estimator, those that are left out ship as members of the blend."""
     shipped_predictions(cli, f"method={method}", *fewer(f"method={method}"))
 
 
@@ -119,13 +120,12 @@ def test_images_are_taken_in_the_forms_that_predict_takes(cli):
         np.testing.assert_allclose(found, wanted[: len(found)], atol=1e-5)
 
 
-def test_what_has_no_graph_is_refused_by_name(cli, tmp_path):
+@pytest.mark.parametrize("method", ["laplace method.weights=all method.structure=diag", "sklearn"])
+def test_what_has_no_graph_is_refused_by_name(cli, tmp_path, method):
     saved(tmp_path / "t.csv", loans(400))
-    cli("method=laplace", "method.weights=all", "method.structure=diag", *TABLE)
-    assert (
-        "laplace cannot be shipped"
-        in cli("ship", only_run().path, "--out", "shipped", status=1).message
-    )
+    cli(*f"method={method}".split(), *TABLE)
+    said = cli("ship", only_run().path, "--out", "shipped", "--trust-code", status=1)
+    assert f"{method.split()[0]} cannot be shipped" in said.message
     assert not Path("shipped").exists()
 
 

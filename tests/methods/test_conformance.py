@@ -52,6 +52,7 @@ def test_an_ensemble_averages_any_base_method(cli, base, score):
 CHANGES = {
     "batch_ensemble": "members=2 spread=0.1",
     "boosting": "rounds=3 lr=0.5 leaves=2 leaf_size=100 l2=9 column_share=1",
+    "discriminant": "pooling=50",
     "forest": "trees=3 leaf_size=9 column_share=1",
     "gp": "steps=1 inducing=20",
     "gen": "gamma=0.5 classes=1",

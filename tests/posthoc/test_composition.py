@@ -22,7 +22,8 @@ DATA = {
 }
 WITHOUT_LINEAR_HEAD = {
     "batch_ensemble", "boosting", "duq", "gvbll", "hetnet", "natpn", "natpn_paper", "postnet",
-    "sngp", "vbll", "blend", "blend_networks", "forest", "gp", "table_network",
+    "sngp", "vbll", "blend", "blend_networks", "forest", "gp", "table_network", "discriminant",
+    "sklearn",
 }  # fmt: skip
 ON_THE_HEAD, FOR_CLASSES = {"vim", "fdbd", "react"}, {"vim", "fdbd", "react", "gen", "matrix"}
 

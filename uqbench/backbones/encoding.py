@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone
-from uqbench.core.options import Fraction
+from uqbench.core.options import Fraction, Size
 
+_NARROW, _WIDE, _MANY_ROWS = 96, 256, 5000
 _LINEAR_WITHIN = 5.0  # standard deviations; a tighter asinh hides a class that lies just outside
 
 
@@ -22,7 +24,9 @@ class NumberEncoding(nn.Module):
 
     def __init__(self, task: Task, dropout: float) -> None:
         super().__init__()
-        columns, lows, highs, means = torch.tensor(task.bins, dtype=torch.float64).view(-1, 4).T
+        # Arithmetic on the meta device, where a network is sized, would import torch's compiler.
+        bins = torch.tensor(task.bins, dtype=torch.float64, device="cpu")
+        columns, lows, highs, means = bins.view(-1, 4).T
         self.columns: Tensor = nn.Buffer(columns.long())
         self.lows, self.widths, self.means = (
             nn.Buffer(each.to(torch.get_default_dtype())) for each in (lows, highs - lows, means)
@@ -41,7 +45,14 @@ class NumberEncoding(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class FlatBackbone(Backbone):
+    width: Size | Literal["auto"]
     input_dropout: Fraction = 0.15  # it changes nothing until the data ask for the encoding
+
+    def width_for(self, task: Task) -> int:
+        if self.width != "auto":
+            return self.width
+        is_small = task.modality == "vector" and task.n_train < _MANY_ROWS
+        return _NARROW if is_small and task.n_classes <= _NARROW // 4 else _WIDE
 
     def first_layers(self, task: Task, width: int) -> list[nn.Module]:
         """From the inputs to `width` values."""

@@ -1,5 +1,7 @@
 """The entry point: choose a subcommand, and turn mistakes into short messages."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -23,11 +25,14 @@ SUBCOMMANDS = (
     "clean",
 )
 _INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 20_000  # at Python's 700, collecting takes a fifth of the start-up
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
     keep_freed_memory()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # the last collection would walk all of torch
     try:
         status = _dispatch(sys.argv[1:])
     except Exception as raised:

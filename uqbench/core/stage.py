@@ -50,7 +50,7 @@ class Trainer(Options):
     stop_at_accuracy: Annotated[float, Gt(0), Le(1)] | None
     max_steps: Count | None
     checkpoint_seconds: NonNegative
-    precision: Literal["float32", "bf16"] = "float32"
+    precision: Literal["auto", "float32", "bf16"] = "float32"
     compile: bool = False
     encoder_decay: NonNegative = 0.0
     average: Fraction = 0.0

@@ -17,6 +17,7 @@ from uqbench.core.method import Blueprint, Seen, Trained
 from uqbench.core.network import Network, has_weights
 from uqbench.core.splitting import Fold
 from uqbench.core.stage import Batch, Stage, Trainer
+from uqbench.engine.autocast import quickest_precision
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import Entry, load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
@@ -111,6 +112,8 @@ class RunContext:
         backbone, cache = self.blueprint.backbone, self.prepared.cache
         if backbone.loads_weights:  # the decay would erase what they know
             trainer = replace(trainer, encoder_decay=0.0)
+        if trainer.precision == "auto":  # so that the cache knows what was used
+            trainer = replace(trainer, precision=quickest_precision(self.blueprint, self.device))
         parent, data = start.key if start else None, self.prepared.data
         key = network_key(stage, parent, backbone, data, trainer, self.seed)
         entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
@@ -156,7 +159,7 @@ class RunContext:
             for epoch in entry["history"]:
                 self._record(epoch)
         if entry["history"]:
-            cost = {name: entry[name] for name in ("seconds", "device", "threads")}
+            cost = {name: entry[name] for name in StageCost.model_fields if name in entry}
             self.log.stages.append(
                 StageCost(phase=self.prefix + phase, key=key, reused=reused, **cost)
             )
@@ -191,6 +194,7 @@ class RunContext:
             "encoder_weights": digest([digest_array(tensor.numpy()) for tensor in weights]),
             "history": reached.history,
             "device": device.type,
+            "precision": trainer.precision,
             "threads": torch.get_num_threads(),
             "seconds": reached.seconds + feature_seconds,
         }

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from uqbench.core.likelihoods import Likelihood
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
+from uqbench.engine.autocast import Autocast
 from uqbench.engine.averaging import WeightAverage
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import read_entry, snapshot, write_entry
@@ -101,7 +102,10 @@ class Loop:
                 if self.trainer.patience and value < state.best_value:
                     state.best_value, state.best_epoch = value, index + 1
                     state.best_state = snapshot(self.network)
-        bar.set_postfix({k: v for k, v in epoch.items() if k.endswith(("loss", "accuracy"))}, False)
+        if not bar.disable:
+            bar.set_postfix(
+                {k: v for k, v in epoch.items() if k.endswith(("loss", "accuracy"))}, False
+            )
         state.history.append(epoch)
         state.seconds += time.perf_counter() - started
 
@@ -198,20 +202,8 @@ class _Running:
         return {f"{split}_{name}": value.item() for name, value in values.items()}
 
 
-class _Autocast(nn.Module):
-    """Only the encoder runs in bf16: heads, densities and losses keep full precision."""
-
-    def __init__(self, encoder: nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16):
-            return self.encoder(inputs).float()
-
-
 def _fast(network: Network, trainer: Trainer) -> Any:
-    encoder = _Autocast(network.encoder) if trainer.precision == "bf16" else network.encoder
+    encoder = Autocast(network.encoder) if trainer.precision == "bf16" else network.encoder
     return torch.compile(encoder) if trainer.compile else encoder
 
 

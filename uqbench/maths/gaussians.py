@@ -13,7 +13,6 @@ from uqbench.maths.precision import fitted_buffer, precise
 from uqbench.system.errors import UserError
 
 _ROWS_AT_ONCE = 8192
-_MOST_SHIPPED_PRECISELY = 2**22
 _MOST_JITTER = 1e6
 _SHARE_FOR_A_PAIR = 0.5
 _SHORTEST = 0.1  # of the training features
@@ -81,9 +80,8 @@ class ClassGaussians(nn.Module):
         return used | {"shrinkage": sum(shares) / n_classes}
 
     def lighten(self) -> None:
-        """Before it is shipped: a single input would wait for so many weights in float64."""
-        if self.whiteners.numel() > _MOST_SHIPPED_PRECISELY:
-            self.whiteners = self.whiteners.float()
+        """Before it is shipped. The features are float32 anyway, and this halves its time."""
+        self.whiteners = self.whiteners.float()
 
     def forward(self, features: Tensor) -> Tensor:
         """The negative log density [N]."""

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from uqbench.config.user_code import importing_from
-from uqbench.pipeline.datasets import sharing_data
 from uqbench.results.wandb_client import wandb_session
+from uqbench.system.sharing import sharing
 
 
 @contextmanager
 def session(import_dirs: Iterable[str]) -> Iterator[None]:
-    with importing_from(import_dirs), sharing_data(), wandb_session():
+    with importing_from(import_dirs), sharing(), wandb_session():
         stream = random.getstate()  # libraries draw their temporary names and ids from it
         try:
             yield

@@ -50,6 +50,7 @@ class StageCost(_Stored):
     seconds: float
     device: str
     threads: int
+    precision: str | None = None  # of a network's encoder; format 1 has it only in the config
 
 
 class Origin(_Stored):

@@ -21,7 +21,7 @@ from uqbench.system.wording import counted
 
 _LONGEST_LABEL = 64
 # On small data, logging an epoch costs a good part of training it.
-_DENSE_EPOCHS, _LATER_INTERVAL = 100, 10
+_DENSE_EPOCHS, _LATER_INTERVAL = 20, 10
 _AGGREGATE_FIGURES = ("training", "reliability", "scores")
 
 

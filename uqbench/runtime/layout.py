@@ -189,7 +189,7 @@ class Layout:
         values = np.full((len(numeric), len(sheet)), np.nan)
         for k, row in zip(numeric.tolist(), values, strict=True):
             cells = sheet.columns[places[k]]
-            text = "".join(map(str, cells.tolist())) if cells.dtype == object else ""
+            text = _joined(cells.tolist()) if cells.dtype == object else ""
             if "," in text:
                 return set()
             with suppress(ValueError, TypeError, OverflowError):
@@ -261,6 +261,13 @@ def read_by_position(sheet: Sheet, width: int) -> np.ndarray:
         problem = "there is no number, and this model cannot fill gaps."
         sheet.refuse([sheet.rows[row]], problem, sheet.names[place])
     return np.nan_to_num(inputs).astype(np.float32)
+
+
+def _joined(cells: list[Any]) -> str:
+    try:
+        return "".join(cells)
+    except TypeError:
+        return "".join(map(str, cells))
 
 
 def _later_numbers(column: Numbers, cells: Cells, mark: Mark | None) -> np.ndarray:

@@ -7,13 +7,17 @@ The columns, their scaling and the thresholds are in manifest.json. `uqbench shi
 from the modules that `uqbench predict` runs, and its own part comes last.
 """
 
+import gc
 import json
 import sys
 import warnings
 from argparse import ArgumentParser
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -44,19 +48,19 @@ from uqbench.system.errors import UserError
 
 FOLDER = Path(__file__).resolve().parent
 ENDLESS = sys.float_info.max  # stands for infinity, which JSON lacks
-_TOKENS_AT_ONCE = 1024
+_TOKENS_AT_ONCE, _CELLS_OF_A_PART = 1024, 250_000
 _OTHER_TABLES = (".arff", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
 
 
 class Model:
-    def __init__(self, folder: Path, marks: bool = False) -> None:
+    def __init__(self, folder: Path, marks: bool = False, shares_cores: bool = False) -> None:
         text = (folder / "manifest.json").read_text(encoding="utf-8")
         self.manifest = manifest = json.loads(text, parse_float=_with_infinity)
         self.reader = Reader(manifest["modality"], tuple(manifest["input_shape"]), manifest, marks)
         rules = Rules(manifest["thresholds"], manifest["ood_score"], manifest["error_score"])
         usual = manifest["usual"] and Usual(**manifest["usual"])
         self.answerer = Answerer(rules, manifest["class_names"], self.reader.layout, usual)
-        self.session = _session(folder / "model.onnx")
+        self.session = _session(folder / "model.onnx", shares_cores)
         self.embed = _text_encoder(folder, manifest["text"]) if manifest["text"] else None
 
     def answer(self, read: Inputs, keep: Sequence[str] = ()) -> dict[str, Any]:
@@ -91,14 +95,18 @@ class Model:
         wanted, encoding = (layout.wanted, layout.encoding) if layout else ([], None)
         with decoded(file, source, None, encoding) as lines:
             notes = about_encoding(lines, source)
-            for sheet in read_delimited(lines, source, wanted, marks=self.reader.marks):
+            for sheet in read_delimited(
+                lines, source, wanted, "auto", self.reader.marks, _CELLS_OF_A_PART
+            ):
                 yield self.reader.of_sheet(replace(sheet, notes=sheet.notes + notes))
 
 
-def _session(file: Path) -> Any:
+def _session(file: Path, shares_cores: bool = False) -> Any:
     import onnxruntime
 
-    return onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(not shares_cores)))
+    return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
 
 
 def _text_encoder(folder: Path, about: Mapping[str, Any]) -> Callable[[list[str]], Embedded]:
@@ -147,21 +155,26 @@ def main() -> None:
     parser = ArgumentParser(description="Predict with the model in this folder.")
     parser.add_argument("input", type=Path, help="a CSV, .npy or .npz file")
     add_file_options(parser)
-    args, notes = parser.parse_args(), list[str]()
+    args, notes = parser.parse_args(), list[list[str]]()
     marks = args.bad_rows == "mark"
+    gc.set_threshold(10**6)  # or it would walk each part's rows again and again
 
     def parts() -> Iterator[dict[str, Any]]:
-        model = Model(FOLDER, marks)
-        for read in model.read_file(args.input):
-            notes.extend(read.notes)
-            yield model.answer(read, args.keep)
+        """The model works on one part while the last is written and the next is read."""
+        model, pending = Model(FOLDER, marks, shares_cores=True), deque[Any]()
+        with ThreadPoolExecutor(1) as worker:
+            for read in model.read_file(args.input):
+                notes.append(read.notes)
+                pending.append(worker.submit(model.answer, read, args.keep))
+                yield from (pending.popleft().result() for _ in range(len(pending) - 1))
+            yield from (answer.result() for answer in pending)
 
     try:
         require_room_for_predictions(args.out, args.input)
         summary = write_predictions(args.out, parts(), marks)
     except (UserError, OSError, KeyError) as error:
         sys.exit(f"Error: {error}")
-    sys.stderr.writelines(f"Warning: {note}\n" for note in merged_notes(notes))
+    sys.stderr.writelines(f"Warning: {note}\n" for note in merged_notes(chain(*notes)))
     sys.stdout.write(f"{summary}\n")
 
 

@@ -20,6 +20,8 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN = r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-])"
 _HARMLESS = re.compile(rf"{_PLAIN}(\|{_PLAIN})*")  # numbers and lone signs, and sets of them
 _COUNTED = {"is_ood": "Flagged as OOD", "defer": "Deferred", "error": "Bad rows"}
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_ESTIMATE, _FIGURE = re.compile("(prob|std|score)_.*"), "%#.10g"
 _ROWS_PER_WRITE = 10_000
 
 
@@ -72,14 +74,13 @@ def write_predictions(out: Path, parts: Iterable[Arrays], marks: bool) -> str:
         atomic_path(out) as file,
         file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
     ):
-        writer = csv.writer(stream, lineterminator="\n")
         for part in parts:
-            writer.writerows([] if size else [map(as_text_cell, part)])
+            stream.write("" if size else ",".join(map(_quoted, part)) + "\n")
             for start in range(0, len(part["input"]), _ROWS_PER_WRITE):
-                cells = (
-                    _cells(column[start : start + _ROWS_PER_WRITE]) for column in part.values()
-                )
-                writer.writerows(zip(*cells, strict=True))
+                rows = slice(start, start + _ROWS_PER_WRITE)
+                forms, cells = zip(*(_cells(n, c[rows]) for n, c in part.items()), strict=True)
+                line = ",".join(forms) + "\n"
+                stream.write("".join(map(line.__mod__, zip(*cells, strict=True))))
             flags = [name for name in _COUNTED if name in part and (marks or name != "error")]
             counts.update({name: int(part[name].astype(bool).sum()) for name in flags})
             size += len(part["input"])
@@ -96,13 +97,21 @@ def merged_notes(notes: Iterable[str]) -> list[str]:
     return [first + more * bool(later) for first, *later in alike.values()]
 
 
-def _cells(column: np.ndarray) -> list[Any]:
+def _cells(name: str, column: np.ndarray) -> tuple[str, list[Any]]:
+    """With their format. A line in one format takes a quarter of the time of `csv.writer`."""
     if column.dtype.kind in "biu":
-        return column.tolist()
+        return "%s", column.tolist()
     if column.dtype.kind == "f":
-        values = column if column.itemsize == 8 else column.astype(str)
-        is_gap = np.isnan(column)
-        return (np.where(is_gap, "", values.astype(object)) if is_gap.any() else values).tolist()
-    texts = [cell if isinstance(cell, str) else cell_text(cell) for cell in column.tolist()]
-    guarded = {text: as_text_cell(text) for text in set(texts)}
-    return [guarded[text] for text in texts]
+        form = _FIGURE if _ESTIMATE.fullmatch(name) else "%s"
+        values = (column if column.itemsize == 8 else column.astype(str).astype(float)).tolist()
+        if np.isnan(column).any():
+            return "%s", [form % value if value == value else "" for value in values]
+        return form, values
+    texts = column.tolist()
+    texts = texts if set(map(type, texts)) == {str} else list(map(cell_text, texts))
+    return "%s", list(map({text: _quoted(text) for text in set(texts)}.get, texts))
+
+
+def _quoted(text: str) -> str:
+    text = as_text_cell(text)
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text

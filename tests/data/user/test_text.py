@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
 
 import uqbench
 from tests.data.samples import requests, saved
@@ -87,7 +91,6 @@ def test_raw_text_is_predicted_in_every_form_from_a_copied_run(cli):
         model.predict("book a flight")
     assert not model.drift(new).moved
     assert "the length of message" in model.drift(new.message * 2).moved
-    assert "on text cannot be shipped" in cli("ship", copy, "--out", "s", status=1).message
     with Path(copy, "encoder.bin").open("r+b") as file:
         file.seek(5000)
         file.write(b"damage")
@@ -95,6 +98,37 @@ def test_raw_text_is_predicted_in_every_form_from_a_copied_run(cli):
         "encoder.bin is damaged"
         in cli("predict", copy, "t.csv", "--out", "p.csv", status=1).message
     )
+
+
+@pytest.mark.parametrize("is_pretrained", [False, True])
+def test_a_shipped_text_model_agrees_without_torch(cli, tmp_path, request, is_pretrained):
+    name = request.getfixturevalue("tiny_encoder") if is_pretrained else "tfidf"
+    saved(tmp_path / "t.csv", REQUESTS.assign(size=np.arange(300) % 7))
+    cli("method=softmax", *TEXT, f"backbone.name={name}")
+    new = requests(40, seed=1).assign(size=3)
+    new.loc[:2, "message"] = ["", "Über 東京?", "flight " * 600]
+    saved(tmp_path / "new.csv", new)
+    cli("ship", only_run().path, "--out", "shipped")
+    cli("predict", only_run().path, "new.csv", "--out", "ours.csv")
+    blocked = "dict.fromkeys(['torch', 'uqbench', 'transformers', 'sklearn', 'scipy', 'pandas'])"
+    script = f"import runpy, sys; sys.modules |= {blocked}; "
+    script += "runpy.run_path('shipped/predict.py', run_name='__main__')"
+    subprocess.run([sys.executable, "-c", script, "new.csv", "--out", "theirs.csv"], check=True)
+    pd.testing.assert_frame_equal(*map(pd.read_csv, ("ours.csv", "theirs.csv")), atol=1e-3)
+    assert "please" not in Path("shipped/manifest.json").read_text()
+
+
+def test_tfidf_is_that_of_scikit_learn():
+    texts = [*REQUESTS.message, "a I Über-über  東京"]
+    state = tfidf.fitted_state(texts)
+    settings = {"word": {"ngram_range": (1, 2), "token_pattern": r"\w+"}}
+    settings["char_wb"] = {"ngram_range": (2, 4)}
+    parts = [
+        TfidfVectorizer(analyzer=kind, sublinear_tf=True, **more).fit_transform(texts).toarray()
+        for kind, more in settings.items()
+    ]
+    wanted = normalize(np.hstack(parts) @ state["basis"].float().numpy())
+    np.testing.assert_allclose(tfidf.Encoder(state).embed(texts, None).vectors, wanted, atol=1e-5)
 
 
 def test_text_stands_beside_other_columns_and_serves_a_numeric_target(cli, tmp_path):

@@ -1,149 +1,73 @@
 """A user's table of numbers and categories, with the class in one column."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pandas.api.types import infer_dtype
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
-from uqbench.core.splitting import ENOUGH_GROUPS
 from uqbench.data.readers.inputs import existing
 from uqbench.data.readers.labels import read_labelled
-from uqbench.data.readers.tabular.formats import Opener, from_frame
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.room import require_room_for_inputs
-from uqbench.data.readers.tabular.times import only_reading
-from uqbench.data.user.base import Catalogue, UserData
+from uqbench.data.user.base import Catalogue
 from uqbench.data.user.pictures import Pictures
 from uqbench.data.user.table_checks import check_columns
 from uqbench.data.user.table_columns import (
-    DECIMAL_MARKS,
     Column,
-    ColumnRules,
     column_lines,
     holds_sentences,
 )
 from uqbench.data.user.table_groups import groups_of
-from uqbench.data.user.table_labels import Labels, classes_of, targets_of
-from uqbench.data.user.table_spellings import kept_apart
-from uqbench.data.user.table_structure import find_structure
+from uqbench.data.user.table_parsing import TableFile
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
 from uqbench.runtime.dates import Dates
 from uqbench.runtime.groups import Grouping
-from uqbench.runtime.header import Header
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import folded, tidy
 from uqbench.runtime.texts import with_text_of
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted, in_words, listed
+from uqbench.system.fingerprint import digest_array
+from uqbench.system.sharing import shared
+from uqbench.system.wording import counted, in_words
 
-AUTO = "auto"
 _TIME = "the time"
-_CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are two classes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table(UserData, ColumnRules):
-    unhashed = (*UserData.unhashed, "test_path", "shifted")
+class Table(TableFile):
     needs_inputs: ClassVar[bool] = True
 
-    label: str | None
-    target: str | None = None
-    drop: tuple[str, ...]
-    group: str | None
-    encode_numbers: bool = False
-    encoding: str
-    sheet: str | None
-    header: Header = "auto"
-    images: str | None = None
-    text: str | None = None
-    test_path: str | None = None
-    time: str | None = None
-    test_groups: tuple[str, ...] = ()
-    shifted: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if (self.label is None) == (self.target is None):
-            raise UserError(
-                "Set either dataset.label, for classes, or dataset.target, for a number."
-            )
-        if self.test_groups and self._named("group") is None:
-            raise UserError(
-                "dataset.test_groups names values of a column: add dataset.group=COLUMN."
-            )
-        if self.test_groups and self.test_path:
-            raise UserError(
-                "dataset.test_groups and dataset.test_path both give the test set. Keep one."
-            )
-        if self._named("time") and self._named("group") and not self.test_groups:
-            raise UserError(
-                "A split in time cannot also keep groups whole. Leave out dataset.time or "
-                "dataset.group."
-            )
-        if len({name.lower() for name in self.shifted}) < len(self.shifted):
-            raise UserError("The names in dataset.shifted must differ in more than their case.")
-
-    @property
-    def answer(self) -> str:
-        """The column to predict."""
-        return str(self.label if self.target is None else self.target)
-
-    def _place_of_answer(self, sheet: Sheet) -> int:
-        return sheet.find(
-            self.answer, f"dataset.{'label' if self.target is None else 'target'} names"
-        )
-
-    def _named(self, option: str) -> str | None:
-        return None if (column := getattr(self, option)) == AUTO else column
-
-    def identity(self) -> dict[str, Any]:
-        """What `auto` finds is a fact about the data, which their fingerprint covers."""
-        named = replace(self, group=self._named("group"), time=self._named("time"))
-        return UserData.identity(named) | ({"has_test_file": True} if self.test_path else {})
-
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        sheet = self._sheet()
-        label, places = self._place_of_answer(sheet), self._places(sheet)
-        roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
-        roles |= {place: f"the {option}" for option, place in places.items()}
-        roles[label] = "the label" if self.target is None else "the target"
-        if places.get("text") == label or {"text", "images"} <= places.keys():
-            raise UserError("dataset.text needs a column of its own, and cannot go with images.")
-
-        answers = self._answers(all_labels := Cells(sheet, label, self.missing))
-        row_numbers, sheet = np.flatnonzero(answers.has_one), sheet.take(answers.has_one)
-        columns = [] if self.images else self.typed(sheet, roles)
-        if self.target is None and not self.keep_case:
-            evidence = [column.variable for column in columns if not column.reason]
-            labels, rows = Cells(sheet, label, self.missing), np.arange(len(sheet))
-            if apart := kept_apart(labels, rows, evidence, _CLEAR_DIFFERENCE):
-                answers = classes_of(all_labels, self.keep_case, apart)
-        catalogue, remarks = self._catalogue(sheet, answers, columns, roles)
+        sheet, row_numbers, answers, _, roles, catalogue, remarks = parsed = self.parsed()
+        label, places, roles = self._place_of_answer(sheet), self._places(sheet), dict(roles)
         splits, names = self.plan(catalogue, evaluate)
 
-        warnings, remarks = answers.warnings, answers.notes + remarks
+        warnings, remarks = list(answers.warnings), answers.notes + remarks
         empty = [name for name in ("val", "cal") if getattr(self, name) and not len(splits[name])]
         if empty and catalogue.groups is not None:
             warnings.append(self.too_few_groups(catalogue.groups, empty))
 
         train, val, images = splits["train"].ids, splits["val"].ids, places.get("images")
-        columns = [column for column in columns if column.cells.place not in roles]
-        columns = [self.fitted(column, answers.values, train, val) for column in columns]
+        known = np.concatenate([split.ids for name, split in splits.items() if "ood" not in name])
+
+        def fit() -> tuple[list[Column], list[str]]:
+            free = (column for column in parsed.columns if column.cells.place not in parsed.roles)
+            found = [self.fitted(column, answers.values, train, val) for column in free]
+            return found, list(check_columns(found, answers.values, train, known))
+
+        key = self.parsing_key, *map(digest_array, (train, val, known))
+        columns, doubts = shared("columns", key, fit, if_=lambda _: parsed.is_small)
         roles |= {column.cells.place: column.role for column in columns}
         has_inputs = self.images or self.text or any(column.encoder for column in columns)
         if self.needs_inputs and not has_inputs:
             images = _only_images(sheet, columns, roles)
         if images is None:
-            known = np.concatenate(
-                [split.ids for name, split in splits.items() if "ood" not in name]
-            )
-            warnings += check_columns(columns, answers.values, train, known)
+            warnings += doubts
             layout = self.layout(sheet, columns, label)
             layout = replace(layout, text=sheet.names[places["text"]]) if self.text else layout
             time = next((place for place, role in roles.items() if role == _TIME), None)
@@ -162,7 +86,7 @@ class Table(UserData, ColumnRules):
             roles[images] = "the images"
 
         data = catalogue.describe(data)
-        data = data if self.target is None else replace(data, target_name=all_labels.name)
+        data = data if self.target is None else replace(data, target_name=sheet.names[label])
         splits = {name: replace(s, ids=row_numbers[s.ids]) for name, s in data.splits.items()}
         held_out = [name for name in answers.class_names if name not in names]
         for name, path in self._test_files().items() if evaluate == "test" else ():
@@ -193,56 +117,6 @@ class Table(UserData, ColumnRules):
                 splits[name] = replace(split, by=grouping.places(own.take(split.ids)))
         names = {each.encoder.name: each.names for each in found}
         return replace(data, splits=splits, grouping=grouping.as_plain_data(), group_names=names)
-
-    def _places(self, sheet: Sheet) -> dict[str, int]:
-        """Of the columns that options name."""
-        named = {option: self._named(option) for option in ("group", "time")}
-        named |= {"text": self.text, "images": self.images}
-        return {
-            option: sheet.find(name, f"dataset.{option} names")
-            for option, name in named.items()
-            if name is not None
-        }
-
-    def _answers(self, cells: Cells) -> Labels:
-        if self.target is None:
-            return classes_of(cells, self.keep_case)
-        declared = (cells.sheet.find(name, "dataset.numeric names") for name in self.numeric)
-        return targets_of(cells, DECIMAL_MARKS.get(self.decimal), cells.place in declared)
-
-    def _catalogue(
-        self, sheet: Sheet, answers: Labels, columns: list[Column], roles: dict[int, str]
-    ) -> tuple[Catalogue, list[str]]:
-        """With the groups or times that options name, or else those that the rows show."""
-        named = {
-            name: Cells(sheet, place, self.missing) for name, place in self._places(sheet).items()
-        }
-        catalogue = Catalogue(
-            answers.values, answers.class_names, has_test_file=bool(self.test_path)
-        )
-        remarks: list[str] = []
-        if cells := named.get("group"):
-            catalogue, remarks = self._grouped(catalogue, cells)
-            catalogue = replace(catalogue, split_by=f"by {cells.name}")
-        if cells := named.get("time"):
-            times = only_reading(cells, DECIMAL_MARKS.get(self.decimal))
-            catalogue = replace(catalogue, times=times, split_by=f"in the order of {cells.name}")
-        if catalogue.split_by or AUTO not in (self.group, self.time):
-            return catalogue, remarks
-
-        # Dropping an id or a date does not make the rows independent.
-        dropped = [k for k in roles if roles[k] == "dropped"]
-        unused = [self.categories(Cells(sheet, place, self.missing)) for place in dropped]
-        unused = [replace(column, reason="dataset.drop names it") for column in unused]
-        texts = cells.texts() if (cells := named.get("text") or named.get("images")) else None
-        by = {option for option in ("group", "time") if getattr(self, option) == AUTO}
-        if (found := find_structure([*columns, *unused], answers.values, texts, by)) is None:
-            return catalogue, []
-        option = "group" if found.times is None else "time"
-        if found.column is not None:
-            roles[found.column] = f"the {option}" + ", and dropped" * (found.column in dropped)
-        remark = f"Split {found.how}, since {found.why}. dataset.{option}=null splits at random."
-        return catalogue.tied_by(found), [remark]
 
     def _of_columns(
         self,
@@ -277,49 +151,6 @@ class Table(UserData, ColumnRules):
             encodes_numbers=self.encode_numbers and layout.text is None,
             notes=(f"Read {rows} from {sheet.source}, as {width} each.",),
         )
-
-    def _sheet(self) -> Sheet:
-        if (frame := self.in_memory) is None:
-            return self._opener(self.sheet).open(self.location)
-        # An index names rows, so it is no input.
-        asked_for = [
-            name
-            for name in frame.index.names
-            if name and name in (self.answer, self._named("group"), self._named("time"))
-        ]
-        frame = frame.reset_index([name for name in asked_for if name not in frame])
-        return from_frame(frame.reset_index(drop=True), self.path)
-
-    def _opener(self, sheet_name: str | None) -> Opener:
-        encoding = None if self.encoding == "auto" else self.encoding
-        return Opener([self.answer, *filter(None, [self.text])], self.header, sheet_name, encoding)
-
-    def _test_files(self) -> dict[str, str]:
-        further = {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
-        return ({"test": self.test_path} if self.test_path else {}) | further
-
-    def _grouped(self, catalogue: Catalogue, cells: Cells) -> tuple[Catalogue, list[str]]:
-        codes, keys = cells.categories(self.keep_case)
-        problem = f"the group column {cells.name} is empty. Give every row a group."
-        cells.sheet.refuse(cells.sheet.rows[codes == keys.index("")], problem)
-        if not self.test_groups:
-            return replace(catalogue, groups=codes), []
-        wanted = [tidy(name) if self.keep_case else folded(name) for name in self.test_groups]
-        if absent := [name for name in wanted if not name or name not in keys]:
-            raise UserError(
-                f"dataset.test_groups names {listed(absent)}, but the column {cells.name} has: "
-                f"{listed(filter(None, keys))}."
-            )
-        is_tested = np.isin(codes, list(map(keys.index, wanted)))
-        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)}, groups=codes)
-        if not (others := len(np.unique(codes[~is_tested]))):
-            raise UserError("dataset.test_groups names every group, which leaves none to train on.")
-        if others >= ENOUGH_GROUPS or self._named("time"):
-            return catalogue, []
-        return catalogue, [
-            f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "
-            "are trained on. Conformal sets may cover less on the test groups."
-        ]
 
 
 def _only_images(sheet: Sheet, columns: list[Column], roles: dict[int, str]) -> int:

@@ -11,7 +11,8 @@ from uqbench.runtime.script import ENDLESS
 from uqbench.serve.opened import OpenedRun
 
 FORMAT = 2
-_MOST_AT_ONCE = 256  # the graph does not work in chunks, as a sampling predictor does
+# The graph does not work in chunks, as a sampling predictor does.
+_USUAL_BATCH, _OUTPUTS_AT_ONCE = 256, 3000
 _IN_JSON = {"Infinity": ENDLESS, "-Infinity": -ENDLESS, "NaN": None}
 
 
@@ -19,6 +20,7 @@ def manifest_of(
     run: OpenedRun, outputs: list[str], columns: list[str], text: dict[str, Any] | None
 ) -> str:
     reader, record = run.reader, run.record
+    most = max(_OUTPUTS_AT_ONCE // (run.model.task.n_classes or _OUTPUTS_AT_ONCE), _USUAL_BATCH)
     manifest: dict[str, Any] = {
         "format": FORMAT,
         "uqbench": version("uqbench"),
@@ -30,7 +32,7 @@ def manifest_of(
         "white": reader.white,
         "table": reader.layout and reader.layout.hashed(record.fingerprints.data).as_plain_data(),
         "text": text,
-        "batch_size": min(prediction_batch_size(reader.shape), _MOST_AT_ONCE),
+        "batch_size": min(prediction_batch_size(reader.shape), most),
         "outputs": outputs,
         "columns": columns,
         "class_names": run.model.task.class_names,

@@ -1,0 +1,53 @@
+"""What a run settles by itself for speed: the precision, the width, and reading its data once."""
+
+import pytest
+
+from tests.data.samples import loans, saved
+from tests.support import job, task
+from uqbench.data.readers.tabular.formats import Opener
+
+WIDE = ("backbone.width=400", "trainer=smoke", "trainer.max_steps=1", "evaluate=val")
+
+
+@pytest.mark.parametrize(
+    ("has_it", "overrides", "used"),
+    [
+        (True, ["method=softmax"], "bf16"),
+        (False, ["method=softmax"], "float32"),
+        (True, ["method=softmax", "backbone.width=96"], "float32"),
+        (True, ["method=gaussian", "dataset=sine"], "float32"),
+        (True, ["method=softmax", "trainer.precision=float32"], "float32"),
+    ],
+)
+def test_auto_takes_bfloat16_where_it_gains_and_shares_that_networks_cache(
+    fit, monkeypatch, has_it, overrides, used
+):
+    monkeypatch.setattr("uqbench.engine.autocast.has_bfloat16", lambda _: has_it)
+    (stage,) = fit(*WIDE, *overrides).log.stages
+    assert stage.precision == used
+    for precision in ("float32", "bf16"):
+        (named,) = fit(*WIDE, *overrides, f"trainer.precision={precision}").log.stages
+        assert (named.key == stage.key) == (precision == used)
+
+
+@pytest.mark.parametrize(
+    ("shape", "counts", "width"),
+    [
+        ((4,), (500, 500), 96),
+        ((4,), (2500, 2500), 256),
+        ((4,), (9,) * 40, 256),
+        ((1, 8, 8), (9, 9), 256),
+    ],
+)
+def test_only_a_small_table_gets_a_narrow_network(shape, counts, width):
+    assert job().backbone.build(task(shape, counts)).width == width
+
+
+@pytest.mark.parametrize("command", ["choose method=logistic,gp", "-m method=gp dataset.folds=3"])
+def test_a_command_opens_its_table_once(cli, tmp_path, monkeypatch, command):
+    opened, open_it = [], Opener.open
+    monkeypatch.setattr(Opener, "open", lambda *given: opened.append(1) or open_it(*given))
+    saved(tmp_path / "t.csv", loans(150))
+    table = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
+    cli(*command.split(), *table, "method.steps=2", "hydra/launcher=basic")
+    assert len(opened) == 1

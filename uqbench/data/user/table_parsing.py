@@ -1,0 +1,227 @@
+"""A table's options, and all that is read from it before its rows are split."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqbench.core.roles import Role
+from uqbench.core.splitting import ENOUGH_GROUPS
+from uqbench.data.readers.tabular.formats import Opener, from_frame
+from uqbench.data.readers.tabular.times import only_reading
+from uqbench.data.user.base import Catalogue, UserData
+from uqbench.data.user.table_columns import (
+    DECIMAL_MARKS,
+    Column,
+    ColumnRules,
+)
+from uqbench.data.user.table_labels import Labels, classes_of, targets_of
+from uqbench.data.user.table_spellings import kept_apart
+from uqbench.data.user.table_structure import find_structure
+from uqbench.runtime.cells import Cells
+from uqbench.runtime.header import Header
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import folded, tidy
+from uqbench.system.errors import UserError
+from uqbench.system.sharing import shared
+from uqbench.system.wording import counted, listed
+
+AUTO = "auto"
+_CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are two classes
+_MOST_KEPT_CELLS = 5_000_000  # more would crowd the training out of memory
+_OF_THE_SPLIT = {"test": 0, "val": 0, "cal": 0, "split_seed": 0, "fold": None, "inner_fold": None}
+
+
+class Parsed(NamedTuple):
+    sheet: Sheet  # of the rows that have an answer
+    row_numbers: np.ndarray  # their places among all rows
+    answers: Labels
+    columns: list[Column]
+    roles: dict[int, str]  # by place, of the columns that are no plain inputs
+    catalogue: Catalogue
+    remarks: list[str]
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.sheet) * len(self.sheet.names) <= _MOST_KEPT_CELLS
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFile(UserData, ColumnRules):
+    unhashed = (*UserData.unhashed, "test_path", "shifted")
+
+    label: str | None
+    target: str | None = None
+    drop: tuple[str, ...]
+    group: str | None
+    encode_numbers: bool = False
+    encoding: str
+    sheet: str | None
+    header: Header = "auto"
+    images: str | None = None
+    text: str | None = None
+    test_path: str | None = None
+    time: str | None = None
+    test_groups: tuple[str, ...] = ()
+    shifted: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.label is None) == (self.target is None):
+            raise UserError(
+                "Set either dataset.label, for classes, or dataset.target, for a number."
+            )
+        if self.test_groups and self._named("group") is None:
+            raise UserError(
+                "dataset.test_groups names values of a column: add dataset.group=COLUMN."
+            )
+        if self.test_groups and self.test_path:
+            raise UserError(
+                "dataset.test_groups and dataset.test_path both give the test set. Keep one."
+            )
+        if self._named("time") and self._named("group") and not self.test_groups:
+            raise UserError(
+                "A split in time cannot also keep groups whole. Leave out dataset.time or "
+                "dataset.group."
+            )
+        if len({name.lower() for name in self.shifted}) < len(self.shifted):
+            raise UserError("The names in dataset.shifted must differ in more than their case.")
+
+    @property
+    def answer(self) -> str:
+        """The column to predict."""
+        return str(self.label if self.target is None else self.target)
+
+    def _place_of_answer(self, sheet: Sheet) -> int:
+        return sheet.find(
+            self.answer, f"dataset.{'label' if self.target is None else 'target'} names"
+        )
+
+    def _named(self, option: str) -> str | None:
+        return None if (column := getattr(self, option)) == AUTO else column
+
+    def identity(self) -> dict[str, Any]:
+        """What `auto` finds is a fact about the data, which their fingerprint covers."""
+        named = replace(self, group=self._named("group"), time=self._named("time"))
+        return UserData.identity(named) | ({"has_test_file": True} if self.test_path else {})
+
+    @property
+    def parsing_key(self) -> str:
+        """The same for all splits and folds."""
+        return repr(replace(self, **_OF_THE_SPLIT))  # type: ignore[arg-type]
+
+    def parsed(self) -> Parsed:
+        return shared("table", self.parsing_key, self._parsed, if_=lambda found: found.is_small)
+
+    def _parsed(self) -> Parsed:
+        sheet = self._sheet()
+        label, places = self._place_of_answer(sheet), self._places(sheet)
+        roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
+        roles |= {place: f"the {option}" for option, place in places.items()}
+        roles[label] = "the label" if self.target is None else "the target"
+        if places.get("text") == label or {"text", "images"} <= places.keys():
+            raise UserError("dataset.text needs a column of its own, and cannot go with images.")
+
+        answers = self._answers(all_labels := Cells(sheet, label, self.missing))
+        row_numbers, sheet = np.flatnonzero(answers.has_one), sheet.take(answers.has_one)
+        columns = [] if self.images else self.typed(sheet, roles)
+        if self.target is None and not self.keep_case:
+            evidence = [column.variable for column in columns if not column.reason]
+            labels, rows = Cells(sheet, label, self.missing), np.arange(len(sheet))
+            if apart := kept_apart(labels, rows, evidence, _CLEAR_DIFFERENCE):
+                answers = classes_of(all_labels, self.keep_case, apart)
+        catalogue, remarks = self._catalogue(sheet, answers, columns, roles)
+        return Parsed(sheet, row_numbers, answers, columns, roles, catalogue, remarks)
+
+    def _places(self, sheet: Sheet) -> dict[str, int]:
+        """Of the columns that options name."""
+        named = {option: self._named(option) for option in ("group", "time")}
+        named |= {"text": self.text, "images": self.images}
+        return {
+            option: sheet.find(name, f"dataset.{option} names")
+            for option, name in named.items()
+            if name is not None
+        }
+
+    def _answers(self, cells: Cells) -> Labels:
+        if self.target is None:
+            return classes_of(cells, self.keep_case)
+        declared = (cells.sheet.find(name, "dataset.numeric names") for name in self.numeric)
+        return targets_of(cells, DECIMAL_MARKS.get(self.decimal), cells.place in declared)
+
+    def _catalogue(
+        self, sheet: Sheet, answers: Labels, columns: list[Column], roles: dict[int, str]
+    ) -> tuple[Catalogue, list[str]]:
+        """With the groups or times that options name, or else those that the rows show."""
+        named = {
+            name: Cells(sheet, place, self.missing) for name, place in self._places(sheet).items()
+        }
+        catalogue = Catalogue(
+            answers.values, answers.class_names, has_test_file=bool(self.test_path)
+        )
+        remarks: list[str] = []
+        if cells := named.get("group"):
+            catalogue, remarks = self._grouped(catalogue, cells)
+            catalogue = replace(catalogue, split_by=f"by {cells.name}")
+        if cells := named.get("time"):
+            times = only_reading(cells, DECIMAL_MARKS.get(self.decimal))
+            catalogue = replace(catalogue, times=times, split_by=f"in the order of {cells.name}")
+        if catalogue.split_by or AUTO not in (self.group, self.time):
+            return catalogue, remarks
+
+        # Dropping an id or a date does not make the rows independent.
+        dropped = [k for k in roles if roles[k] == "dropped"]
+        unused = [self.categories(Cells(sheet, place, self.missing)) for place in dropped]
+        unused = [replace(column, reason="dataset.drop names it") for column in unused]
+        texts = cells.texts() if (cells := named.get("text") or named.get("images")) else None
+        by = {option for option in ("group", "time") if getattr(self, option) == AUTO}
+        if (found := find_structure([*columns, *unused], answers.values, texts, by)) is None:
+            return catalogue, []
+        option = "group" if found.times is None else "time"
+        if found.column is not None:
+            roles[found.column] = f"the {option}" + ", and dropped" * (found.column in dropped)
+        remark = f"Split {found.how}, since {found.why}. dataset.{option}=null splits at random."
+        return catalogue.tied_by(found), [remark]
+
+    def _sheet(self) -> Sheet:
+        if (frame := self.in_memory) is None:
+            return self._opener(self.sheet).open(self.location)
+        # An index names rows, so it is no input.
+        asked_for = [
+            name
+            for name in frame.index.names
+            if name and name in (self.answer, self._named("group"), self._named("time"))
+        ]
+        frame = frame.reset_index([name for name in asked_for if name not in frame])
+        return from_frame(frame.reset_index(drop=True), self.path)
+
+    def _opener(self, sheet_name: str | None) -> Opener:
+        encoding = None if self.encoding == "auto" else self.encoding
+        return Opener([self.answer, *filter(None, [self.text])], self.header, sheet_name, encoding)
+
+    def _test_files(self) -> dict[str, str]:
+        further = {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
+        return ({"test": self.test_path} if self.test_path else {}) | further
+
+    def _grouped(self, catalogue: Catalogue, cells: Cells) -> tuple[Catalogue, list[str]]:
+        codes, keys = cells.categories(self.keep_case)
+        problem = f"the group column {cells.name} is empty. Give every row a group."
+        cells.sheet.refuse(cells.sheet.rows[codes == keys.index("")], problem)
+        if not self.test_groups:
+            return replace(catalogue, groups=codes), []
+        wanted = [tidy(name) if self.keep_case else folded(name) for name in self.test_groups]
+        if absent := [name for name in wanted if not name or name not in keys]:
+            raise UserError(
+                f"dataset.test_groups names {listed(absent)}, but the column {cells.name} has: "
+                f"{listed(filter(None, keys))}."
+            )
+        is_tested = np.isin(codes, list(map(keys.index, wanted)))
+        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)}, groups=codes)
+        if not (others := len(np.unique(codes[~is_tested]))):
+            raise UserError("dataset.test_groups names every group, which leaves none to train on.")
+        if others >= ENOUGH_GROUPS or self._named("time"):
+            return catalogue, []
+        return catalogue, [
+            f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "
+            "are trained on. Conformal sets may cover less on the test groups."
+        ]
