@@ -24,6 +24,7 @@ sheet: null  # of a workbook; null is the first that has the label column
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 holdout: []  # classes that serve as OOD
 time: auto  # test on the latest rows of this column; auto finds a date that the data move with
+time_as_input: true  # with its hour, weekday and month; a later time counts as the last in training
 test_groups: []  # test on these values of the group column
 test_path: null  # test on this labelled file
 test: 0.2  # unless test_groups or test_path gives the test set; bag and blend allow 0

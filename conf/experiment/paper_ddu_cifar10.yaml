@@ -13,6 +13,8 @@ method:
   class_priors: false
   coefficient: 3.0
   temperature: true
+trainer:
+  precision: float32
 backbone:
   shortcut: pool
   activation: leaky_relu

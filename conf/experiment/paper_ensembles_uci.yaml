@@ -17,6 +17,7 @@ dataset:
   val: 0
   cal: 0
 trainer:
+  precision: float32
   optimizer: adam
   schedule: constant
   lr: 0.01  # the paper states 0.1, which does not give its figures

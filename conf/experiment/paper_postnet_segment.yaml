@@ -18,6 +18,7 @@ dataset:
   val: 0.2
   cal: 0
 trainer:
+  precision: float32
   optimizer: adam
   schedule: constant
   lr: 0.001

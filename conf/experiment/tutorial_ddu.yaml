@@ -12,6 +12,7 @@ method:
   coefficient: 5.0
 backbone:
   depth: 12
+  width: 256
   activation: leaky_relu
 dataset:
   val: 0

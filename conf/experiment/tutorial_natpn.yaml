@@ -19,6 +19,8 @@ method:
   normalise: false
   noise: 0.0
   keep_head: false
+backbone:
+  width: 256
 dataset:
   val: 0
   cal: 0

@@ -141,7 +141,7 @@ def main() -> None:
         redirect_stderr(StringIO()),
     ):
         # Imports and parses all that the cases need, so that each fork starts at once.
-        for name in ("cli.run", "cli.summary", "report.render.terminal"):
+        for name in ("cli.run", "cli.summary", "reporting.render.terminal"):
             import_module(f"uqbench.{name}")
         uqbench.run("method=ddu,softmax,knn", *_SMALL, f"output_dir='{scratch}'")
     _fork_workers()

@@ -130,9 +130,9 @@ def test_a_reason_names_the_column_and_its_value_also_when_shipped(fitted):
     reasons = (model := uqbench.load(run.path)).predict(rows).reasons.tolist()
     weights = patients().weight
     assert reasons[0] == ""
-    assert reasons[1].startswith("weight is 70000, where training had ")
+    assert reasons[1].startswith("weight is 70,000, where training had ")
     assert weights.min() <= float(reasons[1].split()[-3]) < 50
-    assert reasons[2] == "sex is =X(), which is new."
+    assert reasons[2] == "sex is =x(), which is new."
     assert reasons[3].startswith("The model is unsure: ")
     assert shipped(model, rows).reason.tolist() == reasons
 
@@ -143,7 +143,7 @@ def test_a_value_within_its_range_is_named_if_the_other_columns_belie_it(fitted)
     frame = frame.add_prefix("c").assign(other=random.normal(size=1500), y=frame[0] > 0)
     odd = dict.fromkeys(frame.columns[:5], 1.0) | {"c3": -1.0, "other": 2.0}
     (reason,) = uqbench.load(fitted(frame).path).predict(odd).reasons
-    assert reason.endswith(": c3 is -1.0, which is unusual beside the other values.")
+    assert reason.endswith(": c3 is -1, which is unusual beside the other values.")
 
 
 def test_accuracy_is_estimated_without_labels_unless_the_rows_are_unfamiliar(fitted, cli):

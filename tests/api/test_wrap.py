@@ -185,7 +185,7 @@ def test_two_tables_of_predictions_get_a_paired_test_over_their_rows(cli):
     said = " ".join(cli("report", "--baseline", "rough").out.split())
     assert "Use exact" in said
     assert "no luck" in said
-    assert "seeds" not in said
+    assert "too few seeds" not in said
     losses = [
         -found.log_probs[range(1500), found.labels]
         for found in (run.predictions("test") for run in runs())

@@ -23,9 +23,12 @@ TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
 SMALL = ("backbone.width=32", "figures=false")
 METHODS = options("method", "regression")
 IN_A_BLEND = ("bag", "blend_networks", "forest", "gp", "table_network")
-# These are made of parts that another one here, or their namesake for classes, ships too.
+# These are made of parts that another one here, or their namesake for classes, ships too,
+# but for a pickled estimator.
 SHIPPED = sorted(
-    {*METHODS} - {"gaussian", "knn", "mahalanobis", "natpn_paper", "swag"} - {*IN_A_BLEND}
+    {*METHODS}
+    - {"gaussian", "knn", "mahalanobis", "natpn_paper", "sklearn", "swag"}
+    - {*IN_A_BLEND}
 )
 
 
@@ -182,7 +185,7 @@ def test_choose_then_predict_and_drift(cli):
 
 def test_a_split_in_time_and_a_further_test_file(cli, tmp_path):
     saved(tmp_path / "t.csv", HOUSES.assign(day=np.arange(500) // 5))
-    saved(tmp_path / "later.csv", houses(80, seed=1))
+    saved(tmp_path / "later.csv", houses(80, seed=1).assign(day=120))
     cli(
         "method=boosting",
         *TABLE,

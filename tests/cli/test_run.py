@@ -27,6 +27,7 @@ def test_the_plain_command_writes_a_whole_run(process, tmp_path):
     assert f"{record.metrics['accuracy']:.4f}" in result.out
     assert not result.err  # no progress bar without a terminal, and no warning
     assert {file.relative_to(run.path).as_posix() for file in run.path.rglob("*.*")} == {
+        "groups.json",
         *("config.yaml", "metrics.csv", "history.csv", "examples.npz", "model.pt", "run.json"),
         "inputs.json",
         *(f"predictions/{name}.npz" for name in ("val", "cal", "test", "ood_holdout")),
@@ -96,7 +97,7 @@ def test_the_config_id_follows_only_what_shapes_the_model():
         "trainer.precision=bf16",
     ]
     assert len({job(change).key.config_id for change in [*changes, "seed=0"]}) == len(changes) + 1
-    assert "precision" not in job().options["trainer"]  # at a default that changes nothing
+    assert "compile" not in job().options["trainer"]  # at a default that changes nothing
 
 
 @pytest.mark.parametrize(

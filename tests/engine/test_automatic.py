@@ -48,6 +48,6 @@ def test_a_command_opens_its_table_once(cli, tmp_path, monkeypatch, command):
     opened, open_it = [], Opener.open
     monkeypatch.setattr(Opener, "open", lambda *given: opened.append(1) or open_it(*given))
     saved(tmp_path / "t.csv", loans(150))
-    table = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
+    table = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", "figures=false")
     cli(*command.split(), *table, "method.steps=2", "hydra/launcher=basic")
     assert len(opened) == 1

@@ -19,7 +19,9 @@ def by_scikit_learn(split, sought, weights=None):
     predicted, kept = split.log_probs.argmax(1), {"sample_weight": weights}
     pairs = [(split.labels == k, split.log_probs[:, k]) for k in sought]
     recalls = oracle.recall_score(split.labels, predicted, average=None, **kept)
+    precisions = oracle.precision_score(split.labels, predicted, average=None, **kept)
     return {
+        **{f"precision_{'abc'[k]}": precisions[k] for k in sought},
         "class_auroc": np.mean([oracle.roc_auc_score(*pair, **kept) for pair in pairs]),
         "average_precision": np.mean(
             [oracle.average_precision_score(*pair, **kept) for pair in pairs]
@@ -51,4 +53,4 @@ def test_a_class_without_examples_is_left_out():
 def test_only_imbalanced_classes_reach_the_headline():
     assert headline_names("ab", (60, 40)) == []
     recalls = headline_names("abcdef", (90, 5, 50, 7, 60, 70))[3:]
-    assert recalls == ["recall_b", "recall_d", "recall_c", "recall_e"]
+    assert recalls == ["recall_b", "recall_d", "recall_c", "recall_e", "precision_b"]

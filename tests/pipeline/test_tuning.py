@@ -172,7 +172,7 @@ def test_every_built_in_search_space_is_valid(group):
     for name in options(group):
         (request,) = make_plan([f"{group}={name}"], sweeps=False).requests
         space = read_space(request.config[group], group)
-        assert space or name in ("softmax", "temperature", "ensemble", "fdbd", *ON_FOLDS)
+        assert space or name in ("softmax", "temperature", "ensemble", "fdbd", "sklearn", *ON_FOLDS)
         for dimension in space:
             for value in extremes(dimension):
                 assert job_of(request.having({dimension.name: value}))

@@ -187,7 +187,7 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
 
 @pytest.mark.parametrize("preset", [name for name in CONFIGS if "tutorial" in name])
 def test_a_recipe_keeps_its_id(preset):
-    assert job(preset).key.config_id == CONFIGS[preset][0]
+    assert job(preset, "trainer.precision=float32").key.config_id == CONFIGS[preset][0]
 
 
 @pytest.mark.parametrize("command", INTERFACE["flags"])

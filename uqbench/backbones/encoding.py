@@ -1,7 +1,7 @@
 """The first layers of a network over flat inputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -53,6 +53,9 @@ class FlatBackbone(Backbone):
             return self.width
         is_small = task.modality == "vector" and task.n_train < _MANY_ROWS
         return _NARROW if is_small and task.n_classes <= _NARROW // 4 else _WIDE
+
+    def settled(self, task: Task) -> Backbone:
+        return replace(self, width=self.width_for(task))
 
     def first_layers(self, task: Task, width: int) -> list[nn.Module]:
         """From the inputs to `width` values."""

@@ -1,6 +1,8 @@
-"""A colour and shape for each method, which follow from its name and so never change."""
+"""A colour and shape for each method, which follow from its name where no other has them."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # Okabe and Ito's colours and some of Paul Tol's, of those that show on both white and black. No 14
@@ -17,9 +19,7 @@ _SHAPES = {
     "v": "m0 4.5l4.5-8h-9z",
 }
 _DASHES = (None, "5 2", "1.5 2", "6 2 1.5 2")
-_SALT = 9473  # with it, the commonest methods differ in colour, and all built-in ones in something
-# Later methods that would look like an earlier one skip so many shapes.
-_SKIPS = {"natpn_paper": 1, "gp": 1, "table_network": 3, "blend_networks": 2}
+_SALT = 9473  # with it, the commonest methods differ in colour
 
 
 class LineStyle(NamedTuple):
@@ -33,8 +33,20 @@ class LineStyle(NamedTuple):
         return _SHAPES[self.marker]
 
 
-def line_style_of(method: str, variant: int = 0) -> LineStyle:
-    """The rows of one method keep its colour, and differ in shape and dashes."""
-    colour, shape, *_ = hashlib.sha256(f"{_SALT}{method}".encode(errors="replace")).digest()
-    marker = list(_SHAPES)[(shape + variant + _SKIPS.get(method, 0)) % len(_SHAPES)]
-    return LineStyle(_COLOURS[colour % len(_COLOURS)], marker, _DASHES[variant % len(_DASHES)])
+def line_styles(methods: Sequence[str]) -> list[LineStyle]:
+    """Of a leaderboard's rows. Those of one method share a colour, and differ in shape and dashes.
+
+    A method whose colour is taken gets the next free one, for as long as there are any.
+    """
+    hashes = {m: hashlib.sha256(f"{_SALT}{m}".encode(errors="replace")).digest() for m in methods}
+    places: dict[str, int] = {}
+    for method, (usual, *_) in hashes.items():
+        turns = [(usual + step) % len(_COLOURS) for step in range(len(_COLOURS))]
+        places[method] = min(turns, key=list(places.values()).count)
+    first_shapes = {places[method]: hashes[method][1] for method in reversed(methods)}
+    styles, used = [], Counter[int]()
+    for place in map(places.__getitem__, methods):
+        marker = list(_SHAPES)[(first_shapes[place] + used[place]) % len(_SHAPES)]
+        styles.append(LineStyle(_COLOURS[place], marker, _DASHES[used[place] % len(_DASHES)]))
+        used[place] += 1
+    return styles

@@ -109,8 +109,9 @@ def store_predictions(
             options=options,
             redone=["it was imported again"] if store.folder(key).finished_record() else [],
         )
+        columns = dataset.variables(data, evaluate)
         scored = write_scored(
-            staged, predictions, dataset, data, evaluate, declared, settings, doubts
+            staged, predictions, data, evaluate, declared, settings, doubts, columns
         )
         staged.write_history([])
         staged.write_config(

@@ -23,8 +23,9 @@ def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
     doubts = [own for own in record.warnings if own not in (*outdated, *data.warnings)]
     groups = {name: split.by for name, split in data.splits.items()}
     predictions = {name: replace(own, by=groups.get(name)) for name, own in predictions.items()}
+    columns = job.dataset.variables(data, job.evaluate)
     scored = write_scored(
-        staged, predictions, job.dataset, data, job.evaluate, declared, job.metrics, doubts
+        staged, predictions, data, job.evaluate, declared, job.metrics, doubts, columns
     )
     limits = thresholds(predictions, declared, job.scoring, data.grouping)
     copy_with_thresholds(stored.model_file, staged.model_file, limits)

@@ -38,8 +38,9 @@ def run(
         model.unfamiliarity = prepared.unfamiliarity()
     predictions = _predictions(job, fitted)
     doubts = _diagnosis(job, fitted, predictions)
+    columns = job.dataset.variables(data, job.evaluate)
     scored = write_scored(
-        folder, predictions, job.dataset, data, job.evaluate, declared, job.metrics, doubts
+        folder, predictions, data, job.evaluate, declared, job.metrics, doubts, columns
     )
     model.thresholds = thresholds(predictions, declared, job.scoring, data.grouping)
     model.save(folder.model_file)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from uqbench.core.data import Data, Dataset
+from uqbench.core.data import Data
+from uqbench.core.histograms import Variable
 from uqbench.metrics.classes import headline_names
 from uqbench.metrics.groups import about_groups
 from uqbench.metrics.outputs import Outputs
@@ -17,12 +18,12 @@ from uqbench.results.record import Scored
 def write_scored(
     folder: RunFolder,
     predictions: Mapping[str, Outputs],
-    dataset: Dataset,
     data: Data,
     evaluate: str,
     declared: Declared,
     settings: MetricSettings,
     doubts: Sequence[str] = (),
+    variables: Sequence[Variable] = (),
 ) -> Scored:
     """Write predictions/, metrics.csv and groups.json, and return their part of run.json."""
     settings = settings.settled(data.task)
@@ -30,8 +31,8 @@ def write_scored(
     folder.write_metrics(rows)
     for name, split in predictions.items():
         folder.write_predictions(name, split)
-    tested, variables = predictions[evaluate], dataset.variables(data, evaluate)
-    groups = about_groups(tested, predictions.get("cal"), settings, data.group_names, variables)
+    tested, cal = predictions[evaluate], predictions.get("cal")
+    groups = about_groups(tested, cal, settings, data.group_names, variables)
     folder.write_groups(groups)
     warnings = find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
     about_classes = headline_names(data.class_names, data.class_counts, settings.conformal)

@@ -11,6 +11,7 @@ from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.rules import Answers
 from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.spelling import folded
 from uqbench.system.wording import abridged, in_words
 
 # Surprises are like deviations of a Gaussian. What training never had is at least _NEVER_SEEN.
@@ -84,7 +85,8 @@ def reasons_for(
 
 def _unusual(sheet: Sheet, values: np.ndarray, layout: Layout, usual: Usual) -> Iterator[str]:
     cells = [sheet.columns[sheet.find(column.name, "the model needs")] for column in layout.columns]
-    surprises = usual.surprises(layout, values["columns"] if layout.text else values)
+    values = values["columns"] if layout.text else values
+    surprises, decoded = usual.surprises(layout, values), [v for _, v, _ in layout.decoded(values)]
     largest = np.argsort(-surprises, axis=1, kind="stable")[:, :_MOST_NAMED].tolist()
     for row, found, columns in zip(range(len(sheet)), surprises, largest, strict=True):
         top = found[columns[0]]
@@ -94,7 +96,9 @@ def _unusual(sheet: Sheet, values: np.ndarray, layout: Layout, usual: Usual) -> 
         )
         by_remark: dict[str, list[str]] = {}
         for k in (k for k in columns if found[k] >= least):
-            text = abridged(cell_text(cells[k][row]).strip(), 40)
+            value = decoded[k][row]  # so that a file's spelling does not show
+            text = "" if np.isnan(value) else f"{value:,.6g}"
+            text = text if k in layout.numbers else abridged(folded(cell_text(cells[k][row])), 40)
             named = f"{layout.columns[k].name} is {text or 'empty'}"
             by_remark.setdefault(usual.remark(k, not text, found[k]), []).append(named)
         clauses = [f"{in_words(values)}, {remark}" for remark, values in by_remark.items()]

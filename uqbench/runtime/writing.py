@@ -21,7 +21,7 @@ _PLAIN = r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-])"
 _HARMLESS = re.compile(rf"{_PLAIN}(\|{_PLAIN})*")  # numbers and lone signs, and sets of them
 _COUNTED = {"is_ood": "Flagged as OOD", "defer": "Deferred", "error": "Bad rows"}
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_ESTIMATE, _FIGURE = re.compile("(prob|std|score)_.*"), "%#.10g"
+_ESTIMATE, _TEN_DIGITS = re.compile("(prob|std|score)_.*"), "%#.10g"
 _ROWS_PER_WRITE = 10_000
 
 
@@ -102,7 +102,7 @@ def _cells(name: str, column: np.ndarray) -> tuple[str, list[Any]]:
     if column.dtype.kind in "biu":
         return "%s", column.tolist()
     if column.dtype.kind == "f":
-        form = _FIGURE if _ESTIMATE.fullmatch(name) else "%s"
+        form = _TEN_DIGITS if _ESTIMATE.fullmatch(name) else "%s"
         values = (column if column.itemsize == 8 else column.astype(str).astype(float)).tolist()
         if np.isnan(column).any():
             return "%s", [form % value if value == value else "" for value in values]

@@ -33,7 +33,9 @@ def test_a_split_in_time_keeps_its_order_and_whole_days(table, times):
     days = {name: set(DAYS[split.ids]) for name, split in data.splits.items()}
     wanted = {"train": range(24), "val": range(24, 28), "cal": range(28, 32), "test": range(32, 40)}
     assert days == {name: set(span) for name, span in wanted.items()}
-    assert not any("when" in name for name in data.input_names)
+    assert data.splits["test"].inputs[:, data.input_names.index("when")] == pytest.approx(3**0.5)
+    plain = table(birds(120).assign(when=times), time="when", time_as_input=False)
+    assert "when" not in plain.input_names
 
 
 @pytest.mark.parametrize(

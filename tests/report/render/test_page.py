@@ -14,7 +14,7 @@ from pypdf import PdfReader
 
 from tests.report.simulated import NAMES, SCRIPT
 from tests.support import QUICK, options
-from uqbench.figures.line_styles import line_style_of
+from uqbench.figures.line_styles import line_styles
 from uqbench.reporting.metrics import MEAN_AUROC
 
 
@@ -79,16 +79,18 @@ def test_a_method_has_one_colour_throughout(browser):
           ...all(".named").map(each => pair(each.querySelector("title"), each, "color")),
         ]"""
     )
+    names = ["softmax", *sorted(NAMES)]
     assert set(map(tuple, pairs)) == {
-        (name, line_style_of(name).colour) for name in [*NAMES, "softmax"]
+        (name, style.colour) for name, style in zip(names, line_styles(names), strict=True)
     }
 
 
 def test_built_in_methods_and_the_rows_of_one_method_can_be_told_apart():
-    assert len(set(map(line_style_of, methods := options("method", task=None)))) == len(methods)
+    assert len(set(line_styles(methods := options("method", task=None)))) == len(methods)
+    assert len({style.colour for style in line_styles(methods[:14])}) == 14
     core = ("softmax", "ddu", "natpn", "gvbll", "hetnet", "laplace")
-    assert len({line_style_of(name).colour for name in core}) == len(core)
-    assert len({line_style_of("ddu", variant) for variant in range(20)}) == 20
+    assert line_styles(core) == [line_styles([name])[0] for name in core]
+    assert len(set(line_styles(["ddu"] * 20))) == 20
 
 
 def test_the_page_fits_a_phone(browser):

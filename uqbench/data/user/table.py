@@ -71,7 +71,7 @@ class Table(TableFile):
             layout = self.layout(sheet, columns, label)
             layout = replace(layout, text=sheet.names[places["text"]]) if self.text else layout
             time = next((place for place, role in roles.items() if role == _TIME), None)
-            if catalogue.times and time is not None:
+            if catalogue.times and time is not None and self.time_as_input:
                 _, values, form = catalogue.times
                 layout = replace(
                     layout, dates=(dates := Dates.of(sheet.names[time], form, values[train]))

@@ -62,6 +62,7 @@ class TableFile(UserData, ColumnRules):
     text: str | None = None
     test_path: str | None = None
     time: str | None = None
+    time_as_input: bool = False
     test_groups: tuple[str, ...] = ()
     shifted: dict[str, str] = field(default_factory=dict)
 
@@ -103,6 +104,7 @@ class TableFile(UserData, ColumnRules):
     def identity(self) -> dict[str, Any]:
         """What `auto` finds is a fact about the data, which their fingerprint covers."""
         named = replace(self, group=self._named("group"), time=self._named("time"))
+        named = named if named.time else replace(named, time_as_input=False)
         return UserData.identity(named) | ({"has_test_file": True} if self.test_path else {})
 
     @property

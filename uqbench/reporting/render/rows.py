@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from uqbench.figures.line_styles import LineStyle, line_style_of
+from uqbench.figures.line_styles import LineStyle, line_styles
 from uqbench.reporting.board import Board
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.labels import shortened
@@ -18,11 +18,7 @@ class Look(NamedTuple):
 
 def looks(board: Board, name: str) -> dict[Entry, Look]:
     entries = sorted(board.entries, key=lambda entry: (entry is not board.baseline, entry.label))
-    methods = [entry.first.record.method for entry in entries]
+    styles = line_styles([entry.first.record.method for entry in entries])
     labels = shortened([entry.label for entry in entries], _LONGEST_LABEL)
-    return {
-        entry: Look(
-            f"{name}-row-{place}", label, line_style_of(method, methods[:place].count(method))
-        )
-        for place, (entry, method, label) in enumerate(zip(entries, methods, labels, strict=True))
-    }
+    rows = enumerate(zip(entries, labels, styles, strict=True))
+    return {entry: Look(f"{name}-row-{k}", label, style) for k, (entry, label, style) in rows}
