@@ -8,6 +8,7 @@ NAMES = (
     "training",
     "scoring",
     "sweeps",
+    "speed",
     "methods",
     "report",
     "table",

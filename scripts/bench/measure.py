@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = "951dc97"
+RELEASE = "6920b99"
 REPEATS = int(os.environ.get("REPEATS", "3"))
 UQBENCH = (sys.executable, "-m", "uqbench")
 _RSS_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -40,7 +40,7 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def first_release() -> Iterator[Path]:
+def last_release() -> Iterator[Path]:
     """Its source, from this clone's history."""
     with tempfile.TemporaryDirectory() as folder:
         files = subprocess.run(

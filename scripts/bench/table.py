@@ -1,4 +1,4 @@
-"""Time and peak memory of `uqbench dataset=table`, at two sizes and beside the first release."""
+"""Time and peak memory of `uqbench dataset=table`, at two sizes and beside the last release."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from scripts.bench.measure import RELEASE, ROOT, UQBENCH, Cost, first_release, measure, quality
+from scripts.bench.measure import RELEASE, ROOT, UQBENCH, Cost, last_release, measure, quality
 
 _ROWS_AT_ONCE = 20_000  # a child's peak memory starts from its parent's, so stay small
 
@@ -27,7 +27,7 @@ def write_table(file: Path, n_rows: int) -> None:
 
 
 def main() -> None:
-    with TemporaryDirectory() as folder, first_release() as release:
+    with TemporaryDirectory() as folder, last_release() as release:
 
         def run_on(name: str, source: Path = ROOT) -> Cost:
             options = ("dataset=table", f"dataset.path='{folder}/{name}'", "dataset.label=label")

@@ -11,6 +11,7 @@ from uqbench.core.data import Task
 from uqbench.core.network import Backbone
 from uqbench.core.options import Fraction, Size
 
+_LARGEST = 1e18  # whose square float32 still holds
 _NARROW, _WIDE, _MANY_ROWS = 96, 256, 5000
 _LINEAR_WITHIN = 5.0  # standard deviations; a tighter asinh hides a class that lies just outside
 
@@ -34,13 +35,23 @@ class NumberEncoding(nn.Module):
         self.dropout = dropout
 
     def forward(self, inputs: Tensor) -> Tensor:
-        filled = ((inputs[:, self.columns] - self.lows) / self.widths).clamp(0, 1)
+        filled = ((inputs.index_select(1, self.columns) - self.lows) / self.widths).clamp(0, 1)
         encoded = torch.cat(
-            [_LINEAR_WITHIN * (inputs / _LINEAR_WITHIN).asinh(), filled - self.means], dim=1
+            [_LINEAR_WITHIN * _asinh(inputs / _LINEAR_WITHIN, self.training), filled - self.means],
+            dim=1,
         )
         if self.training and self.dropout:
             return encoded * torch.rand_like(encoded).ge_(self.dropout).div_(1 - self.dropout)
         return encoded
+
+
+def _asinh(values: Tensor, in_training: bool) -> Tensor:
+    """torch's own is not vectorised, and would take a third of a small network's step."""
+    if not in_training:
+        return values.asinh()
+    values = values.clamp(-_LARGEST, _LARGEST)
+    signs = torch.ones_like(values).copysign_(values.detach())
+    return signs * (signs * values + (values * values + 1).sqrt()).log()
 
 
 @dataclass(frozen=True, kw_only=True)

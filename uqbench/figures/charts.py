@@ -33,8 +33,10 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
         runs.setdefault(epoch["phase"], []).append(epoch)
     phases = list(dict.fromkeys(name.rpartition(".")[2] for name in runs))
     count = len(phases) + any("train_accuracy" in epoch for epoch in history)
-    figure = Figure(figsize=(3.3 * count, 3), layout="constrained")
-    loss_axes = list(figure.subplots(1, count, squeeze=False)[0])
+    # A fixed layout, since solving one takes as long as drawing.
+    figure = Figure(figsize=(3.4 * count, 3))
+    layout = {"left": 0.22 / count, "right": 1 - 0.04 / count, "bottom": 0.16, "wspace": 0.33}
+    loss_axes = list(figure.subplots(1, count, squeeze=False, gridspec_kw=layout)[0])
     accuracy_axes = loss_axes.pop() if count > len(phases) else None
     elapsed: dict[str, float] = {}  # epochs so far, for each member of an ensemble
     for name, epochs in runs.items():

@@ -16,6 +16,7 @@ from uqbench.pipeline.resources import resources_for
 from uqbench.pipeline.session import session
 from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.store import Store
+from uqbench.results.wandb_client import import_ahead
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import own_words
@@ -56,6 +57,8 @@ def started(plan: Plan, listener: Listener) -> Iterator[tuple[list[Job], Executo
         for store in dict.fromkeys(job.store for job in jobs):
             store.require_writable()
         with Executor(resources_for(plan, jobs), listener.note) as executor:
+            if executor.has_workers:
+                import_ahead(jobs[0].wandb.mode)
             yield jobs, executor
 
 

@@ -161,18 +161,14 @@ class ColumnRules(Options):
     def _scaling(
         self, cells: Cells, values: np.ndarray, train: np.ndarray, val: np.ndarray
     ) -> Numbers:
-        from sklearn.impute import SimpleImputer
-        from sklearn.preprocessing import StandardScaler
-
         # One far value in val would decide when training stops.
         limits: Limits = limits_of(seen := values[np.concatenate([train, val])])
         training = np.where(is_beyond(values[train], *limits), np.nan, values[train])
         if not self.standardise or np.isnan(training).all():
             limits, training = (None, None), values[train]
-        imputer = SimpleImputer(strategy="median")
-        scaler = StandardScaler().fit(imputer.fit_transform(training[:, None]))
-        scaling = (scaler.mean_.item(), scaler.scale_.item()) if self.standardise else (0.0, 1.0)
-        fill, has_gaps = imputer.statistics_.item(), bool(np.isnan(training).any())
+        is_gap = np.isnan(training)
+        fill, has_gaps = float(np.median(training[~is_gap])), bool(is_gap.any())
+        scaling = _moments(np.where(is_gap, fill, training)) if self.standardise else (0.0, 1.0)
         codes = None if limits == (None, None) else codes_among(seen, limits)
         (mean, deviation), (low, high) = scaling, limits
         return Numbers(
@@ -189,14 +185,20 @@ class ColumnRules(Options):
         )
 
 
-def _one_hot(name: str, training: Coded, most: int) -> Categories:
-    from sklearn.preprocessing import OneHotEncoder
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    """To the last bit as scikit-learn's scaler, which is slow to import, has them."""
+    count, rounding = len(values), len(values) * np.finfo(float).eps
+    offsets = values - (mean := values.sum() / count)
+    variance = (np.square(offsets).sum() - offsets.sum() ** 2 / count) / count
+    is_constant = variance <= rounding * variance + (rounding * mean) ** 2
+    return float(mean), 1.0 if is_constant else float(np.sqrt(variance))
 
+
+def _one_hot(name: str, training: Coded, most: int) -> Categories:
     codes, keys = training
-    encoder = OneHotEncoder(max_categories=most + 1).fit(codes[:, None])
-    (seen,), (rare,) = encoder.categories_, encoder.infrequent_categories_
-    frequent = seen if rare is None else np.setdiff1d(seen, rare)
-    return Categories(name, [keys[code] for code in frequent], rare is not None)
+    seen, counts = np.unique(codes, return_counts=True)
+    frequent = np.sort(seen[np.argsort(counts, kind="stable")[-most:]])
+    return Categories(name, [keys[code] for code in frequent], len(seen) > most)
 
 
 def is_a_time(column: Column) -> bool:
