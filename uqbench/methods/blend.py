@@ -60,10 +60,13 @@ def _mean_loss(mixed: Prediction | Forecast, labels: Tensor) -> float:
 
 
 def greedy_weights(loss: Loss, members: int, steps: int, rows: int) -> np.ndarray:
-    """Few rows cannot rank the members well, so there all good ones start with some picks."""
+    """Few rows cannot rank the members well, so there all good ones start with some picks.
+
+    A member that trails by the cost of one sure error is good, however small the best loss is.
+    """
     alone = loss(np.eye(members))
     start = min(_ROWS_FOR_A_PICK // rows, steps // 10)
-    counts = start * (alone <= _GOOD * alone.min()).astype(float)
+    counts = start * (alone <= _GOOD * alone.min() + np.log(rows) / rows).astype(float)
     for _ in range(steps):
         counts[loss((counts + np.eye(members)) / (counts.sum() + 1)).argmin()] += 1
     return counts / counts.sum()

@@ -9,6 +9,7 @@ from the modules that `uqbench predict` runs, and its own part comes last.
 
 import gc
 import json
+import os
 import sys
 import warnings
 from argparse import ArgumentParser
@@ -49,6 +50,7 @@ from uqbench.system.errors import UserError
 FOLDER = Path(__file__).resolve().parent
 ENDLESS = sys.float_info.max  # stands for infinity, which JSON lacks
 _TOKENS_AT_ONCE, _CELLS_OF_A_PART = 1024, 250_000
+_WORKERS = 2
 _OTHER_TABLES = (".arff", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
 
 
@@ -105,7 +107,9 @@ def _session(file: Path, shares_cores: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(not shares_cores)))
+    options.intra_op_num_threads = (
+        max((os.cpu_count() or 1) // _WORKERS, 1) * shares_cores
+    )  # 0 is all
     return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
 
 
@@ -157,16 +161,17 @@ def main() -> None:
     add_file_options(parser)
     args, notes = parser.parse_args(), list[list[str]]()
     marks = args.bad_rows == "mark"
+    sys.setswitchinterval(2e-4)  # a worker needs the interpreter briefly between its batches
     gc.set_threshold(10**6)  # or it would walk each part's rows again and again
 
     def parts() -> Iterator[dict[str, Any]]:
-        """The model works on one part while the last is written and the next is read."""
+        """The model works on some parts while the last is written and the next is read."""
         model, pending = Model(FOLDER, marks, shares_cores=True), deque[Any]()
-        with ThreadPoolExecutor(1) as worker:
+        with ThreadPoolExecutor(_WORKERS) as worker:
             for read in model.read_file(args.input):
                 notes.append(read.notes)
                 pending.append(worker.submit(model.answer, read, args.keep))
-                yield from (pending.popleft().result() for _ in range(len(pending) - 1))
+                yield from (pending.popleft().result() for _ in range(len(pending) - _WORKERS))
             yield from (answer.result() for answer in pending)
 
     try:

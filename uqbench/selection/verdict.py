@@ -15,6 +15,8 @@ from uqbench.reporting.metrics import LATENCY, Metric
 from uqbench.selection.choosing import about_test
 from uqbench.system.wording import in_words
 
+_FEW_ERRORS = 3
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -45,6 +47,7 @@ class Verdict:
             return self.single
         fitted = self.blend.first.record.fitted
         gains = self.blend.mean(self.metric) < self.single.mean(self.metric) or fitted["gain"] > 0
+        gains = gains or self._has_few_errors
         return self.blend if gains and len(fitted["weights"]) > 1 else self.single
 
     @property
@@ -84,7 +87,12 @@ class Verdict:
         gain = statistics.difference(single.sample(metric), blend.sample(metric))
         span = " to ".join(metric.text(bound, "+") for bound in gain.interval or ())
         versus = f"the best single method, {single.label} ({texts[single]})"
-        if gain.mean <= 0:
+        if gain.mean <= 0 and self._has_few_errors:
+            yield (
+                f"It trails {versus}, but these rows hold too few errors to rank the methods, and "
+                "one method alone is easily too sure."
+            )
+        elif gain.mean <= 0:
             yield (
                 f"It trails {versus}, but that one was picked on these very rows. Its predictions "
                 "beat those of one that other rows pick."
@@ -97,6 +105,11 @@ class Verdict:
             )
         slow, quick = (LATENCY.text(entry.mean(LATENCY)) for entry in (blend, single))
         yield f"In a batch it takes {slow} ms per input, against {quick}."
+
+    @cached_property
+    def _has_few_errors(self) -> bool:
+        plotted = self.single.first.plotted
+        return bool(not self.task.target and plotted and plotted.losses.sum() < _FEW_ERRORS)
 
     @cached_property
     def _has_learned(self) -> bool:
