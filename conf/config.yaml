@@ -35,6 +35,11 @@ metrics:
 tune:
   trials: 0  # for each method, over the search_space in its file; as many go to the trainer
   metric: auto  # nll, and auroc for options that shape only a score
+active:  # learning from few labels, which the model picks itself; always beside random picks
+  budget: null  # the number of labels to end with
+  step: 10  # picked in each round
+  start: 20  # random ones, and at least two of each class
+  score: null  # the highest are picked; null is the method's OOD score, and random is a choice
 margins:  # a row is tied with the best if its gap is shown to be smaller than this
   accuracy: 0.005
   nll: 0.01

@@ -23,6 +23,8 @@ encoding: auto
 sheet: null  # of a workbook; null is the first that has the label column
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 holdout: []  # classes that serve as OOD
+holdout_column: null  # its top tenth, or its rarest common category, serves as OOD
+faults: false  # two more OOD sets: the test rows with a wrong unit, and with their columns shuffled
 time: auto  # test on the latest rows of this column; auto finds a date that the data move with
 time_as_input: true  # with its hour, weekday and month; a later time counts as the last in training
 test_groups: []  # test on these values of the group column

@@ -10,13 +10,15 @@ import pandas as pd
 
 from uqbench.api.arguments import as_user_errors, checked, folder_of
 from uqbench.api.given_data import data_overrides
+from uqbench.config import SUITE_RESULTS
 from uqbench.config.build import build
 from uqbench.pipeline.exchange import choose_data, choose_scored, store_predictions
 from uqbench.reporting.gate.verdict import Verdict, compare_paths
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render import folder as rendering
-from uqbench.reporting.render.latex import Layout
+from uqbench.reporting.render.paper_table import Layout
 from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
+from uqbench.reporting.results import read_results
 from uqbench.results.exchange.splits import write_splits
 from uqbench.results.store import Store
 from uqbench.system.terminal import warn
@@ -77,13 +79,15 @@ class Report:
             written.boards,
         )
 
+        self._rankings = written.rankings
+
     def leaderboard(self) -> pd.DataFrame:
         """With the columns of leaderboard.csv."""
         header, rows = as_values(self._boards)
         return pd.DataFrame(rows, columns=header)
 
     def __repr__(self) -> str:
-        return as_markdown(self._boards).rstrip()
+        return as_markdown(self._boards, self._rankings).rstrip()
 
     def _repr_html_(self) -> str:
         return as_html_tables(self._boards)
@@ -96,12 +100,14 @@ def report(
     margins: Mapping[str, float] | None = None,
     columns: Sequence[str] = (),
     spread: Literal["interval", "sd"] = "interval",
+    published: bool = False,
 ) -> Report:
     """Rank the runs in an output folder, and write its report/ folder."""
     store, given = Store(Path(output_dir).expanduser()), margins or {}
     with as_user_errors():
+        earlier = read_results(SUITE_RESULTS) if published else []
         options = build(Margins, given, "margins"), Layout(tuple(columns), spread), list(given)
-        return Report(rendering.write_report(store, baseline, *options))
+        return Report(rendering.write_report(store, baseline, *options, earlier))
 
 
 class Comparison:

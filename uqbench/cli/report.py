@@ -3,11 +3,13 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from uqbench.config import SUITE_RESULTS
 from uqbench.config.build import build
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render.folder import Report, write_report
-from uqbench.reporting.render.latex import Layout
+from uqbench.reporting.render.paper_table import Layout
 from uqbench.reporting.render.terminal import show_boards
+from uqbench.reporting.results import read_results
 from uqbench.results.store import Store
 from uqbench.system.terminal import say, warn
 
@@ -37,7 +39,7 @@ def main(arguments: list[str]) -> int:
         "--columns",
         default="",
         metavar="A,B",
-        help="the columns of table.tex (default: accuracy,nll,ece,auroc; "
+        help="the metrics of table.tex, such as fpr95 (default: accuracy,nll,ece,auroc; "
         "rmse,nll,crps for a target)",
     )
     parser.add_argument(
@@ -46,17 +48,23 @@ def main(arguments: list[str]) -> int:
         default="interval",
         help="what table.tex gives beside a mean: its 95%% interval, or the standard deviation",
     )
+    parser.add_argument(
+        "--published",
+        action="store_true",
+        help="rank your runs on a built-in suite among the results that uqbench comes with",
+    )
     args = parser.parse_args(arguments)
+    earlier = read_results(SUITE_RESULTS) if args.published else []
     given = dict(word.partition("=")[::2] for word in args.margin)
     margins = build(Margins, given, "margins")
     layout = Layout(tuple(filter(None, args.columns.split(","))), args.spread)
     store = Store(Path(args.output_dir).expanduser())
-    show_report(write_report(store, args.baseline, margins, layout, list(given)))
+    show_report(write_report(store, args.baseline, margins, layout, list(given), earlier))
     return 0
 
 
 def show_report(report: Report) -> None:
     for message in report.reading.problems:
         warn(message)
-    show_boards(report.boards)
+    show_boards(report.boards, report.rankings)
     say(f"\nReport: {report.page}")

@@ -15,6 +15,7 @@ __getattr__ = lazy_exports(
     MNIST="builtin.mnist",
     NoisyMoons="builtin.moons",
     Predictions="user.predictions",
+    PublicTable="builtin.public_table",
     Segment="builtin.segment",
     Sine="builtin.sine",
     Table="user.table",

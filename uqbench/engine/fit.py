@@ -1,7 +1,7 @@
 """Fit a method to data, and predict with it: what a run, a trial, a fold and a test all do."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,9 @@ def fit(
     """Nothing is written but the cache. A skewed target is learned on each of its scales."""
     fitted, split = _fit(method, data, trainer, seed, on_epoch), data.data.to_choose_by
     for scale in data.data.scales[1:] if split else ():
-        rival = _fit(method, data.on_scale(scale), trainer, seed, on_epoch)
+        rival = _fit(
+            method, data.with_data(replace(data.data, scales=(scale,))), trainer, seed, on_epoch
+        )
         gains = fitted.crps_on(split) - rival.crps_on(split)
         stages, seconds = (
             fitted.log.stages + rival.log.stages,

@@ -69,12 +69,11 @@ class PreparedData:
         vars(fewer).pop("seen", None)
         return fewer
 
-    def on_scale(self, scale: str) -> "PreparedData":
-        """With the same stem, and the target as networks would see it on this scale."""
-        other = copy.copy(self)
-        other.data = replace(self.data, scales=(scale,))
-        other.task = replace(self.task, target=(target := other.data.task.target))
-        other.scaling = Scaling(self.data.preprocessing, self.device, target)
+    def with_data(self, data: Data) -> "PreparedData":
+        """With the same stem, and the task that these rows and this scale give."""
+        other, target = copy.copy(self), data.task.target
+        other.data, other.task = data, task_behind(self.stem, data.task)
+        other.scaling = Scaling(data.preprocessing, self.device, target)
         other.unscaled = Scaling(Preprocessing(), self.device, target)
         vars(other).pop("seen", None)
         return other

@@ -71,8 +71,9 @@ class _Chart:
         if len(xs) > 1:
             parts.append(self._line(xs, ys, "curve", style.dashes))
         if series.interval is not None:
-            across, up = (series.interval, ys) if layout == "rows" else (xs, series.interval)
-            parts.append(self._line(across, up, "interval"))
+            for k, ends in enumerate(np.reshape(series.interval, (2, -1)).T):
+                across, up = (ends, ys[k]) if layout == "rows" else (xs[k], ends)
+                parts.append(self._line(across, up, "interval"))
         symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{style.shape}"
         if layout == "rows":
             beside, gap = series.note, 6

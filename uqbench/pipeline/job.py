@@ -20,6 +20,7 @@ from uqbench.core.posthoc import Calibrator, Part, Score
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
 from uqbench.engine import devices
+from uqbench.engine.active import Active
 from uqbench.engine.cache import Cache
 from uqbench.engine.fit import check
 from uqbench.engine.prepared import PreparedData
@@ -109,6 +110,7 @@ class Job(ModelOptions):
     workers: Literal["auto"] | Few = "auto"
     examples: bool | Literal["auto"] = "auto"
     tune: Tuning = field(default_factory=Tuning)
+    active: Active = field(default_factory=Active)
     margins: Margins = field(default_factory=Margins)
     published: Published = field(default_factory=Published)
     request: Request = field(default_factory=Request, compare=False, repr=False)
@@ -127,7 +129,12 @@ class Job(ModelOptions):
         if not self.method.trains_network:
             groups = groups[:3] if self.backbone.has_stem else ["method", "dataset"]
         groups += [part.group for part in self.parts] + ["tune"] * bool(self.tune.trials)
-        return {group: getattr(self, group).identity() for group in groups}
+        picking = {"active": self.picking.identity()} if self.active.budget else {}
+        return {group: getattr(self, group).identity() for group in groups} | picking
+
+    @property
+    def picking(self) -> Active:
+        return replace(self.active, score=self.active.score or self.declared.ood_score)
 
     @property
     def fold(self) -> int | None:
@@ -187,7 +194,8 @@ class Job(ModelOptions):
             has_both = len(data.splits["val"]) and len(data.splits.get("cal", ()))
             has_both = has_both and "cal" not in data.out_of_fold
             self.metrics.require_fit(data.task, bool(has_both or self.dataset.inner_fold))
-            check(self.composed, prepared, self.trainer)
+            first = self.active.first_data(prepared, self.seed) if self.active.budget else prepared
+            check(self.composed, first, self.trainer)
             yield prepared
 
     @cached_property
@@ -219,6 +227,8 @@ def job_of(request: Request) -> Job:
         raise
     if job.score and not request.in_sweep and "method.ood_score" in request.keys:
         raise no_effect("method.ood_score", f"score={job.score.name} takes its place")
+    if not job.active.budget and job.active != Active():
+        raise no_effect("active", "active.budget is not set")
     if (scores := job.composed.score_names()) and job.declared.error_score not in (
         *scores,
         *get_args(Literal[ProbabilityScore, SpreadScore]),

@@ -3,17 +3,21 @@
 import copy
 import secrets
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from uqbench.config.composer import Composer, Launcher
+from uqbench.config.implied import IMPLYING
+from uqbench.config.suites import as_override, read_suite
 from uqbench.config.user_code import code_folders
 from uqbench.core.options import MOST_FOLDS
+from uqbench.system.errors import UserError
 
 _PLACEMENT = ("output_dir=", "force=", "workers=", "wandb.", "hydra.", "hydra/", "+hydra.")
 
@@ -62,9 +66,14 @@ class Request:
     def overridden(self, *words: str) -> "Request":
         """As if its command had these overrides, whose values are numbers, words or lists."""
         values = {key_of(word): yaml.safe_load(word.partition("=")[2]) for word in words}
-        own = [word for word in self.overrides if key_of(word) not in values] + list(words)
+        return self.having(values).with_words(words)
+
+    def with_words(self, words: Sequence[str]) -> "Request":
+        """With these overrides in its command. Its config stays."""
+        keys = set(map(key_of, words))
+        own = [word for word in self.overrides if key_of(word) not in keys] + list(words)
         flags = shlex.split(self.command)[: -len(self.overrides) or None]
-        return replace(self.having(values), overrides=own, command=shlex.join(flags + own))
+        return replace(self, overrides=own, command=shlex.join(flags + own))
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,12 @@ def make_plan(
 ) -> Plan:
     """With `sweeps=None`, it is a sweep only if a preset says so. `flags` go into each command."""
     objects = objects or Objects()
+    if suites := [word.removeprefix("suite=") for word in overrides if word.startswith("suite=")]:
+        rest = [word for word in overrides if not word.startswith("suite=")]
+        places: Any = {"config_dir": config_dir, "config_path": config_path, "objects": objects}
+        plan = partial(make_plan, sweeps=True, config_name=config_name, flags=flags, **places)
+        entries = [each for name in suites[-1].split(",") for each in read_suite(name, config_dir)]
+        return _of_suite(entries, rest, plan)
     composer = Composer(config_dir, config_path, config_name, objects.config_dir)
     master = composer.master(overrides)
     is_preset = composer.is_sweep_preset(master)
@@ -107,11 +122,43 @@ def make_plan(
         requests.append(
             replace(request, departures=composer.departures(own), is_optional=by_pattern)
         )
-    by_fold = _by_fold(requests)
+    by_fold = _beside_random_picks(_by_fold(requests))
     if len(by_fold) > len(requests):
         by_fold = [replace(request, in_sweep=True) for request in by_fold]
     launcher = composer.launcher(master) if by_fold[0].in_sweep else None
     return Plan(by_fold, launcher, "hydra/launcher" in map(key_of, overrides))
+
+
+def _of_suite(
+    entries: Sequence[dict[str, Any]], overrides: Sequence[str], plan: Callable[[list[str]], Plan]
+) -> Plan:
+    """Composing is slow, so data sets that differ only in plain options share that work."""
+    given, plans, requests = set(map(key_of, overrides)), dict[str, Plan](), list[Request]()
+    if clashing := given & {"dataset", "dataset.path", "dataset.name", "dataset.file"}:
+        raise UserError(f"A suite names its own data sets. Leave out {min(clashing)}.")
+    for entry in entries:
+        options = {k: v for k, v in entry.items() if k != "dataset" and f"dataset.{k}" not in given}
+        words = [as_override(key, value) for key, value in options.items()]
+        shaping = [w for w in words if w.startswith((*IMPLYING, "dataset.folds="))]
+        kind = repr([entry["dataset"], [w if "folds" in w else key_of(w) for w in shaping]])
+        if kind not in plans:
+            usual = ["figures=false"] * ("figures" not in given)  # the report draws its own
+            plans[kind] = plan([f"dataset={entry['dataset']}", *shaping, *overrides, *usual])
+        values = {f"dataset.{key}": value for key, value in options.items()}
+        for request in plans[kind].requests:
+            request = request.having(values).with_words(words)
+            invocation = requests[0].invocation if requests else request.invocation
+            requests.append(replace(request, invocation=invocation, is_optional=True))
+    is_reported = "report" not in given
+    requests = [each.having({"report": True}) if is_reported else each for each in requests]
+    return replace(next(iter(plans.values())), requests=requests)
+
+
+def _beside_random_picks(requests: Sequence[Request]) -> list[Request]:
+    """Active learning shows nothing without them."""
+    active = [each for each in requests if (each.config.get("active") or {}).get("budget")]
+    picking = [each for each in active if each.config["active"].get("score") != "random"]
+    return [*requests, *(each.overridden("active.score=random") for each in picking)]
 
 
 def key_of(override: str) -> str:

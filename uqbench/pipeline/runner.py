@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import chain
 
@@ -19,23 +20,27 @@ from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import Suspect, diagnose, diagnose_scores
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import headline, score_run, thresholds
+from uqbench.metrics.suites import suite_of
 from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Fitting, Scored
 from uqbench.results.scored import write_scored
 from uqbench.system.errors import UserError
-from uqbench.system.fingerprint import derive_seed
+from uqbench.system.fingerprint import derive_seed, digest
 
 
 def run(
     job: Job, prepared: PreparedData, folder: RunFolder, on_epoch: Callable[[Epoch], None]
 ) -> tuple[Scored, Fitting]:
     """Fill `folder`, and return what run.json says of the result."""
-    fitted = fit(job.composed, prepared, job.trainer, job.fitting_seed, on_epoch)
+    if job.active.budget:
+        fitted = _learn_actively(job, prepared, folder)
+    else:
+        fitted = fit(job.composed, prepared, job.trainer, job.fitting_seed, on_epoch)
     data, model, log, declared = prepared.data, fitted.model, fitted.log, job.declared
     latency_ms = model.latency_ms(data.splits[job.evaluate].inputs)  # of the method alone
     if not (model.unfamiliarity or job.dataset.inner_fold):  # whose model is only ever compared
-        model.unfamiliarity = prepared.unfamiliarity()
+        model.unfamiliarity = fitted.data.unfamiliarity()
     predictions = _predictions(job, fitted)
     doubts = _diagnosis(job, fitted, predictions)
     columns = job.dataset.variables(data, job.evaluate)
@@ -69,6 +74,22 @@ def run(
             **{package: version(package) for package in ("uqbench", "torch", "numpy")},
         },
     )
+
+
+def _learn_actively(job: Job, pool: PreparedData, folder: RunFolder) -> Fitted:
+    def fit_to(labelled: PreparedData) -> Fitted:
+        return fit(job.composed, labelled, job.trainer, job.fitting_seed)
+
+    def measure(fitted: Fitted) -> dict[str, float]:
+        (outputs,) = fitted.predict([(job.evaluate, pool.data.splits[job.evaluate])]).values()
+        return suite_of(outputs).quality(outputs, job.scoring)
+
+    # Without the budget, so that a larger one goes on from a smaller.
+    options = job.options | {"active": replace(job.picking, budget=None).identity()}
+    key = digest(options, job.fitting_seed, job.fingerprints().model_dump())
+    fitted, rounds = job.picking.learn(pool, job.seed, fit_to, measure, key)
+    folder.write_rounds(rounds)
+    return fitted
 
 
 def evaluate(job: Job) -> dict[str, float]:

@@ -32,7 +32,7 @@ def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
     folder = job.store.folder(job.key)
     if job.force or (record := folder.finished_record()) is None or folder.damaged_files(record):
         return False
-    if record.format < FORMAT:  # its model has more to gain, mostly from the cache
+    if record.format < FORMAT or job.active.budget:  # its model or its rounds have more to gain
         return False
     groups = {name.partition(".")[0] for name in _changed_settings(job, folder)}
     return groups == {"metrics"} and not changed_inputs(job, now, record)

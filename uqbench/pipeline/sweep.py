@@ -81,7 +81,7 @@ def run_jobs(
     tasks = {place: (execute, job) for place, job in enumerate(jobs) if place not in outcomes}
     if (resources := executor.resources).places > 1 and until is None:
         left = [job for _, job in tasks.values()]
-        divisible = [job for job in left if job.method.independent_fits()]
+        divisible = [job for job in left if job.method.independent_fits() and not job.active.budget]
         executor.prefetch([j] for j in divisible if resources.holds_up(j, left) and will_train(j))
 
     def deadline() -> float | None:

@@ -24,6 +24,7 @@ from uqbench.reporting.statistics import ALPHA, Difference, Estimate, Prior, Sam
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words
 
+MANY_BOARDS = 12  # beyond them, the rankings over data sets take the place of most details
 LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
 Verdict = Literal["better", "worse", "unclear", "untested"]

@@ -19,7 +19,7 @@ from uqbench.system.wording import counted
 T = TypeVar("T")
 RunsBySplit = dict[str, list[Run]]  # one configuration's seeds, by the content of their split
 _CONFIDENCES = ("entropy", "one_minus_max_prob", "spread")
-_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.")
+_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.", "active.")
 _SEED = re.compile(r" seed=\d+(?= |$)")
 _FOLD = re.compile(r" \+*dataset\.fold=\d+(?= |$)")
 
@@ -123,7 +123,9 @@ class Group:
 def group_runs(runs: Iterable[Run]) -> list[Group]:
     """A leaderboard for each set of splits that a row ran on, with all rows that ran on them."""
     groups = []
-    for namesakes in grouped(runs, lambda run: (run.record.dataset, run.record.evaluate)):
+    for namesakes in grouped(
+        runs, lambda run: (run.record.dataset, run.record.evaluate, run.budget)
+    ):
         rows = [row for alike in grouped(namesakes, _row_key) for row in _rows(alike)]
         layouts = [alike[0] for alike in grouped(rows, sorted)]
         names = variants([[runs[0] for runs in layout.values()] for layout in layouts])
@@ -181,6 +183,7 @@ def _group(rows: list[list[list[Run]]], variant: str, namesakes: list[Run]) -> G
     parts = [record.dataset, *([f"{backbones.pop()} backbone"] if len(backbones) == 1 else [])]
     if (count := len(rows[0])) > 1:
         parts.append(counted(count, "fold" if first.folds else "split"))
+    parts += [f"active learning up to {first.budget:,} labels"] if first.budget else []
     title = ", ".join(parts + ["tuned"] * all(entry.first.trials for entry in entries))
     if variant:
         title += f" ({variant})"

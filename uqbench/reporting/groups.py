@@ -24,7 +24,7 @@ def group_table(stored: Mapping[str, Any]) -> TextTable | None:
         [
             abridged(f"{group['column']}: {group['group']}"),
             f"{group['examples']:,}",
-            *(_with_interval(*group["metrics"][name]) for name in names),
+            *(with_interval(*group["metrics"][name]) for name in names),
         ]
         for group in groups
     ]
@@ -44,7 +44,7 @@ def about_weakest(stored: Mapping[str, Any], if_unconfirmed: bool = True) -> Ite
     )
 
 
-def _with_interval(mean: float, low: float, high: float) -> str:
+def with_interval(mean: float, low: float, high: float) -> str:
     """With three digits of the upper end."""
     decimals = max(2 - math.floor(math.log10(high)), 0) if 0 < high < math.inf else 0
     return f"{mean:,.{decimals}f} ({low:,.{decimals}f} to {high:,.{decimals}f})"

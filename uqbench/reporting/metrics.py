@@ -1,7 +1,7 @@
 """The columns of a leaderboard, and what each means."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class Metric(NamedTuple):
             return float(n_classes)
         return 2.0 if self.name == BRIER.name else math.inf
 
-    def loss(self, value: float) -> float:
+    def loss(self, value: Any) -> Any:
         """The value, turned so that smaller is better."""
         return -value if self.larger_is_better else value
 
@@ -192,6 +192,18 @@ def about_classes(name: str) -> Metric | None:
         about = f"The share of the answers {label} that are right."
         return _share(name, f"Precision {label}", about, CLASSES)
     return _share(name, *_ABOUT_CLASSES[name], CLASSES) if name in _ABOUT_CLASSES else None
+
+
+def any_metric(name: str, known: Iterable[Metric] = ()) -> Metric:
+    """For a table of stored figures, which may have no column on a leaderboard."""
+    if found := next((metric for metric in known if metric.name == name), about_classes(name)):
+        return found
+    kind, _, rest = name.partition("_")
+    if kind in ("auroc", "aupr", "fpr95"):
+        title = f"{kind.upper()} {rest}".strip()
+        return Metric(name, title, "", DETECTION, kind != "fpr95", is_fraction=True)
+    is_gain = any(word in name for word in ("accuracy", "coverage", "spearman", "kept_share"))
+    return Metric(name, name.replace("_", " "), "", larger_is_better=is_gain, has_unit=True)
 
 
 def auroc_on(ood_split: str) -> Metric:

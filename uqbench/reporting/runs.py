@@ -1,6 +1,7 @@
 """Stored runs, with each test example's part in their metrics."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +34,7 @@ from uqbench.results.record import Finished, RunKey
 from uqbench.results.survey import Survey, survey
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
+from uqbench.system.fingerprint import digest, digest_array
 
 _SPLITTING = ("dataset.split_seed", "dataset.fold", "dataset.inner_fold")
 
@@ -58,6 +60,7 @@ class Run:
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     plotted: Plotted | None = None
     lineup: Lineup = OF_CLASSES
+    examples: str = ""  # the same for runs that are scored on the same ids and labels
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -103,6 +106,26 @@ class Run:
     @property
     def networks(self) -> frozenset[str]:
         return frozenset(stage.key for stage in self.record.stages)
+
+    @cached_property
+    def stored(self) -> dict[str, float]:
+        """Every metric by name. One of detection is the mean over the OOD sets, or has a set's."""
+        found, record = defaultdict(list), self.record
+        for split, score, metric, value in self.folder.metrics():
+            metric = "fpr95" if metric == "fpr95_id_positive" else metric
+            if split == record.evaluate and score in ("", record.score_for_errors):
+                found[metric].append(value)
+            elif score == record.ood_score and Role.of(split) in (Role.OOD, Role.GROUP):
+                names = [f"{metric}_{title_of(split)}", *[metric] * (Role.of(split) is Role.OOD)]
+                for name in names if metric != "mean" else ():
+                    found[name].append(value)
+        costs = {m.name: measure.value for m, measure in self.measures.items() if m.is_cost}
+        return {name: float(np.mean(values)) for name, values in found.items()} | costs
+
+    @property
+    def budget(self) -> int | None:
+        """Of labels, in active learning."""
+        return self.options.get("active.budget")
 
     @property
     def is_fitted_elsewhere(self) -> bool:
@@ -179,7 +202,10 @@ def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> 
     error_scores, reliability = known.scores[declared.error_score], suite_of(known).reliability
     plotted = Plotted(known.confidence, known.losses, error_scores, scores, reliability)
     ids = {name: split.ids for name, split in sets.items()}
-    return Run(folder, record, settings.bins, measures, ids, groups, plotted, measuring.LINEUP)
+    examples = digest(digest_array(known.ids), digest_array(known.labels))[:8]
+    return Run(
+        folder, record, settings.bins, measures, ids, groups, plotted, measuring.LINEUP, examples
+    )
 
 
 def _flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

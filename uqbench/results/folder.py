@@ -133,6 +133,13 @@ class RunFolder:
             for row in self._read_csv("history.csv")
         ]
 
+    def write_rounds(self, rounds: Sequence[Mapping[str, float]]) -> None:
+        self._write_csv("active.csv", list(rounds[0]), (list(row.values()) for row in rounds))
+
+    def rounds(self) -> list[dict[str, float]]:
+        """Of active learning."""
+        return [{k: float(text) for k, text in row.items()} for row in self._read_csv("active.csv")]
+
     def write_predictions(self, split: str, predictions: Outputs) -> None:
         (self.path / "predictions").mkdir(exist_ok=True)
         np.savez(self._predictions_file(split), **stored_arrays(predictions))

@@ -187,6 +187,8 @@ def require_one_decision(jobs: Sequence[Job], goal: Goal, unseen: Job) -> None:
             "choose cross-validates by itself, and keeps one test split for the end. Leave out "
             "dataset.folds and evaluate."
         )
+    if job.active.budget:
+        raise UserError("choose learns from all labels. For active.budget, use uqbench -m.")
     for name in ("dataset", "seed", "output_dir", "metrics"):
         if any(getattr(other, name) != getattr(job, name) for other in jobs):
             raise UserError(f"choose makes one decision, so it takes one {name}, not a sweep.")

@@ -22,6 +22,10 @@ _CHECKSUMS = {
     "yacht": "00dfecc0fc01ddd4c90b558a3ac11b246df8ebcfea130724223475a9a67f0ea1",
     "power-plant": "daebd20c408dfc5c4979604f240e891be162c3a5d00d662380aa669044a1fb31",
 }
+FILES = {
+    name: Published(f"{name}.txt", f"{_HOME}/{name}/data/data.txt", checksum)
+    for name, checksum in _CHECKSUMS.items()
+}
 _TRAINED_SHARE = 0.9
 
 
@@ -39,9 +43,7 @@ class UCI(Source):
     download: bool
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        source = Published(
-            f"{self.file}.txt", f"{_HOME}/{self.file}/data/data.txt", _CHECKSUMS[self.file]
-        )
+        source = FILES[self.file]
         table, random = np.loadtxt(source.file(data_dir, self.download)), np.random.RandomState(1)
         if len(self.columns) != table.shape[1] - 1 or self.target in self.columns:
             raise UserError(

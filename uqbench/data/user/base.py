@@ -32,6 +32,7 @@ class Catalogue:
     given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
     groups: np.ndarray | None = None
     times: Times | None = None
+    is_held_out: np.ndarray | None = None  # as OOD, whatever their class
     has_test_file: bool = False  # then no example here is tested on
     split_by: str = ""  # in words, unless at random
 
@@ -99,6 +100,12 @@ class UserData(Source, Foldable):
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Each split, with ids in place of its inputs, and the classes that are trained on."""
         known, names, ood = self._known(catalogue, evaluate)
+        if catalogue.is_held_out is not None:
+            is_held = catalogue.is_held_out[known.ids]
+            known, held = known.take(~is_held), known.ids[is_held]
+            # As of held-out classes, a quarter serves evaluate=val, and only the rest is tested on.
+            held = held[(np.arange(len(held)) % 4 == 0) == (evaluate == "val")]
+            ood[Role.OOD.named("range")] = replace(Split.unlabelled(held), ids=held)
         splits = {}
         for name, given in catalogue.given.items():
             is_given = np.isin(known.ids, given)

@@ -22,6 +22,7 @@ from uqbench.data.user.table_columns import (
     holds_sentences,
 )
 from uqbench.data.user.table_groups import groups_of
+from uqbench.data.user.table_ood import with_faults
 from uqbench.data.user.table_parsing import TableFile
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
@@ -94,6 +95,9 @@ class Table(TableFile):
             cells = Cells(further, self._place_of_answer(further), self.missing)
             splits[name], about = read_labelled(cells, self.keep_case, data, held_out)
             remarks += about
+        if self.faults and images is None and len(splits.get(evaluate, ())):
+            data = with_faults(replace(data, splits=splits), layout, splits[evaluate])
+            splits = data.splits
         if sheet.width:
             remarks.insert(0, f"{sheet.source} has no header, so its columns are counted from 0.")
         notes = (*data.notes, *sheet.notes, *column_lines(sheet.names, roles), *remarks)

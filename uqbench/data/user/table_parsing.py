@@ -16,6 +16,7 @@ from uqbench.data.user.table_columns import (
     ColumnRules,
 )
 from uqbench.data.user.table_labels import Labels, classes_of, targets_of
+from uqbench.data.user.table_ood import held_out_rows
 from uqbench.data.user.table_spellings import kept_apart
 from uqbench.data.user.table_structure import find_structure
 from uqbench.runtime.cells import Cells
@@ -48,7 +49,7 @@ class Parsed(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TableFile(UserData, ColumnRules):
-    unhashed = (*UserData.unhashed, "test_path", "shifted")
+    unhashed = (*UserData.unhashed, "test_path", "shifted", "faults")
 
     label: str | None
     target: str | None = None
@@ -63,6 +64,8 @@ class TableFile(UserData, ColumnRules):
     test_path: str | None = None
     time: str | None = None
     time_as_input: bool = False
+    holdout_column: str | None = None
+    faults: bool = False
     test_groups: tuple[str, ...] = ()
     shifted: dict[str, str] = field(default_factory=dict)
 
@@ -85,6 +88,8 @@ class TableFile(UserData, ColumnRules):
                 "A split in time cannot also keep groups whole. Leave out dataset.time or "
                 "dataset.group."
             )
+        if self.faults and (self.text or self.images):
+            raise UserError("dataset.faults is for columns of numbers and categories alone.")
         if len({name.lower() for name in self.shifted}) < len(self.shifted):
             raise UserError("The names in dataset.shifted must differ in more than their case.")
 
@@ -133,6 +138,11 @@ class TableFile(UserData, ColumnRules):
             if apart := kept_apart(labels, rows, evidence, _CLEAR_DIFFERENCE):
                 answers = classes_of(all_labels, self.keep_case, apart)
         catalogue, remarks = self._catalogue(sheet, answers, columns, roles)
+        if self.holdout_column is not None:
+            place = sheet.find(self.holdout_column, "dataset.holdout_column names")
+            if not (found := [column for column in columns if column.cells.place == place]):
+                raise UserError(f"dataset.holdout_column={self.holdout_column} is no input.")
+            catalogue = replace(catalogue, is_held_out=held_out_rows(found[0]))
         return Parsed(sheet, row_numbers, answers, columns, roles, catalogue, remarks)
 
     def _places(self, sheet: Sheet) -> dict[str, int]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from uqbench.core.roles import title_of
 from uqbench.figures.plots import Axis, Plot, Series
+from uqbench.reporting.active import Curve, reach_of
 from uqbench.reporting.board import Board
 from uqbench.reporting.curves import COVERAGES, FALSE_ALARMS, Curves
 from uqbench.reporting.decisions import Decision, decisions
@@ -38,6 +39,11 @@ class Comparisons:
     looks: Mapping[Entry, Look]
 
     def __iter__(self) -> Iterator[Comparison]:
+        yield Comparison(
+            "Active learning",
+            "Means over the seeds, as each row picks more labels. Bars are 95% intervals.",
+            list(self._rounds()) if self.board.first.budget else [],
+        )
         yield Comparison(
             "Gaps to the best",
             "How much worse than the best each row is, with a 95% interval. A short line inside "
@@ -70,6 +76,22 @@ class Comparisons:
             "grow, but a method that knows it keeps its calibration error low.",
             list(self._shift()),
         )
+
+    def _rounds(self) -> Iterator[Plot]:
+        for metric in (self.board.lineup.plain, self.board.lineup.main):
+            series = []
+            for entry in self._drawn(metric):
+                labels, values = Curve.of(entry, metric)
+                mean, reach = values.mean(axis=0), reach_of(values)
+                series.append(
+                    self._series(entry, labels, mean, interval=[mean - reach, mean + reach])
+                )
+            x, y = (
+                Axis.around("labels", labels),
+                Axis.around(metric.title, np.concatenate([row.y for row in series])),
+            )
+            caption = f"{metric.title} ({metric.direction}) against the number of labels"
+            yield Plot(f"active-{metric.name}", caption, "ends", x, y, series)
 
     def _gaps(self, decision: Decision) -> Plot:
         metric, margin = decision.metric, self.board.margin(decision.metric)

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from uqbench.figures.paper import FORMATS, save_plot
 from uqbench.figures.plots import Plot
-from uqbench.reporting.board import Board, build_boards
+from uqbench.reporting.board import MANY_BOARDS, Board, build_boards
 from uqbench.reporting.metrics import Margins
-from uqbench.reporting.overall import overall_rankings
-from uqbench.reporting.render.latex import Layout, as_compact_latex, as_latex
+from uqbench.reporting.overall import Overall, overall_rankings
+from uqbench.reporting.render.latex import as_latex
+from uqbench.reporting.render.overall import plots_of
 from uqbench.reporting.render.page import Section, as_html
+from uqbench.reporting.render.paper_table import Layout, as_paper_table
 from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
+from uqbench.reporting.results import Result, results_of
 from uqbench.reporting.runs import Run, read_runs
 from uqbench.results.choice import read_choice
 from uqbench.results.derived import Checksums, write_locked
@@ -26,6 +29,7 @@ class Report(NamedTuple):
     page: Path
     boards: list[Board]
     reading: Survey[Run]
+    rankings: list[Overall]
 
 
 def write_report(
@@ -34,8 +38,12 @@ def write_report(
     margins: Margins | None = None,
     layout: Layout | None = None,
     named_margins: Sequence[str] = (),
+    earlier: Sequence[Result] = (),
 ) -> Report:
-    """Of all runs in the output folder. Each of `named_margins` must apply to a column."""
+    """Of all runs in the output folder. Each of `named_margins` must apply to a column.
+
+    The `earlier` results join the rankings over data sets.
+    """
     reading = read_runs(store.folders())
     if not reading.runs:
         advice = (
@@ -46,19 +54,29 @@ def write_report(
     store.require_own_report()
     boards = build_boards(reading.runs, baseline, margins)
     _require_used(named_margins, boards)
-    rankings, folder = list(overall_rankings(boards)), store.root / "report"
-    sections = [Section(number, board, reading.damaged) for number, board in enumerate(boards, 1)]
+    results, folder = results_of(boards, earlier), store.root / "report"
+    if earlier and all(result.cells for result in results):
+        raise UserError(
+            "No earlier result was tested on the same examples as these runs. Run them with "
+            "suite=tables, tables_regression or tables_small, and leave the data's options alone."
+        )
+    rankings = list(overall_rankings(results, boards[0].margins, baseline))
+    is_brief = len(boards) > MANY_BOARDS
+    sections = [Section(k, board, reading.damaged, is_brief) for k, board in enumerate(boards, 1)]
     texts = {
         "leaderboard.csv": csv_text(*as_values(boards)),
-        "leaderboard.md": as_markdown(boards),
+        "leaderboard.md": as_markdown(boards, rankings),
         "leaderboard.tex": as_latex(boards),
-        "table.tex": as_compact_latex(boards, layout or Layout()),
+        "table.tex": as_paper_table(boards, results, layout or Layout(), baseline),
         "overall.csv": overall_as_csv(rankings),
         "index.html": as_html(sections, rankings, reading, read_choice(store)),
     }
     with store.lock("report"):
-        _write(folder, texts, _figures(sections, folder / "figures"))
-    return Report(folder / "index.html", boards, reading)
+        overall = [
+            (plot, folder / "figures" / "board-all") for r in rankings for plot in plots_of(r)
+        ]
+        _write(folder, texts, overall + _figures(sections, folder / "figures"))
+    return Report(folder / "index.html", boards, reading, rankings)
 
 
 def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:

@@ -3,17 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.departures import DAGGER, footnotes
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.metrics import MEAN_AUROC, Metric
-from uqbench.system.errors import UserError
+from uqbench.reporting.metrics import Metric
 
 _COLUMNS, _ROWS = 5, 30  # what fits on a page
-_ANY_AUROC = MEAN_AUROC._replace(name="auroc", title="OOD AUROC")  # whichever a leaderboard has
-_USUAL_COLUMNS = ("accuracy", "rmse", "nll", "crps", "ece", "auroc")
+_WAITING = 12
 _OPENING = r"""% Compile this file alone, or \input it in a document that loads booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\uqbenchbegin{}\def\uqbenchend{}
@@ -41,13 +38,6 @@ _SPECIAL = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
-class Layout(NamedTuple):
-    """Of the compact table."""
-
-    columns: tuple[str, ...] = ()  # as leaderboard.csv names them
-    spread: Literal["interval", "sd"] = "interval"
-
-
 def as_latex(boards: Sequence[Board]) -> str:
     tables = [
         _part(board, metrics[left : left + _COLUMNS], board.entries[top : top + _ROWS])
@@ -56,60 +46,32 @@ def as_latex(boards: Sequence[Board]) -> str:
         for left in range(0, len(metrics), _COLUMNS)
         for top in range(0, len(board.entries), _ROWS)
     ]
-    return "\n\n".join([_OPENING, *tables, "\\uqbenchend\n"])
+    return document(tables)
 
 
-def as_compact_latex(boards: Sequence[Board], layout: Layout) -> str:
-    """One table, with a block of rows for each leaderboard."""
-    columns = _columns(boards, layout.columns)
-    has_deviations = layout.spread == "sd"
-    spread = "standard deviations over seeds or folds" if has_deviations else r"95\% intervals"
-    caption = f"Means with {spread}. Bold: {LEADING}. Question mark: {UNSETTLED}."
-    caption += _about_departures([entry for board in boards for entry in board.entries])
-    lines = []
-    for board in boards:
-        title = rf"\emph{{{_escaped(board.title)}}} ({board.evidence})"
-        lines += [r"\midrule", rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{{title}}} \\"]
-        named = {_ANY_AUROC.name: board.detection} | {metric.name: metric for metric in board.cells}
-        for entry in board.entries:
-            cells = (
-                board.cells[found].get(entry) if (found := named.get(m.name)) else None
-                for m in columns
-            )
-            texts = (
-                _with_deviation(cell, entry) if has_deviations else _mean(cell) for cell in cells
-            )
-            lines.append(_line([_escaped(entry.heading), *texts]))
-    table = _table(caption, ["Method", *map(_heading, columns)], lines, is_tall=not has_deviations)
-    return "\n\n".join([_OPENING, table, "\\uqbenchend\n"])
-
-
-def _columns(boards: Sequence[Board], names: Sequence[str]) -> list[Metric]:
-    known = {metric.name: metric for board in boards for metric in board.cells}
-    if any(board.detection for board in boards):
-        known[_ANY_AUROC.name] = _ANY_AUROC
-    if unknown := [name for name in names if name not in known]:
-        raise UserError(f"There is no column {unknown[0]}. Choose from: {', '.join(known)}.")
-    return [known[name] for name in names or _USUAL_COLUMNS if name in known]
+def document(tables: Sequence[str]) -> str:
+    """LaTeX holds back only so many tables, so the pages are cleared between them."""
+    clearing = [f"{t}\n\\clearpage" if k % _WAITING == 0 else t for k, t in enumerate(tables, 1)]
+    return "\n\n".join([_OPENING, *clearing, "\\uqbenchend\n"])
 
 
 def _part(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) -> str:
-    caption = rf"{_escaped(board.title)}. Means with the bounds of 95\% intervals"
+    caption = rf"{escaped(board.title)}. Means with the bounds of 95\% intervals"
     if metrics[0].is_cost:
         caption += " over seeds."
     else:
         caption += f" over seeds and examples. Bold: {LEADING}."
         if any(cell.doubt for metric in metrics for cell in board.cells[metric].values()):
             caption += f" Question mark: {UNSETTLED}."
-    caption += _about_departures(entries)
+    caption += about_departures(entries)
     lines = [r"\midrule"]
     for entry in entries:
         cells = map(_mean, board.row(entry, metrics))
-        lines.append(_line([_escaped(entry.heading), str(len(entry.seeds)), *cells]))
-    return _table(caption, ["Method", "Seeds", *map(_heading, metrics)], lines, is_tall=True)
+        lines.append(line([escaped(entry.heading), str(len(entry.seeds)), *cells]))
+    return table(caption, ["Method", "Seeds", *map(heading, metrics)], lines, is_tall=True)
 
 
-def _table(caption: str, header: list[str], body: list[str], is_tall: bool) -> str:
+def table(caption: str, header: list[str], body: list[str], is_tall: bool) -> str:
     opening = [
         r"\begin{table}[htbp]",
         r"\centering\small" + r"\renewcommand{\arraystretch}{1.3}" * is_tall,
@@ -118,14 +80,14 @@ def _table(caption: str, header: list[str], body: list[str], is_tall: bool) -> s
         r"\toprule",
     ]
     closing = [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    return "\n".join([*opening, _line(header), *body, *closing])
+    return "\n".join([*opening, line(header), *body, *closing])
 
 
-def _line(cells: list[str]) -> str:
+def line(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _about_departures(entries: Sequence[Entry]) -> str:
+def about_departures(entries: Sequence[Entry]) -> str:
     """A label may recur with other departures, so each is then named with its data set."""
     distinct = {(entry.label, *entry.departures) for entry in entries if entry.departures}
     is_mixed = len({label for label, *_ in distinct}) < len(distinct)
@@ -134,25 +96,18 @@ def _about_departures(entries: Sequence[Entry]) -> str:
         for entry in entries
         if entry.departures
     }
-    return "".join(f" {_escaped(line)}" for line in footnotes(named))
+    return "".join(f" {escaped(note)}" for note in footnotes(named))
 
 
-def _heading(metric: Metric) -> str:
+def heading(metric: Metric) -> str:
     arrow = r" $\uparrow$" if metric.larger_is_better else r" $\downarrow$"
-    return _escaped(metric.title) + ("" if metric.target else arrow)
+    return escaped(metric.title) + ("" if metric.target else arrow)
 
 
 def _marked(cell: Cell | None) -> str:
     if cell is None:
         return "n/a"
     return (rf"\textbf{{{cell.text}}}" if cell.leads else cell.text) + cell.doubt
-
-
-def _with_deviation(cell: Cell | None, entry: Entry) -> str:
-    """Between the splits' means where there are several, and else between seeds."""
-    if cell is None or len(values := entry.sample(cell.metric).values) < 2:
-        return _marked(cell)
-    return rf"{_marked(cell)}\,$\pm$\,{cell.metric.text(values.std(ddof=1))}"
 
 
 def _mean(cell: Cell | None) -> str:
@@ -163,7 +118,7 @@ def _mean(cell: Cell | None) -> str:
     return rf"{text}$\,_{{{low}}}^{{{high}}}$"
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return "".join(map(_character, re.sub(r"\s+", " ", unicodedata.normalize("NFC", text))))
 
 

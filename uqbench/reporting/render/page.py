@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from uqbench.figures.style import house_style
 from uqbench.figures.svg import as_svg
 from uqbench.reporting import overall, published
+from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import Board
 from uqbench.reporting.curves import Curves, read_curves
 from uqbench.reporting.decisions import about_cost, decisions
@@ -19,6 +20,7 @@ from uqbench.reporting.groups import TextTable, about_weakest, group_table
 from uqbench.reporting.metrics import DETECTION, MAIN, Metric
 from uqbench.reporting.render.comparisons import Comparisons
 from uqbench.reporting.render.galleries import Gallery, Panel, panels_of
+from uqbench.reporting.render.overall import plots_of
 from uqbench.reporting.render.rows import looks
 from uqbench.reporting.render.tables import p_text
 from uqbench.reporting.runs import Run
@@ -36,17 +38,18 @@ _MOST_COLUMNS = 8  # of a table, which must fit a printed page
 class Section:
     """All that the page shows of one leaderboard."""
 
-    def __init__(self, number: int, board: Board, damaged: list[str]) -> None:
+    def __init__(self, number: int, board: Board, damaged: list[str], is_brief: bool) -> None:
         self.name, self.board, self.decisions = f"board-{number}", board, decisions(board)
         self.looks, self.curves = looks(board, self.name), dict[Entry, Curves]()
         self.groups: dict[Entry, tuple[TextTable | None, list[str]]] = {}
         self.galleries: dict[Gallery, dict[Entry, Panel]] = {}
-        for entry in board.entries[:_MOST_DRAWN]:
+        for entry in board.entries[: 0 if is_brief else _MOST_DRAWN]:
             try:
                 self._draw(entry)
             except Exception as error:  # a file that only figures need must not cost the tables
                 where = entry.first.folder.path.parent
                 damaged.append(f"No figures for {entry.label}: {damage(where, error)}")
+        self.rounds = rounds_table(board)
         comparisons = Comparisons(board, self.curves, self.looks) if self.curves else ()
         self.comparisons = [comparison for comparison in comparisons if comparison.plots]
         runs = [(entry.label, _shareable(run)) for entry in board.entries for run in entry.runs]
@@ -106,7 +109,9 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(p_text=p_text, as_svg=as_svg, about_cost=about_cost)
+    environment.globals.update(
+        p_text=p_text, as_svg=as_svg, about_cost=about_cost, plots_of=plots_of
+    )
     return environment.get_template("page.html")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 
 from uqbench.reporting import overall, published
+from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import decisions
 from uqbench.reporting.grouping import Entry
@@ -32,16 +33,21 @@ def as_values(boards: Sequence[Board]) -> tuple[list[str], list[list[Any]]]:
 
 def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
     rows = [
-        [ranking.goal, len(ranking.datasets), *place, "; ".join(departures)]
-        for ranking in rankings
-        for *place, departures in ranking.places
+        [
+            each.goal,
+            len(each.datasets),
+            *(x if type(x) is not list else "; ".join(x) for x in place),
+            each.metric.name,
+        ]
+        for each in rankings
+        for place in each.places
     ]
-    return csv_text(["goal", "datasets", *overall.Place._fields], rows)
+    return csv_text(["goal", "datasets", *overall.Place._fields, "metric"], rows)
 
 
-def as_markdown(boards: Sequence[Board]) -> str:
+def as_markdown(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> str:
     blocks = [block for board in boards for block in _markdown(board)]
-    for ranking in overall.overall_rankings(boards):
+    for ranking in overall.rankings_of(boards) if rankings is None else rankings:
         blocks += [f"## Overall: {ranking.title}", *_text_table(ranking.table), overall.ABOUT]
     return "\n\n".join(blocks) + "\n"
 
@@ -106,6 +112,8 @@ def _markdown(board: Board) -> Iterator[str]:
     yield _table(["Method", "Seeds", *map(_heading, board.cells)], rows)
     yield from map(_escaped, board.footnotes)
     yield _LEGEND
+    if rounds := rounds_table(board):
+        yield from _text_table(rounds)
     if beside := published.beside_published(board):
         yield "### Beside published figures"
         yield from _text_table(beside)
@@ -145,7 +153,7 @@ def _difference(cell: Cell | None) -> str:
 
 def _text_table(table: TextTable) -> list[str]:
     rows = ([*map(_escaped, row)] for row in table.rows)
-    return [_table(table.header, rows), *map(_escaped, table.notes)]
+    return [_table([*map(_escaped, table.header)], rows), *map(_escaped, table.notes)]
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

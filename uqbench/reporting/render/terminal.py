@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from uqbench.reporting import overall, published
+from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.departures import with_dagger
@@ -13,13 +14,15 @@ from uqbench.reporting.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAI
 from uqbench.system.terminal import say, say_wrapped, show_table, width
 
 _GAP = 3
+_MOST_SHOWN = 6  # leaderboards; of more, the rankings over them tell enough
 _LONGEST_LABEL = 28  # beyond which a label's words go on lines of their own
 _VERDICTS = {"better": "+", "worse": "-"}
 Column = list[str]  # the heading, then each row's text
 
 
-def show_boards(boards: Sequence[Board]) -> None:
-    for board in boards:
+def show_boards(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> None:
+    rankings = overall.rankings_of(boards) if rankings is None else rankings
+    for board in boards if len(boards) <= _MOST_SHOWN or not rankings else ():
         say("")
         say_wrapped(f"Leaderboard: {board.title}", "bold")
         methods = ["method", *_labels(board.entries)]
@@ -34,13 +37,14 @@ def show_boards(boards: Sequence[Board]) -> None:
             show_table(header, rows)
         say("")
         _show_footnotes([*board.footnotes, *_legend(board), *board.notes, *board.tuning])
+        if rounds := rounds_table(board):
+            _show_text_table("As the labels grow", rounds)
         if beside := published.beside_published(board):
             _show_text_table("Beside published figures", beside)
         for decision in decisions(board) if len(board.entries) > 1 else ():
             say(f"\n{decision.title}", "bold")
             say_wrapped(" ".join([decision.headline, *decision.reasons]))
         say(f"\nThis rests on {board.evidence}.")
-    rankings = list(overall.overall_rankings(boards))
     for ranking in rankings:
         title = f"Overall, on {len(ranking.datasets)} data sets: {ranking.title}"
         _show_text_table(title, ranking.table)

@@ -1,0 +1,59 @@
+"""Active learning over seeds: each row's curve, and the labels that it needs to reach a level."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from uqbench.reporting.board import Board
+from uqbench.reporting.grouping import Entry
+from uqbench.reporting.groups import TextTable, with_interval
+from uqbench.reporting.metrics import Metric
+from uqbench.reporting.statistics import ALPHA
+
+
+class Curve(NamedTuple):
+    labels: np.ndarray  # [rounds]
+    values: np.ndarray  # [runs, rounds]
+
+    @classmethod
+    def of(cls, entry: Entry, metric: Metric) -> "Curve":
+        runs = [run.folder.rounds() for run in entry.runs]
+        labels = np.array([row["labels"] for row in runs[0]])
+        values = [
+            np.interp(labels, [row["labels"] for row in rows], [row[metric.name] for row in rows])
+            for rows in runs
+        ]
+        return cls(labels, np.array(values))
+
+
+def reach_of(values: np.ndarray) -> np.ndarray:
+    """Of the 95% interval of the mean over the first axis. 0 for a single run."""
+    if (count := len(values)) < 2:
+        return np.zeros(values.shape[1:])
+    return stdtrit(count - 1, 1 - ALPHA / 2) * values.std(axis=0, ddof=1) / math.sqrt(count)
+
+
+def rounds_table(board: Board) -> TextTable | None:
+    """The level is the best that every run reaches, so that no row lacks a figure."""
+    if not board.first.budget:
+        return None
+    plain, loss = board.lineup.plain, board.lineup.main
+    curves = {entry: Curve.of(entry, plain) for entry in board.entries}
+    level = max(plain.loss(curve.values).min(axis=1).max() for curve in curves.values())
+    counts, rows = (board.first.budget // 3, 2 * board.first.budget // 3, board.first.budget), []
+    for entry, (labels, values) in curves.items():
+        columns = [np.array([np.interp(count, labels, run) for run in values]) for count in counts]
+        columns += [Curve.of(entry, loss).values[:, -1]]
+        columns += [labels[(plain.loss(values) <= level).argmax(axis=1)]]
+        rows.append([entry.heading, *map(_text, columns)])
+    header = ["Method", *(f"{plain.title} at {count:,}" for count in counts)]
+    header += [f"{loss.title} at {counts[-1]:,}", f"Labels to reach {plain.text(abs(level))}"]
+    return TextTable(header, rows, ["In brackets is a 95% interval over the seeds."])
+
+
+def _text(values: np.ndarray) -> str:
+    mean, reach = float(values.mean()), float(reach_of(values))
+    text = with_interval(mean, mean - reach, mean + reach)
+    return text if len(values) > 1 else text.partition(" (")[0]
