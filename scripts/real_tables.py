@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from scripts.pages import table
-from scripts.results import CORE, SETTINGS
+from scripts.showcases import CORE, SETTINGS
 
 LABELS = {
     "heart-cleveland": "disease",

@@ -42,8 +42,10 @@ class Completed:
 
     def all_warnings(self) -> list[str]:
         """With those of its runs, each once."""
+        records = [outcome.record for outcome in self.outcomes if outcome.record]
+        has_several = len({record.dataset for record in records}) > 1
         runs = [
-            (outcome.record.title, outcome.record) for outcome in self.outcomes if outcome.record
+            (record.title + f" on {record.dataset}" * has_several, record) for record in records
         ]
         damaged = [message for report in self.reports for message in report.reading.damaged]
         return list(dict.fromkeys([*map(str, merged_warnings(runs)), *self.warnings, *damaged]))

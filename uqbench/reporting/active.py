@@ -43,17 +43,18 @@ def rounds_table(board: Board) -> TextTable | None:
     curves = {entry: Curve.of(entry, plain) for entry in board.entries}
     level = max(plain.loss(curve.values).min(axis=1).max() for curve in curves.values())
     counts, rows = (board.first.budget // 3, 2 * board.first.budget // 3, board.first.budget), []
+    tops = [1 if plain.is_fraction else math.inf] * len(counts) + [math.inf] * 2
     for entry, (labels, values) in curves.items():
         columns = [np.array([np.interp(count, labels, run) for run in values]) for count in counts]
         columns += [Curve.of(entry, loss).values[:, -1]]
         columns += [labels[(plain.loss(values) <= level).argmax(axis=1)]]
-        rows.append([entry.heading, *map(_text, columns)])
+        rows.append([entry.heading, *map(_text, columns, tops)])
     header = ["Method", *(f"{plain.title} at {count:,}" for count in counts)]
     header += [f"{loss.title} at {counts[-1]:,}", f"Labels to reach {plain.text(abs(level))}"]
     return TextTable(header, rows, ["In brackets is a 95% interval over the seeds."])
 
 
-def _text(values: np.ndarray) -> str:
+def _text(values: np.ndarray, top: float) -> str:
     mean, reach = float(values.mean()), float(reach_of(values))
-    text = with_interval(mean, mean - reach, mean + reach)
+    text = with_interval(mean, max(mean - reach, 0), min(mean + reach, top))
     return text if len(values) > 1 else text.partition(" (")[0]

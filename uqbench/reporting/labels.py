@@ -88,6 +88,7 @@ def _differences(facts: Sequence[Mapping[str, Any]]) -> list[str]:
     names = {name: name.removesuffix(".class") for fact in shown for name in fact}
     endings = Counter(name.rpartition(".")[2] for name in names.values())
     short = {n: m if endings[end := m.rpartition(".")[2]] > 1 else end for n, m in names.items()}
+    short["active.score"] = "picks"  # not to be taken for `score=`
     return [
         " ".join(
             f"{short[name]}={value.lower() if name.endswith('.class') else as_text(value)}"

@@ -168,13 +168,14 @@ class Overall:
 
     @property
     def table(self) -> TextTable:
+        gains = [f"Gain over {self.baseline}", "Wins"] * (self.baseline in self.labels)
         rows = [
             [
                 with_dagger(p.label, p.departures),
                 f"{p.rank:.1f} ({p.low:.1f} to {p.high:.1f})",
                 p.standing,
                 f"{p.leads} of {len(self.datasets)}",
-                *((str(p.gain), f"{p.gain.wins:.0%}") if p.gain else ("", "")),
+                *((str(p.gain), f"{p.gain.wins:.0%}") if p.gain else [""] * len(gains)),
                 f"{float(f'{p.seconds:.2g}'):,g}" if p.seconds else "",
             ]
             for p in self.places
@@ -187,7 +188,7 @@ class Overall:
             self.left_out
         )
         header = ["Method", "Mean rank", "Standing", "Near the best on"]
-        return TextTable([*header, f"Gain over {self.baseline}", "Wins", "Seconds"], rows, notes)
+        return TextTable([*header, *gains, "Seconds"], rows, notes)
 
     @property
     def verdict(self) -> str:
@@ -242,8 +243,9 @@ def overall_rankings(
     results: Sequence[Result], margins: Margins, baseline: str | None = None
 ) -> Iterator[Overall]:
     for lineup, found in by_task(results):
-        end = ", for numeric targets" * lineup.plain.has_unit
-        first = "Forecasts to rely on" if end else TITLES["probabilities"]
+        split = ", on validation data" * (found[0].evaluate == "val")
+        end = ", for numeric targets" * (has_unit := lineup.plain.has_unit) + split
+        first = ("Forecasts to rely on" if has_unit else TITLES["probabilities"]) + split
         goals = {"probabilities": (first, lineup.main)}
         for name in [n for n in ("near", "far") if any(f"auroc_{n}" in r.values for r in found)]:
             goals[f"ood_{name}"] = f"{TITLES['ood']}, {name}{end}", any_metric(f"auroc_{name}")

@@ -31,6 +31,7 @@ class Result:
     values: Mapping[str, float]
     departures: Sequence[str] = ()
     cells: Mapping[str, Cell] = field(default_factory=dict)  # of its leaderboard, if it has one
+    evaluate: str = "test"
 
     def as_row(self) -> dict[str, object]:
         figures = {name: f"{self.values[name]:.4g}" for name in FIGURES if name in self.values}
@@ -41,9 +42,10 @@ def results_of(boards: Sequence[Board], earlier: Iterable[Result] = ()) -> list[
     """A data set counts by its test leaderboard with the most runs.
 
     The rows of its other ones join it, and then the earlier results, if they were tested on all
-    the same examples.
+    the same examples. Validation leaderboards count where there is no other kind.
     """
-    tested = [b for b in boards if b.first.record.evaluate == "test" and not b.first.budget]
+    whole = [board for board in boards if not board.first.budget]
+    tested = [board for board in whole if board.first.record.evaluate == "test"] or whole
     results, earlier = [], list(earlier)
     for alike in grouped(tested, lambda board: board.first.record.dataset):
         alike.sort(key=lambda board: -sum(len(entry.runs) for entry in board.entries))
@@ -70,7 +72,7 @@ def _of_entry(board: Board, entry: Entry) -> Iterator[Result]:
         first, seeds = runs[0], list(map(_figures, runs))
         values = {n: fmean(s[n] for s in seeds) for n in seeds[0] if all(n in s for s in seeds)}
         about = first.record.dataset, first.examples, len(first.ids[KNOWN]), label
-        yield Result(*about, values, entry.departures, cells)
+        yield Result(*about, values, entry.departures, cells, first.record.evaluate)
 
 
 def _figures(run: Run) -> dict[str, float]:

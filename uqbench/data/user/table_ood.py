@@ -36,7 +36,10 @@ def with_faults(data: Data, layout: Layout, evaluated: Split) -> Data:
     shuffled = inputs.copy()
     for start, end in layout.spans:
         shuffled[:, start:end] = random.permutation(inputs[:, start:end])
-    splits[Role.OOD.named("shuffled")] = Split.unlabelled(shuffled)
+    # In a table of few categories, a mixed row is often a real one.
+    real = {row.tobytes() for split in splits.values() for row in split.inputs}
+    if len(mixed := shuffled[[row.tobytes() not in real for row in shuffled]]):
+        splits[Role.OOD.named("shuffled")] = Split.unlabelled(mixed)
 
     changes = np.zeros_like(inputs)
     for (start, _), column, (_, raw, _) in zip(
