@@ -1,9 +1,8 @@
-"""What a run settles by itself for speed: the precision, the width, and reading its data once."""
+"""What a run settles by itself for speed: the precision, and reading its data once."""
 
 import pytest
 
 from tests.data.samples import loans, saved
-from tests.support import job, task
 from uqbench.data.readers.tabular.formats import Opener
 
 WIDE = ("backbone.width=400", "trainer=smoke", "trainer.max_steps=1", "evaluate=val")
@@ -28,19 +27,6 @@ def test_auto_takes_bfloat16_where_it_gains_and_shares_that_networks_cache(
     for precision in ("float32", "bf16"):
         (named,) = fit(*WIDE, *overrides, f"trainer.precision={precision}").log.stages
         assert (named.key == stage.key) == (precision == used)
-
-
-@pytest.mark.parametrize(
-    ("shape", "counts", "width"),
-    [
-        ((4,), (500, 500), 96),
-        ((4,), (2500, 2500), 256),
-        ((4,), (9,) * 40, 256),
-        ((1, 8, 8), (9, 9), 256),
-    ],
-)
-def test_only_a_small_table_gets_a_narrow_network(shape, counts, width):
-    assert job().backbone.build(task(shape, counts)).width == width
 
 
 @pytest.mark.parametrize("command", ["choose method=logistic,gp", "-m method=gp dataset.folds=3"])

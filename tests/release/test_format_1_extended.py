@@ -123,8 +123,6 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
         today["method"] |= {name: config["method"][name] for name in BOOSTING}
     if "paper" not in overrides:  # whose recipes leave nothing to the machine or the data
         today["trainer"]["precision"] = "float32"
-        if today["backbone"].get("width") == "auto":
-            today["backbone"]["width"] = 256
     assert build(Job, today).key.config_id == config_id
 
 

@@ -1,18 +1,16 @@
 """The first layers of a network over flat inputs."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone
-from uqbench.core.options import Fraction, Size
+from uqbench.core.options import Fraction
 
 _LARGEST = 1e18  # whose square float32 still holds
-_NARROW, _WIDE, _MANY_ROWS = 96, 256, 5000
 _LINEAR_WITHIN = 5.0  # standard deviations; a tighter asinh hides a class that lies just outside
 
 
@@ -56,17 +54,7 @@ def _asinh(values: Tensor, in_training: bool) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class FlatBackbone(Backbone):
-    width: Size | Literal["auto"]
     input_dropout: Fraction = 0.15  # it changes nothing until the data ask for the encoding
-
-    def width_for(self, task: Task) -> int:
-        if self.width != "auto":
-            return self.width
-        is_small = task.modality == "vector" and task.n_train < _MANY_ROWS
-        return _NARROW if is_small and task.n_classes <= _NARROW // 4 else _WIDE
-
-    def settled(self, task: Task) -> Backbone:
-        return replace(self, width=self.width_for(task))
 
     def first_layers(self, task: Task, width: int) -> list[nn.Module]:
         """From the inputs to `width` values."""

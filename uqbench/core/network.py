@@ -80,10 +80,6 @@ class Backbone(Options, ABC):
     def has_stem(self) -> bool:
         return False
 
-    def settled(self, task: Task) -> "Backbone":
-        """With what it leaves to the data spelled out, which is how the cache knows it."""
-        return self
-
     def cache_identity(self) -> dict[str, Any]:
         """Its identity without what only names the weights, whose content `fingerprint` covers."""
         return self.identity()

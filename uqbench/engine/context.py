@@ -109,7 +109,7 @@ class RunContext:
         assert start is None or isinstance(start, CachedStage)
         trainer = stage.schedule(self.trainer, self.task)
         trainer = trainer.settled(self.task.n_train, self.blueprint.n_val)
-        backbone, cache = self.blueprint.backbone.settled(self.task), self.prepared.cache
+        backbone, cache = self.blueprint.backbone, self.prepared.cache
         if backbone.loads_weights:  # the decay would erase what they know
             trainer = replace(trainer, encoder_decay=0.0)
         if trainer.precision == "auto":  # so that the cache knows what was used
