@@ -1,4 +1,4 @@
-"""A shipped DDU on a table, in an environment that has only NumPy and onnxruntime."""
+"""A shipped DDU on a table and on texts, in an environment without torch."""
 
 import subprocess
 import sys
@@ -22,40 +22,48 @@ print(f"one raw row: {1000 * sorted(seconds)[len(rows) // 2]:.2f} ms; peak {peak
 """
 
 
-def main() -> None:
+def serve(folder: Path, *data: str) -> None:
+    """On the rows of new.csv."""
     import pandas as pd
 
-    from scripts.bench.table import write_table
-
-    with TemporaryDirectory() as scratch:
-        folder, uv = Path(scratch), Path(sys.executable).with_name("uv")
-        write_table(folder / "table.csv", 20_000)
-        pd.read_csv(folder / "table.csv")[:2000].to_csv(folder / "new.csv", index=False)
-        measure(
-            *UQBENCH,
-            "dataset=table",
-            "dataset.path=table.csv",
-            "dataset.label=label",
-            folder=folder,
-        )
-        (run,), python = folder.glob("outputs/runs/*/*/*/seed0"), folder / "env" / "bin" / "python"
-        measure(*UQBENCH, "ship", run, "--out", "shipped", folder=folder)
-        measure(*UQBENCH, "predict", run, "new.csv", "--out", "ours.csv", folder=folder)
-        for command in (
-            [uv, "venv", "--quiet", "--python", sys.executable, "env"],
-            [uv, "pip", "install", "--quiet", "--python", python, "numpy", "onnxruntime"],
-            [python, "shipped/predict.py", "new.csv", "--out", "theirs.csv"],
-            [python, "-c", _SERVE],
-        ):
-            subprocess.run(command, cwd=folder, check=True)
-        ours, theirs = (
-            pd.read_csv(folder / f"{side}.csv").select_dtypes(float) for side in ("ours", "theirs")
-        )
+    uv, python = Path(sys.executable).with_name("uv"), folder / "env" / "bin" / "python"
+    measure(*UQBENCH, *data, "figures=false", folder=folder)
+    (run,) = folder.glob("outputs/runs/*/*/*/seed0")
+    measure(*UQBENCH, "ship", run, "--out", "shipped", folder=folder)
+    measure(*UQBENCH, "predict", run, "new.csv", "--out", "ours.csv", folder=folder)
+    for command in (
+        [uv, "venv", "--quiet", "--python", sys.executable, "env"],
+        [uv, "pip", "install", "--quiet", "--python", python, "numpy", "onnxruntime", "tokenizers"],
+        [python, "shipped/predict.py", "new.csv", "--out", "theirs.csv"],
+        [python, "-c", _SERVE],
+    ):
+        subprocess.run(command, cwd=folder, check=True)
+    ours, theirs = (
+        pd.read_csv(folder / f"{side}.csv").select_dtypes(float) for side in ("ours", "theirs")
+    )
     gaps = (ours - theirs).abs()
     print(
         f"largest gap to predict: {gaps.filter(like='prob_').max().max():.0e} in a probability, "
         f"and {(gaps / ours.abs().clip(lower=1)).max().max():.0e} of a score"
     )
+
+
+def main() -> None:
+    import pandas as pd
+
+    from scripts.bench.table import write_table
+    from uqbench.pipeline.job import job_of
+    from uqbench.pipeline.plan import make_plan
+
+    with TemporaryDirectory() as scratch:
+        write_table((folder := Path(scratch)) / "table.csv", 20_000)
+        pd.read_csv(folder / "table.csv")[:2000].to_csv(folder / "new.csv", index=False)
+        serve(folder, "dataset=table", "dataset.path=table.csv", "dataset.label=label")
+    with TemporaryDirectory() as scratch:
+        (request,) = make_plan(["dataset=clinc150"], sweeps=False).requests
+        texts = job_of(request).data().splits["test"].inputs["text"]
+        pd.DataFrame({"text": texts}).to_csv(Path(scratch, "new.csv"), index=False)
+        serve(Path(scratch), "dataset=clinc150")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """Sweeps, reading and the shipped script, beside the last release. Name parts to run only those.
 
-`folds` and `quality` need the CSV files that they name in $UQBENCH_DATA/tables.
+`folds` needs the CSV file that it names in $UQBENCH_DATA/tables.
 """
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -96,32 +95,8 @@ def shipped(release: Path) -> None:
     print(f"a million rows: {now}; release: {then} ({then.seconds / now.seconds:.2f} times)")
 
 
-def quality(_: Path) -> None:
-    """The automatic width and precision beside 256 and float32, where the two differ."""
-    import pandas as pd
-
-    labels = {"german-credit": "class", "heart-cleveland": "disease", "spambase": "class"}
-    tables = [
-        (f"dataset.path='{_TABLES}/{n}.csv'", f"dataset.label={y}") for n, y in labels.items()
-    ]
-    sets = [("dataset=table", *table) for table in tables]
-    sets += [("dataset=segment",), ("dataset=noisy_moons",)]
-    sweep = ("-m", f"method={','.join(_CORE)}", "seed=range(5)", "backbone.width=auto,256")
-    for data in sets:
-        with TemporaryDirectory() as scratch:
-            measure(*UQBENCH, *sweep, *data, "evaluate=val", "figures=false", folder=Path(scratch))
-            rows = pd.read_csv(Path(scratch, "outputs", "results.csv"))
-        rows["width"] = rows.overrides.str.extract(r"width=(\w+)")
-        metrics = ["nll", *rows.filter(like="auroc_")]
-        by = rows.pivot(index=["method", "seed"], columns="width", values=metrics)
-        for metric in (name for name in metrics if name != "class_auroc"):
-            gaps = (by[metric]["auto"] - by[metric]["256"]).groupby("method")
-            found = {m: f"{g.mean():+.4f} ± {g.sem():.4f}" for m, g in gaps}
-            print(rows.dataset[0], metric, json.dumps(found, ensure_ascii=False), flush=True)
-
-
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (tutorials, folds, make_run, reading, shipped, quality)}
+    parts = {f.__name__: f for f in (tutorials, folds, make_run, reading, shipped)}
     with last_release() as source:
         for part in sys.argv[1:] or parts:
             print(f"-- {part}", flush=True)

@@ -192,7 +192,7 @@ def test_two_tables_of_predictions_get_a_paired_test_over_their_rows(cli):
     ]
     row = uqbench.report(baseline="rough").leaderboard().set_index("label").loc["exact"]
     wanted = ttest_rel(*losses).confidence_interval()
-    assert (row.nll_difference_low, row.nll_difference_high) == pytest.approx(wanted, rel=1e-3)
+    assert (row.nll_diff_low, row.nll_diff_high) == pytest.approx(wanted, rel=1e-3)
 
     cli("ship", runs()[0].path, "--out", "shipped")
     cli("predict", runs()[0].path, "exact.csv", "--out", "out.csv")

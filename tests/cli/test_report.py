@@ -107,12 +107,12 @@ def test_several_data_sets_give_an_overall_ranking(cli):
             store_runs(OUTPUTS, name, (0,), skill=skill, dataset=f"set{number}", data_seed=number)
     assert "Overall, on 6 data sets" in cli("report").out
     overall = pd.read_csv(OUTPUTS / "report/overall.csv").query("goal == 'probabilities'")
-    assert list(overall.label) == ["good", "fair", "softmax"]
-    assert list(overall["rank"]) == pytest.approx([7 / 6, 11 / 6, 3])
-    assert list(overall.standing) == ["best", "unsettled", "behind"]
-    critical = 2.343 * (3 * 4 / 6 / 6) ** 0.5  # from Demšar's table
+    assert list(overall.label) == ["once", "good", "fair", "softmax"]
+    assert list(overall["rank"]) == pytest.approx([9 / 6, 2, 16 / 6, 23 / 6])
+    assert list(overall.standing) == ["best", "unsettled", "unsettled", "behind"]
+    critical = 2.569 * (4 * 5 / 6 / 6) ** 0.5  # from Demšar's table
     assert overall.high.iloc[1] - overall.low.iloc[1] == pytest.approx(critical, rel=1e-3)
-    assert "did not run on all of them: once" in page()
+    assert "once has no result on 1 of them" in page()
 
 
 def test_the_baseline_has_the_default_options_and_equal_warnings_are_merged(cli):

@@ -73,13 +73,8 @@ class Report:
     problems: list[str]  # the runs that failed or are damaged
 
     def __init__(self, written: rendering.Report) -> None:
-        self.page, self.problems, self._boards = (
-            written.page,
-            written.reading.problems,
-            written.boards,
-        )
-
-        self._rankings = written.rankings
+        self.page, self.problems = written.page, written.reading.problems
+        self._boards, self._rankings = written.boards, written.rankings
 
     def leaderboard(self) -> pd.DataFrame:
         """With the columns of leaderboard.csv."""

@@ -51,7 +51,9 @@ def rounds_table(board: Board) -> TextTable | None:
         rows.append([entry.heading, *map(_text, columns, tops)])
     header = ["Method", *(f"{plain.title} at {count:,}" for count in counts)]
     header += [f"{loss.title} at {counts[-1]:,}", f"Labels to reach {plain.text(abs(level))}"]
-    return TextTable(header, rows, ["In brackets is a 95% interval over the seeds."])
+    has_seeds = any(len(entry.runs) > 1 for entry in curves)
+    notes = ["In brackets is a 95% interval over the seeds."] * has_seeds
+    return TextTable(header, rows, notes)
 
 
 def _text(values: np.ndarray, top: float) -> str:

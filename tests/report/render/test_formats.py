@@ -55,7 +55,7 @@ def test_the_compact_table_has_the_chosen_columns_and_spread(folder, cli):
     assert r"Method & NLL $\downarrow$ & OOD AUROC $\uparrow$ \\" in source
     nll = [run.record().metrics["nll"] for run in runs() if run.record().method == "softmax"]
     (line,) = (line for line in source.splitlines() if line.startswith("softmax"))
-    assert rf"$\pm$\,{np.std(nll, ddof=1):.4f} &" in line
+    assert rf"$\pm$\,{np.std(nll, ddof=1):.3f} &" in line
     assert "no column speed" in cli("report", "--columns", "speed", status=1).message
 
 

@@ -32,17 +32,19 @@ def as_values(boards: Sequence[Board]) -> tuple[list[str], list[list[Any]]]:
 
 
 def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
+    header = ["goal", "datasets", "label", "rank", "low", "high", "standing", "leads", "departures"]
+    header += ["metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing"]
     rows = [
         [
-            each.goal,
-            len(each.datasets),
-            *(x if type(x) is not list else "; ".join(x) for x in place),
-            each.metric.name,
+            *(each.goal, len(each.datasets), p.label, p.rank, p.low, p.high, p.standing, p.leads),
+            *("; ".join(p.departures), each.metric.name),
+            *((p.gain.mean, p.gain.low, p.gain.high, p.gain.wins) if p.gain else [None] * 4),
+            *(p.seconds, p.missing),
         ]
         for each in rankings
-        for place in each.places
+        for p in each.places
     ]
-    return csv_text(["goal", "datasets", *overall.Place._fields, "metric"], rows)
+    return csv_text(header, rows)
 
 
 def as_markdown(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> str:

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from uqbench.reporting.metrics import Margins
+from uqbench.reporting.overall import overall_rankings
+from uqbench.reporting.results import Result
+
+RANDOM = np.random.default_rng(0)
+NLL = {"softmax": RANDOM.uniform(0.1, 1, 9)}
+NLL["new"] = NLL["softmax"] * RANDOM.uniform(0.6, 1.1, 9)
+AUROC = {label: RANDOM.uniform(0.5, 1, 9) for label in NLL}
+
+
+def rankings(*further):
+    results = [
+        Result(
+            f"set{k}", "", 10 * k, label, {"accuracy": 0.9, "nll": nll, "auroc": AUROC[label][k]}
+        )
+        for label in NLL
+        for k, nll in enumerate(NLL[label])
+    ]
+    return {each.goal: each for each in overall_rankings([*results, *further], Margins())}
+
+
+def test_a_gain_in_loss_is_a_geometric_mean_with_students_interval():
+    gain = rankings()["probabilities"].gain("new", "softmax")
+    ratios = NLL["new"] / NLL["softmax"]
+    high, low = 100 - 100 * np.exp(stats.ttest_1samp(np.log(ratios), 0).confidence_interval())
+    assert gain[:4] == pytest.approx(
+        (100 - 100 * stats.gmean(ratios), low, high, np.mean(ratios < 1))
+    )
+
+
+def test_a_gain_in_auroc_is_in_points():
+    gain = rankings()["ood"].gain("new", "softmax")
+    ends = stats.ttest_rel(100 * AUROC["new"], 100 * AUROC["softmax"]).confidence_interval()
+    assert gain[:4] == pytest.approx(
+        (np.mean(ends), *ends, np.mean(AUROC["new"] > AUROC["softmax"]))
+    )
+
+
+@pytest.mark.parametrize(("count", "rank"), [(4, None), (6, (6 * 1 + 3 * 3) / 9)])
+def test_a_row_ranks_last_where_it_is_missing_or_is_left_out(count, rank):
+    best = [Result(f"set{k}", "", 10 * k, "some", {"accuracy": 1, "nll": 0}) for k in range(count)]
+    ranking = rankings(*best)["probabilities"]
+    assert {place.label: place.rank for place in ranking.places}.get("some") == pytest.approx(rank)
+    assert ranking.left_out == ["some"] * (rank is None)
+    assert all(np.isfinite(place.gain.mean) for place in ranking.places if place.gain)
+
+
+def test_the_winner_is_named_for_each_size_of_data_set():
+    small = [
+        Result(f"set{k}", "", 10 * k, "small", {"accuracy": 1, "nll": 0.01 if k < 3 else 9})
+        for k in range(9)
+    ]
+    rows = rankings(*small)["probabilities"].by_size.rows
+    assert [row[1] for row in rows] == ["0 to 20", "30 to 50", "60 to 80"]
+    assert [row[2].startswith("small (1.0)") for row in rows] == [True, False, False]
