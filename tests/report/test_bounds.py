@@ -19,7 +19,7 @@ def test_two_scattered_seeds_give_no_impossible_interval():
     (wild,) = board.challengers
     for metric, largest in ((auroc_on("ood_far"), 1), (BRIER, 2)):
         cell = board.cells[metric][wild]
-        assert cell.difference.interval == (-largest, largest)
+        assert sorted(map(metric.loss, cell.difference.interval)) == list(cell.gap.interval)
         assert -largest <= cell.gap.interval[0] < cell.gap.mean < cell.gap.interval[1] == largest
         assert cell.estimate.interval[1] <= largest
     assert board.cells[NLL][wild].gap.interval[1] > 2

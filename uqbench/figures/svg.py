@@ -4,6 +4,7 @@ A report has hundreds of them. Matplotlib takes about a tenth of a second for ea
 neither reflow on a phone nor keep their text as text.
 """
 
+import math
 from collections.abc import Iterator
 from html import escape
 
@@ -46,7 +47,10 @@ def as_small_svg(plot: Plot, description: str) -> str:
 class _Chart:
     def __init__(self, plot: Plot, width: int, height: int, left: int = _LEFT) -> None:
         """The size is that of the plotting area."""
-        self.x, self.y, self.width, self.height, self.left = plot.x, plot.y, width, height, left
+        self.x, self.y, self.width, self.height = plot.x, plot.y, width, height
+        self._y_ticks = self.y.ticks(height // 30 + 1) if self.y.title else []
+        longest = max((len(self.y.text(tick)) for tick in self._y_ticks), default=0)
+        self.left = max(left, _LINE_HEIGHT + 4 + _CHARACTER_WIDTH * longest)
         self.bottom, self._right = _TOP + height, 14
         self._parts = list(self._axes())
         xs, ys = [self.x.low, self.x.high], [self.y.low, self.y.high]
@@ -89,10 +93,9 @@ class _Chart:
         for at_x, at_y, text in series.readings:
             a, b = self.at(at_x, at_y)
             is_alone = len(series.readings) == 1  # then it is long, and must keep off the edges
-            anchor = (
-                ("start" if a < self.left + self.width / 2 else "end") if is_alone else "middle"
-            )
-            parts.append(_text(text, float(a), float(b) - 5, anchor, class_="reading"))
+            is_at_left = a < self.left + (self.width / 2 if is_alone else 2 * _CHARACTER_WIDTH)
+            anchor = "start" if is_at_left else "end" if is_alone else "middle"
+            parts.append(_text(text, float(a) - 2, float(b) - 5, anchor, class_="reading"))
         self._parts.append(
             _tag("g", "".join(parts), color=style.colour, class_="named", data_row=series.row)
         )
@@ -110,12 +113,14 @@ class _Chart:
         return _tag("path", d=f"M{points}", class_=kind, stroke_dasharray=dashes)
 
     def _axes(self) -> Iterator[str]:
-        bottom = self.bottom
+        bottom, y_ticks = self.bottom, self._y_ticks
         x_ticks = self.x.ticks(self.width // 36 + 1)
-        y_ticks = self.y.ticks(self.height // 30 + 1) if self.y.title else []
         if sum(_CHARACTER_WIDTH * len(self.x.text(tick)) for tick in x_ticks) > 0.75 * self.width:
             x_ticks = x_ticks[::2]
         xs, ys = self.at(x_ticks, y_ticks)
+        for tick, x in zip(x_ticks[-1:], xs[-1:], strict=True):
+            end = x + _CHARACTER_WIDTH * len(self.x.text(tick)) / 2 + 2
+            self._right = max(self._right, math.ceil(end) - self.left - self.width)
         grid = [f"M{x:.1f},{_TOP}V{bottom}" for x in xs]
         grid += [f"M{self.left},{y:.1f}h{self.width}" for y in ys]
         yield _tag("path", d="".join(grid), class_="grid")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 _PAIRS_AT_ONCE = 2**18  # of an input and a tree
+_STEPS_AT_ONCE = 3
 
 
 class Tree(NamedTuple):
@@ -67,13 +68,23 @@ class Forest(nn.Module):
         return self.offsets + torch.cat(sums)
 
     def _leaves(self, inputs: Tensor) -> Tensor:
-        """[N, rounds, trees of a round]. All descend together, until every input is at a leaf."""
-        nodes = self.roots.flatten().expand(len(inputs), -1)
-        while True:
-            goes_right = inputs.gather(1, self.columns[nodes]) > self.thresholds[nodes]
-            nodes, above = self.branches.flatten()[2 * nodes + goes_right].maximum(nodes), nodes
-            if nodes.equal(above):  # which comes about even in a damaged file, as none goes back
-                return nodes.unflatten(1, self.roots.shape)
+        """[N, rounds, trees of a round]. Few paths are deep, so those that have ended drop out."""
+        nodes = self.roots.flatten().repeat(len(inputs))
+        leaves, pairs = torch.empty_like(nodes), torch.arange(len(nodes), device=nodes.device)
+        rows = pairs // self.roots.numel() * inputs.shape[1]  # where each one's inputs start
+        values, branches = inputs.flatten(), self.branches.flatten()
+        while len(nodes):  # which ends even for a damaged file, as no step goes back
+            for _ in range(_STEPS_AT_ONCE):  # index_select is several times as quick as indexing
+                compared = values.index_select(0, rows + self.columns.index_select(0, nodes))
+                goes_right = compared > self.thresholds.index_select(0, nodes)
+                nodes, above = (
+                    branches.index_select(0, 2 * nodes + goes_right).maximum(nodes),
+                    nodes,
+                )
+            leaves.index_copy_(0, pairs, nodes)
+            moving = (nodes != above).nonzero()[:, 0]
+            nodes, pairs, rows = (each.index_select(0, moving) for each in (nodes, pairs, rows))
+        return leaves.view(len(inputs), *self.roots.shape)
 
 
 def as_logits(sums: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from uqbench.metrics.testing import holm
 from uqbench.reporting import statistics
+from uqbench.reporting.contrasts import compared
 from uqbench.reporting.departures import footnotes
 from uqbench.reporting.grouping import Entry, Group, group_runs
 from uqbench.reporting.measures import KNOWN
@@ -19,8 +19,8 @@ from uqbench.reporting.metrics import (
     auroc_on,
 )
 from uqbench.reporting.runs import Run
-from uqbench.reporting.standings import Gap, Standing, gaps
-from uqbench.reporting.statistics import ALPHA, Difference, Estimate, Prior, Sample
+from uqbench.reporting.standings import Gap, Standing
+from uqbench.reporting.statistics import ALPHA, Difference, Estimate, Prior
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words
 
@@ -170,8 +170,7 @@ def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
             tested = samples if metric.is_ranked else {}
             prior = Prior.of(tested.values())
             margin = margins.of(metric, min(sample.mean for sample in samples.values()))
-            to_best = _gaps(metric, tested, margin, prior)
-            differences = _differences(tested, baseline, prior)
+            to_best, differences = compared(metric, tested, baseline, margin, prior)
             largest = metric.largest(len(group.first.record.class_names))
             cells[metric] = {}
             for entry, sample in samples.items():
@@ -203,30 +202,3 @@ def _baseline(entries: Sequence[Entry], name: str) -> Entry | None:
 def _unusualness(run: Run) -> tuple[bool, int, int, int]:
     """A run of release 951dc97 has only its command to go by."""
     return not run.machine, run.trials, run.record.departures or 0, run.record.command.count("=")
-
-
-def _gaps(
-    metric: Metric, samples: dict[Entry, Sample], margin: float, prior: Prior | None
-) -> dict[Entry, Gap]:
-    tested = [entry for entry, sample in samples.items() if sample.is_testable]
-    if len(tested) < 2:
-        return {}
-    best, *others = sorted(tested, key=lambda entry: metric.loss(samples[entry].mean))
-    found = gaps(samples[best], [samples[entry] for entry in others], metric, margin, prior)
-    return {best: Gap("best", 0, (0, 0)), **dict(zip(others, found, strict=True))}
-
-
-def _differences(
-    samples: dict[Entry, Sample], baseline: Entry | None, prior: Prior | None
-) -> dict[Entry, Difference]:
-    if baseline is None or baseline not in samples:
-        return {}
-    differences = {
-        entry: statistics.difference(sample, samples[baseline], prior)
-        for entry, sample in samples.items()
-        if entry is not baseline
-    }
-    p_values = {entry: each.p for entry, each in differences.items() if each.p is not None}
-    for entry, p in zip(p_values, holm(list(p_values.values())), strict=True):
-        differences[entry] = differences[entry]._replace(p=p)
-    return differences

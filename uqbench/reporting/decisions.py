@@ -80,7 +80,8 @@ class Decision:
     @property
     def is_settled(self) -> bool:
         """Whether no tested row may yet turn out better than the best by more than the margin."""
-        margin, gaps = self.board.margin(self.metric), (c.gap for c in self.cells.values())
+        margin = self.board.margin(self.metric)
+        gaps = (self.cells[entry].gap for entry in self.having("unsettled"))
         if not self.cells[self.pick].leads or self._may_be_chance:
             return False
         return all(gap.interval[0] >= -margin for gap in gaps if gap)
@@ -110,8 +111,8 @@ class Decision:
     def reasons(self) -> list[str]:
         if not self.having("best"):
             return [*self._kept(), *self._failures()]
-        parts = self._kept(), self._gain(), self._equals(), self._doubts(), self._failures()
-        return [sentence for part in parts for sentence in part]
+        about_it = *self._kept(), *self._gain(), *self._equals(), *self._weakness()
+        return [*about_it, *self._doubts(), *self._failures()]
 
     def _kept(self) -> Iterator[str]:
         if self.goal == "deferral":
@@ -130,20 +131,12 @@ class Decision:
             gain, *bounds = (-self.metric.loss(value) for value in (mean, low, high))
             span = " to ".join(self.metric.text(bound, "+") for bound in sorted(bounds))
             versus = f"{baseline.label}, the baseline ({self.cells[baseline].text})"
-            standing = self.cells[baseline].standing
             if cell.difference.p == 1 and abs(gain) < 1e-6:
                 yield f"It is level with {versus}."
-            elif cell.verdict == "better" and standing != "unsettled":
-                yield f"It beats {versus}, by {self.metric.text(gain)} ({span}), which is no luck."
-            elif gain > 0 and (cell.verdict == "better" or standing == "behind"):
-                # One test allows for all rows against the baseline, and the other for all pairs.
-                yield f"It leads {versus}, by {self.metric.text(gain)} ({span}), a borderline case."
             elif gain > 0:
-                among = " among so many rows" * (min(bounds) > 0)
-                yield (
-                    f"It leads {versus}, by {self.metric.text(gain)} ({span}), which may be "
-                    f"luck{among}."
-                )
+                is_sure = cell.verdict == "better"
+                verb, luck = ("beats", "is no luck") if is_sure else ("leads", "may be luck")
+                yield f"It {verb} {versus}, by {self.metric.text(gain)} ({span}), which {luck}."
             else:
                 yield f"It trails {versus}, by {self.metric.text(-gain)}, which matters little."
 
@@ -154,8 +147,21 @@ class Decision:
             yield f"{names} share the best mean ({self.cells[tops[0]].text})."
         named = [self.pick, *(tops if len(tops) > 1 else [])]
         if others := [entry for entry in equals if entry not in named]:
-            cost = "" if math.isinf(_seconds(self.pick)) else ", but not clearly cheaper"
-            yield f"As good, to within {margin:g}{cost}: {self._named(others)}."
+            yield f"As good, to within {margin:g}: {self._named(others)}."
+        if len(equals) > 1 and self.pick in equals and math.isfinite(_seconds(self.pick)):
+            yield f"None of these is clearly quicker or smaller than {self.pick.label}."
+
+    def _weakness(self) -> Iterator[str]:
+        """The column in which it is clearly behind, and has the most rows ahead of it."""
+        places = {
+            metric: (self.board.ranked(metric).index(self.pick) + 1, len(cells))
+            for metric, cells in self.board.cells.items()
+            if self.pick in cells and cells[self.pick].standing == "behind"
+        }
+        if places:
+            worst = max(places, key=lambda metric: places[metric][0] / places[metric][1])
+            (place, count), text = places[worst], self.board.cells[worst][self.pick].text
+            yield f"It is weakest in {worst.title} ({text}), in place {place} of {count}."
 
     def _doubts(self) -> Iterator[str]:
         if self._may_be_chance and not self._fails(self.pick):

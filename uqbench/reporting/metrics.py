@@ -206,9 +206,18 @@ def any_metric(name: str, known: Iterable[Metric] = ()) -> Metric:
     return Metric(name, name.replace("_", " "), "", larger_is_better=is_gain, has_unit=True)
 
 
+_OOD_SETS = {
+    "holdout": "classes that were held out of training",
+    "range": "a part of one column's values that was held out of training",
+    "wrong_unit": "test rows with one number ten times too large",
+    "shuffled": "test rows whose columns were shuffled",
+    "far": "a set that lies far from all training examples",
+}
+
+
 def auroc_on(ood_split: str) -> Metric:
     name = title_of(ood_split)
-    what = "classes that were held out of training" if name == "holdout" else f"the set {name}"
+    what = _OOD_SETS.get(name, f"the set {name}")
     about = (
         f"How often an unfamiliar input, from {what}, gets a higher OOD score than a familiar "
         "one. 1 is perfect and 0.5 is chance."
@@ -217,7 +226,8 @@ def auroc_on(ood_split: str) -> Metric:
 
 
 def auroc_of_group(name: str, members: list[str]) -> Metric:
-    about = f"The mean over the {name} OOD sets: {', '.join(members)}."
+    how = "resemble the training data" if name == "near" else "are of another kind"
+    about = f"The mean over the {name} OOD sets, which {how}: {', '.join(members)}."
     return _share(f"auroc_{name}", f"AUROC {name}", about, DETECTION)
 
 

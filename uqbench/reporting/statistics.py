@@ -6,7 +6,7 @@ set, the splits take the place of the seeds, with a term for their shared traini
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -132,16 +132,22 @@ class Variance(NamedTuple):
         )
 
     def p_value(self, difference: float) -> float:
-        """The level at which the interval just reaches zero, found by bisection."""
+        """The level at which the interval just reaches zero."""
         if not self.total:
             return 0.0
-        t, low, high = abs(difference) / math.sqrt(self.total), _SMALLEST_P, ALPHA
+        t = abs(difference) / math.sqrt(self.total)
         if (p := 2 * float(stdtr(self.df(ALPHA), -t))) >= ALPHA:
             return p
-        for _ in range(26):
-            alpha = math.sqrt(low * high)
-            low, high = (low, alpha) if 2 * stdtr(self.df(alpha), -t) < alpha else (alpha, high)
-        return high
+        return least_level(lambda alpha: 2 * stdtr(self.df(alpha), -t) < alpha, ALPHA)
+
+
+def least_level(rejects_at: Callable[[float], bool], high: float) -> float:
+    """At which a test rejects, found by bisection. It does at `high`."""
+    low = _SMALLEST_P
+    for _ in range(26):
+        alpha = math.sqrt(low * high)
+        low, high = (low, alpha) if rejects_at(alpha) else (alpha, high)
+    return high
 
 
 class Prior(NamedTuple):
@@ -213,15 +219,16 @@ def estimate(
     return Estimate(mean, (max(centre - reach, 0), min(centre + reach, 1)))
 
 
-def difference(first: Sample, second: Sample, prior: Prior | None = None) -> Difference:
+def difference(
+    first: Sample, second: Sample, prior: Prior | None = None, alpha: float = ALPHA
+) -> Difference:
     """First minus second."""
-    mean = first.mean - second.mean
+    mean = 0 if is_rounding(first, second) else first.mean - second.mean
     if not (first.is_testable and second.is_testable):
         return Difference(mean)
     variance = variance_of_difference(first, second, prior)
-    reach = variance.half_width()
-    p = 1.0 if is_rounding(first, second) else variance.p_value(mean)
-    return Difference(mean, (mean - reach, mean + reach), p)
+    reach = variance.half_width(alpha)
+    return Difference(mean, (mean - reach, mean + reach), variance.p_value(mean) if mean else 1.0)
 
 
 def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -> Variance:

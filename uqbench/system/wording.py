@@ -53,6 +53,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(seconds, 1):.0f} s"
 
 
+def figures_in(message: str) -> list[str]:
+    return [found[0].rstrip(",") for found in _FIGURE.finditer(message)]
+
+
 def without_figures(message: str) -> str:
     """The same for messages that differ only in their figures."""
     return _FIGURE.sub("#", message)

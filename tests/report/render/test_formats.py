@@ -52,7 +52,7 @@ def test_the_compact_table_has_the_chosen_columns_and_spread(folder, cli):
     shutil.copytree(folder.parent / "runs", "outputs/runs")
     cli("report", "--columns", "nll,auroc", "--spread", "sd")
     source = Path("outputs/report/table.tex").read_text()
-    assert r"Method & NLL $\downarrow$ & OOD AUROC $\uparrow$ \\" in source
+    assert r"Method & NLL $\downarrow$ & AUROC $\uparrow$ \\" in source
     nll = [run.record().metrics["nll"] for run in runs() if run.record().method == "softmax"]
     (line,) = (line for line in source.splitlines() if line.startswith("softmax"))
     assert rf"$\pm$\,{np.std(nll, ddof=1):.3f} &" in line

@@ -12,10 +12,12 @@ import pandas as pd
 import pytest
 from pypdf import PdfReader
 
-from tests.report.simulated import NAMES, SCRIPT
+from tests.report.simulated import NAMES, SCRIPT, store_runs
 from tests.support import QUICK, options
 from uqbench.figures.line_styles import line_styles
 from uqbench.reporting.metrics import MEAN_AUROC
+from uqbench.reporting.render.folder import write_report
+from uqbench.results.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -186,3 +188,59 @@ def test_every_column_and_standing_survives_printing_with_two_ood_sets(chrome, c
         pages = PdfReader(io.BytesIO(content)).pages
         printed = "".join("".join(page.extract_text() for page in pages).split())
         assert [text for text in wanted if "".join(text.split()) not in printed] == []
+
+
+_CLASHES = """
+const rows = [...document.querySelectorAll(".leaderboard tr[data-row]")].map(row => row.dataset.row);
+const apart = (a, b) => a.right <= b.left || b.right <= a.left || a.bottom - 2 <= b.top || b.bottom - 2 <= a.top;
+const found = new Set();
+for (const [k, first] of rows.entries()) for (const second of rows.slice(0, k)) {
+  select([first, second]);
+  for (const figure of document.querySelectorAll("svg:has(.named)")) {
+    const frame = figure.getBoundingClientRect(), name = figure.getAttribute("aria-label");
+    const shown = [...figure.querySelectorAll("text")].filter(text => text.checkVisibility());
+    const boxes = shown.map(text => text.getBoundingClientRect());
+    for (const [n, box] of boxes.entries()) {
+      const text = shown[n].textContent, other = boxes.findIndex((each, m) => m < n && !apart(box, each));
+      if (other >= 0) found.add(`${name}: ${text} covers ${shown[other].textContent}`);
+      if (box.left < frame.left - 2 || box.right > frame.right + 2) found.add(`${name}: ${text} is cut`);
+    }
+    const dashes = [...figure.querySelectorAll(".selected .curve")].map(c => getComputedStyle(c).strokeDasharray);
+    if (new Set(dashes).size < dashes.length) found.add(`${name}: two lines are alike in grey`);
+  }
+}
+return [...found];
+"""  # noqa: E501
+
+
+def opened(chrome, root):
+    chrome.get(write_report(Store(root)).page.as_uri())
+    return chrome
+
+
+def test_any_two_of_eleven_methods_can_be_told_apart_and_read(chrome, tmp_path):
+    for place, name in enumerate(options("method")[:11]):
+        store_runs(tmp_path, name, (0, 1), skill=place % 4 / 8)
+    assert opened(chrome, tmp_path).execute_script(_CLASHES) == []
+
+
+def test_each_printed_page_of_a_table_has_its_column_names(chrome, tmp_path, monkeypatch):
+    monkeypatch.setattr("uqbench.reporting.render.page._MOST_DRAWN", 0)
+    for place in range(40):
+        store_runs(tmp_path, f"row{place}", (0, 1), skill=place % 4 / 8)
+    content = opened(chrome, tmp_path).execute_cdp_cmd("Page.printToPDF", {})["data"]
+    pages = [page.extract_text() for page in PdfReader(io.BytesIO(base64.b64decode(content))).pages]
+    with_rows = [text for text in pages if re.search(r"^row\d+ 2 0\.\d", text, re.MULTILINE)]
+    assert len(with_rows) > 1
+    assert all("Seeds" in text and "Accuracy" in text for text in with_rows)
+
+
+def test_on_a_phone_each_row_leads_to_its_command(browser):
+    phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    reachable = browser.execute_script(
+        """return [...document.querySelectorAll(".leaderboard tbody tr")].map(
+          row => [...row.querySelectorAll("a")].some(link => link.checkVisibility()))"""
+    )
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert reachable == [True] * (len(NAMES) + 1)

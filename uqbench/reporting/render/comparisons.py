@@ -26,6 +26,10 @@ _COSTS = {
 }
 
 
+def _short(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 1 else f"{value:.3g}"
+
+
 class Comparison(NamedTuple):
     title: str
     guide: str
@@ -46,9 +50,10 @@ class Comparisons:
         )
         yield Comparison(
             "Gaps to the best",
-            "How much worse than the best each row is, with a 95% interval. A short line inside "
-            "the shaded margin is a true tie. A long line with a hollow mark is too noisy to "
-            "tell. Beyond the margin the scale is logarithmic.",
+            "How much worse than the best each row is, with a 95% interval whose low end allows "
+            "for the number of rows. A line that ends inside the shaded margin is a tie, and "
+            "else one that begins above zero is behind. The others have a hollow mark, and are "
+            "too noisy to tell. Beyond the margin the scale is logarithmic.",
             [self._gaps(each) for each in decisions(self.board) if each.having("best")],
         )
         yield Comparison(
@@ -168,7 +173,7 @@ class Comparisons:
                     entry,
                     range(len(line)),
                     line,
-                    readings=[(level, value, f"{value:.3f}") for level, value in enumerate(line)],
+                    readings=[(level, value, _short(value)) for level, value in enumerate(line)],
                 )
                 for entry, line in lines.items()
             ]

@@ -87,7 +87,7 @@ def _values(board: Board, entry: Entry) -> Iterator[tuple[str, Any]]:
     )
     for cell in cells:
         if cell.metric.is_ranked:
-            _, mean, interval, remedy = cell.gap or (None,) * 4
+            _, mean, interval, remedy, _ = cell.gap or (None,) * 5
             yield from _with_bounds(f"{cell.metric.name}_gap", mean, interval)
             yield f"{cell.metric.name}_needs", remedy and str(remedy)
     yield "departures", "; ".join(entry.departures) or None

@@ -16,6 +16,21 @@ function select(rows) {
   const names = rows.map((row) => document.getElementById(row).firstElementChild.cloneNode(true));
   selection.firstElementChild.replaceChildren(...names);
   selection.hidden = rows.length === 0;
+  for (const figure of document.querySelectorAll("svg:has(.selected .reading)")) setApart(figure);
+}
+
+// Of two values at one place, the higher is written above its point, and the lower beneath.
+function setApart(figure) {
+  const frame = figure.querySelector(".frame").getBBox();
+  const floor = frame.y + frame.height - 3;
+  const rows = [...figure.querySelectorAll(".selected")].map((row) => row.querySelectorAll(".reading"));
+  const height = (text) => Number(text.getAttribute("y"));
+  for (let k = 0; k < rows[0].length; k++) {
+    const [upper, lower] = rows.map((row) => row[k]).filter(Boolean).sort((a, b) => height(a) - height(b));
+    const beneath = lower ? Math.min(height(lower) + 17, floor) : Infinity;
+    lower?.setAttribute("dy", beneath - height(lower));
+    upper.setAttribute("dy", Math.min(beneath - 12 - height(upper), 0));
+  }
 }
 
 function toggle(row) {
