@@ -58,7 +58,8 @@ def test_the_report_names_the_leader_its_tie_and_what_is_behind(cli):
     assert strong["_diff"] == pytest.approx(strong[""] - float(rows["softmax"]["nll"]))
     for text in (
         f"Use close: NLL {float(rows['close']['nll']):.4f}",
-        f"to within 0.01, but not clearly cheaper: strong ({strong['']:.4f}).",
+        f"to within 0.01: strong ({strong['']:.4f}).",
+        "None of these is clearly quicker or smaller than close.",
         f"Clearly behind: softmax ({float(rows['softmax']['nll']):.4f}).",
         "Not tested, for want of seeds: lucky",
         "It beats softmax, the baseline",

@@ -43,7 +43,7 @@ def test_every_table_shows_the_departures(cli):
         source = (REPORT / name).read_text()
         assert r"ddu$^\dagger$ &" in source
         assert "with shrinkage and normalised features" in source
-        assert "with shrinkage, unlike" in source
+    assert "with shrinkage, unlike" in (REPORT / "leaderboard.tex").read_text()
 
 
 def test_the_papers_settings_have_no_mark(cli):

@@ -27,7 +27,6 @@ ABOUT = (
     "result, and is left out if it lacks more than half."
 )
 _SIZES, _LEAST_OF_A_SIZE = ("small", "medium", "large"), 3
-_LEAST_LOSS = 1e-3  # as a share of a data set's largest, so that a loss of 0 leaves a finite gain
 
 
 class Gain(NamedTuple):
@@ -158,7 +157,8 @@ class Overall:
         if self.metric.larger_is_better:
             gaps = theirs - ours
         else:
-            least = _LEAST_LOSS * np.maximum(ours, theirs) + 1e-12
+            # A ratio of two losses that hardly matter would outweigh all the others.
+            least = [self.margins.of(self.metric, loss) or 1e-12 for loss in theirs.tolist()]
             gaps = np.log(np.maximum(theirs, least) / np.maximum(ours, least))
         ends = gaps.mean() + np.array([0, -1, 1]) * reach_of(gaps)
         in_points = self.metric.larger_is_better
