@@ -114,7 +114,9 @@ def test_examples_follow_the_option_and_an_earlier_release_counts_as_not_asked(c
 @pytest.mark.parametrize("file", sorted(ROOT.glob("conf/dataset/*.yaml")), ids=lambda f: f.stem)
 def test_a_stored_config_tells_built_in_data_as_their_class_does(file):
     node = yaml.safe_load(file.read_text())
-    node.pop("defaults", None)
+    if "table" in node.pop("defaults", ()):
+        node = yaml.safe_load(file.with_stem("table").read_text()) | node
+        node.pop("defaults", None)
     node = node.get("dataset", node)
     node |= {name: "given" for name, value in node.items() if value == "???"}
     assert privacy.is_built_in({"dataset": node}) == build(Dataset, node, "dataset").is_public

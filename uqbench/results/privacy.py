@@ -19,7 +19,9 @@ _WITHHELD = "(withheld)"
 def is_built_in(config: Config) -> bool:
     """The readers of a user's data take a path, and a plug-in's data are the user's too."""
     dataset = config.get("dataset", {})
-    return str(dataset.get("_target_")).startswith("uqbench.data.") and not dataset.get("path")
+    kind = str(dataset.get("_target_"))
+    is_read_by_us = kind.startswith("uqbench.data.") and "path" not in dataset
+    return is_read_by_us or kind == "uqbench.data.PublicTable"
 
 
 def examples_option(config: Config) -> bool | Literal["auto"]:
