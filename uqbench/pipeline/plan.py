@@ -145,12 +145,11 @@ def _of_suite(
             usual = ["figures=false"] * ("figures" not in given)  # the report draws its own
             plans[kind] = plan([f"dataset={entry['dataset']}", *shaping, *overrides, *usual])
         values = {f"dataset.{key}": value for key, value in options.items()}
-        for request in plans[kind].requests:
-            request = request.having(values).with_words(words)
-            invocation = requests[0].invocation if requests else request.invocation
-            requests.append(replace(request, invocation=invocation, is_optional=True))
-    is_reported = "report" not in given
-    requests = [each.having({"report": True}) if is_reported else each for each in requests]
+        values |= {} if "report" in given else {"report": True}
+        requests += [each.having(values).with_words(words) for each in plans[kind].requests]
+    requests = [
+        replace(each, invocation=requests[0].invocation, is_optional=True) for each in requests
+    ]
     return replace(next(iter(plans.values())), requests=requests)
 
 

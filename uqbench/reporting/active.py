@@ -4,13 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from uqbench.reporting.board import Board
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.groups import TextTable, with_interval
 from uqbench.reporting.metrics import Metric
-from uqbench.reporting.statistics import ALPHA
+from uqbench.reporting.statistics import reach_of
 
 
 class Curve(NamedTuple):
@@ -26,13 +25,6 @@ class Curve(NamedTuple):
             for rows in runs
         ]
         return cls(labels, np.array(values))
-
-
-def reach_of(values: np.ndarray) -> np.ndarray:
-    """Of the 95% interval of the mean over the first axis. 0 for a single run."""
-    if (count := len(values)) < 2:
-        return np.zeros(values.shape[1:])
-    return stdtrit(count - 1, 1 - ALPHA / 2) * values.std(axis=0, ddof=1) / math.sqrt(count)
 
 
 def rounds_table(board: Board) -> TextTable | None:

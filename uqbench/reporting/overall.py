@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.reporting.active import reach_of
 from uqbench.reporting.board import Board
 from uqbench.reporting.decisions import TITLES
 from uqbench.reporting.departures import footnotes, with_dagger
@@ -17,7 +16,7 @@ from uqbench.reporting.groups import TextTable
 from uqbench.reporting.metrics import OF_A_TARGET, OF_CLASSES, Lineup, Margins, Metric, any_metric
 from uqbench.reporting.results import Result, results_of
 from uqbench.reporting.standings import Standing
-from uqbench.reporting.statistics import ALPHA
+from uqbench.reporting.statistics import ALPHA, reach_of
 from uqbench.system.wording import in_words
 
 ABOUT = (

@@ -247,6 +247,13 @@ def variance_of_difference(first: Sample, second: Sample, prior: Prior | None) -
     return Sample(first.seeds, first.values - second.values, terms, overlap=overlap).variance
 
 
+def reach_of(values: np.ndarray) -> np.ndarray:
+    """Of the 95% interval of the mean over the first axis. 0 for a single run."""
+    if (count := len(values)) < 2:
+        return np.zeros(values.shape[1:])
+    return stdtrit(count - 1, 1 - ALPHA / 2) * values.std(axis=0, ddof=1) / math.sqrt(count)
+
+
 def is_rounding(first: Sample, second: Sample) -> bool:
     return math.isclose(first.mean, second.mean, rel_tol=_ROUNDING)
 

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from uqbench.core.roles import title_of
 from uqbench.figures.plots import Axis, Plot, Series
-from uqbench.reporting.active import Curve, reach_of
+from uqbench.reporting.active import Curve
 from uqbench.reporting.board import Board
 from uqbench.reporting.curves import COVERAGES, FALSE_ALARMS, Curves
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on
 from uqbench.reporting.render.rows import Look
+from uqbench.reporting.statistics import reach_of
 from uqbench.system.files import safe_name
 
 _SHORTEST = 1e-6  # a logarithmic axis has no place for a time of zero
