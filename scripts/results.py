@@ -11,6 +11,7 @@ from scripts import showcases
 from scripts.pages import ROOT, fill, table
 from scripts.showcases import CORE, OUTPUT, swept
 from uqbench.config import SUITE_RESULTS
+from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import Overall, overall_rankings
 from uqbench.reporting.results import FIGURES, read_results, results_of
@@ -24,7 +25,7 @@ METHODS = {
 }
 # `uqbench choose` builds this blend from every row that is not for testing.
 _AS_CHOOSE_BUILDS_IT = ("method=blend", "dataset.val=0", "dataset.cal=0")
-_COLUMNS = ("suite", "split", "dataset", "examples", "test_rows", "label", *FIGURES)
+_COLUMNS = ("suite", "split", "dataset", "examples", "test_rows", "label", *FIGURES, "departures")
 
 
 def stored_rows() -> list[dict[str, str]]:
@@ -53,23 +54,58 @@ def run_missing(suite: str, split: int) -> None:
         SUITE_RESULTS.write_text(csv_text(_COLUMNS, cells), "utf-8")
 
 
-def headline(rankings: Sequence[Overall]) -> str:
+def heading(ranking: Overall, label: str) -> str:
+    return with_dagger(label, next(own.departures for own in ranking.places if own.label == label))
+
+
+def gains(rankings: Sequence[Overall]) -> str:
     """Each row's gain over the plain network."""
-    names = [place.label for place in rankings[0].places if place.gain]
-    rows = ([name, *(str(own.gain(name, own.baseline)) for own in rankings)] for name in names)
+    rows = (
+        [
+            heading(rankings[0], place.label),
+            *(str(r.gain(place.label, r.baseline)) for r in rankings),
+        ]
+        for place in rankings[0].places
+        if place.gain
+    )
     return table(["method", *(own.metric.title for own in rankings)], rows)
 
 
+def ranks(rankings: Sequence[Overall]) -> str:
+    """In bold where the test cannot tell a row from the best."""
+    cells = [
+        {
+            p.label: f"{p.rank:.1f}" if p.standing == "behind" else f"**{p.rank:.1f}**"
+            for p in own.places
+        }
+        for own in rankings
+    ]
+    rows = [
+        [
+            heading(rankings[0], p.label),
+            *(own[p.label] for own in cells),
+            f"{float(f'{p.seconds:.2g}'):g}",
+        ]
+        for p in rankings[0].places
+    ]
+    rows.append(["critical difference", *(f"{r.critical_difference:.1f}" for r in rankings), ""])
+    return table(["method", *(own.metric.title for own in rankings), "seconds"], rows)
+
+
 def tables() -> dict[str, str]:
-    found, of_classes = {}, []
-    for ranking in overall_rankings(read_results(SUITE_RESULTS), Margins()):
-        has_classes = "accuracy" in ranking.results[0].values
-        name = ranking.goal + "_targets" * (not has_classes)
-        of_classes += [ranking] * has_classes
-        for key, text in ((name, ranking.table), (f"{name}_by_size", ranking.by_size)):
-            if text:
-                found[key] = "\n\n".join([table(text.header, text.rows), *text.notes])
-    return found | {"headline": headline(of_classes[:3])}
+    rankings = list(overall_rankings(read_results(SUITE_RESULTS), Margins()))
+    of_classes = [own for own in rankings if "accuracy" in own.results[0].values]
+    of_targets = [own for own in rankings if own not in of_classes]
+    by_size = of_classes[0].by_size
+    assert by_size
+    return {
+        "headline": gains(of_classes[:3]),
+        "gains": gains(of_classes),
+        "ranks": ranks(of_classes),
+        "by_size": table(by_size.header, by_size.rows),
+        "gains_targets": gains(of_targets),
+        "ranks_targets": ranks(of_targets),
+    }
 
 
 def main(splits: int = 3) -> None:

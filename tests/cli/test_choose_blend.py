@@ -9,6 +9,7 @@ import pytest
 
 import uqbench
 from tests.support import QUICK, fewer, runs
+from uqbench.results.folder import RunFolder
 
 TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y", "figures=false")
 HERE = ("method=logistic,forest", "method.trees=20", "hydra/launcher=basic")
@@ -40,8 +41,14 @@ def test_it_blends_its_portfolio_on_all_rows_and_its_figures_hold_on_new_ones(cl
     assert (choice()["method"], sum(weights.values())) == ("blend", pytest.approx(1))
     assert {*weights, "blend"} <= {each["label"] for each in choice()["candidates"]}
     assert all(sentence in printed for sentence in choice()["reasons"])
-    for part in ("train 700", "the best single method", "ms per input, against", "On 700 rows"):
+    for part in ("train 700", "the best single method", "as long to predict", "On 700 rows"):
         assert part in printed
+    tested = RunFolder(Path("outputs/chosen")).predictions("test")
+    missed = [np.mean(~tested.correct[tested.labels == k]) for k in (0, 1)]
+    hardest = f"class is {bool(np.argmax(missed))}, of which it misses {max(missed):.1%}."
+    assert choice()["topics"]["Where it is weak"][0].endswith(hardest)
+    opening, _ = Path("outputs/report/index.html").read_text("utf-8").split("</header>")
+    assert all(part in opening for part in ("It mixes", "On 700 rows", hardest))
 
     model = uqbench.load("outputs/chosen")
     found = model.predict(new).to_frame()

@@ -65,13 +65,14 @@ def test_the_papers_table_has_data_sets_across_and_compiles(cli, suite):
 
 
 def test_earlier_results_join_only_runs_on_the_same_examples(cli, suite, monkeypatch):
-    cli(*SWEEP, "method=logistic", "output_dir=earlier")
+    cli(*SWEEP, "method=knn,ddu", "output_dir=earlier")
     results = results_of(build_boards(read_runs(runs("earlier")).runs))
     pd.DataFrame(result.as_row() for result in results).to_csv("earlier.csv")
     monkeypatch.setattr(report, "SUITE_RESULTS", Path("earlier.csv"))
     cli(*SWEEP, "method=softmax")
-    cli("report", "--published")
-    assert set(overall().loc["probabilities"].index) == {"softmax", "logistic"}
+    assert "ddu†" in cli("report", "--published").out
+    assert set(overall().loc["probabilities"].index) == {"softmax", "knn", "ddu"}
+    assert overall().wins["probabilities", "knn"] == 0.5  # its network is that of softmax
     cli(*SWEEP, "method=softmax", "dataset.split_seed=1", "output_dir=other")
     assert "same examples" in cli("report", "other", "--published", status=1).message
 

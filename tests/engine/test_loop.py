@@ -128,6 +128,17 @@ def test_encoder_decay_shrinks_only_the_encoders_matrices(optimizer, shrunk):
     assert [parameter.item() for parameter in parameters] == pytest.approx([shrunk, 1, 1])
 
 
+def test_many_epochs_are_all_validated_only_if_the_best_is_kept(fit):
+    def validated(*words):
+        settings = ("dataset=two_moons", "dataset.train=20", "backbone.width=4")
+        history = fit("method=softmax", *settings, *words).log.history
+        return [epoch["epoch"] for epoch in history if "val_nll" in epoch]
+
+    assert validated("trainer.epochs=53") == [1, 10, 20, 30, 40, 50, 53]
+    assert validated("trainer.epochs=53", "trainer.patience=53") == list(range(1, 54))
+    assert validated("trainer.epochs=12") == list(range(1, 13))
+
+
 def test_training_stops_at_the_goal(cli):
     cli(*SMALL, "trainer.stop_at_accuracy=0.8")
     *earlier, last = (epoch["train_accuracy"] for epoch in only_run().history())

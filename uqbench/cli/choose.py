@@ -58,8 +58,9 @@ def main(arguments: list[str]) -> int:
     for message in (*chosen.failures, *(outcome.record.warnings if outcome.record else ())):
         warn(message)
     say("")
-    headline, *reasons = chosen.record.reasons
-    say_wrapped(headline, "bold")
-    say_wrapped(" ".join(reasons))
+    say_wrapped(chosen.record.reasons[0], "bold")
+    for heading, sentences in chosen.record.topics.items():
+        say(f"\n{heading}", "bold")
+        say_wrapped(" ".join(sentences))
     say(f"\nReport: {chosen.report.page}\nModel:  {job.store.chosen.path}")
     return 0

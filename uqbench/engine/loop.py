@@ -27,6 +27,7 @@ from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say
 
 Epoch = dict[str, Any]  # a row of history.csv
+_MANY_EPOCHS, _VALIDATION_INTERVAL = 50, 10
 
 
 @dataclass
@@ -95,7 +96,7 @@ class Loop:
                 f"The loss became {epoch['train_loss']} in epoch {index + 1} of the phase "
                 f"'{self.stage.phase}'. Lower trainer.lr, or set trainer.clip_norm=1."
             )
-        if len(self.val_batches):
+        if len(self.val_batches) and self._validates(index + 1):
             with self.average.applied():
                 epoch |= self._validate(index)
                 value = epoch["val_nll" if "val_nll" in epoch else "val_loss"]
@@ -108,6 +109,12 @@ class Loop:
             )
         state.history.append(epoch)
         state.seconds += time.perf_counter() - started
+
+    def _validates(self, epoch: int) -> bool:
+        """Where it only draws a curve, validating each of many epochs adds a fifth to the time."""
+        if self.trainer.patience or self.epochs <= _MANY_EPOCHS:
+            return True
+        return epoch in (1, self.epochs) or epoch % _VALIDATION_INTERVAL == 0
 
     def _train(self, index: int, bar: tqdm) -> Epoch:
         reseed_python_and_numpy()

@@ -58,9 +58,10 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> Figure:
 def _curves(axes: Axes, steps: np.ndarray, epochs: Sequence[Mapping[str, Any]], what: str) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     for split, colour in zip(("train", "val"), COLOURS, strict=False):
-        if f"{split}_{what}" in epochs[0]:
-            values = [epoch[f"{split}_{what}"] for epoch in epochs]
-            axes.plot(steps, values, ".-" if len(steps) < 30 else "-", color=colour, label=split)
+        values = np.array([epoch.get(f"{split}_{what}", np.nan) for epoch in epochs])
+        if (known := ~np.isnan(values)).any():
+            line = ".-" if known.sum() < 30 else "-"
+            axes.plot(steps[known], values[known], line, color=colour, label=split)
 
 
 def reliability_plot(reliability: Reliability, has_classes: bool, colour: str) -> Plot:

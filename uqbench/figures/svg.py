@@ -128,7 +128,8 @@ class _Chart:
         for tick, x in zip(x_ticks, xs, strict=True):
             yield _text(self.x.text(tick), x, bottom + 13, "middle")
         for tick, y in zip(y_ticks, ys, strict=True):
-            yield _text(self.y.text(tick), self.left - 4, y + 3.5, "end")
+            # The lowest stays above the axis, clear of the first label under it.
+            yield _text(self.y.text(tick), self.left - 4, min(y + 3.5, bottom + 1), "end")
         yield _text(self.x.title, self.left + self.width / 2, bottom + 27, "middle")
         yield _text(self.y.title, -_TOP - self.height / 2, 9, "middle", transform="rotate(-90)")
 

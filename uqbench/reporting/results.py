@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -14,6 +14,7 @@ from uqbench.reporting.runs import Run
 from uqbench.system.errors import readable
 
 _KEYS = ("dataset", "examples", "test_rows", "label")
+_DIGITS = ".4g"
 FIGURES = (
     "accuracy", "nll", "ece", "rmse", "crps", "aurc", "auroc", "auroc_near", "auroc_far", "fpr95",
     "seconds",
@@ -34,8 +35,16 @@ class Result:
     evaluate: str = "test"
 
     def as_row(self) -> dict[str, object]:
-        figures = {name: f"{self.values[name]:.4g}" for name in FIGURES if name in self.values}
-        return {key: getattr(self, key) for key in _KEYS} | figures
+        figures = {
+            name: f"{self.values[name]:{_DIGITS}}" for name in FIGURES if name in self.values
+        }
+        keys = {key: getattr(self, key) for key in _KEYS}
+        return keys | figures | {"departures": ";".join(self.departures)}
+
+    def rounded(self) -> "Result":
+        """As a CSV file has it, so that equal results tie."""
+        values = {name: float(f"{value:{_DIGITS}}") for name, value in self.values.items()}
+        return replace(self, values=values)
 
 
 def results_of(boards: Sequence[Board], earlier: Iterable[Result] = ()) -> list[Result]:
@@ -58,7 +67,7 @@ def results_of(boards: Sequence[Board], earlier: Iterable[Result] = ()) -> list[
             if wanted <= {each.examples for each in row}:
                 kept.setdefault(row[0].label, [each for each in row if each.examples in wanted])
         results += [each for row in kept.values() for each in row]
-    return results
+    return [each.rounded() for each in results] if earlier else results
 
 
 def _of_entry(board: Board, entry: Entry) -> Iterator[Result]:
@@ -89,6 +98,7 @@ def read_results(file: Path) -> list[Result]:
                 int(row["test_rows"]),
                 row["label"],
                 {name: float(row[name]) for name in FIGURES if row.get(name)},
+                list(filter(None, row.get("departures", "").split(";"))),
             )
             for row in csv.DictReader(stream)
         ]

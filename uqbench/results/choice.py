@@ -31,6 +31,7 @@ class ChoiceRecord(BaseModel):
     metric: str
     is_settled: bool
     reasons: list[str]
+    topics: dict[str, list[str]] = {}  # those after the first, by heading; format 1 has none
     tuned: dict[str, Any]
     members: list[Member] = []  # earlier releases chose a single method
     candidates: list[Candidate]  # on validation examples, from the best on

@@ -1,6 +1,7 @@
 """From data to one method: tune, compare without the test split, and test only the winner."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import yaml
@@ -14,19 +15,17 @@ from uqbench.pipeline.outcome import Listener, Outcome
 from uqbench.pipeline.plan import Plan, key_of
 from uqbench.pipeline.sweep import Completed, run_jobs, started
 from uqbench.reporting.board import Board, build_boards
-from uqbench.reporting.decisions import Decision, Goal, about_cost, about_keeping, about_rare_class
+from uqbench.reporting.decisions import Decision, Goal
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import about_weakest
-from uqbench.reporting.measures import KNOWN
-from uqbench.reporting.metrics import ACCURACY, Margins
+from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render.folder import Report, write_report
 from uqbench.reporting.runs import read_runs
 from uqbench.results.choice import Candidate, ChoiceRecord, Member, store_choice
 from uqbench.results.record import RunKey
+from uqbench.selection.account import account_of
 from uqbench.selection.study import NO_OOD, inner_folds, off_the_test_set
 from uqbench.selection.tuning import expected_fits, tune
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted
 
 _FOLDS = 5
 _CONTENDERS = 3
@@ -119,7 +118,6 @@ def choose(plan: Plan, goal: Goal, listener: Listener) -> Chosen:
             )
         evidence = f"This rests on {decision.board.evidence}. The choice never saw the test split."
         reasons = [decision.headline, *failures, *decision.reasons, evidence]
-        reasons += about_test(outcome, goal)
         return concluded(decision, final, failures, reasons, decision, job.tune.chosen or {})
 
 
@@ -201,26 +199,6 @@ def failure(outcome: Outcome) -> str:
     return f"{outcome.key.method} failed, and is no candidate: {outcome.error.removesuffix('.')}."
 
 
-def about_test(final: Outcome, goal: Goal = "probabilities") -> list[str]:
-    test = board_of([final], Margins())
-    (tested,), lineup = test.entries, test.lineup
-    metric = {"probabilities": lineup.main, "ood": test.detection, "deferral": lineup.deferral}[
-        goal
-    ]
-    figures = " and ".join(
-        f"{'accuracy' if each == ACCURACY else each.title} {each.text(tested.mean(each))}"
-        for each in filter(None, [metric, lineup.plain])
-    )
-    scored = f"Scored once on the test split, it has {figures}."
-    if "test" in tested.first.record.out_of_fold:
-        scored = (
-            f"On {counted(len(tested.first.ids[KNOWN]), 'row')}, each predicted by models and "
-            f"weights that were fitted without it, it has {figures}."
-        )
-    weakest = about_weakest(tested.first.folder.groups(), if_unconfirmed=False)
-    return [scored, *about_rare_class(tested), *about_keeping(tested), *weakest, about_cost(tested)]
-
-
 def concluded(
     ranking: Decision,
     final: Completed,
@@ -229,18 +207,20 @@ def concluded(
     made: Pick,
     tuned: dict[str, Any],
 ) -> Chosen:
-    """Stores the choice, and writes the report."""
+    """Stores the choice, and writes the report. The first of the `reasons` is the headline."""
     (job,), (outcome,) = final.jobs, final.outcomes
     assert outcome.record
     assert outcome.folder
     weights = outcome.record.fitted.get("weights", {made.pick.label: 1.0})
+    topics = {"The model": reasons[1:]} | account_of(board_of([outcome], Margins()), ranking.goal)
     record = ChoiceRecord(
         method=outcome.key.method,
         label=made.pick.label,
         goal=ranking.goal,
         metric=ranking.metric.name,
         is_settled=made.is_settled,
-        reasons=reasons,
+        reasons=[reasons[0], *chain(*topics.values())],
+        topics=topics,
         tuned=tuned,
         members=[Member(name=name, weight=weight) for name, weight in weights.items()],
         candidates=[

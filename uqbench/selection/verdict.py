@@ -12,7 +12,6 @@ from uqbench.reporting.board import Board
 from uqbench.reporting.decisions import Decision
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.metrics import LATENCY, Metric
-from uqbench.selection.choosing import about_test
 from uqbench.system.wording import in_words
 
 _FEW_ERRORS = 3
@@ -59,7 +58,7 @@ class Verdict:
     def reasons(self, about_scores: Sequence[str], final: Outcome) -> list[str]:
         late = [f"There was no time for {in_words(self.late)}."] if self.late else []
         about_model = *self._about_gain(final), *about_scores
-        return [self._headline(), *self.failures, *late, *about_model, *about_test(final)]
+        return [self._headline(), *self.failures, *late, *about_model]
 
     def _headline(self) -> str:
         cell = self.board.cells[self.metric][self.pick]
@@ -103,8 +102,8 @@ class Verdict:
                 f"It gains {metric.text(gain.mean)}{span and f' ({span})'} over {versus}, which "
                 f"{'is no' if is_sure else 'may be'} luck."
             )
-        slow, quick = (LATENCY.text(entry.mean(LATENCY)) for entry in (blend, single))
-        yield f"In a batch it takes {slow} ms per input, against {quick}."
+        ratio = blend.mean(LATENCY) / single.mean(LATENCY)
+        yield f"It takes {ratio:.{int(ratio < 10)}f} times as long to predict as that method."
 
     @cached_property
     def _has_few_errors(self) -> bool:

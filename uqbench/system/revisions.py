@@ -12,6 +12,7 @@ REVISIONS = {
     "uqbench.backbones.text": 1,
     "uqbench.methods.boosting": 1,
     "uqbench.methods.ddu": 1,
+    "uqbench.methods.hetnet": 1,
     "uqbench.methods.laplace": 1,
     "uqbench.methods.logistic": 1,
     "uqbench.methods.regression.boosting": 1,

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,10 @@ from uqbench.figures.line_styles import line_styles
 from uqbench.reporting.metrics import MEAN_AUROC
 from uqbench.reporting.render.folder import write_report
 from uqbench.results.store import Store
+
+_LINKS_LEAD_SOMEWHERE = (
+    "return [...document.links].every(link => document.getElementById(link.hash.slice(1)))"
+)
 
 
 @pytest.fixture(scope="module")
@@ -95,12 +100,19 @@ def test_built_in_methods_and_the_rows_of_one_method_can_be_told_apart():
     assert len(set(line_styles(["ddu"] * 20))) == 20
 
 
-def test_the_page_fits_a_phone(browser):
+@contextmanager
+def on_a_phone(browser):
     phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    width = browser.execute_script("return document.documentElement.scrollWidth")
-    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert width == 375
+    try:
+        yield
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_the_page_fits_a_phone(browser):
+    with on_a_phone(browser):
+        assert browser.execute_script("return document.documentElement.scrollWidth") == 375
 
 
 def style(browser, selector, name):
@@ -142,9 +154,7 @@ def test_every_column_and_mark_is_explained_and_every_link_leads_somewhere(brows
     assert set(texts(browser, "th[title] small")) == {"higher is better", "lower is better"}
     assert texts(browser, "th[aria-sort] button") == ["NLL"]
     assert "Gaps to the best" in texts(browser, "nav a")
-    assert browser.execute_script(
-        "return [...document.links].every(link => document.getElementById(link.hash.slice(1)))"
-    )
+    assert browser.execute_script(_LINKS_LEAD_SOMEWHERE)
 
 
 def test_the_header_stays_in_view(browser):
@@ -236,11 +246,25 @@ def test_each_printed_page_of_a_table_has_its_column_names(chrome, tmp_path, mon
 
 
 def test_on_a_phone_each_row_leads_to_its_command(browser):
-    phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    reachable = browser.execute_script(
-        """return [...document.querySelectorAll(".leaderboard tbody tr")].map(
-          row => [...row.querySelectorAll("a")].some(link => link.checkVisibility()))"""
-    )
-    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    with on_a_phone(browser):
+        reachable = browser.execute_script(
+            """return [...document.querySelectorAll(".leaderboard tbody tr")].map(
+              row => [...row.querySelectorAll("a")].some(link => link.checkVisibility()))"""
+        )
     assert reachable == [True] * (len(NAMES) + 1)
+
+
+def test_a_report_of_several_data_sets_a_regression_and_a_failure_reads_whole(chrome, cli):
+    sweep = ("-m", "method=ddu,laplace,knn", "seed=0,1", "backbone.width=8", "workers=1", *QUICK)
+    cli(*sweep, "dataset=two_moons,noisy_moons,sine", "dataset.test=100", "shift=true")
+    cli("-m", "method=dropout", "dataset=sine", "trainer.lr=1e30", *QUICK, status=1)
+    page = opened(chrome, Path("outputs").resolve())
+    assert "Over all data sets" in texts(page, "nav a")
+    assert {"NLL", "CRPS"} <= set(texts(page, "th[title] button")) == set(texts(page, ".terms dt"))
+    assert len(texts(page, ".leaderboard tbody tr")) == 9
+    assert "dropout" in texts(page, "#left-out li")[0]
+    assert page.execute_script(_LINKS_LEAD_SOMEWHERE)
+    assert page.execute_script(_CLASHES) == []
+    with on_a_phone(page):
+        assert page.execute_script("return document.documentElement.scrollWidth") == 375
+    assert not page.get_log("browser")

@@ -1,7 +1,10 @@
-// The contents list has a line for each section, with links to its parts.
-for (const [number, section] of document.querySelectorAll("main section").entries()) {
+// The contents list has a line for each section. Where there are few, it links to their parts too.
+const sections = document.querySelectorAll("main section");
+for (const [number, section] of sections.entries()) {
   const line = document.querySelector("nav ul").appendChild(document.createElement("li"));
-  for (const [place, heading] of section.querySelectorAll("h2, h3").entries()) {
+  const headings = section.querySelectorAll(number && sections.length > 5 ? "h2" : "h2, h3");
+  for (const [place, heading] of headings.entries()) {
+    if (heading.textContent === line.lastChild?.textContent) continue; // a table in two parts
     heading.id ||= `part-${number}-${place}`;
     const link = line.appendChild(document.createElement("a"));
     link.href = `#${heading.id}`;
