@@ -1,4 +1,4 @@
-"""Run the presets that carry published figures, and rewrite their tables in docs/published.md.
+"""Run the presets that carry published figures, and rewrite their tables in docs/results.md.
 
 python -m scripts.published [PRESET ...] [--out OUTPUT_DIR]. Finished runs are skipped.
 """
@@ -52,4 +52,4 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("outputs/published"))
     args = parser.parse_args()
     for name in args.presets or COLUMNS:
-        fill(ROOT / "docs" / "published.md", {name: compared(name, Store(args.out / name))})
+        fill(ROOT / "docs" / "results.md", {name: compared(name, Store(args.out / name))})

@@ -1,4 +1,4 @@
-"""The experiments of docs/results.md beside the suites: moons, ambiguous digits, active learning.
+"""The docs' experiments beside the suites: moons, images, ambiguous digits, active learning.
 
 python -m scripts.showcases. Finished runs are skipped.
 """
@@ -17,6 +17,7 @@ from uqbench.figures.examples import draw_score_map
 from uqbench.figures.style import house_style
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import Board, build_boards
+from uqbench.reporting.metrics import auroc_on
 from uqbench.reporting.runs import read_runs
 from uqbench.results.store import Store
 
@@ -56,16 +57,27 @@ def ambiguity(board: Board) -> str:
     return table(["method", "score", *columns], rows)
 
 
-def draw_moons(board: Board, file: Path) -> None:
-    runs = {entry.label: entry.first for entry in board.entries}
-    panels = [(name, runs[name].record.ood_score) for name in CORE]
-    panels.append(("laplace", "entropy"))
-    with house_style():
-        figure = Figure(figsize=(12, 6.2), layout="constrained")
-        for axes, (name, score) in zip(figure.subplots(2, 3).flat, panels, strict=True):
-            draw_score_map(axes, runs[name].folder.examples(), score)
-            axes.set_title(f"{name}: {score}")
-        figure.savefig(file, dpi=90)
+def draw_moons(board: Board) -> None:
+    """For each method, its entropy beside the score that is its own."""
+    for entry in board.entries:
+        record = entry.first.record
+        own = "noise_variance" if record.ood_score == "entropy" else record.ood_score
+        with house_style():
+            figure = Figure(figsize=(8, 2.8), layout="constrained")
+            for axes, score in zip(figure.subplots(1, 2), ("entropy", own), strict=True):
+                draw_score_map(axes, entry.first.folder.examples(), score)
+                axes.set_title(score)
+            figure.savefig(ROOT / "docs" / "images" / f"{record.method}.png", dpi=90)
+
+
+def images(boards: Sequence[Board]) -> str:
+    header, rows = ["method"], defaultdict(list)
+    for board in boards:
+        for metric in (board.lineup.main, auroc_on(board.ood_splits[0])):
+            header.append(f"{board.first.record.dataset}: {metric.title}")
+            for entry in board.entries:
+                rows[entry.heading].append(f"{entry.mean(metric):.3f}")
+    return table(header, ([name, *cells] for name, cells in sorted(rows.items())))
 
 
 def active_learning(dataset: str) -> str:
@@ -77,13 +89,12 @@ def active_learning(dataset: str) -> str:
 
 def main() -> None:
     (moons,) = swept(OUTPUT / "moons", ("dataset=two_moons", f"method={','.join(CORE)}"))
-    draw_moons(moons, ROOT / "docs" / "images" / "moons.png")
-    (blends,) = swept(
-        OUTPUT / "ambiguous",
-        ("dataset=ambiguous_mnist", "method=softmax,ddu,ddu_paper,natpn,knn", "seed=0,1,2"),
-        ("dataset=ambiguous_mnist", "method=ddu", "method.normalise=auto", "seed=0,1,2"),
-    )
+    draw_moons(moons)
+    on_images = ("dataset=digits,mnist", f"method=softmax,{','.join(CORE)}", "seed=0,1,2")
+    on_blends = ("dataset=ambiguous_mnist", "method=ddu,ddu_paper,natpn,knn", "seed=0,1,2")
+    (blends,) = swept(OUTPUT / "ambiguous", on_blends)
     tables = {f"active_{name}": active_learning(name) for name in ("mnist", "ambiguous_mnist")}
+    tables["images"] = images(swept(OUTPUT / "images", on_images))
     fill(ROOT / "docs" / "results.md", tables | {"ambiguous_mnist": ambiguity(blends)})
 
 

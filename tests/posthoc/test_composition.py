@@ -141,8 +141,9 @@ def test_the_documented_score_works_from_a_file_and_from_a_notebook(cli):
     for name, text in files.items():
         Path(name).write_text(text)
     words = ("method=softmax", *QUICK, "backbone.width=8")
-    cli("--config-dir", "mine", "score=centroid", *words)
-    (run,) = runs()
+    (command,) = re.findall(r"```sh\nuqbench (.*centroid.*)\n", page)
+    assert "softmax+centroid" in cli(*command.split(), *words[1:], "workers=1").out
+    run = next(own for own in runs() if own.record().parts and own.record().seed == 0)
     with pytest.raises(uqbench.UserError, match="trust"):
         uqbench.load(run.path)
     cell = {"__name__": "__main__"}

@@ -9,9 +9,9 @@ template: |
     uqbench choose ... dataset.target=COLUMN          the same for a number to predict
     uqbench method=ddu dataset=mnist                  one run
     uqbench -m method=softmax,ddu seed=0,1,2          a sweep, with a leaderboard
-    uqbench experiment=quickstart                     six methods on embedded data
+    uqbench -m suite=tables_small method=softmax,ddu  the same on many data sets
     uqbench report [OUTPUT_DIR]                       leaderboard and HTML report
-    uqbench compare BASELINE CANDIDATE                exit 1 on a regression
+    uqbench compare BASELINE CANDIDATE                exit 1 if a method got worse
     uqbench predict RUN_DIR INPUT --out FILE.csv      use a fitted model
     uqbench ship RUN_DIR --out DIR                    a model that runs without torch
     uqbench drift RUN_DIR INPUT                       exit 1 if new inputs have drifted

@@ -1,0 +1,115 @@
+"""The manual's walkthroughs run as they are printed, and its links lead somewhere."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import uqbench
+from tests.support import QUICK, ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, languages):
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    return re.findall(rf"```({languages})\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.fixture
+def follow(cli, capsys, monkeypatch, tmp_path):
+    """Runs blocks in order, and gives the names of their code and all that they print."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run(steps, further=()):
+        names, printed = {}, []
+        for language, code in steps:
+            if module := re.match(r"# (\w+\.py)\n", code):
+                Path(module[1]).write_text(code)
+            elif language == "python":
+                exec(code, names)
+                printed.append(capsys.readouterr().out)
+            else:
+                printed += [
+                    command(*shlex.split(line), further=further) for line in code.splitlines()
+                ]
+        return names, " ".join(" ".join(printed).split())
+
+    def command(program, *words, further):
+        words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
+        if program == "uqbench":
+            trains = words[0] == "-m" or "=" in words[0]
+            return cli(*words, *further * trains).out
+        monkeypatch.setattr(sys, "argv", words)
+        runpy.run_path(words[0], run_name="__main__")
+        return capsys.readouterr().out
+
+    yield run
+    sys.modules.pop("my_nets", None)
+
+
+def test_benchmarking_ends_in_a_table_for_a_paper(follow, real_data):
+    _, printed = follow(blocks("benchmark", "sh"), QUICK)
+    assert "Overall, on 11 data sets" in printed
+    ranked = set(pd.read_csv("tables/report/overall.csv").label)
+    assert {"softmax", "ddu", "gvbll", "choose"} <= ranked
+    assert "AUROC" in Path("tables/report/table.tex").read_text()
+
+
+def test_a_table_becomes_a_shipped_model(follow):
+    pytest.importorskip("onnxruntime")
+    _, printed = follow(blocks("first-run", "python|sh"))
+    for part in ("benign (315), malignant (185)", "Where it is weak", "No drift found, in 69"):
+        assert part in printed
+    ours, shipped = pd.read_csv("predictions.csv"), pd.read_csv("shipped.csv")
+    pd.testing.assert_frame_equal(ours, shipped, atol=1e-4)
+    assert (ours["class"] == pd.read_csv("new.csv").diagnosis).mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Some values lie far outside")
+def test_a_wrapped_forest_catches_bad_inputs_and_opens_again(follow):
+    names, printed = follow(blocks("your-model", "python"))
+    _, (_, caught), _ = blocks("your-model", "text")
+    assert " ".join(caught.split()) in printed
+    assert len(names["results"].leaderboard()) == 3
+    again = uqbench.load("wrapped", trust_code=True).predict(names["new"])
+    assert again.to_frame().equals(names["model"].predict(names["new"]).to_frame())
+    assert (again.labels == names["y"][names["new"].index]).mean() > 0.9
+
+
+def test_another_librarys_predictions_are_scored(follow):
+    _, commands, script = blocks("other-libraries", "python|sh")
+    follow([script, commands])
+    assert pd.read_csv("outputs/results.csv").accuracy.item() > 0.9
+
+
+@pytest.mark.parametrize("pretrained", [False, True], ids=["offline", "pretrained"])
+def test_each_kind_of_own_data_runs(follow, request, pretrained):
+    steps, further = blocks("own-data", "python|sh"), QUICK
+    (encoder,) = (step for step in steps if "backbone=pretrained" in step[1])
+    steps.remove(encoder)
+    if pretrained:
+        request.getfixturevalue("resnet_weights")
+        steps = [*(step for step in steps if step[0] == "python"), encoder]
+        further = (*QUICK, "backbone.size=16")
+    torch.manual_seed(0)  # the page saves an untrained network
+    follow(steps, further)
+    assert len(pd.read_csv("outputs/results.csv")) == (2 if pretrained else 6)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
