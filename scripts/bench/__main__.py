@@ -9,6 +9,7 @@ NAMES = (
     "scoring",
     "sweeps",
     "speed",
+    "quality",
     "methods",
     "report",
     "table",
