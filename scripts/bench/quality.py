@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 from scipy.stats import ttest_ind
@@ -15,25 +16,26 @@ from scripts.bench.measure import ROOT, UQBENCH, last_release, measure
 
 _SWEEP = ("-m", "method=ddu,natpn,gvbll,hetnet,laplace", "seed=range(5)", "figures=false")
 _MARGIN = 0.01
+_MANY_ROWS, _SAMPLE = 5000, 3000
 _TABLES = {
     "german-credit": ["dataset.label=class"],
     "heart-cleveland": ["dataset.label=disease"],
     "segment": ["dataset.label=class", "dataset.holdout=[sky]"],
     "spambase": ["dataset.label=class"],
-    "covertype": ["dataset.label=Cover_Type", "dataset.holdout=[7]", "dataset.limit=3000"],
-    "bank-marketing": ["dataset.label=y", "dataset.limit=3000"],
-    "credit-default": ["dataset.label=default", "dataset.limit=3000"],
+    "covertype": ["dataset.label=Cover_Type", "dataset.holdout=[7]"],
+    "bank-marketing": ["dataset.label=y"],
+    "credit-default": ["dataset.label=default"],
 }
 _AT_RANDOM = ("dataset.group=null", "dataset.time=null")  # so that both have the same test rows
 
 
-def data_sets() -> dict[str, list[str]]:
-    folder = Path(os.environ["UQBENCH_DATA"], "tables").resolve()
-    tables = {
-        name: ["dataset=table", f"dataset.path='{folder}/{name}.csv'", *_AT_RANDOM, *options]
-        for name, options in _TABLES.items()
-    }
-    return {name: [f"dataset={name}"] for name in ("mnist", "noisy_moons")} | tables
+def overrides(name: str, scratch: Path) -> list[str]:
+    if name not in _TABLES:
+        return [f"dataset={name}"]
+    table = pd.read_csv(Path(os.environ["UQBENCH_DATA"], "tables", f"{name}.csv"))
+    table = table.sample(_SAMPLE, random_state=0) if len(table) > _MANY_ROWS else table
+    table.to_csv(file := scratch / f"{name}.csv", index=False)
+    return ["dataset=table", f"dataset.path='{file}'", *_AT_RANDOM, *_TABLES[name]]
 
 
 def losses(now: pd.DataFrame, then: pd.DataFrame) -> Iterator[tuple[str, float, float]]:
@@ -49,9 +51,9 @@ def losses(now: pd.DataFrame, then: pd.DataFrame) -> Iterator[tuple[str, float, 
 
 
 if __name__ == "__main__":
-    with last_release() as release:
-        for name in sys.argv[1:] or data_sets():
-            command = (*UQBENCH, *_SWEEP, *data_sets()[name])
+    with last_release() as release, TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or ("mnist", "noisy_moons", *_TABLES):
+            command = (*UQBENCH, *_SWEEP, *overrides(name, Path(scratch)))
             now, then = (
                 pd.DataFrame(measure(*command, source=own).rows) for own in (ROOT, release)
             )
