@@ -12,6 +12,7 @@ method:
   structure: full
   prior_precision: 1.0
   centred: false
+  normalise: false
 backbone:
   width: 50
   activation: tanh

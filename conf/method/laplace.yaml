@@ -1,6 +1,7 @@
 _target_: uqbench.methods.Laplace
 name: laplace
 ood_score: logit_variance
+normalise: auto  # that variance relative to the top logit; auto does so for images and texts
 weights: last_layer  # last_layer, all or subnetwork
 structure: kron  # full, kron or diag
 subnetwork_size: 500
@@ -17,3 +18,4 @@ search_space:
     link: [probit, mc]
   score:
     ood_score: [logit_variance, entropy]
+    normalise: [false, true]

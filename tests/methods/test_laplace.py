@@ -193,6 +193,26 @@ def test_the_score_of_a_tuned_prior_is_the_variance_under_the_weakest(defaults):
     assert (fixed(inputs).scores["logit_variance"] < wanted).all()
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("changes", [{}, {"predictive": "nn", "link": "mc", "samples": 4000}])
+def test_the_normalised_score_is_relative_to_the_lead_of_the_top_logit(defaults, changes):
+    network, inputs, labels = problem()
+    plain, relative = (
+        fitted(defaults, network, inputs, labels, normalise=own, prior_precision=50, **changes)
+        for own in (False, True)
+    )
+    logits = network(inputs).numpy()
+    lead = logits.max(1) - logits.mean(1)
+    wanted = plain(inputs).scores["logit_variance"].numpy() / lead**2
+    np.testing.assert_allclose(relative(inputs).scores["logit_variance"], wanted, rtol=0.15)
+
+
+def test_the_declared_score_finds_new_classes_of_images(cli):
+    torch.set_default_dtype(torch.float32)
+    cli("method=laplace", "dataset=digits", "evaluate=val", "figures=false")
+    assert only_run().record().metrics["auroc_holdout"] > 0.9
+
+
 def test_the_declared_score_finds_far_points_and_nothing_warns(cli):
     torch.set_default_dtype(torch.float32)
     cli("method=laplace", "dataset=two_moons", *QUICK[1:])

@@ -117,6 +117,8 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
     assert set(pd.json_normalize(config)) <= set(pd.json_normalize(today))
     if today["method"].get("normalise") == "faint":  # DDU's default, which has changed since
         today["method"]["normalise"] = config["method"]["normalise"]
+    if today["method"]["name"] == "laplace":  # whose score for images has changed
+        today["method"]["normalise"] = False
     if overrides == "experiment=paper_ddu_cifar10":  # it has come closer to the authors' code
         today["method"] |= {"jitter": config["method"]["jitter"], "class_priors": True}
     if today["method"]["name"] == "boosting":  # whose defaults have changed with its library

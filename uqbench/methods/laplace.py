@@ -8,7 +8,8 @@ Unlike the authors' library, lambda is tuned by default, the probit link can dro
 all logits share, and normalisation layers always stay fixed.
 
 A lambda that is tuned for the probabilities often outweighs G. The logits' variance is then only
-the features' length, so as a score it is taken under the weakest prior.
+the features' length, so as a score it is taken under the weakest prior. Unfamiliar images and texts
+have short features and so a small variance, so for them it is relative to the top logit.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
 from uqbench.core.fitting import warn_at_edge, warn_of_uncovered
-from uqbench.core.method import Blueprint, Context, Method, Predictor, Seen
+from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor, Seen
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive
 from uqbench.core.prediction import Prediction, SampleScore
@@ -43,6 +44,7 @@ from uqbench.system.errors import UserError
 PRECISIONS = (1e-4, 1e4)
 _SAMPLED_PRECISIONS = (1e-2, 1e8)  # the noise of every layer adds up
 _MOST_LOST = 0.2  # of the true class's mean probability, by sampling
+_LEAST_LEAD = 1e-6
 _GRID_POINTS = 41
 _FEATURE_ROWS = 4096
 _COPIES = 6  # of a matrix, while it is decomposed and saved
@@ -64,6 +66,7 @@ class Laplace(Method):
     link: Literal["probit", "mc", "bridge"]
     centred: bool
     samples: Many
+    normalise: Normalise = False
 
     def check(self, blueprint: Blueprint) -> None:
         if self.weights == "subnetwork" and self.structure == "kron":
@@ -92,7 +95,7 @@ class Laplace(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(Stage())
-        predictor = LaplacePredictor(self, trained.network(), ctx.task.n_classes)
+        predictor = self._predictor(ctx.blueprint, trained.network())
 
         def batches(split: Seen) -> Iterator[Batch]:
             if self.weights != "last_layer":
@@ -112,7 +115,11 @@ class Laplace(Method):
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return LaplacePredictor(self, blueprint.network(), blueprint.task.n_classes)
+        return self._predictor(blueprint, blueprint.network())
+
+    def _predictor(self, blueprint: Blueprint, network: Network) -> "LaplacePredictor":
+        settled = replace(self, normalise=blueprint.normalises(self.normalise))
+        return LaplacePredictor(settled, network, blueprint.task.n_classes)
 
     @property
     def samples_encoder(self) -> bool:
@@ -174,14 +181,19 @@ class LaplacePredictor(Predictor):
         if self.options.predictive == "nn":
             logits = self._sampled_networks(inputs, precision)
             variance = (logits - logits.mean(2, keepdim=True)).var(0, correction=0).sum(1)
-            return Prediction.from_samples(logits).with_scores(logit_variance=variance)
-        parts = [
-            self._linked(gaussian(precision)).with_scores(
-                logit_variance=gaussian(score_precision).centred_variances().sum(1)
-            )
-            for gaussian in self.posterior.linearise(self.model, inputs)
-        ]
+            return self._scored(Prediction.from_samples(logits), logits.mean(0), variance)
+        parts = []
+        for gaussian in self.posterior.linearise(self.model, inputs):
+            weak = gaussian(score_precision)
+            variance = weak.centred_variances().sum(1)
+            parts.append(self._scored(self._linked(gaussian(precision)), weak.mean, variance))
         return Prediction.concatenate(parts)
+
+    def _scored(self, prediction: Prediction, logits: Tensor, variance: Tensor) -> Prediction:
+        if self.options.normalise is True:
+            lead = logits.amax(1) - logits.mean(1)
+            variance = variance / lead.clamp(min=_LEAST_LEAD).square()
+        return prediction.with_scores(logit_variance=variance)
 
     def _linked(self, gaussian: LogitGaussian) -> Prediction:
         prediction = self._sampled_logits(gaussian)
