@@ -103,5 +103,6 @@ def test_workers_train_members_and_first_trials_ahead_and_nothing_else(cli, monk
 def test_only_a_job_that_outlasts_the_others_is_split():
     ensemble, plain = job("method=ensemble"), job("method=ddu")
     two = resources.Resources(places=2)
-    assert two.holds_up(ensemble, [ensemble, plain, plain])
-    assert not two.holds_up(ensemble, [ensemble, *[plain] * 6])
+    assert list(two.holding_up([ensemble, plain, plain])) == [ensemble]
+    assert not list(two.holding_up([ensemble, *[plain] * 6]))
+    assert [len(list(two.holding_up([ensemble] * count))) for count in (1, 2, 3, 4)] == [1, 0, 1, 0]

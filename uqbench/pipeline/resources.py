@@ -1,7 +1,8 @@
 """How many of a sweep's jobs run at once on this machine, and in which order."""
 
+import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ CLUSTERS = {"LocalLauncher": "local", "SlurmLauncher": "slurm"}
 _LARGEST_ARRAY = 1000  # under Slurm's default MaxArraySize
 _PROCESS_BYTES = 0.8e9  # torch, a small network and its figures
 _COPIES_OF_DATA = 6  # as read, as float32, and as features
+_TOLERATED_OVERRUN = 1.1
 _USUAL_DEPTH = 2
 _USUAL_ROWS = 10_000
 
@@ -35,10 +37,14 @@ class Resources(NamedTuple):
     places: int = 1  # for workers on this machine, which prefetching fills where jobs do not
     cluster: Launcher | None = None
 
-    def holds_up(self, job: Job, jobs: Sequence[Job]) -> bool:
-        """Whether other workers would be left idle while one does this job."""
-        fair_share = sum(own.method.training_effort for own in jobs) / self.places
-        return len(jobs) < self.places or job.method.training_effort > fair_share
+    def holding_up(self, jobs: Sequence[Job]) -> Iterator[Job]:
+        """Those that one worker would still be doing well after the others ran out of work."""
+        fair_share = sum(job.method.training_effort for job in jobs) / self.places
+        busy_until = [0.0] * self.places
+        for job in (jobs[place] for place in starting_order(jobs)):
+            heapq.heapreplace(busy_until, end := busy_until[0] + job.method.training_effort)
+            if end > _TOLERATED_OVERRUN * fair_share:
+                yield job
 
 
 def resources_for(plan: Plan, jobs: Sequence[Job]) -> Resources:

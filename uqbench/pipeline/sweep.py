@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from uqbench.pipeline.resources import resources_for
 from uqbench.pipeline.session import session
 from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.store import Store
-from uqbench.results.wandb_client import import_ahead
+from uqbench.results.wandb_client import is_disabled
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import own_words
@@ -60,7 +61,7 @@ def started(plan: Plan, listener: Listener) -> Iterator[tuple[list[Job], Executo
             store.require_writable()
         with Executor(resources_for(plan, jobs), listener.note) as executor:
             if executor.has_workers:
-                import_ahead(jobs[0].wandb.mode)
+                _import_ahead(jobs[0])
             yield jobs, executor
 
 
@@ -82,9 +83,9 @@ def run_jobs(
             outcomes[place] = skipped
     tasks = {place: (execute, job) for place, job in enumerate(jobs) if place not in outcomes}
     if (resources := executor.resources).places > 1 and until is None:
-        left = [job for _, job in tasks.values()]
-        divisible = [job for job in left if job.method.independent_fits() and not job.active.budget]
-        executor.prefetch([j] for j in divisible if resources.holds_up(j, left) and will_train(j))
+        long = resources.holding_up([job for _, job in tasks.values()])
+        divisible = [job for job in long if job.method.independent_fits() and not job.active.budget]
+        executor.prefetch([job] for job in divisible if will_train(job))
 
     def deadline() -> float | None:
         return until if any(outcome.record for outcome in outcomes.values()) else None
@@ -113,6 +114,15 @@ def conclude(completed: Completed, ranks: bool) -> Completed:
                 f"Try again with: uqbench report {store.root}"
             )
     return completed
+
+
+def _import_ahead(job: Job) -> None:
+    """Once, before workers are forked, in place of in each and then again for the leaderboard."""
+    if not is_disabled(job.wandb.mode):
+        import_module("wandb")
+        import_module("pandas")  # for W&B's tables
+    if job.figures:
+        import_module("uqbench.figures.run")
 
 
 def _lost(job: Job, crash: Exception) -> Outcome:

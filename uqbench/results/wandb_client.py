@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from uqbench.system.errors import cause
@@ -35,13 +34,7 @@ def wandb_session() -> Iterator[None]:
         os.environ.update(before)
 
 
-def import_ahead(asked: str) -> None:
-    """Once, before workers are forked, in place of in each and then again for the leaderboard."""
-    if not _is_disabled(asked):
-        import_module("wandb")
-
-
-def _is_disabled(asked: str) -> bool:
+def is_disabled(asked: str) -> bool:
     return (os.environ.get("WANDB_MODE") if asked == "auto" else asked) == "disabled"
 
 
@@ -77,7 +70,7 @@ def warn_once(topic: str, message: str) -> None:
 @cache
 def _mode(asked: str) -> str:
     """The client's own, but online only with a key that works: it would prompt, or retry."""
-    if _is_disabled(asked):
+    if is_disabled(asked):
         return "disabled"  # without the seconds that the import takes
     if asked != "auto":
         os.environ["WANDB_MODE"] = asked
