@@ -34,6 +34,12 @@ def test_log_determinants_match_autograd(float64, kind):
     assert_close(flow.transform(z[None])[1].flatten(), jacobians.slogdet().logabsdet)
 
 
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_the_autoregressive_flow_gives_what_zuko_does(float64, size):
+    flow, z = MaskedAutoregressiveFlow(size, 3, 8), 5 * torch.randn(7, size)
+    assert_close(flow.transform(z), flow.layers().call_and_ladj(z))
+
+
 @torch.no_grad()
 @pytest.mark.parametrize("kind", FLOWS)
 def test_each_flow_integrates_to_one(float64, kind):

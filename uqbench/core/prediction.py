@@ -16,6 +16,7 @@ ProbabilityScore = Literal["entropy", "one_minus_max_prob"]
 LogitScore = Literal[ProbabilityScore, "neg_max_logit", "energy"]
 SampleScore = Literal[ProbabilityScore, "expected_entropy", "mutual_information"]
 DirichletScore = Literal[SampleScore, "vacuity", "dirichlet_entropy"]
+_LEAST_LOG = -1e300  # in place of -inf, so that 0 log 0 = 0
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,15 @@ class Prediction:
         count, sums = 0, list[Tensor]()
         for chunk in [logits] if isinstance(logits, Tensor) else logits:
             # As [S, C, N], a softmax over few classes still runs along long rows.
-            log_probs = precise(chunk.mT).contiguous().log_softmax(1)
-            probs = log_probs.exp()
-            entropy = _entropy(probs.mT, log_probs.mT)
-            terms = [log_probs.logsumexp(0).T, probs.square().sum(0).T, entropy.sum(0)]
+            log_probs = precise(chunk.mT).contiguous().log_softmax(1).clamp(min=_LEAST_LOG)
+            # Relative to the likeliest sample, one exponential serves all sums and none underflows.
+            log_top = log_probs.amax(0)
+            shares, top = (log_probs - log_top).exp(), log_top.exp()
+            terms = [
+                (log_top + shares.sum(0).log()).T,
+                (top * top * (shares * shares).sum(0)).T,
+                -(top * (shares * log_probs).sum(0)).sum(0),
+            ]
             if count:
                 terms = [sums[0].logaddexp(terms[0]), sums[1] + terms[1], sums[2] + terms[2]]
             count, sums = count + len(chunk), terms
@@ -139,4 +145,4 @@ class Prediction:
 
 
 def _entropy(probs: Tensor, log_probs: Tensor) -> Tensor:
-    return -(probs * log_probs.clamp(min=-1e300)).sum(-1)  # the clamp makes 0 log 0 = 0
+    return -(probs * log_probs.clamp(min=_LEAST_LOG)).sum(-1)

@@ -124,7 +124,7 @@ class Loop:
         last = min(first + self.steps_per_epoch, self.steps) - 1
         size = self.trainer.batch_size_for(len(self.train_batches))
         batches = self.train_batches.shuffled(size, self.steps_per_epoch)
-        running = _Running()
+        running = _Running(len(self.train_batches))
         for step, batch in enumerate(islice(batches, last + 1 - first), first):
             rate = learning_rate(self.trainer, step / self.steps)
             progress = Progress(index, self.epochs, ends_epoch=step == last)
@@ -149,7 +149,8 @@ class Loop:
     @torch.no_grad()
     def _validate(self, index: int) -> Epoch:
         self.view.eval()
-        running, progress = _Running(), Progress(index, self.epochs, ends_epoch=False)
+        running = _Running(len(self.val_batches))
+        progress = Progress(index, self.epochs, ends_epoch=False)
         for batch in self.val_batches.ordered():
             running.add(batch, *self.stage.loss(self.view, batch, progress))
         return running.means("val", self.network.likelihood)
@@ -186,25 +187,30 @@ class Loop:
 
 
 class _Running:
-    """Keeps an epoch's tensors on the device, so that no step waits for a value."""
+    """Keeps an epoch's values on the device, so that no step waits for one.
 
-    def __init__(self) -> None:
-        self.losses: list[Tensor] = []
-        self.logits: list[Tensor] = []
-        self.labels: list[Tensor] = []
+    It copies them, since small tensors that outlive their step fragment the heap, which then grows
+    by about a batch's activations with each step.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size, self.count = size, 0
+        self.columns: dict[str, Tensor] = {}
 
     def add(self, batch: Batch, loss: Tensor, logits: Tensor | None) -> None:
-        self.losses.append(loss.detach())
-        self.labels.append(batch.labels)
-        if logits is not None:
-            self.logits.append(logits.detach())
+        rows = slice(self.count, self.count + len(batch.labels))
+        for name, values in (("loss", loss), ("labels", batch.labels), ("logits", logits)):
+            if values is not None:
+                if name not in self.columns:
+                    self.columns[name] = values.new_empty(self.size, *values.shape[1:])
+                self.columns[name][rows] = values
+        self.count = rows.stop
 
     def means(self, split: str, likelihood: Likelihood) -> Epoch:
-        sizes = torch.tensor([len(labels) for labels in self.labels], dtype=torch.float64)
-        values = {"loss": torch.stack(self.losses).cpu().double() @ sizes / sizes.sum()}
-        if self.logits:
-            logits = torch.cat(self.logits)
-            labels = torch.cat(self.labels).to(logits.device)
+        filled = {name: column[: self.count] for name, column in self.columns.items()}
+        values = {"loss": filled["loss"].cpu().double().mean()}
+        if (logits := filled.get("logits")) is not None:
+            labels = filled["labels"].to(logits.device)
             values |= likelihood.statistics(logits, labels, with_nll=split == "val")
         return {f"{split}_{name}": value.item() for name, value in values.items()}
 

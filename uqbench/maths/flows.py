@@ -1,12 +1,15 @@
 """Normalising flows, used only for their density."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from uqbench.maths.precision import precise
+
+_MOST_LOG_SCALE = math.log(1000)
 
 
 class RadialFlows(nn.Module):
@@ -39,7 +42,7 @@ class RadialFlows(nn.Module):
 
 
 class MaskedAutoregressiveFlow(nn.Module):
-    """Papamakarios et al. (2017), from zuko."""
+    """Papamakarios et al. (2017), with zuko's masked layers."""
 
     def __init__(self, size: int, layers: int, width: int) -> None:
         from zuko.flows import MAF
@@ -48,11 +51,25 @@ class MaskedAutoregressiveFlow(nn.Module):
         self.layers = MAF(size, transforms=layers, hidden_features=[width]).transform
 
     def transform(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        return self.layers().call_and_ladj(z)
+        """zuko's own pass is slower, since it strides over the shifts and scales."""
+        if z.shape[1] == 1:  # nothing to mask, so zuko has built no layers
+            return self.layers().call_and_ladj(z)
+        z, log_scales = z.T.contiguous(), []  # [H, N]
+        for layer in self.layers.transforms:
+            first, _, second = layer.hyper
+            outputs = _masked(second, _masked(first, z).relu_())
+            shift, scale = outputs.unflatten(0, (-1, 2)).unbind(1)
+            log_scales.append(scale / (1 + scale.abs() / _MOST_LOG_SCALE))
+            z = shift.addcmul(z, log_scales[-1].exp())
+        return z.T, torch.stack(log_scales).sum((0, 1))
 
     def forward(self, z: Tensor) -> Tensor:
         """Log densities [N, 1]."""
         return _log_density(*self.transform(z))[:, None]
+
+
+def _masked(layer: Any, columns: Tensor) -> Tensor:
+    return torch.addmm(layer.bias[:, None], layer.weight * layer.mask.to(columns), columns)
 
 
 def _log_density(image: Tensor, log_det: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch.quasirandom import SobolEngine
 
 from uqbench.maths.chunks import chunks
 
-_VALUES_PER_CHUNK = 2**18
+_VALUES_PER_CHUNK = 2**17
 _MOST_SOBOL_DIMENSIONS = 256  # scrambling is slow beyond this, and gains little
 
 

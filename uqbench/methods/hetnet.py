@@ -66,14 +66,18 @@ class NoisyHead(nn.Module):
         self.noise_size = classes + self.rank
 
     def forward(self, features: Tensor) -> LogitNoise:
-        factors = self.factors(features).T
+        # One product for all three, since so narrow a layer costs the same for a few more rows.
+        layers = self.mean, self.scale, self.factors
+        weights = torch.cat([layer.weight for layer in layers])
+        biases = torch.cat([layer.bias for layer in layers])
+        outputs = torch.addmm(biases[:, None], weights, features.T)
+        mean, scale, factors = outputs.split([layer.out_features for layer in layers])
         if self.shared_factors is None:
             factors = factors.unflatten(0, (self.rank, -1))
         else:
             factors = self.shared_factors[:, :, None] * factors
-        scale = softplus(self.scale(features)) + _LEAST_SCALE
-        parts = (self.mean(features).T, scale.T, factors)
-        return LogitNoise(*(part.contiguous() / self.temperature for part in parts))
+        parts = mean, softplus(scale) + _LEAST_SCALE, factors
+        return LogitNoise(*(part / self.temperature for part in parts))
 
 
 @dataclass(frozen=True, kw_only=True)
