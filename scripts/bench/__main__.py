@@ -9,7 +9,6 @@ NAMES = (
     "scoring",
     "sweeps",
     "speed",
-    "quality",
     "methods",
     "report",
     "table",
@@ -20,6 +19,7 @@ NAMES = (
     "faults",
     "fuzz",
     "peers",
+    "quality",  # last, since it may fail
 )
 
 if __name__ == "__main__":

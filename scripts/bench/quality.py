@@ -4,18 +4,16 @@ It needs the CSV files that it names in $UQBENCH_DATA/tables. Name data sets to 
 """
 
 import os
+import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
-from scipy.stats import ttest_ind
 
 from scripts.bench.measure import ROOT, UQBENCH, last_release, measure
 
 _SWEEP = ("-m", "method=ddu,natpn,gvbll,hetnet,laplace", "seed=range(5)", "figures=false")
-_MARGIN = 0.01
 _MANY_ROWS, _SAMPLE = 5000, 3000
 _TABLES = {
     "german-credit": ["dataset.label=class"],
@@ -38,24 +36,18 @@ def overrides(name: str, scratch: Path) -> list[str]:
     return ["dataset=table", f"dataset.path='{file}'", *_AT_RANDOM, *_TABLES[name]]
 
 
-def losses(now: pd.DataFrame, then: pd.DataFrame) -> Iterator[tuple[str, float, float]]:
-    """For each method and metric, how much worse it is now, and the low end of its 95% interval."""
-    for metric in ("nll", *then.filter(regex="^auroc_")):
-        for method in then.method.unique():
-            sign = 1 if metric == "nll" else -1
-            new, old = (
-                sign * side[metric][side.method == method].astype(float) for side in (now, then)
-            )
-            low, _ = ttest_ind(new, old, equal_var=False).confidence_interval()
-            yield f"{method} {metric}", new.mean() - old.mean(), low
+def holds(name: str, release: Path) -> bool:
+    with TemporaryDirectory() as scratch:
+        then, now = (Path(scratch, side) for side in ("then", "now"))
+        command = (*UQBENCH, *_SWEEP, *overrides(name, Path(scratch)))
+        for folder, source in ((then, release), (now, ROOT)):
+            measure(*command, f"output_dir='{folder}'", source=source)
+        print(f"-- {name}", flush=True)
+        return not subprocess.run([*UQBENCH, "compare", then, now], cwd=ROOT).returncode
 
 
 if __name__ == "__main__":
-    with last_release() as release, TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or ("mnist", "noisy_moons", *_TABLES):
-            command = (*UQBENCH, *_SWEEP, *overrides(name, Path(scratch)))
-            now, then = (
-                pd.DataFrame(measure(*command, source=own).rows) for own in (ROOT, release)
-            )
-            for check, loss, low in losses(now, then):
-                print(f"{name}, {check}: {loss:+.4f}", "WORSE" * int(low > _MARGIN), flush=True)
+    with last_release() as source:
+        names = sys.argv[1:] or ("mnist", "noisy_moons", *_TABLES)
+        worse = [name for name in names if not holds(name, source)]
+    sys.exit(f"Worse than the last release on: {', '.join(worse)}" if worse else 0)
