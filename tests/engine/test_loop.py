@@ -4,13 +4,17 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 import uqbench
 from tests.support import QUICK, job, only_run, runs, same_predictions
 from uqbench.core.data import Augmentation, Preprocessing, Split
+from uqbench.core.likelihoods import Categorical
+from uqbench.core.stage import Batch
 from uqbench.engine import devices
 from uqbench.engine.averaging import WeightAverage
 from uqbench.engine.batches import Batches, Scaling, augment
+from uqbench.engine.loop import _Running
 from uqbench.engine.optimiser import Optimiser, learning_rate
 
 SMALL = ("method=softmax", "backbone.width=32", *QUICK[1:])
@@ -27,6 +31,15 @@ def test_an_epoch_shows_each_example_once_and_never_ends_in_a_batch_of_one(count
     assert [len(batch.labels) for batch in batches] == sizes
     assert sorted(labels.tolist()) == list(range(count))
     assert torch.equal(inputs[:, 0], (labels - 1) / 2)
+
+
+def test_an_epochs_figures_weigh_each_example_alike_even_if_it_is_cut_short():
+    logits, labels, running = torch.randn(10, 3), torch.randint(3, (10,)), _Running(14)
+    for own, true in zip(logits.split(4), labels.split(4), strict=True):
+        running.add(Batch(own, true), cross_entropy(own, true), own)
+    nll, accuracy = cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).sum() / 10
+    wanted = {"val_loss": nll, "val_nll": nll, "val_accuracy": accuracy.item()}
+    assert running.means("val", Categorical()) == pytest.approx(wanted)
 
 
 def test_augmentation_gives_each_image_one_of_the_crops_or_its_mirror():
