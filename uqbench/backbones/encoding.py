@@ -33,7 +33,9 @@ class NumberEncoding(nn.Module):
         self.dropout = dropout
 
     def forward(self, inputs: Tensor) -> Tensor:
-        filled = ((inputs.index_select(1, self.columns) - self.lows) / self.widths).clamp(0, 1)
+        # As fast as index_select in torch, and six times as fast in onnxruntime.
+        by_bin = inputs.gather(1, self.columns.expand(inputs.shape[0], -1))
+        filled = ((by_bin - self.lows) / self.widths).clamp(0, 1)
         encoded = torch.cat(
             [_LINEAR_WITHIN * _asinh(inputs / _LINEAR_WITHIN, self.training), filled - self.means],
             dim=1,

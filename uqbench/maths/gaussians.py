@@ -81,13 +81,13 @@ class ClassGaussians(nn.Module):
 
     def lighten(self) -> None:
         """Before it is shipped. The features are float32 anyway, and this halves its time."""
-        self.whiteners = self.whiteners.float()
+        self.means, self.whiteners = self.means.float(), self.whiteners.float()
 
     def forward(self, features: Tensor) -> Tensor:
         """The negative log density [N]."""
         features = precise(self.scale(features))
         if is_exporting():  # as one product
-            whitened = (features - self.means[:, None]).to(self.whiteners) @ self.whiteners
+            whitened = (features.to(self.means) - self.means[:, None]) @ self.whiteners
             distances = whitened.square().sum(2).T
         else:
             pairs = zip(self.means, self.whiteners, strict=True)

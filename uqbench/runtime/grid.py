@@ -40,7 +40,9 @@ def sheet_of(
     filled = np.frompyfunc(str.strip, 1, 1)(grid).astype(bool)
     if not len(in_use := np.flatnonzero(filled.any(axis=1))):
         raise UserError(f"{source} is empty.")
-    grid, filled, row_numbers = grid[in_use], filled[in_use], given.rows[in_use] + 1
+    if len(in_use) < len(grid):  # a copy would visit every text
+        grid, filled = grid[in_use], filled[in_use]
+    row_numbers = given.rows[in_use] + 1
     found = find_header(grid, filled, wanted, header)
     top, names = found or (None, [""] * grid.shape[1])
     start = first_data_row(filled) if top is None else top + 1
@@ -51,7 +53,8 @@ def sheet_of(
     is_data = np.zeros(len(grid), bool)
     is_data[start:end] = True
     if top is not None:
-        is_data &= (grid != grid[top]).any(axis=1)  # joined files repeat their header
+        alike = np.flatnonzero(grid[:, -1] == grid[top, -1])
+        is_data[alike] &= (grid[alike] != grid[top]).any(axis=1)  # joined files repeat their header
         if not is_data.any():
             raise UserError(f"{source} has no rows below its header.")
 

@@ -31,7 +31,7 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, kept: np.ndarray) -> "Sheet":
+    def take(self, kept: np.ndarray | slice) -> "Sheet":
         return replace(
             self, columns=[column[kept] for column in self.columns], rows=self.rows[kept]
         )

@@ -93,7 +93,7 @@ def read_delimited(
         grid = Grid(np.concatenate([top, part]) if first else part, rows, list(range(width)))
         sheet = sheet_of(grid, wanted, source, header, marks, has_end=not following)
         sheet.refuse((first + 1 + np.flatnonzero(is_overlong)).tolist(), TOO_MANY_CELLS)
-        if len(sheet := sheet.take(sheet.rows > first) if first else sheet):
+        if len(sheet := sheet.take(np.s_[(sheet.rows <= first).sum() :])):
             yield replace(sheet, delimiter=delimiter)
         top, first = grid.texts[:LEAST_ROWS], first + len(part)
 
