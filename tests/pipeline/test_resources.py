@@ -56,9 +56,15 @@ def test_long_jobs_start_first_and_each_data_set_keeps_its_turn():
     jobs = [
         job(f"dataset={data}", f"method={method}")
         for method in ("knn", "softmax", "ensemble")
-        for data in ("two_moons", "digits")
+        for data in ("two_moons", "digits", "noisy_moons")
     ]
-    assert resources.starting_order(jobs) == [4, 2, 0, 5, 3, 1]
+    assert resources.starting_order(jobs) == [6, 3, 0, 7, 4, 1, 8, 5, 2]
+
+
+def test_a_job_that_is_much_of_the_sweep_does_not_wait_for_its_data_set():
+    short = [job("dataset=digits", "trainer.epochs=2", f"seed={seed}") for seed in range(3)]
+    later = [job("dataset=two_moons", f"trainer.epochs={epochs}") for epochs in (3, 20)]
+    assert resources.starting_order(short + later) == [4, 0, 1, 2, 3]
 
 
 def test_deep_networks_and_long_training_start_first():

@@ -20,6 +20,7 @@ _LARGEST_ARRAY = 1000  # under Slurm's default MaxArraySize
 _PROCESS_BYTES = 0.8e9  # torch, a small network and its figures
 _COPIES_OF_DATA = 6  # as read, as float32, and as features
 _TOLERATED_OVERRUN = 1.1
+_LARGE_SHARE = 1 / 3  # so at most two jobs take a data set out of its turn
 _USUAL_DEPTH = 2
 _USUAL_ROWS = 10_000
 
@@ -89,15 +90,21 @@ def _of_launcher(launcher: Launcher, n_jobs: int) -> Resources:
 def starting_order(jobs: Sequence[Job]) -> list[int]:
     """Their places, data set by data set so that each is read once, and the longest jobs first.
 
-    Jobs that only add to the plain network so come last, when they need not wait for it.
+    Jobs that only add to the plain network so come last, when they need not wait for it. One that
+    is much of the whole sweep does not wait for its data set's turn, or it would end alone.
     """
     turns = {data: turn for turn, data in enumerate(dict.fromkeys(repr(j.dataset) for j in jobs))}
-    keys = [(turns[repr(job.dataset)], -_length(job)) for job in jobs]
+    lengths = [_length(job) for job in jobs]
+    much = _LARGE_SHARE * sum(lengths)
+    keys = [
+        (-1 if length > much else turns[repr(job.dataset)], -length)
+        for job, length in zip(jobs, lengths, strict=True)
+    ]
     return sorted(range(len(jobs)), key=keys.__getitem__)
 
 
 def _length(job: Job) -> float:
-    """A guess that only orders jobs on the same data, and so need not read them."""
+    """A guess that only orders jobs, and so need not read their data."""
     depth = getattr(job.backbone, "depth", None)
     layers = depth if isinstance(depth, int) else _USUAL_DEPTH
     return job.method.training_effort * layers * job.trainer.epochs_for(_USUAL_ROWS)
