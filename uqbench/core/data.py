@@ -14,6 +14,7 @@ from uqbench.core.options import Count, Natural, Options
 from uqbench.core.roles import Role, title_of
 from uqbench.core.texts import numbers_of
 from uqbench.runtime.bands import shifted_log
+from uqbench.runtime.raw import RawColumns
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest, digest_array
 
@@ -96,11 +97,14 @@ class Split:
     times: np.ndarray | None = None  # [N], where the splits follow one another in time
     dates: np.ndarray | None = None  # [N], those times as dates, or as the numbers that they were
     by: np.ndarray | None = None  # [N, columns], each example's groups of metrics.by
+    raw: RawColumns | None = None  # a table's columns, which `inputs` encode
 
     @classmethod
-    def unlabelled(cls, inputs: np.ndarray, first_id: int = 0) -> "Split":
-        count = len(inputs)
-        return cls(inputs, np.full(count, OOD_LABEL), first_id + np.arange(count), role=Role.OOD)
+    def unlabelled(
+        cls, inputs: np.ndarray, first_id: int = 0, raw: RawColumns | None = None
+    ) -> "Split":
+        labels, ids = np.full(len(inputs), OOD_LABEL), first_id + np.arange(len(inputs))
+        return cls(inputs, labels, ids, role=Role.OOD, raw=raw)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -118,7 +122,8 @@ class Split:
         return np.zeros(len(self), np.int64) if self.labels.dtype.kind == "f" else self.labels
 
     def take(self, rows: np.ndarray | slice) -> "Split":
-        return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
+        arrays = {name: array[rows] for name, array in self._arrays().items()}
+        return replace(self, **arrays, raw=self.raw and self.raw.take(rows))
 
     def followed_by(self, other: "Split") -> "Split":
         ours, theirs = self._arrays(), other._arrays()
@@ -126,7 +131,8 @@ class Split:
             name: np.concatenate([array, theirs[name]]) if name in theirs else None
             for name, array in ours.items()
         }
-        return replace(self, **joined)
+        raw = self.raw.followed_by(other.raw) if self.raw and other.raw else None
+        return replace(self, **joined, raw=raw)
 
     def _arrays(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

@@ -55,7 +55,7 @@ class Source(Dataset):
             note = f"Read {counted(len(inputs.values), 'input')} from {path}, as {split}."
             data = replace(
                 data,
-                splits=data.splits | {split: Split.unlabelled(inputs.values)},
+                splits=data.splits | {split: Split.unlabelled(inputs.values, raw=inputs.raw)},
                 notes=(*data.notes, note, *inputs.notes),
             )
         return data

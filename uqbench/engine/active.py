@@ -79,7 +79,10 @@ class Active(Options):
         if self.score == RANDOM:
             return others[: self.step]
         others = others[: max(_MOST_SCORED, self.step)]
-        batches = fitted.data.batches("pool", Split.unlabelled(train.inputs[others]))
+        unlabelled = Split.unlabelled(
+            train.inputs[others], raw=train.raw and train.raw.take(others)
+        )
+        batches = fitted.data.batches("pool", unlabelled)
         if self.score == UNFAMILIARITY and fitted.model.unfamiliarity is None:
             fitted.model.unfamiliarity = fitted.data.unfamiliarity()
         scores = fitted.model.predict_batches(batches).scores

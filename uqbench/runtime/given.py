@@ -1,13 +1,18 @@
 """Further inputs, once they are read, and the table of their answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from uqbench.runtime.cells import Cells
+from uqbench.runtime.columns import Numbers
+from uqbench.runtime.layout import Layout
+from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.rules import Arrays
 from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.texts import with_text_of
 from uqbench.system.errors import UserError
 
 _OVERFLOW = "Check the scale of its values."
@@ -22,6 +27,22 @@ class Inputs:
     sheet: Sheet | None = None  # if they came from a table
     index: Any = None  # if they came from a DataFrame
     is_stray: np.ndarray | None = None  # see `Layout.read`
+    raw: RawColumns | None = None  # the columns that `values` encode, if training read a table
+
+    @classmethod
+    def of_table(cls, layout: Layout, sheet: Sheet, keeps_strays: bool = True) -> "Inputs":
+        """Read a sheet by the names of its columns, as the training table was read."""
+        encoded = layout.read(sheet, keeps_strays)
+        arranged = layout.arranged(sheet)
+        values = with_text_of(layout, arranged, encoded.inputs)
+        inputs = cls.of_sheet(sheet, values, encoded.is_stray, encoded.notes)
+        numbers = {}
+        for column in layout.columns:
+            if isinstance(column, Numbers):
+                place = arranged.find(column.name, "the model needs")
+                cells = Cells(replace(arranged, faults={}), place, layout.missing, column.unit)
+                numbers[column.name] = cells.numbers(cells.shown_mark or layout.decimal or ".", "")
+        return replace(inputs, raw=RawColumns.of(layout, arranged, numbers))
 
     @classmethod
     def of_sheet(

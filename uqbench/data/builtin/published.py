@@ -12,6 +12,7 @@ from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.builtin.downloads import BadFileError, Remote, read_or_download
 from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.raw import RawColumns
 
 _HOST = "https://raw.githubusercontent.com"
 
@@ -55,11 +56,15 @@ def as_table(
             Numbers(columns[place], float(np.median(values)), float(offset), float(scale), False)
         )
     layout = Layout(encoders, [], False, ",", None, None)
+
+    def encoded(name: str, split: Split) -> Split:
+        values = list(split.inputs.T[kept])
+        numbers = dict(zip(layout.names, np.array(values, np.float64), strict=True))
+        inputs = layout.encode(values, len(split), name)
+        return replace(split, inputs=inputs, raw=RawColumns(numbers, numbers))
+
     return Data(
-        {
-            name: replace(split, inputs=layout.encode(list(split.inputs.T[kept]), len(split), name))
-            for name, split in splits.items()
-        },
+        {name: encoded(name, split) for name, split in splits.items()},
         class_names,
         "vector",
         Preprocessing(reading={"table": layout.as_plain_data()}),

@@ -29,6 +29,7 @@ from uqbench.runtime.columns import Categories
 from uqbench.runtime.dates import Dates
 from uqbench.runtime.groups import Grouping
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.texts import with_text_of
 from uqbench.system.errors import UserError
@@ -140,8 +141,13 @@ class Table(TableFile):
         if layout.text is not None:
             width = f"a text and {width}" if values else "a text"
             inputs = with_text_of(layout, sheet, inputs)
+        numeric = (column for column in columns if column.encoder and column.is_numeric)
+        raw = RawColumns.of(layout, sheet, {column.cells.name: column.values for column in numeric})
         return Data(
-            {name: replace(split, inputs=inputs[split.ids]) for name, split in splits.items()},
+            {
+                name: replace(split, inputs=inputs[split.ids], raw=raw.take(split.ids))
+                for name, split in splits.items()
+            },
             names,
             "vector" if layout.text is None else "text",
             Preprocessing(reading={"table": layout.as_plain_data()}),
