@@ -150,5 +150,5 @@ def test_a_stored_model_gains_a_flag_for_far_values(cli, held, name):
 def test_repeating_a_command_gives_its_model_the_whole_flag(cli, held):
     cli("--config-path", named("kinds-softmax"), "metrics.conformal=auto")
     run = RunFolder(named("kinds-softmax"))
-    assert (run.record().format, run.record().networks_trained) == (2, 0)
+    assert (run.record().format, run.record().networks_trained) == (3, 0)
     assert "unfamiliarity" in run.predictions("test").scores

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from uqbench.core.roles import Role
 from uqbench.system.files import safe_name
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,8 @@ class Scored(_Stored):
     finished_at: str
     metrics: dict[str, float]
     warnings: list[str]
+    # Of each warning that quotes the data, the part that does not. Formats 1 and 2 did not say.
+    findings: dict[str, str] | None = None
     class_names: list[str]
     costs: dict[str, Any] | None = None  # the matrix behind the metric `cost`, and a review's
     modality: str = ""  # earlier releases did not record it
