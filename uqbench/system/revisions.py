@@ -17,6 +17,7 @@ REVISIONS = {
     "uqbench.methods.logistic": 1,
     "uqbench.methods.regression.boosting": 1,
     "uqbench.methods.temperature": 1,
+    "uqbench.pipeline.runner": 1,
 }
 
 
