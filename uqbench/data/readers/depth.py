@@ -23,6 +23,7 @@ def deep_values(picture: Image.Image) -> np.ndarray | None:
     unloaded: Any = picture
     if (
         picture.mode not in ("RGB", "RGBA")
+        or not getattr(unloaded, "filename", "")
         or not unloaded.tile
         or ";16" not in _raw_mode(unloaded.tile[0])
     ):

@@ -11,18 +11,47 @@ from tqdm import tqdm
 
 from uqbench.data.readers.depth import Depth, as_bytes, deep_values
 from uqbench.system.errors import UserError, cause
+from uqbench.system.notice import Notice
 from uqbench.system.wording import counted, listed
 
 _SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif",
-    ".tiff", ".webp",
+    ".apng", ".avif", ".bmp", ".dib", ".gif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg",
+    ".mpo", ".pbm", ".pcx", ".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
 }  # fmt: skip
+# These are images too, so they must not vanish as stray files. Pillow needs a plugin for each.
+_FOREIGN_SUFFIXES = {
+    ".arw", ".cr2", ".cr3", ".dcm", ".dicom", ".dng", ".exr", ".heic", ".heif", ".hif", ".jxl",
+    ".nef", ".orf", ".raf", ".rw2",
+}  # fmt: skip
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _SIDEWAYS = (5, 6, 7, 8)
 
 
 def is_image(file: Path) -> bool:
-    return file.suffix.lower() in _SUFFIXES
+    return file.suffix.lower() in _SUFFIXES or _is_foreign(file)
+
+
+def _is_foreign(file: Path) -> bool:
+    return file.suffix.lower() in _FOREIGN_SUFFIXES
+
+
+def images_among(files: Sequence[Path]) -> list[Path]:
+    """Return the images, without the originals that a camera keeps beside its JPEG files."""
+    readable = {file.with_suffix("") for file in files if file.suffix.lower() in _SUFFIXES}
+    images = []
+    for file in files:
+        is_original = _is_foreign(file) and file.with_suffix("") in readable
+        if (is_image(file) and not is_original) or _is_image_without_suffix(file):
+            images.append(file)
+    return images
+
+
+def _is_image_without_suffix(file: Path) -> bool:
+    if file.suffix or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.read(4).startswith(_SIGNATURES)
 
 
 def is_visible(name: str) -> bool:
@@ -58,6 +87,12 @@ def describe_strays(files: Sequence[Path], root: Path) -> str:
 
 @contextmanager
 def opened(file: Path) -> Iterator[Image.Image]:
+    # Pillow would open many a raw file as a TIFF, and give its thumbnail.
+    if _is_foreign(file) and file.suffix.lower() not in Image.registered_extensions():
+        raise UserError(
+            f"The image {file} is in the {file.suffix[1:].upper()} format, which Pillow cannot "
+            "read. Convert such files to PNG or JPEG."
+        )
     try:
         with Image.open(file) as picture:
             yield picture
@@ -75,7 +110,7 @@ def upright_size(file: Path) -> tuple[int, int]:
 
 
 def decode(
-    files: Sequence[Path],
+    files: Sequence[Path | Image.Image],
     into: np.ndarray,
     depth: Depth | None = None,
     faults: dict[int, str] | None = None,
@@ -88,7 +123,9 @@ def decode(
     for row, file in enumerate(tqdm(files, "decoding", disable=None, leave=False, delay=1)):
         try:
             into[row], fits = _decoded(file, shape, depth)
-            misfits += [] if fits else [as_text(file.name)]
+            misfits += (
+                [] if fits else [as_text(file.name) if isinstance(file, Path) else f"image {row}"]
+            )
         except UserError as error:
             if faults is None:
                 raise
@@ -101,15 +138,37 @@ def decode(
     ]
 
 
-def _decoded(file: Path, shape: tuple[int, ...], depth: Depth | None) -> tuple[np.ndarray, bool]:
-    with opened(file) as picture:
-        picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a fraction
-        # At their usual depth, Pillow reads deep colours well enough.
-        values = deep_values(picture) if depth or picture.mode.startswith(("I", "F")) else None
-        if values is None:
-            return to_array(_opaque(ImageOps.exif_transpose(picture)), shape), True
-        pixels, fits = as_bytes(values, depth)
-        return to_array(Image.fromarray(pixels), shape), fits
+def _decoded(
+    source: Path | Image.Image, shape: tuple[int, ...], depth: Depth | None
+) -> tuple[np.ndarray, bool]:
+    if isinstance(source, Path):
+        with opened(source) as picture:
+            picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a fraction
+            return _as_viewed(picture, shape, depth)
+    try:
+        return _as_viewed(source, shape, depth)
+    except (OSError, ValueError) as error:
+        raise UserError(f"A PIL image cannot be read ({cause(error)}).") from error
+
+
+def _as_viewed(
+    picture: Image.Image, shape: tuple[int, ...], depth: Depth | None
+) -> tuple[np.ndarray, bool]:
+    # At their usual depth, Pillow reads deep colours well enough.
+    values = deep_values(picture) if depth or picture.mode.startswith(("I", "F")) else None
+    if values is None:
+        return to_array(_opaque(ImageOps.exif_transpose(picture)), shape), True
+    pixels, fits = as_bytes(values, depth)
+    return to_array(Image.fromarray(pixels), shape), fits
+
+
+def source_of(image: str | os.PathLike[str] | Image.Image) -> Path | Image.Image:
+    """Return the file of an image that is still unread, so that both are decoded alike."""
+    if not isinstance(image, Image.Image):
+        return Path(image).expanduser()
+    file = Path(os.fsdecode(getattr(image, "filename", "")))
+    is_unread = bool(getattr(image, "tile", None)) and image.tell() == 0
+    return file if is_unread and file.is_file() else image
 
 
 def describe_pages(files: Sequence[Path]) -> list[str]:
@@ -121,20 +180,22 @@ def describe_pages(files: Sequence[Path]) -> list[str]:
     if not stacks:
         return []
     return [
-        f"Only the first page of {counted(len(stacks), 'multi-page TIFF file')} was read: "
-        f"{listed(stacks, 3)}. Save each page as a file, or the stacks as [N, pages, H, W] for "
-        "dataset=arrays."
+        Notice(
+            f"Only the first page of {counted(len(stacks), 'multi-page TIFF file')} was read",
+            quoting=f": {listed(stacks, 3)}. Save each page as a file, or the stacks as "
+            "[N, pages, H, W] for dataset=arrays.",
+        )
     ]
 
 
 def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """From uint8 images [N, 1 or 3, H, W] to [N, *shape]."""
+    """From uint8 images [N, 1 to 4, H, W] to [N, *shape]."""
     if images.shape[1:] == shape:
         return images
     result = np.empty((len(images), *shape), np.uint8)
     for row, image in enumerate(images):
         picture = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
-        result[row] = to_array(picture, shape)
+        result[row] = to_array(_opaque(picture), shape)
     return result
 
 

@@ -1,5 +1,6 @@
 """Images in one folder per class, with or without folders for the splits above them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,29 +10,29 @@ import numpy as np
 from uqbench.core.data import Augmentation, Data, Evaluated
 from uqbench.core.options import Size
 from uqbench.data.readers import images
+from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.copies import copies_of_files
+from uqbench.data.user.folder_layout import ClassLevel, Placement, place_images, require_one_reading
 from uqbench.data.user.pictures import Pictures
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted, listed
+from uqbench.system.wording import counted
 
-_SPLIT_FOLDERS = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
+_ANNOTATIONS = (".csv", ".json", ".md", ".py", ".txt", ".xml", ".yaml", ".yml")
+_LEAST_CLASS_SIZE = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFolder(UserData):
     size: Size | Literal["auto"]
     flip: bool
+    class_level: ClassLevel = "auto"
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         root = self.location
         if not root.is_dir():
             raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
-        files, catalogue, notes = _survey(root)
+        files, catalogue, notes = _survey(root, self.class_level)
         catalogue = catalogue.tied_by(copies_of_files(files))
         splits, names = self.plan(catalogue, evaluate)
         pictures = Pictures.fit([files[row] for row in splits["train"].ids], self.size)
@@ -40,34 +41,45 @@ class ImageFolder(UserData):
         return replace(data, augmentation=Augmentation(flip=self.flip), notes=(note, *notes))
 
 
-def _survey(root: Path) -> tuple[list[Path], Catalogue, list[str]]:
-    """The images in the order of their ids, their classes and splits, and notes on the rest."""
-    found = images.find_files(root)
-    paths = {file: file.relative_to(root).parts for file in found if images.is_image(file)}
-    tops = {parts[0] for parts in paths.values() if len(parts) > 2}
-    split_of = {top: _SPLIT_FOLDERS[top.lower()] for top in tops if top.lower() in _SPLIT_FOLDERS}
-    notes = []
-    if "train" not in split_of.values():
-        split_of = {}
-    elif "val" in split_of.values() and "test" not in split_of.values():
-        split_of = {top: "test" if name == "val" else name for top, name in split_of.items()}
-        notes.append("No test folder has classes, so the validation folder serves as the test set.")
-    depth = 1 if split_of else 0  # of the class folders
-    files = [
-        file
-        for file, parts in paths.items()
-        if len(parts) > depth + 1 and (not split_of or parts[0] in split_of)
-    ]
-    if not files:
+def _survey(root: Path, class_level: ClassLevel) -> tuple[list[Path], Catalogue, list[str]]:
+    """Return the images in the order of their ids, their classes and splits, and any notes."""
+    all_files = images.find_files(root)
+    placements = place_images(images.images_among(all_files), root, class_level)
+    if not placements:
         raise UserError(f"{root} has no class folders with images, such as {root}/cat/1.jpg.")
-    if strays := sorted(set(found) - set(files)):
+    notes = []
+    if strays := [file for file in all_files if file not in placements]:
+        _require_no_lost_class(strays, placements)
         notes.append(images.describe_strays(strays, root))
+    if masks := find_masks({file: at.class_folder for file, at in placements.items()}):
+        placements = {file: at for file, at in placements.items() if file not in masks}
+        notes.append(describe_masks(sorted(masks), root))
+    if class_level == "auto":
+        require_one_reading(placements, root)
 
-    names, labels = np.unique(
-        [images.as_text(paths[file][depth]) for file in files], return_inverse=True
+    names, labels = np.unique([at.class_name for at in placements.values()], return_inverse=True)
+    splits = np.array([at.split for at in placements.values()])
+    given = {name: np.flatnonzero(splits == name) for name in ("test", "val") if name in splits}
+    if list(given) == ["val"]:
+        given = {"test": given["val"]}
+        notes.append("No test folder has classes, so the validation folder serves as the test set.")
+    return list(placements), Catalogue(labels, tuple(names.tolist()), given), notes
+
+
+def _require_no_lost_class(strays: list[Path], placements: dict[Path, Placement]) -> None:
+    """Stop at a folder that looks like a class, but holds only files of an unknown format."""
+    sizes = Counter(at.class_folder for at in placements.values())
+    parents = {folder.parent for folder in sizes}
+    counts = Counter(
+        (folder, file.suffix)
+        for file in strays
+        if not images.is_image(file) and file.suffix.lower() not in _ANNOTATIONS
+        for folder in file.parents
+        if folder.parent in parents and folder not in sizes
     )
-    if not split_of and {"train", "test"} <= {_SPLIT_FOLDERS.get(name.lower()) for name in names}:
-        raise UserError(f"The folders {listed(names)} in {root} need one folder per class inside.")
-    homes = np.array([split_of.get(paths[file][0], "train") for file in files])
-    given = {name: np.flatnonzero(homes == name) for name in ("test", "val") if name in homes}
-    return files, Catalogue(labels, tuple(names.tolist()), given), notes
+    for (folder, suffix), count in counts.items():
+        if count >= max(_LEAST_CLASS_SIZE, min(sizes.values()) / 2):
+            raise UserError(
+                f"{folder} looks like a class, but its {count:,} {suffix} files cannot be read as "
+                "images. Convert them to PNG or JPEG, or move the folder away."
+            )
