@@ -12,7 +12,6 @@ from uqbench.runtime.cells import LARGEST_FLOAT
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout, read_by_position
 from uqbench.runtime.sheet import Sheet, sheet_of_array, sheet_of_dicts
-from uqbench.runtime.texts import with_text_of
 from uqbench.system.errors import UserError
 
 BYTE_WHITE = 255.0
@@ -48,9 +47,7 @@ class Reader:
         """By column name if training read a table, and else by position."""
         sheet = replace(sheet, faults=sheet.faults or {}) if self.marks else sheet
         if layout := self.layout:
-            values, is_stray, notes = layout.read(sheet, keeps_strays)
-            values = with_text_of(layout, layout.arranged(sheet), values)
-            return Inputs.of_sheet(sheet, values, is_stray, notes)
+            return Inputs.of_table(layout, sheet, keeps_strays)
         if self.modality != "vector":
             raise UserError(
                 f"{sheet.source} is a table, but the training inputs were arrays of the shape "
