@@ -27,6 +27,8 @@ class Sheet:
     categories: frozenset[int] = frozenset()  # the columns that its format declares as such
     folder: Path = Path()  # where the paths in it start
     faults: dict[int, str] | None = None  # by row number, where bad rows are marked and not refused
+    # If it came from a DataFrame: each column's original label and dtype, by its name here.
+    frame_types: dict[str, tuple[Any, Any]] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -76,7 +76,7 @@ def read_labelled(
     note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
     if len(rows) < len(labels):
         note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
-    return Split(inputs.values, kept, rows), [note, *inputs.notes]
+    return Split(inputs.values, kept, rows, raw=inputs.raw), [note, *inputs.notes]
 
 
 def targets_in(cells: Cells, mark: Mark | None) -> np.ndarray:

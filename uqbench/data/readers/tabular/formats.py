@@ -133,7 +133,8 @@ def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     names = [tidy(str(name)) for name in frame.columns]
     columns = [_cells_of(column) for _, column in frame.items()]
-    return Sheet(source, names, columns, first_row + np.arange(len(frame)))
+    types = dict(zip(names, frame.dtypes.items(), strict=True))
+    return Sheet(source, names, columns, first_row + np.arange(len(frame)), frame_types=types)
 
 
 def _cells_of(column: pd.Series) -> np.ndarray:
@@ -167,7 +168,8 @@ def _as_strict_arff(text: str) -> str:
     """Weka takes dates, ranges after a type and spaces between values, and the library does not."""
     head, *data = _ARFF_DATA.split(text, maxsplit=1)
     head = re.sub(_ARFF_NAME + r"date\b.*", r"\1string", head)
-    head = re.sub(_ARFF_NAME + r"(integer|real|numeric)\s*[\[(].*", r"\1\2", head)
+    # To Weka an integer is any number, whereas the library would cut 1.9 down to 1.
+    head = re.sub(_ARFF_NAME + r"(integer|real|numeric)\b.*", r"\1numeric", head)
     rows = (
         row if re.search(r"""[,%{'"]""", row) else ",".join(row.split())
         for row in "".join(data).split("\n")
