@@ -13,6 +13,9 @@ from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_o
 from uqbench.metrics.suites import suite_of
 from uqbench.system.errors import UserError
 
+# These judge the doubt about familiar inputs, which an OOD score need not track.
+_OF_THE_ERROR_SCORE = (*ranking.ABSTENTION, "spearman_with_truth")
+
 
 def score_run(
     predictions: Mapping[str, Outputs],
@@ -45,7 +48,7 @@ def headline(
     """The figures that results.csv carries: those with no score, or with the declared ones."""
     summary = {}
     for split, score, metric, value in rows:
-        wanted = declared.error_score if metric in ranking.ABSTENTION else declared.ood_score
+        wanted = declared.error_score if metric in _OF_THE_ERROR_SCORE else declared.ood_score
         is_about_classes = metric in classes.SUMMARIES or metric.startswith(classes.PREFIXES)
         if score not in ("", wanted) or metric in ("mean", "examples") or is_about_classes:
             continue

@@ -120,7 +120,9 @@ class Run:
                 for name in names if metric != "mean" else ():
                     found[name].append(value)
         costs = {m.name: measure.value for m, measure in self.measures.items() if m.is_cost}
-        return {name: float(np.mean(values)) for name, values in found.items()} | costs
+        means = {name: float(np.mean(values)) for name, values in found.items()}
+        # Where several scores have a metric, the run's headline says which one results.csv shows.
+        return means | record.metrics | costs
 
     @property
     def budget(self) -> int | None:
