@@ -47,6 +47,8 @@ def test_a_stored_model_predicts_what_it_did(cli, name):
     now, then = pd.read_csv("now.csv"), pd.read_csv(RELEASE / f"predicted/{name}.csv")
     assert list(now) == list(then)
     then = then.drop(columns="reason")
+    if name == "blend-kinds":  # its release left the spreads as they were before calibration
+        then = then.drop(columns=then.filter(like="std_").columns)
     pd.testing.assert_frame_equal(now[list(then)], then, rtol=1e-4, atol=1e-4)
 
 

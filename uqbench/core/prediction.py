@@ -17,6 +17,7 @@ LogitScore = Literal[ProbabilityScore, "neg_max_logit", "energy"]
 SampleScore = Literal[ProbabilityScore, "expected_entropy", "mutual_information"]
 DirichletScore = Literal[SampleScore, "vacuity", "dirichlet_entropy"]
 _LEAST_LOG = -1e300  # in place of -inf, so that 0 log 0 = 0
+_ROUNDING = 1e-6  # of a variance or an entropy, under which their ratios would be noise
 
 
 @dataclass(frozen=True)
@@ -135,13 +136,41 @@ class Prediction:
         return {"log_probs": self.log_probs, **spread, **scores}
 
     def with_logits(self, logits: Tensor) -> "Prediction":
-        """Other probabilities, with their entropy and confidence. All else stays."""
+        """Return other probabilities, with their entropy and confidence. Other scores stay.
+
+        The variance of a probability with the mean p is at most p(1 - p). Each keeps its share of
+        that bound, as it does when a Dirichlet is moved and its concentration is left alone.
+        """
         new = Prediction.from_log_probs(logits)
-        return replace(self, log_probs=new.log_probs, scores=self.scores | new.scores)
+        spread = self.probs_std
+        if spread is not None:
+            before, after = _largest_variance(self.log_probs), _largest_variance(new.log_probs)
+            spread = spread * ((after + _ROUNDING) / (before + _ROUNDING)).sqrt()
+            spread = spread.minimum(after.sqrt())
+        return Prediction(new.log_probs, self.scores | new.scores, spread)
+
+    def with_entropy_divided(self) -> "Prediction":
+        """Make the expected entropy and the mutual information add up to the entropy again.
+
+        Calibration changes the entropy, and not these two parts of it. They keep their shares.
+        """
+        if not {"expected_entropy", "mutual_information"} <= self.scores.keys():
+            return self
+        entropy, information = self.scores["entropy"], self.scores["mutual_information"]
+        before = self.scores["expected_entropy"] + information
+        information = (information * (entropy + _ROUNDING) / (before + _ROUNDING)).minimum(entropy)
+        return self.with_scores(
+            expected_entropy=entropy - information, mutual_information=information
+        )
 
     def with_scores(self, **scores: Tensor) -> "Prediction":
         added = {name: precise(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)
+
+
+def _largest_variance(log_probs: Tensor) -> Tensor:
+    probs = log_probs.exp()
+    return probs * (1 - probs).clamp(min=0)
 
 
 def _entropy(probs: Tensor, log_probs: Tensor) -> Tensor:

@@ -118,6 +118,8 @@ class Fitted:
     def _out_of_fold(self) -> Prediction | Forecast:
         prediction = self.model.predictor.out_of_fold
         assert prediction is not None
+        if isinstance(prediction, Prediction):
+            prediction = prediction.with_entropy_divided()
         if self.model.unfamiliarity is not None:
             prediction = prediction.with_scores(
                 **{UNFAMILIARITY: self.data.unfamiliarity_out_of_fold}

@@ -199,8 +199,7 @@ class LaplacePredictor(Predictor):
         prediction = self._sampled_logits(gaussian)
         if self.options.link != "mc":
             # The link gives the probabilities; their spread still comes from the samples.
-            linked = prediction.with_logits(self._log_probs(gaussian))
-            return replace(linked, probs_std=prediction.probs_std)
+            return prediction.with_logits(self._log_probs(gaussian))
         return prediction
 
     def _log_probs(self, gaussian: LogitGaussian) -> Tensor:
