@@ -8,7 +8,9 @@ import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.metrics import calibration, classes, conformal, ranking
+from uqbench.metrics.cross_conformal import Rows, with_unseen_thresholds
 from uqbench.metrics.deferral import deferral_threshold, one_of_each_group
+from uqbench.metrics.dependence import Dependence
 from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
@@ -104,8 +106,12 @@ def thresholds(
 
 
 def lac_sets(split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -> np.ndarray:
-    limits = limits_by_row(*_lac_limits(cal, settings), split.by)
-    return sets_of(lac_scores(split.probs), limits, settings.sets_may_be_empty)
+    def sets(rows: Rows, others: SplitOutputs) -> np.ndarray:
+        by = None if split.by is None else split.by[rows]
+        limits = limits_by_row(*_lac_limits(others, settings), by)
+        return sets_of(lac_scores(split.probs[rows]), limits, settings.sets_may_be_empty)
+
+    return with_unseen_thresholds(split, cal, sets)
 
 
 def deferral_rules(
@@ -136,9 +142,9 @@ def kept_by(rules: Rules | None, split: SplitOutputs) -> np.ndarray:
 def _lac_limits(cal: SplitOutputs, settings: MetricSettings) -> tuple[Limit, dict[str, Limit]]:
     """Over all examples, and within each group."""
     scores, alpha = lac_scores(cal.probs), settings.alpha
-    overall = conformal.calibrate(scores, cal.labels, alpha, settings.conformal)
+    overall = conformal.calibrate(scores, cal.labels, alpha, settings.conformal, Dependence.of(cal))
     of_label = scores[np.arange(len(cal)), cal.labels]
-    return overall, conformal.within_groups(of_label, cal.labels, cal.by, overall, alpha)
+    return overall, conformal.within_groups(of_label, cal, overall, alpha)
 
 
 def _aps_sets(
@@ -146,8 +152,14 @@ def _aps_sets(
 ) -> np.ndarray:
     """No saved model gives them, so by default they are the paper's."""
     kind = "marginal" if settings.conformal == "auto" else settings.conformal
-    limit = conformal.calibrate(_aps_scores("cal", cal), cal.labels, settings.alpha, kind)
-    return sets_of(_aps_scores(name, split), limit, bool(settings.empty_sets))
+    scores = _aps_scores(name, split)
+
+    def sets(rows: Rows, others: SplitOutputs) -> np.ndarray:
+        known = _aps_scores("cal", others), others.labels
+        limit = conformal.calibrate(*known, settings.alpha, kind, Dependence.of(others))
+        return sets_of(scores[rows], limit, bool(settings.empty_sets))
+
+    return with_unseen_thresholds(split, cal, sets)
 
 
 def _aps_scores(name: str, split: SplitOutputs) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from uqbench.metrics.dependence import INDEPENDENT, Dependence
+from uqbench.metrics.outputs import Outputs
 from uqbench.runtime.groups import group_key
 from uqbench.runtime.rules import Limit
 
@@ -22,11 +24,14 @@ def rank_of(count: int, alpha: float) -> int:
     return math.ceil((count + 1) * (1 - Fraction(str(alpha))))
 
 
-def conformal_quantile(scores: np.ndarray, alpha: float) -> float:
+def conformal_quantile(
+    scores: np.ndarray, alpha: float, dependence: Dependence = INDEPENDENT
+) -> float:
     """The value that a further score exceeds with probability at most `alpha`."""
     if (rank := rank_of(len(scores), alpha)) > len(scores):
         return math.inf
-    return float(np.partition(scores, rank - 1)[rank - 1])
+    quantile = float(np.partition(scores, rank - 1)[rank - 1])
+    return max(quantile, dependence.least_threshold(scores, alpha))
 
 
 def past_ties(threshold: Any, size: Any = None) -> Any:
@@ -47,31 +52,37 @@ def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return scores
 
 
-def calibrate(scores: np.ndarray, labels: np.ndarray, alpha: float, kind: str) -> Limit:
+def calibrate(
+    scores: np.ndarray,
+    labels: np.ndarray,
+    alpha: float,
+    kind: str,
+    dependence: Dependence = INDEPENDENT,
+) -> Limit:
     """The threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha.
 
     `kind` is a value of metrics.conformal, and `auto` takes the scores for LAC's.
     """
     of_label = scores[np.arange(len(labels)), labels]
     if kind == "marginal":
-        limits = np.array(conformal_quantile(of_label, alpha))
+        limits = np.array(conformal_quantile(of_label, alpha, dependence))
     else:
-        classes = range(scores.shape[1])
-        limits = np.array([conformal_quantile(of_label[labels == k], alpha) for k in classes])
-    if kind == "auto":
+        classes = (labels == k for k in range(scores.shape[1]))
+        limits = np.array(
+            [conformal_quantile(of_label[rows], alpha, dependence.take(rows)) for rows in classes]
+        )
+    if kind == "auto" and np.isinf(limits).any():
         limits = np.where(np.isinf(limits), _pooled(1 - scores, labels, alpha, limits), limits)
     return past_ties(limits, np.minimum(limits, 1 - limits))
 
 
-def within_groups(
-    scores: np.ndarray, classes: np.ndarray, by: np.ndarray | None, overall: Any, alpha: float
-) -> dict[str, Any]:
+def within_groups(scores: np.ndarray, cal: Outputs, overall: Any, alpha: float) -> dict[str, Any]:
     """A threshold like `overall` for each group, and for each large combination of groups.
 
-    With a threshold for each class, `classes` has those of the examples. A class with too few
-    examples in a group keeps the overall threshold, or reaches to the last of them.
+    `scores` are those of `cal`. With a threshold for each class, a class with too few examples in
+    a group keeps the overall threshold, or reaches to the last of them.
     """
-    if by is None:
+    if (by := cal.by) is None:
         return {}
     members = {
         group_key([(column, place)]): by[:, column] == place
@@ -83,14 +94,15 @@ def within_groups(
             members[group_key(enumerate(places.tolist()))] = (by == places).all(axis=1)
 
     def limit(among: np.ndarray, usual: float) -> float:
-        found = conformal_quantile(scores[among], alpha)
-        found = found if math.isfinite(found) else scores[among].max(initial=usual)
-        return past_ties(found, min(abs(found), abs(1 - found)))
+        threshold = conformal_quantile(scores[among], alpha, Dependence.of(cal).take(among))
+        if math.isinf(threshold):
+            threshold = scores[among].max(initial=usual)
+        return past_ties(threshold, min(abs(threshold), abs(1 - threshold)))
 
     if np.ndim(overall) == 0:
         return {key: limit(rows, overall) for key, rows in members.items()}
     return {
-        key: [limit(rows & (classes == k), usual) for k, usual in enumerate(overall)]
+        key: [limit(rows & (cal.labels == k), usual) for k, usual in enumerate(overall)]
         for key, rows in members.items()
     }
 

@@ -2,7 +2,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from uqbench.core.roles import Role
 if TYPE_CHECKING:
     from uqbench.metrics.distributions import Distribution
 
+BOUNDS = "floor", "ceiling"  # of a target, as they are stored
 AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probability
 
 
@@ -27,6 +28,7 @@ class SplitOutputs:
     groups: np.ndarray | None = None  # [N]
     probs_std: np.ndarray | None = None  # [N, C]; never stored
     by: np.ndarray | None = None  # [N, columns], each example's groups of metrics.by
+    dates: np.ndarray | None = None  # [N], where the splits follow one another in time
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -83,6 +85,7 @@ class SplitForecasts:
     floor: float = -math.inf  # of the target
     by: np.ndarray | None = None
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
+    ceiling: float = math.inf  # of the target
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -97,6 +100,12 @@ class SplitForecasts:
         return abs(2 * self.distribution.cdf(self.labels) - 1)
 
     @property
+    def bounds(self) -> dict[str, float]:
+        """The floor and the ceiling by name, where the target has them."""
+        bounds = {"floor": self.floor, "ceiling": self.ceiling}
+        return {name: bound for name, bound in bounds.items() if math.isfinite(bound)}
+
+    @property
     def is_finite(self) -> np.ndarray:
         return np.isfinite(self.mean) & np.isfinite(self.scores["spread"])
 
@@ -109,13 +118,13 @@ class SplitForecasts:
 
     def arrays(self) -> dict[str, np.ndarray]:
         truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
-        floor = {"floor": np.array(self.floor)} if math.isfinite(self.floor) else {}
+        bounds = {name: np.array(bound) for name, bound in self.bounds.items()}
         form = {name: array for name, array in vars(self.distribution).items() if array is not None}
-        dates = {} if self.dates is None else {"dates": self.dates}
-        return {"mean": self.mean, **form, **truth, **floor, **dates}
+        return {"mean": self.mean, **form, **truth, **bounds}
 
 
 Outputs = SplitOutputs | SplitForecasts
+AnyOutputs = TypeVar("AnyOutputs", bound=Outputs)
 
 
 def outputs_of(
@@ -128,24 +137,23 @@ def outputs_of(
         from uqbench.metrics.distributions import distribution_of  # SciPy takes a while to import
 
         known = arrays["labels"], arrays["ids"], wanted | {"spread": arrays["score_spread"]}
-        floor = -math.inf if arrays.get("floor") is None else float(arrays["floor"])
         further: Any = {name: arrays.get(name) for name in ("soft_labels", "groups", "by", "dates")}
+        further |= {name: float(arrays[name]) for name in BOUNDS if arrays.get(name) is not None}
         form = distribution_of(arrays)
-        return SplitForecasts(role, arrays["mean"], form, *known, floor=floor, **further)
+        return SplitForecasts(role, arrays["mean"], form, *known, **further)
     log_probs = np.empty((0, 0)) if bare else arrays["log_probs"]
-    optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std", "by"))
+    optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std", "by", "dates"))
     return SplitOutputs(role, log_probs, arrays["labels"], arrays["ids"], wanted, *optional)
 
 
 def stored_arrays(split: Outputs) -> dict[str, Any]:
     """What `outputs_of` makes it from again."""
-    known = {name: getattr(split, name) for name in ("labels", "ids", "groups", "by")}
+    known = {name: getattr(split, name) for name in ("labels", "ids", "groups", "by", "dates")}
     scores = {f"score_{name}": values for name, values in split.scores.items()}
     return split.arrays() | {n: array for n, array in known.items() if array is not None} | scores
 
 
-def taken(split: Outputs, rows: np.ndarray) -> Outputs:
+def taken(split: AnyOutputs, rows: np.ndarray) -> AnyOutputs:
     arrays = stored_arrays(split).items()
-    return outputs_of(
-        split.role, {n: a if n in ("floor", "levels") else a[rows] for n, a in arrays}
-    )
+    subset = {name: array if name in (*BOUNDS, "levels") else array[rows] for name, array in arrays}
+    return cast(AnyOutputs, outputs_of(split.role, subset))

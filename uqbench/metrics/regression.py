@@ -9,6 +9,8 @@ from uqbench.metrics import ranking
 from uqbench.metrics.adaptive import adaptive_reaches
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.conformal import conformal_quantile, within_groups
+from uqbench.metrics.cross_conformal import Rows, with_unseen_thresholds
+from uqbench.metrics.dependence import Dependence
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
 from uqbench.runtime.bands import Band, Interval
@@ -82,9 +84,16 @@ def conformal_terms(
     split: SplitForecasts, cal: SplitForecasts, alpha: float
 ) -> dict[str, np.ndarray]:
     """Empty if cal is too small for any finite interval."""
-    reach, within = reaches(cal, alpha)
-    interval = conformal_interval(split, alpha, limits_by_row(reach, within, split.by))
-    return interval_terms(split.labels, interval, alpha) if np.isfinite(reach) else {}
+
+    def reach_by_row(rows: Rows, others: SplitForecasts) -> np.ndarray:
+        by = None if split.by is None else split.by[rows]
+        limits = limits_by_row(*reaches(others, alpha), by)
+        return np.broadcast_to(np.ravel(limits), split.labels[rows].shape)
+
+    reach = with_unseen_thresholds(split, cal, reach_by_row)
+    if np.isinf(reach).any():
+        return {}
+    return interval_terms(split.labels, conformal_interval(split, alpha, reach), alpha)
 
 
 def adaptive_terms(
@@ -110,16 +119,15 @@ def group_terms(
 
 def reaches(cal: SplitForecasts, alpha: float) -> tuple[float, dict[str, float]]:
     """The conformal thresholds over all examples, and within each group."""
-    overall = conformal_quantile(scores := conformity(cal, alpha), alpha)
-    return overall, within_groups(scores, cal.labels, cal.by, overall, alpha)
+    scores = conformity(cal, alpha)
+    overall = conformal_quantile(scores, alpha, Dependence.of(cal))
+    return overall, within_groups(scores, cal, overall, alpha)
 
 
 def thresholds(
     predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
 ) -> dict[str, Any]:
-    found: dict[str, Any] = {"alpha": settings.alpha}
-    if np.isfinite(floor := next(iter(predictions.values())).floor):
-        found["floor"] = floor
+    found: dict[str, Any] = {"alpha": settings.alpha, **next(iter(predictions.values())).bounds}
     if "cal" in predictions:
         found["reach"], within = reaches(predictions["cal"], settings.alpha)
         found |= {"within": within} if within else {}
@@ -149,7 +157,7 @@ def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
 
 
 def conformal_interval(split: SplitForecasts, alpha: float, reach: float | np.ndarray) -> Interval:
-    return _band(split, alpha).grown(reach, split.floor)
+    return _band(split, alpha).grown(reach, split.floor, split.ceiling)
 
 
 def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:

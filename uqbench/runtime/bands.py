@@ -58,11 +58,11 @@ class Band(NamedTuple):
         targets = targets if self.shift is None else shifted_log(targets, self.shift)
         return np.maximum(self.low - targets, targets - self.high) / self.unit
 
-    def grown(self, reach: float | np.ndarray, floor: float) -> Interval:
+    def grown(self, reach: float | np.ndarray, floor: float, ceiling: float) -> Interval:
         """A negative reach narrows a band of quantiles, but not past its middle."""
         middle, growth = (self.low + self.high) / 2, np.ravel(reach) * self.unit
         low, high = np.minimum(self.low - growth, middle), np.maximum(self.high + growth, middle)
         if self.shift is not None:
             high = np.where(high > _LARGEST_LOG, np.inf, high)
             low, high = np.exp(low) - self.shift, np.exp(high) - self.shift
-        return low.clip(min=floor), high.clip(min=floor)
+        return low.clip(floor, ceiling), high.clip(floor, ceiling)

@@ -50,12 +50,16 @@ class Answers(NamedTuple):
     is_ood: np.ndarray | None
     defer: np.ndarray | None
     decisions: np.ndarray | None  # as `decided` gives them
-    floor: float  # of a target
+    bounds: tuple[float, float]  # of a target
     reasons: np.ndarray | None = None
 
     @property
+    def floor(self) -> float:
+        return self.bounds[0]
+
+    @property
     def median(self) -> np.ndarray:
-        return median_of(self.outputs).clip(min=self.floor)
+        return median_of(self.outputs).clip(*self.bounds)
 
     def named_decisions(self, class_names: Sequence[str]) -> np.ndarray | None:
         if self.decisions is None:
@@ -118,7 +122,8 @@ class Rules:
     ) -> Answers:
         """A bad input gets no numbers, and every flag, so that it is never taken for a sure one."""
         limits, scores, sets, interval = self.thresholds, _scores_in(outputs), None, None
-        is_bad, floor, decisions = errors != "", limits.get("floor", -np.inf), None
+        is_bad, decisions = errors != "", None
+        bounds = limits.get("floor", -np.inf), limits.get("ceiling", np.inf)
         is_odd = is_bad if is_stray is None else is_bad | is_stray
         flags = self.is_ood(scores), self.defer(scores)
         is_ood, defer = (None if flag is None else flag | is_odd for flag in flags)
@@ -134,10 +139,10 @@ class Rules:
             sets = sets_of(doubts, limit, limits.get("empty_sets", True)) | is_bad[:, None]
         if "reach" in limits:
             band = Band.of(outputs, outputs["score_spread"], limits["alpha"])
-            interval = band.grown(limits_by_row(limits["reach"], limits.get("within"), by), floor)
+            interval = band.grown(limits_by_row(limits["reach"], limits.get("within"), by), *bounds)
         if "costs" in limits:
             decisions = decided(np.exp(outputs["log_probs"]), limits["costs"])
-        return Answers(outputs, errors, sets, interval, is_ood, defer, decisions, floor)
+        return Answers(outputs, errors, sets, interval, is_ood, defer, decisions, bounds)
 
 
 def likeliest(probs: np.ndarray, among: np.ndarray) -> np.ndarray:

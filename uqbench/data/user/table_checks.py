@@ -13,6 +13,7 @@ from uqbench.data.user.likeness import Variable, neighbours
 from uqbench.data.user.table_columns import Column, is_a_time, units_of
 from uqbench.runtime.columns import Numbers, is_beyond
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 from uqbench.system.wording import counted, listed
 
 _LEAST_CHANGES = 30  # of label between neighbours that chance must give, before few mean anything
@@ -122,11 +123,12 @@ def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
         usual = values[~is_far]
         first = column.cells.sheet.rows[rows[is_shown].min()]
         markers = list_option("missing", [*column.cells.missing, *shown])
-        yield (
-            f"Column {column.cells.name} has values far from its others, which go from "
+        yield Notice(
+            f"Column {column.cells.name} has values far from its others",
+            quoting=", which go from "
             f"{np.nanmin(usual):g} to {np.nanmax(usual):g}: {', '.join(shown)} "
             f"({counted(is_shown.sum(), 'row')}, from row {first}). {effect} Correct them, or if "
-            f"they mean that there is no value, add {markers}."
+            f"they mean that there is no value, add {markers}.",
         )
 
 
