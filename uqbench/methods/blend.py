@@ -208,7 +208,10 @@ class Blend(Method):
         ]
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Blended(lambda name: self.bags[name].rebuild(blueprint), self._lent)
+        return Blended(partial(self._rebuilt_member, blueprint), self._lent)
+
+    def _rebuilt_member(self, blueprint: Blueprint, name: str) -> Predictor:
+        return self.bags[name].rebuild(blueprint)
 
     def score_names(self) -> tuple[str, ...]:
         return ()  # they follow from the task, so `check` has them
