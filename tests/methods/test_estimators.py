@@ -44,9 +44,7 @@ def test_an_estimator_gets_the_tables_own_values(frame):
     given = SEEN[-1]
     wanted = frame.loc[[abs(frame.x - x).idxmin() for x in given.x]].reset_index()
     pd.testing.assert_series_equal(given.age, wanted.age)
-    np.testing.assert_allclose(given.x, wanted.x, atol=1e-4)
-    assert given.town.dtype == "category"
-    assert given.town.tolist() == wanted.town.str.lower().tolist()
+    pd.testing.assert_frame_equal(given[["x", "town"]], wanted[["x", "town"]], check_exact=True)
 
 
 def test_catboost_takes_categories_and_predicts_in_a_new_process_only_with_trust(cli, process):

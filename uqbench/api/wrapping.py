@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from uqbench.api.arguments import as_user_errors, checked
 from uqbench.api.given_data import data_overrides, labelled_frame
+from uqbench.api.wrap_options import require_effect
 from uqbench.config.composer import quoted
+from uqbench.engine.text_stem import TextStem
 from uqbench.pipeline.execute import execute
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import Objects, key_of, make_plan
@@ -21,6 +24,7 @@ from uqbench.reporting.groups import about_weakest, group_table
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.reader import as_array
 from uqbench.serve.calibration import write_with_source
+from uqbench.serve.feature_names import inputs_of
 from uqbench.serve.fitted_model import FittedModel
 from uqbench.serve.loading import restore
 from uqbench.serve.opened import OpenedRun
@@ -63,8 +67,10 @@ def wrap(
         raise UserError(
             "Give either a fitted model, or predictions= with the columns that it gave."
         )
+    matrix = data if issparse(data) else None
+    is_file, shape = isinstance(data, str | PathLike), None
     source, words = None, [f"method.name={quoted(name or _name_of(fitted, data))}"]
-    if fitted is None and isinstance(data, str | PathLike):
+    if fitted is None and is_file:
         key, answer = ("label", label) if target is None else ("target", target)
         words += ["dataset=table", f"dataset.path={quoted(fspath(data))}"]
         data, words = None, words + [f"dataset.{key}={quoted(str(answer))}"] * (answer is not None)
@@ -75,11 +81,14 @@ def wrap(
             label, target = (answer, None) if target is None else (label, answer)
         data, about = data_overrides(data, label, target, checked(overrides))
         words += [word for word in about if key_of(word) != "dataset.name"]
+    require_effect(checked(overrides), is_file, is_text=shape == ())
     if fitted is not None:
         if answer not in data:
             raise UserError(f"data= has no column {answer}. Its columns are: {listed(data, 40)}.")
-        taken = _inputs_of(fitted, data.drop(columns=answer))
-        source = Source.of(fitted, taken, shape, data[answer] if target is None else None)
+        taken = data.drop(columns=answer)
+        taken = inputs_of(fitted, taken) if shape is None else taken
+        labels = data[answer] if target is None else None
+        source = Source.of(fitted, taken, shape, labels, is_sparse=matrix is not None)
         unused = [str(column) for column in data if column != answer and column not in taken]
         words += [
             f"+dataset.classes={_as_list(source.classes)}",
@@ -87,7 +96,8 @@ def wrap(
         ]
         words += ["dataset.text=text"] * (shape == ())
         columns = source.names
-        data = data.assign(**dict(zip(columns, source.outputs(taken).T, strict=True)))
+        outputs = source.outputs(taken, np.arange(len(taken)), _refuse, matrix)
+        data = data.assign(**dict(zip(columns, outputs.T, strict=True)))
     words = [*_USUAL, *words, f"+dataset.predictions={_as_list(columns)}"]
     with as_user_errors():
         return FittedModel(_opened(words, checked(overrides), data, source))
@@ -110,6 +120,8 @@ def _opened(
             if not (outcome.record and outcome.folder):
                 raise UserError(outcome.error)
             model = restore(outcome.folder, job.composed, job.backbone, "cpu")
+        if isinstance(model.stem, TextStem):
+            model.stem.keep_in_memory()  # its file may be in the scratch folder
         record = outcome.folder.finished_record() or outcome.record
         run = replace(OpenedRun.of(outcome.folder, record, model, ()), source=source)
         _show(run, outcome.folder)
@@ -156,12 +168,8 @@ def _as_frame(data: Any) -> tuple[Any, tuple[int, ...] | None]:
     return pd.DataFrame(array.reshape(len(array), -1), index).rename(columns=str), array.shape[1:]
 
 
-def _inputs_of(fitted: Any, inputs: pd.DataFrame) -> pd.DataFrame:
-    """The columns that it was fitted on, where it knows them."""
-    names = list(np.asarray(getattr(fitted, "feature_names_in_", [])))
-    if (lacking := [name for name in names if name not in inputs]) and len(lacking) < len(names):
-        raise UserError(f"The model needs the columns {listed(lacking)}, which data= lacks.")
-    return inputs if lacking or not names else inputs[names]
+def _refuse(row: int, problem: str) -> None:
+    raise UserError(f"data=, row {row}: {problem}")
 
 
 def _name_of(fitted: Any, data: Any) -> str:

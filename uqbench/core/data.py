@@ -1,6 +1,7 @@
 """Data as NumPy arrays. Nothing here imports torch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +73,7 @@ class Task:
     target: Target | None = None  # in place of classes
     # The `Layout` of a table's inputs, as plain data.
     table: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    label_is_text: bool = field(default=False, compare=False, repr=False)  # see `Data`
 
     @property
     def kind(self) -> TaskKind:
@@ -219,6 +221,7 @@ class Data:
             numbers_of(train.inputs).shape[1:], self.class_names, self.class_counts, self.modality
         )
         task = replace(task, table=self.preprocessing.reading.get("table"))
+        task = replace(task, label_is_text=self.label_is_text)
         if self.target_name is not None:
             target = Target.of(self.target_name, train.labels, self.scales[0] == "log")
             task = replace(task, target=target)
@@ -235,6 +238,11 @@ class Data:
         encoding: list[object] = [self.task.bins] if self.encodes_numbers else []
         encoding += ["log"] * (self.scales[0] == "log")
         return digest(seen, scaling, self.augmentation, len(self.class_names), *encoding)
+
+    def raw_fingerprint(self, splits: Iterable[Split]) -> str:
+        """Cover what a user's estimator sees of these splits, and their encoding does not show."""
+        described = self.class_names, self.label_is_text, self.preprocessing.reading
+        return digest(described, [_digest_raw(split.raw) for split in splits if split.raw])
 
     @property
     def split_fingerprints(self) -> dict[str, str]:
@@ -253,6 +261,16 @@ class Data:
         ties = ties if self.out_of_fold else []
         marks = self.training_fingerprint, self.split_fingerprints, described
         return digest(*marks, *map(digest_array, ties))
+
+
+def _digest_raw(raw: RawColumns) -> str:
+    arrays = [*raw.cells.values(), *raw.numbers.values()]
+    # The repr of a categorical dtype abridges its levels.
+    types = [
+        (label, repr(dtype), list(getattr(dtype, "categories", ())))
+        for label, dtype in (raw.frame_types or {}).values()
+    ]
+    return digest(list(raw.cells), list(map(digest_array, arrays)), types)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from uqbench.core.data import Task
 from uqbench.core.options import Options
+from uqbench.core.originals import Originals
 from uqbench.core.splitting import Fold
 
 State = dict[str, Tensor]  # all that predicting needs, so that nothing is pickled
@@ -21,6 +22,25 @@ class Examples(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Examples":
         return Examples(self.inputs[rows], self.labels[rows])
+
+
+class ExamplesWithOriginals(Examples):
+    """What a learner that `reads_originals` gets: also the rows and labels before any scaling."""
+
+    originals: Originals | None
+    exact_labels: np.ndarray
+
+    @classmethod
+    def of(
+        cls, examples: Examples, originals: Originals | None, exact_labels: np.ndarray
+    ) -> "ExamplesWithOriginals":
+        extended = cls(*examples)
+        extended.originals, extended.exact_labels = originals, exact_labels
+        return extended
+
+    def take(self, rows: np.ndarray) -> "ExamplesWithOriginals":
+        originals = self.originals and self.originals.take(rows)
+        return self.of(super().take(rows), originals, self.exact_labels[rows])
 
 
 class Learned(NamedTuple):
@@ -35,6 +55,7 @@ class Learner(Options, ABC):
     """Cached like a stage, so it has as fields only what affects the model."""
 
     phase: ClassVar[str] = "train"
+    reads_originals: ClassVar[bool] = False  # if so, its cache key covers them
 
     @abstractmethod
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:

@@ -192,6 +192,7 @@ class Method(Options, ABC):
     # Roughly its time, as a multiple of the plain network's. Parallel sweeps start with the most.
     training_effort: ClassVar[float] = 1
     predicts_out_of_fold: ClassVar[bool] = False  # if so, it needs no rows held out
+    reads_originals: ClassVar[bool] = False  # if so, a change to any raw cell redoes its runs
 
     name: str
     # The score that headlines use. Annotated as a Literal of all scores, it is checked early.

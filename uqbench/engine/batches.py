@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from uqbench.core.data import Augmentation, Preprocessing, Split, Target
+from uqbench.core.originals import Originals, link
 from uqbench.core.stage import Batch
 
 _VALUES_PER_BATCH = 2**19  # keeps a prediction batch's activations near the cache's size
@@ -48,6 +49,7 @@ class Batches:
     labels: Tensor
     scaling: Scaling
     augmentation: Augmentation = field(default_factory=Augmentation)
+    originals: Originals | None = None  # which `ordered` links to each batch
 
     @classmethod
     def of(
@@ -62,13 +64,16 @@ class Batches:
         return len(self.labels)
 
     def take(self, rows: np.ndarray | Tensor) -> "Batches":
-        return replace(self, inputs=self.inputs[rows], labels=self.labels[rows])
+        originals = self.originals and self.originals.take(torch.as_tensor(rows).numpy(force=True))
+        inputs, labels = self.inputs[rows], self.labels[rows]
+        return replace(self, inputs=inputs, labels=labels, originals=originals)
 
     def ordered(self) -> Iterator[Batch]:
         size = prediction_batch_size(self.inputs.shape[1:], self.scaling.device)
         for start in range(0, len(self), size):
             rows = slice(start, start + size)
-            yield Batch(self.scaling(self.inputs[rows]), self.labels[rows])
+            originals = self.originals and self.originals.take(rows)
+            yield Batch(link(self.scaling(self.inputs[rows]), originals), self.labels[rows])
 
     def shuffled(self, batch_size: int, steps: int) -> Iterator[Batch]:
         order = torch.randperm(len(self)).to(self.labels.device)

@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learned, Learner
+from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner
 from uqbench.core.method import Blueprint, Seen, Trained
 from uqbench.core.network import Network, has_weights
 from uqbench.core.splitting import Fold
@@ -128,11 +128,10 @@ class RunContext:
 
     def learn(self, learner: Learner, folds: Sequence[Fold] = ()) -> Learned:
         def compute() -> Entry:
-            examples, whole = self._examples("train"), folds
+            examples, whole = self._examples(learner, with_val=not folds), folds
             if not folds:
-                val, count = self._examples("val"), len(examples.labels)
-                whole = [Fold(np.arange(count), count + np.arange(len(val.labels)))]
-                examples = Examples(*map(np.concatenate, zip(examples, val, strict=True)))
+                count = len(self.prepared.seen["train"])
+                whole = [Fold(np.arange(count), np.arange(count, len(examples.labels)))]
             started, threads = time.perf_counter(), torch.get_num_threads()
             with random_stream(self.seed, torch.device("cpu")), threadpool_limits(threads):
                 learned = learner.learn(examples, whole, self.task, self.seed)
@@ -147,10 +146,19 @@ class RunContext:
         self.note(**entry["found"])
         return Learned(*(entry[name] for name in Learned._fields))
 
-    def _examples(self, split: str) -> Examples:
-        batches = self.prepared.seen[split]
-        inputs = batches.scaling(batches.inputs)
-        return Examples(inputs.numpy(force=True), batches.labels.numpy(force=True))
+    def _examples(self, learner: Learner, with_val: bool) -> Examples:
+        """Return the training examples, which those of val may follow."""
+        train, val = self.prepared.seen["train"], self.prepared.seen["val"]
+        inputs, labels = train.scaling(train.inputs), train.labels
+        if with_val:
+            inputs = torch.cat([inputs, val.scaling(val.inputs)])
+            labels = torch.cat([labels, val.labels])
+        examples = Examples(inputs.numpy(force=True), labels.numpy(force=True))
+        if not learner.reads_originals:
+            return examples
+        seen = self.prepared.data.seen
+        split = seen["train"].followed_by(seen["val"]) if with_val else seen["train"]
+        return ExamplesWithOriginals.of(examples, self.prepared.originals(split), split.labels)
 
     def _cached(self, key: str, phase: str, compute: Callable[[], Entry]) -> Entry:
         with self.log.in_engine(self.device):

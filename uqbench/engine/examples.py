@@ -1,7 +1,7 @@
 """The arrays that figures need besides the predictions."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.system.errors import UserError
 from uqbench.system.wording import abridged
 
 _THUMBNAILS = 12
@@ -28,7 +29,7 @@ def for_figures(
         texts = [abridged(text, _LONGEST_TEXT) for text in split.inputs["text"][most_uncertain]]
         return {"texts": np.array(texts, str), "text_rows": most_uncertain}
     if data.task.input_shape == (1,):
-        return line(model, split, ood, grid_side)
+        return _unless_rejected(line, model, split, ood, grid_side)
     if not isinstance(outputs, SplitOutputs):
         return {}
     if data.modality == "image":
@@ -38,7 +39,19 @@ def for_figures(
             "image_probs": np.exp(outputs.log_probs[most_uncertain]),
             "image_scores": outputs.scores[score][most_uncertain],
         }
-    return plane(model, split, ood, grid_side) if data.task.input_shape == (2,) else {}
+    if data.task.input_shape == (2,):
+        return _unless_rejected(plane, model, split, ood, grid_side)
+    return {}
+
+
+def _unless_rejected(
+    draw: Callable[..., dict[str, np.ndarray]], *arguments: object
+) -> dict[str, np.ndarray]:
+    """A user's estimator may reject the made-up rows of a grid, which then has no figure."""
+    try:
+        return draw(*arguments)
+    except UserError:
+        return {}
 
 
 def _thumbnails(images: np.ndarray) -> np.ndarray:

@@ -25,7 +25,8 @@ def learner_key(
     learner: Learner, folds: Sequence[Fold], backbone: Backbone, data: Data, seed: int
 ) -> str:
     code = code_versions(_TRAINING, type(learner), *learner.outside_code())
-    return digest(learner.identity(), _vectors(folds, backbone, data), seed, code)
+    key = digest(learner.identity(), _vectors(folds, backbone, data), seed, code)
+    return digest(key, data.raw_fingerprint(data.seen.values())) if learner.reads_originals else key
 
 
 def unfamiliarity_key(folds: Sequence[Fold], backbone: Backbone, data: Data) -> str:

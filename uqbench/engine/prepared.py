@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from uqbench.core.data import Data, Preprocessing, Split, Task
 from uqbench.core.method import Blueprint
 from uqbench.core.network import Backbone
+from uqbench.core.originals import Originals
 from uqbench.core.roles import Role
 from uqbench.core.splitting import Fold, folds_of, row_order, split_rest
 from uqbench.core.stage import Trainer
@@ -83,6 +84,16 @@ class PreparedData:
         return Blueprint(self.task, self.backbone, n_val, memory(self.device), stops_early)
 
     def batches(self, name: str, split: Split) -> Batches:
+        return replace(self._encoded(name, split), originals=self.originals(split))
+
+    def originals(self, split: Split) -> Originals | None:
+        """Behind any stem but that of texts, and for images, an estimator gets the features."""
+        modality = self.data.modality
+        if modality == "text" or (modality == "vector" and self.stem is None):
+            return Originals.of(split.inputs, split.raw)
+        return None
+
+    def _encoded(self, name: str, split: Split) -> Batches:
         if self.stem is None:
             augmentation = self.data.augmentation if split.role is Role.TRAIN else None
             return Batches.of(split, self.scaling, augmentation)

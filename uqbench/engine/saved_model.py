@@ -15,7 +15,9 @@ from uqbench.core.forecast import Forecast
 from uqbench.core.likelihoods import likelihood_of
 from uqbench.core.method import Blueprint, Method, Predictor
 from uqbench.core.network import Backbone
+from uqbench.core.originals import Originals, link
 from uqbench.core.prediction import Prediction
+from uqbench.core.rejection import OnRejection
 from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch_size
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
@@ -23,6 +25,7 @@ from uqbench.engine.prepared import task_behind
 from uqbench.engine.text_stem import ENCODER_FILE, TextStem
 from uqbench.maths.precision import place
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
+from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.runtime.texts import about_cut_texts
 from uqbench.system.progress import progress_bar
@@ -64,9 +67,17 @@ class SavedModel(nn.Module):
 
     @torch.no_grad()
     def predict(
-        self, inputs: np.ndarray, note: Callable[[str], object] = lambda _: None
+        self,
+        inputs: np.ndarray,
+        note: Callable[[str], object] = lambda _: None,
+        raw: RawColumns | None = None,
+        on_rejection: OnRejection | None = None,
     ) -> Prediction | Forecast:
-        """From inputs as a `Split` holds them."""
+        """Predict from inputs and raw columns as a `Split` holds them.
+
+        A row that a user's estimator rejects goes to `on_rejection`, and has NaN for its outputs.
+        """
+        count, originals = len(inputs), Originals.of(inputs, raw, on_rejection)
         if isinstance(self.stem, TextStem):
             features, is_cut = self.stem.embed(inputs, self.device)
             if is_cut.any():
@@ -74,18 +85,25 @@ class SavedModel(nn.Module):
             parts = as_tensor(features).split(
                 prediction_batch_size(features.shape[1:], self.device)
             )
-            return self._predicted((part.to(self.device) for part in parts), len(inputs))
+            return self._predicted((part.to(self.device) for part in parts), count, originals)
         size = prediction_batch_size(self.task.input_shape, self.device)
         batches = (as_tensor(inputs[start : start + size]) for start in range(0, len(inputs), size))
-        return self._predicted((self.stem(self.scaling(batch)) for batch in batches), len(inputs))
+        return self._predicted(
+            (self.stem(self.scaling(batch)) for batch in batches), count, originals
+        )
 
     @torch.no_grad()
     def predict_batches(self, batches: Batches) -> Prediction | Forecast:
         """From batches that have already been through the stem."""
-        return self._predicted((inputs for inputs, _ in batches.ordered()), len(batches))
+        return self._predicted(
+            (inputs for inputs, _ in batches.ordered()), len(batches), batches.originals
+        )
 
-    def _predicted(self, batches: Iterable[Tensor], count: int) -> Prediction | Forecast:
+    def _predicted(
+        self, batches: Iterable[Tensor], count: int, originals: Originals | None
+    ) -> Prediction | Forecast:
         parts: list[Any] = []
+        done = 0
         bar = progress_bar("predicting", count, delay=_QUIET_SECONDS)
         with random_stream(0, self.device), bar:
             for batch in batches:
@@ -93,19 +111,21 @@ class SavedModel(nn.Module):
                 for part in batch.split(
                     max(_OUTPUTS_AT_ONCE // likelihood_of(self.task).outputs, 16)
                 ):
-                    parts.append(self._scored(part))
+                    rows, done = slice(done, done + len(part)), done + len(part)
+                    parts.append(self._scored(link(part, originals and originals.take(rows))))
                     bar.update(len(part))
         return type(parts[0]).concatenate(parts).in_units_of(self.task)
 
-    def latency_ms(self, inputs: np.ndarray) -> float:
+    def latency_ms(self, inputs: np.ndarray, raw: RawColumns | None = None) -> float:
         """Median milliseconds per input for one batch, through every layer and no cache."""
         inputs = inputs[
             : min(_LATENCY_BATCH, prediction_batch_size(self.task.input_shape, self.device))
         ]
+        raw = raw and raw.take(slice(len(inputs)))
         seconds: list[float] = []
         while len(seconds) < _LATENCY_REPEATS and sum(seconds) < _LATENCY_SECONDS:
             started = clock(self.device)
-            self.predict(inputs)
+            self.predict(inputs, raw=raw)
             seconds.append(clock(self.device) - started)
         return 1000 * statistics.median(seconds) / len(inputs)
 
@@ -115,7 +135,9 @@ class SavedModel(nn.Module):
 
     def save(self, file: Path) -> None:
         saved = {
-            "task": {key: value for key, value in asdict(self.task).items() if key != "table"},
+            "task": {
+                k: v for k, v in asdict(self.task).items() if k not in ("table", "label_is_text")
+            },
             "preprocessing": asdict(self.preprocessing),
             "thresholds": self.thresholds,
             "state": snapshot(self),

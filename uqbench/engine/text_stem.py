@@ -25,6 +25,7 @@ class TextStem(nn.Module):
     def __init__(self, backbone: Backbone, file: Path) -> None:
         super().__init__()
         self._file = file
+        self._content: bytes | None = None
         with file.open("rb") as stream:
             checksum = stream.read(CHECKSUM_BYTES)
         if checksum not in _last:
@@ -43,5 +44,12 @@ class TextStem(nn.Module):
         found = self.encoder.embed(inputs["text"].tolist(), device)
         return found._replace(vectors=beside_columns(found.vectors, inputs))
 
+    def keep_in_memory(self) -> None:
+        """Read its file, so that it can be saved after that is gone."""
+        self._content = self._file.read_bytes()
+
     def save_beside(self, model_file: Path) -> None:
-        link_or_copy(self._file, model_file.with_name(ENCODER_FILE))
+        if self._content is None:
+            link_or_copy(self._file, model_file.with_name(ENCODER_FILE))
+        else:
+            model_file.with_name(ENCODER_FILE).write_bytes(self._content)

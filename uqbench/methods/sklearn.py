@@ -1,7 +1,7 @@
 """Any estimator with scikit-learn's interface, and a temperature.
 
-It gets a table's columns with their own types, or where it cannot take those, the inputs of a
-network. A saved model holds it as a pickle, which is opened only with the user's trust.
+It gets the user's data as they were given, or where it cannot take those, in a processed form.
+A saved model holds it as a pickle, which is opened only with the user's trust.
 """
 
 import base64
@@ -9,88 +9,149 @@ import inspect
 import pickle
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learned, Learner, State, kept
+from uqbench.core.labels import class_labels
+from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner, State, kept
 from uqbench.core.likelihoods import LEAST_VARIANCE
 from uqbench.core.method import Blueprint, Predictor
+from uqbench.core.originals import Originals, originals_of
 from uqbench.core.prediction import ProbabilityScore
+from uqbench.core.rejection import answered_rows
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import as_logits
+from uqbench.methods.estimator_inputs import (
+    Decoded,
+    Encoded,
+    Form,
+    Rows,
+    forms_for,
+    takes_categories_by_name,
+)
 from uqbench.methods.learners import LearnerMethod, VectorPredictor, with_state
+from uqbench.runtime.bands import shifted_log
 from uqbench.runtime.layout import Layout
 from uqbench.system.errors import UserError, cause
+from uqbench.system.wording import listed
 
 # Given to an estimator that takes them, unless its user has: categories, silence and no files.
 _USUAL = {"enable_categorical": True, "verbose": False, "allow_writing_files": False}
+# Other names for the same arguments. CatBoost refuses two at once.
+_ALIASES = {
+    "random_state": ("random_seed", "seed"),
+    "verbose": ("silent", "logging_level", "verbose_eval"),
+}
 
 
 @dataclass
 class Fitted:
     estimator: Any
     task: Task
-    is_typed: bool
+    form: Form
+    names_classes: bool = False  # whether it gets the user's labels, or their places
     variance: float = 1.0  # of a number's errors
 
-    def given(self, inputs: np.ndarray) -> Any:
-        if not (self.is_typed and self.task.table):
-            return inputs
-        import pandas as pd
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "form" not in state:  # it is of format 2
+            table = state["task"].table if state.pop("is_typed") else None
+            state["form"] = Decoded(table) if table else Encoded()
+        vars(self).update(state)
 
-        layout, columns = Layout.restore(self.task.table), {}
-        for name, values, keys in layout.decoded(inputs):
-            names = list(dict.fromkeys(keys or ()))  # a category may itself be called new
-            columns[name] = pd.Categorical(np.array(keys)[values], names) if keys else values
-        rest = slice(layout.columns_width, None)
-        return pd.DataFrame(
-            columns | dict(zip(layout.input_names[rest], inputs.T[rest], strict=True))
-        )
-
-    def fit(self, train: Examples, seed: int) -> "Fitted":
-        given, labels = self.given(train.inputs), train.labels
-        categories = list(given.select_dtypes("category")) if hasattr(given, "columns") else []
-        usual = _USUAL | {"random_state": seed, "cat_features": categories or None}
-        own, taken = self.estimator.get_params(), inspect.signature(type(self.estimator)).parameters
-        unset = {
-            k: v for k, v in usual.items() if k in taken and own.get(k) in (None, taken[k].default)
-        }
-        unset |= {k: seed for k, v in own.items() if k.endswith("__random_state") and v is None}
-        if "random_seed" in own:  # another name for the same
-            unset.pop("random_state", None)
+    def fit(self, train: ExamplesWithOriginals, seed: int) -> "Fitted":
+        rows = Rows(train.inputs, train.originals, _stop)
+        given = self.form.prepare(rows)(np.arange(len(train.inputs)))
+        self.estimator.set_params(**_unset_arguments(self.estimator, given, seed))
         if target := self.task.target:  # some losses need its own units
-            labels = labels.astype(float) * target.scaling[1] + target.scaling[0]
-            labels = labels.clip(min=0) if target.floor == 0 and not target.logs else labels
+            values = train.exact_labels
+            self.estimator.fit(
+                given, shifted_log(values, target.logs[0]) if target.logs else values
+            )
         else:
-            self.classes, labels = np.unique(labels, return_inverse=True)  # a fold may lack one
-        self.estimator.set_params(**unset).fit(given, labels)
+            self._fit_classes(given, train.exact_labels)
+        self.form = self.form.adapted(given, self._outputs)
         return self
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """Logits [N, C], or the mean and variance [N, 2]."""
+    def _fit_classes(self, given: Any, labels: np.ndarray) -> None:
+        """Also note in `classes` which class each of its outputs is for. A fold may lack one."""
+        if not self.names_classes:
+            self.classes, places = np.unique(labels, return_inverse=True)
+            self.estimator.fit(given, places)
+            return
+        values = class_labels(self.task.class_names, self.task.label_is_text)
+        self.estimator.fit(given, values[labels])
+        in_order = getattr(self.estimator, "classes_", np.unique(values[labels]))
+        self.classes = np.array([values.tolist().index(value) for value in in_order])
+
+    def __call__(self, inputs: np.ndarray, originals: Originals | None) -> np.ndarray:
+        """Return logits [N, C], or the mean and variance [N, 2]. A rejected row has NaN."""
+        outputs = np.full((len(inputs), self.task.n_classes or 2), np.nan)
         if not len(inputs):
-            return np.empty((0, self.task.n_classes or 2))
-        given, task = self.given(inputs), self.task
+            return outputs
+
+        def reject(row: int, problem: str) -> None:
+            if originals is None or originals.on_rejection is None:
+                _stop(row, problem)
+            originals.on_rejection(int(originals.rows[row]), problem)
+
+        select = self.form.prepare(Rows(inputs, originals, reject), self._outputs)
+        every_row = np.arange(len(inputs))
+        for rows, part in answered_rows(
+            lambda rows: self._outputs(select(rows)), every_row, reject
+        ):
+            outputs[rows] = part
+        return outputs
+
+    def _outputs(self, given: Any) -> np.ndarray:
+        task = self.task
         if task.target:
-            means = (
-                np.ravel(self.estimator.predict(given)) - task.target.scaling[0]
-            ) / task.target.scaling[1]
+            mean, deviation = task.target.scaling
+            means = (np.ravel(self.estimator.predict(given)) - mean) / deviation
             return np.column_stack([means, np.full(len(means), self.variance)])
-        probs = np.zeros((len(inputs), task.n_classes))
+        probs = np.zeros((len(given), task.n_classes))
         if hasattr(self.estimator, "predict_proba"):
             probs[:, self.classes] = self.estimator.predict_proba(given)
         else:
-            margins = torch.tensor(self.estimator.decision_function(given)).reshape(len(inputs), -1)
+            margins = torch.tensor(self.estimator.decision_function(given)).reshape(len(given), -1)
             probs[:, self.classes] = as_logits(margins).softmax(1).numpy()
         return np.log(probs + 1 / (task.n_classes * task.n_train))  # as from one more example
+
+
+def _stop(_row: int, problem: str) -> NoReturn:
+    raise UserError(
+        f"A row has no answer, since {problem} Let the estimator take such rows, as "
+        "handle_unknown='ignore' does for a new category."
+    )
+
+
+def _unset_arguments(estimator: Any, given: Any, seed: int) -> dict[str, Any]:
+    """Return the seed and the usual arguments, where it takes them and its user has set none."""
+    arguments = estimator.get_params()
+    # XGBoost hides arguments from its signature, and CatBoost those that are not set.
+    signature = inspect.signature(type(estimator)).parameters
+    defaults = {name: parameter.default for name, parameter in signature.items()}
+    unset: dict[str, Any] = {}
+    for name, value in (_USUAL | {"random_state": seed}).items():
+        is_taken = name in signature or name in arguments
+        is_default = arguments.get(name) in (None, defaults.get(name, False))
+        is_seeded = name == "random_state" and arguments.get(name) is not None
+        has_alias = any(arguments.get(alias) is not None for alias in _ALIASES.get(name, ()))
+        if is_taken and is_default and not (is_seeded or has_alias):
+            unset[name] = value
+    for name, value in arguments.items():
+        if name.endswith("__random_state") and value is None:
+            unset[name] = seed
+    if takes_categories_by_name(estimator) and hasattr(given, "columns"):
+        is_text = [dtype.kind not in "biuf" for dtype in given.dtypes]
+        unset["cat_features"] = np.flatnonzero(is_text).tolist()
+    return unset
 
 
 class Pickled(nn.Module):
@@ -105,11 +166,14 @@ class Pickled(nn.Module):
         return pickle.loads(self.content.numpy(force=True).tobytes())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.from_numpy(self.fitted(inputs.numpy(force=True))).to(inputs)
+        outputs = self.fitted(inputs.numpy(force=True), originals_of(inputs))
+        return torch.from_numpy(outputs).to(inputs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fitting(Learner):
+    reads_originals = True
+
     estimator: str
     params: dict[str, Any]
     pickled: str | None
@@ -131,15 +195,19 @@ class Fitting(Learner):
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         import cloudpickle
 
-        models = [self._first(examples, folds[0], task, seed % 2**31)]
+        assert isinstance(examples, ExamplesWithOriginals)
+        first, form = self._first(examples, folds[0], task, seed % 2**31)
+        models = [first]
         for k, fold in enumerate(folds[1:], 1):
-            model = Fitted(self.unfitted(), task, models[0].is_typed)
+            model = Fitted(self.unfitted(), task, form, first.names_classes)
             models.append(model.fit(examples.take(fold.train), (seed + k) % 2**31))
         rows = [fold.scored for fold in folds]
-        outputs = np.concatenate([m(examples.inputs[r]) for m, r in zip(models, rows, strict=True)])
+        scored = zip(models, map(examples.take, rows), strict=True)
+        outputs = np.concatenate([model(part.inputs, part.originals) for model, part in scored])
         if task.target:
             errors = outputs[:, 0] - examples.labels[np.concatenate(rows)]
-            errors = errors if len(errors) else models[0](examples.inputs)[:, 0] - examples.labels
+            if not len(errors):
+                errors = first(examples.inputs, examples.originals)[:, 0] - examples.labels
             outputs[:, 1] = variance = float(np.mean(errors**2)) + LEAST_VARIANCE
             for model in models:
                 model.variance = variance
@@ -147,24 +215,40 @@ class Fitting(Learner):
         states = [
             {"content": torch.frombuffer(each, dtype=torch.uint8).clone()} for each in contents
         ]
-        found = {"gets_typed_columns": bool(models[0].is_typed and task.table)}
+        found = {"gets_typed_columns": form.is_typed}
         return Learned(states, torch.from_numpy(outputs), found, [{"epoch": 1}])
 
-    def _first(self, examples: Examples, fold: Fold, task: Task, seed: int) -> Fitted:
-        """No tag says whether an estimator takes categories and gaps, so it is tried on them."""
-        train = examples.take(fold.train)
-        for is_typed in (True, False) if task.table else ():
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                model = Fitted(self.unfitted(), task, is_typed).fit(train, seed)
-                blank = np.zeros_like(examples.inputs[:1])  # whose categories are all new
-                model(np.vstack([blank, examples.inputs[examples.inputs.argmax(axis=0)]]))
-                return model
-        return Fitted(self.unfitted(), task, True).fit(train, seed)  # for its own error, if any
+    def _first(
+        self, examples: ExamplesWithOriginals, fold: Fold, task: Task, seed: int
+    ) -> tuple[Fitted, Form]:
+        """No tag says which inputs and labels an estimator takes, so it is tried on each form."""
+        train, errors = examples.take(fold.train), list[Exception]()
+        for form in forms_for(self.unfitted(), task, examples.originals):
+            for names_classes in (False,) if task.target else (True, False):
+                try:
+                    with warnings.catch_warnings(action="ignore"):
+                        model = Fitted(self.unfitted(), task, form, names_classes)
+                        return model.fit(train, seed), form
+                except MemoryError:
+                    raise
+                except Exception as error:  # each library has errors of its own
+                    errors.append(error)
+        message = f"{self.estimator} cannot be fitted to these data ({cause(errors[0])})."
+        if cause(errors[-1]) != cause(errors[0]):
+            message += f" Nor can it to their encoding as numbers ({cause(errors[-1])})."
+        if task.table:
+            message += (
+                f" It gets the columns {listed(Layout.restore(task.table).names, 20)}. To add one "
+                "that was dropped, name it in dataset.categorical, dataset.numeric or dataset.text."
+            )
+        raise UserError(message) from errors[0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sklearn(LearnerMethod):
     """An estimator with scikit-learn's interface."""
+
+    reads_originals = True
 
     ood_score: ProbabilityScore
     estimator: str

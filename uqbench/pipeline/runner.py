@@ -38,7 +38,8 @@ def run(
     else:
         fitted = fit(job.composed, prepared, job.trainer, job.fitting_seed, on_epoch)
     data, model, log, declared = prepared.data, fitted.model, fitted.log, job.declared
-    latency_ms = model.latency_ms(data.splits[job.evaluate].inputs)  # of the method alone
+    evaluated = data.splits[job.evaluate]
+    latency_ms = model.latency_ms(evaluated.inputs, evaluated.raw)  # of the method alone
     if not (model.unfamiliarity or job.dataset.inner_fold):  # whose model is only ever compared
         model.unfamiliarity = fitted.data.unfamiliarity()
     predictions = _predictions(job, fitted)

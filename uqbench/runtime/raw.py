@@ -26,9 +26,16 @@ class RawColumns:
     def of(cls, layout: Layout, sheet: Sheet, numbers: Mapping[str, np.ndarray]) -> "RawColumns":
         """Take the layout's columns from a sheet, whose numbers have been parsed already."""
         places = {name: sheet.find(name, "the model needs") for name in layout.names}
+        return cls.at(sheet, places, numbers)
+
+    @classmethod
+    def at(
+        cls, sheet: Sheet, places: Mapping[str, int], numbers: Mapping[str, np.ndarray]
+    ) -> "RawColumns":
+        """Take the columns at these places of a sheet."""
         names = sorted(places, key=places.__getitem__)
         cells = {name: sheet.columns[places[name]] for name in names}
-        types = getattr(sheet, "frame_types", None)
+        types = sheet.frame_types
         if types is None:
             return cls(cells, numbers)
         return cls(cells, numbers, {name: types[sheet.names[places[name]]] for name in names})

@@ -1,20 +1,18 @@
 """What a model's `predict` returns. The names without an underscore are public."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from uqbench.core.labels import class_labels
 from uqbench.runtime.given import Inputs, table_of
 from uqbench.runtime.rules import Answers, likeliest
 from uqbench.serve.opened import OpenedRun
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_WHOLE, _FRACTION = re.compile(r"0|-?[1-9]\d{0,17}"), re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,13 +105,3 @@ def predicted(run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: boo
         _class_labels=class_labels(names, run.profile.get("label_is_text", False)),
         **shared,
     )
-
-
-def class_labels(names: tuple[str, ...], is_text: bool) -> np.ndarray:
-    """In the type that pandas would read them as, unless they were given as text."""
-    if not is_text and {name.lower() for name in names} == {"true", "false"}:
-        return np.array([name.lower() == "true" for name in names])
-    for pattern, kind in () if is_text else ((_WHOLE, int), (_FRACTION, float)):
-        if all(map(pattern.fullmatch, names)):
-            return np.array(list(map(kind, names)))
-    return np.array(names, object)

@@ -9,6 +9,7 @@ from uqbench.core.roles import Role
 from uqbench.data.user.table_columns import Column
 from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.raw import RawColumns
 from uqbench.system.errors import UserError
 
 _HELD_SHARE, _LEAST_SHARE = 0.1, 0.05
@@ -33,24 +34,40 @@ def held_out_rows(column: Column) -> np.ndarray:
 def with_faults(data: Data, layout: Layout, evaluated: Split) -> Data:
     """Copies of the evaluated rows: with one number ten times too large, and with mixed columns."""
     random, inputs, splits = np.random.default_rng(0), evaluated.inputs, dict(data.splits)
-    shuffled = inputs.copy()
-    for start, end in layout.spans:
-        shuffled[:, start:end] = random.permutation(inputs[:, start:end])
+    assert evaluated.raw
+    raw, shuffled = evaluated.raw, inputs.copy()
+    cells, numbers = dict(raw.cells), dict(raw.numbers)
+    for column, (start, end) in zip(layout.columns, layout.spans, strict=True):
+        order = random.permutation(len(inputs))
+        shuffled[:, start:end] = inputs[order, start:end]
+        cells[column.name] = cells[column.name][order]
+        if column.name in numbers:
+            numbers[column.name] = numbers[column.name][order]
     # In a table of few categories, a mixed row is often a real one.
     real = {row.tobytes() for split in splits.values() for row in split.inputs}
-    if len(mixed := shuffled[[row.tobytes() not in real for row in shuffled]]):
-        splits[Role.OOD.named("shuffled")] = Split.unlabelled(mixed)
+    if len(rows := np.flatnonzero([row.tobytes() not in real for row in shuffled])):
+        mixed = replace(raw, cells=cells, numbers=numbers).take(rows)
+        splits[Role.OOD.named("shuffled")] = Split.unlabelled(shuffled[rows], raw=mixed)
 
     changes = np.zeros_like(inputs)
-    for (start, _), column, (_, raw, _) in zip(
+    starts = {}
+    # The raw numbers differ in their last digits, and would change the set's fingerprint.
+    for (start, _), column, (_, values, _) in zip(
         layout.spans, layout.columns, layout.decoded(inputs), strict=True
     ):
         if isinstance(column, Numbers):
-            changes[:, start] = np.nan_to_num((_WRONG_UNIT - 1) * raw / column.deviation)
+            starts[column.name] = start
+            changes[:, start] = np.nan_to_num((_WRONG_UNIT - 1) * values / column.deviation)
     draws = random.random(changes.shape) * (changes != 0)
     if len(rows := np.flatnonzero(draws.any(axis=1))):
         is_drawn = draws == draws.max(axis=1, keepdims=True)
-        splits[Role.OOD.named("wrong_unit")] = Split.unlabelled((inputs + is_drawn * changes)[rows])
+        numbers = {
+            name: raw.numbers[name] * np.where(is_drawn[:, start], _WRONG_UNIT, 1)
+            for name, start in starts.items()
+        }
+        scaled = RawColumns({**raw.cells, **numbers}, numbers).take(rows)
+        wrong = (inputs + is_drawn * changes)[rows]
+        splits[Role.OOD.named("wrong_unit")] = Split.unlabelled(wrong, raw=scaled)
     groups = {
         group: found
         for group, names in _GROUPS.items()
