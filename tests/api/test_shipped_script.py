@@ -22,12 +22,13 @@ SAME = {
     "semicolons": TABLE[:30].to_csv(index=False, sep=";", decimal=","),
     "UTF-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
     "capitals": PLAIN.upper(),
-    "a title and a total": f"Cases of May\n\n{PLAIN}Total,1,2,,\n",
+    "a title and empty rows": f"Cases of May\n\n{PLAIN},,,,\n,,,,\n",
     "a long cell": TABLE[:30].assign(remark="x" * 140_000).to_csv(index=False),
 }
 REFUSED = {
     "two readings": ("a;b;c;town\n1,125;-1,750;1,250;Köln\n", "may mean 1125 or 1.125"),
     "a bad cell": (PLAIN + "1,much,3,no,Köln\n", "row 32, column b"),
+    "a total": (PLAIN + "Total,1,2,,\n", "row 32, column a"),
     "an empty file": ("", "is empty"),
     "a header alone": ("a,b,c,town\n", "no rows"),
 }

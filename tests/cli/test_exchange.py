@@ -93,7 +93,7 @@ def test_bad_csv_rows_are_named_by_file_and_line(cli, ids, refusal):
         ((ids[2], -0.5, 1.5), "line 4"),
         ((ids[2], "nan", 1), "not finite"),
         ((ids[2], "", 1), "line 4: prob_0 is '', not a number"),
-        ((ids[2], 1), "line 4: it has 2 cells"),
+        ((ids[2], 1), "line 4: prob_1 is '', not a number"),
     ):
         rows = [(each, 0.5, 0.5) for each in ids]
         rows[2:3] = [third] if third else []

@@ -1,8 +1,9 @@
 """TF-IDF of words and their parts, reduced by a truncated SVD (Deerwester et al., 1990)."""
 
+import unicodedata
 from collections.abc import Sequence
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,7 +22,9 @@ def fitted_state(training: Sequence[str]) -> dict[str, Any]:
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.utils.extmath import randomized_svd
 
-    texts, state, parts = training[:: len(training) // _MOST_FITTED + 1], dict[str, Any](), []
+    sample = training[:: len(training) // _MOST_FITTED + 1]
+    texts = [unicodedata.normalize("NFC", text) for text in sample]
+    state, parts = dict[str, Any](), []
     for kind, terms_of in TERMS.items():
         vectoriser = TfidfVectorizer(
             analyzer=terms_of, max_features=_MOST_TERMS, sublinear_tf=True, dtype=np.float32
@@ -37,12 +40,20 @@ def fitted_state(training: Sequence[str]) -> dict[str, Any]:
     return state | {"basis": torch.tensor(basis.T).half().contiguous(), "width": width}
 
 
+def _form_of_accents(terms: list[str]) -> Literal["NFC", "NFD"]:
+    """Models stored in formats 1 and 2 have their terms as the training texts spelled them."""
+    composed = sum(not unicodedata.is_normalized("NFD", term) for term in terms)
+    decomposed = sum(not unicodedata.is_normalized("NFC", term) for term in terms)
+    return "NFD" if decomposed > composed else "NFC"
+
+
 class Encoder(TextEncoder):
     def __init__(self, state: dict[str, Any]) -> None:
         places = count()
         rows = {kind: dict(zip(state[kind][0], places, strict=False)) for kind in TERMS}
         weights = np.concatenate([state[kind][1].numpy() for kind in TERMS])
-        self._terms = TfIdf(rows, weights, basis := state["basis"].float().numpy())
+        basis = state["basis"].float().numpy()
+        self._terms = TfIdf(rows, weights, basis, accents=_form_of_accents(state["char_wb"][0]))
         self.width, self.parameters = basis.shape[1], basis.size
 
     def embed(self, texts: list[str], device: Any) -> Embedded:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -10,18 +10,22 @@ from itertools import islice
 
 import numpy as np
 
+from uqbench.runtime.columns import Numbers
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import (
     MARKS,
     TRUTHS,
     Mark,
+    caseless,
     currency_sign,
     folded,
     is_date,
     is_number,
+    is_percentage,
     number,
     quantity,
     tidy,
+    trimmed,
 )
 from uqbench.system.wording import abridged
 
@@ -31,6 +35,14 @@ NO_NUMBER |= {"?", ".", "-", "--", "\u2013", "\u2014"}
 Coded = tuple[np.ndarray, list[str]]  # each row's place among the keys, and those
 _JUDGED_VALUES = 50  # values that decide a column's type and its decimal mark
 _TEXTS_AT_ONCE = 4096
+_USUAL_DEVIATIONS = 5
+_FIX_LATER = "Correct or empty the cell."
+_WRITE_PLAINLY = "Write it without a thousands separator, or with one more decimal."
+_SET_DECIMAL = (
+    "Set dataset.decimal to point or comma, or save it with commas between cells and no thousands "
+    "separators."
+)
+Problems = dict[int, str]  # by a text's place among the distinct ones
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -40,6 +52,7 @@ class Cells:
     place: int
     missing: Sequence[str]  # the texts that count as empty
     unit: str = ""  # that its numbers may carry
+    are_codes: bool = False  # if so, 250.0 is another category than 250
 
     @property
     def name(self) -> str:
@@ -63,14 +76,35 @@ class Cells:
     def categories(self, keep_case: bool, apart: Container[str] = ()) -> Coded:
         """The keys are sorted, and an empty cell has ''. Spellings in `apart` keep their case."""
         codes, values = self._distinct
-        pairs = ((text := tidy(str(value)), folded(text)) for value in values)
+        pairs = ((text := self._spelled(str(value)), self.folded(text)) for value in values)
         keys = [
-            "" if plain in self._empty else text if keep_case or text in apart else plain
+            "" if folded(text) in self._empty else text if keep_case or text in apart else plain
             for text, plain in pairs
         ]
         distinct = sorted(set(keys))
         place_of = {key: place for place, key in enumerate(distinct)}
         return np.array([place_of[key] for key in keys])[codes], distinct
+
+    def folded(self, text: str) -> str:
+        """Return the key that a category has unless its case is kept."""
+        return caseless(text) if self.are_codes else folded(text)
+
+    def _spelled(self, text: str) -> str:
+        return trimmed(text) if self.are_codes else tidy(text)
+
+    @cached_property
+    def is_text(self) -> np.ndarray:
+        """For each row, whether its cell was given as text. Any other has no spelling."""
+        return np.array([isinstance(cell, str) for cell in self.sheet.columns[self.place].tolist()])
+
+    def distinct_texts(self) -> set[str]:
+        """Return the values that were given as text, without those that count as empty."""
+        if self._is_typed:
+            return set()
+        texts = self._distinct[1]
+        if not self._is_all_text:
+            texts = self.sheet.columns[self.place][self.is_text]
+        return {trimmed(text) for text in set(texts) if folded(text) not in self._empty}
 
     @property
     def n_distinct(self) -> int:
@@ -109,7 +143,7 @@ class Cells:
         codes, values = self._distinct
         counts: Counter[str] = Counter()
         for value, count in zip(values, np.bincount(codes, minlength=len(values)), strict=True):
-            counts[tidy(str(value))] += count
+            counts[self._spelled(str(value))] += count
         return counts
 
     @cached_property
@@ -124,55 +158,157 @@ class Cells:
         votes = Counter(islice((marks[0] for marks in readings if len(marks) == 1), _JUDGED_VALUES))
         return votes.most_common(1)[0][0] if votes else None
 
-    def numbers(self, mark: Mark | None, fix: str, currency: str = "") -> np.ndarray:
-        """NaN where empty. Without a `mark`, refuses values that the two would read differently."""
+    @cached_property
+    def has_percent(self) -> bool:
+        texts = () if self._is_typed else self._distinct[1][np.isnan(self._plain)]
+        return is_percentage("".join(texts))
+
+    @cached_property
+    def has_truths(self) -> bool:
+        """Whether all its values are words such as yes and no."""
         if self._is_typed:
-            values = self.sheet.columns[self.place].astype(np.float64)
-        else:
-            values = self._parsed(mark, fix, currency)[self._distinct[0]]
-        for marker in numbers_among(tuple(self.missing)):
-            values[values == marker] = np.nan
-        is_huge = np.abs(values) > LARGEST_FLOAT
-        self.refuse_rows(is_huge, "is infinite or too large. Correct or empty the cell.")
-        values[is_huge] = np.nan
-        return values
+            return False
+        texts = (text for text in self._distinct[1] if not self._is_no_number(text))
+        first = next(texts, "")
+        return folded(first) in TRUTHS and all(folded(text) in TRUTHS for text in texts)
+
+    def numbers(self, mark: Mark | None, fix: str, takes_truths: bool = False) -> np.ndarray:
+        """Read a whole column, whose values must be written alike. An empty cell gives NaN.
+
+        Without a decimal `mark`, a value that the two would read differently is refused.
+        """
+        if self._is_typed:
+            return self._finite(self.sheet.columns[self.place].astype(np.float64))
+        values, problems = self._parsed([mark or "."], takes_truths, self.currency, fix)
+        if mark is None:
+            problems |= self._doubtful(None, None, _SET_DECIMAL)
+        if self.has_percent:
+            problems |= self._beside_percentages(values)
+        return self._of_rows(values, problems)
+
+    def numbers_like(self, trained: Numbers, mark: Mark | None, shown: Mark | None) -> np.ndarray:
+        """Read each cell as a value of the trained column, whatever the other rows hold.
+
+        Only a value such as 1,500 needs a decimal mark. `mark` is the one that training gives it,
+        and `shown` is the one that this table's other values prove. They must not disagree.
+        """
+        if self._is_typed:
+            return self._finite(self.sheet.columns[self.place].astype(np.float64))
+        marks = MARKS[::-1] if (mark or shown) == "," else MARKS
+        currency = trained.currency or self.currency
+        values, problems = self._parsed(marks, trained.takes_truths, currency, _FIX_LATER)
+        if mark is None or shown not in (None, mark):
+            problems |= self._doubtful(mark, shown, _WRITE_PLAINLY)
+        if trained.has_percent or self.has_percent:
+            problems |= self._on_another_scale(values, trained)
+        return self._of_rows(values, problems)
 
     def refuse_rows(self, is_bad: np.ndarray, problem: str) -> None:
         for place in np.flatnonzero(is_bad):
             text = abridged(str(self.sheet.columns[self.place][place]))
             self.sheet.refuse([self.sheet.rows[place]], f"{text!r} {problem}", self.name)
 
-    def _parsed(self, mark: Mark | None, fix: str, currency: str) -> np.ndarray:
-        """Of the distinct texts."""
-        codes, texts = self._distinct
-        if len(texts) <= len(TRUTHS) and all(
-            folded(text) in TRUTHS or self._is_no_number(text) for text in texts
-        ):
-            return np.array([TRUTHS.get(folded(text), np.nan) for text in texts])
-        problems = dict(self._doubtful()) if mark is None else {}
-        values = np.full(len(texts), np.nan) if mark == "," else self._plain.copy()
-        currency = currency or self.currency
+    def _parsed(
+        self, marks: Sequence[Mark], takes_truths: bool, currency: str, fix: str
+    ) -> tuple[np.ndarray, Problems]:
+        """Read each distinct text by the first decimal mark that fits it."""
+        texts, problems = self._distinct[1], Problems()
+        values = np.full(len(texts), np.nan) if marks[0] == "," else self._plain.copy()
         for code in np.flatnonzero(np.isnan(values)).tolist():
-            if (value := number(texts[code], mark or ".")) is None:
-                if not self._is_no_number(texts[code]):
+            text = texts[code]
+            for mark in marks:
+                if (value := number(text, mark)) is not None:
+                    break
+            if value is None and takes_truths:
+                value = TRUTHS.get(folded(text))
+            if value is None:
+                if not self._is_no_number(text):
                     kind = f"a number in {self.unit}" if self.unit else "a number"
                     problems[code] = f"is not {kind}, unlike the column's other values. {fix}"
-            elif currency and currency_sign(texts[code]) not in ("", currency):
+            elif currency and currency_sign(text) not in ("", currency):
                 problems[code] = (
                     f"is not in {currency}, unlike the column's other values. Write them in one "
                     "currency."
                 )
             else:
                 values[code] = value
-        for problem in dict.fromkeys(problems.values()):
-            bad = [code for code, found in problems.items() if found == problem]
-            self.refuse_rows(np.isin(codes, bad), problem)
-            values[bad] = np.nan
+        return values, problems
+
+    def _doubtful(self, mark: Mark | None, shown: Mark | None, fix: str) -> Problems:
+        """Find the texts such as 1,500 whose decimal mark nothing settles, or two things do."""
+        # Between commas, a number without quotes can only have a decimal point.
+        usual = {",": mark, ".": mark or ("." if self.sheet.delimiter == "," else None)}
+        in_doubt = [sign for sign in MARKS if len({usual[sign], shown} - {None}) != 1]
+        problems, texts = Problems(), self._distinct[1]
+        codes = {code for sign in in_doubt for code, text in enumerate(texts) if sign in text}
+        for code in codes:
+            text = texts[code]
+            by_point, by_comma = number(text, "."), number(text, ",")
+            if by_point is not None and by_comma is not None and by_point != by_comma:
+                problems[code] = f"may mean {by_point:g} or {by_comma:g}. {fix}"
+        return problems
+
+    def _beside_percentages(self, values: np.ndarray) -> Problems:
+        """Find the texts of the rarer kind, in a column that has both 45% and 45."""
+        codes, texts = self._distinct
+        has_sign = np.array(list(map(is_percentage, texts)))
+        is_bare = ~has_sign & (np.abs(values) > 0) & ~np.isin(values, self._markers)
+        if not is_bare.any():
+            return {}
+        if is_bare[codes].sum() <= has_sign[codes].sum():
+            rare, finding = is_bare, "has no % sign"
+        else:
+            rare, finding = has_sign, "has a % sign"
+        problem = f"{finding}, unlike the column's other values. Write them on one scale."
+        return dict.fromkeys(np.flatnonzero(rare).tolist(), problem)
+
+    def _on_another_scale(self, values: np.ndarray, trained: Numbers) -> Problems:
+        """Find 45 for a column of percentages, and 45% for one of numbers like 45."""
+        has_sign = np.array(list(map(is_percentage, self._distinct[1])))
+        distance = np.abs(values - trained.mean)
+        if trained.has_percent:  # a spreadsheet gives 0.45 for what it shows as 45%
+            is_far = distance > _USUAL_DEVIATIONS * trained.deviation
+            is_bad = ~has_sign & is_far & (values != 0) & ~np.isin(values, self._markers)
+            problem = "has no % sign, unlike the training values. Write it as they were."
+        else:
+            are_shares = abs(trained.mean) <= 1 and trained.deviation <= 1
+            is_bad = has_sign & (np.abs(100 * values - trained.mean) < distance) & (not are_shares)
+            problem = "has a % sign, unlike the training values. Write it as they were."
+        return dict.fromkeys(np.flatnonzero(is_bad).tolist(), problem)
+
+    def _of_rows(self, values: np.ndarray, problems: Problems) -> np.ndarray:
+        """Give each row its text's value, and refuse those whose text has a problem."""
+        codes, column = self._distinct[0], self.sheet.columns[self.place]
+        values = values[codes]
+        is_bad = np.isin(codes, list(problems)) if problems else np.zeros(len(codes), bool)
+        if not self._is_all_text:  # a float among texts has no decimal mark to misread
+            is_float = np.array([isinstance(cell, float) for cell in column])
+            values[is_float] = column[is_float]
+        for row in np.flatnonzero(is_bad).tolist():
+            problem = f"{abridged(str(column[row]))!r} {problems[codes[row]]}"
+            self.sheet.refuse([self.sheet.rows[row]], problem, self.name)
+        values[is_bad] = np.nan
+        return self._finite(values)
+
+    def _finite(self, values: np.ndarray) -> np.ndarray:
+        for marker in self._markers:
+            values[values == marker] = np.nan
+        is_huge = np.abs(values) > LARGEST_FLOAT
+        self.refuse_rows(is_huge, f"is infinite or too large. {_FIX_LATER}")
+        values[is_huge] = np.nan
         return values
+
+    @property
+    def _markers(self) -> list[float]:
+        return numbers_among(tuple(self.missing))
 
     @cached_property
     def _is_typed(self) -> bool:
         return self.sheet.columns[self.place].dtype.kind in "iuf"
+
+    @cached_property
+    def _is_all_text(self) -> bool:
+        return set(map(type, self.sheet.columns[self.place].tolist())) == {str}
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -181,7 +317,7 @@ class Cells:
         cells = column.tolist()
         if self._is_typed:
             cells = np.where(np.isnan(column), "", column.astype(object)).tolist()
-        elif set(map(type, cells)) != {str}:
+        elif not self._is_all_text:
             cells = list(map(cell_text, cells))
         distinct = dict.fromkeys(cells)
         distinct.pop("", None)
@@ -214,18 +350,6 @@ class Cells:
 
     def _is_no_number(self, text: str) -> bool:
         return (key := folded(text)) in self._empty or key in NO_NUMBER
-
-    def _doubtful(self) -> Iterator[tuple[int, str]]:
-        for code, text in enumerate(self._distinct[1]):
-            is_doubtful = "," in text or ("." in text and self.sheet.delimiter != ",")
-            if is_doubtful and (by_point := number(text, ".")) != (by_comma := number(text, ",")):
-                problem = (
-                    f"may mean {by_point:g} or {by_comma:g}. Set dataset.decimal to point or "
-                    "comma, or save it with commas between cells and no thousands separators."
-                )
-                yield code, problem
-                if self.sheet.faults is None:
-                    return
 
 
 def common_mark(columns: Iterable[Cells]) -> Mark | None:

@@ -1,6 +1,7 @@
 """How one column of numbers or categories becomes inputs, as plain data."""
 
 import hashlib
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqbench.runtime.spelling import folded, value_of
+from uqbench.runtime.spelling import caseless, folded, value_of
 
 UNKNOWN = -1
+_LEADING_ZERO = re.compile(r"0\d")
 _NINES = re.compile(r"-?9{2,}(\.9+|\.0)?")
 
 
@@ -32,29 +34,51 @@ class Spellings:
     places: dict[str, int]
     keep_case: bool = False
     salt: str = ""  # if there is one, `places` has hashes in place of the texts
+    are_codes: bool = False  # if so, 250.10 is another text than 250.1
 
     @classmethod
-    def of(cls, known: Sequence[str], keep_case: bool = False) -> "Spellings":
-        pairs = [(form, k) for k, text in enumerate(known) for form in _spellings(text, keep_case)]
-        counts = Counter(spelling for spelling, _ in pairs)
-        return cls({form: place for form, place in pairs if counts[form] == 1}, keep_case)
+    def of(
+        cls, known: Sequence[str], keep_case: bool = False, are_codes: bool = False
+    ) -> "Spellings":
+        rules = cls({}, keep_case, are_codes=are_codes)
+        pairs = [
+            (form, place)
+            for place, text in enumerate(known)
+            for form in (*rules._text_forms(text), *_value_forms(text))
+        ]
+        counts = Counter(form for form, _ in pairs)
+        return replace(rules, places={form: place for form, place in pairs if counts[form] == 1})
 
     def hashed(self, salt: str) -> "Spellings":
         hashes = {salted(salt, spelling): place for spelling, place in self.places.items()}
         return replace(self, places=hashes, salt=salt)
 
     def find(self, text: str) -> int:
-        for spelling in _spellings(text, self.keep_case):
-            key = salted(self.salt, spelling) if self.salt else spelling
+        """Return the text's place among the known ones, or `UNKNOWN`."""
+        place = self._first_known(self._text_forms(text))
+        # Saving a table may take a number's leading zeros away, but never adds any.
+        if place != UNKNOWN or self.are_codes or _LEADING_ZERO.match(text):
+            return place
+        return self.find_number(text)
+
+    def find_number(self, text: str) -> int:
+        """Return the place of the only known text that has this number's value."""
+        return self._first_known(_value_forms(text))
+
+    def _first_known(self, forms: Iterator[str]) -> int:
+        for form in forms:
+            key = salted(self.salt, form) if self.salt else form
             if key in self.places:
                 return self.places[key]
         return UNKNOWN
 
+    def _text_forms(self, text: str) -> Iterator[str]:
+        yield f"={text}"
+        if not self.keep_case:
+            yield f"~{caseless(text) if self.are_codes else folded(text)}"
 
-def _spellings(text: str, keep_case: bool) -> Iterator[str]:
-    yield f"={text}"
-    if not keep_case:
-        yield f"~{folded(text)}"
+
+def _value_forms(text: str) -> Iterator[str]:
     if (value := value_of(text)) is not None:
         yield f"#{value}"
 
@@ -79,6 +103,13 @@ class Numbers:
     # Those of them that stand for "unknown". In format 1, every far value counted as one.
     codes: list[float] | None = None
     currency: str = ""
+    has_percent: bool = False  # whether training wrote its values as 45%
+    has_truths: bool = False  # whether training wrote its values as words, such as yes and no
+
+    @property
+    def takes_truths(self) -> bool:
+        """Whether true and false mean 1 and 0 here. Only those two values have this variance."""
+        return self.has_truths or math.isclose(self.deviation**2, self.mean * (1 - self.mean))
 
     @property
     def input_names(self) -> list[str]:
@@ -110,6 +141,7 @@ class Categories:
     keys: list[str]
     pools_rare: bool
     hashes: dict[str, int] | None = None  # stand in for the keys in a shipped model
+    are_codes: bool = False  # see `Spellings`
 
     @property
     def input_names(self) -> list[str]:

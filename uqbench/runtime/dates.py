@@ -1,5 +1,6 @@
 """The column that a table is ordered by, as inputs: the time, its hour, weekday and month."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,6 +12,9 @@ from uqbench.runtime.spelling import Mark
 
 EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), 86_400
 _CYCLES = {"hour": _DAY, "weekday": 7 * _DAY, "month": 365 * _DAY}  # their seconds
+_THREE_NUMBERS = re.compile(r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:[ T]+(.+))?")
+_NAMED_MONTH = re.compile(r"(\w+)[-/ .]+(\w+)[-/ .,]+(\d{4})(?:[ T,]+(.+))?")
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S%z")
 
 
 def moment(text: str, form: str) -> datetime | None:
@@ -20,6 +24,40 @@ def moment(text: str, form: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.strptime(text, form)
     return None
+
+
+def later_moment(text: str, form: str) -> datetime | None:
+    """Read a date in the trained `form`, or in another that leaves no doubt about its day."""
+    if (known := moment(text, form)) is not None:
+        return known
+    if digits := _THREE_NUMBERS.fullmatch(text):
+        first, separator, second, third, clock = digits.groups()
+        day, orders = f"{first} {second} {third}", _orders(first, separator, third, form)
+    elif words := _NAMED_MONTH.fullmatch(text):
+        first, second, year, clock = words.groups()
+        day, orders = f"{first} {second} {year}", ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+    else:
+        return None
+    readings = set()
+    for order in orders:
+        for clock_form in _CLOCKS if clock else [""]:
+            with suppress(ValueError):
+                readings.add(datetime.strptime(f"{day}|{clock or ''}", f"{order}|{clock_form}"))
+    return readings.pop() if len(readings) == 1 else None
+
+
+def _orders(first: str, separator: str, third: str, form: str) -> list[str]:
+    """Return the orders that a date of three numbers may have. That of training comes first."""
+    if len(first) == 4:
+        return ["%Y %m %d"]
+    year = "%Y" if len(third) == 4 else "%y"
+    day_first, month_first = f"%d %m {year}", f"%m %d {year}"
+    if form.startswith(("%d", "%m")) and "%d" in form and "%m" in form:
+        if form.startswith("%d"):
+            return [day_first]
+        if separator != "." or "." in form[:3]:
+            return [month_first]
+    return [day_first] if separator == "." else [day_first, month_first]
 
 
 def seconds_of(moments: list[datetime | None], as_written: bool = True) -> np.ndarray:
@@ -70,8 +108,10 @@ class Dates:
         if self.form is None:
             return cells.numbers(cells.shown_mark or mark, "Correct or empty the cell.")
         codes, texts = cells.categories(keep_case=True)
-        times = seconds_of([moment(text, self.form) if text else None for text in texts])[codes]
-        problem = "is not written as the training dates were. Write it as in 2024-12-31."
+        times = seconds_of([later_moment(text, self.form) if text else None for text in texts])[
+            codes
+        ]
+        problem = "is no date, or one whose day and month are in doubt. Write it as in 2024-12-31."
         cells.refuse_rows(np.isnan(times) & (codes > 0), problem)
         return times
 

@@ -1,16 +1,14 @@
 """What separates the cells of a text file."""
 
-import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from uqbench.runtime.header import HEADER_WITHIN, count_named
+from uqbench.runtime.quotes import SPACES, WHOLE_LINES, next_rows, split_rows
 from uqbench.runtime.spelling import is_number
 
-SPACES = " "  # any run of spaces and tabs
 _SEPARATORS = ",;\t|"
 _MOSTLY = 0.8
 _CELLS_JUDGED = 300
@@ -27,12 +25,14 @@ class _Cut(NamedTuple):
 
 
 def find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
-    """And the most cells that it gives any of the first rows."""
+    """Return the delimiter, and the most cells that it gives any of the first rows."""
     words = [name for name in wanted if not is_number(name)]  # a number turns up anywhere
     rows = {
         delimiter: next_rows(split_rows(io.StringIO(sample), delimiter), 2 * HEADER_WITHIN)
         for delimiter in _SEPARATORS + SPACES
     }
+    if len(wanted) == 1 and _is_one_column(sample, rows, wanted[0]):
+        return WHOLE_LINES, 1
     cuts = {delimiter: _cut(split, words) for delimiter, split in rows.items()}
     best = max(_SEPARATORS, key=cuts.__getitem__)
     marked, spaced = cuts[best], cuts[SPACES]
@@ -50,19 +50,15 @@ def find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
     return best, max(map(len, rows[best]), default=0)
 
 
-def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    if delimiter == SPACES:
-        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def next_rows(rows: Iterator[list[str]], count: int) -> list[list[str]]:
-    """With cells of any length. The limit belongs to the whole process, so it is put back."""
-    limit = csv.field_size_limit(2**31 - 1)
-    try:
-        return list(islice(rows, count))
-    finally:
-        csv.field_size_limit(limit)
+def _is_one_column(sample: str, rows: dict[str, list[list[str]]], name: str) -> bool:
+    """Say whether the header is this name alone, so that a comma below it is part of a cell."""
+    lines = [line.strip('" ') for line in sample.split("\n", HEADER_WITHIN)[:-1] if line.strip()]
+    if lines[:1] == [name]:
+        return True
+    # A title may read like the name, as long as a wider header follows.
+    wider = (row for split in rows.values() for row in split[:HEADER_WITHIN] if len(row) > 1)
+    has_name = count_named(lines, [name]) > 0
+    return has_name and not is_number(name) and not any(count_named(row, [name]) for row in wider)
 
 
 def _cut(rows: list[list[str]], wanted: Sequence[str]) -> _Cut:

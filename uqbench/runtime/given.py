@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from uqbench.runtime.cells import Cells
-from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.rules import Arrays
@@ -36,13 +34,7 @@ class Inputs:
         arranged = layout.arranged(sheet)
         values = with_text_of(layout, arranged, encoded.inputs)
         inputs = cls.of_sheet(sheet, values, encoded.is_stray, encoded.notes)
-        numbers = {}
-        for column in layout.columns:
-            if isinstance(column, Numbers):
-                place = arranged.find(column.name, "the model needs")
-                cells = Cells(replace(arranged, faults={}), place, layout.missing, column.unit)
-                numbers[column.name] = cells.numbers(cells.shown_mark or layout.decimal or ".", "")
-        return replace(inputs, raw=RawColumns.of(layout, arranged, numbers))
+        return replace(inputs, raw=RawColumns.of(layout, arranged, encoded.numbers))
 
     @classmethod
     def of_sheet(

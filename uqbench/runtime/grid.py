@@ -1,14 +1,12 @@
-"""Find the table in a grid of text, among the titles and footers around it."""
+"""Find the table in a grid of text, below any titles."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.runtime.header import Header, find_header, first_data_row
+from uqbench.runtime.header import ROWS_JUDGED, Header, find_header, first_data_row
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import is_number
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
@@ -16,7 +14,6 @@ TOO_MANY_CELLS = (
     "it has more cells than the table has columns. Name every column, and put quotes around "
     "values that hold the separator."
 )
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 class Grid(NamedTuple):
@@ -25,38 +22,34 @@ class Grid(NamedTuple):
     texts: np.ndarray  # [R, C] of objects
     rows: np.ndarray
     places: list[int]
+    has_cells: np.ndarray | None = None  # [R] false for a blank line, true for a row of gaps
+    is_quoted: bool = False  # whether its writer puts quotes around texts
 
 
 def sheet_of(
-    given: Grid,
-    wanted: Sequence[str],
-    source: str,
-    header: Header,
-    marks: bool = False,
-    has_end: bool = True,
+    given: Grid, wanted: Sequence[str], source: str, header: Header, marks: bool = False
 ) -> Sheet:
-    """With `marks`, bad rows are noted and not refused. Only a file's end can be a footer."""
-    grid = given.texts
+    """Take every row below the header as data. With `marks`, bad rows are noted, not refused."""
+    grid, row_numbers = given.texts, given.rows + 1
     filled = np.frompyfunc(str.strip, 1, 1)(grid).astype(bool)
-    if not len(in_use := np.flatnonzero(filled.any(axis=1))):
+    has_text = filled.any(axis=1)
+    if not len(first_rows := np.flatnonzero(has_text)[:ROWS_JUDGED]):
         raise UserError(f"{source} is empty.")
-    if len(in_use) < len(grid):  # a copy would visit every text
-        grid, filled = grid[in_use], filled[in_use]
-    row_numbers = given.rows[in_use] + 1
-    found = find_header(grid, filled, wanted, header)
-    top, names = found or (None, [""] * grid.shape[1])
-    start = first_data_row(filled) if top is None else top + 1
-
-    end, width = len(grid), sum(map(bool, names)) or filled[start].sum()
-    while has_end and end > start + 1 and _is_footer(grid, end - 1, filled[end - 1], width):
-        end -= 1
-    is_data = np.zeros(len(grid), bool)
-    is_data[start:end] = True
-    if top is not None:
-        alike = np.flatnonzero(grid[:, -1] == grid[top, -1])
-        is_data[alike] &= (grid[alike] != grid[top]).any(axis=1)  # joined files repeat their header
+    head = grid[first_rows], filled[first_rows]
+    is_data = has_text.copy() if given.has_cells is None else has_text | given.has_cells
+    if found := find_header(*head, wanted, header, given.is_quoted):
+        top, names = first_rows[found[0]], found[1]
+        is_data[: top + 1] = False
+        if grid.shape[1] > 1:  # joined files repeat their header, but a lone word may be a value
+            alike = np.flatnonzero(grid[:, -1] == grid[top, -1])
+            is_data[alike] &= (grid[alike] != grid[top]).any(axis=1)
+        # A row with nothing below the header's names, but a text to their right, is a remark.
+        is_data &= filled[:, : _width_of(names)].any(axis=1) | ~has_text
         if not is_data.any():
             raise UserError(f"{source} has no rows below its header.")
+    else:
+        top, names = None, [""] * grid.shape[1]
+        is_data[: first_rows[first_data_row(*head)]] = False
 
     used = np.flatnonzero(filled[is_data].any(axis=0) | [bool(name) for name in names])
     cells = [grid[is_data, k] for k in used], row_numbers[is_data]
@@ -72,22 +65,17 @@ def sheet_of(
         _require_headings(sheet, filled[is_data], names)
         if not names[0] and filled[top, 0]:
             sheet.notes.append(f"{source} has a name too few, so its first column names the rows.")
-    if skipped := [row_numbers[row] for row in np.flatnonzero(~is_data) if row != top]:
+    if skipped := [row_numbers[row] for row in np.flatnonzero(has_text & ~is_data) if row != top]:
         sheet.notes.append(
-            f"Skipped as titles, footers or repeated headers in {source}: row {listed(skipped)}."
+            f"Skipped as titles, remarks or repeated headers in {source}: row {listed(skipped)}."
         )
     return sheet
 
 
-def _is_footer(grid: np.ndarray, row: int, filled: np.ndarray, width: int) -> bool:
-    """A total or a lone remark, unless its text is also a value elsewhere in the column."""
-    column = grid[:, filled.argmax()]
-    text = column[row]
-    is_remark = filled.sum() == 1 and width > 2 and not is_number(text)
-    return bool((is_remark or _TOTAL.fullmatch(text.strip())) and (column == text).sum() == 1)
-
-
 def _require_headings(sheet: Sheet, filled: np.ndarray, header: list[str]) -> None:
     """A value to the right of the header means that its row's cells have moved."""
-    width = max(place for place, name in enumerate(header) if name) + 1 if any(header) else 0
-    sheet.refuse(sheet.rows[filled[:, width:].any(axis=1)], TOO_MANY_CELLS)
+    sheet.refuse(sheet.rows[filled[:, _width_of(header) :].any(axis=1)], TOO_MANY_CELLS)
+
+
+def _width_of(header: list[str]) -> int:
+    return max((place + 1 for place, name in enumerate(header) if name), default=0)

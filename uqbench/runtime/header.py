@@ -12,6 +12,7 @@ from uqbench.runtime.spelling import folded, is_number, name_key, tidy
 Header = bool | Literal["auto"]
 HEADER_WITHIN = 50  # rows from the top
 _EVIDENCE = 1000  # rows below a possible header that it is compared with
+ROWS_JUDGED = HEADER_WITHIN + _EVIDENCE
 _TYPE_SAMPLE = 30
 _MOST_COLUMNS = 200
 _GAPS = ("", "?", "na", "n/a", "null", "none", ".", "-")
@@ -22,7 +23,7 @@ def count_named(row: Sequence[str], wanted: Sequence[str]) -> int:
 
 
 def find_header(
-    grid: np.ndarray, filled: np.ndarray, wanted: Sequence[str], header: Header
+    grid: np.ndarray, filled: np.ndarray, wanted: Sequence[str], header: Header, is_quoted: bool
 ) -> tuple[int, list[str]] | None:
     """Its place and its names. Those in `wanted` help, but a data row may hold them by chance."""
     if header is False:
@@ -31,16 +32,20 @@ def find_header(
         top = _likeliest_place(grid[:HEADER_WITHIN].tolist(), filled, names)
         below = grid[top + 1 : top + 1 + _EVIDENCE]
         below = below[(below != grid[top]).any(axis=1)]  # joined files repeat their header
-        row = _over_its_columns([tidy(cell) for cell in grid[top]], below)
+        row = _over_its_columns([tidy(cell) for cell in grid[top]], below, is_quoted)
         if _names_columns(row, below, wanted) or (header is True and not names):
             return top, row
     return None
 
 
-def first_data_row(filled: np.ndarray) -> int:
-    """Without a header. A row with some gaps is data, and one that is mostly empty is a title."""
-    widths = filled[: 2 * HEADER_WITHIN].sum(axis=1)
-    return int((widths > min(1, _usual(widths.tolist()) - 2)).argmax())
+def first_data_row(grid: np.ndarray, filled: np.ndarray) -> int:
+    """Return where a table without a header begins. A title is a lone text above wider rows."""
+    widths = filled[: 2 * HEADER_WITHIN].sum(axis=1).tolist()
+    if _usual(widths) > 2:
+        for row, width in enumerate(widths):
+            if width > 1 or is_number(grid[row, filled[row].argmax()]):
+                return row
+    return 0
 
 
 def _usual(widths: list[int]) -> int:
@@ -58,8 +63,11 @@ def _likeliest_place(rows: list[list[str]], filled: np.ndarray, wanted: Sequence
     return next(wide, max(candidates, key=widths.__getitem__))
 
 
-def _over_its_columns(row: list[str], below: np.ndarray) -> list[str]:
-    """R leaves out the name of its row names, and NumPy puts # before the first name."""
+def _over_its_columns(row: list[str], below: np.ndarray, is_quoted: bool) -> list[str]:
+    """R leaves out the name of its row names, and NumPy puts # before the first name.
+
+    R quotes every text. Without quotes, a cell too many may be a separator inside a text.
+    """
     is_used = (below != "").mean(axis=0) > 0.5 if len(below) else np.zeros(1, bool)
     if not (is_used.any() and row[0]):
         return row
@@ -68,7 +76,7 @@ def _over_its_columns(row: list[str], below: np.ndarray) -> list[str]:
         return [*row[1:], ""]
     names = below[:, 0].tolist()
     has_fractions = any("." in name and is_number(name) for name in names[:_TYPE_SAMPLE])
-    if surplus == -1 and len(set(names)) == len(names) and not has_fractions:
+    if is_quoted and surplus == -1 and len(set(names)) == len(names) and not has_fractions:
         return ["", *row[:-1]]
     return row
 
@@ -88,8 +96,11 @@ def _names_columns(row: list[str], below: np.ndarray, wanted: Sequence[str]) -> 
         return False
     places = [place for place, name in enumerate(row) if folded(name) not in _GAPS]
     if _is_series([row[place] for place in places]):  # as pandas, or years, name columns
-        is_pandas = len(places) > 3 and [row[place] for place in places[:2]] == ["0", "1"]
-        if is_pandas or not all(map(recurs, places)):
+        counts_from_0 = [row[place] for place in places[:2]] == ["0", "1"]
+        if counts_from_0 and len(places) > 3:
+            return True
+        # Where no name is looked for, 1, 2, 3 is a row to answer.
+        if (counts_from_0 or wanted) and not all(map(recurs, places)):
             return True
 
     votes = 0

@@ -29,6 +29,7 @@ class Encoded(NamedTuple):
     inputs: np.ndarray  # [N, D] float32
     is_stray: np.ndarray  # [N] whether a value is as far out as those that training set aside
     notes: list[str]  # on what is new in the table
+    numbers: dict[str, np.ndarray]  # each column of numbers by name, as float64 with NaN for a gap
 
 
 @dataclass(frozen=True)
@@ -140,24 +141,30 @@ class Layout:
         inputs = np.zeros((len(sheet), self.width), np.float32)
         is_stray = np.zeros(len(sheet), bool)
         places = [sheet.find(column.name, "the model needs") for column in self.columns]
-        done = self._read_plain(sheet, places, inputs) | self._read_met(sheet, places, inputs)
+        plain = self._read_plain(sheet, places, inputs)
+        done = plain.keys() | self._read_met(sheet, places, inputs)
+        numbers = {self.columns[k].name: values for k, values in plain.items()}
         notes = list[str]()
         found = {
-            k: Cells(sheet, places[k], self.missing, getattr(column, "unit", ""))
+            k: Cells(sheet, places[k], self.missing, unit=column.unit)
+            if isinstance(column, Numbers)
+            else Cells(sheet, places[k], self.missing, are_codes=column.are_codes)
             for k, column in enumerate(self.columns)
             if k not in done
         }
-        mark = common_mark(cells for k, cells in found.items() if k not in self._known)
-        mark = mark or (self.decimal if sheet.delimiter == self.delimiter else None)
+        shown = common_mark(cells for k, cells in found.items() if k not in self._known)
+        mark = self.mark_for(sheet)
         for k, cells in found.items():
             if isinstance(column := self.columns[k], Numbers):
-                values = _later_numbers(column, cells, mark)
+                values = numbers[column.name] = _later_numbers(column, cells, mark, shown)
                 is_stray |= column.is_stray(values)
                 is_new = np.isnan(values) & (not column.marks_gaps)
                 novelty = "no value, so the training median stands in"
             else:
                 codes, texts = coded = cells.categories(keep_case=True)
                 values = self._places(k, coded)
+                if column.are_codes:
+                    values = self._with_numbers_as_codes(k, cells, values)
                 if len(sheet) <= _FEW_ROWS and len(self._met[k]) < _MOST_MET:
                     pairs = zip(sheet.columns[places[k]].tolist(), values.tolist(), strict=True)
                     self._met[k] |= {c: v for c, v in pairs if type(c) is str and v != UNKNOWN}
@@ -172,34 +179,47 @@ class Layout:
                 )
         if dates := self.dates:
             cells = Cells(sheet, sheet.find(dates.name, "the model needs"), self.missing)
-            encoded = dates.encode(dates.read(cells, mark))
+            encoded = dates.encode(dates.read(cells, shown or mark))
             inputs[:, self.columns_width :][:, : encoded.shape[1]] = encoded
         if self.predicted:
-            inputs[:, -len(self.predicted.names) :] = self.predicted.read(sheet, mark)
-        return Encoded(inputs, is_stray, notes)
+            inputs[:, -len(self.predicted.names) :] = self.predicted.read(sheet, shown or mark)
+        return Encoded(inputs, is_stray, notes, numbers)
 
-    def _read_plain(self, sheet: Sheet, places: list[int], into: np.ndarray) -> set[int]:
+    def mark_for(self, sheet: Sheet) -> Mark | None:
+        """Return the decimal mark of training, unless this file was written in another way."""
+        return self.decimal if sheet.is_in_memory or sheet.delimiter == self.delimiter else None
+
+    def _with_numbers_as_codes(self, k: int, cells: Cells, places: np.ndarray) -> np.ndarray:
+        """A code that comes as a number has lost its spelling, so only its value can match."""
+        codes, texts = cells.categories(keep_case=True)
+        by_value = np.array(list(map(self._known[k].find_number, texts)))[codes]
+        return np.where(cells.is_text | (codes == 0), places, by_value)
+
+    def _read_plain(
+        self, sheet: Sheet, places: list[int], into: np.ndarray
+    ) -> dict[int, np.ndarray]:
         """Encodes the columns of ordinary numbers all at once, which makes a single row quick.
 
-        Returns which they were. With a comma about, all columns must tell the decimal mark.
+        Returns their values by place. With a comma about, all columns must tell the decimal mark.
         """
         numeric, starts, mean, deviation, low, high = self._scalings
         if sheet.delimiter != "," or self.decimal == ",":
-            return set()
+            return {}
         values = np.full((len(numeric), len(sheet)), np.nan)
         for k, row in zip(numeric.tolist(), values, strict=True):
             cells = sheet.columns[places[k]]
             text = _joined(cells.tolist()) if cells.dtype == object else ""
             if "," in text:
-                return set()
+                return {}
+            is_plain = "_" not in text and "True" not in text and "False" not in text
             with suppress(ValueError, TypeError, OverflowError):
-                row[:] = np.nan if "_" in text else cells.astype(float)
+                row[:] = cells.astype(float) if is_plain else np.nan
         is_usual = (low <= values.T) & (high >= values.T)
         for marker in numbers_among(tuple(self.missing)):
             is_usual &= marker != values.T
         plain = is_usual.all(axis=0)
         into[:, starts[plain]] = (values[plain].T - mean[plain]) / deviation[plain]
-        return set(numeric[plain].tolist())
+        return dict(zip(numeric[plain].tolist(), values[plain], strict=True))
 
     def _read_met(self, sheet: Sheet, places: list[int], into: np.ndarray) -> set[int]:
         """The same for the columns of categories whose cells have all been met before."""
@@ -219,9 +239,11 @@ class Layout:
 
     @cached_property
     def _scalings(self) -> tuple[np.ndarray, ...]:
-        """Of the columns of numbers: their places, first inputs, scales and limits."""
+        """Of the columns of plain numbers: their places, first inputs, scales and limits."""
         numbers = {
-            k: column for k, column in enumerate(self.columns) if isinstance(column, Numbers)
+            k: column
+            for k, column in enumerate(self.columns)
+            if isinstance(column, Numbers) and not column.has_percent
         }
         starts = np.array([self.spans[k][0] for k in numbers], int)
         rows = [
@@ -239,9 +261,9 @@ class Layout:
     @cached_property
     def _known(self) -> dict[int, Spellings]:
         return {
-            k: Spellings.of(column.keys, self.keep_case)
+            k: Spellings.of(column.keys, self.keep_case, column.are_codes)
             if column.hashes is None
-            else Spellings(column.hashes, self.keep_case, self.salt)
+            else Spellings(column.hashes, self.keep_case, self.salt, column.are_codes)
             for k, column in enumerate(self.columns)
             if isinstance(column, Categories)
         }
@@ -255,8 +277,8 @@ def read_by_position(sheet: Sheet, width: int) -> np.ndarray:
             f"{width} numbers per row."
         )
     columns = [Cells(sheet, place, ()) for place in range(width)]
-    mark = common_mark(columns)
-    inputs = np.column_stack([c.numbers(c.shown_mark or mark, "Correct it.") for c in columns])
+    shown, unknown = common_mark(columns), Numbers("", 0, 0, 1, marks_gaps=False)
+    inputs = np.column_stack([_later_numbers(unknown, cells, None, shown) for cells in columns])
     for row, place in np.argwhere(np.isnan(inputs)):
         problem = "there is no number, and this model cannot fill gaps."
         sheet.refuse([sheet.rows[row]], problem, sheet.names[place])
@@ -270,8 +292,10 @@ def _joined(cells: list[Any]) -> str:
         return "".join(map(str, cells))
 
 
-def _later_numbers(column: Numbers, cells: Cells, mark: Mark | None) -> np.ndarray:
-    values = cells.numbers(cells.shown_mark or mark, "Correct or empty the cell.", column.currency)
+def _later_numbers(
+    column: Numbers, cells: Cells, mark: Mark | None, shown: Mark | None
+) -> np.ndarray:
+    values = cells.numbers_like(column, mark, cells.shown_mark or shown)
     is_huge = abs(values - column.mean) > _LARGEST_SCALED * column.deviation
     cells.refuse_rows(is_huge, "is too large to scale.")
     values[is_huge] = np.nan

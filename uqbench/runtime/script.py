@@ -26,6 +26,7 @@ import numpy as np
 
 from uqbench.runtime.answering import Answerer
 from uqbench.runtime.columns import salted
+from uqbench.runtime.cores import usable_cores
 from uqbench.runtime.given import Inputs, table_of
 from uqbench.runtime.reader import Reader
 from uqbench.runtime.reasons import Usual
@@ -107,9 +108,12 @@ def _session(file: Path, shares_cores: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = (
-        max((os.cpu_count() or 1) // _WORKERS, 1) * shares_cores
-    )  # 0 is all
+    cores = usable_cores()
+    # Left to itself, onnxruntime starts a thread for each of the host's physical cores.
+    if shares_cores:
+        options.intra_op_num_threads = max(cores // _WORKERS, 1)
+    elif cores < (os.cpu_count() or 1):
+        options.intra_op_num_threads = cores
     return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
 
 
@@ -117,8 +121,9 @@ def _text_encoder(folder: Path, about: Mapping[str, Any]) -> Callable[[list[str]
     if "terms" in about:
         arrays = np.load(folder / "encoder.npz")
         key = lru_cache(2**16)(partial(salted, about["salt"]))
+        basis = arrays["basis"].astype(np.float32)
         return TfIdf(
-            about["terms"], arrays["weights"], arrays["basis"].astype(np.float32), key
+            about["terms"], arrays["weights"], basis, key, about.get("accents", "NFC")
         ).embed
     from tokenizers import Tokenizer
 

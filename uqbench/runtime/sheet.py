@@ -27,6 +27,7 @@ class Sheet:
     categories: frozenset[int] = frozenset()  # the columns that its format declares as such
     folder: Path = Path()  # where the paths in it start
     faults: dict[int, str] | None = None  # by row number, where bad rows are marked and not refused
+    is_in_memory: bool = False  # then no file's conventions bear on its texts
     # If it came from a DataFrame: each column's original label and dtype, by its name here.
     frame_types: dict[str, tuple[Any, Any]] | None = None
 
@@ -94,15 +95,16 @@ def sheet_of_dicts(given: Any, source: str) -> Sheet:
     if not isinstance(given, Mapping):
         if not all(isinstance(row, Mapping) for row in given):
             raise UserError(f"{source} mixes dicts with other rows.")
-        names = dict.fromkeys(name for row in given for name in row)
-        given = {name: [row.get(name) for row in given] for name in names}
+        keys = dict.fromkeys(name for row in given for name in row)
+        given = {name: [row.get(name) for row in given] for name in keys}
     sizes = {len(cells) for cells in given.values() if _is_column(cells)} or {1}
     if len(sizes) > 1:
         raise UserError(f"The columns of {source.lower()} differ in their length.")
     if not (given and (size := sizes.pop())):
         raise UserError(f"{source} has no rows.")
     columns = [_column(cells if _is_column(cells) else [cells] * size) for cells in given.values()]
-    return Sheet(source, [tidy(str(name)) for name in given], columns, np.arange(size))
+    names = [tidy(str(name)) for name in given]
+    return Sheet(source, names, columns, np.arange(size), is_in_memory=True)
 
 
 def sheet_of_array(array: np.ndarray, names: Sequence[str], source: str) -> Sheet:
@@ -126,5 +128,6 @@ def _column(cells: Any) -> np.ndarray:
     values = list(cells.values() if isinstance(cells, Mapping) else cells)
     kinds = set(map(type, values))
     are_numbers = all(issubclass(kind, int | float | np.floating | None) for kind in kinds)
+    are_numbers = are_numbers and bool not in kinds
     is_fractional = are_numbers and any(issubclass(kind, float | np.floating) for kind in kinds)
     return np.array(values, float) if is_fractional else np.fromiter(values, object, len(values))

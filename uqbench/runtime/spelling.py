@@ -36,16 +36,28 @@ _NUMBER = {
 
 
 @lru_cache(maxsize=2**12)  # a service meets the same names and categories in every row
+def trimmed(text: str) -> str:
+    """Return the text with composed accents, and without stray spaces or invisible characters."""
+    return _visible(unicodedata.normalize("NFC", text))
+
+
+@lru_cache(maxsize=2**12)
 def tidy(text: str) -> str:
-    """Without stray spaces or invisible characters, and with 12.0 as 12."""
-    text = _visible(unicodedata.normalize("NFC", text))
+    """Return the trimmed text, with 12.0 as 12."""
+    text = trimmed(text)
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 @lru_cache(maxsize=2**12)
+def caseless(text: str) -> str:
+    """Return one text for spellings that differ in case, width or a full stop after a word."""
+    return _FULL_STOP.sub("", unicodedata.normalize("NFKC", trimmed(text)).casefold())
+
+
+@lru_cache(maxsize=2**12)
 def folded(text: str) -> str:
-    """The same for spellings that differ only in case, width or a full stop after a word."""
-    return _FULL_STOP.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())
+    """Return the caseless text, with 12.0 as 12."""
+    return caseless(tidy(text))
 
 
 def value_of(text: str) -> float | None:
@@ -88,6 +100,10 @@ def number(text: str, mark: Mark) -> float | None:
         return None
     value = float(re.sub(f"[{other} ']", "", digits).replace(mark, "."))
     return value if digits == text else value / 100
+
+
+def is_percentage(text: str) -> bool:
+    return "%" in text or "\uff05" in text
 
 
 def currency_sign(text: str) -> str:

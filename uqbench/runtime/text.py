@@ -1,19 +1,22 @@
 """Delimited text, from its bytes to its sheets."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from uqbench.runtime.delimiters import find_delimiter, next_rows, split_rows
+from uqbench.runtime.delimiters import find_delimiter
 from uqbench.runtime.grid import TOO_MANY_CELLS, Grid, sheet_of
 from uqbench.runtime.header import Header
+from uqbench.runtime.quotes import WHOLE_LINES, StrayQuote, UnclosedQuote, next_rows, split_rows
 from uqbench.runtime.sheet import Sheet
 from uqbench.system.errors import UserError
+from uqbench.system.wording import listed
 
 CELLS_AT_ONCE = 1_000_000
 LEAST_ROWS = 1100  # of a part: all that the search for the header looks at
@@ -22,8 +25,11 @@ _ENCODINGS = (
     "utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp932 "
     "gb18030 cp949 big5"
 )
-_WESTERN_ODDS = 1.5  # a few accents fit several code pages about equally well
-_END = "\0end\0"  # a last line of our own, which an unclosed quote swallows
+_WESTERN_ODDS = 1.5  # without it, chardet misreads one in six small Western European tables
+_UNCLOSED = (
+    "it has an unclosed quote, or one that may enclose the following rows. Remove the quote, or "
+    "write it twice within a quoted cell."
+)
 
 
 @contextmanager
@@ -48,7 +54,7 @@ def decoded(file: Path, source: str, encoding: str | None, usual: str | None) ->
 
 
 def _encoding_of(content: bytes, source: str, usual: str | None) -> str:
-    """A shipped script reads Unicode with no library. None takes a stray byte for UTF-8."""
+    """Recognise Unicode, which a shipped script must read with no library, or else ask chardet."""
     if content[:2] in (b"\xff\xfe", b"\xfe\xff") and content[2:4] != b"\0\0":
         return "utf-16"
     text = content.decode(errors="replace")
@@ -68,6 +74,12 @@ def _encoding_of(content: bytes, source: str, usual: str | None) -> str:
     return max(odds, key=lambda name: odds[name] * (_WESTERN_ODDS if "1252" in name else 1))
 
 
+class _Part(NamedTuple):
+    texts: np.ndarray  # [R, width]
+    has_cells: np.ndarray  # [R] see `Grid`
+    problems: dict[int, str]  # by row number
+
+
 def read_delimited(
     lines: TextIO,
     source: str,
@@ -76,46 +88,88 @@ def read_delimited(
     marks: bool = False,
     cells_at_once: int | None = CELLS_AT_ONCE,
 ) -> Iterator[Sheet]:
-    """In parts of about so many cells, or whole. The names in `wanted` help to find the header."""
-    delimiter, width = find_delimiter(lines.read(SAMPLE_BYTES), wanted)
+    """Read in parts of about so many cells, or whole. The `wanted` names help find the header."""
+    sample = lines.read(SAMPLE_BYTES)
     lines.seek(0)
+    delimiter, width = find_delimiter(sample, wanted)
     width = max(width, 1)
     count = max((cells_at_once or CELLS_AT_ONCE) // width, LEAST_ROWS)
-    parts = _parts(split_rows(chain(lines, [_END]), delimiter), source, count, width)
+    rows = split_rows(lines, delimiter, _has_stray_quotes(sample, delimiter))
+    padding: list[int] = []
+    parts = _parts(rows, count, width, padding)
     if cells_at_once is None:
-        texts, overlong = zip(*parts, strict=True)
-        parts = iter([(np.concatenate(texts), np.concatenate(overlong))])
-    top, first, following = np.empty((0, width), object), 0, next(parts, None)
-    while following:
-        (part, is_overlong), following = following, next(parts, None)
+        parts = _joined_parts(list(parts))
+    top, first = np.empty((0, width), object), 0
+    for part, following in pairwise(chain(parts, [None])):
+        assert part
         # Each later part is read below the file's first rows, and so under the same header.
-        rows = np.r_[: len(top), first : first + len(part)]
-        grid = Grid(np.concatenate([top, part]) if first else part, rows, list(range(width)))
-        sheet = sheet_of(grid, wanted, source, header, marks, has_end=not following)
-        sheet.refuse((first + 1 + np.flatnonzero(is_overlong)).tolist(), TOO_MANY_CELLS)
+        grid = Grid(
+            np.concatenate([top, part.texts]) if first else part.texts,
+            np.r_[: len(top), first : first + len(part.texts)],
+            list(range(width)),
+            np.r_[np.zeros(len(top), bool), part.has_cells],
+            is_quoted=sample.startswith('"'),
+        )
+        sheet = sheet_of(grid, wanted, source, header, marks)
+        for row, problem in part.problems.items():
+            sheet.refuse([row], problem)
+        if padding and not following:
+            sheet.notes.append(
+                f"Skipped the empty rows that end {source}: row {listed(padding, 3)}."
+            )
         if len(sheet := sheet.take(np.s_[(sheet.rows <= first).sum() :])):
-            yield replace(sheet, delimiter=delimiter)
-        top, first = grid.texts[:LEAST_ROWS], first + len(part)
+            yield replace(sheet, delimiter="," if delimiter == WHOLE_LINES else delimiter)
+        top, first = grid.texts[:LEAST_ROWS], first + len(part.texts)
+    if not first:
+        raise UserError(f"{source} is empty.")
+
+
+def _has_stray_quotes(sample: str, delimiter: str) -> bool:
+    if delimiter not in "\t|" or '"' not in sample:
+        return False
+    rows = split_rows(io.StringIO(sample), delimiter)
+    # The sample may end within a quoted cell, which is no sign.
+    complete = next_rows(rows, len(sample))[: None if len(sample) < SAMPLE_BYTES else -LEAST_ROWS]
+    return any(isinstance(row, StrayQuote) for row in complete)
 
 
 def _parts(
-    rows: Iterator[list[str]], source: str, count: int, width: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The texts [R, width], and which rows had values beyond them."""
-    done = 0
+    rows: Iterator[list[str]], count: int, width: int, padding: list[int]
+) -> Iterator[_Part]:
+    """Bring the rows to one width. The empty rows that end a spreadsheet go to `padding`."""
+    done, waiting = 0, list[list[str]]()
     while part := next_rows(rows, count):
-        if part[-1] == [_END]:
-            part.pop()
-        elif part[-1] and part[-1][-1].rstrip().endswith(_END):
-            raise UserError(f"{source}, row {done + len(part)}: it has an unclosed quote.")
-        is_overlong = np.zeros(len(part), bool)
+        end = len(part)
+        while end and _is_padding(part[end - 1], width):
+            end -= 1
+        if not end:
+            waiting += part
+            continue
+        part, waiting = waiting + part[:end], part[end:]
+        has_cells, problems = np.ones(len(part), bool), {}
         for place, row in enumerate(part):
+            if type(row) is UnclosedQuote:
+                problems[done + place + 1] = _UNCLOSED
             if len(row) != width:
-                is_overlong[place] = any(map(str.strip, row[width:]))
+                if any(map(str.strip, row[width:])):
+                    problems.setdefault(done + place + 1, TOO_MANY_CELLS)
+                has_cells[place] = len(row) > 1
                 part[place] = row[:width] + [""] * (width - len(row))
-        if part:
-            yield np.array(part, object), is_overlong
+        yield _Part(np.array(part, object), has_cells, problems)
         done += len(part)
+    padding += [number for number, row in enumerate(waiting, done + 1) if len(row) > 1]
+
+
+def _is_padding(row: list[str], width: int) -> bool:
+    """In a file of one column, only a pair of quotes gives an empty cell, and that is meant."""
+    return not row or (width > 1 and not any(map(str.strip, row)))
+
+
+def _joined_parts(parts: list[_Part]) -> Iterator[_Part]:
+    if parts:
+        texts, has_cells, problems = zip(*parts, strict=True)
+        merged = dict(chain.from_iterable(map(dict.items, problems)))
+        yield _Part(np.concatenate(texts), np.concatenate(has_cells), merged)
 
 
 def about_encoding(lines: TextIO, source: str) -> list[str]:

@@ -2,12 +2,13 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -101,12 +102,14 @@ class TfIdf:
     weights: np.ndarray  # [terms]
     basis: np.ndarray  # [terms, width]
     key: Callable[[str], str] = str
+    accents: Literal["NFC", "NFD"] = "NFC"  # the form that they have in the terms
 
     def embed(self, texts: Sequence[str]) -> Embedded:
         vectors = np.zeros((len(texts), self.basis.shape[1]), np.float32)
         for text, vector in zip(texts, vectors, strict=True):
+            normalised = unicodedata.normalize(self.accents, text)
             for kind, terms_of in TERMS.items():
-                counts = Counter(map(self.rows[kind].get, map(self.key, terms_of(text))))
+                counts = Counter(map(self.rows[kind].get, map(self.key, terms_of(normalised))))
                 rows = [row for row in counts if row is not None]
                 values = (1 + np.log([counts[row] for row in rows])) * self.weights[rows]
                 vector += (values / np.linalg.norm(values)).astype(np.float32) @ self.basis[rows]

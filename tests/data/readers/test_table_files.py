@@ -63,7 +63,9 @@ def test_a_variant_reads_like_the_clean_file(read, tmp_path, name):
     assert variant.class_names == ("gull", "skua", "tern")
     assert variant.split_fingerprints == clean.split_fingerprints
 
-    inputs = read_inputs(file, clean.task, clean.preprocessing).values
+    later = read_inputs(file, clean.task, clean.preprocessing)
+    # Footers and rows of gaps are no examples, but each gets an answer.
+    inputs = later.values[[bool(kind.strip()) for kind in later.column("kind")]]
     assert len(inputs) == len(BIRDS)
     np.testing.assert_array_equal(inputs[clean.splits["test"].ids], clean.splits["test"].inputs)
 

@@ -228,9 +228,9 @@ def test_ordinary_numbers_are_read_at_once_as_they_are_one_by_one(cells):
     def outcome():
         sheet = sheet_of_dicts({"a": cells[:2], "b": cells[2:4], "c": cells[4:]}, "rows")
         sheet.faults = {}
-        inputs, is_stray, _ = layout.read(sheet)
-        return inputs.tolist(), is_stray.tolist(), sheet.faults
+        read = layout.read(sheet)
+        return read.inputs.tolist(), read.is_stray.tolist(), sheet.faults
 
-    with patch.object(Layout, "_read_plain", return_value=set()):
+    with patch.object(Layout, "_read_plain", return_value={}):
         wanted = outcome()
     assert outcome() == wanted

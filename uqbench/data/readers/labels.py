@@ -88,10 +88,16 @@ def targets_in(cells: Cells, mark: Mark | None) -> np.ndarray:
 def classes_in(cells: Cells, names: Sequence[str], keep_case: bool = False) -> np.ndarray:
     """Each row's place among the names, `UNKNOWN`, or NaN where it has no label."""
     markers = [text for text in cells.missing if folded(text) not in map(folded, names)]
-    codes, texts = replace(cells, missing=markers).categories(keep_case=True)
+    cells = replace(cells, missing=markers, are_codes=_are_codes(names))
+    codes, texts = cells.categories(keep_case=True)
     return places_among(texts, names, keep_case)[codes]
 
 
 def places_among(texts: Sequence[str], names: Sequence[str], keep_case: bool = False) -> np.ndarray:
-    known = Spellings.of(names, keep_case)
+    known = Spellings.of(names, keep_case, _are_codes(names))
     return np.array([known.find(text) if text else np.nan for text in texts], float)
+
+
+def _are_codes(names: Sequence[str]) -> bool:
+    """Say whether classes such as 250 and 250.0 differ only in how they spell a number."""
+    return len(set(map(tidy, names))) < len(names)

@@ -11,12 +11,13 @@ from uqbench.core.options import Count, Options
 from uqbench.data.readers.tabular.outliers import Limits, codes_among, limits_of
 from uqbench.data.user.likeness import Variable
 from uqbench.data.user.table_names import suggests
-from uqbench.data.user.table_spellings import kept_apart
+from uqbench.data.user.table_spellings import as_categories, kept_apart
 from uqbench.runtime.cells import Cells, Coded, common_mark
 from uqbench.runtime.columns import Categories, Numbers, is_beyond
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import Mark, is_number, number, quantity
+from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
 DECIMAL_MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
@@ -31,6 +32,10 @@ _YEARS = 1500, 2200
 _MOST_NUMBER_LINES = 100
 _EMPTY = "it is empty in the training split"
 _KEEPING = "(dataset.categorical would keep it)"
+_KEEPING_NUMBERS = "(dataset.numeric would keep it)"
+_ORDINALS = {"st", "nd", "rd", "th"}
+_MOST_UNITS = 6
+_MOSTLY = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +94,9 @@ class ColumnRules(Options):
             if cells.place in declared or cells.place not in categorical | sheet.categories
             if (numbers := _as_numbers(cells) or (cells if cells.place in declared else None))
         }
+        for cells in candidates:
+            if cells.place not in numeric.keys() | categorical | sheet.categories:
+                _require_one_unit(cells)
         mark = DECIMAL_MARKS.get(self.decimal) or common_mark(numeric.values())
         return [
             self._numbers(numeric[cells.place], mark, cells.place in declared)
@@ -105,6 +113,8 @@ class ColumnRules(Options):
             return column
         if column.is_gap[train].all():
             return replace(column, reason=_EMPTY)
+        if column.is_numeric and not column.is_declared and _counts_within(column, labels):
+            return replace(column, reason=f"it counts the rows of each class {_KEEPING_NUMBERS}")
         cells = column.cells
         encoder: Numbers | Categories
         if column.is_numeric:
@@ -118,6 +128,7 @@ class ColumnRules(Options):
             )
             column = replace(column, values=coded)
             encoder = _one_hot(cells.name, (codes[train], keys), self.max_categories)
+            encoder = replace(encoder, are_codes=cells.are_codes)
         cells.sheet.find(cells.name, "is an input")  # refuses a name that is used twice
         return replace(column, encoder=encoder)
 
@@ -130,6 +141,7 @@ class ColumnRules(Options):
         return Layout(encoders, list(self.missing), self.keep_case, *written)
 
     def categories(self, cells: Cells, is_declared: bool = False) -> Column:
+        cells = as_categories(cells, is_declared)
         column = Column(cells, cells.categories(self.keep_case), is_declared)
         filled = column.values[0][~column.is_gap]
         if is_declared:
@@ -148,14 +160,15 @@ class ColumnRules(Options):
             "Correct it, add it to dataset.missing, or name the column in dataset.categorical or "
             "dataset.drop."
         )
-        values = cells.numbers(DECIMAL_MARKS.get(self.decimal) or cells.shown_mark or mark, fix)
-        column, keeping = Column(cells, values, is_declared), "(dataset.numeric would keep it)"
+        mark = DECIMAL_MARKS.get(self.decimal) or cells.shown_mark or mark
+        values = cells.numbers(mark, fix, cells.has_truths)
+        column = Column(cells, values, is_declared)
         # Files are often sorted by class, and then a row's number gives its label away.
         if len(values) >= _ENOUGH_TO_JUDGE and not is_declared:
             if (np.diff(values) == 1).all() and not is_a_time(column):
-                return replace(column, reason=f"it counts the rows {keeping}")
+                return replace(column, reason=f"it counts the rows {_KEEPING_NUMBERS}")
             if suggests(cells.name, "row") and not (values % 1).any() and _all_differ(values):
-                return replace(column, reason=f"it holds ids {keeping}")
+                return replace(column, reason=f"it holds ids {_KEEPING_NUMBERS}")
         return column
 
     def _scaling(
@@ -182,6 +195,8 @@ class ColumnRules(Options):
             high,
             codes,
             cells.currency,
+            cells.has_percent,
+            cells.has_truths,
         )
 
 
@@ -236,6 +251,33 @@ def _as_numbers(cells: Cells) -> Cells | None:
     codes = sum(bool(_CODE.fullmatch(text.strip())) for text in cells.strays)
     is_whole = cells.share(lambda text: text.removesuffix(".0").isdecimal()) >= 0.4
     return None if is_whole and codes >= max(3, _STRAY_CODES * cells.n_distinct) else cells
+
+
+def _require_one_unit(cells: Cells) -> None:
+    """Refuse amounts such as 10 kg and 900 g, which would otherwise each be a category."""
+    if cells.n_distinct <= _FEW_VALUES or not 0 < len(units := units_of(cells)) <= _MOST_UNITS:
+        return
+    # A letter right after a whole number makes a code, as in seat 12A.
+    is_code = cells.share(lambda text: bool(re.fullmatch(r"\d+[^\W\d]?", text))) == 1
+    if units <= _ORDINALS or (is_code and not units <= set("kKM")):
+        return
+    names = sorted(units) if len(units) > 1 else [*units, "none"]
+    raise UserError(
+        f"{cells.sheet.source}: column {cells.name} mixes the units {listed(names)}. Write it in "
+        "one unit, or name it in dataset.categorical or dataset.drop."
+    )
+
+
+def _counts_within(column: Column, labels: np.ndarray) -> bool:
+    """Say whether the column numbers the rows of each class, and so tells the larger ones."""
+    values = column.values
+    if labels.dtype.kind == "f" or (values % 1).any() or is_a_time(column):
+        return False
+    if len(values) < _ENOUGH_TO_JUDGE * (labels.max() + 1) or np.ptp(values) > 2 * len(values):
+        return False
+    order = np.lexsort((values, labels))
+    steps = np.diff(values[order])[np.diff(labels[order]) == 0]
+    return bool(steps.all() and (steps == 1).mean() >= _MOSTLY)
 
 
 def _is_code(text: str) -> bool:

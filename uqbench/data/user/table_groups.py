@@ -1,6 +1,7 @@
 """The groups of `metrics.by`: a column's categories, or the quarters of its numbers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ def groups_of(column: Column, train: np.ndarray) -> Groups:
         commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])
         kept = [keys[code] for code in commonest if counts[code] >= _LEAST_ROWS]
         names = [*(key or "(missing)" for key in kept), "(others)"]
-        return Groups(Categories(name, kept, pools_rare=True), None, names)
+        categories = Categories(name, kept, pools_rare=True, are_codes=column.cells.are_codes)
+        return Groups(categories, None, names)
     known = column.values[train][~column.is_gap[train]]
     if len(values := np.unique(known)) <= _FEW_VALUES:
         edges, names = values[1:].tolist(), [f"{value:,.10g}" for value in values] or ["any"]
@@ -37,6 +39,7 @@ def groups_of(column: Column, train: np.ndarray) -> Groups:
         names = _ranges([f"{edge:,.6g}" for edge in edges])
     cells = column.cells
     encoder = Numbers(name, 0, 0, 1, marks_gaps=True, unit=cells.unit, currency=cells.currency)
+    encoder = replace(encoder, has_truths=cells.has_truths)
     return Groups(encoder, edges, [*names, "(missing)"])
 
 

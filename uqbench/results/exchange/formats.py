@@ -1,6 +1,5 @@
 """Read another library's NPZ or CSV file into arrays, remembering where each row came from."""
 
-import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.text import decoded, read_delimited
 from uqbench.system.errors import UserError
 
 _OF_CLASSES = (["probs"], ["logits"], ["log_probs"])
@@ -72,37 +73,29 @@ def _read_npz(path: Path, class_names: Sequence[str]) -> Arrays:
 
 def _read_csv(path: Path, class_names: Sequence[str]) -> tuple[Arrays, list[int]]:
     """The arrays that an NPZ file would hold, and the line of each row."""
-    try:
-        with path.open(newline="", encoding="utf-8-sig") as stream:
-            reader = csv.reader(stream)
-            header = [name.strip() for name in next(reader, [])]
-            rows = [(reader.line_num, row) for row in reader if row]
-    except (UnicodeError, csv.Error) as error:
-        raise UserError(f"{path} is not a CSV file in UTF-8 ({error}).") from error
-    outputs, form = _output_columns(path, header, class_names)
-    names = ["id", *outputs, *(name for name in header if name.startswith("score_"))]
-    if repeated := [name for name in names if header.count(name) > 1]:
-        raise UserError(f"{path}, line 1: there are two columns {repeated[0]}. Keep one.")
-    places = [header.index(name) for name in names]
-    values = np.empty((len(rows), len(names)))
-    for row, (line, cells) in enumerate(rows):
-        if len(cells) != len(header):
-            raise UserError(
-                f"{path}, line {line}: it has {len(cells)} cells, and the header has {len(header)}."
-            )
-        for column, place in enumerate(places):
-            try:
-                values[row, column] = float(cells[place])
-            except ValueError as error:
-                raise UserError(
-                    f"{path}, line {line}: {header[place]} is {cells[place]!r}, not a number."
-                ) from error
-    columns = dict(zip(names, values.T, strict=True))
+    with decoded(path, str(path), None, None) as lines:
+        (sheet,) = read_delimited(lines, str(path), ["id"], header=True, cells_at_once=None)
+    outputs, form = _output_columns(path, sheet.names, class_names)
+    names = ["id", *outputs, *(name for name in sheet.names if name.startswith("score_"))]
+    columns = {name: _numbers(sheet, name) for name in names}
     arrays = {form: np.column_stack([columns.pop(name) for name in outputs])} if form else {}
     arrays["levels"] = np.array(
         [float(m[1]) for name in outputs if (m := _QUANTILE.fullmatch(name))]
     )
-    return {"ids": columns.pop("id"), **arrays, **columns}, [line for line, _ in rows]
+    return {"ids": columns.pop("id"), **arrays, **columns}, sheet.rows.tolist()
+
+
+def _numbers(sheet: Sheet, name: str) -> np.ndarray:
+    """Read a column as programs write numbers. A logit may be -inf, which no table's cell may."""
+    values = np.empty(len(sheet))
+    for row, text in enumerate(sheet.columns[sheet.find(name, "holds predictions")]):
+        try:
+            values[row] = float(text)
+        except ValueError as error:
+            raise UserError(
+                f"{sheet.source}, line {sheet.rows[row]}: {name} is {text!r}, not a number."
+            ) from error
+    return values
 
 
 def _output_columns(

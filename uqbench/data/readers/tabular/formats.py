@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from uqbench.data.readers.images import is_visible
+from uqbench.data.readers.tabular.footers import without_footers
 from uqbench.data.readers.tabular.room import require_room, require_room_for_text
 from uqbench.data.readers.tabular.workbook import read_workbook
 from uqbench.runtime.grid import sheet_of
@@ -48,7 +49,10 @@ class Opener:
     marks: bool = False  # whether bad rows are noted in `Sheet.faults`, and not refused
 
     def open(self, file: Path) -> Sheet:
+        """Read the examples of a labelled table."""
         (sheet,) = self.parts(file, cells_at_once=None)
+        if sheet.frame_types is None:  # the formats with types have nothing but rows
+            return without_footers(sheet)
         return sheet
 
     def parts(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
@@ -61,6 +65,11 @@ class Opener:
 
     def _sheets(self, file: Path, source: str, size: int | None) -> Iterator[Sheet]:
         suffix = file.suffix.lower()
+        if suffix == ".ts":
+            raise UserError(
+                f"{source} holds series in the format of sktime, which is not read. Save them as "
+                "x [N, channels, time] and y in an .npz file, and use dataset=arrays."
+            )
         if suffix in (".parquet", ".pq"):
             yield from _parquet(file, source, size)
             return
@@ -134,7 +143,8 @@ def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
     names = [tidy(str(name)) for name in frame.columns]
     columns = [_cells_of(column) for _, column in frame.items()]
     types = dict(zip(names, frame.dtypes.items(), strict=True))
-    return Sheet(source, names, columns, first_row + np.arange(len(frame)), frame_types=types)
+    rows = first_row + np.arange(len(frame))
+    return Sheet(source, names, columns, rows, is_in_memory=True, frame_types=types)
 
 
 def _cells_of(column: pd.Series) -> np.ndarray:
