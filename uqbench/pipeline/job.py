@@ -133,6 +133,12 @@ class Job(ModelOptions):
         return {group: getattr(self, group).identity() for group in groups} | picking
 
     @property
+    def gains_from_a_gpu(self) -> bool:
+        """Whether it trains a network, or passes its inputs through a pretrained one."""
+        has_encoder = self.backbone.has_stem and not self.backbone.fits_stem
+        return self.method.trains_network or has_encoder
+
+    @property
     def picking(self) -> Active:
         return replace(self.active, score=self.active.score or self.declared.ood_score)
 

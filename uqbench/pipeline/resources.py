@@ -21,6 +21,7 @@ _PROCESS_BYTES = 0.8e9  # torch, a small network and its figures
 _COPIES_OF_DATA = 6  # as read, as float32, and as features
 _TOLERATED_OVERRUN = 1.1
 _LARGE_SHARE = 1 / 3  # so at most two jobs take a data set out of its turn
+_LEARNERS_PER_GPU = 4  # they fit on the CPU, but each process takes some of the GPU's memory
 _USUAL_DEPTH = 2
 _USUAL_ROWS = 10_000
 
@@ -61,7 +62,7 @@ def resources_for(plan: Plan, jobs: Sequence[Job]) -> Resources:
     if (places := first.workers) == "auto":
         # A class from a notebook may rest on state that another process would not share.
         is_bound = bool(first.request.objects.classes)
-        places = 1 if is_bound else max(min(_places(first, free), _room_for(jobs)), 1)
+        places = 1 if is_bound else max(min(_places(jobs, free), _room_for(jobs)), 1)
     workers = min(places, len(jobs))
     return Resources(workers, max(free // workers, 1), places)
 
@@ -110,12 +111,15 @@ def _length(job: Job) -> float:
     return job.method.training_effort * layers * job.trainer.epochs_for(_USUAL_ROWS)
 
 
-def _places(job: Job, free_cores: int) -> int:
-    if job.device in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
-        return gpus
-    if job.device == "cpu" or (job.device == "auto" and not torch.backends.mps.is_available()):
-        return free_cores // (job.threads or 1)
-    return 1
+def _places(jobs: Sequence[Job], free_cores: int) -> int:
+    """Return one for each GPU if the jobs train networks on them, and else one for each core."""
+    device, by_cores = jobs[0].device, free_cores // (jobs[0].threads or 1)
+    gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    if device == "cpu" or (device == "auto" and not gpus and not torch.backends.mps.is_available()):
+        return by_cores
+    if any(job.method.trains_network for job in jobs):
+        return max(gpus, 1)
+    return min(by_cores, _LEARNERS_PER_GPU * max(gpus, 1))
 
 
 def _room_for(jobs: Sequence[Job]) -> int:

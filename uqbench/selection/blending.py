@@ -45,10 +45,13 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
     """`until` is the time on the monotonic clock by which the members have to be fitted."""
     with session(plan.requests[0].import_dirs):
         settings, requests = _portfolio(plan)
+        requests = _on_the_cpu_if_all_are(requests)
+        if score := job_of(requests[0]).score:
+            settings = settings | {"ood_score": score.name}
         with started(replace(plan, requests=requests), listener) as (jobs, executor):
             _require_blendable(jobs, goal, is_timed=until is not None)
             listener.expect(expected_fits(jobs) + len(jobs) + 2)
-            tuned, ended = tune(jobs, executor, listener)
+            tuned, ended = tune([_for_tuning(job) for job in jobs], executor, listener)
             members = [job for place, job in enumerate(tuned) if place not in ended]
             bags = [_bagged(job, settings) for job in members]
             for message in _pooled(jobs[0]).data().notes:
@@ -114,6 +117,14 @@ def _portfolio(plan: Plan) -> tuple[Config, list[Request]]:
     ]
 
 
+def _on_the_cpu_if_all_are(requests: list[Request]) -> list[Request]:
+    """Keep members that have no use for a GPU off it, so that each core can take one."""
+    jobs = [job_of(request) for request in requests]
+    if any(job.device != "auto" or job.gains_from_a_gpu for job in jobs):
+        return requests
+    return [request.having({"device": "cpu"}) for request in requests]
+
+
 def _given(plan: Plan) -> list[str]:
     """The overrides that the plan's jobs came from."""
     values: dict[str, dict[str, None]] = {}
@@ -137,7 +148,14 @@ def _require_blendable(jobs: Sequence[Job], goal: Goal, is_timed: bool) -> None:
         raise UserError("--time cannot bound the tuning. Leave out either it or tune.trials.")
 
 
-def _pooled(job: Job) -> Job:
+def _for_tuning(job: Job) -> Job:
+    """Return the job with the test rows of the final model, and with a val split for the trials."""
+    if not job.tune.is_due:
+        return job
+    return _pooled(job, keeps_val=True).having({"evaluate": job.evaluate})
+
+
+def _pooled(job: Job, keeps_val: bool = False) -> Job:
     """With no rows held out, but those that the command or a guarantee asks for."""
     dataset = job.request.config["dataset"]
     shares = [] if job.dataset.is_public or job.shift else ["test"]
@@ -145,13 +163,19 @@ def _pooled(job: Job) -> Job:
     # their own val may have collected it, like their test set, apart from the training rows.
     if "val" in dataset and not job.backbone.fits_stem:
         shares += ["val"] if job.metrics.max_error else ["val", "cal"]
+    # Without val, cal would take other rows, and the trials have seen those.
+    has_cal = dataset.get("cal") and ("cal" not in shares or "dataset.cal" in job.request.keys)
+    if "val" in shares and (keeps_val or (job.tune.trials and has_cal)):
+        shares.remove("val")
     offered = [f"dataset.{name}" for name in shares if name in dataset]
     nothing_tested = {"evaluate": "val"}  # a plain method would be refused
     return job.having({key: 0 for key in offered if key not in job.request.keys} | nothing_tested)
 
 
 def _bagged(job: Job, settings: Config) -> Job:
-    config = _pooled(job).request.config | {"evaluate": "test", "tune": {}}
+    # The split may change here, since only rows that the trials have seen are pooled.
+    pooled = _pooled(job.having({"tune.split": None}))
+    config = pooled.request.config | {"evaluate": "test", "tune": {}}
     base, declared = config["method"], job.declared
     if parts := {part.group: config.pop(part.group) for part in job.parts}:
         composition = f"{type(job.composed).__module__}.{type(job.composed).__name__}"
@@ -164,20 +188,24 @@ def _bagged(job: Job, settings: Config) -> Job:
         **declared._asdict(),
         "base": base,
         "folds": settings["folds"],
-        "refit": job.title in settings["refit"],
-        "widest": settings["widest"].get(job.title),
+        "refit": job.method.name in settings["refit"],
+        "widest": settings["widest"].get(job.method.name),
     }
     return job_of(replace(job.request, config=config))
 
 
 def _blended(bags: Sequence[Job], settings: Config) -> Job:
     members = {bag.method.name: bag.request.config["method"]["base"] for bag in bags}
-    refit = [name for name in settings["refit"] if name in members]
+    # A score or a calibrator lengthens a member's name, so the bags say what applies to whom.
+    configs = {bag.method.name: bag.request.config["method"] for bag in bags}
+    refit = [name for name, config in configs.items() if config["refit"]]
+    widest = {name: config["widest"] for name, config in configs.items() if config["widest"]}
     scores = [bag.declared.ood_score for bag in bags]
     if settings["ood_score"] not in (*scores, *DOUBTS):  # its member may have been left out
         settings = settings | {"ood_score": UNFAMILIARITY}
     with_trainer = max(bags, key=lambda bag: bag.method.trains_network)  # which tuning may have set
-    return with_trainer.having({"method": settings | {"members": members, "refit": refit}})
+    blend = settings | {"members": members, "refit": refit, "widest": widest}
+    return with_trainer.having({"method": blend})
 
 
 def _required(outcome: Outcome) -> Outcome:

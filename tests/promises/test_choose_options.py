@@ -1,0 +1,114 @@
+"""`choose` takes tuning, a score and a calibrator, as the manual says."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import uqbench
+from tests.data.samples import answers, houses, saved
+from tests.support import fewer, runs
+from uqbench.pipeline.job import Job
+
+TABLE = ("dataset=table", "dataset.path=t.csv", "figures=false", "workers=1")
+
+
+@pytest.fixture
+def choose(cli, tmp_path, monkeypatch):
+    """Choose among the members of a portfolio in which the forest is refitted, and may be wide."""
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
+    (tmp_path / "mine/method").mkdir(parents=True)
+
+    def run(*overrides, widest=100):
+        portfolio = f"""
+defaults:
+  - /method@members.logistic: logistic
+  - /method@members.forest: forest
+  - /method@members.boosting: boosting
+  - _self_
+_target_: uqbench.methods.Blend
+name: mine
+ood_score: unfamiliarity
+members: {{forest: {{trees: 10}}, boosting: {{rounds: 10}}}}
+refit: [forest]
+widest: {{boosting: {widest}}}
+folds: 2
+steps: 10
+"""
+        saved(tmp_path / "mine/method/mine.yaml", portfolio)
+        saved(tmp_path / "t.csv", answers(150))
+        words = ("--config-dir", "mine", "method=mine", *TABLE, "dataset.label=y", *overrides)
+        return cli("choose", *words)
+
+    return run
+
+
+def choice():
+    return json.loads(Path("outputs/chosen/choice.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "more", [(), ("dataset.test=0.2",), ("score=knn",), ("--single", "method=logistic")]
+)
+def test_tuned_members_give_a_model(choose, more):
+    choose("tune.trials=2", "trainer=smoke", *more)
+    assert choice()["tuned"] or "--single" in more
+    assert len(uqbench.load("outputs/chosen").predict(answers(7, seed=1)).labels) == 7
+
+
+def test_a_target_is_tuned_too(cli, tmp_path):
+    saved(tmp_path / "t.csv", houses(120))
+    cli(
+        "choose",
+        *TABLE,
+        "dataset.target=price",
+        "method=boosting",
+        "method.rounds=9",
+        "tune.trials=2",
+    )
+    assert choice()["tuned"]
+
+
+@pytest.mark.parametrize(
+    "held_out", ["dataset.test=0.2", "dataset.cal=0.2", "metrics.max_error=0.3"]
+)
+def test_no_trial_sees_the_rows_that_the_chosen_model_holds_out(choose, monkeypatch, held_out):
+    seen, final, load = set(), [], Job.data
+
+    def watched(job):
+        data = load(job)
+        if job.method.name == "logistic" and not job.composed.predicts_out_of_fold:
+            if job.dataset.inner_fold:
+                seen.update(data.splits["train"].ids, data.splits["val"].ids)
+        elif job.evaluate == "test":
+            final[:] = [data]
+        return data
+
+    monkeypatch.setattr(Job, "data", watched)
+    choose("tune.trials=2", held_out)
+    name = "test" if "test" in held_out else "cal"
+    assert name not in final[0].out_of_fold
+    assert len(seen) > 100
+    assert not seen & set(final[0].splits[name].ids)
+
+
+@pytest.mark.parametrize("part", ["score=knn", "calibrator=temperature"])
+def test_members_keep_refit_and_widest_under_a_score_or_a_calibrator(choose, part):
+    name = part.partition("=")[2]
+    assert f"boosting+{name} would take too long" in " ".join(choose(part, widest=2).out.split())
+    methods = {run.record().method: run.config()["method"] for run in runs()}
+    assert methods[f"forest+{name}"]["refit"]
+    assert not methods[f"logistic+{name}"]["refit"]
+    assert methods["mine"]["refit"] == [f"forest+{name}"]
+    if part == "score=knn":
+        assert "Its OOD score is knn" in " ".join(choice()["reasons"])
+
+
+@pytest.mark.parametrize("method", ["blend", "bag"])
+def test_a_loaded_blend_or_bag_survives_pickling(fitted, method):
+    run = fitted(answers(120), method, *fewer(f"method={method}"))
+    model, new = uqbench.load(run.path), answers(9, seed=1)
+    again = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(again.predict(new).probs, model.predict(new).probs)
