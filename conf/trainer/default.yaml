@@ -1,5 +1,5 @@
 # auto is 8, or as many as small data needs for 600 steps. best stops once the validation NLL has not
-# improved for about 300 steps, within ten times as many, and keeps the best epoch.
+# improved for about 300 steps or 20 epochs, within ten times as many, and keeps the best epoch.
 epochs: auto
 batch_size: 256
 optimizer: adamw  # adamw, adam or sgd

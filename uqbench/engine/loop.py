@@ -18,6 +18,7 @@ from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.engine.autocast import Autocast
 from uqbench.engine.averaging import WeightAverage
+from uqbench.engine.batch_norm import RunningStatistics
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import read_entry, snapshot, write_entry
 from uqbench.engine.devices import random_state, reseed_python_and_numpy, set_random_state
@@ -64,6 +65,7 @@ class Loop:
         self.view = _with_encoder(network, nn.Identity() if encoded else _fast(network, trainer))
         self._enter_training_mode()
         self.average = WeightAverage(self.view, trainer.average)
+        self.statistics = RunningStatistics(self.view)
 
         self.steps_per_epoch = trainer.steps_per_epoch(len(train))
         planned = trainer.epochs_for(len(train)) * self.steps_per_epoch
@@ -83,6 +85,7 @@ class Loop:
                     saved_at = time.monotonic()
                 self._add_epoch(state, bar)
                 on_epoch(state.history[-1])
+        self.statistics.weigh(0)
         self.average.apply()
         if state.best_state is not None:
             self.network.load_state_dict(state.best_state)
@@ -128,6 +131,9 @@ class Loop:
         for step, batch in enumerate(islice(batches, last + 1 - first), first):
             rate = learning_rate(self.trainer, step / self.steps)
             progress = Progress(index, self.epochs, ends_epoch=step == last)
+            if not self.trainer.compile:  # each new momentum would be compiled again
+                seen = len(self.train_batches) if index else running.count + len(batch.labels)
+                self.statistics.weigh(len(batch.labels) / seen)
             loss, logits = self.stage.loss(self.view, batch, progress)
             loss.backward()
             if self.trainer.clip_norm:
