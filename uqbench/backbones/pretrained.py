@@ -146,7 +146,9 @@ class Extractor(nn.Module):
         if images.shape[2:] != (whole, whole):
             images = interpolate(images, (whole, whole), mode=self.mode, antialias=True)
         images = images[:, :, kept, kept]
-        return self.model(images.contiguous(memory_format=torch.channels_last))
+        # BatchNorm on MPS needs the usual layout; see `place`.
+        layout = torch.contiguous_format if images.is_mps else torch.channels_last
+        return self.model(images.contiguous(memory_format=layout))
 
 
 def _per_channel(values: tuple[float, ...]) -> Tensor:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.utils.deterministic
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uqbench.system.errors import UserError, cause
 from uqbench.system.terminal import warn
@@ -77,6 +78,8 @@ def exact(device: torch.device) -> Iterator[None]:
                 warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
             )
             torch.use_deterministic_algorithms(True, warn_only=True)
+            # Under warn_only, the fused kernels of attention keep their unrepeatable gradients.
+            undo.enter_context(sdpa_kernel(SDPBackend.MATH))
             for owner, name in (
                 (torch.backends.cudnn, "benchmark"),
                 (torch.utils.deterministic, "fill_uninitialized_memory"),
@@ -124,11 +127,6 @@ def _restore_precision(switch: Any, precision: str) -> None:
 def _flush_denormals(flushes: bool) -> None:
     """A thread takes the setting from the one that starts it, so OpenMP's are started anew."""
     torch.set_flush_denormal(flushes)
-    stop_threads()
-
-
-def stop_threads() -> None:
-    """Those of OpenMP, which starts them again when it needs them."""
     if sys.platform == "linux" and hasattr(loaded := ctypes.CDLL(None), "omp_pause_resource_all"):
         loaded.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 

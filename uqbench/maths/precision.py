@@ -16,7 +16,14 @@ def place(module: ModuleT, device: torch.device) -> ModuleT:
     """Move a module to `device`, leaving its float64 tensors where `precise` will put inputs."""
     if device.type != "mps":
         return module.to(device)
-    return module._apply(lambda t: t if t.dtype == torch.float64 else t.to(device))
+
+    def moved(tensor: Tensor) -> Tensor:
+        if tensor.dtype == torch.float64:
+            return tensor
+        # MPS has given BatchNorm wrong gradients in the channels-last layout (pytorch#175189).
+        return tensor.clone(memory_format=torch.contiguous_format).to(device)
+
+    return module._apply(moved)
 
 
 def fitted_buffer() -> Tensor:

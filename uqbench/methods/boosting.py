@@ -4,6 +4,7 @@ Boosting stops early, and keeps the trees up to its best round. They are then co
 a saved model needs neither pickle nor LightGBM.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
@@ -31,6 +32,11 @@ _LEAST_GAIN, _LEAST_OF_START = 1e-3, 2e-4
 _MOST_BINS = 16_384  # over all inputs; embeddings have hundreds, and need no fine ones
 
 
+def _threads() -> int:
+    """On macOS, LightGBM's threads crash beside torch's own OpenMP runtime (LightGBM#6595)."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
 class Grown(NamedTuple):
     """A booster for each fold, and the number of its rounds that count."""
 
@@ -40,7 +46,7 @@ class Grown(NamedTuple):
 
     def sums(self, fold: int, inputs: np.ndarray) -> np.ndarray:
         """[N, outputs]"""
-        booster, threads = self.boosters[fold], torch.get_num_threads()
+        booster, threads = self.boosters[fold], _threads()
         if not len(inputs):
             return np.empty((0, booster.num_model_per_iteration()))
         sums = booster.predict(inputs, 0, self.rounds[fold], raw_score=True, num_threads=threads)
@@ -122,7 +128,7 @@ class Trees(Learner):
             "use_missing": False,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": torch.get_num_threads(),
+            "num_threads": _threads(),
             "verbosity": -1,
         }
         train = lightgbm.Dataset(*examples.take(fold.train), params=settings)

@@ -11,11 +11,11 @@ from typing import Any
 
 import cloudpickle
 import torch
-
-from uqbench.engine.devices import stop_threads
+from threadpoolctl import ThreadpoolController
 
 Call = Callable[[int], Any]  # it is given the number of its worker
 Deadline = Callable[[], float | None]  # gives a time on the monotonic clock, or None for not yet
+_OMP_PAUSE_SOFT = 1
 _number = 0
 
 
@@ -67,12 +67,26 @@ class Processes:
 
 def _context() -> Any:
     """A fork shares this process's imports and data. It is safe without threads and GPUs."""
-    if sys.platform == "linux" and threading.active_count() == 1 and not torch.cuda.device_count():
-        stop_threads()
+    is_alone = threading.active_count() == 1 and not torch.cuda.device_count()
+    if sys.platform == "linux" and is_alone and _stop_openmp():
         return multiprocessing.get_context("fork")
     from joblib.externals.loky.backend import get_context  # it does not run the user's script again
 
     return get_context("loky")
+
+
+def _stop_openmp() -> bool:
+    """End the threads of every OpenMP runtime, and tell whether each could.
+
+    A fork would wait for ever for threads that it does not have. torch, scikit-learn and other
+    libraries each bring a runtime of their own, and an old one, as in torch 2.6, cannot be stopped.
+    """
+    for runtime in ThreadpoolController().select(user_api="openmp").lib_controllers:
+        pause = getattr(runtime.dynlib, "omp_pause_resource_all", None)
+        # LLVM's and Intel's runtimes survive a fork, and report a second pause as an error.
+        if runtime.prefix == "libgomp" and (pause is None or pause(_OMP_PAUSE_SOFT) != 0):
+            return False
+    return True
 
 
 def _take_number(numbers: Any) -> None:

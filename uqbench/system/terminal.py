@@ -14,7 +14,8 @@ _WIDEST = 100
 
 def say(message: str, style: str | None = None, *, error: bool = False) -> None:
     with tqdm.external_write_mode():  # takes any bar out of the way
-        _console(error).print(message, style=style, soft_wrap=True)
+        console = _console(error)
+        console.print(_printable(message, console), style=style, soft_wrap=True)
 
 
 def say_wrapped(message: str, style: str | None = None, indent: str = "") -> None:
@@ -34,14 +35,19 @@ def warn(message: str) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for name in header:
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*row)
     console = _console(error=False)
+    for name in header:
+        table.add_column(_printable(name, console), overflow="fold")
+    for row in rows:
+        table.add_row(*(_printable(cell, console) for cell in row))
     if not console.is_terminal:
         console.width = 1000  # a log file has no edge to wrap at
     console.print(table)
+
+
+def _printable(text: str, console: Console) -> str:
+    """Escape the letters that the stream's encoding lacks, as a pipe's does on Windows."""
+    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def _console(error: bool) -> Console:
