@@ -29,7 +29,7 @@ from uqbench.serve.loading import restore, stored_options
 Outputs = dict[str, np.ndarray]
 # Another batch size reorders float32 sums, and densities magnify the difference.
 _TOLERANCE = 1e-3
-_NOT_PREDICTED = ("soft_labels", "levels", "floor")
+_NOT_PREDICTED = ("soft_labels", "levels", "floor", "ceiling")
 _SMALL_BATCHES = (slice(0, 1), slice(1, 8))
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from uqbench.core.bins import Bin, quantile_bins
+from uqbench.core.bounds import bounds_of
 from uqbench.core.histograms import Variable
 from uqbench.core.options import Count, Natural, Options
 from uqbench.core.roles import Role, title_of
@@ -34,14 +35,17 @@ class Target:
     mean: float
     deviation: float
     n_train: int
-    floor: float | None = None  # 0 if it is never negative
+    floor: float | None = None  # 0 if it is never negative, or 1 for a rating that starts there
     # If networks see log(target + shift): that shift, and the logs' mean, deviation and largest.
     logs: tuple[float, float, float, float] | None = None
+    ceiling: float | None = None  # of a share, a percentage or a rating
 
     @classmethod
-    def of(cls, name: str, values: np.ndarray, takes_logs: bool) -> "Target":
+    def of(cls, name: str, train: "Split", takes_logs: bool) -> "Target":
+        values = train.labels
+        floor, ceiling = bounds_of(values, train.times)
         moments = float(values.mean()), float(values.std()) or 1.0
-        target = cls(name, *moments, len(values), None if values.min() < 0 else 0.0)
+        target = cls(name, *moments, len(values), floor, ceiling=ceiling)
         if not takes_logs:
             return target
         shift = float(np.quantile(values[values > 0], _SMALL_TARGETS))
@@ -54,6 +58,10 @@ class Target:
             return (values - self.mean) / self.deviation
         shift, mean, deviation, _ = self.logs
         return (shifted_log(values, shift) - mean) / deviation
+
+    @property
+    def bounds(self) -> dict[str, float | None]:
+        return {"floor": self.floor, "ceiling": self.ceiling}
 
     @property
     def scaling(self) -> tuple[float, float]:
@@ -114,9 +122,8 @@ class Split:
     def known(self, task: Task) -> dict[str, Any]:
         """What is stored beside the predictions on it."""
         names = ("labels", "ids", "soft_labels", "groups", "dates", "by")
-        return {name: getattr(self, name) for name in names} | {
-            "floor": task.target and task.target.floor
-        }
+        bounds = task.target.bounds if task.target else {}
+        return {name: getattr(self, name) for name in names} | bounds
 
     @property
     def strata(self) -> np.ndarray:
@@ -223,7 +230,7 @@ class Data:
         task = replace(task, table=self.preprocessing.reading.get("table"))
         task = replace(task, label_is_text=self.label_is_text)
         if self.target_name is not None:
-            target = Target.of(self.target_name, train.labels, self.scales[0] == "log")
+            target = Target.of(self.target_name, train, self.scales[0] == "log")
             task = replace(task, target=target)
         if not self.encodes_numbers:
             return task

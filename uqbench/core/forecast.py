@@ -159,6 +159,9 @@ class Forecast:
         if target.floor is not None:
             floor = like.new_tensor(target.floor)
             forecast.parameters["mean"] = forecast.parameters["mean"].maximum(floor)
+        if target.ceiling is not None:
+            ceiling = like.new_tensor(target.ceiling)
+            forecast.parameters["mean"] = forecast.parameters["mean"].minimum(ceiling)
         return forecast
 
     def _of_exponential(self, shift: Tensor, largest: Tensor) -> "Forecast":

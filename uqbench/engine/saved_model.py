@@ -53,6 +53,7 @@ class SavedModel(nn.Module):
         self.scaling = Scaling(preprocessing, device)
         self.unfamiliarity: nn.Module | None = None  # a score of the inputs behind the stem
         self.thresholds: Mapping[str, Any] | None = None
+        self.divides_entropy = True  # false up to format 2, whose scores stay as they were stored
         place(self, device).eval()
 
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
@@ -61,6 +62,8 @@ class SavedModel(nn.Module):
 
     def _scored(self, features: Tensor) -> Prediction | Forecast:
         prediction = self.predictor(features)
+        if self.divides_entropy and isinstance(prediction, Prediction):
+            prediction = prediction.with_entropy_divided()
         if self.unfamiliarity is None:
             return prediction
         return prediction.with_scores(**{UNFAMILIARITY: self.unfamiliarity(features)})
@@ -140,6 +143,7 @@ class SavedModel(nn.Module):
             },
             "preprocessing": asdict(self.preprocessing),
             "thresholds": self.thresholds,
+            "divides_entropy": self.divides_entropy,
             "state": snapshot(self),
         }
         # Given a path, torch would hide a full disk behind its own error.
@@ -168,6 +172,7 @@ class SavedModel(nn.Module):
             model.unfamiliarity = Unfamiliarity()
         load_state(model, saved["state"])
         model.thresholds = saved["thresholds"]
+        model.divides_entropy = saved.get("divides_entropy", False)
         return place(model, device)
 
 

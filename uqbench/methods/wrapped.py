@@ -112,12 +112,15 @@ class Wrapped(Method):
             torch.cat(parts).cpu() for parts in zip(*ctx.batches("train"), strict=True)
         )
         folds, task = ctx.folds(_FOLDS), ctx.task
+        # Folds in time score only the later rows, and `cross_fitted` counts among those.
+        scored = torch.from_numpy(np.sort(np.concatenate([fold.scored for fold in folds])))
 
         def fitted_on(corrects: bool) -> Callable[[Tensor], Callable[[Tensor], Any]]:
             def fit(fitting: Tensor) -> Callable[[Tensor], Any]:
+                fitting = scored[fitting]
                 model = Corrected(task).fit(inputs[fitting], labels[fitting], corrects)
-                return lambda rows: model(inputs[rows]).with_scores(
-                    nll=model.losses(inputs[rows], labels[rows])
+                return lambda rows: model(inputs[scored[rows]]).with_scores(
+                    nll=model.losses(inputs[scored[rows]], labels[scored[rows]])
                 )
 
             return fit
@@ -129,7 +132,7 @@ class Wrapped(Method):
         rows = thinned(torch.arange(len(labels)))
         predictor = place(Corrected(task).fit(inputs[rows], labels[rows], corrects), ctx.device)
         predictor.out_of_fold = corrected if corrects else plain
-        ctx.note(is_corrected=corrects, before=_figures(plain, labels, task, self.bins))
+        ctx.note(is_corrected=corrects, before=_figures(plain, labels[scored], task, self.bins))
         if _looks_learned(inputs, labels, task):
             ctx.warn(
                 "These rows look like the model's own training rows: it errs far less on them than "
