@@ -9,18 +9,20 @@ import numpy as np
 
 from uqbench.data.readers.tabular.image_paths import names_images
 from uqbench.data.readers.tabular.outliers import limits_of
+from uqbench.data.user.leakage import MOST_ROWS, Leak, leaking_columns
 from uqbench.data.user.likeness import Variable, neighbours
-from uqbench.data.user.table_columns import Column, is_a_time, units_of
+from uqbench.data.user.table_columns import Column, is_a_time
 from uqbench.runtime.columns import Numbers, is_beyond
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
-from uqbench.system.wording import counted, listed
+from uqbench.system.wording import counted, in_words
 
 _LEAST_CHANGES = 30  # of label between neighbours that chance must give, before few mean anything
 _GIVES_AWAY = 0.03  # how often neighbours' labels differ, as a share of how often chance would
 _SLIPS = 0.02  # of the rows outside the commonest class, in which a copy of the label may differ
 _SAME_ORDER = 0.9999  # the rank correlation of a target with itself in other units
 _MOSTLY = 0.95
+_MOST_RULES = 3
 _MOST_WARNINGS = 6
 
 
@@ -29,6 +31,7 @@ def check_columns(
 ) -> list[str]:
     """Refuses a column that is sure to mislead, and warns of one that may."""
     warnings: list[str] = []
+    suspects: list[Column] = []
     label = Variable.of_labels(labels).take(train)
     for column in columns:
         if column.encoder is None:
@@ -36,8 +39,9 @@ def check_columns(
             continue
         if not column.is_declared:
             _refuse_leak(column, label, train, is_alone=len(columns) == 1)
-            warnings += _gives_away(column, label, train)
+            suspects.append(column)
         warnings += _far_values(column, known)
+    warnings = [*_leaks(suspects, labels, train), *warnings]
     if len(warnings) > _MOST_WARNINGS:
         rest = len(warnings) - _MOST_WARNINGS + 1
         warnings[_MOST_WARNINGS - 1 :] = [f"The check of the columns has {rest:,} more warnings."]
@@ -90,10 +94,45 @@ def _numbers_sorted_rows(column: Column, label: Variable) -> bool:
     return is_counter and is_sorted and len(classes) >= _LEAST_CHANGES and not is_a_time(column)
 
 
-def _gives_away(column: Column, label: Variable, train: np.ndarray) -> Iterator[str]:
-    """A column may rightly decide the class, so this is no reason to stop."""
-    if not label.is_category:
-        return
+def _leaks(columns: Sequence[Column], labels: np.ndarray, train: np.ndarray) -> Iterator[Leak]:
+    """Columns may rightly decide the answer, so this is no reason to stop."""
+    label = Variable.of_labels(labels).take(train)
+    numeric = []
+    for column in columns:
+        if label.is_category and _decides_alone(column, label, train):
+            yield _leak([column], "label")
+        elif column.is_numeric:
+            numeric.append(column)
+    # Another rule may hide behind the first, and would leak once the advice is followed.
+    rows = np.random.default_rng(0).permutation(train)[:MOST_ROWS]
+    for _ in range(_MOST_RULES):
+        values = np.array([_without_codes(column, rows) for column in numeric]).T
+        if not (numeric and (leaking := leaking_columns(values, labels[rows]))):
+            return
+        yield _leak(
+            [numeric[index] for index in leaking], "label" if label.is_category else "target"
+        )
+        numeric = [column for index, column in enumerate(numeric) if index not in leaking]
+
+
+def _without_codes(column: Column, rows: np.ndarray) -> np.ndarray:
+    assert isinstance(column.encoder, Numbers)
+    return np.where(column.encoder.is_far(column.values[rows]), np.nan, column.values[rows])
+
+
+def _leak(columns: Sequence[Column], answer: str) -> Leak:
+    names = [column.cells.name for column in columns]
+    subject, they_are = f"Column {names[0]} alone decides", "it is"
+    if len(names) > 1:
+        subject, they_are = f"Columns {in_words(names, len(names))} together decide", "they are"
+    return Leak(
+        f"{subject} the {answer}, which gives the answer away. Unless {they_are} known before the "
+        f"{answer} is, add {list_option('drop', names)}."
+    )
+
+
+def _decides_alone(column: Column, label: Variable, train: np.ndarray) -> bool:
+    """Whether rows that are neighbours in this column hardly ever differ in their class."""
     first, second = neighbours(codes := column.variable.take(train).codes())
     changes = label.values[first] != label.values[second]
     shares = np.bincount(label.values) / len(train)
@@ -101,12 +140,8 @@ def _gives_away(column: Column, label: Variable, train: np.ndarray) -> Iterator[
     # Each class has one stretch of a measurement, but may have many of a column's few values.
     has_few = column.cells.n_distinct <= len(changes) / 10
     unavoidable = changes[codes[first] != codes[second]].sum() if has_few else len(shares)
-    if by_chance >= _LEAST_CHANGES and changes.sum() - unavoidable <= _GIVES_AWAY * by_chance:
-        name = column.cells.name
-        yield (
-            f"Column {name} alone decides the label. Unless it is known before the label is, add "
-            f"{list_option('drop', [name])}."
-        )
+    is_rare = changes.sum() - unavoidable <= _GIVES_AWAY * by_chance
+    return bool(by_chance >= _LEAST_CHANGES and is_rare)
 
 
 def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
@@ -141,11 +176,6 @@ def _unused(column: Column) -> Iterator[str]:
         yield (
             f"Column {cells.name} names images, which are not used. To train on them in place of "
             f"the other columns, set {_option('images', _quoted(cells.name))}."
-        )
-    elif 1 < len(units := units_of(cells)) <= 4 and max(map(len, units)) > 1:
-        raise UserError(
-            f"{cells.sheet.source}: column {cells.name} mixes the units {listed(sorted(units))}. "
-            f"Write it in one unit, or add {list_option('drop', [cells.name])}."
         )
 
 
