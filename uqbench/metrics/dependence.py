@@ -12,6 +12,7 @@ import numpy as np
 from uqbench.metrics.outputs import Outputs
 
 _MOST_PERIODS = 8
+_FEWEST_UNITS = 4  # periods, whose spread gives an interval
 _ROWS_OF_A_PERIOD = 30  # at least, since fewer say little about a coverage
 
 
@@ -28,6 +29,18 @@ class Dependence:
 
     def take(self, rows: np.ndarray) -> "Dependence":
         return Dependence(*(None if ties is None else ties[rows] for ties in vars(self).values()))
+
+    def units(self) -> np.ndarray | None:
+        """Return each example's period or group, whichever are fewer, for a figure's interval.
+
+        A period is named by its first time, so that those of several splits stay apart.
+        """
+        if self.dates is None or (periods := periods_of(self.dates)).max() + 1 < _FEWEST_UNITS:
+            return self.groups
+        if self.groups is not None and len(np.unique(self.groups)) <= periods.max():
+            return self.groups
+        starts = [self.dates[periods == period].min() for period in range(periods.max() + 1)]
+        return np.array(starts).astype(float)[periods]
 
     def least_threshold(self, scores: np.ndarray, alpha: float) -> float:
         """Return the threshold that these examples' groups and times call for, if any do."""

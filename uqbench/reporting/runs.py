@@ -13,6 +13,7 @@ import numpy as np
 
 from uqbench.core.roles import Role, title_of
 from uqbench.metrics.calibration import Reliability
+from uqbench.metrics.dependence import Dependence
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.suites import suite_of
@@ -197,7 +198,8 @@ def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> 
     for cost in COSTS:
         if stored.get(cost.name) is not None:
             measures[cost] = Measure(float(stored[cost.name]), {})
-    groups = {name: split.groups for name, split in sets.items() if split.groups is not None}
+    units = {name: Dependence.of(split).units() for name, split in sets.items()}
+    groups = {name: values for name, values in units.items() if values is not None}
     scores = {
         s: split.scores[record.ood_score] for s, split in {record.evaluate: known, **ood}.items()
     }
