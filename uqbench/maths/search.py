@@ -10,6 +10,7 @@ from uqbench.maths.precision import precise
 
 TEMPERATURES = (0.05, 20.0)
 _GRID_POINTS = 17
+_LEAST_LOG_PROB = -30.0
 TOLERANCE = 1e-3  # relative
 
 
@@ -33,19 +34,29 @@ def minimise(objective: Callable[[float], float], low: float, high: float) -> fl
 
 
 def best_temperature(
-    logits: Tensor, labels: Tensor, doubt: float = math.inf, doubt_above: float | None = None
+    logits: Tensor,
+    labels: Tensor,
+    doubt: float = math.inf,
+    doubt_above: float | None = None,
+    unseen_errors: float = 0,
 ) -> float:
     """The range is symmetric about 1, so 1 is on the first grid and the NLL can never get worse.
 
     `doubt` is the standard deviation of a Gaussian prior on log T, around 0. `doubt_above` takes
-    its place where T > 1.
+    its place where T > 1. `unseen_errors` is the weight, in examples, of labels that are spread
+    evenly over all examples and classes, as in Platt (1999). They keep T from falling where the
+    examples hold no error.
     """
     logits = precise(logits)
     labels = labels.to(logits.device)
+    bounded = logits.log_softmax(1).clamp(min=_LEAST_LOG_PROB)  # a tree may rule a class out
 
     def loss(temperature: float) -> float:
         width = (doubt_above or doubt) if temperature > 1 else doubt
         prior = (math.log(temperature) / width) ** 2 / (2 * len(labels))
+        if unseen_errors:
+            surprise = -(bounded / temperature).log_softmax(1).mean().item()
+            prior += unseen_errors * surprise / len(labels)
         return cross_entropy(logits / temperature, labels).item() + prior
 
     return minimise(loss, *TEMPERATURES)

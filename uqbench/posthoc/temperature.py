@@ -22,8 +22,10 @@ from uqbench.metrics.distributions import distribution_of
 _SOFTENING_DOUBT = 1.0  # networks are often far too sure, and softening one in error costs little
 
 
-def temperature_of(logits: Tensor, labels: Tensor, doubt: float = TEMPERATURE_DOUBT) -> float:
-    return best_temperature(logits, labels, doubt, _SOFTENING_DOUBT)
+def temperature_of(
+    logits: Tensor, labels: Tensor, doubt: float = TEMPERATURE_DOUBT, unseen_errors: float = 0
+) -> float:
+    return best_temperature(logits, labels, doubt, _SOFTENING_DOUBT, unseen_errors)
 
 
 def widening_of(forecast: Forecast, targets: Tensor) -> float:
@@ -45,6 +47,7 @@ def widening_of(forecast: Forecast, targets: Tensor) -> float:
 
 class Scaling(nn.Module):
     doubt = TEMPERATURE_DOUBT  # of a sharpening
+    unseen_errors = 0.0  # see `best_temperature`
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,7 +57,8 @@ class Scaling(nn.Module):
         if isinstance(prediction, Forecast):
             self.temperature.fill_(widening_of(prediction, labels))
         else:
-            self.temperature.fill_(temperature_of(prediction.log_probs, labels, self.doubt))
+            priors = self.doubt, self.unseen_errors
+            self.temperature.fill_(temperature_of(prediction.log_probs, labels, *priors))
         return {"temperature": self.temperature.item()}
 
     def forward(self, prediction: Prediction | Forecast) -> Prediction | Forecast:

@@ -13,6 +13,7 @@ from uqbench.reporting.grouping import Entry, Group, group_runs
 from uqbench.reporting.measures import KNOWN
 from uqbench.reporting.metrics import (
     MEAN_AUROC,
+    NLL,
     TOPICS,
     Margins,
     Metric,
@@ -118,8 +119,7 @@ class Board(Group):
         count = f"{seeds[0]} to " * (len(seeds) > 1) + counted(seeds[-1], "seed")
         splits = [runs[0] for runs in self.entries[0].splits]
         kind = "test" if self.first.record.evaluate == "test" else "validation"
-        examples = len(np.unique(np.concatenate([run.ids[KNOWN] for run in splits])))
-        parts = [count, counted(examples, f"{kind} example")]
+        parts = [count, counted(_example_count(self.entries[0]), f"{kind} example")]
         if len(splits) > 1:
             parts.insert(0, counted(len(splits), "fold" if self.first.folds else "split"))
         if unfamiliar := sum(len(self.first.ids.get(split, ())) for split in self.ood_splits):
@@ -175,6 +175,8 @@ def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
             cells[metric] = {}
             for entry, sample in samples.items():
                 mean = statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed)
+                if metric == NLL and entry.first.ids:
+                    mean = statistics.allowing_for_unseen_errors(mean, _example_count(entry))
                 cells[metric][entry] = Cell(
                     metric,
                     _within(largest, mean),
@@ -182,6 +184,10 @@ def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
                     _within(largest, differences.get(entry)),
                 )
     return Board(group.title, entries, group.notes, baseline, cells, margins)
+
+
+def _example_count(entry: Entry) -> int:
+    return len(np.unique(np.concatenate([runs[0].ids[KNOWN] for runs in entry.splits])))
 
 
 def _within(largest: float, figure: WithInterval) -> WithInterval:

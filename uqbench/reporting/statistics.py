@@ -219,6 +219,19 @@ def estimate(
     return Estimate(mean, (max(centre - reach, 0), min(centre + reach, 1)))
 
 
+def allowing_for_unseen_errors(nll: Estimate, count: int) -> Estimate:
+    """Widen the interval of an NLL on `count` examples to the errors that they may have missed.
+
+    Its spread knows nothing of those. An event can be absent from the examples and yet be expected
+    3.7 times among them, and a calibrated model pays about log(count) for an error that is so rare.
+    """
+    if nll.interval is None:
+        return nll
+    low, high = nll.interval
+    unseen = -math.log(ALPHA / 2) * math.log(count) / count
+    return nll._replace(interval=(low, max(high, unseen)))
+
+
 def difference(
     first: Sample, second: Sample, prior: Prior | None = None, alpha: float = ALPHA
 ) -> Difference:

@@ -8,7 +8,8 @@ from uqbench.reporting.decisions import Goal, about_cost, about_keeping, about_r
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.groups import about_weakest
 from uqbench.reporting.measures import KNOWN
-from uqbench.reporting.metrics import ACCURACY
+from uqbench.reporting.metrics import ACCURACY, NLL
+from uqbench.selection.verdict import FEW_ERRORS
 from uqbench.system.wording import abridged, counted
 
 
@@ -16,7 +17,12 @@ def account_of(test: Board, goal: Goal) -> dict[str, list[str]]:
     """By their headings. The board holds only the chosen run."""
     (model,) = test.entries
     return {
-        "How well it does": [_scored(test, goal), *about_keeping(model), about_cost(model)],
+        "How well it does": [
+            _scored(test, goal),
+            *_about_few_errors(test),
+            *about_keeping(model),
+            about_cost(model),
+        ],
         "Where it is weak": list(_weaknesses(test)) or ["No weak class or slice was found."],
     }
 
@@ -34,6 +40,20 @@ def _scored(test: Board, goal: Goal) -> str:
         f"On {counted(len(model.first.ids[KNOWN]), 'row')}, each predicted by models and "
         f"weights that were fitted without it, it has {figures}."
     )
+
+
+def _about_few_errors(test: Board) -> Iterator[str]:
+    (model,) = test.entries
+    plotted = model.first.plotted
+    if not (model.has(ACCURACY) and plotted) or (errors := plotted.losses.sum()) >= FEW_ERRORS:
+        return
+    accuracy, nll = (test.cells[metric][model].bounds for metric in (ACCURACY, NLL))
+    if accuracy and nll:
+        yield (
+            f"With {counted(int(errors), 'error')}, these rows cannot show how rare errors are. "
+            f"On new rows its accuracy may be as low as {accuracy[0]}, and its NLL as high as "
+            f"{nll[1]}."
+        )
 
 
 def _weaknesses(test: Board) -> Iterator[str]:

@@ -14,7 +14,7 @@ from uqbench.reporting.grouping import Entry
 from uqbench.reporting.metrics import LATENCY, Metric
 from uqbench.system.wording import in_words
 
-_FEW_ERRORS = 3
+FEW_ERRORS = 3
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Verdict:
     @cached_property
     def _has_few_errors(self) -> bool:
         plotted = self.single.first.plotted
-        return bool(not self.task.target and plotted and plotted.losses.sum() < _FEW_ERRORS)
+        return bool(not self.task.target and plotted and plotted.losses.sum() < FEW_ERRORS)
 
     @cached_property
     def _has_learned(self) -> bool:
