@@ -216,8 +216,13 @@ class Job(ModelOptions):
         evaluation = (self.evaluate, self.shift, self.metrics.identity(), self.figure_grid)
         scores = filter(None, [self.composed.ood_score, self.method.error_score])
         shown = [] if self.examples == "auto" else [self.examples]
+        data = self.data()
+        of_data, parts = data.fingerprint, [self.composed, *_nested(self.composed)]
+        if any(isinstance(part, Method) and part.reads_originals for part in parts):
+            splits = [*data.splits.values(), *data.val_ood.values()]
+            of_data = digest(of_data, data.raw_fingerprint(splits))
         return Fingerprints(
-            data=self.data().fingerprint,
+            data=of_data,
             code=digest(self.code, self.backbone.fingerprint()),
             evaluation=digest(evaluation, *scores, *shown),
         )
