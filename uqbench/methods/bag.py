@@ -36,6 +36,7 @@ class Hedging(Scaling):
     """A temperature, and a small share of even odds, since few rows cannot show a rarer error."""
 
     doubt = 0.5  # the even odds bound the harm of too much sharpening
+    unseen_errors = 0.3  # rows without an error are no proof that there is none
 
     def __init__(self) -> None:
         super().__init__()
