@@ -23,7 +23,8 @@ LOGGED = ("trainer=smoke", "figure_grid=10", "wandb.mode=offline", "workers=1")
 @pytest.fixture
 def far_cells(tmp_path):
     frame = houses(200).assign(site=[f"clinic{row % 10}x" for row in range(200)])
-    frame.loc[5, "area"], frame.loc[7, "price"] = map(float, FAR)
+    frame.loc[5, "area"] = float(FAR[0])
+    frame.loc[7:14, "price"] = float(FAR[1]) * np.arange(1, 9)  # too many to be slips
     saved(tmp_path / "t.csv", frame)
 
 
@@ -92,6 +93,7 @@ def test_a_warning_does_not_name_an_image(tmp_path):
     (warning,) = describe_pages([file])
     assert "hush" in warning
     assert "hush" not in privacy.warning_without_cells(warning)
+    assert "first page" in privacy.warning_without_cells(warning)
 
 
 def test_examples_follow_the_option_and_an_earlier_release_counts_as_not_asked(cli, tmp_path):

@@ -101,7 +101,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     _show_shift(values)
     if table := group_table(groups := folder.groups()):
         _show(table.header, table.rows)
-    for sentence in about_weakest(groups, if_unconfirmed=False):
+    for sentence in about_weakest(groups, if_unconfirmed=False, may_quote=True):
         say("")
         say_wrapped(sentence)
 

@@ -26,14 +26,18 @@ def about_groups(
 ) -> dict[str, Any]:
     """The content of groups.json. Each figure is a mean and the ends of its 95% interval."""
     suite, groups = suite_of(split), []
+    # A group's coverage must not come from thresholds that its own rows set.
+    whole = suite.group_terms(split, cal, settings)
+    conformal = {name: whole[name] for name in ("coverage", "set_size", "width") if name in whole}
     for column, places in zip(names, () if split.by is None else split.by.T, strict=False):
         for place in np.unique(places).tolist():
-            members = taken(split, places == place)
-            terms = suite.group_terms(members, cal, settings).items()
+            members = taken(split, is_member := places == place)
+            of_members = {name: values[is_member] for name, values in conformal.items()}
+            terms = (suite.group_terms(members, None, settings) | of_members).items()
             figures = {n: _estimate(values, members.groups, n in _SHARES) for n, values in terms}
             name = {"column": column, "group": names[column][place]}
             groups.append(name | {"examples": len(members), "metrics": figures})
-    covered = suite.group_terms(split, cal, settings).get("coverage") if variables else None
+    covered = conformal.get("coverage") if variables else None
     if covered is None or cal is None:
         return {"groups": groups, "weakest": None}
     if weakest := _weakest(covered, split, variables):
@@ -51,17 +55,18 @@ def _weakest(
     searched = (np.random.default_rng(0).permutation(units.max() + 1) % 2 == 0)[units]
     least, usual = max(_LEAST_ROWS, _LEAST_SHARE * len(split) / 2), covered[searched].mean()
     worst, found = math.inf, None
-    for name, rows in (each for variable in variables for each in _slices(variable)):
+    slices = ((variable.name, *part) for variable in variables for part in _slices(variable))
+    for column, name, rows in slices:
         count, others = (rows & searched).sum(), (rows & ~searched).sum()
         if min(count, others) >= least and not rows.all():
             shortfall = (covered[rows & searched].mean() - usual) * math.sqrt(count)
             if shortfall < worst:
-                worst, found = shortfall, (name, rows & ~searched)
+                worst, found = shortfall, (column, name, rows & ~searched)
     if found is None:
         return None
-    name, rows = found
+    column, name, rows = found
     coverage = _estimate(covered[rows], None if split.groups is None else units[rows], True)
-    return {"slice": name, "examples": int(rows.sum()), "coverage": coverage}
+    return {"column": column, "slice": name, "examples": int(rows.sum()), "coverage": coverage}
 
 
 def _slices(variable: Variable) -> Iterator[tuple[str, np.ndarray]]:

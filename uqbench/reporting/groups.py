@@ -31,16 +31,30 @@ def group_table(stored: Mapping[str, Any]) -> TextTable | None:
     return TextTable(["group", "examples", *names], rows, ["In brackets is a 95% interval."])
 
 
-def about_weakest(stored: Mapping[str, Any], if_unconfirmed: bool = True) -> Iterator[str]:
-    if not (found := stored.get("weakest")) or not (found["is_confirmed"] or if_unconfirmed):
+def about_weakest(
+    stored: Mapping[str, Any], if_unconfirmed: bool = True, may_quote: bool = False
+) -> Iterator[str]:
+    """Yield a sentence on the slice where coverage is worst, if groups.json has one.
+
+    The slice is told by a cell of the data. So the sentence names only its column, unless it
+    `may_quote`, or `metrics.by` asked for that column's groups.
+    """
+    weakest = stored.get("weakest")
+    if not weakest or not (weakest["is_confirmed"] or if_unconfirmed):
         return
-    (mean, low, high), level = found["coverage"], f"{100 * found['level']:g}%"
-    rows, verdict = counted(found["examples"], "row"), f"which is not shown to be under {level}"
-    if found["is_confirmed"]:
+    # Format 2 stored only the slice, which starts with its column.
+    column = weakest.get("column", weakest["slice"].partition(" is ")[0])
+    if may_quote or any(group["column"] == column for group in stored["groups"]):
+        where = f"where {abridged(weakest['slice'])}"
+    else:
+        where = f"in a slice of the column {abridged(column)}, which groups.json names"
+    (mean, low, high), level = weakest["coverage"], f"{100 * weakest['level']:g}%"
+    rows, verdict = counted(weakest["examples"], "row"), f"which is not shown to be under {level}"
+    if weakest["is_confirmed"]:
         verdict = f"which is under {level}. Naming that column in metrics.by calibrates its groups"
     yield (
-        f"Coverage is worst where {abridged(found['slice'])}. On {rows} of that slice that the "
-        f"search did not see, it is {mean:.0%} ({low:.0%} to {high:.0%}), {verdict}."
+        f"Coverage is worst {where}. On {rows} of that slice that the search did not see, it is "
+        f"{mean:.0%} ({low:.0%} to {high:.0%}), {verdict}."
     )
 
 

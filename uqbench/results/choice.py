@@ -1,5 +1,6 @@
 """OUTPUT_DIR/chosen/: a copy of the run that `choose` picked, with the reasons in choice.json."""
 
+import re
 import shutil
 from typing import Any
 
@@ -10,6 +11,10 @@ from uqbench.results.record import FORMAT
 from uqbench.results.store import Store
 
 _FILE = "choice.json"
+_LAST_QUOTING_FORMAT = 2
+_QUOTED_SLICE = re.compile(
+    r"Coverage is worst where (.*?) (?:is|\.\.\.) .*(?=\. On [\d,]+ rows? of that slice)"
+)
 
 
 class Candidate(BaseModel):
@@ -56,6 +61,18 @@ def store_choice(store: Store, run: RunFolder, record: ChoiceRecord) -> None:
 
 def read_choice(store: Store) -> ChoiceRecord | None:
     try:
-        return ChoiceRecord.model_validate_json((store.chosen.path / _FILE).read_bytes())
+        record = ChoiceRecord.model_validate_json((store.chosen.path / _FILE).read_bytes())
     except (OSError, ValueError):
         return None
+    if record.format <= _LAST_QUOTING_FORMAT:
+        record.reasons = _without_slice(record.reasons)
+        record.topics = {topic: _without_slice(texts) for topic, texts in record.topics.items()}
+    return record
+
+
+def _without_slice(sentences: list[str]) -> list[str]:
+    """Name only the column of the slice where coverage is worst, since a report may be shared."""
+    return [
+        _QUOTED_SLICE.sub(r"Coverage is worst in a slice of the column \1", sentence)
+        for sentence in sentences
+    ]

@@ -7,12 +7,11 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
 Config = Mapping[str, Any]
 _CELL_OPTIONS = ("missing", "test_groups")  # their values are cells of the user's table
 _CELL_OPTION = re.compile(rf"\b({'|'.join(_CELL_OPTIONS)})=\[.*\]", re.DOTALL)
-# The warnings that go on to quote cells or to name examples, up to where they start to.
-_QUOTING = re.compile(r"(.*? (?:has values far from its others|TIFF files? was read)).*", re.DOTALL)
 _WITHHELD = "(withheld)"
 
 
@@ -55,5 +54,6 @@ def label_without_cells(label: str) -> str:
 
 
 def warning_without_cells(warning: str) -> str:
-    found = _QUOTING.fullmatch(warning)
-    return f"{found[1]} … The rest quotes the data, and is in run.json." if found else warning
+    if isinstance(warning, Notice):
+        return f"{warning.finding} … The rest quotes the data, and is in run.json."
+    return warning

@@ -12,6 +12,7 @@ from uqbench.metrics.scoring import headline, score_run
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import find_warnings
 from uqbench.results.folder import RunFolder
+from uqbench.results.notices import findings_of
 from uqbench.results.record import Scored
 
 
@@ -34,13 +35,15 @@ def write_scored(
     tested, cal = predictions[evaluate], predictions.get("cal")
     groups = about_groups(tested, cal, settings, data.group_names, variables)
     folder.write_groups(groups)
-    warnings = find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
+    warnings = [*doubts, *data.warnings]
+    warnings += find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
     about_classes = headline_names(data.class_names, data.class_counts, settings.conformal)
     return Scored(
         error_score=declared.error_score,
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
         metrics=headline(rows, evaluate, declared, about_classes),
-        warnings=[*doubts, *data.warnings, *warnings],
+        warnings=warnings,
+        findings=findings_of(warnings),
         class_names=list(data.class_names),
         costs=settings.prices,
         modality=data.modality,

@@ -27,6 +27,7 @@ from uqbench.reporting.runs import Run
 from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.choice import ChoiceRecord
 from uqbench.results.folder import RunFolder
+from uqbench.results.notices import stored_warnings
 from uqbench.results.privacy import shows_examples, warning_without_cells
 from uqbench.results.record import Failed, Finished
 from uqbench.results.survey import Survey, damage
@@ -59,10 +60,9 @@ class Section:
         with house_style():
             panels = list(panels_of(self.board, entry, self.looks[entry].style.colour))
         self.curves[entry] = read_curves(entry)
-        table, weakest = (
-            group_table(stored := entry.first.folder.groups()),
-            [*about_weakest(stored)],
-        )
+        groups = entry.first.folder.groups()
+        table = group_table(groups)
+        weakest = list(about_weakest(groups, may_quote=_may_quote(entry.first.folder)))
         if table or weakest:
             self.groups[entry] = table, weakest
         for panel in panels:
@@ -116,7 +116,7 @@ def _template() -> Template:
 
 
 def _shareable(run: Run) -> Finished:
-    warnings = [*map(warning_without_cells, run.record.warnings)]
+    warnings = [*map(warning_without_cells, stored_warnings(run.record))]
     if warnings == run.record.warnings or _may_quote(run.folder):
         return run.record
     return run.record.model_copy(update={"warnings": warnings})
