@@ -54,10 +54,6 @@ class Answers(NamedTuple):
     reasons: np.ndarray | None = None
 
     @property
-    def floor(self) -> float:
-        return self.bounds[0]
-
-    @property
     def median(self) -> np.ndarray:
         return median_of(self.outputs).clip(*self.bounds)
 

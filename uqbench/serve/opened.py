@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from uqbench.config.build import build
 from uqbench.config.user_code import importing_from
 from uqbench.core.histograms import Histogram
 from uqbench.core.levels import LEVELS
+from uqbench.core.rejection import OnRejection
 from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.variables import usual_of
 from uqbench.engine.devices import exact
@@ -25,6 +26,7 @@ from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.runtime.answering import Answerer
 from uqbench.runtime.given import Inputs
+from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.rules import UNFAMILIARITY, Answers, Rules
 from uqbench.serve.format_1 import add_bounds
 from uqbench.serve.overrides import needs_cal, overridden
@@ -131,16 +133,28 @@ class OpenedRun:
             yield
 
     def outputs(
-        self, values: np.ndarray, note: Callable[[str], object] = lambda _: None
+        self,
+        values: np.ndarray,
+        note: Callable[[str], object] = lambda _: None,
+        raw: RawColumns | None = None,
+        on_rejection: OnRejection | None = None,
     ) -> dict[str, np.ndarray]:
-        """From inputs as a split holds them."""
+        """From inputs and raw columns as a split holds them."""
         with self.running():
-            arrays = self.model.predict(values, note).arrays()
+            arrays = self.model.predict(values, note, raw, on_rejection).arrays()
         levels = {"levels": np.array(LEVELS)} if "quantiles" in arrays else {}
         return {name: array.numpy(force=True) for name, array in arrays.items()} | levels
 
     def answers(self, read: Inputs, marks: bool = False) -> Answers:
-        outputs = self.outputs(read.values, read.notes.append)
+        faults = dict(read.faults)
+
+        def reject(place: int, problem: str) -> None:
+            if not marks:
+                raise UserError(f"Input {read.names[place]}: {problem}")
+            faults.setdefault(place, problem)
+
+        outputs = self.outputs(read.values, read.notes.append, read.raw, reject)
+        read = replace(read, faults=faults)
         return self._with_interval(self.answerer(read, outputs, marks))
 
     def stored_answers(self, split: Outputs) -> Answers:
@@ -156,7 +170,7 @@ class OpenedRun:
 
             levels = limits["alpha"] / 2, 1 - limits["alpha"] / 2
             ends = map(distribution_of(answers.outputs).quantile, levels)
-            low, high = (end.clip(min=answers.floor) for end in ends)
+            low, high = (end.clip(*answers.bounds) for end in ends)
             return answers._replace(interval=(low, high))
         return answers
 
