@@ -16,6 +16,9 @@ ood_score: unfamiliarity
 members:
   shallow_boosting: {lr: 0.1, leaves: 6, leaf_size: 5, l2: 1.0}
   binned_network: {depth: 2, bins: 16, dropout: 0.15, lr: 0.002}
+  # So that no member holds a training row.
+  discriminant: {least_rows: 3}
+  gp: {inducing_points: blurred}
 # These predict with one model of all rows, which is as good as their folds' average, and quicker.
 refit: [logistic, discriminant, forest, boosting, shallow_boosting, gp]
 # These are slow, and left out, where the inputs times the classes are more than this.

@@ -15,9 +15,9 @@ def wave(count):
     return points, (2 * points[:, :1]).sin() + 0.1 * torch.randn(count, 1)
 
 
-def posterior(points, targets, inducing):
+def posterior(points, targets, inducing, blurs=False):
     kernel = Kernel(*(torch.tensor(np.float64(value)) for value in (LENGTHS, SIGNAL, NOISE)))
-    return Posterior().fit(points, targets, kernel, inducing)
+    return Posterior().fit(points, targets, kernel, inducing, blurs)
 
 
 def exact(points, targets, new):
@@ -42,6 +42,13 @@ def test_with_fewer_it_is_near_that_and_far_away_it_is_the_prior():
     assert [value.item() for value in fitted(torch.full((1, 2), 99.0))] == pytest.approx(
         [0, SIGNAL]
     )
+
+
+def test_blurred_points_give_nearly_the_exact_posterior():
+    (points, targets), (new, _) = wave(300), wave(50)
+    blurred = posterior(points, targets, inducing=500, blurs=True)(new)
+    for ours, theirs in zip(blurred, exact(points, targets, new), strict=True):
+        assert np.median(abs(ours[:, 0].numpy() - theirs)) < 0.01
 
 
 def test_the_kernel_finds_the_noise_and_the_input_that_matters():

@@ -1,10 +1,13 @@
 """Distance from a cloud of points, which is summarised by small clusters and keeps none of them."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+ROWS_OF_A_MEAN = 3  # at least, since the mean of one or two rows gives them away
 _MOST_AXES = 64
-_MOST_CLUSTERS, _USUAL_SIZE, _LEAST_SIZE = 256, 10, 5
+USUAL_SIZE = 10  # of a cluster
+_MOST_CLUSTERS, _LEAST_SIZE = 256, 5
 _MOST_ROUND_CLUSTERS = 1024
 _ROUNDS = 8
 _SHRINKAGE = 0.1
@@ -39,7 +42,8 @@ class Clusters(nn.Module):
         rank = min(_MOST_AXES, max(count // _LEAST_SIZE, 1))
         self.axes = torch.eye(width) if width <= rank else torch.svd_lowrank(points, rank)[2]
         main = points @ self.axes
-        centres, homes = _k_means(main, _MOST_CLUSTERS)
+        centres = _k_means(_distinct(points) @ self.axes, _MOST_CLUSTERS)
+        homes = torch.cdist(main, centres).argmin(1)
         covariance = (offsets := (main - centres[homes]).double()).T @ offsets / count
         least = _LEAST_VARIANCE * (main.var(0, correction=0).mean().item() or 1)
         ridge = _SHRINKAGE * max(covariance.diagonal().mean().item(), least)
@@ -59,7 +63,7 @@ class Clusters(nn.Module):
     def fit_round(self, points: Tensor) -> "Clusters":
         """With every direction and cluster alike, for embeddings whose distances mean something."""
         self.axes, self.whitening = torch.eye(points.shape[1]), torch.eye(points.shape[1])
-        self.centres, _ = _k_means(points, _MOST_ROUND_CLUSTERS)
+        self.centres = cluster_means(points)
         self.widths = torch.ones(len(self.centres))
         self.widths *= self(points).quantile(_USUAL).square()
         return self
@@ -76,12 +80,23 @@ class Clusters(nn.Module):
         return (exact / self.widths[nearest]).sqrt()
 
 
-def _k_means(points: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The centres, each a mean of several points, and each point's centre."""
-    centres = points[: min(max(len(points) // _USUAL_SIZE, 1), most)]
+def cluster_means(points: Tensor) -> Tensor:
+    """Return the means of small clusters of points [N, D], which come in a random order."""
+    return _k_means(_distinct(points), _MOST_ROUND_CLUSTERS)
+
+
+def _distinct(points: Tensor) -> Tensor:
+    """Return each point once, in the given order. A cluster of copies would be the point itself."""
+    _, firsts = np.unique(points.numpy(force=True), axis=0, return_index=True)
+    return points[np.sort(firsts)]
+
+
+def _k_means(points: Tensor, most: int) -> Tensor:
+    """Return the centres, each of which is the mean of several points."""
+    centres = points[: min(max(len(points) // USUAL_SIZE, 1), most)]
     for _ in range(_ROUNDS):
         homes = torch.cdist(points, centres).argmin(1)
         sizes = torch.bincount(homes, minlength=len(centres))
         means = torch.zeros_like(centres).index_add(0, homes, points) / sizes[:, None]
         centres = means[sizes >= sizes.max().clamp(max=_LEAST_SIZE)]
-    return centres, torch.cdist(points, centres).argmin(1)
+    return centres

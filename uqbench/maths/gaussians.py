@@ -49,6 +49,8 @@ class Lengthened(nn.Module):
 class ClassGaussians(nn.Module):
     """A mixture with one full-covariance Gaussian per class, weighted by class frequency."""
 
+    holds_class_means = True
+
     def __init__(
         self,
         scale: nn.Module | None = None,

@@ -1,7 +1,8 @@
 """Gaussian process regression with a Matern-5/2 kernel and a length scale for each input.
 
 Rasmussen and Williams (2006). The posterior is the projected process of their section 8.3.4, which
-is the exact one where every training point is an inducing point.
+is the exact one where every training point is an inducing point. Blurred inducing points lie among
+the training points without being any of them, so that a model can leave without its data.
 """
 
 import math
@@ -21,6 +22,11 @@ _LEAST_NOISE = 1e-4  # of the signal's variance
 _JITTER = 1e-8
 _VARIANCE_POINTS = 400  # the variance costs their square for each input
 _ROWS_AT_ONCE = 1024
+_NEIGHBOURS = 5  # that a blurred point is the mean of
+_MOST_BLURRED_ROWS = 20_000  # among which neighbours are sought
+_POINTS_PER_ROW = 1.5  # blurred points explain less than the rows themselves, so there are more
+_BLUR = 0.7  # of the distance from a row to the mean of its neighbours
+_UNEXPLAINED_AS_NOISE = 0.5
 
 
 class Kernel(NamedTuple):
@@ -66,6 +72,27 @@ def best_kernel(points: Tensor, targets: Tensor, steps: int) -> Kernel:
         return Kernel(*(values.double() for values in kernel()))
 
 
+def blurred_points(points: Tensor, most: int) -> Tensor:
+    """Return at most so many points [M, D] that lie among these [N, D], and give none of them away.
+
+    Each is the mean of a random point and its nearest neighbours, plus Gaussian noise. Copies count
+    once, or their mean would be the point itself. Without the noise, overlapping means would be
+    linear equations that could be solved for the points.
+    """
+    distinct = points[torch.randperm(len(points))[:_MOST_BLURRED_ROWS]].unique(dim=0)
+    count = min(most, math.ceil(_POINTS_PER_ROW * len(distinct)))
+    seeds = distinct[torch.randperm(len(distinct))[:count]]
+    distances = torch.cdist(seeds.float(), distinct.float())
+    nearest = distances.topk(min(_NEIGHBOURS, len(distinct)), largest=False).indices
+    means = distinct[nearest].mean(1)
+    # The noise takes its directions from all neighbourhoods, and only its size from its own.
+    offsets = seeds - means
+    noise = torch.randn(count, len(seeds), dtype=points.dtype) @ offsets
+    sizes = offsets.norm(dim=1, keepdim=True) / (offsets.norm().item() or 1)
+    seed_of = torch.arange(count) % len(seeds)
+    return means[seed_of] + _BLUR * sizes[seed_of] * noise
+
+
 class Posterior(nn.Module):
     """From points [N, D] to the means [N, O], and the function's variance [N, 1]."""
 
@@ -76,10 +103,16 @@ class Posterior(nn.Module):
         self.weights = nn.Parameter(fitted_buffer(), requires_grad=False)  # [M, O]
         self.explaining = fitted_buffer()  # [R, R], the form that the prior's variance falls by
 
-    def fit(self, points: Tensor, targets: Tensor, kernel: Kernel, inducing: int) -> "Posterior":
+    def fit(
+        self, points: Tensor, targets: Tensor, kernel: Kernel, inducing: int, blurs: bool = False
+    ) -> "Posterior":
+        """Fit with at most `inducing` points, which are training points unless it `blurs` them."""
         self.lengths, self.signal, self.noise = kernel
         points, targets = points.double() / kernel.lengths, targets.double()
-        self.inducing = points[torch.randperm(len(points))[:inducing]]
+        if blurs:
+            self.inducing = blurred_points(points, inducing)
+        else:
+            self.inducing = points[torch.randperm(len(points))[:inducing]]
         eye = torch.eye(len(self.inducing), dtype=torch.float64)
         root = cholesky(matern(self.inducing, self.inducing) + _JITTER * eye)
         # A Bayesian linear model on the features inverse(root) @ k(inducing, x).
@@ -88,6 +121,11 @@ class Posterior(nn.Module):
             features = solve_triangular(root, matern(points[rows], self.inducing).T, upper=False)
             precision.addmm_(features, features.T)
             moments.addmm_(features, targets[rows])
+        noise = kernel.noise
+        if blurs:  # as in FITC, the prior variance that the features leave out is treated as noise
+            explained_share = (precision.trace() - len(eye) * kernel.noise) / len(points)
+            added = _UNEXPLAINED_AS_NOISE * (1 - explained_share).clamp(min=0)
+            noise, precision = noise + added, precision + added * eye
         factor = cholesky(precision)
         mean = torch.cholesky_solve(moments, factor)
         self.weights.data = solve_triangular(root.T, mean, upper=True).contiguous()
@@ -95,7 +133,7 @@ class Posterior(nn.Module):
         # The first features depend only on the first inducing points.
         first = (slice(_VARIANCE_POINTS),) * 2
         whitening = solve_triangular(root[first], eye[first], upper=False)
-        explained = eye[first] - kernel.noise * torch.cholesky_inverse(factor[first])
+        explained = eye[first] - noise * torch.cholesky_inverse(factor[first])
         self.explaining = whitening.T @ explained @ whitening
         return self
 

@@ -16,9 +16,10 @@ from torch.nn.functional import cross_entropy, one_hot
 from uqbench.core.data import Task
 from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
 from uqbench.core.method import Blueprint, Predictor
-from uqbench.core.options import Positive
+from uqbench.core.options import Count, Positive
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.splitting import Fold
+from uqbench.maths.clusters import ROWS_OF_A_MEAN
 from uqbench.maths.precision import fitted_buffer, precise
 from uqbench.maths.search import best_temperature
 from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
@@ -29,8 +30,9 @@ _SPHERES = (0.1, 0.01, 1.0)  # of the mean variance; without scored rows, the fi
 class Classes(nn.Module):
     """From inputs to the log of each class's size times its density, up to a constant."""
 
-    def __init__(self) -> None:
+    def __init__(self, least_rows: int = 1) -> None:
         super().__init__()
+        self.least_rows, self.holds_class_means = least_rows, least_rows < ROWS_OF_A_MEAN
         self.points, self.means, self.whitening = Squashing(), fitted_buffer(), fitted_buffer()
         self.offsets, self.degrees = fitted_buffer(), fitted_buffer()
 
@@ -41,6 +43,8 @@ class Classes(nn.Module):
         sizes = members.sum(0).clamp(min=1e-3)  # a fold may lack a class
         self.means = members.T @ points / sizes[:, None]
         rest, eye = points - self.means[labels], torch.eye(width, dtype=torch.float64)
+        is_shown = members.sum(0) >= self.least_rows
+        self.means, rest = self.means * is_shown[:, None], rest * is_shown[labels, None]
         scatters = torch.stack([rest[labels == k].T @ rest[labels == k] for k in range(classes)])
         pooled, rows = scatters.sum(0) / count, sizes + pooling * width
         covariances = (scatters + pooling * width * pooled) / rows[:, None, None]
@@ -63,6 +67,7 @@ class Classes(nn.Module):
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Learner):
     pooling: float
+    least_rows: int = 1
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         inputs, labels = map(torch.from_numpy, examples)
@@ -73,7 +78,9 @@ class Analysis(Learner):
         states, logits, losses = [], [], []  # by sphere
         for sphere in _SPHERES if len(answers) else _SPHERES[:1]:
             models = [
-                Classes().fit(examples.take(fold.train), task.n_classes, self.pooling, sphere)
+                Classes(self.least_rows).fit(
+                    examples.take(fold.train), task.n_classes, self.pooling, sphere
+                )
                 for fold in folds
             ]
             states.append({k: models[k].state_dict() for k in kept(folds)})
@@ -96,6 +103,7 @@ class Discriminant(LearnerMethod):
 
     ood_score: ProbabilityScore
     pooling: Positive
+    least_rows: Count = 1
 
     @property
     def learner(self) -> Learner:
@@ -108,4 +116,4 @@ class Discriminant(LearnerMethod):
         blueprint.require_memory(8 * 8 * count * width**2, what, "Choose another method.")
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(with_state(Classes(), state), self.read)
+        return VectorPredictor(with_state(Classes(self.least_rows), state), self.read)

@@ -28,6 +28,8 @@ _FIRST_SPREAD = 0.05
 
 
 class KernelHead(nn.Module):
+    holds_class_means = True
+
     def __init__(self, width: int, classes: int, size: int, length_scale: float) -> None:
         super().__init__()
         self.embed = nn.Linear(width, classes * size, bias=False)

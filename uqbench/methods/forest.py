@@ -20,6 +20,7 @@ from uqbench.core.options import Count
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths import trees
+from uqbench.maths.clusters import ROWS_OF_A_MEAN
 from uqbench.maths.trees import Tree
 from uqbench.methods.boosting import Share
 from uqbench.methods.learners import LearnerMethod, VectorPredictor
@@ -90,7 +91,11 @@ class Forest(LearnerMethod):
         return self.shared_with(ExtraTrees)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(trees.Forest(state), self.read)
+        predictor: Any = VectorPredictor(trees.Forest(state), self.read)
+        # A row's target marks its leaf in every tree, and those leaves overlap only around the row.
+        if task.target and self.leaf_size < ROWS_OF_A_MEAN:
+            predictor.held_rows = f"the leaves of forest, which leaf_size={ROWS_OF_A_MEAN} avoids"
+        return predictor
 
     def read(self, outputs: Tensor) -> Any:
         return Prediction.from_log_probs(outputs.log())

@@ -22,10 +22,12 @@ from uqbench.core.options import Count, Natural
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths.gp import Posterior, best_kernel
+from uqbench.maths.precision import precise
 from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
 
 _MOST_WORK = 1.5e10  # rows times the square of the inducing points
 _SOFTNESS = 0.05  # below about this, an indicator's estimate is read as a log-probability
+InducingPoints = Literal["rows", "blurred"]
 
 
 class Process(nn.Module):
@@ -33,41 +35,45 @@ class Process(nn.Module):
 
     prior: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, inducing_points: InducingPoints) -> None:
         super().__init__()
+        if inducing_points == "rows":
+            self.held_rows = "the inducing points of gp, which inducing_points=blurred avoids"
         self.points, self.posterior = Squashing(), Posterior()
         self.prior = nn.Buffer(torch.empty(0))
 
     def forward(self, inputs: Tensor) -> Tensor:
         means, variance = self.posterior(self.points(inputs))
         noise = (self.posterior.signal * self.posterior.noise).expand_as(variance)
-        return torch.cat([means + self.prior.to(means), variance, noise], 1)
+        return torch.cat([means + precise(self.prior), variance, noise], 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Regression(Learner):
     steps: int
     inducing: int
+    inducing_points: InducingPoints = "rows"
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         """Each fold has its own kernel, since length scales can learn a few rows by heart."""
         inputs, labels = map(torch.from_numpy, examples)
         targets = labels[:, None] if task.target else one_hot(labels, task.n_classes).float()
-        states, outputs = [], []
+        states, outputs, blurs = [], [], self.inducing_points == "blurred"
         for k, fold in enumerate(folds):
-            process = Process()
+            process = Process(self.inducing_points)
             process.points.fit(examples.inputs[fold.train])
             process.prior = targets[fold.train].mean(0)
             points, rest = process.points(inputs[fold.train]), targets[fold.train] - process.prior
             # Two classes' indicators say the same, and would count twice.
             kernel = best_kernel(points, rest[:, :1] if task.n_classes == 2 else rest, self.steps)
             inducing = min(self.inducing, math.isqrt(int(_MOST_WORK / len(points))))
-            process.posterior.fit(points, rest, kernel, inducing)
+            process.posterior.fit(points, rest, kernel, inducing, blurs)
             outputs.append(process(inputs[fold.scored]))
             if k in kept(folds):
                 states.append(process.state_dict())
-        found = {"is_exact": inducing >= len(points), "noise_share": kernel.noise.item()}
-        return Learned(states, torch.cat(outputs), found, [{"epoch": self.steps}])
+        is_exact = inducing >= len(points) and not blurs
+        fitted = {"is_exact": is_exact, "noise_share": kernel.noise.item()}
+        return Learned(states, torch.cat(outputs), fitted, [{"epoch": self.steps}])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +85,14 @@ class GP(LearnerMethod):
     ood_score: Literal[ProbabilityScore, "gp_variance"]
     steps: Annotated[Natural, Le(10_000)]
     inducing: Annotated[Count, Le(10_000)]
+    inducing_points: InducingPoints = "rows"
 
     @property
     def learner(self) -> Learner:
         return self.shared_with(Regression)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(with_state(Process(), state), self.read)
+        return VectorPredictor(with_state(Process(self.inducing_points), state), self.read)
 
     def read(self, outputs: Tensor) -> Any:
         logits = softplus(outputs[:, :-2] / _SOFTNESS).log()

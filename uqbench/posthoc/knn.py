@@ -1,9 +1,13 @@
 """Sun et al. (2022), Out-of-Distribution Detection with Deep Nearest Neighbors.
 
 The score is the distance from the unit-length features to their k-th nearest training neighbour.
+With `neighbours=means`, the means of clusters of about ten examples stand in for the examples, and
+each counts for ten.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,28 +17,36 @@ from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Count
 from uqbench.core.posthoc import Score
 from uqbench.maths.chunks import chunks
+from uqbench.maths.clusters import USUAL_SIZE, cluster_means
 from uqbench.maths.gaussians import Directions
 from uqbench.maths.precision import precise
 from uqbench.system.errors import UserError
 
 _VALUES_AT_ONCE = 2**23
 _GROUP = 32
+_MOST_CLUSTERED = 10_000
 
 
 class NeighbourDistance(nn.Module):
-    def __init__(self, k: int, normalise: bool = True) -> None:
+    def __init__(self, k: int, normalise: bool = True, of_means: bool = False) -> None:
         super().__init__()
-        self.k, self.scale = k, Directions() if normalise else nn.Identity()
+        self.k = math.ceil(k / USUAL_SIZE) if of_means else k
+        self.scale, self.of_means = Directions() if normalise else nn.Identity(), of_means
+        if not of_means:
+            self.held_rows = "the neighbours of knn, which neighbours=means avoids"
         self.bank: Tensor = nn.Buffer(torch.empty(0))
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
         self.bank = self.scale(features)
+        if self.of_means:
+            self.bank = cluster_means(self.bank[torch.randperm(len(features))[:_MOST_CLUSTERED]])
 
     def forward(self, features: Tensor) -> Tensor:
         queries = self.scale(features)
         offsets = -self.bank.square().sum(1) / 2  # not constant: all-zero features stay zero
         parts = chunks(queries, _VALUES_AT_ONCE // len(self.bank))
-        rows = torch.cat([kth_largest(offsets.addmm(part, self.bank.T), self.k) for part in parts])
+        k = min(self.k, len(self.bank))
+        rows = torch.cat([kth_largest(offsets.addmm(part, self.bank.T), k) for part in parts])
         # From the difference, since the similarity of close neighbours rounds to 1.
         return (precise(queries) - precise(self.bank[rows])).norm(dim=1)
 
@@ -56,6 +68,7 @@ def kth_largest(values: Tensor, k: int) -> Tensor:
 class KNN(Score):
     k: Count
     normalise: Normalise = True
+    neighbours: Literal["examples", "means"] = "examples"
 
     def check(self, blueprint: Blueprint) -> None:
         if self.k > (count := blueprint.task.n_train):
@@ -66,4 +79,4 @@ class KNN(Score):
     def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
         are_learned = network is not None and has_weights(network.encoder)
         is_unit = blueprint.normalises(self.normalise) or (self.normalise == "auto" and are_learned)
-        return NeighbourDistance(self.k, is_unit)
+        return NeighbourDistance(self.k, is_unit, of_means=self.neighbours == "means")

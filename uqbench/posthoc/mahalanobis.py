@@ -42,6 +42,8 @@ class PooledDistance(nn.Module):
 
 
 class MahalanobisScore(nn.Module):
+    holds_class_means = True
+
     def __init__(
         self, relative: bool, normalise: bool = False, jitter: float = 0, shrinkage: Shrinkage = 0
     ) -> None:

@@ -9,6 +9,8 @@ defaults:
 _target_: uqbench.methods.Blend
 name: blend_networks
 ood_score: neg_log_density
+members:
+  knn: {neighbours: means}  # so that no member holds a training example
 refit: []
 widest: {}
 folds: 5
