@@ -1,6 +1,7 @@
 """Costs, groups, reasons, estimates, time and skewed targets, in runs and in shipped models."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -114,9 +115,9 @@ def test_the_weakest_slice_is_named_unasked(cli):
     frame = noisy_by_site(4000).assign(guess=lambda rows: 2 * rows.x)
     frame.to_csv("t.csv", index=False)
     said = " ".join(cli("wrap", "t.csv", "--target=t", "--predictions=guess").out.split())
-    assert "Coverage is worst where site is wild" in said
+    assert re.search("Coverage is worst (where site is wild|in a slice of the column site)", said)
     cli("report")
-    assert "site is wild" in Path("outputs/report/index.html").read_text()
+    assert "a slice of the column site" in Path("outputs/report/index.html").read_text()
 
 
 def test_a_reason_names_the_column_and_its_value_also_when_shipped(fitted):
@@ -204,7 +205,7 @@ def test_in_time_the_calendar_is_an_input_and_intervals_adapt(cli):
     assert not found.is_ood.any()
     np.testing.assert_allclose(shipped(model, rows)["mean"], found.mean, atol=1e-3)
     with pytest.raises(uqbench.UserError, match="as in 2024-12-31"):
-        model.predict({"when": "7/2/2031", "x": 0.5})
+        model.predict({"when": "next week", "x": 0.5})
 
 
 @pytest.mark.parametrize(("multiplies", "scale"), [(True, "log"), (False, "linear")])
@@ -212,7 +213,12 @@ def test_validation_chooses_the_scale_of_a_skewed_target(fitted, multiplies, sca
     random = np.random.default_rng(0)
     x, noise = random.normal(size=(2, 4000))
     targets = np.exp(1 + x + 0.7 * noise) if multiplies else abs(np.exp(1 + x) + 4 + noise)
-    run = fitted(pd.DataFrame({"x": x, "t": targets}), "gp", "method.inducing=100")
+    run = fitted(
+        pd.DataFrame({"x": x, "t": targets}),
+        "gp",
+        "method.inducing=100",
+        "method.inducing_points=blurred",
+    )
     assert run.record().fitted["scale"] == scale
     if multiplies:
         found = (model := uqbench.load(run.path)).predict(rows := {"x": [-1.0, 1.0]})

@@ -78,11 +78,11 @@ def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
     assert len(pd.read_csv("theirs.csv")) == 700
 
 
-def shipped_predictions(cli, *overrides):
+def shipped_predictions(cli, *overrides, flags=()):
     """Which are those of the run's own model."""
     saved(Path("t.csv"), loans(400))
     cli(*overrides, *TABLE)
-    cli("ship", only_run().path, "--out", "shipped")
+    cli("ship", only_run().path, "--out", "shipped", *flags)
     new = loans(9, seed=1)
     found = pd.DataFrame(run_path("shipped/predict.py")["predict"](new.to_dict("records")))
     wanted = uqbench.load(only_run().path).predict(new).to_frame()
@@ -94,12 +94,15 @@ def shipped_predictions(cli, *overrides):
 @pytest.mark.parametrize("method", sorted({*options("method")} - {*IN_A_BLEND, "sklearn"}))
 def test_every_method_ships(cli, method):
     """But for a pickled estimator, those that are left out ship as members of the blend."""
-    shipped_predictions(cli, f"method={method}", *fewer(f"method={method}"))
+    flags = ["--with-rows"] if method == "knn" else []
+    shipped_predictions(cli, f"method={method}", *fewer(f"method={method}"), flags=flags)
 
 
 @pytest.mark.usefixtures("simple_unfamiliarity")
 def test_a_model_with_a_score_and_a_calibrator_predicts_and_ships(cli):
-    found = shipped_predictions(cli, "method=softmax", "score=knn", "calibrator=temperature")
+    found = shipped_predictions(
+        cli, "method=softmax", "score=knn", "calibrator=temperature", flags=["--with-rows"]
+    )
     assert json.loads(Path("shipped/manifest.json").read_text())["ood_score"] == "knn"
     assert (found.score_knn > 0).all()
     cli("method=softmax", *TABLE, "output_dir=plain")

@@ -15,10 +15,15 @@ def main(arguments: list[str]) -> int:
         with_input=False,
     )
     parser.add_argument("--out", metavar="DIR", type=Path, required=True)
+    parser.add_argument(
+        "--with-rows",
+        action="store_true",
+        help="ship a model that holds training rows, such as knn, with those rows",
+    )
     args = parser.parse_intermixed_args(arguments)
     from uqbench.serve.shipping.folder import ship  # torch, which --help need not wait for
 
-    shipped = ship(run := opened(args), args.out.expanduser())
+    shipped = ship(run := opened(args), args.out.expanduser(), args.with_rows)
     for message in shipped.warnings:
         warn(message)
     kilobytes = sum(file.stat().st_size for file in shipped.folder.glob("*.*")) / 1e3

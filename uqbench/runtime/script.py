@@ -30,7 +30,9 @@ from uqbench.runtime.cores import usable_cores
 from uqbench.runtime.given import Inputs, table_of
 from uqbench.runtime.reader import Reader
 from uqbench.runtime.reasons import Usual
-from uqbench.runtime.rules import Rules
+from uqbench.runtime.rules import Arrays, Rules
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.shipment import require_matching_files
 from uqbench.runtime.text import about_encoding, decoded, read_delimited
 from uqbench.runtime.texts import (
     Embedded,
@@ -59,6 +61,7 @@ class Model:
     def __init__(self, folder: Path, marks: bool = False, shares_cores: bool = False) -> None:
         text = (folder / "manifest.json").read_text(encoding="utf-8")
         self.manifest = manifest = json.loads(text, parse_float=_with_infinity)
+        require_matching_files(folder, manifest)
         self.reader = Reader(manifest["modality"], tuple(manifest["input_shape"]), manifest, marks)
         rules = Rules(manifest["thresholds"], manifest["ood_score"], manifest["error_score"])
         usual = manifest["usual"] and Usual(**manifest["usual"])
@@ -67,8 +70,17 @@ class Model:
         self.embed = _text_encoder(folder, manifest["text"]) if manifest["text"] else None
 
     def answer(self, read: Inputs, keep: Sequence[str] = ()) -> dict[str, Any]:
-        manifest, size, marks = self.manifest, self.manifest["batch_size"], self.reader.marks
+        marks = self.reader.marks
         kept = {name: read.column(name) for name in keep}
+        answers = self.answerer(read, self._outputs(read), marks, self._outputs_of_sheet)
+        columns = answers.columns(self.manifest["class_names"])
+        return table_of(np.asarray(read.names), kept, columns, answers.errors if marks else None)
+
+    def _outputs_of_sheet(self, sheet: Sheet) -> Arrays:
+        return self._outputs(self.reader.of_sheet(sheet))
+
+    def _outputs(self, read: Inputs) -> Arrays:
+        manifest, size = self.manifest, self.manifest["batch_size"]
         if self.embed:
             vectors, is_cut = self.embed(read.values["text"].tolist())
             read.notes.extend([about_cut_texts(is_cut.sum(), "the texts")] if is_cut.any() else [])
@@ -80,9 +92,7 @@ class Model:
         arrays = map(np.concatenate, zip(*batches, strict=True))
         outputs = dict(zip(manifest["outputs"], arrays, strict=True))
         outputs |= {"levels": manifest["levels"]} if "quantiles" in outputs else {}
-        answers = self.answerer(read, outputs, marks)
-        columns = answers.columns(manifest["class_names"])
-        return table_of(np.asarray(read.names), kept, columns, answers.errors if marks else None)
+        return outputs
 
     def read_file(self, file: Path) -> Iterator[Inputs]:
         source, suffix, layout = str(file), file.suffix.lower(), self.reader.layout

@@ -65,11 +65,14 @@ class FittedModel:
         save(self._run, path := Path(folder).expanduser())
         return path
 
-    def ship(self, folder: str | PathLike[str]) -> Path:
-        """Write a folder that predicts with NumPy and onnxruntime alone, once it is checked."""
+    def ship(self, folder: str | PathLike[str], *, with_rows: bool = False) -> Path:
+        """Write a folder that predicts with NumPy and onnxruntime alone, once it is checked.
+
+        A model that holds training rows, such as `knn`, is refused unless `with_rows` is true.
+        """
         from uqbench.serve.shipping.folder import ship
 
-        return ship(self._run, Path(folder).expanduser()).folder
+        return ship(self._run, Path(folder).expanduser(), with_rows).folder
 
     def _reader(self, bad_rows: str) -> FileReader:
         if bad_rows not in ("refuse", "mark"):

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import tempfile
 import warnings
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +23,16 @@ from uqbench.serve.shipping.bundle import bundled_script
 from uqbench.serve.shipping.graph import write_graph, write_text_encoder
 from uqbench.serve.shipping.manifest import manifest_of
 from uqbench.serve.shipping.probes import probes_for
+from uqbench.serve.shipping.rows import require_no_rows
 from uqbench.system.errors import UserError, import_extra
-from uqbench.system.files import atomic_path
+from uqbench.system.files import atomic_path, remove_leftovers
 from uqbench.system.wording import abridged
 
 _OF_TEXTS = ("encoder.onnx", "encoder.onnx.data", "encoder.npz", "tokenizer.json")
-_FILES = ("model.onnx", "model.onnx.data", *_OF_TEXTS, "predict.py", "manifest.json")
+_WEIGHTS = ("model.onnx", "model.onnx.data", *_OF_TEXTS)
+# In the order of writing. The manifest marks the folder as a shipment, so that an interrupted
+# command can be repeated, and until the script is there nothing predicts.
+_FILES = ("manifest.json", *_WEIGHTS, "predict.py")
 _TRACED_ROWS = 5
 # Of a column's typical size. float32 sums differ by their order, which densities magnify.
 _TOLERANCE = 1e-3
@@ -42,7 +47,7 @@ class Shipped(NamedTuple):
     replaced: Path | None  # where an earlier shipment went
 
 
-def ship(run: OpenedRun, out: Path) -> Shipped:
+def ship(run: OpenedRun, out: Path, with_rows: bool = False) -> Shipped:
     _require_place(out)
     import_extra("onnxruntime", "ship")
     model, method = run.model, run.record.method
@@ -57,6 +62,8 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
         )
     if model.device.type != "cpu":
         raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
+    if not with_rows:
+        require_no_rows(model, run.record.title)
     probes = probes_for(run)
     read = run.reader.whole(probes)
     wanted = predicted(run, read).to_frame().drop(columns="input")
@@ -68,9 +75,10 @@ def ship(run: OpenedRun, out: Path) -> Shipped:
             if isinstance(stem := model.stem, TextStem):
                 text = write_text_encoder(Path(scratch), stem.encoder, run.record.fingerprints.data)
                 traced = stem.embed(traced, model.device).vectors
-            manifest = manifest_of(run, outputs, list(wanted), text)
-            Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
             write_graph(Path(scratch, "model.onnx"), model, traced)
+            weights = [file for name in _WEIGHTS if (file := Path(scratch, name)).exists()]
+            manifest = manifest_of(run, outputs, list(wanted), text, weights)
+            Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
             found = _predictions(Path(scratch, "predict.py"), probes)
         except (UserError, OSError, MemoryError):
             raise
@@ -107,12 +115,15 @@ def _publish(built: Path, out: Path) -> Path | None:
         kept = Path(tempfile.mkdtemp(prefix=stamp, dir=out / "replaced"))
         for name in earlier:
             shutil.copy2(out / name, kept)
-    for name in _FILES:
-        if (built / name).exists():
-            with atomic_path(out / name) as file:
-                shutil.copy(built / name, file)
-        else:
-            (out / name).unlink(missing_ok=True)
+    # All is copied first, and the files take their places in a moment, as the stack unwinds.
+    with ExitStack() as replacing:
+        for name in reversed(_FILES):
+            if (built / name).exists():
+                remove_leftovers(out / name)
+                shutil.copy(built / name, replacing.enter_context(atomic_path(out / name)))
+        for name in reversed(earlier):
+            if name == "predict.py" or not (built / name).exists():
+                (out / name).unlink()
     return kept
 
 

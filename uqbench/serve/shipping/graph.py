@@ -67,7 +67,7 @@ def write_text_encoder(folder: Path, encoder: TextEncoder, salt: str) -> dict[st
         hashed = {
             k: {salted(salt, t): row for t, row in rows.items()} for k, rows in terms.rows.items()
         }
-        return {"terms": hashed, "salt": salt}
+        return {"terms": hashed, "salt": salt, "accents": terms.accents}
     (folder / "tokenizer.json").write_text(parts["tokeniser"], encoding="utf-8")
     ids, network = torch.ones(_TRACED_IDS, dtype=torch.long), _frozen(parts["network"]).cpu()
     _export(folder / "encoder.onnx", network, ids, ["vectors"], [], free_sides=2)
