@@ -180,11 +180,10 @@ class Cells:
         if self._is_typed:
             return self._finite(self.sheet.columns[self.place].astype(np.float64))
         values, problems = self._parsed([mark or "."], takes_truths, self.currency, fix)
-        if mark is None:
-            problems |= self._doubtful(None, None, _SET_DECIMAL)
+        doubts = {} if mark else self._doubtful(None, None, _SET_DECIMAL)
         if self.has_percent:
             problems |= self._beside_percentages(values)
-        return self._of_rows(values, problems)
+        return self._of_rows(values, problems, doubts)
 
     def numbers_like(self, trained: Numbers, mark: Mark | None, shown: Mark | None) -> np.ndarray:
         """Read each cell as a value of the trained column, whatever the other rows hold.
@@ -197,11 +196,10 @@ class Cells:
         marks = MARKS[::-1] if (mark or shown) == "," else MARKS
         currency = trained.currency or self.currency
         values, problems = self._parsed(marks, trained.takes_truths, currency, _FIX_LATER)
-        if mark is None or shown not in (None, mark):
-            problems |= self._doubtful(mark, shown, _WRITE_PLAINLY)
+        doubts = self._doubtful(mark, shown, _WRITE_PLAINLY)
         if trained.has_percent or self.has_percent:
             problems |= self._on_another_scale(values, trained)
-        return self._of_rows(values, problems)
+        return self._of_rows(values, problems, doubts)
 
     def refuse_rows(self, is_bad: np.ndarray, problem: str) -> None:
         for place in np.flatnonzero(is_bad):
@@ -276,14 +274,17 @@ class Cells:
             problem = "has a % sign, unlike the training values. Write it as they were."
         return dict.fromkeys(np.flatnonzero(is_bad).tolist(), problem)
 
-    def _of_rows(self, values: np.ndarray, problems: Problems) -> np.ndarray:
-        """Give each row its text's value, and refuse those whose text has a problem."""
+    def _of_rows(self, values: np.ndarray, problems: Problems, doubts: Problems) -> np.ndarray:
+        """Give each row its text's value, and refuse those whose text has a problem or a doubt."""
         codes, column = self._distinct[0], self.sheet.columns[self.place]
         values = values[codes]
-        is_bad = np.isin(codes, list(problems)) if problems else np.zeros(len(codes), bool)
+        is_doubtful = np.isin(codes, list(doubts)) if doubts else np.zeros(len(codes), bool)
         if not self._is_all_text:  # a float among texts has no decimal mark to misread
             is_float = np.array([isinstance(cell, float) for cell in column])
             values[is_float] = column[is_float]
+            is_doubtful &= ~is_float
+        is_bad = is_doubtful | np.isin(codes, list(problems)) if problems else is_doubtful
+        problems = doubts | problems
         for row in np.flatnonzero(is_bad).tolist():
             problem = f"{abridged(str(column[row]))!r} {problems[codes[row]]}"
             self.sheet.refuse([self.sheet.rows[row]], problem, self.name)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqbench.runtime.spelling import caseless, folded, value_of
+from uqbench.runtime.spelling import Mark, caseless, folded, value_of
 
 UNKNOWN = -1
 _LEADING_ZERO = re.compile(r"0\d")
@@ -105,6 +105,7 @@ class Numbers:
     currency: str = ""
     has_percent: bool = False  # whether training wrote its values as 45%
     has_truths: bool = False  # whether training wrote its values as words, such as yes and no
+    decimal: Mark | None = None  # its own, in a table whose columns differ in that
 
     @property
     def takes_truths(self) -> bool:

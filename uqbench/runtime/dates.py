@@ -13,7 +13,7 @@ from uqbench.runtime.spelling import Mark
 EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), 86_400
 _CYCLES = {"hour": _DAY, "weekday": 7 * _DAY, "month": 365 * _DAY}  # their seconds
 _THREE_NUMBERS = re.compile(r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:[ T]+(.+))?")
-_NAMED_MONTH = re.compile(r"(\w+)[-/ .]+(\w+)[-/ .,]+(\d{4})(?:[ T,]+(.+))?")
+_NAMED_MONTH = re.compile(r"(\w+)[-/ .]+(\w+)[-/ .,]+(\d{4}|\d\d)(?:[ T,]+(.+))?")
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S%z")
 
 
@@ -35,7 +35,8 @@ def later_moment(text: str, form: str) -> datetime | None:
         day, orders = f"{first} {second} {third}", _orders(first, separator, third, form)
     elif words := _NAMED_MONTH.fullmatch(text):
         first, second, year, clock = words.groups()
-        day, orders = f"{first} {second} {year}", ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+        day, ending = f"{first} {second} {year}", "%Y" if len(year) == 4 else "%y"
+        orders = [f"{start} {ending}" for start in ("%d %b", "%d %B", "%b %d", "%B %d")]
     else:
         return None
     readings = set()
@@ -57,7 +58,9 @@ def _orders(first: str, separator: str, third: str, form: str) -> list[str]:
             return [day_first]
         if separator != "." or "." in form[:3]:
             return [month_first]
-    return [day_first] if separator == "." else [day_first, month_first]
+    if separator == ".":
+        return [day_first]
+    return [day_first, month_first, "%y %m %d"]
 
 
 def seconds_of(moments: list[datetime | None], as_written: bool = True) -> np.ndarray:

@@ -33,7 +33,8 @@ def find_header(
         below = grid[top + 1 : top + 1 + _EVIDENCE]
         below = below[(below != grid[top]).any(axis=1)]  # joined files repeat their header
         row = _over_its_columns([tidy(cell) for cell in grid[top]], below, is_quoted)
-        if _names_columns(row, below, wanted) or (header is True and not names):
+        is_named = top == 0 and count_named(row, [name for name in wanted if not is_number(name)])
+        if is_named or _names_columns(row, below, wanted) or (header is True and not names):
             return top, row
     return None
 

@@ -153,10 +153,13 @@ class Layout:
             if k not in done
         }
         shown = common_mark(cells for k, cells in found.items() if k not in self._known)
-        mark = self.mark_for(sheet)
+        # A file that was written in another way than that of training may have another mark.
+        is_like_training = sheet.is_in_memory or sheet.delimiter == self.delimiter
+        mark = self.decimal if is_like_training else None
         for k, cells in found.items():
             if isinstance(column := self.columns[k], Numbers):
-                values = numbers[column.name] = _later_numbers(column, cells, mark, shown)
+                trained = column.decimal if column.decimal and is_like_training else mark
+                values = numbers[column.name] = _later_numbers(column, cells, trained, shown)
                 is_stray |= column.is_stray(values)
                 is_new = np.isnan(values) & (not column.marks_gaps)
                 novelty = "no value, so the training median stands in"
@@ -184,10 +187,6 @@ class Layout:
         if self.predicted:
             inputs[:, -len(self.predicted.names) :] = self.predicted.read(sheet, shown or mark)
         return Encoded(inputs, is_stray, notes, numbers)
-
-    def mark_for(self, sheet: Sheet) -> Mark | None:
-        """Return the decimal mark of training, unless this file was written in another way."""
-        return self.decimal if sheet.is_in_memory or sheet.delimiter == self.delimiter else None
 
     def _with_numbers_as_codes(self, k: int, cells: Cells, places: np.ndarray) -> np.ndarray:
         """A code that comes as a number has lost its spelling, so only its value can match."""
@@ -243,7 +242,7 @@ class Layout:
         numbers = {
             k: column
             for k, column in enumerate(self.columns)
-            if isinstance(column, Numbers) and not column.has_percent
+            if isinstance(column, Numbers) and not column.has_percent and column.decimal != ","
         }
         starts = np.array([self.spans[k][0] for k in numbers], int)
         rows = [
@@ -295,7 +294,9 @@ def _joined(cells: list[Any]) -> str:
 def _later_numbers(
     column: Numbers, cells: Cells, mark: Mark | None, shown: Mark | None
 ) -> np.ndarray:
-    values = cells.numbers_like(column, mark, cells.shown_mark or shown)
+    # The other columns say nothing about one that had a mark of its own.
+    shown = cells.shown_mark or (None if column.decimal else shown)
+    values = cells.numbers_like(column, mark, shown)
     is_huge = abs(values - column.mean) > _LARGEST_SCALED * column.deviation
     cells.refuse_rows(is_huge, "is too large to scale.")
     values[is_huge] = np.nan

@@ -136,7 +136,12 @@ class ColumnRules(Options):
         numeric = (column.cells for column in columns if column.is_numeric)
         mark = DECIMAL_MARKS.get(self.decimal) or common_mark(numeric)
         places = (int(sheet.names[-1]) + 1, int(sheet.names[label])) if sheet.width else None
-        encoders = [column.encoder for column in columns if column.encoder]
+        encoders = []
+        for column in columns:
+            if isinstance(column.encoder, Numbers) and mark is None:
+                encoders.append(replace(column.encoder, decimal=column.cells.shown_mark))
+            elif column.encoder:
+                encoders.append(column.encoder)
         written = (sheet.delimiter, mark, sheet.encoding, places)
         return Layout(encoders, list(self.missing), self.keep_case, *written)
 
