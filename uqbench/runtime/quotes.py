@@ -1,19 +1,17 @@
 """Split lines of text into rows of cells, so that a stray quote never swallows other rows."""
 
 import csv
+import io
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice, tee
+from typing import Any
 
 SPACES = " "  # stands for any run of spaces and tabs
 WHOLE_LINES = "\x1f"  # stands for no delimiter, in a file of one column
 # Programs that write these often quote nothing, so a cell may well begin with a quote.
 _OFTEN_UNQUOTED = ("\t", "|", WHOLE_LINES)
-
-
-class StrayQuote(list[str]):
-    """The cells of a line in which a quote that begins a cell is part of its text."""
 
 
 class UnclosedQuote(list[str]):
@@ -33,7 +31,7 @@ def split_rows(
     while True:
         # The reader runs ahead on a copy, so that a bad quote costs only its own line.
         lines, ahead = tee(lines)
-        reader = csv.reader(ahead, delimiter=delimiter, skipinitialspace=True, strict=True)
+        reader = _strict_reader(ahead, delimiter)
         lines_done, is_doubtful = 0, False
         try:
             for row in reader:
@@ -58,6 +56,17 @@ def split_rows(
         yield UnclosedQuote(row) if is_doubtful and not has_stray_quotes else row
 
 
+def shows_stray_quotes(sample: str, delimiter: str) -> bool:
+    """Say whether the start of a file proves that its writer does not quote cells."""
+    if delimiter not in _OFTEN_UNQUOTED or '"' not in sample:
+        return False
+    try:
+        next_rows(_strict_reader(io.StringIO(sample), delimiter), len(sample))
+    except csv.Error as error:
+        return "end of data" not in str(error)  # a sample may well end within a quoted cell
+    return False
+
+
 def next_rows(rows: Iterator[list[str]], count: int) -> list[list[str]]:
     """Take rows with cells of any length. The limit is the whole process's, so it is put back."""
     limit = csv.field_size_limit(2**31 - 1)
@@ -65,6 +74,10 @@ def next_rows(rows: Iterator[list[str]], count: int) -> list[list[str]]:
         return list(islice(rows, count))
     finally:
         csv.field_size_limit(limit)
+
+
+def _strict_reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
@@ -85,4 +98,4 @@ def _split_line(line: str, delimiter: str) -> list[str]:
     strays = [bare for _, bare in pairs if bare.startswith('"')]
     if delimiter not in _OFTEN_UNQUOTED and any(text.count('"') % 2 for text in strays):
         return UnclosedQuote(cells)
-    return StrayQuote(cells) if strays else cells
+    return cells

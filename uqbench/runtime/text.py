@@ -1,6 +1,5 @@
 """Delimited text, from its bytes to its sheets."""
 
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,13 @@ import numpy as np
 from uqbench.runtime.delimiters import find_delimiter
 from uqbench.runtime.grid import TOO_MANY_CELLS, Grid, sheet_of
 from uqbench.runtime.header import Header
-from uqbench.runtime.quotes import WHOLE_LINES, StrayQuote, UnclosedQuote, next_rows, split_rows
+from uqbench.runtime.quotes import (
+    WHOLE_LINES,
+    UnclosedQuote,
+    next_rows,
+    shows_stray_quotes,
+    split_rows,
+)
 from uqbench.runtime.sheet import Sheet
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
@@ -94,7 +99,7 @@ def read_delimited(
     delimiter, width = find_delimiter(sample, wanted)
     width = max(width, 1)
     count = max((cells_at_once or CELLS_AT_ONCE) // width, LEAST_ROWS)
-    rows = split_rows(lines, delimiter, _has_stray_quotes(sample, delimiter))
+    rows = split_rows(lines, delimiter, shows_stray_quotes(sample, delimiter))
     padding: list[int] = []
     parts = _parts(rows, count, width, padding)
     if cells_at_once is None:
@@ -122,15 +127,6 @@ def read_delimited(
         top, first = grid.texts[:LEAST_ROWS], first + len(part.texts)
     if not first:
         raise UserError(f"{source} is empty.")
-
-
-def _has_stray_quotes(sample: str, delimiter: str) -> bool:
-    if delimiter not in "\t|" or '"' not in sample:
-        return False
-    rows = split_rows(io.StringIO(sample), delimiter)
-    # The sample may end within a quoted cell, which is no sign.
-    complete = next_rows(rows, len(sample))[: None if len(sample) < SAMPLE_BYTES else -LEAST_ROWS]
-    return any(isinstance(row, StrayQuote) for row in complete)
 
 
 def _parts(

@@ -28,7 +28,9 @@ def labels_of(
 
     A class that training lacks is `UNKNOWN`.
     """
-    if (sheet := read.sheet) is not None:
+    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    is_archive = path is not None and path.suffix.lower() == ".npz"
+    if (sheet := read.sheet) is not None and not is_archive:
         lacks_it = layout and layout.places and sheet.width and sheet.width < layout.places[0]
         if column is None or lacks_it or not sheet.has(column):
             return None
@@ -36,12 +38,11 @@ def labels_of(
         if task.target:
             return targets_in(cells, layout.decimal if layout else None)
         return classes_in(cells, task.class_names)
-    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
     if path and path.is_dir():
         folders = [PurePosixPath(name).parts[:-1] or ("",) for name in read.names]
         labels = places_among([parts[0] for parts in folders], task.class_names)
         return labels if (labels > UNKNOWN).any() else None
-    if path and path.suffix.lower() == ".npz":
+    if path and is_archive:
         with suppress(UserError, IndexError, ValueError):
             given = read_arrays(path, ("y",))["y"].ravel()[np.asarray(read.names)]
             if task.target:
