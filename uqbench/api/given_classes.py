@@ -59,9 +59,8 @@ def write_config_files(
 def _as_method(estimator: Any, taken: Sequence[str]) -> Method:
     """It is named after its class, or a Pipeline's last step, and numbered from the second on."""
     import cloudpickle
-    from sklearn.base import clone
 
-    estimator = estimator() if isinstance(estimator, type) else clone(estimator)
+    estimator = estimator() if isinstance(estimator, type) else _unfitted_copy(estimator)
     last = getattr(estimator, "steps", [(None, estimator)])[-1][1]
     names = (type(last).__name__.lower() + f"-{k}" * (k > 1) for k in count(1))
     has_classes = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
@@ -73,6 +72,15 @@ def _as_method(estimator: Any, taken: Sequence[str]) -> Method:
         params={},
         pickled=base64.b64encode(cloudpickle.dumps(estimator)).decode(),
     )
+
+
+def _unfitted_copy(estimator: Any) -> Any:
+    from sklearn.base import clone
+
+    try:
+        return clone(estimator)
+    except RuntimeError:  # CatBoost copies its list of cat_features, which clone takes for a change
+        return type(estimator)(**estimator.get_params(deep=False))
 
 
 def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:

@@ -16,15 +16,20 @@ _OF_ANY = (
     "dataset.test_groups", "dataset.holdout_column",
 )  # fmt: skip
 _OF_A_FILE = ("dataset.header", "dataset.encoding", "dataset.sheet")
+_OF_PREDICTIONS = ("dataset.ood", "dataset.val_ood")  # such files need the predictions too
 _OF_TEXTS = ("backbone",)  # it encodes them for the OOD flag
 
 
-def require_effect(overrides: Sequence[str], is_file: bool, is_text: bool) -> None:
+def require_effect(
+    overrides: Sequence[str], *, is_file: bool, is_text: bool, has_object: bool
+) -> None:
     """Refuse an override that `wrap` would ignore, or could not honour."""
     keys = list(map(key_of, overrides))
     taken: list[str] = list(_OF_ANY)
     if is_file:
         taken += _OF_A_FILE
+    if not has_object:
+        taken += _OF_PREDICTIONS
     if is_text or "dataset.text" in keys:
         taken += _OF_TEXTS
     for key in keys:

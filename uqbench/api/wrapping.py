@@ -81,7 +81,9 @@ def wrap(
             label, target = (answer, None) if target is None else (label, answer)
         data, about = data_overrides(data, label, target, checked(overrides))
         words += [word for word in about if key_of(word) != "dataset.name"]
-    require_effect(checked(overrides), is_file, is_text=shape == ())
+    require_effect(
+        checked(overrides), is_file=is_file, is_text=shape == (), has_object=fitted is not None
+    )
     if fitted is not None:
         if answer not in data:
             raise UserError(f"data= has no column {answer}. Its columns are: {listed(data, 40)}.")

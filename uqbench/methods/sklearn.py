@@ -39,6 +39,7 @@ from uqbench.methods.estimator_inputs import (
 from uqbench.methods.learners import LearnerMethod, VectorPredictor, with_state
 from uqbench.runtime.bands import shifted_log
 from uqbench.runtime.layout import Layout
+from uqbench.system.code_hash import is_library
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import listed
 
@@ -190,7 +191,11 @@ class Fitting(Learner):
             ) from error
 
     def outside_code(self) -> list[Any]:
-        return [type(self.unfitted())]
+        """Return its class, and those of its steps and their functions that the user wrote."""
+        estimator = self.unfitted()
+        parts = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+        code = [part if inspect.isfunction(part) else type(part) for part in parts]
+        return [type(estimator), *(part for part in code if not is_library(part.__module__))]
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         import cloudpickle

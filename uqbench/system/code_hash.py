@@ -8,7 +8,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -27,10 +27,10 @@ def hashes_of(roots: Iterable[Any]) -> dict[str, str]:
             modules.add(root)
         elif _has_no_file(root):
             hashes[root.__name__], used = _hashed_object(root)
-            modules |= {name for name in used if not _is_library(name)}
+            modules |= {name for name in used if not is_library(name)}
         else:
             bases = (base.__module__ for base in getattr(root, "__mro__", ()))
-            modules |= {root.__module__, *(name for name in bases if not _is_library(name))}
+            modules |= {root.__module__, *(name for name in bases if not is_library(name))}
     for module in modules:
         _add_module(module, hashes)
     return hashes
@@ -41,21 +41,29 @@ def _add_module(module: str, hashes: dict[str, str], within: Path | None = None)
     file = _file_of(module)
     if file is None or module in hashes or not file.is_relative_to(within or file.parent):
         return
-    tree = ast.parse(_source_of(module, file))
-    for node in ast.walk(tree):
-        if isinstance(body := getattr(node, "body", None), list) and _is_text(next(iter(body), 0)):
-            del body[0]
-    hashes[module] = digest(ast.unparse(tree))[:16]
+    hashes[module], imports = _parsed(_source_of(module, file))
     if within is None and file.parent.name.endswith("-packages"):
         return  # the neighbours of a lone installed file are every installed library
     package = module if file.stem == "__init__" else module.rpartition(".")[0]
-    for node in ast.walk(tree):
+    for node in imports:
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):
             origin = resolve_name("." * node.level + (node.module or ""), package)
             names = [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
         for name in names:
             _add_module(name, hashes, within or file.parent)
+
+
+@cache  # a scikit-learn Pipeline imports hundreds of files, which take seconds
+def _parsed(source: bytes) -> tuple[str, list[ast.Import | ast.ImportFrom]]:
+    """Return the hash of a file's code without its docstrings, and its imports."""
+    tree, imports = ast.parse(source), []
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list) and _is_text(next(iter(body), 0)):
+            del body[0]
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            imports.append(node)
+    return digest(ast.unparse(tree))[:16], imports
 
 
 def _is_text(node: object) -> bool:
@@ -84,7 +92,7 @@ def _file_of(module: str) -> Path | None:
     return None
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     """Whether it is somebody else's installed code, or ours, neither of which is hashed."""
     if (top := module.partition(".")[0]) in ("uqbench", *sys.stdlib_module_names):
         return True
@@ -95,7 +103,7 @@ def _is_library(module: str) -> bool:
 def _has_no_file(definition: Any) -> bool:
     module = definition.__module__ or "builtins"
     is_listed = getattr(sys.modules.get(module), definition.__name__, None) is definition
-    return not _is_library(module) and not (is_listed and _file_of(module))
+    return not is_library(module) and not (is_listed and _file_of(module))
 
 
 def _hashed_object(definition: Any) -> tuple[str, set[str]]:
@@ -123,7 +131,7 @@ class _Describer(pickle.Pickler):
         if callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__"):
             # A wrapper bears the names of what it wraps, but its globals are its own.
             home = getattr(value, "__globals__", {}).get("__name__", "functools")
-            is_new = not (_is_library(home) or value in self.described)
+            is_new = not (is_library(home) or value in self.described)
             self.described.add(value)
             return value.__wrapped__, is_new and self._function(value)
         if isinstance(value, type | FunctionType):
