@@ -261,6 +261,16 @@ def test_an_option_that_wrap_would_ignore_is_refused_by_name(cli, override):
     assert f"does not take {override.lstrip('+').partition('=')[0]}," in said.message
 
 
+def test_days_and_durations_keep_their_types():
+    days, waits = pd.date_range("2022-01-01", periods=3).date, pd.to_timedelta([1, 2, 3], unit="D")
+    frame = pd.DataFrame({"day": days, "wait": waits, "x": [0.5, 1.5, 0.1]})
+    model = spied_on(**frame)
+    frame.to_csv("new.csv", index=False)
+    for source in (frame, "new.csv", frame.to_dict("records")):
+        model.predict(source)
+        assert_frame_equal(ASKED[-1], frame)
+
+
 def test_rows_in_the_order_of_time_are_scored_against_their_own_labels():
     frame, labels = flowers(0)
     frame["day"] = pd.date_range("2022-01-01", periods=len(frame))

@@ -19,7 +19,7 @@ from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.spelling import folded, tidy
 
-Kind = Literal["whole", "number", "truth", "date", "text"]
+Kind = Literal["whole", "number", "truth", "date", "day", "text", "other"]
 Model = Callable[[pd.DataFrame], object]
 
 _KINDS: dict[str, Kind] = {
@@ -28,6 +28,10 @@ _KINDS: dict[str, Kind] = {
     "mixed-integer-float": "number",
     "boolean": "truth",
     "datetime64": "date",
+    "datetime": "date",
+    "date": "day",
+    "string": "text",
+    "empty": "text",
 }
 _TRUTHS = {"true": True, "false": False}
 _GAPS_OF_PANDAS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
@@ -55,9 +59,9 @@ class ColumnType:
         """A marker of gaps that the column holds as a text, such as NA for Namibia, is no gap."""
         is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
         values = column.dtype.categories if is_categorical else column
-        kind = _KINDS.get(infer_dtype(values), "text")
+        kind = _KINDS.get(infer_dtype(values), "other")
         gaps = {"", *map(folded, (*missing, *_GAPS_OF_PANDAS))}
-        if kind == "text":
+        if kind in ("text", "other"):
             texts = set(map(str, column.dropna()))
             is_free_text = not column.hasnans and len(texts) > max(len(column) / 2, _FEW_LEVELS)
             gaps = set() if is_free_text else gaps - set(map(folded, texts))
@@ -103,6 +107,12 @@ class ColumnType:
         filled = [text for text in dict.fromkeys(texts) if text not in gaps]
         if self.kind == "date":
             return self._dates(texts, filled, refuse)
+        if self.kind == "day":
+            return self._dates(texts, filled, refuse).dt.date
+        if self.kind == "other":  # such as durations, or values of several types
+            column = pd.Series(cells, dtype=object).mask([text in gaps for text in texts])
+            is_plain = self.dtype.name in ("object", "category")
+            return column if is_plain else column.astype(self.dtype, errors="ignore")
         values = {text: self._value(text) for text in filled}
         column = pd.Series([values.get(text, np.nan) for text in texts], dtype=object)
         if self.kind == "text":
