@@ -152,7 +152,7 @@ def _show(run: OpenedRun, folder: RunFolder) -> None:
         verdict += " There is no OOD flag, since the table has none of the model's inputs."
     if table := group_table(groups := folder.groups()):
         show_table(table.header, table.rows)
-    say_wrapped(" ".join([verdict, *about_weakest(groups, if_unconfirmed=False)]))
+    say_wrapped(" ".join([verdict, *about_weakest(groups, if_unconfirmed=False, may_quote=True)]))
     for message in record.warnings:
         warn(message)
 

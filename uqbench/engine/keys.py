@@ -30,7 +30,8 @@ def learner_key(
 
 
 def unfamiliarity_key(folds: Sequence[Fold], backbone: Backbone, data: Data) -> str:
-    return digest(_vectors(folds, backbone, data), data.one_hot, code_versions(_FEATURES))
+    code = code_versions(_FEATURES, "uqbench.posthoc.unfamiliarity")
+    return digest(_vectors(folds, backbone, data), data.one_hot, code)
 
 
 def _vectors(folds: Sequence[Fold], backbone: Backbone, data: Data) -> str:
