@@ -213,12 +213,12 @@ def test_a_member_of_a_blend_gets_the_rows_in_every_use():
     )
 
 
-def test_drift_and_calibration_pass_the_rows_on():
+@pytest.mark.parametrize("use", ["predict", "drift"])
+def test_each_use_of_a_loaded_model_passes_the_rows_on(use):
     model, new = run(Spy(), loans()).load(), loans(100, 1)
-    for use in (model.drift, model.calibrate):
-        ASKED.clear()
-        use(new)
-        assert_rows_of(new, ASKED[0])
+    ASKED.clear()
+    getattr(model, use)(new)
+    assert_rows_of(new, ASKED[0])
 
 
 def test_a_change_that_the_encoding_hides_is_trained_anew():
