@@ -9,6 +9,8 @@ scale: auto  # of a target: linear or log; auto tries both on a skewed one, and 
 modality: auto  # image or series: what an array [N, A, B] holds
 standardise: true  # false leaves the values as they are, except that bytes become pixels from 0 to 1
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
+group: auto  # finds units and copies, unless there is an array groups; null turns that off
+time: auto  # finds an order in time, unless there is an array times; null turns that off
 holdout: []  # classes that serve as OOD
 test: 0.2  # unless the file has x_test
 val: 0.1

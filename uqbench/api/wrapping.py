@@ -36,8 +36,8 @@ from uqbench.system.wording import counted, figure, listed
 # Nothing is trained, so every row serves, and none can leak into another's prediction.
 _USUAL = (
     "method=given/wrapped", "dataset._target_=uqbench.data.Predictions", "dataset.name=wrapped",
-    "dataset.test=0", "dataset.val=0", "dataset.cal=0", "dataset.group=null", "dataset.time=null",
-    "dataset.scale=linear", "dataset.encode_numbers=false", "figures=false", "wandb.mode=disabled",
+    "dataset.test=0", "dataset.val=0", "dataset.cal=0", "dataset.scale=linear",
+    "dataset.encode_numbers=false", "figures=false", "wandb.mode=disabled",
 )  # fmt: skip
 _SHOWN = {
     "nll": "NLL", "ece": "ECE", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE",
@@ -148,6 +148,8 @@ def _show(run: OpenedRun, folder: RunFolder) -> None:
         verdict = (
             "Its predictions are corrected. Each row above had a correction fitted without it."
         )
+    if record.split_by:
+        verdict += f" The rows depend on one another, so they were split {record.split_by}."
     if "unfamiliar" not in run.rules.thresholds:
         verdict += " There is no OOD flag, since the table has none of the model's inputs."
     if table := group_table(groups := folder.groups()):

@@ -21,8 +21,10 @@ def main(arguments: list[str]) -> int:
 
     require_room(out := args.out.expanduser())
     run = open_run(args.run_dir, (), args.device, args.trust_code, args.config_dir)
-    new, size, before, after = calibrated(run, args.input.expanduser(), args.overrides)
+    new, size, before, after, notes = calibrated(run, args.input.expanduser(), args.overrides)
     save(new, out)
+    for note in notes:
+        say(note)
     rows = ([n, figure(before[n]) if n in before else "", figure(now)] for n, now in after.items())
     show_table([f"on the {counted(size, 'labelled input')}", "before", "now"], rows)
     for message in new.threshold_warnings():

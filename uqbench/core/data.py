@@ -183,6 +183,9 @@ class Data:
     is_predicted: bool = False  # whether the very last are another model's predictions
     encodes_numbers: bool = False
     split_by: str = ""  # in words, unless the examples are split at random
+    group_column: str = ""  # what gives the groups, whether it was named or found
+    time_column: str = ""
+    unsettled_group: str = ""  # a column whose values later rows may share or not
     has_own_test: bool = False  # if so, it need not be like the other splits
     target_name: str | None = None  # if the labels are numbers to predict
     scales: tuple[str, ...] = ("linear",)  # that the target may be learned on; the first is in use

@@ -60,6 +60,21 @@ def ordered_rows(times: np.ndarray, shares: Mapping[str, float]) -> dict[str, np
     return _rows_by_name(part_of[place], latest_first)
 
 
+def grouped_and_ordered_rows(
+    groups: np.ndarray, times: np.ndarray, shares: Mapping[str, float]
+) -> dict[str, np.ndarray]:
+    """Hold out the latest groups, so that a held-out row is both later and of a new group.
+
+    Their early rows, and the late rows of the groups that are trained on, belong to no split.
+    """
+    by_group, is_early = (
+        ordered_rows(_groups_in_order(groups, times), shares),
+        np.zeros(len(times), bool),
+    )
+    is_early[ordered_rows(times, shares)["train"]] = True
+    return {name: rows[is_early[rows] == (name == "train")] for name, rows in by_group.items()}
+
+
 def folds_of(pool: Split, count: int, seed: int = 0) -> list[Fold]:
     """Every class's rows, or whole groups, are dealt out like cards. A fold may stay empty.
 
@@ -68,12 +83,39 @@ def folds_of(pool: Split, count: int, seed: int = 0) -> list[Fold]:
     if (times := pool.times) is not None:
         edges = np.quantile(times, np.linspace(1 - _SCORED_PERIOD, 1, count + 1))
         places = np.searchsorted(edges, times) - 1
+        if _has_enough_groups(pool):
+            return _folds_of_later_groups(pool, np.flatnonzero(places >= 0), count)
         return [Fold(np.flatnonzero(places < k), np.flatnonzero(places == k)) for k in range(count)]
     groups = np.arange(len(pool)) if pool.groups is None else pool.groups
     _, groups = np.unique(groups, return_inverse=True)
     order = np.concatenate(_shuffled_classes(_commonest_classes(pool.strata, groups), seed))
     places = (np.argsort(order) % count)[groups]
     return [Fold(np.flatnonzero(places != k), np.flatnonzero(places == k)) for k in range(count)]
+
+
+def _folds_of_later_groups(pool: Split, scored: np.ndarray, count: int) -> list[Fold]:
+    """Score the later rows of some groups, after training on earlier rows of the other groups."""
+    assert pool.groups is not None
+    assert pool.times is not None
+    turns = _groups_in_order(pool.groups[scored], pool.times[scored])
+    places = turns * count // (turns.max(initial=0) + 1)
+    folds = []
+    for rows in (scored[places == k] for k in range(count)):
+        is_earlier = pool.times < pool.times[rows].min(initial=pool.times.max())
+        is_new = ~np.isin(pool.groups, pool.groups[rows])
+        folds.append(Fold(np.flatnonzero(is_earlier & is_new), rows))
+    return folds
+
+
+def _groups_in_order(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Number each row's group by its mean time. Groups of the same time come in a random order."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    ties = np.random.default_rng(0).random(len(sizes))
+    return np.lexsort((ties, np.bincount(groups, times) / sizes)).argsort()[groups]
+
+
+def _has_enough_groups(pool: Split) -> bool:
+    return pool.groups is not None and len(np.unique(pool.groups)) >= ENOUGH_GROUPS
 
 
 def scored_rows(pool: Split) -> np.ndarray:
@@ -88,15 +130,16 @@ def row_order(folds: Sequence[Fold]) -> np.ndarray:
 
 def split_rest(rest: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
     """Of what a test split leaves, where a few groups are all needed for training."""
-    has_enough = rest.groups is not None and len(np.unique(rest.groups)) >= ENOUGH_GROUPS
-    return split_up(rest, shares, seed, by_group=has_enough)
+    return split_up(rest, shares, seed, by_group=_has_enough_groups(rest))
 
 
 def split_up(
     pool: Split, shares: Mapping[str, float], seed: int, by_group: bool = True
 ) -> dict[str, Split]:
-    """In time or by group where the pool has either, and else by class."""
-    if pool.times is not None:
+    """Split in time and by group where the pool has those, and else by class."""
+    if pool.times is not None and pool.groups is not None and by_group:
+        rows = grouped_and_ordered_rows(pool.groups, pool.times, shares)
+    elif pool.times is not None:
         rows = ordered_rows(pool.times, shares)
     elif pool.groups is not None and by_group:
         rows = grouped_rows(pool.strata, pool.groups, shares, seed)

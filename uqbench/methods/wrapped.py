@@ -29,7 +29,9 @@ _FOLDS = 10
 _USUAL_FLOOR = 1e-3
 _DOUBTS = (1.0, 5.0, 3.0, 0.7)  # the priors' deviations: of log a, b, log e, and each c
 _LEAST_JUDGED, _MOST_JUDGED = 50, 2000  # rows
-_TOO_GOOD = 0.25  # of the squared error of trees that have not seen a row
+# Of the squared error of trees that have not seen a row. A forest has about 0.14 on its training
+# rows, 0.3 where a fifth of the rows are fresh, and from 0.4 on fresh rows alone.
+_TOO_GOOD = 0.35
 
 
 class Corrected(Predictor):

@@ -10,6 +10,7 @@ from itertools import chain
 import torch
 
 from uqbench.core.roles import Role, title_of
+from uqbench.core.seen import SEEN_FILE, SeenRows
 from uqbench.engine import examples
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.devices import random_stream
@@ -52,6 +53,9 @@ def run(
     model.save(folder.model_file)
     folder.write_history(log.history)
     folder.write_profile(job.dataset.profile(data))
+    # A wrapped model was fitted to other rows, and the inner folds' models are only compared.
+    if not (data.is_predicted or job.dataset.inner_fold or job.dataset.is_public):
+        (folder.path / SEEN_FILE).write_bytes(SeenRows.of(data).as_bytes())
     shown = data, model, predictions[job.evaluate], declared.ood_score, job.figure_grid
     folder.write_examples(examples.for_figures(*shown) if job.shows_examples else {})
 

@@ -102,6 +102,8 @@ class Scored(_Stored):
     costs: dict[str, Any] | None = None  # the matrix behind the metric `cost`, and a review's
     modality: str = ""  # earlier releases did not record it
     split_by: str = ""  # in words, unless the examples were split at random
+    group_column: str = ""  # what gave the groups; formats 1 and 2 did not say
+    time_column: str = ""
     splits: dict[str, str]  # the fingerprint of each
     out_of_fold: list[str] = []  # the splits that are training rows, each scored by its fold
     ood_groups: dict[str, list[str]] = {}

@@ -48,6 +48,8 @@ def write_scored(
         costs=settings.prices,
         modality=data.modality,
         split_by=data.split_by,
+        group_column=data.group_column,
+        time_column=data.time_column,
         splits=data.split_fingerprints,
         out_of_fold=list(data.out_of_fold),
         ood_groups={name: list(members) for name, members in data.ood_groups.items()},

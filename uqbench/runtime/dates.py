@@ -85,6 +85,7 @@ class Dates:
     first: float
     last: float
     cycles: list[str]
+    place: int | None = None  # among the columns of an array of rows, if it is not the last
 
     @classmethod
     def of(cls, name: str, form: str | None, training: np.ndarray) -> "Dates":

@@ -73,9 +73,12 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        further = [self.dates.name] if self.dates else []
-        further += self.predicted.names if self.predicted and not self.predicted.is_computed else []
-        return list(filter(None, [self.text, *(column.name for column in self.columns), *further]))
+        names = [column.name for column in self.columns]
+        if dates := self.dates:
+            names.insert(len(names) if dates.place is None else dates.place, dates.name)
+        if self.predicted and not self.predicted.is_computed:
+            names += self.predicted.names
+        return list(filter(None, [self.text, *names]))
 
     @cached_property
     def input_names(self) -> list[str]:

@@ -18,6 +18,7 @@ from uqbench.reporting.decisions import Decision, Goal
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.selection import choosing
 from uqbench.selection.choosing import Chosen
+from uqbench.selection.other_split import about_other_rows
 from uqbench.selection.scores import best_scores
 from uqbench.selection.tuning import expected_fits, tune
 from uqbench.selection.verdict import Verdict
@@ -87,9 +88,19 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
                 for name, value in (member.tune.chosen or {}).items()
             }
             reasons = verdict.reasons(scores.reasons, final.outcomes[0])
+            others = _about_other_rows(job, bags, final.outcomes[0])
             return choosing.concluded(
-                Decision(board, goal), final, failures, reasons, verdict, tuned_values
+                Decision(board, goal), final, failures, reasons, verdict, tuned_values, others
             )
+
+
+def _about_other_rows(job: Job, bags: Sequence[Job], final: Outcome) -> list[str]:
+    """A blend's main member stands for it, since a new blend would weigh the members anew."""
+    assert final.record
+    if not (weights := final.record.fitted.get("weights")):
+        return about_other_rows(job, "it")
+    main = max(bags, key=lambda bag: weights.get(bag.method.name, 0))
+    return about_other_rows(main, f"its main member, {main.method.name},")
 
 
 def _portfolio(plan: Plan) -> tuple[Config, list[Request]]:

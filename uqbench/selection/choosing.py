@@ -23,6 +23,7 @@ from uqbench.reporting.runs import read_runs
 from uqbench.results.choice import Candidate, ChoiceRecord, Member, store_choice
 from uqbench.results.record import RunKey
 from uqbench.selection.account import account_of
+from uqbench.selection.other_split import about_other_rows
 from uqbench.selection.study import NO_OOD, inner_folds, off_the_test_set
 from uqbench.selection.tuning import expected_fits, tune
 from uqbench.system.errors import UserError
@@ -118,7 +119,8 @@ def choose(plan: Plan, goal: Goal, listener: Listener) -> Chosen:
             )
         evidence = f"This rests on {decision.board.evidence}. The choice never saw the test split."
         reasons = [decision.headline, *failures, *decision.reasons, evidence]
-        return concluded(decision, final, failures, reasons, decision, job.tune.chosen or {})
+        tuned_values, others = job.tune.chosen or {}, about_other_rows(job, "it")
+        return concluded(decision, final, failures, reasons, decision, tuned_values, others)
 
 
 class _Comparison:
@@ -206,6 +208,7 @@ def concluded(
     reasons: list[str],
     made: Pick,
     tuned: dict[str, Any],
+    about_others: Sequence[str],
 ) -> Chosen:
     """Stores the choice, and writes the report. The first of the `reasons` is the headline."""
     (job,), (outcome,) = final.jobs, final.outcomes
@@ -213,6 +216,7 @@ def concluded(
     assert outcome.folder
     weights = outcome.record.fitted.get("weights", {made.pick.label: 1.0})
     topics = {"The model": reasons[1:]} | account_of(board_of([outcome], Margins()), ranking.goal)
+    topics["How well it does"][1:1] = about_others
     record = ChoiceRecord(
         method=outcome.key.method,
         label=made.pick.label,

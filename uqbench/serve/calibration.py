@@ -15,16 +15,18 @@ import numpy as np
 from uqbench.core.roles import Role
 from uqbench.data.readers.labels import labels_of
 from uqbench.metrics.outputs import Outputs, outputs_of, taken
+from uqbench.metrics.suites import suite_of
 from uqbench.posthoc.unfamiliarity import Bounds
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.columns import UNKNOWN
 from uqbench.runtime.rules import Answers
+from uqbench.serve.fresh_rows import dependence_of
 from uqbench.serve.opened import SOURCE_FILE, OpenedRun
 from uqbench.serve.overrides import overridden
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
-_EVERY_VAL = 5  # th row proposes the thresholds for deferral, which the others then test
+_EVERY_VAL = 5
 
 
 class Calibrated(NamedTuple):
@@ -32,32 +34,35 @@ class Calibrated(NamedTuple):
     size: int
     before: dict[str, float]  # how the earlier thresholds did on the fresh rows
     after: dict[str, float]
+    notes: list[str]  # on the rows that were left out or tied together
 
 
 def calibrated(run: OpenedRun, source: Any, overrides: Sequence[str] = ()) -> Calibrated:
     """The fresh rows take the place of val and cal. `run` stays as it is."""
     config = overridden(run.config, overrides, run.model.task)
     new = replace(run, model=copy.copy(run.model), config=config)
-    fresh = _predicted(run, source)
+    fresh, notes = _predicted(run, source)
     if len(fresh) < (least := math.ceil(1 / new.settings.alpha) - 1):
         raise UserError(
             f"Calibrating at metrics.alpha={new.settings.alpha} needs {least} labelled rows, and "
-            f"these inputs have {len(fresh)}. A few hundred are better."
+            f"these inputs have {len(fresh)}. A few hundred are better. {' '.join(notes)}".strip()
         )
-    held_out = {"cal": fresh}
-    if new.settings.max_error:
-        is_val = np.arange(len(fresh)) % _EVERY_VAL == 0
-        held_out = {"val": taken(fresh, is_val), "cal": taken(fresh, ~is_val)}
+    held_out = _val_and_cal(fresh) if new.settings.max_error else {"cal": fresh}
     new.model.thresholds = new.thresholds_from(held_out)
     kept = [name for name in run.record.out_of_fold if name == "test"]
     record = run.record.model_copy(update={"calibrated_on": len(fresh), "out_of_fold": kept})
     held_out |= {name: split for name, split in run.held_out.items() if name == "test"}
     new = replace(new, record=record, held_out=held_out)
     before, after = (_outcomes(each.stored_answers(fresh), fresh.labels) for each in (run, new))
-    return Calibrated(new, len(fresh), before, after)
+    # These judge each row by the thresholds of other rows.
+    terms = suite_of(fresh).group_terms(held_out["cal"], held_out["cal"], new.settings)
+    for name in terms.keys() & {"coverage", "set_size", "width"}:
+        after[name.replace("_", " ")] = float(terms[name].mean())
+    return Calibrated(new, len(fresh), before, after, notes)
 
 
-def _predicted(run: OpenedRun, source: Any) -> Outputs:
+def _predicted(run: OpenedRun, source: Any) -> tuple[Outputs, list[str]]:
+    """Return the outputs on the labelled rows that the model has not seen, and notes on those."""
     read, task = run.reader.whole(source), run.model.task
     labels = labels_of(source, read, run.label_column, task, run.reader.layout)
     if labels is None:
@@ -68,12 +73,36 @@ def _predicted(run: OpenedRun, source: Any) -> Outputs:
             f"{counted(len(new), 'input')}, from {read.names[new[0]]} on, have a class that the "
             f"model lacks. It knows {listed(task.class_names)}. Train it again, or leave those out."
         )
-    arrays: dict[str, Any] = run.outputs(read.values)
+    arrays: dict[str, Any] = run.outputs(read.values, raw=read.raw)
     read.errors(arrays, marks=False)
-    known = {"labels": np.nan_to_num(labels).astype(float if task.target else np.int64)}
-    known |= {"ids": np.arange(len(labels))}
-    further = {"by": run.answerer.groups_of(read), "floor": task.target and task.target.floor}
-    return taken(outputs_of(Role.CAL, arrays | known | further), ~np.isnan(labels))
+    is_seen, notes = run.are_training_rows(read), []
+    if is_seen.all():
+        raise UserError(
+            "These are the model's training rows, on which it errs too little to set thresholds "
+            "by. Calibrate on rows that it has not seen."
+        )
+    if is_seen.any():
+        notes.append(f"Left out {counted(is_seen.sum(), 'row')} that the model was trained on.")
+    rows = np.flatnonzero(~(np.isnan(labels) | is_seen))
+    arrays["labels"] = np.nan_to_num(labels).astype(float if task.target else np.int64)
+    arrays |= {"ids": np.arange(len(labels)), "by": run.answerer.groups_of(read)}
+    fresh = taken(outputs_of(Role.CAL, arrays | (task.target.bounds if task.target else {})), rows)
+    if not len(fresh):
+        return fresh, notes
+    dependence = dependence_of(run, source, read, rows, fresh.labels)
+    if dependence.split_by:
+        notes.append(f"The rows depend on one another, so they are taken {dependence.split_by}.")
+    dates = dependence.times.dates if dependence.times else None
+    return replace(fresh, groups=dependence.groups, dates=dates), notes
+
+
+def _val_and_cal(fresh: Outputs) -> dict[str, Outputs]:
+    """Set a few rows or groups aside to propose the thresholds for deferral, which cal tests."""
+    units = np.arange(len(fresh))
+    if fresh.groups is not None and len(np.unique(fresh.groups)) > 1:
+        units = np.unique(fresh.groups, return_inverse=True)[1]
+    is_val = units % _EVERY_VAL == 0
+    return {"val": taken(fresh, is_val), "cal": taken(fresh, ~is_val)}
 
 
 def _outcomes(answers: Answers, labels: np.ndarray) -> dict[str, float]:

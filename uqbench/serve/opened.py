@@ -14,6 +14,7 @@ from uqbench.config.user_code import importing_from
 from uqbench.core.histograms import Histogram
 from uqbench.core.levels import LEVELS
 from uqbench.core.rejection import OnRejection
+from uqbench.core.seen import SEEN_FILE, SeenRows
 from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.variables import usual_of
 from uqbench.engine.devices import exact
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from uqbench.serve.source import Source
 
 SOURCE_FILE = "wrapped.pkl"
-_TEXTS = ("inputs.json", "groups.json", "metrics.csv", "history.csv")
+_TEXTS = ("inputs.json", "groups.json", "metrics.csv", "history.csv", SEEN_FILE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,16 @@ class OpenedRun:
     def histograms(self) -> list[Histogram]:
         """Of the training inputs."""
         return [Histogram(**stored) for stored in self.profile.get("tallies", ())]
+
+    def are_training_rows(self, read: Inputs) -> np.ndarray:
+        """Mark the inputs that the model was fitted to. Formats 1 and 2 cannot tell."""
+        if SEEN_FILE not in self.texts:
+            return np.zeros(len(read.values), bool)
+        return self._seen.among(read.values)
+
+    @cached_property
+    def _seen(self) -> SeenRows:
+        return SeenRows.from_bytes(self.texts[SEEN_FILE])
 
     @property
     def declared(self) -> Declared:

@@ -9,15 +9,21 @@ from uqbench.system.code_hash import hashes_of
 # `uqbench.engine.context` stands for all training, `uqbench.engine.prepared` for frozen features,
 # and `uqbench.pipeline.runner` for every run's predictions and metrics.
 REVISIONS = {
-    "uqbench.backbones.text": 1,
+    "uqbench.backbones.cnn": 1,
+    "uqbench.backbones.custom": 1,
+    "uqbench.backbones.pretrained": 1,
+    "uqbench.backbones.resnet": 1,
+    "uqbench.backbones.text": 2,
     "uqbench.methods.boosting": 1,
     "uqbench.methods.ddu": 1,
     "uqbench.methods.hetnet": 1,
     "uqbench.methods.laplace": 1,
     "uqbench.methods.logistic": 1,
     "uqbench.methods.regression.boosting": 1,
+    "uqbench.methods.sklearn": 1,
     "uqbench.methods.temperature": 1,
     "uqbench.pipeline.runner": 1,
+    "uqbench.posthoc.unfamiliarity": 1,
 }
 
 

@@ -79,7 +79,7 @@ def test_images_are_decoded_once_and_mapped_when_large(read, tmp_path, monkeypat
 
     Image.new("RGB", (8, 8)).save(root / "dark" / "0.png")
     assert read("image_folder", root).fingerprint != first.fingerprint
-    assert len(counts) == 1
+    assert counts == [20, 12]  # the thumbnails of all, and the one split that has the file
 
 
 def test_bad_folders_name_the_cause(read, tmp_path, monkeypatch):

@@ -99,7 +99,6 @@ def test_the_id_knows_of_a_test_file_but_not_its_path():
         ({"group": "site", "test_groups": ["Cape"]}, "has: bay"),
         ({"group": "site", "test_groups": ["Bay", "Île", "Côte"]}, "none to train on"),
         ({"group": "site", "test_groups": ["Bay"], "test_path": "b.csv"}, "Keep one"),
-        ({"group": "site", "time": "mass"}, "cannot also keep groups whole"),
         ({"test_path": "b.csv"}, "has the classes gulls, "),
         ({"shifted": {"x": "absent.csv"}}, "does not exist"),
     ],

@@ -67,7 +67,8 @@ def test_spellings_merge_where_they_do_not(read, tmp_path):
 def test_years_in_order_are_an_input(fitted):
     noise = RANDOM.normal(size=300)
     table = points(300).assign(year=np.arange(1720, 2020), t=np.arange(300) / 10 + noise)
-    assert fitted(table, "boosting").record().metrics["rmse"] < 3
+    assert fitted(table, "boosting", "dataset.time=null").record().metrics["rmse"] < 3
+    assert fitted(table, "boosting").record().split_by == "in the order of year"
 
 
 def test_truths_and_codes_may_come_back_as_numbers(fitted):

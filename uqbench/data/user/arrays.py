@@ -8,16 +8,14 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Modality, Preprocessing, Split
 from uqbench.core.roles import Role
-from uqbench.core.texts import row_keys
 from uqbench.data.readers.npz import read_arrays
 from uqbench.data.user.base import Catalogue, UserData, class_order
-from uqbench.data.user.copies import Structure, copies_by_key, copies_of_rows
-from uqbench.data.user.likeness import Variable
+from uqbench.data.user.dependence.arrays import dependence_in_arrays
 from uqbench.runtime.reader import DIM_PIXEL, as_inputs, as_series
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
-OPTIONAL_ARRAYS = ("x_test", "y_test", "soft_labels", "soft_labels_test")
+OPTIONAL_ARRAYS = ("x_test", "y_test", "soft_labels", "soft_labels_test", "groups", "times")
 _SUM_TOLERANCE = 0.01
 _FEW_CHANNELS, _ELONGATED, _OTHER_UNIT = 4, 4, 10  # what tells a series from a grey image
 
@@ -28,6 +26,8 @@ class Arrays(UserData):
     encode_numbers: bool = False
     modality: Literal["auto", "image", "series"] = "image"  # of [N, A, B]
     target: Literal["y", True] | None = None  # y holds numbers to predict
+    group: Literal["auto"] | None = "auto"  # None turns the search for units and copies off
+    time: Literal["auto"] | None = "auto"
 
     def identity(self) -> dict[str, Any]:
         """What `auto` finds is a fact about the data, which their fingerprint covers."""
@@ -60,7 +60,11 @@ class Arrays(UserData):
 
         given = {"test": np.arange(len(inputs[0]), len(labels))} if has_test else {}
         pool = np.concatenate(inputs) if has_test else inputs[0]
-        catalogue = Catalogue(labels, all_names, given).tied_by(_copies(pool, labels))
+        size = len(inputs[0])  # the user's own test set takes no part in any split
+        dependence = dependence_in_arrays(
+            inputs[0], labels[:size], arrays, bool(self.group), bool(self.time)
+        )
+        catalogue = Catalogue(labels, all_names, given, dependence.extended(len(labels)))
         splits, names = self.plan(catalogue, evaluate)
         soft = self._soft_labels(arrays, parts, len(all_names))
         kept = np.isin(all_names, names)
@@ -74,7 +78,8 @@ class Arrays(UserData):
         else:
             preprocessing = self._preprocessing(splits["train"], modality)
         encodes = self.encode_numbers and modality == "vector"
-        data = Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=(note,))
+        notes = (note, *dependence.notes)
+        data = Data(splits, names, modality, preprocessing, encodes_numbers=encodes, notes=notes)
         data, is_text = catalogue.describe(data), arrays["y"].dtype.kind in "SU"
         return replace(data, label_is_text=is_text, target_name="y" if self.target else None)
 
@@ -106,6 +111,7 @@ class Arrays(UserData):
         has_soft = any(name.startswith("soft_labels") for name in arrays)
         for part in parts:
             names = [stem + part for stem in ("x", "y", *(["soft_labels"] if has_soft else []))]
+            names += [name for name in ("groups", "times") if name in arrays and not part]
             if absent := [name for name in names if name not in arrays]:
                 raise UserError(
                     f"{self.path} has {', '.join(arrays)}, so it needs {absent[0]} too."
@@ -157,14 +163,6 @@ class Arrays(UserData):
         else:
             offset, scale = low, high - low or 1.0
         return Preprocessing((offset,), (scale,), reading={"white": white, "is_dim": is_dim})
-
-
-def _copies(inputs: np.ndarray, labels: np.ndarray) -> Structure | None:
-    if inputs.ndim > 2:
-        return copies_by_key(row_keys(inputs))
-    return copies_of_rows(
-        row_keys(inputs), [Variable(column, False) for column in inputs.T], labels
-    )
 
 
 def _form(inputs: np.ndarray, given: tuple[int, ...]) -> str:

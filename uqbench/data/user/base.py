@@ -1,5 +1,6 @@
 """What the users' own data sets share: a path, held-out classes, splits and their checks."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,9 +14,9 @@ from uqbench.core.splitting import hold_out
 from uqbench.core.texts import row_keys
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
-from uqbench.data.readers.tabular.times import Times
 from uqbench.data.source import Source
-from uqbench.data.user.copies import FEW_REPEATS, Structure
+from uqbench.data.user.dependence.copies import FEW_REPEATS
+from uqbench.data.user.dependence.search import Dependence
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words, listed
 
@@ -30,20 +31,20 @@ class Catalogue:
     labels: np.ndarray
     class_names: tuple[str, ...]
     given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
-    groups: np.ndarray | None = None
-    times: Times | None = None
+    dependence: Dependence = field(default_factory=Dependence)
     is_held_out: np.ndarray | None = None  # as OOD, whatever their class
     has_test_file: bool = False  # then no example here is tested on
-    split_by: str = ""  # in words, unless at random
-
-    def tied_by(self, found: Structure | None) -> "Catalogue":
-        if found is None:
-            return self
-        return replace(self, groups=found.groups, times=found.times, split_by=found.how)
 
     def describe(self, data: Data) -> Data:
-        has_own_test = self.has_test_file or "test" in self.given
-        return replace(data, split_by=self.split_by, has_own_test=has_own_test)
+        units = self.dependence.unsettled
+        return replace(
+            data,
+            split_by=self.dependence.split_by,
+            group_column=self.dependence.group_name,
+            time_column=self.dependence.time_name,
+            unsettled_group=units.column.name if units else "",
+            has_own_test=self.has_test_file or "test" in self.given,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,8 @@ class UserData(Source, Foldable):
 
     path: str
     scale: Literal["auto", "linear", "log"] = "linear"  # of a target
+    # Split for the other kind of later rows, where the data leave that open. `choose` sets it.
+    other_split: bool = False
     in_memory: Any = field(default=None, repr=False, compare=False)  # in place of `path`'s content
 
     def __post_init__(self) -> None:
@@ -99,6 +102,9 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Each split, with ids in place of its inputs, and the classes that are trained on."""
+        if self.other_split:
+            catalogue = replace(catalogue, dependence=catalogue.dependence.other_way())
+        groups, times = catalogue.dependence.groups, catalogue.dependence.times
         known, names, ood = self._known(catalogue, evaluate)
         if catalogue.is_held_out is not None:
             is_held = catalogue.is_held_out[known.ids]
@@ -123,9 +129,9 @@ class UserData(Source, Foldable):
         splits = {name: splits[name] for name in wanted if name in splits} | ood
         for name in (evaluate, *ood):
             if name in splits and not len(splits[name]) and getattr(self, name, True):
-                if catalogue.groups is not None and catalogue.times is None and name not in ood:
-                    raise UserError(self.too_few_groups(catalogue.groups, [name]))
-                unit = "examples" if catalogue.times is None else "times"
+                if groups is not None and times is None and name not in ood:
+                    raise UserError(self.too_few_groups(groups, [name]))
+                unit = "examples" if times is None else "times"
                 fix = "" if name in ood else f", or raise dataset.{name}"
                 unit += " per class" * bool(names)
                 raise UserError(f"{self.path} has too few {unit} to fill {name}. Add more{fix}.")
@@ -135,8 +141,9 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
         ids = np.arange(len(catalogue.labels))
-        times, dates = (found.ranks, found.dates) if (found := catalogue.times) else (None, None)
-        pool = Split(ids, catalogue.labels, ids, groups=catalogue.groups, times=times, dates=dates)
+        pool = Split(ids, catalogue.labels, ids, groups=catalogue.dependence.groups)
+        if times := catalogue.dependence.times:
+            pool = replace(pool, times=times.ranks, dates=times.dates)
         if catalogue.labels.dtype.kind == "f":
             if self.holdout:
                 raise UserError(
@@ -189,6 +196,7 @@ def _stem(file: Path) -> str:
 
 
 def _spelled_as_in(names: Sequence[str], wanted: str) -> str:
+    wanted = unicodedata.normalize("NFC", wanted)
     alike = [name for name in names if name.casefold() == wanted.strip().casefold()]
     return alike[0] if len(alike) == 1 else wanted
 

@@ -1,5 +1,6 @@
 """Images in one folder per class, with or without folders for the splits above them."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from uqbench.core.options import Size
 from uqbench.data.readers import images
 from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.user.base import Catalogue, UserData
-from uqbench.data.user.copies import copies_of_files
+from uqbench.data.user.dependence.rows import Rows
+from uqbench.data.user.dependence.search import Dependence, find_dependence
 from uqbench.data.user.folder_layout import ClassLevel, Placement, place_images, require_one_reading
-from uqbench.data.user.pictures import Pictures
+from uqbench.data.user.pictures import Pictures, thumbnails_of
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
@@ -27,13 +29,26 @@ class ImageFolder(UserData):
     size: Size | Literal["auto"]
     flip: bool
     class_level: ClassLevel = "auto"
+    group: str | None = "auto"  # or a regular expression over each file's path
+
+    @property
+    def _pattern(self) -> str | None:
+        return None if self.group == "auto" else self.group
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         root = self.location
         if not root.is_dir():
             raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
-        files, catalogue, notes = _survey(root, self.class_level)
-        catalogue = catalogue.tied_by(copies_of_files(files))
+        files, catalogue, notes = _survey(root, self.class_level, has_groups=bool(self._pattern))
+        if self._pattern:
+            paths = [images.as_text(file.relative_to(root).as_posix()) for file in files]
+            groups = groups_in_paths(paths, self._pattern)
+            catalogue = replace(catalogue, dependence=Dependence(groups, group_name="their paths"))
+        elif self.group:
+            rows = Rows(catalogue.labels, signals=thumbnails_of(files, data_dir))
+            dependence = find_dependence(rows, Dependence(), seeks_times=False)
+            catalogue = replace(catalogue, dependence=dependence)
+            notes += dependence.notes
         splits, names = self.plan(catalogue, evaluate)
         pictures = Pictures.fit([files[row] for row in splits["train"].ids], self.size)
         note = f"Read {counted(len(files), 'image')} from {root}, as {pictures}."
@@ -41,7 +56,27 @@ class ImageFolder(UserData):
         return replace(data, augmentation=Augmentation(flip=self.flip), notes=(note, *notes))
 
 
-def _survey(root: Path, class_level: ClassLevel) -> tuple[list[Path], Catalogue, list[str]]:
+def groups_in_paths(paths: list[str], pattern: str) -> np.ndarray:
+    """Number the files by what the pattern captures in their paths, or else by all it matches."""
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise UserError(f"dataset.group={pattern} is no regular expression: {error}.") from error
+    numbers: dict[object, int] = {}
+    groups = []
+    for path in paths:
+        if not (match := expression.search(path)):
+            raise UserError(
+                f"dataset.group={pattern} does not match {path}. For a folder, it is a regular "
+                "expression that finds the group's name in each image's path."
+            )
+        groups.append(numbers.setdefault(match.groups() or match[0], len(numbers)))
+    return np.array(groups)
+
+
+def _survey(
+    root: Path, class_level: ClassLevel, has_groups: bool
+) -> tuple[list[Path], Catalogue, list[str]]:
     """Return the images in the order of their ids, their classes and splits, and any notes."""
     all_files = images.find_files(root)
     placements = place_images(images.images_among(all_files), root, class_level)
@@ -54,7 +89,7 @@ def _survey(root: Path, class_level: ClassLevel) -> tuple[list[Path], Catalogue,
     if masks := find_masks({file: at.class_folder for file, at in placements.items()}):
         placements = {file: at for file, at in placements.items() if file not in masks}
         notes.append(describe_masks(sorted(masks), root))
-    if class_level == "auto":
+    if class_level == "auto" and not has_groups:
         require_one_reading(placements, root)
 
     names, labels = np.unique([at.class_name for at in placements.values()], return_inverse=True)

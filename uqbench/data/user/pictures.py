@@ -15,6 +15,7 @@ from PIL import Image
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.readers import images
 from uqbench.data.readers.depth import Depth, deep_values, depth_of
+from uqbench.data.user.dependence.signals import THUMBNAIL, signals_of
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
 from uqbench.system.fingerprint import digest
@@ -34,8 +35,8 @@ class Pictures:
     @classmethod
     def fit(cls, training: Sequence[Path], size: int | Literal["auto"]) -> "Pictures":
         channels = 1 if all(map(_is_grey, training)) else 3
-        sample = training[:: math.ceil(len(training) / _SAMPLE)]
-        depth = depth_of(values for values in map(_deep, sample) if values is not None)
+        sample = _sample(training)
+        depth = _depth(sample)
         if size != "auto":
             return cls((channels, size, size), depth)
         width, height = np.median([images.upright_size(file) for file in sample], axis=0)
@@ -63,6 +64,19 @@ class Pictures:
         preprocessing = Preprocessing(scale=(255.0,), reading=reading)
         warnings = tuple(images.describe_pages(files))
         return Data(decoded, class_names, "image", preprocessing, warnings=warnings)
+
+
+def thumbnails_of(files: Sequence[Path], data_dir: Path) -> np.ndarray:
+    """Return the vectors that the search for near-copies compares, one for each file."""
+    return signals_of(_decoded(files, THUMBNAIL, _depth(_sample(files)), data_dir / "decoded"))
+
+
+def _sample(files: Sequence[Path]) -> Sequence[Path]:
+    return files[:: math.ceil(len(files) / _SAMPLE)]
+
+
+def _depth(files: Sequence[Path]) -> Depth | None:
+    return depth_of(values for values in map(_deep, files) if values is not None)
 
 
 def _deep(file: Path) -> np.ndarray | None:

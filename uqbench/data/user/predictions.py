@@ -29,6 +29,10 @@ class Predictions(Table):
     predictions: tuple[str, ...]
     classes: tuple[str, ...] | None = None  # of those columns, where an object has computed them
 
+    @property
+    def computed_columns(self) -> tuple[str, ...]:
+        return self.predictions
+
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         if self._test_files() or self.images:
             raise UserError(

@@ -23,7 +23,7 @@ from uqbench.data.user.table_columns import (
 )
 from uqbench.data.user.table_groups import groups_of
 from uqbench.data.user.table_ood import with_faults
-from uqbench.data.user.table_parsing import TableFile
+from uqbench.data.user.table_parsing import TIME_INPUT, TableFile
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
 from uqbench.runtime.dates import Dates
@@ -37,22 +37,21 @@ from uqbench.system.fingerprint import digest_array
 from uqbench.system.sharing import shared
 from uqbench.system.wording import counted, in_words
 
-_TIME = "the time"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Table(TableFile):
     needs_inputs: ClassVar[bool] = True
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        sheet, row_numbers, answers, _, roles, catalogue, remarks = parsed = self.parsed()
+        sheet, row_numbers, answers, _, roles, catalogue, remarks = parsed = self.parsed(data_dir)
         label, places, roles = self._place_of_answer(sheet), self._places(sheet), dict(roles)
         splits, names = self.plan(catalogue, evaluate)
+        groups, times = catalogue.dependence.groups, catalogue.dependence.times
 
         warnings, remarks = list(answers.warnings), answers.notes + remarks
         empty = [name for name in ("val", "cal") if getattr(self, name) and not len(splits[name])]
-        if empty and catalogue.groups is not None:
-            warnings.append(self.too_few_groups(catalogue.groups, empty))
+        if empty and groups is not None:
+            warnings.append(self.too_few_groups(groups, empty))
 
         train, val, images = splits["train"].ids, splits["val"].ids, places.get("images")
         known = np.concatenate([split.ids for name, split in splits.items() if "ood" not in name])
@@ -72,12 +71,13 @@ class Table(TableFile):
             warnings += doubts
             layout = self.layout(sheet, columns, label)
             layout = replace(layout, text=sheet.names[places["text"]]) if self.text else layout
-            time = next((place for place, role in roles.items() if role == _TIME), None)
-            if catalogue.times and time is not None and self.time_as_input:
-                _, values, form = catalogue.times
-                layout = replace(
-                    layout, dates=(dates := Dates.of(sheet.names[time], form, values[train]))
-                )
+            time = next((place for place, role in roles.items() if role == TIME_INPUT), None)
+            if times and time is not None and self.time_as_input:
+                dates = Dates.of(sheet.names[time], times.form, times.values[train])
+                if times.form is None and "time" not in places:  # its user took it for an input
+                    earlier = (c for c in columns if c.encoder and c.cells.place < time)
+                    dates = replace(dates, place=len(list(earlier)))
+                layout = replace(layout, dates=dates)
                 roles[time] += (
                     f", and an input{' with its ' * bool(dates.cycles)}{in_words(dates.cycles)}"
                 )
@@ -135,8 +135,8 @@ class Table(TableFile):
         values = [column.values for column in columns if column.encoder]
         require_room_for_inputs(layout, sheet)
         inputs = layout.encode(values, len(sheet), sheet.source)
-        if layout.dates and catalogue.times:
-            inputs[:, layout.columns_width :] = layout.dates.encode(catalogue.times.values)
+        if layout.dates and (times := catalogue.dependence.times):
+            inputs[:, layout.columns_width :] = layout.dates.encode(times.values)
         rows, width = counted(len(inputs), "row"), counted(inputs.shape[1], "input")
         if layout.text is not None:
             width = f"a text and {width}" if values else "a text"

@@ -1,6 +1,8 @@
 """A table's options, and all that is read from it before its rows are split."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +10,12 @@ import numpy as np
 from uqbench.core.roles import Role
 from uqbench.core.splitting import ENOUGH_GROUPS
 from uqbench.data.readers.tabular.formats import Opener, from_frame
+from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.times import only_reading
 from uqbench.data.user.base import Catalogue, UserData
+from uqbench.data.user.dependence.rows import Rows
+from uqbench.data.user.dependence.search import Dependence, find_dependence
+from uqbench.data.user.pictures import thumbnails_of
 from uqbench.data.user.table_columns import (
     DECIMAL_MARKS,
     Column,
@@ -18,7 +24,7 @@ from uqbench.data.user.table_columns import (
 from uqbench.data.user.table_labels import Labels, classes_of, targets_of
 from uqbench.data.user.table_ood import held_out_rows
 from uqbench.data.user.table_spellings import kept_apart
-from uqbench.data.user.table_structure import find_structure
+from uqbench.data.user.table_structure import searched_column, untyped_column
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.header import Header
 from uqbench.runtime.sheet import Sheet
@@ -28,9 +34,11 @@ from uqbench.system.sharing import shared
 from uqbench.system.wording import counted, listed
 
 AUTO = "auto"
+TIME_INPUT = "the time"  # the role of a time column that can serve as an input
 _CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are two classes
 _MOST_KEPT_CELLS = 5_000_000  # more would crowd the training out of memory
 _OF_THE_SPLIT = {"test": 0, "val": 0, "cal": 0, "split_seed": 0, "fold": None, "inner_fold": None}
+_OF_THE_SPLIT |= {"other_split": False}
 
 
 class Parsed(NamedTuple):
@@ -83,11 +91,6 @@ class TableFile(UserData, ColumnRules):
             raise UserError(
                 "dataset.test_groups and dataset.test_path both give the test set. Keep one."
             )
-        if self._named("time") and self._named("group") and not self.test_groups:
-            raise UserError(
-                "A split in time cannot also keep groups whole. Leave out dataset.time or "
-                "dataset.group."
-            )
         if self.faults and (self.text or self.images):
             raise UserError("dataset.faults is for columns of numbers and categories alone.")
         if len({name.lower() for name in self.shifted}) < len(self.shifted):
@@ -117,10 +120,11 @@ class TableFile(UserData, ColumnRules):
         """The same for all splits and folds."""
         return repr(replace(self, **_OF_THE_SPLIT))  # type: ignore[arg-type]
 
-    def parsed(self) -> Parsed:
-        return shared("table", self.parsing_key, self._parsed, if_=lambda found: found.is_small)
+    def parsed(self, data_dir: Path) -> Parsed:
+        parse = partial(self._parsed, data_dir)
+        return shared("table", self.parsing_key, parse, if_=lambda parsed: parsed.is_small)
 
-    def _parsed(self) -> Parsed:
+    def _parsed(self, data_dir: Path) -> Parsed:
         sheet = self._sheet()
         label, places = self._place_of_answer(sheet), self._places(sheet)
         roles = {sheet.find(name, "dataset.drop names"): "dropped" for name in self.drop}
@@ -134,10 +138,17 @@ class TableFile(UserData, ColumnRules):
         columns = [] if self.images else self.typed(sheet, roles)
         if self.target is None and not self.keep_case:
             evidence = [column.variable for column in columns if not column.reason]
-            labels, rows = Cells(sheet, label, self.missing), np.arange(len(sheet))
-            if apart := kept_apart(labels, rows, evidence, _CLEAR_DIFFERENCE):
+            labels, every_row = Cells(sheet, label, self.missing), np.arange(len(sheet))
+            if apart := kept_apart(labels, every_row, evidence, _CLEAR_DIFFERENCE):
                 answers = classes_of(all_labels, self.keep_case, apart)
-        catalogue, remarks = self._catalogue(sheet, answers, columns, roles)
+        catalogue, remarks = self._catalogue(sheet, answers, roles)
+        if AUTO in (self.group, self.time) and not self.test_groups:
+            rows = self._searched(sheet, answers, columns, roles, data_dir)
+            seeks = self.group == AUTO, self.time == AUTO
+            dependence = find_dependence(rows, catalogue.dependence, *seeks)
+            catalogue = replace(catalogue, dependence=dependence)
+            roles |= _roles_of(dependence, sheet, roles)
+            remarks += dependence.notes
         if self.holdout_column is not None:
             place = sheet.find(self.holdout_column, "dataset.holdout_column names")
             if not (found := [column for column in columns if column.cells.place == place]):
@@ -162,9 +173,9 @@ class TableFile(UserData, ColumnRules):
         return targets_of(cells, DECIMAL_MARKS.get(self.decimal), cells.place in declared)
 
     def _catalogue(
-        self, sheet: Sheet, answers: Labels, columns: list[Column], roles: dict[int, str]
+        self, sheet: Sheet, answers: Labels, roles: dict[int, str]
     ) -> tuple[Catalogue, list[str]]:
-        """With the groups or times that options name, or else those that the rows show."""
+        """Return the rows with the groups and times that options name, and remarks on those."""
         named = {
             name: Cells(sheet, place, self.missing) for name, place in self._places(sheet).items()
         }
@@ -174,26 +185,48 @@ class TableFile(UserData, ColumnRules):
         remarks: list[str] = []
         if cells := named.get("group"):
             catalogue, remarks = self._grouped(catalogue, cells)
-            catalogue = replace(catalogue, split_by=f"by {cells.name}")
         if cells := named.get("time"):
             times = only_reading(cells, DECIMAL_MARKS.get(self.decimal))
-            catalogue = replace(catalogue, times=times, split_by=f"in the order of {cells.name}")
-        if catalogue.split_by or AUTO not in (self.group, self.time):
-            return catalogue, remarks
+            dependence = replace(catalogue.dependence, times=times, time_name=cells.name)
+            catalogue = replace(catalogue, dependence=dependence)
+            if times.form is None and not cells.looks_numeric():
+                roles[cells.place] = "the time, and no input"
+        return catalogue, remarks
 
-        # Dropping an id or a date does not make the rows independent.
-        dropped = [k for k in roles if roles[k] == "dropped"]
-        unused = [self.categories(Cells(sheet, place, self.missing)) for place in dropped]
-        unused = [replace(column, reason="dataset.drop names it") for column in unused]
-        texts = cells.texts() if (cells := named.get("text") or named.get("images")) else None
-        by = {option for option in ("group", "time") if getattr(self, option) == AUTO}
-        if (found := find_structure([*columns, *unused], answers.values, texts, by)) is None:
-            return catalogue, []
-        option = "group" if found.times is None else "time"
-        if found.column is not None:
-            roles[found.column] = f"the {option}" + ", and dropped" * (found.column in dropped)
-        remark = f"Split {found.how}, since {found.why}. dataset.{option}=null splits at random."
-        return catalogue.tied_by(found), [remark]
+    def _searched(
+        self,
+        sheet: Sheet,
+        answers: Labels,
+        columns: list[Column],
+        roles: dict[int, str],
+        data_dir: Path,
+    ) -> Rows:
+        """Return the rows with all columns, since dropping an id does not make them independent."""
+        places = self._places(sheet)
+        if "images" in places:
+            unused = [place for place in range(len(sheet.names)) if place not in roles]
+        else:
+            unused = []
+        unused += [place for place, role in roles.items() if role == "dropped"]
+        searched = [searched_column(column) for column in columns]
+        searched += [
+            untyped_column(Cells(sheet, place, self.missing), is_input=False)
+            for place in unused
+            if sheet.names[place] not in self.computed_columns
+        ]
+        if "text" in places:
+            texts = Cells(sheet, places["text"], self.missing).texts()
+            return Rows(answers.values, searched, texts=texts.tolist())
+        paths = [Cells(sheet, places["images"], ())] if "images" in places else []
+        if not any(column.is_input for column in searched):
+            paths += [column.cells for column in columns if names_images(column.cells)]
+        signals = thumbnails_of(image_files(paths[0]), data_dir) if len(paths) == 1 else None
+        return Rows(answers.values, searched, signals)
+
+    @property
+    def computed_columns(self) -> tuple[str, ...]:
+        """The columns that hold no data of the rows, but a model's outputs."""
+        return ()
 
     def _sheet(self) -> Sheet:
         if (frame := self.in_memory) is None:
@@ -219,8 +252,9 @@ class TableFile(UserData, ColumnRules):
         codes, keys = cells.categories(self.keep_case)
         problem = f"the group column {cells.name} is empty. Give every row a group."
         cells.sheet.refuse(cells.sheet.rows[codes == keys.index("")], problem)
+        catalogue = replace(catalogue, dependence=Dependence(codes, group_name=cells.name))
         if not self.test_groups:
-            return replace(catalogue, groups=codes), []
+            return catalogue, []
         wanted = [tidy(name) if self.keep_case else folded(name) for name in self.test_groups]
         if absent := [name for name in wanted if not name or name not in keys]:
             raise UserError(
@@ -228,7 +262,7 @@ class TableFile(UserData, ColumnRules):
                 f"{listed(filter(None, keys))}."
             )
         is_tested = np.isin(codes, list(map(keys.index, wanted)))
-        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)}, groups=codes)
+        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)})
         if not (others := len(np.unique(codes[~is_tested]))):
             raise UserError("dataset.test_groups names every group, which leaves none to train on.")
         if others >= ENOUGH_GROUPS or self._named("time"):
@@ -237,3 +271,21 @@ class TableFile(UserData, ColumnRules):
             f"With only {counted(others, 'other group')}, val and cal are rows of the groups that "
             "are trained on. Conformal sets may cover less on the test groups."
         ]
+
+
+def _roles_of(dependence: Dependence, sheet: Sheet, roles: dict[int, str]) -> dict[int, str]:
+    """Return the roles of the columns that the search has found to be an id or a time."""
+    new_roles = {}
+    if column := dependence.id_column:
+        place = sheet.names.index(column.name)
+        new_roles[place] = "the group, and dropped" if place in roles else "the group"
+    if (column := dependence.time_column) and dependence.times:
+        place = sheet.names.index(column.name)
+        is_number = column.is_input and not column.variable.is_category
+        if place in roles:
+            new_roles[place] = "the time, and dropped"
+        elif dependence.times.form or is_number:
+            new_roles[place] = TIME_INPUT
+        else:
+            new_roles[place] = "the time, and no input"
+    return new_roles

@@ -1,5 +1,6 @@
 """A column of dates or numbers as an order of the rows."""
 
+import re
 import warnings
 from typing import NamedTuple
 
@@ -14,6 +15,17 @@ from uqbench.system.errors import UserError
 
 _ISO = "Write them as in 2024-12-31."
 _SHORT_YEARS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y"]  # which pandas does not guess
+_YEAR, _PART = r"(?:fy ?)?(?P<year>(?:19|20)\d\d)", r"(?:[qwmhts]|kw|wk|cw|week ?)(?P<part>\d\d?)"
+_PERIODS = [
+    re.compile(f"{a}[-_/ .]?{b}", re.IGNORECASE) for a, b in ((_YEAR, _PART), (_PART, _YEAR))
+]
+_MONTH = re.compile(r"(19|20)\d\d[-/ ](\d\d?|[a-z]{3,9})|(\d\d?|[a-z]{3,9})[-/ ](19|20)\d\d", re.I)
+_MONTH_FORMS = [
+    separator.join(parts)
+    for month in ("%m", "%b", "%B")
+    for parts in (("%Y", month), (month, "%Y"))
+    for separator in "-/ "
+]
 
 
 class Times(NamedTuple):
@@ -22,6 +34,7 @@ class Times(NamedTuple):
     ranks: np.ndarray  # each row's place among the distinct times, or -1 where there is none
     values: np.ndarray  # numbers, or seconds
     form: str | None  # of dates
+    is_calendar: bool = False  # whether it is known to be a time, and not only an order
 
     @property
     def dates(self) -> np.ndarray:
@@ -40,17 +53,39 @@ def only_reading(cells: Cells, mark: Mark | None) -> Times:
     return first
 
 
+def holds_times(cells: Cells) -> bool:
+    """Whether most of a column's texts are dates, months, quarters or weeks."""
+    return cells.looks_like_dates() or cells.share(_is_period) > 0.5
+
+
+def _is_period(text: str) -> bool:
+    return bool(_MONTH.fullmatch(text) or _year_and_part(text))
+
+
+def _year_and_part(text: str) -> float | None:
+    """Return a period such as 2020Q1 or W07 2020 as a number that sorts as the periods do."""
+    for pattern in _PERIODS:
+        if match := pattern.fullmatch(text):
+            return int(match["year"]) + int(match["part"]) / 100
+    return None
+
+
 def readings(cells: Cells, mark: Mark | None) -> list[Times]:
     if cells.looks_numeric():
         numbers = cells.numbers(mark or cells.shown_mark, "Correct it.")
         return [Times(pd.factorize(numbers, sort=True)[0], numbers, None)]
     codes, (_, *texts) = cells.categories(keep_case=True)  # the empty text sorts first
+    if None not in (periods := list(map(_year_and_part, texts))):
+        numbers = np.array([np.nan, *periods])[codes]
+        return [Times(pd.factorize(numbers, sort=True)[0], numbers, None, is_calendar=True)]
     with warnings.catch_warnings(action="ignore"):  # pandas remarks on each day that comes first
         guesses = [
             guess_datetime_format(t, dayfirst=first) for t in texts[:1] for first in (False, True)
         ]
     # A date that starts with its year goes on with its month.
     forms = [form for k, form in enumerate(guesses) if form and not (k and form.startswith("%Y"))]
+    if _MONTH.fullmatch(texts[0]):
+        forms = [form for form in _MONTH_FORMS if moment(texts[0], form)]
     read = {
         form: [moment(text, form) for text in texts]
         for form in dict.fromkeys(forms or _SHORT_YEARS)
@@ -66,6 +101,7 @@ def readings(cells: Cells, mark: Mark | None) -> list[Times]:
             pd.factorize(seconds_of([None, *moments], as_written=False), sort=True)[0][codes],
             seconds_of([None, *moments])[codes],
             form,
+            is_calendar=True,
         )
         for form, moments in read.items()
         if None not in moments
