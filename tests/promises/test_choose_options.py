@@ -11,6 +11,7 @@ import uqbench
 from tests.data.samples import answers, houses, saved
 from tests.support import fewer, runs
 from uqbench.pipeline.job import Job
+from uqbench.results.folder import RunFolder
 
 TABLE = ("dataset=table", "dataset.path=t.csv", "figures=false", "workers=1")
 
@@ -94,7 +95,7 @@ def test_no_trial_sees_the_rows_that_the_chosen_model_holds_out(choose, monkeypa
     assert not seen & set(final[0].splits[name].ids)
 
 
-@pytest.mark.parametrize("part", ["score=knn", "calibrator=temperature"])
+@pytest.mark.parametrize("part", ["score=knn", "score=gen", "calibrator=temperature"])
 def test_members_keep_refit_and_widest_under_a_score_or_a_calibrator(choose, part):
     name = part.partition("=")[2]
     assert f"boosting+{name} would take too long" in " ".join(choose(part, widest=2).out.split())
@@ -102,8 +103,8 @@ def test_members_keep_refit_and_widest_under_a_score_or_a_calibrator(choose, par
     assert methods[f"forest+{name}"]["refit"]
     assert not methods[f"logistic+{name}"]["refit"]
     assert methods["mine"]["refit"] == [f"forest+{name}"]
-    if part == "score=knn":
-        assert "Its OOD score is knn" in " ".join(choice()["reasons"])
+    if part.startswith("score="):
+        assert RunFolder(Path("outputs/chosen")).record().ood_score == name
 
 
 @pytest.mark.parametrize("method", ["blend", "bag"])

@@ -47,8 +47,8 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
     with session(plan.requests[0].import_dirs):
         settings, requests = _portfolio(plan)
         requests = _on_the_cpu_if_all_are(requests)
-        if score := job_of(requests[0]).score:
-            settings = settings | {"ood_score": score.name}
+        if named_score := _score_of_all(requests):
+            settings = settings | {"ood_score": named_score}
         with started(replace(plan, requests=requests), listener) as (jobs, executor):
             _require_blendable(jobs, goal, is_timed=until is not None)
             listener.expect(expected_fits(jobs) + len(jobs) + 2)
@@ -78,7 +78,7 @@ def blend(plan: Plan, goal: Goal, listener: Listener, until: float | None = None
             late = [each.key.method for each in outcomes if each.status == "out of time"]
             verdict = Verdict(board, compared[0].data().task, failures, late)
             job = next(job for job, each in done if each.key == verdict.pick.first.record.key)
-            scores = best_scores(job, verdict)
+            scores = best_scores(job, verdict, named_score)
             listener.note(f"Storing {verdict.pick.label}.")
             final = run_jobs([job.having(scores.options)], executor, listener)
             _required(final.outcomes[0])
@@ -134,6 +134,12 @@ def _on_the_cpu_if_all_are(requests: list[Request]) -> list[Request]:
     if any(job.device != "auto" or job.gains_from_a_gpu for job in jobs):
         return requests
     return [request.having({"device": "cpu"}) for request in requests]
+
+
+def _score_of_all(requests: Sequence[Request]) -> str | None:
+    """Return the name of the score that the command gives to every member, if there is one."""
+    names = {(request.config.get("score") or {}).get("name") for request in requests}
+    return names.pop() if len(names) == 1 else None
 
 
 def _given(plan: Plan) -> list[str]:

@@ -18,7 +18,8 @@ class Scores(NamedTuple):
     reasons: list[str]
 
 
-def best_scores(job: Job, verdict: Verdict) -> Scores:
+def best_scores(job: Job, verdict: Verdict, named: str | None) -> Scores:
+    """Pick both scores. An OOD score that the command has `named` stands."""
     run, usual = verdict.pick.first, job.declared
     aurocs = _figures(run, "auroc", Role.OOD)
     runs = {entry.first.record.method: entry.first for entry in verdict.board.entries}
@@ -28,7 +29,9 @@ def best_scores(job: Job, verdict: Verdict) -> Scores:
         # A blend can give the score of any member, and every model has its unfamiliarity.
         if aurocs and (verdict.pick is verdict.blend or score == UNFAMILIARITY):
             aurocs.setdefault(score, _figures(other, "auroc", Role.OOD)[score])
-    if aurocs:
+    if named:
+        ood_score, about_ood = named, "as the command says"
+    elif aurocs:
         ood_score = max(aurocs, key=aurocs.__getitem__)
         about_ood = f"the best of {len(aurocs)} on the validation OOD examples"
         about_ood += f" (AUROC {aurocs[ood_score]:.3f})"

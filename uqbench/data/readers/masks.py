@@ -56,7 +56,7 @@ def _masks_in(class_folder: Path, files: Sequence[Path]) -> set[Path]:
                 if other_kind != kind:
                     pairs[kind, other_kind].append((file, other))
 
-    masks = set()
+    masks: set[Path] = set()
     for (kind, _), candidates in pairs.items():
         if 2 * len(candidates) > len(files_by_kind[kind]) and _are_masks(candidates):
             masks.update(file for file, _ in candidates)

@@ -34,8 +34,7 @@ def place_images(
     if splits:
         levels = _class_levels(folders.values(), splits)
     else:
-        level = 1 if class_level == 2 else 0
-        levels = {parts[0]: level for parts in folders.values()}
+        levels = {parts[0]: 1 if class_level == 2 else 0 for parts in folders.values()}
 
     placements = {}
     for file, parts in folders.items():
