@@ -14,6 +14,8 @@ NAMES = (
     "table",
     "choosing",
     "best_model",
+    "dependence",
+    "against_release",
     "decisions",
     "shipping",
     "faults",

@@ -77,10 +77,11 @@ def loss(predicted: pd.DataFrame, answers: pd.Series) -> float:
     return float(-np.log(np.maximum(chances, 1e-15)).mean())
 
 
-def ours(folder: Path, option: str, answers: pd.Series) -> dict[str, object]:
+def ours(folder: Path, option: str, answers: pd.Series, source: Path = ROOT) -> dict[str, object]:
     data = ("dataset=table", "dataset.path=train.csv", f"dataset.{option}=y")
-    cost = measure(*UQBENCH, "choose", *data, folder=folder)
-    measure(*UQBENCH, "predict", "outputs/chosen", "test.csv", "--out", "ours.csv", folder=folder)
+    cost = measure(*UQBENCH, "choose", *data, folder=folder, source=source)
+    predicting = ("predict", "outputs/chosen", "test.csv", "--out", "ours.csv")
+    measure(*UQBENCH, *predicting, folder=folder, source=source)
     found = pd.read_csv(folder / "ours.csv", dtype={"conformal_set": str}, keep_default_na=False)
     choice = json.loads((folder / "outputs/chosen/choice.json").read_text())
     if option == "label":
@@ -91,6 +92,7 @@ def ours(folder: Path, option: str, answers: pd.Series) -> dict[str, object]:
         predicted, is_covered = found[["mean"]], answers.between(found.low, found.high)
     return {
         "chosen": choice["method"],
+        "split_by": json.loads((folder / "outputs/chosen/run.json").read_text())["split_by"],
         "reported": choice["test"]["nll" if option == "label" else "rmse"],
         "uqbench": loss(predicted, answers),
         "uqbench_s": cost.seconds,

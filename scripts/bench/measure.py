@@ -40,11 +40,11 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def last_release() -> Iterator[Path]:
+def last_release(commit: str = RELEASE) -> Iterator[Path]:
     """Its source, from this clone's history."""
     with tempfile.TemporaryDirectory() as folder:
         files = subprocess.run(
-            ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True
+            ["git", "archive", commit], cwd=ROOT, capture_output=True, check=True
         )
         subprocess.run(["tar", "-x", "-C", folder], input=files.stdout, check=True)
         yield Path(folder)

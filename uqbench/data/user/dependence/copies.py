@@ -33,6 +33,8 @@ def find_copies(rows: Rows) -> np.ndarray | None:
         clusters = _near_copies(points[distinct], least_share, has_columns=rows.signals is None)
         if clusters is not None and _matter(groups := distinct[clusters][places], rows):
             return groups
+    if rows.signals is not None and len(distinct) < (1 - _MANY_REPEATS) * len(rows):
+        return rows.originals if _matter(rows.originals, rows) else None
     if rows.signals is not None or rows.texts is not None:  # which are never equal by chance
         return rows.originals if _are_many(rows.originals, FEW_REPEATS) else None
     if _are_true_copies(rows.originals, rows, FEW_REPEATS):
@@ -131,9 +133,9 @@ def _near_copies(points: np.ndarray, least_share: float, has_columns: bool) -> n
     """Return the first row of each point's cluster. A sample first shows whether there are any."""
     blocks = list(_blocks(points, np.arange(len(points))))
     block = points[blocks[0]]
-    neighbourhoods = [k for k in _NEIGHBOURHOODS if 2 * k < len(block)]
-    if not neighbourhoods:
+    if len(block) < _LEAST_ORIGINALS:
         return None
+    neighbourhoods = sorted({min(k, (len(block) - 1) // 2) for k in _NEIGHBOURHOODS})
     judged = np.random.default_rng(0).permutation(len(block))[:_JUDGED]
     distances, _ = _nearest(block, judged, 2 * neighbourhoods[-1])
     shuffled = None
@@ -148,7 +150,7 @@ def _near_copies(points: np.ndarray, least_share: float, has_columns: bool) -> n
         crowding, by_chance = _crowding(distances, k), _crowding_by_chance(distances, k, shuffled)
         joined = (distances[:, :1] <= _SHARES * distances[:, k - 1, None]).mean(axis=0)
         # One compact class can fill the wider neighbourhood, so there most rows must be in bursts.
-        least = least_share if k == _NEIGHBOURHOODS[0] else max(least_share, _MOST)
+        least = least_share if k == neighbourhoods[0] else max(least_share, _MOST)
         if ((crowding > _BEYOND_CHANCE * by_chance) & (joined >= least)).any():
             usable = np.flatnonzero(crowding > enough * by_chance)
             radii += [(crowding[index], k, _SHARES[index]) for index in usable]

@@ -15,11 +15,19 @@ class Simulated(NamedTuple):
     fresh: pd.DataFrame  # of new units, later times or other originals
 
 
-def word(random):
+def word(random: np.random.Generator) -> str:
     return "".join(random.choice(list(string.ascii_lowercase), 6))
 
 
-def finished(random, table, signal, is_fresh, has_classes, shuffles):
+def finished(
+    random: np.random.Generator,
+    table: pd.DataFrame,
+    signal: np.ndarray,
+    is_fresh: np.ndarray,
+    has_classes: bool,
+    shuffles: bool,
+) -> Simulated:
+    """Name the columns, add the label, and set the fresh rows apart."""
     table = table.rename(columns=lambda _: word(random))
     table["y"] = np.where(signal > 0, "yes", "no") if has_classes else signal.round(4)
     known = table[~is_fresh]
@@ -27,7 +35,13 @@ def finished(random, table, signal, is_fresh, has_classes, shuffles):
     return Simulated(known.reset_index(drop=True), table[is_fresh].reset_index(drop=True))
 
 
-def units(seed, has_classes=True, count=None, ids=None, spread=None):
+def units(
+    seed: int,
+    has_classes: bool = True,
+    count: int | None = None,
+    ids: str | None = None,
+    spread: float | None = None,
+) -> Simulated:
     """Each unit has its own place among the inputs, and its own effect on the label."""
     random = np.random.default_rng([seed, 1])
     count = count or random.choice([8, 15, 30, 60, 150])
@@ -55,7 +69,8 @@ def units(seed, has_classes=True, count=None, ids=None, spread=None):
     return finished(random, table, signal, unit >= count, has_classes, random.random() < 0.5)
 
 
-def clock(kind, size):
+def clock(kind: str, size: int) -> dict[str, object]:
+    """Return the columns that tell the time in this way."""
     months, days = (
         pd.period_range("1950-01", periods=size, freq="M"),
         pd.date_range("2019", periods=size),
@@ -80,7 +95,7 @@ CLOCKS = ("date", "month", "named month", "quarter", "week", "year and month", "
 CLOCKS += ("seconds", "stamp", "none")
 
 
-def trend(seed, has_classes=True, kind=None):
+def trend(seed: int, has_classes: bool = True, kind: str | None = None) -> Simulated:
     """Three inputs wander, and so does an unseen part of the label. The fresh rows come next."""
     random = np.random.default_rng([seed, 2])
     kind, size = kind or random.choice(CLOCKS), 560
@@ -93,7 +108,7 @@ def trend(seed, has_classes=True, kind=None):
     return finished(random, table, signal, np.arange(size) >= 500, has_classes, shuffles)
 
 
-def near_copies(seed, has_classes=True, kind=None):
+def near_copies(seed: int, has_classes: bool = True, kind: str | None = None) -> Simulated:
     """Each original stands two to five times, with one label."""
     random = np.random.default_rng([seed, 3])
     kind = kind or random.choice(["rounded", "jittered", "batch", "rounded batch"])
@@ -113,7 +128,7 @@ def near_copies(seed, has_classes=True, kind=None):
     return finished(random, table, signal, original >= 200, has_classes, random.random() < 0.5)
 
 
-def independent(seed):
+def independent(seed: int) -> pd.DataFrame:
     """Return independent rows, with columns of the kinds that could pass for an id or a time."""
     random = np.random.default_rng([seed, 4])
     size, width = random.choice([100, 300, 1000, 3000]), random.integers(1, 8)

@@ -1,0 +1,289 @@
+"""A stated figure is what new data will give, however the rows depend on one another."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+
+import uqbench
+from scripts import simulations
+from tests.data.samples import answers, points, saved
+from tests.support import only_run
+from uqbench import UserError
+from uqbench.core.data import Split
+from uqbench.core.splitting import folds_of, scored_rows, split_up
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+QUIET = ("figures=false", "wandb.mode=disabled", "workers=1")
+
+
+@pytest.fixture
+def table(read, tmp_path):
+    def load(frame, **options):
+        answer = {"label": None, "target": "y"} if frame.y.dtype.kind == "f" else {"label": "y"}
+        return read("table", saved(tmp_path / "t.csv", frame), **answer, **options)
+
+    return load
+
+
+def shared_between_splits(data, units):
+    train, test = (set(np.asarray(units)[data.splits[name].ids]) for name in ("train", "test"))
+    return train & test
+
+
+def machines(count=30, rows=15, first=0, seed=0):
+    random = np.random.default_rng([seed, first])
+    units = pd.DataFrame(random.normal(size=(count, 3)), columns=list("abc"))
+    units["y"] = units.a + 2 * random.normal(size=count)
+    table = units.loc[units.index.repeat(rows)]
+    names = [f"M{first + unit}" for unit in table.index]
+    table = (table + 0.1 * random.normal(size=table.shape)).round(4)
+    return table.assign(machine_id=names).reset_index(drop=True)
+
+
+def patients(count, visits, first=0, seed=0):
+    """Each has a class that its inputs hint at, and nearly the same inputs at every visit."""
+    table = machines(count, visits, first, seed).rename(columns={"machine_id": "who"})
+    return table.assign(y=np.where(table.groupby("who").y.transform("mean") > 0, "yes", "no"))
+
+
+def shots(root, parts=60, copies=4):
+    """Coin flips, each of whose pictures is taken again in other light and JPEG quality."""
+    random = np.random.default_rng(0)
+    for part in range(parts):
+        pattern = np.kron(random.integers(40, 200, (4, 4, 3)), np.ones((8, 8, 1)))
+        (folder := root / random.choice(["a", "b"])).mkdir(parents=True, exist_ok=True)
+        for shot in range(copies):
+            picture = Image.fromarray((pattern + 12 * shot / copies).astype("uint8"))
+            picture.save(folder / f"p{part}-{shot}.jpg", quality=95 - 5 * (shot % 4))
+    return np.array([file.name.split("-")[0] for file in sorted(root.rglob("*.jpg"))])
+
+
+@pytest.mark.parametrize("ids", ["text", "number", "scattered"])
+@pytest.mark.parametrize("count", [8, 30, 150])
+def test_units_are_found_whatever_their_column_is_called(table, count, ids):
+    frame = simulations.units(count, count=count, ids=ids, spread=0.1).table
+    assert not shared_between_splits(table(frame), frame.iloc[:, -2])
+
+
+@pytest.mark.parametrize("drop", ["by option", "from the file"])
+def test_dropping_the_id_leaves_no_leak(table, drop):
+    frame = machines()
+    if drop == "by option":
+        data = table(frame, drop=["machine_id"])
+    else:
+        data = table(frame.drop(columns="machine_id"))
+    assert len(shared_between_splits(data, frame.machine_id)) <= (drop == "from the file")
+
+
+@pytest.mark.parametrize("kind", simulations.CLOCKS)
+def test_an_order_in_time_is_found_however_it_is_written(table, kind):
+    for seed in (0, 1):
+        simulated = simulations.trend(seed, has_classes=bool(seed), kind=kind)
+        assert "in the order of" in table(simulated.table).split_by
+
+
+@pytest.mark.parametrize("kind", ["date", "quarter", "week", "year and month", "seconds"])
+def test_the_latest_periods_are_tested_and_later_ones_can_be_predicted(cli, kind):
+    walks = pd.DataFrame(np.random.default_rng(0).normal(size=(336, 4)).cumsum(0).round(3))
+    frame = walks.set_axis(list("abcy"), axis=1).assign(**simulations.clock(kind, 336))
+    shuffled = frame[:300].sample(frac=1, random_state=0)
+    (run,) = uqbench.run("method=boosting", *QUIET, data=shuffled, target="y").runs
+    assert set(shuffled.index[only_run().predictions("test").ids]) == set(range(240, 300))
+    assert np.isfinite(run.load().predict(frame[300:].drop(columns="y")).mean).all()
+
+
+def test_a_number_that_is_found_to_be_the_time_keeps_its_place_in_an_array(cli):
+    frame = points(300).assign(y=np.arange(300) / 10)
+    frame = frame.assign(y=frame.y + frame.a, day=np.arange(300))[["a", "day", "b", "c", "y"]]
+    model = uqbench.run("method=boosting", *QUIET, data=frame, target="y").runs[0].load()
+    assert only_run().record().time_column == "day"
+    inputs = frame.drop(columns="y")
+    np.testing.assert_allclose(model.predict(inputs.to_numpy()).mean, model.predict(inputs).mean)
+
+
+@pytest.mark.parametrize("kind", ["rounded", "jittered", "batch", "rounded batch"])
+def test_near_copies_stay_together(table, kind):
+    frame = simulations.near_copies(0, has_classes=False, kind=kind).table
+    assert len(shared_between_splits(table(frame), frame.y)) <= 1  # the target names the original
+
+
+@pytest.mark.parametrize("copies", [4, 30])
+def test_repeated_shots_stay_together(read, tmp_path, copies):
+    parts = shots(tmp_path / "shots", 240 // copies * (1 + (copies > 4)), copies)
+    assert not shared_between_splits(read("image_folder", tmp_path / "shots"), parts)
+    assert shared_between_splits(read("image_folder", tmp_path / "shots", group=None), parts)
+
+
+def test_a_folder_takes_its_groups_from_a_pattern(cli, read, tmp_path):
+    parts = shots(tmp_path / "shots")
+    data = read("image_folder", "shots", group=r"p(\d)")
+    assert not shared_between_splits(data, [part[1] for part in parts])
+    for pattern, words in (("cam", "does not match a/p"), ("p(", "no regular expression")):
+        with pytest.raises(UserError, match=words):
+            read("image_folder", "shots", group=pattern)
+
+
+def test_arrays_take_groups_and_times(read):
+    random = np.random.default_rng(0)
+    arrays = {"x": random.normal(size=(600, 4)), "y": random.integers(2, size=600)}
+    groups, times = np.char.add("g", random.integers(60, size=600).astype(str)), np.arange(600)
+    assert not read("arrays", "a", in_memory=arrays).split_by
+    data = read("arrays", "a", in_memory=arrays | {"groups": groups, "times": times})
+    assert not shared_between_splits(data, groups)
+    assert data.splits["train"].ids.max() < data.splits["test"].ids.min()
+    with pytest.raises(UserError, match="one row per example"):
+        read("arrays", "a", in_memory=arrays | {"groups": groups[1:]})
+
+
+def test_independent_rows_keep_their_random_split(table):
+    changed = [seed for seed in range(60) if table(simulations.independent(seed)).split_by]
+    assert len(changed) <= 3
+
+
+@pytest.mark.parametrize("staggered", [False, True])
+def test_groups_and_time_together_score_later_rows_of_new_groups(staggered):
+    random = np.random.default_rng(0)
+    groups = random.integers(40, size=1000)
+    times = random.integers(100, size=1000) + 50 * staggered * groups
+    pool = Split(np.zeros(1000), np.zeros(1000), np.arange(1000), groups=groups, times=times)
+    splits = split_up(pool, {"test": 0.2, "val": 0.1, "cal": 0.1}, seed=0)
+    folds = folds_of(pool, 5)
+    pairs = [(splits["train"].ids, splits[name].ids) for name in ("val", "cal", "test")]
+    for train, scored in [*pairs, *folds]:
+        assert len(train) > 250
+        assert times[train].max() < times[scored].min()
+        assert not set(groups[train]) & set(groups[scored])
+    assert sorted(np.concatenate([fold.scored for fold in folds])) == list(scored_rows(pool))
+
+
+@pytest.mark.parametrize("named", [{}, {"group": "who"}, {"group": "who", "time": "seen"}])
+def test_dates_and_repeated_patients_are_both_kept_apart(table, named):
+    frame, days = machines(100, 6), np.random.default_rng(0).integers(700, size=600)
+    frame = frame.rename(columns={"machine_id": "who"}).assign(
+        y=frame.y + days / 100, seen=(pd.Timestamp("2022") + pd.to_timedelta(days, "D")).astype(str)
+    )
+    data = table(frame, **named)
+    assert data.split_by == "by who and in the order of seen"
+    assert not shared_between_splits(data, frame.who)
+    assert days[data.splits["train"].ids].max() < days[data.splits["test"].ids].min()
+
+
+@pytest.mark.parametrize(
+    "simulate", [simulations.units, simulations.trend, simulations.near_copies]
+)
+def test_the_accuracy_on_the_folds_is_that_on_fresh_rows(table, simulate):
+    """Another library's forest is the model here, so that only our folds are on trial."""
+    stated, at_random, real = [], [], []
+    for seed in range(20):
+        known, fresh = simulate(seed)
+        pool = table(known, test=0, val=0, cal=0).splits["train"]
+        x, y = known.select_dtypes("float").to_numpy(), known.y.to_numpy(str)
+
+        def predicted(train, inputs, x=x, y=y):
+            return ExtraTreesClassifier(8, random_state=0).fit(x[train], y[train]).predict(inputs)
+
+        for accuracies, split in (
+            (stated, pool),
+            (at_random, replace(pool, groups=None, times=None)),
+        ):
+            folds = [(pool.ids[train], pool.ids[scored]) for train, scored in folds_of(split, 4)]
+            hits = [predicted(train, x[scored]) == y[scored] for train, scored in folds]
+            accuracies.append(np.concatenate(hits).mean())
+        real.append(
+            np.mean(predicted(pool.ids, fresh.select_dtypes("float").to_numpy()) == fresh.y)
+        )
+    assert np.mean(stated) == pytest.approx(np.mean(real), abs=0.05)
+    assert np.mean(at_random) > np.mean(real) + 0.1
+
+
+def test_choose_states_the_figures_on_new_machines_and_on_known_ones(cli):
+    saved(Path("t.csv"), machines())
+    data = ("dataset=table", "dataset.path=t.csv", "dataset.target=y")
+    cli("choose", "method=forest", *data, *QUIET)
+    choice = json.loads(Path("outputs/chosen/choice.json").read_text())
+    later = pd.concat([machines(first=first) for first in (30, 60, 90)])
+    result = uqbench.load("outputs/chosen").predict(later.drop(columns="y"))
+    assert choice["test"]["rmse"] == pytest.approx(np.std(result.mean - later.y), rel=0.3)
+    assert later.y.between(result.low, result.high).mean() >= 0.8
+    (sentence,) = (text for text in choice["reasons"] if "of a known machine_id" in text)
+    assert float(sentence.split("RMSE ")[1].split(". ")[0]) < choice["test"]["rmse"] / 2
+
+
+def test_a_city_stays_an_input_and_its_second_figure_is_stated(cli):
+    random = np.random.default_rng(0)
+    city, frame = random.integers(25, size=1000), points(1000)
+    signal = frame.a + 3 * random.normal(size=25)[city]
+    frame = frame.assign(town=[f"T{k}" for k in city], y=np.where(signal > 0, "yes", "no"))
+    choice = uqbench.choose("method=logistic", *QUIET, data=frame, label="y")
+    assert not json.loads((choice.path / "run.json").read_text())["split_by"]
+    (sentence,) = (text for text in choice.reasons if "On rows with a new town" in text)
+    assert float(sentence.split("accuracy ")[1].split(". ")[0]) < 0.7
+    assert "dataset.group=town" in sentence
+
+
+def amounts(size=800):
+    frame = points(size)
+    return frame.assign(t=50 + 2 * frame.a + frame.b + np.random.default_rng(5).normal(size=size))
+
+
+def test_calibrate_leaves_out_the_rows_that_the_model_has_seen(cli):
+    frame = amounts(1600)
+    for name, rows in (("t", frame[:500]), ("grown", frame[:600])):
+        saved(Path(f"{name}.csv"), rows)
+    cli(
+        "choose", "method=forest", "dataset=table", "dataset.path=t.csv", "dataset.target=t", *QUIET
+    )
+    said = cli("calibrate", "outputs/chosen", "grown.csv", "--out", "new").out
+    assert "Left out 500 rows" in said
+    result = uqbench.load("new").predict(frame[600:])
+    assert frame.t[600:].between(result.low, result.high).mean() > 0.83
+    again = cli("calibrate", "new", "t.csv", "--out", "again", status=1)
+    assert "training rows" in again.message
+
+
+def test_rows_that_are_equal_by_chance_still_calibrate(cli):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.choice(list("pqrs"), (1000, 4)), columns=list("abcd"))
+    frame["y"] = (frame.a == "p") ^ (random.random(1000) < 0.1)
+    model = uqbench.run("method=logistic", *QUIET, data=frame[:500], label="y").runs[0].load()
+    record = json.loads((model.calibrate(frame[500:]).save("new") / "run.json").read_text())
+    assert record["calibrated_on"] == 500
+
+
+@pytest.mark.parametrize(("first", "warns"), [(100, True), (500, False)])
+def test_wrap_says_if_most_rows_are_training_rows(cli, capsys, first, warns):
+    frame = amounts(1000)
+    forest = RandomForestRegressor(30, random_state=0).fit(frame[:500][list("abc")], frame.t[:500])
+    uqbench.wrap(forest, data=frame[first : first + 500], target="t")
+    assert ("own training rows" in " ".join(capsys.readouterr().err.split())) == warns
+
+
+@pytest.mark.parametrize("has_id", [True, False])
+def test_wrap_does_not_flag_new_patients(cli, has_id):
+    columns, shares = ["a", "b", "c"], []
+    train, new = patients(200, 1, first=100), patients(400, 1, first=500)
+    forest = RandomForestClassifier(20, random_state=0).fit(train[columns], train.y)
+    for seed in range(3):
+        held_out = patients(40, 8, seed=seed)
+        model = uqbench.wrap(forest, data=held_out[[*columns, "y", *["who"] * has_id]], label="y")
+        shares.append(model.predict(new[columns]).is_ood.mean())
+    assert np.mean(shares) < 0.15
+
+
+@pytest.mark.parametrize("group", ["who", "auto"])
+def test_calibrate_counts_a_patient_once(cli, group):
+    frame = answers(2600).assign(who=np.arange(2600) // 2 * 7 % 1300)
+    options = ("method=logistic", f"dataset.group={group}", *QUIET)
+    model = uqbench.run(*options, data=frame[:2000], label="y").runs[0].load()
+    visits = frame[2000:2015].loc[np.repeat(np.arange(2000, 2015), 40)].reset_index(drop=True)
+    noise = 0.05 * points(600, 3)
+    visits = visits.assign(**{name: visits[name] + noise[name] for name in "abc"})
+    few = model.calibrate(visits.assign(who=visits.index // 40), "metrics.max_error=0.15")
+    assert few.predict(frame).defer.all()  # 15 patients can guarantee nothing
+    assert not model.calibrate(frame[2000:], "metrics.max_error=0.15").predict(frame).defer.all()
