@@ -7,7 +7,7 @@ name: ""  # empty is the folder's name
 path: ???
 size: auto  # the side that images are stored at; auto is their usual size, up to 224
 flip: false  # mirror training images at random
-class_level: auto  # 1 if the top folders are the classes, 2 if the folders inside them are
+class_level: auto  # below any splits, 1 if the outer folders are the classes, and 2 if the inner ones are
 group: auto  # a regular expression for the unit in each path; auto finds repeated shots
 holdout: []  # classes that serve as OOD
 test: 0.2  # unless there is a test folder

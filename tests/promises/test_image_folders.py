@@ -87,6 +87,32 @@ def test_an_unlabelled_folder_beside_the_splits_is_skipped(read, root):
     assert (data.class_names, count_of(data)) == (CLASSES, 26)
 
 
+def test_many_other_folders_do_not_hide_the_splits(read, root):
+    for name in ("docs", "pred", "samples"):
+        draw(root, name + "/{c}{n}.png", 2)
+    draw(root, "seg_train/{c}/{n}.png")
+    data = read("image_folder", draw(root, "seg_test/{c}/{n}.png", 3, first=10))
+    assert (data.class_names, count_of(data)) == (CLASSES, 26)
+
+
+def test_a_training_folder_beside_an_unlabelled_one_is_no_pair_of_classes(read, root):
+    draw(root, "seg_train/{c}/{n}.png")
+    with pytest.raises(UserError, match=r"dataset\.class_level"):
+        read("image_folder", draw(root, "seg_pred/{c}{n}.png", first=10))
+    assert read("image_folder", root, class_level=2).class_names == CLASSES
+
+
+@pytest.mark.parametrize("splits", [[""], ["train/", "test/"]])
+def test_a_tree_of_masks_beside_the_tree_of_photos_is_no_class(read, root, splits):
+    for number, split in enumerate(splits):
+        draw(root, split + "images/{c}/{n}.png", first=10 * number)
+        draw(root, split + "masks/{c}/{n}.png", first=10 * number, change=mask_of)
+    with pytest.raises(UserError, match=r"dataset\.class_level"):
+        read("image_folder", root)
+    data = read("image_folder", root, class_level=2)
+    assert (data.class_names, count_of(data)) == (CLASSES, 20 * len(splits))
+
+
 @pytest.mark.parametrize(
     "classes",
     [("bus", "car", "freight_train", "test_tube"), ("car", "train"), ("contest", "strain")],

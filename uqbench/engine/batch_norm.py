@@ -12,10 +12,10 @@ class RunningStatistics:
     that, so every validation would judge it with wrong statistics.
     """
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, encoder: nn.Module) -> None:
         self._momenta = {
             layer: layer.momentum
-            for layer in network.modules()
+            for layer in encoder.modules()
             if isinstance(layer, _BatchNorm) and layer.training and layer.momentum
         }
 

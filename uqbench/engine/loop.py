@@ -65,7 +65,7 @@ class Loop:
         self.view = _with_encoder(network, nn.Identity() if encoded else _fast(network, trainer))
         self._enter_training_mode()
         self.average = WeightAverage(self.view, trainer.average)
-        self.statistics = RunningStatistics(self.view)
+        self.statistics = RunningStatistics(self.view.encoder)
 
         self.steps_per_epoch = trainer.steps_per_epoch(len(train))
         planned = trainer.epochs_for(len(train)) * self.steps_per_epoch

@@ -151,7 +151,7 @@ class FileReader(Reader):
         notes = []
         if strays := sorted(set(found) - set(files)):
             notes.append(images.describe_strays(strays, root))
-        if masks := find_masks({file: _top_folder(file, root) for file in files}):
+        if masks := find_masks({file: _top_folder(file, root) for file in files}, root):
             files = [file for file in files if file not in masks]
             notes.append(describe_masks(sorted(masks), root))
         for start in range(0, len(files), at_once := at_once or len(files)):

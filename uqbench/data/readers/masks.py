@@ -7,8 +7,10 @@ of the same size has the same name, apart from words that many names share, such
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,27 +18,26 @@ from uqbench.data.readers import images
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
 
+Item = TypeVar("Item")
 Kind = frozenset[str]  # the suffix of a path, and those of its words that many paths share
 _WORD = re.compile(r"[^\W\d_]+")
 _LEAST_COMMON_COUNT, _LEAST_COMMON_SHARE = 3, 0.05
-_SAMPLED_PAIRS = 9
+_SAMPLE = 9
 _MOST_LEVELS = 12
 _MARGIN = 0.1  # of the range of values; JPEG and antialiasing blur a mask's two levels
 _LEAST_EXTREME_SHARE = 0.9
 
 
-def find_masks(class_folders: Mapping[Path, Path]) -> set[Path]:
-    """Given each image's class folder, return the images that are masks of others in it."""
-    files_by_folder = defaultdict(list)
-    for file, folder in class_folders.items():
-        files_by_folder[folder].append(file)
-    return {mask for folder, files in files_by_folder.items() for mask in _masks_in(folder, files)}
+def find_masks(classes: Mapping[Path, Hashable], root: Path) -> set[Path]:
+    """Given the class of each image under `root`, return the masks of others of their class."""
+    files_by_class = defaultdict(list)
+    for file, label in classes.items():
+        files_by_class[label].append(file)
+    return {mask for files in files_by_class.values() for mask in _masks_among(files, root)}
 
 
-def _masks_in(class_folder: Path, files: Sequence[Path]) -> set[Path]:
-    names = {
-        file: file.relative_to(class_folder).with_suffix("").as_posix().lower() for file in files
-    }
+def _masks_among(files: Sequence[Path], root: Path) -> set[Path]:
+    names = {file: file.relative_to(root).with_suffix("").as_posix().lower() for file in files}
     counts = Counter(word for name in names.values() for word in set(_WORD.findall(name)))
     least = max(_LEAST_COMMON_COUNT, _LEAST_COMMON_SHARE * len(names))
     common = {word for word, count in counts.items() if count >= least}
@@ -56,9 +57,18 @@ def _masks_in(class_folder: Path, files: Sequence[Path]) -> set[Path]:
                 if other_kind != kind:
                     pairs[kind, other_kind].append((file, other))
 
+    @cache
+    def is_flat(kind: Kind) -> bool:
+        return _holds_for_most(_has_few_levels, files_by_kind[kind])
+
     masks: set[Path] = set()
-    for (kind, _), candidates in pairs.items():
-        if 2 * len(candidates) > len(files_by_kind[kind]) and _are_masks(candidates):
+    for (kind, other_kind), candidates in pairs.items():
+        if (
+            2 * len(candidates) > len(files_by_kind[kind])
+            and is_flat(kind)
+            and not is_flat(other_kind)
+            and _holds_for_most(_have_one_size, candidates)
+        ):
             masks.update(file for file, _ in candidates)
             # One without a partner may be a photo in the masks' format, or a further mask.
             alone = [file for file in files_by_kind[kind] if file not in masks]
@@ -71,24 +81,26 @@ def describe_masks(masks: Sequence[Path], root: Path) -> str:
     return f"Left out {counted(len(masks), 'mask')} of other images in {root}: {names}"
 
 
-def _are_masks(pairs: Sequence[tuple[Path, Path]]) -> bool:
-    """Tell whether the first file is the mask of the second, in most of a sample of the pairs."""
-    sample = pairs[:: math.ceil(len(pairs) / _SAMPLED_PAIRS)]
-    return 2 * sum(_is_mask_of(*pair) for pair in sample) > len(sample)
+def _holds_for_most(test: Callable[[Item], bool], items: Sequence[Item]) -> bool:
+    """Judge by a sample, since each test opens files."""
+    sample = items[:: math.ceil(len(items) / _SAMPLE)]
+    return 2 * sum(map(test, sample)) > len(sample)
 
 
-def _is_mask_of(mask: Path, photo: Path) -> bool:
+def _have_one_size(pair: tuple[Path, Path]) -> bool:
     try:
-        if sorted(images.upright_size(mask)) != sorted(images.upright_size(photo)):
-            return False
-        return _has_few_levels(mask) and not _has_few_levels(photo)
+        first, second = (sorted(images.upright_size(file)) for file in pair)
     except UserError:  # decoding reports a damaged file, or marks it
         return False
+    return first == second
 
 
 def _has_few_levels(file: Path) -> bool:
-    with images.opened(file) as picture:
-        values = np.asarray(picture.convert("F"))
+    try:
+        with images.opened(file) as picture:
+            values = np.asarray(picture.convert("F"))
+    except UserError:
+        return False
     if len(np.unique(values)) <= _MOST_LEVELS:
         return True
     low, high = values.min(), values.max()

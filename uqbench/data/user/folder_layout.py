@@ -13,6 +13,7 @@ from uqbench.system.wording import listed
 
 ClassLevel = Literal["auto", 1, 2]
 _LEAST_IMAGES_IN_A_CLASS = 3
+_MOST_OTHER_FOLDERS = 2  # beside the splits, such as one of unlabelled images
 _SPLIT_WORD = re.compile(
     r"(?:(train)(?:ing|val)?|(val)(?:id|idation)?|(test)(?:ing)?)(?:set|data)?"
 )
@@ -30,11 +31,10 @@ def place_images(
     """Return the split and the class of each image that lies in a class folder."""
     folders = {file: file.relative_to(root).parts[:-1] for file in files}
     folders = {file: parts for file, parts in folders.items() if parts}
-    splits = {} if class_level == 1 else _top_level_splits(folders.values(), root, class_level)
-    if splits:
-        levels = _class_levels(folders.values(), splits)
-    else:
-        levels = {parts[0]: 1 if class_level == 2 else 0 for parts in folders.values()}
+    splits = _top_level_splits(folders.values(), root, class_level)
+    levels = _class_levels(folders.values(), splits) or {parts[0]: 0 for parts in folders.values()}
+    if class_level == 2:
+        levels = {top: level + 1 for top, level in levels.items()}
 
     placements = {}
     for file, parts in folders.items():
@@ -75,20 +75,18 @@ def _top_level_splits(
                 "are classes themselves, add dataset.class_level=1."
             )
         return {}
-    if class_level == 2 and not has_several_splits:
-        return {}
-    if class_level == "auto":
-        # Among many classes, some may well be called freight_train and test_tube.
-        if not has_several_splits and len(training) > 1:
-            return {}
-        classes = set().union(*(children[top] for top in training))
-        rivals = [top for top in others if not children[top] & classes]
-        if not has_several_splits and any(top.lower() in ("train", "training") for top in training):
-            if others:
-                raise _ambiguous(root, children, classes)
-        elif len(rivals) >= len(named) or (others and not has_several_splits):
-            return {}
-    return named
+    classes = set().union(*(children[top] for top in training))
+    is_plain = any(top.lower() in ("train", "training") for top in training)
+    # Among many classes, some may well be called freight_train and test_tube.
+    is_among_few = len(others) <= _MOST_OTHER_FOLDERS
+    if has_several_splits:
+        shares_classes = any(children[top] & classes for top in named if top not in training)
+        return named if is_plain or is_among_few or shares_classes else {}
+    if len(children) == 1:
+        return named
+    if class_level == "auto" and len(training) == 1 and (is_plain or is_among_few):
+        raise _ambiguous(root, children, classes)
+    return {}
 
 
 def _class_levels(folders: Iterable[tuple[str, ...]], splits: dict[str, str]) -> dict[str, int]:
@@ -135,8 +133,7 @@ def require_one_reading(placements: dict[Path, Placement], root: Path) -> None:
     """Stop where every class has the same subfolders, since those may be the real classes."""
     subfolders: dict[str, set[str]] = defaultdict(set)
     for file, placement in placements.items():
-        if placement.class_folder.parent == root:
-            subfolders[placement.class_name].add(_subfolder(file, placement))
+        subfolders[placement.class_name].add(_subfolder(file, placement))
     count = sum(map(len, subfolders.values()))
     if len(subfolders) < 2 or len(placements) < _LEAST_IMAGES_IN_A_CLASS * count:
         return

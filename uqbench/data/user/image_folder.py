@@ -86,7 +86,8 @@ def _survey(
     if strays := [file for file in all_files if file not in placements]:
         _require_no_lost_class(strays, placements)
         notes.append(images.describe_strays(strays, root))
-    if masks := find_masks({file: at.class_folder for file, at in placements.items()}):
+    classes = {file: (at.split, at.class_name) for file, at in placements.items()}
+    if masks := find_masks(classes, root):
         placements = {file: at for file, at in placements.items() if file not in masks}
         notes.append(describe_masks(sorted(masks), root))
     if class_level == "auto" and not has_groups:
