@@ -104,7 +104,7 @@ class Cells:
         texts = self._distinct[1]
         if not self._is_all_text:
             texts = self.sheet.columns[self.place][self.is_text]
-        return {trimmed(text) for text in set(texts) if folded(text) not in self._empty}
+        return {text for text in map(str.strip, texts) if text.casefold() not in self._empty}
 
     @property
     def n_distinct(self) -> int:

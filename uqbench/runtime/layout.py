@@ -210,7 +210,10 @@ class Layout:
         values = np.full((len(numeric), len(sheet)), np.nan)
         for k, row in zip(numeric.tolist(), values, strict=True):
             cells = sheet.columns[places[k]]
-            text = _joined(cells.tolist()) if cells.dtype == object else ""
+            if cells.dtype.kind != "O":
+                row[:] = cells
+                continue
+            text = _joined(cells.tolist())
             if "," in text:
                 return {}
             is_plain = "_" not in text and "True" not in text and "False" not in text

@@ -102,7 +102,7 @@ def sheet_of_dicts(given: Any, source: str) -> Sheet:
         raise UserError(f"The columns of {source.lower()} differ in their length.")
     if not (given and (size := sizes.pop())):
         raise UserError(f"{source} has no rows.")
-    columns = [_column(cells if _is_column(cells) else [cells] * size) for cells in given.values()]
+    columns = [_column(cells, size) for cells in given.values()]
     names = [tidy(str(name)) for name in given]
     return Sheet(source, names, columns, np.arange(size), is_in_memory=True)
 
@@ -121,8 +121,11 @@ def _is_column(given: Any) -> bool:
     return hasattr(given, "__len__") and not isinstance(given, str | bytes)
 
 
-def _column(cells: Any) -> np.ndarray:
+def _column(cells: Any, size: int) -> np.ndarray:
     """Numbers stay numbers, since as text their decimal mark could be misread."""
+    if type(cells) in (float, int, str):  # the cells of a single row, which must be quick
+        return np.array([cells] * size, float if type(cells) is float else object)
+    cells = cells if _is_column(cells) else [cells] * size
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf" and cells.ndim == 1:
         return cells
     values = list(cells.values() if isinstance(cells, Mapping) else cells)

@@ -276,9 +276,10 @@ def _require_one_unit(cells: Cells) -> None:
 def _counts_within(column: Column, labels: np.ndarray) -> bool:
     """Say whether the column numbers the rows of each class, and so tells the larger ones."""
     values = column.values
-    if labels.dtype.kind == "f" or (values % 1).any() or is_a_time(column):
+    if labels.dtype.kind == "f" or len(values) < _ENOUGH_TO_JUDGE * (labels.max() + 1):
         return False
-    if len(values) < _ENOUGH_TO_JUDGE * (labels.max() + 1) or np.ptp(values) > 2 * len(values):
+    has_its_range = np.bincount(labels).max() - 1 <= np.ptp(values) <= 2 * len(values)
+    if not has_its_range or (values % 1).any() or is_a_time(column):
         return False
     order = np.lexsort((values, labels))
     steps = np.diff(values[order])[np.diff(labels[order]) == 0]
