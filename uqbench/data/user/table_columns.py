@@ -136,7 +136,7 @@ class ColumnRules(Options):
         numeric = (column.cells for column in columns if column.is_numeric)
         mark = DECIMAL_MARKS.get(self.decimal) or common_mark(numeric)
         places = (int(sheet.names[-1]) + 1, int(sheet.names[label])) if sheet.width else None
-        encoders = []
+        encoders: list[Numbers | Categories] = []
         for column in columns:
             if isinstance(column.encoder, Numbers) and mark is None:
                 encoders.append(replace(column.encoder, decimal=column.cells.shown_mark))
