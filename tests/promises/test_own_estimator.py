@@ -213,7 +213,7 @@ def test_a_member_of_a_blend_gets_the_rows_in_every_use():
     )
 
 
-@pytest.mark.parametrize("use", ["predict", "drift"])
+@pytest.mark.parametrize("use", ["predict", "drift", "calibrate"])
 def test_each_use_of_a_loaded_model_passes_the_rows_on(use):
     model, new = run(Spy(), loans()).load(), loans(100, 1)
     ASKED.clear()
