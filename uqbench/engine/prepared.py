@@ -33,6 +33,7 @@ from uqbench.system.terminal import say
 _SCORED_VALUES, _SCORED_ROWS = 5_000_000, (4096, 50_000)
 _UNFAMILIARITY_FOLDS = 8
 _VAL_OF_A_FOLD = 0.1
+_MOST_FOLDS_IN_TIME = 4  # errors grow with the time since training, which short periods hide
 
 
 class PreparedData:
@@ -55,7 +56,10 @@ class PreparedData:
         return {name: self.batches(name, split) for name, split in self.data.seen.items()}
 
     def folds(self, count: int) -> list[Fold]:
-        folds = [fold for fold in folds_of(self.data.splits["train"], count) if len(fold.scored)]
+        train = self.data.splits["train"]
+        if train.times is not None:
+            count = min(count, _MOST_FOLDS_IN_TIME)
+        folds = [fold for fold in folds_of(train, count) if len(fold.scored)]
         if not (folds and len(folds[0].train)):
             raise UserError("Folds need training examples of at least two groups or times.")
         return folds
