@@ -10,7 +10,7 @@ from uqbench.core.roles import Role
 from uqbench.metrics import calibration, classes, conformal, ranking
 from uqbench.metrics.cross_conformal import Rows, with_unseen_thresholds
 from uqbench.metrics.deferral import deferral_threshold, one_of_each_group
-from uqbench.metrics.dependence import Dependence
+from uqbench.metrics.dependence import Dependence, cal_of_saved_model
 from uqbench.metrics.flag import flag_thresholds
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
@@ -95,9 +95,9 @@ def guarantees(
 def thresholds(
     predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
 ) -> dict[str, Any]:
-    if (cal := predictions.get("cal")) is None:
+    if "cal" not in predictions:
         return {}
-    limit, within = _lac_limits(cal, settings)
+    limit, within = _lac_limits(cal_of_saved_model(predictions), settings)
     found: dict[str, Any] = {"alpha": settings.alpha, "lac": limit}
     found |= {"empty_sets": settings.sets_may_be_empty} | ({"within": within} if within else {})
     if rules := deferral_rules(predictions, declared, settings):

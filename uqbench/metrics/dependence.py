@@ -5,11 +5,12 @@ of a new group or of a later time is not, so its threshold has to be higher than
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.outputs import AnyOutputs, Outputs, concatenated
 
 _MOST_PERIODS = 8
 _FEWEST_UNITS = 4  # periods, whose spread gives an interval
@@ -53,6 +54,19 @@ class Dependence:
 
 
 INDEPENDENT = Dependence()
+
+
+def cal_of_saved_model(predictions: Mapping[str, AnyOutputs]) -> AnyOutputs:
+    """Return cal, followed by the test split if that is a later period.
+
+    A saved model meets rows that are later still, so it has to cover the latest period too. No
+    figure rests on these thresholds: the test split is scored with those of cal alone.
+    """
+    cal, test = predictions["cal"], predictions.get("test")
+    if test is None or test.dates is None or cal.dates is None:
+        return cal
+    is_later = test.dates.dtype == cal.dates.dtype and test.dates.min() > cal.dates.max()
+    return concatenated(cal, test) if is_later else cal
 
 
 def effective_size(scores: np.ndarray, groups: np.ndarray) -> float:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from uqbench.metrics.distributions import Distribution
 
 BOUNDS = "floor", "ceiling"  # of a target, as they are stored
+_SHARED = (*BOUNDS, "levels")  # the arrays that have no row for each example
 AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probability
 
 
@@ -155,5 +156,16 @@ def stored_arrays(split: Outputs) -> dict[str, Any]:
 
 def taken(split: AnyOutputs, rows: np.ndarray) -> AnyOutputs:
     arrays = stored_arrays(split).items()
-    subset = {name: array if name in (*BOUNDS, "levels") else array[rows] for name, array in arrays}
+    subset = {name: array if name in _SHARED else array[rows] for name, array in arrays}
     return cast(AnyOutputs, outputs_of(split.role, subset))
+
+
+def concatenated(first: AnyOutputs, second: AnyOutputs) -> AnyOutputs:
+    """Return the examples of both in the role of the first, with the arrays that both have."""
+    ours, theirs = stored_arrays(first), stored_arrays(second)
+    joined = {
+        name: array if name in _SHARED else np.concatenate([array, theirs[name]])
+        for name, array in ours.items()
+        if name in theirs
+    }
+    return cast(AnyOutputs, outputs_of(first.role, joined))

@@ -10,7 +10,7 @@ from uqbench.metrics.adaptive import adaptive_reaches
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.conformal import conformal_quantile, within_groups
 from uqbench.metrics.cross_conformal import Rows, with_unseen_thresholds
-from uqbench.metrics.dependence import Dependence
+from uqbench.metrics.dependence import Dependence, cal_of_saved_model
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
 from uqbench.runtime.bands import Band, Interval
@@ -129,7 +129,7 @@ def thresholds(
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"alpha": settings.alpha, **next(iter(predictions.values())).bounds}
     if "cal" in predictions:
-        found["reach"], within = reaches(predictions["cal"], settings.alpha)
+        found["reach"], within = reaches(cal_of_saved_model(predictions), settings.alpha)
         found |= {"within": within} if within else {}
     return found
 
