@@ -138,7 +138,7 @@ def _as_matrix(answers: np.ndarray) -> np.ndarray:
     """Standardised: [N, 1] for a target, and one-hot [N, C] for classes."""
     if answers.dtype.kind == "f":
         return _standardised(answers[:, None])
-    return _standardised(np.eye(answers.max() + 1)[answers])
+    return _standardised(np.eye(int(answers.max()) + 1)[answers])
 
 
 def _without_largest(sizes: np.ndarray) -> np.ndarray:
