@@ -26,6 +26,7 @@ class Histogram:
     keys: list[str] | None = None
     edges: list[float] | None = None  # from the least value to the greatest
     total: float = 0.0  # of the numbers
+    margin: int = 0  # how many more examples the last key may have had, but for luck
 
     @classmethod
     def of(cls, variable: Variable, extremes: tuple[float, float] | None = None) -> "Histogram":

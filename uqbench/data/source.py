@@ -8,7 +8,7 @@ from uqbench.core.histograms import Variable
 from uqbench.core.roles import Role
 from uqbench.data.folds import within_training
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.data.readers.variables import profile_of, variables
+from uqbench.data.readers.variables import profile_of, split_variables
 from uqbench.runtime.reader import Reader
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
@@ -43,7 +43,7 @@ class Source(Dataset):
 
     def variables(self, data: Data, split: str) -> list[Variable]:
         reader = Reader(data.modality, data.task.input_shape, data.preprocessing.reading)
-        return list(variables(data.splits[split].inputs, reader)) if reader.layout else []
+        return list(split_variables(data.splits[split], reader)) if reader.layout else []
 
     def _with_files(self, data: Data, option: str, role: Role) -> Data:
         for name, path in getattr(self, option).items():

@@ -46,6 +46,8 @@ def _clearest(before: Histogram, now: Histogram, group_size: float) -> Change:
     from scipy.stats import hypergeom  # slow to import
 
     (names, old), (_, new) = _events(before), _events(now)
+    if before.margin:  # the last key's share counts as changed only beyond that margin
+        old[-1] = np.clip(new[-1] * before.size / now.size, old[-1], old[-1] + before.margin)
     # The rows of a group may say no more than one of them does.
     n_old, n_new, k_old, k_new = (
         np.rint(np.divide(count, group_size)) for count in (before.size, now.size, old, new)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqbench.runtime.cells import cell_text
-from uqbench.runtime.columns import Categories
+from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.rules import Answers
-from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.raw import RawColumns
+from uqbench.runtime.rules import Answers, Arrays
 from uqbench.runtime.spelling import folded
 from uqbench.system.wording import abridged, in_words
 
@@ -31,8 +31,8 @@ class Usual:
     centre: list[float] | None = None
     residuals: list[list[float]] | None = None
 
-    def surprises(self, layout: Layout, inputs: np.ndarray) -> np.ndarray:
-        """[N, columns]"""
+    def surprises(self, layout: Layout, inputs: np.ndarray, raw: RawColumns) -> np.ndarray:
+        """Return how unusual each value is, as [N, columns]."""
         found, numbers = np.zeros((len(inputs), len(layout.columns))), layout.numbers
         values = np.arcsinh(inputs[:, [layout.spans[k][0] for k in numbers]].astype(float))
         if self.residuals:
@@ -45,10 +45,10 @@ class Usual:
                 found[:, k] = np.where(block.any(1), rarity[block.argmax(1)], _NEVER_SEEN)
                 continue
             low, high = self.ranges[k] or (-np.inf, np.inf)
-            raw = block[:, 0].astype(float) * column.deviation + column.mean
-            beyond = np.maximum(low - raw, raw - high) / (high - low or column.deviation)
+            given = numbers_in(column, block, raw)
+            beyond = np.maximum(low - given, given - high) / (high - low or column.deviation)
             found[:, k] = np.where(beyond > _SLACK, _NEVER_SEEN + beyond, found[:, k])
-            found[block[:, 1:].any(1), k] = rarity[0]
+            found[np.isnan(given), k] = rarity[0] if column.marks_gaps else 0
         return found
 
     def remark(self, k: int, is_empty: bool, surprise: float) -> str:
@@ -63,10 +63,23 @@ class Usual:
         return "which is rare" if surprise >= _UNUSUAL else "which is not the usual value"
 
 
+def numbers_in(column: Numbers, block: np.ndarray, raw: RawColumns) -> np.ndarray:
+    """Return a column's values, with NaN for all that its `block` of inputs marks as a gap."""
+    return np.where(block[:, 1:].any(axis=1), np.nan, raw.numbers[column.name])
+
+
 def reasons_for(
-    answers: Answers, read: Inputs, layout: Layout | None, usual: Usual | None, names: Sequence[str]
+    answers: Answers,
+    read: Inputs,
+    layout: Layout | None,
+    usual: Usual | None,
+    names: Sequence[str],
+    gaps: Arrays,
 ) -> np.ndarray:
-    """[N], and empty where no flag is set. `names` are those of the classes."""
+    """Return each row's reason, which is empty where no flag is set.
+
+    `names` are those of the classes. `gaps` has, by column, the rows that rest on a new gap in it.
+    """
     reasons = np.full(len(read.values), "", object)
     if answers.defer is not None:
         probs = np.exp(answers.outputs["log_probs"][answers.defer])
@@ -77,18 +90,23 @@ def reasons_for(
         ]
     if answers.is_ood is not None and len(rows := np.flatnonzero(answers.is_ood)):
         reasons[rows] = _UNLIKE
-        if layout and layout.columns and usual and read.sheet:
-            sheet = layout.arranged(read.sheet).take(rows)
-            reasons[rows] = list(_unusual(sheet, read.values[rows], layout, usual))
+        if layout and layout.columns and usual and read.raw:
+            reasons[rows] = list(_unusual(read.raw.take(rows), read.values[rows], layout, usual))
+        for row in np.flatnonzero(np.any(list(gaps.values()), axis=0)):
+            empty = [name for name, is_gap in gaps.items() if is_gap[row]]
+            others = "" if reasons[row].startswith(_UNLIKE[:-1]) else f" {reasons[row]}"
+            reasons[row] = (
+                f"{in_words(empty, _MOST_NAMED)} {'is' if len(empty) == 1 else 'are'} empty, which "
+                f"is new and could change the answer.{others}"
+            )
     return np.where(answers.errors == "", reasons, answers.errors)
 
 
-def _unusual(sheet: Sheet, values: np.ndarray, layout: Layout, usual: Usual) -> Iterator[str]:
-    cells = [sheet.columns[sheet.find(column.name, "the model needs")] for column in layout.columns]
+def _unusual(raw: RawColumns, values: np.ndarray, layout: Layout, usual: Usual) -> Iterator[str]:
     values = values["columns"] if layout.text else values
-    surprises, decoded = usual.surprises(layout, values), [v for _, v, _ in layout.decoded(values)]
+    surprises = usual.surprises(layout, values, raw)
     largest = np.argsort(-surprises, axis=1, kind="stable")[:, :_MOST_NAMED].tolist()
-    for row, found, columns in zip(range(len(sheet)), surprises, largest, strict=True):
+    for row, found, columns in zip(range(len(values)), surprises, largest, strict=True):
         top = found[columns[0]]
         # One wild value makes its neighbours look odd, and a text may be the cause itself.
         least = (
@@ -96,10 +114,13 @@ def _unusual(sheet: Sheet, values: np.ndarray, layout: Layout, usual: Usual) -> 
         )
         by_remark: dict[str, list[str]] = {}
         for k in (k for k in columns if found[k] >= least):
-            value = decoded[k][row]  # so that a file's spelling does not show
-            text = "" if np.isnan(value) else f"{value:,.6g}"
-            text = text if k in layout.numbers else abridged(folded(cell_text(cells[k][row])), 40)
-            named = f"{layout.columns[k].name} is {text or 'empty'}"
+            if isinstance(column := layout.columns[k], Numbers):  # a file's spelling does not show
+                number = raw.numbers[column.name][row] + 0.0
+                is_gap = np.isnan(number) or values[row, slice(*layout.spans[k])][1:].any()
+                text = "" if is_gap else f"{number:,.6g}"
+            else:
+                text = abridged(folded(cell_text(raw.cells[column.name][row])), 40)
+            named = f"{column.name} is {text or 'empty'}"
             by_remark.setdefault(usual.remark(k, not text, found[k]), []).append(named)
         clauses = [f"{in_words(values)}, {remark}" for remark, values in by_remark.items()]
         start = "" if top >= _NEVER_SEEN else f"{_UNLIKE[:-1]}: "

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.data.readers.labels import labels_of
-from uqbench.data.readers.variables import variables, with_rare_pooled
+from uqbench.data.readers.variables import variables, with_margin_for_rare_keys
 from uqbench.metrics.drift import Change, compare
 from uqbench.runtime.columns import UNKNOWN
 from uqbench.runtime.rules import UNFAMILIARITY, Answers
@@ -48,6 +48,7 @@ class Drift:
 
 
 def drift_of(run: OpenedRun, source: Any) -> Drift:
+    _require_whole(run)
     of_inputs, before = run.histograms, dict[str | int, Histogram]()
     if not (of_inputs or run.held_out.keys() - {"test"}):
         raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
@@ -58,17 +59,24 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
     if tested := run.held_out.get(run.record.evaluate):
         found = _about_labels(run, run.stored_answers(tested), tested.labels.astype(float))
         before |= {name: Histogram.of(variable) for name, variable in found.items()}
-    before |= dict(enumerate(of_inputs))  # by place, since a column may have any name
+    # By place, since a column may have any name.
+    before |= dict(enumerate(map(with_margin_for_rare_keys, of_inputs)))
     now, size = {key: histogram.emptied() for key, histogram in before.items()}, 0
-    estimator = _estimator(run)
+    estimator, is_rounded = _estimator(run), run.record.format <= 2
+    training_rows = 0  # the model is too sure of those, and too often right
     for read in run.reader.parts(source):
         labels = labels_of(source, read, run.label_column, run.model.task, run.reader.layout)
-        answers = run.answers(read)
+        answers, is_fresh = run.answers(read), ~run.are_training_rows(read)
+        training_rows += int((~is_fresh).sum())
         if estimator:
-            estimator.add(answers)
-        parts: dict[Any, Variable] = _about_outputs(run, answers)
-        parts |= {} if labels is None else _about_labels(run, answers, labels)
-        parts |= dict(enumerate(variables(read.values, run.reader)))
+            estimator.add(answers, is_fresh)
+        parts: dict[Any, Variable] = {
+            key: variable._replace(values=variable.values[is_fresh])
+            for key, variable in _about_outputs(run, answers).items()
+        }
+        if labels is not None:
+            parts |= _about_labels(run, answers, np.where(is_fresh, labels, np.nan))
+        parts |= dict(enumerate(variables(read.values, read.raw, run.reader, is_rounded)))
         for key, variable in parts.items():
             now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
         size += len(read.values)
@@ -77,14 +85,18 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
         for key, earlier in before.items()
         if earlier.size and now[key].size
     }
-    if run.record.format == 1 or run.record.out_of_fold:  # the rows that it counted chose the keys
-        pairs |= {
-            key: with_rare_pooled(*pair) for key, pair in pairs.items() if isinstance(key, int)
-        }
     if run.record.out_of_fold:
         pairs = {key: pair for key, pair in pairs.items() if not _follows_from_folds(key, *pair)}
     changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
     notes, estimated = [] if of_inputs else [_NO_PROFILE], {}
+    if training_rows == size:
+        notes.append("These are training rows, so only their columns are compared.")
+        estimator = None
+    elif training_rows:
+        notes.append(
+            f"{training_rows:,} of these {size:,} inputs are training rows. The model's scores "
+            "and errors are judged on the others."
+        )
     if estimator and estimator.unfamiliar_share <= MOST_UNFAMILIAR:
         estimated = estimator.estimate()
     elif estimator and not _metrics(now):
@@ -93,6 +105,18 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
             "on them cannot be estimated. Label some of them."
         )
     return Drift(size, _metrics(now), estimated, notes, changes, _metrics(before))
+
+
+def _require_whole(run: OpenedRun) -> None:
+    """Without one of its files, a run would skip some tests and still find no drift."""
+    damaged = list(map(str, run.damaged))
+    if run.record.format > 1 and "inputs.json" not in run.texts:  # also in a copy of such a run
+        damaged.append("The run's inputs.json")
+    if damaged:
+        raise UserError(
+            f"{damaged[0]} is missing or damaged, so drift cannot be judged. Copy the run again, "
+            "or repeat it."
+        )
 
 
 def _estimator(run: OpenedRun) -> Estimator | None:

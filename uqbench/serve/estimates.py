@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from uqbench.metrics.outputs import Outputs, SplitForecasts
+from uqbench.runtime.answering import GAP_LOSS
 from uqbench.runtime.rules import Answers
 
 MOST_UNFAMILIAR = 0.25  # of the inputs; held-out examples say nothing of those
@@ -33,12 +34,16 @@ class Estimator:
         misses = losses - expected * self._ratios[np.searchsorted(self._edges, expected)]
         self._noise = self._by_level(expected, misses**2) + one**2
         self._now, self._size, self._unfamiliar = np.zeros(count), 0, 0
+        self._gap_loss = 0.0
 
-    def add(self, answers: Answers) -> None:
-        expected = _expected_losses(answers)
+    def add(self, answers: Answers, is_counted: np.ndarray) -> None:
+        expected = _expected_losses(answers)[is_counted]
         self._now += self._by_level(expected, expected)
         self._size += len(expected)
-        self._unfamiliar += 0 if answers.is_ood is None else int(answers.is_ood.sum())
+        if GAP_LOSS in answers.outputs:
+            self._gap_loss += float(answers.outputs[GAP_LOSS][is_counted].sum())
+        if answers.is_ood is not None:
+            self._unfamiliar += int(answers.is_ood[is_counted].sum())
 
     @property
     def unfamiliar_share(self) -> float:
@@ -46,7 +51,8 @@ class Estimator:
 
     def estimate(self) -> dict[str, float]:
         """With a 95% interval, for the luck of both sets of examples and for the local doubt."""
-        loss, times = float(self._now @ self._ratios) / self._size, self._now / self._before
+        loss = max(float(self._now @ self._ratios) + self._gap_loss, 0) / self._size
+        times = self._now / self._before
         variance = float((times**2 + times) @ self._noise) / self._size**2
         reach = _Z * math.sqrt(variance + (_LOCAL_DOUBT * loss) ** 2)
         factor = math.exp(math.asinh(reach / loss)) if loss else 1

@@ -85,7 +85,7 @@ class FittedModel:
         result = predicted(run, read, [keep] if isinstance(keep, str) else keep, bad_rows == "mark")
         notes = list(read.notes)
         if run.reader.modality != "image":  # whose pixels the reader has checked
-            found = list(variables(read.values, run.reader))
+            found = list(variables(read.values, read.raw, run.reader))
             notes += describe_far_values(run.histograms, found, read.names)
         for note in (*notes, *run.threshold_warnings()):
             warnings.warn(note, InputWarning, stacklevel=3)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from uqbench.runtime.answering import Answerer
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.rules import UNFAMILIARITY, Answers, Rules
+from uqbench.runtime.sheet import Sheet
 from uqbench.serve.format_1 import add_bounds
 from uqbench.serve.overrides import needs_cal, overridden
 from uqbench.system.errors import UserError
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from uqbench.serve.source import Source
 
 SOURCE_FILE = "wrapped.pkl"
+_HELD_OUT = ("val", "cal", "test")
 _TEXTS = ("inputs.json", "groups.json", "metrics.csv", "history.csv", SEEN_FILE)
 
 
@@ -50,6 +53,7 @@ class OpenedRun:
     held_out: dict[str, Outputs]  # the predictions on val, cal and test, where the run has them
     texts: dict[str, bytes]  # its small files that a copy needs, by name
     source: "Source | None" = None  # the object of a wrapped model
+    damaged: tuple[Path, ...] = ()  # the files on its data that it has to go without
 
     @classmethod
     def of(
@@ -63,12 +67,16 @@ class OpenedRun:
         def has(name: str) -> bool:
             return name in record.files and folder.is_whole(name, record)
 
-        splits = [name for name in ("val", "cal", "test") if has(f"predictions/{name}.npz")]
+        splits = [name for name in _HELD_OUT if has(f"predictions/{name}.npz")]
         held_out = {name: folder.predictions(name) for name in splits}
         profile = folder.profile() if has("inputs.json") else {}
         texts = {name: (folder.path / name).read_bytes() for name in filter(has, _TEXTS)}
         config = overridden(folder.config(), overrides, model.task)
-        opened = cls(model, record, config, import_dirs, profile, held_out, texts)
+        needed = ["inputs.json", SEEN_FILE, *(f"predictions/{name}.npz" for name in _HELD_OUT)]
+        damaged = tuple(
+            folder.path / name for name in needed if name in record.files and not has(name)
+        )
+        opened = cls(model, record, config, import_dirs, profile, held_out, texts, damaged=damaged)
         is_dated, settings = model.unfamiliarity is None, opened.settings
         if needs_cal(overrides) or (is_dated and {"val", "cal"} <= held_out.keys()):
             if lacking := {"cal", *["val"] * bool(settings.max_error)} - held_out.keys():
@@ -166,7 +174,11 @@ class OpenedRun:
 
         outputs = self.outputs(read.values, read.notes.append, read.raw, reject)
         read = replace(read, faults=faults)
-        return self._with_interval(self.answerer(read, outputs, marks))
+        return self._with_interval(self.answerer(read, outputs, marks, self._outputs_of_sheet))
+
+    def _outputs_of_sheet(self, sheet: Sheet) -> dict[str, np.ndarray]:
+        read = replace(self.reader, marks=True).of_sheet(sheet)
+        return self.outputs(read.values, raw=read.raw, on_rejection=lambda *_: None)
 
     def stored_answers(self, split: Outputs) -> Answers:
         outputs = {name: array for name, array in stored_arrays(split).items() if array.ndim}
@@ -187,6 +199,9 @@ class OpenedRun:
 
     def threshold_warnings(self) -> Iterator[str]:
         limits = self.rules.thresholds
+        for file in self.damaged:
+            if file.name == "inputs.json" and file.exists():
+                yield f"{file} is damaged, so reasons name no value. Copy the run again."
         effects = {
             "lac": "every conformal set holds all classes",
             "reach": "every interval is endless",

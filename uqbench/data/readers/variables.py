@@ -1,17 +1,21 @@
 """The quantities by which inputs are compared with the training ones, in the user's own terms."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from uqbench.core.data import Data
+from uqbench.core.data import Data, Split
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.core.texts import numbers_of
+from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.reader import Reader
-from uqbench.runtime.reasons import Usual
+from uqbench.runtime.reasons import Usual, numbers_in
 from uqbench.system.wording import counted
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 4_000_000, (2000, 50_000)
@@ -19,29 +23,32 @@ _ROWS_AT_ONCE = 8192
 _MANY_GROUPS = 30
 _MOST_RELATED, _SHRINKAGE = 100, 0.02
 _RARE = 5  # rows of a category
+_NEGLIGIBLE = 1e-3  # of a column's deviation
 _MOST_NUMBERS = 4096  # of a vector; more are compared by their mean and spread
 
 
 def profile_of(data: Data) -> dict[str, Any]:
     """Counts over a sample of the training inputs, with the range of them all."""
-    inputs = data.splits["train"].inputs
+    train = sample = data.splits["train"]
     reader = Reader(data.modality, data.task.input_shape, data.preprocessing.reading)
-    size = int(np.clip(_SAMPLE_VALUES // max(numbers_of(inputs)[0].size, 1), *_SAMPLE_ROWS))
-    sample = inputs
-    if len(inputs) > size:
-        sample = inputs[np.sort(np.random.default_rng(0).choice(len(inputs), size, replace=False))]
+    size = int(np.clip(_SAMPLE_VALUES // max(numbers_of(train.inputs)[0].size, 1), *_SAMPLE_ROWS))
+    if len(train) > size:
+        rows = np.random.default_rng(0).choice(len(train), size, replace=False)
+        sample = train.take(np.sort(rows))
     ranges: dict[str, tuple[float, float]] = {}
-    for start in range(0, len(inputs) if data.modality in ("vector", "text") else 0, _ROWS_AT_ONCE):
-        for name, values, keys in variables(inputs[start : start + _ROWS_AT_ONCE], reader):
+    for start in range(0, len(train) if data.modality in ("vector", "text") else 0, _ROWS_AT_ONCE):
+        part = train.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(train))))
+        for name, values, keys in split_variables(part, reader):
             if keys is None and len(known := values[~np.isnan(values)]):
                 low, high = ranges.get(name, (np.inf, -np.inf))
                 ranges[name] = min(low, float(known.min())), max(high, float(known.max()))
     histograms = [
-        Histogram.of(variable, ranges.get(variable.name)) for variable in variables(sample, reader)
+        Histogram.of(variable, ranges.get(variable.name))
+        for variable in split_variables(sample, reader)
     ]
     # Training rows chose the categories, so they show too many rare ones, and no new one.
-    if any(map(_has_rare_keys, histograms)) and len(unseen := _held_out_inputs(data)):
-        pairs = zip(histograms, variables(unseen, reader), strict=True)
+    if any(map(_has_rare_keys, histograms)) and (unseen := _held_out_rows(data)):
+        pairs = zip(histograms, split_variables(unseen, reader), strict=True)
         histograms = [
             Histogram.of(variable) if _has_rare_keys(trained) else trained
             for trained, variable in pairs
@@ -52,7 +59,7 @@ def profile_of(data: Data) -> dict[str, Any]:
         "tallies": list(map(asdict, histograms)),
         "label_is_text": data.label_is_text,
         "group_size": float(sizes @ sizes / sizes.sum()) if len(sizes) >= _MANY_GROUPS else 1.0,
-        **(_relations(reader.layout, numbers_of(sample)) if reader.layout else {}),
+        **(_relations(reader.layout, numbers_of(sample.inputs)) if reader.layout else {}),
     }
 
 
@@ -85,31 +92,38 @@ def _has_rare_keys(histogram: Histogram) -> bool:
     )
 
 
-def with_rare_pooled(before: Histogram, now: Histogram) -> tuple[Histogram, Histogram]:
-    """The categories that were rare join the last one, which holds the new ones."""
-    if not (before.keys and _has_rare_keys(before)):
-        return before, now
-    kept = [k for k, count in enumerate(before.counts[:-1]) if count >= 2 * _RARE]
-    keys = [*(before.keys[k] for k in kept), "rare or new"]
+def with_margin_for_rare_keys(histogram: Histogram) -> Histogram:
+    """Allow for the luck that chose a column's categories, since new rows will not share it.
 
-    def pooled(histogram: Histogram) -> Histogram:
-        counts = [histogram.counts[k] for k in kept]
-        return Histogram(histogram.name, [*counts, histogram.size - sum(counts)], keys)
-
-    return pooled(before), pooled(now)
-
-
-def _held_out_inputs(data: Data) -> np.ndarray:
-    names = ["val", "cal", *["test"] * (not data.has_own_test)]
-    names = [name for name in names if name in data.splits and name not in data.out_of_fold]
-    inputs = [data.splits[name].inputs[: _SAMPLE_ROWS[1]] for name in names]
-    return np.concatenate([data.splits["train"].inputs[:0], *inputs])
+    The categories that were kept are those that happened to be frequent, so later rows fall outside
+    them more often. As in Good and Turing's estimate, the excess is about the number of rows whose
+    category would have been left out without them.
+    """
+    if not histogram.keys:
+        return histogram
+    *counts, others = histogram.counts
+    fewest_kept = min(counts) if others else 0
+    return replace(histogram, margin=sum(count for count in counts if count <= fewest_kept + 1))
 
 
-def variables(inputs: np.ndarray, reader: Reader) -> Iterator[Variable]:
-    """Of inputs as a split holds them."""
+def _held_out_rows(data: Data) -> Split | None:
+    names = ["val", "cal"] if data.has_own_test else ["val", "cal", "test"]
+    splits = [data.splits.get(name) for name in names if name not in data.out_of_fold]
+    parts = [split.take(np.arange(min(len(split), _SAMPLE_ROWS[1]))) for split in splits if split]
+    return reduce(Split.followed_by, parts) if parts else None
+
+
+def split_variables(split: Split, reader: Reader) -> Iterator[Variable]:
+    return variables(split.inputs, split.raw, reader)
+
+
+def variables(
+    inputs: np.ndarray, raw: RawColumns | None, reader: Reader, as_in_format_2: bool = False
+) -> Iterator[Variable]:
+    """Yield the variables of inputs and raw columns as a split holds them."""
     if reader.layout:
-        yield from _columns(reader.layout, inputs)
+        assert raw is not None
+        yield from _columns(reader.layout, inputs, raw, as_in_format_2)
     elif reader.modality == "vector" and inputs.shape[1] <= _MOST_NUMBERS:
         for k, column in enumerate(inputs.T):
             yield Variable(f"input {k}", column.astype(float))
@@ -123,12 +137,37 @@ def variables(inputs: np.ndarray, reader: Reader) -> Iterator[Variable]:
             )
 
 
-def _columns(layout: Layout, inputs: np.ndarray) -> Iterator[Variable]:
-    yield from map(Variable._make, layout.decoded(numbers_of(inputs)))
+def _columns(
+    layout: Layout, inputs: np.ndarray, raw: RawColumns, as_in_format_2: bool
+) -> Iterator[Variable]:
+    encoded = numbers_of(inputs)
+    for column, span in zip(layout.columns, layout.spans, strict=True):
+        block = encoded[:, slice(*span)]
+        if isinstance(column, Numbers):
+            rounded = _rounded_as_in_format_2 if as_in_format_2 else _rounded
+            yield Variable(column.name, rounded(numbers_in(column, block, raw), column))
+        else:
+            places = np.where(block.any(axis=1), block.argmax(axis=1), len(column.keys))
+            others = "rare or new" if column.pools_rare else "new"
+            yield Variable(column.name, places, [*(key or "empty" for key in column.keys), others])
     if layout.text is not None:
         yield Variable(
             f"the length of {layout.text}", np.array(list(map(len, inputs["text"])), float)
         )
+
+
+def _rounded(values: np.ndarray, column: Numbers) -> np.ndarray:
+    """Round to float32 where that loses nothing, so that 0.1 is one value in either precision."""
+    with np.errstate(over="ignore"):
+        short = values.astype(np.float32).astype(float)
+    return np.where(abs(short - values) < _NEGLIGIBLE * column.deviation, short, values)
+
+
+def _rounded_as_in_format_2(values: np.ndarray, column: Numbers) -> np.ndarray:
+    """Its histograms counted numbers that had been encoded, and ties with those must still tie."""
+    encoded = ((values - column.mean) / column.deviation).astype(np.float32)
+    decoded = encoded.astype(float) * column.deviation + column.mean
+    return decoded.round(5 - math.floor(math.log10(column.deviation)))
 
 
 def describe_far_values(

@@ -115,11 +115,12 @@ def _publish(built: Path, out: Path) -> Path | None:
         kept = Path(tempfile.mkdtemp(prefix=stamp, dir=out / "replaced"))
         for name in earlier:
             shutil.copy2(out / name, kept)
+    for name in _FILES:
+        remove_leftovers(out / name)
     # All is copied first, and the files take their places in a moment, as the stack unwinds.
     with ExitStack() as replacing:
         for name in reversed(_FILES):
             if (built / name).exists():
-                remove_leftovers(out / name)
                 shutil.copy(built / name, replacing.enter_context(atomic_path(out / name)))
         for name in reversed(earlier):
             if name == "predict.py" or not (built / name).exists():
