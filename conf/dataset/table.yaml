@@ -13,7 +13,7 @@ images: null  # a column of image paths to train on, in place of the other colum
 drop: []  # columns to leave out
 categorical: []  # columns to read as categories, whatever they look like
 numeric: []  # columns to read as measurements, even if they look like row numbers
-group: auto  # rows that agree in this column stay in one split; auto finds ids and copies
+group: auto  # rows that agree in this column stay in one split; auto finds units and copies
 max_categories: 100  # per column; the rarest share one input
 standardise: true
 missing: [NA, N/A, NaN, "NULL", "#N/A", "?"]  # these cells count as empty
@@ -25,7 +25,7 @@ encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and
 holdout: []  # classes that serve as OOD
 holdout_column: null  # its top tenth, or its rarest common category, serves as OOD
 faults: false  # two more OOD sets: the test rows with a wrong unit, and with their columns shuffled
-time: auto  # test on the latest rows of this column; auto finds a date that the data move with
+time: auto  # test on the latest rows of this column; auto finds a time that the data move with
 time_as_input: true  # with its hour, weekday and month; a later time counts as the last in training
 test_groups: []  # test on these values of the group column
 test_path: null  # test on this labelled file

@@ -129,6 +129,17 @@ def test_a_folder_takes_its_groups_from_a_pattern(cli, read, tmp_path):
             read("image_folder", "shots", group=pattern)
 
 
+def test_a_given_test_folder_that_repeats_the_training_shots_is_named(read, tmp_path):
+    shots(tmp_path / "shots" / "train")
+    for file in list(tmp_path.rglob("*-0.jpg")):
+        (folder := tmp_path / "shots" / "test" / file.parent.name).mkdir(
+            parents=True, exist_ok=True
+        )
+        file.rename(folder / file.name)
+    (warning,) = read("image_folder", tmp_path / "shots").warnings
+    assert warning.startswith("60 of the 60 test examples have a near-copy")
+
+
 def test_arrays_take_groups_and_times(read):
     random = np.random.default_rng(0)
     arrays = {"x": random.normal(size=(600, 4)), "y": random.integers(2, size=600)}

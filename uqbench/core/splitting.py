@@ -11,6 +11,7 @@ from uqbench.system.errors import UserError
 
 ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
 _SMALL_CLASS = 30  # rows or groups
+_LEAST_LATE = 0.4  # of the time, where held-out rows must be of new groups too
 _SCORED_PERIOD = 0.5  # the latest share of the rows, which folds in time share out
 
 
@@ -67,11 +68,13 @@ def grouped_and_ordered_rows(
 
     Their early rows, and the late rows of the groups that are trained on, belong to no split.
     """
-    by_group, is_early = (
-        ordered_rows(_groups_in_order(groups, times), shares),
-        np.zeros(len(times), bool),
-    )
+    by_group = ordered_rows(_groups_in_order(groups, times), shares)
+    is_early, held = np.zeros(len(times), bool), sum(shares.values())
     is_early[ordered_rows(times, shares)["train"]] = True
+    is_held = ~np.isin(np.arange(len(times)), by_group["train"])
+    if 0 < held < _LEAST_LATE and np.mean(is_held & ~is_early) < held / 2:
+        # The groups last the whole time, so the share of the groups and that of the time multiply.
+        is_early[ordered_rows(times, {"test": _LEAST_LATE})["test"]] = False
     return {name: rows[is_early[rows] == (name == "train")] for name, rows in by_group.items()}
 
 
@@ -130,7 +133,10 @@ def row_order(folds: Sequence[Fold]) -> np.ndarray:
 
 def split_rest(rest: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
     """Of what a test split leaves, where a few groups are all needed for training."""
-    return split_up(rest, shares, seed, by_group=_has_enough_groups(rest))
+    # A lone val only stops and calibrates a training, which is not worth the rows that a split both
+    # in time and by group leaves out.
+    is_inner = set(shares) == {"val"} and rest.times is not None
+    return split_up(rest, shares, seed, by_group=_has_enough_groups(rest) and not is_inner)
 
 
 def split_up(

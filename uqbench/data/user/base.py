@@ -44,7 +44,22 @@ class Catalogue:
             time_column=self.dependence.time_name,
             unsettled_group=units.column.name if units else "",
             has_own_test=self.has_test_file or "test" in self.given,
+            warnings=(*data.warnings, *self._about_given_test()),
         )
+
+    def _about_given_test(self) -> list[str]:
+        """Warn if the user's own test set shares groups with the other examples."""
+        groups, tested = self.dependence.groups, self.given.get("test")
+        if groups is None or tested is None:
+            return []
+        count = np.isin(groups[tested], np.delete(groups, tested)).sum()
+        if count <= FEW_REPEATS * len(tested):
+            return []
+        return [
+            f"{count:,} of the {counted(len(tested), 'test example')} have a near-copy or a member "
+            "of their group in training, so new data will give worse figures. Put all examples "
+            "together, and uqbench splits them so that this cannot happen."
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

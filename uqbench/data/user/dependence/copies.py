@@ -164,7 +164,9 @@ def _near_copies(points: np.ndarray, least_share: float, has_columns: bool) -> n
             clusters[rows] = rows[_joined(*graph, k, share)]
         sizes = np.bincount(clusters)
         if sizes.max() <= min(_LARGEST_CLUSTER * len(points), 4 * k):
-            return clusters if np.mean(sizes[clusters] > 1) >= least_share else None
+            joined_rows = sizes[sizes > 1].sum()
+            is_one_crowd = sizes.max() > _LARGEST_CLUSTER * joined_rows  # such as a compact class
+            return None if is_one_crowd or joined_rows < least_share * len(points) else clusters
     return None
 
 

@@ -152,7 +152,9 @@ def _counts_time(clock: Column, column: Column, rows: Rows, cycles: bool = True)
     if _is_rough(clock, column, rows):
         return True
     steps = np.diff(np.unique(values[~clock.is_gap]))
-    if not clock.is_whole or np.mean(steps == np.median(steps)) < _EVEN_STEPS:
+    if np.isclose(steps, np.median(steps), rtol=0.01).mean() < _EVEN_STEPS:
+        return False
+    if not clock.is_whole and len(rows.inputs) == 1:  # a grid that a function was measured on
         return False
     if clock.is_sorted:
         return _ends_abruptly(values) and _ends_abruptly(-values)

@@ -42,17 +42,20 @@ class Dependence:
         return " and ".join(parts)
 
     def extended(self, size: int) -> "Dependence":
-        """Return it for more rows, which repeat the last row's group and time."""
+        """Return it for more rows, each of which is a group by itself and has the last time."""
 
         def padded(values: np.ndarray) -> np.ndarray:
             return np.pad(values, (0, size - len(values)), mode="edge")
 
-        groups = None if self.groups is None else padded(self.groups)
+        def with_new_groups(groups: np.ndarray) -> np.ndarray:
+            return np.append(groups, groups.max() + 1 + np.arange(size - len(groups)))
+
+        groups = None if self.groups is None else with_new_groups(self.groups)
         times, units = self.times, self.unsettled
         if times:
             times = times._replace(ranks=padded(times.ranks), values=padded(times.values))
         if units:
-            units = replace(units, groups=padded(units.groups))
+            units = replace(units, groups=with_new_groups(units.groups))
         return replace(self, groups=groups, times=times, unsettled=units)
 
     def other_way(self) -> "Dependence":

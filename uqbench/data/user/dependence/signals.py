@@ -19,12 +19,15 @@ def signals_of(inputs: np.ndarray) -> np.ndarray:
 
 
 def _thumbnails(images: np.ndarray) -> np.ndarray:
-    """Centre and scale each grey thumbnail, so that another exposure gives the same one."""
+    """Return grey thumbnails that neither another exposure nor a mirror changes."""
     grey = images.mean(axis=1, dtype=np.float32)
-    pixels = _pooled(_pooled(grey, 1, THUMBNAIL[1]), 2, THUMBNAIL[2]).reshape(len(images), -1)
-    means, spreads = pixels.mean(axis=1, keepdims=True), pixels.std(axis=1, keepdims=True)
+    pixels = _pooled(_pooled(grey, 1, THUMBNAIL[1]), 2, THUMBNAIL[2])
+    means, spreads = pixels.mean((1, 2), keepdims=True), pixels.std((1, 2), keepdims=True)
     is_blank = spreads <= 1e-6 * abs(means)  # then its shade is all that tells it from another
-    return np.where(is_blank, pixels, (pixels - means) / np.where(is_blank, 1, spreads))
+    pixels = np.where(is_blank, pixels, (pixels - means) / np.where(is_blank, 1, spreads))
+    half = (pixels.shape[2] + 1) // 2
+    left, right = pixels[:, :, :half], pixels[:, :, ::-1][:, :, :half]
+    return np.hstack([np.maximum(left, right), np.minimum(left, right)]).reshape(len(images), -1)
 
 
 def _pooled(values: np.ndarray, axis: int, most: int) -> np.ndarray:

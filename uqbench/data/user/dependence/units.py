@@ -26,7 +26,7 @@ _EVEN = 5  # the largest unit over the smallest
 _SMOOTH = 0.4  # the correlation of neighbouring counts
 _FEW_ROWS_EACH = 10  # with more, a value's effect can be learned
 _LEAST_REPEATED, _MOST_GAPS = 0.2, 0.2  # of the rows
-_SIMILAR, _MUCH_ALIKE, _NEARLY_EQUAL = 0.05, 0.3, 0.5
+_SIMILAR, _MUCH_ALIKE, _NEARLY_EQUAL, _FIXED = 0.05, 0.3, 0.5, 0.7
 _MOST_PROBED = 3
 _MOST_UNLEARNABLE = 0.1  # of the rows, whose class no other unit has
 
@@ -114,7 +114,8 @@ def _candidate(column: Column, rows: Rows) -> _Candidate | None:
         has_enough = is_even or len(column.counts) >= _LEAST_NUMBERS
         is_id = has_enough and _is_arbitrary(column, similarity, beside)
         # A measurement that is fixed for each unit, as a height is, can stand in for an id.
-        is_fixed = has_enough and excess[:-1].mean() >= _MUCH_ALIKE
+        fixes_another = (similarity - beside)[:-1].max() >= _FIXED
+        is_fixed = has_enough and (excess[:-1].mean() >= _MUCH_ALIKE or fixes_another)
         if not (is_id or is_fixed):
             return None
     if excess.max() < least or not can_be_held_out(groups, rows):
