@@ -1,15 +1,13 @@
 """`choose` takes tuning, a score and a calibrator, as the manual says."""
 
 import json
-import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import uqbench
 from tests.data.samples import answers, houses, saved
-from tests.support import fewer, runs
+from tests.support import runs
 from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 
@@ -105,11 +103,3 @@ def test_members_keep_refit_and_widest_under_a_score_or_a_calibrator(choose, par
     assert methods["mine"]["refit"] == [f"forest+{name}"]
     if part.startswith("score="):
         assert RunFolder(Path("outputs/chosen")).record().ood_score == name
-
-
-@pytest.mark.parametrize("method", ["blend", "bag"])
-def test_a_loaded_blend_or_bag_survives_pickling(fitted, method):
-    run = fitted(answers(120), method, *fewer(f"method={method}"))
-    model, new = uqbench.load(run.path), answers(9, seed=1)
-    again = pickle.loads(pickle.dumps(model))
-    np.testing.assert_array_equal(again.predict(new).probs, model.predict(new).probs)

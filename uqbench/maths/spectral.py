@@ -95,7 +95,31 @@ def bound_spectral_norms(
         else:
             operator = partial(layer._conv_forward, bias=None)
             bound = SpectralBound(weight, coefficient, shape, operator)
-        parametrize.register_parametrization(layer, "weight", bound)
+        _register(layer, bound)
+
+
+def _register(layer: nn.Module, bound: SpectralBound, unsafe: bool = False) -> None:
+    """torch gives a parametrized layer a class of its own, which by itself refuses pickling."""
+    was_plain = not parametrize.is_parametrized(layer)
+    parametrize.register_parametrization(layer, "weight", bound, unsafe=unsafe)
+    if was_plain:
+        own_class: Any = type(layer)
+        own_class.__reduce__ = _taken_apart
+
+
+def _taken_apart(layer: Any) -> tuple[Any, ...]:
+    weight, state = layer.parametrizations.weight, dict(vars(layer))
+    state["_parameters"] = {"weight": weight.original, **state["_parameters"]}
+    state["_modules"] = {k: v for k, v in state["_modules"].items() if k != "parametrizations"}
+    # A convolution's bound refers back to its layer, so the layer has to exist before its state.
+    plain_class = parametrize.type_before_parametrizations(layer)
+    return object.__new__, (plain_class,), (state, weight[0]), None, None, _put_together
+
+
+def _put_together(layer: nn.Module, parts: tuple[dict[str, Any], SpectralBound]) -> None:
+    state, bound = parts
+    vars(layer).update(state)
+    _register(layer, bound, unsafe=True)  # the check would take a step of the power iteration
 
 
 def was_bound_active(module: nn.Module) -> bool:
