@@ -193,7 +193,7 @@ def trained(case):
     portfolio |= {"name": "pair", "defaults": [*members, "_self_"], "folds": 2, "steps": 10}
     portfolio |= {"refit": [], "widest": {}}
     if other == "forest":
-        portfolio |= {"members": {other: {"trees": 5}}, "refit": [other]}
+        portfolio |= {"members": {other: {"trees": 5, "leaf_size": 3}}, "refit": [other]}
         portfolio["ood_score"] = "unfamiliarity"
     Path("mine/method").mkdir(parents=True)
     Path("mine/method/pair.yaml").write_text(yaml.safe_dump(portfolio))

@@ -62,11 +62,12 @@ def test_letters_that_the_terminal_lacks_are_escaped(cli, tmp_path, monkeypatch,
     saved(tmp_path / "t.csv", table)
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), encoding))
+        uqbench.run("method=logistic", "seed=2", *TABLE)
         cli("-m", "method=logistic", "seed=0,1", "workers=1", "dataset.name='pomiarów'", *TABLE)
         run = next((tmp_path / "outputs").rglob("seed0"))
         cli("predict", run, "t.csv", "--out", "ż.csv")
         cli("drift", run, saved(tmp_path / "u.csv", table.assign(długość=9)), status=1)
-        uqbench.run("method=logistic", "seed=2", *TABLE)
+        cli("dataset.name='ż'", "--cfg", "job")
         pipe.flush()
     assert r"d\u0142ugo\u015b\u0107" in pipe.buffer.getvalue().decode(encoding)
     assert "żółć" in (tmp_path / "ż.csv").read_text("utf-8")

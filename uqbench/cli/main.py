@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ _OBJECTS_PER_COLLECTION = 20_000  # at Python's 700, collecting takes a fifth of
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Hydra and argparse write to it directly
+        sys.stdout.reconfigure(errors="backslashreplace")
     keep_freed_memory()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # the last collection would walk all of torch
