@@ -9,6 +9,7 @@ import yaml
 from uqbench.config import CONF
 from uqbench.config.composer import Composer
 from uqbench.core.roles import Role
+from uqbench.data.user.leakage import Leak
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.outcome import Listener, Outcome
@@ -217,13 +218,15 @@ def concluded(
     weights = outcome.record.fitted.get("weights", {made.pick.label: 1.0})
     topics = {"The model": reasons[1:]} | account_of(board_of([outcome], Margins()), ranking.goal)
     topics["How well it does"][1:1] = about_others
+    leaks = [warning for warning in job.data().warnings if isinstance(warning, Leak)]
+    headline = " ".join([reasons[0], *leaks])
     record = ChoiceRecord(
         method=outcome.key.method,
         label=made.pick.label,
         goal=ranking.goal,
         metric=ranking.metric.name,
         is_settled=made.is_settled,
-        reasons=[reasons[0], *chain(*topics.values())],
+        reasons=[headline, *chain(*topics.values())],
         topics=topics,
         tuned=tuned,
         members=[Member(name=name, weight=weight) for name, weight in weights.items()],
