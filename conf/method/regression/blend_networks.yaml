@@ -10,7 +10,7 @@ _target_: uqbench.methods.Blend
 name: blend_networks
 ood_score: neg_log_density
 members:
-  knn: {neighbours: means}  # so that no member holds a training example
+  knn: {neighbours: means, k: 10}  # so that no member holds a training example
 refit: []
 widest: {}
 folds: 5
