@@ -1,7 +1,6 @@
 """Costs, groups, reasons, estimates, time and skewed targets, in runs and in shipped models."""
 
 import json
-import re
 import runpy
 from pathlib import Path
 
@@ -115,7 +114,7 @@ def test_the_weakest_slice_is_named_unasked(cli):
     frame = noisy_by_site(4000).assign(guess=lambda rows: 2 * rows.x)
     frame.to_csv("t.csv", index=False)
     said = " ".join(cli("wrap", "t.csv", "--target=t", "--predictions=guess").out.split())
-    assert re.search("Coverage is worst (where site is wild|in a slice of the column site)", said)
+    assert "Coverage is worst where site is wild" in said
     cli("report")
     assert "a slice of the column site" in Path("outputs/report/index.html").read_text()
 

@@ -4,7 +4,10 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
+from tests.engine.simulated_gpu import DEVICE, Calls, side_of, simulated
 from uqbench.maths.gp import Kernel, Posterior, best_kernel
+from uqbench.maths.precision import place
+from uqbench.methods.gp import Process
 
 LENGTHS, SIGNAL, NOISE = np.array([0.7, 3.0]), 2.0, 0.05
 
@@ -55,3 +58,21 @@ def test_the_kernel_finds_the_noise_and_the_input_that_matters():
     lengths, signal, noise = best_kernel(*wave(250), steps=60)
     assert lengths[1] > 5 * lengths[0]
     assert (signal * noise).sqrt().item() == pytest.approx(0.1, rel=0.3)
+
+
+def test_on_mps_no_tensor_is_moved_and_widened_in_one_step(monkeypatch):
+    """There, torch answers that with an error or with garbage."""
+    (points, targets), process = wave(40), Process("rows")
+    process.points.fit(points.numpy())
+    process.prior, process.posterior = targets.mean(0), posterior(points, targets, inducing=40)
+    wanted, move = process(points), Calls.moved
+
+    def checked(calls, tensor, *where, **options):
+        moved = move(calls, tensor, *where, **options)
+        assert not (side_of(tensor) == DEVICE and moved.dtype == torch.float64)
+        return moved
+
+    monkeypatch.setattr(Calls, "moved", checked)
+    with simulated("mps") as gpu:
+        outputs = place(process, gpu.device)(points.to(gpu.device))
+    torch.testing.assert_close(outputs, wanted)
