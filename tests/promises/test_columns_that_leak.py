@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.data.samples import saved
-from uqbench.data.user.leakage import Leak
+from uqbench.core.leak import Leak
 
 ROWS = 600
 RANDOM = np.random.default_rng(0)

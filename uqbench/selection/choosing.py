@@ -8,8 +8,8 @@ import yaml
 
 from uqbench.config import CONF
 from uqbench.config.composer import Composer
+from uqbench.core.leak import Leak
 from uqbench.core.roles import Role
-from uqbench.data.user.leakage import Leak
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.job import Job, job_of
 from uqbench.pipeline.outcome import Listener, Outcome

@@ -22,10 +22,6 @@ _NARROW = 0.1  # a gap between two classes, in deviations of a sum
 _RIDGE = 1e-4  # spreads the weight over columns that say the same, so that all of them rank high
 
 
-class Leak(str):
-    """A warning that names columns which give the answer away. A verdict repeats it."""
-
-
 def leaking_columns(columns: np.ndarray, labels: np.ndarray) -> list[int]:
     """Return the indices of the columns [N, D] that give the answer away.
 

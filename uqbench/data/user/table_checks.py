@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from uqbench.core.leak import Leak
 from uqbench.data.readers.tabular.image_paths import names_images
 from uqbench.data.readers.tabular.outliers import limits_of
-from uqbench.data.user.leakage import MOST_ROWS, Leak, leaking_columns
+from uqbench.data.user.leakage import MOST_ROWS, leaking_columns
 from uqbench.data.user.likeness import Variable, neighbours
 from uqbench.data.user.table_columns import Column, is_a_time
 from uqbench.runtime.columns import Numbers, is_beyond
