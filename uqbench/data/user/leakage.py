@@ -88,7 +88,7 @@ def _ranked(columns: np.ndarray, answers: np.ndarray) -> tuple[list[int], np.nda
     inputs = _standardised(columns)
     moments = inputs.T @ _as_matrix(answers)  # [D, C]
     sizes = np.linalg.norm(moments, axis=1)
-    count = min(_MOST_CANDIDATES, len(inputs) // 3, np.count_nonzero(sizes))
+    count = min(_MOST_CANDIDATES, len(inputs) // 3, int(np.count_nonzero(sizes)))
     candidates, weights = np.argsort(-sizes, kind="stable")[:count], np.zeros(len(sizes))
     if count:
         inputs, moments = inputs[:, candidates], moments[candidates]
