@@ -91,10 +91,12 @@ class Dates:
     def of(cls, name: str, form: str | None, training: np.ndarray) -> "Dates":
         """With the cycles that the training period goes through in full."""
         times = training[~np.isnan(training)]
+        steps = np.diff(np.unique(times))
+        step = steps.min() if len(steps) else 0  # a monthly date's weekday means nothing
         cycles = [
             cycle
             for cycle, seconds in ({} if form is None else _CYCLES).items()
-            if np.ptp(times) >= seconds and np.ptp(_turns(times, cycle))
+            if step < seconds <= np.ptp(times) and np.ptp(_turns(times, cycle))
         ]
         return cls(name, form, float(times.min()), float(times.max()), cycles)
 

@@ -195,7 +195,8 @@ def main() -> None:
     except (UserError, OSError, KeyError) as error:
         sys.exit(f"Error: {error}")
     sys.stderr.writelines(f"Warning: {note}\n" for note in merged_notes(chain(*notes)))
-    sys.stdout.write(f"{summary}\n")
+    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows lacks most letters
+    sys.stdout.write(f"{summary}\n".encode(encoding, "backslashreplace").decode(encoding))
 
 
 if __name__ == "__main__":
