@@ -22,15 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = ("figures=false", "wandb.mode=disabled", "workers=1")
 
 
-@pytest.fixture
-def table(read, tmp_path):
-    def load(frame, **options):
-        answer = {"label": None, "target": "y"} if frame.y.dtype.kind == "f" else {"label": "y"}
-        return read("table", saved(tmp_path / "t.csv", frame), **answer, **options)
-
-    return load
-
-
 def shared_between_splits(data, units):
     train, test = (set(np.asarray(units)[data.splits[name].ids]) for name in ("train", "test"))
     return train & test

@@ -8,8 +8,6 @@ import pytest
 from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter
 
-from tests.data.samples import saved
-
 RANDOM = np.random.default_rng
 
 
@@ -77,15 +75,6 @@ def answers_of_a_survey_in_three_waves():
     frame = pd.DataFrame(RANDOM(0).integers(1, 4, (200, 12))).add_prefix("q").loc[original]
     labels = as_classes(RANDOM(1).normal(size=200))[original]
     return frame.assign(wave=np.repeat(["a", "b", "c"], 200), y=labels), original
-
-
-@pytest.fixture
-def table(read, tmp_path):
-    def load(frame, **options):
-        answer = {"label": None, "target": "y"} if frame.y.dtype.kind == "f" else {"label": "y"}
-        return read("table", saved(tmp_path / "t.csv", frame), **answer, **options)
-
-    return load
 
 
 def leaked_share(data, units):
