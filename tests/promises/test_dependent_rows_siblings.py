@@ -70,6 +70,21 @@ def ids_with_gaps():
     return frame, np.where(np.isnan(ids), 100 + np.arange(600), unit)
 
 
+def visits(sizes):
+    unit = np.repeat(np.arange(len(sizes)), sizes)
+    frame = noise(0, len(unit), 5) / 10 + RANDOM(1).normal(size=(len(sizes), 5))[unit]
+    labels = as_classes(RANDOM(2).normal(size=len(sizes)))[unit]
+    return frame.assign(k=[f"P{number}" for number in unit], y=labels), unit
+
+
+def one_patient_with_half_of_the_visits():
+    return visits([170] + [6] * 30)
+
+
+def a_few_patients_who_come_again():
+    return visits([1] * 300 + [8] * 14)
+
+
 def answers_of_a_survey_in_three_waves():
     original = np.tile(np.arange(200), 3)
     frame = pd.DataFrame(RANDOM(0).integers(1, 4, (200, 12))).add_prefix("q").loc[original]
@@ -86,21 +101,69 @@ def leaked_share(data, units):
 @pytest.mark.parametrize(
     "make",
     [
-        stores_by_week,
         activities_of_subjects,
         ids_that_restart_at_each_site,
         uuids_with_only_their_labels_alike,
         fixed_measurements_and_no_id,
         an_oversampled_minority,
         ids_with_gaps,
+        one_patient_with_half_of_the_visits,
+        a_few_patients_who_come_again,
         answers_of_a_survey_in_three_waves,
     ],
 )
 def test_no_unit_is_both_trained_and_tested_on(table, make):
     frame, units = make()
-    assert leaked_share(table(frame), units) < 0.05
+    assert leaked_share(data := table(frame), units) < 0.05
+    assert all(len(split) for split in data.splits.values())
 
 
+def test_most_rows_whose_id_was_left_empty_join_their_near_copies(table):
+    frame, units = visits([8] * 60)
+    frame["k"] = frame.k.mask(RANDOM(3).random(480) < 0.25)
+    assert leaked_share(table(frame), units) < 0.1
+
+
+def test_shops_stay_an_input_and_do_not_hide_their_trend(table):
+    frame, _ = stores_by_week()
+    frame["y"] += 30 * RANDOM(5).normal(size=20)[frame.s.str[1:].astype(int)]
+    data = table(frame.sample(frac=0.95, random_state=0))
+    assert (data.split_by, data.unsettled_group) == ("in the order of w", "s")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.sort(RANDOM(0).integers(40, 200, 600)),
+        np.sort(RANDOM(0).integers(1930, 2020, 600)),
+        np.repeat(np.arange(20, 80, 5), 50),
+        RANDOM(0).permutation(np.repeat(np.arange(30, 130), 6)),
+        RANDOM(0).integers(6e8, 2.5e9, 600),
+    ],
+    ids=["sorted areas", "sorted years of construction", "a grid", "a shuffled grid", "file sizes"],
+)
+def test_a_measurement_is_not_taken_for_the_time(table, values):
+    frame = noise(0, 600).assign(m=values)
+    data = table(frame.assign(y=frame.x0 + 3 * (values - values.mean()) / values.std()))
+    assert not data.split_by
+    assert "m" in data.input_names
+
+
+def test_a_balanced_category_stays_an_input(table):
+    variety = np.repeat(np.arange(12), 30)
+    frame = noise(0, 360).assign(v=[f"sort {chr(97 + k)}" for k in variety])
+    data = table(frame.assign(y=frame.x0 + 5 * RANDOM(1).normal(size=12)[variety]))
+    assert (data.split_by, data.unsettled_group, len(data.one_hot)) == ("", "v", 1)
+
+
+def test_a_rare_class_that_comes_late_does_not_cancel_the_order(table):
+    frame = noise(0, 600).assign(c=HOURS.astype(str))
+    frame["y"] = as_classes(frame.x0 + 2 * np.sin(np.arange(600) / 40))
+    frame.loc[[400, 450, 590], "y"] = "fault"
+    assert table(frame).splits["test"].ids.min() >= 475
+
+
+DAYS = pd.date_range("2020-01-01", periods=600)
 HOURS = pd.date_range("2024-03-01", periods=600, freq="h", tz="Europe/Berlin")
 
 
@@ -112,8 +175,26 @@ HOURS = pd.date_range("2024-03-01", periods=600, freq="h", tz="Europe/Berlin")
         np.arange(600) * 0.25,
         45_000 + np.arange(600) // 4,
         [f"Q{k % 4 + 1} {1990 + k // 4}" for k in np.arange(600) // 10],
+        DAYS.strftime("%m/%d/%y 12:00 AM"),
+        DAYS.strftime("%A, %B %d, %Y"),
+        pd.period_range("2001-01", periods=60, freq="M").repeat(10).strftime("%b-%y"),
+        DAYS.astype(str).where(np.arange(600) != 77, "unknown"),
+        DAYS.astype(str).where(np.arange(600) != 77, "2020-02-30"),
+        2015 + np.arange(600) // 120,
     ],
-    ids=["with a zone", "milliseconds", "fractions", "days of a spreadsheet", "quarters"],
+    ids=[
+        "with a zone",
+        "milliseconds",
+        "fractions",
+        "days of a spreadsheet",
+        "quarters",
+        "American",
+        "in words",
+        "short months",
+        "a word",
+        "no such day",
+        "five years",
+    ],
 )
 @pytest.mark.parametrize("newest_first", [False, True])
 def test_a_smooth_trend_is_tested_on_its_end(table, times, newest_first):

@@ -10,6 +10,7 @@ from uqbench.core.data import Data, Evaluated, Split
 from uqbench.system.errors import UserError
 
 ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
+_ENOUGH_TO_FILL = 5  # groups or times
 _SMALL_CLASS = 30  # rows or groups
 _LEAST_LATE = 0.4  # of the time, where held-out rows must be of new groups too
 _SCORED_PERIOD = 0.5  # the latest share of the rows, which folds in time share out
@@ -42,11 +43,16 @@ def grouped_rows(
     """Like `stratified_rows`, but each group stays whole and counts as its commonest class."""
     _require_rest(shares)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    part_of = np.empty(len(sizes), np.int8)
+    part_of, spare = np.empty(len(sizes), np.int8), list[int]()
     for members, shift in _shifted_classes(_commonest_classes(labels, groups), seed):
         middles = (sizes[members].cumsum() - sizes[members] * (0.5 + shift)) / sizes[members].sum()
         part_of[members] = np.searchsorted(np.cumsum(list(shares.values())), middles, side="right")
         part_of[members[-1]] = len(shares)  # every class keeps a group to train on
+        spare += members[:-1][part_of[members[:-1]] == len(shares)].tolist()
+    # A large group can span a whole share, which would then stay empty.
+    for part, share in enumerate(shares.values()):
+        if share and part not in part_of and spare and len(sizes) >= _ENOUGH_TO_FILL:
+            part_of[spare.pop(int(np.argmin(sizes[spare])))] = part
     return _rows_by_name(part_of[groups], shares)
 
 
@@ -58,6 +64,10 @@ def ordered_rows(times: np.ndarray, shares: Mapping[str, float]) -> dict[str, np
     middles = (sizes.cumsum() - sizes / 2) / len(times)
     part_of = np.searchsorted(np.cumsum(list(latest_first.values())), middles, side="right")
     part_of[-1] = len(shares)
+    counts = np.bincount(part_of, minlength=len(shares) + 1)[:-1]
+    counts = np.maximum(counts, [share > 0 for share in latest_first.values()])
+    if len(sizes) >= _ENOUGH_TO_FILL and counts.sum() < len(sizes):  # each share gets a time
+        part_of = np.searchsorted(counts.cumsum(), np.arange(len(sizes)), side="right")
     return _rows_by_name(part_of[place], latest_first)
 
 

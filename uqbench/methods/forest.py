@@ -94,7 +94,8 @@ class Forest(LearnerMethod):
         predictor: Any = VectorPredictor(trees.Forest(state), self.read)
         # A row's target marks its leaf in every tree, and those leaves overlap only around the row.
         if task.target and self.leaf_size < ROWS_OF_A_MEAN:
-            predictor.held_rows = f"the leaves of forest, which leaf_size={ROWS_OF_A_MEAN} avoids"
+            option = f"method.leaf_size={ROWS_OF_A_MEAN}"
+            predictor.held_rows = f"the leaves of forest, which {option} avoids"
         return predictor
 
     def read(self, outputs: Tensor) -> Any:

@@ -4,6 +4,7 @@ For classes the logits are a log(p + e) + b p + c, which has a temperature and P
 special cases. A number gets a line through its predictions, and a spread that may grow along it.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -163,6 +164,8 @@ def _figures(plain: Any, labels: Tensor, task: Task, bins: int) -> dict[str, flo
 
 def _looks_learned(inputs: Tensor, labels: Tensor, task: Task) -> bool:
     from sklearn.ensemble import ExtraTreesRegressor
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.model_selection import KFold, cross_val_predict
 
     rows, count = torch.randperm(len(labels))[:_MOST_JUDGED], task.n_classes or 1
     own, given = inputs[rows, :-count].numpy(), inputs[rows, -count:].numpy()
@@ -173,5 +176,16 @@ def _looks_learned(inputs: Tensor, labels: Tensor, task: Task) -> bool:
     trees = ExtraTreesRegressor(
         60, max_features=0.5, bootstrap=True, oob_score=True, random_state=0
     )
-    unseen = trees.fit(own, truth).oob_prediction_
-    return bool(np.square(given - truth).sum() < _TOO_GOOD * np.square(unseen - truth).sum())
+    error = np.square(given - truth).sum() / _TOO_GOOD
+    if error >= np.square(trees.fit(own, truth).oob_prediction_ - truth).sum():
+        return False
+    # Trees are poor at a linear relation, which a model may have learned honestly.
+    if task.target:
+        return bool(error < np.square(cross_val_predict(Ridge(), own, truth) - truth).sum())
+    if np.sort(truth.sum(axis=0))[-2] < _FOLDS:  # some fold might train on a single class
+        return False
+    with warnings.catch_warnings(action="ignore"):  # of rare classes and of slow convergence
+        probs = cross_val_predict(
+            LogisticRegression(), own, truth.argmax(axis=1), cv=KFold(), method="predict_proba"
+        )
+    return bool(error < np.square(probs - truth[:, truth.any(axis=0)]).sum())

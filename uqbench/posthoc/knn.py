@@ -33,7 +33,7 @@ class NeighbourDistance(nn.Module):
         self.k = math.ceil(k / USUAL_SIZE) if of_means else k
         self.scale, self.of_means = Directions() if normalise else nn.Identity(), of_means
         if not of_means:
-            self.held_rows = "the neighbours of knn, which neighbours=means avoids"
+            self.held_rows = "the neighbours of knn, which score=knn score.neighbours=means avoids"
         self.bank: Tensor = nn.Buffer(torch.empty(0))
 
     def fit(self, features: Tensor, labels: Tensor) -> None:

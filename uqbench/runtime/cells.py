@@ -33,6 +33,7 @@ from uqbench.system.wording import abridged
 NO_NUMBER = {"na", "n/a", "#n/a", "n.a", "<na>", "null", "none", "nil", "missing"}
 NO_NUMBER |= {"?", ".", "-", "--", "\u2013", "\u2014"}
 Coded = tuple[np.ndarray, list[str]]  # each row's place among the keys, and those
+_NO_PERCENT = "has no % sign, unlike the training values. Write it as they were."
 _JUDGED_VALUES = 50  # values that decide a column's type and its decimal mark
 _TEXTS_AT_ONCE = 4096
 _USUAL_DEVIATIONS = 5
@@ -192,7 +193,10 @@ class Cells:
         and `shown` is the one that this table's other values prove. They must not disagree.
         """
         if self._is_typed:
-            return self._finite(self.sheet.columns[self.place].astype(np.float64))
+            values = self._finite(self.sheet.columns[self.place].astype(np.float64))
+            if trained.has_percent:
+                self.refuse_rows(self._lack_percent(values, trained), _NO_PERCENT)
+            return values
         marks = MARKS[::-1] if (mark or shown) == "," else MARKS
         currency = trained.currency or self.currency
         values, problems = self._parsed(marks, trained.takes_truths, currency, _FIX_LATER)
@@ -264,15 +268,18 @@ class Cells:
         """Find 45 for a column of percentages, and 45% for one of numbers like 45."""
         has_sign = np.array(list(map(is_percentage, self._distinct[1])))
         distance = np.abs(values - trained.mean)
-        if trained.has_percent:  # a spreadsheet gives 0.45 for what it shows as 45%
-            is_far = distance > _USUAL_DEVIATIONS * trained.deviation
-            is_bad = ~has_sign & is_far & (values != 0) & ~np.isin(values, self._markers)
-            problem = "has no % sign, unlike the training values. Write it as they were."
+        if trained.has_percent:
+            is_bad, problem = ~has_sign & self._lack_percent(values, trained), _NO_PERCENT
         else:
             are_shares = abs(trained.mean) <= 1 and trained.deviation <= 1
             is_bad = has_sign & (np.abs(100 * values - trained.mean) < distance) & (not are_shares)
             problem = "has a % sign, unlike the training values. Write it as they were."
         return dict.fromkeys(np.flatnonzero(is_bad).tolist(), problem)
+
+    def _lack_percent(self, values: np.ndarray, trained: Numbers) -> np.ndarray:
+        """Mark 45 for a column of percentages. A spreadsheet gives 0.45 where it shows 45%."""
+        is_far = np.abs(values - trained.mean) > _USUAL_DEVIATIONS * trained.deviation
+        return is_far & (values != 0) & ~np.isin(values, self._markers)
 
     def _of_rows(self, values: np.ndarray, problems: Problems, doubts: Problems) -> np.ndarray:
         """Give each row its text's value, and refuse those whose text has a problem or a doubt."""

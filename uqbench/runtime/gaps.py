@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.columns import Numbers
+from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.reasons import Usual
@@ -58,26 +58,48 @@ def new_gaps(
             times = (Random(trial).uniform(dates.first, dates.last) for trial in range(_TRIALS))
             gaps[dates.name] = is_gap
             trials[dates.name] = np.array(list(map(dates.text, times)), object)
-    if not gaps:
+    pooled = _pooled_gaps(read, sheet, layout)
+    if not (gaps or pooled):
         return None
 
-    has_gap = np.any(list(gaps.values()), axis=0)
-    has_gap[list(read.faults)] = False
+    has_gap, is_pooled = (_in_any(masks, read) for masks in (gaps, pooled))
     if layout.predicted and not layout.predicted.is_computed:  # there is no model to ask again
-        return NewGaps(has_gap, np.zeros(len(has_gap)), gaps)
+        return NewGaps(has_gap | is_pooled, np.zeros(len(has_gap)), gaps | pooled)
     movement, added_loss = np.zeros((2, len(has_gap)))
     with_gaps = np.flatnonzero(has_gap)
     for start in range(0, len(with_gaps), _ROWS_AT_ONCE):
         rows = with_gaps[start : start + _ROWS_AT_ONCE]
         repeated = np.tile(rows, _TRIALS)  # trial after trial
-        filled = {name: values[repeated] for name, values in numbers.items()}
+        filled = {}
         for name, is_gap in gaps.items():
-            given = filled.get(name, read.raw.cells[name][repeated])
+            given = numbers.get(name, read.raw.cells[name])[repeated]
             filled[name] = np.where(is_gap[repeated], trials[name].repeat(len(rows)), given)
         tried = ask(_with_columns(sheet.take(repeated), filled, layout))
         movement[rows], added_loss[rows] = _effect(outputs, rows, tried)
     # A trial that the model rejects gives NaN, which counts as a large effect.
-    return NewGaps(~(movement <= 1), np.nan_to_num(added_loss), gaps)
+    return NewGaps(~(movement <= 1) | is_pooled, np.nan_to_num(added_loss), gaps | pooled)
+
+
+def _pooled_gaps(read: Inputs, sheet: Sheet, layout: Layout) -> dict[str, np.ndarray]:
+    """Find the gaps that pass for a rare category, where another column would show a new one.
+
+    They always matter, since a shipped model has no names of categories to try in their place.
+    """
+    inputs, pooled = read.values["columns"] if layout.text else read.values, {}
+    for column, (_, end) in zip(layout.columns, layout.spans, strict=True):
+        if isinstance(column, Categories) and column.pools_rare and inputs[:, end - 1].any():
+            cells = Cells(sheet, sheet.find(column.name, "the model needs"), layout.missing)
+            is_gap = (cells.categories(keep_case=True)[0] == 0) & (inputs[:, end - 1] > 0)
+            if is_gap.any():
+                pooled[column.name] = is_gap
+    return pooled
+
+
+def _in_any(masks: Arrays, read: Inputs) -> np.ndarray:
+    """Mark the readable rows that any of the columns marks."""
+    is_marked = np.any([np.zeros(len(read.values), bool), *masks.values()], axis=0)
+    is_marked[list(read.faults)] = False
+    return is_marked
 
 
 def _columns_without_gaps(layout: Layout, usual: Usual | None) -> list[tuple[int, Numbers]]:

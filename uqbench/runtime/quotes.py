@@ -12,6 +12,7 @@ SPACES = " "  # stands for any run of spaces and tabs
 WHOLE_LINES = "\x1f"  # stands for no delimiter, in a file of one column
 # Programs that write these often quote nothing, so a cell may well begin with a quote.
 _OFTEN_UNQUOTED = ("\t", "|", WHOLE_LINES)
+_ID = re.compile(r"[A-Za-z_-]*\d+")
 
 
 class UnclosedQuote(list[str]):
@@ -82,9 +83,11 @@ def _strict_reader(lines: Iterable[str], delimiter: str) -> Any:
 
 def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
     """Say whether each line of a quoted cell would also make a row of the table."""
-    if delimiter not in _OFTEN_UNQUOTED or width < 2:
+    if width < 2:
         return False
     rows = [line.split(delimiter) for line in lines if line.strip()]
+    if delimiter not in _OFTEN_UNQUOTED:  # texts are full of commas, so each line needs its id too
+        return len(rows) > 1 and all(len(row) == width and _ID.fullmatch(row[0]) for row in rows)
     whole = sum(len(row) == width and bool(row[0]) for row in rows)
     return whole >= 2 and whole >= 0.75 * len(rows)
 

@@ -44,6 +44,8 @@ class Verdict:
         """
         if self.blend is None or not self._has_learned:
             return self.single
+        if self.board.cells[self.metric][self.blend].standing == "behind":  # beyond any flattery
+            return self.single
         fitted = self.blend.first.record.fitted
         gains = self.blend.mean(self.metric) < self.single.mean(self.metric) or fitted["gain"] > 0
         gains = gains or self._has_few_errors

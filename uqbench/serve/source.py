@@ -107,6 +107,8 @@ class Source:
                 return np.hstack([1 - values, values])
         if values.shape != (size, count or 1) or values.dtype.kind not in "biuf":
             wanted = f"a probability for each of {listed(self.classes)}" if count else "a number"
+            if len(values) == len(self.schema.columns) != size:  # it has read the columns' names
+                wanted += ". If the model takes texts, give them as a list or a Series"
             raise UserError(
                 f"For {size:,} rows the model gives {values.dtype} values of the shape "
                 f"{values.shape}, such as {listed(values.ravel(), 3)}. Each row needs {wanted}."

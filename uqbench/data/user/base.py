@@ -176,8 +176,9 @@ class UserData(Source, Foldable):
     def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> str:
         count = len(np.unique(groups))
         return (
-            f"{self.path} has {counted(count, 'group')} in dataset.group, too few groups per class "
-            f"to fill {in_words(empty)}. Test on some of them with 'dataset.test_groups=[NAME]', "
+            f"{self.path} has {counted(count, 'group')}, too few groups per class "
+            f"to fill {in_words(empty)}. Test on some of them with dataset.group=COLUMN "
+            "'dataset.test_groups=[NAME]', "
             f"or on each in turn with dataset.folds={min(count, 5)}."
         )
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from uqbench.data.readers.tabular.times import Times, holds_times, readings
+from uqbench.data.readers.tabular.times import Times, holds_times, loose_readings, readings
 from uqbench.data.user.dependence import rows
 from uqbench.data.user.table_columns import Column
 from uqbench.data.user.table_names import suggests
@@ -15,9 +15,10 @@ def searched_column(column: Column) -> rows.Column:
     cells, dates = column.cells, list[Times]()
     # Without an age beside them, evenly spread births look just like the dates of a record.
     is_free = not (column.is_declared or suggests(cells.name, "birth"))
-    if is_free and not column.is_numeric and holds_times(cells):
-        with suppress(UserError):  # then it is no time that the rows could be put in order by
-            dates = readings(cells, None)
+    if is_free and not column.is_numeric:
+        with suppress(UserError):
+            dates = readings(cells, None) if holds_times(cells) else []
+        dates = dates or loose_readings(cells)
     return rows.Column(
         cells.name, column.variable, column.is_gap, not column.reason, is_free, dates
     )

@@ -20,6 +20,11 @@ _PERIODS = [
     re.compile(f"{a}[-_/ .]?{b}", re.IGNORECASE) for a, b in ((_YEAR, _PART), (_PART, _YEAR))
 ]
 _MONTH = re.compile(r"(19|20)\d\d[-/ ](\d\d?|[a-z]{3,9})|(\d\d?|[a-z]{3,9})[-/ ](19|20)\d\d", re.I)
+_NAME = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY_OR_MONTH = re.compile(
+    rf"\b\d+([-/.])\d\d?\1\d+|\b(?:\d\d?[- ])?{_NAME}[- ]\d+(?:, \d{{4}})?", re.IGNORECASE
+)
+_NEARLY_ALL, _GUESSED = 0.9, 5
 _MONTH_FORMS = [
     separator.join(parts)
     for month in ("%m", "%b", "%B")
@@ -56,6 +61,24 @@ def only_reading(cells: Cells, mark: Mark | None) -> Times:
 def holds_times(cells: Cells) -> bool:
     """Whether most of a column's texts are dates, months, quarters or weeks."""
     return cells.looks_like_dates() or cells.share(_is_period) > 0.5
+
+
+def loose_readings(cells: Cells) -> list[Times]:
+    """Read dates in any form, of which a few may be wrong. That gives an order, but no input."""
+    if cells.share(lambda text: bool(_DAY_OR_MONTH.search(text))) < _NEARLY_ALL:
+        return []
+    codes, texts = cells.categories(keep_case=True)
+    days = pd.Series([match[0] if (match := _DAY_OR_MONTH.search(t)) else "" for t in texts])
+    with warnings.catch_warnings(action="ignore"):
+        common = days[np.bincount(codes).argsort()[-_GUESSED:]]
+        guesses = [guess_datetime_format(day, first) for day in common for first in (False, True)]
+    orders = []
+    for form in dict.fromkeys([*filter(None, guesses), *_SHORT_YEARS, "%b-%y", "%b %y"]):
+        dates = pd.to_datetime(days, format=form, errors="coerce")
+        numbers = (dates.dt.year + dates.dt.dayofyear / 400).to_numpy(float)[codes]
+        if not form.startswith(("%Y-%d", "%Y/%d")) and np.mean(~np.isnan(numbers)) >= _NEARLY_ALL:
+            orders.append(Times(pd.factorize(numbers, sort=True)[0], numbers, None, True))
+    return orders
 
 
 def _is_period(text: str) -> bool:

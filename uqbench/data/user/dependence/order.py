@@ -4,13 +4,13 @@ Rows that are near in a measurement are similar too. So a column must first look
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from uqbench.core.splitting import grouped_and_ordered_rows, ordered_rows
 from uqbench.data.readers.tabular.times import Times
-from uqbench.data.user.dependence.probe import probe
+from uqbench.data.user.dependence.probe import errors_in_a_sample, probe
 from uqbench.data.user.dependence.rows import (
     Column,
     Pairs,
@@ -21,7 +21,10 @@ from uqbench.data.user.dependence.rows import (
 )
 from uqbench.data.user.likeness import neighbours
 
-_LEAST_TIMES = 10
+_LEAST_TIMES, _LEAST_TICKS = 5, 30  # of a calendar, and of a bare number
+_FIRST_SERIAL_DAY = 30_000  # spreadsheets count the days since 1900
+_MOST_YEARS = 30  # of a record; a longer file is rather sorted by a year of construction
+_FEW_LATE_CLASSES = 0.05  # of the rows
 _LONGEST_CYCLE = 60  # of whole numbers that come round again, as hours and minutes do
 _STRETCHES = 8  # of the rows, which the forest holds out in turn
 _FEW_RUNS = 2  # of each class, as in two sorted files that were joined
@@ -30,12 +33,13 @@ _MOST_GAPS = 0.2
 _SIMILAR_LABELS, _SIMILAR_INPUTS, _NEARLY_EQUAL_INPUTS = 0.1, 0.3, 0.5
 _COARSE_LAG, _ROUGH = 0.05, 0.4
 _EVEN_STEPS = 0.6  # of all steps; working days skip the weekends
+_COMPLETE = 0.9  # of the ticks, which have the usual number of rows
 _LATEST_SPAN, _LEAST_LATEST = 0.1, 0.03
 _SAME_ORDER = 0.98
 _LATE = {"test": 0.5}  # of the rows; every split in time trains on the others
 _YEARS, _PARTS_OF_A_YEAR = (1900, 2100), (4, 12, 52, 53)
-# As 202412 or 20241231, or as seconds or milliseconds from 1985 to 2065.
-_STAMPS = ((190_001, 210_012), (19_000_101, 21_001_231), (5e8, 3e9), (5e11, 3e12))
+# As 202412 or 20241231, or as seconds or milliseconds from 1995 to 2039.
+_STAMPS = ((190_001, 210_012), (19_000_101, 21_001_231), (8e8, 2.2e9), (8e11, 2.2e12))
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Order:
 
 def find_order(rows: Rows, groups: np.ndarray | None) -> Order | None:
     """Return the clock that the data move with most. Rows of one group are no sign of that."""
-    best, best_strength = None, (False, 0.0)
+    best, best_strength = None, (False, -np.inf)
     for order in _clocks(rows):
         if order.times.is_calendar:
             pairs, least_inputs = neighbours(order.times.ranks), _SIMILAR_INPUTS
@@ -59,9 +63,11 @@ def find_order(rows: Rows, groups: np.ndarray | None) -> Order | None:
         chance = chance_similarity(pairs)
         if not order.times.is_calendar:  # the rows of one value may all be alike
             chance = max(chance, _CLEAR_STEPS / np.sqrt(order.times.ranks.max()))
-        if labels < max(_SIMILAR_LABELS, chance) and inputs < max(least_inputs, chance):
+        moves = labels >= max(_SIMILAR_LABELS, chance) or inputs >= max(least_inputs, chance)
+        if not (moves or _errors_move(order, rows, groups)):
             continue
         strength = order.times.is_calendar, labels + inputs
+        order = replace(order, times=_with_late_classes_first(order.times, rows))
         if strength > best_strength and can_be_split(order.times, groups, rows):
             best, best_strength = order, strength
     return best
@@ -83,6 +89,29 @@ def find_row_order(rows: Rows, groups: np.ndarray | None) -> Order | None:
     return Order(None, times, "the rows")
 
 
+def _errors_move(order: Order, rows: Rows, groups: np.ndarray | None) -> bool:
+    """Whether a forest errs alike at near times. Strong inputs can hide a trend in the labels."""
+    assert order.column is not None
+    if not (order.times.is_calendar or order.column.is_input):
+        return False  # nearly every file has a count of its rows, so this must cost nothing
+    sample, errors = errors_in_a_sample(rows, [c for c in rows.inputs if c is not order.column])
+    ranks, errors = order.times.ranks[sample], errors - errors.mean(axis=0)
+    pairs = neighbours(ranks) if order.times.is_calendar else with_next_value(ranks)
+    first, second = _across(pairs, None if groups is None else groups[sample])
+    least = max(_SIMILAR_LABELS, chance_similarity((first, second)))
+    return bool((errors[first] * errors[second]).sum() > least * np.square(errors[first]).sum())
+
+
+def _with_late_classes_first(times: Times, rows: Rows) -> Times:
+    """Count the rows of rare classes that only come late as the earliest, so that they train."""
+    if not rows.label.variable.is_category:
+        return times
+    is_late = ~np.isin(rows.labels, rows.labels[ordered_rows(times.ranks, _LATE)["train"]])
+    if is_late.mean() > _FEW_LATE_CLASSES:
+        return times
+    return times._replace(ranks=np.where(is_late, -1, times.ranks))
+
+
 def _clocks(rows: Rows) -> Iterator[Order]:
     for column in rows.columns:
         if not column.is_free or column.is_gap.mean() > _MOST_GAPS:
@@ -100,19 +129,19 @@ def _numeric_clocks(column: Column, rows: Rows) -> Iterator[Order]:
     if len(column.counts) < 2 or not (column.is_whole or column.is_sorted):
         return
     times = Times(np.where(column.is_gap, -1, column.codes), values, None)
-    if _YEARS[0] <= known.min() and known.max() <= _YEARS[1]:
+    if column.is_whole and _YEARS[0] <= known.min() and known.max() <= _YEARS[1]:
         for part in filter(_divides_a_year, rows.columns):
             moments = values + (part.variable.values - 1) / part.variable.values.max()
             ranks = np.where(column.is_gap, -1, np.unique(moments, return_inverse=True)[1])
-            if _counts_time(Column.of_numbers("", ranks.astype(float)), column, rows, cycles=False):
+            if _runs_through_the_file(Column.of_numbers("", ranks.astype(float)), column, rows):
                 name = f"{column.name} and {part.name}"
                 yield Order(column, Times(ranks, values, None, is_calendar=True), name)
-    if len(column.counts) < _LEAST_TIMES:
-        return
-    if _holds_stamps(known):
+        if _runs_through_the_file(column, column, rows):
+            yield Order(column, times._replace(is_calendar=True), column.name)
+    elif _holds_stamps(known):
         if _is_a_time_of_recording(times, column, rows):
             yield Order(column, times._replace(is_calendar=True), column.name)
-    elif _counts_time(column, column, rows):
+    elif _counts_time(column, rows):
         yield Order(column, times, column.name)
 
 
@@ -125,7 +154,9 @@ def _holds_stamps(numbers: np.ndarray) -> bool:
     """Whether the numbers are dates without their dashes, or times since 1970."""
     if not any(low <= numbers.min() and numbers.max() <= high for low, high in _STAMPS):
         return False
-    return numbers.min() >= _STAMPS[2][0] or (numbers % 100).max() <= 31
+    if numbers.min() >= _STAMPS[2][0]:
+        return bool(numbers.max() < 2 * numbers.min())
+    return bool((numbers % 100).max() <= 31)
 
 
 def _is_a_time_of_recording(times: Times, column: Column, rows: Rows) -> bool:
@@ -142,24 +173,39 @@ def _is_a_time_of_recording(times: Times, column: Column, rows: Rows) -> bool:
     return _ends_abruptly(times.values) or _is_rough(clock, column, rows)
 
 
-def _counts_time(clock: Column, column: Column, rows: Rows, cycles: bool = True) -> bool:
-    """Whether these numbers tick evenly through the file, or the inputs wander along them."""
+def _runs_through_the_file(clock: Column, column: Column, rows: Rows) -> bool:
+    """Whether these periods are sorted or equally filled, or the inputs wander along them."""
     if len(clock.counts) < _LEAST_TIMES:
         return False
-    values = clock.variable.values
-    if clock.is_sorted and _is_sorted_otherwise(rows, column):
+    is_complete = clock.counts.min() == clock.counts.max()
+    is_record = clock.is_sorted and len(column.counts) <= _MOST_YEARS
+    return bool(is_record or is_complete or _is_rough(clock, column, rows))
+
+
+def _counts_time(column: Column, rows: Rows) -> bool:
+    """Whether these numbers tick as a clock does, or the inputs wander along them.
+
+    A file may also be sorted by an age, and an experiment may have a grid of speeds. But a clock
+    has many even ticks, and either equally many rows at each, or a start that is usual for a count.
+    """
+    if len(column.counts) < _LEAST_TICKS or (
+        column.is_sorted and _is_sorted_otherwise(rows, column)
+    ):
         return False
-    if _is_rough(clock, column, rows):
+    if _is_rough(column, column, rows):
         return True
-    steps = np.diff(np.unique(values[~clock.is_gap]))
+    ticks = np.unique(column.variable.values[~column.is_gap])
+    steps = np.diff(ticks)
     if np.isclose(steps, np.median(steps), rtol=0.01).mean() < _EVEN_STEPS:
         return False
-    if not clock.is_whole and len(rows.inputs) == 1:  # a grid that a function was measured on
+    if not column.is_whole and len(rows.inputs) == 1:  # a grid that a function was measured on
         return False
-    if clock.is_sorted:
-        return _ends_abruptly(values) and _ends_abruptly(-values)
-    is_long = len(clock.counts) > _LONGEST_CYCLE or not cycles
-    return is_long and clock.counts.min() == clock.counts.max()
+    is_complete = np.mean(column.counts == np.median(column.counts)) >= _COMPLETE
+    is_a_count = column.is_whole and len(ticks) > _LONGEST_CYCLE and np.median(steps) == 1
+    is_a_count = is_a_count and (ticks[0] in (0, 1) or ticks[0] > _FIRST_SERIAL_DAY)
+    if column.is_sorted:
+        return bool(is_complete or (is_a_count and _ends_abruptly(column.variable.values)))
+    return bool(is_complete and (is_a_count or len(ticks) == len(rows)))
 
 
 def _ends_abruptly(times: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ from uqbench.data.user.dependence.rows import Column, Rows
 
 _MOST_ROWS, _MOST_INPUTS, _FOLDS, _TREES = 1200, 60, 4, 12
 _LEAST_SAMPLED_UNITS = 40
+_ROWS_OF_A_LEVEL = 10
 _LEAST_RATIO = 1.15  # of the squared errors
 _LEAST_GAIN = 0.002  # as a share of a target's variance
 _LEAST_BRIER_GAIN = 0.03  # which is about two points of accuracy
@@ -66,12 +67,7 @@ def probe(rows: Rows, units: np.ndarray, inputs: Sequence[Column]) -> Probe:
     random = np.random.default_rng(0)
     sample = _sample_of_units(units, random)
     units = np.unique(units[sample], return_inverse=True)[1]
-    values = [_as_input(column, sample) for column in inputs[:_MOST_INPUTS]]
-    x = np.column_stack(values or [np.zeros(len(sample))])
-    if rows.label.variable.is_category:
-        truth = (rows.labels[sample, None] == np.unique(rows.labels[sample])).astype(float)
-    else:
-        truth = rows.labels[sample, None]
+    x, truth = _arrays(rows, inputs, sample)
 
     by_unit = (random.permutation(units.max() + 1) % _FOLDS)[units]
     on_new = _out_of_fold(x, truth, by_unit)
@@ -83,6 +79,32 @@ def probe(rows: Rows, units: np.ndarray, inputs: Sequence[Column]) -> Probe:
     np.add.at(sums, units, errors)
     on_named = on_new + (sums[units] - errors) / np.bincount(units)[units, None]
     return Probe(truth, on_new, on_known, on_named)
+
+
+def errors_in_a_sample(rows: Rows, inputs: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
+    """Return some rows, and what the inputs leave unexplained of their labels, [n, outputs]."""
+    sample = np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]
+    x, truth = _arrays(rows, inputs, sample)
+    for column in inputs[:_MOST_INPUTS]:  # trees are slow to learn a level for each shop
+        if column.variable.is_category or column.is_whole:
+            _, codes, counts = np.unique(
+                column.codes[sample], return_inverse=True, return_counts=True
+            )
+            if len(counts) <= len(sample) / _ROWS_OF_A_LEVEL:
+                sums = np.column_stack([np.bincount(codes, output) for output in truth.T])
+                truth = truth - (sums / counts[:, None])[codes]
+    return sample, truth - _out_of_fold(x, truth, np.arange(len(sample)) % _FOLDS)
+
+
+def _arrays(
+    rows: Rows, inputs: Sequence[Column], sample: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sample's inputs, and its targets or one-hot classes."""
+    values = [_as_input(column, sample) for column in inputs[:_MOST_INPUTS]]
+    x, labels = np.column_stack(values or [np.zeros(len(sample))]), rows.labels[sample, None]
+    if rows.label.variable.is_category:
+        return x, (labels == np.unique(labels)).astype(float)
+    return x, labels
 
 
 def _sample_of_units(units: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from uqbench.data.readers.tabular.times import Times
-from uqbench.data.user.dependence.copies import find_copies
+from uqbench.data.user.dependence.copies import FEW_REPEATS, find_copies
 from uqbench.data.user.dependence.order import Order, can_be_split, find_order, find_row_order
 from uqbench.data.user.dependence.rows import Column, Rows
 from uqbench.data.user.dependence.units import Units, find_units
 from uqbench.data.user.likeness import Variable, twins
 
 _LEAST_ROWS = 20
+_MANY_VISITS = 20  # rows of one unit
 _FAR_APART = 0.05  # in time, as a share of the rows
 
 
@@ -79,10 +80,15 @@ def find_dependence(
     units = find_units(rows) if seeks_groups else None
     order = find_order(rows, _groups_of(units, known)) if seeks_times else None
     if units and not (order and _are_periods(units, order)):
+        if order and np.median(units.column.counts) > _MANY_VISITS:
+            # These are followed through time, as shops are, so later rows will mostly be theirs.
+            units = replace(units, are_later_ones_new=False)
         result = _with_units(result, units)
+        if units.are_later_ones_new and units.column.is_gap.mean() > FEW_REPEATS:
+            result = replace(result, groups=_with_near_copies(units, rows))
     if order:
         result = _with_order(result, order)
-    if seeks_groups and result.groups is None:
+    if seeks_groups and result.groups is None and not (order and result.unsettled):
         result = _with_copies(result, rows)
     if seeks_times and result.times is None and (order := find_row_order(rows, result.groups)):
         result = _with_order(result, order)
@@ -124,6 +130,16 @@ def _with_units(dependence: Dependence, units: Units) -> Dependence:
         unsettled=units,
         notes=(*dependence.notes, f"{note} dataset.group=null splits at random."),
     )
+
+
+def _with_near_copies(units: Units, rows: Rows) -> np.ndarray:
+    """Give each row without an id the unit of its near-copies, or else a group with them."""
+    others = [column for column in rows.columns if column is not units.column]
+    if (copies := find_copies(replace(rows, columns=others))) is None:
+        return units.groups
+    has_id, unit_of = ~units.column.is_gap, units.groups.max() + 1 + np.arange(len(rows))
+    unit_of[copies[has_id]] = units.groups[has_id]
+    return np.where(has_id, units.groups, unit_of[copies])
 
 
 def _with_order(dependence: Dependence, order: Order) -> Dependence:

@@ -25,8 +25,9 @@ _LEAST_NUMBERS = 20  # fewer are the levels of a scale, unless they are whole an
 _EVEN = 5  # the largest unit over the smallest
 _SMOOTH = 0.4  # the correlation of neighbouring counts
 _FEW_ROWS_EACH = 10  # with more, a value's effect can be learned
-_LEAST_REPEATED, _MOST_GAPS = 0.2, 0.2  # of the rows
+_LEAST_REPEATED, _MOST_GAPS = 0.1, 0.5  # of the rows
 _SIMILAR, _MUCH_ALIKE, _NEARLY_EQUAL, _FIXED = 0.05, 0.3, 0.5, 0.7
+_SAME_CLASS = 0.9
 _MOST_PROBED = 3
 _MOST_UNLEARNABLE = 0.1  # of the rows, whose class no other unit has
 
@@ -85,7 +86,7 @@ def _candidate(column: Column, rows: Rows) -> _Candidate | None:
     size = len(rows)
     if not column.is_free or column.dates or column.is_gap.mean() > _MOST_GAPS:
         return None
-    if column.chance_of_a_tie > _MOST_TIES or len(column.counts) > (1 - _LEAST_REPEATED) * size:
+    if _has_few_values(column) or len(column.counts) > (1 - _LEAST_REPEATED) * size:
         return None
 
     groups = np.where(column.is_gap, size + np.arange(size), column.codes)
@@ -125,6 +126,15 @@ def _candidate(column: Column, rows: Rows) -> _Candidate | None:
     return _Candidate(column, groups, is_id, excess[-1], inputs.mean(), marks_inputs)
 
 
+def _has_few_values(column: Column) -> bool:
+    """Whether ties are too common for units. One large unit among many does not count."""
+    counts = np.bincount(column.codes[~column.is_gap])
+    is_floor = not column.variable.is_category and counts.argmax() == 0  # as zeros of an amount are
+    if len(counts) > _LEAST_NUMBERS and not is_floor:
+        counts = np.delete(counts, counts.argmax())
+    return bool(np.square(counts).sum() > _MOST_TIES * counts.sum() ** 2)
+
+
 def _is_arbitrary(column: Column, within: np.ndarray, beside: np.ndarray) -> bool:
     """Whether its numbers are mere names. A measurement says something of the next value's rows."""
     chance = min(2 / np.sqrt(len(column.counts)), _NEARLY_EQUAL)
@@ -156,17 +166,12 @@ def _confirmed(candidate: _Candidate, rows: Rows) -> Units | None:
     inputs = [other for other in rows.inputs if other is not column or not candidate.is_id]
     measured = probe(rows, candidate.groups, inputs)
     are_new = candidate.marks_inputs and measured.inputs_betray_the_unit
-    if has_many and _were_gathered_in_turn(column):
+    # Such values could not be learned as a category, or there would be nothing left to predict.
+    has_one_class = rows.label.variable.is_category and candidate.label_excess >= _SAME_CLASS
+    if has_many and (has_one_class or np.median(column.counts) <= _FEW_ROWS_EACH):
         # Nearly equal inputs mislead the OOD flag, even if they flatter no prediction.
         has_equal_inputs = candidate.input_excess >= _NEARLY_EQUAL and len(inputs) > 1
         are_new = measured.unit_matters or has_equal_inputs
     if not (are_new or (has_many and column.is_input and measured.unit_matters)):
         return None
     return Units(column, candidate.groups, candidate.is_id, are_new, measured)
-
-
-def _were_gathered_in_turn(column: Column) -> bool:
-    """Whether its values have few rows, equally many, or a block of the file each."""
-    counts = column.counts
-    has_few_rows = counts.mean() <= _FEW_ROWS_EACH
-    return bool(has_few_rows or column.is_in_blocks or counts.min() == counts.max())
