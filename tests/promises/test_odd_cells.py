@@ -61,7 +61,7 @@ def test_two_stray_quotes_in_a_csv_file_swallow_no_rows(cli, tmp_path):
 def test_a_blend_that_one_slip_has_spoiled_is_not_chosen(cli):
     frame = points(700)
     frame["t"] = 50 + 2 * frame.a + frame.b + np.random.default_rng(1).normal(size=700)
-    frame.loc[5, "t"] = 10
+    frame.loc[5, "t"] = 15  # too near to the others to stop the run
     choice = uqbench.choose(
         "method=boosting,gp,table_network", *QUIET, data=frame[:500], target="t"
     )

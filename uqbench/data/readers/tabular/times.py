@@ -75,7 +75,7 @@ def loose_readings(cells: Cells) -> list[Times]:
     orders = []
     for form in dict.fromkeys([*filter(None, guesses), *_SHORT_YEARS, "%b-%y", "%b %y"]):
         dates = pd.to_datetime(days, format=form, errors="coerce")
-        numbers = (dates.dt.year + dates.dt.dayofyear / 400).to_numpy(float)[codes]
+        numbers = (dates.dt.year + dates.dt.day_of_year / 400).to_numpy(float)[codes]
         if not form.startswith(("%Y-%d", "%Y/%d")) and np.mean(~np.isnan(numbers)) >= _NEARLY_ALL:
             orders.append(Times(pd.factorize(numbers, sort=True)[0], numbers, None, True))
     return orders
