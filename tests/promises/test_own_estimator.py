@@ -249,7 +249,9 @@ def test_a_new_gap_is_filled_only_for_an_estimator_that_takes_none():
     model = run(LogisticRegression(), frame, "dataset.val=0").load()
     assert np.isfinite(model.predict({"amount": 5.0, "age": None}).probs).all()
     run(Spy(), frame).load().predict({"amount": 5.0, "age": None})
-    assert ASKED[-1].age.isna().all()
+    answered, tried = ASKED[-2:]  # the flag then asks what other ages would change
+    assert answered.age.isna().all()
+    assert tried.age.notna().all()
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_a_list_of_images_is_read_as_their_folder_is(cli, read, tmp_path):
         cli("predict", only_run().path, source, "--out", f"{Path(source).stem}.csv")
     np.testing.assert_allclose(pd.read_csv("all.csv").prob_dark, pd.read_csv("train.csv").prob_dark)
 
-    listing.assign(width=range(20, 0, -1)).to_csv("lists/all.csv", index=False)
+    listing.assign(width=np.arange(20) * 7 % 11).to_csv("lists/all.csv", index=False)
     assert "dataset.images=file" in read("table", "lists/all.csv", label="kind").warnings[0]
     assert read("table", "lists/all.csv", label="kind", images="file").modality == "image"
     files[3].unlink()

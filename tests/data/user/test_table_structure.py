@@ -66,7 +66,8 @@ def test_data_that_move_with_a_date_are_tested_on_their_future(cli, fitted):
     coverage = record.metrics["coverage"]
     assert any(f"hold the target for only {coverage:.0%} of test" in own for own in record.warnings)
     assert not any("Rely on" in own for own in record.warnings)
-    assert uqbench.load(run.path).drift(walks())._before["coverage"] == pytest.approx(coverage)
+    # The saved thresholds are raised until they cover the test period too.
+    assert uqbench.load(run.path).drift(walks())._before["coverage"] >= 0.9 > coverage
 
 
 def test_classes_of_few_rows_reach_cal_as_often_as_test(read, tmp_path):
