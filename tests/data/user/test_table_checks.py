@@ -121,7 +121,12 @@ def test_a_fault_of_the_data_is_not_blamed_on_the_epochs(cli, tmp_path):
     assert "epochs" not in err
 
 
-@pytest.mark.parametrize("count", [3, 5])
+def test_five_groups_fill_every_split(table):
+    data = table(PARTS.assign(year=ROWS % 5), group="year")
+    assert all(len(split) for split in data.splits.values())
+
+
+@pytest.mark.parametrize("count", [3, 4])
 def test_few_groups_are_counted_with_what_to_do(table, count):
     try:
         (message,) = table(PARTS.assign(year=ROWS % count), group="year").warnings

@@ -209,6 +209,9 @@ class TableFile(UserData, ColumnRules):
             unused = []
         unused += [place for place, role in roles.items() if role == "dropped"]
         searched = [searched_column(column) for column in columns]
+        if self.holdout_column is not None:  # which so is named as an input
+            name = sheet.names[sheet.find(self.holdout_column, "dataset.holdout_column names")]
+            searched = [replace(c, is_free=False) if c.name == name else c for c in searched]
         searched += [
             untyped_column(Cells(sheet, place, self.missing), is_input=False)
             for place in unused
