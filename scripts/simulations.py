@@ -96,16 +96,25 @@ CLOCKS += ("seconds", "stamp", "none")
 
 
 def trend(seed: int, has_classes: bool = True, kind: str | None = None) -> Simulated:
-    """Three inputs wander, and so does an unseen part of the label. The fresh rows come next."""
+    """Three inputs wander, and so does an unseen part of the label.
+
+    The fresh rows are the next 60 of many possible futures, since one future is mostly luck.
+    """
     random = np.random.default_rng([seed, 2])
-    kind, size = kind or random.choice(CLOCKS), 560
-    walks = random.normal(size=(size, 3)).cumsum(0) / 10
-    x = random.normal(size=size)
-    unseen = np.convolve(random.normal(size=size + 59), np.ones(60), "valid") / 60**0.5
-    signal = x + 2 * unseen + 0.3 * random.normal(size=size)
-    table = pd.DataFrame(np.column_stack([walks, x]).round(4)).assign(**clock(kind, size))
-    shuffles = kind != "none" and random.random() < 0.5
-    return finished(random, table, signal, np.arange(size) >= 500, has_classes, shuffles)
+    kind, known, ahead, futures = kind or random.choice(CLOCKS), 500, 60, 30
+    past, parts, signals = random.normal(size=(known + 59, 4)), [], []
+    for future in range(futures):
+        shocks = np.vstack([past, random.normal(size=(ahead, 4))])
+        walks, x = shocks[59:, :3].cumsum(0) / 10, random.normal(size=known + ahead)
+        unseen = np.convolve(shocks[:, 3], np.ones(60), "valid") / 60**0.5
+        signal = x + 2 * unseen + 0.3 * random.normal(size=len(x))
+        table = pd.DataFrame(np.column_stack([walks, x]).round(4)).assign(**clock(kind, len(x)))
+        first = known if future else 0
+        parts.append(table[first:])
+        signals.append(signal[first:])
+    table = pd.concat(parts, ignore_index=True)
+    is_fresh, shuffles = np.arange(len(table)) >= known, kind != "none" and random.random() < 0.5
+    return finished(random, table, np.concatenate(signals), is_fresh, has_classes, shuffles)
 
 
 def near_copies(seed: int, has_classes: bool = True, kind: str | None = None) -> Simulated:

@@ -24,7 +24,7 @@ from uqbench.config.composer import Composer
 from uqbench.pipeline.job import Job
 from uqbench.serve.fitted_model import FittedModel
 
-_SEEDS = range(5000, 5000 + int(os.environ.get("SEEDS", "20")))  # none of which shaped the search
+_SEEDS = range(6000, 6000 + int(os.environ.get("SEEDS", "40")))  # none of which shaped the search
 _INDEPENDENT_SEEDS = range(5000, 5400)
 _QUIET = ("figures=false", "wandb.mode=disabled")
 _TILES = Path(os.environ.get("UQBENCH_DATA", ""), "magnetic-tiles")
@@ -33,7 +33,8 @@ _NEXT_EXPOSURE = 400  # at most so much is added to the number in a file's name
 
 def chosen(*overrides: str, **data: object) -> tuple[float, FittedModel]:
     """Return the accuracy that `choose` states, and its model."""
-    with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+    silenced = contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO())
+    with TemporaryDirectory() as folder, silenced[0], silenced[1]:
         choice = uqbench.choose(*overrides, *_QUIET, f"output_dir='{folder}'", **data)
         stated = json.loads((choice.path / "choice.json").read_text())["test"]["accuracy"]
         return stated, choice.load()

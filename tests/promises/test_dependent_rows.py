@@ -217,6 +217,18 @@ def test_choose_states_the_figures_on_new_machines_and_on_known_ones(cli):
     assert float(sentence.split("RMSE ")[1].split(". ")[0]) < choice["test"]["rmse"] / 2
 
 
+def test_choose_keeps_the_blend_in_time_and_follows_a_trend_as_far_as_it_was_tested(cli):
+    frame = points(560).assign(when=pd.date_range("2020", periods=560).astype(str))
+    frame["t"] = frame.a + np.arange(560) * 0.03 + points(560, 1).a / 2
+    choice = uqbench.choose("method=gp,table_network", *QUIET, data=frame[:500], target="t")
+    assert choice.method == "blend"
+    stated = json.loads((choice.path / "choice.json").read_text())["test"]["rmse"]
+    model = choice.load()
+    assert np.sqrt(np.mean((model.predict(frame[500:]).mean - frame.t[500:]) ** 2)) < 1.3 * stated
+    far = model.predict(frame[:2].assign(a=0, b=0, c=0, when=["2030-01-07", "2036-01-07"])).mean
+    assert far[0] == pytest.approx(far[1])
+
+
 def test_a_city_stays_an_input_and_its_second_figure_is_stated(cli):
     random = np.random.default_rng(0)
     city, frame = random.integers(25, size=1000), points(1000)

@@ -78,7 +78,7 @@ def _turns(seconds: np.ndarray, cycle: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Dates:
-    """A later time counts as the last of the training period, since no trend is known beyond it."""
+    """A time beyond the horizon counts as the horizon, since no trend is known to last."""
 
     name: str
     form: str | None  # None for numbers, which have no calendar
@@ -86,6 +86,7 @@ class Dates:
     last: float
     cycles: list[str]
     place: int | None = None  # among the columns of an array of rows, if it is not the last
+    horizon: float = 0.0  # how far a later time may go on, as a share of the training period
 
     @classmethod
     def of(cls, name: str, form: str | None, training: np.ndarray) -> "Dates":
@@ -124,7 +125,7 @@ class Dates:
     def encode(self, times: np.ndarray) -> np.ndarray:
         """[N, inputs]. A row without a time counts as the latest, in no part of any cycle."""
         is_known, times = ~np.isnan(times), np.nan_to_num(times, nan=self.last)
-        progress = (times.clip(self.first, self.last) - self.first) / (self.last - self.first or 1)
+        progress = ((times - self.first) / (self.last - self.first or 1)).clip(0, 1 + self.horizon)
         angles = [2 * np.pi * _turns(times, cycle) for cycle in self.cycles]
         waves = (is_known * wave(angle) for angle in angles for wave in (np.sin, np.cos))
         return np.column_stack([12**0.5 * (progress - 0.5), *waves])

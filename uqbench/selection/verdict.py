@@ -41,10 +41,13 @@ class Verdict:
         """The best member is the best of several on these very rows, which flatters it.
 
         So the blend gives way only if it also gains nothing over a member that other rows chose.
+        A few groups or periods flatter a member most, so there only a clear lead counts.
         """
-        if self.blend is None or not self._has_learned:
+        if self.blend is None or self.board.cells[self.metric][self.blend].standing == "behind":
             return self.single
-        if self.board.cells[self.metric][self.blend].standing == "behind":  # beyond any flattery
+        if self._has_dependent_rows:
+            return self.blend
+        if not self._has_learned:
             return self.single
         fitted = self.blend.first.record.fitted
         gains = self.blend.mean(self.metric) < self.single.mean(self.metric) or fitted["gain"] > 0
@@ -67,10 +70,10 @@ class Verdict:
         figure = f"{self.metric.title} {cell.text}"
         figure += f" ({' to '.join(cell.bounds)})" if cell.bounds else ""
         if not self._has_learned:
-            return (
-                "Nothing was learned that clearly beats ignoring the inputs. The best single "
-                f"method is {self.pick.label}, with {figure}."
-            )
+            kept = f"The best single method is {self.pick.label}, with {figure}."
+            if self.pick is self.blend:
+                kept = f"The blend has {figure}."
+            return f"Nothing was learned that clearly beats ignoring the inputs. {kept}"
         return f"Use {'the blend' if self.pick is self.blend else self.pick.label}: {figure}."
 
     def _about_gain(self, final: Outcome) -> Iterator[str]:
@@ -93,6 +96,8 @@ class Verdict:
                 f"It trails {versus}, but these rows hold too few errors to rank the methods, and "
                 "one method alone is easily too sure."
             )
+        elif gain.mean <= 0 and self._has_dependent_rows:
+            yield f"It trails {versus}, but on rows that depend on one another that may be luck."
         elif gain.mean <= 0:
             yield (
                 f"It trails {versus}, but that one was picked on these very rows. Its predictions "
@@ -106,6 +111,10 @@ class Verdict:
             )
         ratio = blend.mean(LATENCY) / single.mean(LATENCY)
         yield f"It takes {ratio:.{int(ratio < 10)}f} times as long to predict as that method."
+
+    @property
+    def _has_dependent_rows(self) -> bool:
+        return bool(self.single.first.record.split_by)
 
     @cached_property
     def _has_few_errors(self) -> bool:

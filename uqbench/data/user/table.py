@@ -37,6 +37,8 @@ from uqbench.system.fingerprint import digest_array
 from uqbench.system.sharing import shared
 from uqbench.system.wording import counted, in_words
 
+_PERIOD_OF_A_FOLD = 1 / 8  # of the whole time
+
 
 @dataclass(frozen=True, kw_only=True)
 class Table(TableFile):
@@ -77,6 +79,8 @@ class Table(TableFile):
                 if times.form is None and "time" not in places:  # its user took it for an input
                     earlier = (c for c in columns if c.encoder and c.cells.place < time)
                     dates = replace(dates, place=len(list(earlier)))
+                if not len(val):  # the model is used as its folds were tested, a period ahead
+                    dates = replace(dates, horizon=_PERIOD_OF_A_FOLD)
                 layout = replace(layout, dates=dates)
                 roles[time] += (
                     f", and an input{' with its ' * bool(dates.cycles)}{in_words(dates.cycles)}"
