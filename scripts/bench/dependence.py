@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 
 import uqbench
 from scripts import simulations
@@ -24,7 +25,8 @@ from uqbench.config.composer import Composer
 from uqbench.pipeline.job import Job
 from uqbench.serve.fitted_model import FittedModel
 
-_SEEDS = range(6000, 6000 + int(os.environ.get("SEEDS", "40")))  # none of which shaped the search
+# None of these seeds shaped the search. A trend's figure varies most, so it gets the most.
+_FIRST_SEED, _TABLES = 6000, {"units": 60, "trend": 160, "near_copies": 20}
 _INDEPENDENT_SEEDS = range(5000, 5400)
 _QUIET = ("figures=false", "wandb.mode=disabled")
 _TILES = Path(os.environ.get("UQBENCH_DATA", ""), "magnetic-tiles")
@@ -40,16 +42,19 @@ def chosen(*overrides: str, **data: object) -> tuple[float, FittedModel]:
         return stated, choice.load()
 
 
+def stated_and_real(name: str, seed: int) -> dict[str, float]:
+    warnings.simplefilter("ignore", UserWarning)
+    known, fresh = getattr(simulations, name)(seed)
+    stated, model = chosen("workers=1", "threads=1", data=known, label="y")
+    result, truth = model.predict(fresh.drop(columns="y")), fresh.y.to_numpy(str)
+    is_true = np.array(result.class_names) == truth[:, None]
+    real, coverage = np.mean(result.classes == truth), result.conformal_sets[is_true].mean()
+    return {"stated": stated, "real": real, "gap": stated - real, "coverage": coverage}
+
+
 def simulated(name: str) -> None:
-    rows = []
-    for seed in _SEEDS:
-        known, fresh = getattr(simulations, name)(seed)
-        stated, model = chosen(data=known, label="y")
-        result, truth = model.predict(fresh.drop(columns="y")), fresh.y.to_numpy(str)
-        is_true = np.array(result.class_names) == truth[:, None]
-        real, coverage = np.mean(result.classes == truth), result.conformal_sets[is_true].mean()
-        rows.append({"stated": stated, "real": real, "gap": stated - real, "coverage": coverage})
-    table = pd.DataFrame(rows)
+    seeds = range(_FIRST_SEED, _FIRST_SEED + _TABLES[name])
+    table = pd.DataFrame(Parallel(n_jobs=-1)(delayed(stated_and_real)(name, s) for s in seeds))
     print(
         name, ", ".join(f"{n} {c.mean():.3f} ± {c.sem():.3f}" for n, c in table.items()), flush=True
     )
@@ -94,6 +99,5 @@ def tiles() -> None:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", UserWarning)
-    for part in sys.argv[1:] or ("units", "trend", "near_copies", "independent", "tiles"):
+    for part in sys.argv[1:] or (*_TABLES, "independent", "tiles"):
         {"independent": independent, "tiles": tiles}.get(part, lambda part=part: simulated(part))()
