@@ -8,7 +8,7 @@ _WHOLE, _FRACTION = re.compile(r"0|-?[1-9]\d{0,17}"), re.compile(r"-?(0|[1-9]\d*
 
 
 def class_labels(names: tuple[str, ...], is_text: bool) -> np.ndarray:
-    """In the type that pandas would read them as, unless they were given as text."""
+    """Return the classes in the type that pandas would read, unless they were given as text."""
     if not is_text and {name.lower() for name in names} == {"true", "false"}:
         return np.array([name.lower() == "true" for name in names])
     for pattern, kind in () if is_text else ((_WHOLE, int), (_FRACTION, float)):

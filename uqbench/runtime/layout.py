@@ -244,7 +244,7 @@ class Layout:
 
     @cached_property
     def _scalings(self) -> tuple[np.ndarray, ...]:
-        """Of the columns of plain numbers: their places, first inputs, scales and limits."""
+        """The places, first inputs, scales and limits of the columns of plain numbers."""
         numbers = {
             k: column
             for k, column in enumerate(self.columns)

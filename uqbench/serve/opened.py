@@ -158,7 +158,7 @@ class OpenedRun:
         raw: RawColumns | None = None,
         on_rejection: OnRejection | None = None,
     ) -> dict[str, np.ndarray]:
-        """From inputs and raw columns as a split holds them."""
+        """Return the model's outputs for inputs and raw columns, as a split holds them."""
         with self.running():
             arrays = self.model.predict(values, note, raw, on_rejection).arrays()
         levels = {"levels": np.array(LEVELS)} if "quantiles" in arrays else {}

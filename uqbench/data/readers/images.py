@@ -189,7 +189,7 @@ def describe_pages(files: Sequence[Path]) -> list[str]:
 
 
 def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """From uint8 images [N, 1 to 4, H, W] to [N, *shape]."""
+    """Bring uint8 images [N, 1 to 4, H, W] to the shape [N, *shape]."""
     if images.shape[1:] == shape:
         return images
     result = np.empty((len(images), *shape), np.uint8)

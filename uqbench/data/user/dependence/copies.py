@@ -29,7 +29,7 @@ _MANY_VALUES = 20  # of a column that is continuous
 def find_copies(rows: Rows) -> np.ndarray | None:
     """Return a group for each row, which it shares with its copies, or None if few have any."""
     distinct, places = np.unique(rows.originals, return_inverse=True)
-    for points, least_share in _views(rows) if rows.texts is None else ():
+    for points, least_share in _views(rows):
         clusters = _near_copies(points[distinct], least_share, has_columns=rows.signals is None)
         if clusters is not None and _matter(groups := distinct[clusters][places], rows):
             return groups
@@ -79,6 +79,8 @@ def _views(rows: Rows) -> Iterator[tuple[np.ndarray, float]]:
 
     Columns of few values crowd even independent rows together, so with those it must be nearly all.
     """
+    if rows.texts is not None:  # rows with different texts are no copies, whatever their columns
+        return
     if rows.signals is not None:
         yield rows.signals, _FEW_NEAR_COPIES
         return
