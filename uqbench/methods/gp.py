@@ -38,7 +38,8 @@ class Process(nn.Module):
     def __init__(self, inducing_points: InducingPoints) -> None:
         super().__init__()
         if inducing_points == "rows":
-            self.held_rows = "the points of gp, which method.inducing_points=blurred avoids"
+            option = "method.inducing_points=blurred"
+            self.held_rows = f"the inducing points of gp, which {option} avoids"
         self.points, self.posterior = Squashing(), Posterior()
         self.prior = nn.Buffer(torch.empty(0))
 

@@ -33,6 +33,7 @@ _LEAST_JUDGED, _MOST_JUDGED = 50, 2000  # rows
 # Of the squared error of trees that have not seen a row. A forest has about 0.14 on its training
 # rows, 0.3 where a fifth of the rows are fresh, and from 0.4 on fresh rows alone.
 _TOO_GOOD = 0.35
+_TOO_GOOD_FOR_A_LINE = 0.55  # the same for a linear model, which may err by the noise alone
 
 
 class Corrected(Predictor):
@@ -176,10 +177,11 @@ def _looks_learned(inputs: Tensor, labels: Tensor, task: Task) -> bool:
     trees = ExtraTreesRegressor(
         60, max_features=0.5, bootstrap=True, oob_score=True, random_state=0
     )
-    error = np.square(given - truth).sum() / _TOO_GOOD
-    if error >= np.square(trees.fit(own, truth).oob_prediction_ - truth).sum():
+    error = np.square(given - truth).sum()
+    if error >= _TOO_GOOD * np.square(trees.fit(own, truth).oob_prediction_ - truth).sum():
         return False
     # Trees are poor at a linear relation, which a model may have learned honestly.
+    error /= _TOO_GOOD_FOR_A_LINE
     if task.target:
         return bool(error < np.square(cross_val_predict(Ridge(), own, truth) - truth).sum())
     if np.sort(truth.sum(axis=0))[-2] < _FOLDS:  # some fold might train on a single class
