@@ -158,7 +158,7 @@ class Categories(Columns):
 
 
 class Strings(Categories):
-    """For CatBoost, which takes any text as a category, and no gap in one."""
+    """CatBoost takes any text as a category, but no gap in one."""
 
     def _column(self, name: str, texts: pd.Series) -> pd.Series:
         return texts.fillna("")

@@ -95,7 +95,7 @@ class Cells:
 
     @cached_property
     def is_text(self) -> np.ndarray:
-        """For each row, whether its cell was given as text. Any other has no spelling."""
+        """Mark the rows whose cell was given as text. Any other cell has no spelling."""
         return np.array([isinstance(cell, str) for cell in self.sheet.columns[self.place].tolist()])
 
     def distinct_texts(self) -> set[str]:
