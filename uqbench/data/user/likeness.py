@@ -1,10 +1,9 @@
-"""How alike some rows are, beside rows that are drawn at random."""
+"""A column as codes or ranks, and the pairs of rows that are neighbours in it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-_CLEAR_ERRORS = 4
 _PARTS = 4  # that numbers are cut into for a contingency table
 
 
@@ -26,20 +25,6 @@ class Variable(NamedTuple):
         """From 0 to 1. Ties share their middle one, and gaps come last."""
         counts = np.bincount(codes := self.codes())
         return (counts.cumsum() - counts / 2)[codes] / len(codes)
-
-    def likeness(self, first: np.ndarray, second: np.ndarray) -> float:
-        """Of these pairs of rows: 1 if they always agree, and 0 if no more than any two do."""
-        if self.is_category:
-            gaps = self.values[first] != self.values[second]
-            by_chance = 1 - np.square(np.bincount(self.codes()) / len(self.values)).sum()
-        else:
-            ranks = self.ranks()
-            gaps, by_chance = np.square(ranks[first] - ranks[second]), 2 * ranks.var()
-        return float(1 - gaps.mean() / by_chance) if by_chance and len(gaps) else 0.0
-
-    def is_alike(self, first: np.ndarray, second: np.ndarray, least: float) -> bool:
-        """By at least so much, and by more than chance could give."""
-        return self.likeness(first, second) >= max(least, _CLEAR_ERRORS / (len(first) + 1) ** 0.5)
 
     def association(self, kinds: np.ndarray) -> tuple[float, float]:
         """With the rows' kinds: the p-value of the chi-squared test, and Cramér's V."""

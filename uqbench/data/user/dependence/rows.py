@@ -28,8 +28,8 @@ class Column:
     dates: Sequence[Times] = ()  # the ways to read it as dates or periods, if there are any
 
     @classmethod
-    def of_numbers(cls, name: str, values: np.ndarray, is_free: bool = True) -> "Column":
-        return cls(name, Variable(values, False), np.isnan(values), is_free=is_free)
+    def of_numbers(cls, name: str, values: np.ndarray) -> "Column":
+        return cls(name, Variable(values, False), np.isnan(values))
 
     @cached_property
     def codes(self) -> np.ndarray:
