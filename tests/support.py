@@ -7,7 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.core.data import Task
+from uqbench.results.folder import RunFolder
+from uqbench.results.notices import stored_notices
+from uqbench.results.record import Finished
 from uqbench.results.store import Store
+from uqbench.system.notice import Notice
 
 COMMAND = str(Path(sys.executable).with_name("uqbench"))
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,6 +62,20 @@ class Fit(NamedTuple):
 
     def inputs(self, split="test"):
         return self.job.data().splits[split].inputs
+
+
+def notices(holder, code=None):
+    """Return the warnings of data, a result, a record or a run folder, or those with one code."""
+    holder = holder.record() if isinstance(holder, RunFolder) else holder
+    if isinstance(holder, Finished):
+        every = stored_notices(holder)
+    else:
+        every = map(Notice.of, holder.warnings)
+    return [notice for notice in every if code in (None, notice.code)]
+
+
+def codes(holder):
+    return [notice.code for notice in notices(holder)]
 
 
 def fewer(*overrides):

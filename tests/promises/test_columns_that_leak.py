@@ -1,7 +1,6 @@
 """Columns that give the answer away are named, and columns that merely predict it well are not."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.data.samples import saved
-from uqbench.core.leak import Leak
+from tests.support import notices
 
 ROWS = 600
 RANDOM = np.random.default_rng(0)
@@ -78,8 +77,7 @@ def named(read, tmp_path):
     def columns_to_drop(table, **options):
         answer = {"target": "t", "label": None} if "t" in table else {"label": "y"}
         data = read("table", saved(tmp_path / "t.csv", table), **answer, **options)
-        leaks = " ".join(warning for warning in data.warnings if isinstance(warning, Leak))
-        return {name for names in re.findall(r"drop=\[(.*?)\]", leaks) for name in names.split(",")}
+        return {name for leak in notices(data, "leak") for name in leak.fields["columns"]}
 
     return columns_to_drop
 
@@ -96,7 +94,7 @@ def test_innocent_columns_are_not_named(named, case):
 
 
 def test_the_measurements_of_penguins_are_innocent(read, penguins):
-    assert not any(isinstance(w, Leak) for w in read("table", penguins, label="species").warnings)
+    assert not notices(read("table", penguins, label="species"), "leak")
 
 
 def test_columns_that_are_declared_as_known_are_not_named(named):

@@ -57,7 +57,7 @@ def test_a_slice_of_a_number_or_beside_other_groups_shows_no_value(cli):
 
 
 def test_a_notice_is_withheld_in_any_words_and_after_new_thresholds(cli, monkeypatch):
-    notice = Notice("One doctor is odd", quoting=": it is hush.")
+    notice = Notice("odd_doctor", "One doctor is odd", quoting=": it is hush.")
     assert pickle.loads(pickle.dumps(notice)).finding == "One doctor is odd"
     monkeypatch.setattr("uqbench.pipeline.runner.diagnose", lambda *_: [notice])
     saved(Path("t.csv"), visits(300))
@@ -77,7 +77,7 @@ def test_a_run_of_format_2_keeps_its_cells_out_of_the_report(cli):
     groups = folder.groups()
     del groups["weakest"]["column"]
     folder.write_groups(groups)
-    folder.write_record(folder.record().model_copy(update={"format": 2, "findings": None}))
+    folder.write_record(folder.record().model_copy(update={"format": 2, "notices": None}))
     cli("report")
     assert "Column a has values far from its others" in page()
     assert "in a slice of the column doctor" in page()

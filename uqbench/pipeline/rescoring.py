@@ -7,7 +7,7 @@ from uqbench.metrics.scoring import score_run, thresholds
 from uqbench.metrics.warnings import find_warnings
 from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
-from uqbench.results.notices import stored_warnings
+from uqbench.results.notices import stored_notices
 from uqbench.results.record import Finished, Fitting, Scored
 from uqbench.results.scored import write_scored
 from uqbench.system.files import link_or_copy
@@ -21,7 +21,8 @@ def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
     settings, names = stored.settings(), data.class_names
     rows = score_run(predictions, job.evaluate, settings, {}, names, declared)
     outdated = find_warnings(predictions, rows, job.evaluate, declared, settings, names)
-    doubts = [text for text in stored_warnings(record) if text not in (*outdated, *data.warnings)]
+    repeated = set(map(str, [*outdated, *data.warnings]))
+    doubts = [notice for notice in stored_notices(record) if str(notice) not in repeated]
     groups = {name: split.by for name, split in data.splits.items()}
     predictions = {name: replace(own, by=groups.get(name)) for name, own in predictions.items()}
     columns = job.dataset.variables(data, job.evaluate)

@@ -1,31 +1,37 @@
-"""Notices in run.json, which has each warning as a text and says which of them quote the data."""
+"""Notices in run.json, which has each warning as a sentence and, beside it, its code."""
 
 import re
-from collections.abc import Iterable
 
-from uqbench.results.record import Scored
+from uqbench.results.record import Scored, StoredNotice
 from uqbench.system.notice import Notice
 
-# Formats 1 and 2 did not say. These are all their warnings that quote, up to where they start to.
+# Formats 1 and 2 stored sentences alone. These are all of theirs that go on to quote the data.
 _EARLIER_FINDING = re.compile(
     r".*? (?:has values far from its others|TIFF files? was read)", re.DOTALL
 )
 
 
-def findings_of(warnings: Iterable[str]) -> dict[str, str]:
-    """Return what run.json stores as `findings`: the finding of each notice, by its whole text."""
-    return {str(warning): warning.finding for warning in warnings if isinstance(warning, Notice)}
+def as_stored(notice: Notice) -> StoredNotice:
+    return StoredNotice(code=notice.code, finding=notice.finding if notice.quotes_data else None)
 
 
-def stored_warnings(record: Scored) -> list[str]:
-    """Return a run's warnings, of which those that quote the data are notices again."""
-    findings = record.findings
-    if findings is None:
-        matches = filter(None, map(_EARLIER_FINDING.match, record.warnings))
-        findings = {match.string: match[0] for match in matches}
-    return [
-        Notice(findings[text], quoting=text.removeprefix(findings[text]))
-        if text in findings
-        else text
-        for text in record.warnings
-    ]
+def stored_notices(record: Scored) -> list[Notice]:
+    """Return a run's warnings as notices again, each with its code but without its fields."""
+    stored = record.notices
+    if stored is None:
+        stored = [_of_earlier_format(sentence) for sentence in record.warnings]
+    return list(map(_restored, record.warnings, stored))
+
+
+def _of_earlier_format(sentence: str) -> StoredNotice:
+    match = _EARLIER_FINDING.match(sentence)
+    return StoredNotice(code="text", finding=match[0] if match else None)
+
+
+def _restored(sentence: str, stored: StoredNotice) -> Notice:
+    if stored.finding is None:
+        return Notice(stored.code, "{text}", text=sentence)
+    quotation = sentence.removeprefix(stored.finding)
+    return Notice(
+        stored.code, "{text}", quoting="{quotation}", text=stored.finding, quotation=quotation
+    )

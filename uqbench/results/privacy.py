@@ -53,7 +53,7 @@ def label_without_cells(label: str) -> str:
     return _CELL_OPTION.sub(rf"\1={_WITHHELD}", label)
 
 
-def warning_without_cells(warning: str) -> str:
-    if isinstance(warning, Notice):
+def warning_without_cells(warning: Notice) -> str:
+    if warning.quotes_data:
         return f"{warning.finding} … The rest quotes the data, and is in run.json."
-    return warning
+    return str(warning)

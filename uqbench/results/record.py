@@ -53,6 +53,13 @@ class StageCost(_Stored):
     precision: str | None = None  # of a network's encoder; format 1 has it only in the config
 
 
+class StoredNotice(_Stored):
+    """What run.json keeps of a `Notice`, besides its sentence."""
+
+    code: str
+    finding: str | None = None  # if the sentence quotes the data, its start, which does not
+
+
 class Origin(_Stored):
     """What is known before the run starts."""
 
@@ -96,8 +103,7 @@ class Scored(_Stored):
     finished_at: str
     metrics: dict[str, float]
     warnings: list[str]
-    # Of each warning that quotes the data, the part that does not. Formats 1 and 2 did not say.
-    findings: dict[str, str] | None = None
+    notices: list[StoredNotice] | None = None  # one for each warning; formats 1 and 2 have none
     class_names: list[str]
     costs: dict[str, Any] | None = None  # the matrix behind the metric `cost`, and a review's
     modality: str = ""  # earlier releases did not record it

@@ -12,8 +12,9 @@ from uqbench.metrics.scoring import headline, score_run
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import find_warnings
 from uqbench.results.folder import RunFolder
-from uqbench.results.notices import findings_of
+from uqbench.results.notices import as_stored
 from uqbench.results.record import Scored
+from uqbench.system.notice import Notice
 
 
 def write_scored(
@@ -23,7 +24,7 @@ def write_scored(
     evaluate: str,
     declared: Declared,
     settings: MetricSettings,
-    doubts: Sequence[str] = (),
+    doubts: Sequence[Notice | str] = (),
     variables: Sequence[Variable] = (),
 ) -> Scored:
     """Write predictions/, metrics.csv and groups.json, and return their part of run.json."""
@@ -35,15 +36,15 @@ def write_scored(
     tested, cal = predictions[evaluate], predictions.get("cal")
     groups = about_groups(tested, cal, settings, data.group_names, variables)
     folder.write_groups(groups)
-    warnings = [*doubts, *data.warnings]
+    warnings: list[Notice | str] = [*doubts, *data.warnings]
     warnings += find_warnings(predictions, rows, evaluate, declared, settings, data.class_names)
     about_classes = headline_names(data.class_names, data.class_counts, settings.conformal)
     return Scored(
         error_score=declared.error_score,
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
         metrics=headline(rows, evaluate, declared, about_classes),
-        warnings=warnings,
-        findings=findings_of(warnings),
+        warnings=list(map(str, warnings)),
+        notices=[as_stored(Notice.of(warning)) for warning in warnings],
         class_names=list(data.class_names),
         costs=settings.prices,
         modality=data.modality,

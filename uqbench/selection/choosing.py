@@ -8,7 +8,6 @@ import yaml
 
 from uqbench.config import CONF
 from uqbench.config.composer import Composer
-from uqbench.core.leak import Leak
 from uqbench.core.roles import Role
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.job import Job, job_of
@@ -28,6 +27,7 @@ from uqbench.selection.other_split import about_other_rows
 from uqbench.selection.study import NO_OOD, inner_folds, off_the_test_set
 from uqbench.selection.tuning import expected_fits, tune
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
 _FOLDS = 5
 _CONTENDERS = 3
@@ -218,7 +218,7 @@ def concluded(
     weights = outcome.record.fitted.get("weights", {made.pick.label: 1.0})
     topics = {"The model": reasons[1:]} | account_of(board_of([outcome], Margins()), ranking.goal)
     topics["How well it does"][1:1] = about_others
-    leaks = [warning for warning in job.data().warnings if isinstance(warning, Leak)]
+    leaks = [str(each) for each in job.data().warnings if Notice.of(each).code == "leak"]
     headline = " ".join([reasons[0], *leaks])
     record = ChoiceRecord(
         method=outcome.key.method,

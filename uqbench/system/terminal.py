@@ -9,18 +9,24 @@ from rich.console import Console
 from rich.table import Table
 from tqdm import tqdm
 
+from uqbench.system.notice import Notice
+
 _WIDEST = 100
 
 
-def say(message: str, style: str | None = None, *, error: bool = False) -> None:
+def say(message: str | Notice, style: str | None = None, *, error: bool = False) -> None:
     with tqdm.external_write_mode():  # takes any bar out of the way
         console = _console(error)
-        console.print(_printable(message, console), style=style, soft_wrap=True)
+        console.print(_printable(str(message), console), style=style, soft_wrap=True)
 
 
-def say_wrapped(message: str, style: str | None = None, indent: str = "") -> None:
+def say_wrapped(message: str | Notice, style: str | None = None, indent: str = "") -> None:
     lines = textwrap.wrap(
-        message, width(), subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+        str(message),
+        width(),
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
     )
     say("\n".join(lines), style)
 
@@ -29,7 +35,7 @@ def width() -> int:
     return min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
 
 
-def warn(message: str) -> None:
+def warn(message: str | Notice) -> None:
     say(f"Warning: {message}", "yellow", error=True)
 
 

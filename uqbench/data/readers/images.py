@@ -181,9 +181,12 @@ def describe_pages(files: Sequence[Path]) -> list[str]:
         return []
     return [
         Notice(
-            f"Only the first page of {counted(len(stacks), 'multi-page TIFF file')} was read",
-            quoting=f": {listed(stacks, 3)}. Save each page as a file, or the stacks as "
+            "multi_page_images",
+            "Only the first page of {count:counted multi-page TIFF file} was read",
+            quoting=": {files}. Save each page as a file, or the stacks as "
             "[N, pages, H, W] for dataset=arrays.",
+            count=len(stacks),
+            files=listed(stacks, 3),
         )
     ]
 

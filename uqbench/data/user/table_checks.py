@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uqbench.core.leak import Leak
 from uqbench.data.readers.tabular.image_paths import names_images
 from uqbench.data.readers.tabular.outliers import limits_of
 from uqbench.data.user.leakage import MOST_ROWS, leaking_columns
@@ -16,7 +15,6 @@ from uqbench.data.user.table_columns import Column, is_a_time
 from uqbench.runtime.columns import Numbers, is_beyond
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
-from uqbench.system.wording import counted, in_words
 
 _LEAST_CHANGES = 30  # of label between neighbours that chance must give, before few mean anything
 _GIVES_AWAY = 0.03  # how often neighbours' labels differ, as a share of how often chance would
@@ -95,7 +93,7 @@ def _numbers_sorted_rows(column: Column, label: Variable) -> bool:
     return is_counter and is_sorted and len(classes) >= _LEAST_CHANGES and not is_a_time(column)
 
 
-def _leaks(columns: Sequence[Column], labels: np.ndarray, train: np.ndarray) -> Iterator[Leak]:
+def _leaks(columns: Sequence[Column], labels: np.ndarray, train: np.ndarray) -> Iterator[Notice]:
     """Columns may rightly decide the answer, so this is no reason to stop."""
     label = Variable.of_labels(labels).take(train)
     numeric = []
@@ -121,14 +119,19 @@ def _without_codes(column: Column, rows: np.ndarray) -> np.ndarray:
     return np.where(column.encoder.is_far(column.values[rows]), np.nan, column.values[rows])
 
 
-def _leak(columns: Sequence[Column], answer: str) -> Leak:
+def _leak(columns: Sequence[Column], answer: str) -> Notice:
     names = [column.cells.name for column in columns]
-    subject, they_are = f"Column {names[0]} alone decides", "it is"
+    subject, they_are = "Column {columns:in words} alone decides", "it is"
     if len(names) > 1:
-        subject, they_are = f"Columns {in_words(names, len(names))} together decide", "they are"
-    return Leak(
-        f"{subject} the {answer}, which gives the answer away. Unless {they_are} known before the "
-        f"{answer} is, add {list_option('drop', names)}."
+        subject, they_are = "Columns {columns:in words} together decide", "they are"
+    return Notice(
+        "leak",
+        subject + " the {answer}, which gives the answer away. Unless {they_are} known before the "
+        "{answer} is, add {option}.",
+        columns=names,
+        answer=answer,
+        they_are=they_are,
+        option=list_option("drop", names),
     )
 
 
@@ -160,11 +163,19 @@ def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
         first = column.cells.sheet.rows[rows[is_shown].min()]
         markers = list_option("missing", [*column.cells.missing, *shown])
         yield Notice(
-            f"Column {column.cells.name} has values far from its others",
-            quoting=", which go from "
-            f"{np.nanmin(usual):g} to {np.nanmax(usual):g}: {', '.join(shown)} "
-            f"({counted(is_shown.sum(), 'row')}, from row {first}). {effect} Correct them, or if "
-            f"they mean that there is no value, add {markers}.",
+            "far_values",
+            "Column {column} has values far from its others",
+            quoting=", which go from {low:g} to {high:g}: {values:listed} ({count:counted row}, "
+            "from row {first}). {effect} Correct them, or if they mean that there is no value, add "
+            "{option}.",
+            column=column.cells.name,
+            low=np.nanmin(usual),
+            high=np.nanmax(usual),
+            values=shown,
+            count=is_shown.sum(),
+            first=first,
+            effect=effect,
+            option=markers,
         )
 
 

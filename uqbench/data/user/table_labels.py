@@ -78,12 +78,16 @@ def targets_of(cells: Cells, mark: Mark | None, is_declared: bool) -> Labels:
     if not is_declared and has_one.any():
         _refuse_strays(cells, values)
         if far := np.unique(values[is_beyond(values, *limits_of(values))]).tolist():
-            rest = (
-                f", which will dominate the errors: {listed(map('{:.10g}'.format, far), 3)}. "
-                "Correct them, or if they mean that there is no value, add them to dataset.missing."
+            warnings.append(
+                Notice(
+                    "far_targets",
+                    "The target {column} has values far from its others",
+                    quoting=", which will dominate the errors: {values}. Correct them, or if "
+                    "they mean that there is no value, add them to dataset.missing.",
+                    column=cells.name,
+                    values=listed(map("{:.10g}".format, far), 3),
+                )
             )
-            finding = f"The target {cells.name} has values far from its others"
-            warnings.append(Notice(finding, quoting=rest))
     return Labels(values[has_one], has_one, (), [], warnings)
 
 

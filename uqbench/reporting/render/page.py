@@ -27,7 +27,7 @@ from uqbench.reporting.runs import Run
 from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.choice import ChoiceRecord
 from uqbench.results.folder import RunFolder
-from uqbench.results.notices import stored_warnings
+from uqbench.results.notices import stored_notices
 from uqbench.results.privacy import shows_examples, warning_without_cells
 from uqbench.results.record import Failed, Finished
 from uqbench.results.survey import Survey, damage
@@ -116,7 +116,7 @@ def _template() -> Template:
 
 
 def _shareable(run: Run) -> Finished:
-    warnings = [*map(warning_without_cells, stored_warnings(run.record))]
+    warnings = [*map(warning_without_cells, stored_notices(run.record))]
     if warnings == run.record.warnings or _may_quote(run.folder):
         return run.record
     return run.record.model_copy(update={"warnings": warnings})
