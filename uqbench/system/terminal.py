@@ -2,7 +2,9 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich import box
 from rich.console import Console
@@ -11,16 +13,41 @@ from tqdm import tqdm
 
 from uqbench.system.notice import Notice
 
-_WIDEST = 100
+_MAX_WIDTH = 100
+_silenced = ContextVar("silenced", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Show no message, warning, table or progress bar within the block.
+
+    Other threads still print. A process that is forked within the block is silent too.
+
+    >>> with silenced():
+    ...     say("Nobody reads this.")
+    """
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
+def is_silenced() -> bool:
+    return _silenced.get()
 
 
 def say(message: str | Notice, style: str | None = None, *, error: bool = False) -> None:
+    """Print a message in one of Rich's styles, to standard error if `error` is set."""
+    if is_silenced():
+        return
     with tqdm.external_write_mode():  # takes any bar out of the way
         console = _console(error)
         console.print(_printable(str(message), console), style=style, soft_wrap=True)
 
 
 def say_wrapped(message: str | Notice, style: str | None = None, indent: str = "") -> None:
+    """Print a message in lines that fit, with `indent` before all but the first."""
     lines = textwrap.wrap(
         str(message),
         width(),
@@ -32,7 +59,8 @@ def say_wrapped(message: str | Notice, style: str | None = None, indent: str = "
 
 
 def width() -> int:
-    return min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+    """Return the number of characters at which lines are wrapped."""
+    return min(shutil.get_terminal_size((_MAX_WIDTH, 0)).columns, _MAX_WIDTH)
 
 
 def warn(message: str | Notice) -> None:
@@ -40,6 +68,8 @@ def warn(message: str | Notice) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    if is_silenced():
+        return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     console = _console(error=False)
     for name in header:
