@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -297,6 +297,14 @@ class Dataset(Options, ABC):
     @abstractmethod
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         """With evaluate="val" there is no test split, and no OOD example is in any test set."""
+
+    def with_other_split(self) -> Self:
+        """Return this data set split the other way with regard to `Data.unsettled_group`.
+
+        If it was split by that column, the result is not, and the other way round. A data set with
+        no such column gives the same splits as before.
+        """
+        return self
 
     def profile(self, data: Data) -> dict[str, Any]:
         """A summary of the training examples as plain data, to compare later ones with."""

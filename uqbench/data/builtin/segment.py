@@ -40,7 +40,7 @@ class Segment(Source, Foldable):
             self.holdout,
             evaluate,
             self.split_seed,
-            for_val=self.holdout_val,
+            val_share=self.holdout_val,
         )
         splits = self.divided(pool, evaluate)
         columns = [name for name, _ in content["attributes"][:-1]]

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing
 from uqbench.data.source import Source
 from uqbench.data.user.dependence.copies import FEW_REPEATS
-from uqbench.data.user.dependence.search import Dependence
+from uqbench.data.user.dependence.search import RowDependence
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words, listed
 
@@ -31,7 +31,7 @@ class Catalogue:
     labels: np.ndarray
     class_names: tuple[str, ...]
     given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
-    dependence: Dependence = field(default_factory=Dependence)
+    dependence: RowDependence = field(default_factory=RowDependence)
     is_held_out: np.ndarray | None = None  # as OOD, whatever their class
     has_test_file: bool = False  # then no example here is tested on
 
@@ -69,9 +69,9 @@ class UserData(Source, Foldable):
 
     path: str
     scale: Literal["auto", "linear", "log"] = "linear"  # of a target
-    # Split for the other kind of later rows, where the data leave that open. `choose` sets it.
-    other_split: bool = False
-    in_memory: Any = field(default=None, repr=False, compare=False)  # in place of `path`'s content
+    # These two are no options: only code sets them, and no config holds them.
+    other_split: bool = field(default=False, metadata={"stored": False})
+    in_memory: Any = field(default=None, repr=False, compare=False, metadata={"stored": False})
 
     def __post_init__(self) -> None:
         if not self.name:
@@ -99,6 +99,9 @@ class UserData(Source, Foldable):
         notes = (about, f"Splits{data.split_by and ', '}{data.split_by}: {sizes}")
         warnings = (*_rare_classes(data), *_overlap(data))
         return replace(data, notes=data.notes + notes, warnings=data.warnings + warnings)
+
+    def with_other_split(self) -> Self:
+        return replace(self, other_split=True)
 
     def identity(self) -> dict[str, Any]:
         idle = "" if getattr(self, "target", None) else "scale"

@@ -14,7 +14,7 @@ from uqbench.data.readers import images
 from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.dependence.rows import Rows
-from uqbench.data.user.dependence.search import Dependence, find_dependence
+from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.folder_layout import ClassLevel, Placement, place_images, require_one_reading
 from uqbench.data.user.pictures import Pictures, thumbnails_of
 from uqbench.system.errors import UserError
@@ -43,10 +43,12 @@ class ImageFolder(UserData):
         if self._pattern:
             paths = [images.as_text(file.relative_to(root).as_posix()) for file in files]
             groups = groups_in_paths(paths, self._pattern)
-            catalogue = replace(catalogue, dependence=Dependence(groups, group_name="their paths"))
+            catalogue = replace(
+                catalogue, dependence=RowDependence(groups, group_name="their paths")
+            )
         elif self.group:
             rows = Rows(catalogue.labels, signals=thumbnails_of(files, data_dir))
-            dependence = find_dependence(rows, Dependence(), seeks_times=False)
+            dependence = find_dependence(rows, RowDependence(), seeks_times=False)
             catalogue = replace(catalogue, dependence=dependence)
             notes += dependence.notes
         splits, names = self.plan(catalogue, evaluate)

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbench.data.readers.tabular.times import Times
 from uqbench.data.user.dependence.rows import Column, Rows
-from uqbench.data.user.dependence.search import Dependence, find_dependence
+from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.dependence.signals import signals_of
 from uqbench.system.errors import UserError
 
@@ -20,9 +20,9 @@ def dependence_in_arrays(
     arrays: Mapping[str, np.ndarray],
     seeks_groups: bool = True,
     seeks_times: bool = True,
-) -> Dependence:
+) -> RowDependence:
     """Take the arrays `groups` and `times` where there are any, and search for the rest."""
-    known = Dependence()
+    known = RowDependence()
     if "groups" in arrays:
         known = replace(known, groups=_ranks(arrays["groups"], "groups"), group_name="groups")
     if "times" in arrays:

@@ -17,7 +17,7 @@ _FAR_APART = 0.05  # in time, as a share of the rows
 
 
 @dataclass(frozen=True)
-class Dependence:
+class RowDependence:
     """What ties rows together. It is empty for independent rows."""
 
     groups: np.ndarray | None = None  # [N]; no two splits share one
@@ -42,7 +42,7 @@ class Dependence:
             parts.append(f"in the order of {self.time_name}")
         return " and ".join(parts)
 
-    def extended(self, size: int) -> "Dependence":
+    def extended(self, size: int) -> "RowDependence":
         """Return it for more rows, each of which is a group by itself and has the last time."""
 
         def padded(values: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ class Dependence:
             units = replace(units, groups=with_new_groups(units.groups))
         return replace(self, groups=groups, times=times, unsettled=units)
 
-    def other_way(self) -> "Dependence":
+    def other_way(self) -> "RowDependence":
         """Return the split for the other kind of later rows: of known units, or of new ones."""
         if self.unsettled is None:
             return self
@@ -69,8 +69,8 @@ class Dependence:
 
 
 def find_dependence(
-    rows: Rows, known: Dependence, seeks_groups: bool = True, seeks_times: bool = True
-) -> Dependence:
+    rows: Rows, known: RowDependence, seeks_groups: bool = True, seeks_times: bool = True
+) -> RowDependence:
     """Add what the rows show to the groups or times that the user has named."""
     if len(rows) < _LEAST_ROWS:
         return known
@@ -95,7 +95,7 @@ def find_dependence(
     return result
 
 
-def _groups_of(units: Units | None, known: Dependence) -> np.ndarray | None:
+def _groups_of(units: Units | None, known: RowDependence) -> np.ndarray | None:
     return units.groups if units and units.are_later_ones_new else known.groups
 
 
@@ -109,7 +109,7 @@ def _span_time(groups: np.ndarray, times: Times) -> bool:
     return bool(abs(ranks[first] - ranks[second]).mean() > _FAR_APART)
 
 
-def _with_units(dependence: Dependence, units: Units) -> Dependence:
+def _with_units(dependence: RowDependence, units: Units) -> RowDependence:
     name, (on_new, on_known) = units.column.name, units.probe.figures(units.column.is_input)
     both = (
         f"A quick forest has {on_new} on rows with a new {name}, and {on_known} on further rows "
@@ -142,7 +142,7 @@ def _with_near_copies(units: Units, rows: Rows) -> np.ndarray:
     return np.where(has_id, units.groups, unit_of[copies])
 
 
-def _with_order(dependence: Dependence, order: Order) -> Dependence:
+def _with_order(dependence: RowDependence, order: Order) -> RowDependence:
     note = (
         f"Split in the order of {order.name}, since the data move with it. dataset.time=null "
         "splits at random."
@@ -156,7 +156,7 @@ def _with_order(dependence: Dependence, order: Order) -> Dependence:
     )
 
 
-def _with_copies(dependence: Dependence, rows: Rows) -> Dependence:
+def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
     if (groups := find_copies(rows)) is None:
         return dependence
     times = dependence.times
@@ -167,3 +167,6 @@ def _with_copies(dependence: Dependence, rows: Rows) -> Dependence:
         "repeat another, exactly or nearly. dataset.group=null splits at random."
     )
     return replace(dependence, groups=groups, notes=(*dependence.notes, note))
+
+
+Dependence = RowDependence
