@@ -1,8 +1,6 @@
 """predict.py gives the result or the refusal of `uqbench predict`, on files as people save them."""
 
-import ast
 import json
-from collections import Counter
 from pathlib import Path
 from runpy import run_path
 
@@ -12,7 +10,6 @@ import pytest
 
 from tests.api.test_shipping import alone
 from tests.data.samples import answers, points, saved
-from uqbench.serve.shipping.bundle import bundled_script
 
 TOWNS = np.random.default_rng(1).choice(["Zürich", "Köln", "ann@example.org"], 1000)
 TABLE = answers().assign(town=TOWNS)
@@ -33,20 +30,6 @@ REFUSED = {
     "a header alone": ("a,b,c,town\n", "no rows"),
 }
 pytestmark = pytest.mark.usefixtures("shared_onnx_registry")
-
-
-def test_no_two_modules_of_the_script_define_one_name():
-    names = Counter()
-    for node in ast.parse(bundled_script()).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names[node.name] += 1
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            names.update(alias.asname or alias.name for alias in node.names)
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            for target in getattr(node, "targets", None) or [node.target]:
-                names.update(part.id for part in ast.walk(target) if isinstance(part, ast.Name))
-    assert len(names) > 100
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.usefixtures("simple_unfamiliarity")
@@ -76,7 +59,7 @@ def test_both_read_a_file_alike(cli, fitted):
     pd.testing.assert_frame_equal(pd.read_csv("theirs.csv"), pd.read_csv("ours.csv"), atol=1e-5)
     assert "not a file of predictions" in alone("new.csv", "--out", "t.csv").stderr
 
-    for file in Path("shipped").iterdir():
+    for file in Path("shipped").rglob("*.*"):
         assert b"example.org" not in file.read_bytes()
     with pytest.raises(ValueError, match="no column b"):
         run_path("shipped/predict.py")["predict"]({"a": 1})

@@ -24,7 +24,8 @@ ALONE = """
 import runpy, sys
 class Only:
     def find_spec(self, name, *_):
-        if name.partition(".")[0] not in {"numpy", "onnxruntime", *sys.stdlib_module_names}:
+        is_allowed = name.partition(".")[0] in {"numpy", "onnxruntime", *sys.stdlib_module_names}
+        if not (is_allowed or name.startswith("uqbench_runtime")):
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Only())
 del sys.argv[0]
@@ -68,6 +69,7 @@ def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
         "manifest.json",
         "model.onnx",
         "predict.py",
+        "uqbench_runtime",
     ]
     assert "SystemExit(3)" not in Path("shipped/predict.py").read_text()
     assert (

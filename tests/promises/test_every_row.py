@@ -10,7 +10,6 @@ import pytest
 import uqbench
 from tests.data.samples import answers, birds, requests, saved
 from uqbench.data.readers.tabular.formats import Opener
-from uqbench.runtime import cores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TEXTS = requests(200).set_axis(["text", "y"], axis=1).replace("dinner", "dîner déjà", regex=True)
@@ -98,17 +97,17 @@ def test_decomposed_accents_are_the_same_text(text_run, tmp_path):
     ],
 )
 def test_the_shipped_script_keeps_to_a_cpu_quota(monkeypatch, tmp_path, files, count):
-    from uqbench.runtime.script import _session
+    from uqbench.runtime.shipped_model import _open_session
 
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         saved(tmp_path / name, content)
-    monkeypatch.setattr(cores, "CGROUP", tmp_path)
+    monkeypatch.setattr("uqbench.runtime.shipped_model._CGROUP", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr("os.cpu_count", lambda: 128)
     monkeypatch.setattr("onnxruntime.InferenceSession", lambda _, options, providers: options)
-    assert _session(tmp_path).intra_op_num_threads == count
-    assert _session(tmp_path, shares_cores=True).intra_op_num_threads == count // 2
+    assert _open_session(tmp_path).intra_op_num_threads == count
+    assert _open_session(tmp_path, shares_cores=True).intra_op_num_threads == count // 2
 
 
 @pytest.mark.parametrize(

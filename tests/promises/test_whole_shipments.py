@@ -31,11 +31,12 @@ def two_shipments(cli, fitted):
 def test_an_interruption_at_any_step_leaves_no_mixture_and_no_obstacle(
     cli, two_shipments, monkeypatch
 ):
-    from uqbench.serve.shipping.folder import _publish, _require_place
+    from uqbench.serve.shipping.folder import _publish, _require_no_foreign_files, _shipped_files
 
     whole = {probability("old"), probability("new")}
+    n_files = len(_shipped_files(Path("new")))  # each is copied, and then each is renamed
     for has_earlier in (False, True):
-        for steps in range(6):  # three files are copied, and three are renamed
+        for steps in (0, 1, n_files - 1, *range(n_files, n_files + 4), 2 * n_files - 1):
             out, budget = Path(f"out-{has_earlier}-{steps}"), iter(range(steps))
             if has_earlier:
                 shutil.copytree("old", out)
@@ -54,8 +55,8 @@ def test_an_interruption_at_any_step_leaves_no_mixture_and_no_obstacle(
                 with pytest.raises(KeyboardInterrupt):
                     _publish(Path("new"), out)
             assert not (out / "predict.py").exists() or probability(out) in whole
-            _require_place(out)
-    for out in ("out-False-4", "out-True-5"):
+            _require_no_foreign_files(out)
+    for out in (f"out-False-{n_files + 1}", f"out-True-{2 * n_files - 1}"):
         cli("ship", two_shipments.path, "--out", out)
         assert probability(out) == probability("new")
 

@@ -8,10 +8,11 @@ from uqbench.system.terminal import say, warn
 
 
 def main(arguments: list[str]) -> int:
+    """Ship the run that the arguments name, and return the exit status."""
     parser = model_parser(
         "ship",
-        "Write a run's model as model.onnx, manifest.json and predict.py, which need only NumPy "
-        "and onnxruntime, and for texts tokenizers. They are checked against the run first.",
+        "Write a run's model as a folder with model.onnx and predict.py, which needs only NumPy "
+        "and onnxruntime, and for texts tokenizers. It is checked against the run first.",
         with_input=False,
     )
     parser.add_argument("--out", metavar="DIR", type=Path, required=True)
@@ -23,14 +24,14 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     from uqbench.serve.shipping.folder import ship  # torch, which --help need not wait for
 
-    shipped = ship(run := opened(args), args.out.expanduser(), args.with_rows)
+    run = opened(args)
+    shipped = ship(run, args.out.expanduser(), args.with_rows)
     for message in shipped.warnings:
         warn(message)
-    kilobytes = sum(file.stat().st_size for file in shipped.folder.glob("*.*")) / 1e3
-    say(f"Shipped {run.record.title} to {shipped.folder} ({kilobytes:,.0f} kB).")
+    say(f"Shipped {run.record.title} to {shipped.folder} ({shipped.size / 1e3:,.0f} kB).")
     if shipped.replaced:
         say(f"The earlier shipment is kept in {shipped.replaced}.")
-    say(f"On {shipped.checked} made-up inputs, it agrees with the run to {shipped.gap:.0e}.")
+    say(f"On {shipped.n_probes} made-up inputs, it agrees with the run to {shipped.max_error:.0e}.")
     script = shlex.quote(str(shipped.folder / "predict.py"))
     say(f"Use it with: python {script} INPUT --out FILE.csv")
     return 0

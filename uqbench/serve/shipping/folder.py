@@ -1,4 +1,4 @@
-"""Build the folder aside, check its own predict.py against the run, and only then write it."""
+"""Shipping: build the folder aside, check its own predict.py against the run, then publish it."""
 
 import filecmp
 import json
@@ -7,79 +7,80 @@ import shutil
 import tempfile
 import warnings
 from contextlib import ExitStack
+from dataclasses import asdict
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from uqbench.core.data import Target
 from uqbench.core.forecast import SIZES
+from uqbench.core.levels import LEVELS
+from uqbench.engine.batches import prediction_batch_size
 from uqbench.engine.text_stem import TextStem
+from uqbench.runtime.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    TfIdfSettings,
+    TransformerSettings,
+    checksum,
+)
 from uqbench.serve.opened import OpenedRun
 from uqbench.serve.predictions import predicted
-from uqbench.serve.shipping.bundle import bundled_script
 from uqbench.serve.shipping.graph import write_graph, write_text_encoder
-from uqbench.serve.shipping.manifest import manifest_of
-from uqbench.serve.shipping.probes import probes_for
+from uqbench.serve.shipping.probes import Probes, make_probes
 from uqbench.serve.shipping.rows import require_no_rows
+from uqbench.serve.shipping.vendoring import PACKAGE, SCRIPT, copy_code
 from uqbench.system.errors import UserError, import_extra
 from uqbench.system.files import atomic_path, remove_leftovers
 from uqbench.system.wording import abridged
 
-_OF_TEXTS = ("encoder.onnx", "encoder.onnx.data", "encoder.npz", "tokenizer.json")
-_WEIGHTS = ("model.onnx", "model.onnx.data", *_OF_TEXTS)
-# In the order of writing. The manifest marks the folder as a shipment, so that an interrupted
-# command can be repeated, and until the script is there nothing predicts.
-_FILES = ("manifest.json", *_WEIGHTS, "predict.py")
+_WEIGHTS = (
+    "model.onnx",
+    "model.onnx.data",
+    "encoder.onnx",
+    "encoder.onnx.data",
+    "encoder.npz",
+    "tokenizer.json",
+)
 _TRACED_ROWS = 5
-# Of a column's typical size. float32 sums differ by their order, which densities magnify.
+# The graph cannot split a batch as a sampling predictor does, so many classes get small batches.
+_MIN_BATCH_SIZE, _OUTPUTS_PER_BATCH = 256, 3000
+# Relative to a column's typical size. float32 sums differ by their order, which densities magnify.
 _TOLERANCE = 1e-3
-_BORDERLINE = 0.01  # of the rows, whose class or flags that rounding may tip
+_MAX_FLIPPED_SHARE = 0.01  # of the rows, whose class or flags that rounding may tip
 
 
 class Shipped(NamedTuple):
+    """What `ship` wrote, and how closely it agrees with the run."""
+
     folder: Path
-    checked: int
-    gap: float
+    size: int  # in bytes
+    n_probes: int
+    max_error: float  # the largest relative difference from the run on those probes
     warnings: list[str]
     replaced: Path | None  # where an earlier shipment went
 
 
 def ship(run: OpenedRun, out: Path, with_rows: bool = False) -> Shipped:
-    _require_place(out)
+    """Write a run's model to the folder `out`, if it gives the run's answers on made-up inputs."""
+    _require_no_foreign_files(out)
     import_extra("onnxruntime", "ship")
-    model, method = run.model, run.record.method
-    if run.source:
-        raise UserError(
-            "A wrapped object needs its own library, so it cannot be shipped. Save it with "
-            "model.save, or wrap a table of its predictions and ship that."
-        )
-    if model.task.target and "reach" not in run.rules.thresholds:
-        raise UserError(
-            "A shipped model's intervals are conformal: repeat the run with dataset.cal=0.1."
-        )
-    if model.device.type != "cpu":
-        raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
-    if not with_rows:
-        require_no_rows(model, run.record.title)
-    probes = probes_for(run)
-    read = run.reader.whole(probes)
-    wanted = predicted(run, read).to_frame().drop(columns="input")
+    _require_shippable(run, with_rows)
+    method = run.record.method
+    probes = make_probes(run)
+    inputs = run.reader.whole(probes)
+    expected = predicted(run, inputs).to_frame().drop(columns="input")
     with tempfile.TemporaryDirectory() as scratch, run.running():
-        outputs = list(model.predict(read.values[:1]).arrays())
-        Path(scratch, "predict.py").write_text(bundled_script(), encoding="utf-8")
+        built = Path(scratch)
+        copy_code(built)
+        outputs = list(run.model.predict(inputs.values[:1]).arrays())
         try:
-            traced, text = read.values[:_TRACED_ROWS], None
-            if isinstance(stem := model.stem, TextStem):
-                text = write_text_encoder(Path(scratch), stem.encoder, run.record.fingerprints.data)
-                traced = stem.embed(traced, model.device).vectors
-            write_graph(Path(scratch, "model.onnx"), model, traced)
-            weights = [file for name in _WEIGHTS if (file := Path(scratch, name)).exists()]
-            manifest = manifest_of(run, outputs, list(wanted), text, weights)
-            Path(scratch, "manifest.json").write_text(manifest + "\n", encoding="utf-8")
-            found = _predictions(Path(scratch, "predict.py"), probes)
+            _write_model(built, run, inputs.values[:_TRACED_ROWS], outputs, list(expected))
+            actual = _predict_one_then_all(built / SCRIPT, probes)
         except (UserError, OSError, MemoryError):
             raise
         except Exception as error:  # torch and onnxruntime have many for what they cannot express
@@ -87,84 +88,169 @@ def ship(run: OpenedRun, out: Path, with_rows: bool = False) -> Shipped:
                 f"{method} cannot be shipped with these options, since it has no ONNX graph with a "
                 f"free batch size ({_root_cause(error)}). Use uqbench.load, or another method."
             ) from error
-        both = pd.concat([wanted[:1], wanted], ignore_index=True)
-        gap = _checked_gap(both, found, method, model.task.target)
-        replaced = _publish(Path(scratch), out)
-    return Shipped(out, len(wanted), gap, list(run.threshold_warnings()), replaced)
+        one_then_all = pd.concat([expected[:1], expected], ignore_index=True)
+        max_error = _require_agreement(one_then_all, actual, method, run.model.task.target)
+        size = sum((built / name).stat().st_size for name in _shipped_files(built))
+        replaced = _publish(built, out)
+    return Shipped(out, size, len(expected), max_error, list(run.threshold_warnings()), replaced)
 
 
-def _require_place(out: Path) -> None:
-    """Only an earlier shipment gives way."""
-    try:
-        is_ours = "uqbench" in json.loads((out / "manifest.json").read_text(encoding="utf-8"))
-    except (OSError, ValueError, TypeError):
-        is_ours = False
-    taken = [path for path in (out, *(out / name for name in _FILES)) if path.is_file()]
-    if taken and not is_ours:
+def _require_shippable(run: OpenedRun, with_rows: bool) -> None:
+    if run.source:
         raise UserError(
-            f"{taken[0]} exists, and is no part of a shipped model. Choose another folder."
+            "A wrapped object needs its own library, so it cannot be shipped. Save it with "
+            "model.save, or wrap a table of its predictions and ship that."
         )
+    if run.model.task.target and "reach" not in run.rules.thresholds:
+        raise UserError(
+            "A shipped model's intervals are conformal: repeat the run with dataset.cal=0.1."
+        )
+    if run.model.device.type != "cpu":
+        raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
+    if not with_rows:
+        require_no_rows(run.model, run.record.title)
 
 
-def _publish(built: Path, out: Path) -> Path | None:
-    """An earlier shipment that differs is kept whole, since it may be edited or in use."""
-    earlier, kept = [name for name in _FILES if (out / name).is_file()], None
-    if filecmp.cmpfiles(built, out, earlier, shallow=False)[0] != earlier:
-        (out / "replaced").mkdir(exist_ok=True)
-        stamp = f"{datetime.now().astimezone():%Y-%m-%d-%H%M%S}-"
-        kept = Path(tempfile.mkdtemp(prefix=stamp, dir=out / "replaced"))
-        for name in earlier:
-            shutil.copy2(out / name, kept)
-    for name in _FILES:
-        remove_leftovers(out / name)
-    # All is copied first, and the files take their places in a moment, as the stack unwinds.
-    with ExitStack() as replacing:
-        for name in reversed(_FILES):
-            if (built / name).exists():
-                shutil.copy(built / name, replacing.enter_context(atomic_path(out / name)))
-        for name in reversed(earlier):
-            if name == "predict.py" or not (built / name).exists():
-                (out / name).unlink()
-    return kept
+def _write_model(
+    folder: Path, run: OpenedRun, examples: np.ndarray, outputs: list[str], columns: list[str]
+) -> None:
+    """Write the graph, any encoder of text, and the manifest. The graph is traced on `examples`."""
+    model, reader, record = run.model, run.reader, run.record
+    salt = record.fingerprints.data
+    tfidf: TfIdfSettings | None = None
+    transformer: TransformerSettings | None = None
+    if isinstance(model.stem, TextStem):
+        tfidf, transformer = write_text_encoder(folder, model.stem.encoder, salt)
+        examples = model.stem.embed(examples, model.device).vectors
+    write_graph(folder / "model.onnx", model, examples)
+
+    thresholds = dict(run.rules.thresholds)
+    if run.answerer.grouping:
+        thresholds["by"] = run.answerer.grouping.hashed(salt).as_plain_data()
+    n_classes = model.task.n_classes
+    max_batch_size = max(_OUTPUTS_PER_BATCH // n_classes if n_classes else 0, _MIN_BATCH_SIZE)
+    manifest = Manifest(
+        uqbench=version("uqbench"),
+        run=record.model_dump(include={"method", "dataset", "config_id", "seed", "metrics"}),
+        checksums={name: checksum(folder / name) for name in _WEIGHTS if (folder / name).exists()},
+        modality=reader.modality,
+        input_shape=list(reader.shape),
+        is_time_first=reader.reading.get("is_time_first", False),
+        is_dim=reader.reading.get("is_dim", False),
+        white=reader.white,
+        table=reader.layout.hashed(salt).as_plain_data() if reader.layout else None,
+        tfidf=tfidf,
+        transformer=transformer,
+        batch_size=min(prediction_batch_size(reader.shape), max_batch_size),
+        outputs=outputs,
+        levels=list(LEVELS) if "quantiles" in outputs else None,
+        columns=columns,
+        class_names=list(model.task.class_names),
+        usual=asdict(run.answerer.usual) if run.answerer.usual else None,
+        thresholds=thresholds,
+        ood_score=run.rules.ood_score,
+        error_score=run.rules.error_score,
+    )
+    manifest.save(folder)
 
 
-def _predictions(script: Path, probes: Any) -> pd.DataFrame:
-    """Of the first probe alone, and then of all."""
+def _predict_one_then_all(script: Path, probes: Probes) -> pd.DataFrame:
+    """Run predict.py on the first probe alone and then on all, to try two batch sizes."""
     predict = runpy.run_path(str(script))["predict"]
     with warnings.catch_warnings(action="ignore"):
         return pd.DataFrame(predict(probes[:1]) + predict(probes))
 
 
-def _checked_gap(
-    wanted: pd.DataFrame, found: pd.DataFrame, method: str, target: Target | None
+def _require_agreement(
+    expected: pd.DataFrame, actual: pd.DataFrame, method: str, target: Target | None
 ) -> float:
-    gaps = {}
-    for name, column in wanted.items():
+    """Refuse answers that differ from the run's, and return the largest relative error."""
+    errors = []
+    for name, column in expected.items():
         if column.dtype.kind == "f":
-            ours, theirs = column.to_numpy(), found[name].to_numpy()
-            size = _sizes(str(name), ours, target)
-            with np.errstate(invalid="ignore"):
-                gaps[name] = float(np.where(ours == theirs, 0, abs(ours - theirs) / size).max())
-            agrees = gaps[name] <= _TOLERANCE
+            error = _relative_error(str(name), column.to_numpy(), actual[name].to_numpy(), target)
+            errors.append(error)
+            agrees = error <= _TOLERANCE
         else:
-            agrees = (column != found[name]).mean() <= _BORDERLINE
+            agrees = (column != actual[name]).mean() <= _MAX_FLIPPED_SHARE
         if not agrees:
             raise UserError(
                 f"{method} cannot be shipped, since its ONNX graph gives another {name} than the "
                 "run does. Use uqbench.load, or another method."
             )
-    return max(gaps.values())
+    return max(errors)
 
 
-def _sizes(column: str, values: np.ndarray, target: Target | None) -> np.ndarray:
-    """What is in the target's units counts against its spread, however far it lies from 0."""
+def _relative_error(
+    column: str, expected: np.ndarray, actual: np.ndarray, target: Target | None
+) -> float:
+    """Return a column's largest error, relative to the size of its values.
+
+    An error in the target's units counts against the target's spread, however far it lies from 0.
+    """
     if target and column in ("mean", "median", "low", "high"):
-        return np.maximum(abs(values - target.mean), target.deviation)
-    unit = target.deviation if target and column.removeprefix("score_") in SIZES else 1
-    return np.maximum(abs(values), max(np.median(abs(values)), unit))
+        scale = np.maximum(abs(expected - target.mean), target.deviation)
+    else:
+        unit = target.deviation if target and column.removeprefix("score_") in SIZES else 1
+        scale = np.maximum(abs(expected), max(np.median(abs(expected)), unit))
+    with np.errstate(invalid="ignore"):  # equal infinities have no difference
+        return float(np.where(expected == actual, 0, abs(expected - actual) / scale).max())
 
 
 def _root_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return abridged(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}", 200)
+    first_line = str(error).strip().partition("\n")[0]
+    return abridged(f"{type(error).__name__}: {first_line}", 200)
+
+
+def _shipped_files(folder: Path) -> list[str]:
+    """List those of a shipment's files that the folder has, in the order of publishing.
+
+    The manifest comes first and marks the folder as a shipment, so that an interrupted command can
+    be repeated. The script comes last, and until it is there nothing predicts.
+    """
+    modules = sorted(str(file.relative_to(folder)) for file in folder.glob(f"{PACKAGE}/**/*.py"))
+    names = [MANIFEST_FILE, *_WEIGHTS, *modules, SCRIPT]
+    return [name for name in names if (folder / name).is_file()]
+
+
+def _require_no_foreign_files(out: Path) -> None:
+    """Refuse to overwrite anything but an earlier shipment."""
+    try:
+        is_shipment = "uqbench" in json.loads((out / MANIFEST_FILE).read_text(encoding="utf-8"))
+    except (OSError, ValueError, TypeError):
+        is_shipment = False
+    in_the_way = [out] if out.is_file() else [out / name for name in _shipped_files(out)]
+    if in_the_way and not is_shipment:
+        raise UserError(
+            f"{in_the_way[0]} exists, and is no part of a shipped model. Choose another folder."
+        )
+
+
+def _publish(built: Path, out: Path) -> Path | None:
+    """Copy a built shipment to `out`, and return the folder that keeps an earlier one, if any."""
+    names, earlier = _shipped_files(built), _shipped_files(out)
+    unchanged, _, _ = filecmp.cmpfiles(built, out, earlier, shallow=False)
+    backup = None if unchanged == earlier else _back_up(out, earlier)
+    for name in {*_WEIGHTS, *names}:
+        remove_leftovers(out / name)
+    # All is copied first, and the files take their places in a moment, as the stack unwinds.
+    with ExitStack() as replacing:
+        for name in reversed(names):
+            shutil.copy(built / name, replacing.enter_context(atomic_path(out / name)))
+        for name in reversed(earlier):
+            if name == SCRIPT or name not in names:
+                (out / name).unlink()
+    return backup
+
+
+def _back_up(out: Path, names: list[str]) -> Path:
+    """Copy an earlier shipment whole into replaced/, since it may have been edited or be in use."""
+    (out / "replaced").mkdir(exist_ok=True)
+    stamp = f"{datetime.now().astimezone():%Y-%m-%d-%H%M%S}-"
+    backup = Path(tempfile.mkdtemp(prefix=stamp, dir=out / "replaced"))
+    for name in names:
+        (backup / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(out / name, backup / name)
+    return backup

@@ -20,6 +20,7 @@ from uqbench.engine.text_stem import TextStem
 from uqbench.maths.precision import ModuleT
 from uqbench.maths.trees import Forest
 from uqbench.runtime.columns import salted
+from uqbench.runtime.manifest import TfIdfSettings, TransformerSettings
 from uqbench.serve.shipping.operators import Portable
 from uqbench.serve.shipping.trees import fill_in_forests, mark_forests
 from uqbench.system.errors import import_extra
@@ -57,7 +58,9 @@ def _frozen(module: ModuleT) -> ModuleT:
 
 
 @torch.no_grad()
-def write_text_encoder(folder: Path, encoder: TextEncoder, salt: str) -> dict[str, Any]:
+def write_text_encoder(
+    folder: Path, encoder: TextEncoder, salt: str
+) -> tuple[TfIdfSettings | None, TransformerSettings | None]:
     """Returns its part of the manifest. A user's own words go in only as hashes."""
     parts = encoder.portable()
     if terms := parts.get("terms"):
@@ -67,11 +70,11 @@ def write_text_encoder(folder: Path, encoder: TextEncoder, salt: str) -> dict[st
         hashed = {
             k: {salted(salt, t): row for t, row in rows.items()} for k, rows in terms.rows.items()
         }
-        return {"terms": hashed, "salt": salt, "accents": terms.accents}
+        return {"terms": hashed, "salt": salt, "accents": terms.accents}, None
     (folder / "tokenizer.json").write_text(parts["tokeniser"], encoding="utf-8")
     ids, network = torch.ones(_TRACED_IDS, dtype=torch.long), _frozen(parts["network"]).cpu()
     _export(folder / "encoder.onnx", network, ids, ["vectors"], [], free_sides=2)
-    return parts["settings"]
+    return None, parts["settings"]
 
 
 def _export(

@@ -8,6 +8,8 @@ from uqbench.core.histograms import Histogram
 from uqbench.runtime.columns import Categories, Numbers
 from uqbench.serve.opened import OpenedRun
 
+Probes = list[dict[str, object]] | np.ndarray
+
 _ROWS, _IMAGES = 300, 24
 _GAP_SHARE = 0.05
 _WORDS = (
@@ -16,7 +18,7 @@ _WORDS = (
 _BLOCK = 4  # pixels of one shade, since a network makes little of pure noise
 
 
-def probes_for(run: OpenedRun) -> Any:
+def make_probes(run: OpenedRun) -> Probes:
     """Dicts for a table, and else an array."""
     reader, preprocessing, random = run.reader, run.model.preprocessing, np.random.default_rng(0)
     if reader.layout:

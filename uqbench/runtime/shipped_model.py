@@ -1,0 +1,237 @@
+"""A shipped model, which runs on onnxruntime, and the command line of its predict.py."""
+
+import gc
+import math
+import os
+import sys
+import warnings
+from argparse import ArgumentParser
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from uqbench.runtime.answering import Answerer
+from uqbench.runtime.columns import salted
+from uqbench.runtime.given import Inputs, table_of
+from uqbench.runtime.manifest import Manifest, TfIdfSettings, TransformerSettings
+from uqbench.runtime.reader import Reader
+from uqbench.runtime.reasons import Usual
+from uqbench.runtime.rules import Arrays, Rules
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.text import about_encoding, decoded, read_delimited
+from uqbench.runtime.texts import (
+    Embedded,
+    TfIdf,
+    about_cut_texts,
+    beside_columns,
+    by_length,
+    sheet_of_lines,
+)
+from uqbench.runtime.writing import (
+    add_file_options,
+    merged_notes,
+    require_room_for_predictions,
+    write_predictions,
+)
+from uqbench.system.errors import UserError
+
+Embed = Callable[[list[str]], Embedded]
+
+_TOKENS_PER_BATCH = 1024
+_CELLS_PER_CHUNK = 250_000
+_WORKERS = 2
+_UNSUPPORTED = (".arff", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
+_CGROUP = Path("/sys/fs/cgroup")
+# The files that give a CPU quota and its period, in the two versions of Linux's control groups.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+
+
+@contextmanager
+def _raising_value_errors() -> Iterator[None]:
+    """Raise a user's mistake as ValueError, which a service can catch without knowing uqbench."""
+    try:
+        yield
+    except UserError as error:
+        raise ValueError(str(error)) from None
+
+
+class ShippedModel:
+    """The model in a folder that `uqbench ship` wrote.
+
+    Args:
+        folder: The folder with manifest.json and model.onnx.
+        marks: Whether a row that cannot be read gets its reason in the column `error`. Otherwise
+            it raises ValueError.
+        shares_cores: Whether several threads will predict at once, each on a share of the cores.
+    """
+
+    @_raising_value_errors()
+    def __init__(self, folder: str | Path, marks: bool = False, shares_cores: bool = False) -> None:
+        folder = Path(folder)
+        self.manifest = manifest = Manifest.load(folder)
+        self.reader = Reader(manifest.modality, tuple(manifest.input_shape), vars(manifest), marks)
+        rules = Rules(manifest.thresholds, manifest.ood_score, manifest.error_score)
+        usual = Usual(**manifest.usual) if manifest.usual else None
+        self.answerer = Answerer(rules, manifest.class_names, self.reader.layout, usual)
+        self.session = _open_session(folder / "model.onnx", shares_cores)
+        self.embed: Embed | None = None
+        if manifest.tfidf:
+            self.embed = _load_tfidf(folder, manifest.tfidf)
+        elif manifest.transformer:
+            self.embed = _load_transformer(folder, manifest.transformer)
+
+    @_raising_value_errors()
+    def predict(self, rows: Any) -> list[dict[str, object]]:
+        """Return a dict of answers for each row of a dict, list of dicts, DataFrame or array."""
+        if len(rows) == 0 and not isinstance(rows, Mapping):
+            return []
+        if hasattr(rows, "columns"):
+            rows = rows.to_dict("list")
+        inputs = self.reader.of_object(rows)
+        table = self.answer(inputs)
+        for note in inputs.notes:
+            warnings.warn(str(note), stacklevel=4)  # past the decorator and predict.py
+        columns = [column.tolist() for column in table.values()]
+        return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def answer(self, inputs: Inputs, keep: Sequence[str] = ()) -> dict[str, np.ndarray]:
+        """Return the columns of a file of predictions, with the input's columns named in `keep`."""
+        marks = self.reader.marks
+        kept = {name: inputs.column(name) for name in keep}
+        answers = self.answerer(inputs, self._run_graph(inputs), marks, self._run_graph_on_sheet)
+        columns = answers.columns(self.manifest.class_names)
+        return table_of(np.asarray(inputs.names), kept, columns, answers.errors if marks else None)
+
+    def read_file(self, file: Path) -> Iterator[Inputs]:
+        """Yield the inputs in a file of delimited text or of arrays, a chunk at a time."""
+        source, suffix, layout = str(file), file.suffix.lower(), self.reader.layout
+        if suffix in (".npy", ".npz"):
+            content = np.load(file)
+            yield self.reader.of_array(content["x"] if suffix == ".npz" else content, source)
+            return
+        if suffix in _UNSUPPORTED:
+            raise UserError(f"This script reads no {suffix} file. Save {source} as CSV.")
+        if (texts := sheet_of_lines(file, layout)) is not None:
+            yield self.reader.of_sheet(texts)
+            return
+        wanted, encoding = (layout.wanted, layout.encoding) if layout else ([], None)
+        with decoded(file, source, None, encoding) as lines:
+            notes = about_encoding(lines, source)
+            for sheet in read_delimited(
+                lines, source, wanted, "auto", self.reader.marks, _CELLS_PER_CHUNK
+            ):
+                yield self.reader.of_sheet(replace(sheet, notes=sheet.notes + notes))
+
+    def _run_graph_on_sheet(self, sheet: Sheet) -> Arrays:
+        return self._run_graph(self.reader.of_sheet(sheet))
+
+    def _run_graph(self, inputs: Inputs) -> Arrays:
+        values, size = inputs.values, self.manifest.batch_size
+        if self.embed:
+            vectors, is_cut = self.embed(values["text"].tolist())
+            if is_cut.any():
+                inputs.notes.append(about_cut_texts(is_cut.sum(), "the texts"))
+            values = beside_columns(vectors, values)
+        batches = [
+            self.session.run(None, {"inputs": values[start : start + size].astype(np.float32)})
+            for start in range(0, len(values), size)
+        ]
+        arrays = map(np.concatenate, zip(*batches, strict=True))
+        outputs = dict(zip(self.manifest.outputs, arrays, strict=True))
+        if self.manifest.levels:
+            outputs["levels"] = np.array(self.manifest.levels)
+        return outputs
+
+
+def main(folder: Path) -> None:
+    """Run predict.py's command line on the model in `folder`."""
+    parser = ArgumentParser(description="Predict with the model in this folder.")
+    parser.add_argument("input", type=Path, help="a CSV, .npy or .npz file")
+    add_file_options(parser)
+    args = parser.parse_args()
+    marks = args.bad_rows == "mark"
+    sys.setswitchinterval(2e-4)  # a worker needs the interpreter briefly between its batches
+    gc.set_threshold(10**6)  # or the collector would walk each chunk's rows again and again
+    notes_by_chunk = []
+
+    def answered_chunks() -> Iterator[dict[str, np.ndarray]]:
+        """Let the model work on some chunks while the last is written and the next is read."""
+        model = ShippedModel(folder, marks, shares_cores=True)
+        pending: deque[Future[dict[str, np.ndarray]]] = deque()
+        with ThreadPoolExecutor(_WORKERS) as workers:
+            for inputs in model.read_file(args.input):
+                notes_by_chunk.append(inputs.notes)  # a list that its worker may still add to
+                pending.append(workers.submit(model.answer, inputs, args.keep))
+                if len(pending) > _WORKERS:
+                    yield pending.popleft().result()
+            for future in pending:
+                yield future.result()
+
+    try:
+        require_room_for_predictions(args.out, args.input)
+        summary = write_predictions(args.out, answered_chunks(), marks)
+    except (UserError, ValueError, OSError, KeyError) as error:
+        sys.exit(f"Error: {error}")
+    sys.stderr.writelines(f"Warning: {note}\n" for note in merged_notes(chain(*notes_by_chunk)))
+    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows lacks most letters
+    sys.stdout.write(f"{summary}\n".encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _load_tfidf(folder: Path, settings: TfIdfSettings) -> Embed:
+    arrays = np.load(folder / "encoder.npz")
+    hash_term = lru_cache(2**16)(partial(salted, settings["salt"]))
+    basis = arrays["basis"].astype(np.float32)
+    return TfIdf(settings["terms"], arrays["weights"], basis, hash_term, settings["accents"]).embed
+
+
+def _load_transformer(folder: Path, settings: TransformerSettings) -> Embed:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # from version 1.0 on
+        tokenizer = tokenizer.compile()
+    session = _open_session(folder / "encoder.onnx")
+
+    def embed(texts: list[str]) -> Embedded:
+        return by_length(
+            tokenizer.encode_batch([settings["prompt"] + text for text in texts]),
+            settings["max_tokens"],
+            settings["width"],
+            _TOKENS_PER_BATCH,
+            lambda ids: session.run(None, {"inputs": ids})[0],
+        )
+
+    return embed
+
+
+def _open_session(file: Path, shares_cores: bool = False) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    cores = _usable_cores()
+    # Left to itself, onnxruntime starts a thread for each of the host's physical cores.
+    if shares_cores:
+        options.intra_op_num_threads = max(cores // _WORKERS, 1)
+    elif cores < (os.cpu_count() or 1):
+        options.intra_op_num_threads = cores
+    return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+
+
+def _usable_cores() -> int:
+    """Count the cores within the process's affinity and its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for files in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or its quota is "max"
+            words = " ".join((_CGROUP / file).read_text() for file in files).split()
+            quota, period = map(int, words)
+            if quota > 0:
+                limits.append(math.ceil(quota / period))
+    return min(limits)
