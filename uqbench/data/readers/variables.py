@@ -1,8 +1,12 @@
-"""The quantities by which inputs are compared with the training ones, in the user's own terms."""
+"""The variables by which inputs are compared with the training ones, and the training profile.
+
+A table's variables are its columns, in the user's own units. Those of a vector are its numbers, and
+those of an image or a series are the mean and the spread of each channel.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,184 +14,186 @@ import numpy as np
 
 from uqbench.core.data import Data, Split
 from uqbench.core.histograms import Histogram, Variable
+from uqbench.core.profile import Profile
 from uqbench.core.texts import numbers_of
-from uqbench.runtime.columns import Numbers
+from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.reader import Reader
-from uqbench.runtime.reasons import Usual, numbers_in
-from uqbench.system.wording import counted
+from uqbench.runtime.reasons import Usual
+from uqbench.runtime.table import Table
 
-_SAMPLE_VALUES, _SAMPLE_ROWS = 4_000_000, (2000, 50_000)
+# Histograms count a sample of about so many values, from at least and at most so many rows.
+_SAMPLE_VALUES = 4_000_000
+_FEWEST_SAMPLE_ROWS = 2000
+_MOST_SAMPLE_ROWS = 50_000
 _ROWS_AT_ONCE = 8192
 _MANY_GROUPS = 30
-_MOST_RELATED, _SHRINKAGE = 100, 0.02
-_RARE = 5  # rows of a category
-_NEGLIGIBLE = 1e-3  # of a column's deviation
+_MOST_RELATED_COLUMNS = 100
+_SHRINKAGE = 0.02  # of each variance, added to the covariance's diagonal
+_RARE_CATEGORY = 5  # rows
+_NEGLIGIBLE = 1e-3  # of a column's standard deviation
 _MOST_NUMBERS = 4096  # of a vector; more are compared by their mean and spread
 
 
-def profile_of(data: Data) -> dict[str, Any]:
-    """Counts over a sample of the training inputs, with the range of them all."""
-    train = sample = data.splits["train"]
+def fit_profile(data: Data) -> Profile:
+    """Summarise the training inputs, by the counts of a sample and the range of them all."""
+    train = data.splits["train"]
     reader = Reader(data.modality, data.task.input_shape, data.preprocessing.reading)
-    size = int(np.clip(_SAMPLE_VALUES // max(numbers_of(train.inputs)[0].size, 1), *_SAMPLE_ROWS))
-    if len(train) > size:
-        rows = np.random.default_rng(0).choice(len(train), size, replace=False)
-        sample = train.take(np.sort(rows))
-    ranges: dict[str, tuple[float, float]] = {}
-    for start in range(0, len(train) if data.modality in ("vector", "text") else 0, _ROWS_AT_ONCE):
-        part = train.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(train))))
-        for name, values, keys in split_variables(part, reader):
-            if keys is None and len(known := values[~np.isnan(values)]):
-                low, high = ranges.get(name, (np.inf, -np.inf))
-                ranges[name] = min(low, float(known.min())), max(high, float(known.max()))
+    sample = _sample(train)
+    ranges = _ranges(train, reader) if data.modality in ("vector", "text") else {}
     histograms = [
         Histogram.of(variable, ranges.get(variable.name))
         for variable in split_variables(sample, reader)
     ]
     # Training rows chose the categories, so they show too many rare ones, and no new one.
-    if any(map(_has_rare_keys, histograms)) and (unseen := _held_out_rows(data)):
-        pairs = zip(histograms, split_variables(unseen, reader), strict=True)
-        histograms = [
-            Histogram.of(variable) if _has_rare_keys(trained) else trained
-            for trained, variable in pairs
-        ]
-    groups = data.splits["train"].groups
-    sizes = np.ones(1) if groups is None else np.unique(groups, return_counts=True)[1]
-    return {
-        "tallies": list(map(asdict, histograms)),
-        "label_is_text": data.label_is_text,
-        "group_size": float(sizes @ sizes / sizes.sum()) if len(sizes) >= _MANY_GROUPS else 1.0,
-        **(_relations(reader.layout, numbers_of(sample.inputs)) if reader.layout else {}),
-    }
+    held_out = _held_out_rows(data) if any(map(_has_rare_keys, histograms)) else None
+    if held_out is not None:
+        for index, variable in enumerate(split_variables(held_out, reader)):
+            if _has_rare_keys(histograms[index]):
+                histograms[index] = Histogram.of(variable)
+
+    profile = Profile(tuple(histograms), data.label_is_text, _group_size(train.groups))
+    if reader.layout and 0 < len(reader.layout.numbers) <= _MOST_RELATED_COLUMNS:
+        centre, residuals = _fit_gaussian(reader.layout, numbers_of(sample.inputs))
+        profile = replace(profile, centre=centre.tolist(), residuals=residuals.round(5).tolist())
+    return profile
 
 
-def _relations(layout: Layout, inputs: np.ndarray) -> dict[str, Any]:
-    """A Gaussian of the numbers' asinh, which tells how far each is from what the others imply."""
-    if not 0 < len(layout.numbers) <= _MOST_RELATED:
-        return {}
-    values = np.arcsinh(inputs[:, [layout.spans[k][0] for k in layout.numbers]].astype(float))
+def _sample(train: Split) -> Split:
+    values_per_row = max(numbers_of(train.inputs)[0].size, 1)
+    size = int(np.clip(_SAMPLE_VALUES // values_per_row, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS))
+    if len(train) <= size:
+        return train
+    rows = np.random.default_rng(0).choice(len(train), size, replace=False)
+    return train.take(np.sort(rows))
+
+
+def _ranges(split: Split, reader: Reader) -> dict[str, tuple[float, float]]:
+    """Return the least and the greatest value of each numeric variable, by its name."""
+    ranges: dict[str, tuple[float, float]] = {}
+    for start in range(0, len(split), _ROWS_AT_ONCE):
+        chunk = split.take(slice(start, start + _ROWS_AT_ONCE))
+        for name, values, keys in split_variables(chunk, reader):
+            if keys is not None:
+                continue
+            known = values[~np.isnan(values)]
+            if len(known):
+                low, high = ranges.get(name, (np.inf, -np.inf))
+                ranges[name] = min(low, float(known.min())), max(high, float(known.max()))
+    return ranges
+
+
+def _group_size(groups: np.ndarray | None) -> float:
+    """Return the size of the average row's group, or 1 if there are only a few groups."""
+    if groups is None:
+        return 1.0
+    _, sizes = np.unique(groups, return_counts=True)
+    return float(sizes @ sizes / sizes.sum()) if len(sizes) >= _MANY_GROUPS else 1.0
+
+
+def _fit_gaussian(layout: Layout, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit a Gaussian to the numeric columns' asinh, and return `Profile.centre` and `.residuals`.
+
+    With the precision matrix P, the standardised residual of z_k given the others is
+    (P z)_k / sqrt(P_kk).
+    """
+    numeric_inputs = [layout.spans[index][0] for index in layout.numbers]
+    values = np.arcsinh(inputs[:, numeric_inputs].astype(float))
     covariance = np.atleast_2d(np.cov(values.T, bias=True))
     variances = np.where(np.ptp(values, axis=0), covariance.diagonal(), 1)
     precision = np.linalg.inv(covariance + np.diag(_SHRINKAGE * variances))
-    residuals = precision / np.sqrt(precision.diagonal())
-    return {"centre": values.mean(axis=0).tolist(), "residuals": residuals.round(5).tolist()}
-
-
-def usual_of(layout: Layout, histograms: Sequence[Histogram], profile: dict[str, Any]) -> Usual:
-    of_columns = histograms[: len(layout.columns)]
-    return Usual(
-        [each.edges and [each.edges[0], each.edges[-1]] for each in of_columns],
-        [[n / each.size for n in each.counts[0 if each.keys else -1 :]] for each in of_columns],
-        profile.get("centre"),
-        profile.get("residuals"),
-    )
+    return values.mean(axis=0), precision / np.sqrt(precision.diagonal())
 
 
 def _has_rare_keys(histogram: Histogram) -> bool:
-    """Or so many that some were pooled."""
-    return histogram.keys is not None and (
-        min(histogram.counts[:-1]) < _RARE or histogram.counts[-1] > 0
-    )
-
-
-def with_margin_for_rare_keys(histogram: Histogram) -> Histogram:
-    """Allow for the luck that chose a column's categories, since new rows will not share it.
-
-    The categories that were kept are those that happened to be frequent, so later rows fall outside
-    them more often. As in Good and Turing's estimate, the excess is about the number of rows whose
-    category would have been left out without them.
-    """
-    if not histogram.keys:
-        return histogram
-    *counts, others = histogram.counts
-    fewest_kept = min(counts) if others else 0
-    return replace(histogram, margin=sum(count for count in counts if count <= fewest_kept + 1))
+    """Say whether a variable has rare categories, or so many that some were pooled."""
+    if histogram.keys is None:
+        return False
+    *kept, others = histogram.counts
+    return min(kept) < _RARE_CATEGORY or others > 0
 
 
 def _held_out_rows(data: Data) -> Split | None:
+    """Return rows that are like the training ones but were not trained on, if there are any."""
     names = ["val", "cal"] if data.has_own_test else ["val", "cal", "test"]
     splits = [data.splits.get(name) for name in names if name not in data.out_of_fold]
-    parts = [split.take(np.arange(min(len(split), _SAMPLE_ROWS[1]))) for split in splits if split]
+    parts = [split.take(slice(_MOST_SAMPLE_ROWS)) for split in splits if split]
     return reduce(Split.followed_by, parts) if parts else None
 
 
 def split_variables(split: Split, reader: Reader) -> Iterator[Variable]:
+    """Yield the variables of a split's examples."""
     return variables(split.inputs, split.raw, reader)
 
 
 def variables(
-    inputs: np.ndarray, raw: RawColumns | None, reader: Reader, as_in_format_2: bool = False
+    inputs: np.ndarray, table: Table | None, reader: Reader, as_in_format_2: bool = False
 ) -> Iterator[Variable]:
-    """Yield the variables of inputs and raw columns as a split holds them."""
+    """Yield the variables of inputs and their raw columns, as a split holds them."""
     if reader.layout:
-        assert raw is not None
-        yield from _columns(reader.layout, inputs, raw, as_in_format_2)
-    elif reader.modality == "vector" and inputs.shape[1] <= _MOST_NUMBERS:
-        for k, column in enumerate(inputs.T):
-            yield Variable(f"input {k}", column.astype(float))
+        assert table is not None
+        yield from _table_variables(reader.layout, inputs, table, as_in_format_2)
+    elif reader.modality != "vector":
+        yield from _channel_variables(inputs)
+    elif inputs.shape[1] > _MOST_NUMBERS:
+        yield from _channel_variables(inputs[:, None])
     else:
-        channels = inputs[:, None] if reader.modality == "vector" else inputs
-        for k in range(channels.shape[1]):
-            values = channels[:, k].reshape(len(inputs), -1)
-            yield Variable(f"mean of channel {k}", values.mean(axis=1, dtype=np.float64))
-            yield Variable(
-                f"spread of channel {k}", values.std(axis=1, dtype=np.float32).astype(float)
-            )
+        for index, column in enumerate(inputs.T):
+            yield Variable(f"input {index}", column.astype(float))
 
 
-def _columns(
-    layout: Layout, inputs: np.ndarray, raw: RawColumns, as_in_format_2: bool
+def _channel_variables(inputs: np.ndarray) -> Iterator[Variable]:
+    for channel in range(inputs.shape[1]):
+        values = inputs[:, channel].reshape(len(inputs), -1)
+        means = values.mean(axis=1, dtype=np.float64)
+        spreads = values.std(axis=1, dtype=np.float32).astype(float)
+        yield Variable(f"mean of channel {channel}", means)
+        yield Variable(f"spread of channel {channel}", spreads)
+
+
+def _table_variables(
+    layout: Layout, inputs: np.ndarray, table: Table, as_in_format_2: bool
 ) -> Iterator[Variable]:
-    encoded = numbers_of(inputs)
-    for column, span in zip(layout.columns, layout.spans, strict=True):
-        block = encoded[:, slice(*span)]
-        if isinstance(column, Numbers):
-            rounded = _rounded_as_in_format_2 if as_in_format_2 else _rounded
-            yield Variable(column.name, rounded(numbers_in(column, block, raw), column))
+    rounded = _rounded_as_in_format_2 if as_in_format_2 else _rounded
+    for column, block in layout.blocks(numbers_of(inputs)):
+        if isinstance(column, Categories):
+            yield Variable(column.name, *column.decode(block))
         else:
-            places = np.where(block.any(axis=1), block.argmax(axis=1), len(column.keys))
-            others = "rare or new" if column.pools_rare else "new"
-            yield Variable(column.name, places, [*(key or "empty" for key in column.keys), others])
+            is_gap = block[:, 1:].any(axis=1)  # which includes the far values
+            values = np.where(is_gap, np.nan, table.numbers[column.name])
+            yield Variable(column.name, rounded(values, column))
     if layout.text is not None:
-        yield Variable(
-            f"the length of {layout.text}", np.array(list(map(len, inputs["text"])), float)
-        )
+        lengths = np.array(list(map(len, inputs["text"])), float)
+        yield Variable(f"the length of {layout.text}", lengths)
 
 
 def _rounded(values: np.ndarray, column: Numbers) -> np.ndarray:
     """Round to float32 where that loses nothing, so that 0.1 is one value in either precision."""
     with np.errstate(over="ignore"):
-        short = values.astype(np.float32).astype(float)
-    return np.where(abs(short - values) < _NEGLIGIBLE * column.deviation, short, values)
+        single = values.astype(np.float32).astype(float)
+    return np.where(abs(single - values) < _NEGLIGIBLE * column.deviation, single, values)
 
 
 def _rounded_as_in_format_2(values: np.ndarray, column: Numbers) -> np.ndarray:
-    """Its histograms counted numbers that had been encoded, and ties with those must still tie."""
+    """Encode and decode the values, as format 2 did, so that they tie with its stored edges."""
     encoded = ((values - column.mean) / column.deviation).astype(np.float32)
     decoded = encoded.astype(float) * column.deviation + column.mean
     return decoded.round(5 - math.floor(math.log10(column.deviation)))
 
 
-def describe_far_values(
-    histograms: Sequence[Histogram], found: Sequence[Variable], names: Sequence[Any] | np.ndarray
-) -> list[str]:
-    """A note on the values that lie far outside their training range, if there are any."""
-    cases = []
-    for histogram, variable in zip(histograms, found, strict=False):
-        low, high = histogram.far_limits
-        if histogram.edges and (is_far := (variable.values < low) | (variable.values > high)).any():
-            first = int(is_far.argmax())
-            cases.append(
-                f"{histogram.name} is {variable.values[first]:,.6g} in input {names[first]}"
-                f", where training had {histogram.edges[0]:,.6g} to {histogram.edges[-1]:,.6g} "
-                f"({counted(int(is_far.sum()), 'such input')})"
-            )
-    if not cases:
-        return []
-    rest = f", and so on in {counted(len(cases) - 3, 'more column')}" if len(cases) > 3 else ""
-    return [
-        f"Some values lie far outside the training range: {'; '.join(cases[:3])}{rest}. Check "
-        "their units, since the predictions there rest on no example."
-    ]
+# TRANSITIONAL from here on
+
+
+def profile_of(data: Data) -> Any:
+    return fit_profile(data).as_plain_data()
+
+
+def usual_of(layout: Layout, histograms: Sequence[Histogram], profile: Any) -> Usual | None:
+    return Profile.restore(profile).for_reasons(layout)
+
+
+with_margin_for_rare_keys = Histogram.with_margin_for_rare_keys
+
+
+def describe_far_values(histograms: Any, found: Any, names: Any) -> list[str]:
+    return list(map(str, Profile(tuple(histograms)).warn_of_far_values(found, names)))

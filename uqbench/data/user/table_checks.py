@@ -12,7 +12,8 @@ from uqbench.data.readers.tabular.outliers import limits_of
 from uqbench.data.user.leakage import MOST_ROWS, leaking_columns
 from uqbench.data.user.likeness import Variable, neighbours
 from uqbench.data.user.table_columns import Column, is_a_time
-from uqbench.runtime.columns import Numbers, is_beyond
+from uqbench.runtime.columns import Numbers
+from uqbench.runtime.far_values import is_far as is_beyond
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -153,7 +154,7 @@ def _far_values(column: Column, rows: np.ndarray) -> Iterator[str]:
         return
     values = column.values[rows]
     effect = "They are read as gaps, since they would flatten the others."
-    is_far, is_shown = encoder.is_far(values), encoder.is_stray(values)
+    is_far, is_shown = encoder.is_far(values), encoder.is_outlier(values)
     if not is_far.any():
         is_far = is_shown = is_beyond(values, *limits_of(values))
         effect = "They are used as they are."

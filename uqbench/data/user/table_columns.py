@@ -13,7 +13,8 @@ from uqbench.data.user.likeness import Variable
 from uqbench.data.user.table_names import suggests
 from uqbench.data.user.table_spellings import as_categories, kept_apart
 from uqbench.runtime.cells import Cells, Coded, common_mark
-from uqbench.runtime.columns import Categories, Numbers, is_beyond
+from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.far_values import is_far as is_beyond
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import Mark, is_number, number, quantity

@@ -14,7 +14,7 @@ from uqbench.data.user.table_columns import units_of
 from uqbench.data.user.table_spellings import as_labels
 from uqbench.data.user.table_targets import codes_in, slips_in
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.columns import is_beyond
+from uqbench.runtime.far_values import is_far as is_beyond
 from uqbench.runtime.spelling import TRUTHS, Mark, folded, is_number
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice

@@ -3,7 +3,8 @@
 import numpy as np
 
 from uqbench.data.readers.tabular.outliers import limits_of
-from uqbench.runtime.columns import is_beyond, is_missing_code
+from uqbench.runtime.far_values import is_far as is_beyond
+from uqbench.runtime.far_values import is_missing_code
 
 _NEGATIVE_CODES = (-1, -9)
 _NEXT_VALUES = 6  # whose steps show whether a code continues the scale

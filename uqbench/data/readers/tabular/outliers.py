@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from uqbench.runtime.columns import is_beyond, is_missing_code
+from uqbench.runtime.far_values import is_far as is_beyond
+from uqbench.runtime.far_values import is_missing_code
 
 Limits = tuple[float | None, float | None]
 _LEAST_VALUES = 20
