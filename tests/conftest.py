@@ -135,6 +135,21 @@ def fitted(cli, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def evaluated():
+    """Evaluate in memory what `uqbench.run` would run. All tests share its cache of networks."""
+    from tests.support import experiment
+    from uqbench.engine.cache import MemoryCache
+    from uqbench.pipeline.evaluate import evaluate
+
+    cache = MemoryCache()
+
+    def run(*overrides, **data):
+        return evaluate(experiment("examples=false", *overrides, **data), cache)
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def fit(tmp_path_factory):
     """Fits in memory what the overrides say. All tests share its cache of networks."""
     from tests.support import Fit, job

@@ -123,6 +123,18 @@ def job(*overrides):
     return build(Job, Composer().single(overrides))
 
 
+def experiment(*overrides, data=None, label=None, target=None):
+    """Return the experiment that `uqbench.run` would make of these arguments."""
+    from uqbench.api.given_data import data_overrides
+    from uqbench.config.composer import Composer
+    from uqbench.pipeline.job import job_of
+    from uqbench.pipeline.plan import Objects, Request
+
+    in_memory, about_data = data_overrides(data, label, target, overrides)
+    config = Composer().single([*about_data, *overrides])
+    return job_of(Request(config, objects=Objects(in_memory)))
+
+
 def task(input_shape=(4,), counts=(30, 20, 10)):
     return Task(
         input_shape,

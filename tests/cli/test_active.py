@@ -6,7 +6,7 @@ import pytest
 from tests.data.samples import answers, points, saved
 from tests.support import only_run, runs
 from uqbench.engine import active
-from uqbench.pipeline import runner
+from uqbench.pipeline import evaluate
 
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
 LEARN = ("-m", "method=logistic", *TABLE, "active.step=30", "workers=1")
@@ -16,13 +16,13 @@ LEARN = ("-m", "method=logistic", *TABLE, "active.step=30", "workers=1")
 def labelled(cli, monkeypatch):
     """The training split of each round."""
     saved(Path("t.csv"), answers())
-    seen, fit = [], runner.fit
+    seen, fit = [], evaluate.fit
 
     def noted(method, prepared, *more):
         seen.append(prepared.data.splits["train"])
         return fit(method, prepared, *more)
 
-    monkeypatch.setattr(runner, "fit", noted)
+    monkeypatch.setattr(evaluate, "fit", noted)
     return seen
 
 

@@ -59,7 +59,7 @@ def test_a_slice_of_a_number_or_beside_other_groups_shows_no_value(cli):
 def test_a_notice_is_withheld_in_any_words_and_after_new_thresholds(cli, monkeypatch):
     notice = Notice("odd_doctor", "One doctor is odd", quoting=": it is hush.")
     assert pickle.loads(pickle.dumps(notice)).finding == "One doctor is odd"
-    monkeypatch.setattr("uqbench.pipeline.runner.diagnose", lambda *_: [notice])
+    monkeypatch.setattr("uqbench.pipeline.evaluate.diagnose", lambda *_: [notice])
     saved(Path("t.csv"), visits(300))
     for level in (0.1, 0.2):
         cli(*TABLE, f"metrics.alpha={level}")

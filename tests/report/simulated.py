@@ -21,7 +21,7 @@ from uqbench.results.record import (
     RunKey,
     StageCost,
 )
-from uqbench.results.scored import write_scored
+from uqbench.results.result import score_predictions
 from uqbench.results.store import Store
 from uqbench.system.fingerprint import digest
 
@@ -129,39 +129,42 @@ def store_runs(
             split.scores["energy"] = -split.scores["entropy"]
         key = RunKey(dataset, "mlp", method, digest(options)[:8], seed)
         words = [f"method={method}", *overrides, f"seed={seed}"]
-        with store.lock(key), store.staging(key) as staged:
-            predictions = {split_names[name]: split for name, split in made.items()}
-            scored = write_scored(
-                staged, predictions, data, evaluate, Declared(score, "entropy"), settings
-            )
-            staged.write_config({"metrics": asdict(settings), "examples": True})
-            staged.write_examples(
-                {
-                    "images": np.zeros((1, 1, 4, 4), np.uint8),
-                    "image_labels": np.array([0]),
-                    "image_probs": np.array([[0.4, 0.6]]),
-                }
-            )
-            origin = Origin(
-                **asdict(key),
-                evaluate=evaluate,
-                ood_score=score,
-                command=" ".join(["uqbench", *words]),
-                overrides=words,
-                options=options,
-                parts=list(parts),
-            )
-            marks = Fingerprints(data="d", code="c", evaluation=digest(evaluate, bins, score))
-            fitting = Fitting(
-                seconds={"train": 2 + seed / 10, "fit": 0.0, "predict": 0.1},
-                latency_ms=0.01 * len(method) + seed / 1e4,
-                parameters=1234,
-                device="cpu",
-                threads=1,
-            )
-            scored = scored.model_copy(update={"warnings": []})
-            staged.write_record(Finished.of(origin, marks, scored, fitting))
-            folders.append(store.publish(key, staged))
+        origin = Origin(
+            **asdict(key),
+            evaluate=evaluate,
+            ood_score=score,
+            command=" ".join(["uqbench", *words]),
+            overrides=words,
+            options=options,
+            parts=list(parts),
+        )
+        fitting = Fitting(
+            seconds={"train": 2 + seed / 10, "fit": 0.0, "predict": 0.1},
+            latency_ms=0.01 * len(method) + seed / 1e4,
+            parameters=1234,
+            device="cpu",
+            threads=1,
+        )
+        result = score_predictions(
+            {split_names[name]: split for name, split in made.items()},
+            data,
+            Declared(score, "entropy"),
+            settings,
+            origin=origin,
+            config={"metrics": asdict(settings), "examples": True},
+            fingerprints=Fingerprints(data="d", code="c", evaluation=digest(evaluate, bins, score)),
+            fitting=fitting,
+            warnings=(),
+            variables=(),
+        )
+        examples = {
+            "images": np.zeros((1, 1, 4, 4), np.uint8),
+            "image_labels": np.array([0]),
+            "image_probs": np.array([[0.4, 0.6]]),
+        }
+        record = result.record.model_copy(update={"warnings": [], "notices": []})
+        with store.lock(key):
+            folders.append(store.save(replace(result, record=record, examples=examples)))
     return folders
 
 

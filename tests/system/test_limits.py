@@ -64,7 +64,7 @@ main()
 
 
 def test_an_allocation_that_fails_anyway_is_explained(cli, monkeypatch):
-    monkeypatch.setattr("uqbench.pipeline.runner.run", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("uqbench.pipeline.evaluate.fit", lambda *_: np.empty(2**60, np.uint8))
     assert "The memory ran out" in cli(*QUICK, status=1).message
 
 

@@ -12,19 +12,19 @@ from joblib.externals.loky import ProcessPoolExecutor
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.config.implied import has_target
-from uqbench.config.user_code import code_folders
 from uqbench.core.forecast import Forecast
 from uqbench.core.method import Method
 from uqbench.core.prediction import Prediction
 from uqbench.engine.cache import snapshot
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.pipeline import runner
+from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.session import session
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.serve.loading import restore, stored_options
+from uqbench.system.user_code import code_folders
 
 Outputs = dict[str, np.ndarray]
 # Another batch size reorders float32 sums, and densities magnify the difference.
@@ -68,15 +68,13 @@ def _fit_and_check(
         build(Job, config), output_dir=str(folder.path.parent), device="cpu", figure_grid=10
     )
     folder.path.mkdir()
-    folder.write_config(config)
-    with job.prepared() as prepared:
-        runner.run(job, prepared, folder, lambda _: None)
+    folder.write(replace(evaluate(job, job.cache, job.hardware), config=config))
     inputs, stored = job.data().splits[job.evaluate].inputs, folder.predictions(job.evaluate)
     outputs = stored.arrays() | {f"score_{name}": values for name, values in stored.scores.items()}
     outputs = {key: values for key, values in outputs.items() if key not in _NOT_PREDICTED}
 
     # The runner has already refused anything that is not finite.
-    shape = (len(inputs), prepared.task.n_classes)
+    shape = (len(inputs), job.data().task.n_classes)
     if isinstance(stored, SplitOutputs):
         _require(stored.log_probs.shape == shape, f"{name} must give log_probs of shape {shape}")
         _require(np.allclose(stored.probs.sum(1), 1), f"{name}'s probabilities do not sum to 1")

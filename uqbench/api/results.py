@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from uqbench.config.user_code import importing_from
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.sweep import Completed
 from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
@@ -19,6 +18,7 @@ from uqbench.serve.fitted_model import FittedModel
 from uqbench.serve.loading import restore
 from uqbench.serve.opened import OpenedRun
 from uqbench.system.errors import UserError
+from uqbench.system.user_code import importing_from
 
 
 class Run:

@@ -1,6 +1,5 @@
 """`uqbench.wrap`: calibration, sets and flags for a model that was fitted elsewhere."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike, fspath
@@ -15,18 +14,15 @@ from uqbench.api.arguments import as_user_errors, checked
 from uqbench.api.given_data import data_overrides, labelled_frame
 from uqbench.api.wrap_options import require_effect
 from uqbench.config.composer import quoted
-from uqbench.engine.text_stem import TextStem
-from uqbench.pipeline.execute import execute
+from uqbench.pipeline.evaluate import evaluate
+from uqbench.pipeline.execute import save_run
 from uqbench.pipeline.job import job_of
 from uqbench.pipeline.plan import Objects, key_of, make_plan
 from uqbench.pipeline.session import session
 from uqbench.reporting.groups import about_weakest, group_table
-from uqbench.results.folder import RunFolder
 from uqbench.runtime.reader import as_array
-from uqbench.serve.calibration import write_with_source
 from uqbench.serve.feature_names import inputs_of
 from uqbench.serve.fitted_model import FittedModel
-from uqbench.serve.loading import restore
 from uqbench.serve.opened import OpenedRun
 from uqbench.serve.source import Source
 from uqbench.system.errors import UserError
@@ -109,31 +105,25 @@ def _opened(
     words: list[str], overrides: Sequence[str], data: Any, source: Source | None
 ) -> OpenedRun:
     given = set(map(key_of, overrides))
-    with tempfile.TemporaryDirectory() as scratch:
-        usual = [w for w in (*words, f"output_dir={quoted(scratch)}") if key_of(w) not in given]
-        if any(word.startswith("metrics.max_error=") for word in overrides):  # it needs both
-            usual = [w for w in usual if key_of(w) not in ("dataset.val", "dataset.cal")]
-            usual += [w for w in ("dataset.val=0.1", "dataset.cal=0.5") if key_of(w) not in given]
-        request = make_plan([*usual, *overrides], sweeps=False, objects=Objects(data)).requests[0]
-        with session(request.import_dirs):
-            job = job_of(request)
-            job.store.require_writable()
-            outcome = execute(job, note=lambda _: None)
-            if not (outcome.record and outcome.folder):
-                raise UserError(outcome.error)
-            model = restore(outcome.folder, job.composed, job.backbone, "cpu")
-        if isinstance(model.stem, TextStem):
-            model.stem.keep_in_memory()  # its file may be in the scratch folder
-        record = outcome.folder.finished_record() or outcome.record
-        run = replace(OpenedRun.of(outcome.folder, record, model, ()), source=source)
-        _show(run, outcome.folder)
+    usual = [w for w in words if key_of(w) not in given]
+    if any(word.startswith("metrics.max_error=") for word in overrides):  # it needs both
+        usual = [w for w in usual if key_of(w) not in ("dataset.val", "dataset.cal")]
+        usual += [w for w in ("dataset.val=0.1", "dataset.cal=0.5") if key_of(w) not in given]
+    request = make_plan([*usual, *overrides], sweeps=False, objects=Objects(data)).requests[0]
+    with session(request.import_dirs):
+        job = job_of(request)
         if "output_dir" in given:
-            write_with_source(run, outcome.folder)
-            say(f"Run: {outcome.folder.path}")
+            job.store.require_writable()
+        result = job.signed(evaluate(job.experiment, hardware=replace(job.hardware, device="cpu")))
+        assert result.model
+        run = replace(result.model, source=source)
+        _show(run)
+        if "output_dir" in given:
+            say(f"Run: {save_run(job, replace(result, model=run)).path}")
     return run
 
 
-def _show(run: OpenedRun, folder: RunFolder) -> None:
+def _show(run: OpenedRun) -> None:
     record, before = run.record, run.record.fitted["before"]
     shown = [
         name for name in _SHOWN if name in record.metrics and (name != "nll" or name in before)
@@ -152,7 +142,7 @@ def _show(run: OpenedRun, folder: RunFolder) -> None:
         verdict += f" The rows depend on one another, so they were split {record.split_by}."
     if "unfamiliar" not in run.rules.thresholds:
         verdict += " There is no OOD flag, since the table has none of the model's inputs."
-    if table := group_table(groups := folder.groups()):
+    if table := group_table(groups := run.result.groups):
         show_table(table.header, table.rows)
     say_wrapped(" ".join([verdict, *about_weakest(groups, if_unconfirmed=False, may_quote=True)]))
     for message in record.warnings:

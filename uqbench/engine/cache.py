@@ -1,10 +1,11 @@
-"""Checksummed files of tensors, shared between processes."""
+"""The cache of trained networks and frozen features, in a folder or in memory."""
 
 import hashlib
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,58 +16,142 @@ from torch import Tensor, nn
 from uqbench.system.files import atomic_path
 from uqbench.system.terminal import warn
 
-Entry = dict[str, Any]
+Entry = dict[str, Any]  # tensors and plain data, which torch loads without running any code
 CHECKSUM_BYTES = 32
 
 
-@dataclass(frozen=True)
-class Cache:
-    root: Path
-    # With force=true, the invocation's id: only entries that it wrote itself are reused.
+class Cache(ABC):
+    """Entries by their kind and key, each kept as checksummed bytes."""
+
+    # With force=true, this is the command's id, and only entries that it wrote itself are reused.
     refresh: str | None = None
 
     def get(self, kind: str, key: str, compute: Callable[[], Entry]) -> tuple[Entry, bool]:
-        """The entry and whether it was reused. One process computes it while the others wait."""
-        file = self.file(kind, key)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(file.with_suffix(".lock")):
-            entry = read_entry(file)
-            if entry is not None and self.refresh in (None, entry["refresh"]):
-                with suppress(OSError):
-                    file.touch()  # `uqbench clean` frees the longest unused first
+        """Return the entry and whether it was reused. One process computes it, and others wait."""
+        with self.lock(kind, key):
+            if (entry := self.read(kind, key)) is not None:
                 return entry, True
-            entry = {**compute(), "refresh": self.refresh}
-            write_entry(file, entry)
-            return entry, False
+            return self.write(kind, key, compute()), False
 
-    def has(self, kind: str, key: str) -> bool:
-        return self.file(kind, key).is_file()
+    def read(self, kind: str, key: str) -> Entry | None:
+        """Return the entry, or None if it is absent, damaged or to be refreshed."""
+        content = self.content(kind, key)
+        entry = None if content is None else read_entry(content)
+        if entry is None or self.refresh not in (None, entry["refresh"]):
+            return None
+        return entry
 
-    def file(self, kind: str, key: str) -> Path:
+    def write(self, kind: str, key: str, entry: Entry) -> Entry:
+        """Keep the entry, and return it as it is kept. Call this under the entry's lock."""
+        entry = {**entry, "refresh": self.refresh}
+        self._keep(kind, key, entry)
+        return entry
+
+    @abstractmethod
+    def lock(self, kind: str, key: str) -> AbstractContextManager[object]:
+        """Return the lock that keeps other processes from computing the same entry."""
+
+    @abstractmethod
+    def content(self, kind: str, key: str) -> Path | bytes | None:
+        """Return the entry's file or bytes, as `read_entry` takes them, or None if it is absent."""
+
+    @abstractmethod
+    def checkpoint_file(self, key: str) -> Path | None:
+        """Return where an unfinished training is saved, or None if it could never be resumed."""
+
+    @abstractmethod
+    def without_refresh(self) -> "Cache":
+        """Return a view of the same entries that reuses all of them."""
+
+    @abstractmethod
+    def _keep(self, kind: str, key: str, entry: Entry) -> None: ...
+
+
+@dataclass(frozen=True)
+class FolderCache(Cache):
+    """A file for each entry, shared between processes and commands."""
+
+    root: Path
+    refresh: str | None = None
+
+    def lock(self, kind: str, key: str) -> FileLock:
+        file = self._file(kind, key)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(file.with_suffix(".lock"))
+
+    def content(self, kind: str, key: str) -> Path | None:
+        file = self._file(kind, key)
+        if not file.is_file():
+            return None
+        with suppress(OSError):
+            file.touch()  # `uqbench clean` frees the longest unused first
+        return file
+
+    def checkpoint_file(self, key: str) -> Path:
+        return self._file("checkpoints", key)
+
+    def without_refresh(self) -> "FolderCache":
+        return FolderCache(self.root)
+
+    def _keep(self, kind: str, key: str, entry: Entry) -> None:
+        write_entry(self._file(kind, key), entry)
+
+    def _file(self, kind: str, key: str) -> Path:
         return self.root / kind / f"{key}.bin"
 
 
-def write_entry(file: Path, entry: Entry) -> None:
-    """Call under the entry's lock."""
-    content = io.BytesIO()
-    torch.save(entry, content)
-    with atomic_path(file, is_locked=True) as path, path.open("wb") as stream:
-        stream.write(hashlib.sha256(content.getbuffer()).digest())
-        stream.write(content.getbuffer())
+@dataclass(frozen=True)
+class MemoryCache(Cache):
+    """Entries that last as long as this object. As bytes, no caller can change them."""
 
+    entries: dict[tuple[str, str], bytes] = field(default_factory=dict, repr=False)
 
-def read_entry(file: Path) -> Entry | None:
-    if not file.is_file():
+    def lock(self, kind: str, key: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def content(self, kind: str, key: str) -> bytes | None:
+        return self.entries.get((kind, key))
+
+    def checkpoint_file(self, key: str) -> None:
         return None
-    with file.open("rb") as stream:
+
+    def without_refresh(self) -> "MemoryCache":
+        return self
+
+    def _keep(self, kind: str, key: str, entry: Entry) -> None:
+        self.entries[kind, key] = b"".join(_checksum_and_content(entry))
+
+
+def write_entry(file: Path, entry: Entry) -> None:
+    """Write an entry behind its checksum. Call this under the entry's lock."""
+    with atomic_path(file, is_locked=True) as path, path.open("wb") as stream:
+        stream.writelines(_checksum_and_content(entry))
+
+
+def read_entry(source: Path | bytes) -> Entry | None:
+    """Return the entry in a file or in bytes, or None if it is absent or damaged."""
+    if isinstance(source, Path) and not source.is_file():
+        return None
+    with opened(source) as stream:
         checksum, content = stream.read(CHECKSUM_BYTES), stream.read()
     if hashlib.sha256(content).digest() != checksum:
-        warn(f"The cache entry {file} is damaged, and is rebuilt.")
+        warn(f"The cache entry {source!s} is damaged, and is rebuilt.")
         return None
     return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
+def opened(source: Path | bytes) -> io.BufferedIOBase:
+    return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
+
+
+def _checksum_and_content(entry: Entry) -> tuple[bytes, memoryview]:
+    stream = io.BytesIO()
+    torch.save(entry, stream)
+    return hashlib.sha256(stream.getbuffer()).digest(), stream.getbuffer()
+
+
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
+    """Return a copy of a module's state dict, on the CPU."""
     return {name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()}
 
 

@@ -117,8 +117,9 @@ class RunContext:
         parent, data = start.key if start else None, self.prepared.data
         key = network_key(stage, parent, backbone, data, trainer, self.seed)
         entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
-        cache.file("checkpoints", key).unlink(missing_ok=True)
-        remove_leftovers(cache.file("checkpoints", key))
+        if checkpoint := cache.checkpoint_file(key):
+            checkpoint.unlink(missing_ok=True)
+            remove_leftovers(checkpoint)
         if entry["device"] != self.device.type:
             self.warn(
                 f"A network came from the cache, so its training time is of device="
@@ -193,7 +194,7 @@ class RunContext:
                 reached = TrainingState()
             else:
                 loop = Loop(network, stage, trainer, seen["train"], seen["val"], bool(source))
-                reached = loop.run(self.prepared.cache.file("checkpoints", key), self._record)
+                reached = loop.run(self.prepared.cache.checkpoint_file(key), self._record)
         state = snapshot(network)
         weights = [tensor for name, tensor in state.items() if name.startswith("encoder.")]
         return {

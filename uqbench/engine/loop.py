@@ -72,15 +72,16 @@ class Loop:
         self.steps = min(planned, trainer.max_steps or planned)
         self.epochs = math.ceil(self.steps / self.steps_per_epoch)
 
-    def run(self, checkpoint: Path, on_epoch: Callable[[Epoch], None]) -> TrainingState:
-        state = self._resume(checkpoint)
+    def run(self, checkpoint: Path | None, on_epoch: Callable[[Epoch], None]) -> TrainingState:
+        state = self._resume(checkpoint) if checkpoint else TrainingState()
         for epoch in state.history:
             on_epoch(epoch)
         saved_at = time.monotonic()
         taken = len(state.history) * self.steps_per_epoch
         with progress_bar(self.stage.phase, self.steps, taken) as bar:
             while not self._is_over(state):
-                if state.history and time.monotonic() - saved_at >= self.trainer.checkpoint_seconds:
+                is_due = time.monotonic() - saved_at >= self.trainer.checkpoint_seconds
+                if checkpoint and state.history and is_due:
                     self._save(checkpoint, state)
                     saved_at = time.monotonic()
                 self._add_epoch(state, bar)

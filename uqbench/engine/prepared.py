@@ -165,10 +165,11 @@ class PreparedData:
         texts = self.data.splits["train"].inputs["text"]
         key = text_key(self.backbone, self.backbone.text_encoder_identity(digest_array(texts)))
         # Not the invocation's cache: with force=true, its id would change the file's checksum.
-        Cache(self.cache.root).get(
-            "encoders", key, lambda: self.backbone.text_encoder_state(texts.tolist())
-        )
-        return TextStem(self.backbone, self.cache.file("encoders", key))
+        cache = self.cache.without_refresh()
+        cache.get("encoders", key, lambda: self.backbone.text_encoder_state(texts.tolist()))
+        content = cache.content("encoders", key)
+        assert content is not None
+        return TextStem(self.backbone, content)
 
 
 def task_behind(stem: nn.Module | None, task: Task) -> Task:

@@ -1,40 +1,46 @@
-"""A frozen encoder's outputs by example, so that folds and trials share them too."""
+"""A frozen encoder's outputs, cached by example so that folds and trials share them too."""
 
 import hashlib
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
-from filelock import FileLock
+from torch import Tensor
 
-from uqbench.engine.cache import Cache, Entry, read_entry, write_entry
+from uqbench.engine.cache import Cache, Entry
 
 
 def by_example(
     cache: Cache, key: str, contents: Iterable[bytes], compute: Callable[[np.ndarray], Entry]
 ) -> Entry:
-    """`compute` gives tensors with a row for each place that it gets, and their `seconds`."""
-    marks = [int.from_bytes(hashlib.sha256(own).digest()[:8], signed=True) for own in contents]
-    file = cache.file("stems", key)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_suffix(".lock")):
-        entry = read_entry(file)
-        known = entry["rows"] if entry and cache.refresh in (None, entry["refresh"]) else {}
-        place_of = {
-            mark: place for place, mark in enumerate(known["marks"].tolist() if known else ())
-        }
-        new: dict[int, int] = {}
-        for row, mark in enumerate(marks):
-            if mark not in place_of:
-                new.setdefault(mark, row)
+    """Return the outputs for all examples, and compute only those that the cache lacks.
+
+    `contents` has the bytes of each example. `compute` takes the indices of the new ones, and
+    returns tensors with a row for each, and the `seconds` that they took.
+    """
+    hashes = [_hash(content) for content in contents]
+    with cache.lock("stems", key):
+        entry = cache.read("stems", key)
+        cached: dict[str, Tensor] = entry["rows"] if entry else {}
+        cached_hashes = cached["marks"].tolist() if cached else []
+        row_by_hash = {value: row for row, value in enumerate(cached_hashes)}
+        new: dict[int, int] = {}  # the first example with each new hash
+        for index, value in enumerate(hashes):
+            if value not in row_by_hash:
+                new.setdefault(value, index)
         if new:
             added = compute(np.array(list(new.values())))
             added["seconds"] = torch.full((len(new),), added["seconds"] / len(new))
             added["marks"] = torch.tensor(list(new))
-            known = {
-                name: torch.cat([known.get(name, own[:0]), own]) for name, own in added.items()
-            }
-            place_of |= {mark: place for place, mark in enumerate(new, len(place_of))}
-            write_entry(file, {"rows": known, "refresh": cache.refresh})
-    found = {name: own[[place_of[mark] for mark in marks]] for name, own in known.items()}
-    return found | {"seconds": found["seconds"].sum().item()}
+            if cached:
+                added = {name: torch.cat([cached[name], rows]) for name, rows in added.items()}
+            cached = added
+            row_by_hash |= {value: row for row, value in enumerate(new, len(row_by_hash))}
+            cache.write("stems", key, {"rows": cached})
+    rows = [row_by_hash[value] for value in hashes]
+    outputs = {name: values[rows] for name, values in cached.items()}
+    return outputs | {"seconds": outputs["seconds"].sum().item()}
+
+
+def _hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)

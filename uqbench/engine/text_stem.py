@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from uqbench.core.network import Backbone
 from uqbench.core.texts import TextEncoder
-from uqbench.engine.cache import CHECKSUM_BYTES, read_entry
+from uqbench.engine.cache import CHECKSUM_BYTES, opened, read_entry
 from uqbench.engine.devices import random_stream
 from uqbench.runtime.texts import Embedded, beside_columns
 from uqbench.system.errors import UserError
@@ -22,15 +22,14 @@ _last: dict[bytes, TextEncoder] = {}  # by its file's checksum, since building o
 class TextStem(nn.Module):
     """Its weights are in a file of their own, which the runs of one output folder share."""
 
-    def __init__(self, backbone: Backbone, file: Path) -> None:
+    def __init__(self, backbone: Backbone, source: Path | bytes) -> None:
         super().__init__()
-        self._file = file
-        self._content: bytes | None = None
-        with file.open("rb") as stream:
+        self._source = source
+        with opened(source) as stream:
             checksum = stream.read(CHECKSUM_BYTES)
         if checksum not in _last:
-            if (entry := read_entry(file)) is None:
-                raise UserError(f"{file} is damaged. Copy the run again, or repeat it.")
+            if (entry := read_entry(source)) is None:
+                raise UserError(f"{source!s} is damaged. Copy the run again, or repeat it.")
             _last.clear()
             with random_stream(0, torch.device("cpu")):
                 _last[checksum] = backbone.text_encoder(entry)
@@ -44,12 +43,8 @@ class TextStem(nn.Module):
         found = self.encoder.embed(inputs["text"].tolist(), device)
         return found._replace(vectors=beside_columns(found.vectors, inputs))
 
-    def keep_in_memory(self) -> None:
-        """Read its file, so that it can be saved after that is gone."""
-        self._content = self._file.read_bytes()
-
     def save_beside(self, model_file: Path) -> None:
-        if self._content is None:
-            link_or_copy(self._file, model_file.with_name(ENCODER_FILE))
+        if isinstance(self._source, Path):
+            link_or_copy(self._source, model_file.with_name(ENCODER_FILE))
         else:
-            model_file.with_name(ENCODER_FILE).write_bytes(self._content)
+            model_file.with_name(ENCODER_FILE).write_bytes(self._source)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
-from uqbench.config.user_code import code_folders, importing_from
 from uqbench.core.data import Data, Dataset
 from uqbench.metrics.diagnosis import diagnose
 from uqbench.metrics.settings import Declared, MetricSettings
@@ -17,10 +16,11 @@ from uqbench.results.exchange.splits import require_same_data
 from uqbench.results.folder import RunFolder
 from uqbench.results.privacy import examples_option
 from uqbench.results.record import Fingerprints, Finished, Fitting, Origin, RunKey
-from uqbench.results.scored import write_scored
+from uqbench.results.result import score_predictions
 from uqbench.results.store import Store
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest
+from uqbench.system.user_code import code_folders, importing_from
 
 _OF_THE_DATA = ("dataset", "dataset.*", "data_dir", "evaluate", "experiment")
 _OF_A_SCORE = (
@@ -98,7 +98,7 @@ def store_predictions(
     evaluation = digest(evaluate, settings.identity(), *declared)
     store = chosen.store
     store.require_writable()
-    with store.lock(key), store.staging(key) as staged:
+    with store.lock(key):
         origin = Origin(
             **asdict(key),
             fold=dataset.identity().get("fold"),
@@ -109,15 +109,17 @@ def store_predictions(
             options=options,
             redone=["it was imported again"] if store.folder(key).finished_record() else [],
         )
-        columns = dataset.variables(data, evaluate)
-        scored = write_scored(
-            staged, predictions, data, evaluate, declared, settings, doubts, columns
+        result = score_predictions(
+            predictions,
+            data,
+            declared,
+            settings,
+            origin=origin,
+            config={part: config[part] for part in ("dataset", "evaluate", "metrics")}
+            | {"method": {"name": name, **declared._asdict()}, "seed": seed, "examples": examples},
+            fingerprints=Fingerprints(data=data.fingerprint, evaluation=evaluation),
+            fitting=Fitting(),
+            warnings=doubts,
+            variables=dataset.variables(data, evaluate),
         )
-        staged.write_history([])
-        staged.write_config(
-            {part: config[part] for part in ("dataset", "evaluate", "metrics")}
-            | {"method": {"name": name, **declared._asdict()}, "seed": seed, "examples": examples}
-        )
-        fingerprints = Fingerprints(data=data.fingerprint, evaluation=evaluation)
-        staged.write_record(record := Finished.of(origin, fingerprints, scored, Fitting()))
-        return store.publish(key, staged), record
+        return store.save(result), result.record

@@ -3,17 +3,19 @@
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 
 from uqbench.core.network import Remarks
 from uqbench.engine.fit import InapplicableError
-from uqbench.pipeline import runner
+from uqbench.engine.loop import Epoch
+from uqbench.pipeline.evaluate import Observer, evaluate
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Outcome
 from uqbench.pipeline.rescoring import rescore
 from uqbench.pipeline.staleness import changed_inputs, needs_only_scoring, reasons_to_redo
 from uqbench.results.folder import RunFolder
-from uqbench.results.record import Failed, Fingerprints, Finished, Origin
+from uqbench.results.record import Failed, Fingerprints
+from uqbench.results.result import Result
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import as_refusal
@@ -21,35 +23,43 @@ from uqbench.system.memory import as_refusal
 
 def execute(job: Job, note: Callable[[str], None]) -> Outcome:
     """Never raises for a job of a sweep, so that the others go on."""
-    store, logger, fingerprints = job.store, None, None
+    store, fingerprints = job.store, None
+    logger: WandbLogger | None = None
+
+    class _Observer(Observer):
+        def fit_started(self, remarks: Remarks) -> None:
+            nonlocal logger
+            for message in _about_inputs(job, remarks):
+                note(message)
+            if reasons:  # a sweep says it once for all that share the reasons
+                what = "finished runs" if job.request.in_sweep else job.key
+                note(
+                    f"Redoing {what}: {'; '.join(reasons)}. The earlier result moves to "
+                    f"{store.root / 'replaced'}."
+                )
+            logger = _start_logger(job)
+
+        def epoch_ended(self, epoch: Epoch) -> None:
+            assert logger
+            logger.log_epoch(epoch)
+
+    observer = _Observer()
     with store.lock(job.key):  # a second process with the same job waits, and then skips it
         try:
             fingerprints = job.fingerprints()
             if (reasons := reasons_to_redo(job, fingerprints)) == []:
                 return _skip(job)
-            with job.prepared() as prepared:
-                for message in _about_inputs(job, prepared.remarks):
-                    note(message)
-                if reasons:  # a sweep says it once for all that share the reasons
-                    what = "finished runs" if job.request.in_sweep else job.key
-                    note(
-                        f"Redoing {what}: {'; '.join(reasons)}. The earlier result moves to "
-                        f"{store.root / 'replaced'}."
-                    )
-                logger = _start_logger(job)
-                history = {"code": job.code, "redone": reasons or []}
-                origin = _origin(job).model_copy(update=history)
-                with store.staging(job.key) as staged:
-                    staged.write_config(job.request.config)
-                    if needs_only_scoring(job, fingerprints):
-                        result = rescore(job, staged)
-                    else:
-                        result = runner.run(job, prepared, staged, logger.log_epoch)
-                    record = Finished.of(origin, fingerprints, *result)
-                    if job.figures:
-                        _draw_figures(staged, record)
-                    staged.write_record(record)
-                    folder = store.publish(job.key, staged)
+            if needs_only_scoring(job, fingerprints):
+                with job.prepared() as prepared:
+                    observer.fit_started(prepared.remarks)
+                    result = rescore(job, store.folder(job.key))
+            else:
+                result = evaluate(job, job.cache, job.hardware, observer)
+            result = job.signed(result)
+            record = result.record.model_copy(update={"redone": reasons or []})
+            folder = store.save(
+                replace(result, record=record), _draw_figures if job.figures else None
+            )
         except KeyboardInterrupt:
             if logger:
                 logger.finish(failed=True)
@@ -62,6 +72,7 @@ def execute(job: Job, note: Callable[[str], None]) -> Outcome:
             outcome = record_failure(job, as_refusal(error), fingerprints)
             (logger or _start_logger(job)).finish(failed=True)
             return outcome
+    assert logger
     logger.log_results(folder, record)
     logger.finish()
     return Outcome(job.key, "finished", folder, record)
@@ -97,7 +108,7 @@ def record_failure(
         staged.write_config(job.request.config)
         details = "".join(traceback.format_exception(error))
         staged.traceback_file.write_text(details, encoding="utf-8")
-        origin = dict(_origin(job))
+        origin = dict(job.origin()) | job.signature
         staged.write_record(Failed(**origin, error=message, fingerprints=fingerprints))
         folder = (store.set_aside if keeps_place else store.publish)(job.key, staged)
         if not isinstance(error, UserError):
@@ -115,35 +126,21 @@ def _about_inputs(job: Job, remarks: Remarks) -> list[str]:
     return [*data.notes, *remarks.notes, *doubts]
 
 
-def _origin(job: Job) -> Origin:
-    return Origin(
-        **asdict(job.key),
-        fold=job.fold,
-        evaluate=job.evaluate,
-        ood_score=job.declared.ood_score,
-        parts=[part.name for part in job.parts],
-        command=job.request.command,
-        overrides=job.request.overrides,
-        options=job.options,
-        about=_about(type(job.method)),
-        departures=job.request.departures,
-        published={} if job.parts else job.published.of(job.key),
-        published_by=job.published.source,
-    )
-
-
-def _about(kind: type) -> str:
-    """The first paragraph of a method's docstring, for the report."""
-    text = kind.__doc__ or ""
-    is_generated = text.startswith(f"{kind.__name__}(")  # a dataclass's signature
-    return "" if is_generated else " ".join(text.strip().split("\n\n")[0].split())
+def save_run(job: Job, result: Result) -> RunFolder:
+    """Store a result in the job's place, and log it."""
+    with job.store.lock(job.key):
+        folder = job.store.save(result, _draw_figures if job.figures else None)
+    logger = _start_logger(job)
+    logger.log_results(folder, result.record)
+    logger.finish()
+    return folder
 
 
 def _skip(job: Job) -> Outcome:
     folder = job.store.folder(job.key)
     record = folder.finished_record()
     if record and job.figures and not folder.figures_dir.is_dir():
-        _draw_figures(folder, record)
+        _draw_figures(folder)
     return Outcome(job.key, "skipped", folder, record)
 
 
@@ -155,7 +152,9 @@ def _start_logger(job: Job) -> WandbLogger:
     return WandbLogger(job.wandb, job.store.root, name, config, sweep)
 
 
-def _draw_figures(folder: RunFolder, record: Finished) -> None:
+def _draw_figures(folder: RunFolder) -> None:
     from uqbench.figures.run import draw_run  # matplotlib takes a while to import
 
+    record = folder.finished_record()
+    assert record
     draw_run(folder, record)

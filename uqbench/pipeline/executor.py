@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.config.composer import Launcher
-from uqbench.pipeline import runner
+from uqbench.pipeline.evaluate import train_ahead
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.processes import Deadline, Processes
 from uqbench.pipeline.resources import CLUSTERS, Resources, starting_order
@@ -92,7 +92,7 @@ class Executor:
         calls = []
         for jobs in jobs_by_task:
             parts = [
-                (partial(runner.prefetch, part), job.request)
+                (partial(_train_ahead, part), job.request)
                 for job in jobs
                 for part in range(len(job.method.independent_fits())) or [None]
             ]
@@ -104,6 +104,10 @@ class Executor:
         with progress_bar("training side by side", len(calls), delay=1) as bar:
             for _ in self._processes.endings(calls, self.resources.places):
                 bar.update()
+
+
+def _train_ahead(part: int | None, job: Job, _: Callable[[str], None]) -> None:
+    train_ahead(job, part, job.cache, job.hardware)
 
 
 def _submit(

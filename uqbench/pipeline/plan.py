@@ -15,9 +15,9 @@ import yaml
 from uqbench.config.composer import Composer, Launcher
 from uqbench.config.implied import IMPLYING
 from uqbench.config.suites import as_override, read_suite
-from uqbench.config.user_code import code_folders
 from uqbench.core.options import MOST_FOLDS
 from uqbench.system.errors import UserError
+from uqbench.system.user_code import code_folders
 
 _PLACEMENT = ("output_dir=", "force=", "workers=", "wandb.", "hydra.", "hydra/", "+hydra.")
 

@@ -1,41 +1,60 @@
-"""A stored run under other `metrics` settings, from its predictions and with no fitting."""
+"""Scores a stored run under other `metrics` settings, from its predictions and with no fitting."""
 
 from dataclasses import replace
 
-from uqbench.engine.saved_model import copy_with_thresholds
 from uqbench.metrics.scoring import score_run, thresholds
 from uqbench.metrics.warnings import find_warnings
-from uqbench.pipeline.job import Job
+from uqbench.pipeline.experiment import Experiment
 from uqbench.results.folder import RunFolder
-from uqbench.results.notices import stored_notices
-from uqbench.results.record import Finished, Fitting, Scored
-from uqbench.results.scored import write_scored
-from uqbench.system.files import link_or_copy
+from uqbench.results.record import Fitting
+from uqbench.results.result import Result, score_predictions
+from uqbench.serve.loading import restore
+from uqbench.serve.opened import OpenedRun
+from uqbench.system.notice import Notice
 
 
-def rescore(job: Job, staged: RunFolder) -> tuple[Scored, Fitting]:
-    stored, data, declared = job.store.folder(job.key), job.data(), job.declared
-    record, rows = stored.record(), stored.metrics()
-    assert isinstance(record, Finished)
-    predictions = {r.split: stored.predictions(r.split) for r in rows if r.metric == "examples"}
-    settings, names = stored.settings(), data.class_names
-    rows = score_run(predictions, job.evaluate, settings, {}, names, declared)
-    outdated = find_warnings(predictions, rows, job.evaluate, declared, settings, names)
-    repeated = set(map(str, [*outdated, *data.warnings]))
-    doubts = [notice for notice in stored_notices(record) if str(notice) not in repeated]
+def rescore(experiment: Experiment, folder: RunFolder) -> Result:
+    """Return the run in `folder` with the experiment's metrics, and its model's new thresholds."""
+    stored, data, declared = folder.load(), experiment.data(), experiment.declared
     groups = {name: split.by for name, split in data.splits.items()}
-    predictions = {name: replace(own, by=groups.get(name)) for name, own in predictions.items()}
-    columns = job.dataset.variables(data, job.evaluate)
-    scored = write_scored(
-        staged, predictions, data, job.evaluate, declared, job.metrics, doubts, columns
+    predictions = {
+        name: replace(outputs, by=groups.get(name)) for name, outputs in stored.predictions.items()
+    }
+    result = score_predictions(
+        predictions,
+        data,
+        declared,
+        experiment.metrics,
+        origin=experiment.origin(),
+        config=experiment.as_config(),
+        fingerprints=experiment.fingerprints(),
+        fitting=_as_reused(stored),
+        warnings=_warnings_about_fit(stored, experiment),
+        variables=experiment.dataset.variables(data, experiment.evaluate),
     )
-    limits = thresholds(predictions, declared, job.scoring, data.grouping)
-    copy_with_thresholds(stored.model_file, staged.model_file, limits)
-    staged.write_profile(job.dataset.profile(data))
-    for name in record.files:
-        if not (staged.path / name).exists():
-            link_or_copy(stored.path / name, staged.path / name)
-    stages = [stage.model_copy(update={"reused": True}) for stage in record.stages]
+    result = replace(result, history=stored.history, examples=stored.examples)
+
+    saved = restore(folder, experiment.composed, experiment.backbone, "cpu")
+    model = OpenedRun.of(folder, stored.record, saved, import_dirs=())
+    settings = experiment.metrics.settled(data.task)
+    saved.thresholds = thresholds(predictions, declared, settings, data.grouping)
+    profile = experiment.dataset.profile(data)
+    return replace(result, model=replace(model, result=result, profile=profile))
+
+
+def _warnings_about_fit(stored: Result, experiment: Experiment) -> list[Notice]:
+    """Return the stored warnings, less those about the data and the metrics, which come anew."""
+    data, declared, evaluated = experiment.data(), experiment.declared, experiment.evaluate
+    predictions, settings, names = stored.predictions, stored.settings, data.class_names
+    rows = score_run(predictions, evaluated, settings, {}, names, declared)
+    about_metrics = find_warnings(predictions, rows, evaluated, declared, settings, names)
+    repeated = {str(warning) for warning in (*about_metrics, *data.warnings)}
+    return [warning for warning in stored.warnings if str(warning) not in repeated]
+
+
+def _as_reused(stored: Result) -> Fitting:
+    """Return the stored costs, with every network counted as reused."""
+    fitting = {name: getattr(stored.record, name) for name in Fitting.model_fields}
+    stages = [stage.model_copy(update={"reused": True}) for stage in stored.record.stages]
     reuse = {"networks_trained": 0, "networks_reused": len(stages), "stages": stages}
-    fitting = Fitting.model_validate({name: getattr(record, name) for name in Fitting.model_fields})
-    return scored, fitting.model_copy(update=reuse)
+    return Fitting.model_validate(fitting | reuse)

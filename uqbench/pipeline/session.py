@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from uqbench.config.user_code import importing_from
 from uqbench.results.wandb_client import wandb_session
 from uqbench.system.sharing import sharing
+from uqbench.system.user_code import importing_from
 
 
 @contextmanager

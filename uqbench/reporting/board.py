@@ -19,9 +19,10 @@ from uqbench.reporting.metrics import (
     Metric,
     auroc_on,
 )
-from uqbench.reporting.runs import Run
+from uqbench.reporting.runs import Run, run_of
 from uqbench.reporting.standings import Gap, Standing
 from uqbench.reporting.statistics import ALPHA, Difference, Estimate, Prior
+from uqbench.results.result import Result
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words
 
@@ -145,6 +146,11 @@ class Board(Group):
 
     def row(self, entry: Entry, metrics: Iterable[Metric]) -> list[Cell | None]:
         return [self.cells[metric].get(entry) for metric in metrics]
+
+
+def leaderboard(results: Iterable[Result], margins: Margins | None = None) -> list[Board]:
+    """Rank results that are in memory. Those on the same examples share a board."""
+    return build_boards(map(run_of, results), margins=margins)
 
 
 def build_boards(

@@ -32,6 +32,7 @@ from uqbench.reporting.tasks import classification, regression
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
+from uqbench.results.result import Result
 from uqbench.results.survey import Survey, survey
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
@@ -154,6 +155,34 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
         return run
 
     return survey(folders, read)
+
+
+def run_of(result: Result) -> Run:
+    """Measure a result that is in memory."""
+    files = {f"predictions/{safe_name(split)}.npz": 0 for split in result.predictions}
+    record = result.record.model_copy(update={"files": files})
+    return _measured(_InMemory(Path(), result), record, result.settings)
+
+
+@dataclass(frozen=True)
+class _InMemory(RunFolder):
+    result: Result
+
+    def predictions(self, split: str, scores: Any = None, with_probs: bool = True) -> Any:
+        by_file = {safe_name(name): own for name, own in self.result.predictions.items()}
+        return by_file[safe_name(split)]
+
+    def metrics(self) -> Any:
+        return list(self.result.metric_rows)
+
+    def groups(self) -> Any:
+        return self.result.groups
+
+    def config(self) -> Any:
+        return self.result.config
+
+    def examples(self) -> Any:
+        return self.result.examples or {}
 
 
 def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> Run:

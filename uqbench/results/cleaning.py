@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from uqbench.results.store import Store
 
-_KINDS = ("checkpoints", "encoders", "features", "networks", "stems")
+_KINDS = ("checkpoints", "encoders", "features", "networks", "results", "stems")
 _NAME = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.bin\.\d+\.partial")
 _START = re.compile(rb".{32}PK\x03\x04", re.DOTALL)  # a checksum, and then torch's archive
 

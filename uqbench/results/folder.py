@@ -14,7 +14,9 @@ import yaml
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
 from uqbench.metrics.settings import MetricRow, MetricSettings
+from uqbench.results.notices import stored_notices
 from uqbench.results.record import FORMAT, RECORD, Finished, Record
+from uqbench.results.result import Result
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest_file
@@ -39,6 +41,40 @@ class RunFolder:
     @property
     def traceback_file(self) -> Path:
         return self.path / "traceback.txt"
+
+    def write(self, result: Result) -> None:
+        """Fill this empty folder with a run. Every finished run is written here."""
+        self.write_config(result.config)
+        self.write_metrics(result.metric_rows)
+        for split, predictions in result.predictions.items():
+            self.write_predictions(split, predictions)
+        self.write_groups(result.groups)
+        self.write_history(result.history)
+        if result.rounds:
+            self.write_rounds(result.rounds)
+        if result.examples is not None:
+            self.write_examples(result.examples)
+        if result.model is not None:
+            result.model.write_files(self)
+        self.write_record(result.record)
+
+    def load(self) -> Result:
+        """Read a whole finished run, but for its model, which needs torch and perhaps trust."""
+        record, rows = self.record(), self.metrics()
+        if not isinstance(record, Finished):
+            raise UserError(f"{self.path} has no result, since the run failed: {record.error}")
+        splits = [row.split for row in rows if row.metric == "examples"]
+        return Result(
+            record=record,
+            config=self.config(),
+            predictions={split: self.predictions(split) for split in splits},
+            metric_rows=rows,
+            warnings=stored_notices(record),
+            groups=self.groups(),
+            history=self.history(),
+            rounds=self.rounds() if "active.csv" in record.files else (),
+            examples=self.examples(),
+        )
 
     def write_record(self, record: Record) -> None:
         """Call last: it lists the files that the run is not whole without."""
@@ -133,7 +169,7 @@ class RunFolder:
             for row in self._read_csv("history.csv")
         ]
 
-    def write_rounds(self, rounds: Sequence[Mapping[str, float]]) -> None:
+    def write_rounds(self, rounds: Sequence[Mapping[str, float | str]]) -> None:
         self._write_csv("active.csv", list(rounds[0]), (list(row.values()) for row in rounds))
 
     def rounds(self) -> list[dict[str, float]]:

@@ -12,7 +12,8 @@ _EARLIER_FINDING = re.compile(
 
 
 def as_stored(notice: Notice) -> StoredNotice:
-    return StoredNotice(code=notice.code, finding=notice.finding if notice.quotes_data else None)
+    finding = notice.finding if notice.quotes_data else None
+    return StoredNotice(code=notice.code, finding=finding)
 
 
 def stored_notices(record: Scored) -> list[Notice]:

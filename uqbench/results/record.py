@@ -72,8 +72,8 @@ class Origin(_Stored):
     fold: int | None = None  # with dataset.folds
     evaluate: str
     ood_score: str
-    command: str  # reproduces this run alone
-    overrides: list[str]
+    command: str = ""  # reproduces this run alone, if a command made it
+    overrides: list[str] = []
     options: dict[str, Any]  # what the config id hashes
     parts: list[str] = []  # the names of its score and its calibrator
     about: str = ""  # the method, in a sentence

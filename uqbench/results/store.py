@@ -4,7 +4,7 @@ import glob
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,6 +17,7 @@ from uqbench.results import table
 from uqbench.results.derived import REPORT, TABLE, Checksums, foreign, require_own, write_locked
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
+from uqbench.results.result import Result
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest
@@ -94,6 +95,18 @@ class Store:
             yield RunFolder(path)
         finally:
             shutil.rmtree(path, ignore_errors=True)
+
+    def save(self, result: Result, draw: Callable[[RunFolder], None] | None = None) -> RunFolder:
+        """Store a run in its place, with any figures that `draw` adds. Hold `lock(key)`."""
+        key = result.record.key
+        with self.staging(key) as staged:
+            staged.write(result)
+            if draw:
+                draw(staged)
+            return self.publish(key, staged)
+
+    def load(self, key: RunKey) -> Result:
+        return self.folder(key).load()
 
     def publish(self, key: RunKey, staged: RunFolder) -> RunFolder:
         """Move a complete run into its place. What was there is kept under replaced/."""

@@ -1,7 +1,9 @@
 """The chosen model's second figure, where later rows may be of known units or of new ones."""
 
+from dataclasses import replace
+
+from uqbench.pipeline.evaluate import headline_metrics
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.runner import evaluate
 from uqbench.system.errors import UserError
 from uqbench.system.wording import figure
 
@@ -19,7 +21,9 @@ def about_other_rows(job: Job, subject: str) -> list[str]:
     else:
         stated, other, option = known, new, column
     try:
-        metrics = evaluate(job.having({"dataset.other_split": True}))
+        metrics = headline_metrics(
+            replace(job, dataset=job.dataset.with_other_split()), job.cache, job.hardware
+        )
     except UserError:  # these data cannot be split that way
         return [f"That holds for {stated}, and not for {other}."]
     names = ["rmse"] if "rmse" in metrics else ["nll", "accuracy"]

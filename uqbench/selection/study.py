@@ -14,7 +14,7 @@ import numpy as np
 from uqbench.core.roles import Role
 from uqbench.engine.devices import choose_device
 from uqbench.engine.fit import InapplicableError
-from uqbench.pipeline import runner
+from uqbench.pipeline.evaluate import headline_metrics
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Tuned
 from uqbench.selection.search_space import Dimension, Search, Values, read_space
@@ -206,7 +206,7 @@ class _Trials:
         jobs = self.jobs(values)
         choose_device(self.job.device, self.job.request.number)  # its absence ends the study
         try:
-            found = list(map(runner.evaluate, jobs))
+            found = [headline_metrics(job, job.cache, job.hardware) for job in jobs]
         except Exception as error:
             if isinstance(error, OSError) or as_refusal(error) is not error:
                 raise  # a full disk or memory says nothing of these values

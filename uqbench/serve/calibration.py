@@ -2,7 +2,6 @@
 
 import copy
 import math
-import pickle
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -16,12 +15,11 @@ from uqbench.core.roles import Role
 from uqbench.data.readers.labels import labels_of
 from uqbench.metrics.outputs import Outputs, outputs_of, taken
 from uqbench.metrics.suites import suite_of
-from uqbench.posthoc.unfamiliarity import Bounds
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.columns import UNKNOWN
 from uqbench.runtime.rules import Answers
 from uqbench.serve.fresh_rows import dependence_of
-from uqbench.serve.opened import SOURCE_FILE, OpenedRun
+from uqbench.serve.opened import OpenedRun
 from uqbench.serve.overrides import overridden
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, listed
@@ -40,7 +38,7 @@ class Calibrated(NamedTuple):
 def calibrated(run: OpenedRun, source: Any, overrides: Sequence[str] = ()) -> Calibrated:
     """The fresh rows take the place of val and cal. `run` stays as it is."""
     config = overridden(run.config, overrides, run.model.task)
-    new = replace(run, model=copy.copy(run.model), config=config)
+    new = replace(run, model=copy.copy(run.model), result=replace(run.result, config=config))
     fresh, notes = _predicted(run, source)
     if len(fresh) < (least := math.ceil(1 / new.settings.alpha) - 1):
         raise UserError(
@@ -52,7 +50,7 @@ def calibrated(run: OpenedRun, source: Any, overrides: Sequence[str] = ()) -> Ca
     kept = [name for name in run.record.out_of_fold if name == "test"]
     record = run.record.model_copy(update={"calibrated_on": len(fresh), "out_of_fold": kept})
     held_out |= {name: split for name, split in run.held_out.items() if name == "test"}
-    new = replace(new, record=record, held_out=held_out)
+    new = replace(new, result=replace(new.result, record=record, predictions=held_out))
     before, after = (_outcomes(each.stored_answers(fresh), fresh.labels) for each in (run, new))
     # These judge each row by the thresholds of other rows.
     terms = suite_of(fresh).group_terms(held_out["cal"], held_out["cal"], new.settings)
@@ -127,29 +125,7 @@ def save(run: OpenedRun, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         (folder := RunFolder(Path(scratch, "run"))).path.mkdir()
-        model = copy.copy(run.model)
-        model._modules = dict(model._modules)
-        if isinstance(model.unfamiliarity, Bounds):  # of format 1, which gains them as it is opened
-            model.unfamiliarity = None
-        model.save(folder.model_file)
-        folder.write_config(run.config)
-        for name, content in run.texts.items():
-            (folder.path / name).write_bytes(content)
-        for name, split in run.held_out.items():
-            folder.write_predictions(name, split)
-        write_with_source(run, folder)
+        folder.write(replace(run.result, model=run))
         if path.exists():
             path.rmdir()
         shutil.move(folder.path, path)
-
-
-def write_with_source(run: OpenedRun, folder: RunFolder) -> None:
-    """The record, after the object of a wrapped model."""
-    if run.source:
-        import cloudpickle
-
-        try:
-            (folder.path / SOURCE_FILE).write_bytes(cloudpickle.dumps(run.source))
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
-            raise UserError(f"The wrapped model cannot be pickled: {error}.") from error
-    folder.write_record(run.record)

@@ -110,8 +110,6 @@ def drift_of(run: OpenedRun, source: Any) -> Drift:
 def _require_whole(run: OpenedRun) -> None:
     """Without one of its files, a run would skip some tests and still find no drift."""
     damaged = list(map(str, run.damaged))
-    if run.record.format > 1 and "inputs.json" not in run.texts:  # also in a copy of such a run
-        damaged.append("The run's inputs.json")
     if damaged:
         raise UserError(
             f"{damaged[0]} is missing or damaged, so drift cannot be judged. Copy the run again, "

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,30 @@ from yaml import YAMLError
 
 from uqbench.config.build import build
 from uqbench.config.stored import require_trust
-from uqbench.config.user_code import code_folders, importing_from
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
+from uqbench.core.options import Options
+from uqbench.core.posthoc import Calibrator, Score
 from uqbench.engine.devices import choose_device
 from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.text_stem import ENCODER_FILE
-from uqbench.pipeline.job import ModelOptions
+from uqbench.posthoc.composed import compose
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Failed, Finished
 from uqbench.serve.fitted_model import FittedModel
 from uqbench.serve.opened import SOURCE_FILE, OpenedRun
 from uqbench.system.errors import UserError, readable
+from uqbench.system.user_code import code_folders, importing_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ModelOptions(Options):
+    """The part of a config that a saved model is rebuilt from."""
+
+    method: Method
+    backbone: Backbone
+    score: Score | None = None
+    calibrator: Calibrator | None = None
 
 
 def load(
@@ -70,8 +82,8 @@ def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbon
             f"{folder.path / 'config.yaml'} is missing or damaged. Copy the run again, or repeat "
             "it."
         ) from error
-    stored = build(ModelOptions, nodes)
-    return stored.composed, stored.backbone
+    stored = build(_ModelOptions, nodes)
+    return compose(stored.method, stored.score, stored.calibrator), stored.backbone
 
 
 def restore(folder: RunFolder, method: Method, backbone: Backbone, device: str) -> SavedModel:

@@ -1,6 +1,8 @@
 """All that a loaded model needs of its run folder, read at once since the folder may move."""
 
+import copy
 import math
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uqbench.config.build import build
-from uqbench.config.user_code import importing_from
 from uqbench.core.histograms import Histogram
 from uqbench.core.levels import LEVELS
 from uqbench.core.rejection import OnRejection
@@ -24,8 +25,11 @@ from uqbench.metrics.outputs import Outputs, stored_arrays
 from uqbench.metrics.scoring import thresholds
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import why_all_are_deferred
+from uqbench.posthoc.unfamiliarity import Bounds
 from uqbench.results.folder import RunFolder
+from uqbench.results.notices import stored_notices
 from uqbench.results.record import Finished
+from uqbench.results.result import Result
 from uqbench.runtime.answering import Answerer
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.raw import RawColumns
@@ -34,24 +38,22 @@ from uqbench.runtime.sheet import Sheet
 from uqbench.serve.format_1 import add_bounds
 from uqbench.serve.overrides import needs_cal, overridden
 from uqbench.system.errors import UserError
+from uqbench.system.user_code import importing_from
 
 if TYPE_CHECKING:
     from uqbench.serve.source import Source
 
 SOURCE_FILE = "wrapped.pkl"
 _HELD_OUT = ("val", "cal", "test")
-_TEXTS = ("inputs.json", "groups.json", "metrics.csv", "history.csv", SEEN_FILE)
 
 
 @dataclass(frozen=True, eq=False)
 class OpenedRun:
     model: SavedModel
-    record: Finished
-    config: dict[str, Any]  # with the overrides that it was opened with
-    import_dirs: tuple[str, ...]
+    result: Result  # of its run, with the overrides that it was opened with in the config
     profile: dict[str, Any]  # of the training inputs
-    held_out: dict[str, Outputs]  # the predictions on val, cal and test, where the run has them
-    texts: dict[str, bytes]  # its small files that a copy needs, by name
+    seen: SeenRows | None = None
+    import_dirs: tuple[str, ...] = ()
     source: "Source | None" = None  # the object of a wrapped model
     damaged: tuple[Path, ...] = ()  # the files on its data that it has to go without
 
@@ -70,13 +72,26 @@ class OpenedRun:
         splits = [name for name in _HELD_OUT if has(f"predictions/{name}.npz")]
         held_out = {name: folder.predictions(name) for name in splits}
         profile = folder.profile() if has("inputs.json") else {}
-        texts = {name: (folder.path / name).read_bytes() for name in filter(has, _TEXTS)}
+        seen = None
+        if has(SEEN_FILE):
+            seen = SeenRows.from_bytes((folder.path / SEEN_FILE).read_bytes())
         config = overridden(folder.config(), overrides, model.task)
         needed = ["inputs.json", SEEN_FILE, *(f"predictions/{name}.npz" for name in _HELD_OUT)]
         damaged = tuple(
             folder.path / name for name in needed if name in record.files and not has(name)
         )
-        opened = cls(model, record, config, import_dirs, profile, held_out, texts, damaged=damaged)
+        if record.format > 1 and "inputs.json" not in record.files:  # a copy of a damaged run
+            damaged += (folder.path / "inputs.json",)
+        result = Result(
+            record=record,
+            config=config,
+            predictions=held_out,
+            metric_rows=folder.metrics() if has("metrics.csv") else (),
+            warnings=stored_notices(record),
+            groups=folder.groups() if has("groups.json") else {},
+            history=folder.history() if has("history.csv") else (),
+        )
+        opened = cls(model, result, profile, seen, import_dirs, damaged=damaged)
         is_dated, settings = model.unfamiliarity is None, opened.settings
         if needs_cal(overrides) or (is_dated and {"val", "cal"} <= held_out.keys()):
             if lacking := {"cal", *["val"] * bool(settings.max_error)} - held_out.keys():
@@ -92,6 +107,38 @@ class OpenedRun:
         if is_dated:
             add_bounds(model, record, opened.histograms)
         return opened
+
+    def write_files(self, folder: RunFolder) -> None:
+        """Write the model's own part of a run folder."""
+        model = copy.copy(self.model)
+        model._modules = dict(model._modules)
+        if isinstance(model.unfamiliarity, Bounds):  # of format 1, which gains them as it is opened
+            model.unfamiliarity = None
+        model.save(folder.model_file)
+        if not any(file.name == "inputs.json" for file in self.damaged):
+            folder.write_profile(self.profile)
+        if self.seen:
+            (folder.path / SEEN_FILE).write_bytes(self.seen.as_bytes())
+        if self.source:
+            import cloudpickle
+
+            try:
+                (folder.path / SOURCE_FILE).write_bytes(cloudpickle.dumps(self.source))
+            except (TypeError, AttributeError, pickle.PicklingError) as error:
+                raise UserError(f"The wrapped model cannot be pickled: {error}.") from error
+
+    @property
+    def record(self) -> Finished:
+        return self.result.record
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.result.config
+
+    @property
+    def held_out(self) -> dict[str, Outputs]:
+        """The predictions on val, cal and test, where the run has them."""
+        return {name: split for name, split in self.result.predictions.items() if name in _HELD_OUT}
 
     def thresholds_from(self, held_out: dict[str, Outputs]) -> dict[str, Any]:
         return thresholds(held_out, self.declared, self.settings, self.rules.thresholds.get("by"))
@@ -121,13 +168,9 @@ class OpenedRun:
 
     def are_training_rows(self, read: Inputs) -> np.ndarray:
         """Mark the inputs that the model was fitted to. Formats 1 and 2 cannot tell."""
-        if SEEN_FILE not in self.texts:
+        if self.seen is None:
             return np.zeros(len(read.values), bool)
-        return self._seen.among(read.values)
-
-    @cached_property
-    def _seen(self) -> SeenRows:
-        return SeenRows.from_bytes(self.texts[SEEN_FILE])
+        return self.seen.among(read.values)
 
     @property
     def declared(self) -> Declared:

@@ -6,8 +6,9 @@ from uqbench.system.code_hash import hashes_of
 
 # Raise a module's number when an edit changes what a stored config gives. It counts for the classes
 # that the module defines and for their subclasses, so name each module whose results have changed.
-# `uqbench.engine.context` stands for all training, `uqbench.engine.prepared` for frozen features,
-# and `uqbench.pipeline.runner` for every run's predictions and metrics.
+# `uqbench.engine.prepared` stands for frozen features. Stored runs hold these names, so they stay.
+TRAINING = "uqbench.engine.context"  # stands for all training
+EVALUATION = "uqbench.pipeline.runner"  # stands for every run's predictions and metrics
 REVISIONS = {
     "uqbench.backbones.cnn": 1,
     "uqbench.backbones.custom": 1,
@@ -22,7 +23,7 @@ REVISIONS = {
     "uqbench.methods.regression.boosting": 1,
     "uqbench.methods.sklearn": 1,
     "uqbench.methods.temperature": 1,
-    "uqbench.pipeline.runner": 1,
+    EVALUATION: 1,
     "uqbench.posthoc.unfamiliarity": 1,
 }
 
