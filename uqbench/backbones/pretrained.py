@@ -14,8 +14,7 @@ from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
 from uqbench.core.options import Size
-from uqbench.maths.chunks import chunks
-from uqbench.maths.exporting import is_exporting
+from uqbench.maths.exporting import chunks, is_exporting
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.fingerprint import digest, digest_file
 

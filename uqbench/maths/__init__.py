@@ -1,1 +1,1 @@
-"""Maths that methods share, or that is tested alone. It knows nothing of runs or data sets."""
+"""The maths that methods share, which knows nothing of runs or data sets."""

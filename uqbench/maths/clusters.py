@@ -1,25 +1,29 @@
-"""Distance from a cloud of points, which is summarised by small clusters and keeps none of them."""
+"""The distance from a cloud of points, measured from small clusters so that no point is kept."""
+
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-ROWS_OF_A_MEAN = 3  # at least, since the mean of one or two rows gives them away
-_MOST_AXES = 64
-USUAL_SIZE = 10  # of a cluster
-_MOST_CLUSTERS, _LEAST_SIZE = 256, 5
-_MOST_ROUND_CLUSTERS = 1024
-_ROUNDS = 8
+ROWS_OF_A_MEAN = 3  # the mean of one or two rows gives them away
+USUAL_SIZE = 10  # k-means starts with one centre for so many points
+_MIN_CLUSTER_SIZE = 5
+_MAX_CLUSTERS = 256
+_MAX_SPHERICAL_CLUSTERS = 1024
+_MAX_COMPONENTS = 64
+_K_MEANS_ITERATIONS = 8
 _SHRINKAGE = 0.1
-_LEAST_VARIANCE = 0.01  # of the whole cloud's, for clusters of equal points
-_PRIOR_POINTS = 20  # that pull a cluster's own width towards the usual one
-_USUAL = 0.95  # the share of the points whose distance is at most 1
+_MIN_RELATIVE_VARIANCE = 0.01  # a floor for clusters of equal points, as a share of the cloud's
+_PRIOR_POINTS = 20  # the weight of the mean width in each cluster's width
+_UNIT_QUANTILE = 0.95  # this share of the points gets a distance of at most 1
 
 
 class Clusters(nn.Module):
     """The Mahalanobis distance to the nearest k-means centre, in units of that cluster's width.
 
-    All clusters share a covariance on the main axes, and one variance beside those.
+    As in probabilistic PCA, all clusters share a covariance on R principal components, and a single
+    variance in the remaining directions.
     """
 
     axes: Tensor
@@ -30,73 +34,87 @@ class Clusters(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.axes = nn.Buffer(torch.empty(0))  # [D, R]
+        self.axes = nn.Buffer(torch.empty(0))  # [D, R], the principal components
         self.whitening = nn.Buffer(torch.empty(0))  # [R, R]
         self.centres = nn.Buffer(torch.empty(0))  # [K, R], whitened
         self.widths = nn.Buffer(torch.empty(0))  # [K], squared
         self.other_variance = nn.Buffer(torch.ones(()))
 
-    def fit(self, points: Tensor) -> "Clusters":
-        """To points [N, D] around the origin, in a random order."""
-        count, width = points.shape
-        rank = min(_MOST_AXES, max(count // _LEAST_SIZE, 1))
-        self.axes = torch.eye(width) if width <= rank else torch.svd_lowrank(points, rank)[2]
-        main = points @ self.axes
-        centres = _k_means(_distinct(points) @ self.axes, _MOST_CLUSTERS)
-        homes = torch.cdist(main, centres).argmin(1)
-        covariance = (offsets := (main - centres[homes]).double()).T @ offsets / count
-        least = _LEAST_VARIANCE * (main.var(0, correction=0).mean().item() or 1)
-        ridge = _SHRINKAGE * max(covariance.diagonal().mean().item(), least)
+    def fit(self, points: Tensor) -> Self:
+        """Fit to centred points [N, D], which come in a random order."""
+        n_points, n_features = points.shape
+        rank = min(_MAX_COMPONENTS, max(n_points // _MIN_CLUSTER_SIZE, 1))
+        if n_features <= rank:
+            self.axes = torch.eye(n_features)
+        else:
+            _, _, self.axes = torch.svd_lowrank(points, rank)
+        projected = points @ self.axes
+        centres = _k_means(_distinct(points) @ self.axes, _MAX_CLUSTERS)
+        assignments = torch.cdist(projected, centres).argmin(1)
+
+        offsets = (projected - centres[assignments]).double()
+        covariance = offsets.T @ offsets / n_points
+        floor = _MIN_RELATIVE_VARIANCE * (projected.var(0, correction=0).mean().item() or 1)
+        ridge = _SHRINKAGE * max(covariance.diagonal().mean().item(), floor)
         shrunk = (1 - _SHRINKAGE) * covariance + ridge * torch.eye(len(covariance))
         self.whitening = torch.linalg.cholesky(shrunk).inverse().T.float().contiguous()
         self.centres = centres @ self.whitening
-        others = (points - main @ self.axes.T).square().sum(1).mean() / max(width - rank, 1)
-        self.other_variance = others + ridge
+        residuals = points - projected @ self.axes.T
+        self.other_variance = residuals.square().sum(1).mean() / max(n_features - rank, 1) + ridge
 
         self.widths = torch.ones(len(centres))
-        squares, sizes = self(points).square(), torch.bincount(homes, minlength=len(centres))
-        totals = torch.zeros(len(centres)).index_add(0, homes, squares)
+        squares = self(points).square()
+        sizes = torch.bincount(assignments, minlength=len(centres))
+        totals = torch.zeros(len(centres)).index_add(0, assignments, squares)
         self.widths = (totals + _PRIOR_POINTS * squares.mean()) / (sizes + _PRIOR_POINTS)
-        self.widths *= self(points).quantile(_USUAL).square()
+        self._set_unit(points)
         return self
 
-    def fit_round(self, points: Tensor) -> "Clusters":
-        """With every direction and cluster alike, for embeddings whose distances mean something."""
-        self.axes, self.whitening = torch.eye(points.shape[1]), torch.eye(points.shape[1])
+    def fit_round(self, points: Tensor) -> Self:
+        """Fit spheres of one size, for embeddings whose Euclidean distances are meaningful."""
+        self.axes = torch.eye(points.shape[1])
+        self.whitening = torch.eye(points.shape[1])
         self.centres = cluster_means(points)
         self.widths = torch.ones(len(self.centres))
-        self.widths *= self(points).quantile(_USUAL).square()
+        self._set_unit(points)
         return self
 
+    def _set_unit(self, points: Tensor) -> None:
+        """Scale all widths so that nearly all of these points lie within a distance of 1."""
+        self.widths *= self(points).quantile(_UNIT_QUANTILE).square()
+
     def forward(self, points: Tensor) -> Tensor:
-        main = points @ self.axes
+        """Return the distances [N] of points [N, D]."""
+        projected = points @ self.axes
         # The 1 keeps rounding from mattering where a point lies on its centre.
-        rest = 1 + (points - main @ self.axes.T).square().sum(1) / self.other_variance
-        main = main @ self.whitening
-        rough = self.centres.square().sum(1) - 2 * main @ self.centres.T
-        rough = rough + (main.square().sum(1) + rest)[:, None]
-        nearest = (rough / self.widths).argmin(1)
-        exact = (main - self.centres[nearest]).square().sum(1) + rest
+        residual = 1 + (points - projected @ self.axes.T).square().sum(1) / self.other_variance
+        whitened = projected @ self.whitening
+        # The expanded square is quick but loses digits, so it only picks the centre.
+        expanded = self.centres.square().sum(1) - 2 * whitened @ self.centres.T
+        expanded = expanded + (whitened.square().sum(1) + residual)[:, None]
+        nearest = (expanded / self.widths).argmin(1)
+        exact = (whitened - self.centres[nearest]).square().sum(1) + residual
         return (exact / self.widths[nearest]).sqrt()
 
 
 def cluster_means(points: Tensor) -> Tensor:
     """Return the means of small clusters of points [N, D], which come in a random order."""
-    return _k_means(_distinct(points), _MOST_ROUND_CLUSTERS)
+    return _k_means(_distinct(points), _MAX_SPHERICAL_CLUSTERS)
 
 
 def _distinct(points: Tensor) -> Tensor:
     """Return each point once, in the given order. A cluster of copies would be the point itself."""
-    _, firsts = np.unique(points.numpy(force=True), axis=0, return_index=True)
-    return points[np.sort(firsts)]
+    _, first_indices = np.unique(points.numpy(force=True), axis=0, return_index=True)
+    return points[np.sort(first_indices)]
 
 
-def _k_means(points: Tensor, most: int) -> Tensor:
-    """Return the centres, each of which is the mean of several points."""
-    centres = points[: min(max(len(points) // USUAL_SIZE, 1), most)]
-    for _ in range(_ROUNDS):
-        homes = torch.cdist(points, centres).argmin(1)
-        sizes = torch.bincount(homes, minlength=len(centres))
-        means = torch.zeros_like(centres).index_add(0, homes, points) / sizes[:, None]
-        centres = means[sizes >= sizes.max().clamp(max=_LEAST_SIZE)]
+def _k_means(points: Tensor, max_clusters: int) -> Tensor:
+    """Return the centres that Lloyd's algorithm finds, dropping clusters of only a few points."""
+    n_clusters = min(max(len(points) // USUAL_SIZE, 1), max_clusters)
+    centres = points[:n_clusters]
+    for _ in range(_K_MEANS_ITERATIONS):
+        assignments = torch.cdist(points, centres).argmin(1)
+        sizes = torch.bincount(assignments, minlength=len(centres))
+        means = torch.zeros_like(centres).index_add(0, assignments, points) / sizes[:, None]
+        centres = means[sizes >= sizes.max().clamp(max=_MIN_CLUSTER_SIZE)]
     return centres

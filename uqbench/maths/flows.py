@@ -1,7 +1,6 @@
-"""Normalising flows, used only for their density."""
+"""Normalising flows onto a standard normal, which are used only for their density."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +8,15 @@ from torch.nn.functional import softplus
 
 from uqbench.maths.precision import precise
 
-_MOST_LOG_SCALE = math.log(1000)
+_MAX_LOG_SCALE = math.log(1000)
 
 
 class RadialFlows(nn.Module):
-    """`count` independent radial flows (Rezende and Mohamed, 2015), evaluated together."""
+    """`count` independent radial flows (Rezende and Mohamed, 2015), evaluated together.
+
+    A layer maps z to z + beta (z - c) / (alpha + |z - c|), for a centre c. It is invertible because
+    alpha = softplus(a) is positive, and beta = softplus(b) - alpha exceeds -alpha.
+    """
 
     def __init__(self, size: int, layers: int, count: int = 1) -> None:
         super().__init__()
@@ -21,10 +24,12 @@ class RadialFlows(nn.Module):
         def uniform(width: int) -> nn.Parameter:
             return nn.Parameter((2 * torch.rand(layers, count, 1, width) - 1) / math.sqrt(size))
 
-        self.centres, self.a, self.b = uniform(size), uniform(1), uniform(1)
+        self.centres = uniform(size)
+        self.a = uniform(1)
+        self.b = uniform(1)
 
     def transform(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """From z [N, H] to its images [count, N, H] and log determinants [count, N]."""
+        """Map z [N, H] to its images [count, N, H] and log determinants [count, N]."""
         alphas = softplus(self.a)
         betas = softplus(self.b) - alphas
         gains = []
@@ -37,12 +42,16 @@ class RadialFlows(nn.Module):
         return z, log_dets.sum(0)[..., 0]
 
     def forward(self, z: Tensor) -> Tensor:
-        """Log densities [N, count]."""
+        """Return the log densities [N, count] of z [N, H]."""
         return _log_density(*self.transform(z)).T
 
 
 class MaskedAutoregressiveFlow(nn.Module):
-    """Papamakarios et al. (2017), with zuko's masked layers."""
+    """The flow of Papamakarios et al. (2017), built from zuko's masked layers.
+
+    A layer maps each z_i to z_i exp(s_i) + t_i, where a small network computes the log scale s_i
+    and the shift t_i from the coordinates before z_i.
+    """
 
     def __init__(self, size: int, layers: int, width: int) -> None:
         from zuko.flows import MAF
@@ -51,27 +60,33 @@ class MaskedAutoregressiveFlow(nn.Module):
         self.layers = MAF(size, transforms=layers, hidden_features=[width]).transform
 
     def transform(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """zuko's own pass is slower, since it strides over the shifts and scales."""
+        """Map z [N, H] to its images [N, H] and log determinants [N].
+
+        zuko's own pass gives the same, but is slower since it strides over the shifts and scales.
+        """
         if z.shape[1] == 1:  # nothing to mask, so zuko has built no layers
             return self.layers().call_and_ladj(z)
-        z, log_scales = z.T.contiguous(), []  # [H, N]
+        z = z.T.contiguous()  # [H, N]
+        log_scales = []
         for layer in self.layers.transforms:
             first, _, second = layer.hyper
-            outputs = _masked(second, _masked(first, z).relu_())
+            outputs = _masked_linear(second, _masked_linear(first, z).relu_())
             shift, scale = outputs.unflatten(0, (-1, 2)).unbind(1)
-            log_scales.append(scale / (1 + scale.abs() / _MOST_LOG_SCALE))
+            log_scales.append(scale / (1 + scale.abs() / _MAX_LOG_SCALE))
             z = shift.addcmul(z, log_scales[-1].exp())
         return z.T, torch.stack(log_scales).sum((0, 1))
 
     def forward(self, z: Tensor) -> Tensor:
-        """Log densities [N, 1]."""
+        """Return the log densities [N, 1] of z [N, H]."""
         return _log_density(*self.transform(z))[:, None]
 
 
-def _masked(layer: Any, columns: Tensor) -> Tensor:
-    return torch.addmm(layer.bias[:, None], layer.weight * layer.mask.to(columns), columns)
+def _masked_linear(layer: nn.Linear, columns: Tensor) -> Tensor:
+    """Apply one of zuko's masked layers to inputs that stand in columns."""
+    mask = layer.get_buffer("mask").to(columns)
+    return torch.addmm(layer.bias[:, None], layer.weight * mask, columns)
 
 
 def _log_density(image: Tensor, log_det: Tensor) -> Tensor:
-    """In float64, where the squares of far points do not overflow."""
+    """Apply the change of variables in float64, where the squares of far points do not overflow."""
     return precise(log_det) - (precise(image).square() + math.log(2 * math.pi)).sum(-1) / 2

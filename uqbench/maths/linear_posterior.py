@@ -10,11 +10,15 @@ from uqbench.maths.precision import fitted_buffer, precise
 
 
 class LinearPosterior(nn.Module):
-    """Its precision is sum h h^T / noise + prior I. One decomposition serves every pair of them."""
+    """A posterior whose precision matrix is sum_n h_n h_n^T / noise + prior I, for features h_n.
+
+    The sum is decomposed once, so trying another noise or prior is cheap.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.eigenvalues, self.basis = fitted_buffer(), fitted_buffer()
+        self.eigenvalues = fitted_buffer()  # [D]
+        self.basis = fitted_buffer()  # [D, D]
         self.noise: Tensor = nn.Buffer(torch.ones((), dtype=torch.float64))  # a variance
         self.prior: Tensor = nn.Buffer(torch.ones((), dtype=torch.float64))  # a precision
 
@@ -22,14 +26,15 @@ class LinearPosterior(nn.Module):
         scatter = sum(batch.T @ batch for batch in map(precise, batches))
         assert isinstance(scatter, Tensor)
         self.eigenvalues, self.basis = decompose(scatter)
-        self.noise, self.prior = scatter.new_tensor(noise), scatter.new_tensor(1.0)
+        self.noise = scatter.new_tensor(noise)
+        self.prior = scatter.new_tensor(1.0)
 
     def forward(self, features: Tensor, prior: float | None = None) -> Tensor:
-        """The variance [N, 1] of the output."""
+        """Return the epistemic variance [N, 1] of the output, under its own prior or this one."""
         precisions = self.eigenvalues / self.noise + (self.prior if prior is None else prior)
         return (precise(features) @ self.basis).square() @ (1 / precisions[:, None])
 
     def log_evidence(self, weights: Tensor, prior: float) -> float:
-        """Less the training log likelihood."""
-        volume = (self.eigenvalues / self.noise / prior).log1p().sum()
-        return -(volume + prior * precise(weights).square().sum()).item() / 2
+        """Return the log marginal likelihood, less the log likelihood of the training data."""
+        log_det_ratio = (self.eigenvalues / self.noise / prior).log1p().sum()
+        return -(log_det_ratio + prior * precise(weights).square().sum()).item() / 2

@@ -9,19 +9,23 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from uqbench.maths.chunks import chunks
+from uqbench.maths.exporting import chunks
 
 _VALUES_PER_CHUNK = 2**17
-_MOST_SOBOL_DIMENSIONS = 256  # scrambling is slow beyond this, and gains little
+_MAX_SOBOL_DIMENSIONS = 256  # scrambling is slow beyond this, and gains little
 
 
 def new_seed() -> Tensor:
+    """Draw a seed from torch's random stream, as a tensor that a buffer can hold."""
     return torch.randint(2**62, ())
 
 
 def normal_draws(samples: int, dimensions: int) -> Tensor:
-    """[S, D] in float64. Scrambled Sobol points have a much smaller error than random ones."""
-    if dimensions > _MOST_SOBOL_DIMENSIONS:
+    """Return standard normal draws [S, D] in float64.
+
+    They come from scrambled Sobol points, whose averages err much less than those of random ones.
+    """
+    if dimensions > _MAX_SOBOL_DIMENSIONS:
         return torch.randn(samples, dimensions, dtype=torch.float64)
     engine = SobolEngine(dimensions, scramble=True, seed=int(new_seed()))
     return torch.special.ndtri(engine.draw(samples, dtype=torch.float64).clamp(1e-9, 1 - 1e-9))

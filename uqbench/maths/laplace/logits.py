@@ -13,45 +13,53 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class LogitGaussian(ABC):
+    """A Gaussian over the logits of each input."""
+
     mean: Tensor  # [N, C]
 
     @property
     @abstractmethod
     def variances(self) -> Tensor:
-        """The covariance's diagonal [N, C]."""
+        """The diagonal [N, C] of each covariance."""
 
     @property
     @abstractmethod
     def row_sums(self) -> Tensor:
-        """The covariance times a vector of ones [N, C]."""
+        """The sum [N, C] of each row of each covariance."""
 
     @abstractmethod
     def sample(self, draws: Tensor) -> Tensor:
-        """From standard normal draws [S, C] to logits [S, N, C]."""
+        """Turn standard normal draws [S, C] into samples of the logits [S, N, C]."""
 
     def centred_variances(self) -> Tensor:
-        """Without the variance that all logits share, which a softmax cancels."""
-        sums, classes = self.row_sums, self.mean.shape[1]
-        shared = sums.sum(1, keepdim=True) / classes**2
-        return (self.variances - 2 * sums / classes + shared).clamp(min=0)
+        """Return the variances of the logits less their mean, a shift that a softmax cancels."""
+        sums = self.row_sums
+        n_classes = self.mean.shape[1]
+        shared = sums.sum(1, keepdim=True) / n_classes**2
+        return (self.variances - 2 * sums / n_classes + shared).clamp(min=0)
 
     def probit(self, centred: bool) -> Tensor:
+        """Return the log probabilities [N, C] by the probit approximation (MacKay, 1992)."""
         variances = self.centred_variances() if centred else self.variances
         return (self.mean / (1 + math.pi / 8 * variances).sqrt()).log_softmax(1)
 
     def bridge(self) -> Tensor:
-        """The mean of the Dirichlet that the Laplace bridge (Hobbhahn et al., 2022) gives."""
-        sums, classes = self.row_sums, self.mean.shape[1]
+        """Return the log mean [N, C] of the Laplace bridge's Dirichlet (Hobbhahn et al., 2022)."""
+        sums = self.row_sums
+        n_classes = self.mean.shape[1]
+        # First condition the logits on a sum of zero.
         total = sums.sum(1, keepdim=True).clamp(min=_TINY)
         mean = self.mean - sums * self.mean.sum(1, keepdim=True) / total
         variances = (self.variances - sums**2 / total).clamp(min=_TINY)
-        odds = mean + (-mean).logsumexp(1, keepdim=True) - 2 * math.log(classes)
-        log_alpha = odds.logaddexp(mean.new_tensor(1 - 2 / classes).log()) - variances.log()
+        log_odds = mean + (-mean).logsumexp(1, keepdim=True) - 2 * math.log(n_classes)
+        log_alpha = log_odds.logaddexp(mean.new_tensor(1 - 2 / n_classes).log()) - variances.log()
         return log_alpha.log_softmax(1)
 
 
 @dataclass(frozen=True)
 class DenseGaussian(LogitGaussian):
+    """A Gaussian with a full covariance matrix for each input."""
+
     covariance: Tensor  # [N, C, C]
 
     @property
@@ -63,18 +71,18 @@ class DenseGaussian(LogitGaussian):
         return self.covariance.sum(2)
 
     @cached_property
-    def _root(self) -> Tensor:
+    def _cholesky(self) -> Tensor:
         # A few chosen weights may not reach every logit, which leaves the covariance singular.
         jitter = 1e-9 * self.variances.amax(1, keepdim=True).expand_as(self.mean) + _TINY
         return torch.linalg.cholesky(self.covariance + jitter.diag_embed())
 
     def sample(self, draws: Tensor) -> Tensor:
-        return self.mean + torch.einsum("sj,ncj->snc", draws, self._root)
+        return self.mean + torch.einsum("sj,ncj->snc", draws, self._cholesky)
 
 
 @dataclass(frozen=True)
 class RotatedGaussian(LogitGaussian):
-    """Covariances Q diag(spectrum) Q^T with one Q for all inputs, so none is ever formed."""
+    """A Gaussian with covariances Q diag(spectrum) Q^T, which share Q and are never formed."""
 
     spectrum: Tensor  # [N, C]
     rotation: Tensor | None  # Q [C, C]; None is the identity
@@ -85,11 +93,9 @@ class RotatedGaussian(LogitGaussian):
 
     @cached_property
     def row_sums(self) -> Tensor:
-        return (
-            self.spectrum
-            if self.rotation is None
-            else self._rotated(self.spectrum * self.rotation.sum(0))
-        )
+        if self.rotation is None:
+            return self.spectrum
+        return self._rotated(self.spectrum * self.rotation.sum(0))
 
     def sample(self, draws: Tensor) -> Tensor:
         return self.mean + self._rotated(draws[:, None] * self.spectrum.sqrt())
