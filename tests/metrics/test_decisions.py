@@ -7,13 +7,13 @@ from scoringrules import crps_lognormal
 
 from uqbench.core.histograms import Variable
 from uqbench.core.roles import Role
-from uqbench.metrics.adaptive import adaptive_reaches
+from uqbench.metrics.adaptive import adaptive_half_widths
 from uqbench.metrics.classification import lac_sets
 from uqbench.metrics.distributions import LogNormal, Mixture
-from uqbench.metrics.groups import about_groups
+from uqbench.metrics.groups import score_groups
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import MetricSettings
-from uqbench.runtime.bands import median_of
+from uqbench.runtime.bands import forecast_median
 
 RANDOM = np.random.default_rng
 
@@ -46,10 +46,10 @@ def test_sets_cover_each_group_though_its_combinations_are_small(conformal):
 
 def test_a_groups_interval_is_wilsons():
     split = outputs(400, RANDOM(0))
-    found = about_groups(split, None, settings(), {"a": "xy", "b": "pqrs"}, [])["groups"][1]
+    found = score_groups(split, None, settings(), {"a": "xy", "b": "pqrs"}, []).groups[1]
     right = split.correct[split.by[:, 0] == 1]
     wanted = stats.binomtest(right.sum(), len(right)).proportion_ci(method="wilson")
-    assert found["metrics"]["accuracy"] == pytest.approx([right.mean(), *wanted], abs=1e-4)
+    assert found.metrics["accuracy"] == pytest.approx([right.mean(), *wanted], abs=1e-4)
 
 
 @pytest.mark.parametrize(("spoiled", "low", "high"), [(1, 0, 0.06), (4, 0.9, 1)])
@@ -60,17 +60,17 @@ def test_a_weak_slice_is_confirmed_and_one_by_chance_is_not(spoiled, low, high):
         columns = [Variable("a", test.by[:, 0], ["x", "y"])]
         columns += [Variable(f"noise {k}", random.random(2000)) for k in range(10)]
         object.__setattr__(cal, "by", None)
-        weakest = about_groups(test, cal, settings(), {}, columns)["weakest"]
-        confirmed.append(weakest["is_confirmed"] and (spoiled == 1 or weakest["slice"] == "a is y"))
+        weakest = score_groups(test, cal, settings(), {}, columns).weakest
+        confirmed.append(weakest.is_confirmed and (spoiled == 1 or weakest.slice == "a is y"))
     assert low <= np.mean(confirmed) <= high
 
 
 def test_adaptive_thresholds_follow_a_trend_and_never_see_their_own_time():
     random, times = RANDOM(0), np.arange(6000) // 20
     known, scores = abs(random.normal(size=500)), abs(random.normal(size=6000)) * (1 + times / 60)
-    found = adaptive_reaches(known, scores, times, 0.1, 500)
+    found = adaptive_half_widths(known, scores, times, 0.1, 500)
     assert np.mean(scores <= found) == pytest.approx(0.9, abs=0.005)
-    changed = adaptive_reaches(known, np.where(times >= 100, 99, scores), times, 0.1, 500)
+    changed = adaptive_half_widths(known, np.where(times >= 100, 99, scores), times, 0.1, 500)
     assert (changed[times <= 100] == found[times <= 100]).all()
     assert (changed[times == 101] > found[times == 101]).all()
 
@@ -87,7 +87,7 @@ def test_a_shifted_log_normal_is_that_of_scipy_and_scoringrules():
     np.testing.assert_allclose(ours.crps(targets), crps_lognormal(targets + 0.3, means, scales))
 
 
-def test_the_median_of_a_mixture_halves_it():
+def test_the_forecast_median_a_mixture_halves_it():
     random = RANDOM(0)
     mixture = Mixture(*random.uniform(0.3, 4, (2, 200, 4)), random.dirichlet(np.ones(4), 200))
-    np.testing.assert_allclose(mixture.cdf(median_of(vars(mixture))), 0.5, atol=1e-3)
+    np.testing.assert_allclose(mixture.cdf(forecast_median(vars(mixture))), 0.5, atol=1e-3)

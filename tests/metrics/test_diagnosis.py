@@ -33,7 +33,7 @@ def outputs(accuracy, confidence, **scores):
 )
 def test_the_advice_fits_the_case(accuracy, confidence, losses, wanted):
     history = [{"phase": "train", "val_nll": loss} for loss in losses]
-    found = list(diagnose({"val": outputs(accuracy, confidence)}, "val", history, TASK))
+    found = list(map(str, diagnose({"val": outputs(accuracy, confidence)}, "val", history, TASK)))
     assert len(found) == len(wanted), found
     assert all(words in message for words, message in zip(wanted, found, strict=True))
     assert sum("raise trainer.epochs" in message for message in found) == (losses[0] == 1)
@@ -42,7 +42,7 @@ def test_the_advice_fits_the_case(accuracy, confidence, losses, wanted):
 def test_a_test_set_unlike_the_training_data_is_named():
     predictions = {"val": outputs(0.9, 0.9), "test": outputs(0.5, 0.9)}
     (found,) = diagnose(predictions, "test", [], TASK)
-    assert "differ from the training data" in found
+    assert "differ from the training data" in str(found)
 
 
 def test_training_that_was_stopped_early_or_never_ran_is_not_blamed(cli, capsys):
@@ -69,8 +69,8 @@ def test_a_score_is_doubted_only_if_entropy_is_clearly_better():
     val, far = outputs(0.8, 0.8, **scores(2 * errors)), {"far": outputs(0, 0.8, **scores(2))}
     assert not list(diagnose_scores(val, far, Declared("twin", "twin")))
     about_ood, about_errors = diagnose_scores(val, far, Declared("blind", "blind"))
-    assert "method.ood_score=entropy" in about_ood
-    assert "method.error_score=entropy" in about_errors
+    assert "method.ood_score=entropy" in str(about_ood)
+    assert "method.error_score=entropy" in str(about_errors)
 
 
 def test_overfitting_is_named_and_its_advice_helps(cli, capsys):

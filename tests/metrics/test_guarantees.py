@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from uqbench.core.roles import Role
 from uqbench.metrics import conformal
 from uqbench.metrics.classification import deferral_rules
-from uqbench.metrics.deferral import deferral_threshold, least_rows, rows_needed
-from uqbench.metrics.flag import flag_thresholds
+from uqbench.metrics.deferral import deferral_threshold, min_kept_rows, rows_needed
+from uqbench.metrics.flag import fit_ood_flag
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.runtime.rules import Rules, lac_scores, sets_of
+from uqbench.runtime.thresholds import lac_scores, prediction_sets
 
 # The error rate among the cases with a score up to t, for uniform scores, and at the score t.
 RISKS = {
@@ -49,7 +49,7 @@ def test_with_enough_rows_nearly_all_that_may_be_kept_is():
 
 
 def test_the_least_number_of_rows_is_exact():
-    assert least_rows(0.05) == 59  # 0.95 ** 59 = 0.0485
+    assert min_kept_rows(0.05) == 59  # 0.95 ** 59 = 0.0485
     for rows, expected in ((58, -math.inf), (59, math.inf)):
         scores = np.linspace(0, 1, rows)
         assert deferral_threshold(scores, scores, np.zeros(rows, bool), 0.05) == expected
@@ -58,9 +58,9 @@ def test_the_least_number_of_rows_is_exact():
 def test_the_rows_that_are_asked_for_mostly_suffice():
     random = np.random.default_rng(0)
     scores = random.random(5000)
-    rows = rows_needed(scores, random.random(5000) < RISKS["rising"][1](scores), 0.05, beyond=60)
+    rows = rows_needed(scores, random.random(5000) < RISKS["rising"][1](scores), 0.05, more_than=60)
     assert np.mean([t > 0 for t in thresholds("rising", rows, 100)]) > 0.3
-    assert rows_needed(scores, random.random(5000) < 0.2, 0.05, beyond=60) is None
+    assert rows_needed(scores, random.random(5000) < 0.2, 0.05, more_than=60) is None
 
 
 def test_per_class_sets_cover_a_rare_class_that_marginal_ones_miss():
@@ -74,7 +74,7 @@ def test_per_class_sets_cover_a_rare_class_that_marginal_ones_miss():
     for _ in range(200):
         cal, (scores, labels) = drawn(1500), drawn(2000)
         for kind, found in coverage.items():
-            sets = sets_of(scores, conformal.calibrate(*cal, 0.1, kind))
+            sets = prediction_sets(scores, conformal.set_threshold(*cal, 0.1, kind))
             found.append(list(conformal.class_coverages(sets, labels).values()))
     assert np.mean(coverage["marginal"], axis=0)[1] < 0.3
     common, rare = np.mean(coverage["per_class"], axis=0)
@@ -100,16 +100,18 @@ def test_mapie_gives_the_same_sets(per_class):
         oracle = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac")
         sets = oracle.conformalize(x[rows], y[rows]).predict_set(x[test])[1][:, k, 0]
         scores = lac_scores(model.predict_proba(x[rows]))
-        limit = conformal.calibrate(scores, y[rows], 0.1, "per_class" if per_class else "marginal")
-        ours = sets_of(lac_scores(model.predict_proba(x[test])), limit)
+        limit = conformal.set_threshold(
+            scores, y[rows], 0.1, "per_class" if per_class else "marginal"
+        )
+        ours = prediction_sets(lac_scores(model.predict_proba(x[test])), limit)
         wanted.append((sets != ours[:, k]).sum())
     assert wanted == [0, 0, 0]
 
 
 def test_an_empty_set_can_take_the_likeliest_class():
     scores = lac_scores(np.array([[0.4, 0.6], [0.95, 0.05]]))
-    assert sets_of(scores, 0.1).tolist() == [[False, False], [True, False]]
-    assert sets_of(scores, 0.1, False).tolist() == [[False, True], [True, False]]
+    assert prediction_sets(scores, 0.1).tolist() == [[False, False], [True, False]]
+    assert prediction_sets(scores, 0.1, False).tolist() == [[False, True], [True, False]]
 
 
 def classes_drawn(random, rows, priors, sharpness):
@@ -132,7 +134,9 @@ def test_the_default_sets_cover_common_and_rare_classes(priors, rows, sharpness)
     random, hits, counts, sizes = np.random.default_rng(0), 0, 0, []
     for _ in range(300):
         cal, (scores, labels) = (classes_drawn(random, n, priors, sharpness) for n in (rows, 600))
-        sets = sets_of(scores, conformal.calibrate(*cal, 0.1, "auto"), may_be_empty=False)
+        sets = prediction_sets(
+            scores, conformal.set_threshold(*cal, 0.1, "auto"), allow_empty=False
+        )
         hits += np.bincount(labels, sets[np.arange(600), labels], len(priors))
         counts += np.bincount(labels, minlength=len(priors))
         sizes.append(sets.sum(axis=1).mean())
@@ -162,10 +166,10 @@ def test_the_ood_flag_keeps_its_rate_of_false_alarms(rows, own, correlation):
 
     later = drawn(20_000).scores
     for _ in range(400):
-        limits = flag_thresholds({"cal": drawn(rows)}, own, 0.05)
-        rates.append(Rules(limits, own, own).is_ood(later).mean())
+        flag = fit_ood_flag({"cal": drawn(rows)}, own, 0.05)
+        rates.append(flag.predict(later, own).mean())
     assert np.mean(rates) <= 0.05 + 2 * np.std(rates) / 20
-    assert ("ood" in limits) == (own == "knn_distance" and rows >= 39)
+    assert (flag.score_threshold is not None) == (own == "knn_distance" and rows >= 39)
     assert rows < 400 or np.mean(rates) > 0.04
 
 
@@ -185,6 +189,6 @@ def test_deferral_keeps_its_promise_where_errors_come_in_groups(count, size):
         rules = deferral_rules(
             {"val": drawn(), "cal": drawn()}, Declared(*["entropy"] * 2), settings
         )
-        limits.append(min(rules.thresholds["defer"], 1))
+        limits.append(min(rules.thresholds.deferral.threshold, 1))
     assert np.mean(0.08 * np.array(limits) > 0.05) <= 0.05  # the error up to t is 0.08 t
     assert count < 600 or np.mean(np.array(limits) > 0) > 0.4

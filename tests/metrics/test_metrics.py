@@ -239,4 +239,4 @@ def test_each_doubt_gets_one_warning(changes, words):
     predictions = {"test": split(), "cal": split(), "ood_x": split(seed=1, offset=2)} | changes
     rows = score_run(with_roles(predictions), "test", SETTINGS, {})
     found = find_warnings(with_roles(predictions), rows, "test", Declared("s", "s"), SETTINGS)
-    assert [words in message for message in found] == ([True] if words else [])
+    assert [words in str(message) for message in found] == ([True] if words else [])

@@ -109,7 +109,7 @@ def test_the_other_metrics_match_their_definitions():
 
 def test_abstention_ranks_by_the_score_and_shares_ties():
     def found(spread):
-        rows = regression.in_depth(
+        rows = regression.detailed_rows(
             "test", forecasts(np.array([1.0, -3]), np.zeros(2), np.array(spread)), SETTINGS, ()
         )
         return [row.value for row in rows]
@@ -165,9 +165,9 @@ def test_mapie_gives_the_same_conformal_intervals(form):
         )
         return forecasts(y[rows], model.predict(x[rows]), np.full(len(y[rows]), 0.7), **own)
 
-    reach = regression.thresholds({"cal": ours(cal)}, Declared("spread", "spread"), SETTINGS)[
-        "reach"
-    ]
+    reach = regression.fit_guarantees(
+        {"cal": ours(cal)}, Declared("spread", "spread"), SETTINGS
+    ).intervals.half_width
     wanted = oracle.conformalize(x[cal], y[cal]).predict_interval(x[test], **more)[1][:, :, 0]
     np.testing.assert_allclose(
         np.stack(regression.conformal_interval(ours(test), 0.1, reach), 1), wanted
@@ -181,7 +181,7 @@ def test_conformal_intervals_cover_at_their_level_whatever_the_forecast():
 
     found = [
         next(
-            regression.guarantees(
+            regression.guarantee_rows(
                 {"cal": drawn(39, Role.CAL), "test": drawn(50, Role.TEST)},
                 ["test"],
                 SETTINGS,

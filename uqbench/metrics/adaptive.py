@@ -1,7 +1,11 @@
 """Gibbs and Candès (2021), Adaptive Conformal Inference Under Distribution Shift.
 
-The level rises after each miss and falls after each hit, and the threshold is that quantile of the
-latest scores. The examples of one time get one threshold, since their labels come together.
+The threshold is the 1 - alpha_t quantile of the latest scores, and after each label
+
+    alpha_{t+1} = alpha_t + gamma (alpha - err_t),
+
+where err_t is 1 if that label was missed, and gamma is a step size. The examples of one time get
+one threshold, since their labels come together.
 """
 
 import math
@@ -9,26 +13,38 @@ from statistics import NormalDist
 
 import numpy as np
 
-_STEP = 0.005  # the paper's, for one example
-_LARGEST_STEP = 0.2  # for the examples of one time
-_MOST_UPDATES, _LONGEST_WINDOW = 2000, 1000
+_GAMMA = 0.005  # the paper's step, for one example
+_MAX_STEP = 0.2  # for all examples of one time
+_MAX_UPDATES = 2000  # with more distinct times, neighbours share an update
+_MAX_WINDOW = 1000
 
 
-def adaptive_reaches(
-    known: np.ndarray, scores: np.ndarray, times: np.ndarray, alpha: float, window: int
+def adaptive_half_widths(
+    earlier_scores: np.ndarray, scores: np.ndarray, times: np.ndarray, alpha: float, window: int
 ) -> np.ndarray:
-    """Each example's threshold, from the `known` scores and those of earlier times."""
-    _, places = np.unique(times, return_inverse=True)
-    updates = places // math.ceil((places.max() + 1) / _MOST_UPDATES)
-    order, level, found = np.argsort(updates, kind="stable"), alpha, np.empty(len(scores))
-    for rows in np.split(order, np.flatnonzero(np.diff(updates[order])) + 1):
-        known = known[-min(window, _LONGEST_WINDOW) :]
-        if len(known) * alpha >= 1:
-            # The paper's interval is endless at a level under 0. This one reaches the largest.
-            found[rows] = np.quantile(known, np.clip(1 - level, 0, 1), method="higher")
-        else:  # a Gaussian's, until enough labels have come
-            found[rows] = NormalDist().inv_cdf(1 - alpha / 2)
-        missed = np.mean(scores[rows] > found[rows])
-        level += min(_STEP * len(rows), _LARGEST_STEP) * (alpha - missed)
-        known = np.append(known, scores[rows])
-    return found
+    """Return each example's threshold, from the latest `window` scores before its time.
+
+    `earlier_scores` are from before all `times`, in their own order of time.
+    """
+    half_widths = np.empty(len(scores))
+    history, alpha_t = earlier_scores, alpha
+    for rows in _batches_in_time(times):
+        history = history[-min(window, _MAX_WINDOW) :]
+        if len(history) * alpha >= 1:
+            # For alpha_t under 0, the paper's interval is endless. This one has the largest score.
+            half_widths[rows] = np.quantile(history, np.clip(1 - alpha_t, 0, 1), method="higher")
+        else:  # too few labels have come, so the forecast is taken for a calibrated Gaussian
+            half_widths[rows] = NormalDist().inv_cdf(1 - alpha / 2)
+        miss_rate = np.mean(scores[rows] > half_widths[rows])
+        alpha_t += min(_GAMMA * len(rows), _MAX_STEP) * (alpha - miss_rate)
+        history = np.append(history, scores[rows])
+    return half_widths
+
+
+def _batches_in_time(times: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of each update, from the earliest on."""
+    _, time_ranks = np.unique(times, return_inverse=True)
+    times_per_update = math.ceil((time_ranks.max() + 1) / _MAX_UPDATES)
+    updates = time_ranks // times_per_update
+    order = np.argsort(updates, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(updates[order])) + 1)

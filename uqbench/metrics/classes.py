@@ -1,4 +1,4 @@
-"""Metrics that give a rare class its due. Each is the mean of a term per example.
+"""Metrics that give a rare class its due, each as one term for each example.
 
 A term is the metric plus that example's influence on it, so their spread gives its variance.
 """
@@ -10,69 +10,97 @@ import numpy as np
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
 
-SUMMARIES = ("class_auroc", "average_precision", "balanced_accuracy")
-PREFIXES = RECALL, PRECISION, COVERAGE = (
-    "recall_",
-    "precision_",
-    "lac_coverage_",
-)  # each with a class's name
-_IMBALANCED_FROM = 2  # times the rarest class
+MACRO_AVERAGES = ("class_auroc", "average_precision", "balanced_accuracy")
+# A metric of one class is named by one of these prefixes and the class's name.
+RECALL = "recall_"
+PRECISION = "precision_"
+COVERAGE = "lac_coverage_"
+_IMBALANCE_RATIO = 2  # from this ratio of the commonest class to the rarest, they are imbalanced
 _CLASSES_IN_HEADLINE = 4
 
 
-def class_terms(split: SplitOutputs, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Each class stands against the rest, and counts equally. One with no example is left out."""
-    counts = np.bincount(split.labels, minlength=len(names))
+def is_class_metric(metric: str) -> bool:
+    return metric in MACRO_AVERAGES or metric.startswith((RECALL, PRECISION, COVERAGE))
+
+
+def class_terms(split: SplitOutputs, class_names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return the terms of each class's recall and precision, and of their macro averages.
+
+    Each class stands against the rest. A class with no example is left out.
+    """
+    counts = np.bincount(split.labels, minlength=len(class_names))
     present = np.flatnonzero(counts).tolist()
     if len(present) < 2:
         return {}
-    is_class = {k: split.labels == k for k in present}
-    # Of two classes, the rarer is the one to find.
-    sought = [int(counts[1] <= counts[0])] if len(names) == 2 else present
-    pairs = [(split.log_probs[:, k], is_class[k]) for k in sought]
-    recalls = {RECALL + names[k]: within(split.correct[rows], rows) for k, rows in is_class.items()}
+    positives = present
+    if len(class_names) == 2:  # the rarer class is the one to find
+        positives = [int(counts[1] <= counts[0])]
+
+    recalls = {}
+    for k in present:
+        is_member = split.labels == k
+        recalls[RECALL + class_names[k]] = within(split.correct[is_member], is_member)
+    predicted = split.log_probs.argmax(axis=1)
+    aurocs, average_precisions, precisions = [], [], {}
+    for k in positives:
+        is_member, is_predicted = split.labels == k, predicted == k
+        aurocs.append(_auroc_terms(split.log_probs[:, k], is_member))
+        average_precisions.append(_average_precision_terms(split.log_probs[:, k], is_member))
+        if is_predicted.any():
+            precisions[PRECISION + class_names[k]] = within(
+                split.correct[is_predicted], is_predicted
+            )
     return {
-        "class_auroc": np.mean([_auroc_terms(*pair) for pair in pairs], axis=0),
-        "average_precision": np.mean([_precision_terms(*pair) for pair in pairs], axis=0),
+        "class_auroc": np.mean(aurocs, axis=0),
+        "average_precision": np.mean(average_precisions, axis=0),
         "balanced_accuracy": np.mean(list(recalls.values()), axis=0),
         **recalls,
-        **{
-            PRECISION + names[k]: within(split.correct[rows], rows)
-            for k in sought
-            if (rows := split.log_probs.argmax(axis=1) == k).any()
-        },
+        **precisions,
     }
 
 
 def headline_names(
-    names: Sequence[str], training_counts: Sequence[int], conformal: str = "marginal"
+    class_names: Sequence[str], training_counts: Sequence[int], conformal: str = "marginal"
 ) -> list[str]:
-    """The metrics that a leaderboard shows for these classes: none while they are balanced."""
-    rarest = [names[k] for k in np.argsort(training_counts, kind="stable")[:_CLASSES_IN_HEADLINE]]
-    coverages = [COVERAGE + name for name in rarest if conformal != "marginal"]
-    if not names or max(training_counts) < _IMBALANCED_FROM * min(training_counts):
+    """Return the class metrics that a leaderboard shows, which are those of the rarest classes.
+
+    Balanced classes get none, except for their coverage under `metrics.conformal=per_class`.
+    """
+    by_rarity = np.argsort(training_counts, kind="stable")
+    rarest = [class_names[k] for k in by_rarity[:_CLASSES_IN_HEADLINE]]
+    coverages = [COVERAGE + name for name in rarest]
+    if not class_names or max(training_counts) < _IMBALANCE_RATIO * min(training_counts):
         return coverages if conformal == "per_class" else []
-    return [*SUMMARIES, *(RECALL + name for name in rarest), PRECISION + rarest[0], *coverages]
+    metrics = [*MACRO_AVERAGES, *(RECALL + name for name in rarest), PRECISION + rarest[0]]
+    return metrics if conformal == "marginal" else metrics + coverages
 
 
 def within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
-    """The terms, over all examples, of the mean of the members' values."""
-    terms = np.full(len(is_member), values.mean())
-    terms[is_member] += (values - values.mean()) / is_member.mean()
+    """Return terms over all N examples for the mean of `values`, which only the members have."""
+    mean = values.mean()
+    terms = np.full(len(is_member), mean)
+    terms[is_member] += (values - mean) / is_member.mean()
     return terms
 
 
-def _auroc_terms(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
-    others, members = auroc_terms(scores[~is_member], scores[is_member])
-    return within(others, ~is_member) + within(members, is_member) - members.mean()
+def _auroc_terms(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
+    negatives, positives = auroc_terms(scores[~is_positive], scores[is_positive])
+    return within(negatives, ~is_positive) + within(positives, is_positive) - positives.mean()
 
 
-def _precision_terms(scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
-    """An example also moves the precision at each member whose score is at or below its own."""
-    _, place = np.unique(scores, return_inverse=True)
-    members, everyone = np.bincount(place, is_member), np.bincount(place)
-    flagged = everyone[::-1].cumsum()[::-1]
-    precision = members[::-1].cumsum()[::-1] / flagged
-    reach, expected = np.cumsum(members / flagged), np.cumsum(members * precision / flagged)
-    on_others = (is_member * reach[place] - expected[place]) / is_member.mean()
-    return within(precision[place[is_member]], is_member) + on_others
+def _average_precision_terms(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
+    """Return the terms of the mean, over the positives, of the precision at their score.
+
+    Besides being such a positive, an example moves the precision at each positive whose score is
+    at or below its own, by (is_positive - precision) / (the examples flagged there).
+    """
+    _, ranks = np.unique(scores, return_inverse=True)
+    # These have an entry for each distinct score, in increasing order.
+    positives = np.bincount(ranks, is_positive)
+    flagged = np.bincount(ranks)[::-1].cumsum()[::-1]
+    precision = positives[::-1].cumsum()[::-1] / flagged
+    weights = np.cumsum(positives / flagged)
+    weighted_precisions = np.cumsum(positives * precision / flagged)
+
+    influence = (is_positive * weights[ranks] - weighted_precisions[ranks]) / is_positive.mean()
+    return within(precision[ranks[is_positive]], is_positive) + influence

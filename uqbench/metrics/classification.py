@@ -1,47 +1,64 @@
-"""The suite of metrics for class probabilities."""
+"""The metrics of class probabilities. This module is a `Suite`, which describes its functions."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.metrics import calibration, classes, conformal, ranking
-from uqbench.metrics.cross_conformal import Rows, with_unseen_thresholds
-from uqbench.metrics.deferral import deferral_threshold, one_of_each_group
-from uqbench.metrics.dependence import Dependence, cal_of_saved_model
-from uqbench.metrics.flag import flag_thresholds
+from uqbench.metrics.cross_conformal import Rows, cross_conformal
+from uqbench.metrics.deferral import deferral_threshold, independent_rows
+from uqbench.metrics.dependence import Dependence, cal_for_saved_model
+from uqbench.metrics.flag import fit_ood_flag
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
-from uqbench.runtime.groups import limits_by_row
-from uqbench.runtime.rules import Limit, Rules, decided, lac_scores, prices_of, sets_of
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
+from uqbench.runtime.rules import Rules
+from uqbench.runtime.thresholds import (
+    ConformalSets,
+    Deferral,
+    Thresholds,
+    lac_scores,
+    prediction_sets,
+)
 from uqbench.system.fingerprint import derive_seed, digest_array
 
 reliability = calibration.reliability
 
 
 def quality(split: SplitOutputs, settings: MetricSettings) -> dict[str, float]:
-    found = quality_terms(split, settings.bins) | cost_terms(split, settings)
-    means = {name: float(terms.mean()) for name, terms in found.items()}
-    adaptive = calibration.adaptive_ece(split.confidence, split.correct, settings.bins)
-    return means | {"adaptive_ece": adaptive}
+    terms = quality_terms(split, settings.bins) | cost_terms(split, settings)
+    means = {name: float(values.mean()) for name, values in terms.items()}
+    means["adaptive_ece"] = calibration.adaptive_ece(split.confidence, split.correct, settings.bins)
+    return means
 
 
 def quality_terms(split: SplitOutputs, bins: int) -> dict[str, np.ndarray]:
-    bin_of = calibration.equal_width_bins(split.confidence, bins)
+    """Return each example's term in the accuracy, the NLL, the Brier score and the ECE."""
+    bin_indices = calibration.equal_width_bins(split.confidence, bins)
     return {
         "accuracy": split.correct.astype(float),
         "nll": calibration.nll_terms(split.log_probs, split.labels),
         "brier": calibration.brier_terms(split.probs, split.labels),
-        "ece": calibration.ece_terms(split.confidence, split.correct, bin_of),
+        "ece": calibration.ece_terms(split.confidence, split.correct, bin_indices),
     }
 
 
 def cost_terms(split: SplitOutputs, settings: MetricSettings) -> dict[str, np.ndarray]:
-    if (costs := settings.prices) is None:
+    """Return what the decision on each example costs, or nothing without `metrics.costs`."""
+    costs = settings.cost_matrix
+    if costs is None:
         return {}
-    return {"cost": prices_of(costs)[split.labels, decided(split.probs, costs)]}
+    return {"cost": costs.to_array()[split.labels, costs.decide(split.probs)]}
+
+
+def coverage_terms(
+    split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings
+) -> dict[str, np.ndarray]:
+    sets = lac_sets(split, cal, settings)
+    return {
+        "coverage": sets[np.arange(len(split)), split.labels].astype(float),
+        "set_size": sets.sum(axis=1).astype(float),
+    }
 
 
 def group_terms(
@@ -50,134 +67,164 @@ def group_terms(
     terms = quality_terms(split, settings.bins) | cost_terms(split, settings)
     del terms["brier"]
     if cal is not None:
-        sets = lac_sets(split, cal, settings)
-        terms["coverage"] = sets[np.arange(len(split)), split.labels].astype(float)
-        terms["set_size"] = sets.sum(axis=1).astype(float)
+        terms |= coverage_terms(split, cal, settings)
     return terms
 
 
-def in_depth(
+def detailed_rows(
     name: str, split: SplitOutputs, settings: MetricSettings, class_names: Sequence[str]
 ) -> Iterator[MetricRow]:
     for score, values in split.scores.items():
-        found = ranking.abstention_metrics(values, split.correct, settings.risk)
-        yield from rows_of(name, score, found)
-    yield from _known_truth(name, split)
-    by_class = classes.class_terms(split, class_names) if class_names else {}
-    yield from (MetricRow(name, "", key, float(terms.mean())) for key, terms in by_class.items())
+        metrics = ranking.abstention_metrics(values, split.correct, settings.risk)
+        yield from metric_rows(name, score, metrics)
+    yield from _soft_label_rows(name, split)
+    if class_names:
+        for metric, terms in classes.class_terms(split, class_names).items():
+            yield MetricRow(name, "", metric, float(terms.mean()))
 
 
-def guarantees(
+def _soft_label_rows(name: str, split: SplitOutputs) -> Iterator[MetricRow]:
+    """Compare the predictions with the true probabilities, where the data set has those."""
+    if split.soft_labels is None:
+        return
+    truth = split.soft_labels.astype(np.float64)
+    is_possible = truth > 0
+    true_entropy = -(truth * np.log(np.where(is_possible, truth, 1))).sum(axis=1)
+    cross_entropy = -(truth * np.where(is_possible, split.log_probs, 0)).sum(axis=1)
+    yield MetricRow(name, "", "kl_from_truth", float((cross_entropy - true_entropy).mean()))
+    for score, values in split.scores.items():
+        correlation = ranking.rank_correlation(values, true_entropy)
+        if correlation is not None:
+            yield MetricRow(name, score, "spearman_with_truth", correlation)
+
+
+def guarantee_rows(
     predictions: Mapping[str, SplitOutputs],
     names: Sequence[str],
     settings: MetricSettings,
     class_names: Sequence[str],
     declared: Declared | None,
 ) -> Iterator[MetricRow]:
-    cal = predictions["cal"]
+    for name in names:
+        yield from _set_rows(name, predictions[name], predictions["cal"], settings, class_names)
     rules = deferral_rules(predictions, declared, settings) if declared else None
+    if rules is None:
+        return
     for name in names:
         split = predictions[name]
-        sets = lac_sets(split, cal, settings)
-        for kind, made in {"lac": sets, "aps": _aps_sets(name, split, cal, settings)}.items():
-            metrics = conformal.set_metrics(made, split.labels)
-            yield from rows_of(name, "", {f"{kind}_{key}": metrics[key] for key in metrics})
-            if kind == "lac" and class_names and split.role is not Role.SHIFT:
-                for k, value in conformal.class_coverages(sets, split.labels).items():
-                    yield MetricRow(name, "", classes.COVERAGE + class_names[k], value)
-    for name in names if rules else ():
-        is_kept, correct = kept_by(rules, predictions[name]), predictions[name].correct
+        is_kept = kept_by(rules, split)
         yield MetricRow(name, "", "kept_share", float(is_kept.mean()))
         if is_kept.any():
-            yield MetricRow(name, "", "kept_error", float(np.mean(~correct[is_kept])))
+            yield MetricRow(name, "", "kept_error", float(split.losses[is_kept].mean()))
 
 
-def thresholds(
+def _set_rows(
+    name: str,
+    split: SplitOutputs,
+    cal: SplitOutputs,
+    settings: MetricSettings,
+    class_names: Sequence[str],
+) -> Iterator[MetricRow]:
+    """Yield the coverage and the size of the LAC sets, and then of the APS sets."""
+    sets = lac_sets(split, cal, settings)
+    for metric, value in conformal.set_metrics(sets, split.labels).items():
+        yield MetricRow(name, "", f"lac_{metric}", value)
+    if class_names and split.role is not Role.SHIFT:
+        for k, coverage in conformal.class_coverages(sets, split.labels).items():
+            yield MetricRow(name, "", classes.COVERAGE + class_names[k], coverage)
+    sets = _aps_sets(name, split, cal, settings)
+    for metric, value in conformal.set_metrics(sets, split.labels).items():
+        yield MetricRow(name, "", f"aps_{metric}", value)
+
+
+def fit_guarantees(
     predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
-) -> dict[str, Any]:
+) -> Thresholds:
     if "cal" not in predictions:
-        return {}
-    limit, within = _lac_limits(cal_of_saved_model(predictions), settings)
-    found: dict[str, Any] = {"alpha": settings.alpha, "lac": limit}
-    found |= {"empty_sets": settings.sets_may_be_empty} | ({"within": within} if within else {})
-    if rules := deferral_rules(predictions, declared, settings):
-        found |= {"max_error": settings.max_error, "defer": rules.thresholds["defer"]}
-    return found
+        return Thresholds()
+    rules = deferral_rules(predictions, declared, settings)
+    return Thresholds(
+        alpha=settings.alpha,
+        sets=_fit_lac(cal_for_saved_model(predictions), settings),
+        deferral=rules.thresholds.deferral if rules else None,
+    )
 
 
 def lac_sets(split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -> np.ndarray:
-    def sets(rows: Rows, others: SplitOutputs) -> np.ndarray:
-        by = None if split.by is None else split.by[rows]
-        limits = limits_by_row(*_lac_limits(others, settings), by)
-        return sets_of(lac_scores(split.probs[rows]), limits, settings.sets_may_be_empty)
+    """Return the split's conformal sets [N, C], of the kind that a saved model gives."""
 
-    return with_unseen_thresholds(split, cal, sets)
+    def predict(rows: Rows, fold_cal: SplitOutputs) -> np.ndarray:
+        groups = None if split.by is None else split.by[rows]
+        return _fit_lac(fold_cal, settings).predict(split.probs[rows], groups)
+
+    return cross_conformal(split, cal, predict)
 
 
-def deferral_rules(
-    predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
-) -> Rules | None:
-    """The promise is for the cases that the OOD flag leaves."""
-    if not (settings.max_error and "val" in predictions):
-        return None
-    flag = flag_thresholds(predictions, declared.ood_score, settings.false_alarm_rate)
-    cal, score = predictions["cal"], declared.error_score
-    is_familiar = kept_by(Rules(flag | {"defer": math.inf}, *declared), cal)
-    rows = one_of_each_group(cal)
-    rows = rows[is_familiar[rows]]
-    limit = deferral_threshold(
-        predictions["val"].scores[score],
-        cal.scores[score][rows],
-        cal.losses[rows],
-        settings.max_error,
+def _fit_lac(cal: SplitOutputs, settings: MetricSettings) -> ConformalSets:
+    scores = lac_scores(cal.probs)
+    threshold = conformal.set_threshold(
+        scores, cal.labels, settings.alpha, settings.conformal, Dependence.of(cal)
     )
-    return Rules(flag | {"defer": limit}, *declared)
-
-
-def kept_by(rules: Rules | None, split: SplitOutputs) -> np.ndarray:
-    defer = rules.defer(split.scores) if rules else None
-    return np.ones(len(split), bool) if defer is None else ~defer
-
-
-def _lac_limits(cal: SplitOutputs, settings: MetricSettings) -> tuple[Limit, dict[str, Limit]]:
-    """Over all examples, and within each group."""
-    scores, alpha = lac_scores(cal.probs), settings.alpha
-    overall = conformal.calibrate(scores, cal.labels, alpha, settings.conformal, Dependence.of(cal))
-    of_label = scores[np.arange(len(cal)), cal.labels]
-    return overall, conformal.within_groups(of_label, cal, overall, alpha)
+    label_scores = scores[np.arange(len(cal)), cal.labels]
+    by_group: Mapping[str, float | list[float]]
+    if isinstance(threshold, list):
+        by_group = conformal.class_thresholds_by_group(label_scores, cal, threshold, settings.alpha)
+    else:
+        by_group = conformal.thresholds_by_group(label_scores, cal, threshold, settings.alpha)
+    return ConformalSets(threshold, by_group, settings.sets_may_be_empty)
 
 
 def _aps_sets(
     name: str, split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings
 ) -> np.ndarray:
-    """No saved model gives them, so by default they are the paper's."""
+    """Return adaptive prediction sets. No saved model gives them, so `auto` means the paper's."""
     kind = "marginal" if settings.conformal == "auto" else settings.conformal
     scores = _aps_scores(name, split)
 
-    def sets(rows: Rows, others: SplitOutputs) -> np.ndarray:
-        known = _aps_scores("cal", others), others.labels
-        limit = conformal.calibrate(*known, settings.alpha, kind, Dependence.of(others))
-        return sets_of(scores[rows], limit, bool(settings.empty_sets))
+    def predict(rows: Rows, fold_cal: SplitOutputs) -> np.ndarray:
+        cal_scores = _aps_scores("cal", fold_cal)
+        threshold = conformal.set_threshold(
+            cal_scores, fold_cal.labels, settings.alpha, kind, Dependence.of(fold_cal)
+        )
+        return prediction_sets(scores[rows], threshold, allow_empty=bool(settings.empty_sets))
 
-    return with_unseen_thresholds(split, cal, sets)
+    return cross_conformal(split, cal, predict)
 
 
 def _aps_scores(name: str, split: SplitOutputs) -> np.ndarray:
     # The draws follow from the data, so every method gets the same ones, in any row order.
-    order, uniform = np.argsort(split.ids), np.empty(len(split))
+    order = np.argsort(split.ids)
     seed = derive_seed("aps", name, digest_array(split.labels[order]))
+    uniform = np.empty(len(split))
     uniform[order] = np.random.default_rng(seed).random(len(split))
     return conformal.aps_scores(split.probs, uniform)
 
 
-def _known_truth(name: str, split: SplitOutputs) -> Iterator[MetricRow]:
-    if split.soft_labels is None:
-        return
-    truth = split.soft_labels.astype(np.float64)
-    possible = truth > 0
-    true_entropy = -(truth * np.log(np.where(possible, truth, 1))).sum(axis=1)
-    cross_entropy = -(truth * np.where(possible, split.log_probs, 0)).sum(axis=1)
-    yield MetricRow(name, "", "kl_from_truth", float((cross_entropy - true_entropy).mean()))
-    for score, values in split.scores.items():
-        if (correlation := ranking.rank_correlation(values, true_entropy)) is not None:
-            yield MetricRow(name, score, "spearman_with_truth", correlation)
+def deferral_rules(
+    predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
+) -> Rules | None:
+    """Return rules that keep the error under `metrics.max_error`, or None if that is not set.
+
+    Whatever the OOD flag catches is deferred anyway, so the guarantee is for the cases it leaves.
+    """
+    if not settings.max_error or "val" not in predictions:
+        return None
+    val, cal = predictions["val"], predictions["cal"]
+    flag = fit_ood_flag(predictions, declared.ood_score, settings.false_alarm_rate)
+    rows = independent_rows(cal)
+    is_ood = flag.predict(cal.scores, declared.ood_score)
+    if is_ood is not None:
+        rows = rows[~is_ood[rows]]
+    threshold = deferral_threshold(
+        val.scores[declared.error_score],
+        cal.scores[declared.error_score][rows],
+        cal.losses[rows],
+        settings.max_error,
+    )
+    return Rules(Thresholds(ood=flag, deferral=Deferral(settings.max_error, threshold)), *declared)
+
+
+def kept_by(rules: Rules | None, split: SplitOutputs) -> np.ndarray:
+    """Return whether each example is answered by the model, and not deferred to a person."""
+    defer = rules.defer(split.scores) if rules else None
+    return np.ones(len(split), bool) if defer is None else ~defer

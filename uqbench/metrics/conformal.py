@@ -1,25 +1,33 @@
-"""Split conformal thresholds, and the sets that they give."""
+"""Split conformal prediction (Vovk et al., 2005): thresholds from the scores on a cal split.
+
+A nonconformity score is high where a label fits a prediction badly. A threshold at the right
+quantile of the cal scores then covers a further label with probability at least 1 - alpha.
+"""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from uqbench.metrics.dependence import INDEPENDENT, Dependence
 from uqbench.metrics.outputs import Outputs
-from uqbench.runtime.groups import group_key
-from uqbench.runtime.rules import Limit
+from uqbench.metrics.settings import ConformalKind
+from uqbench.runtime.groups import SetThreshold, group_combinations, group_key
 
 _ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
-_MISSES_OF_A_COMBINATION = 3  # that it needs in cal, on average, for a threshold of its own
-_ROUNDING = 1e-4  # by which a score differs in another batch, or in another library
+# A combination of groups gets a threshold of its own if it can expect so many misses in cal.
+_MIN_EXPECTED_MISSES = 3
+_RELATIVE_ROUNDING = 1e-4  # by which a score differs in another batch, or in another library
 
 
 @lru_cache(maxsize=1024)  # each class asks, and fractions are slow
 def rank_of(count: int, alpha: float) -> int:
-    """Among `count` scores, from the least. It exceeds `count` if they are too few for `alpha`."""
+    """Return the rank of the conformal quantile among `count` scores, from the least.
+
+    It is ceil((count + 1)(1 - alpha)), which exceeds `count` if the scores are too few.
+    """
     # In floats, 20 * (1 - 0.85) lands above 3 and would round up to the next rank.
     return math.ceil((count + 1) * (1 - Fraction(str(alpha))))
 
@@ -27,21 +35,35 @@ def rank_of(count: int, alpha: float) -> int:
 def conformal_quantile(
     scores: np.ndarray, alpha: float, dependence: Dependence = INDEPENDENT
 ) -> float:
-    """The value that a further score exceeds with probability at most `alpha`."""
-    if (rank := rank_of(len(scores), alpha)) > len(scores):
+    """Return the value that a further score exceeds with probability at most `alpha`."""
+    rank = rank_of(len(scores), alpha)
+    if rank > len(scores):
         return math.inf
     quantile = float(np.partition(scores, rank - 1)[rank - 1])
-    return max(quantile, dependence.least_threshold(scores, alpha))
+    return max(quantile, dependence.min_threshold(scores, alpha))
 
 
-def past_ties(threshold: Any, size: Any = None) -> Any:
-    """Equal inputs may all have a threshold's very score, and rounding must not part them."""
-    size = np.abs(threshold if size is None else size)
-    return (threshold + _ROUNDING * np.nan_to_num(size, posinf=0) + 1e-15).tolist()
+def with_rounding_margins(thresholds: np.ndarray, scale: np.ndarray | None = None) -> np.ndarray:
+    """Raise thresholds by a little, in proportion to `scale` or else to themselves.
+
+    Equal inputs may all have a threshold's very score, and rounding must not put some above it.
+    """
+    size = np.abs(thresholds if scale is None else scale)
+    return thresholds + _RELATIVE_ROUNDING * np.where(np.isfinite(size), size, 0) + 1e-15
+
+
+def with_rounding_margin(threshold: float, scale: float | None = None) -> float:
+    """Raise one threshold as `with_rounding_margins` does."""
+    size = abs(threshold if scale is None else scale)
+    return float(threshold + _RELATIVE_ROUNDING * (size if math.isfinite(size) else 0) + 1e-15)
 
 
 def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """The mass ranked above each class, plus a share `uniform` [N] of its own."""
+    """Return the scores [N, C] of adaptive prediction sets (Romano et al., 2020).
+
+    A class's score is the probability of all likelier classes, plus a random share `uniform` [N] of
+    its own.
+    """
     scores = np.empty_like(probs)
     for start in range(0, len(probs), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
@@ -52,76 +74,105 @@ def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return scores
 
 
-def calibrate(
+def set_threshold(
     scores: np.ndarray,
     labels: np.ndarray,
     alpha: float,
-    kind: str,
+    kind: ConformalKind,
     dependence: Dependence = INDEPENDENT,
-) -> Limit:
-    """The threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha.
+) -> SetThreshold:
+    """Return the threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha.
 
-    `kind` is a value of metrics.conformal, and `auto` takes the scores for LAC's.
+    `marginal` gives one threshold, and `per_class` one for each class. `auto` is `per_class`, but
+    the classes with too few examples share a rule; it needs LAC's scores.
     """
-    of_label = scores[np.arange(len(labels)), labels]
+    label_scores = scores[np.arange(len(labels)), labels]
     if kind == "marginal":
-        limits = np.array(conformal_quantile(of_label, alpha, dependence))
+        thresholds = np.array(conformal_quantile(label_scores, alpha, dependence))
     else:
-        classes = (labels == k for k in range(scores.shape[1]))
-        limits = np.array(
-            [conformal_quantile(of_label[rows], alpha, dependence.take(rows)) for rows in classes]
-        )
-    if kind == "auto" and np.isinf(limits).any():
-        limits = np.where(np.isinf(limits), _pooled(1 - scores, labels, alpha, limits), limits)
-    return past_ties(limits, np.minimum(limits, 1 - limits))
+        thresholds = np.empty(scores.shape[1])
+        for k in range(len(thresholds)):
+            rows = labels == k
+            thresholds[k] = conformal_quantile(label_scores[rows], alpha, dependence.take(rows))
+    is_rare = np.isinf(thresholds)
+    if kind == "auto" and is_rare.any():
+        thresholds[is_rare] = _pooled_thresholds(1 - scores, labels, alpha, is_rare)[is_rare]
+    # Near 1, a score is 1 - p for a small p, and rounding is in proportion to that p.
+    scale = np.minimum(thresholds, 1 - thresholds)
+    return with_rounding_margins(thresholds, scale).tolist()
 
 
-def within_groups(scores: np.ndarray, cal: Outputs, overall: Any, alpha: float) -> dict[str, Any]:
-    """A threshold like `overall` for each group, and for each large combination of groups.
+def _pooled_thresholds(
+    probs: np.ndarray, labels: np.ndarray, alpha: float, is_rare: np.ndarray
+) -> np.ndarray:
+    """Return LAC thresholds [C] from one threshold on p(k | x) / p(k), fitted to the rare classes.
 
-    `scores` are those of `cal`. With a threshold for each class, a class with too few examples in
-    a group keeps the overall threshold, or reaches to the last of them.
+    On that ratio, the rarest classes gain too. A calibrated model puts it under alpha for at most
+    that share of a class, by Markov's inequality, which stands in where even the pool is too small.
     """
-    if (by := cal.by) is None:
-        return {}
-    members = {
-        group_key([(column, place)]): by[:, column] == place
-        for column in range(by.shape[1])
-        for place in np.unique(by[:, column]).tolist()
-    }
-    for places, count in zip(*np.unique(by, axis=0, return_counts=True), strict=True):
-        if count * alpha >= _MISSES_OF_A_COMBINATION:
-            members[group_key(enumerate(places.tolist()))] = (by == places).all(axis=1)
-
-    def limit(among: np.ndarray, usual: float) -> float:
-        threshold = conformal_quantile(scores[among], alpha, Dependence.of(cal).take(among))
-        if math.isinf(threshold):
-            threshold = scores[among].max(initial=usual)
-        return past_ties(threshold, min(abs(threshold), abs(1 - threshold)))
-
-    if np.ndim(overall) == 0:
-        return {key: limit(rows, overall) for key, rows in members.items()}
-    return {
-        key: [limit(rows & (cal.labels == k), usual) for k, usual in enumerate(overall)]
-        for key, rows in members.items()
-    }
-
-
-def _pooled(probs: np.ndarray, labels: np.ndarray, alpha: float, limits: np.ndarray) -> np.ndarray:
-    """The classes without a limit share one on p(k | x) / p(k), so that the rarest gain too.
-
-    A calibrated model puts that ratio under alpha for at most that share of a class, by Markov's
-    inequality. This stands in where even the pool is too small.
-    """
-    priors, rows = probs.mean(axis=0), np.flatnonzero(np.isinf(limits)[labels])
+    priors = probs.mean(axis=0)
+    rows = np.flatnonzero(is_rare[labels])
     ratios = probs[rows, labels[rows]] / priors[labels[rows]].clip(min=1e-300)
-    least = -conformal_quantile(-ratios, alpha)
-    return 1 - priors * (ratios.min(initial=alpha) if math.isinf(least) else least)
+    min_ratio = -conformal_quantile(-ratios, alpha)
+    if math.isinf(min_ratio):
+        min_ratio = ratios.min(initial=alpha)
+    return 1 - priors * min_ratio
+
+
+def thresholds_by_group(
+    scores: np.ndarray, cal: Outputs, overall: float, alpha: float
+) -> dict[str, float]:
+    """Return a threshold for each group of `metrics.by`, and for each large combination of them.
+
+    `scores` [N] are those of the labels of `cal`, and `overall` is their threshold without groups.
+    """
+    return {
+        key: _subset_threshold(scores, cal, is_member, overall, alpha)
+        for key, is_member in _group_members(cal, alpha).items()
+    }
+
+
+def class_thresholds_by_group(
+    scores: np.ndarray, cal: Outputs, overall: Sequence[float], alpha: float
+) -> dict[str, list[float]]:
+    """Return `thresholds_by_group` for each class, where `overall` has a threshold for each."""
+    thresholds = {}
+    for key, is_member in _group_members(cal, alpha).items():
+        thresholds[key] = [
+            _subset_threshold(scores, cal, is_member & (cal.labels == k), class_overall, alpha)
+            for k, class_overall in enumerate(overall)
+        ]
+    return thresholds
+
+
+def _group_members(cal: Outputs, alpha: float) -> dict[str, np.ndarray]:
+    """Return a mask [N] for each group and each large combination of groups, by its key."""
+    if cal.by is None:
+        return {}
+    members = {}
+    for column, groups in enumerate(cal.by.T):
+        for group in np.unique(groups).tolist():
+            members[group_key([(column, group)])] = groups == group
+    combinations, inverse = group_combinations(cal.by)
+    for index in np.flatnonzero(np.bincount(inverse) * alpha >= _MIN_EXPECTED_MISSES):
+        members[group_key(enumerate(combinations[index].tolist()))] = inverse == index
+    return members
+
+
+def _subset_threshold(
+    scores: np.ndarray, cal: Outputs, is_member: np.ndarray, overall: float, alpha: float
+) -> float:
+    """Return a subset's threshold. With too few examples, raise `overall` to cover them all."""
+    threshold = conformal_quantile(scores[is_member], alpha, Dependence.of(cal).take(is_member))
+    if math.isinf(threshold):
+        threshold = scores[is_member].max(initial=overall)
+    return with_rounding_margin(threshold, scale=min(abs(threshold), abs(1 - threshold)))
 
 
 def class_coverages(sets: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-    """Of the classes that occur."""
-    counts, hits = np.bincount(labels), np.bincount(labels, sets[np.arange(len(labels)), labels])
+    """Return the share of each class's examples whose set holds it, for the classes that occur."""
+    counts = np.bincount(labels)
+    hits = np.bincount(labels, sets[np.arange(len(labels)), labels])
     return {k: float(hits[k] / counts[k]) for k in np.flatnonzero(counts).tolist()}
 
 

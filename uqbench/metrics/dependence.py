@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqbench.metrics.outputs import AnyOutputs, Outputs, concatenated
+from uqbench.metrics.outputs import Outputs, OutputsT, concatenate_outputs
 
-_MOST_PERIODS = 8
-_FEWEST_UNITS = 4  # periods, whose spread gives an interval
-_ROWS_OF_A_PERIOD = 30  # at least, since fewer say little about a coverage
+_MAX_PERIODS = 8
+_MIN_PERIODS_FOR_INTERVAL = 4  # the spread between fewer says too little about a metric's variance
+_MIN_PERIOD_ROWS = 30  # fewer say little about a coverage
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """What ties some examples to one another. With neither field, they are independent."""
+    """The groups and dates that tie examples to one another. With neither, they are independent."""
 
     groups: np.ndarray | None = None  # [N]
     dates: np.ndarray | None = None  # [N]
@@ -29,34 +29,42 @@ class Dependence:
         return cls(split.groups, split.dates)
 
     def take(self, rows: np.ndarray) -> "Dependence":
-        return Dependence(*(None if ties is None else ties[rows] for ties in vars(self).values()))
+        return Dependence(
+            groups=None if self.groups is None else self.groups[rows],
+            dates=None if self.dates is None else self.dates[rows],
+        )
 
     def units(self) -> np.ndarray | None:
-        """Return each example's period or group, whichever are fewer, for a figure's interval.
+        """Return each example's cluster for a metric's interval: its period or its group.
 
-        A period is named by its first time, so that those of several splits stay apart.
+        It takes whichever are fewer. A period is named by its first date, so that the periods of
+        several splits stay apart.
         """
-        if self.dates is None or (periods := periods_of(self.dates)).max() + 1 < _FEWEST_UNITS:
+        if self.dates is None:
             return self.groups
-        if self.groups is not None and len(np.unique(self.groups)) <= periods.max():
+        periods = periods_of(self.dates)
+        count = periods.max() + 1
+        if count < _MIN_PERIODS_FOR_INTERVAL:
             return self.groups
-        starts = [self.dates[periods == period].min() for period in range(periods.max() + 1)]
+        if self.groups is not None and len(np.unique(self.groups)) < count:
+            return self.groups
+        starts = [self.dates[periods == period].min() for period in range(count)]
         return np.array(starts).astype(float)[periods]
 
-    def least_threshold(self, scores: np.ndarray, alpha: float) -> float:
-        """Return the threshold that these examples' groups and times call for, if any do."""
+    def min_threshold(self, scores: np.ndarray, alpha: float) -> float:
+        """Return the threshold that the groups and dates call for, or minus infinity."""
         threshold = -math.inf
         if self.groups is not None:
-            threshold = _for_new_groups(scores, self.groups, alpha)
+            threshold = _threshold_for_new_groups(scores, self.groups, alpha)
         if self.dates is not None:
-            threshold = max(threshold, _for_every_period(scores, self.dates, alpha))
+            threshold = max(threshold, _threshold_for_every_period(scores, self.dates, alpha))
         return threshold
 
 
 INDEPENDENT = Dependence()
 
 
-def cal_of_saved_model(predictions: Mapping[str, AnyOutputs]) -> AnyOutputs:
+def cal_for_saved_model(predictions: Mapping[str, OutputsT]) -> OutputsT:
     """Return cal, followed by the test split if that is a later period.
 
     A saved model meets rows that are later still, so it has to cover the latest period too. No
@@ -66,7 +74,7 @@ def cal_of_saved_model(predictions: Mapping[str, AnyOutputs]) -> AnyOutputs:
     if test is None or test.dates is None or cal.dates is None:
         return cal
     is_later = test.dates.dtype == cal.dates.dtype and test.dates.min() > cal.dates.max()
-    return concatenated(cal, test) if is_later else cal
+    return concatenate_outputs(cal, test) if is_later else cal
 
 
 def effective_size(scores: np.ndarray, groups: np.ndarray) -> float:
@@ -75,27 +83,33 @@ def effective_size(scores: np.ndarray, groups: np.ndarray) -> float:
     It is their number over the design effect of their ranks (Kish, 1965): the number of groups if
     a group's scores are all alike, and the number of examples if the groups do not matter.
     """
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    _, places, ties = np.unique(scores, return_inverse=True, return_counts=True)
-    if len(sizes) == 1 or len(ties) == 1:  # nothing shows how groups differ
+    _, group_indices, group_sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    _, score_indices, ties = np.unique(scores, return_inverse=True, return_counts=True)
+    if len(group_sizes) == 1 or len(ties) == 1:  # nothing shows how groups differ
         return len(scores)
-    ranks = (ties.cumsum() - ties / 2)[places] - len(scores) / 2
-    design_effect = np.square(np.bincount(groups, ranks)).sum() / np.square(ranks).sum()
-    design_effect *= (1 - 1 / len(scores)) / (1 - 1 / len(sizes))  # for the estimated mean
-    fewest = len(scores) ** 2 / np.square(sizes).sum()
-    return float(max(len(scores) / max(design_effect, 1), fewest))
+    centred_ranks = (ties.cumsum() - ties / 2)[score_indices] - len(scores) / 2
+    group_sums = np.bincount(group_indices, centred_ranks)
+    design_effect = np.square(group_sums).sum() / np.square(centred_ranks).sum()
+    design_effect *= (1 - 1 / len(scores)) / (1 - 1 / len(group_sizes))  # the mean was estimated
+    size_if_alike = len(scores) ** 2 / np.square(group_sizes).sum()
+    return float(max(len(scores) / max(design_effect, 1), size_if_alike))
 
 
-def periods_of(dates: np.ndarray, fewest: int = 1) -> np.ndarray:
-    """Number the examples by their period, from 0 on. The examples of one time share theirs."""
-    count = np.clip(len(dates) // _ROWS_OF_A_PERIOD, fewest, _MOST_PERIODS)
-    _, places, ties = np.unique(dates, return_inverse=True, return_counts=True)
-    middles = (ties.cumsum() - ties / 2) / len(dates)
-    return np.unique((count * middles).astype(int), return_inverse=True)[1][places]
+def periods_of(dates: np.ndarray, min_periods: int = 1) -> np.ndarray:
+    """Cut the dates into periods of about equal size, and return each example's, from 0 on.
+
+    The examples of one date share their period.
+    """
+    count = np.clip(len(dates) // _MIN_PERIOD_ROWS, min_periods, _MAX_PERIODS)
+    _, date_indices, ties = np.unique(dates, return_inverse=True, return_counts=True)
+    relative_ranks = (ties.cumsum() - ties / 2) / len(dates)
+    # A date with many examples may leave a period empty, so the periods are numbered again.
+    _, periods = np.unique((count * relative_ranks).astype(int), return_inverse=True)
+    return periods[date_indices]
 
 
-def _for_new_groups(scores: np.ndarray, groups: np.ndarray, alpha: float) -> float:
-    """The conformal quantile, with the correction for a finite sample at the effective size.
+def _threshold_for_new_groups(scores: np.ndarray, groups: np.ndarray, alpha: float) -> float:
+    """Return the conformal quantile, with its correction for a finite sample at the effective size.
 
     Where groups are alike within, this is hierarchical conformal prediction (Lee, Barber and
     Willett, 2023). That is infinite for very few groups. Student's prediction interval then says
@@ -104,25 +118,28 @@ def _for_new_groups(scores: np.ndarray, groups: np.ndarray, alpha: float) -> flo
     size = effective_size(scores, groups)
     rank = math.ceil(len(scores) * (1 - alpha) * (1 + 1 / size) - 1e-9)
     if rank <= len(scores):
-        return _smallest(scores, rank)
+        return _order_statistic(scores, rank)
     from scipy.special import stdtrit  # slow to import
 
     deviation = np.sqrt(np.square(scores.clip(min=0)).mean())
     return float(max(scores.max(), deviation * stdtrit(size, 1 - alpha / 2)))
 
 
-def _for_every_period(scores: np.ndarray, dates: np.ndarray, alpha: float) -> float:
-    """The least threshold that covers each period at the level, less one standard error.
+def _threshold_for_every_period(scores: np.ndarray, dates: np.ndarray, alpha: float) -> float:
+    """Return the least threshold that covers each period at the level, less one standard error.
 
     Without that allowance, the unluckiest period would widen the answers of data that never change.
     """
-    periods, threshold = periods_of(dates), -math.inf
+    periods = periods_of(dates)
+    threshold = -math.inf
     for period in range(periods.max() + 1):
-        members = scores[periods == period]
-        covered = len(members) * (1 - alpha) - math.sqrt(len(members) * alpha * (1 - alpha))
-        threshold = max(threshold, _smallest(members, max(math.ceil(covered), 1)))
+        period_scores = scores[periods == period]
+        count = len(period_scores)
+        to_cover = count * (1 - alpha) - math.sqrt(count * alpha * (1 - alpha))
+        threshold = max(threshold, _order_statistic(period_scores, max(math.ceil(to_cover), 1)))
     return threshold
 
 
-def _smallest(scores: np.ndarray, rank: int) -> float:
+def _order_statistic(scores: np.ndarray, rank: int) -> float:
+    """Return the score of this rank, where the least has rank 1."""
     return float(np.partition(scores, rank - 1)[rank - 1])

@@ -1,135 +1,157 @@
-"""The forms of a forecast, for N examples at once and in float64."""
+"""The predictive distributions of a regressor, each for N examples at once and in float64.
+
+All have the same methods. `cdf(y)`, `nll(y)` and `crps(y)` take the targets [N], and `quantile`
+takes one level. The CRPS is the continuous ranked probability score. The names of the fields are
+those of the stored arrays.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from uqbench.core.levels import LEVELS
-from uqbench.runtime.bands import interpolation, shifted_log
+from uqbench.runtime.bands import interpolation_weights, shifted_log
 
 _PAIRS_AT_ONCE = 2**18
 _BISECTIONS = 48
-_NEARLY_NORMAL = 1e7  # degrees of freedom, beyond which the t's formulas cancel
-_LEAST_DOF = 1.001  # at 1 it has no mean, and its CRPS formula is 0 / 0
+_MAX_DOF = 1e7  # beyond this a t is a Gaussian, and its formulas lose their digits
+_MIN_DOF = 1.001  # at 1 a t has no mean, and its CRPS formula is 0 / 0
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Of Gaussians."""
+    """A mixture of K Gaussians. With K = 1 it is a plain Gaussian."""
 
     means: np.ndarray  # [N, K]
-    scales: np.ndarray
-    weights: np.ndarray | None = None  # None if they are equal
+    scales: np.ndarray  # [N, K] standard deviations
+    weights: np.ndarray | None = None  # [N, K], or None if they are equal
 
     @property
-    def _shares(self) -> np.ndarray:
-        equal = np.broadcast_to(1 / self.means.shape[1], self.means.shape)
-        return equal if self.weights is None else self.weights
+    def _weights(self) -> np.ndarray:
+        if self.weights is None:
+            return np.broadcast_to(1 / self.means.shape[1], self.means.shape)
+        return self.weights
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.vecdot(special.ndtr((y[:, None] - self.means) / self.scales), self._shares)
+        return np.vecdot(special.ndtr((y[:, None] - self.means) / self.scales), self._weights)
 
     def quantile(self, level: float) -> np.ndarray:
-        parts = self.means + special.ndtri(level) * self.scales
-        low, high = parts.min(axis=1), parts.max(axis=1)
-        for _ in range(_BISECTIONS if parts.shape[1] > 1 else 0):
-            is_below = self.cdf(middle := (low + high) / 2) < level
-            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        """Find the quantile by bisection, between the outermost of the components' own."""
+        component_quantiles = self.means + special.ndtri(level) * self.scales
+        low, high = component_quantiles.min(axis=1), component_quantiles.max(axis=1)
+        if self.means.shape[1] > 1:
+            for _ in range(_BISECTIONS):
+                middle = (low + high) / 2
+                is_below = self.cdf(middle) < level
+                low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
         return (low + high) / 2
 
     def nll(self, y: np.ndarray) -> np.ndarray | None:
-        logs = -np.square((y[:, None] - self.means) / self.scales) / 2 - np.log(self.scales)
-        return math.log(2 * math.pi) / 2 - special.logsumexp(logs, axis=1, b=self._shares)
+        z = (y[:, None] - self.means) / self.scales
+        log_densities = -np.square(z) / 2 - np.log(self.scales)
+        return math.log(2 * math.pi) / 2 - special.logsumexp(log_densities, axis=1, b=self._weights)
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        """E|X - y| - E|X - X'| / 2, in closed form (Grimit et al., 2006)."""
-        scores = np.vecdot(mean_distance(y[:, None] - self.means, self.scales), self._shares)
-        size = _PAIRS_AT_ONCE // self.means.shape[1] ** 2 + 1
-        for start in range(0, len(y), size):
-            rows = slice(start, start + size)
-            between, shares = (
-                mutual_distances(self.means[rows], self.scales[rows]),
-                self._shares[rows],
-            )
-            scores[rows] -= np.einsum("ni,nij,nj->n", shares, between, shares) / 2
-        return scores
+        """Return E|X - y| - E|X - X'| / 2, in closed form (Grimit et al., 2006)."""
+        crps = np.vecdot(mean_distance(y[:, None] - self.means, self.scales), self._weights)
+        rows_at_once = _PAIRS_AT_ONCE // self.means.shape[1] ** 2 + 1
+        for start in range(0, len(y), rows_at_once):
+            rows = slice(start, start + rows_at_once)
+            distances = mutual_distances(self.means[rows], self.scales[rows])
+            weights = self._weights[rows]
+            crps[rows] -= np.einsum("ni,nij,nj->n", weights, distances, weights) / 2
+        return crps
 
 
 @dataclass(frozen=True, eq=False)
 class StudentT:
+    """Student's t distribution, shifted and scaled."""
+
     mean: np.ndarray  # [N]
-    scale: np.ndarray
-    dof: np.ndarray
+    scale: np.ndarray  # [N]
+    dof: np.ndarray  # [N] degrees of freedom
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return special.stdtr(self.dof.clip(max=_NEARLY_NORMAL), (y - self.mean) / self.scale)
+        return special.stdtr(self.dof.clip(max=_MAX_DOF), (y - self.mean) / self.scale)
 
     def quantile(self, level: float) -> np.ndarray:
-        return self.mean + self.scale * special.stdtrit(self.dof.clip(max=_NEARLY_NORMAL), level)
+        return self.mean + self.scale * special.stdtrit(self.dof.clip(max=_MAX_DOF), level)
 
     def nll(self, y: np.ndarray) -> np.ndarray | None:
-        return np.log(self.scale) - _log_t(
-            (y - self.mean) / self.scale, self.dof.clip(max=_NEARLY_NORMAL)
-        )
+        z = (y - self.mean) / self.scale
+        return np.log(self.scale) - _t_log_density(z, self.dof.clip(max=_MAX_DOF))
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        z, dof = (y - self.mean) / self.scale, self.dof.clip(_LEAST_DOF, _NEARLY_NORMAL)
-        betas = np.exp(special.betaln(0.5, dof - 0.5) - 2 * special.betaln(0.5, dof / 2))
-        rest = 2 * (np.exp(_log_t(z, dof)) * (dof + z * z) - np.sqrt(dof) * betas) / (dof - 1)
-        return self.scale * (z * (2 * special.stdtr(dof, z) - 1) + rest)
+        """Return the CRPS in closed form, from the standard t's density f and distribution F.
+
+        For z = (y - mean) / scale, v degrees of freedom and the beta function B, it is scale times
+        z (2 F(z) - 1) + 2 (f(z) (v + z^2) - sqrt(v) B(1/2, v - 1/2) / B(1/2, v/2)^2) / (v - 1).
+        """
+        z = (y - self.mean) / self.scale
+        dof = self.dof.clip(_MIN_DOF, _MAX_DOF)
+        density = np.exp(_t_log_density(z, dof))
+        beta_ratio = np.exp(special.betaln(0.5, dof - 0.5) - 2 * special.betaln(0.5, dof / 2))
+        second_term = 2 * (density * (dof + z * z) - np.sqrt(dof) * beta_ratio) / (dof - 1)
+        return self.scale * (z * (2 * special.stdtr(dof, z) - 1) + second_term)
 
 
 @dataclass(frozen=True, eq=False)
 class Quantiles:
-    """Linear between its levels, and flat beyond them. It has no density."""
+    """A quantile function that is linear between Q levels and flat beyond. It has no density."""
 
     quantiles: np.ndarray  # [N, Q], rising
     levels: np.ndarray  # [Q]
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         levels, values = self._knots()
-        return self._reached(y, values) @ np.diff(levels)
+        return _share_of_segments_below(y, values) @ np.diff(levels)
 
     def quantile(self, level: float) -> np.ndarray:
-        return self.quantiles @ interpolation(self.levels, level)
+        return self.quantiles @ interpolation_weights(self.levels, level)
 
     def nll(self, y: np.ndarray) -> np.ndarray | None:
         return None
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        """Twice the integral of the pinball loss, which Simpson's rule gives exactly."""
+        """Return twice the integral of the pinball loss over the levels.
+
+        On each segment the loss is quadratic before and after the point where the quantile passes
+        y. So Simpson's rule on those two pieces is exact.
+        """
         levels, values = self._knots()
-        turn, total = self._reached(y, values), np.zeros(len(y))
-        for start, end in ((np.zeros_like(turn), turn), (turn, np.ones_like(turn))):
-            for place, weight in ((start, 1), ((start + end) / 2, 4), (end, 1)):
-                level = levels[:-1] + place * np.diff(levels)
-                error = y[:, None] - values[:, :-1] - place * np.diff(values)
+        crossing = _share_of_segments_below(y, values)
+        crps = np.zeros(len(y))
+        for start, end in ((np.zeros_like(crossing), crossing), (crossing, np.ones_like(crossing))):
+            for position, weight in ((start, 1), ((start + end) / 2, 4), (end, 1)):
+                level = levels[:-1] + position * np.diff(levels)
+                error = y[:, None] - values[:, :-1] - position * np.diff(values)
                 pinball = np.maximum(level * error, (level - 1) * error)
-                total += weight / 3 * (pinball * (end - start)) @ np.diff(levels)
-        return total
+                crps += weight / 3 * (pinball * (end - start)) @ np.diff(levels)
+        return crps
 
     def _knots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the levels [Q + 2] and the quantiles [N, Q + 2], extended to 0 and to 1."""
         return np.r_[0, self.levels, 1], np.pad(self.quantiles, ((0, 0), (1, 1)), "edge")
 
-    @staticmethod
-    def _reached(y: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """How far through each stretch between two levels y lies."""
-        above, widths = y[:, None] - values[:, :-1], np.diff(values)
-        shares = np.divide(above, widths, out=np.sign(above) / 2 + 0.5, where=widths > 0)
-        return shares.clip(0, 1)
+
+def _share_of_segments_below(y: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Return how much of each segment between two knots lies below y, from 0 to 1."""
+    offsets = y[:, None] - knots[:, :-1]
+    widths = np.diff(knots)
+    if_no_width = np.sign(offsets) / 2 + 0.5
+    return np.divide(offsets, widths, out=if_no_width, where=widths > 0).clip(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class LogNormal:
-    """log(y + shift) is Gaussian."""
+    """A shifted log-normal distribution, under which log(y + shift) is Gaussian."""
 
     log_mean: np.ndarray  # [N]
-    log_scale: np.ndarray
-    shift: np.ndarray
+    log_scale: np.ndarray  # [N]
+    shift: np.ndarray  # [N]
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return special.ndtr(self._standardised(y))
@@ -138,15 +160,16 @@ class LogNormal:
         return np.exp(self.log_mean + special.ndtri(level) * self.log_scale) - self.shift
 
     def nll(self, y: np.ndarray) -> np.ndarray | None:
-        of_logs = self._standardised(y) ** 2 / 2 + np.log(math.sqrt(2 * math.pi) * self.log_scale)
-        return of_logs + shifted_log(y, self.shift)
+        z = self._standardised(y)
+        gaussian_nll = z**2 / 2 + np.log(math.sqrt(2 * math.pi) * self.log_scale)
+        return gaussian_nll + shifted_log(y, self.shift)  # the second term is the log's Jacobian
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        """Baran and Lerch (2015)."""
+        """Return the CRPS in the closed form of Baran and Lerch (2015)."""
         z, scale = self._standardised(y), self.log_scale
-        rest = special.ndtr(z - scale) - special.ndtr(-scale / math.sqrt(2))
         mean = np.exp(self.log_mean + scale**2 / 2)
-        return (y + self.shift) * (2 * special.ndtr(z) - 1) - 2 * mean * rest
+        cdf_gap = special.ndtr(z - scale) - special.ndtr(-scale / math.sqrt(2))
+        return (y + self.shift) * (2 * special.ndtr(z) - 1) - 2 * mean * cdf_gap
 
     def _standardised(self, y: np.ndarray) -> np.ndarray:
         return (shifted_log(y, self.shift) - self.log_mean) / self.log_scale
@@ -155,27 +178,34 @@ class LogNormal:
 Distribution = Mixture | StudentT | Quantiles | LogNormal
 
 
-def distribution_of(arrays: Mapping[str, Any]) -> Distribution:
+def distribution_of(arrays: Mapping[str, np.ndarray | float | None]) -> Distribution:
+    """Return the distribution whose parameters are among these arrays, by their stored names."""
+
+    def array(name: str) -> np.ndarray:
+        return np.asarray(arrays[name])
+
     if "quantiles" in arrays:
-        return Quantiles(arrays["quantiles"], np.asarray(arrays.get("levels", LEVELS)))
+        return Quantiles(array("quantiles"), np.asarray(arrays.get("levels", LEVELS)))
     if "log_mean" in arrays:
-        return LogNormal(arrays["log_mean"], arrays["log_scale"], arrays["shift"])
+        return LogNormal(array("log_mean"), array("log_scale"), array("shift"))
     if "dof" in arrays:
-        return StudentT(arrays["mean"], arrays["scale"], arrays["dof"])
-    return Mixture(arrays["means"], arrays["scales"], arrays.get("weights"))
+        return StudentT(array("mean"), array("scale"), array("dof"))
+    weights = array("weights") if "weights" in arrays else None
+    return Mixture(array("means"), array("scales"), weights)
 
 
 def mutual_distances(means: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """E|X - X'| [N, K, K] for each pair of K independent Gaussians."""
+    """Return E|X - X'| as [N, K, K], for each pair of K independent Gaussians."""
     gaps = means[:, None] - means[:, :, None]
     return mean_distance(gaps, np.hypot(scales[:, None], scales[:, :, None]))
 
 
-def mean_distance(gap: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """E|X| of a Gaussian."""
-    z = gap / scale
-    return gap * special.erf(z / math.sqrt(2)) + scale * math.sqrt(2 / math.pi) * np.exp(-z * z / 2)
+def mean_distance(mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Return E|X| for a Gaussian X with this mean and standard deviation."""
+    z = mean / scale
+    from_mean = mean * special.erf(z / math.sqrt(2))
+    return from_mean + scale * math.sqrt(2 / math.pi) * np.exp(-z * z / 2)
 
 
-def _log_t(z: np.ndarray, dof: np.ndarray) -> np.ndarray:
+def _t_log_density(z: np.ndarray, dof: np.ndarray) -> np.ndarray:
     return -special.betaln(0.5, dof / 2) - np.log(dof) / 2 - (dof + 1) / 2 * np.log1p(z * z / dof)

@@ -1,14 +1,15 @@
-"""The thresholds of the OOD flag, which raises false alarms at a stated rate."""
+"""Fit the thresholds of the OOD flag, which raises false alarms at a stated rate."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from uqbench.metrics.conformal import conformal_quantile, past_ties, rank_of
+from uqbench.metrics.conformal import conformal_quantile, rank_of, with_rounding_margin
 from uqbench.metrics.outputs import Outputs
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.runtime.thresholds import UNFAMILIARITY, OODFlag
 
-# These are highest between the classes, or where the noise is: a doubtful input is no new one.
+# These scores are highest between the classes, or where the noise is, and not far from the data.
+# An ambiguous input is no new one, so the flag does not go by them.
 DOUBTS = {
     "entropy", "one_minus_max_prob", "neg_max_logit", "energy", "generalised_entropy",
     "clipped_energy", "neg_boundary_distance", "dempster_shafer", "expected_entropy",
@@ -17,37 +18,55 @@ DOUBTS = {
 }  # fmt: skip
 
 
-def flag_thresholds(
-    predictions: Mapping[str, Outputs], ood_score: str, rate: float
-) -> dict[str, float]:
-    """On the unfamiliarity, and on the method's own score if that is a distance too."""
-    if UNFAMILIARITY not in next(iter(predictions.values())).scores:  # imported, or of format 1
-        if "cal" not in predictions:
-            return {}
-        limit = conformal_quantile(predictions["cal"].scores[ood_score], rate)
-        return {"false_alarm_rate": rate, "ood": past_ties(limit)}
-    held_out = [predictions[name].scores for name in ("val", "cal") if name in predictions]
-    distances, declared = (
-        np.concatenate([np.empty(0), *(scores[name] for scores in held_out)])
-        for name in (UNFAMILIARITY, ood_score)
-    )
-    if len(distances) and not distances.any():  # of a table with nothing but predictions
-        return {}
-    alarms = len(declared) + 1 - rank_of(len(declared), rate)
-    if not alarms:
-        # With a tail as heavy as 1 / t, this is how far beyond the largest the rate is reached.
-        limits = [max(distances.max(initial=0), 1) / ((len(declared) + 1) * rate)]
-    elif alarms == 1 or ood_score in DOUBTS:
-        limits = [conformal_quantile(distances, rate)]
-    else:
-        limits = _joint(np.column_stack([distances, declared]), alarms)
-    found = zip(("unfamiliar", "ood"), past_ties(np.array(limits)), strict=False)
-    return {"false_alarm_rate": rate, **dict(found)}
+def fit_ood_flag(
+    predictions: Mapping[str, Outputs], ood_score: str, false_alarm_rate: float
+) -> OODFlag:
+    """Return thresholds on the unfamiliarity, and on `ood_score` if that is a distance too.
+
+    They are conformal quantiles of the scores on val and cal.
+    """
+    if UNFAMILIARITY not in next(iter(predictions.values())).scores:
+        return _fit_without_unfamiliarity(predictions, ood_score, false_alarm_rate)
+    unfamiliarity = _held_out_scores(predictions, UNFAMILIARITY)
+    count = len(unfamiliarity)
+    if count and not unfamiliarity.any():  # the table had nothing but another model's predictions
+        return OODFlag()
+
+    # This many held-out examples may lie at or above a threshold.
+    alarms = count + 1 - rank_of(count, false_alarm_rate)
+    if alarms == 0:
+        # With a tail as heavy as 1 / t, the rate is reached this far beyond the largest score.
+        threshold = max(unfamiliarity.max(initial=0), 1) / ((count + 1) * false_alarm_rate)
+        return OODFlag(false_alarm_rate, with_rounding_margin(threshold))
+    if alarms == 1 or ood_score in DOUBTS:
+        threshold = conformal_quantile(unfamiliarity, false_alarm_rate)
+        return OODFlag(false_alarm_rate, with_rounding_margin(threshold))
+    both_scores = np.column_stack([unfamiliarity, _held_out_scores(predictions, ood_score)])
+    on_unfamiliarity, on_score = map(with_rounding_margin, _joint_thresholds(both_scores, alarms))
+    return OODFlag(false_alarm_rate, on_unfamiliarity, on_score)
 
 
-def _joint(scores: np.ndarray, alarms: int) -> list[float]:
-    """The same rank from the top in each column, as low as leaves `alarms` rows at or above."""
+def _fit_without_unfamiliarity(
+    predictions: Mapping[str, Outputs], ood_score: str, false_alarm_rate: float
+) -> OODFlag:
+    """Fit the flag of an imported run or one of format 1, which have only their own score."""
+    if "cal" not in predictions:
+        return OODFlag()
+    threshold = conformal_quantile(predictions["cal"].scores[ood_score], false_alarm_rate)
+    return OODFlag(false_alarm_rate, score_threshold=with_rounding_margin(threshold))
+
+
+def _held_out_scores(predictions: Mapping[str, Outputs], score: str) -> np.ndarray:
+    parts = [predictions[name].scores[score] for name in ("val", "cal") if name in predictions]
+    return np.concatenate([np.empty(0), *parts])
+
+
+def _joint_thresholds(scores: np.ndarray, alarms: int) -> list[float]:
+    """Return a threshold for each column of `scores` [N, 2], all at the same rank from the top.
+
+    It is the lowest rank at which at most `alarms` rows reach either threshold.
+    """
     order = np.argsort(-scores, axis=0, kind="stable")
-    ranks = np.argsort(order, axis=0).min(axis=1)
-    rank = np.sort(ranks)[alarms] - 1
-    return [scores[order[rank, k], k] for k in range(scores.shape[1])]
+    highest_ranks = np.argsort(order, axis=0).min(axis=1)
+    rank = np.sort(highest_ranks)[alarms] - 1
+    return [scores[order[rank, column], column] for column in range(scores.shape[1])]

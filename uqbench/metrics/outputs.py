@@ -1,171 +1,226 @@
+"""A model's predictions on one split, with its labels, as they are stored and scored."""
+
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uqbench.core.roles import Role
 
 if TYPE_CHECKING:
     from uqbench.metrics.distributions import Distribution
 
-BOUNDS = "floor", "ceiling"  # of a target, as they are stored
-_SHARED = (*BOUNDS, "levels")  # the arrays that have no row for each example
+Floats = NDArray[np.floating]
+Integers = NDArray[np.integer]
+Mask = NDArray[np.bool_]
+
 AMBIGUOUS_BELOW = 0.8  # an input is ambiguous if no class has this true probability
+_NOT_PER_EXAMPLE = ("floor", "ceiling", "levels")  # the stored arrays that all examples share
 
 
 @dataclass(frozen=True, eq=False)
 class SplitOutputs:
-    """A model's outputs on one split, as they are stored and scored."""
+    """A classifier's predictions on the N examples of one split, over C classes."""
 
     role: Role
-    log_probs: np.ndarray  # [N, C]
-    labels: np.ndarray  # [N], -1 for OOD
-    ids: np.ndarray  # [N]
-    scores: dict[str, np.ndarray]  # each [N]; larger is more uncertain
-    soft_labels: np.ndarray | None = None  # [N, C]
-    groups: np.ndarray | None = None  # [N]
-    probs_std: np.ndarray | None = None  # [N, C]; never stored
-    by: np.ndarray | None = None  # [N, columns], each example's groups of metrics.by
+    log_probs: Floats  # [N, C]
+    labels: Integers  # [N], -1 for an OOD input
+    ids: np.ndarray  # [N] what identifies each example in its data set
+    scores: dict[str, Floats]  # each [N]; larger is more uncertain
+    soft_labels: Floats | None = None  # [N, C] the true probabilities, where they are known
+    groups: np.ndarray | None = None  # [N] the examples of one group depend on one another
+    probs_std: Floats | None = None  # [N, C]; never stored
+    by: Integers | None = None  # [N, columns] each example's groups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
-    def probs(self) -> np.ndarray:
+    def probs(self) -> Floats:
         return np.exp(self.log_probs)
 
     @cached_property
-    def confidence(self) -> np.ndarray:
+    def confidence(self) -> Floats:
+        """The probability of each example's likeliest class."""
         return self.probs.max(axis=1)
 
     @cached_property
-    def correct(self) -> np.ndarray:
+    def correct(self) -> Mask:
         return self.log_probs.argmax(axis=1) == self.labels
 
     @property
-    def losses(self) -> np.ndarray:
-        """What deferring an example would spare."""
+    def losses(self) -> Mask:
+        """The 0-1 loss of each example."""
         return ~self.correct
 
     @property
-    def is_finite(self) -> np.ndarray:
-        return np.isfinite(self.probs).all(axis=1)
+    def is_finite(self) -> Mask:
+        return np.asarray(np.isfinite(self.probs).all(axis=1))
 
     @property
-    def is_ambiguous(self) -> np.ndarray:
+    def is_ambiguous(self) -> Mask:
         if self.soft_labels is None:
             return np.zeros(len(self), bool)
         return self.soft_labels.max(axis=1) < AMBIGUOUS_BELOW
 
     def in_words(self, row: int, class_names: Sequence[str]) -> tuple[str, str]:
-        """An example's label, and what was predicted."""
+        """Return an example's label and its prediction, as texts."""
         return class_names[self.labels[row]], class_names[self.log_probs[row].argmax()]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """What is stored beside the labels, ids and scores."""
-        truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
-        return {"log_probs": self.log_probs, **truth}
+        """Return the stored arrays that are particular to classification."""
+        arrays = {"log_probs": self.log_probs}
+        if self.soft_labels is not None:
+            arrays["soft_labels"] = self.soft_labels
+        return arrays
 
 
 @dataclass(frozen=True, eq=False)
 class SplitForecasts:
-    """The same for a numeric target, in its own units."""
+    """A regressor's predictive distributions on one split's N examples, in the target's units."""
 
     role: Role
-    mean: np.ndarray  # [N]
+    mean: Floats  # [N]
     distribution: "Distribution"
-    labels: np.ndarray  # [N], the targets
-    ids: np.ndarray
-    scores: dict[str, np.ndarray]  # with `spread`
-    soft_labels: np.ndarray | None = None  # [N, 2], the true mean and deviation
-    groups: np.ndarray | None = None
-    floor: float = -math.inf  # of the target
-    by: np.ndarray | None = None
+    labels: Floats  # [N] the targets
+    ids: np.ndarray  # [N] what identifies each example in its data set
+    scores: dict[str, Floats]  # each [N]; `spread`, the standard deviation, is always among them
+    soft_labels: Floats | None = None  # [N, 2] the true mean and standard deviation
+    groups: np.ndarray | None = None  # [N] the examples of one group depend on one another
+    floor: float = -math.inf  # the target's lower bound
+    by: Integers | None = None  # [N, columns] each example's groups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
-    ceiling: float = math.inf  # of the target
+    ceiling: float = math.inf  # the target's upper bound
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
-    def losses(self) -> np.ndarray:
+    def losses(self) -> Floats:
+        """The absolute error of each example."""
         return abs(self.labels - self.mean)
 
     @cached_property
-    def confidence(self) -> np.ndarray:
+    def confidence(self) -> Floats:
         """The level of the narrowest central interval that holds each target."""
         return abs(2 * self.distribution.cdf(self.labels) - 1)
 
     @property
-    def bounds(self) -> dict[str, float]:
-        """The floor and the ceiling by name, where the target has them."""
-        bounds = {"floor": self.floor, "ceiling": self.ceiling}
-        return {name: bound for name, bound in bounds.items() if math.isfinite(bound)}
-
-    @property
-    def is_finite(self) -> np.ndarray:
+    def is_finite(self) -> Mask:
         return np.isfinite(self.mean) & np.isfinite(self.scores["spread"])
 
     @property
-    def is_ambiguous(self) -> np.ndarray:
+    def is_ambiguous(self) -> Mask:
         return np.zeros(len(self), bool)
 
     def in_words(self, row: int, class_names: Sequence[str]) -> tuple[str, str]:
+        """Return an example's target and its prediction, as texts."""
         return f"{self.labels[row]:.4g}", f"{self.mean[row]:.4g} ± {self.scores['spread'][row]:.2g}"
 
     def arrays(self) -> dict[str, np.ndarray]:
-        truth = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
-        bounds = {name: np.array(bound) for name, bound in self.bounds.items()}
-        form = {name: array for name, array in vars(self.distribution).items() if array is not None}
-        return {"mean": self.mean, **form, **truth, **bounds}
+        """Return the stored arrays that are particular to regression."""
+        arrays: dict[str, np.ndarray] = {"mean": self.mean}
+        for name, parameter in vars(self.distribution).items():
+            if parameter is not None:
+                arrays[name] = parameter
+        if self.soft_labels is not None:
+            arrays["soft_labels"] = self.soft_labels
+        for name, bound in {"floor": self.floor, "ceiling": self.ceiling}.items():
+            if math.isfinite(bound):
+                arrays[name] = np.array(bound)
+        return arrays
 
 
 Outputs = SplitOutputs | SplitForecasts
-AnyOutputs = TypeVar("AnyOutputs", bound=Outputs)
+OutputsT = TypeVar("OutputsT", bound=Outputs)
 
 
 def outputs_of(
-    role: Role, arrays: Mapping[str, Any], scores: Collection[str] | None = None, bare: bool = False
+    role: Role,
+    arrays: Mapping[str, np.ndarray | float | None],
+    scores: Collection[str] | None = None,
+    bare: bool = False,
 ) -> Outputs:
-    """From arrays by their stored names. Reads only the named scores, and if `bare`, no more."""
-    stored = [key.removeprefix("score_") for key in arrays if key.startswith("score_")]
-    wanted = {name: arrays[f"score_{name}"] for name in (stored if scores is None else scores)}
-    if "mean" in arrays:
-        from uqbench.metrics.distributions import distribution_of  # SciPy takes a while to import
+    """Build a split's outputs from arrays under their stored names.
 
-        known = arrays["labels"], arrays["ids"], wanted | {"spread": arrays["score_spread"]}
-        further: Any = {name: arrays.get(name) for name in ("soft_labels", "groups", "by", "dates")}
-        further |= {name: float(arrays[name]) for name in BOUNDS if arrays.get(name) is not None}
-        form = distribution_of(arrays)
-        return SplitForecasts(role, arrays["mean"], form, *known, **further)
-    log_probs = np.empty((0, 0)) if bare else arrays["log_probs"]
-    optional = (arrays.get(name) for name in ("soft_labels", "groups", "probs_std", "by", "dates"))
-    return SplitOutputs(role, log_probs, arrays["labels"], arrays["ids"], wanted, *optional)
+    `arrays` may be an open .npz file, where each access is a read. So only the named `scores` are
+    read if they are given, and with `bare` a classifier's probabilities are left empty.
+    """
+
+    def required(name: str) -> np.ndarray:
+        return np.asarray(arrays[name])
+
+    def optional(name: str) -> np.ndarray | None:
+        array = arrays.get(name)
+        return None if array is None else np.asarray(array)
+
+    if scores is None:
+        scores = [name.removeprefix("score_") for name in arrays if name.startswith("score_")]
+    score_arrays = {name: required(f"score_{name}") for name in scores}
+    if "mean" not in arrays:
+        return SplitOutputs(
+            role=role,
+            log_probs=np.empty((0, 0)) if bare else required("log_probs"),
+            labels=required("labels"),
+            ids=required("ids"),
+            scores=score_arrays,
+            soft_labels=optional("soft_labels"),
+            groups=optional("groups"),
+            probs_std=optional("probs_std"),
+            by=optional("by"),
+            dates=optional("dates"),
+        )
+
+    from uqbench.metrics.distributions import distribution_of  # SciPy is slow to import
+
+    floor, ceiling = optional("floor"), optional("ceiling")
+    return SplitForecasts(
+        role=role,
+        mean=required("mean"),
+        distribution=distribution_of(arrays),
+        labels=required("labels"),
+        ids=required("ids"),
+        scores=score_arrays | {"spread": required("score_spread")},
+        soft_labels=optional("soft_labels"),
+        groups=optional("groups"),
+        by=optional("by"),
+        dates=optional("dates"),
+        floor=-math.inf if floor is None else float(floor),
+        ceiling=math.inf if ceiling is None else float(ceiling),
+    )
 
 
-def stored_arrays(split: Outputs) -> dict[str, Any]:
-    """What `outputs_of` makes it from again."""
-    known = {name: getattr(split, name) for name in ("labels", "ids", "groups", "by", "dates")}
-    scores = {f"score_{name}": values for name, values in split.scores.items()}
-    return split.arrays() | {n: array for n, array in known.items() if array is not None} | scores
+def stored_arrays(split: Outputs) -> dict[str, np.ndarray]:
+    """Return the arrays of a split's .npz file, from which `outputs_of` builds it again."""
+    arrays = split.arrays() | {"labels": split.labels, "ids": split.ids}
+    for name, array in {"groups": split.groups, "by": split.by, "dates": split.dates}.items():
+        if array is not None:
+            arrays[name] = array
+    for name, values in split.scores.items():
+        arrays[f"score_{name}"] = values
+    return arrays
 
 
-def taken(split: AnyOutputs, rows: np.ndarray) -> AnyOutputs:
-    arrays = stored_arrays(split).items()
-    subset = {name: array if name in _SHARED else array[rows] for name, array in arrays}
-    return cast(AnyOutputs, outputs_of(split.role, subset))
-
-
-def concatenated(first: AnyOutputs, second: AnyOutputs) -> AnyOutputs:
-    """Return the examples of both in the role of the first, with the arrays that both have."""
-    ours, theirs = stored_arrays(first), stored_arrays(second)
-    joined = {
-        name: array if name in _SHARED else np.concatenate([array, theirs[name]])
-        for name, array in ours.items()
-        if name in theirs
+def taken(split: OutputsT, rows: np.ndarray) -> OutputsT:
+    """Return the examples that `rows` selects, by index or by mask."""
+    subset = {
+        name: array if name in _NOT_PER_EXAMPLE else array[rows]
+        for name, array in stored_arrays(split).items()
     }
-    return cast(AnyOutputs, outputs_of(first.role, joined))
+    return cast(OutputsT, outputs_of(split.role, subset))
+
+
+def concatenate_outputs(first: OutputsT, second: OutputsT) -> OutputsT:
+    """Return the examples of both in the role of the first, with the arrays that both have."""
+    second_arrays = stored_arrays(second)
+    joined = {
+        name: array if name in _NOT_PER_EXAMPLE else np.concatenate([array, second_arrays[name]])
+        for name, array in stored_arrays(first).items()
+        if name in second_arrays
+    }
+    return cast(OutputsT, outputs_of(first.role, joined))

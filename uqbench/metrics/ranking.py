@@ -1,4 +1,4 @@
-"""Metrics of how a score orders examples: OOD detection and abstention.
+"""The metrics of how a score orders examples: OOD detection and abstention.
 
 All follow from one sort, where scikit-learn sorts again for each; the tests hold them to it.
 """
@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-ABSTENTION = ("aurc", "eaurc", "augrc", "coverage_at_risk", "error_auroc", "ause")
+ABSTENTION_METRICS = ("aurc", "eaurc", "augrc", "coverage_at_risk", "error_auroc", "ause")
 
 
 class Ranking(NamedTuple):
-    """Counts of negatives and positives at each distinct score, in increasing order."""
+    """The counts of negatives and of positives at each distinct score, in increasing order."""
 
     negatives: np.ndarray
     positives: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, positive: np.ndarray) -> "Ranking":
+    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> "Ranking":
         values, counts = np.unique(scores, return_counts=True)
         # Searching for sorted keys is several times faster than for shuffled ones.
-        places = np.searchsorted(values, np.sort(scores[positive]))
-        positives = np.bincount(places, minlength=len(values))
+        indices = np.searchsorted(values, np.sort(scores[is_positive]))
+        positives = np.bincount(indices, minlength=len(values))
         return cls(counts - positives, positives)
 
     @classmethod
@@ -30,32 +30,38 @@ class Ranking(NamedTuple):
         return cls.of(scores, np.arange(len(scores)) >= len(negative_scores))
 
     def flipped(self) -> "Ranking":
-        """The other class as positive, with the score negated."""
+        """Return the ranking of the negated score, with the other class as the positive one."""
         return Ranking(self.positives[::-1], self.negatives[::-1])
 
     def auroc(self) -> float:
-        beaten = np.cumsum(self.negatives) - self.negatives / 2
-        return float((self.positives * beaten).sum() / self.positives.sum() / self.negatives.sum())
+        """Return the chance that a positive scores higher than a negative. A tie counts half."""
+        negatives_below = np.cumsum(self.negatives) - self.negatives / 2
+        ordered_pairs = (self.positives * negatives_below).sum()
+        return float(ordered_pairs / self.positives.sum() / self.negatives.sum())
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
-        """False and true positive rates as the threshold falls."""
-        false, true = self._flagged()
-        return false / false[-1], true / true[-1]
+        """Return the false and the true positive rates, as the threshold falls."""
+        false_positives, true_positives = self._cumulative_counts()
+        return false_positives / false_positives[-1], true_positives / true_positives[-1]
 
     def average_precision(self) -> float:
-        false, true = self._flagged()
-        return float((self.positives[::-1] * true / (true + false)).sum() / true[-1])
+        false_positives, true_positives = self._cumulative_counts()
+        weighted = self.positives[::-1] * true_positives / (true_positives + false_positives)
+        return float(weighted.sum() / true_positives[-1])
 
     def fpr95(self) -> float:
-        """At the first threshold that catches 95% of positives, without interpolation."""
-        false, true = self._flagged()
-        return float(false[np.argmax(20 * true >= 19 * true[-1])] / false[-1])
+        """Return the false positive rate at the first threshold that catches 95% of positives."""
+        false_positives, true_positives = self._cumulative_counts()
+        first = np.argmax(20 * true_positives >= 19 * true_positives[-1])  # exact, in integers
+        return float(false_positives[first] / false_positives[-1])
 
-    def _flagged(self) -> tuple[np.ndarray, np.ndarray]:
+    def _cumulative_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the numbers of false and of true positives, as the threshold falls."""
         return np.cumsum(self.negatives[::-1]), np.cumsum(self.positives[::-1])
 
 
 def ood_metrics(id_scores: np.ndarray, ood_scores: np.ndarray) -> dict[str, float]:
+    """Return the metrics of telling OOD inputs from in-distribution ones by a higher score."""
     ood_positive = Ranking.between(id_scores, ood_scores)
     id_positive = ood_positive.flipped()
     return {
@@ -68,52 +74,69 @@ def ood_metrics(id_scores: np.ndarray, ood_scores: np.ndarray) -> dict[str, floa
 
 
 def auroc_terms(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """DeLong's placements: the share of the other set that each example is rightly ordered with.
+    """Return DeLong's placements of the negatives' scores and of the positives'.
 
-    The mean of either set's is the AUROC.
+    An example's placement is the share of the other set that it is rightly ordered with. The mean
+    over either set is the AUROC.
     """
-    values, place = np.unique(np.concatenate([negatives, positives]), return_inverse=True)
-    places = place[: len(negatives)], place[len(negatives) :]
-    counts = [np.bincount(at, minlength=len(values)) for at in places]
-    negatives_below, positives_below = ((np.cumsum(n) - n / 2) / n.sum() for n in counts)
-    return 1 - positives_below[places[0]], negatives_below[places[1]]
+    values, ranks = np.unique(np.concatenate([negatives, positives]), return_inverse=True)
+    negative_ranks, positive_ranks = ranks[: len(negatives)], ranks[len(negatives) :]
+
+    def share_below(set_ranks: np.ndarray) -> np.ndarray:
+        counts = np.bincount(set_ranks, minlength=len(values))
+        return (np.cumsum(counts) - counts / 2) / counts.sum()
+
+    return (
+        1 - share_below(positive_ranks)[negative_ranks],
+        share_below(negative_ranks)[positive_ranks],
+    )
 
 
 def risk_coverage(scores: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coverage, and the mean loss of those kept, from the most certain on. Ties share theirs."""
-    _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
-    kept, shared = np.arange(1, len(scores) + 1), np.bincount(tie, losses) / counts
-    return kept / len(scores), np.cumsum(np.repeat(shared, counts)) / kept
+    """Return the risk-coverage curve, as examples are kept from the most certain on.
+
+    The coverage is the share that is kept, and the risk their mean loss. Examples with the same
+    score each count with their mean loss.
+    """
+    _, ranks, ties = np.unique(scores, return_inverse=True, return_counts=True)
+    kept = np.arange(1, len(scores) + 1)
+    sorted_losses = np.repeat(np.bincount(ranks, losses) / ties, ties)
+    return kept / len(scores), np.cumsum(sorted_losses) / kept
 
 
 def aurc_terms(scores: np.ndarray, losses: np.ndarray) -> np.ndarray:
-    """An example moves the risk at each coverage k that keeps it, by (loss - risk) / k."""
+    """Return the terms of the area under the risk-coverage curve.
+
+    An example moves the risk of the k most certain by (loss - risk) / k, for each k that keeps it.
+    """
     _, risks = risk_coverage(scores, losses)
-    _, tie, counts = np.unique(scores, return_inverse=True, return_counts=True)
+    _, ranks, ties = np.unique(scores, return_inverse=True, return_counts=True)
 
-    def from_own_rank_on(values: np.ndarray) -> np.ndarray:
-        tails = np.cumsum((values / np.arange(1, len(values) + 1))[::-1])[::-1]
-        return (np.add.reduceat(tails, np.cumsum(counts) - counts) / counts)[tie]
+    def sum_where_kept(values: np.ndarray) -> np.ndarray:
+        """Sum values[k] / k over the k that keep each example, averaged over its ties."""
+        tail_sums = np.cumsum((values / np.arange(1, len(values) + 1))[::-1])[::-1]
+        return (np.add.reduceat(tail_sums, np.cumsum(ties) - ties) / ties)[ranks]
 
-    influence = losses * from_own_rank_on(np.ones(len(risks))) - from_own_rank_on(risks)
+    influence = losses * sum_where_kept(np.ones(len(risks))) - sum_where_kept(risks)
     return influence + risks.mean()  # the influence sums to zero, so their mean is the AURC
 
 
 def abstention_metrics(scores: np.ndarray, correct: np.ndarray, risk: float) -> dict[str, float]:
-    ranking = Ranking.of(scores, ~correct)
+    """Return the metrics of finding errors by a higher score. docs/metrics.md defines them."""
     count, n_correct = len(scores), int(correct.sum())
     kept = np.arange(1, count + 1)
     _, risks = risk_coverage(scores, ~correct)
     errors = risks * kept
-    best_risks = np.maximum(kept - n_correct, 0) / kept
-    # A threshold keeps all of a tie or none of it, so only the ends of ties are reachable.
-    reachable = np.cumsum(ranking.negatives + ranking.positives)
-    allowed = reachable[np.cumsum(ranking.positives) / reachable <= risk]
+    oracle_risks = np.maximum(kept - n_correct, 0) / kept
+    # A threshold keeps all examples of one score or none, so only some coverages can be reached.
+    ranking = Ranking.of(scores, ~correct)
+    kept_at_score = np.cumsum(ranking.negatives + ranking.positives)
+    is_within_risk = np.cumsum(ranking.positives) / kept_at_score <= risk
     metrics = {
         "aurc": float(risks.mean()),
-        "eaurc": float(risks.mean() - best_risks.mean()),
+        "eaurc": float(risks.mean() - oracle_risks.mean()),
         "augrc": float((errors.sum() - errors[-1] / 2) / count**2),
-        "coverage_at_risk": float(allowed.max(initial=0) / count),
+        "coverage_at_risk": float(kept_at_score[is_within_risk].max(initial=0) / count),
     }
     if 0 < n_correct < count:
         metrics["error_auroc"] = ranking.auroc()
@@ -121,11 +144,11 @@ def abstention_metrics(scores: np.ndarray, correct: np.ndarray, risk: float) -> 
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
-    """Spearman's correlation with mid-ranks for ties, or None if either side is constant."""
-    ranks = []
+    """Return Spearman's correlation with mid-ranks for ties, or None if either side is constant."""
+    mid_ranks = []
     for values in (first, second):
-        _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
-        if len(counts) == 1:
+        _, ranks, ties = np.unique(values, return_inverse=True, return_counts=True)
+        if len(ties) == 1:
             return None
-        ranks.append((np.cumsum(counts) - counts / 2)[group])
-    return float(np.asarray(np.corrcoef(ranks))[0, 1])
+        mid_ranks.append((np.cumsum(ties) - ties / 2)[ranks])
+    return float(np.asarray(np.corrcoef(mid_ranks))[0, 1])

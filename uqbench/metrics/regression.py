@@ -1,22 +1,25 @@
-"""The suite of metrics for forecasts of a number. All are in the target's own units."""
+"""The metrics of forecasts of a number, in the target's own units.
+
+This module is a `Suite`, which describes its functions. A raw interval is the one that a method's
+own distribution gives, with no conformal correction.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from uqbench.metrics import ranking
-from uqbench.metrics.adaptive import adaptive_reaches
+from uqbench.metrics.adaptive import adaptive_half_widths
 from uqbench.metrics.calibration import Reliability
-from uqbench.metrics.conformal import conformal_quantile, within_groups
-from uqbench.metrics.cross_conformal import Rows, with_unseen_thresholds
-from uqbench.metrics.dependence import Dependence, cal_of_saved_model
+from uqbench.metrics.conformal import conformal_quantile, thresholds_by_group
+from uqbench.metrics.cross_conformal import Rows, cross_conformal
+from uqbench.metrics.dependence import Dependence, cal_for_saved_model
 from uqbench.metrics.outputs import SplitForecasts
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
 from uqbench.runtime.bands import Band, Interval
-from uqbench.runtime.groups import limits_by_row
+from uqbench.runtime.thresholds import ConformalIntervals, Thresholds
 
-_LEVELS = np.arange(1, 100) / 100
+_CALIBRATION_LEVELS = np.arange(1, 100) / 100
 
 
 def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]:
@@ -28,114 +31,60 @@ def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]
 
 
 def quality_terms(split: SplitForecasts) -> dict[str, np.ndarray]:
-    """Each metric is the mean of its terms, and their spread gives its variance."""
-    squares, nll = split.losses**2, split.distribution.nll(split.labels)
-    rmse = np.sqrt(squares.mean())
-    levels = _LEVELS[: max(np.searchsorted(_LEVELS, widest_level(split)), 1)]
-    signs = np.sign(_observed(split.confidence, levels) - levels)
-    from_level_on = np.append(np.cumsum(signs[::-1])[::-1], 0)
-    gaps = from_level_on[np.searchsorted(levels, split.confidence)] - signs @ levels
-    return {
-        "rmse": (rmse + squares / rmse) / 2 if rmse else squares,
-        "mae": split.losses,
-        **({} if nll is None else {"nll": nll}),
-        "crps": split.distribution.crps(split.labels),
-        "calibration_error": gaps / len(levels),
-    }
+    """Return each example's term in the RMSE, MAE, NLL, CRPS and calibration error."""
+    terms = {"rmse": _rmse_terms(split), "mae": split.losses}
+    nll = split.distribution.nll(split.labels)
+    if nll is not None:
+        terms["nll"] = nll
+    terms["crps"] = split.distribution.crps(split.labels)
+    terms["calibration_error"] = _calibration_error_terms(split)
+    return terms
+
+
+def _rmse_terms(split: SplitForecasts) -> np.ndarray:
+    """Linearise the square root about the mean squared error, as the delta method does."""
+    squared_errors = split.losses**2
+    rmse = np.sqrt(squared_errors.mean())
+    return (rmse + squared_errors / rmse) / 2 if rmse else squared_errors
+
+
+def _calibration_error_terms(split: SplitForecasts) -> np.ndarray:
+    """Return the terms of the mean of |observed coverage - level| over central intervals.
+
+    An example's term is the mean, over the levels, of (whether it is covered - level), each signed
+    as that level's gap over all examples.
+    """
+    count = max(np.searchsorted(_CALIBRATION_LEVELS, widest_level(split)), 1)
+    levels = _CALIBRATION_LEVELS[:count]
+    signs = np.sign(_observed_coverage(split.confidence, levels) - levels)
+    signs_from_level_up = np.append(np.cumsum(signs[::-1])[::-1], 0)
+    first_covering_level = np.searchsorted(levels, split.confidence)
+    return (signs_from_level_up[first_covering_level] - signs @ levels) / len(levels)
+
+
+def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:
+    """Return how often the central interval of each of `bins` levels holds the target."""
+    levels = np.arange(1, bins + 1) / (bins + 1)
+    return Reliability(levels, _observed_coverage(confidence, levels), np.full(bins, 1 / bins))
+
+
+def _observed_coverage(confidence: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.sort(confidence), levels, "right") / len(confidence)
 
 
 def interval_terms(targets: np.ndarray, interval: Interval, alpha: float) -> dict[str, np.ndarray]:
+    """Return each example's coverage, width and interval score (Gneiting and Raftery, 2007)."""
     low, high = interval
-    misses = np.maximum(low - targets, 0) + np.maximum(targets - high, 0)
+    distance_outside = np.maximum(low - targets, 0) + np.maximum(targets - high, 0)
     return {
-        "coverage": (misses == 0).astype(float),
+        "coverage": (distance_outside == 0).astype(float),
         "width": high - low,
-        "interval_score": high - low + 2 / alpha * misses,
+        "interval_score": high - low + 2 / alpha * distance_outside,
     }
 
 
-def in_depth(
-    name: str, split: SplitForecasts, settings: MetricSettings, class_names: Sequence[str]
-) -> Iterator[MetricRow]:
-    best = ranking.risk_coverage(split.losses, split.losses)[1].mean()
-    for score, values in split.scores.items():
-        area = float(ranking.risk_coverage(values, split.losses)[1].mean())
-        excess = float((area - best) / (split.losses.mean() or 1))
-        yield from rows_of(name, score, {"aurc": area, "ause": excess})
-        truth = split.soft_labels
-        if truth is not None and (rho := ranking.rank_correlation(values, truth[:, 1])) is not None:
-            yield MetricRow(name, score, "spearman_with_truth", rho)
-
-
-def guarantees(
-    predictions: Mapping[str, SplitForecasts],
-    names: Sequence[str],
-    settings: MetricSettings,
-    class_names: Sequence[str],
-    declared: Declared | None,
-) -> Iterator[MetricRow]:
-    for name in names:
-        terms = conformal_terms(predictions[name], predictions["cal"], settings.alpha)
-        terms |= adaptive_terms(predictions[name], predictions["cal"], settings.alpha)
-        yield from rows_of(name, "", {key: float(values.mean()) for key, values in terms.items()})
-
-
-def conformal_terms(
-    split: SplitForecasts, cal: SplitForecasts, alpha: float
-) -> dict[str, np.ndarray]:
-    """Empty if cal is too small for any finite interval."""
-
-    def reach_by_row(rows: Rows, others: SplitForecasts) -> np.ndarray:
-        by = None if split.by is None else split.by[rows]
-        limits = limits_by_row(*reaches(others, alpha), by)
-        return np.broadcast_to(np.ravel(limits), split.labels[rows].shape)
-
-    reach = with_unseen_thresholds(split, cal, reach_by_row)
-    if np.isinf(reach).any():
-        return {}
-    return interval_terms(split.labels, conformal_interval(split, alpha, reach), alpha)
-
-
-def adaptive_terms(
-    split: SplitForecasts, cal: SplitForecasts, alpha: float
-) -> dict[str, np.ndarray]:
-    """Of intervals that learn from each label once its time has passed. Empty without times."""
-    if split.dates is None or cal.dates is None or np.isinf(reaches(cal, alpha)[0]):
-        return {}
-    earlier = np.flatnonzero(cal.dates < split.dates.min())  # rows out of fold serve as both
-    known = conformity(cal, alpha)[earlier[np.argsort(cal.dates[earlier], kind="stable")]]
-    found = adaptive_reaches(known, conformity(split, alpha), split.dates, alpha, len(cal))
-    terms = interval_terms(split.labels, conformal_interval(split, alpha, found), alpha)
-    return {f"adaptive_{name}": terms[name] for name in ("coverage", "width")}
-
-
-def group_terms(
-    split: SplitForecasts, cal: SplitForecasts | None, settings: MetricSettings
-) -> dict[str, np.ndarray]:
-    terms = quality_terms(split) | (conformal_terms(split, cal, settings.alpha) if cal else {})
-    shown = ("rmse", "mae", "calibration_error", "coverage", "width")
-    return {name: terms[name] for name in shown if name in terms}
-
-
-def reaches(cal: SplitForecasts, alpha: float) -> tuple[float, dict[str, float]]:
-    """The conformal thresholds over all examples, and within each group."""
-    scores = conformity(cal, alpha)
-    overall = conformal_quantile(scores, alpha, Dependence.of(cal))
-    return overall, within_groups(scores, cal, overall, alpha)
-
-
-def thresholds(
-    predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
-) -> dict[str, Any]:
-    found: dict[str, Any] = {"alpha": settings.alpha, **next(iter(predictions.values())).bounds}
-    if "cal" in predictions:
-        found["reach"], within = reaches(cal_of_saved_model(predictions), settings.alpha)
-        found |= {"within": within} if within else {}
-    return found
-
-
 def widest_level(split: SplitForecasts) -> float:
-    """Of the central intervals that it knows. Quantiles say nothing beyond their outermost."""
+    """Return the level of the widest raw interval. Quantiles say nothing beyond their outermost."""
     levels = getattr(split.distribution, "levels", (0, 1))
     return float(1 - 2 * max(levels[0], 1 - levels[-1]) + 1e-9)
 
@@ -145,29 +94,128 @@ def raw_interval(split: SplitForecasts, alpha: float) -> Interval:
 
 
 def is_within_own_interval(split: SplitForecasts, alpha: float) -> np.ndarray:
-    """Without a search for a mixture's quantiles."""
+    """Return whether each target is in its raw interval, with no search for a mixture's ends."""
     if hasattr(split.distribution, "quantiles"):
         return conformity(split, alpha) <= 0
     return split.confidence <= 1 - alpha
 
 
+def detailed_rows(
+    name: str, split: SplitForecasts, settings: MetricSettings, class_names: Sequence[str]
+) -> Iterator[MetricRow]:
+    _, oracle_risks = ranking.risk_coverage(split.losses, split.losses)
+    for score, values in split.scores.items():
+        _, risks = ranking.risk_coverage(values, split.losses)
+        aurc = float(risks.mean())
+        ause = float((aurc - oracle_risks.mean()) / (split.losses.mean() or 1))
+        yield from metric_rows(name, score, {"aurc": aurc, "ause": ause})
+        if split.soft_labels is not None:
+            true_deviations = split.soft_labels[:, 1]
+            correlation = ranking.rank_correlation(values, true_deviations)
+            if correlation is not None:
+                yield MetricRow(name, score, "spearman_with_truth", correlation)
+
+
+def coverage_terms(
+    split: SplitForecasts, cal: SplitForecasts, settings: MetricSettings
+) -> dict[str, np.ndarray]:
+    terms = conformal_terms(split, cal, settings.alpha)
+    terms.pop("interval_score", None)
+    return terms
+
+
+def group_terms(
+    split: SplitForecasts, cal: SplitForecasts | None, settings: MetricSettings
+) -> dict[str, np.ndarray]:
+    terms = {
+        "rmse": _rmse_terms(split),
+        "mae": split.losses,
+        "calibration_error": _calibration_error_terms(split),
+    }
+    if cal:
+        terms |= coverage_terms(split, cal, settings)
+    return terms
+
+
+def guarantee_rows(
+    predictions: Mapping[str, SplitForecasts],
+    names: Sequence[str],
+    settings: MetricSettings,
+    class_names: Sequence[str],
+    declared: Declared | None,
+) -> Iterator[MetricRow]:
+    for name in names:
+        terms = conformal_terms(predictions[name], predictions["cal"], settings.alpha)
+        terms |= adaptive_terms(predictions[name], predictions["cal"], settings.alpha)
+        for metric, values in terms.items():
+            yield MetricRow(name, "", metric, float(values.mean()))
+
+
+def fit_guarantees(
+    predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
+) -> Thresholds:
+    intervals = None
+    if "cal" in predictions:
+        intervals = _fit_intervals(cal_for_saved_model(predictions), settings.alpha)
+    split = next(iter(predictions.values()))
+    return Thresholds(
+        alpha=settings.alpha, intervals=intervals, floor=split.floor, ceiling=split.ceiling
+    )
+
+
+def conformal_terms(
+    split: SplitForecasts, cal: SplitForecasts, alpha: float
+) -> dict[str, np.ndarray]:
+    """Return the `interval_terms` of conformal intervals, or none if those would be endless."""
+
+    def predict(rows: Rows, fold_cal: SplitForecasts) -> np.ndarray:
+        groups = None if split.by is None else split.by[rows]
+        half_widths = _fit_intervals(fold_cal, alpha).half_widths(groups)
+        return np.broadcast_to(half_widths, split.labels[rows].shape)
+
+    half_widths = cross_conformal(split, cal, predict)
+    if np.isinf(half_widths).any():
+        return {}
+    return interval_terms(split.labels, conformal_interval(split, alpha, half_widths), alpha)
+
+
+def adaptive_terms(
+    split: SplitForecasts, cal: SplitForecasts, alpha: float
+) -> dict[str, np.ndarray]:
+    """Return the terms of intervals that learn from each label once its time has passed.
+
+    There are none if the examples have no dates, or if cal is too small for a finite interval.
+    """
+    if split.dates is None or cal.dates is None:
+        return {}
+    cal_scores = conformity(cal, alpha)
+    if np.isinf(conformal_quantile(cal_scores, alpha, Dependence.of(cal))):
+        return {}
+    # Rows out of fold are both the split and cal, and then none of cal is earlier.
+    earlier = np.flatnonzero(cal.dates < split.dates.min())
+    earlier = earlier[np.argsort(cal.dates[earlier], kind="stable")]
+    half_widths = adaptive_half_widths(
+        cal_scores[earlier], conformity(split, alpha), split.dates, alpha, window=len(cal)
+    )
+    terms = interval_terms(split.labels, conformal_interval(split, alpha, half_widths), alpha)
+    return {"adaptive_coverage": terms["coverage"], "adaptive_width": terms["width"]}
+
+
 def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
-    """How far each target lies outside its band, in that band's unit."""
-    return _band(split, alpha).reach_to(split.labels)
+    """Return how far each target lies outside its `Band`, in that band's unit."""
+    return _band(split, alpha).conformity_scores(split.labels)
 
 
-def conformal_interval(split: SplitForecasts, alpha: float, reach: float | np.ndarray) -> Interval:
-    return _band(split, alpha).grown(reach, split.floor, split.ceiling)
+def conformal_interval(
+    split: SplitForecasts, alpha: float, half_width: float | np.ndarray
+) -> Interval:
+    return _band(split, alpha).widened(half_width, split.floor, split.ceiling)
 
 
-def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:
-    """How often the central interval of each level holds the target."""
-    levels = np.arange(1, bins + 1) / (bins + 1)
-    return Reliability(levels, _observed(confidence, levels), np.full(bins, 1 / bins))
-
-
-def _observed(confidence: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.sort(confidence), levels, "right") / len(confidence)
+def _fit_intervals(cal: SplitForecasts, alpha: float) -> ConformalIntervals:
+    scores = conformity(cal, alpha)
+    half_width = conformal_quantile(scores, alpha, Dependence.of(cal))
+    return ConformalIntervals(half_width, thresholds_by_group(scores, cal, half_width, alpha))
 
 
 def _band(split: SplitForecasts, alpha: float) -> Band:

@@ -1,20 +1,23 @@
-"""From the predictions on all splits to the rows of metrics.csv, whatever the task."""
+"""From the predictions on all splits to a run's metrics and thresholds, whatever the task."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
 from uqbench.metrics import classes, ranking
-from uqbench.metrics.flag import flag_thresholds
+from uqbench.metrics.flag import fit_ood_flag
 from uqbench.metrics.outputs import Outputs
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, rows_of
+from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
 from uqbench.metrics.suites import suite_of
+from uqbench.runtime.groups import Grouping
+from uqbench.runtime.thresholds import Thresholds
 from uqbench.system.errors import UserError
 
-# These judge the doubt about familiar inputs, which an OOD score need not track.
-_OF_THE_ERROR_SCORE = (*ranking.ABSTENTION, "spearman_with_truth")
+# These judge the uncertainty about familiar inputs, which an OOD score need not track.
+_ERROR_SCORE_METRICS = (*ranking.ABSTENTION_METRICS, "spearman_with_truth")
 
 
 def score_run(
@@ -25,73 +28,105 @@ def score_run(
     class_names: Sequence[str] = (),
     declared: Declared | None = None,
 ) -> list[MetricRow]:
-    rows, suite = list[MetricRow](), suite_of(predictions[evaluated])
+    """Return the rows of metrics.csv.
+
+    Args:
+        predictions: The outputs on each split, by its name.
+        evaluated: The split that gets all metrics, and that OOD sets are told apart from.
+        settings: The `metrics` options, with their costs as a matrix.
+        ood_groups: The OOD sets whose metrics are also averaged, by a name such as `near`.
+        class_names: Without these, there are no metrics for single classes.
+        declared: Without these scores, there are no metrics of deferral.
+    """
+    suite = suite_of(predictions[evaluated])
+    rows = []
     for name, split in predictions.items():
         rows.append(MetricRow(name, "", "examples", len(split)))
         if split.role is Role.OOD:
-            rows += _detection(name, predictions[evaluated], split)
+            rows += _detection_rows(name, predictions[evaluated], split)
         elif split.role is not Role.CAL:
-            rows += rows_of(name, "", suite.quality(split, settings))
+            rows += metric_rows(name, "", suite.quality(split, settings))
         if name == evaluated:
-            rows += suite.in_depth(name, split, settings, class_names)
+            rows += suite.detailed_rows(name, split, settings, class_names)
         if split.role is not Role.CAL:
-            rows += (MetricRow(name, s, "mean", float(v.mean())) for s, v in split.scores.items())
+            for score, values in split.scores.items():
+                rows.append(MetricRow(name, score, "mean", float(values.mean())))
     if "cal" in predictions:
         names = [evaluated, *Role.SHIFT.among(predictions), *Role.SHIFTED.among(predictions)]
-        rows += suite.guarantees(predictions, names, settings, class_names, declared)
-    return rows + _group_means(rows, ood_groups)
+        rows += suite.guarantee_rows(predictions, names, settings, class_names, declared)
+    return rows + _ood_group_means(rows, ood_groups)
 
 
 def headline(
-    rows: list[MetricRow], evaluated: str, declared: Declared, about_classes: Sequence[str] = ()
+    rows: list[MetricRow], evaluated: str, declared: Declared, class_metrics: Sequence[str] = ()
 ) -> dict[str, float]:
-    """The figures that results.csv carries: those with no score, or with the declared ones."""
+    """Return the figures of results.csv: those of no score, and those of the declared scores.
+
+    Of the metrics for single classes, it has only those named in `class_metrics`.
+    """
     summary = {}
     for split, score, metric, value in rows:
-        wanted = declared.error_score if metric in _OF_THE_ERROR_SCORE else declared.ood_score
-        is_about_classes = metric in classes.SUMMARIES or metric.startswith(classes.PREFIXES)
-        if score not in ("", wanted) or metric in ("mean", "examples") or is_about_classes:
+        if metric in ("mean", "examples") or classes.is_class_metric(metric):
+            continue
+        judged = declared.error_score if metric in _ERROR_SCORE_METRICS else declared.ood_score
+        if score not in ("", judged):
             continue
         if split == evaluated:
             summary[metric] = value
         elif metric == "auroc":
             summary[f"auroc_{title_of(split)}"] = value
     values = {row.metric: row.value for row in rows if row.split == evaluated}
-    return summary | {name: values[name] for name in about_classes if name in values}
+    return summary | {name: values[name] for name in class_metrics if name in values}
+
+
+def fit_thresholds(
+    predictions: Mapping[str, Outputs],
+    declared: Declared,
+    settings: MetricSettings,
+    grouping: Grouping | None = None,
+) -> Thresholds:
+    """Return the thresholds that a saved model needs for its sets or intervals, and its flags."""
+    suite = suite_of(next(iter(predictions.values())))
+    return replace(
+        suite.fit_guarantees(predictions, declared, settings),
+        ood=fit_ood_flag(predictions, declared.ood_score, settings.false_alarm_rate),
+        costs=settings.cost_matrix,
+        grouping=grouping,
+    )
 
 
 def thresholds(
     predictions: Mapping[str, Outputs],
     declared: Declared,
     settings: MetricSettings,
-    grouping: dict[str, Any] | None = None,
+    grouping: Any = None,
 ) -> dict[str, Any]:
-    """What a saved model needs to give its sets or intervals, and its flags."""
-    suite = suite_of(next(iter(predictions.values())))
-    flag = flag_thresholds(predictions, declared.ood_score, settings.false_alarm_rate)
-    further = {"costs": settings.prices, "by": grouping}
-    further = {name: value for name, value in further.items() if value}
-    return flag | suite.thresholds(predictions, declared, settings) | further
+    if isinstance(grouping, dict):
+        grouping = Grouping.restore(grouping)
+    return fit_thresholds(predictions, declared, settings, grouping).to_dict()
 
 
-def _detection(name: str, known: Outputs, unknown: Outputs) -> Iterator[MetricRow]:
-    if not len(unknown):
+def _detection_rows(name: str, familiar: Outputs, ood: Outputs) -> Iterator[MetricRow]:
+    """Yield how well each score tells an OOD set from the evaluated split."""
+    if not len(ood):
         raise UserError(f"The OOD set {name} is empty: give it examples, or leave it out.")
-    ambiguous = known.is_ambiguous
-    for score, values in known.scores.items():
-        metrics = ranking.ood_metrics(values, unknown.scores[score])
-        if ambiguous.any():
-            separation = ranking.Ranking.between(values[ambiguous], unknown.scores[score])
-            metrics["auroc_vs_ambiguous"] = separation.auroc()
-        yield from rows_of(name, score, metrics)
+    is_ambiguous = familiar.is_ambiguous
+    for score, values in familiar.scores.items():
+        metrics = ranking.ood_metrics(values, ood.scores[score])
+        if is_ambiguous.any():
+            against_ambiguous = ranking.Ranking.between(values[is_ambiguous], ood.scores[score])
+            metrics["auroc_vs_ambiguous"] = against_ambiguous.auroc()
+        yield from metric_rows(name, score, metrics)
 
 
-def _group_means(
+def _ood_group_means(
     rows: list[MetricRow], ood_groups: Mapping[str, tuple[str, ...]]
 ) -> list[MetricRow]:
+    """Average each detection metric over the OOD sets of each group."""
     values: dict[tuple[str, str, str], list[float]] = {}
     for group, members in ood_groups.items():
+        member_splits = {Role.OOD.named(member) for member in members}
         for split, score, metric, value in rows:
-            if split in map(Role.OOD.named, members) and score and metric != "mean":
+            if split in member_splits and score and metric != "mean":
                 values.setdefault((Role.GROUP.named(group), score, metric), []).append(value)
-    return [MetricRow(*key, float(np.mean(members))) for key, members in values.items()]
+    return [MetricRow(*key, float(np.mean(by_member))) for key, by_member in values.items()]

@@ -1,44 +1,64 @@
-"""Each task has a suite of metrics: a module with the functions of `Suite`."""
+"""The seam between the tasks. Classification and regression each have a module of metrics."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
 from uqbench.metrics import classification, regression
 from uqbench.metrics.calibration import Reliability
-from uqbench.metrics.outputs import Outputs, SplitForecasts
+from uqbench.metrics.outputs import Outputs, OutputsT, SplitForecasts, SplitOutputs
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
+from uqbench.runtime.thresholds import Thresholds
+
+_Split = TypeVar("_Split", bound=Outputs, contravariant=True)
 
 
-class Suite(Protocol):
-    def quality(self, split: Any, settings: MetricSettings) -> dict[str, float]:
-        """Of any labelled split."""
+class Suite(Protocol[_Split]):
+    """The functions that a task's module of metrics has."""
 
-    def reliability(self, confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability: ...
+    def quality(self, split: _Split, settings: MetricSettings) -> dict[str, float]:
+        """Return the metrics that every labelled split gets."""
 
-    def in_depth(
-        self, name: str, split: Any, settings: MetricSettings, class_names: Sequence[str]
+    def reliability(self, confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliability:
+        """Return the points of a reliability diagram."""
+
+    def detailed_rows(
+        self, name: str, split: _Split, settings: MetricSettings, class_names: Sequence[str]
     ) -> Iterator[MetricRow]:
-        """What only the evaluated split gets."""
+        """Yield the metrics that only the evaluated split gets, such as those of each score."""
 
-    def group_terms(self, split: Any, cal: Any, settings: MetricSettings) -> dict[str, np.ndarray]:
-        """Each example's part in the metrics that a group of examples is shown with."""
+    def group_terms(
+        self, split: _Split, cal: _Split | None, settings: MetricSettings
+    ) -> dict[str, np.ndarray]:
+        """Return each example's term in the metrics that a group of examples is shown with."""
 
-    def guarantees(
+    def coverage_terms(
+        self, split: _Split, cal: _Split, settings: MetricSettings
+    ) -> dict[str, np.ndarray]:
+        """Return whether each example is covered, and the size of its set or interval."""
+
+    def guarantee_rows(
         self,
-        predictions: Mapping[str, Any],
+        predictions: Mapping[str, _Split],
         names: Sequence[str],
         settings: MetricSettings,
         class_names: Sequence[str],
         declared: Declared | None,
     ) -> Iterator[MetricRow]:
-        """How the thresholds from cal fare on the named splits."""
+        """Yield how the thresholds from cal fare on the named splits."""
 
-    def thresholds(
-        self, predictions: Mapping[str, Any], declared: Declared, settings: MetricSettings
-    ) -> dict[str, Any]: ...
+    def fit_guarantees(
+        self, predictions: Mapping[str, _Split], declared: Declared, settings: MetricSettings
+    ) -> Thresholds:
+        """Return the thresholds of this task alone: those of sets and deferral, or of intervals."""
 
 
-def suite_of(outputs: Outputs) -> Suite:
-    return regression if isinstance(outputs, SplitForecasts) else classification
+_CLASSIFICATION: Suite[SplitOutputs] = classification
+_REGRESSION: Suite[SplitForecasts] = regression
+
+
+def suite_of(outputs: OutputsT) -> Suite[OutputsT]:
+    """Return the module of metrics for the task that gave these outputs."""
+    suite = _REGRESSION if isinstance(outputs, SplitForecasts) else _CLASSIFICATION
+    return cast(Suite[OutputsT], suite)

@@ -1,8 +1,7 @@
-"""From inputs and a model's outputs on them to all that `predict` says."""
+"""All that `predict` says of some inputs, given the model's outputs on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,33 +12,48 @@ from uqbench.runtime.layout import Layout
 from uqbench.runtime.reasons import Usual, reasons_for
 from uqbench.runtime.rules import Answers, Arrays, Rules
 
-GAP_LOSS = "gap_loss"  # an output of rows with new gaps: the loss that those add
+GAP_LOSS = "gap_loss"  # a further output where rows have new gaps: the loss that those add
 
 
 @dataclass(frozen=True)
 class Answerer:
+    """Applies a model's rules, flags the rows that rest on a new gap, and gives the reasons."""
+
     rules: Rules
     class_names: Sequence[str]
-    layout: Layout | None
+    layout: Layout | None  # None unless the model reads a table
     usual: Usual | None
 
-    @cached_property
+    @property
     def grouping(self) -> Grouping | None:
-        return Grouping.restore(by) if (by := self.rules.thresholds.get("by")) else None
+        return self.rules.typed.grouping
 
-    def groups_of(self, read: Inputs) -> np.ndarray | None:
-        return self.grouping.places(read.sheet) if self.grouping and read.sheet else None
+    def groups_of(self, inputs: Inputs) -> np.ndarray | None:
+        """Return each input's groups of `metrics.by` as [N, columns], if the model has any."""
+        if self.grouping and inputs.sheet:
+            return self.grouping.places(inputs.sheet)
+        return None
 
-    def __call__(self, read: Inputs, outputs: Arrays, marks: bool, ask: Ask) -> Answers:
-        errors, is_odd = read.errors(outputs, marks), read.is_stray
-        gaps = new_gaps(read, outputs, self.layout, self.usual, ask) if self.layout else None
+    def __call__(
+        self, inputs: Inputs, outputs: Arrays, mark_bad_rows: bool, predict_rows: Ask
+    ) -> Answers:
+        """Return the answers for `inputs`, on which the model gave `outputs`.
+
+        A row without an answer raises an error, unless `mark_bad_rows`. `predict_rows` runs the
+        model on further rows, in which other values stand in for the new gaps.
+        """
+        errors = inputs.errors(outputs, mark_bad_rows)
+        always_flagged = inputs.is_stray
+        gaps = None
+        if self.layout:
+            gaps = new_gaps(inputs, outputs, self.layout, self.usual, predict_rows)
         decisive_gaps = {}
         if gaps:
-            is_odd = gaps.matter if is_odd is None else is_odd | gaps.matter
+            always_flagged = gaps.matter if always_flagged is None else always_flagged | gaps.matter
             outputs = {**outputs, GAP_LOSS: gaps.added_loss}
             decisive_gaps = {name: is_gap & gaps.matter for name, is_gap in gaps.by_column.items()}
-        answers = self.rules.answers(outputs, errors, is_odd, self.groups_of(read))
+        answers = self.rules.answers(outputs, errors, always_flagged, self.groups_of(inputs))
         reasons = reasons_for(
-            answers, read, self.layout, self.usual, self.class_names, decisive_gaps
+            answers, inputs, self.layout, self.usual, self.class_names, decisive_gaps
         )
         return answers._replace(reasons=reasons)

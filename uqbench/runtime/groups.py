@@ -1,4 +1,4 @@
-"""The groups of `metrics.by`, and the conformal threshold that each row gets from its own."""
+"""Mondrian conformal prediction: the groups of `metrics.by`, each with a threshold of its own."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,49 +9,82 @@ import numpy as np
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
 
+SetThreshold = float | list[float]  # one for all classes, or one for each
+
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each column divides the rows: by category, or by range with the gaps last."""
+    """How each column of `metrics.by` divides a table's rows into groups.
 
-    layout: Layout  # which leaves numbers as they are, and marks their gaps
-    edges: list[list[float] | None]  # where each range but the first begins
+    A column of categories has a group for each category. A column of numbers has a group for each
+    range, and a last one for its gaps.
+    """
+
+    layout: Layout  # reads those columns; it leaves numbers unscaled, and marks their gaps
+    edges: list[list[float] | None]  # for numbers, where each range but the first begins
 
     @classmethod
     def restore(cls, saved: Mapping[str, Any]) -> "Grouping":
         return cls(Layout.restore(saved["layout"]), saved["edges"])
 
-    def as_plain_data(self) -> dict[str, Any]:
+    def as_plain_data(self) -> dict[str, object]:
         return {"layout": self.layout.as_plain_data(), "edges": self.edges}
 
     def hashed(self, salt: str) -> "Grouping":
+        """Return a grouping that finds the same groups, but names no category."""
         return replace(self, layout=self.layout.hashed(salt))
 
     def places(self, sheet: Sheet) -> np.ndarray:
-        """[N, columns]"""
-        inputs, found = self.layout.read(sheet).inputs, []
-        for span, edges in zip(self.layout.spans, self.edges, strict=True):
-            values = inputs[:, slice(*span)]
+        """Return the index of each row's group in each column, as [N, columns]."""
+        inputs = self.layout.read(sheet).inputs
+        indices = []
+        for (start, end), edges in zip(self.layout.spans, self.edges, strict=True):
             if edges is None:
-                found.append(values.argmax(axis=1))
+                indices.append(inputs[:, start:end].argmax(axis=1))
             else:
-                ranges = np.searchsorted(np.array(edges, np.float32), values[:, 0], side="right")
-                found.append(np.where(values[:, 1], len(edges) + 1, ranges))
-        return np.column_stack(found)
+                values, is_gap = inputs[:, start], inputs[:, start + 1]
+                ranges = np.searchsorted(np.array(edges, np.float32), values, side="right")
+                indices.append(np.where(is_gap, len(edges) + 1, ranges))
+        return np.column_stack(indices)
 
 
-def group_key(places: Iterable[tuple[int, int]]) -> str:
-    """Of the rows that have these places in these columns."""
-    return ",".join(f"{column}={place}" for column, place in places)
+def group_key(memberships: Iterable[tuple[int, int]]) -> str:
+    """Return the name under which a group, or an intersection of groups, has its threshold.
+
+    >>> group_key([(0, 2), (1, 0)])  # group 2 of the first column, and group 0 of the second
+    '0=2,1=0'
+    """
+    return ",".join(f"{column}={group}" for column, group in memberships)
 
 
-def limits_by_row(overall: Any, within: Mapping[str, Any] | None, by: np.ndarray | None) -> Any:
-    """[N, 1] or [N, C]: that of a row's combination of groups, or else its groups' widest."""
-    if not within or by is None:
-        return overall
-    combinations, rows = np.unique(by, axis=0, return_inverse=True)
-    limits = []
-    for places in map(list, map(enumerate, combinations.tolist())):
-        widest = np.max([within.get(group_key([place]), overall) for place in places], axis=0)
-        limits.append(within.get(group_key(places), widest))
-    return np.reshape(limits, (len(limits), -1))[rows.ravel()]
+def group_combinations(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of `groups` [N, columns] in order, and each row's index among them.
+
+    This is `np.unique(groups, axis=0, return_inverse=True)`, at a tenth of its time.
+    """
+    inverse = np.zeros(len(groups), np.int64)
+    for column in groups.T:
+        codes = inverse * (int(column.max(initial=0)) + 1) + column
+        inverse = np.unique(codes, return_inverse=True)[1]
+    representatives = np.empty(inverse.max(initial=-1) + 1, np.int64)
+    representatives[inverse] = np.arange(len(groups))
+    return groups[representatives], inverse
+
+
+def thresholds_by_row(
+    overall: SetThreshold, by_group: Mapping[str, SetThreshold], groups: np.ndarray | None
+) -> np.ndarray:
+    """Return each row's threshold as [N, 1] or [N, C], or `overall` if there are no groups.
+
+    A row takes the threshold of its combination of groups if that has one, and otherwise the
+    largest among its groups.
+    """
+    if not by_group or groups is None:
+        return np.asarray(overall)
+    combinations, inverse = group_combinations(groups)
+    thresholds = []
+    for combination in combinations.tolist():
+        memberships = list(enumerate(combination))
+        single_groups = [by_group.get(group_key([member]), overall) for member in memberships]
+        thresholds.append(by_group.get(group_key(memberships), np.max(single_groups, axis=0)))
+    return np.reshape(thresholds, (len(thresholds), -1))[inverse]

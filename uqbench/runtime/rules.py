@@ -1,164 +1,189 @@
-"""From a model's outputs to its answers: a set or an interval, and its flags."""
+"""Apply a model's thresholds to its outputs, which gives its answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbench.runtime.bands import Band, Interval, median_of
-from uqbench.runtime.groups import limits_by_row
+from uqbench.runtime.bands import Interval, forecast_median
+from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds, lac_scores  # noqa: F401
 
-UNFAMILIARITY = "unfamiliarity"  # the score that every saved model has beside its method's
-REVIEW = "review"
+REVIEW = "review"  # the decision that leaves a case to a person
 Arrays = Mapping[str, np.ndarray]
-Limit = float | list[float]  # for all classes, or for each
-
-
-def lac_scores(probs: np.ndarray) -> np.ndarray:
-    return 1 - probs
-
-
-def sets_of(scores: np.ndarray, limit: Limit, may_be_empty: bool = True) -> np.ndarray:
-    """[N, C]. An empty set is filled with the likeliest class, which only adds coverage."""
-    sets = scores <= np.asarray(limit)
-    if not may_be_empty:
-        empty = np.flatnonzero(~sets.any(axis=1))
-        sets[empty, scores[empty].argmin(axis=1)] = True
-    return sets
-
-
-def decided(probs: np.ndarray, costs: Mapping[str, Any]) -> np.ndarray:
-    """The class of least expected cost, or the place after the classes for a person's review."""
-    return (probs @ prices_of(costs)).argmin(axis=1)
-
-
-def prices_of(costs: Mapping[str, Any]) -> np.ndarray:
-    """[true classes, decisions]"""
-    matrix, review = np.array(costs["matrix"], float), costs["review"]
-    return matrix if review is None else np.column_stack([matrix, np.full(len(matrix), review)])
 
 
 class Answers(NamedTuple):
-    """For N inputs. What a model's thresholds do not give is None."""
+    """A model's answers for N inputs. Those that its thresholds do not provide for are None."""
 
-    outputs: Arrays
-    errors: np.ndarray  # why an input has no answer, or an empty text
-    sets: np.ndarray | None
+    outputs: Arrays  # by their stored names, with NaN for an input that has no answer
+    errors: np.ndarray  # [N] why an input has no answer, or an empty text
+    sets: np.ndarray | None  # [N, C] bool
     interval: Interval | None
-    is_ood: np.ndarray | None
-    defer: np.ndarray | None
-    decisions: np.ndarray | None  # as `decided` gives them
-    bounds: tuple[float, float]  # of a target
-    reasons: np.ndarray | None = None
+    is_ood: np.ndarray | None  # [N] bool
+    defer: np.ndarray | None  # [N] bool
+    decisions: np.ndarray | None  # [N] a class's index, or C for a review
+    bounds: tuple[float, float]  # the floor and the ceiling of a numeric target
+    reasons: np.ndarray | None = None  # [N] why an input is flagged or deferred
 
     @property
     def median(self) -> np.ndarray:
-        return median_of(self.outputs).clip(*self.bounds)
+        return forecast_median(self.outputs).clip(*self.bounds)
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        return _scores_by_name(self.outputs)
 
     def named_decisions(self, class_names: Sequence[str]) -> np.ndarray | None:
+        """Return each decision as a class's name or `review`, and None for a bad input."""
         if self.decisions is None:
             return None
         names = np.array([*class_names, REVIEW, None], object)
         return names[np.where(self.errors == "", self.decisions, -1)]
 
-    @property
-    def scores(self) -> dict[str, np.ndarray]:
-        return _scores_in(self.outputs)
-
     def columns(self, class_names: Sequence[str]) -> dict[str, np.ndarray]:
-        found: dict[str, Any] = {}
+        """Return the columns of a file of predictions, in their order."""
         if self.interval:
-            low, high = self.interval
-            found = {"mean": self.outputs["mean"], "low": low, "high": high, "is_ood": self.is_ood}
-            found["median"] = self.median
+            columns = self._forecast_columns(self.interval)
         else:
-            probs, deviations = np.exp(self.outputs["log_probs"]), self.outputs.get("probs_std")
-            found["class"] = likeliest(probs, np.array(class_names, object))
-            found["conformal_set"] = None if self.sets is None else _spelled(self.sets, class_names)
-            found["is_ood"] = self.is_ood
-            for prefix, values in {"prob": probs, "std": deviations}.items():
-                for k, name in enumerate(() if values is None else class_names):
-                    found[f"{prefix}_{name}"] = np.asarray(values)[:, k]
-        found |= {"defer": self.defer, "decision": self.named_decisions(class_names)}
-        found |= {"reason": self.reasons} | {
-            f"score_{n}": values for n, values in self.scores.items()
+            columns = self._class_columns(class_names)
+        columns["defer"] = self.defer
+        columns["decision"] = self.named_decisions(class_names)
+        columns["reason"] = self.reasons
+        for name, values in self.scores.items():
+            columns[f"score_{name}"] = values
+        return {name: values for name, values in columns.items() if values is not None}
+
+    def _forecast_columns(self, interval: Interval) -> dict[str, np.ndarray | None]:
+        low, high = interval
+        return {
+            "mean": self.outputs["mean"],
+            "low": low,
+            "high": high,
+            "is_ood": self.is_ood,
+            "median": self.median,
         }
-        return {name: values for name, values in found.items() if values is not None}
+
+    def _class_columns(self, class_names: Sequence[str]) -> dict[str, np.ndarray | None]:
+        probs = np.exp(self.outputs["log_probs"])
+        columns = {
+            "class": likeliest(probs, np.array(class_names, object)),
+            "conformal_set": None if self.sets is None else _sets_as_text(self.sets, class_names),
+            "is_ood": self.is_ood,
+        }
+        for k, name in enumerate(class_names):
+            columns[f"prob_{name}"] = probs[:, k]
+        if "probs_std" in self.outputs:
+            for k, name in enumerate(class_names):
+                columns[f"std_{name}"] = self.outputs["probs_std"][:, k]
+        return columns
 
 
 @dataclass(frozen=True)
 class Rules:
-    """A model's thresholds, and the scores that they are for."""
+    """A model's thresholds, with the names of the scores that they apply to."""
 
-    thresholds: Mapping[str, Any]
+    thresholds: Any
     ood_score: str
     error_score: str
 
+    @cached_property
+    def typed(self) -> Thresholds:
+        if isinstance(self.thresholds, Thresholds):
+            return self.thresholds
+        return Thresholds.from_dict(self.thresholds)
+
     def is_ood(self, scores: Arrays) -> np.ndarray | None:
-        watched = {"ood": self.ood_score, "unfamiliar": UNFAMILIARITY}
-        limits = self.thresholds
-        flags = [scores[score] > limits[key] for key, score in watched.items() if key in limits]
-        return np.any(flags, axis=0) if flags else None
+        """Return whether each input is flagged as out of distribution, or None without a flag."""
+        return self.typed.ood.predict(scores, self.ood_score)
 
     def defer(self, scores: Arrays) -> np.ndarray | None:
-        """An unfamiliar input too, since no rate of errors is known for it."""
-        if "defer" not in self.thresholds:
+        """Return whether each input is left to a person, or None if the model never defers.
+
+        An input that is flagged as OOD is deferred too, since no error rate is known for it.
+        """
+        if self.typed.deferral is None:
             return None
-        is_doubtful = scores[self.error_score] > self.thresholds["defer"]
-        return is_doubtful if (is_ood := self.is_ood(scores)) is None else is_doubtful | is_ood
+        is_uncertain = scores[self.error_score] > self.typed.deferral.threshold
+        is_ood = self.is_ood(scores)
+        return is_uncertain if is_ood is None else is_uncertain | is_ood
 
     def answers(
         self,
         outputs: Arrays,
         errors: np.ndarray,
-        is_stray: np.ndarray | None,
-        by: np.ndarray | None,
+        always_flagged: np.ndarray | None,
+        groups: np.ndarray | None,
     ) -> Answers:
-        """A bad input gets no numbers, and every flag, so that it is never taken for a sure one."""
-        limits, scores, sets, interval = self.thresholds, _scores_in(outputs), None, None
-        is_bad, decisions = errors != "", None
-        bounds = limits.get("floor", -np.inf), limits.get("ceiling", np.inf)
-        is_odd = is_bad if is_stray is None else is_bad | is_stray
-        flags = self.is_ood(scores), self.defer(scores)
-        is_ood, defer = (None if flag is None else flag | is_odd for flag in flags)
-        outputs = {
-            name: array
-            if name == "levels" or not is_bad.any()
-            else np.where(is_bad, np.nan, array.T).T
-            for name, array in outputs.items()
-        }
-        if "lac" in limits:
-            doubts = lac_scores(np.exp(outputs["log_probs"]))
-            limit = limits_by_row(limits["lac"], limits.get("within"), by)
-            sets = sets_of(doubts, limit, limits.get("empty_sets", True)) | is_bad[:, None]
-        if "reach" in limits:
-            band = Band.of(outputs, outputs["score_spread"], limits["alpha"])
-            interval = band.grown(limits_by_row(limits["reach"], limits.get("within"), by), *bounds)
-        if "costs" in limits:
-            decisions = decided(np.exp(outputs["log_probs"]), limits["costs"])
-        return Answers(outputs, errors, sets, interval, is_ood, defer, decisions, bounds)
+        """Return the answers for N inputs, without their reasons.
+
+        A bad input, which is one with a text in `errors`, gets no numbers and every flag, so that
+        it is never taken for a sure one. The inputs of the mask `always_flagged` keep their numbers
+        and get every flag. `groups` [N, columns] are those of `metrics.by`.
+        """
+        thresholds = self.typed
+        is_bad = errors != ""
+        is_forced = is_bad if always_flagged is None else is_bad | always_flagged
+        scores = _scores_by_name(outputs)
+        is_ood, defer = self.is_ood(scores), self.defer(scores)
+        if is_bad.any():
+            outputs = _with_nan_rows(outputs, is_bad)
+
+        sets = decisions = None
+        if thresholds.sets:
+            sets = thresholds.sets.predict(np.exp(outputs["log_probs"]), groups) | is_bad[:, None]
+        if thresholds.costs:
+            decisions = thresholds.costs.decide(np.exp(outputs["log_probs"]))
+        return Answers(
+            outputs=outputs,
+            errors=errors,
+            sets=sets,
+            interval=thresholds.predict_interval(outputs, groups),
+            is_ood=None if is_ood is None else is_ood | is_forced,
+            defer=None if defer is None else defer | is_forced,
+            decisions=decisions,
+            bounds=(thresholds.floor, thresholds.ceiling),
+        )
 
 
-def likeliest(probs: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """None for a bad input."""
-    chosen, is_bad = among[probs.argmax(axis=1)], np.isnan(probs[:, 0])
-    return np.where(is_bad, np.array(None), chosen.astype(object)) if is_bad.any() else chosen
+def likeliest(probs: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return each input's likeliest element of `classes` [C], or None where `probs` are NaN."""
+    chosen = classes[probs.argmax(axis=1)]
+    is_bad = np.isnan(probs[:, 0])
+    if is_bad.any():
+        return np.where(is_bad, np.array(None), chosen.astype(object))
+    return chosen
 
 
-def _scores_in(outputs: Arrays) -> dict[str, np.ndarray]:
+def _scores_by_name(outputs: Arrays) -> dict[str, np.ndarray]:
     return {
-        n.removeprefix("score_"): array for n, array in outputs.items() if n.startswith("score_")
+        name.removeprefix("score_"): values
+        for name, values in outputs.items()
+        if name.startswith("score_")
     }
 
 
-def _spelled(sets: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Quoted where they must be, so that csv.reader with the delimiter | reads a set back."""
-    members = [
-        '"{}"'.format(name.replace('"', '""')) if "|" in name or name[:1] == '"' else name
-        for name in class_names
-    ]
-    rows = np.ascontiguousarray(sets).view(f"V{sets.shape[1]}")[:, 0].tolist()  # as bytes
-    texts = {row: "|".join(compress(members, row)) for row in set(rows)}
-    return np.array([texts[row] for row in rows], object)
+def _with_nan_rows(outputs: Arrays, is_bad: np.ndarray) -> dict[str, np.ndarray]:
+    masked = dict(outputs)
+    for name, array in outputs.items():
+        if name != "levels":  # the only array without a row for each input
+            masked[name] = np.where(is_bad, np.nan, array.T).T
+    return masked
+
+
+def _sets_as_text(sets: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Join each set's names with |, so that csv.reader with that delimiter reads them back."""
+    names = [_quoted_for_a_set(name) for name in class_names]
+    # As bytes, the masks are hashable, so each distinct set is joined only once.
+    masks = np.ascontiguousarray(sets).view(f"V{sets.shape[1]}")[:, 0].tolist()
+    texts = {mask: "|".join(compress(names, mask)) for mask in set(masks)}
+    return np.array([texts[mask] for mask in masks], object)
+
+
+def _quoted_for_a_set(name: str) -> str:
+    if "|" in name or name.startswith('"'):
+        escaped = name.replace('"', '""')
+        return f'"{escaped}"'
+    return name
