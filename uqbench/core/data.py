@@ -1,11 +1,15 @@
-"""Data as NumPy arrays. Nothing here imports torch."""
+"""The records that hold a data set as NumPy arrays. Nothing here imports torch.
+
+A `Dataset` is a configured source. It loads `Data`, which holds a `Split` for each of train, val,
+cal, test and the OOD sets. A `Task` is the little that a network must know of those data.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NotRequired, Self, TypedDict, cast
 
 import numpy as np
 
@@ -13,47 +17,61 @@ from uqbench.core.bins import Bin, quantile_bins
 from uqbench.core.bounds import bounds_of
 from uqbench.core.histograms import Variable
 from uqbench.core.options import Count, Natural, Options
+from uqbench.core.profile import Profile, StoredProfile
 from uqbench.core.roles import Role, title_of
 from uqbench.core.texts import numbers_of
 from uqbench.runtime.bands import shifted_log
-from uqbench.runtime.raw import RawColumns
+from uqbench.runtime.layout import Layout, StoredLayout
+from uqbench.runtime.table import Table
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest, digest_array
+from uqbench.system.notice import Notice
 
 OOD_LABEL = -1
-_SMALL_TARGETS = 0.05  # of the positive ones: a log scale tells no smaller ones apart
-Evaluated = Literal["test", "val"]
+_LOG_SHIFT_QUANTILE = 0.05  # of the positive targets: a log scale tells no smaller ones apart
+
+Evaluated = Literal["test", "val"]  # the split that a run is scored on
 TaskKind = Literal["classification", "regression"]
 Modality = Literal["vector", "image", "series", "text"]
 
 
 @dataclass(frozen=True)
 class Target:
-    """A number to predict. Networks see it standardised on the training split."""
+    """A number to predict, which networks see standardised on the training split.
+
+    Attributes:
+        name: The name of its column.
+        mean: Its mean in the training split.
+        deviation: Its standard deviation there, or 1 if it is constant.
+        n_train: The number of training examples.
+        floor: 0 if it is never negative, 1 for a rating that starts there, and else None.
+        logs: None, unless networks see log(target + shift). It then holds that shift, and the mean,
+            the standard deviation and the maximum of the logarithms.
+        ceiling: The upper bound of a share, a percentage or a rating, and else None.
+    """
 
     name: str
     mean: float
     deviation: float
     n_train: int
-    floor: float | None = None  # 0 if it is never negative, or 1 for a rating that starts there
-    # If networks see log(target + shift): that shift, and the logs' mean, deviation and largest.
+    floor: float | None = None
     logs: tuple[float, float, float, float] | None = None
-    ceiling: float | None = None  # of a share, a percentage or a rating
+    ceiling: float | None = None
 
     @classmethod
-    def of(cls, name: str, train: "Split", takes_logs: bool) -> "Target":
+    def fit(cls, name: str, train: "Split", log_scale: bool) -> "Target":
+        """Measure the targets of the training split."""
         values = train.labels
         floor, ceiling = bounds_of(values, train.times)
-        moments = float(values.mean()), float(values.std()) or 1.0
-        target = cls(name, *moments, len(values), floor, ceiling=ceiling)
-        if not takes_logs:
+        target = cls(name, *_mean_and_std(values), len(values), floor=floor, ceiling=ceiling)
+        if not log_scale:
             return target
-        shift = float(np.quantile(values[values > 0], _SMALL_TARGETS))
+        shift = float(np.quantile(values[values > 0], _LOG_SHIFT_QUANTILE))
         logs = shifted_log(values, shift)
-        found = float(logs.mean()), float(logs.std()) or 1.0, float(logs.max())
-        return replace(target, logs=(shift, *found))
+        return replace(target, logs=(shift, *_mean_and_std(logs), float(logs.max())))
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
+        """Return targets as networks see them."""
         if self.logs is None:
             return (values - self.mean) / self.deviation
         shift, mean, deviation, _ = self.logs
@@ -61,219 +79,407 @@ class Target:
 
     @property
     def bounds(self) -> dict[str, float | None]:
+        """The floor and the ceiling, by the names that stored predictions give them."""
         return {"floor": self.floor, "ceiling": self.ceiling}
 
     @property
     def scaling(self) -> tuple[float, float]:
-        """The mean and deviation of what networks see, before it is standardised."""
-        return self.logs[1:3] if self.logs else (self.mean, self.deviation)
+        """The mean and the standard deviation that standardise the target, or its logarithm."""
+        if self.logs is None:
+            return self.mean, self.deviation
+        _, mean, deviation, _ = self.logs
+        return mean, deviation
+
+
+def _mean_and_std(values: np.ndarray) -> tuple[float, float]:
+    return float(values.mean()), float(values.std()) or 1.0
+
+
+class StoredTarget(TypedDict):
+    """The fields of a `Target` in model.pt."""
+
+    name: str
+    mean: float
+    deviation: float
+    n_train: int
+    floor: NotRequired[float | None]
+    logs: NotRequired[tuple[float, float, float, float] | None]
+    ceiling: NotRequired[float | None]
+
+
+class StoredTask(TypedDict):
+    """The fields of a `Task` in model.pt. Earlier formats lack some of them."""
+
+    input_shape: tuple[int, ...]
+    class_names: tuple[str, ...]
+    class_counts: tuple[int, ...]
+    modality: NotRequired[Modality]
+    bins: NotRequired[tuple[Bin, ...] | None]
+    target: NotRequired[StoredTarget | None]
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a network must know of the data."""
+    """What a method or a backbone must know of the data to build its network.
 
-    input_shape: tuple[int, ...]  # (features,), (channels, height, width) or (channels, time)
+    A method gets it as `ctx.task` or `blueprint.task`. It also has the properties `kind`,
+    `n_classes` and `n_train`.
+
+    Args:
+        input_shape: The shape of one input: (features,), (channels, height, width) or
+            (channels, time).
+        class_names: The name of each class. It is empty for regression.
+        class_counts: The number of training examples of each class.
+        modality: "vector", "image", "series" or "text".
+        bins: The quantile bins of the training inputs, if numbers are to be encoded by those.
+        target: The number to predict, or None for classification.
+        table: The layout of a table's columns as plain data, if the inputs came from a table.
+        label_is_text: Whether the labels were given as text, even if they look like numbers.
+
+    Example:
+        >>> task = Task((3, 32, 32), ("cat", "dog"), (400, 100), "image")
+        >>> task.kind, task.n_classes, task.n_train
+        ('classification', 2, 500)
+    """
+
+    input_shape: tuple[int, ...]
     class_names: tuple[str, ...]
-    class_counts: tuple[int, ...]  # in the training split
+    class_counts: tuple[int, ...]
     modality: Modality
-    bins: tuple[Bin, ...] | None = None  # of the training numbers, if they are to be encoded
-    target: Target | None = None  # in place of classes
-    # The `Layout` of a table's inputs, as plain data.
-    table: dict[str, Any] | None = field(default=None, compare=False, repr=False)
-    label_is_text: bool = field(default=False, compare=False, repr=False)  # see `Data`
+    bins: tuple[Bin, ...] | None = None
+    target: Target | None = None
+    table: StoredLayout | None = field(default=None, compare=False, repr=False)
+    label_is_text: bool = field(default=False, compare=False, repr=False)
+
+    @classmethod
+    def restore(cls, stored: StoredTask, preprocessing: "Preprocessing") -> "Task":
+        """Rebuild a task from what `as_plain_data` gave, and the preprocessing of its model."""
+        # The first format stored no modality, and knew only these two.
+        implied: Modality = "image" if len(stored["input_shape"]) == 3 else "vector"
+        target = stored.get("target")
+        return cls(
+            input_shape=stored["input_shape"],
+            class_names=stored["class_names"],
+            class_counts=stored["class_counts"],
+            modality=stored.get("modality", implied),
+            bins=stored.get("bins"),
+            target=Target(**target) if target else None,
+            table=preprocessing.reading.get("table"),
+        )
+
+    def as_plain_data(self) -> StoredTask:
+        """Return what model.pt stores of this task."""
+        return {
+            "input_shape": self.input_shape,
+            "class_names": self.class_names,
+            "class_counts": self.class_counts,
+            "modality": self.modality,
+            "bins": self.bins,
+            "target": cast(StoredTarget, asdict(self.target)) if self.target else None,
+        }
+
+    @property
+    def layout(self) -> Layout | None:
+        return Layout.restore(self.table) if self.table else None
 
     @property
     def kind(self) -> TaskKind:
+        """The kind of task, which is "regression" if there is a target."""
         return "regression" if self.target else "classification"
 
     @property
     def n_classes(self) -> int:
+        """The number of classes, which is 0 for regression."""
         return len(self.class_names)
 
     @property
     def n_train(self) -> int:
+        """The number of training examples."""
         return self.target.n_train if self.target else sum(self.class_counts)
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    inputs: np.ndarray  # [N, *input_shape], uint8 or float32 before scaling; or see core.texts
-    labels: np.ndarray  # [N] int64 classes, or float64 targets
-    ids: np.ndarray  # [N] int64, each example's place in its source
-    soft_labels: np.ndarray | None = None  # the true probabilities, or mean and deviation
-    role: Role = Role.TRAIN  # `Data` gives each of its splits the role that its name spells
-    groups: np.ndarray | None = None  # [N]; the examples of one group are not independent
-    times: np.ndarray | None = None  # [N], where the splits follow one another in time
-    dates: np.ndarray | None = None  # [N], those times as dates, or as the numbers that they were
-    by: np.ndarray | None = None  # [N, columns], each example's groups of metrics.by
-    raw: RawColumns | None = None  # a table's columns, which `inputs` encode
+    """N examples, as arrays that each have one row for each example.
+
+    Attributes:
+        inputs: [N, *input_shape], as uint8 or float32 before scaling. See core/texts.py for texts.
+        labels: [N] classes as int64, or targets as float64. An OOD example has `OOD_LABEL`.
+        ids: [N] each example's index in its source, as int64.
+        soft_labels: The true class probabilities, or the true mean and deviation of a target.
+        role: What the split is for. `Data` sets it from the split's name.
+        groups: [N] each example's group. The examples of one group are not independent.
+        times: [N] each example's rank in time, if the splits follow one another in time.
+        dates: [N] those times as dates, or as the numbers that the user gave.
+        by: [N, columns] each example's group in each column of metrics.by.
+        raw: The columns of a table, which `inputs` encode.
+    """
+
+    inputs: np.ndarray
+    labels: np.ndarray
+    ids: np.ndarray
+    soft_labels: np.ndarray | None = None
+    role: Role = Role.TRAIN
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    dates: np.ndarray | None = None
+    by: np.ndarray | None = None
+    raw: Table | None = None
 
     @classmethod
-    def unlabelled(
-        cls, inputs: np.ndarray, first_id: int = 0, raw: RawColumns | None = None
-    ) -> "Split":
-        labels, ids = np.full(len(inputs), OOD_LABEL), first_id + np.arange(len(inputs))
-        return cls(inputs, labels, ids, role=Role.OOD, raw=raw)
+    def unlabelled(cls, inputs: np.ndarray, first_id: int = 0, raw: Table | None = None) -> "Split":
+        """Return an OOD split of these inputs, with ids that count up from `first_id`."""
+        labels = np.full(len(inputs), OOD_LABEL)
+        return cls(inputs, labels, first_id + np.arange(len(inputs)), role=Role.OOD, raw=raw)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def known(self, task: Task) -> dict[str, Any]:
-        """What is stored beside the predictions on it."""
-        names = ("labels", "ids", "soft_labels", "groups", "dates", "by")
+    def known(self, task: Task) -> dict[str, np.ndarray | float | None]:
+        """Return what is stored beside the predictions on this split, by its stored names."""
         bounds = task.target.bounds if task.target else {}
-        return {name: getattr(self, name) for name in names} | bounds
+        return {
+            "labels": self.labels,
+            "ids": self.ids,
+            "soft_labels": self.soft_labels,
+            "groups": self.groups,
+            "dates": self.dates,
+            "by": self.by,
+            **bounds,
+        }
 
     @property
     def strata(self) -> np.ndarray:
-        """What random splits keep the shares of: the classes, and nothing of a target."""
-        return np.zeros(len(self), np.int64) if self.labels.dtype.kind == "f" else self.labels
+        """The classes to stratify by. For a numeric target, all examples form one stratum."""
+        if self.labels.dtype.kind == "f":
+            return np.zeros(len(self), np.int64)
+        return self.labels
 
     def take(self, rows: np.ndarray | slice) -> "Split":
+        """Return the examples that these indices, this mask or this slice select."""
         arrays = {name: array[rows] for name, array in self._arrays().items()}
-        return replace(self, **arrays, raw=self.raw and self.raw.take(rows))
+        raw = self.raw.take(rows) if self.raw else None
+        return Split(**arrays, role=self.role, raw=raw)
 
     def followed_by(self, other: "Split") -> "Split":
-        ours, theirs = self._arrays(), other._arrays()
-        joined: dict[str, Any] = {
-            name: np.concatenate([array, theirs[name]]) if name in theirs else None
-            for name, array in ours.items()
+        """Return the examples of both splits, with only the arrays that both have."""
+        other_arrays = other._arrays()
+        arrays = {
+            name: np.concatenate([array, other_arrays[name]])
+            for name, array in self._arrays().items()
+            if name in other_arrays
         }
         raw = self.raw.followed_by(other.raw) if self.raw and other.raw else None
-        return replace(self, **joined, raw=raw)
+        return Split(**arrays, role=self.role, raw=raw)
 
-    def _arrays(self) -> dict[str, Any]:
+    def _arrays(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     @cached_property
     def fingerprint(self) -> str:
+        """A digest of the inputs, labels, ids and soft labels."""
         arrays = (self.inputs, self.labels, self.ids, self.soft_labels)
         return digest([digest_array(array) for array in arrays if array is not None])
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a raw input becomes a network's input. Plain data, saved with the model."""
+    """The steps from a raw input to a network's input, as plain data that a model saves.
 
-    # The network sees (input - offset) / scale, with one value, or one per channel or feature.
+    The network sees (input - offset) / scale. Each of the two holds one value, or one for each
+    channel or feature. `reading` says how a user's file becomes such inputs.
+    """
+
     offset: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
-    # What `read_inputs` needs to turn a user's file into inputs, as JSON-like values.
     reading: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def for_table(cls, layout: Layout) -> "Preprocessing":
+        """Return the preprocessing of a table, whose layout does all of the scaling."""
+        return cls(reading={"table": layout.as_plain_data()})
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        """The encoders of a table's columns, or None if the inputs came from no table."""
+        stored = self.reading.get("table")
+        return Layout.restore(stored) if stored else None
 
 
 @dataclass(frozen=True)
 class Augmentation:
+    """The random crops and horizontal flips that training applies to images."""
+
     crop_padding: int = 0
     flip: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    splits: dict[str, Split]  # train, val, cal, test (unless evaluate=val) and each ood_NAME
+    """A loaded data set: its splits, and what is known about them.
+
+    Attributes:
+        splits: train, val, cal, test (unless evaluate=val), and each ood_NAME and shifted_NAME.
+        class_names: The name of each class. It is empty for regression.
+        modality: The kind of input.
+        preprocessing: The steps from a raw input to a network's input.
+        augmentation: The random changes to training images.
+        ood_groups: The names of the OOD sets in each group of them, such as "near" and "far".
+        input_names: The name of each input feature, if they have names, as those of a table do.
+        one_hot: The start and end of each span of features that a new category leaves all zero.
+        n_aside: How many of the last features are times or another model's predictions. Those never
+            make an input unfamiliar.
+        is_predicted: Whether the very last features are another model's predictions.
+        encodes_numbers: Whether networks see each number through its quantile bins.
+        split_by: How the examples were split, in words, or an empty text if at random.
+        group_column: The column that gives the groups, whether it was named or found.
+        time_column: The column that gives the times, whether it was named or found.
+        unsettled_group: A column of which the data cannot tell whether later rows will have its
+            known values or new ones. `Dataset.with_other_split` splits for the other case.
+        has_own_test: Whether the user gave the test set, which so need not be like the others.
+        target_name: The name of the target, if the labels are numbers to predict.
+        scales: The scales that the target may be learned on. The first one is in use.
+        label_is_text: Whether labels in memory were given as text, even if they look like numbers.
+        notes: What was read, for the terminal.
+        warnings: What the user should check in the data.
+        val_ood: OOD examples that are in no test set, on which the declared score is checked.
+            Their predictions are never stored.
+        out_of_fold: The names of the splits that hold training rows, each scored by its fold.
+        grouping: How the columns of metrics.by divide the rows.
+        group_names: The names of the groups in each of those columns.
+    """
+
+    splits: dict[str, Split]
     class_names: tuple[str, ...]
     modality: Modality
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     augmentation: Augmentation = field(default_factory=Augmentation)
-    ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # near -> OOD set names
-    input_names: tuple[str, ...] = ()  # where they have any, as a table's do
-    one_hot: tuple[tuple[int, int], ...] = ()  # the spans of inputs that a new category leaves 0
-    n_aside: int = 0  # so many of the last inputs are times or predictions, and never unfamiliar
-    is_predicted: bool = False  # whether the very last are another model's predictions
+    ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    input_names: tuple[str, ...] = ()
+    one_hot: tuple[tuple[int, int], ...] = ()
+    n_aside: int = 0
+    is_predicted: bool = False
     encodes_numbers: bool = False
-    split_by: str = ""  # in words, unless the examples are split at random
-    group_column: str = ""  # what gives the groups, whether it was named or found
+    split_by: str = ""
+    group_column: str = ""
     time_column: str = ""
-    unsettled_group: str = ""  # a column whose values later rows may share or not
-    has_own_test: bool = False  # if so, it need not be like the other splits
-    target_name: str | None = None  # if the labels are numbers to predict
-    scales: tuple[str, ...] = ("linear",)  # that the target may be learned on; the first is in use
-    label_is_text: bool = False  # in memory, even if its classes look like numbers
-    notes: tuple[str, ...] = ()  # what was read, for the terminal
-    warnings: tuple[str, ...] = ()
-    # OOD examples that are in no test set, to check the declared score on. They are never stored.
+    unsettled_group: str = ""
+    has_own_test: bool = False
+    target_name: str | None = None
+    scales: tuple[str, ...] = ("linear",)
+    label_is_text: bool = False
+    notes: tuple[Notice, ...] = ()
+    warnings: tuple[Notice, ...] = ()
     val_ood: dict[str, Split] = field(default_factory=dict)
-    out_of_fold: tuple[str, ...] = ()  # the splits that are training rows, each scored by its fold
-    grouping: dict[str, Any] | None = None  # a `Grouping` as plain data, with metrics.by
-    group_names: dict[str, list[str]] = field(default_factory=dict)  # by its columns
+    out_of_fold: tuple[str, ...] = ()
+    grouping: dict[str, Any] | None = None
+    group_names: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        splits = {name: replace(split, role=Role.of(name)) for name, split in self.splits.items()}
-        apart = {title_of(name): splits.pop(name) for name in Role.VAL_OOD.among(splits)}
+        """Give each split the role that its name spells, and move valood_NAME to `val_ood`."""
+        splits, val_ood = {}, dict(self.val_ood)
+        for name, split in self.splits.items():
+            role = Role.of(name)
+            if role is Role.VAL_OOD:
+                val_ood[title_of(name)] = replace(split, role=role)
+            else:
+                splits[name] = replace(split, role=role)
         object.__setattr__(self, "splits", splits)
-        object.__setattr__(self, "val_ood", self.val_ood | apart)
+        object.__setattr__(self, "val_ood", val_ood)
 
     def having(self, role: Role) -> dict[str, Split]:
+        """Return the splits that have this role."""
         return {name: split for name, split in self.splits.items() if split.role is role}
 
     @property
     def seen(self) -> dict[str, Split]:
-        """What a method gets as train and val."""
+        """The splits that a method gets as train and val. `inner` stands in for a scored val."""
         return {"train": self.splits["train"], "val": self.splits.get("inner", self.splits["val"])}
 
     @property
     def to_choose_by(self) -> str:
-        """The split that validates a choice between fits, or an empty text if there is none."""
+        """The name of the split that decides between fits, or an empty text if there is none."""
         if len(self.splits["val"]):
             return "val"
         return self.out_of_fold[0] if self.out_of_fold else ""
 
     @property
     def class_counts(self) -> tuple[int, ...]:
-        counts = np.bincount(self.splits["train"].strata, minlength=len(self.class_names))
-        return tuple(counts[: len(self.class_names)].tolist())
+        """The number of training examples of each class."""
+        n_classes = len(self.class_names)
+        counts = np.bincount(self.splits["train"].strata, minlength=n_classes)
+        return tuple(counts[:n_classes].tolist())
 
     @cached_property
     def task(self) -> Task:
+        """What a network must know of these data, measured on the training split."""
         train = self.splits["train"]
-        task = Task(
-            numbers_of(train.inputs).shape[1:], self.class_names, self.class_counts, self.modality
-        )
-        task = replace(task, table=self.preprocessing.reading.get("table"))
-        task = replace(task, label_is_text=self.label_is_text)
+        target = None
         if self.target_name is not None:
-            target = Target.of(self.target_name, train, self.scales[0] == "log")
-            task = replace(task, target=target)
-        if not self.encodes_numbers:
-            return task
-        offset, scale = np.array(self.preprocessing.offset), np.array(self.preprocessing.scale)
-        return replace(task, bins=quantile_bins(train.inputs, offset, scale))
+            target = Target.fit(self.target_name, train, log_scale=self._is_log_scale)
+        bins = None
+        if self.encodes_numbers:
+            offset, scale = self.preprocessing.offset, self.preprocessing.scale
+            bins = quantile_bins(train.inputs, np.array(offset), np.array(scale))
+        return Task(
+            input_shape=numbers_of(train.inputs).shape[1:],
+            class_names=self.class_names,
+            class_counts=self.class_counts,
+            modality=self.modality,
+            bins=bins,
+            target=target,
+            table=self.preprocessing.reading.get("table"),
+            label_is_text=self.label_is_text,
+        )
+
+    @property
+    def _is_log_scale(self) -> bool:
+        return self.scales[0] == "log"
 
     @cached_property
     def training_fingerprint(self) -> str:
-        """Covers what a method may see, and nothing else."""
-        seen = [split.fingerprint for split in self.seen.values()]
-        scaling = (self.preprocessing.offset, self.preprocessing.scale)
-        encoding: list[object] = [self.task.bins] if self.encodes_numbers else []
-        encoding += ["log"] * (self.scales[0] == "log")
-        return digest(seen, scaling, self.augmentation, len(self.class_names), *encoding)
+        """A digest of what a method may see, and of nothing else. The cache goes by it."""
+        parts: list[object] = [
+            [split.fingerprint for split in self.seen.values()],
+            (self.preprocessing.offset, self.preprocessing.scale),
+            self.augmentation,
+            len(self.class_names),
+        ]
+        if self.encodes_numbers:
+            parts.append(self.task.bins)
+        if self._is_log_scale:
+            parts.append("log")
+        return digest(*parts)
 
     def raw_fingerprint(self, splits: Iterable[Split]) -> str:
-        """Cover what a user's estimator sees of these splits, and their encoding does not show."""
-        described = self.class_names, self.label_is_text, self.preprocessing.reading
-        return digest(described, [_digest_raw(split.raw) for split in splits if split.raw])
+        """Return a digest of these splits as a user's estimator sees them, before any encoding."""
+        description = self.class_names, self.label_is_text, self.preprocessing.reading
+        return digest(description, [_digest_raw(split.raw) for split in splits if split.raw])
 
     @property
     def split_fingerprints(self) -> dict[str, str]:
-        """Runs with the same ones are compared. Each wrapped model brings inputs of its own."""
-        return {
-            name: (replace(split, inputs=split.ids) if self.is_predicted else split).fingerprint
-            for name, split in self.splits.items()
-        }
+        """A digest of each split. Only runs that agree in these are compared with one another."""
+        splits = self.splits
+        if self.is_predicted:  # each wrapped model brings inputs of its own, so those do not count
+            splits = {name: replace(split, inputs=split.ids) for name, split in splits.items()}
+        return {name: split.fingerprint for name, split in splits.items()}
 
     @cached_property
     def fingerprint(self) -> str:
-        described = (self.class_names, self.preprocessing.reading)
-        train = self.splits["train"]
-        # Where no rows are held out, no split shows the groups and times.
-        ties = [array for array in (train.groups, train.times) if array is not None]
-        ties = ties if self.out_of_fold else []
-        marks = self.training_fingerprint, self.split_fingerprints, described
-        return digest(*marks, *map(digest_array, ties))
+        """A digest of all the data. A stored run is current only while it stays the same."""
+        parts: list[object] = [
+            self.training_fingerprint,
+            self.split_fingerprints,
+            (self.class_names, self.preprocessing.reading),
+        ]
+        if self.out_of_fold:  # no rows are held out, so no split shows the groups and times
+            train = self.splits["train"]
+            arrays = (train.groups, train.times)
+            parts += [digest_array(array) for array in arrays if array is not None]
+        return digest(*parts)
 
 
-def _digest_raw(raw: RawColumns) -> str:
+def _digest_raw(raw: Table) -> str:
     arrays = [*raw.cells.values(), *raw.numbers.values()]
     # The repr of a categorical dtype abridges its levels.
     types = [
@@ -285,18 +491,27 @@ def _digest_raw(raw: RawColumns) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Options, ABC):
+    """A data set as a config describes it, which `load` turns into `Data`.
+
+    Attributes:
+        name: The name of its folder among the runs.
+        ood: The file or folder of each further OOD test set, by its name.
+        val_ood: The same for OOD sets to tune and choose on.
+        inner_fold: With [k, n], evaluate=val cuts train and val into n folds, scores the k-th, and
+            fits to the others.
+    """
+
     unhashed: ClassVar[tuple[str, ...]] = ("name", "path", "ood", "val_ood")
     is_public: ClassVar[bool] = False  # whether its examples may be shown unasked
 
     name: str
-    ood: dict[str, str] = field(default_factory=dict)  # further OOD sets: name -> file or folder
-    val_ood: dict[str, str] = field(default_factory=dict)  # the like, to tune and choose on
-    # [k, n]: evaluate=val scores the k-th of n folds of train and val, and fits on the others.
+    ood: dict[str, str] = field(default_factory=dict)
+    val_ood: dict[str, str] = field(default_factory=dict)
     inner_fold: tuple[Natural, Count] | None = None
 
     @abstractmethod
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        """With evaluate="val" there is no test split, and no OOD example is in any test set."""
+        """Read and split the data. With evaluate="val", no example of any test set is in them."""
 
     def with_other_split(self) -> Self:
         """Return this data set split the other way with regard to `Data.unsettled_group`.
@@ -306,14 +521,17 @@ class Dataset(Options, ABC):
         """
         return self
 
-    def profile(self, data: Data) -> dict[str, Any]:
-        """A summary of the training examples as plain data, to compare later ones with."""
-        return {}
+    def fit_profile(self, data: Data) -> Profile:
+        """Summarise the training examples, so that later ones can be compared with them."""
+        return Profile()
+
+    def profile(self, data: Data) -> StoredProfile:
+        return self.fit_profile(data).as_plain_data()
 
     def variables(self, data: Data, split: str) -> list[Variable]:
-        """The columns that slices of a split's examples can be named by."""
+        """Return the columns by which slices of a split's examples can be described."""
         return []
 
     def with_groups(self, data: Data, by: tuple[str, ...]) -> Data:
-        """With each labelled example's group in each of these columns."""
+        """Return the data with each labelled example's group in each of the columns `by`."""
         raise UserError("metrics.by names columns, so it needs dataset=table.")

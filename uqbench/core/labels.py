@@ -1,17 +1,21 @@
-"""The names of classes as the values that the user's labels had."""
+"""Turn the names of classes back into the values that the user's labels had."""
 
 import re
 
 import numpy as np
 
-_WHOLE, _FRACTION = re.compile(r"0|-?[1-9]\d{0,17}"), re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # which fits int64, and has no leading zero
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 def class_labels(names: tuple[str, ...], is_text: bool) -> np.ndarray:
     """Return the classes in the type that pandas would read, unless they were given as text."""
-    if not is_text and {name.lower() for name in names} == {"true", "false"}:
+    if is_text:
+        return np.array(names, object)
+    if {name.lower() for name in names} == {"true", "false"}:
         return np.array([name.lower() == "true" for name in names])
-    for pattern, kind in () if is_text else ((_WHOLE, int), (_FRACTION, float)):
-        if all(map(pattern.fullmatch, names)):
-            return np.array(list(map(kind, names)))
+    if all(map(_INTEGER.fullmatch, names)):
+        return np.array([int(name) for name in names])
+    if all(map(_DECIMAL.fullmatch, names)):
+        return np.array([float(name) for name in names])
     return np.array(names, object)

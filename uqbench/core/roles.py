@@ -1,10 +1,12 @@
-"""What a split is for. Stored files know a split by its name, which spells its role."""
+"""The roles of splits. Stored files know a split by its name, ROLE or ROLE_TITLE."""
 
 from collections.abc import Iterable
 from enum import StrEnum
 
 
 class Role(StrEnum):
+    """The purpose of a split, whose name starts with the role's value."""
+
     TRAIN = "train"
     VAL = "val"
     INNER = "inner"  # takes the place of val in fitting, where val must stay unseen to be scored
@@ -18,24 +20,29 @@ class Role(StrEnum):
 
     @classmethod
     def of(cls, split: str) -> "Role":
+        """Return the role that a split's name spells."""
         return cls(split.partition("_")[0])
 
     def named(self, title: str) -> str:
+        """Return the name of the split with this role and title, such as `ood_noise`."""
         return f"{self}_{title}"
 
     def among(self, splits: Iterable[str]) -> list[str]:
+        """Return those names of splits that have this role."""
         return [split for split in splits if Role.of(split) is self]
 
 
 def title_of(split: str) -> str:
-    """What the user calls it: `noise` for `ood_noise`."""
+    """Return what the user calls a split: `noise` for `ood_noise`, and `test` for `test`."""
     return split.partition("_")[2] or split
 
 
 def shift_split(corruption: str, level: int) -> str:
+    """Return the name of the split that has this corruption at this level."""
     return Role.SHIFT.named(f"{corruption}_{level}")
 
 
 def shift_of(split: str) -> tuple[str, int]:
+    """Return the corruption and the level that the name of a corrupted split spells."""
     corruption, _, level = title_of(split).rpartition("_")
     return corruption, int(level)

@@ -1,34 +1,52 @@
-"""Inputs that may hold texts, and what encodes those."""
+"""Inputs that may hold texts, and the contract of what encodes those.
+
+Inputs with a text are a structured array, with the fields `text` and `columns`. All other inputs
+are a plain array of numbers.
+"""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
-from uqbench.runtime.texts import Embedded
+from uqbench.runtime.manifest import TransformerSettings
+from uqbench.runtime.texts import Embedded, TfIdf
+
+if TYPE_CHECKING:
+    import torch
 
 
 def numbers_of(inputs: np.ndarray) -> np.ndarray:
-    """All of any inputs that is no text."""
+    """Return the inputs without their texts, if they have any."""
     return inputs["columns"] if inputs.dtype.names else inputs
 
 
-def row_keys(inputs: np.ndarray) -> list[int]:
-    """Equal for equal inputs, within this process."""
+def row_hashes(inputs: np.ndarray) -> list[int]:
+    """Return a hash of each input. Equal inputs have equal hashes, but only within one process."""
     texts = inputs["text"] if inputs.dtype.names else [""] * len(inputs)
     rows = np.asarray(numbers_of(inputs))
     return [hash((text, row.tobytes())) for text, row in zip(texts, rows, strict=True)]
 
 
+class PortableEncoder(TypedDict, total=False):
+    """The parts of a text encoder that `ship` writes: either `terms`, or the other three."""
+
+    terms: TfIdf
+    tokeniser: str  # as JSON
+    network: "torch.nn.Module"  # from token ids to vectors
+    settings: TransformerSettings
+
+
 class TextEncoder(ABC):
-    """Frozen. It is built from a state of plain data and tensors, which a run keeps."""
+    """A frozen encoder of texts. It is built from plain data and tensors, which a run keeps."""
 
-    width: int
-    parameters: int
-
-    @abstractmethod
-    def embed(self, texts: list[str], device: Any) -> Embedded: ...
+    width: int  # of its vectors
+    parameters: int  # how many it has
 
     @abstractmethod
-    def portable(self) -> dict[str, Any]:
-        """A `TfIdf` as `terms`, or a `tokeniser`, a `network` of token ids and `settings`."""
+    def embed(self, texts: list[str], device: "torch.device") -> Embedded:
+        """Return the vector of each text, and whether the text was cut short."""
+
+    @abstractmethod
+    def portable(self) -> PortableEncoder:
+        """Return the parts that a shipped model needs to encode texts without uqbench."""

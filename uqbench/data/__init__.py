@@ -1,4 +1,4 @@
-"""Data sets, by the names that stored configs use."""
+"""The data sets, each under the short name that stored configs give it."""
 
 from uqbench.system.exports import lazy_exports
 
@@ -18,7 +18,7 @@ __getattr__ = lazy_exports(
     PublicTable="builtin.public_table",
     Segment="builtin.segment",
     Sine="builtin.sine",
-    Table="user.table",
+    Table="user.table.dataset",
     TwoMoons="builtin.moons",
     UCI="builtin.uci",
 )

@@ -1,6 +1,9 @@
-"""Cross-validation: over all examples, or within those that are never tested on."""
+"""The options that cross-validate a data set: `folds` over all examples, `inner_fold` within train.
 
-from collections.abc import Container, Mapping
+Both take their folds from `core.splitting`, so they respect classes, groups and times alike.
+"""
+
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -10,7 +13,7 @@ from annotated_types import Ge, Le
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import MOST_FOLDS, Fraction, Natural, Options
 from uqbench.core.roles import Role
-from uqbench.core.splitting import folds_of, split_rest, split_up
+from uqbench.core.splitting import Shares, folds_of, split_rest, split_up
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
@@ -19,7 +22,10 @@ _INNER_SEED = 0
 
 @dataclass(frozen=True, kw_only=True)
 class Foldable(Options):
-    """A data set whose test examples are a share of its own. A plan has a job for each fold."""
+    """The options of a data set that cuts its test examples from the same pool as the others.
+
+    With `folds`, each fold is the test set in turn, and a plan has one job for each `fold`.
+    """
 
     holdout: tuple[str, ...]
     test: Fraction
@@ -29,55 +35,69 @@ class Foldable(Options):
     folds: Annotated[int, Ge(2), Le(MOST_FOLDS)] | None = None
     fold: Natural | None = None
 
-    def divided(
-        self, pool: Split, evaluate: Evaluated, given: Container[str] = ()
-    ) -> dict[str, Split]:
-        """The splits that are not `given` from elsewhere. With evaluate=val, no test example."""
-        shares = {name: getattr(self, name) for name in ("test", "val", "cal") if name not in given}
-        splits = self._divided(pool, shares, self.split_seed)
-        return {name: split for name, split in splits.items() if name != "test" or name == evaluate}
+    @property
+    def shares(self) -> dict[str, float]:
+        """The share of the examples for each split but train, in the order of cutting."""
+        return {"test": self.test, "val": self.val, "cal": self.cal}
 
-    def _divided(self, pool: Split, shares: Mapping[str, float], seed: int) -> dict[str, Split]:
-        if self.folds is None:
-            if self.fold is not None:
-                raise UserError("dataset.fold picks one of several: add dataset.folds=N.")
-            return (split_up if "test" in shares else split_rest)(pool, shares, seed)
-        if self.fold is None or self.fold >= self.folds:
-            raise UserError(f"Choose a dataset.fold from 0 to {self.folds - 1}.")
+    def split_pool(
+        self, pool: Split, evaluate: Evaluated, predefined: Container[str] = ()
+    ) -> dict[str, Split]:
+        """Cut the splits that are not `predefined` from a pool. evaluate=val leaves out test."""
+        shares = {name: share for name, share in self.shares.items() if name not in predefined}
+        if self.folds is not None:
+            splits = self._split_by_fold(pool, shares, self.folds)
+        elif self.fold is not None:
+            raise UserError("dataset.fold picks one of several: add dataset.folds=N.")
+        elif "test" in shares:
+            splits = split_up(pool, shares, self.split_seed)
+        else:
+            splits = split_rest(pool, shares, self.split_seed)
+        if evaluate == "val":
+            splits.pop("test", None)
+        return splits
+
+    def _split_by_fold(self, pool: Split, shares: Shares, n_folds: int) -> dict[str, Split]:
+        if self.fold is None or self.fold >= n_folds:
+            raise UserError(f"Choose a dataset.fold from 0 to {n_folds - 1}.")
         if "test" not in shares:
             raise UserError(
                 "dataset.folds tests on every example in turn, but these data have a test set of "
                 "their own. Leave it out, or repeat the split with dataset.split_seed=0,1,2."
             )
-        rest, test = _one_fold(pool, self.fold, self.folds, seed)
+        rest, test = _take_fold(pool, self.fold, n_folds, self.split_seed)
         if not len(test):
-            raise UserError(f"The data are too few to fill dataset.folds={self.folds}. Lower it.")
-        scale = 1 if pool.times is not None else self.folds / (self.folds - 1)
-        shares = {name: scale * share for name, share in shares.items() if name != "test"}
-        return split_rest(rest, shares, seed) | {"test": test}
+            raise UserError(f"The data are too few to fill dataset.folds={n_folds}. Lower it.")
+        # The shares are of the whole pool, except in time, where each fold has another amount left.
+        scale = n_folds / (n_folds - 1) if pool.times is None else 1
+        rest_shares = {name: scale * share for name, share in shares.items() if name != "test"}
+        return split_rest(rest, rest_shares, self.split_seed) | {"test": test}
 
 
-def within_training(data: Data, fold: int, folds: int) -> Data:
-    """Data whose val split is seen by no fitting, so that its score flatters no method.
+def with_inner_fold(data: Data, fold: int, n_folds: int) -> Data:
+    """Return data whose val split no fitting sees, so that its score flatters no method.
 
-    With one fold it stays as it is. `inner` is cut from the rest, to stop early and calibrate on.
+    Their val split is one fold of train and val together, or with one fold, val as it is. The split
+    `inner` is cut from the rest, to stop early and to calibrate on.
     """
-    if fold >= folds:
-        raise UserError(f"dataset.inner_fold=[{fold},{folds}] counts its folds from 0.")
+    if fold >= n_folds:
+        raise UserError(f"dataset.inner_fold=[{fold},{n_folds}] counts its folds from 0.")
     rest, scored = data.splits["train"], data.splits["val"]
-    share = len(scored) / (len(rest) + len(scored))
-    if folds > 1:
-        pool = rest.followed_by(scored)
-        rest, scored = _one_fold(pool, fold, folds, _INNER_SEED)
-        is_untrained = ~np.isin(scored.strata, rest.strata)  # a class that one fold holds whole
-        rest, scored = rest.followed_by(scored.take(is_untrained)), scored.take(~is_untrained)
+    val_share = len(scored) / (len(rest) + len(scored))
+    if n_folds > 1:
+        rest, scored = _take_fold(rest.followed_by(scored), fold, n_folds, _INNER_SEED)
+        # A class that lies wholly within the scored fold must still be trained on.
+        is_untrained = ~np.isin(scored.strata, rest.strata)
+        rest = rest.followed_by(scored.take(is_untrained))
+        scored = scored.take(~is_untrained)
         if not len(scored):
-            raise UserError(f"The data are too few to fill {counted(folds, 'inner fold')}.")
-    parts = split_rest(rest, {"val": share}, _INNER_SEED)
-    splits = {"train": parts["train"], "inner": parts["val"], "val": scored}
+            raise UserError(f"The data are too few to fill {counted(n_folds, 'inner fold')}.")
+    fitted = split_rest(rest, {"val": val_share}, _INNER_SEED)
+    splits = {"train": fitted["train"], "inner": fitted["val"], "val": scored}
     return replace(data, splits=splits | data.having(Role.OOD))
 
 
-def _one_fold(pool: Split, fold: int, folds: int, seed: int) -> tuple[Split, Split]:
-    train, scored = folds_of(pool, folds, seed)[fold]
+def _take_fold(pool: Split, fold: int, n_folds: int, seed: int) -> tuple[Split, Split]:
+    """Return the examples that one fold trains on, and those that it scores."""
+    train, scored = folds_of(pool, n_folds, seed)[fold]
     return pool.take(train), pool.take(scored)

@@ -23,7 +23,7 @@ def files(real_data):
 
 def test_a_file_is_fetched_checked_and_kept(tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("1 2")
-    source = published.Published("a.txt", "a.txt", hashlib.sha256(b"1 2").hexdigest())
+    source = published.PublishedFile("a.txt", "a.txt", hashlib.sha256(b"1 2").hexdigest())
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
     ) as server:
@@ -32,12 +32,12 @@ def test_a_file_is_fetched_checked_and_kept(tmp_path, monkeypatch):
         monkeypatch.setattr(published, "_HOST", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(downloads, "_RETRIES", 0)
         with pytest.raises(UserError, match=r"missing, and dataset\.download is false"):
-            source.file(tmp_path / "data", download=False)
-        assert source.file(tmp_path / "data", download=True).read_text() == "1 2"
+            source.fetch(tmp_path / "data", download=False)
+        assert source.fetch(tmp_path / "data", download=True).read_text() == "1 2"
         (tmp_path / "a.txt").write_text("1 3")
-        assert source.file(tmp_path / "data", download=True).read_text() == "1 2"
+        assert source.fetch(tmp_path / "data", download=True).read_text() == "1 2"
         with pytest.raises(UserError, match="does not match the known hash"):
-            source.file(tmp_path / "other", download=True)
+            source.fetch(tmp_path / "other", download=True)
         server.shutdown()
 
 

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 from tests.data.samples import image_classes, saved
 from uqbench import UserError
 from uqbench.data.readers import images
-from uqbench.data.user import pictures
+from uqbench.data.user import image_format
 
 
 def decoded(file, shape=(3, 2, 2)):
@@ -71,7 +71,7 @@ def test_images_are_decoded_once_and_mapped_when_large(read, tmp_path, monkeypat
     root, counts, decode = image_classes(tmp_path / "photos"), [], images.decode
     first = read("image_folder", root)
     monkeypatch.setattr(images, "decode", lambda f, *a: counts.append(len(f)) or decode(f, *a))
-    monkeypatch.setattr(pictures, "_MAPPED_FROM_BYTES", 1000)
+    monkeypatch.setattr(image_format, "_MIN_MAPPED_BYTES", 1000)
     second = read("image_folder", root)
     assert not counts
     assert second.fingerprint == first.fingerprint

@@ -1,1 +1,1 @@
-"""The public and the generated data sets."""
+"""The public and the synthetic data sets."""

@@ -6,56 +6,64 @@ it costs seconds, and it neither locks nor retries a download, nor notices a tru
 
 import io
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from uqbench.core.data import Split
 from uqbench.data.builtin.downloads import BadFileError, Remote, read_or_download
 
-_TEST_IDS = 1_000_000  # a test example's id is this plus its row
-_ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
-Arrays = tuple[np.ndarray, np.ndarray]  # images [N, C, H, W] as uint8, and labels [N]
+_FIRST_TEST_ID = 1_000_000
+_ARRAY_CONSTRUCTORS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+
+LabelledImages = tuple[np.ndarray, np.ndarray]  # images [N, C, H, W] as uint8, and labels [N]
 
 
 @dataclass(frozen=True)
 class Archive:
-    name: str  # the class in torchvision.datasets
-    parse: Callable[[Path, bool], Arrays]
+    """A public image set with a training part and a test part."""
 
-    def read(self, data_dir: Path, *, train: bool, download: bool, otherwise: str = "") -> Split:
-        """`otherwise` is a further way out, for the message if the files cannot be had."""
-        fix = f"Put {self.name}'s file there, or set data_dir to a folder that has it.{otherwise}"
-        parse, remotes = partial(self.parse, data_dir, train), partial(self._remotes, train)
-        images, labels = read_or_download(self.name, parse, remotes, data_dir, download, fix)
-        first_id = 0 if train else _TEST_IDS
+    name: str  # of its class in torchvision.datasets
+    parse: Callable[[Path, bool], LabelledImages]  # takes the data folder, and whether it is train
+
+    def read(self, data_dir: Path, *, train: bool, download: bool, other_fix: str = "") -> Split:
+        """Read one part. If its files cannot be had, the error's message ends with `other_fix`."""
+        fix = f"Put {self.name}'s file there, or set data_dir to a folder that has it.{other_fix}"
+        images, labels = read_or_download(
+            self.name,
+            read=partial(self.parse, data_dir, train),
+            remotes=partial(self._remotes, train),
+            folder=data_dir,
+            download=download,
+            fix=fix,
+        )
+        first_id = 0 if train else _FIRST_TEST_ID
         return Split(images, labels.astype(np.int64), first_id + np.arange(len(labels)))
 
     def _remotes(self, train: bool) -> dict[str, Remote]:
-        """By their places in the data folder."""
+        """Return where to download each file, by its path in the data folder."""
         from torchvision import datasets
 
-        known = getattr(datasets, self.name)
-        if hasattr(known, "mirrors"):
-            return {
-                f"{self.name}/raw/{name}": Remote(
-                    [url + name for url in known.mirrors], f"md5:{md5}"
-                )
-                for name, md5 in known.resources
-            }
-        if hasattr(known, "split_list"):
-            url, name, md5 = known.split_list["train" if train else "test"]
-            return {name: Remote([url], f"md5:{md5}")}
-        return {known.filename: Remote([known.url], f"md5:{known.tgz_md5}")}
+        dataset = getattr(datasets, self.name)
+        if hasattr(dataset, "mirrors"):  # the MNIST family
+            remotes = {}
+            for file, md5 in dataset.resources:
+                urls = [mirror + file for mirror in dataset.mirrors]
+                remotes[f"{self.name}/raw/{file}"] = Remote(urls, f"md5:{md5}")
+            return remotes
+        if hasattr(dataset, "split_list"):  # SVHN
+            url, file, md5 = dataset.split_list["train" if train else "test"]
+            return {file: Remote([url], f"md5:{md5}")}
+        return {dataset.filename: Remote([dataset.url], f"md5:{dataset.tgz_md5}")}
 
 
 @contextmanager
 def _parsing(file: Path) -> Iterator[Path]:
+    """Turn a failure to parse the file into `BadFileError`, upon which it is fetched again."""
     try:
         yield file
     except MemoryError:
@@ -64,61 +72,63 @@ def _parsing(file: Path) -> Iterator[Path]:
         raise BadFileError(file) from error
 
 
-def _idx(file: Path) -> np.ndarray:
+def _parse_mnist(name: str, data_dir: Path, train: bool) -> LabelledImages:
+    stem = data_dir / name / "raw" / ("train" if train else "t10k")
+    with _parsing(Path(f"{stem}-images-idx3-ubyte")) as file:
+        images = _read_idx(file)[:, None, :, :]
+    with _parsing(Path(f"{stem}-labels-idx1-ubyte")) as file:
+        return images, _read_idx(file).reshape(len(images))
+
+
+def _read_idx(file: Path) -> np.ndarray:
+    """Read an IDX file of bytes, whose fourth byte is its number of axes. Their sizes follow."""
     content = np.fromfile(file, np.uint8)
-    header = 4 + 4 * int(content[3])
-    return content[header:].reshape(content[4:header].view(">u4"))
-
-
-def _mnist(name: str) -> Archive:
-    def parse(data_dir: Path, train: bool) -> Arrays:
-        stem = data_dir / name / "raw" / ("train" if train else "t10k")
-        with _parsing(Path(f"{stem}-images-idx3-ubyte")) as file:
-            images = _idx(file)[:, None, :, :]
-        with _parsing(Path(f"{stem}-labels-idx1-ubyte")) as file:
-            return images, _idx(file).reshape(len(images))
-
-    return Archive(name, parse)
+    header_size = 4 + 4 * int(content[3])
+    shape = content[4:header_size].view(">u4")
+    return content[header_size:].reshape(shape)
 
 
 class _ArrayUnpickler(pickle.Unpickler):
-    """CIFAR's files are pickles. This one builds arrays and nothing else."""
+    """An unpickler for CIFAR's files, which builds arrays and nothing else."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        is_numpy = module.split(".")[0] == "numpy" and name in _ARRAY_PARTS
-        if is_numpy or (module, name) == ("_codecs", "encode"):
+    def find_class(self, module: str, name: str) -> object:
+        builds_array = module.split(".")[0] == "numpy" and name in _ARRAY_CONSTRUCTORS
+        if builds_array or (module, name) == ("_codecs", "encode"):
             return super().find_class(module.replace("numpy.core", "numpy._core"), name)
         raise pickle.UnpicklingError(f"{module}.{name}")
 
 
-def _cifar(name: str, folder: str, files: dict[bool, list[str]], label_key: str) -> Archive:
-    def parse(data_dir: Path, train: bool) -> Arrays:
-        images, labels = [], []
-        for batch in files[train]:
-            with _parsing(data_dir / folder / batch) as file:
-                content = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
-                labels.append(np.array(content[label_key]))
-                images.append(content["data"].reshape(len(labels[-1]), 3, 32, 32))
-        return np.concatenate(images), np.concatenate(labels)
-
-    return Archive(name, parse)
+def _parse_cifar10(data_dir: Path, train: bool) -> LabelledImages:
+    names = [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]
+    return _read_batches([data_dir / "cifar-10-batches-py" / name for name in names], "labels")
 
 
-def _svhn(data_dir: Path, train: bool) -> Arrays:
-    from scipy.io import loadmat
+def _parse_cifar100(data_dir: Path, train: bool) -> LabelledImages:
+    file = data_dir / "cifar-100-python" / ("train" if train else "test")
+    return _read_batches([file], "fine_labels")
+
+
+def _read_batches(files: Sequence[Path], label_key: str) -> LabelledImages:
+    images, labels = [], []
+    for file in files:
+        with _parsing(file):
+            batch = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
+            labels.append(np.array(batch[label_key]))
+            images.append(batch["data"].reshape(len(batch[label_key]), 3, 32, 32))
+    return np.concatenate(images), np.concatenate(labels)
+
+
+def _parse_svhn(data_dir: Path, train: bool) -> LabelledImages:
+    from scipy.io import loadmat  # slow to import
 
     with _parsing(data_dir / f"{'train' if train else 'test'}_32x32.mat") as file:
         content = loadmat(file)
-        return np.ascontiguousarray(content["X"].transpose(3, 2, 0, 1)), content["y"][:, 0] % 10
+        images = np.ascontiguousarray(content["X"].transpose(3, 2, 0, 1))
+        return images, content["y"][:, 0] % 10  # the digit 0 has the label 10
 
 
-MNIST = _mnist("MNIST")
-FASHION_MNIST = _mnist("FashionMNIST")
-CIFAR10 = _cifar(
-    "CIFAR10",
-    "cifar-10-batches-py",
-    {True: [f"data_batch_{number}" for number in range(1, 6)], False: ["test_batch"]},
-    "labels",
-)
-CIFAR100 = _cifar("CIFAR100", "cifar-100-python", {True: ["train"], False: ["test"]}, "fine_labels")
-SVHN = Archive("SVHN", _svhn)
+MNIST = Archive("MNIST", partial(_parse_mnist, "MNIST"))
+FASHION_MNIST = Archive("FashionMNIST", partial(_parse_mnist, "FashionMNIST"))
+CIFAR10 = Archive("CIFAR10", _parse_cifar10)
+CIFAR100 = Archive("CIFAR100", _parse_cifar100)
+SVHN = Archive("SVHN", _parse_svhn)

@@ -12,78 +12,72 @@ from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
 from uqbench.core.options import Natural, Positive
 from uqbench.data.builtin import archives
 from uqbench.data.builtin.archives import Archive
-from uqbench.data.builtin.public import PublicImages
+from uqbench.data.builtin.public_images import PublicImages
 
-_OBJECTS = (
-    "airplane",
-    "automobile",
-    "bird",
-    "cat",
-    "deer",
-    "dog",
-    "frog",
-    "horse",
-    "ship",
-    "truck",
-)
+_CIFAR10_CLASSES = (
+    "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
 class CIFAR(PublicImages):
+    """One of the two CIFAR sets, with the other one as its near OOD set."""
+
     crop_padding: Annotated[Natural, Le(32)]
     flip: bool
+    # A paper's standard deviations of the channels, from 0 to 1, in place of the measured ones.
     deviations: tuple[Positive, Positive, Positive] | None = None
 
-    def against(
+    def _read(
         self,
-        known: Archive,
-        near: Archive,
-        names: tuple[str, ...],
+        archive: Archive,
+        near_ood: Archive,
+        class_names: tuple[str, ...],
         data_dir: Path,
         evaluate: Evaluated,
     ) -> Data:
-        near_name = near.name.lower()
-        ood = {near_name: near, "svhn": archives.SVHN, "mnist": archives.MNIST}
-        splits = self.splits(known, ood, data_dir, evaluate)
-        groups = {"near": (near_name,), "far": ("svhn", "mnist")}
-        scaling = _standardisation(splits["train"].inputs)
+        near_name = near_ood.name.lower()
+        ood_archives = {near_name: near_ood, "svhn": archives.SVHN, "mnist": archives.MNIST}
+        splits = self.read_splits(archive, ood_archives, data_dir, evaluate)
+        # A group that lacks a member would not be the published one.
+        ood_groups = {
+            name: members
+            for name, members in {"near": (near_name,), "far": ("svhn", "mnist")}.items()
+            if set(members).isdisjoint(self.skip_ood)
+        }
+        preprocessing = _standardise_channels(splits["train"].inputs)
         if self.deviations:
-            scaling = replace(
-                scaling, scale=tuple(255 * deviation for deviation in self.deviations)
-            )
-        return Data(
-            splits,
-            names,
-            "image",
-            scaling,
-            Augmentation(self.crop_padding, self.flip),
-            # A group that lacks a member would not be the published one.
-            ood_groups={
-                name: sets for name, sets in groups.items() if not {*sets} & {*self.skip_ood}
-            },
-        )
+            scale = tuple(255 * deviation for deviation in self.deviations)
+            preprocessing = replace(preprocessing, scale=scale)
+        augmentation = Augmentation(self.crop_padding, self.flip)
+        return Data(splits, class_names, "image", preprocessing, augmentation, ood_groups)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CIFAR10(CIFAR):
+    """60,000 colour images of 32x32 pixels in 10 classes."""
+
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        return self.against(archives.CIFAR10, archives.CIFAR100, _OBJECTS, data_dir, evaluate)
+        return self._read(archives.CIFAR10, archives.CIFAR100, _CIFAR10_CLASSES, data_dir, evaluate)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CIFAR100(CIFAR):
+    """60,000 colour images of 32x32 pixels in 100 classes, which are named by their numbers."""
+
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        names = tuple(map(str, range(100)))
-        return self.against(archives.CIFAR100, archives.CIFAR10, names, data_dir, evaluate)
+        class_names = tuple(map(str, range(100)))
+        return self._read(archives.CIFAR100, archives.CIFAR10, class_names, data_dir, evaluate)
 
 
-def _standardisation(images: np.ndarray) -> Preprocessing:
-    """Each channel's mean and deviation, from histograms so that no float copy is made."""
-    means, deviations, levels = [], [], np.arange(256)
+def _standardise_channels(images: np.ndarray) -> Preprocessing:
+    """Measure each channel's mean and deviation, from histograms so that no float copy is made."""
+    levels = np.arange(256)
+    means, deviations = [], []
     for channel in range(images.shape[1]):
         counts = Image.fromarray(images[:, channel].reshape(len(images), -1)).histogram()
-        means.append(float(np.average(levels, weights=counts)))
-        deviations.append(
-            float(np.average((levels - means[-1]) ** 2, weights=counts)) ** 0.5 or 1.0
-        )
+        mean = float(np.average(levels, weights=counts))
+        variance = float(np.average((levels - mean) ** 2, weights=counts))
+        means.append(mean)
+        deviations.append(variance**0.5 or 1.0)
     return Preprocessing(tuple(means), tuple(deviations))

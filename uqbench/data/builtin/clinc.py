@@ -9,12 +9,11 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.options import Fraction, Natural
 from uqbench.core.splitting import stratified_rows
-from uqbench.data.builtin.published import Published
+from uqbench.data.builtin.published import PublishedFile, plain_layout
 from uqbench.data.source import Source
-from uqbench.runtime.layout import Layout
 from uqbench.runtime.texts import with_texts
 
-_FILE = Published(
+_FILE = PublishedFile(
     "clinc150.json",
     "clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de/data/data_full.json",
     "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
@@ -24,33 +23,38 @@ _IDS_PER_PART = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class CLINC150(Source):
+    """Intent classification with the official splits, and the out-of-scope requests as OOD."""
+
     unhashed = (*Source.unhashed, "download")
 
-    cal: Fraction
+    cal: Fraction  # as a share of the official val
     split_seed: Natural
     download: bool
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        parts = json.loads(_FILE.file(data_dir, self.download).read_text(encoding="utf-8"))
-        names = tuple(sorted({intent for _, intent in parts["train"]}))
+        parts = json.loads(_FILE.fetch(data_dir, self.download).read_text(encoding="utf-8"))
+        class_names = tuple(sorted({intent for _, intent in parts["train"]}))
 
-        def split(part: str) -> Split:
-            texts, intents = zip(*parts[part], strict=True)
-            inputs, first = with_texts(list(texts)), _IDS_PER_PART * sorted(parts).index(part)
-            if part.startswith("oos"):
-                return Split.unlabelled(inputs, first)
-            return Split(inputs, np.searchsorted(names, intents), first + np.arange(len(texts)))
+        def read_part(name: str) -> Split:
+            texts, intents = zip(*parts[name], strict=True)
+            inputs = with_texts(list(texts))
+            first_id = _IDS_PER_PART * sorted(parts).index(name)
+            if name.startswith("oos"):
+                return Split.unlabelled(inputs, first_id)
+            labels = np.searchsorted(class_names, intents)
+            return Split(inputs, labels, first_id + np.arange(len(texts)))
 
         # The official val and test were collected apart from train, so cal is a part of val.
-        val = split("val")
-        rows = stratified_rows(val.labels, {"cal": self.cal}, self.split_seed)
+        official_val = read_part("val")
+        rows = stratified_rows(official_val.labels, {"cal": self.cal}, self.split_seed)
         splits = {
-            "train": split("train"),
-            "val": val.take(rows["train"]),
-            "cal": val.take(rows["cal"]),
+            "train": read_part("train"),
+            "val": official_val.take(rows["train"]),
+            "cal": official_val.take(rows["cal"]),
+            "ood_out_of_scope": read_part(f"oos_{evaluate}"),
         }
-        splits["ood_out_of_scope"] = split(f"oos_{evaluate}")
         if evaluate == "test":
-            splits |= {"test": split("test"), "valood_out_of_scope": split("oos_val")}
-        layout = Layout([], [], False, ",", None, None, text="text")
-        return Data(splits, names, "text", Preprocessing(reading={"table": layout.as_plain_data()}))
+            splits["test"] = read_part("test")
+            splits["valood_out_of_scope"] = read_part("oos_val")
+        preprocessing = Preprocessing.for_table(plain_layout([], text="text"))
+        return Data(splits, class_names, "text", preprocessing)

@@ -14,17 +14,23 @@ from uqbench.system.files import atomic_path
 from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say
 
-_RETRIES, _STALL_SECONDS = 2, 30.0
-_BLOCK = 2**16
+_RETRIES = 2  # of each mirror
+_STALL_SECONDS = 30.0
+_CHUNK_BYTES = 2**16
+
 Content = TypeVar("Content")
 
 
 class BadFileError(Exception):
+    """A file of a data set is missing, or cannot be parsed."""
+
     def __init__(self, file: Path) -> None:
         super().__init__(f"{file} is {'truncated or damaged' if file.exists() else 'missing'}")
 
 
 class Remote(NamedTuple):
+    """Where a file can be downloaded, and what its checksum must be."""
+
     urls: Sequence[str]  # its mirrors
     checksum: str  # ALGORITHM:DIGEST
 
@@ -37,7 +43,16 @@ def read_or_download(
     download: bool,
     fix: str,
 ) -> Content:
-    """`read` raises BadFileError if it needs the `remotes`, which go by their path in `folder`."""
+    """Return `read()`. If that raises `BadFileError`, download the files and call it again.
+
+    Args:
+        name: What messages call the data set.
+        read: A function that reads its files.
+        remotes: A function that gives each file's source, by the file's path in `folder`.
+        folder: Where the files are kept. Jobs that share it download them only once.
+        download: Whether downloading is allowed.
+        fix: What to advise if the files cannot be had.
+    """
     try:
         return read()
     except BadFileError as error:
@@ -50,15 +65,15 @@ def read_or_download(
             with suppress(BadFileError):
                 return read()  # another job fetched it while we waited
             say(f"Downloading {name} to {folder}")
-            for place, remote in remotes().items():
-                fetch(remote, folder / place)
+            for path, remote in remotes().items():
+                _fetch(remote, folder / path)
             return read()
     except (OSError, BadFileError) as error:
         raise UserError(f"{problem}, and downloading it failed ({error}). {fix}") from error
 
 
-def fetch(remote: Remote, file: Path) -> None:
-    """Call under a lock. A file that is whole already stays, and a .gz is unpacked beside it."""
+def _fetch(remote: Remote, file: Path) -> None:
+    """Download a file unless it is whole already, and unpack a .gz beside it. This needs a lock."""
     from pooch.hashes import hash_matches  # which imports requests
 
     with TemporaryDirectory() as scratch:
@@ -67,35 +82,38 @@ def fetch(remote: Remote, file: Path) -> None:
         if file.suffix == ".gz":
             from torchvision.datasets.utils import extract_archive
 
-            (unpacked := Path(scratch, "unpacked")).mkdir()
+            unpacked = Path(scratch, "unpacked")
+            unpacked.mkdir()
             extract_archive(file, unpacked)
             for part in filter(Path.is_file, unpacked.rglob("*")):
                 _install(part, file.parent / part.relative_to(unpacked))
 
 
 def _downloaded(remote: Remote, name: str, folder: str) -> Path:
+    """Download a file into `folder` from the first mirror that gives it whole."""
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
     causes = []
     for url in remote.urls:
-        registry, urls = {name: remote.checksum}, {name: url}
-        mirror = pooch.create(folder, "", registry=registry, urls=urls, retry_if_failed=_RETRIES)
+        mirror = pooch.create(
+            folder, "", registry={name: remote.checksum}, urls={name: url}, retry_if_failed=_RETRIES
+        )
         try:
             with progress_bar(name, 1, delay=1) as bar:  # pooch sets its total
-                downloader = pooch.HTTPDownloader(bar, _BLOCK, timeout=_STALL_SECONDS)
+                downloader = pooch.HTTPDownloader(bar, _CHUNK_BYTES, timeout=_STALL_SECONDS)
                 return Path(mirror.fetch(name, downloader=downloader))
         except (OSError, ValueError) as error:  # the latter is for a wrong checksum
             causes.append(f"{url}: {cause(error)}")
     raise ConnectionError("; ".join(causes))
 
 
-def _install(whole: Path, file: Path) -> None:
-    """A file may give way to the published one if it is the same, or that one cut short."""
-    if file.exists() and not whole.read_bytes().startswith(file.read_bytes()):
+def _install(published: Path, file: Path) -> None:
+    """Copy the published file into place. It replaces only itself, whole or cut short."""
+    if file.exists() and not published.read_bytes().startswith(file.read_bytes()):
         raise UserError(
             f"{file} is not the published file of that name, so it is not replaced. "
             "Move it, delete it if it is damaged, or set another data_dir."
         )
     with atomic_path(file, is_locked=True) as partial:
-        shutil.copyfile(whole, partial)
+        shutil.copyfile(published, partial)

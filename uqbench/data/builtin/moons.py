@@ -8,86 +8,96 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import NonNegative, Positive
-from uqbench.data.builtin.drawn import Drawn
+from uqbench.data.builtin.synthetic import Synthetic
 
-_ARC_POINTS = 500
-_ROWS_AT_ONCE = 256
+_POINTS_PER_ARC = 500  # of the quadrature
+_BATCH_SIZE = 256
+_MIN_LOG_DENSITY = -600  # clear of denormals, which torch's settings would flush to zero
 _CENTRE = (0.5, 0.25)
 _RING_RADII = (3, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Moons(Drawn):
+class Moons(Synthetic):
+    """Points around two arcs, one for each class, with a ring far around them as the OOD set."""
+
     @abstractmethod
-    def deviation(self, angles: np.ndarray) -> np.ndarray:
-        """The noise's standard deviation at these angles along either arc."""
+    def noise_std(self, angles: np.ndarray) -> np.ndarray:
+        """Return the noise's standard deviation at these angles along either arc."""
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         splits = {}
-        for name, ids in self.ids(evaluate).items():
+        for name, ids in self.split_ids(evaluate).items():
             points, labels = self.sample(len(ids), self.generator(name), evenly=name == "train")
-            truth = None if name == "train" else self.posterior(points)
-            splits[name] = Split(points, labels, ids, truth)
+            posterior = None if name == "train" else self.posterior(points)
+            splits[name] = Split(points, labels, ids, soft_labels=posterior)
         splits["ood_far"] = Split.unlabelled(_ring(self.far, self.generator(f"far_{evaluate}")))
         if evaluate == "test":
             splits["valood_far"] = Split.unlabelled(_ring(self.far, self.generator("far_val")))
         return Data(splits, ("upper", "lower"), "vector")
 
     def sample(
-        self, size: int, generator: np.random.Generator, evenly: bool = False
+        self, size: int, random: np.random.Generator, evenly: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Training points lie `evenly` along the arcs, as scikit-learn's do. Others are random."""
-        places = generator.permutation(size)
-        labels = places % 2
-        angles = generator.uniform(0, np.pi, size)
+        """Draw points [size, 2] and their labels.
+
+        With `evenly`, their angles are evenly spaced, as in scikit-learn's `make_moons`.
+        """
+        index_in_class, labels = np.divmod(random.permutation(size), 2)
+        angles = random.uniform(0, np.pi, size)
         if evenly:
-            angles = np.pi * (places // 2) / max((size - 1) // 2, 1)
-        noise = self.deviation(angles)[:, None] * generator.standard_normal((size, 2))
-        return (_arc(angles, labels) + noise).astype(np.float32), labels
+            angles = np.pi * index_in_class / max((size - 1) // 2, 1)
+        noise = self.noise_std(angles)[:, None] * random.standard_normal((size, 2))
+        return (_on_arc(angles, labels) + noise).astype(np.float32), labels
 
     def posterior(self, points: np.ndarray) -> np.ndarray:
-        """p(class | x): each class's density is the mean of the noise densities along its arc."""
-        angles = (np.arange(_ARC_POINTS) + 0.5) * np.pi / _ARC_POINTS
-        centres = np.concatenate([_arc(angles, np.full(_ARC_POINTS, label)) for label in (0, 1)])
-        variance = np.tile(self.deviation(angles) ** 2, 2)
-        posterior = np.empty((len(points), 2))
-        for start in range(0, len(points), _ROWS_AT_ONCE):
-            x, y = points[start : start + _ROWS_AT_ONCE].T[:, :, None]
-            distance = (x - centres[:, 0]) ** 2 + (y - centres[:, 1]) ** 2
-            log_density = -distance / (2 * variance) - np.log(variance)
-            # The floor keeps clear of denormals, which torch's settings would flush to zero.
-            density = np.exp((log_density - log_density.max(axis=1, keepdims=True)).clip(-600))
-            posterior[start : start + _ROWS_AT_ONCE] = density.reshape(-1, 2, _ARC_POINTS).sum(
-                axis=2
-            )
-        return posterior / posterior.sum(axis=1, keepdims=True)
+        """Return p(class | x). A class's density is the mean of the noise's along its arc."""
+        angles = (np.arange(_POINTS_PER_ARC) + 0.5) * np.pi / _POINTS_PER_ARC
+        arcs = [_on_arc(angles, np.full(_POINTS_PER_ARC, label)) for label in (0, 1)]
+        centres = np.concatenate(arcs)
+        variances = np.tile(self.noise_std(angles) ** 2, 2)
+        densities = np.empty((len(points), 2))
+        for start in range(0, len(points), _BATCH_SIZE):
+            batch = slice(start, start + _BATCH_SIZE)
+            x, y = points[batch, :1], points[batch, 1:]
+            squared_distances = (x - centres[:, 0]) ** 2 + (y - centres[:, 1]) ** 2  # [B, centres]
+            log_density = -squared_distances / (2 * variances) - np.log(variances)
+            log_density -= log_density.max(axis=1, keepdims=True)
+            density = np.exp(log_density.clip(min=_MIN_LOG_DENSITY))
+            densities[batch] = density.reshape(-1, 2, _POINTS_PER_ARC).sum(axis=2)
+        return densities / densities.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwoMoons(Moons):
+    """Two moons with the same noise everywhere."""
+
     noise: Positive
 
-    def deviation(self, angles: np.ndarray) -> np.ndarray:
+    def noise_std(self, angles: np.ndarray) -> np.ndarray:
         return np.full_like(angles, self.noise)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NoisyMoons(Moons):
-    """The noise grows along each arc, from the inner tip to the outer one."""
+    """Two moons whose noise grows along each arc, from the inner tip to the outer one."""
 
     noise: Positive
     noise_growth: NonNegative
 
-    def deviation(self, angles: np.ndarray) -> np.ndarray:
+    def noise_std(self, angles: np.ndarray) -> np.ndarray:
         return self.noise + self.noise_growth * (1 - np.cos(angles)) / 2
 
 
-def _arc(angles: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _on_arc(angles: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the points at these angles on the arcs of these classes."""
     upper = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    return np.where(labels[:, None] == 0, upper, np.array([1, 0.5]) - upper)
+    lower = np.array([1, 0.5]) - upper
+    return np.where(labels[:, None] == 0, upper, lower)
 
 
-def _ring(size: int, generator: np.random.Generator) -> np.ndarray:
-    radii, angles = generator.uniform(*_RING_RADII, size), generator.uniform(0, 2 * np.pi, size)
+def _ring(size: int, random: np.random.Generator) -> np.ndarray:
+    radii = random.uniform(*_RING_RADII, size)
+    angles = random.uniform(0, 2 * np.pi, size)
     offsets = radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
     return (offsets + _CENTRE).astype(np.float32)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from uqbench.core.data import Data, Evaluated
 from uqbench.data.builtin import uci
-from uqbench.data.builtin.published import Published
-from uqbench.data.user.table import Table
+from uqbench.data.builtin.published import PublishedFile
+from uqbench.data.user.table.dataset import Table
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
@@ -49,7 +49,7 @@ _CHECKSUMS = {
     },
 }
 FILES = uci.FILES | {
-    name: Published(f"{name}.arff", f"{_HOME}/{folder}/{name}.arff", checksum)
+    name: PublishedFile(f"{name}.arff", f"{_HOME}/{folder}/{name}.arff", checksum)
     for folder, checksums in _CHECKSUMS.items()
     for name, checksum in checksums.items()
 }
@@ -57,6 +57,8 @@ FILES = uci.FILES | {
 
 @dataclass(frozen=True, kw_only=True)
 class PublicTable(Table):
+    """A table that is fetched by its name in `FILES`, in place of being read from a path."""
+
     unhashed = (*Table.unhashed, "download")
     is_public = True
 
@@ -70,6 +72,7 @@ class PublicTable(Table):
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         if self.file not in FILES:
             raise UserError(f"dataset.file={self.file} is not one of: {listed(FILES, len(FILES))}.")
-        local = replace(self, path=str(FILES[self.file].file(data_dir, self.download)))
+        local = replace(self, path=str(FILES[self.file].fetch(data_dir, self.download)))
         data = Table.read(local, data_dir, evaluate)
-        return replace(data, notes=data.notes[:1], warnings=())  # its columns are known to be sound
+        # Its columns are known to be sound, so only the note on what was read remains.
+        return replace(data, notes=data.notes[:1], warnings=())

@@ -1,4 +1,4 @@
-"""Small public files, fetched from fixed commits on GitHub into data_dir/published."""
+"""Small public tables: fetch each from a fixed commit on GitHub, and encode its clean numbers."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,64 +10,79 @@ import numpy as np
 
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.builtin.downloads import BadFileError, Remote, read_or_download
-from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.columns import Encoder, Numbers
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.raw import RawColumns
+from uqbench.runtime.table import Table
 
 _HOST = "https://raw.githubusercontent.com"
 
 
-class Published(NamedTuple):
+class PublishedFile(NamedTuple):
+    """A file on GitHub, which is kept in data_dir/published."""
+
     name: str
     address: str  # REPO/COMMIT/PATH
     sha256: str
 
-    def file(self, data_dir: Path, download: bool) -> Path:
-        file, url = data_dir / "published" / self.name, f"{_HOST}/{self.address}"
+    def fetch(self, data_dir: Path, download: bool) -> Path:
+        """Return the path of a verified copy, after downloading it if needed and allowed."""
+        file = data_dir / "published" / self.name
+        url = f"{_HOST}/{self.address}"
 
-        def checked() -> Path:
+        def verified() -> Path:
             if not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != self.sha256:
                 raise BadFileError(file)
             return file
 
         remotes = {self.name: Remote([url], f"sha256:{self.sha256}")}
         fix = f"Save {url} there, or set data_dir to a folder that has it."
-        return read_or_download(self.name, checked, lambda: remotes, file.parent, download, fix)
+        return read_or_download(self.name, verified, lambda: remotes, file.parent, download, fix)
 
 
-def as_table(
+def plain_layout(columns: list[Encoder], text: str | None = None) -> Layout:
+    """Return the layout of a comma-separated table that has no marks for gaps."""
+    return Layout(
+        columns, missing=[], keep_case=False, delimiter=",", decimal=None, encoding=None, text=text
+    )
+
+
+def numeric_table(
     splits: dict[str, Split],
-    columns: Sequence[str],
-    standardise: bool,
+    column_names: Sequence[str],
     class_names: tuple[str, ...],
+    *,
+    standardise: bool,
     encode_numbers: bool,
 ) -> Data:
-    """From raw numbers, scaled on the training rows: standardised, or else from 0 to 1.
+    """Scale splits of raw numbers by the training rows: standardised, or else from 0 to 1.
 
-    A constant column is dropped. A model of them predicts from a table with these columns.
+    A constant column is dropped. A model of these data predicts from a table with these columns.
     """
-    train, encoders = splits["train"].inputs, list[Numbers | Categories]()
-    for place in (kept := np.flatnonzero(np.ptp(train, axis=0)).tolist()):
-        values = train[:, place]
-        offset, scale = (
-            (values.mean(), values.std()) if standardise else (values.min(), np.ptp(values))
-        )
-        encoders.append(
-            Numbers(columns[place], float(np.median(values)), float(offset), float(scale), False)
-        )
-    layout = Layout(encoders, [], False, ",", None, None)
+    train = splits["train"].inputs
+    varying = np.flatnonzero(np.ptp(train, axis=0)).tolist()
+    layout = plain_layout(
+        [_fit_encoder(column_names[index], train[:, index], standardise) for index in varying]
+    )
 
-    def encoded(name: str, split: Split) -> Split:
-        values = list(split.inputs.T[kept])
-        numbers = dict(zip(layout.names, np.array(values, np.float64), strict=True))
-        inputs = layout.encode(values, len(split), name)
-        return replace(split, inputs=inputs, raw=RawColumns(numbers, numbers))
+    def encode(name: str, split: Split) -> Split:
+        columns = list(split.inputs.T[varying])
+        numbers = dict(zip(layout.names, np.array(columns, np.float64), strict=True))
+        inputs = layout.encode(columns, len(split), name)
+        return replace(split, inputs=inputs, raw=Table(numbers, numbers))
 
     return Data(
-        {name: encoded(name, split) for name, split in splits.items()},
+        {name: encode(name, split) for name, split in splits.items()},
         class_names,
         "vector",
-        Preprocessing(reading={"table": layout.as_plain_data()}),
+        Preprocessing.for_table(layout),
         input_names=tuple(layout.names),
         encodes_numbers=encode_numbers,
     )
+
+
+def _fit_encoder(name: str, values: np.ndarray, standardise: bool) -> Numbers:
+    if standardise:
+        offset, scale = values.mean(), values.std()
+    else:
+        offset, scale = values.min(), np.ptp(values)
+    return Numbers(name, float(np.median(values)), float(offset), float(scale), marks_gaps=False)

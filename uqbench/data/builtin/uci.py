@@ -10,7 +10,7 @@ from annotated_types import Lt
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import Fraction, Natural
 from uqbench.core.splitting import split_up
-from uqbench.data.builtin.published import Published, as_table
+from uqbench.data.builtin.published import PublishedFile, numeric_table
 from uqbench.data.source import Source
 from uqbench.system.errors import UserError
 
@@ -23,14 +23,16 @@ _CHECKSUMS = {
     "power-plant": "daebd20c408dfc5c4979604f240e891be162c3a5d00d662380aa669044a1fb31",
 }
 FILES = {
-    name: Published(f"{name}.txt", f"{_HOME}/{name}/data/data.txt", checksum)
+    name: PublishedFile(f"{name}.txt", f"{_HOME}/{name}/data/data.txt", checksum)
     for name, checksum in _CHECKSUMS.items()
 }
-_TRAINED_SHARE = 0.9
+_NON_TEST_SHARE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
 class UCI(Source):
+    """One of the UCI regression sets, where `split_seed` picks one of the published splits."""
+
     unhashed = (*Source.unhashed, "download")
 
     file: Literal["concrete", "energy", "wine-quality-red", "yacht", "power-plant"]
@@ -43,18 +45,29 @@ class UCI(Source):
     download: bool
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        source = FILES[self.file]
-        table, random = np.loadtxt(source.file(data_dir, self.download)), np.random.RandomState(1)
-        if len(self.columns) != table.shape[1] - 1 or self.target in self.columns:
+        table = np.loadtxt(FILES[self.file].fetch(data_dir, self.download))
+        n_inputs = table.shape[1] - 1
+        if len(self.columns) != n_inputs or self.target in self.columns:
             raise UserError(
-                f"dataset={self.name} has {table.shape[1] - 1} inputs and a fixed target. To "
+                f"dataset={self.name} has {n_inputs} inputs and a fixed target. To "
                 "predict another column, use dataset=table."
             )
-        for _ in range(self.split_seed + 1):
-            order = random.permutation(len(table))
-        pool = Split(table[order, :-1], table[order, -1], order)
-        cut, shares = round(_TRAINED_SHARE * len(table)), {"val": self.val, "cal": self.cal}
-        splits = split_up(pool.take(slice(cut)), shares, self.split_seed)
-        splits |= {"test": pool.take(slice(cut, None))} if evaluate == "test" else {}
-        data = as_table(splits, self.columns, True, (), self.encode_numbers)
+        order = _published_order(len(table), self.split_seed)
+        pool = Split(table[order, :-1], table[order, -1], ids=order)
+        first_test_row = round(_NON_TEST_SHARE * len(table))
+        shares = {"val": self.val, "cal": self.cal}
+        splits = split_up(pool.take(slice(first_test_row)), shares, self.split_seed)
+        if evaluate == "test":
+            splits["test"] = pool.take(slice(first_test_row, None))
+        data = numeric_table(
+            splits, self.columns, (), standardise=True, encode_numbers=self.encode_numbers
+        )
         return replace(data, target_name=self.target)
+
+
+def _published_order(n_rows: int, split_number: int) -> np.ndarray:
+    """Return the rows' order in a published split. All 20 come from one stream with the seed 1."""
+    random = np.random.RandomState(1)
+    for _ in range(split_number):
+        random.permutation(n_rows)
+    return random.permutation(n_rows)

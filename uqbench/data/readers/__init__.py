@@ -1,1 +1,1 @@
-"""From users' files and objects to arrays."""
+"""The readers that turn users' files and objects into arrays."""

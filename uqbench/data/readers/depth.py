@@ -1,73 +1,97 @@
-"""Pixels of more than eight bits. A file does not say how many of its bits are in use."""
+"""Read deep images, whose pixels have more than eight bits, and scale them to bytes.
+
+A file does not say how many of its bits are in use, so the training images decide what is white.
+"""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
-Depth = tuple[float, float]  # the values of black and white; None is 0 to 65535, or 0.0 to 1.0
-_USUAL_WHITE = 2**16 - 1
-_LEAST_SHARE = 1 / 8  # of its range that a set of images must fill
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+# The values of black and of white. None stands for 0 to 65535, or for 0.0 to 1.0 among floats.
+Depth = tuple[float, float]
+
+_UINT16_WHITE = 2**16 - 1
+_MIN_FILLED_SHARE = 1 / 8  # of a range of values, for images to be taken as being on that scale
+_MAX_OVERSHOOT = 1.5  # of the brightest pixel over white, for an image to fit a depth
+_SWAPPED_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+
+def has_deep_grey_mode(picture: Image.Image) -> bool:
+    """Return whether Pillow holds the picture as integers of 16 or 32 bits, or as floats."""
+    return picture.mode.startswith(("I", "F"))
 
 
 def deep_values(picture: Image.Image) -> np.ndarray | None:
-    """Upright, as [H, W] or [H, W, 3]. None for eight bits. The picture must not be loaded yet."""
-    if picture.mode.startswith(("I", "F")):
+    """Return a deep image's upright pixels as [H, W] or [H, W, 3], or None for eight bits.
+
+    The picture must not have been loaded yet.
+    """
+    if has_deep_grey_mode(picture):
         values = np.asarray(ImageOps.exif_transpose(picture))
         if not np.isfinite(values).all():
             raise ValueError("some of its pixels are NaN or infinite")
         return values
-    unloaded: Any = picture
-    if (
-        picture.mode not in ("RGB", "RGBA")
-        or not getattr(unloaded, "filename", "")
-        or not unloaded.tile
-        or ";16" not in _raw_mode(unloaded.tile[0])
-    ):
+    if not isinstance(picture, ImageFile.ImageFile) or not _has_16_bit_colours(picture):
         return None
     # Pillow keeps only the high byte of a colour. In the other byte order, it keeps the low one.
-    again: Any
-    with Image.open(unloaded.filename) as again:
-        again.tile = list(map(_other_order, again.tile))
-        low, high = (np.asarray(ImageOps.exif_transpose(p), np.uint16) for p in (again, picture))
-    return (256 * high + low)[:, :, :3]
+    with Image.open(picture.filename) as swapped:
+        swapped.tile = [_with_swapped_bytes(tile) for tile in swapped.tile]
+        low_bytes = np.asarray(ImageOps.exif_transpose(swapped), np.uint16)
+    high_bytes = np.asarray(ImageOps.exif_transpose(picture), np.uint16)
+    return (256 * high_bytes + low_bytes)[:, :, :3]
 
 
-def depth_of(images: Iterable[np.ndarray]) -> Depth | None:
-    """The least even number of bits that holds them, or else just the range that they fill."""
-    ranges = [(float(each.min()), float(each.max()), each.dtype.kind == "f") for each in images]
-    if not ranges:
+def infer_depth(images: Iterable[np.ndarray]) -> Depth | None:
+    """Return the range of the least even number of bits that holds these deep images.
+
+    If they go below zero, or fill only a narrow band of it, return just the range that they fill.
+    """
+    lows, highs, are_floats = [], [], []
+    for image in images:
+        lows.append(float(image.min()))
+        highs.append(float(image.max()))
+        are_floats.append(image.dtype.kind == "f")
+    if not lows:
         return None
-    lows, highs, are_floats = zip(*ranges, strict=True)
     low, high = min(lows), max(highs)
     if low >= 0 and high <= 1 and all(are_floats):
         return None
-    white = next((4.0**k - 1 for k in range(4, 17) if high < 4**k), high)
-    if low < 0 or 0 < high - low < _LEAST_SHARE * white:
+    white = next((2.0**bits - 1 for bits in range(8, 33, 2) if high < 2**bits), high)
+    if low < 0 or 0 < high - low < _MIN_FILLED_SHARE * white:
         return low, max(high, np.nextafter(low, np.inf).item())
-    return None if white == _USUAL_WHITE and not any(are_floats) else (0.0, white)
+    if white == _UINT16_WHITE and not any(are_floats):
+        return None
+    return 0.0, white
 
 
-def as_bytes(values: np.ndarray, depth: Depth | None) -> tuple[np.ndarray, bool]:
-    """And whether the values seem to be of that depth."""
-    black, white = depth or (0, 1 if values.dtype.kind == "f" else _USUAL_WHITE)
+def scale_to_bytes(values: np.ndarray, depth: Depth | None) -> tuple[np.ndarray, bool]:
+    """Return deep pixels as uint8, and whether they seem to be of that depth."""
+    black, white = depth or (0, 1 if values.dtype.kind == "f" else _UINT16_WHITE)
     scaled = (values - float(black)) / (white - black)
     if depth is None and not 0 <= scaled.min() <= scaled.max() <= 1:
         raise ValueError("unlike the training images, it has neither 16 bits nor floats up to 1")
-    fits = _LEAST_SHARE / 2 < scaled.max() < 1.5
+    fits = _MIN_FILLED_SHARE / 2 < scaled.max() < _MAX_OVERSHOOT
     return (255 * scaled.clip(0, 1)).round().astype(np.uint8), bool(fits)
 
 
-def _raw_mode(tile: Any) -> str:
-    arguments = tile[3]
+def _has_16_bit_colours(picture: ImageFile.ImageFile) -> bool:
+    if picture.mode not in ("RGB", "RGBA") or not picture.filename or not picture.tile:
+        return False
+    return ";16" in _raw_mode(picture.tile[0])
+
+
+def _raw_mode(tile: Sequence[object]) -> str:
+    """Return how a tile's pixels are stored in the file, such as `RGB;16B`."""
+    arguments = tile[3]  # of the decoder
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _other_order(tile: Any) -> Any:
+def _with_swapped_bytes(tile: Any) -> Any:
+    """Return a tile that is read in the other byte order. Its type depends on Pillow's version."""
     mode = _raw_mode(tile)
-    mode = mode[:-1] + _OTHER_ORDER.get(mode[-1], mode[-1])
+    mode = mode[:-1] + _SWAPPED_BYTE_ORDER.get(mode[-1], mode[-1])
     arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
     return tile._replace(args=arguments) if hasattr(tile, "_replace") else (*tile[:3], arguments)

@@ -1,12 +1,12 @@
-"""Further inputs for a data set or a saved model, in the forms that need more than NumPy."""
+"""Read further inputs for a data set or a saved model, in the forms that need more than NumPy."""
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 from PIL import Image
@@ -27,164 +27,192 @@ from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
 from uqbench.system.wording import abridged
 
-_VALUES_PER_CELL = 20  # a table's cell costs more than a pixel
-_CHANNELS = (1, 2, 3, 4)  # grey or colour, each with or without transparency
+if TYPE_CHECKING:
+    import pandas as pd
+
+_VALUES_PER_CELL = 20  # a table's cell takes as much memory as this many pixels
+_IMAGE_CHANNELS = (1, 2, 3, 4)  # grey or colour, each with or without transparency
 
 
-def existing(path: str | PathLike[str]) -> Path:
-    if not (found := Path(path).expanduser()).exists():
-        raise UserError(f"{found.absolute()} does not exist.")
-    return found
+def existing_path(path: str | PathLike[str]) -> Path:
+    """Return the path with `~` expanded, and raise `UserError` if nothing is there."""
+    expanded = Path(path).expanduser()
+    if not expanded.exists():
+        raise UserError(f"{expanded.absolute()} does not exist.")
+    return expanded
 
 
-def read_inputs(source: Any, task: Task, preprocessing: Preprocessing) -> Inputs:
+def read_inputs(source: object, task: Task, preprocessing: Preprocessing) -> Inputs:
+    """Read a path or an object in memory as the training inputs of `task` were read."""
     return FileReader.of(task, preprocessing).whole(source)
 
 
-def _top_folder(file: Path, root: Path) -> Path:
-    """Return the folder in `root` that holds the file, which may be its class, or else `root`."""
-    return root.joinpath(*file.relative_to(root).parts[:-1][:1])
-
-
 class FileReader(Reader):
-    """Adds files of every format, images, texts and DataFrames."""
+    """A reader that also takes files of every format, folders, images, texts and DataFrames."""
 
     @classmethod
     def of(cls, task: Task, preprocessing: Preprocessing) -> "FileReader":
         return cls(task.modality, task.input_shape, preprocessing.reading)
 
-    def whole(self, source: Any) -> Inputs:
-        """From a file, a folder of images, an array, a DataFrame or dicts."""
-        (inputs,) = self.parts(source, is_whole=True)
+    def whole(self, source: object) -> Inputs:
+        """Read all inputs of a file, a folder of images, an array, a DataFrame or dicts at once."""
+        (inputs,) = self._read(source, cells_at_once=None)
         return inputs
 
-    def parts(self, source: Any, is_whole: bool = False) -> Iterator[Inputs]:
-        """The same, in parts where its form allows, so that a file may be larger than memory."""
-        if not isinstance(source, str | PathLike):
-            yield self.of_object(source)
-            return
-        if (
-            self.modality == "text"
-            and isinstance(source, str)
-            and not os.path.lexists(Path(source).expanduser())
-        ):
-            raise UserError(
-                f"There is no file {abridged(source)}. To predict on one text, put it in a list."
-            )
-        path, first, width = existing(source), 0, max(math.prod(self.shape), 1)
-        cells_at_once = None if is_whole else CELLS_AT_ONCE
-        rows = cells_at_once and max(_VALUES_PER_CELL * cells_at_once // width, 1)
-        if path.is_dir() or images.is_image(path):
-            yield from self._of_folder(path, rows)
-        elif path.suffix.lower() in (".npz", ".npy"):
-            for array in read_rows(path, rows):
-                inputs = self.of_array(array, str(path))
-                yield replace(inputs, names=first + np.arange(len(inputs.values)))
-                first += len(inputs.values)
-        else:
-            yield from map(self.of_sheet, self._sheets(path, cells_at_once))
+    def parts(self, source: object) -> Iterator[Inputs]:
+        """Yield the inputs in parts where their form allows, so that a file may exceed memory."""
+        return self._read(source, CELLS_AT_ONCE)
 
-    def of_object(self, given: Any) -> Inputs:
-        if self._takes_images and (inputs := self._of_pictures(given)) is not None:
-            return inputs
-        if self.layout and hasattr(given, "to_frame") and not hasattr(given, "columns"):
-            text = self.layout.text
-            is_texts = self.layout.names == [text] and text not in given.index
-            # Any other Series is one row, whose order must not matter.
-            given = given.to_frame(text) if is_texts else given.to_frame().T
-        if not hasattr(given, "columns"):
-            return super().of_object(given)
-        from uqbench.data.readers.tabular.formats import from_frame  # pandas is slow to import
-
-        frame = given.to_pandas() if hasattr(given, "to_pandas") else given  # Polars and Arrow
-        unnamed = frame if self.layout else frame.reset_index(drop=True)
-        inputs = self.of_sheet(from_frame(unnamed, "The DataFrame"))
-        return replace(inputs, names=frame.index.to_numpy(), index=frame.index)
+    def of_object(self, given: object) -> Inputs:
+        if self._takes_images:
+            inputs = self._read_image_objects(given)
+            if inputs is not None:
+                return inputs
+        given = self._series_as_frame(given)
+        if hasattr(given, "columns"):
+            return self._read_frame(given)
+        return super().of_object(given)
 
     def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
         if self._takes_images:
-            sheet = replace(sheet, faults=sheet.faults or {}) if self.marks else sheet
-            found = self._of_images(self._listed_images(sheet))
-            inputs = Inputs.of_sheet(sheet, found.values, None, found.notes)
-            return replace(inputs, faults={**found.faults, **inputs.faults})
+            return self._read_listed_images(sheet)
         if self.layout:
             require_room_for_inputs(self.layout, sheet)
         return super().of_sheet(sheet, keeps_strays)
 
     def of_array(self, array: np.ndarray, name: str) -> Inputs:
-        is_one_image = array.ndim == 3 and array.shape[2] in _CHANNELS
-        if self._takes_images and is_one_image and array.shape[1:] != self.shape[1:]:
-            array = array[None]
+        has_channels_last = array.ndim == 3 and array.shape[2] in _IMAGE_CHANNELS
+        if self._takes_images and has_channels_last and array.shape[1:] != self.shape[1:]:
+            array = array[None]  # it is one image, and no batch of grey ones
         return super().of_array(array, name)
 
     def resized(self, pixels: np.ndarray, name: str) -> np.ndarray:
-        if not self._takes_images or pixels.shape[1] not in _CHANNELS:
+        if not self._takes_images or pixels.shape[1] not in _IMAGE_CHANNELS:
             return pixels
-        size = len(pixels) * math.prod(self.shape)
-        require_memory(size, f"Resizing {name}", "Give it in parts.")
-        return images.conform(pixels, self.shape)
+        n_bytes = len(pixels) * math.prod(self.shape)
+        require_memory(n_bytes, f"Resizing {name}", "Give it in parts.")
+        return images.convert_to_shape(pixels, self.shape)
 
     @property
     def _takes_images(self) -> bool:
+        """Whether the training inputs were plain grey or colour pixels, as an image file has."""
         return bool(self.white) and self.shape[0] in (1, 3)
 
-    def _sheets(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
+    def _read(self, source: object, cells_at_once: int | None) -> Iterator[Inputs]:
+        if not isinstance(source, str | PathLike):
+            yield self.of_object(source)
+            return
+        may_be_a_text = self.modality == "text" and isinstance(source, str)
+        if may_be_a_text and not os.path.lexists(Path(source).expanduser()):
+            raise UserError(
+                f"There is no file {abridged(str(source))}. To predict on one text, put it in a "
+                "list."
+            )
+        path = existing_path(source)
+        rows_at_once = None
+        if cells_at_once:
+            values_per_row = max(math.prod(self.shape), 1)
+            rows_at_once = max(_VALUES_PER_CELL * cells_at_once // values_per_row, 1)
+
+        if path.is_dir() or images.is_image(path):
+            yield from self._read_folder(path, rows_at_once)
+        elif path.suffix.lower() in (".npz", ".npy"):
+            yield from self._read_array_file(path, rows_at_once)
+        else:
+            yield from map(self.of_sheet, self._read_sheets(path, cells_at_once))
+
+    def _read_array_file(self, file: Path, rows_at_once: int | None) -> Iterator[Inputs]:
+        first_row = 0
+        for array in read_rows(file, rows_at_once):
+            inputs = self.of_array(array, str(file))
+            yield replace(inputs, names=first_row + np.arange(len(inputs.values)))
+            first_row += len(inputs.values)
+
+    def _read_sheets(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
         from uqbench.data.readers.tabular.formats import Opener  # pandas is slow to import
 
-        wanted, encoding = (self.layout.wanted, self.layout.encoding) if self.layout else ([], None)
-        if (lines := sheet_of_lines(file, self.layout)) is not None:
+        lines = sheet_of_lines(file, self.layout)
+        if lines is not None:
             return iter([lines])
-        wanted += [self.reading["images"]] if "images" in self.reading else []
+        columns = list(self.layout.wanted) if self.layout else []
+        if "images" in self.reading:
+            columns.append(self.reading["images"])
         if self.modality == "image" and cells_at_once:  # each row stands for many pixels
             cells_at_once = 1
-        return Opener(wanted, usual_encoding=encoding, marks=self.marks).parts(file, cells_at_once)
+        encoding = self.layout.encoding if self.layout else None
+        return Opener(columns, usual_encoding=encoding, marks=self.marks).parts(file, cells_at_once)
 
-    def _of_folder(self, path: Path, at_once: int | None) -> Iterator[Inputs]:
+    def _series_as_frame(self, given: object) -> object:
+        """Turn a pandas Series into a column of texts, or into one row. Leave anything else."""
+        if not self.layout or hasattr(given, "columns"):
+            return given
+        if not (hasattr(given, "to_frame") and hasattr(given, "index")):
+            return given
+        text_column = self.layout.text
+        if self.layout.names == [text_column] and text_column not in given.index:
+            return given.to_frame(text_column)
+        return given.to_frame().T  # so that its values are found by name, in whatever order
+
+    def _read_frame(self, given: object) -> Inputs:
+        """Read a DataFrame of pandas or Polars, or an Arrow table."""
+        from uqbench.data.readers.tabular.formats import from_frame  # pandas is slow to import
+
+        frame: pd.DataFrame = given.to_pandas() if hasattr(given, "to_pandas") else given
+        # Where columns are read by their position, an index must not become one of them.
+        columns = frame if self.layout else frame.reset_index(drop=True)
+        inputs = self.of_sheet(from_frame(columns, "The DataFrame"))
+        return replace(inputs, names=frame.index.to_numpy(), index=frame.index)
+
+    def _read_folder(self, path: Path, files_at_once: int | None) -> Iterator[Inputs]:
+        """Yield the images in a folder, without masks and other files, or a single image file."""
         if not self._takes_images:
             raise UserError(
                 f"{path} is a folder or an image, but the training inputs were not plain images. "
                 "Give a table or an .npz file like the training data."
             )
-        root, found = (path, images.find_files(path)) if path.is_dir() else (path.parent, [path])
-        if not (files := images.images_among(found)):
+        if path.is_dir():
+            root, all_files = path, images.find_files(path)
+        else:
+            root, all_files = path.parent, [path]
+        files = images.images_among(all_files)
+        if not files:
             raise UserError(f"{path} holds no images.")
         notes = []
-        if strays := sorted(set(found) - set(files)):
-            notes.append(images.describe_strays(strays, root))
+        if skipped := sorted(set(all_files) - set(files)):
+            notes.append(images.describe_skipped(skipped, root))
         if masks := find_masks({file: _top_folder(file, root) for file in files}, root):
             files = [file for file in files if file not in masks]
-            notes.append(describe_masks(sorted(masks), root))
-        for start in range(0, len(files), at_once := at_once or len(files)):
-            inputs = self._of_images(part := files[start : start + at_once])
-            inputs.notes.extend(notes)
-            names = [images.as_text(file.relative_to(root).as_posix()) for file in part]
-            yield replace(inputs, names=names)
+            notes.append(describe_masks(masks, root))
 
-    def _of_pictures(self, given: Any) -> Inputs | None:
+        step = files_at_once or len(files)
+        for start in range(0, len(files), step):
+            part = files[start : start + step]
+            inputs = self._decode(part)
+            names = [images.relative_name(file, root) for file in part]
+            yield replace(inputs, names=names, notes=[*inputs.notes, *notes])
+
+    def _read_image_objects(self, given: object) -> Inputs | None:
         """Read one image of any size, or a list of them. Return None for any other input."""
         if isinstance(given, Image.Image):
             given = [given]
-        elif hasattr(given, "shape") and not hasattr(given, "columns"):
-            if hasattr(given, "to_numpy") or getattr(given.dtype, "kind", "") in ("O", "U"):
-                given = list(given)  # a column of paths or images
-            else:
-                return self._of_one_array(given) if self._is_one_image(given.shape) else None
-        elif isinstance(given, Iterator):  # such as Path.glob
+        elif _is_column_of_objects(given) or isinstance(given, Iterator):  # such as Path.glob
             given = list(given)
+        elif hasattr(given, "shape") and not hasattr(given, "columns"):
+            return self._read_image_array(given) if self._is_one_image(given.shape) else None
         if not isinstance(given, list | tuple) or not given:
             return None
 
         if all(isinstance(item, str | PathLike | Image.Image) for item in given):
-            inputs = self._of_images([images.source_of(item) for item in given])
+            inputs = self._decode([images.as_source(item) for item in given])
             if any(isinstance(item, Image.Image) for item in given):
                 return replace(inputs, names=np.arange(len(given)))
-            return replace(inputs, names=[images.as_text(os.fspath(item)) for item in given])
+            return replace(inputs, names=[images.decode_name(os.fspath(item)) for item in given])
         if all(getattr(item, "ndim", 0) in (2, 3) for item in given):
-            parts = [self._of_one_array(item) for item in given]
-            notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-            faults = {row: part.faults[0] for row, part in enumerate(parts) if part.faults}
-            values = np.concatenate([part.values for part in parts])
-            return Inputs(values, np.arange(len(parts)), notes, faults)
+            singles = [self._read_image_array(item) for item in given]
+            values = np.concatenate([single.values for single in singles])
+            notes = list(dict.fromkeys(note for single in singles for note in single.notes))
+            faults = {row: single.faults[0] for row, single in enumerate(singles) if single.faults}
+            return Inputs(values, np.arange(len(singles)), notes, faults)
         return None
 
     def _is_one_image(self, shape: tuple[int, ...]) -> bool:
@@ -193,27 +221,54 @@ class FileReader(Reader):
             return shape[1] != math.prod(self.shape)
         return len(shape) == 3 and self.shape[0] == 3 and shape[0] in (3, 4)
 
-    def _of_one_array(self, image: Any) -> Inputs:
+    def _read_image_array(self, image: object) -> Inputs:
         return self.of_array(as_array(image, "The image")[None], "The image")
 
-    def _of_images(self, files: Sequence[Path | Image.Image]) -> Inputs:
-        white = self.white or BYTE_WHITE
-        size = len(files) * math.prod(self.shape) * (1 if white == BYTE_WHITE else 5)
-        require_memory(size, f"Decoding {len(files):,} images", "Give them in parts.")
-        pixels, faults = np.zeros((len(files), *self.shape), np.uint8), dict[int, str]()
-        depth = self.reading.get("depth")
-        notes = images.decode(files, pixels, depth, faults if self.marks else None)
-        readable = [file for row, file in enumerate(files) if row not in faults]
-        notes += images.describe_pages([file for file in readable if isinstance(file, Path)])
-        return Inputs(from_bytes(pixels, white), files, notes, faults)
+    def _read_listed_images(self, sheet: Sheet) -> Inputs:
+        """Read the image files that one column of a table lists."""
+        if self.marks:
+            sheet = replace(sheet, faults=sheet.faults or {})
+        decoded = self._decode(image_files(self._column_of_paths(sheet)))
+        inputs = Inputs.of_sheet(sheet, decoded.values, None, decoded.notes)
+        return replace(inputs, faults={**decoded.faults, **inputs.faults})
 
-    def _listed_images(self, sheet: Sheet) -> list[Path]:
-        columns = [Cells(sheet, place, ()) for place in range(len(sheet.names))]
-        if len(found := list(filter(names_images, columns))) != 1:
-            if "images" not in self.reading:
-                raise UserError(
-                    f"{sheet.source} needs one column of image paths, since the training inputs "
-                    "were images. Or give an image, a folder of images or an .npz file."
-                )
-            found = [columns[sheet.find(self.reading["images"], "the model needs")]]
-        return image_files(found[0])
+    def _column_of_paths(self, sheet: Sheet) -> Cells:
+        """Return the only column of image paths, or else the one that training used."""
+        columns = [Cells(sheet, index, ()) for index in range(len(sheet.names))]
+        candidates = list(filter(names_images, columns))
+        if len(candidates) == 1:
+            return candidates[0]
+        if "images" not in self.reading:
+            raise UserError(
+                f"{sheet.source} needs one column of image paths, since the training inputs "
+                "were images. Or give an image, a folder of images or an .npz file."
+            )
+        return columns[sheet.find(self.reading["images"], "the model needs")]
+
+    def _decode(self, sources: Sequence[images.ImageSource]) -> Inputs:
+        white = self.white or BYTE_WHITE
+        bytes_per_value = 1 if white == BYTE_WHITE else 5  # as uint8, and again as float32
+        n_bytes = len(sources) * math.prod(self.shape) * bytes_per_value
+        require_memory(n_bytes, f"Decoding {len(sources):,} images", "Give them in parts.")
+        pixels = np.zeros((len(sources), *self.shape), np.uint8)
+        faults: dict[int, str] = {}
+        depth = self.reading.get("depth")
+        warnings = images.decode(sources, pixels, depth, faults if self.marks else None)
+        readable = [source for row, source in enumerate(sources) if row not in faults]
+        warnings += images.describe_pages([file for file in readable if isinstance(file, Path)])
+        return Inputs(from_bytes(pixels, white), sources, list(warnings), faults)
+
+
+def _is_column_of_objects(given: object) -> TypeGuard[Iterable[object]]:
+    """Return whether this is a Series, or an array of texts or objects, which may be images."""
+    if not hasattr(given, "shape") or hasattr(given, "columns"):
+        return False
+    return hasattr(given, "to_numpy") or (
+        isinstance(given, np.ndarray) and given.dtype.kind in ("O", "U")
+    )
+
+
+def _top_folder(file: Path, root: Path) -> Path:
+    """Return the folder in `root` that holds the file, which may be its class, or else `root`."""
+    first, *rest = file.relative_to(root).parts
+    return root / first if rest else root

@@ -1,11 +1,13 @@
-"""The labels that come with further inputs, read as those of the training data were."""
+"""Read the labels that come with further inputs, as those of the training data were read.
+
+Labels are floats here: a class's index or a target, `UNKNOWN` for a class that training lacked, and
+NaN for a row without a label.
+"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 
@@ -16,89 +18,129 @@ from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import Mark, folded, tidy
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted, listed
+from uqbench.system.notice import Notice
+from uqbench.system.wording import listed
 
 
 def labels_of(
-    source: Any, read: Inputs, column: str | None, task: Task, layout: Layout | None
+    source: object, inputs: Inputs, column: str | None, task: Task, layout: Layout | None
 ) -> np.ndarray | None:
-    """From a table's column, an archive's y or the names of folders. NaN where there is none.
+    """Return the labels of the inputs that were read from `source`, or None if it has none.
 
-    A class that training lacks is `UNKNOWN`.
+    They come from a table's `column`, an archive's y, or the names of folders.
     """
     path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
     is_archive = path is not None and path.suffix.lower() == ".npz"
-    if (sheet := read.sheet) is not None and not is_archive:
-        lacks_it = layout and layout.places and sheet.width and sheet.width < layout.places[0]
-        if column is None or lacks_it or not sheet.has(column):
-            return None
-        cells = Cells(sheet, sheet.find(column, "is the label"), layout.missing if layout else ())
-        if task.target:
-            return targets_in(cells, layout.decimal if layout else None)
-        return classes_in(cells, task.class_names)
+    if inputs.sheet is not None and not is_archive:
+        return _from_column(inputs.sheet, column, task, layout)
     if path and path.is_dir():
-        folders = [PurePosixPath(name).parts[:-1] or ("",) for name in read.names]
-        labels = places_among([parts[0] for parts in folders], task.class_names)
-        return labels if (labels > UNKNOWN).any() else None
+        return _from_folders(inputs, task)
     if path and is_archive:
-        with suppress(UserError, IndexError, ValueError):
-            given = read_arrays(path, ("y",))["y"].ravel()[np.asarray(read.names)]
-            if task.target:
-                return given.astype(float)
-            return places_among(list(map(tidy, given.astype(str))), task.class_names)
+        return _from_archive(path, inputs, task)
     return None
+
+
+def _from_column(
+    sheet: Sheet, column: str | None, task: Task, layout: Layout | None
+) -> np.ndarray | None:
+    if column is None or not sheet.has(column):
+        return None
+    if layout and layout.places and sheet.width and sheet.width < layout.places[0]:
+        return None  # a file without a header that is narrower than the training file
+    cells = Cells(sheet, sheet.find(column, "is the label"), layout.missing if layout else ())
+    if task.target:
+        return read_targets(cells, layout.decimal if layout else None)
+    return _read_classes(cells, task.class_names)
+
+
+def _from_folders(inputs: Inputs, task: Task) -> np.ndarray | None:
+    """Take each image's top folder for its class, if any of those folders is a known class."""
+    folders = []
+    for name in inputs.names:
+        first, *rest = PurePosixPath(str(name)).parts
+        folders.append(first if rest else "")
+    labels = _class_indices(folders, task.class_names)
+    return labels if (labels > UNKNOWN).any() else None
+
+
+def _from_archive(file: Path, inputs: Inputs, task: Task) -> np.ndarray | None:
+    try:
+        y = read_arrays(file, ("y",))["y"].ravel()[np.asarray(inputs.names)]
+        if task.target:
+            return y.astype(float)
+    except (UserError, IndexError, ValueError):  # y is absent, too short, or holds no numbers
+        return None
+    return _class_indices(list(map(tidy, y.astype(str))), task.class_names)
 
 
 def read_labelled(
     cells: Cells, keep_case: bool, data: Data, held_out: Sequence[str]
-) -> tuple[Split, list[str]]:
-    """From its labels, the rows of the trained classes, and notes. An id is a row's place."""
-    sheet, names = cells.sheet, data.class_names
+) -> tuple[Split, list[Notice]]:
+    """Read a further test table, given its column of labels, as the table of `data` was read.
+
+    Returns:
+        The rows that have a target or a class that is trained on, with their indices in the table
+        as ids, and notes on what was read.
+    """
+    sheet, class_names = cells.sheet, data.class_names
     if data.target_name is None:
-        labels = classes_in(cells, [*names, *held_out], keep_case)
+        labels = _read_classes(cells, [*class_names, *held_out], keep_case)
         if (labels == UNKNOWN).any():
             unknown = listed(dict.fromkeys(cells.texts()[labels == UNKNOWN]), 5)
             raise UserError(
-                f"{sheet.source} has the classes {unknown}, but training had {listed(names)}. "
-                "Spell them alike, or remove those rows."
+                f"{sheet.source} has the classes {unknown}, but training had "
+                f"{listed(class_names)}. Spell them alike, or remove those rows."
             )
-        rows = np.flatnonzero(labels < len(names))
-        kept = labels[rows].astype(np.int64)
+        rows = np.flatnonzero(labels < len(class_names))
+        labels = labels[rows].astype(np.int64)
     else:
-        labels = targets_in(cells, data.preprocessing.reading.get("table", {}).get("decimal"))
-        kept = labels[rows := np.flatnonzero(~np.isnan(labels))]
+        layout = data.preprocessing.layout
+        targets = read_targets(cells, layout.decimal if layout else None)
+        rows = np.flatnonzero(~np.isnan(targets))
+        labels = targets[rows]
     if not len(rows):
-        wanted = "with a target" if data.target_name else "of a class that is trained on"
-        raise UserError(f"{sheet.source} has no row {wanted}.")
+        requirement = "with a target" if data.target_name else "of a class that is trained on"
+        raise UserError(f"{sheet.source} has no row {requirement}.")
+
     reader = FileReader.of(data.task, data.preprocessing)
     inputs = reader.of_sheet(sheet.take(rows), keeps_strays=False)
-    note = f"Read {counted(len(rows), 'row')} from {sheet.source}."
-    if len(rows) < len(labels):
-        note += f" Left out {len(labels) - len(rows):,} with no label, or of a held-out class."
-    return Split(inputs.values, kept, rows, raw=inputs.raw), [note, *inputs.notes]
+    template = "Read {count:counted row} from {source}."
+    n_left_out = len(sheet) - len(rows)
+    if n_left_out:
+        template += " Left out {left_out:,} with no label, or of a held-out class."
+    note = Notice(
+        "read_test_table", template, count=len(rows), source=sheet.source, left_out=n_left_out
+    )
+    return Split(inputs.values, labels, rows, raw=inputs.raw), [note, *map(Notice.of, inputs.notes)]
 
 
-def targets_in(cells: Cells, mark: Mark | None) -> np.ndarray:
-    """NaN where there is none. They may carry one unit."""
-    cells = replace(cells, unit=min(cells.units)) if len(cells.units) == 1 else cells
-    return cells.numbers(cells.shown_mark or mark, "Correct it, or add it to dataset.missing.")
+def read_targets(cells: Cells, decimal_mark: Mark | None) -> np.ndarray:
+    """Return a column of targets, which may all carry one unit, with NaN for each gap."""
+    if len(cells.units) == 1:
+        cells = replace(cells, unit=min(cells.units))
+    fix = "Correct it, or add it to dataset.missing."
+    return cells.numbers(cells.shown_mark or decimal_mark, fix)
 
 
-def classes_in(cells: Cells, names: Sequence[str], keep_case: bool = False) -> np.ndarray:
-    """Each row's place among the names, `UNKNOWN`, or NaN where it has no label."""
-    markers = [text for text in cells.missing if folded(text) not in map(folded, names)]
-    cells = replace(cells, missing=markers, are_codes=_are_codes(names))
+def _read_classes(cells: Cells, class_names: Sequence[str], keep_case: bool = False) -> np.ndarray:
+    # A class may be called what marks a gap elsewhere, such as "None".
+    folded_names = set(map(folded, class_names))
+    missing = [text for text in cells.missing if folded(text) not in folded_names]
+    cells = replace(cells, missing=missing, are_codes=_are_codes(class_names))
     codes, texts = cells.categories(keep_case=True)
-    return places_among(texts, names, keep_case)[codes]
+    return _class_indices(texts, class_names, keep_case)[codes]
 
 
-def places_among(texts: Sequence[str], names: Sequence[str], keep_case: bool = False) -> np.ndarray:
-    known = Spellings.of(names, keep_case, _are_codes(names))
-    return np.array([known.find(text) if text else np.nan for text in texts], float)
+def _class_indices(
+    texts: Sequence[str], class_names: Sequence[str], keep_case: bool = False
+) -> np.ndarray:
+    spellings = Spellings.of(class_names, keep_case, _are_codes(class_names))
+    return np.array([spellings.find(text) if text else np.nan for text in texts], float)
 
 
-def _are_codes(names: Sequence[str]) -> bool:
-    """Say whether classes such as 250 and 250.0 differ only in how they spell a number."""
-    return len(set(map(tidy, names))) < len(names)
+def _are_codes(class_names: Sequence[str]) -> bool:
+    """Return whether classes such as 250 and 250.0 differ only in how they spell a number."""
+    return len(set(map(tidy, class_names))) < len(class_names)

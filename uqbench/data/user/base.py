@@ -4,202 +4,253 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
-from uqbench.core.data import Data, Evaluated, Split
+from uqbench.core.data import Data, Evaluated, Split, Task
 from uqbench.core.roles import Role
 from uqbench.core.splitting import hold_out
-from uqbench.core.texts import row_keys
+from uqbench.core.texts import row_hashes
 from uqbench.data.folds import Foldable
-from uqbench.data.readers.inputs import existing
+from uqbench.data.readers.inputs import existing_path
 from uqbench.data.source import Source
-from uqbench.data.user.dependence.copies import FEW_REPEATS
+from uqbench.data.user.dependence.copies import HARMLESS_REPEAT_SHARE
 from uqbench.data.user.dependence.search import RowDependence
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted, in_words, listed
+from uqbench.system.notice import Notice
+from uqbench.system.wording import listed
 
-_FEW_EXAMPLES = 5
+_MIN_CLASS_SIZE = 5  # training examples
 _MANY_CLASSES = 20
+_MAX_SUGGESTED_FOLDS = 5
+_COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """The examples of a source, before any input is read. An example's id is its place here."""
+    """All that is needed to split the examples of a source, before any input is read.
+
+    Attributes:
+        labels: [N] classes or targets. An example's id is its index here.
+        class_names: The name of each class. It is empty for regression.
+        predefined: The ids of each split that the user has made, by the split's name.
+        dependence: The groups and times that the splits must respect.
+        is_held_out: [N] whether each example serves as OOD, whatever its class.
+        has_test_file: Whether the test set is in another file, so that no example here is in it.
+    """
 
     labels: np.ndarray
     class_names: tuple[str, ...]
-    given: Mapping[str, np.ndarray] = field(default_factory=dict)  # the ids of ready-made splits
+    predefined: Mapping[str, np.ndarray] = field(default_factory=dict)
     dependence: RowDependence = field(default_factory=RowDependence)
-    is_held_out: np.ndarray | None = None  # as OOD, whatever their class
-    has_test_file: bool = False  # then no example here is tested on
+    is_held_out: np.ndarray | None = None
+    has_test_file: bool = False
 
     def describe(self, data: Data) -> Data:
-        units = self.dependence.unsettled
+        """Return the data with the fields that say how their examples were split."""
+        unsettled = self.dependence.unsettled
         return replace(
             data,
             split_by=self.dependence.split_by,
             group_column=self.dependence.group_name,
             time_column=self.dependence.time_name,
-            unsettled_group=units.column.name if units else "",
-            has_own_test=self.has_test_file or "test" in self.given,
-            warnings=(*data.warnings, *self._about_given_test()),
+            unsettled_group=unsettled.column.name if unsettled else "",
+            has_own_test=self.has_test_file or "test" in self.predefined,
+            warnings=(*data.warnings, *self._warn_of_groups_in_test()),
         )
 
-    def _about_given_test(self) -> list[str]:
-        """Warn if the user's own test set shares groups with the other examples."""
-        groups, tested = self.dependence.groups, self.given.get("test")
-        if groups is None or tested is None:
+    def _warn_of_groups_in_test(self) -> list[Notice]:
+        """Return a warning if the user's own test set shares groups with the other examples."""
+        groups, test_ids = self.dependence.groups, self.predefined.get("test")
+        if groups is None or test_ids is None:
             return []
-        count = np.isin(groups[tested], np.delete(groups, tested)).sum()
-        if count <= FEW_REPEATS * len(tested):
+        count = int(np.isin(groups[test_ids], np.delete(groups, test_ids)).sum())
+        if count <= HARMLESS_REPEAT_SHARE * len(test_ids):
             return []
-        return [
-            f"{count:,} of the {counted(len(tested), 'test example')} have a near-copy or a member "
-            "of their group in training, so new data will give worse figures. Put all examples "
-            "together, and uqbench splits them so that this cannot happen."
-        ]
+        warning = Notice(
+            "test_shares_groups",
+            "{count:,} of the {total:counted test example} have a near-copy or a member of their "
+            "group in training, so new data will give worse figures. Put all examples together, "
+            "and uqbench splits them so that this cannot happen.",
+            count=count,
+            total=len(test_ids),
+        )
+        return [warning]
 
 
 @dataclass(frozen=True, kw_only=True)
 class UserData(Source, Foldable):
+    """A user's own data set. Its `read` makes a `Catalogue`, has it split, and adds inputs.
+
+    Attributes:
+        path: The file or folder. For data in memory, it is what messages call them.
+        scale: The scale on which a numeric target is learned.
+        other_split: Whether `with_other_split` has made this data set. It is no option.
+        in_memory: The data themselves, in place of a file, in a type that each subclass names. It
+            is no option either.
+    """
+
     unhashed = (*Source.unhashed, "in_memory")
     is_public = False
 
     path: str
-    scale: Literal["auto", "linear", "log"] = "linear"  # of a target
-    # These two are no options: only code sets them, and no config holds them.
+    scale: Literal["auto", "linear", "log"] = "linear"
     other_split: bool = field(default=False, metadata={"stored": False})
-    in_memory: Any = field(default=None, repr=False, compare=False, metadata={"stored": False})
+    in_memory: object = field(default=None, repr=False, compare=False, metadata={"stored": False})
 
     def __post_init__(self) -> None:
         if not self.name:
-            path = Path(self.path).expanduser()
-            object.__setattr__(self, "name", path.resolve().name if path.is_dir() else _stem(path))
+            object.__setattr__(self, "name", _default_name(Path(self.path).expanduser()))
 
     @property
     def location(self) -> Path:
-        return existing(self.path)
+        """The file or folder that `path` names, which must exist."""
+        return existing_path(self.path)
 
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         data = super().load(data_dir, evaluate)
         if data.target_name is not None:
-            data = replace(data, scales=self._scales(data.splits["train"].labels))
-        task = data.task
-        classes = listed(map("{} ({:,})".format, task.class_names, task.class_counts), most=20)
-        sizes = ", ".join(
-            f"{name} {len(split):,}" for name, split in data.splits.items() if len(split)
+            data = replace(data, scales=self._candidate_scales(data.splits["train"].labels))
+        return replace(
+            data,
+            notes=(*data.notes, _describe_labels(data.task), _describe_splits(data)),
+            warnings=(*data.warnings, *_warn_of_rare_classes(data), *_warn_of_duplicates(data)),
         )
-        about = f"{task.n_classes:,} classes (training examples): {classes}"
-        if target := task.target:
-            about = (
-                f"Target {target.name}: mean {target.mean:.4g}, deviation {target.deviation:.4g}"
-            )
-        notes = (about, f"Splits{data.split_by and ', '}{data.split_by}: {sizes}")
-        warnings = (*_rare_classes(data), *_overlap(data))
-        return replace(data, notes=data.notes + notes, warnings=data.warnings + warnings)
 
     def with_other_split(self) -> Self:
         return replace(self, other_split=True)
 
-    def identity(self) -> dict[str, Any]:
-        idle = "" if getattr(self, "target", None) else "scale"
-        return {name: value for name, value in super().identity().items() if name != idle}
+    def identity(self) -> dict[str, object]:
+        identity = super().identity()
+        if not getattr(self, "target", None):  # classes have no scale
+            identity.pop("scale", None)
+        return identity
 
-    def _scales(self, targets: np.ndarray) -> tuple[str, ...]:
-        has_logs = targets.min() >= 0 and targets.std() > 0
-        if self.scale == "log" and not has_logs:
+    def _candidate_scales(self, targets: np.ndarray) -> tuple[str, ...]:
+        """Return the scales to try. With scale=auto, a skewed target is tried on both."""
+        allows_log = targets.min() >= 0 and targets.std() > 0
+        if self.scale == "log" and not allows_log:
             raise UserError("dataset.scale=log needs targets that are never negative.")
         if self.scale != "auto":
             return (self.scale,)
-        is_skewed = has_logs and np.mean((targets - targets.mean()) ** 3) > targets.std() ** 3
-        return ("linear", "log") if is_skewed else ("linear",)
+        if allows_log and np.mean((targets - targets.mean()) ** 3) > targets.std() ** 3:
+            return ("linear", "log")  # the skewness is over 1
+        return ("linear",)
 
-    def plan(
+    def split_ids(
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
-        """Each split, with ids in place of its inputs, and the classes that are trained on."""
+        """Return each split, with ids in place of its inputs, and the classes to train on."""
         if self.other_split:
-            catalogue = replace(catalogue, dependence=catalogue.dependence.other_way())
-        groups, times = catalogue.dependence.groups, catalogue.dependence.times
-        known, names, ood = self._known(catalogue, evaluate)
+            catalogue = replace(catalogue, dependence=catalogue.dependence.with_other_split())
+        pool, class_names, ood = self._hold_out_classes(catalogue, evaluate)
         if catalogue.is_held_out is not None:
-            is_held = catalogue.is_held_out[known.ids]
-            known, held = known.take(~is_held), known.ids[is_held]
-            # As of held-out classes, a quarter serves evaluate=val, and only the rest is tested on.
-            held = held[(np.arange(len(held)) % 4 == 0) == (evaluate == "val")]
-            ood[Role.OOD.named("range")] = replace(Split.unlabelled(held), ids=held)
+            is_held_out = catalogue.is_held_out[pool.ids]
+            ood[Role.OOD.named("range")] = _held_out_split(pool.ids[is_held_out], evaluate)
+            pool = pool.take(~is_held_out)
+
         splits = {}
-        for name, given in catalogue.given.items():
-            is_given = np.isin(known.ids, given)
+        for name, ids in catalogue.predefined.items():
+            is_in_split = np.isin(pool.ids, ids)
             # Chosen groups are no random sample of groups, so intervals speak of just these.
-            splits[name], known = replace(known.take(is_given), groups=None), known.take(~is_given)
-        given_names = [*splits, "test"] if catalogue.has_test_file else list(splits)
-        splits |= self.divided(known, evaluate, given_names)
+            splits[name] = replace(pool.take(is_in_split), groups=None)
+            pool = pool.take(~is_in_split)
+        predefined = [*splits, "test"] if catalogue.has_test_file else list(splits)
+        splits |= self.split_pool(pool, evaluate, predefined)
+        self._require_every_class(splits["train"], class_names)
 
-        if absent := sorted(set(range(len(names))) - set(np.unique(splits["train"].labels))):
-            raise UserError(
-                f"{self.path} leaves no training example of {listed(names[k] for k in absent)}. "
-                "Add some, or name the class in dataset.holdout."
-            )
-        wanted = ("train", "val", "cal", "test") if evaluate == "test" else ("train", "val", "cal")
-        splits = {name: splits[name] for name in wanted if name in splits} | ood
-        for name in (evaluate, *ood):
-            if name in splits and not len(splits[name]) and getattr(self, name, True):
-                if groups is not None and times is None and name not in ood:
-                    raise UserError(self.too_few_groups(groups, [name]))
-                unit = "examples" if times is None else "times"
-                fix = "" if name in ood else f", or raise dataset.{name}"
-                unit += " per class" * bool(names)
-                raise UserError(f"{self.path} has too few {unit} to fill {name}. Add more{fix}.")
-        return splits, names
+        splits = {
+            name: splits[name] for name in ("train", "val", "cal", evaluate) if name in splits
+        }
+        # A share of 0 asks for an empty split, which folds of the training rows then fill.
+        if evaluate in splits and not len(splits[evaluate]) and self.shares[evaluate]:
+            raise self._cannot_fill(evaluate, catalogue)
+        for name, split in ood.items():
+            if not len(split):
+                raise self._cannot_fill(name, catalogue)
+        return splits | ood, class_names
 
-    def _known(
+    def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> Notice:
+        """Return the warning that the groups were too few to fill the splits named in `empty`."""
+        count = len(np.unique(groups))
+        return Notice(
+            "too_few_groups",
+            "{path} has {count:counted group}, too few groups per class to fill {splits:in words}. "
+            "Test on some of them with dataset.group=COLUMN 'dataset.test_groups=[NAME]', or on "
+            "each in turn with dataset.folds={folds}.",
+            path=self.path,
+            count=count,
+            splits=list(empty),
+            folds=min(count, _MAX_SUGGESTED_FOLDS),
+        )
+
+    def _hold_out_classes(
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
+        """Return the examples of the classes to train on, those classes, and the OOD splits."""
         ids = np.arange(len(catalogue.labels))
         pool = Split(ids, catalogue.labels, ids, groups=catalogue.dependence.groups)
         if times := catalogue.dependence.times:
             pool = replace(pool, times=times.ranks, dates=times.dates)
         if catalogue.labels.dtype.kind == "f":
-            if self.holdout:
-                raise UserError(
-                    "dataset.holdout names classes, and a numeric target has none. Give unfamiliar "
-                    "inputs as +dataset.ood.NAME=PATH."
-                )
-            if len(np.unique(pool.labels)) < 2:
-                raise UserError(f"The target in {self.path} needs at least two different values.")
+            self._require_valid_target(catalogue.labels)
             return pool, (), {}
-        self._require_classes(catalogue)
-        holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
-        tested = None if pool.groups is None else pool.groups[catalogue.given.get("test", [])]
-        return hold_out(pool, catalogue.class_names, holdout, evaluate, self.split_seed, tested)
 
-    def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> str:
-        count = len(np.unique(groups))
-        return (
-            f"{self.path} has {counted(count, 'group')}, too few groups per class "
-            f"to fill {in_words(empty)}. Test on some of them with dataset.group=COLUMN "
-            "'dataset.test_groups=[NAME]', "
-            f"or on each in turn with dataset.folds={min(count, 5)}."
+        self._require_valid_classes(catalogue)
+        holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
+        test_groups = None
+        if pool.groups is not None:
+            test_groups = pool.groups[catalogue.predefined.get("test", [])]
+        return hold_out(
+            pool, catalogue.class_names, holdout, evaluate, self.split_seed, test_groups
         )
 
-    def _require_classes(self, catalogue: Catalogue) -> None:
-        names, count = catalogue.class_names, len(catalogue.labels)
-        if len(names) < 2:
-            found = f"a single class, {names[0]}" if names else "no labelled example"
-            raise UserError(f"{self.path} has {found}. A classifier needs at least two classes.")
-        if len(names) > max(_MANY_CLASSES, count / 2):
+    def _require_valid_target(self, targets: np.ndarray) -> None:
+        if self.holdout:
             raise UserError(
-                f"{self.path} has {len(names):,} different labels for {count:,} examples "
+                "dataset.holdout names classes, and a numeric target has none. Give unfamiliar "
+                "inputs as +dataset.ood.NAME=PATH."
+            )
+        if len(np.unique(targets)) < 2:
+            raise UserError(f"The target in {self.path} needs at least two different values.")
+
+    def _require_valid_classes(self, catalogue: Catalogue) -> None:
+        names, n_examples = catalogue.class_names, len(catalogue.labels)
+        if len(names) < 2:
+            content = f"a single class, {names[0]}" if names else "no labelled example"
+            raise UserError(f"{self.path} has {content}. A classifier needs at least two classes.")
+        if len(names) > max(_MANY_CLASSES, n_examples / 2):
+            raise UserError(
+                f"{self.path} has {len(names):,} different labels for {n_examples:,} examples "
                 f"({listed(names, 3)}). Labels must be classes, not measurements or ids. To "
                 "predict a number, use dataset.target."
             )
 
+    def _require_every_class(self, train: Split, class_names: tuple[str, ...]) -> None:
+        trained = set(np.unique(train.labels))
+        absent = [name for label, name in enumerate(class_names) if label not in trained]
+        if absent:
+            raise UserError(
+                f"{self.path} leaves no training example of {listed(absent)}. "
+                "Add some, or name the class in dataset.holdout."
+            )
+
+    def _cannot_fill(self, split: str, catalogue: Catalogue) -> UserError:
+        """Return the error for a split that is needed but has stayed empty."""
+        groups, times = catalogue.dependence.groups, catalogue.dependence.times
+        has_share = split in self.shares
+        if has_share and groups is not None and times is None:
+            return UserError(str(self.too_few_groups(groups, [split])))
+        lacking = "examples" if times is None else "times"
+        if catalogue.class_names:
+            lacking += " per class"
+        fix = f"Add more, or raise dataset.{split}." if has_share else "Add more."
+        return UserError(f"{self.path} has too few {lacking} to fill {split}. {fix}")
+
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Numbers by value and texts by code point, as scikit-learn orders labels."""
+    """Sort the names of classes as scikit-learn does: numbers by value, and texts by code point."""
     names = sorted(names)
     try:
         return tuple(sorted(names, key=float))
@@ -207,40 +258,92 @@ def class_order(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(names)
 
 
-def _stem(file: Path) -> str:
-    """`birds` for birds.csv.gz too."""
-    return (
-        Path(file.stem).stem if file.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else file.stem
+def _default_name(path: Path) -> str:
+    """Return the name of a folder or the stem of a file, which is `birds` for birds.csv.gz too."""
+    if path.is_dir():
+        return path.resolve().name
+    if path.suffix.lower() in _COMPRESSION_SUFFIXES:
+        return Path(path.stem).stem
+    return path.stem
+
+
+def _spelled_as_in(class_names: Sequence[str], name: str) -> str:
+    """Return the one class that differs from `name` only in case, or else `name` itself."""
+    name = unicodedata.normalize("NFC", name)
+    matches = [other for other in class_names if other.casefold() == name.strip().casefold()]
+    return matches[0] if len(matches) == 1 else name
+
+
+def _held_out_split(ids: np.ndarray, evaluate: Evaluated) -> Split:
+    """Return an OOD split of every fourth example for evaluate=val, and else of all the others."""
+    serves_val = np.arange(len(ids)) % 4 == 0
+    ids = ids[serves_val] if evaluate == "val" else ids[~serves_val]
+    return replace(Split.unlabelled(ids), ids=ids)
+
+
+def _describe_labels(task: Task) -> Notice:
+    if target := task.target:
+        return Notice(
+            "target_summary",
+            "Target {name}: mean {mean:.4g}, deviation {deviation:.4g}",
+            name=target.name,
+            mean=target.mean,
+            deviation=target.deviation,
+        )
+    counts = zip(task.class_names, task.class_counts, strict=True)
+    return Notice(
+        "class_summary",
+        "{count:,} classes (training examples): {classes}",
+        count=task.n_classes,
+        classes=listed((f"{name} ({count:,})" for name, count in counts), most=_MANY_CLASSES),
     )
 
 
-def _spelled_as_in(names: Sequence[str], wanted: str) -> str:
-    wanted = unicodedata.normalize("NFC", wanted)
-    alike = [name for name in names if name.casefold() == wanted.strip().casefold()]
-    return alike[0] if len(alike) == 1 else wanted
+def _describe_splits(data: Data) -> Notice:
+    sizes = [f"{name} {len(split):,}" for name, split in data.splits.items() if len(split)]
+    template = "Splits, {split_by}: {sizes}" if data.split_by else "Splits: {sizes}"
+    return Notice("split_summary", template, split_by=data.split_by, sizes=", ".join(sizes))
 
 
-def _rare_classes(data: Data) -> list[str]:
-    counts = zip(data.class_names, data.task.class_counts, strict=True)
-    if not (rare := [name for name, count in counts if count < _FEW_EXAMPLES]):
+def _warn_of_rare_classes(data: Data) -> list[Notice]:
+    counts = zip(data.class_names, data.class_counts, strict=True)
+    rare = [name for name, count in counts if count < _MIN_CLASS_SIZE]
+    if not rare:
         return []
-    return [
-        f"These classes have fewer than {_FEW_EXAMPLES} training examples: {listed(rare)}. "
-        "Check their spelling, or add examples."
-    ]
+    warning = Notice(
+        "rare_classes",
+        "These classes have fewer than {minimum} training examples: {classes:listed}. "
+        "Check their spelling, or add examples.",
+        minimum=_MIN_CLASS_SIZE,
+        classes=rare,
+    )
+    return [warning]
 
 
-def _overlap(data: Data) -> list[str]:
-    """In the sets that the user brings. Our own splits keep copies together."""
-    roles = (Role.OOD, Role.SHIFTED, *[Role.TEST] * data.has_own_test)
-    given = {name: split for name, split in data.splits.items() if split.role in roles}
-    trained_on, warnings = set(row_keys(data.splits["train"].inputs) if given else ()), []
-    for name, split in given.items():
-        count = sum(key in trained_on for key in row_keys(split.inputs))
-        if count > FEW_REPEATS * len(split):
-            warnings.append(
-                f"{count:,} of the {counted(len(split), 'input')} of {name} also occur in "
-                "training, which distorts the figures. Remove the duplicates, unless equal "
-                "inputs are natural here."
+def _warn_of_duplicates(data: Data) -> list[Notice]:
+    """Return a warning for each of the user's own test sets that repeats training inputs.
+
+    The splits that uqbench makes keep copies together, so they need no check.
+    """
+    roles = [Role.OOD, Role.SHIFTED]
+    if data.has_own_test:
+        roles.append(Role.TEST)
+    splits = {name: split for name, split in data.splits.items() if split.role in roles}
+    if not splits:
+        return []
+    trained_on = set(row_hashes(data.splits["train"].inputs))
+    warnings = []
+    for name, split in splits.items():
+        count = sum(row in trained_on for row in row_hashes(split.inputs))
+        if count > HARMLESS_REPEAT_SHARE * len(split):
+            warning = Notice(
+                "inputs_also_in_training",
+                "{count:,} of the {total:counted input} of {split} also occur in training, which "
+                "distorts the figures. Remove the duplicates, unless equal inputs are natural "
+                "here.",
+                count=count,
+                total=len(split),
+                split=name,
             )
+            warnings.append(warning)
     return warnings

@@ -1,10 +1,11 @@
-"""Images in one folder per class, with or without folders for the splits above them."""
+"""A user's images in one folder per class, with or without folders for the splits above them."""
 
 import re
 from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,108 +16,141 @@ from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
-from uqbench.data.user.folder_layout import ClassLevel, Placement, place_images, require_one_reading
-from uqbench.data.user.pictures import Pictures, thumbnails_of
+from uqbench.data.user.folder_layout import (
+    ClassLevel,
+    Placement,
+    place_images,
+    require_unambiguous_classes,
+)
+from uqbench.data.user.image_format import ImageFormat, read_thumbnails
 from uqbench.system.errors import UserError
-from uqbench.system.wording import counted
+from uqbench.system.notice import Notice
 
-_ANNOTATIONS = (".csv", ".json", ".md", ".py", ".txt", ".xml", ".yaml", ".yml")
-_LEAST_CLASS_SIZE = 5
+_ANNOTATION_SUFFIXES = (".csv", ".json", ".md", ".py", ".txt", ".xml", ".yaml", ".yml")
+_MIN_CLASS_SIZE = 5  # files, for a folder to look like a class
+
+
+class _Listing(NamedTuple):
+    """The images of a folder, before any is decoded."""
+
+    files: list[Path]  # in the order of their ids
+    catalogue: Catalogue
+    notes: list[Notice]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFolder(UserData):
+    """A folder of class folders. conf/dataset/image_folder.yaml explains the options."""
+
     size: Size | Literal["auto"]
     flip: bool
     class_level: ClassLevel = "auto"
     group: str | None = "auto"  # or a regular expression over each file's path
 
-    @property
-    def _pattern(self) -> str | None:
-        return None if self.group == "auto" else self.group
-
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         root = self.location
         if not root.is_dir():
             raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
-        files, catalogue, notes = _survey(root, self.class_level, has_groups=bool(self._pattern))
-        if self._pattern:
-            paths = [images.as_text(file.relative_to(root).as_posix()) for file in files]
-            groups = groups_in_paths(paths, self._pattern)
-            catalogue = replace(
-                catalogue, dependence=RowDependence(groups, group_name="their paths")
-            )
-        elif self.group:
-            rows = Rows(catalogue.labels, signals=thumbnails_of(files, data_dir))
-            dependence = find_dependence(rows, RowDependence(), seeks_times=False)
-            catalogue = replace(catalogue, dependence=dependence)
-            notes += dependence.notes
-        splits, names = self.plan(catalogue, evaluate)
-        pictures = Pictures.fit([files[row] for row in splits["train"].ids], self.size)
-        note = f"Read {counted(len(files), 'image')} from {root}, as {pictures}."
-        data = catalogue.describe(pictures.as_data(files, splits, names, data_dir))
-        return replace(data, augmentation=Augmentation(flip=self.flip), notes=(note, *notes))
+        files, catalogue, notes = self._list_images(root)
+        dependence = self._find_groups(files, catalogue.labels, root, data_dir)
+        catalogue = replace(catalogue, dependence=dependence)
+        splits, class_names = self.split_ids(catalogue, evaluate)
+
+        image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], self.size)
+        data = catalogue.describe(image_format.as_data(files, splits, class_names, data_dir))
+        summary = Notice(
+            "read_images",
+            "Read {count:counted image} from {root}, as {form}.",
+            count=len(files),
+            root=str(root),
+            form=str(image_format),
+        )
+        return replace(
+            data,
+            augmentation=Augmentation(flip=self.flip),
+            notes=(summary, *notes, *dependence.notes),
+        )
+
+    @property
+    def _group_pattern(self) -> str | None:
+        return None if self.group == "auto" else self.group
+
+    def _list_images(self, root: Path) -> _Listing:
+        all_files = images.find_files(root)
+        placements = place_images(images.images_among(all_files), root, self.class_level)
+        if not placements:
+            raise UserError(f"{root} has no class folders with images, such as {root}/cat/1.jpg.")
+        notes = []
+        if skipped := [file for file in all_files if file not in placements]:
+            _require_no_lost_class(skipped, placements)
+            notes.append(images.describe_skipped(skipped, root))
+        classes = {file: (split, name) for file, (split, name, _) in placements.items()}
+        if masks := find_masks(classes, root):
+            placements = {file: placements[file] for file in placements if file not in masks}
+            notes.append(describe_masks(masks, root))
+        if self.class_level == "auto" and not self._group_pattern:
+            require_unambiguous_classes(placements, root)
+
+        splits = np.array([placement.split for placement in placements.values()])
+        predefined = {
+            name: np.flatnonzero(splits == name) for name in ("test", "val") if name in splits
+        }
+        if list(predefined) == ["val"]:
+            predefined = {"test": predefined["val"]}
+            text = "No test folder has classes, so the validation folder serves as the test set."
+            notes.append(Notice("val_folder_is_test", text))
+        class_of_file = [placement.class_name for placement in placements.values()]
+        class_names, labels = np.unique(class_of_file, return_inverse=True)
+        catalogue = Catalogue(labels, tuple(class_names.tolist()), predefined)
+        return _Listing(list(placements), catalogue, notes)
+
+    def _find_groups(
+        self, files: Sequence[Path], labels: np.ndarray, root: Path, data_dir: Path
+    ) -> RowDependence:
+        """Group the files by the pattern in their paths, or with group=auto, as near-copies."""
+        if self._group_pattern:
+            paths = [images.relative_name(file, root) for file in files]
+            groups = groups_in_paths(paths, self._group_pattern)
+            return RowDependence(groups, group_name="their paths")
+        if not self.group:
+            return RowDependence()
+        rows = Rows(labels, signals=read_thumbnails(files, data_dir))
+        return find_dependence(rows, RowDependence(), seeks_times=False)
 
 
-def groups_in_paths(paths: list[str], pattern: str) -> np.ndarray:
+def groups_in_paths(paths: Sequence[str], pattern: str) -> np.ndarray:
     """Number the files by what the pattern captures in their paths, or else by all it matches."""
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise UserError(f"dataset.group={pattern} is no regular expression: {error}.") from error
-    numbers: dict[object, int] = {}
+    numbers: dict[Hashable, int] = {}
     groups = []
     for path in paths:
-        if not (match := expression.search(path)):
+        match = expression.search(path)
+        if match is None:
             raise UserError(
                 f"dataset.group={pattern} does not match {path}. For a folder, it is a regular "
                 "expression that finds the group's name in each image's path."
             )
-        groups.append(numbers.setdefault(match.groups() or match[0], len(numbers)))
+        name = match.groups() or match[0]
+        groups.append(numbers.setdefault(name, len(numbers)))
     return np.array(groups)
 
 
-def _survey(
-    root: Path, class_level: ClassLevel, has_groups: bool
-) -> tuple[list[Path], Catalogue, list[str]]:
-    """Return the images in the order of their ids, their classes and splits, and any notes."""
-    all_files = images.find_files(root)
-    placements = place_images(images.images_among(all_files), root, class_level)
-    if not placements:
-        raise UserError(f"{root} has no class folders with images, such as {root}/cat/1.jpg.")
-    notes = []
-    if strays := [file for file in all_files if file not in placements]:
-        _require_no_lost_class(strays, placements)
-        notes.append(images.describe_strays(strays, root))
-    classes = {file: (at.split, at.class_name) for file, at in placements.items()}
-    if masks := find_masks(classes, root):
-        placements = {file: at for file, at in placements.items() if file not in masks}
-        notes.append(describe_masks(sorted(masks), root))
-    if class_level == "auto" and not has_groups:
-        require_one_reading(placements, root)
-
-    names, labels = np.unique([at.class_name for at in placements.values()], return_inverse=True)
-    splits = np.array([at.split for at in placements.values()])
-    given = {name: np.flatnonzero(splits == name) for name in ("test", "val") if name in splits}
-    if list(given) == ["val"]:
-        given = {"test": given["val"]}
-        notes.append("No test folder has classes, so the validation folder serves as the test set.")
-    return list(placements), Catalogue(labels, tuple(names.tolist()), given), notes
-
-
-def _require_no_lost_class(strays: list[Path], placements: dict[Path, Placement]) -> None:
+def _require_no_lost_class(skipped: Sequence[Path], placements: Mapping[Path, Placement]) -> None:
     """Stop at a folder that looks like a class, but holds only files of an unknown format."""
-    sizes = Counter(at.class_folder for at in placements.values())
-    parents = {folder.parent for folder in sizes}
-    counts = Counter(
-        (folder, file.suffix)
-        for file in strays
-        if not images.is_image(file) and file.suffix.lower() not in _ANNOTATIONS
-        for folder in file.parents
-        if folder.parent in parents and folder not in sizes
-    )
+    class_sizes = Counter(placement.class_folder for placement in placements.values())
+    parents_of_classes = {folder.parent for folder in class_sizes}
+    counts: Counter[tuple[Path, str]] = Counter()
+    for file in skipped:
+        if images.is_image(file) or file.suffix.lower() in _ANNOTATION_SUFFIXES:
+            continue
+        for folder in file.parents:
+            if folder.parent in parents_of_classes and folder not in class_sizes:
+                counts[folder, file.suffix] += 1
     for (folder, suffix), count in counts.items():
-        if count >= max(_LEAST_CLASS_SIZE, min(sizes.values()) / 2):
+        if count >= max(_MIN_CLASS_SIZE, min(class_sizes.values()) / 2):
             raise UserError(
                 f"{folder} looks like a class, but its {count:,} {suffix} files cannot be read as "
                 "images. Convert them to PNG or JPEG, or move the folder away."

@@ -1,4 +1,4 @@
-"""Arrays as the search takes them, with the groups and times that the user may have given."""
+"""The search on arrays, with the groups and times that the user may have given beside them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from uqbench.data.readers.tabular.times import Times
-from uqbench.data.user.dependence.rows import Column, Rows
+from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
-from uqbench.data.user.dependence.signals import signals_of
+from uqbench.data.user.dependence.signals import to_signals
 from uqbench.system.errors import UserError
 
-_MOST_COLUMNS = 200  # longer vectors are embeddings or pixels, none of which is an id or a time
+_MAX_COLUMNS = 200  # longer vectors are embeddings or pixels, none of which is an id or a time
 
 
 def dependence_in_arrays(
@@ -21,38 +21,42 @@ def dependence_in_arrays(
     seeks_groups: bool = True,
     seeks_times: bool = True,
 ) -> RowDependence:
-    """Take the arrays `groups` and `times` where there are any, and search for the rest."""
-    known = RowDependence()
+    """Take `groups` and `times` from `arrays` if they are there, and search for the rest."""
+    declared = RowDependence()
     if "groups" in arrays:
-        known = replace(known, groups=_ranks(arrays["groups"], "groups"), group_name="groups")
+        declared = replace(declared, groups=_codes(arrays["groups"], "groups"), group_name="groups")
     if "times" in arrays:
-        known = replace(known, times=_times(arrays["times"]), time_name="times")
+        declared = replace(declared, times=_as_times(arrays["times"]), time_name="times")
     if not (seeks_groups or seeks_times):
-        return known
-    return find_dependence(_rows_of(inputs, labels), known, seeks_groups, seeks_times)
+        return declared
+    return find_dependence(_as_rows(inputs, labels), declared, seeks_groups, seeks_times)
 
 
-def _rows_of(inputs: np.ndarray, labels: np.ndarray) -> Rows:
+def _as_rows(inputs: np.ndarray, labels: np.ndarray) -> Rows:
     if inputs.ndim > 2:
-        return Rows(labels, signals=signals_of(inputs))
-    if inputs.shape[1] > _MOST_COLUMNS:
-        return Rows(labels, signals=signals_of(inputs[:, None]))
-    columns = [Column.of_numbers(f"column {k}", values) for k, values in enumerate(inputs.T)]
+        return Rows(labels, signals=to_signals(inputs))
+    if inputs.shape[1] > _MAX_COLUMNS:
+        return Rows(labels, signals=to_signals(inputs[:, None]))  # as series of one channel
+    columns = [
+        SearchColumn.from_numbers(f"column {index}", values)
+        for index, values in enumerate(inputs.T)
+    ]
     return Rows(labels, columns)
 
 
-def _ranks(values: np.ndarray, name: str) -> np.ndarray:
-    if values.ndim != 1 or (values != values).any():
+def _codes(values: np.ndarray, name: str) -> np.ndarray:
+    """Return each example's index among the sorted distinct values of the array `name`."""
+    if values.ndim != 1 or (values != values).any():  # NaN and NaT differ from themselves
         raise UserError(f"The array {name} needs one value for each example, and no gap.")
-    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[
-        1
-    ]
+    if values.dtype == object:
+        values = values.astype(str)
+    return np.unique(values, return_inverse=True)[1]
 
 
-def _times(values: np.ndarray) -> Times:
+def _as_times(values: np.ndarray) -> Times:
     if values.dtype.kind not in "iufM":
         raise UserError(f"The array times must hold numbers or datetime64, not {values.dtype}.")
-    ranks = _ranks(values, "times")
+    ranks = _codes(values, "times")
     if values.dtype.kind == "M":
         return Times(ranks, values.astype("datetime64[s]").astype(float), form="%Y-%m-%d")
     return Times(ranks, values.astype(float), form=None)

@@ -1,80 +1,143 @@
-"""Examples that stand in the data several times, exactly or nearly, without an id to say so.
+"""Find examples that are in the data several times, exactly or nearly, without an id to say so.
 
-Around an independent example in D dimensions, the share r of the distance to its k-th neighbour
-holds about k r^D others. Examples are joined within the largest share r that holds many times more.
+Let R be the distance from an example to its k-th nearest neighbour. If examples are independent and
+spread in D dimensions, a ball with the radius r R holds about k r^D others. Near-copies crowd a
+small ball with many times more, and examples are joined within the largest such relative radius r.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.data.user.dependence.probe import probe
-from uqbench.data.user.dependence.rows import Column, Rows
+from uqbench.data.user.column_values import tied_pairs
+from uqbench.data.user.dependence.probe import probe_units
+from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.units import can_be_held_out
-from uqbench.data.user.likeness import twins
 
-FEW_REPEATS = 0.02  # of the rows: most real data have some equal ones, which move no figure
-_FEW_NEAR_COPIES, _MANY_REPEATS, _MOST, _NEARLY_ALL = 0.1, 0.4, 0.6, 0.8
-_LEAST_ORIGINALS, _MOST_COPIES = 30, 50  # beyond these, equal rows are the few values that exist
-_LEAST_CLUSTERS, _LARGEST_CLUSTER = 10, 0.2
-_BEYOND_CHANCE, _ENOUGH_TO_JOIN = 10, 3
-_LEAST_GAIN = 0.02  # of remembering a copy, as a share of a blind guess's error
-_NEIGHBOURHOODS = (20, 80)  # the wider one is for long bursts
-_SHARES = np.arange(0.75, 0.04, -0.05)
-_JUDGED, _SEARCHED, _BLOCK = 400, 20_000, 10_000  # rows
-_MOST_INDICATORS, _MOST_DIMENSIONS, _MOST_MARKS = 20, 600, 100
-_MANY_VALUES = 20  # of a column that is continuous
+# Shares of the rows that have a copy.
+HARMLESS_REPEAT_SHARE = 0.02  # most real data have some equal rows, which move no figure
+_SOME = 0.1
+_MANY = 0.4
+_MOST = 0.6
+_NEARLY_ALL = 0.8
+
+# Beyond these two, equal rows are just the few values that exist.
+_MIN_DISTINCT_ROWS = 30
+_MAX_COPIES_PER_ROW = 50
+
+_MIN_CLUSTERS = 10
+_MAX_CLUSTER_SHARE = 0.2
+_CLEAR_CROWDING = 10  # times as many neighbours as chance gives
+_CROWDING_TO_JOIN_SIGNALS = 3
+_MIN_MEMORISING_GAIN = 0.02  # in the similarity of labels
+_NEIGHBOURHOOD_SIZES = (20, 80)  # the values of k; the larger one is for long bursts of shots
+_RELATIVE_RADII = np.arange(0.75, 0.04, -0.05)
+_MIN_CONTINUOUS_VALUES = 20  # the effective number of a continuous column's values
+
+# Limits on the cost.
+_SAMPLE_SIZE = 400
+_MAX_SEARCHED_ROWS = 20_000
+_MAX_BLOCK_SIZE = 10_000
+_MAX_ONE_HOT_WIDTH = 20
+_MAX_COLUMNS_AS_POINTS = 600
+_MAX_COLUMNS_WITH_BATCH_LABEL = 100
+
+
+class _Neighbours(NamedTuple):
+    """The nearest other points of each of n points, from the nearest on."""
+
+    distances: np.ndarray  # [n, k]
+    indices: np.ndarray  # [n, k]
+
+
+class _Radius(NamedTuple):
+    """A radius to join points within: `relative` times the distance to their k-th neighbour."""
+
+    crowding: float  # the mean number of neighbours within it
+    k: int
+    relative: float
 
 
 def find_copies(rows: Rows) -> np.ndarray | None:
     """Return a group for each row, which it shares with its copies, or None if few have any."""
-    distinct, places = np.unique(rows.originals, return_inverse=True)
-    for points, least_share in _views(rows):
-        clusters = _near_copies(points[distinct], least_share, has_columns=rows.signals is None)
-        if clusters is not None and _matter(groups := distinct[clusters][places], rows):
-            return groups
-    if rows.signals is not None and len(distinct) < (1 - _MANY_REPEATS) * len(rows):
-        return rows.originals if _matter(rows.originals, rows) else None
+    groups = _find_near_copies(rows)
+    return _find_exact_copies(rows) if groups is None else groups
+
+
+def _find_exact_copies(rows: Rows) -> np.ndarray | None:
+    groups = rows.first_copies
+    if rows.signals is not None and len(np.unique(groups)) < (1 - _MANY) * len(rows):
+        return groups if _would_mislead(groups, rows) else None
     if rows.signals is not None or rows.texts is not None:  # which are never equal by chance
-        return rows.originals if _are_many(rows.originals, FEW_REPEATS) else None
-    if _are_true_copies(rows.originals, rows, FEW_REPEATS):
-        return rows.originals
-    for column in _marks_of_batches(rows):
-        rest = Rows(rows.labels, [other for other in rows.inputs if other is not column])
-        if _are_true_copies(rest.originals, rest, _MANY_REPEATS):
-            return rest.originals
+        return groups if _has_many_repeats(groups, HARMLESS_REPEAT_SHARE) else None
+    if _has_true_copies(rows, HARMLESS_REPEAT_SHARE):
+        return groups
+    for column in _batch_labels(rows):
+        without_label = Rows(rows.labels, rows.inputs_without(column))
+        if _has_true_copies(without_label, _MANY):
+            return without_label.first_copies
     return None
 
 
-def _are_many(originals: np.ndarray, least_share: float) -> bool:
-    least = max(_LEAST_ORIGINALS, len(originals) / _MOST_COPIES)
-    return least <= len(np.unique(originals)) < (1 - least_share) * len(originals)
+def _has_many_repeats(keys: np.ndarray, min_share: float) -> bool:
+    """Return whether over `min_share` of the keys repeat another, though many are distinct."""
+    min_distinct = max(_MIN_DISTINCT_ROWS, len(keys) / _MAX_COPIES_PER_ROW)
+    return min_distinct <= len(np.unique(keys)) < (1 - min_share) * len(keys)
 
 
-def _are_true_copies(originals: np.ndarray, rows: Rows, least_share: float) -> bool:
-    """Whether equal rows are far more than independent columns give, and share their labels."""
-    if not _are_many(originals, least_share):
+def _has_true_copies(rows: Rows, min_share: float) -> bool:
+    """Return whether equal rows are far more than independent columns give, and share labels."""
+    if not _has_many_repeats(rows.first_copies, min_share):
         return False
-    sizes = np.bincount(originals)
-    chance = np.prod([column.chance_of_a_tie for column in rows.inputs])
-    if (sizes * (sizes - 1)).sum() < _BEYOND_CHANCE * chance * len(rows) ** 2:
+    sizes = np.bincount(rows.first_copies)
+    n_equal_pairs = (sizes * (sizes - 1)).sum()
+    tie_probability = np.prod([column.tie_probability for column in rows.inputs])
+    if n_equal_pairs < _CLEAR_CROWDING * tie_probability * len(rows) ** 2:
         return False
-    return _helps_to_remember(originals, rows)
+    return _memorising_helps(rows.first_copies, rows)
 
 
-def _marks_of_batches(rows: Rows) -> Iterator[Column]:
-    """Yield each column without which many rows would be equal."""
-    if not 2 < len(rows.inputs) <= _MOST_MARKS:
-        return
+def _memorising_helps(groups: np.ndarray, rows: Rows) -> bool:
+    """Return whether a row's copy has its label more often than the nearest other row does."""
     random = np.random.default_rng(0)
-    hashes = [random.integers(2**50, size=len(c.counts))[c.codes] for c in rows.inputs]
-    total = sum(hashes)
-    for column, part in zip(rows.inputs, hashes, strict=True):
-        if _are_many(total - part, _MANY_REPEATS):
+    sample, copies = random.permutation(tied_pairs(groups), axis=1)[:, : 2 * _SAMPLE_SIZE]
+    others = random.permutation(np.unique(groups))[:_MAX_SEARCHED_ROWS]
+    squares = _squared_distances(_as_points(rows.inputs, sample), _as_points(rows.inputs, others))
+    squares[groups[sample, None] == others] = np.inf
+    nearest = others[squares.argmin(axis=1)]
+    gain = rows.label.similarity((sample, copies)) - rows.label.similarity((sample, nearest))
+    return gain >= _MIN_MEMORISING_GAIN
+
+
+def _batch_labels(rows: Rows) -> Iterator[SearchColumn]:
+    """Yield each column without which many rows would be equal, such as the wave of a survey."""
+    if not 2 < len(rows.inputs) <= _MAX_COLUMNS_WITH_BATCH_LABEL:
+        return
+    # A row's hash is the sum of its cells' hashes, so one subtraction leaves a column out.
+    random = np.random.default_rng(0)
+    cell_hashes = [
+        random.integers(2**50, size=column.n_distinct)[column.codes] for column in rows.inputs
+    ]
+    row_hashes = sum(cell_hashes)
+    for column, hashes in zip(rows.inputs, cell_hashes, strict=True):
+        if _has_many_repeats(row_hashes - hashes, _MANY):
             yield column
 
 
-def _views(rows: Rows) -> Iterator[tuple[np.ndarray, float]]:
+def _find_near_copies(rows: Rows) -> np.ndarray | None:
+    distinct_rows, distinct_index = np.unique(rows.first_copies, return_inverse=True)
+    for points, min_share in _point_clouds(rows):
+        clusters = _cluster(points[distinct_rows], min_share, are_columns=rows.signals is None)
+        if clusters is None:
+            continue
+        groups = distinct_rows[clusters][distinct_index]
+        if _would_mislead(groups, rows):
+            return groups
+    return None
+
+
+def _point_clouds(rows: Rows) -> Iterator[tuple[np.ndarray, float]]:
     """Yield the rows as points, each time with the least share that must have a near-copy.
 
     Columns of few values crowd even independent rows together, so with those it must be nearly all.
@@ -82,131 +145,142 @@ def _views(rows: Rows) -> Iterator[tuple[np.ndarray, float]]:
     if rows.texts is not None:  # rows with different texts are no copies, whatever their columns
         return
     if rows.signals is not None:
-        yield rows.signals, _FEW_NEAR_COPIES
+        yield rows.signals, _SOME
         return
-    continuous = _continuous(rows)
+    continuous = _continuous_inputs(rows)
     if len(continuous) > 1:
-        yield _as_points(continuous), _FEW_NEAR_COPIES
+        yield _as_points(continuous), _SOME
     if len(rows.inputs) > max(len(continuous), 1):
         yield _as_points(rows.inputs), _NEARLY_ALL
 
 
-def _continuous(rows: Rows) -> list[Column]:
-    numbers = (column for column in rows.inputs if not column.variable.is_category)
-    return [column for column in numbers if 1 / column.chance_of_a_tie >= _MANY_VALUES]
+def _continuous_inputs(rows: Rows) -> list[SearchColumn]:
+    numeric = (column for column in rows.inputs if not column.is_category)
+    return [column for column in numeric if 1 / column.tie_probability >= _MIN_CONTINUOUS_VALUES]
 
 
-def _as_points(columns: Sequence[Column], kept: np.ndarray | slice = slice(None)) -> np.ndarray:
+def _as_points(
+    columns: Sequence[SearchColumn], rows: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """Return these rows as points [n, D]: numbers by their ranks, and categories one-hot."""
     coordinates = []
-    for column in columns[:_MOST_DIMENSIONS]:
-        if column.variable.is_category:
-            commonest = np.argsort(-column.counts)[:_MOST_INDICATORS]
-            coordinates.append((column.codes[kept, None] == commonest) / np.float32(2))
+    for column in columns[:_MAX_COLUMNS_AS_POINTS]:
+        if column.is_category:
+            commonest = np.argsort(-column.counts)[:_MAX_ONE_HOT_WIDTH]
+            coordinates.append((column.codes[rows, None] == commonest) / np.float32(2))
         else:
-            coordinates.append(column.ranks[kept])
+            coordinates.append(column.ranks[rows])
     return np.column_stack(coordinates).astype(np.float32)
 
 
-def _matter(groups: np.ndarray, rows: Rows) -> bool:
-    """Whether clusters of near rows are many and small, and would mislead if they were split."""
+def _would_mislead(groups: np.ndarray, rows: Rows) -> bool:
+    """Return whether these clusters are many, and would distort the figures if they were split."""
     sizes = np.bincount(groups)
-    if (sizes > 1).sum() < _LEAST_CLUSTERS or not can_be_held_out(groups, rows):
+    if (sizes > 1).sum() < _MIN_CLUSTERS or not can_be_held_out(groups, rows):
         return False
     if rows.signals is not None:
         return True
-    if np.mean(sizes[groups] > 1) > _NEARLY_ALL and 2 * len(_continuous(rows)) > len(rows.inputs):
+    is_mostly_continuous = 2 * len(_continuous_inputs(rows)) > len(rows.inputs)
+    if is_mostly_continuous and np.mean(sizes[groups] > 1) > _NEARLY_ALL:
         return True  # the OOD flag would rest on copies, whatever their labels are
-    return probe(rows, groups, rows.inputs).inputs_betray_the_unit
+    return probe_units(rows, groups, rows.inputs).inputs_reveal_unit
 
 
-def _helps_to_remember(groups: np.ndarray, rows: Rows) -> bool:
-    """Whether a row's copy has its label more often than the nearest other row does."""
-    random = np.random.default_rng(0)
-    judged, copies = (side[: 2 * _JUDGED] for side in random.permutation(twins(groups), axis=1))
-    others = random.permutation(np.unique(groups))[:_SEARCHED]
-    squares = _squared_distances(_as_points(rows.inputs, judged), _as_points(rows.inputs, others))
-    squares[groups[judged, None] == others] = np.inf
-    nearest = others[squares.argmin(axis=1)]
-    gain = rows.label.similarity((judged, copies)) - rows.label.similarity((judged, nearest))
-    return gain >= _LEAST_GAIN
-
-
-def _near_copies(points: np.ndarray, least_share: float, has_columns: bool) -> np.ndarray | None:
-    """Return the first row of each point's cluster. A sample first shows whether there are any."""
+def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndarray | None:
+    """Return the first point of each point's cluster of near-copies, or None if few have one."""
     blocks = list(_blocks(points, np.arange(len(points))))
-    block = points[blocks[0]]
-    if len(block) < _LEAST_ORIGINALS:
+    first_block = points[blocks[0]]
+    if len(first_block) < _MIN_DISTINCT_ROWS:
         return None
-    neighbourhoods = sorted({min(k, (len(block) - 1) // 2) for k in _NEIGHBOURHOODS})
-    judged = np.random.default_rng(0).permutation(len(block))[:_JUDGED]
-    distances, _ = _nearest(block, judged, 2 * neighbourhoods[-1])
-    shuffled = None
-    if has_columns:  # tied values crowd rows together, as they still do when they are shuffled
-        independent = np.random.default_rng(0).permuted(block, axis=0)
-        shuffled, _ = _nearest(independent, judged, neighbourhoods[-1])
-
-    # Once signals have copies, to join too many costs little. A forest must still judge columns.
-    enough = _BEYOND_CHANCE if has_columns else _ENOUGH_TO_JOIN
-    radii = []  # each as a neighbourhood, and a share of the distance across it
-    for k in neighbourhoods:
-        crowding, by_chance = _crowding(distances, k), _crowding_by_chance(distances, k, shuffled)
-        joined = (distances[:, :1] <= _SHARES * distances[:, k - 1, None]).mean(axis=0)
-        # One compact class can fill the wider neighbourhood, so there most rows must be in bursts.
-        least = least_share if k == neighbourhoods[0] else max(least_share, _MOST)
-        if ((crowding > _BEYOND_CHANCE * by_chance) & (joined >= least)).any():
-            usable = np.flatnonzero(crowding > enough * by_chance)
-            radii += [(crowding[index], k, _SHARES[index]) for index in usable]
+    ks = sorted({min(k, (len(first_block) - 1) // 2) for k in _NEIGHBOURHOOD_SIZES})
+    radii = _crowded_radii(first_block, ks, min_share, are_columns)
     if not radii:
         return None
 
-    graphs = [_nearest(points[rows], np.arange(len(rows)), neighbourhoods[-1]) for rows in blocks]
-    for _, k, share in sorted(radii, reverse=True):
+    graphs = [_nearest(points[block], np.arange(len(block)), max(ks)) for block in blocks]
+    for radius in sorted(radii, reverse=True):
         clusters = np.empty(len(points), int)
-        for rows, graph in zip(blocks, graphs, strict=True):
-            clusters[rows] = rows[_joined(*graph, k, share)]
+        for block, graph in zip(blocks, graphs, strict=True):
+            clusters[block] = block[_connected_components(graph, radius)]
         sizes = np.bincount(clusters)
-        if sizes.max() <= min(_LARGEST_CLUSTER * len(points), 4 * k):
-            joined_rows = sizes[sizes > 1].sum()
-            is_one_crowd = sizes.max() > _LARGEST_CLUSTER * joined_rows  # such as a compact class
-            return None if is_one_crowd or joined_rows < least_share * len(points) else clusters
+        if sizes.max() > min(_MAX_CLUSTER_SHARE * len(points), 4 * radius.k):
+            continue  # this radius chains different examples together
+        n_joined = sizes[sizes > 1].sum()
+        is_one_crowd = sizes.max() > _MAX_CLUSTER_SHARE * n_joined  # such as a compact class
+        if is_one_crowd or n_joined < min_share * len(points):
+            return None
+        return clusters
     return None
 
 
-def _crowding_by_chance(distances: np.ndarray, k: int, shuffled: np.ndarray | None) -> np.ndarray:
-    """Return what `_crowding` gives for independent points that spread in as many dimensions."""
-    growth = np.log((distances[:, 2 * k - 1] + 1e-12) / (distances[:, k - 1] + 1e-12))
-    smooth = k * _SHARES ** (np.log(2) / max(np.median(growth), 1e-3))
-    return smooth if shuffled is None else np.maximum(smooth, _crowding(shuffled, k))
+def _crowded_radii(
+    points: np.ndarray, ks: Sequence[int], min_share: float, are_columns: bool
+) -> list[_Radius]:
+    """Return the radii within which a sample of points has far more neighbours than by chance."""
+    sample = np.random.default_rng(0).permutation(len(points))[:_SAMPLE_SIZE]
+    distances = _nearest(points, sample, 2 * max(ks)).distances
+    shuffled_distances = None
+    if are_columns:  # tied values crowd rows together, as they still do when they are shuffled
+        shuffled = np.random.default_rng(0).permuted(points, axis=0)
+        shuffled_distances = _nearest(shuffled, sample, max(ks)).distances
+    # Once signals have copies, to join too many costs little. A forest must still judge columns.
+    crowding_to_join = _CLEAR_CROWDING if are_columns else _CROWDING_TO_JOIN_SIGNALS
+
+    radii = []
+    for k in ks:
+        crowding = _crowding(distances, k)
+        by_chance = _crowding_of_independent_points(distances, k)
+        if shuffled_distances is not None:
+            by_chance = np.maximum(by_chance, _crowding(shuffled_distances, k))
+        has_neighbour = distances[:, :1] <= _RELATIVE_RADII * distances[:, k - 1, None]
+        # One compact class can fill the wider neighbourhood, so there most rows must be in bursts.
+        required_share = min_share if k == min(ks) else max(min_share, _MOST)
+        is_common = has_neighbour.mean(axis=0) >= required_share
+        if (is_common & (crowding > _CLEAR_CROWDING * by_chance)).any():
+            usable = np.flatnonzero(crowding > crowding_to_join * by_chance)
+            radii += [_Radius(crowding[index], k, _RELATIVE_RADII[index]) for index in usable]
+    return radii
 
 
 def _crowding(distances: np.ndarray, k: int) -> np.ndarray:
-    """Return the mean number of neighbours within each share of the k-th one's distance."""
-    radii = _SHARES * distances[:, k - 1, None]
+    """Return the mean number of neighbours within each of the relative radii."""
+    radii = _RELATIVE_RADII * distances[:, k - 1, None]  # [n, radii]
     return (distances[:, :k, None] <= radii[:, None]).sum(axis=1).mean(axis=0)
 
 
-def _joined(distances: np.ndarray, nearest: np.ndarray, k: int, share: float) -> np.ndarray:
-    """Return the first row of each connected part, where near means near for both rows."""
+def _crowding_of_independent_points(distances: np.ndarray, k: int) -> np.ndarray:
+    """Return k r^D, with D from how much further the 2k-th neighbour is than the k-th."""
+    log_ratios = np.log((distances[:, 2 * k - 1] + 1e-12) / (distances[:, k - 1] + 1e-12))
+    dimension = np.log(2) / max(np.median(log_ratios), 1e-3)
+    return k * _RELATIVE_RADII**dimension
+
+
+def _connected_components(graph: _Neighbours, radius: _Radius) -> np.ndarray:
+    """Join points that lie within each other's radius, and return each component's first point."""
     from scipy.sparse import coo_array, csgraph  # slow to import
 
-    radii = share * distances[:, k - 1]
-    first, place = np.nonzero(distances <= np.minimum(radii[:, None], radii[nearest]))
-    edges = coo_array((np.ones(len(first)), (first, nearest[first, place])), (len(radii),) * 2)
-    _, parts = csgraph.connected_components(edges, directed=False)
-    return np.unique(parts, return_index=True)[1][parts]
+    radii = radius.relative * graph.distances[:, radius.k - 1]
+    is_near = graph.distances <= np.minimum(radii[:, None], radii[graph.indices])
+    starts, ranks = np.nonzero(is_near)
+    ends = graph.indices[starts, ranks]
+    edges = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(radii), len(radii)))
+    _, components = csgraph.connected_components(edges, directed=False)
+    _, first_points = np.unique(components, return_index=True)
+    return first_points[components]
 
 
-def _nearest(points: np.ndarray, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distances from these rows to their nearest others, in order, and those others."""
-    distances, nearest = [], []
-    for part in np.array_split(rows, 1 + len(rows) // _JUDGED):
-        squares = _squared_distances(points[part], points)
-        squares[np.arange(len(part)), part] = np.inf
-        closest = np.argpartition(squares, count - 1, axis=1)[:, :count]
-        order = np.take_along_axis(squares, closest, 1).argsort(axis=1)
-        nearest.append(np.take_along_axis(closest, order, 1))
-        distances.append(np.sqrt(np.take_along_axis(squares, nearest[-1], 1).clip(min=0)))
-    return np.concatenate(distances), np.concatenate(nearest)
+def _nearest(points: np.ndarray, queries: np.ndarray, k: int) -> _Neighbours:
+    """Return the k nearest other points of the points with the indices `queries`."""
+    distances, indices = [], []
+    for batch in np.array_split(queries, 1 + len(queries) // _SAMPLE_SIZE):
+        squares = _squared_distances(points[batch], points)
+        squares[np.arange(len(batch)), batch] = np.inf
+        unsorted = np.argpartition(squares, k - 1, axis=1)[:, :k]
+        order = np.take_along_axis(squares, unsorted, axis=1).argsort(axis=1)
+        nearest = np.take_along_axis(unsorted, order, axis=1)
+        indices.append(nearest)
+        distances.append(np.sqrt(np.take_along_axis(squares, nearest, axis=1).clip(min=0)))
+    return _Neighbours(np.concatenate(distances), np.concatenate(indices))
 
 
 def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -215,11 +289,11 @@ def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _blocks(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Halve large data along their widest direction, which seldom parts two near points."""
-    if len(rows) <= _BLOCK:
+    """Halve large data along their first principal component, which seldom parts near points."""
+    if len(rows) <= _MAX_BLOCK_SIZE:
         yield rows
         return
-    sample = points[rows[:: len(rows) // _JUDGED]]
-    direction = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][0]
+    sample = points[rows[:: len(rows) // _SAMPLE_SIZE]]
+    direction = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False).Vh[0]
     for half in np.array_split(rows[np.argsort(points[rows] @ direction)], 2):
         yield from _blocks(points, half)

@@ -1,160 +1,184 @@
 """The labelled rows that are searched, and how similar any pairs of them are."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from uqbench.core.texts import row_keys
+from uqbench.core.texts import row_hashes
 from uqbench.data.readers.tabular.times import Times
-from uqbench.data.user.likeness import Variable
+from uqbench.data.user.column_values import ColumnValues, Pairs, mid_ranks
 
-Pairs = tuple[np.ndarray, np.ndarray]  # the first row of each pair, and the second
-_MOST_COMPARED_INPUTS, _MOST_COMPARED_PAIRS = 30, 5000
-_CLEAR_ERRORS = 4
+_MAX_COMPARED_INPUTS = 30
+_MAX_COMPARED_PAIRS = 5000
+_SIGNIFICANT_STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
-    """A column that may be an input, name a unit, or tell the time."""
+class SearchColumn:
+    """A column as the search sees it. It may be an input, name a unit, or tell the time.
+
+    Attributes:
+        name: Its name in the user's data.
+        variable: Its values.
+        is_gap: [N] whether each row lacks a value.
+        is_input: Whether the model gets it.
+        may_be_id_or_time: False if it must stay a plain input, as when the user gave its type.
+        dates: Each way to read it as dates or periods, if there is any.
+    """
 
     name: str
-    variable: Variable
+    variable: ColumnValues
     is_gap: np.ndarray
     is_input: bool = True
-    is_free: bool = True  # False if it must stay a plain input, as when the user gave its type
-    dates: Sequence[Times] = ()  # the ways to read it as dates or periods, if there are any
+    may_be_id_or_time: bool = True
+    dates: Sequence[Times] = ()
 
     @classmethod
-    def of_numbers(cls, name: str, values: np.ndarray) -> "Column":
-        return cls(name, Variable(values, False), np.isnan(values))
+    def from_numbers(cls, name: str, values: np.ndarray) -> "SearchColumn":
+        return cls(name, ColumnValues(values, is_category=False), np.isnan(values))
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.variable.values
+
+    @property
+    def is_category(self) -> bool:
+        return self.variable.is_category
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """Each row's place among the column's distinct values, in their order."""
+        """Each row's index among the column's sorted distinct values."""
         return self.variable.codes()
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """How many rows have each distinct value."""
+        """The number of rows that have each distinct value."""
         return np.bincount(self.codes)
 
+    @property
+    def n_distinct(self) -> int:
+        return len(self.counts)
+
     @cached_property
-    def chance_of_a_tie(self) -> float:
+    def tie_probability(self) -> float:
         """The chance that two random rows agree. Its inverse is the effective number of values."""
         return float(np.square(self.counts / len(self.codes)).sum())
 
     @cached_property
     def ranks(self) -> np.ndarray:
         """Each row's rank from 0 to 1. Ties share their middle rank, and gaps come last."""
-        middles = (self.counts.cumsum() - self.counts / 2) / len(self.codes)
-        return middles.astype(np.float32)[self.codes]
+        return mid_ranks(self.codes).astype(np.float32)
 
     @cached_property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         """Whether the column holds nothing but whole numbers and gaps."""
-        return not self.variable.is_category and not np.nansum(self.variable.values % 1)
+        return not self.is_category and not np.nansum(self.values % 1)
 
     @cached_property
     def is_sorted(self) -> bool:
         """Whether its numbers only rise, or only fall, from each row to the next."""
         steps = np.diff(self.codes[~self.is_gap])
-        return not self.variable.is_category and bool((steps >= 0).all() or (steps <= 0).all())
+        return not self.is_category and bool((steps >= 0).all() or (steps <= 0).all())
 
     @cached_property
     def is_in_blocks(self) -> bool:
         """Whether the rows of each value stand together."""
-        return np.count_nonzero(np.diff(self.codes)) == len(self.counts) - 1
+        return np.count_nonzero(np.diff(self.codes)) == self.n_distinct - 1
 
     def similarity(self, pairs: Pairs) -> float:
-        """Return 1 if the paired rows always agree, and 0 if no more than any two rows do."""
+        """Return 1 if the paired rows always agree, and 0 if no more than any two rows do.
+
+        That is Cohen's kappa for categories, and close to Spearman's correlation for numbers.
+        """
         first, second = pairs
-        if not (len(first) and self._chance_difference):
+        if not (len(first) and self._difference_by_chance):
             return 0.0
-        if self.variable.is_category:
+        if self.is_category:
             differences = self.codes[first] != self.codes[second]
         else:
             differences = np.square(self.ranks[first] - self.ranks[second])
-        return float(1 - differences.mean() / self._chance_difference)
+        return float(1 - differences.mean() / self._difference_by_chance)
 
     @cached_property
-    def _chance_difference(self) -> float:
-        if self.variable.is_category:
-            return 1 - self.chance_of_a_tie
+    def _difference_by_chance(self) -> float:
+        if self.is_category:
+            return 1 - self.tie_probability
         return 2 * float(self.ranks.var(dtype=np.float64))
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Labelled examples, described by columns, by signals, or by both."""
+    """The labelled examples that are searched.
 
-    labels: np.ndarray  # [N] classes as integers, or targets as floats
-    columns: Sequence[Column] = ()
-    signals: np.ndarray | None = None  # [N, D], such as thumbnails, which are near only as copies
+    Attributes:
+        labels: [N] classes as integers, or targets as floats.
+        columns: The columns of a table or of short vectors.
+        signals: [N, D] images, series or embeddings as vectors, which are near only for copies.
+        texts: Each row's text, if the rows have one.
+    """
+
+    labels: np.ndarray
+    columns: Sequence[SearchColumn] = ()
+    signals: np.ndarray | None = None
     texts: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
-    def label(self) -> Column:
-        return Column("label", Variable.of_labels(self.labels), np.zeros(len(self), bool))
+    def label(self) -> SearchColumn:
+        """The labels as a column."""
+        return SearchColumn("label", ColumnValues.of_labels(self.labels), np.zeros(len(self), bool))
 
     @cached_property
-    def inputs(self) -> list[Column]:
+    def inputs(self) -> list[SearchColumn]:
         """The input columns that vary."""
-        return [column for column in self.columns if column.is_input and len(column.counts) > 1]
+        return [column for column in self.columns if column.is_input and column.n_distinct > 1]
+
+    def inputs_without(self, column: SearchColumn) -> list[SearchColumn]:
+        return [other for other in self.inputs if other is not column]
 
     @cached_property
-    def originals(self) -> np.ndarray:
-        """The first row that equals each row. Texts may differ in their case and punctuation."""
+    def first_copies(self) -> np.ndarray:
+        """The first row with the same inputs as each row, but for a text's case and punctuation."""
         values = self.signals
         if values is None:
-            columns = (column.variable.values for column in self.inputs)
-            values = np.column_stack([np.zeros(len(self)), *columns])
-        keys: Sequence[object] = row_keys(values)
+            # The zeros let this work without any input.
+            values = np.column_stack([np.zeros(len(self)), *(c.values for c in self.inputs)])
+        keys: Sequence[Hashable] = row_hashes(values)
         if self.texts is not None:
             words = (tuple(re.findall(r"\w+", text.casefold())) or text for text in self.texts)
             keys = list(zip(words, keys, strict=True))
-        first_rows: dict[object, int] = {}
+        first_rows: dict[Hashable, int] = {}
         return np.array([first_rows.setdefault(key, row) for row, key in enumerate(keys)])
 
-    def input_similarities(self, pairs: Pairs, without: Column | None = None) -> np.ndarray:
-        """Return how similar the paired rows are in each of some inputs, or [0] if none is left."""
-        step = 1 + len(pairs[0]) // _MOST_COMPARED_PAIRS
-        sample = pairs[0][::step], pairs[1][::step]
-        others = [column for column in self._compared if column is not without]
-        return np.array([column.similarity(sample) for column in others] or [0.0])
+    def input_similarities(self, pairs: Pairs, without: SearchColumn | None = None) -> np.ndarray:
+        """Return how similar the paired rows are in each compared input, or [0] without any."""
+        first, second = pairs
+        step = 1 + len(first) // _MAX_COMPARED_PAIRS
+        sample = first[::step], second[::step]
+        columns = [column for column in self._compared_inputs if column is not without]
+        return np.array([column.similarity(sample) for column in columns] or [0.0])
 
     @cached_property
-    def _compared(self) -> list[Column]:
-        columns = _spread_over(self.inputs)
+    def _compared_inputs(self) -> list[SearchColumn]:
+        """An evenly spaced selection of the input columns, and one of the signals' dimensions."""
+        columns = self.inputs[:: _selection_step(len(self.inputs))]
         if self.signals is not None:
-            columns += [Column.of_numbers("", values) for values in _spread_over(self.signals.T)]
+            dimensions = self.signals.T[:: _selection_step(self.signals.shape[1])]
+            columns += [SearchColumn.from_numbers("", values) for values in dimensions]
         return columns
 
 
-def chance_similarity(pairs: Pairs) -> float:
-    """Return a similarity that so many pairs of independent rows almost never reach."""
-    return _CLEAR_ERRORS / (len(pairs[0]) + 1) ** 0.5
+def significant_similarity(pairs: Pairs) -> float:
+    """Return a similarity that this many pairs of independent rows almost never reach."""
+    n_pairs = len(pairs[0])
+    return _SIGNIFICANT_STANDARD_ERRORS / (n_pairs + 1) ** 0.5
 
 
-def with_next_value(values: np.ndarray) -> Pairs:
-    """Pair the rows of each value, one to one and at random, with rows of the next larger value."""
-    shuffled = np.random.default_rng(0).permutation(len(values))
-    order = shuffled[np.argsort(values[shuffled], kind="stable")]
-    _, starts, counts = np.unique(values[order], return_index=True, return_counts=True)
-    partners = np.arange(len(order)) + np.repeat(counts, counts)
-    ends_of_next = np.repeat(np.append(starts[1:] + counts[1:], 0), counts)
-    has_partner = partners < ends_of_next
-    return order[has_partner], order[partners[has_partner]]
-
-
-def where(pairs: Pairs, is_kept: np.ndarray) -> Pairs:
-    return pairs[0][is_kept], pairs[1][is_kept]
-
-
-def _spread_over(items: Sequence | np.ndarray) -> list:
-    return list(items[:: 1 + (len(items) - 1) // _MOST_COMPARED_INPUTS or 1])
+def _selection_step(n_inputs: int) -> int:
+    return max(math.ceil(n_inputs / _MAX_COMPARED_INPUTS), 1)

@@ -1,151 +1,184 @@
-"""The search for units, an order in time and copies, and what it means for the split."""
+"""The search for units, an order in time and copies, and what its findings mean for the split."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from uqbench.data.readers.tabular.times import Times
-from uqbench.data.user.dependence.copies import FEW_REPEATS, find_copies
-from uqbench.data.user.dependence.order import Order, can_be_split, find_order, find_row_order
-from uqbench.data.user.dependence.rows import Column, Rows
+from uqbench.data.user.column_values import ColumnValues, tied_pairs
+from uqbench.data.user.dependence.copies import HARMLESS_REPEAT_SHARE, find_copies
+from uqbench.data.user.dependence.order import (
+    TimeOrder,
+    find_row_order,
+    find_time_order,
+    trains_every_class,
+)
+from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.units import Units, find_units
-from uqbench.data.user.likeness import Variable, twins
+from uqbench.system.notice import Notice
 
-_LEAST_ROWS = 20
-_MANY_VISITS = 20  # rows of one unit
-_FAR_APART = 0.05  # in time, as a share of the rows
+_MIN_ROWS = 20
+_MANY_ROWS_PER_UNIT = 20
+_MIN_TIME_SPAN = 0.05  # between two rows of a group, as a share of all rows
 
 
 @dataclass(frozen=True)
 class RowDependence:
-    """What ties rows together. It is empty for independent rows."""
+    """The groups and times that splits and folds must respect. Independent rows have neither.
 
-    groups: np.ndarray | None = None  # [N]; no two splits share one
-    times: Times | None = None  # later splits get later rows
-    group_name: str = ""  # of the column or pattern; empty for copies
+    Attributes:
+        groups: [N] each row's group. No two splits share one.
+        times: Each row's time. Later splits get later rows.
+        group_name: The column or pattern that gives the groups, or an empty text for copies.
+        time_name: The column that gives the times, or a description of their order.
+        id_column: The column that the search has found to name the groups. It is no input.
+        time_column: The column that the search has found to tell the time.
+        unsettled: Units of which the data cannot tell whether later rows will belong to the known
+            ones or to new ones. The split assumes the likelier case.
+        notes: What the search has found, for the terminal.
+    """
+
+    groups: np.ndarray | None = None
+    times: Times | None = None
+    group_name: str = ""
     time_name: str = ""
-    id_column: Column | None = None  # which was found to name the groups, and is no input
-    time_column: Column | None = None  # which was found to tell the time
-    # Later rows may share the values of this column, or have new ones. The data cannot tell which.
+    id_column: SearchColumn | None = None
+    time_column: SearchColumn | None = None
     unsettled: Units | None = None
-    notes: tuple[str, ...] = ()  # what was found, for the terminal
+    notes: tuple[Notice, ...] = ()
 
     @property
     def split_by(self) -> str:
         """How the rows are split, in words, or an empty text if at random."""
-        parts = []
-        if self.groups is not None:
-            parts.append(
-                f"by {self.group_name}" if self.group_name else "with copies kept together"
-            )
+        phrases = []
+        if self.groups is not None and self.group_name:
+            phrases.append(f"by {self.group_name}")
+        elif self.groups is not None:
+            phrases.append("with copies kept together")
         if self.times is not None:
-            parts.append(f"in the order of {self.time_name}")
-        return " and ".join(parts)
+            phrases.append(f"in the order of {self.time_name}")
+        return " and ".join(phrases)
 
-    def extended(self, size: int) -> "RowDependence":
-        """Return it for more rows, each of which is a group by itself and has the last time."""
+    def extended(self, n_rows: int) -> "RowDependence":
+        """Pad this to `n_rows` rows. Each new row is a group by itself, and has the last time."""
 
-        def padded(values: np.ndarray) -> np.ndarray:
-            return np.pad(values, (0, size - len(values)), mode="edge")
+        def repeat_last(values: np.ndarray) -> np.ndarray:
+            return np.pad(values, (0, n_rows - len(values)), mode="edge")
 
-        def with_new_groups(groups: np.ndarray) -> np.ndarray:
-            return np.append(groups, groups.max() + 1 + np.arange(size - len(groups)))
+        def add_groups(groups: np.ndarray) -> np.ndarray:
+            return np.append(groups, groups.max() + 1 + np.arange(n_rows - len(groups)))
 
-        groups = None if self.groups is None else with_new_groups(self.groups)
-        times, units = self.times, self.unsettled
+        groups, times, units = self.groups, self.times, self.unsettled
+        if groups is not None:
+            groups = add_groups(groups)
         if times:
-            times = times._replace(ranks=padded(times.ranks), values=padded(times.values))
+            times = times._replace(ranks=repeat_last(times.ranks), values=repeat_last(times.values))
         if units:
-            units = replace(units, groups=with_new_groups(units.groups))
+            units = replace(units, groups=add_groups(units.groups))
         return replace(self, groups=groups, times=times, unsettled=units)
 
-    def other_way(self) -> "RowDependence":
-        """Return the split for the other kind of later rows: of known units, or of new ones."""
+    def with_other_split(self) -> "RowDependence":
+        """Group by the unsettled units if the split does not, and stop doing so if it does."""
         if self.unsettled is None:
             return self
-        if self.unsettled.are_later_ones_new:
+        if self.unsettled.later_units_are_new:
             return replace(self, groups=None, group_name="")
         return replace(self, groups=self.unsettled.groups, group_name=self.unsettled.column.name)
 
 
 def find_dependence(
-    rows: Rows, known: RowDependence, seeks_groups: bool = True, seeks_times: bool = True
+    rows: Rows, declared: RowDependence, seeks_groups: bool = True, seeks_times: bool = True
 ) -> RowDependence:
-    """Add what the rows show to the groups or times that the user has named."""
-    if len(rows) < _LEAST_ROWS:
-        return known
-    seeks_groups = seeks_groups and known.groups is None
-    seeks_times = seeks_times and known.times is None
-    result = known
+    """Add what the rows show to the groups or times that the user has declared."""
+    if len(rows) < _MIN_ROWS:
+        return declared
+    seeks_groups = seeks_groups and declared.groups is None
+    seeks_times = seeks_times and declared.times is None
+
     units = find_units(rows) if seeks_groups else None
-    order = find_order(rows, _groups_of(units, known)) if seeks_times else None
-    if units and not (order and _are_periods(units, order)):
-        if order and np.median(units.column.counts) > _MANY_VISITS:
-            # These are followed through time, as shops are, so later rows will mostly be theirs.
-            units = replace(units, are_later_ones_new=False)
-        result = _with_units(result, units)
-        if units.are_later_ones_new and units.column.is_gap.mean() > FEW_REPEATS:
-            result = replace(result, groups=_with_near_copies(units, rows))
+    groups = units.groups if units and units.later_units_are_new else declared.groups
+    order = find_time_order(rows, groups) if seeks_times else None
+    if units and order:
+        units = _reconcile_with_order(units, order)
+
+    dependence = declared
+    if units:
+        dependence = _with_units(dependence, units, rows)
     if order:
-        result = _with_order(result, order)
-    if seeks_groups and result.groups is None and not (order and result.unsettled):
-        result = _with_copies(result, rows)
-    if seeks_times and result.times is None and (order := find_row_order(rows, result.groups)):
-        result = _with_order(result, order)
-    return result
+        dependence = _with_order(dependence, order)
+    # Units that are followed through time already explain why some rows resemble one another.
+    if seeks_groups and dependence.groups is None and not (units and order):
+        dependence = _with_copies(dependence, rows)
+    if seeks_times and dependence.times is None:
+        row_order = find_row_order(rows, dependence.groups)
+        if row_order:
+            dependence = _with_order(dependence, row_order)
+    return dependence
 
 
-def _groups_of(units: Units | None, known: RowDependence) -> np.ndarray | None:
-    return units.groups if units and units.are_later_ones_new else known.groups
-
-
-def _are_periods(units: Units, order: Order) -> bool:
-    """Whether the units are stretches of time, as days are, which the order keeps apart already."""
-    return units.column is order.column or not _span_time(units.groups, order.times)
+def _reconcile_with_order(units: Units, order: TimeOrder) -> Units | None:
+    """Return what is left of the units once the rows are split in time."""
+    if units.column is order.column or not _span_time(units.groups, order.times):
+        return None  # they are stretches of time, as days are, which the order keeps apart already
+    if np.median(units.column.counts) > _MANY_ROWS_PER_UNIT:
+        # These are followed through time, as shops are, so later rows will mostly be theirs.
+        return replace(units, later_units_are_new=False)
+    return units
 
 
 def _span_time(groups: np.ndarray, times: Times) -> bool:
-    ranks, (first, second) = Variable(times.ranks, False).ranks(), twins(groups)
-    return bool(abs(ranks[first] - ranks[second]).mean() > _FAR_APART)
+    """Return whether the rows of one group lie far apart in time, on average."""
+    ranks = ColumnValues(times.ranks, is_category=False).ranks()
+    first, second = tied_pairs(groups)
+    return bool(abs(ranks[first] - ranks[second]).mean() > _MIN_TIME_SPAN)
 
 
-def _with_units(dependence: RowDependence, units: Units) -> RowDependence:
-    name, (on_new, on_known) = units.column.name, units.probe.figures(units.column.is_input)
-    both = (
-        f"A quick forest has {on_new} on rows with a new {name}, and {on_known} on further rows "
+def _with_units(dependence: RowDependence, units: Units, rows: Rows) -> RowDependence:
+    dependence = replace(dependence, unsettled=units, notes=(*dependence.notes, _describe(units)))
+    if not units.later_units_are_new:
+        return dependence
+    groups = units.groups
+    if units.column.is_gap.mean() > HARMLESS_REPEAT_SHARE:
+        groups = _fill_gaps_from_copies(units, rows)
+    id_column = units.column if units.is_id else None
+    return replace(dependence, groups=groups, group_name=units.column.name, id_column=id_column)
+
+
+def _describe(units: Units) -> Notice:
+    evidence = (
+        "A quick forest has {on_new} on rows with a new {column}, and {on_known} on further rows "
         "of a known one."
     )
-    if not units.are_later_ones_new:
-        note = (
-            f"The figures hold for rows whose {name} occurs in these data. {both} "
-            f"dataset.group={name} tests on new ones."
-        )
-        return replace(dependence, unsettled=units, notes=(*dependence.notes, note))
-    note = f"Split by {name}, since its rows depend on one another. {both}"
-    return replace(
-        dependence,
-        groups=units.groups,
-        group_name=name,
-        id_column=units.column if units.is_id else None,
-        unsettled=units,
-        notes=(*dependence.notes, f"{note} dataset.group=null splits at random."),
-    )
+    if units.later_units_are_new:
+        code = "split_by_unit"
+        template = "Split by {column}, since its rows depend on one another. "
+        template += evidence + " dataset.group=null splits at random."
+    else:
+        code = "tested_on_known_units"
+        template = "The figures hold for rows whose {column} occurs in these data. "
+        template += evidence + " dataset.group={column} tests on new ones."
+    on_new, on_known = units.probe.describe_scores(unit_is_input=units.column.is_input)
+    return Notice(code, template, column=units.column.name, on_new=on_new, on_known=on_known)
 
 
-def _with_near_copies(units: Units, rows: Rows) -> np.ndarray:
+def _fill_gaps_from_copies(units: Units, rows: Rows) -> np.ndarray:
     """Give each row without an id the unit of its near-copies, or else a group with them."""
-    others = [column for column in rows.columns if column is not units.column]
-    if (copies := find_copies(replace(rows, columns=others))) is None:
+    other_columns = [column for column in rows.columns if column is not units.column]
+    clusters = find_copies(replace(rows, columns=other_columns))
+    if clusters is None:
         return units.groups
-    has_id, unit_of = ~units.column.is_gap, units.groups.max() + 1 + np.arange(len(rows))
-    unit_of[copies[has_id]] = units.groups[has_id]
-    return np.where(has_id, units.groups, unit_of[copies])
+    has_id = ~units.column.is_gap
+    group_of_cluster = units.groups.max() + 1 + np.arange(len(rows))
+    group_of_cluster[clusters[has_id]] = units.groups[has_id]
+    return np.where(has_id, units.groups, group_of_cluster[clusters])
 
 
-def _with_order(dependence: RowDependence, order: Order) -> RowDependence:
-    note = (
-        f"Split in the order of {order.name}, since the data move with it. dataset.time=null "
-        "splits at random."
+def _with_order(dependence: RowDependence, order: TimeOrder) -> RowDependence:
+    note = Notice(
+        "split_in_time",
+        "Split in the order of {name}, since the data move with it. dataset.time=null splits at "
+        "random.",
+        name=order.name,
     )
     return replace(
         dependence,
@@ -157,14 +190,18 @@ def _with_order(dependence: RowDependence, order: Order) -> RowDependence:
 
 
 def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
-    if (groups := find_copies(rows)) is None:
+    """Group the copies, if there are any that a split in time does not keep together already."""
+    groups = find_copies(rows)
+    if groups is None:
         return dependence
     times = dependence.times
-    if times and not (_span_time(groups, times) and can_be_split(times, groups, rows)):
+    if times and not (_span_time(groups, times) and trains_every_class(times, groups, rows)):
         return dependence
-    note = (
-        f"Split with copies kept together, since {len(groups) - len(np.unique(groups)):,} examples "
-        "repeat another, exactly or nearly. dataset.group=null splits at random."
+    note = Notice(
+        "copies_kept_together",
+        "Split with copies kept together, since {count:,} examples repeat another, exactly or "
+        "nearly. dataset.group=null splits at random.",
+        count=len(groups) - len(np.unique(groups)),
     )
     return replace(dependence, groups=groups, notes=(*dependence.notes, note))
 

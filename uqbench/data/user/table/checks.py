@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from uqbench.data.readers.tabular.image_paths import names_images
-from uqbench.data.user.likeness import Variable, neighbours
+from uqbench.data.user.column_values import ColumnValues, adjacent_pairs
 from uqbench.data.user.table.columns import Column
 from uqbench.data.user.table.leakage import MOST_ROWS, TOLERATED_ERRORS, find_leaking_columns
 from uqbench.data.user.table.outliers import fit_limits
@@ -33,7 +33,7 @@ def check_columns(
 
     Leaks are sought in the `train` rows, and far values in all rows that are `in_distribution`.
     """
-    label = Variable.of_labels(labels).take(train)
+    label = ColumnValues.of_labels(labels).take(train)
     warnings: list[Notice] = []
     suspects: list[Column] = []
     for column in columns:
@@ -53,7 +53,7 @@ def check_columns(
 
 
 def _refuse_certain_leak(
-    column: Column, label: Variable, train: np.ndarray, is_only_column: bool
+    column: Column, label: ColumnValues, train: np.ndarray, is_only_column: bool
 ) -> None:
     variable = column.variable.take(train)
     if label.is_category:
@@ -89,14 +89,14 @@ def _is_renamed_label(codes: np.ndarray, labels: np.ndarray) -> bool:
     return is_one_to_one and n_exceptions <= TOLERATED_ERRORS * n_minority
 
 
-def _has_same_order(variable: Variable, target: Variable) -> bool:
+def _has_same_order(variable: ColumnValues, target: ColumnValues) -> bool:
     """Say whether Spearman's correlation is all but perfect, over many distinct values."""
     if min(variable.codes().max(), target.codes().max()) < _ENOUGH_EVIDENCE:
         return False
     return abs(np.corrcoef(variable.ranks(), target.ranks())[0, 1]) > _SAME_ORDER
 
 
-def _numbers_sorted_rows(column: Column, label: Variable) -> bool:
+def _numbers_sorted_rows(column: Column, label: ColumnValues) -> bool:
     """Say whether the column is a counter, in a file that is sorted by its label."""
     if len(label.values) < _ENOUGH_EVIDENCE:
         return False
@@ -110,7 +110,7 @@ def _warn_of_leaks(
     columns: Sequence[Column], labels: np.ndarray, train: np.ndarray
 ) -> Iterator[Notice]:
     """Yield a warning for each rule that gives the answer. It may be a fair one, so none stops."""
-    label = Variable.of_labels(labels).take(train)
+    label = ColumnValues.of_labels(labels).take(train)
     answer = "label" if label.is_category else "target"
     numeric = []
     for column in columns:
@@ -152,10 +152,10 @@ def _leak_warning(columns: Sequence[Column], answer: str) -> Notice:
     return Notice("leak", template, columns=names, answer=answer, option=list_option("drop", names))
 
 
-def _decides_alone(column: Column, label: Variable, train: np.ndarray) -> bool:
+def _decides_alone(column: Column, label: ColumnValues, train: np.ndarray) -> bool:
     """Say whether rows that are neighbours in this column hardly ever differ in their class."""
     codes = column.variable.take(train).codes()
-    first, second = neighbours(codes)
+    first, second = adjacent_pairs(codes)
     is_change = label.values[first] != label.values[second]
     class_shares = np.bincount(label.values) / len(train)
     changes_by_chance = (1 - np.square(class_shares).sum()) * len(is_change)

@@ -11,8 +11,8 @@ import numpy as np
 
 from uqbench.core.options import Count, Options
 from uqbench.data.readers.tabular.times import Times, holds_times, loose_readings, readings
-from uqbench.data.user.dependence.rows import Column as SearchColumn
-from uqbench.data.user.likeness import Variable
+from uqbench.data.user.column_values import ColumnValues
+from uqbench.data.user.dependence.rows import SearchColumn
 from uqbench.data.user.table.outliers import find_codes, fit_limits
 from uqbench.data.user.table.spellings import as_categories, find_case_sensitive
 from uqbench.runtime.cells import Cells, Coded, common_mark
@@ -97,8 +97,8 @@ class Column:
         return self.values if self.keys is None else (self.values, self.keys)
 
     @property
-    def variable(self) -> Variable:
-        return Variable(self.values, not self.is_numeric)
+    def variable(self) -> ColumnValues:
+        return ColumnValues(self.values, not self.is_numeric)
 
     @property
     def looks_like_time(self) -> bool:
@@ -111,10 +111,12 @@ class Column:
     def for_search(self) -> SearchColumn:
         """Describe it for the search for dependent rows, in which a declared one stays an input."""
         # Without an age beside them, evenly spread births look just like the dates of a record.
-        is_free = not (self.is_declared or _is_named_like(_BIRTH_NAME, self.name))
-        dates = _read_as_dates(self.cells) if is_free and not self.is_numeric else []
+        may_be_id_or_time = not (self.is_declared or _is_named_like(_BIRTH_NAME, self.name))
+        dates = _read_as_dates(self.cells) if may_be_id_or_time and not self.is_numeric else []
         is_input = self.drop_reason is None
-        return SearchColumn(self.name, self.variable, self.is_gap, is_input, is_free, dates)
+        return SearchColumn(
+            self.name, self.variable, self.is_gap, is_input, may_be_id_or_time, dates
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,7 +213,9 @@ class ColumnOptions(Options):
         if column.is_numeric:
             return replace(column, encoder=self._fit_scaler(column, train, val))
         if not self.keep_case:
-            case_sensitive = find_case_sensitive(column.cells, train, [Variable.of_labels(labels)])
+            case_sensitive = find_case_sensitive(
+                column.cells, train, [ColumnValues.of_labels(labels)]
+            )
             if case_sensitive:
                 codes, keys = column.cells.categories(self.keep_case, case_sensitive)
                 column = replace(column, values=codes, keys=keys)

@@ -10,11 +10,11 @@ from pandas.api.types import infer_dtype
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
-from uqbench.data.readers.inputs import existing
+from uqbench.data.readers.inputs import existing_path
 from uqbench.data.readers.labels import read_labelled
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.room import require_room_for_inputs
-from uqbench.data.user.pictures import Pictures
+from uqbench.data.user.image_format import ImageFormat
 from uqbench.data.user.table.checks import check_columns
 from uqbench.data.user.table.columns import Column, holds_sentences
 from uqbench.data.user.table.ood import with_faults
@@ -54,7 +54,7 @@ class Table(TableOptions):
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         parsed = self.parse(data_dir)
         sheet = parsed.sheet
-        splits, class_names = self.plan(parsed.catalogue, evaluate)
+        splits, class_names = self.split_ids(parsed.catalogue, evaluate)
         warnings = [*parsed.labels.warnings, *self._warn_of_empty_splits(parsed, splits)]
         columns, column_warnings = self._fit_columns(parsed, splits)
 
@@ -223,7 +223,7 @@ class Table(TableOptions):
         held_out = [name for name in all_classes if name not in data.class_names]
         splits, notes = dict(data.splits), list(data.notes)
         for name, path in self.test_files.items():
-            sheet = self.opener().open(existing(path))
+            sheet = self.opener().open(existing_path(path))
             labels = Cells(sheet, self.find_label(sheet), self.missing)
             splits[name], file_notes = read_labelled(labels, self.keep_case, data, held_out)
             notes += file_notes
@@ -255,7 +255,7 @@ class Table(TableOptions):
     def _sheet_of_split(self, name: str, main_sheet: Sheet) -> Sheet:
         """Return the sheet whose rows a split's ids count."""
         if name in self.test_files:
-            return self.opener().open(existing(self.test_files[name]))
+            return self.opener().open(existing_path(self.test_files[name]))
         return main_sheet
 
 
@@ -263,8 +263,8 @@ def _load_images(
     paths: Cells, splits: Splits, class_names: tuple[str, ...], data_dir: Path
 ) -> Data:
     files = image_files(paths)
-    pictures = Pictures.fit([files[row] for row in splits["train"].ids], "auto")
-    data = pictures.as_data(files, splits, class_names, data_dir)
+    image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], "auto")
+    data = image_format.as_data(files, splits, class_names, data_dir)
     reading = data.preprocessing.reading | {"images": paths.name}
     note = Notice(
         "listed_images_read",
@@ -272,7 +272,7 @@ def _load_images(
         "backbone=pretrained suit images better than a table's default.",
         count=len(files),
         source=paths.sheet.source,
-        form=str(pictures),
+        form=str(image_format),
     )
     return replace(data, preprocessing=replace(data.preprocessing, reading=reading), notes=(note,))
 

@@ -16,7 +16,7 @@ from uqbench.data.readers.tabular.times import only_reading
 from uqbench.data.user.base import Catalogue, UserData
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
-from uqbench.data.user.pictures import thumbnails_of
+from uqbench.data.user.image_format import read_thumbnails
 from uqbench.data.user.table.columns import Column, ColumnOptions, untyped_column
 from uqbench.data.user.table.labels import Labels, read_classes, read_targets
 from uqbench.data.user.table.ood import mark_held_out_rows
@@ -274,7 +274,7 @@ class TableOptions(UserData, ColumnOptions):
         n_other_groups = len(np.unique(groups[~is_tested]))
         if not n_other_groups:
             raise UserError("dataset.test_groups names every group, which leaves none to train on.")
-        catalogue = replace(catalogue, given={"test": np.flatnonzero(is_tested)})
+        catalogue = replace(catalogue, predefined={"test": np.flatnonzero(is_tested)})
         if n_other_groups >= ENOUGH_GROUPS or self.named_time:
             return replace(parsed, catalogue=catalogue)
         note = Notice(
@@ -320,7 +320,7 @@ class TableOptions(UserData, ColumnOptions):
         if self.holdout_column is not None:  # the user has thereby named it as an input
             name = sheet.names[sheet.find(self.holdout_column, "dataset.holdout_column names")]
             columns = [
-                replace(column, is_free=False) if column.name == name else column
+                replace(column, may_be_id_or_time=False) if column.name == name else column
                 for column in columns
             ]
         unused = []
@@ -339,7 +339,7 @@ class TableOptions(UserData, ColumnOptions):
         paths = [Cells(sheet, named[ColumnRole.IMAGES], ())] if ColumnRole.IMAGES in named else []
         if not any(column.is_input for column in columns):
             paths += [column.cells for column in parsed.columns if names_images(column.cells)]
-        thumbnails = thumbnails_of(image_files(paths[0]), data_dir) if len(paths) == 1 else None
+        thumbnails = read_thumbnails(image_files(paths[0]), data_dir) if len(paths) == 1 else None
         return Rows(parsed.labels.values, columns, thumbnails)
 
     def _with_held_out_rows(self, parsed: ParsedTable, name: str) -> ParsedTable:

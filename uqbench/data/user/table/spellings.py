@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.data.user.likeness import Variable
+from uqbench.data.user.column_values import ColumnValues
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.spelling import TRUTHS, tidy
 
@@ -54,7 +54,7 @@ def _has_fractions(numerals: list[str]) -> bool:
 
 
 def find_case_sensitive(
-    cells: Cells, rows: np.ndarray, evidence: Sequence[Variable], least_effect: float = 0
+    cells: Cells, rows: np.ndarray, evidence: Sequence[ColumnValues], least_effect: float = 0
 ) -> set[str]:
     """Return the spellings that differ only in case, but whose rows differ in other variables.
 
