@@ -52,8 +52,8 @@ def _from_column(
         return None  # a file without a header that is narrower than the training file
     cells = Cells(sheet, sheet.find(column, "is the label"), layout.missing if layout else ())
     if task.target:
-        return read_targets(cells, layout.decimal if layout else None)
-    return _read_classes(cells, task.class_names)
+        return parse_targets(cells, layout.decimal if layout else None)
+    return _parse_classes(cells, task.class_names)
 
 
 def _from_folders(inputs: Inputs, task: Task) -> np.ndarray | None:
@@ -87,7 +87,7 @@ def read_labelled(
     """
     sheet, class_names = cells.sheet, data.class_names
     if data.target_name is None:
-        labels = _read_classes(cells, [*class_names, *held_out], keep_case)
+        labels = _parse_classes(cells, [*class_names, *held_out], keep_case)
         if (labels == UNKNOWN).any():
             unknown = listed(dict.fromkeys(cells.texts()[labels == UNKNOWN]), 5)
             raise UserError(
@@ -98,7 +98,7 @@ def read_labelled(
         labels = labels[rows].astype(np.int64)
     else:
         layout = data.preprocessing.layout
-        targets = read_targets(cells, layout.decimal if layout else None)
+        targets = parse_targets(cells, layout.decimal if layout else None)
         rows = np.flatnonzero(~np.isnan(targets))
         labels = targets[rows]
     if not len(rows):
@@ -117,7 +117,7 @@ def read_labelled(
     return Split(inputs.values, labels, rows, raw=inputs.raw), [note, *map(Notice.of, inputs.notes)]
 
 
-def read_targets(cells: Cells, decimal_mark: Mark | None) -> np.ndarray:
+def parse_targets(cells: Cells, decimal_mark: Mark | None) -> np.ndarray:
     """Return a column of targets, which may all carry one unit, with NaN for each gap."""
     if len(cells.units) == 1:
         cells = replace(cells, unit=min(cells.units))
@@ -125,7 +125,7 @@ def read_targets(cells: Cells, decimal_mark: Mark | None) -> np.ndarray:
     return cells.numbers(cells.shown_mark or decimal_mark, fix)
 
 
-def _read_classes(cells: Cells, class_names: Sequence[str], keep_case: bool = False) -> np.ndarray:
+def _parse_classes(cells: Cells, class_names: Sequence[str], keep_case: bool = False) -> np.ndarray:
     # A class may be called what marks a gap elsewhere, such as "None".
     folded_names = set(map(folded, class_names))
     missing = [text for text in cells.missing if folded(text) not in folded_names]

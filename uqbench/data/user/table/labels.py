@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.data.readers.labels import read_targets
+from uqbench.data.readers.labels import parse_targets
 from uqbench.data.user.base import class_order
 from uqbench.data.user.table.checks import list_option
 from uqbench.data.user.table.columns import find_units
@@ -89,7 +89,7 @@ def read_targets(cells: Cells, mark: Mark | None, is_declared: bool) -> Labels:
             f"{cells.sheet.source}: column {cells.name} does not hold numbers. For classes, set "
             f"dataset.label={cells.name} in place of dataset.target."
         )
-    targets = read_targets(cells, mark)
+    targets = parse_targets(cells, mark)
     is_labelled = ~np.isnan(targets)
     warnings = _warn_of_unlabelled(cells, is_labelled)
     if not is_declared and is_labelled.any():
