@@ -11,7 +11,7 @@ import uqbench
 from tests.data.samples import answers, points, saved, walks
 from uqbench.data.readers.inputs import read_inputs
 from uqbench.data.user.table_targets import codes_in, slips_in
-from uqbench.runtime.dates import later_moment
+from uqbench.runtime.dates import parse_unambiguous_date
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = np.random.default_rng(0)
@@ -230,7 +230,7 @@ def test_later_dates_may_be_written_as_training_could_read_them(fitted):
     ],
 )
 def test_a_date_is_read_only_if_its_day_is_certain(text, form, meant):
-    assert later_moment(text, form) == (meant and pd.Timestamp(meant))
+    assert parse_unambiguous_date(text, form) == (meant and pd.Timestamp(meant))
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
