@@ -73,7 +73,7 @@ class Cells:
     # --- What kind of column it is
 
     def share(self, fits: Callable[[str], bool]) -> float:
-        """Return the share of a sample of the distinct values that pass a test. Gaps are left out."""
+        """Return the share that pass a test, in a sample of the distinct values without gaps."""
         step = math.ceil(len(self._uniques) / _VALUES_SAMPLED)
         sample = [str(value).strip() for value in self._uniques[::step]]
         verdicts = [fits(text) for text in sample if not self._means_no_number(text)]
@@ -109,7 +109,7 @@ class Cells:
 
     @cached_property
     def units(self) -> set[str]:
-        """The units of the texts that are no bare numbers, with '' if any has no number and unit."""
+        """The units of the texts that are no bare numbers, with '' for any that is no quantity."""
         return {split[1] if split else "" for split in map(quantity, self.strays)}
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Reading arrays, dicts and tables as a model's inputs, in the way that its training inputs were."""
+"""Reading arrays, dicts and tables as a model's inputs, just as its training inputs were."""
 
 import math
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ class Reader:
     def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
         """Read a sheet by its column names if training read a table, and else by position.
 
-        A set to be tested on does not keep its outliers, but has them read as gaps, as training had.
+        A set to be tested on keeps no outliers, but has them read as gaps, as training had.
         """
         if self.marks:
             sheet = replace(sheet, faults=sheet.faults or {})

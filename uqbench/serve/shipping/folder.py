@@ -32,7 +32,7 @@ from uqbench.serve.opened import OpenedRun
 from uqbench.serve.predictions import predicted
 from uqbench.serve.shipping.graph import write_graph, write_text_encoder
 from uqbench.serve.shipping.probes import Probes, make_probes
-from uqbench.serve.shipping.rows import require_no_rows
+from uqbench.serve.shipping.training_rows import require_no_rows
 from uqbench.serve.shipping.vendoring import PACKAGE, SCRIPT, copy_code
 from uqbench.system.errors import UserError, import_extra
 from uqbench.system.files import atomic_path, remove_leftovers

@@ -211,7 +211,7 @@ def _read_arff(text: str, source: str) -> Sheet:
 
 
 def _as_strict_arff(text: str) -> str:
-    """Rewrite what Weka takes and the library does not: dates, ranges, and spaces between values."""
+    """Rewrite what Weka takes and the library does not: dates, ranges and spaces as commas."""
     header, *sections = _ARFF_DATA.split(text, maxsplit=1)
     header = re.sub(_ARFF_NAME + r"date\b.*", r"\1string", header)
     # To Weka an integer is any number, whereas the library would cut 1.9 down to 1.
