@@ -231,7 +231,7 @@ class Cells:
 
     def refuse_rows(self, is_bad: np.ndarray, problem: str) -> None:
         """Refuse or mark the rows in a mask, with a message that starts with the cell's text."""
-        for row in np.flatnonzero(is_bad):
+        for row in np.flatnonzero(is_bad).tolist():
             self._refuse_row(row, problem)
 
     def _refuse_row(self, row: int, problem: str) -> None:

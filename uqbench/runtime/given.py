@@ -1,6 +1,6 @@
 """New inputs as a model takes them, with where each came from and what was wrong with it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ class Inputs:
     """The rows, arrays or images to predict on, once a `Reader` has read them."""
 
     values: np.ndarray  # as a `Split` holds them
-    names: Sequence[Hashable] | np.ndarray  # each one's row number, file name or index
+    names: Sequence[object] | np.ndarray  # each one's row number, file name or index
     notes: list[Notice | str] = field(default_factory=list)
     # Why an input could not be read, by its position. Its values then mean nothing.
     faults: Mapping[int, str] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Inputs:
             raise UserError(f"These inputs are no table, so they have no column {name} to keep.")
         return self.sheet.columns[self.sheet.find(name, "is to be kept")]
 
-    def errors(self, outputs: Mapping[str, np.ndarray], marks_bad_rows: bool) -> np.ndarray:
+    def errors(self, outputs: Mapping[str, np.ndarray], marks: bool) -> np.ndarray:
         """Return why each input has no answer, or an empty text for one that has.
 
         An input on which the model's `outputs` overflowed is refused, unless bad rows are marked.
@@ -74,7 +74,7 @@ class Inputs:
             overflows = np.isnan(outputs["log_probs"]).any(axis=1)
         scores = [array for name, array in outputs.items() if name.startswith("score_")]
         overflows |= np.isnan(scores).any(axis=0)
-        if overflows.any() and not marks_bad_rows:
+        if overflows.any() and not marks:
             first = self.names[int(overflows.argmax())]
             raise UserError(f"The model overflows on input {first}. {_CHECK_SCALE}")
         errors = np.full(len(overflows), "", object)

@@ -49,7 +49,7 @@ def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
     inputs = as_tensor(examples).float()
     outputs = list(model(inputs).arrays())  # this also fills whatever a predictor computes lazily
     for module in model.modules():
-        if lighten := getattr(module, "lighten", None):
+        if lighten := getattr(module, "lighten", None):  # such as by switching to float32
             lighten()
     forests = use_placeholders_for_forests(model)
     _export(file, _EndToEnd(model), inputs, outputs, n_free_axes=1, forests=forests)
