@@ -55,7 +55,14 @@ class Inputs:
         if sheet.faults:
             positions = np.flatnonzero(np.isin(sheet.rows, list(sheet.faults))).tolist()
             faults = {position: sheet.faults[sheet.rows[position]] for position in positions}
-        return cls(values, sheet.rows, [*sheet.notes, *notes], faults, sheet, is_stray=has_outlier)
+        return cls(
+            values,
+            sheet.rows,
+            list(map(str, [*sheet.notes, *notes])),
+            faults,
+            sheet,
+            is_stray=has_outlier,
+        )
 
     def column(self, name: str) -> np.ndarray:
         """Return a column of the table that the inputs came from, as it was given."""
