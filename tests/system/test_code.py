@@ -1,16 +1,19 @@
 """Which edits redo a run, which retrain it, and which do neither."""
 
+import copy
 import importlib
 import sys
 from dataclasses import dataclass, field
+from types import ModuleType
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
 
 from tests.support import QUICK, runs
 from uqbench import Stage
-from uqbench.system.revisions import REVISIONS, code_versions
+from uqbench.system.revisions import EVALUATION, REVISIONS, code_versions
 
 SOURCE = """
 import torch
@@ -25,12 +28,12 @@ def loss(values, scale=2):
 
 @pytest.fixture
 def hashed(tmp_path, imported):
-    def of(source):
+    def hash_source(source):
         (tmp_path / "lazy_user.py").write_text(source)
         importlib.invalidate_caches()
         return code_versions("lazy_user")["lazy_user"]
 
-    return of
+    return hash_source
 
 
 @pytest.mark.parametrize(
@@ -133,23 +136,80 @@ def test_a_default_factory_counts():
     ],
 )
 def test_wrappers_and_imports_in_a_cell_are_followed(tmp_path, imported, cell):
-    def marks(value):
+    def versions(value):
         (tmp_path / "lazy_value.py").write_text(f"X = {value}")
         importlib.invalidate_caches()
-        names = {"__name__": "__main__"}
-        exec(f"import functools\n{cell.replace('VALUE', value)}\ndef use(): return helper()", names)
-        return code_versions(names["use"])
+        source = f"import functools\n{cell.replace('VALUE', value)}\ndef use(): return helper()"
+        return code_versions(in_a_cell(source)["use"])
 
-    assert marks("1") == marks("1") != marks("2")
+    assert versions("1") == versions("1") != versions("2")
+
+
+def in_a_cell(source):
+    """Run source as a notebook would, and return the names that it defines."""
+    names = {"__name__": "__main__"}
+    exec(source, names)
+    return names
+
+
+CELL = """
+import enum
+from dataclasses import dataclass
+from uqbench import Stage
+
+class Scale(enum.Enum):
+    factor = 2
+
+class Helper:
+    @property
+    def offset(self):
+        return 0.25
+
+@dataclass(frozen=True, kw_only=True)
+class Shifted(Stage):
+    weight: float = 0.5
+
+    def loss(self, network, batch, progress):
+        loss, logits = super().loss(network, batch, progress)
+        return Scale.factor.value * loss + Helper().offset, logits
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("= 2", "= 3"), ("0.25", "0.75"), ("0.5", "0.6"), ("loss +", "loss -")]
+)
+def test_any_edit_of_a_cell_counts(old, new):
+    before, again, edited = (
+        code_versions(in_a_cell(source)["Shifted"])
+        for source in (CELL, CELL, CELL.replace(old, new))
+    )
+    assert before == again != edited
+
+
+def test_a_class_keeps_its_hash_when_it_is_sent_to_a_worker():
+    names = in_a_cell(CELL)
+    before = code_versions(names["Shifted"])
+    copy.copy(names["Helper"]())
+    sent = cloudpickle.loads(cloudpickle.dumps(names["Shifted"]()))
+    assert code_versions(type(sent)) == before
+
+
+def test_what_cannot_be_pickled_whole_never_counts_as_unchanged(monkeypatch):
+    locked = in_a_cell("import threading\nLOCK = threading.Lock()\ndef use(): return LOCK")["use"]
+    assert code_versions(locked) != code_versions(locked)
+
+    monkeypatch.setitem(sys.modules, "in_memory", module := ModuleType("in_memory"))
+    exec("def use(): return 1", vars(module))
+    assert code_versions(module.use) != code_versions(module.use)
 
 
 def test_each_revision_names_a_module():
-    assert all(map(importlib.import_module, REVISIONS))
+    assert all(map(importlib.import_module, REVISIONS.keys() - {EVALUATION}))
 
 
 def test_a_revision_redoes_only_what_it_can_alter(cli, monkeypatch):
     def sweep():
-        printed = cli("-m", "method=dropout,softmax", "workers=1", *QUICK).out
+        printed = cli("-m", "method=dropout,softmax", "workers=1", "backbone.width=8", *QUICK).out
         return printed, [run.record().networks_trained for run in runs()]
 
     sweep()

@@ -42,8 +42,8 @@ def test_a_limit_on_any_enclosing_cgroup_counts(tmp_path, monkeypatch, own, file
     for name, text in {"own": own, "slurm/job_1/step_0/memory.max": "max", file: "4000\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_PROCESS_CGROUPS", tmp_path / "own")
     assert memory.usable_bytes() == 3000
 
 

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict
 
-from uqbench.runtime.reader import Reading
 from uqbench.system.errors import UserError
 
 MANIFEST_FILE = "manifest.json"
@@ -46,7 +45,10 @@ class Manifest:
 
     modality: str
     input_shape: list[int]
-    reading: Reading  # with a table's categories hashed
+    is_time_first: bool
+    is_dim: bool
+    white: float | None
+    table: dict[str, object] | None  # the `Layout`, with its categories hashed
     tfidf: TfIdfSettings | None
     transformer: TransformerSettings | None
 

@@ -1,3 +1,5 @@
+"""The error for a user's mistake, and helpers that turn other errors into one."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -5,18 +7,32 @@ from types import ModuleType
 
 from uqbench.system.wording import abridged
 
-_LONGEST = 400
+_MAX_CAUSE_LENGTH = 400
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the cause and the fix."""
+    """A mistake that the user can mend. The command shows it as one line, with no traceback.
+
+    Raise it from your own method's `check` to refuse data before any training.
+
+    Args:
+        *args: The message, which names the cause and then the fix.
+
+    Example:
+        >>> import uqbench
+        >>> try:
+        ...     uqbench.load("missing_run")
+        ... except uqbench.UserError as error:
+        ...     print("missing_run" in str(error))
+        True
+    """
 
 
 def cause(error: BaseException) -> str:
-    """What an exception says, on one line and in whole words, to be quoted in a message."""
+    """Return what an exception says, on one line and in whole words, for a message to quote."""
     text = str(error)
     if not isinstance(error, UserError):
-        text = abridged(f"{type(error).__name__}: {text}", _LONGEST)
+        text = abridged(f"{type(error).__name__}: {text}", _MAX_CAUSE_LENGTH)
     return " ".join(text.split()).removesuffix(":")
 
 
@@ -32,7 +48,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 @contextmanager
 def readable(source: object, kind: str) -> Iterator[None]:
-    """Around a library's parser, each of which has errors of its own."""
+    """Turn whatever a library's parser raises into a `UserError` that names the source."""
     try:
         yield
     except (UserError, MemoryError):

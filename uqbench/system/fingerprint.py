@@ -3,22 +3,23 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 
-def digest(*values: Any) -> str:
+def digest(*values: object) -> str:
+    """Return a hash of plain data that is the same in every process. Other values count by repr."""
     text = json.dumps(values, sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def derive_seed(*values: Any) -> int:
-    """A seed by hash: with `seed + i`, neighbouring seeds would share their streams."""
+def derive_seed(*values: object) -> int:
+    """Return a seed by hashing. With `seed + i`, neighbouring seeds would share their streams."""
     return int(digest(*values)[:15], 16)
 
 
 def digest_array(array: np.ndarray) -> str:
+    """Return a hash of an array's type, shape and values, whatever its layout in memory."""
     if array.dtype.names:
         return digest([digest_array(array[name]) for name in array.dtype.names])
     if array.dtype == object:

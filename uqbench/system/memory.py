@@ -12,26 +12,31 @@ import psutil
 
 from uqbench.system.errors import UserError, cause
 
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_PROCESS_CGROUPS = Path("/proc/self/cgroup")
 _USABLE_SHARE = 0.75
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "failed to map segment", "bad_alloc")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the parameters of glibc's mallopt
 
 
 def usable_bytes() -> int:
+    """Return the memory that work may plan on: most of the tightest limit on this process."""
     limits = [psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits()]
     return int(min(limits) * _USABLE_SHARE)
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Of this process's group and those above it, where containers and Slurm set theirs."""
-    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else []
-    for _, controllers, path in (line.split(":", 2) for line in lines):
-        if controllers and "memory" not in controllers.split(","):
+    """Yield the limits that containers and Slurm set, on this process's cgroup or one above it."""
+    if not _PROCESS_CGROUPS.is_file():
+        return
+    for line in _PROCESS_CGROUPS.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # version 2 of cgroups
+            root, name = _CGROUP_ROOT, "memory.max"
+        elif "memory" in controllers.split(","):
+            root, name = _CGROUP_ROOT / "memory", "memory.limit_in_bytes"
+        else:
             continue
-        root, name = (
-            (_CGROUPS / "memory", "memory.limit_in_bytes")
-            if controllers
-            else (_CGROUPS, "memory.max")
-        )
         innermost = Path(path.lstrip("/"))
         for group in (innermost, *innermost.parents):
             with suppress(OSError, ValueError):  # absent, or "max"
@@ -39,20 +44,23 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def _process_limits() -> Iterator[int]:
-    """What `ulimit -v` and `ulimit -d` leave. The libraries alone take much of either."""
+    """Yield what `ulimit -v` and `ulimit -d` leave. The libraries alone take much of either."""
     if sys.platform == "linux":
         import resource
 
         used = psutil.Process().memory_info()
         for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
-            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limit, _ = resource.getrlimit(kind)
+            if limit != resource.RLIM_INFINITY:
                 yield max(limit - taken, 0)
 
 
 def as_refusal(error: BaseException) -> BaseException:
-    """An allocation that failed although it was not foreseen, as a user's error."""
-    signs = ("can't allocate memory", "out of memory", "failed to map segment", "bad_alloc")
-    if not (isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)):
+    """Return a failed allocation as a `UserError`, and any other error as it is.
+
+    torch and other compiled libraries have no class for it, so only their message tells.
+    """
+    if not (isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY)):
         return error
     refusal = UserError(
         f"The memory ran out ({cause(error)}). Use a smaller backbone, trainer.batch_size or "
@@ -63,6 +71,7 @@ def as_refusal(error: BaseException) -> BaseException:
 
 
 def require_memory(n_bytes: float, what: str, fix: str, device_bytes: float = math.inf) -> None:
+    """Raise a `UserError` that names `what` and the `fix`, if `n_bytes` do not fit in memory."""
     usable = min(usable_bytes(), device_bytes * _USABLE_SHARE)
     if n_bytes > usable:
         raise UserError(
@@ -72,11 +81,11 @@ def require_memory(n_bytes: float, what: str, fix: str, device_bytes: float = ma
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system at once, and faults them in again on each step.
+    """Stop glibc from returning large blocks to the system, which each step would fault in again.
 
     This cannot be undone, so call it only in a process that uqbench started.
     """
     if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(mmap_threshold, 2**25)
-        mallopt(trim_threshold, 2**27)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)

@@ -1,33 +1,38 @@
-"""Work that the jobs of one command share, such as reading their data."""
+"""A cache of work that the jobs of one command share, such as reading their data."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 T = TypeVar("T")
-_done: ContextVar[dict[str, dict[object, Any]]] = ContextVar("done")
+_results: ContextVar[dict[str, dict[object, object]]] = ContextVar("results")  # by kind and key
 
 
 @contextmanager
 def sharing() -> Iterator[None]:
-    """A later block does the work again, since the files may have changed."""
-    token = _done.set(_done.get({}))  # a forked worker keeps that of its parent
+    """Keep the results of `shared` within the block, and no longer, since files may change."""
+    token = _results.set(_results.get({}))  # a forked worker keeps those of its parent
     try:
         yield
     finally:
-        _done.reset(token)
+        _results.reset(token)
 
 
 def shared(
     kind: str, key: object, work: Callable[[], T], most: int = 1, if_: Callable[[T], bool] = bool
 ) -> T:
-    """The latest few results of each kind are kept, if they pass the test."""
-    kept = _done.get({}).setdefault(kind, {})
+    """Return the result of `work`, which within `sharing` is done once for a kind and key.
+
+    Of each kind, the `most` latest results are kept, and only those that `if_` accepts.
+    """
+    kept = cast(dict[object, T], _results.get({}).setdefault(kind, {}))
     if key in kept:
         return kept[key]
     if len(kept) == most:
-        del kept[next(iter(kept))]
-    if if_(result := work()):
+        oldest = next(iter(kept))
+        del kept[oldest]
+    result = work()
+    if if_(result):
         kept[key] = result
     return result
