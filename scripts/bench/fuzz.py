@@ -23,8 +23,7 @@ from scripts.bench.measure import ROOT
 from tests.data.readers.forms import WITH_HEADER, WITHOUT_HEADER
 from tests.data.samples import birds
 from uqbench import UserError
-from uqbench.backbones.checkpoints import read_tensors
-from uqbench.backbones.matching import match_weights
+from uqbench.backbones.checkpoints import match_weights, read_tensors
 from uqbench.config.build import build
 from uqbench.core.data import Data, Dataset
 from uqbench.data.readers.inputs import read_inputs
@@ -67,7 +66,7 @@ def fuzz(folder: Path, seeds: Iterable[int]) -> Counter[str]:
         assert np.isfinite(loaded.__wrapped__(file, label).splits["train"].inputs).all()
 
     def weights(file: Path) -> None:
-        network.load_state_dict(match_weights(read_tensors(file), state, "file", "network").state)
+        network.load_state_dict(match_weights(read_tensors(file), state, "file", "network")[0])
 
     forms = [(name, write(birds()), "kind") for name, write in WITH_HEADER.items()]
     forms += [(name, write(birds()), "2") for name, write in WITHOUT_HEADER.items()]

@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import uqbench
-from tests.support import QUICK, job, only_run, runs, task
+from tests.support import QUICK, job, notices, only_run, runs, task
 from uqbench.backbones import Custom
 from uqbench.core.stage import Batch, Progress
 from uqbench.methods.duq import KernelStage
@@ -69,7 +69,7 @@ def loaded(content, ending="logits", **how):
     torch.save(content, "w.pt", **how)
     options = {"args": {"ending": ending}, "weights": "w.pt", "finetune": False}
     backbone = Custom(name="custom", network="saved_nets.Plain", **options)
-    remarks = backbone._load(network := backbone.build(TEN_CLASSES))
+    remarks = backbone._load_weights(network := backbone.build(TEN_CLASSES))
     return network.eval(), remarks
 
 
@@ -118,7 +118,9 @@ def test_the_weights_are_found_and_nothing_else_is_unpickled(nets, layout, is_zi
     torch.testing.assert_close(network(INPUTS), original(INPUTS))
     assert not Path("sprung").exists()
     assert not remarks.warnings
-    assert ("left out state_dict.criterion.weight" in str(remarks.notes)) == (layout == "prefixes")
+    if layout == "prefixes":
+        (note,) = remarks.notes
+        assert note.fields["unused"] == "state_dict.criterion.weight"
 
 
 class Settings(dict):
@@ -145,7 +147,8 @@ def test_a_checkpoint_that_would_call_the_system_is_refused(nets, is_zip):
 
 def test_another_networks_weights_are_never_taken_in_silence(nets):
     state = nets.Plain().state_dict()
-    assert "no layer for: norm.weight" in loaded(state | {"norm.weight": INPUTS})[1].warnings[0]
+    _, remarks = loaded(state | {"norm.weight": INPUTS})
+    assert notices(remarks, "unexpected_weights")[0].fields["keys"] == "norm.weight"
     for content, message in [
         (state | {"conv.1.weight": INPUTS}, "which lacks conv.1.weight"),
         (state | {"last.bias": torch.ones(3)}, r"last.bias is \(3,\) there and \(10,\) here"),
@@ -183,8 +186,8 @@ def test_a_library_model_without_normalisation_gets_a_warning(read, nets):
     words = ("backbone.network=torchvision.models.resnet18", "+backbone.args.num_classes=10")
     for mean, count in (("null", 1), ("0", 0)):
         own = job("backbone=custom", *words, "backbone.weights=w.pt", f"backbone.mean={mean}")
-        warnings = own.backbone.inspect(read("arrays", "colour.npz")).warnings
-        assert sum("backbone.mean=[0.485" in warning for warning in warnings) == count
+        remarks = own.backbone.inspect(read("arrays", "colour.npz"))
+        assert len(notices(remarks, "unnormalised_inputs")) == count
 
 
 def test_checkpoints_share_a_leaderboard_and_know_their_classes(cli, nets):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.support import job
-from uqbench.backbones.encoding import NumberEncoding
+from uqbench.backbones.feedforward import NumberEncoding
 from uqbench.core.data import Data, Preprocessing, Split
 
 

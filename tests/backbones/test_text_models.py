@@ -14,7 +14,8 @@ from torch.nn.functional import normalize
 from tests.data.samples import requests, saved
 from tests.support import job
 from uqbench import UserError
-from uqbench.backbones import transformer
+from uqbench.backbones.embedding_config import read_embedding_config
+from uqbench.backbones.transformer import TransformerEncoder, fetch_transformer
 
 transformers = pytest.importorskip("transformers")
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "query", "a", "b"]
@@ -53,7 +54,7 @@ def folder(tmp_path):
 
 
 def embedded(name, text):
-    encoder = transformer.Encoder(transformer.fetched_state(str(name), None))
+    encoder = TransformerEncoder(fetch_transformer(str(name), None))
     return encoder.embed([text], torch.device("cpu")).vectors[0]
 
 
@@ -138,15 +139,15 @@ def test_only_a_mirrors_404_means_that_a_file_is_absent(snapshot, monkeypatch, s
             self.send_error(status)
 
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        threading.Thread(target=server.serve_forever).start()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         here = f"http://127.0.0.1:{server.server_port}"
         download = partial(huggingface_hub.hf_hub_download, endpoint=here)
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
         try:
             if status == 404:
-                assert transformer.read_recipe("a/b").poolings == ["mean"]
+                assert read_embedding_config("a/b").poolings == ["mean"]
             else:
                 with pytest.raises(ConnectionError):
-                    transformer.read_recipe("a/b")
+                    read_embedding_config("a/b")
         finally:
             server.shutdown()

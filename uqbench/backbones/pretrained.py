@@ -18,12 +18,15 @@ from uqbench.maths.exporting import chunks, is_exporting
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.fingerprint import digest, digest_file
 
-_IMAGES_AT_ONCE = {"cpu": 8, "cuda": 256, "mps": 64}  # small inputs come in large batches
-_BELOW_BLACK = -0.5
+# Small images come in large batches, which would not fit in memory once they are enlarged.
+_IMAGES_PER_CHUNK = {"cpu": 8, "cuda": 256, "mps": 64}
+_MIN_PIXEL = -0.5  # anything below shows that the images are standardised
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrained(Backbone):
+    """The timm model `name`, as a stem if it is `frozen`, and otherwise as a trained encoder."""
+
     unhashed = ("weights",)  # the name chooses the model, so here it counts
 
     frozen: bool
@@ -47,7 +50,7 @@ class Pretrained(Backbone):
         if self.frozen:
             return nn.Flatten(), task.input_shape[0]
         extractor = self._extractor(task, with_weights=False)
-        model: Any = extractor.model
+        model = extractor.model
         return extractor, getattr(model, "head_hidden_size", model.num_features)
 
     def initialise(self, network: Network) -> None:
@@ -56,8 +59,9 @@ class Pretrained(Backbone):
             network.encoder.get_submodule("model").load_state_dict(weights)
 
     def fingerprint(self) -> str:
-        timm_version = "".join(found.version for found in distributions(name="timm"))
-        return digest(timm_version, self.weights and digest_file(weights_file(self.weights)))
+        timm_version = "".join(package.version for package in distributions(name="timm"))
+        weights = digest_file(weights_file(self.weights)) if self.weights else self.weights
+        return digest(timm_version, weights)
 
     def _extractor(self, task: Task, with_weights: bool) -> "Extractor":
         shape, _ = self.as_images(task)
@@ -69,10 +73,11 @@ class Pretrained(Backbone):
         model = self._model(with_weights)
         standardised = self.standardised or task.modality == "series"
         side = self.size or model.pretrained_cfg["input_size"][-1]
-        share = model.pretrained_cfg.get("crop_pct", 1.0) if self.crop else 1.0
-        return Extractor(model, side, standardised, self.frozen, share)
+        crop_share = model.pretrained_cfg.get("crop_pct", 1.0) if self.crop else 1.0
+        return Extractor(model, side, standardised, self.frozen, crop_share)
 
     def _model(self, with_weights: bool) -> Any:
+        """Return timm's model without its classifier."""
         timm = import_extra("timm", "pretrained")
         # Only timm's own names: for a hub address, even restoring a run would need the network.
         known = timm.list_pretrained()
@@ -82,18 +87,25 @@ class Pretrained(Backbone):
                 f"backbone.name={self.name} is not a pretrained model of timm. "
                 f"Try {' or '.join(closest) or 'resnet18.a1_in1k'}."
             )
-        settings, sized = timm.get_pretrained_cfg(self.name), {}
+        settings = timm.get_pretrained_cfg(self.name)
+        resizing = {}
         if settings.fixed_input_size and self.size not in (None, settings.input_size[-1]):
-            sized = {"img_size": self.size}  # timm then resamples the position embeddings
-        local = {"file": str(weights_file(self.weights))} if self.weights and with_weights else None
+            resizing = {"img_size": self.size}  # timm then resamples the position embeddings
+        overlay = None
+        if with_weights and self.weights:
+            overlay = {"file": str(weights_file(self.weights))}
         try:
             if not with_weights:
-                return timm.create_model(self.name, num_classes=0, **sized)
+                return timm.create_model(self.name, num_classes=0, **resizing)
             return timm.create_model(
-                self.name, pretrained=True, num_classes=0, pretrained_cfg_overlay=local, **sized
+                self.name,
+                pretrained=True,
+                num_classes=0,
+                pretrained_cfg_overlay=overlay,
+                **resizing,
             )
         except Exception as error:  # the hub's client and each file format have errors of their own
-            if sized and isinstance(error, TypeError | AssertionError):
+            if resizing and isinstance(error, TypeError | AssertionError):
                 raise UserError(
                     f"{self.name} cannot take {self.size} pixels ({cause(error)}). Set "
                     f"backbone.size={settings.input_size[-1]}."
@@ -106,46 +118,61 @@ class Pretrained(Backbone):
 
 
 class Extractor(nn.Module):
-    """Brings images to the size, colours and statistics that `model` was trained on."""
+    """A timm model behind the resizing and the normalisation that it was trained with.
+
+    The images end `side` pixels wide, after a centre crop that keeps `crop_share` of each side.
+    `standardised` says that they come with a mean of 0 and a deviation of 1, not from 0 to 1.
+    """
 
     def __init__(
-        self, model: Any, side: int, standardised: bool, in_parts: bool, share: float = 1.0
+        self, model: Any, side: int, standardised: bool, is_chunked: bool, crop_share: float = 1.0
     ) -> None:
         super().__init__()
-        self.margin = max(0, round((side / share - side) / 2))  # that a centre crop cuts off
-        self.model, self.side, self.standardised = model, side, standardised
-        # Parts bound the memory, but a method may need a batch whole, as dropout's masks do.
-        self.in_parts, self._has_trained = in_parts, False
+        self.model = model
+        self.side = side
+        self.margin = max(0, round((side / crop_share - side) / 2))
+        self.standardised = standardised
+        # Chunks bound the memory, but a method may need a batch whole, as dropout's masks do.
+        self.is_chunked = is_chunked
+        self._was_training = False
         settings = model.pretrained_cfg
         mean, std = _per_channel(settings["mean"]), _per_channel(settings["std"])
         if standardised:  # photographs' statistics are alike, so ImageNet's stand in for the set's
-            usual_mean, usual_std = _per_channel(IMAGENET_MEAN), _per_channel(IMAGENET_STD)
-            mean, std = (mean - usual_mean) / usual_std, std / usual_std
-        self.mean, self.std = nn.Buffer(mean), nn.Buffer(std)
+            mean = (mean - _per_channel(IMAGENET_MEAN)) / _per_channel(IMAGENET_STD)
+            std = std / _per_channel(IMAGENET_STD)
+        self.mean = nn.Buffer(mean)
+        self.std = nn.Buffer(std)
         self.mode = "bicubic" if settings["interpolation"] == "bicubic" else "bilinear"
 
     def forward(self, images: Tensor) -> Tensor:
-        # Looking makes the host wait for a GPU, so training looks at its first batch alone.
-        looks, self._has_trained = not (self.training and self._has_trained), self.training
-        looks = looks and not (self.standardised or is_exporting())
-        if looks and images.min() < _BELOW_BLACK:
+        self._check_range(images)
+        if not self.is_chunked:
+            return self._features(images)
+        size = _IMAGES_PER_CHUNK[images.device.type]
+        return torch.cat([self._features(chunk) for chunk in chunks(images, size)])
+
+    def _check_range(self, images: Tensor) -> None:
+        # The check makes the host wait for a GPU, so training makes it on its first batch alone.
+        is_later_training_step = self.training and self._was_training
+        self._was_training = self.training
+        if is_later_training_step or self.standardised or is_exporting():
+            return
+        if images.min() < _MIN_PIXEL:
             raise UserError(
                 "backbone=pretrained expects pixels from 0 to 1, but these images are standardised "
                 "already, as CIFAR's are. Add backbone.standardised=true."
             )
-        if not self.in_parts:
-            return self._features(images)
-        parts = chunks(images, _IMAGES_AT_ONCE[images.device.type])
-        return torch.cat([self._features(part) for part in parts])
 
     def _features(self, images: Tensor) -> Tensor:
-        images = images[:, None] if images.ndim == 3 else images  # a series
+        if images.ndim == 3:  # a series becomes a grey image
+            images = images[:, None]
         images = (images - self.mean) / self.std  # which gives a grey image three channels
-        whole, kept = self.side + 2 * self.margin, slice(self.margin, self.margin + self.side)
-        if images.shape[2:] != (whole, whole):
-            images = interpolate(images, (whole, whole), mode=self.mode, antialias=True)
-        images = images[:, :, kept, kept]
-        # BatchNorm on MPS needs the usual layout; see `place`.
+        uncropped = self.side + 2 * self.margin
+        if images.shape[2:] != (uncropped, uncropped):
+            images = interpolate(images, (uncropped, uncropped), mode=self.mode, antialias=True)
+        centre = slice(self.margin, self.margin + self.side)
+        images = images[:, :, centre, centre]
+        # MPS has given BatchNorm wrong gradients in the channels-last layout.
         layout = torch.contiguous_format if images.is_mps else torch.channels_last
         return self.model(images.contiguous(memory_format=layout))
 

@@ -1,26 +1,31 @@
 """A frozen encoder of sentences, with a head or a small network on its embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 from annotated_types import Le
 from torch import nn
 
-from uqbench.backbones import recipe, tfidf, transformer
+from uqbench.backbones.embedding_config import model_files
+from uqbench.backbones.tfidf import TfIdfEncoder, TfIdfState, fit_tfidf
+from uqbench.backbones.transformer import TransformerEncoder, TransformerState, fetch_transformer
 from uqbench.core.data import Data, Task
 from uqbench.core.network import Backbone, Remarks
 from uqbench.core.options import Natural, Size
 from uqbench.core.texts import TextEncoder
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest, digest_file
+from uqbench.system.notice import Notice
 
 TFIDF = "tfidf"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Backbone):
+    """`depth` hidden layers on the embeddings of `name`: tfidf, a model on the hub, or a folder."""
+
     unhashed = ()  # the name chooses the model, so here it counts
 
     max_tokens: Size | None
@@ -31,41 +36,48 @@ class Text(Backbone):
     def has_stem(self) -> bool:
         return True
 
+    @property
+    def fits_stem(self) -> bool:
+        return self.name == TFIDF
+
     def inspect(self, data: Data) -> Remarks:
         if data.modality != "text":
             raise UserError("backbone=text needs a column of text: add dataset.text=COLUMN.")
         if self.name != TFIDF:
             return Remarks()
-        note = (
+        note = Notice(
+            "tfidf",
             "The texts are encoded by TF-IDF. A pretrained encoder, which is the default after pip "
-            "install '.[text]', mostly does better."
+            "install '.[text]', mostly does better.",
         )
         return Remarks(notes=(note,))
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        (width,), layers = task.input_shape, nn.Sequential(nn.Flatten())
+        (n_features,) = task.input_shape
+        layers = nn.Sequential(nn.Flatten())
         for _ in range(self.depth):
-            layers.extend([nn.Linear(width, width := self.width), nn.ReLU()])
-        return layers, width
+            layers.extend([nn.Linear(n_features, self.width), nn.ReLU()])
+            n_features = self.width
+        return layers, n_features
 
-    @property
-    def fits_stem(self) -> bool:
-        return self.name == TFIDF
-
-    def text_encoder_identity(self, training: str) -> Any:
-        return self.name, training if self.name == TFIDF else (self.max_tokens, self.fingerprint())
-
-    def text_encoder_state(self, training: Sequence[str]) -> dict[str, Any]:
+    def text_encoder_identity(self, texts_digest: str) -> object:
         if self.name == TFIDF:
-            return tfidf.fitted_state(training)
-        return transformer.fetched_state(self.name, self.max_tokens)
+            return self.name, texts_digest
+        return self.name, (self.max_tokens, self.fingerprint())
 
-    def text_encoder(self, state: dict[str, Any]) -> TextEncoder:
-        return tfidf.Encoder(state) if self.name == TFIDF else transformer.Encoder(state)
+    def text_encoder_state(self, training_texts: Sequence[str]) -> TfIdfState | TransformerState:
+        if self.name == TFIDF:
+            return fit_tfidf(training_texts)
+        return fetch_transformer(self.name, self.max_tokens)
+
+    def text_encoder(self, state: Mapping[str, object]) -> TextEncoder:
+        if self.name == TFIDF:
+            return TfIdfEncoder(cast(TfIdfState, state))
+        return TransformerEncoder(cast(TransformerState, state))
 
     def fingerprint(self) -> str:
-        """A model in a folder counts by its files, and one on the hub by its name."""
+        """Return a hash of a model in a folder. One on the hub counts by its name alone."""
         folder = Path(self.name).expanduser()
         if self.name != TFIDF and folder.is_dir():
-            return digest([digest_file(file) for file in recipe.files_in(folder)])
+            return digest([digest_file(file) for file in model_files(folder)])
         return ""

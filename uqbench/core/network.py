@@ -1,7 +1,7 @@
 """Networks, and the backbones that build them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,15 +12,34 @@ from uqbench.core.likelihoods import Categorical, Likelihood, likelihood_of
 from uqbench.core.options import Options
 from uqbench.core.texts import TextEncoder
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
 
 class Remarks(NamedTuple):
-    notes: tuple[str, ...] = ()  # for the terminal
-    warnings: tuple[str, ...] = ()
+    """What a backbone has to say about its weights and the data, before any training."""
+
+    notes: tuple[Notice, ...] = ()  # only for the terminal
+    warnings: tuple[Notice, ...] = ()  # also kept with the run
 
 
 class Network(nn.Module):
-    """An encoder that gives `width` features, and a head on them."""
+    """An encoder that turns inputs into features, and a head that turns those into outputs.
+
+    A backbone builds it with a linear head, and a stage's `build` may replace either part. Its
+    `likelihood` has the plain loss of the outputs, for classes or for a numeric target.
+
+    Args:
+        encoder: A module from a batch of inputs to features [N, width].
+        head: A module from the features to the outputs, such as logits [N, C].
+        width: The number of features.
+
+    Example:
+        >>> import torch
+        >>> encoder = nn.Sequential(nn.Linear(4, 16), nn.ReLU())
+        >>> network = Network(encoder, nn.Linear(16, 3), width=16)
+        >>> network(torch.zeros(5, 4)).shape
+        torch.Size([5, 3])
+    """
 
     likelihood: Likelihood = Categorical()
     head: Any  # a stage may put any module here, and call methods of its own on it
@@ -37,16 +56,22 @@ class Network(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Backbone(Options, ABC):
+    """The options of a network's architecture, and the means to build it.
+
+    A subclass needs only `encoder`. It may also put a stem ahead of the network: a frozen feature
+    extractor, such as a pretrained model, whose outputs are computed once and cached.
+    """
+
     unhashed: ClassVar[tuple[str, ...]] = ("name",)
 
     name: str
 
     @abstractmethod
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        """A fresh encoder and its number of features. Reads no weights."""
+        """Return a fresh encoder and its number of features, without reading any weights."""
 
     def build(self, task: Task) -> Network:
-        """A fresh network with a linear head. Behind a stem, `task` describes the stem's output."""
+        """Return a fresh network with a linear head. Behind a stem, `task` is about its output."""
         encoder, width = self.encoder(task)
         likelihood = likelihood_of(task)
         network = Network(encoder, nn.Linear(width, likelihood.outputs), width)
@@ -57,18 +82,19 @@ class Backbone(Options, ABC):
         """Load the weights that training starts from, if the backbone has any."""
 
     def stem(self, task: Task, with_weights: bool) -> nn.Module | None:
-        """A frozen feature extractor ahead of the network. Its outputs are computed once."""
+        """Return the stem for inputs other than texts, if the backbone has one."""
         return None
 
-    def text_encoder_state(self, training: Sequence[str]) -> dict[str, Any]:
-        """For a backbone that reads text: all that its encoder is built from."""
+    def text_encoder_state(self, training_texts: Sequence[str]) -> Mapping[str, object]:
+        """Fit or fetch the stem for texts, and return it as plain data and tensors."""
         raise NotImplementedError
 
-    def text_encoder(self, state: dict[str, Any]) -> TextEncoder:
+    def text_encoder(self, state: Mapping[str, object]) -> TextEncoder:
+        """Build the stem for texts from what `text_encoder_state` has returned."""
         raise NotImplementedError
 
-    def text_encoder_identity(self, training: str) -> Any:
-        """What decides that state, given the fingerprint of the training texts."""
+    def text_encoder_identity(self, texts_digest: str) -> object:
+        """Return all that decides the text encoder's state, given a hash of the training texts."""
         raise UserError(f"backbone={self.name} cannot read text. Use backbone=text.")
 
     @property
@@ -80,16 +106,17 @@ class Backbone(Options, ABC):
     def has_stem(self) -> bool:
         return False
 
-    def cache_identity(self) -> dict[str, Any]:
-        """Its identity without what only names the weights, whose content `fingerprint` covers."""
+    def cache_identity(self) -> dict[str, object]:
+        """Return the identity without any name of the weights, which `fingerprint` covers."""
         return self.identity()
 
     def fingerprint(self) -> str:
-        """Covers the weights that live outside uqbench."""
+        """Return a hash of the weights that the backbone loads from outside uqbench."""
         return ""
 
     @property
     def loads_weights(self) -> bool:
+        """Whether `initialise` replaces the random weights of the encoder."""
         return False
 
     @property
@@ -98,11 +125,11 @@ class Backbone(Options, ABC):
         return False
 
     def inspect(self, data: Data) -> Remarks:
-        """Look at a user's weights beside the data, before any work. May raise `UserError`."""
+        """Check a user's weights against the data before any work. It may raise `UserError`."""
         return Remarks()
 
     def as_images(self, task: Task) -> tuple[tuple[int, ...], list[nn.Module]]:
-        """The shape of the inputs as images, and the layer that makes a series one grey image."""
+        """Return the inputs' shape as images, and any layer that makes a series one grey image."""
         if task.modality == "series":
             return (1, *task.input_shape), [nn.Unflatten(1, (1, -1))]
         if task.modality != "image":
@@ -114,7 +141,7 @@ class Backbone(Options, ABC):
 
 
 def replace_modules(root: nn.Module, replacement: Callable[[nn.Module], nn.Module]) -> nn.Module:
-    """Swap each leaf module under `root` for `replacement(leaf)`."""
+    """Swap each leaf module under `root` for `replacement(leaf)`, and return the new root."""
     children = list(root.named_children())
     for name, child in children:
         setattr(root, name, replace_modules(child, replacement))

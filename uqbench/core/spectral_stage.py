@@ -1,3 +1,5 @@
+"""The stage that DDU and SNGP share."""
+
 from dataclasses import dataclass
 
 from uqbench.core.data import Task
@@ -9,7 +11,7 @@ from uqbench.maths.spectral import bound_spectral_norms
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralStage(Stage):
-    """Plain training of an encoder whose layers are bounded."""
+    """Plain training of an encoder whose layers' spectral norms are at most `coefficient`."""
 
     coefficient: Positive
 

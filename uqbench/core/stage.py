@@ -12,29 +12,93 @@ from uqbench.core.data import Task
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Fraction, NonNegative, Options, Positive, SearchSpace
 
+# epochs=auto takes so many epochs, or more where small data would get fewer than so many steps.
 AUTO_EPOCHS = 8
 AUTO_STEPS = 600
-_LONGEST = 10  # times the automatic epochs, while the validation NLL still improves
-_PATIENT_STEPS = 300
-_LEAST_PATIENCE = 2  # epochs
-_STEPS_PER_PATIENT_EPOCH = 15  # so that a handful of rows is not waited for as long
-_AUTO_BATCH, _AUTO_BATCHES = (32, 256), 25
+
+# epochs=best stops once the validation NLL has not improved for a number of steps.
+_BEST_MAX_FACTOR = 10  # times the automatic epochs
+_PATIENCE_STEPS = 300
+_MIN_PATIENCE_EPOCHS = 2
+_MIN_STEPS_PER_EPOCH = 15  # an epoch counts as this long, or a handful of rows would get hundreds
+
+# batch_size=auto cuts an epoch into a number of batches, within limits on their size.
+_AUTO_BATCHES_PER_EPOCH = 25
+_MIN_AUTO_BATCH_SIZE, _MAX_AUTO_BATCH_SIZE = 32, 256
 
 
 class Batch(NamedTuple):
+    """Some examples as tensors on the run's device, scaled as the network takes them.
+
+    Args:
+        inputs: The inputs [N, ...], or the features [N, D] behind a frozen encoder.
+        labels: The index of each example's class [N], or its standardised target.
+
+    Example:
+        >>> import torch
+        >>> inputs, labels = Batch(torch.zeros(2, 4), torch.tensor([0, 2]))
+        >>> labels.tolist()
+        [0, 2]
+    """
+
     inputs: Tensor
     labels: Tensor
 
 
 class Progress(NamedTuple):
-    epoch: int  # from 0
+    """How far a stage's training has come, for losses and hooks that change over time.
+
+    Args:
+        epoch: The index of the current epoch, from 0.
+        epochs: The number of epochs that are planned. Early stopping may end before.
+        ends_epoch: Whether this is the last training step of its epoch.
+
+    Example:
+        A penalty whose weight grows from 0 to 1 over the first half of training:
+
+        >>> progress = Progress(epoch=2, epochs=10, ends_epoch=False)
+        >>> min(2 * progress.epoch / progress.epochs, 1)
+        0.4
+    """
+
+    epoch: int
     epochs: int
     ends_epoch: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer(Options):
-    """The settings of the training loop; conf/trainer/default.yaml explains each."""
+    """The settings of the training loop, which are the `trainer.` options of a run.
+
+    Their defaults are in conf/trainer/default.yaml. A stage gets them in `Stage.schedule`.
+
+    Args:
+        epochs: A number, `auto` for 8 or as many as 600 steps need, or `best` to stop early.
+        batch_size: A number, or `auto` for a 25th of the training set, from 32 to 256.
+        optimizer: `adamw`, `adam` or `sgd`.
+        lr: The peak learning rate.
+        schedule: How the rate changes: `one_cycle`, `cosine`, `steps` or `constant`.
+        momentum: SGD's momentum, or Adam's first beta.
+        weight_decay: The weight decay of all parameters but the stage's `undecayed` ones.
+        clip_norm: The largest norm of the gradient, if any.
+        patience: Stop after so many epochs with no better validation NLL, and keep the best.
+        stop_at_accuracy: Stop once an epoch's training accuracy reaches this.
+        max_steps: The most steps of a stage, if there is a limit.
+        checkpoint_seconds: The time between checkpoints, from which a killed run resumes.
+        precision: That of the encoder in training. `auto` takes `bf16` where it is faster.
+        compile: Whether to `torch.compile` the encoder for training.
+        encoder_decay: With AdamW, further decay of the encoder's matrices, unless pretrained.
+        average: The decay per step of a moving average of the weights, which is kept. 0 is none.
+        patient_steps: With `epochs=best`, the patience in steps. It is 300 by default.
+        search_space: The ranges that tuning searches.
+
+    Example:
+        A stage that takes a tenth of the user's rate, for three epochs:
+
+        >>> class FineTuning(Stage):
+        ...     def schedule(self, trainer, task):
+        ...         return replace(trainer, lr=trainer.lr / 10, epochs=3)
+    """
 
     unhashed: ClassVar[tuple[str, ...]] = ("checkpoint_seconds", "search_space")
 
@@ -58,66 +122,99 @@ class Trainer(Options):
     search_space: SearchSpace = field(default=None, repr=False, compare=False)
 
     def batch_size_for(self, n_train: int) -> int:
+        """Return the batch size as a number, for a training set of this size."""
         if isinstance(self.batch_size, int):
             return self.batch_size
-        least, most = _AUTO_BATCH
-        return min(max(n_train // _AUTO_BATCHES, least), most)
+        size = n_train // _AUTO_BATCHES_PER_EPOCH
+        return min(max(size, _MIN_AUTO_BATCH_SIZE), _MAX_AUTO_BATCH_SIZE)
 
     def steps_per_epoch(self, n_train: int) -> int:
-        """A last batch of one example joins the batch before it, since BatchNorm needs two."""
+        """Return the number of batches. A last one of a single example joins the one before."""
         return max(1, math.ceil((n_train - 1) / self.batch_size_for(n_train)))
 
     def epochs_for(self, n_train: int) -> int:
+        """Return the number of epochs for a training set of this size. `best` counts as `auto`."""
         if isinstance(self.epochs, int):
             return self.epochs
         return max(AUTO_EPOCHS, math.ceil(AUTO_STEPS / self.steps_per_epoch(n_train)))
 
     def lasting(self, factor: float, n_train: int) -> "Trainer":
-        """For `factor` times its epochs. With `epochs=best`, it still keeps the best of them."""
-        epochs = math.ceil(factor * self.epochs_for(n_train))
-        patience = self.patience or (self._patience(n_train) if self.epochs == "best" else None)
-        return replace(self, epochs=epochs, patience=patience)
+        """Return a copy with `factor` times the epochs. `epochs=best` still stops early."""
+        patience = self.patience
+        if patience is None and self.epochs == "best":
+            patience = self._automatic_patience(n_train)
+        return replace(self, epochs=math.ceil(factor * self.epochs_for(n_train)), patience=patience)
 
     def settled(self, n_train: int, n_val: int) -> "Trainer":
-        """With `epochs=best` spelled out for data of this size. Stopping early needs validation."""
-        settled = self.lasting(_LONGEST if n_val else 1, n_train) if self.epochs == "best" else self
-        return settled if n_val else replace(settled, patience=None)
+        """Return a copy in which `epochs=best` has become a number of epochs and a patience."""
+        trainer = self
+        if self.epochs == "best":
+            trainer = self.lasting(_BEST_MAX_FACTOR if n_val else 1, n_train)
+        if not n_val:  # nothing could tell when to stop
+            trainer = replace(trainer, patience=None)
+        return trainer
 
-    def _patience(self, n_train: int) -> int:
-        per_epoch = max(self.steps_per_epoch(n_train), _STEPS_PER_PATIENT_EPOCH)
-        return max(math.ceil((self.patient_steps or _PATIENT_STEPS) / per_epoch), _LEAST_PATIENCE)
+    def _automatic_patience(self, n_train: int) -> int:
+        steps = self.patient_steps or _PATIENCE_STEPS
+        steps_per_epoch = max(self.steps_per_epoch(n_train), _MIN_STEPS_PER_EPOCH)
+        return max(math.ceil(steps / steps_per_epoch), _MIN_PATIENCE_EPOCHS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(Options):
-    """Plain training, by likelihood. A subclass has as fields only what affects the weights."""
+    """One phase of training. As it stands, it trains the plain network by maximum likelihood.
+
+    Subclass it as a frozen dataclass, override any of its methods, and give it to `ctx.train`. The
+    trained network is cached under the subclass's code and fields.
+
+    Args:
+        **options: The subclass's fields, which should be only those that affect the weights.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> from torch.nn.functional import cross_entropy
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Smoothed(Stage):
+        ...     smoothing: float
+        ...
+        ...     def loss(self, network, batch, progress):
+        ...         logits = network(batch.inputs)
+        ...         loss = cross_entropy(logits, batch.labels, label_smoothing=self.smoothing)
+        ...         return loss, logits
+        >>> Smoothed(smoothing=0.1)
+        Smoothed(smoothing=0.1)
+    """
 
     phase: ClassVar[str] = "train"  # its name in history.csv
 
     def build(self, network: Network, task: Task) -> Network:
-        """Change the fresh network, or the previous stage's, before training."""
+        """Change the fresh network, or the previous stage's, before training, and return it."""
         return network
 
     def loss(
         self, network: Network, batch: Batch, progress: Progress
     ) -> tuple[Tensor, Tensor | None]:
-        """The loss, and any outputs that the epoch's accuracy and NLL can be logged from."""
+        """Return a batch's loss, and any outputs that the accuracy and NLL can be logged from.
+
+        It also runs on the validation split, in eval mode.
+        """
         outputs = network(batch.inputs)
         return network.likelihood.loss(outputs, batch.labels), outputs
 
     def frozen(self, network: Network) -> Iterable[nn.Module]:
-        """Modules that stay unchanged and in eval mode. A frozen encoder runs only once."""
+        """Return the modules that stay unchanged and in eval mode. A frozen encoder runs once."""
         return ()
 
     def undecayed(self, network: Network) -> Iterable[nn.Parameter]:
+        """Return the parameters that get no weight decay."""
         return ()
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
-        """The user's trainer, changed as this stage needs."""
+        """Return the user's trainer, changed as this stage needs."""
         return trainer
 
     def before_step(self, network: Network, rate: float) -> None:
-        """Runs once the gradients are known. The optimiser skips those that it sets to None."""
+        """Act on the gradients before a step at this learning rate. One set to None is skipped."""
 
     def after_step(self, network: Network, batch: Batch, progress: Progress) -> None:
-        """Runs without gradients after each optimiser step. Keep state in the network's buffers."""
+        """Act after each step, without gradients. Keep any state in the network's buffers."""
