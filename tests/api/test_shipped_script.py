@@ -92,7 +92,7 @@ def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch)
         SHALLOW,
     )
     monkeypatch.setattr(
-        "uqbench.serve.shipping.graph._Whole.forward",
+        "uqbench.serve.shipping.graph._EndToEnd.forward",
         lambda self, inputs: tuple(v.float() for v in self.model(inputs).arrays().values()),
     )
     assert "gives another mean" in cli("ship", run.path, "--out", "shipped", status=1).message
@@ -102,7 +102,7 @@ def test_a_graph_that_rounds_a_large_target_is_refused(cli, fitted, monkeypatch)
 def test_an_earlier_shipment_is_kept_and_large_weights_get_a_file(cli, fitted, monkeypatch):
     run = fitted(TABLE, "softmax", "trainer=smoke", SHALLOW)
     with monkeypatch.context() as patched:
-        patched.setattr("uqbench.serve.shipping.graph._MOST_INLINE_BYTES", 1000)
+        patched.setattr("uqbench.serve.shipping.graph._MAX_INLINE_BYTES", 1000)
         cli("ship", run.path, "--out", "shipped")
     assert (
         Path("shipped/model.onnx.data").stat().st_size > Path("shipped/model.onnx").stat().st_size

@@ -13,7 +13,7 @@ from scipy import special
 import uqbench
 from tests.data.samples import loans, saved
 from tests.support import QUICK, fewer, only_run, options
-from uqbench.serve.shipping import operators
+from uqbench.serve.shipping import onnx_operators
 
 HOSTILE = '"""; raise SystemExit(3) #'
 IN_A_BLEND = ("forest", "gp", "table_network")
@@ -52,7 +52,7 @@ def alone(*arguments):
 def test_the_series_match_scipy(name):
     x = np.geomspace(1e-3, 1e13, 200)
     wanted = {"digamma": special.digamma, "lgamma": special.gammaln}[name](x)
-    np.testing.assert_allclose(getattr(operators, name)(torch.tensor(x)), wanted, 1e-10, 1e-10)
+    np.testing.assert_allclose(getattr(onnx_operators, name)(torch.tensor(x)), wanted, 1e-10, 1e-10)
 
 
 def test_a_shipped_model_gives_the_file_of_predict_without_torch(cli, tmp_path):
@@ -141,7 +141,7 @@ def test_a_graph_that_disagrees_is_not_written_and_no_file_is_lost(cli, tmp_path
     Path("predict.py").write_text("mine")
     assert "Choose another folder" in cli("ship", only_run().path, "--out", ".", status=1).message
     cli("ship", only_run().path, "--out", "shipped", "metrics.alpha=0.2")
-    monkeypatch.setitem(operators._STAND_INS, "digamma", torch.log)
+    monkeypatch.setitem(onnx_operators._REPLACEMENTS, "digamma", torch.log)
     assert (
         "gives another score_" in cli("ship", only_run().path, "--out", "shipped", status=1).message
     )

@@ -10,8 +10,9 @@ import pytest
 import uqbench
 from tests.data.samples import answers, points, saved, walks
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.data.user.table_targets import codes_in, slips_in
-from uqbench.runtime.dates import later_moment
+from uqbench.data.user.table.columns import DropReason
+from uqbench.data.user.table.outliers import find_target_codes, find_target_outliers
+from uqbench.runtime.dates import parse_unambiguous_date
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = np.random.default_rng(0)
@@ -168,7 +169,12 @@ def test_heavy_tails_are_seldom_taken_for_slips(size):
         random.standard_cauchy(shape),
     ]
     samples = np.concatenate([*tails, claims])
-    assert np.mean([bool(slips_in(sample) or codes_in(sample)) for sample in samples]) < 0.005
+    assert (
+        np.mean(
+            [bool(find_target_outliers(sample) or find_target_codes(sample)) for sample in samples]
+        )
+        < 0.005
+    )
 
 
 @pytest.mark.parametrize(
@@ -230,14 +236,18 @@ def test_later_dates_may_be_written_as_training_could_read_them(fitted):
     ],
 )
 def test_a_date_is_read_only_if_its_day_is_certain(text, form, meant):
-    assert later_moment(text, form) == (meant and pd.Timestamp(meant))
+    assert parse_unambiguous_date(text, form) == (meant and pd.Timestamp(meant))
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
 def test_a_counter_within_each_class_is_dropped(table, is_shuffled):
     frame = BASE.sort_values("y").assign(sample=lambda rows: rows.groupby("y").cumcount() + 1)
     data = table(frame.sample(frac=1, random_state=0) if is_shuffled else frame)
-    assert "sample: dropped, since it counts the rows of each class" in str(data.notes)
+    (note,) = (note for note in data.notes if note.code == "dropped_column")
+    assert (note.fields["column"], note.fields["reason"]) == (
+        "sample",
+        DropReason.ROW_NUMBERS_BY_CLASS,
+    )
     assert "hour" in table(BASE.assign(hour=ROWS % 24)).input_names
 
 

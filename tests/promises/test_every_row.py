@@ -173,7 +173,7 @@ def test_a_file_has_the_same_rows_in_parts(tmp_path, cells_at_once):
     file = saved(tmp_path / "t.tsv", "text\ty\n" + "".join(lines) + "\t\n" * 2500)
     sheets = list(Opener(["text"]).parts(file, cells_at_once))
     assert np.concatenate([sheet.columns[0] for sheet in sheets]).tolist() == texts
-    assert "empty rows that end" in sheets[-1].notes[-1]
+    assert sheets[-1].notes[-1].code == "trailing_empty_rows"
 
 
 def test_training_leaves_out_a_total_but_not_an_id_named_sum(read, tmp_path):

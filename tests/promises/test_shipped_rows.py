@@ -15,7 +15,7 @@ from tests.api.conftest import shared_onnx_registry, simple_unfamiliarity  # noq
 from tests.data.samples import saved
 from tests.support import QUICK, ROOT, fewer, options
 from uqbench.maths.trees import Forest
-from uqbench.serve.shipping.rows import require_no_rows
+from uqbench.serve.shipping.training_rows import require_no_rows
 
 WIDTH = 11
 SMALL = ("backbone.width=16", "backbone.depth=1")

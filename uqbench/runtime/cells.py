@@ -1,4 +1,4 @@
-"""One column's cells, as numbers or as categories. Each distinct text is looked at once."""
+"""One column's cells, read as numbers or as categories. Each distinct text is looked at once."""
 
 import math
 from collections import Counter
@@ -6,11 +6,12 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from uqbench.runtime.columns import Numbers
+from uqbench.runtime.far_values import is_far
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import (
     MARKS,
@@ -22,50 +23,60 @@ from uqbench.runtime.spelling import (
     is_date,
     is_number,
     is_percentage,
-    number,
+    parse_number,
     quantity,
     tidy,
     trimmed,
 )
 from uqbench.system.wording import abridged
 
+Coded = tuple[np.ndarray, list[str]]  # each row's index among the sorted categories, and those
+_Problems = dict[int, str]  # what is wrong with a text, by its index among the distinct ones
+
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 # Among numbers these can only mean that there is none. Among categories they may be one.
-NO_NUMBER = {"na", "n/a", "#n/a", "n.a", "<na>", "null", "none", "nil", "missing"}
-NO_NUMBER |= {"?", ".", "-", "--", "\u2013", "\u2014"}
-Coded = tuple[np.ndarray, list[str]]  # each row's place among the keys, and those
-_NO_PERCENT = "has no % sign, unlike the training values. Write it as they were."
-_JUDGED_VALUES = 50  # values that decide a column's type and its decimal mark
+_NO_NUMBER = {"na", "n/a", "#n/a", "n.a", "<na>", "null", "none", "nil", "missing"}
+_NO_NUMBER |= {"?", ".", "-", "--", "\u2013", "\u2014"}
+_VALUES_SAMPLED = 50  # which decide a column's type and its decimal mark
 _TEXTS_AT_ONCE = 4096
-_USUAL_DEVIATIONS = 5
-_FIX_LATER = "Correct or empty the cell."
+_MAX_DEVIATIONS = 5  # from the mean, of a share that a column of percentages may be given
+
+_LACKS_PERCENT = "has no % sign, unlike the training values. Write it as they were."
+_HAS_PERCENT = "has a % sign, unlike the training values. Write it as they were."
+_CORRECT_CELL = "Correct or empty the cell."
 _WRITE_PLAINLY = "Write it without a thousands separator, or with one more decimal."
 _SET_DECIMAL = (
     "Set dataset.decimal to point or comma, or save it with commas between cells and no thousands "
     "separators."
 )
-Problems = dict[int, str]  # by a text's place among the distinct ones
-LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+class _Factorized(NamedTuple):
+    codes: np.ndarray  # [N] each row's index in `uniques`
+    uniques: np.ndarray  # the distinct values, of which the last is the empty text
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """One column of a sheet, with all that can be told from its cells and the ways to read them."""
+
     sheet: Sheet
-    place: int
+    place: int  # the column's index in the sheet
     missing: Sequence[str]  # the texts that count as empty
-    unit: str = ""  # that its numbers may carry
+    unit: str = ""  # which its numbers may carry
     are_codes: bool = False  # if so, 250.0 is another category than 250
 
     @property
     def name(self) -> str:
         return self.sheet.names[self.place]
 
+    # --- What kind of column it is
+
     def share(self, fits: Callable[[str], bool]) -> float:
-        """Among a sample of the distinct values."""
-        values = self._distinct[1]
-        sample = [
-            str(value).strip() for value in values[:: math.ceil(len(values) / _JUDGED_VALUES)]
-        ]
-        verdicts = [fits(text) for text in sample if not self._is_no_number(text)]
+        """Return the share that pass a test, in a sample of the distinct values without gaps."""
+        step = math.ceil(len(self._uniques) / _VALUES_SAMPLED)
+        sample = [str(value).strip() for value in self._uniques[::step]]
+        verdicts = [fits(text) for text in sample if not self._means_no_number(text)]
         return sum(verdicts) / max(len(verdicts), 1)
 
     def looks_numeric(self) -> bool:
@@ -74,117 +85,130 @@ class Cells:
     def looks_like_dates(self) -> bool:
         return self.share(is_date) > 0.5
 
+    @property
+    def n_distinct(self) -> int:
+        """The number of distinct values, without the empty one."""
+        return len(self._uniques) - 1
+
+    @cached_property
+    def is_text(self) -> np.ndarray:
+        """A mask of the rows whose cell was given as text. Any other cell has no spelling."""
+        return np.array([isinstance(cell, str) for cell in self._column.tolist()])
+
+    @cached_property
+    def strays(self) -> dict[str, int]:
+        """The texts that are neither numbers nor empty, with how many rows have each."""
+        if self._has_numeric_dtype:
+            return {}
+        is_other = np.isnan(self._plain_numbers)
+        return {
+            text: count
+            for text, count in zip(self._uniques[is_other], self._counts()[is_other], strict=True)
+            if not is_number(text) and not self._means_no_number(text)
+        }
+
+    @cached_property
+    def units(self) -> set[str]:
+        """The units of the texts that are no bare numbers, with '' for any that is no quantity."""
+        return {split[1] if split else "" for split in map(quantity, self.strays)}
+
+    @cached_property
+    def currency(self) -> str:
+        """The first currency sign among the values, or an empty text."""
+        return next(filter(None, map(currency_sign, self._formatted_texts)), "")
+
+    @cached_property
+    def has_percent(self) -> bool:
+        """Whether any value has a % sign."""
+        return is_percentage("".join(self._formatted_texts))
+
+    @cached_property
+    def has_truths(self) -> bool:
+        """Whether all the values are words such as yes and no."""
+        if self._has_numeric_dtype:
+            return False
+        texts = (text for text in self._uniques if not self._means_no_number(text))
+        first = next(texts, "")
+        return folded(first) in TRUTHS and all(folded(text) in TRUTHS for text in texts)
+
+    @cached_property
+    def shown_mark(self) -> Mark | None:
+        """The decimal mark that the values prove, if any: 1.5 does, and 1.500 does not."""
+        if self._has_numeric_dtype:
+            return None
+        votes: list[Mark] = []
+        for text in self._uniques:
+            if "." not in text and "," not in text:
+                continue
+            fitting = [mark for mark in MARKS if parse_number(text, mark) is not None]
+            if len(fitting) == 1:
+                votes += fitting
+            if len(votes) == _VALUES_SAMPLED:
+                break
+        return Counter(votes).most_common(1)[0][0] if votes else None
+
+    # --- As categories or as text
+
     def categories(self, keep_case: bool, apart: Container[str] = ()) -> Coded:
-        """The keys are sorted, and an empty cell has ''. Spellings in `apart` keep their case."""
-        codes, values = self._distinct
-        pairs = ((text := self._spelled(str(value)), self.folded(text)) for value in values)
-        keys = [
-            "" if folded(text) in self._empty else text if keep_case or text in apart else plain
-            for text, plain in pairs
-        ]
-        distinct = sorted(set(keys))
-        place_of = {key: place for place, key in enumerate(distinct)}
-        return np.array([place_of[key] for key in keys])[codes], distinct
+        """Return each row's index among the sorted categories, and those. A gap's category is ''.
+
+        The spellings in `apart` keep their case in any event.
+        """
+        keys = []
+        for value in self._uniques:
+            text = self._spelling(str(value))
+            if folded(text) in self._missing_keys:
+                keys.append("")
+            elif keep_case or text in apart:
+                keys.append(text)
+            else:
+                keys.append(self.folded(text))
+        categories = sorted(set(keys))
+        index_by_key = {key: index for index, key in enumerate(categories)}
+        return np.array([index_by_key[key] for key in keys])[self._codes], categories
 
     def folded(self, text: str) -> str:
         """Return the key that a category has unless its case is kept."""
         return caseless(text) if self.are_codes else folded(text)
 
-    def _spelled(self, text: str) -> str:
-        return trimmed(text) if self.are_codes else tidy(text)
-
-    @cached_property
-    def is_text(self) -> np.ndarray:
-        """Mark the rows whose cell was given as text. Any other cell has no spelling."""
-        return np.array([isinstance(cell, str) for cell in self.sheet.columns[self.place].tolist()])
+    def spellings(self) -> Counter[str]:
+        """Count the rows of each spelling, with its case."""
+        counts: Counter[str] = Counter()
+        for value, count in zip(self._uniques, self._counts(), strict=True):
+            counts[self._spelling(str(value))] += count
+        return counts
 
     def distinct_texts(self) -> set[str]:
         """Return the values that were given as text, without those that count as empty."""
-        if self._is_typed:
+        if self._has_numeric_dtype:
             return set()
-        texts = self._distinct[1]
-        if not self._is_all_text:
-            texts = self.sheet.columns[self.place][self.is_text]
-        return {text for text in map(str.strip, texts) if text.casefold() not in self._empty}
-
-    @property
-    def n_distinct(self) -> int:
-        return len(self._distinct[1]) - 1
-
-    @cached_property
-    def strays(self) -> dict[str, int]:
-        """The texts that are neither numbers nor empty, with how many rows have each."""
-        codes, texts = self._distinct
-        counts = np.bincount(codes, minlength=len(texts))
-        return {
-            texts[code]: counts[code]
-            for code in (() if self._is_typed else np.flatnonzero(np.isnan(self._plain)))
-            if not (is_number(texts[code]) or self._is_no_number(texts[code]))
-        }
-
-    @cached_property
-    def units(self) -> set[str]:
-        """Of those texts, with '' if any is no number with a unit."""
-        return {(quantity(text) or ("", ""))[1] for text in self.strays}
+        texts = self._uniques if self._is_all_text else self._column[self.is_text]
+        return {text for text in map(str.strip, texts) if text.casefold() not in self._missing_keys}
 
     def texts(self) -> np.ndarray:
-        """As they were written. An empty cell is an empty text."""
-        codes, values = self._distinct
-        return np.array(
-            [str(value).encode(errors="replace").decode().strip() for value in values], object
-        )[codes]
+        """Return each row's text as it was written. An empty cell gives an empty text."""
+        # The round trip replaces lone surrogates, which a tokenizer refuses.
+        texts = [str(value).encode(errors="replace").decode().strip() for value in self._uniques]
+        return np.array(texts, object)[self._codes]
 
-    @cached_property
-    def currency(self) -> str:
-        """The first currency sign among its values."""
-        texts = () if self._is_typed else self._distinct[1][np.isnan(self._plain)]
-        return next(filter(None, map(currency_sign, texts)), "")
+    def _spelling(self, text: str) -> str:
+        return trimmed(text) if self.are_codes else tidy(text)
 
-    def spellings(self) -> Counter[str]:
-        codes, values = self._distinct
-        counts: Counter[str] = Counter()
-        for value, count in zip(values, np.bincount(codes, minlength=len(values)), strict=True):
-            counts[self._spelled(str(value))] += count
-        return counts
-
-    @cached_property
-    def shown_mark(self) -> Mark | None:
-        """The decimal mark that the values prove: 1.5 does, and 1.500 does not."""
-        texts = () if self._is_typed else self._distinct[1]
-        readings = (
-            [mark for mark in MARKS if number(text, mark) is not None]
-            for text in texts
-            if "." in text or "," in text
-        )
-        votes = Counter(islice((marks[0] for marks in readings if len(marks) == 1), _JUDGED_VALUES))
-        return votes.most_common(1)[0][0] if votes else None
-
-    @cached_property
-    def has_percent(self) -> bool:
-        texts = () if self._is_typed else self._distinct[1][np.isnan(self._plain)]
-        return is_percentage("".join(texts))
-
-    @cached_property
-    def has_truths(self) -> bool:
-        """Whether all its values are words such as yes and no."""
-        if self._is_typed:
-            return False
-        texts = (text for text in self._distinct[1] if not self._is_no_number(text))
-        first = next(texts, "")
-        return folded(first) in TRUTHS and all(folded(text) in TRUTHS for text in texts)
+    # --- As numbers
 
     def numbers(self, mark: Mark | None, fix: str, takes_truths: bool = False) -> np.ndarray:
         """Read a whole column, whose values must be written alike. An empty cell gives NaN.
 
-        Without a decimal `mark`, a value that the two would read differently is refused.
+        Without a decimal `mark`, a value that the two marks would read differently is refused.
+        `fix` ends the message for a cell that is no number. With `takes_truths`, yes is 1.
         """
-        if self._is_typed:
-            return self._finite(self.sheet.columns[self.place].astype(np.float64))
-        values, problems = self._parsed([mark or "."], takes_truths, self.currency, fix)
-        doubts = {} if mark else self._doubtful(None, None, _SET_DECIMAL)
+        if self._has_numeric_dtype:
+            return self._without_markers_or_overflow(self._column.astype(np.float64))
+        values, problems = self._parse([mark or "."], takes_truths, self.currency, fix)
+        ambiguities = {} if mark else self._find_ambiguous(None, None, _SET_DECIMAL)
         if self.has_percent:
-            problems |= self._beside_percentages(values)
-        return self._of_rows(values, problems, doubts)
+            problems |= self._find_mixed_percentages(values)
+        return self._values_by_row(values, problems, ambiguities)
 
     def numbers_like(self, trained: Numbers, mark: Mark | None, shown: Mark | None) -> np.ndarray:
         """Read each cell as a value of the trained column, whatever the other rows hold.
@@ -192,39 +216,45 @@ class Cells:
         Only a value such as 1,500 needs a decimal mark. `mark` is the one that training gives it,
         and `shown` is the one that this table's other values prove. They must not disagree.
         """
-        if self._is_typed:
-            values = self._finite(self.sheet.columns[self.place].astype(np.float64))
+        if self._has_numeric_dtype:
+            values = self._without_markers_or_overflow(self._column.astype(np.float64))
             if trained.has_percent:
-                self.refuse_rows(self._lack_percent(values, trained), _NO_PERCENT)
+                self.refuse_rows(self._lacks_percent(values, trained), _LACKS_PERCENT)
             return values
         marks = MARKS[::-1] if (mark or shown) == "," else MARKS
         currency = trained.currency or self.currency
-        values, problems = self._parsed(marks, trained.takes_truths, currency, _FIX_LATER)
-        doubts = self._doubtful(mark, shown, _WRITE_PLAINLY)
+        values, problems = self._parse(marks, trained.takes_truths, currency, _CORRECT_CELL)
+        ambiguities = self._find_ambiguous(mark, shown, _WRITE_PLAINLY)
         if trained.has_percent or self.has_percent:
-            problems |= self._on_another_scale(values, trained)
-        return self._of_rows(values, problems, doubts)
+            problems |= self._find_other_scale(values, trained)
+        return self._values_by_row(values, problems, ambiguities)
 
     def refuse_rows(self, is_bad: np.ndarray, problem: str) -> None:
-        for place in np.flatnonzero(is_bad):
-            text = abridged(str(self.sheet.columns[self.place][place]))
-            self.sheet.refuse([self.sheet.rows[place]], f"{text!r} {problem}", self.name)
+        """Refuse or mark the rows in a mask, with a message that starts with the cell's text."""
+        for row in np.flatnonzero(is_bad).tolist():
+            self._refuse_row(row, problem)
 
-    def _parsed(
+    def _refuse_row(self, row: int, problem: str) -> None:
+        text = abridged(str(self._column[row]))
+        self.sheet.refuse([self.sheet.rows[row]], f"{text!r} {problem}", self.name)
+
+    def _parse(
         self, marks: Sequence[Mark], takes_truths: bool, currency: str, fix: str
-    ) -> tuple[np.ndarray, Problems]:
+    ) -> tuple[np.ndarray, _Problems]:
         """Read each distinct text by the first decimal mark that fits it."""
-        texts, problems = self._distinct[1], Problems()
-        values = np.full(len(texts), np.nan) if marks[0] == "," else self._plain.copy()
+        texts = self._uniques
+        values = np.full(len(texts), np.nan) if marks[0] == "," else self._plain_numbers.copy()
+        problems = {}
         for code in np.flatnonzero(np.isnan(values)).tolist():
             text = texts[code]
             for mark in marks:
-                if (value := number(text, mark)) is not None:
+                value = parse_number(text, mark)
+                if value is not None:
                     break
             if value is None and takes_truths:
                 value = TRUTHS.get(folded(text))
             if value is None:
-                if not self._is_no_number(text):
+                if not self._means_no_number(text):
                     kind = f"a number in {self.unit}" if self.unit else "a number"
                     problems[code] = f"is not {kind}, unlike the column's other values. {fix}"
             elif currency and currency_sign(text) not in ("", currency):
@@ -236,138 +266,168 @@ class Cells:
                 values[code] = value
         return values, problems
 
-    def _doubtful(self, mark: Mark | None, shown: Mark | None, fix: str) -> Problems:
-        """Find the texts such as 1,500 whose decimal mark nothing settles, or two things do."""
-        # Between commas, a number without quotes can only have a decimal point.
-        usual = {",": mark, ".": mark or ("." if self.sheet.delimiter == "," else None)}
-        in_doubt = [sign for sign in MARKS if len({usual[sign], shown} - {None}) != 1]
-        problems, texts = Problems(), self._distinct[1]
-        codes = {code for sign in in_doubt for code, text in enumerate(texts) if sign in text}
-        for code in codes:
-            text = texts[code]
-            by_point, by_comma = number(text, "."), number(text, ",")
-            if by_point is not None and by_comma is not None and by_point != by_comma:
-                problems[code] = f"may mean {by_point:g} or {by_comma:g}. {fix}"
+    def _find_ambiguous(self, mark: Mark | None, shown: Mark | None, fix: str) -> _Problems:
+        """Find the texts such as 1,500 whose decimal mark is unknown, or is in dispute."""
+        problems = {}
+        for sign in MARKS:
+            expected = mark
+            if mark is None and sign == "." and self.sheet.delimiter == ",":
+                expected = "."  # between commas, a number without quotes has a decimal point
+            if len({expected, shown} - {None}) == 1:
+                continue
+            for code, text in enumerate(self._uniques):
+                if sign not in text:
+                    continue
+                by_point, by_comma = parse_number(text, "."), parse_number(text, ",")
+                if by_point is not None and by_comma is not None and by_point != by_comma:
+                    problems[code] = f"may mean {by_point:g} or {by_comma:g}. {fix}"
         return problems
 
-    def _beside_percentages(self, values: np.ndarray) -> Problems:
+    def _find_mixed_percentages(self, values: np.ndarray) -> _Problems:
         """Find the texts of the rarer kind, in a column that has both 45% and 45."""
-        codes, texts = self._distinct
-        has_sign = np.array(list(map(is_percentage, texts)))
-        is_bare = ~has_sign & (np.abs(values) > 0) & ~np.isin(values, self._markers)
+        has_sign = np.array(list(map(is_percentage, self._uniques)))
+        is_bare = ~has_sign & (np.abs(values) > 0) & ~np.isin(values, self._missing_numbers)
         if not is_bare.any():
             return {}
-        if is_bare[codes].sum() <= has_sign[codes].sum():
-            rare, finding = is_bare, "has no % sign"
+        if is_bare[self._codes].sum() <= has_sign[self._codes].sum():
+            is_rare, finding = is_bare, "has no % sign"
         else:
-            rare, finding = has_sign, "has a % sign"
+            is_rare, finding = has_sign, "has a % sign"
         problem = f"{finding}, unlike the column's other values. Write them on one scale."
-        return dict.fromkeys(np.flatnonzero(rare).tolist(), problem)
+        return dict.fromkeys(np.flatnonzero(is_rare).tolist(), problem)
 
-    def _on_another_scale(self, values: np.ndarray, trained: Numbers) -> Problems:
+    def _find_other_scale(self, values: np.ndarray, trained: Numbers) -> _Problems:
         """Find 45 for a column of percentages, and 45% for one of numbers like 45."""
-        has_sign = np.array(list(map(is_percentage, self._distinct[1])))
-        distance = np.abs(values - trained.mean)
+        has_sign = np.array(list(map(is_percentage, self._uniques)))
         if trained.has_percent:
-            is_bad, problem = ~has_sign & self._lack_percent(values, trained), _NO_PERCENT
-        else:
-            are_shares = abs(trained.mean) <= 1 and trained.deviation <= 1
-            is_bad = has_sign & (np.abs(100 * values - trained.mean) < distance) & (not are_shares)
-            problem = "has a % sign, unlike the training values. Write it as they were."
-        return dict.fromkeys(np.flatnonzero(is_bad).tolist(), problem)
+            is_bad = ~has_sign & self._lacks_percent(values, trained)
+            return dict.fromkeys(np.flatnonzero(is_bad).tolist(), _LACKS_PERCENT)
+        if abs(trained.mean) <= 1 and trained.deviation <= 1:  # shares, for which 45% is 0.45
+            return {}
+        fits_without_sign = np.abs(100 * values - trained.mean) < np.abs(values - trained.mean)
+        return dict.fromkeys(np.flatnonzero(has_sign & fits_without_sign).tolist(), _HAS_PERCENT)
 
-    def _lack_percent(self, values: np.ndarray, trained: Numbers) -> np.ndarray:
+    def _lacks_percent(self, values: np.ndarray, trained: Numbers) -> np.ndarray:
         """Mark 45 for a column of percentages. A spreadsheet gives 0.45 where it shows 45%."""
-        is_far = np.abs(values - trained.mean) > _USUAL_DEVIATIONS * trained.deviation
-        return is_far & (values != 0) & ~np.isin(values, self._markers)
+        is_too_far = is_far(values, trained.mean, trained.mean, _MAX_DEVIATIONS, trained.deviation)
+        return is_too_far & (values != 0) & ~np.isin(values, self._missing_numbers)
 
-    def _of_rows(self, values: np.ndarray, problems: Problems, doubts: Problems) -> np.ndarray:
-        """Give each row its text's value, and refuse those whose text has a problem or a doubt."""
-        codes, column = self._distinct[0], self.sheet.columns[self.place]
+    def _values_by_row(
+        self, values: np.ndarray, problems: _Problems, ambiguities: _Problems
+    ) -> np.ndarray:
+        """Give each row its text's value, and refuse the rows whose text is bad or ambiguous."""
+        codes, column = self._codes, self._column
         values = values[codes]
-        is_doubtful = np.isin(codes, list(doubts)) if doubts else np.zeros(len(codes), bool)
+        is_bad = np.isin(codes, list(ambiguities)) if ambiguities else np.zeros(len(codes), bool)
         if not self._is_all_text:  # a float among texts has no decimal mark to misread
             is_float = np.array([isinstance(cell, float) for cell in column])
             values[is_float] = column[is_float]
-            is_doubtful &= ~is_float
-        is_bad = is_doubtful | np.isin(codes, list(problems)) if problems else is_doubtful
-        problems = doubts | problems
+            is_bad &= ~is_float
+        if problems:
+            is_bad |= np.isin(codes, list(problems))
+        messages = ambiguities | problems
         for row in np.flatnonzero(is_bad).tolist():
-            problem = f"{abridged(str(column[row]))!r} {problems[codes[row]]}"
-            self.sheet.refuse([self.sheet.rows[row]], problem, self.name)
+            self._refuse_row(row, messages[codes[row]])
         values[is_bad] = np.nan
-        return self._finite(values)
+        return self._without_markers_or_overflow(values)
 
-    def _finite(self, values: np.ndarray) -> np.ndarray:
-        for marker in self._markers:
+    def _without_markers_or_overflow(self, values: np.ndarray) -> np.ndarray:
+        """Turn markers of a gap, such as -999, into NaN, and refuse what float32 cannot hold."""
+        for marker in self._missing_numbers:
             values[values == marker] = np.nan
         is_huge = np.abs(values) > LARGEST_FLOAT
-        self.refuse_rows(is_huge, f"is infinite or too large. {_FIX_LATER}")
+        self.refuse_rows(is_huge, f"is infinite or too large. {_CORRECT_CELL}")
         values[is_huge] = np.nan
         return values
 
+    # --- The distinct values
+
     @property
-    def _markers(self) -> list[float]:
-        return numbers_among(tuple(self.missing))
+    def _column(self) -> np.ndarray:
+        return self.sheet.columns[self.place]
 
     @cached_property
-    def _is_typed(self) -> bool:
-        return self.sheet.columns[self.place].dtype.kind in "iuf"
+    def _has_numeric_dtype(self) -> bool:
+        return self._column.dtype.kind in "iuf"
 
     @cached_property
     def _is_all_text(self) -> bool:
-        return set(map(type, self.sheet.columns[self.place].tolist())) == {str}
+        return set(map(type, self._column.tolist())) == {str}
 
     @cached_property
-    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's place among the distinct values, and those, of which the last is empty."""
-        column = self.sheet.columns[self.place]
-        cells = column.tolist()
-        if self._is_typed:
+    def _factorized(self) -> _Factorized:
+        column = self._column
+        if self._has_numeric_dtype:
             cells = np.where(np.isnan(column), "", column.astype(object)).tolist()
-        elif not self._is_all_text:
-            cells = list(map(cell_text, cells))
+        elif self._is_all_text:
+            cells = column.tolist()
+        else:
+            cells = list(map(cell_text, column.tolist()))
         distinct = dict.fromkeys(cells)
         distinct.pop("", None)
-        values = [*distinct, ""]
-        place_of = dict(zip(values, range(len(values)), strict=True))
-        codes = np.fromiter(map(place_of.__getitem__, cells), np.intp, len(cells))
-        if self.unit and not self._is_typed:
-            values = list(map(self._without_unit, values))
-        return codes, np.array(values, object)
+        uniques = [*distinct, ""]
+        code_by_value = dict(zip(uniques, range(len(uniques)), strict=True))
+        codes = np.fromiter(map(code_by_value.__getitem__, cells), np.intp, len(cells))
+        if self.unit and not self._has_numeric_dtype:
+            uniques = list(map(self._without_unit, uniques))
+        return _Factorized(codes, np.array(uniques, object))
+
+    @property
+    def _codes(self) -> np.ndarray:
+        return self._factorized.codes
+
+    @property
+    def _uniques(self) -> np.ndarray:
+        return self._factorized.uniques
+
+    def _counts(self) -> np.ndarray:
+        return np.bincount(self._codes, minlength=len(self._uniques))
 
     def _without_unit(self, text: str) -> str:
         digits, unit = quantity(text) or (text, "")
         return digits if unit == self.unit else text
 
     @cached_property
-    def _plain(self) -> np.ndarray:
-        """The distinct texts as Python reads numbers, in fast runs. NaN where a run has another."""
-        texts = self._distinct[1][:-1]
+    def _plain_numbers(self) -> np.ndarray:
+        """The distinct texts as Python's `float` reads them, which is done in fast batches.
+
+        A batch with any other text is all NaN, and is left to `parse_number`.
+        """
+        texts = self._uniques[:-1]
         values = np.full(len(texts) + 1, np.nan)
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            run = texts[start : start + _TEXTS_AT_ONCE]
+            batch = texts[start : start + _TEXTS_AT_ONCE]
             with suppress(ValueError):
-                if "_" not in "".join(run):
-                    values[start : start + len(run)] = run.astype(np.float64)
+                if "_" not in "".join(batch):
+                    values[start : start + len(batch)] = batch.astype(np.float64)
         return values
 
+    @property
+    def _formatted_texts(self) -> Iterable[str]:
+        """The distinct texts that may carry a sign, since they are not known as plain numbers."""
+        return () if self._has_numeric_dtype else self._uniques[np.isnan(self._plain_numbers)]
+
+    @property
+    def _missing_numbers(self) -> list[float]:
+        return numbers_among(tuple(self.missing))
+
     @cached_property
-    def _empty(self) -> set[str]:
+    def _missing_keys(self) -> set[str]:
         return _folded_markers(tuple(self.missing))
 
-    def _is_no_number(self, text: str) -> bool:
-        return (key := folded(text)) in self._empty or key in NO_NUMBER
+    def _means_no_number(self, text: str) -> bool:
+        key = folded(text)
+        return key in self._missing_keys or key in _NO_NUMBER
 
 
 def common_mark(columns: Iterable[Cells]) -> Mark | None:
-    """The decimal mark of a whole table, if its columns agree on one."""
-    shown = {column.shown_mark for column in columns} - {None}
-    return shown.pop() if len(shown) == 1 else None
+    """Return the decimal mark of a whole table, if its columns agree on one."""
+    marks = {column.shown_mark for column in columns} - {None}
+    return marks.pop() if len(marks) == 1 else None
 
 
 def cell_text(cell: object) -> str:
-    """Of a cell in memory. A date is shown without its midnight."""
+    """Return the text of a cell in memory. A gap is empty, and a date loses its midnight."""
     if isinstance(cell, str):
         return cell
     text = str(cell)
@@ -375,11 +435,12 @@ def cell_text(cell: object) -> str:
 
 
 @cache
-def _folded_markers(missing: tuple[str, ...]) -> set[str]:
-    return {"", *map(folded, missing)}
+def numbers_among(missing: tuple[str, ...]) -> list[float]:
+    """Return those of the markers of a gap that are numbers, such as -999."""
+    values = (parse_number(text, ".") for text in missing)
+    return [value for value in values if value is not None and not math.isnan(value)]
 
 
 @cache
-def numbers_among(missing: tuple[str, ...]) -> list[float]:
-    values = (number(text, ".") for text in missing)
-    return [value for value in values if value is not None and not math.isnan(value)]
+def _folded_markers(missing: tuple[str, ...]) -> set[str]:
+    return {"", *map(folded, missing)}

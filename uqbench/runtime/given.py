@@ -1,76 +1,107 @@
-"""Further inputs, once they are read, and the table of their answers."""
+"""New inputs as a model takes them, with where each came from and what was wrong with it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.raw import RawColumns
-from uqbench.runtime.rules import Arrays
 from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.table import Table
 from uqbench.runtime.texts import with_text_of
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
-_OVERFLOW = "Check the scale of its values."
+if TYPE_CHECKING:
+    from pandas import Index
+
+_CHECK_SCALE = "Check the scale of its values."
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """The rows, arrays or images to predict on, once a `Reader` has read them."""
+
     values: np.ndarray  # as a `Split` holds them
-    names: Sequence[Any] | np.ndarray  # each one's row number, file name or index
-    notes: list[str] = field(default_factory=list)
-    faults: Mapping[int, str] = field(default_factory=dict)  # by place; their values mean nothing
+    names: Sequence[object] | np.ndarray  # each one's row number, file name or index
+    notes: list[Notice | str] = field(default_factory=list)
+    # Why an input could not be read, by its position. Its values then mean nothing.
+    faults: Mapping[int, str] = field(default_factory=dict)
     sheet: Sheet | None = None  # if they came from a table
-    index: Any = None  # if they came from a DataFrame
-    is_stray: np.ndarray | None = None  # see `Layout.read`
-    raw: RawColumns | None = None  # the columns that `values` encode, if training read a table
+    index: "Index | None" = None  # if they came from a DataFrame
+    is_stray: np.ndarray | None = None  # [N] whether a row has an outlier like training's
+    raw: Table | None = None  # the columns that `values` encode, if training read a table
 
     @classmethod
-    def of_table(cls, layout: Layout, sheet: Sheet, keeps_strays: bool = True) -> "Inputs":
+    def from_table(cls, layout: Layout, sheet: Sheet, keeps_outliers: bool = True) -> "Inputs":
         """Read a sheet by the names of its columns, as the training table was read."""
-        encoded = layout.read(sheet, keeps_strays)
+        encoded = layout.read(sheet, keeps_outliers)
         arranged = layout.arranged(sheet)
         values = with_text_of(layout, arranged, encoded.inputs)
-        inputs = cls.of_sheet(sheet, values, encoded.is_stray, encoded.notes)
-        return replace(inputs, raw=RawColumns.of(layout, arranged, encoded.numbers))
+        inputs = cls.of_sheet(sheet, values, encoded.has_outlier, encoded.notes)
+        return replace(inputs, raw=Table.of(layout, arranged, encoded.numbers))
 
     @classmethod
     def of_sheet(
-        cls, sheet: Sheet, values: np.ndarray, is_stray: np.ndarray | None, notes: list[str]
+        cls,
+        sheet: Sheet,
+        values: np.ndarray,
+        has_outlier: np.ndarray | None,
+        notes: Sequence[Notice | str],
     ) -> "Inputs":
-        known = sheet.faults or {}
-        places = np.flatnonzero(np.isin(sheet.rows, list(known))).tolist() if known else []
-        faults = {place: known[sheet.rows[place]] for place in places}
-        return cls(values, sheet.rows, sheet.notes + notes, faults, sheet, is_stray=is_stray)
+        """Join the values that were read from a sheet with its row numbers, notes and faults."""
+        faults = {}
+        if sheet.faults:
+            positions = np.flatnonzero(np.isin(sheet.rows, list(sheet.faults))).tolist()
+            faults = {position: sheet.faults[sheet.rows[position]] for position in positions}
+        return cls(
+            values,
+            sheet.rows,
+            list(map(str, [*sheet.notes, *notes])),
+            faults,
+            sheet,
+            is_stray=has_outlier,
+        )
 
     def column(self, name: str) -> np.ndarray:
-        """Of their table, as it was given."""
+        """Return a column of the table that the inputs came from, as it was given."""
         if self.sheet is None:
             raise UserError(f"These inputs are no table, so they have no column {name} to keep.")
         return self.sheet.columns[self.sheet.find(name, "is to be kept")]
 
-    def errors(self, outputs: Arrays, marks: bool) -> np.ndarray:
-        """Why each input has no answer, or an empty text. Unless it `marks`, that is refused."""
+    def errors(self, outputs: Mapping[str, np.ndarray], marks: bool) -> np.ndarray:
+        """Return why each input has no answer, or an empty text for one that has.
+
+        An input on which the model's `outputs` overflowed is refused, unless bad rows are marked.
+        """
         if "mean" in outputs:
-            failed = ~np.isfinite(outputs["mean"] + outputs["score_spread"])
+            overflows = ~np.isfinite(outputs["mean"] + outputs["score_spread"])
         else:
-            failed = np.isnan(outputs["log_probs"]).any(axis=1)
-        failed |= np.isnan([array for n, array in outputs.items() if n.startswith("score_")]).any(0)
-        if failed.any() and not marks:
-            first = self.names[int(failed.argmax())]
-            raise UserError(f"The model overflows on input {first}. {_OVERFLOW}")
-        errors = np.full(len(failed), "", object)
-        errors[failed] = f"The model overflows on it. {_OVERFLOW}"
+            overflows = np.isnan(outputs["log_probs"]).any(axis=1)
+        scores = [array for name, array in outputs.items() if name.startswith("score_")]
+        overflows |= np.isnan(scores).any(axis=0)
+        if overflows.any() and not marks:
+            first = self.names[int(overflows.argmax())]
+            raise UserError(f"The model overflows on input {first}. {_CHECK_SCALE}")
+        errors = np.full(len(overflows), "", object)
+        errors[overflows] = f"The model overflows on it. {_CHECK_SCALE}"
         errors[list(self.faults)] = list(self.faults.values())
         return errors
 
 
 def table_of(
-    names: np.ndarray, kept: Arrays, answers: Arrays, errors: np.ndarray | None
+    names: np.ndarray,
+    kept: Mapping[str, np.ndarray],
+    answers: Mapping[str, np.ndarray],
+    errors: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
-    """The columns of a file of predictions."""
-    results = {**answers, **({} if errors is None else {"error": errors})}
-    kept = {f"input_{n}" if n in ("input", *results) else n: values for n, values in kept.items()}
-    return {"input": names, **kept, **results}
+    """Return the columns of a file of predictions: `input`, the kept ones, the answers, `error`."""
+    results = dict(answers)
+    if errors is not None:
+        results["error"] = errors
+    columns = {"input": names}
+    for name, values in kept.items():
+        is_taken = name == "input" or name in results
+        columns[f"input_{name}" if is_taken else name] = values
+    return columns | results

@@ -47,8 +47,8 @@ class Encoded(NamedTuple):
     """A later table, as a layout has read it."""
 
     inputs: np.ndarray  # [N, D] float32
-    is_stray: np.ndarray  # [N] whether a row has an outlier like those that training set aside
-    notes: list[str]  # on the gaps and categories that training never had
+    has_outlier: np.ndarray  # [N] whether a row has an outlier like those that training set aside
+    notes: list[Notice]  # on the gaps and categories that training never had
     numbers: dict[str, np.ndarray]  # each numeric column by name, as float64 with NaN for a gap
 
 
@@ -263,7 +263,7 @@ class Layout:
             inputs[:, self.columns_width : self.columns_width + calendar.shape[1]] = calendar
         if self.predicted:
             inputs[:, -len(self.predicted.names) :] = self.predicted.read(sheet, mark)
-        return Encoded(inputs, has_outlier, list(map(str, notices)), numbers)
+        return Encoded(inputs, has_outlier, notices, numbers)
 
     def _cells(self, sheet: Sheet, position: int, column: Encoder) -> Cells:
         if isinstance(column, Numbers):

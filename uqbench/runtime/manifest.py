@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict
 
+from uqbench.runtime.reader import Reading
 from uqbench.system.errors import UserError
 
 MANIFEST_FILE = "manifest.json"
@@ -45,10 +46,7 @@ class Manifest:
 
     modality: str
     input_shape: list[int]
-    is_time_first: bool
-    is_dim: bool
-    white: float | None
-    table: dict[str, object] | None  # the `Layout`, with its categories hashed
+    reading: Reading  # with a table's categories hashed
     tfidf: TfIdfSettings | None
     transformer: TransformerSettings | None
 

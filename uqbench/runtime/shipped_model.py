@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -21,13 +20,13 @@ import onnxruntime
 
 from uqbench.runtime.answering import Answerer
 from uqbench.runtime.columns import salted
+from uqbench.runtime.delimited import read_delimited_file
 from uqbench.runtime.given import Inputs, table_of
 from uqbench.runtime.manifest import Manifest, TfIdfSettings, TransformerSettings
 from uqbench.runtime.reader import Reader
 from uqbench.runtime.reasons import Usual
 from uqbench.runtime.rules import Arrays, Rules
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.text import about_encoding, decoded, read_delimited
 from uqbench.runtime.texts import (
     Embedded,
     TfIdf,
@@ -78,7 +77,9 @@ class ShippedModel:
     def __init__(self, folder: str | Path, marks: bool = False, shares_cores: bool = False) -> None:
         folder = Path(folder)
         self.manifest = manifest = Manifest.load(folder)
-        self.reader = Reader(manifest.modality, tuple(manifest.input_shape), vars(manifest), marks)
+        self.reader = Reader(
+            manifest.modality, tuple(manifest.input_shape), manifest.reading, marks
+        )
         rules = Rules(manifest.thresholds, manifest.ood_score, manifest.error_score)
         usual = Usual(**manifest.usual) if manifest.usual else None
         self.answerer = Answerer(rules, manifest.class_names, self.reader.layout, usual)
@@ -123,13 +124,14 @@ class ShippedModel:
         if (texts := sheet_of_lines(file, layout)) is not None:
             yield self.reader.of_sheet(texts)
             return
-        wanted, encoding = (layout.wanted, layout.encoding) if layout else ([], None)
-        with decoded(file, source, None, encoding) as lines:
-            notes = about_encoding(lines, source)
-            for sheet in read_delimited(
-                lines, source, wanted, "auto", self.reader.marks, _CELLS_PER_CHUNK
-            ):
-                yield self.reader.of_sheet(replace(sheet, notes=sheet.notes + notes))
+        sheets = read_delimited_file(
+            file,
+            layout.wanted if layout else [],
+            training_encoding=layout.encoding if layout else None,
+            marks_bad_rows=self.reader.marks,
+            cells_at_once=_CELLS_PER_CHUNK,
+        )
+        yield from map(self.reader.of_sheet, sheets)
 
     def _run_graph_on_sheet(self, sheet: Sheet) -> Arrays:
         return self._run_graph(self.reader.of_sheet(sheet))
@@ -139,7 +141,7 @@ class ShippedModel:
         if self.embed:
             vectors, is_cut = self.embed(values["text"].tolist())
             if is_cut.any():
-                inputs.notes.append(about_cut_texts(is_cut.sum(), "the texts"))
+                inputs.notes.append(about_cut_texts(int(is_cut.sum()), "the texts"))
             values = beside_columns(vectors, values)
         batches = [
             self.session.run(None, {"inputs": values[start : start + size].astype(np.float32)})

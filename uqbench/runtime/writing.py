@@ -1,36 +1,34 @@
-"""The file of predictions, and the arguments that ask for one."""
+"""The CSV file of predictions, and the command-line options that ask for one."""
 
 import csv
+import math
 import re
 from argparse import ArgumentParser
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from uqbench.runtime.cells import cell_text
-from uqbench.runtime.rules import Arrays
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
+from uqbench.system.notice import Notice
 from uqbench.system.wording import counted, without_figures
 
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_PLAIN = r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-])"
-_HARMLESS = re.compile(rf"{_PLAIN}(\|{_PLAIN})*")  # numbers and lone signs, and sets of them
-_COUNTED = {"is_ood": "Flagged as OOD", "defer": "Deferred", "error": "Bad rows"}
+FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet would run, also if it is escaped
+_NUMBER_OR_SIGN = r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-])"
+_HARMLESS = re.compile(rf"{_NUMBER_OR_SIGN}(\|{_NUMBER_OR_SIGN})*")  # and conformal sets of them
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_ESTIMATE, _TEN_DIGITS = re.compile("(prob|std|score)_.*"), "%#.10g"
+_ESTIMATE_COLUMN = re.compile("(prob|std|score)_.*")
+_TEN_DIGITS = "%#.10g"
+_FLAG_TITLES = {"is_ood": "Flagged as OOD", "defer": "Deferred", "error": "Bad rows"}
 _ROWS_PER_WRITE = 10_000
-
-
-def as_text_cell(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{text}" if FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
+_LONGEST_HEADER = 2**17
 
 
 def add_file_options(parser: ArgumentParser) -> None:
+    """Add the options that `uqbench predict` and a shipped predict.py share."""
     parser.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
     parser.add_argument(
         "--keep",
@@ -49,69 +47,94 @@ def add_file_options(parser: ArgumentParser) -> None:
 
 
 def require_room_for_predictions(out: Path, source: Path) -> None:
-    """They replace only earlier predictions or an empty file."""
+    """Refuse to overwrite anything but an empty file or earlier predictions."""
     if not out.exists():
         return
     if not out.is_file() or (source.exists() and out.samefile(source)):
         raise UserError(f"--out {out} is a folder or the input itself. Name a new .csv file.")
     with out.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-        names = next(csv.reader(iter(lambda: stream.readline(2**17), "")), None)
-    if names is not None and not (
-        names[:1] == ["input"]
-        and {"class", "mean"} & set(names)
-        and re.fullmatch("score_.*|error", names[-1])
-    ):
+        names = next(csv.reader(iter(lambda: stream.readline(_LONGEST_HEADER), "")), None)
+    if names is not None and not _is_our_header(names):
         raise UserError(
             f"--out {out} exists, and is not a file of predictions as they were written. Name a "
             "new .csv file."
         )
 
 
-def write_predictions(out: Path, parts: Iterable[Arrays], marks: bool) -> str:
-    """Returns a summary. Nothing is written unless every part is."""
-    size, counts = 0, Counter[str]()
+def write_predictions(
+    out: Path, chunks: Iterable[Mapping[str, np.ndarray]], marks_bad_rows: bool
+) -> str:
+    """Write all chunks of columns to one file, or nothing if one fails. Return a summary."""
+    n_rows = 0
+    n_flagged: Counter[str] = Counter()
     with (
         atomic_path(out) as file,
         file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
     ):
-        for part in parts:
-            stream.write("" if size else ",".join(map(_quoted, part)) + "\n")
-            for start in range(0, len(part["input"]), _ROWS_PER_WRITE):
-                rows = slice(start, start + _ROWS_PER_WRITE)
-                forms, cells = zip(*(_cells(n, c[rows]) for n, c in part.items()), strict=True)
-                line = ",".join(forms) + "\n"
-                stream.write("".join(map(line.__mod__, zip(*cells, strict=True))))
-            flags = [name for name in _COUNTED if name in part and (marks or name != "error")]
-            counts.update({name: int(part[name].astype(bool).sum()) for name in flags})
-            size += len(part["input"])
-    remarks = (f" {_COUNTED[name]}: {count:,}." for name, count in counts.items())
-    return f"Wrote {counted(size, 'prediction')} to {out}.{''.join(remarks)}"
+        for columns in chunks:
+            if not n_rows:
+                stream.write(",".join(map(_quoted, columns)) + "\n")
+            for start in range(0, len(columns["input"]), _ROWS_PER_WRITE):
+                stream.write(_csv_lines(columns, slice(start, start + _ROWS_PER_WRITE)))
+            for name in _FLAG_TITLES:
+                if name in columns and (marks_bad_rows or name != "error"):
+                    n_flagged[name] += int(columns[name].astype(bool).sum())
+            n_rows += len(columns["input"])
+    flags = "".join(f" {_FLAG_TITLES[name]}: {count:,}." for name, count in n_flagged.items())
+    return f"Wrote {counted(n_rows, 'prediction')} to {out}.{flags}"
 
 
-def merged_notes(notes: Iterable[str]) -> list[str]:
-    """Each part of a file has its own, which differ only in their figures."""
-    alike: dict[str, list[str]] = {}
-    for note in dict.fromkeys(notes):
-        alike.setdefault(without_figures(note), []).append(note)
-    more = " Later parts of the file have more of these."
-    return [first + more * bool(later) for first, *later in alike.values()]
+def merged_notes(notes: Iterable[Notice | str]) -> list[str]:
+    """Return one sentence for the notes on a file's chunks that differ only in their figures."""
+    alike = defaultdict(list)
+    for sentence in dict.fromkeys(map(str, notes)):
+        alike[without_figures(sentence)].append(sentence)
+    return [
+        f"{first} Later parts of the file have more of these." if later else first
+        for first, *later in alike.values()
+    ]
 
 
-def _cells(name: str, column: np.ndarray) -> tuple[str, list[Any]]:
-    """With their format. A line in one format takes a quarter of the time of `csv.writer`."""
+def as_text_cell(text: str) -> str:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    return f"'{text}" if FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
+
+
+def _is_our_header(names: list[str]) -> bool:
+    if names[:1] != ["input"] or not {"class", "mean"} & set(names):
+        return False
+    return bool(re.fullmatch("score_.*|error", names[-1]))
+
+
+def _csv_lines(columns: Mapping[str, np.ndarray], rows: slice) -> str:
+    """Format rows with one % template for a whole line, which is four times as fast as `csv`."""
+    formatted = [_format_and_cells(name, column[rows]) for name, column in columns.items()]
+    formats, cells = zip(*formatted, strict=True)
+    template = ",".join(formats) + "\n"
+    return "".join([template % row for row in zip(*cells, strict=True)])
+
+
+def _format_and_cells(name: str, column: np.ndarray) -> tuple[str, Iterable[object]]:
+    """Return a column's % format, and the values to fill it with."""
     if column.dtype.kind in "biu":
         return "%s", column.tolist()
     if column.dtype.kind == "f":
-        form = _TEN_DIGITS if _ESTIMATE.fullmatch(name) else "%s"
-        values = (column if column.itemsize == 8 else column.astype(str).astype(float)).tolist()
+        number_format = _TEN_DIGITS if _ESTIMATE_COLUMN.fullmatch(name) else "%s"
+        if column.dtype != np.float64:
+            column = column.astype(str).astype(float)  # so that 0.1 does not become 0.1000000015
+        values = column.tolist()
         if np.isnan(column).any():
-            return "%s", [form % value if value == value else "" for value in values]
-        return form, values
+            return "%s", ["" if math.isnan(value) else number_format % value for value in values]
+        return number_format, values
     texts = column.tolist()
-    texts = texts if set(map(type, texts)) == {str} else list(map(cell_text, texts))
-    return "%s", list(map({text: _quoted(text) for text in set(texts)}.get, texts))
+    if set(map(type, texts)) != {str}:
+        texts = list(map(cell_text, texts))
+    quoted = {text: _quoted(text) for text in set(texts)}
+    return "%s", list(map(quoted.get, texts))
 
 
 def _quoted(text: str) -> str:
     text = as_text_cell(text)
-    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
+    if _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text

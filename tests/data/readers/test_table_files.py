@@ -10,7 +10,7 @@ import pytest
 from tests.data.samples import birds, saved
 from uqbench import UserError
 from uqbench.data.readers.inputs import read_inputs
-from uqbench.runtime.spelling import number
+from uqbench.runtime.spelling import parse_number
 
 BIRDS = birds()
 CLEAN = BIRDS.to_csv(index=False, lineterminator="\n")
@@ -101,7 +101,7 @@ def test_windows_encodings(read, tmp_path, encoding, names):
     ],
 )
 def test_numbers(text, mark, value):
-    assert number(text, mark) == value
+    assert parse_number(text, mark) == value
 
 
 def with_cell(column, value):

@@ -17,6 +17,7 @@ from tests.data.readers.forms import WITH_HEADER, WITHOUT_HEADER
 from tests.data.samples import birds, parts, saved
 from uqbench import UserError
 from uqbench.data.readers.inputs import read_inputs
+from uqbench.data.user.table.columns import DropReason
 from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import sheet_of_dicts
@@ -136,7 +137,9 @@ def test_a_spelling_reads_like_the_clean_file(read, tmp_path, name):
     data = read("table", file, label="grade")
     assert data.split_fingerprints == clean.split_fingerprints
     assert not data.warnings
-    assert ("ticket: dropped, since it holds ids" in str(data.notes)) == (name == "codes.csv")
+    dropped = [note.fields for note in data.notes if note.code == "dropped_column"]
+    reasons = {fields["column"]: fields["reason"] for fields in dropped}
+    assert reasons == ({"ticket": DropReason.TEXT_IDS} if name == "codes.csv" else {})
     test = clean.splits["test"]
     values = read_inputs(file, data.task, data.preprocessing).values
     np.testing.assert_array_equal(values[test.ids], test.inputs)

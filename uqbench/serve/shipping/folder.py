@@ -32,7 +32,7 @@ from uqbench.serve.opened import OpenedRun
 from uqbench.serve.predictions import predicted
 from uqbench.serve.shipping.graph import write_graph, write_text_encoder
 from uqbench.serve.shipping.probes import Probes, make_probes
-from uqbench.serve.shipping.rows import require_no_rows
+from uqbench.serve.shipping.training_rows import require_no_rows
 from uqbench.serve.shipping.vendoring import PACKAGE, SCRIPT, copy_code
 from uqbench.system.errors import UserError, import_extra
 from uqbench.system.files import atomic_path, remove_leftovers
@@ -124,6 +124,9 @@ def _write_model(
         examples = model.stem.embed(examples, model.device).vectors
     write_graph(folder / "model.onnx", model, examples)
 
+    reading = reader.reading.copy()
+    if reader.layout:
+        reading["table"] = reader.layout.hashed(salt).as_plain_data()
     thresholds = dict(run.rules.thresholds)
     if run.answerer.grouping:
         thresholds["by"] = run.answerer.grouping.hashed(salt).as_plain_data()
@@ -135,10 +138,7 @@ def _write_model(
         checksums={name: checksum(folder / name) for name in _WEIGHTS if (folder / name).exists()},
         modality=reader.modality,
         input_shape=list(reader.shape),
-        is_time_first=reader.reading.get("is_time_first", False),
-        is_dim=reader.reading.get("is_dim", False),
-        white=reader.white,
-        table=reader.layout.hashed(salt).as_plain_data() if reader.layout else None,
+        reading=reading,
         tfidf=tfidf,
         transformer=transformer,
         batch_size=min(prediction_batch_size(reader.shape), max_batch_size),

@@ -1,13 +1,12 @@
-"""A saved model as an ONNX graph with a free batch size."""
+"""Exporting a model, and any encoder of text, as ONNX graphs with a free batch size."""
 
 import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,90 +20,109 @@ from uqbench.maths.precision import ModuleT
 from uqbench.maths.trees import Forest
 from uqbench.runtime.columns import salted
 from uqbench.runtime.manifest import TfIdfSettings, TransformerSettings
-from uqbench.serve.shipping.operators import Portable
-from uqbench.serve.shipping.trees import fill_in_forests, mark_forests
+from uqbench.runtime.texts import TfIdf
+from uqbench.serve.shipping.onnx_forests import fill_in_forests, use_placeholders_for_forests
+from uqbench.serve.shipping.onnx_operators import PortableOperators
 from uqbench.system.errors import import_extra
 
-_OPSET, _TRACED_IDS = 18, (3, 23)
-_MOST_INLINE_BYTES = 2**30  # of weights; a file of ONNX holds under 2 GiB
+_OPSET = 18
+_TRACED_TOKENS = (3, 23)  # the shape of the token ids that an encoder of text is traced on
+_MAX_INLINE_BYTES = 2**30  # of weights; a file of ONNX holds under 2 GiB
 
 
-class _Whole(nn.Module):
-    """From inputs as a split holds them, in float32, to the arrays that a run stores."""
+class _EndToEnd(nn.Module):
+    """A model from inputs as a split holds them, in float32, to the arrays that a run stores."""
 
     def __init__(self, model: SavedModel) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        with Portable():
+        with PortableOperators():
             return tuple(self.model(inputs).arrays().values())
 
 
 @torch.no_grad()
 def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
-    model, inputs = _frozen(model), as_tensor(examples).float()
-    names = list(model(inputs).arrays())  # which also settles what a predictor works out only once
-    for part in (part for part in model.modules() if hasattr(part, "lighten")):
-        part.lighten()  # type: ignore[operator]
-    _export(file, _Whole(model), inputs, names, mark_forests(model), free_sides=1)
-
-
-def _frozen(module: ModuleT) -> ModuleT:
-    for package in ("onnx", "onnxscript"):
-        import_extra(package, "ship")
-    encoders = (part.encoder for part in module.modules() if isinstance(part, TextStem))
-    return copy.deepcopy(module, {id(each): each for each in encoders}).requires_grad_(False)
+    """Trace a copy of the model on `examples`, and write its graph."""
+    model = _frozen_copy(model)
+    inputs = as_tensor(examples).float()
+    outputs = list(model(inputs).arrays())  # this also fills whatever a predictor computes lazily
+    for module in model.modules():
+        if lighten := getattr(module, "lighten", None):  # such as by switching to float32
+            lighten()
+    forests = use_placeholders_for_forests(model)
+    _export(file, _EndToEnd(model), inputs, outputs, n_free_axes=1, forests=forests)
 
 
 @torch.no_grad()
 def write_text_encoder(
     folder: Path, encoder: TextEncoder, salt: str
 ) -> tuple[TfIdfSettings | None, TransformerSettings | None]:
-    """Returns its part of the manifest. A user's own words go in only as hashes."""
+    """Write an encoder's files, and return the manifest's settings for its kind of encoder."""
     parts = encoder.portable()
-    if terms := parts.get("terms"):
-        np.savez(
-            folder / "encoder.npz", weights=terms.weights, basis=terms.basis.astype(np.float16)
-        )
-        hashed = {
-            k: {salted(salt, t): row for t, row in rows.items()} for k, rows in terms.rows.items()
-        }
-        return {"terms": hashed, "salt": salt, "accents": terms.accents}, None
+    if "terms" in parts:
+        return _write_tfidf(folder, parts["terms"], salt), None
     (folder / "tokenizer.json").write_text(parts["tokeniser"], encoding="utf-8")
-    ids, network = torch.ones(_TRACED_IDS, dtype=torch.long), _frozen(parts["network"]).cpu()
-    _export(folder / "encoder.onnx", network, ids, ["vectors"], [], free_sides=2)
+    network = _frozen_copy(parts["network"]).cpu()
+    ids = torch.ones(_TRACED_TOKENS, dtype=torch.long)
+    _export(folder / "encoder.onnx", network, ids, ["vectors"], n_free_axes=2)
     return None, parts["settings"]
+
+
+def _write_tfidf(folder: Path, tfidf: TfIdf, salt: str) -> TfIdfSettings:
+    """Write the weights, and return the terms as hashes, since they are the user's own words."""
+    np.savez(folder / "encoder.npz", weights=tfidf.weights, basis=tfidf.basis.astype(np.float16))
+    terms = {
+        analyzer: {salted(salt, term): row for term, row in rows.items()}
+        for analyzer, rows in tfidf.rows.items()
+    }
+    return TfIdfSettings(terms=terms, salt=salt, accents=tfidf.accents)
+
+
+def _frozen_copy(module: ModuleT) -> ModuleT:
+    """Return a copy that needs no gradients. It shares any encoder of text, which is large."""
+    encoders = [part.encoder for part in module.modules() if isinstance(part, TextStem)]
+    shared = {id(encoder): encoder for encoder in encoders}
+    return copy.deepcopy(module, memo=shared).requires_grad_(False)
 
 
 def _export(
     file: Path,
     module: nn.Module,
     inputs: Tensor,
-    names: list[str],
-    forests: list[Forest],
-    free_sides: int,
+    outputs: list[str],
+    n_free_axes: int,
+    forests: Sequence[Forest] = (),
 ) -> None:
-    free = dict.fromkeys(range(free_sides), torch.export.Dim.DYNAMIC)
+    """Write a module's graph, in which the input's first `n_free_axes` may have any size."""
+    for package in ("onnx", "onnxscript"):
+        import_extra(package, "ship")
+    free_axes = dict.fromkeys(range(n_free_axes), torch.export.Dim.DYNAMIC)
     with _quietly():
-        program: Any = torch.onnx.export(
-            torch.export.export(module, (inputs,), dynamic_shapes=(free,), strict=False),
+        program = torch.onnx.export(
+            torch.export.export(module, (inputs,), dynamic_shapes=(free_axes,), strict=False),
             input_names=["inputs"],
-            output_names=[f"output_{name}" for name in names],  # an inner value may be called mean
+            output_names=[f"output_{name}" for name in outputs],  # a node may be called mean too
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,
         )
+        assert program
         graph = program.model.graph
         fill_in_forests(graph, forests)
-        for part in (graph, *graph, *graph.inputs, *(v for node in graph for v in node.outputs)):
-            part.metadata_props.clear()  # they hold tracebacks, with this machine's paths
-        size = sum(weights.const_value.nbytes for weights in graph.initializers.values())
-        program.save(file, external_data=size > _MOST_INLINE_BYTES)
+        values = [value for node in graph for value in node.outputs]
+        graph.metadata_props.clear()  # they hold tracebacks, with this machine's paths
+        for part in (*graph, *graph.inputs, *values):
+            part.metadata_props.clear()
+        weights = [value.const_value for value in graph.initializers.values()]
+        n_bytes = sum(tensor.nbytes for tensor in weights if tensor is not None)
+        program.save(file, external_data=n_bytes > _MAX_INLINE_BYTES)
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    """Silence the exporter, which logs, warns and prints its progress."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import MARKS, is_number, number
-from uqbench.system.wording import listed
+from uqbench.runtime.spelling import MARKS, is_number, parse_number
+from uqbench.system.notice import Notice
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_MOST_FOOTERS = 10
+_MAX_FOOTERS = 10
 
 
 def without_footers(sheet: Sheet) -> Sheet:
@@ -24,16 +24,20 @@ def without_footers(sheet: Sheet) -> Sheet:
     if is_empty.any():
         sheet = sheet.take(~is_empty)
     end = len(sheet)
-    while end > max(len(sheet) - _MOST_FOOTERS, 1) and _is_footer(sheet, end - 1):
+    while end > max(len(sheet) - _MAX_FOOTERS, 1) and _is_footer(sheet, end - 1):
         end -= 1
     if end == len(sheet):
         return sheet
-    note = f"Skipped as footers in {sheet.source}: row {listed(sheet.rows[end:])}."
-    return replace(sheet.take(np.s_[:end]), notes=[*sheet.notes, note])
+    template = "Skipped as footers in {source}: row {rows:listed}."
+    note = Notice("skipped_footers", template, source=sheet.source, rows=sheet.rows[end:].tolist())
+    return replace(sheet.take(slice(end)), notes=[*sheet.notes, note])
 
 
 def _is_footer(sheet: Sheet, row: int) -> bool:
-    """A remark stands alone in its row, and a total adds up or has gaps. Neither text recurs."""
+    """Say whether a row is a remark, which stands alone, or a total, which adds up or has gaps.
+
+    Either starts with a text that no other row has in that column.
+    """
     first, *others = [column for column in sheet.columns if column[row].strip()]
     text = first[row]
     if is_number(text) or np.count_nonzero(first == text) > 1:
@@ -47,9 +51,10 @@ def _is_footer(sheet: Sheet, row: int) -> bool:
 
 
 def _adds_up(column: np.ndarray, row: int) -> bool:
+    """Say whether a cell is about the sum of those above it, with either decimal mark."""
     for mark in MARKS:
-        if total := number(column[row], mark):
-            above = sum(number(text, mark) or 0 for text in column[:row])
+        if total := parse_number(column[row], mark):
+            above = sum(parse_number(text, mark) or 0 for text in column[:row])
             if np.isclose(total, above, rtol=0.01, atol=0):
                 return True
     return False

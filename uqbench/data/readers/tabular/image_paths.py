@@ -1,5 +1,6 @@
-"""A column that names image files."""
+"""A table's column that names image files."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from uqbench.data.readers.images import is_image, is_visible
@@ -9,32 +10,39 @@ from uqbench.system.wording import listed
 
 
 def names_images(cells: Cells) -> bool:
+    """Say whether most of a column's texts end as the names of image files do."""
     return cells.share(lambda text: is_image(Path(text))) > 0.5
 
 
 def image_files(cells: Cells) -> list[Path]:
-    """From the table's folder, the working directory, or one folder beside the table."""
+    """Return the file that each row names, and refuse the rows whose file does not exist."""
     sheet = cells.sheet
-    texts = (str(text).strip().replace("\\", "/") for text in sheet.columns[cells.place])
-    paths, rows = [Path(text) for text in texts], sheet.rows
-
-    def holding(folders: list[Path]) -> list[Path]:
-        return [f for f in folders if _is_file(f / paths[0]) and _is_file(f / paths[-1])]
-
-    if not (roots := holding([sheet.folder, Path()])[:1]):
-        beside = sorted(f for f in sheet.folder.iterdir() if is_visible(f.name))
-        roots = holding(beside) or [sheet.folder]
-    if len(roots) > 1:
-        raise UserError(
-            f"{sheet.source}, column {cells.name}: {paths[0]} is in each of {listed(roots)}. "
-            "Put the folder before each name."
-        )
-    files = [roots[0] / path for path in paths]
-    for row, file in zip(rows, files, strict=True):
+    paths = [Path(str(text).strip().replace("\\", "/")) for text in sheet.columns[cells.place]]
+    root = _find_root(cells, paths)
+    files = [root / path for path in paths]
+    for row, file in zip(sheet.rows, files, strict=True):
         if not _is_file(file):
             problem = f"there is no file {file}. Paths start from the table's folder."
             sheet.refuse([row], problem, cells.name)
     return files
+
+
+def _find_root(cells: Cells, paths: list[Path]) -> Path:
+    """Return where the paths start: the table's folder, the working directory, or a subfolder."""
+
+    def with_the_images(folders: Iterable[Path]) -> list[Path]:
+        return [f for f in folders if _is_file(f / paths[0]) and _is_file(f / paths[-1])]
+
+    folder = cells.sheet.folder
+    if roots := with_the_images([folder, Path()]):
+        return roots[0]
+    roots = with_the_images(sorted(path for path in folder.iterdir() if is_visible(path.name)))
+    if len(roots) > 1:
+        raise UserError(
+            f"{cells.sheet.source}, column {cells.name}: {paths[0]} is in each of "
+            f"{listed(roots)}. Put the folder before each name."
+        )
+    return roots[0] if roots else folder
 
 
 def _is_file(path: Path) -> bool:
