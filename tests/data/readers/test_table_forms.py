@@ -232,8 +232,8 @@ def test_ordinary_numbers_are_read_at_once_as_they_are_one_by_one(cells):
         sheet = sheet_of_dicts({"a": cells[:2], "b": cells[2:4], "c": cells[4:]}, "rows")
         sheet.faults = {}
         read = layout.read(sheet)
-        return read.inputs.tolist(), read.is_stray.tolist(), sheet.faults
+        return read.inputs.tolist(), read.has_outlier.tolist(), sheet.faults
 
-    with patch.object(Layout, "_read_plain", return_value={}):
+    with patch.object(Layout, "_encode_plain_numbers", return_value={}):
         wanted = outcome()
     assert outcome() == wanted
