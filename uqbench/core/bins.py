@@ -1,46 +1,52 @@
-"""Bins at the quantiles of each number, for the encoding of Gorishniy et al. (2022)."""
+"""Quantile bins for the piecewise linear encoding of numbers, of Gorishniy et al. (2022).
+
+A number x fills the bin from `low` to `high` to the share clip((x - low) / (high - low), 0, 1).
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-# The input's column, the bin's edges, and how full the training examples make it on average.
+# The index of an input, a bin's two edges, and how full the training examples make it on average.
+# It is a plain tuple, since model.pt holds no classes.
 Bin = tuple[int, float, float, float]
-_MOST_PER_NUMBER = 32
-_MOST_IN_ALL = 2048
-_MOST_NUMBERS = 256  # more are an embedding or pixels, in which no single number has steps
+
+_MOST_BINS_PER_INPUT = 32
+_MOST_BINS = 2048
+_MOST_INPUTS = 256  # more are an embedding or pixels, in which no single number has steps
 _ROWS_PER_BIN = 50  # with fewer, a network learns the bins by heart
-_SAMPLE = 50_000
+_SAMPLE_SIZE = 50_000
 
 
 def quantile_bins(inputs: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> tuple[Bin, ...]:
-    """Of (inputs - offset) / scale, for inputs [N, D]. A column of two values needs none."""
-    sample = inputs
-    if len(inputs) > _SAMPLE:
-        sample = inputs[np.random.default_rng(0).choice(len(inputs), _SAMPLE, replace=False)]
-    is_between = (sample > sample.min(axis=0)) & (sample < sample.max(axis=0))
-    columns = np.flatnonzero(is_between.any(axis=0))
-    if not 0 < len(columns) <= _MOST_NUMBERS:
+    """Return the bins of (inputs - offset) / scale, for inputs [N, D] with over two values each."""
+    if len(inputs) > _SAMPLE_SIZE:
+        inputs = inputs[np.random.default_rng(0).choice(len(inputs), _SAMPLE_SIZE, replace=False)]
+    is_between_extremes = (inputs > inputs.min(axis=0)) & (inputs < inputs.max(axis=0))
+    columns = np.flatnonzero(is_between_extremes.any(axis=0)).tolist()
+    if not 0 < len(columns) <= _MOST_INPUTS:
         return ()
-    count = min(_MOST_PER_NUMBER, _MOST_IN_ALL // len(columns), len(sample) // _ROWS_PER_BIN)
-    if count < 2:
+    n_bins = min(_MOST_BINS_PER_INPUT, _MOST_BINS // len(columns), len(inputs) // _ROWS_PER_BIN)
+    if n_bins < 2:
         return ()
-    offset, scale = (np.broadcast_to(each, inputs.shape[1]) for each in (offset, scale))
-    return tuple(
-        (int(column), *rest)
-        for column in columns
-        for rest in _bins(((sample[:, column] - offset[column]) / scale[column]), count)
-    )
+    offset = np.broadcast_to(offset, inputs.shape[1])
+    scale = np.broadcast_to(scale, inputs.shape[1])
+    bins: list[Bin] = []
+    for column in columns:
+        bins += _bins(column, (inputs[:, column] - offset[column]) / scale[column], n_bins)
+    return tuple(bins)
 
 
-def _bins(values: np.ndarray, count: int) -> Iterator[tuple[float, float, float]]:
-    def quantiles(among: np.ndarray, parts: int) -> np.ndarray:
-        return np.quantile(among, np.linspace(0, 1, parts + 1), method="nearest")
-
+def _bins(column: int, values: np.ndarray, n_bins: int) -> Iterator[Bin]:
     values = values.astype(np.float32)  # as the network sees them, so that no bin is empty there
-    edges = np.unique(quantiles(values, count))
-    if len(edges) < count / 2:  # it is mostly one value, so its others get bins of their own
-        edges = np.union1d(edges, quantiles(np.unique(values), count // 2))
+    edges = np.unique(_quantiles(values, n_bins))
+    if len(edges) < n_bins / 2:  # it is mostly one value, so its others get bins of their own
+        edges = np.union1d(edges, _quantiles(np.unique(values), n_bins // 2))
     for low, high in pairwise(edges.tolist()):
-        yield low, high, float(((values - low) / (high - low)).clip(0, 1).mean())
+        fill = ((values - low) / (high - low)).clip(0, 1)
+        yield column, low, high, float(fill.mean())
+
+
+def _quantiles(values: np.ndarray, n_parts: int) -> np.ndarray:
+    return np.quantile(values, np.linspace(0, 1, n_parts + 1), method="nearest")

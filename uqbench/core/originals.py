@@ -1,7 +1,9 @@
 """The user's own rows behind a batch of encoded inputs.
 
-A predictor maps a tensor to a prediction, and bags, blends and scores hand that tensor on. A user's
-estimator needs the rows as they were given, so the engine links them to each batch's tensor.
+A predictor maps a tensor to a prediction, and bags, blends and scores hand that tensor on. Only a
+user's estimator needs the rows as they were given. So that no signature in between has to carry
+them, the engine links them to each batch's tensor, and the estimator looks them up by it. A tensor
+that is computed from a batch has no link, and a link ends with its tensor.
 """
 
 from dataclasses import dataclass, replace
@@ -11,44 +13,48 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from uqbench.core.rejection import OnRejection
-from uqbench.runtime.raw import RawColumns
+from uqbench.runtime.table import Table
 
-_LINKED = WeakIdKeyDictionary()
+_ORIGINALS_BY_TENSOR = WeakIdKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Originals:
-    """A selection of rows. Nothing is copied until it is read, since most methods never do."""
+    """Some rows of a split. Nothing is copied until they are read, since most methods never do."""
 
-    all_values: np.ndarray  # as a `Split` holds them, before any scaling or stem
-    all_raw: RawColumns | None  # None for arrays, and for rows that were made up after encoding
-    rows: np.ndarray
-    on_rejection: OnRejection | None = None  # it takes a place in `all_values`
+    all_values: np.ndarray  # the split's inputs, before any scaling or stem
+    all_raw: Table | None  # its raw columns; None for arrays, and for rows that were made up
+    rows: np.ndarray  # the indices of the selected rows in both
+    on_rejection: OnRejection | None = None  # is called with such an index
 
     @classmethod
     def of(
-        cls, values: np.ndarray, raw: RawColumns | None, on_rejection: OnRejection | None = None
+        cls, values: np.ndarray, raw: Table | None, on_rejection: OnRejection | None = None
     ) -> "Originals":
+        """Select all rows of these inputs and raw columns."""
         return cls(values, raw, np.arange(len(values)), on_rejection)
 
     @property
     def values(self) -> np.ndarray:
+        """The selected rows' inputs, before any scaling or stem."""
         return self.all_values[self.rows]
 
     @property
-    def raw(self) -> RawColumns | None:
+    def raw(self) -> Table | None:
+        """The selected rows' raw columns, if they came from a table."""
         return None if self.all_raw is None else self.all_raw.take(self.rows)
 
     def take(self, rows: np.ndarray | slice) -> "Originals":
         return replace(self, rows=self.rows[rows])
 
 
-def link(inputs: Tensor, originals: Originals | None) -> Tensor:
-    """Return the batch, for which `originals_of` now gives these rows."""
+def link(batch: Tensor, originals: Originals | None) -> Tensor:
+    """Link a batch to the rows that it encodes, and return the batch."""
     if originals is not None:
-        _LINKED[inputs] = originals
-    return inputs
+        _ORIGINALS_BY_TENSOR[batch] = originals
+    return batch
 
 
-def originals_of(inputs: Tensor) -> Originals | None:
-    return _LINKED.get(inputs)
+def linked_originals(batch: Tensor) -> Originals | None:
+    """Return the rows that this very tensor has been linked to, if any."""
+    return _ORIGINALS_BY_TENSOR.get(batch)

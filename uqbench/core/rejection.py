@@ -1,4 +1,4 @@
-"""Finding the rows that a user's model rejects, so that the others still get their answers."""
+"""The search for the rows that a user's model rejects, so that the others still get answers."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,18 +6,21 @@ import numpy as np
 
 from uqbench.system.errors import UserError, cause
 
-# It takes a row's place and the problem, and either notes them or raises `UserError`.
+# It is called with a row's index and the problem, and either notes them or raises `UserError`.
 OnRejection = Callable[[int, str], None]
 
 
 def answered_rows(
-    model: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, on_rejection: OnRejection
+    predict: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, on_rejection: OnRejection
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield parts of the rows with the model's outputs. A part that it rejects is halved."""
+    """Yield batches of the row indices, each with its outputs from `predict`.
+
+    A batch for which `predict` raises is halved, until the rows at fault stand alone.
+    """
     if not len(rows):
         return
     try:
-        outputs = model(rows)
+        outputs = predict(rows)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # each library has errors of its own
@@ -28,15 +31,15 @@ def answered_rows(
         yield rows, outputs
         return
     for half in np.array_split(rows, 2):
-        yield from answered_rows(model, half, on_rejection)
+        yield from answered_rows(predict, half, on_rejection)
 
 
 def succeeds(function: Callable[..., object], *arguments: object) -> bool:
-    """Say whether a user's model takes these arguments. No tag of any library tells that."""
+    """Say whether a user's function takes these arguments, which no library's tags can tell."""
     try:
         function(*arguments)
     except MemoryError:
         raise
-    except Exception:
+    except Exception:  # each library has errors of its own
         return False
     return True

@@ -1,6 +1,6 @@
 """Any estimator with scikit-learn's interface, and a temperature.
 
-It gets the user's data as they were given, or where it cannot take those, in a processed form.
+It gets the user's data as they were given, or where it cannot take those, in a processed format.
 A saved model holds it as a pickle, which is opened only with the user's trust.
 """
 
@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -23,18 +24,20 @@ from uqbench.core.labels import class_labels
 from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner, State, kept
 from uqbench.core.likelihoods import LEAST_VARIANCE
 from uqbench.core.method import Blueprint, Predictor
-from uqbench.core.originals import Originals, originals_of
+from uqbench.core.originals import Originals, linked_originals
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.rejection import answered_rows
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import as_logits
 from uqbench.methods.estimator_inputs import (
-    Decoded,
-    Encoded,
-    Form,
+    DecodedFrame,
+    EncodedArray,
+    Estimator,
+    Features,
+    InputFormat,
     Rows,
-    forms_for,
-    takes_categories_by_name,
+    candidate_formats,
+    needs_cat_features,
 )
 from uqbench.methods.learners import LearnerMethod, VectorPredictor, with_state
 from uqbench.runtime.bands import shifted_log
@@ -43,53 +46,61 @@ from uqbench.system.code_hash import is_library
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import listed
 
-# Given to an estimator that takes them, unless its user has: categories, silence and no files.
-_USUAL = {"enable_categorical": True, "verbose": False, "allow_writing_files": False}
-# Other names for the same arguments. CatBoost refuses two at once.
+# An estimator that takes these gets them, unless its user has set them: categories, silence and no
+# files.
+_OUR_DEFAULTS = {"enable_categorical": True, "verbose": False, "allow_writing_files": False}
+# These are other names for the same parameters. CatBoost refuses two at once.
 _ALIASES = {
     "random_state": ("random_seed", "seed"),
     "verbose": ("silent", "logging_level", "verbose_eval"),
 }
+_N_SEEDS = 2**31  # that every library takes
 
 
 @dataclass
 class Fitted:
-    estimator: Any
+    """A user's estimator, with all that is needed to ask it. Stored pickles name this class."""
+
+    estimator: Estimator
     task: Task
-    form: Form
-    names_classes: bool = False  # whether it gets the user's labels, or their places
-    variance: float = 1.0  # of a number's errors
+    input_format: InputFormat
+    uses_class_names: bool = False  # whether it gets the user's own labels, or their indices
+    variance: float = 1.0  # of a target's errors
+    classes: np.ndarray = field(init=False)  # the task's class for each of its outputs
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "form" not in state:  # it is of format 2
-            table = state["task"].table if state.pop("is_typed") else None
-            state["form"] = Decoded(table) if table else Encoded()
+        if "input_format" not in state:  # it is of format 2, whose task had a layout as plain data
+            stored_layout = vars(state["task"]).pop("table", None)
+            if state.pop("is_typed") and stored_layout:
+                state["input_format"] = DecodedFrame(Layout.restore(stored_layout))
+            else:
+                state["input_format"] = EncodedArray()
         vars(self).update(state)
 
     def fit(self, train: ExamplesWithOriginals, seed: int) -> "Fitted":
-        rows = Rows(train.inputs, train.originals, _stop)
-        given = self.form.prepare(rows)(np.arange(len(train.inputs)))
-        self.estimator.set_params(**_unset_arguments(self.estimator, given, seed))
-        if target := self.task.target:  # some losses need its own units
-            values = train.exact_labels
-            self.estimator.fit(
-                given, shifted_log(values, target.logs[0]) if target.logs else values
-            )
-        else:
-            self._fit_classes(given, train.exact_labels)
-        self.form = self.form.adapted(given, self._outputs)
+        select = self.input_format.prepare(Rows(train.inputs, train.originals, _refuse_row))
+        features = select(np.arange(len(train.inputs)))
+        self.estimator.set_params(**_default_parameters(self.estimator, features, seed))
+        target = self.task.target
+        if target is None:
+            self._fit_classes(features, train.exact_labels)
+        elif target.logs:
+            self.estimator.fit(features, shifted_log(train.exact_labels, target.logs[0]))
+        else:  # it is not standardised, since a loss such as Poisson's needs its own units
+            self.estimator.fit(features, train.exact_labels)
+        self.input_format = self.input_format.adapted(features, self._outputs)
         return self
 
-    def _fit_classes(self, given: Any, labels: np.ndarray) -> None:
-        """Also note in `classes` which class each of its outputs is for. A fold may lack one."""
-        if not self.names_classes:
-            self.classes, places = np.unique(labels, return_inverse=True)
-            self.estimator.fit(given, places)
+    def _fit_classes(self, features: Features, labels: np.ndarray) -> None:
+        """Fit the estimator, and note which classes it knows, since a fold may lack one."""
+        if not self.uses_class_names:
+            self.classes, indices = np.unique(labels, return_inverse=True)
+            self.estimator.fit(features, indices)
             return
-        values = class_labels(self.task.class_names, self.task.label_is_text)
-        self.estimator.fit(given, values[labels])
-        in_order = getattr(self.estimator, "classes_", np.unique(values[labels]))
-        self.classes = np.array([values.tolist().index(value) for value in in_order])
+        names = class_labels(self.task.class_names, self.task.label_is_text)
+        self.estimator.fit(features, names[labels])
+        output_names = getattr(self.estimator, "classes_", np.unique(names[labels]))
+        self.classes = np.array([names.tolist().index(name) for name in output_names])
 
     def __call__(self, inputs: np.ndarray, originals: Originals | None) -> np.ndarray:
         """Return logits [N, C], or the mean and variance [N, 2]. A rejected row has NaN."""
@@ -99,87 +110,107 @@ class Fitted:
 
         def reject(row: int, problem: str) -> None:
             if originals is None or originals.on_rejection is None:
-                _stop(row, problem)
+                _refuse_row(row, problem)
             originals.on_rejection(int(originals.rows[row]), problem)
 
-        select = self.form.prepare(Rows(inputs, originals, reject), self._outputs)
-        every_row = np.arange(len(inputs))
-        for rows, part in answered_rows(
-            lambda rows: self._outputs(select(rows)), every_row, reject
-        ):
-            outputs[rows] = part
+        select = self.input_format.prepare(Rows(inputs, originals, reject), self._outputs)
+
+        def predict(rows: np.ndarray) -> np.ndarray:
+            return self._outputs(select(rows))
+
+        for rows, answers in answered_rows(predict, np.arange(len(inputs)), reject):
+            outputs[rows] = answers
         return outputs
 
-    def _outputs(self, given: Any) -> np.ndarray:
+    def _outputs(self, features: Features) -> np.ndarray:
         task = self.task
         if task.target:
             mean, deviation = task.target.scaling
-            means = (np.ravel(self.estimator.predict(given)) - mean) / deviation
+            means = (np.ravel(self.estimator.predict(features)) - mean) / deviation
             return np.column_stack([means, np.full(len(means), self.variance)])
-        probs = np.zeros((len(given), task.n_classes))
+        probs = np.zeros((len(features), task.n_classes))
         if hasattr(self.estimator, "predict_proba"):
-            probs[:, self.classes] = self.estimator.predict_proba(given)
+            probs[:, self.classes] = self.estimator.predict_proba(features)
         else:
-            margins = torch.tensor(self.estimator.decision_function(given)).reshape(len(given), -1)
-            probs[:, self.classes] = as_logits(margins).softmax(1).numpy()
-        return np.log(probs + 1 / (task.n_classes * task.n_train))  # as from one more example
+            margins = torch.tensor(self.estimator.decision_function(features))
+            probs[:, self.classes] = (
+                as_logits(margins.reshape(len(features), -1)).softmax(1).numpy()
+            )
+        smoothing = 1 / (task.n_classes * task.n_train)  # as from one more example
+        return np.log(probs + smoothing)
 
 
-def _stop(_row: int, problem: str) -> NoReturn:
+def _refuse_row(_row: int, problem: str) -> NoReturn:
     raise UserError(
         f"A row has no answer, since {problem} Let the estimator take such rows, as "
         "handle_unknown='ignore' does for a new category."
     )
 
 
-def _unset_arguments(estimator: Any, given: Any, seed: int) -> dict[str, Any]:
-    """Return the seed and the usual arguments, where it takes them and its user has set none."""
-    arguments = estimator.get_params()
-    # XGBoost hides arguments from its signature, and CatBoost those that are not set.
+def _default_parameters(estimator: Estimator, features: Features, seed: int) -> dict[str, object]:
+    """Return the seed and our defaults, where the estimator takes them and its user set none."""
+    current = estimator.get_params()
+    # XGBoost hides parameters from its signature, and CatBoost hides unset ones from `get_params`.
     signature = inspect.signature(type(estimator)).parameters
-    defaults = {name: parameter.default for name, parameter in signature.items()}
-    unset: dict[str, Any] = {}
-    for name, value in (_USUAL | {"random_state": seed}).items():
-        is_taken = name in signature or name in arguments
-        is_default = arguments.get(name) in (None, defaults.get(name, False))
-        is_seeded = name == "random_state" and arguments.get(name) is not None
-        has_alias = any(arguments.get(alias) is not None for alias in _ALIASES.get(name, ()))
-        if is_taken and is_default and not (is_seeded or has_alias):
-            unset[name] = value
-    for name, value in arguments.items():
-        if name.endswith("__random_state") and value is None:
-            unset[name] = seed
-    if takes_categories_by_name(estimator) and hasattr(given, "columns"):
-        is_text = [dtype.kind not in "biuf" for dtype in given.dtypes]
-        unset["cat_features"] = np.flatnonzero(is_text).tolist()
-    return unset
+
+    def is_unset(name: str) -> bool:
+        if name not in signature and name not in current:
+            return False
+        if any(current.get(alias) is not None for alias in _ALIASES.get(name, ())):
+            return False
+        if current.get(name) is None:
+            return True
+        library_default = signature[name].default if name in signature else False
+        return name != "random_state" and current[name] == library_default
+
+    wanted = _OUR_DEFAULTS | {"random_state": seed}
+    parameters: dict[str, object] = {name: wanted[name] for name in wanted if is_unset(name)}
+    for name, value in current.items():
+        if name.endswith("__random_state") and value is None:  # that of a pipeline's step
+            parameters[name] = seed
+    if needs_cat_features(estimator) and isinstance(features, pd.DataFrame):
+        is_categorical = [dtype.kind not in "biuf" for dtype in features.dtypes]
+        parameters["cat_features"] = np.flatnonzero(is_categorical).tolist()
+    return parameters
 
 
 class Pickled(nn.Module):
+    """A `Fitted` as a module, whose state is the bytes of its pickle."""
+
     content: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.content = nn.Buffer(torch.empty(0, dtype=torch.uint8))
 
+    @staticmethod
+    def state_for(fitted: Fitted) -> State:
+        import cloudpickle  # which, unlike pickle, takes a notebook's classes and lambdas
+
+        content = bytearray(cloudpickle.dumps(fitted))
+        return {"content": torch.frombuffer(content, dtype=torch.uint8).clone()}
+
     @cached_property
     def fitted(self) -> Fitted:
         return pickle.loads(self.content.numpy(force=True).tobytes())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = self.fitted(inputs.numpy(force=True), originals_of(inputs))
+        outputs = self.fitted(inputs.numpy(force=True), linked_originals(inputs))
         return torch.from_numpy(outputs).to(inputs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fitting(Learner):
+    """The fit of a user's estimator to each fold."""
+
     reads_originals = True
 
     estimator: str
-    params: dict[str, Any]
+    params: dict[str, object]
     pickled: str | None
 
-    def unfitted(self) -> Any:
+    def new_estimator(self) -> Estimator:
+        """Return an unfitted estimator, from the user's instance or from the name of a class."""
         try:
             if self.pickled:
                 return pickle.loads(base64.b64decode(self.pickled)).set_params(**self.params)
@@ -190,50 +221,55 @@ class Fitting(Learner):
                 "name and method.params, and that its package is installed."
             ) from error
 
-    def outside_code(self) -> list[Any]:
-        """Return its class, and those of its steps and their functions that the user wrote."""
-        estimator = self.unfitted()
+    def outside_code(self) -> list[object]:
+        """Return the estimator's class, and any of its steps and functions that the user wrote."""
+        estimator = self.new_estimator()
         parts = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
         code = [part if inspect.isfunction(part) else type(part) for part in parts]
         return [type(estimator), *(part for part in code if not is_library(part.__module__))]
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        import cloudpickle
-
         assert isinstance(examples, ExamplesWithOriginals)
-        first, form = self._first(examples, folds[0], task, seed % 2**31)
+        first, input_format = self._fit_first_fold(examples, folds[0], task, seed % _N_SEEDS)
         models = [first]
-        for k, fold in enumerate(folds[1:], 1):
-            model = Fitted(self.unfitted(), task, form, first.names_classes)
-            models.append(model.fit(examples.take(fold.train), (seed + k) % 2**31))
-        rows = [fold.scored for fold in folds]
-        scored = zip(models, map(examples.take, rows), strict=True)
-        outputs = np.concatenate([model(part.inputs, part.originals) for model, part in scored])
+        for index, fold in enumerate(folds[1:], 1):
+            model = Fitted(self.new_estimator(), task, input_format, first.uses_class_names)
+            models.append(model.fit(examples.take(fold.train), (seed + index) % _N_SEEDS))
+
+        outputs_by_fold = []
+        for model, fold in zip(models, folds, strict=True):
+            scored = examples.take(fold.scored)
+            outputs_by_fold.append(model(scored.inputs, scored.originals))
+        outputs = np.concatenate(outputs_by_fold)
         if task.target:
-            errors = outputs[:, 0] - examples.labels[np.concatenate(rows)]
-            if not len(errors):
+            if len(outputs):
+                scored_rows = np.concatenate([fold.scored for fold in folds])
+                errors = outputs[:, 0] - examples.labels[scored_rows]
+            else:  # no row is held out, so the training errors must do
                 errors = first(examples.inputs, examples.originals)[:, 0] - examples.labels
-            outputs[:, 1] = variance = float(np.mean(errors**2)) + LEAST_VARIANCE
+            variance = float(np.mean(errors**2)) + LEAST_VARIANCE
+            outputs[:, 1] = variance
             for model in models:
                 model.variance = variance
-        contents = (bytearray(cloudpickle.dumps(models[k])) for k in kept(folds))
-        states = [
-            {"content": torch.frombuffer(each, dtype=torch.uint8).clone()} for each in contents
-        ]
-        found = {"gets_typed_columns": form.is_typed}
-        return Learned(states, torch.from_numpy(outputs), found, [{"epoch": 1}])
 
-    def _first(
+        states = [Pickled.state_for(models[index]) for index in kept(folds)]
+        facts = {"gets_typed_columns": input_format.is_typed}
+        return Learned(states, torch.from_numpy(outputs), facts, [{"epoch": 1}])
+
+    def _fit_first_fold(
         self, examples: ExamplesWithOriginals, fold: Fold, task: Task, seed: int
-    ) -> tuple[Fitted, Form]:
-        """No tag says which inputs and labels an estimator takes, so it is tried on each form."""
-        train, errors = examples.take(fold.train), list[Exception]()
-        for form in forms_for(self.unfitted(), task, examples.originals):
-            for names_classes in (False,) if task.target else (True, False):
+    ) -> tuple[Fitted, InputFormat]:
+        """Return the first fit that succeeds and its format, since no tag says which it takes."""
+        train = examples.take(fold.train)
+        layout = task.layout
+        label_choices = (False,) if task.target else (True, False)
+        errors: list[Exception] = []
+        for input_format in candidate_formats(self.new_estimator(), layout, examples.originals):
+            for uses_class_names in label_choices:
                 try:
                     with warnings.catch_warnings(action="ignore"):
-                        model = Fitted(self.unfitted(), task, form, names_classes)
-                        return model.fit(train, seed), form
+                        model = Fitted(self.new_estimator(), task, input_format, uses_class_names)
+                        return model.fit(train, seed), input_format
                 except MemoryError:
                     raise
                 except Exception as error:  # each library has errors of its own
@@ -241,10 +277,10 @@ class Fitting(Learner):
         message = f"{self.estimator} cannot be fitted to these data ({cause(errors[0])})."
         if cause(errors[-1]) != cause(errors[0]):
             message += f" Nor can it to their encoding as numbers ({cause(errors[-1])})."
-        if task.table:
+        if layout:
             message += (
-                f" It gets the columns {listed(Layout.restore(task.table).names, 20)}. To add one "
-                "that was dropped, name it in dataset.categorical, dataset.numeric or dataset.text."
+                f" It gets the columns {listed(layout.names, 20)}. To add one that was dropped, "
+                "name it in dataset.categorical, dataset.numeric or dataset.text."
             )
         raise UserError(message) from errors[0]
 
@@ -256,24 +292,26 @@ class Sklearn(LearnerMethod):
     reads_originals = True
 
     ood_score: ProbabilityScore
-    estimator: str
-    params: dict[str, Any]
-    pickled: str | None = field(default=None, repr=False)  # an instance, as base64
+    estimator: str  # the import path of its class
+    params: dict[str, object]
+    pickled: str | None = field(default=None, repr=False)  # the user's instance, as base64
 
     @property
     def learner(self) -> Fitting:
         return self.shared_with(Fitting)
 
-    def outside_code(self) -> list[Any]:
+    def outside_code(self) -> list[object]:
         return self.learner.outside_code()
 
     def check(self, blueprint: Blueprint) -> None:
         super().check(blueprint)
-        estimator, task = self.learner.unfitted(), blueprint.task
-        predicting = ["predict"] if task.target else ["predict_proba", "decision_function"]
-        for names in (["fit"], ["get_params"], predicting):
-            if not any(hasattr(estimator, name) for name in names):
-                raise UserError(f"{self.estimator} has no {names[0]}, which {task.kind} needs.")
+        estimator, task = self.learner.new_estimator(), blueprint.task
+        ways_to_predict = ["predict"] if task.target else ["predict_proba", "decision_function"]
+        for alternatives in (["fit"], ["get_params"], ways_to_predict):
+            if not any(hasattr(estimator, name) for name in alternatives):
+                raise UserError(
+                    f"{self.estimator} has no {alternatives[0]}, which {task.kind} needs."
+                )
         if task.target and hasattr(estimator, "predict_proba"):
             raise UserError(f"{self.estimator} is a classifier, and {task.target.name} a number.")
 

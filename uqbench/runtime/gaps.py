@@ -1,8 +1,8 @@
-"""How much an answer rests on a cell that is empty, where training had no gaps to learn from.
+"""How much an answer rests on an empty cell, where training had no gaps to learn from.
 
-The model reads such a gap as the column's median, and is as sure as if that were true. So it is
-asked again, with values from all over the column's training distribution in the gap's place. If its
-answer moves, it cannot judge the row. The column's dependence on the others is ignored.
+The model reads such a gap as the column's median, and is as sure as if that were true. So, as in
+multiple imputation, it is asked again with values from all over the column's training distribution.
+If its answer moves, it cannot judge the row. The column's dependence on the others is ignored.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,16 +16,18 @@ import numpy as np
 
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.dates import Dates
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.reasons import Usual
 from uqbench.runtime.rules import Arrays
 from uqbench.runtime.sheet import Sheet
 
-Ask = Callable[[Sheet], Arrays]  # the model's outputs on further rows of a table
-_TRIALS = 8
+Ask = Callable[[Sheet], Arrays]  # gives the model's outputs on further rows of a table
+
+_N_IMPUTATIONS = 8
 _RARE_GAPS = 0.01  # the most that training's gaps may add up to, as a share of rows, and be new
-_MOVED_PROBABILITY = 0.05  # on average over the trials, in total variation
+_MOVED_PROBABILITY = 0.05  # on average over the imputations, in total variation
 _MOVED_SPREADS = 0.5  # of a forecast's mean; an interval for 90% would then cover 86%
 _ROWS_AT_ONCE = 2048
 
@@ -38,124 +40,168 @@ class NewGaps(NamedTuple):
     by_column: dict[str, np.ndarray]  # [N] for each column with a new gap: where it has one
 
 
+class _Imputation(NamedTuple):
+    """A column with new gaps, and the values to try in them."""
+
+    values: np.ndarray  # [N]
+    is_gap: np.ndarray  # [N]
+    substitutes: np.ndarray  # one for each imputation
+
+    def filled(self, rows: np.ndarray) -> np.ndarray:
+        """Return these rows' values with the first substitute, then with the second, and so on."""
+        repeated = np.tile(rows, _N_IMPUTATIONS)
+        substitutes = self.substitutes.repeat(len(rows))
+        return np.where(self.is_gap[repeated], substitutes, self.values[repeated])
+
+
 def new_gaps(
-    read: Inputs, outputs: Arrays, layout: Layout, usual: Usual | None, ask: Ask
+    inputs: Inputs, outputs: Arrays, layout: Layout, profile: Usual | None, ask: Ask
 ) -> NewGaps | None:
     """Return the effect of these inputs' new gaps on the outputs, or None if they have none."""
-    assert read.sheet is not None
-    assert read.raw is not None
-    sheet, numbers = layout.arranged(read.sheet), read.raw.numbers
-    gaps, trials = {}, {}
-    for place, column in _columns_without_gaps(layout, usual):
-        if (is_gap := np.isnan(numbers[column.name])).any():
-            gaps[column.name] = is_gap
-            trials[column.name] = _trial_numbers(
-                column, place, usual.ranges[place] if usual else None
-            )
-    if (dates := layout.dates) and dates.cycles:  # without a calendar, a gap is the latest time
-        cells = Cells(sheet, sheet.find(dates.name, "the model needs"), layout.missing)
-        if (is_gap := cells.categories(keep_case=True)[0] == 0).any():
-            times = (Random(trial).uniform(dates.first, dates.last) for trial in range(_TRIALS))
-            gaps[dates.name] = is_gap
-            trials[dates.name] = np.array(list(map(dates.text, times)), object)
-    pooled = _pooled_gaps(read, sheet, layout)
-    if not (gaps or pooled):
+    assert inputs.sheet is not None
+    sheet = layout.arranged(inputs.sheet)
+    imputations = _plan_imputations(inputs, sheet, layout, profile)
+    pooled_gaps = _find_pooled_gaps(inputs, sheet, layout)
+    if not (imputations or pooled_gaps):
         return None
 
-    has_gap, is_pooled = (_in_any(masks, read) for masks in (gaps, pooled))
+    gaps = {name: imputation.is_gap for name, imputation in imputations.items()}
+    has_gap, has_pooled_gap = _in_any_column(gaps, inputs), _in_any_column(pooled_gaps, inputs)
+    movement, added_loss = np.zeros(len(has_gap)), np.zeros(len(has_gap))
     if layout.predicted and not layout.predicted.is_computed:  # there is no model to ask again
-        return NewGaps(has_gap | is_pooled, np.zeros(len(has_gap)), gaps | pooled)
-    movement, added_loss = np.zeros((2, len(has_gap)))
-    with_gaps = np.flatnonzero(has_gap)
-    for start in range(0, len(with_gaps), _ROWS_AT_ONCE):
-        rows = with_gaps[start : start + _ROWS_AT_ONCE]
-        repeated = np.tile(rows, _TRIALS)  # trial after trial
-        filled = {}
-        for name, is_gap in gaps.items():
-            given = numbers.get(name, read.raw.cells[name])[repeated]
-            filled[name] = np.where(is_gap[repeated], trials[name].repeat(len(rows)), given)
-        tried = ask(_with_columns(sheet.take(repeated), filled, layout))
-        movement[rows], added_loss[rows] = _effect(outputs, rows, tried)
-    # A trial that the model rejects gives NaN, which counts as a large effect.
-    return NewGaps(~(movement <= 1) | is_pooled, np.nan_to_num(added_loss), gaps | pooled)
+        return NewGaps(has_gap | has_pooled_gap, added_loss, gaps | pooled_gaps)
+    rows_with_gaps = np.flatnonzero(has_gap)
+    for start in range(0, len(rows_with_gaps), _ROWS_AT_ONCE):
+        rows = rows_with_gaps[start : start + _ROWS_AT_ONCE]
+        imputed_outputs = ask(_imputed_sheet(sheet, rows, imputations, layout))
+        movement[rows], added_loss[rows] = _effect(outputs, rows, imputed_outputs)
+    has_moved = (movement > 1) | np.isnan(movement)  # it is NaN if the model rejects a substitute
+    return NewGaps(has_moved | has_pooled_gap, np.nan_to_num(added_loss), gaps | pooled_gaps)
 
 
-def _pooled_gaps(read: Inputs, sheet: Sheet, layout: Layout) -> dict[str, np.ndarray]:
-    """Find the gaps that pass for a rare category, where another column would show a new one.
+def _plan_imputations(
+    inputs: Inputs, sheet: Sheet, layout: Layout, profile: Usual | None
+) -> dict[str, _Imputation]:
+    """Return an imputation for each column of numbers or dates that has a new gap."""
+    assert inputs.raw is not None
+    imputations = {}
+    for index, column in _columns_without_gaps(layout, profile).items():
+        values = inputs.raw.numbers[column.name]
+        is_gap = np.isnan(values)
+        if is_gap.any():
+            training_range = profile.ranges[index] if profile else None
+            substitutes = _substitute_numbers(column, index, training_range)
+            imputations[column.name] = _Imputation(values, is_gap, substitutes)
+    dates = layout.dates
+    if dates and dates.cycles:  # without a calendar, a gap is simply the latest time
+        is_gap = _is_empty(sheet, dates.name, layout)
+        if is_gap.any():
+            cells = inputs.raw.cells[dates.name]
+            imputations[dates.name] = _Imputation(cells, is_gap, _substitute_dates(dates))
+    return imputations
+
+
+def _columns_without_gaps(layout: Layout, profile: Usual | None) -> dict[int, Numbers]:
+    """Return, by index, the numeric columns that had no gaps in training, or too few to learn."""
+    numeric = {
+        index: column for index, column in enumerate(layout.columns) if isinstance(column, Numbers)
+    }
+    n_with_gaps = sum(column.marks_gaps for column in numeric.values())
+
+    def had_hardly_any(index: int) -> bool:
+        return profile is not None and n_with_gaps * profile.shares[index][0] <= _RARE_GAPS
+
+    return {
+        index: column
+        for index, column in numeric.items()
+        if not column.marks_gaps or had_hardly_any(index)
+    }
+
+
+def _find_pooled_gaps(inputs: Inputs, sheet: Sheet, layout: Layout) -> dict[str, np.ndarray]:
+    """Mark, by column, the gaps that training never had but that pass for a rare category.
 
     They always matter, since a shipped model has no names of categories to try in their place.
     """
-    inputs, pooled = read.values["columns"] if layout.text else read.values, {}
+    encoded = inputs.values["columns"] if layout.text else inputs.values
+    pooled_gaps = {}
     for column, (_, end) in zip(layout.columns, layout.spans, strict=True):
-        if isinstance(column, Categories) and column.pools_rare and inputs[:, end - 1].any():
-            cells = Cells(sheet, sheet.find(column.name, "the model needs"), layout.missing)
-            is_gap = (cells.categories(keep_case=True)[0] == 0) & (inputs[:, end - 1] > 0)
+        if isinstance(column, Categories) and column.pools_rare and encoded[:, end - 1].any():
+            is_pooled = encoded[:, end - 1] > 0
+            is_gap = is_pooled & _is_empty(sheet, column.name, layout)
             if is_gap.any():
-                pooled[column.name] = is_gap
-    return pooled
+                pooled_gaps[column.name] = is_gap
+    return pooled_gaps
 
 
-def _in_any(masks: Arrays, read: Inputs) -> np.ndarray:
-    """Mark the readable rows that any of the columns marks."""
-    is_marked = np.any([np.zeros(len(read.values), bool), *masks.values()], axis=0)
-    is_marked[list(read.faults)] = False
-    return is_marked
+def _is_empty(sheet: Sheet, name: str, layout: Layout) -> np.ndarray:
+    cells = Cells(sheet, sheet.find(name, "the model needs"), layout.missing)
+    codes, _ = cells.categories(keep_case=True)
+    return codes == 0  # the empty text sorts first
 
 
-def _columns_without_gaps(layout: Layout, usual: Usual | None) -> list[tuple[int, Numbers]]:
-    """Return the columns of numbers in which training had no gaps, or too few to learn from."""
-    columns = [
-        (place, column)
-        for place, column in enumerate(layout.columns)
-        if isinstance(column, Numbers)
-    ]
-    with_gaps = sum(column.marks_gaps for _, column in columns)
-    return [
-        (place, column)
-        for place, column in columns
-        if not column.marks_gaps or (usual and with_gaps * usual.shares[place][0] <= _RARE_GAPS)
-    ]
+def _in_any_column(gaps: Arrays, inputs: Inputs) -> np.ndarray:
+    """Mark the readable rows that have a gap in any of these columns."""
+    has_gap = np.zeros(len(inputs.values), bool)
+    for is_gap in gaps.values():
+        has_gap |= is_gap
+    has_gap[list(inputs.faults)] = False
+    return has_gap
 
 
-def _trial_numbers(column: Numbers, place: int, ends: Sequence[float] | None) -> np.ndarray:
-    values = column.mean + column.deviation * np.array(_normal_quantiles(place))
-    if not ends:
+def _substitute_numbers(
+    column: Numbers, index: int, training_range: Sequence[float] | None
+) -> np.ndarray:
+    """Return quantiles of a Gaussian like the column, as values that the column could have had."""
+    values = column.mean + column.deviation * np.array(_shuffled_normal_quantiles(index))
+    if not training_range:
         return values
-    is_whole = all(value == round(value) for value in (*ends, column.fill))
-    return (values.round() if is_whole else values).clip(*ends)
+    if all(value == round(value) for value in (*training_range, column.fill)):
+        values = values.round()
+    return values.clip(*training_range)
 
 
 @cache
-def _normal_quantiles(place: int) -> list[float]:
-    """Each column has its own order of them, or the gaps of two columns could cancel out."""
-    quantiles = [NormalDist().inv_cdf((trial + 0.5) / _TRIALS) for trial in range(_TRIALS)]
-    random = Random(place)  # whose `random` gives the same numbers in every version of Python
-    return sorted(quantiles, key=lambda _: random.random())
+def _shuffled_normal_quantiles(seed: int) -> list[float]:
+    """Return the quantiles in an order for one column, so that two gaps do not cancel out."""
+    levels = [(step + 0.5) / _N_IMPUTATIONS for step in range(_N_IMPUTATIONS)]
+    generator = Random(seed)  # whose `random`, unlike `shuffle`, is the same in every Python
+    return sorted(map(NormalDist().inv_cdf, levels), key=lambda _: generator.random())
 
 
-def _with_columns(sheet: Sheet, replaced: Arrays, layout: Layout) -> Sheet:
-    """Return the columns that the model is given, and not those that a wrapped model has added."""
+def _substitute_dates(dates: Dates) -> np.ndarray:
+    times = [Random(seed).uniform(dates.first, dates.last) for seed in range(_N_IMPUTATIONS)]
+    return np.array(list(map(dates.text, times)), object)
+
+
+def _imputed_sheet(
+    sheet: Sheet, rows: np.ndarray, imputations: dict[str, _Imputation], layout: Layout
+) -> Sheet:
+    """Return the rows once for each imputation, without the columns that a wrapped model added."""
+    sheet = sheet.take(np.tile(rows, _N_IMPUTATIONS))
+    columns = list(sheet.columns)
+    for name, imputation in imputations.items():
+        columns[sheet.find(name, "the model needs")] = imputation.filled(rows)
     added = layout.predicted.names if layout.predicted else ()
-    by_place = {sheet.find(name, "the model needs"): values for name, values in replaced.items()}
-    places = [place for place, name in enumerate(sheet.names) if name not in added]
+    kept = [position for position, name in enumerate(sheet.names) if name not in added]
     return replace(
         sheet,
-        names=[sheet.names[place] for place in places],
-        columns=[by_place.get(place, sheet.columns[place]) for place in places],
+        names=[sheet.names[position] for position in kept],
+        columns=[columns[position] for position in kept],
         rows=np.arange(len(sheet)),
         faults={},
         notes=[],
     )
 
 
-def _effect(outputs: Arrays, rows: np.ndarray, tried: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far each row's answer moved, which matters from 1 on, and the loss it adds."""
+def _effect(outputs: Arrays, rows: np.ndarray, imputed: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far each row's answer moved, which matters above 1, and the loss that it adds."""
     if "mean" in outputs:
-        shifts = tried["mean"].reshape(_TRIALS, -1) - outputs["mean"][rows]
-        squares = np.square(shifts).mean(axis=0)
-        return np.sqrt(squares) / (_MOVED_SPREADS * outputs["score_spread"][rows]), squares
-    probs = np.exp(outputs["log_probs"][rows])
-    changes = np.exp(tried["log_probs"]).reshape(_TRIALS, *probs.shape) - probs
-    variation = abs(changes).sum(axis=2).mean(axis=0) / 2
-    lost = -changes[:, np.arange(len(rows)), probs.argmax(axis=1)].mean(axis=0)
-    return variation / _MOVED_PROBABILITY, lost
+        shifts = imputed["mean"].reshape(_N_IMPUTATIONS, -1) - outputs["mean"][rows]
+        mean_square = np.square(shifts).mean(axis=0)
+        return np.sqrt(mean_square) / (_MOVED_SPREADS * outputs["score_spread"][rows]), mean_square
+    probs = np.exp(outputs["log_probs"][rows])  # [R, C]
+    changes = np.exp(imputed["log_probs"]).reshape(_N_IMPUTATIONS, *probs.shape) - probs
+    total_variation = abs(changes).sum(axis=2).mean(axis=0) / 2
+    lost_probability = -changes[:, np.arange(len(rows)), probs.argmax(axis=1)].mean(axis=0)
+    return total_variation / _MOVED_PROBABILITY, lost_probability

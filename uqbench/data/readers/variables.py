@@ -184,10 +184,6 @@ def _rounded_as_in_format_2(values: np.ndarray, column: Numbers) -> np.ndarray:
 # TRANSITIONAL from here on
 
 
-def profile_of(data: Data) -> Any:
-    return fit_profile(data).as_plain_data()
-
-
 def usual_of(layout: Layout, histograms: Sequence[Histogram], profile: Any) -> Usual | None:
     return Profile.restore(profile).for_reasons(layout)
 

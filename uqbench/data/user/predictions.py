@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uqbench.core.data import Data, Evaluated, Split
+from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.texts import numbers_of
 from uqbench.data.user.table.dataset import Table
 from uqbench.runtime.columns import UNKNOWN, Spellings
@@ -55,7 +55,8 @@ class Predictions(Table):
         else:
             raise UserError(f"A number has one column of predictions, not {listed(columns)}.")
 
-        layout = replace(Layout.restore(data.preprocessing.reading["table"]), predicted=predicted)
+        assert data.preprocessing.layout is not None
+        layout = replace(data.preprocessing.layout, predicted=predicted)
         splits = {}
         for name, split in data.splits.items():
             if len(split):
@@ -68,7 +69,7 @@ class Predictions(Table):
         return replace(
             data,
             splits=splits,
-            preprocessing=replace(data.preprocessing, reading={"table": layout.as_plain_data()}),
+            preprocessing=Preprocessing.for_table(layout),
             n_aside=layout.width - layout.columns_width,
             is_predicted=True,
             warnings=(),  # they are about training

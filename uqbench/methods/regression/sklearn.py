@@ -9,6 +9,6 @@ from uqbench.methods import sklearn
 
 @dataclass(frozen=True, kw_only=True)
 class Sklearn(RegressionMethod, sklearn.Sklearn):
-    """An estimator with scikit-learn's interface."""
+    """A regressor with scikit-learn's interface, and a Gaussian of its held-out errors."""
 
     ood_score: SpreadScore  # type: ignore[assignment]

@@ -7,7 +7,3 @@
 
 `spellings`, `outliers` and `leakage` are the statistical tests that those steps rest on.
 """
-
-from uqbench.data.user.table.dataset import Table
-
-__all__ = ["Table"]

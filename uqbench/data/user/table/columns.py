@@ -20,7 +20,7 @@ from uqbench.runtime.columns import Categories, Encoder, Numbers
 from uqbench.runtime.far_values import is_far
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import Mark, is_number, name_key, number, quantity
+from uqbench.runtime.spelling import Mark, is_number, name_key, parse_number, quantity
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
@@ -325,7 +325,9 @@ def _as_numbers(cells: Cells) -> Cells | None:
     units = find_units(cells) if cells.n_distinct > _ENOUGH_TO_JUDGE else set()
     if len(units) == 1:
         (unit,) = units
-        has_bare_numbers = cells.share(lambda text: is_number(text) and number(text, ".") != 0) > 0
+        has_bare_numbers = (
+            cells.share(lambda text: is_number(text) and parse_number(text, ".") != 0) > 0
+        )
         # Among bare numbers, 12A is a code and 3k a thousand times more.
         if not has_bare_numbers or (len(unit) > 1 and unit not in _MULTIPLES):
             return replace(cells, unit=unit)

@@ -108,7 +108,7 @@ class Table(TableOptions):
         """Return the columns without a role, each fitted or dropped, and the warnings on them."""
         labels, train, val = parsed.labels.values, splits["train"].ids, splits["val"].ids
         in_distribution = np.concatenate(
-            [split.ids for name, split in splits.items() if "ood" not in name]
+            [split.ids for name, split in splits.items() if Role.of(name) is not Role.OOD]
         )
 
         def fit() -> tuple[list[Column], list[Notice]]:
@@ -206,7 +206,7 @@ class Table(TableOptions):
             },
             class_names,
             "vector" if layout.text is None else "text",
-            Preprocessing(reading={"table": layout.as_plain_data()}),
+            Preprocessing.for_table(layout),
             input_names=tuple(layout.input_names),
             n_aside=layout.width - layout.columns_width,
             one_hot=tuple(
