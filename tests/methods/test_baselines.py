@@ -18,16 +18,17 @@ from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction
 from uqbench.core.predictors import Average, ScoredNetwork
 from uqbench.core.stage import Batch
-from uqbench.maths.search import best_temperature
 from uqbench.methods.dropout import DropoutPredictor, DropoutStage
 from uqbench.methods.duq import KernelHead, KernelStage
 from uqbench.methods.sngp import RandomFeatureHead, SNGPPredictor
 from uqbench.methods.swag import Moments
 from uqbench.posthoc.knn import NeighbourDistance
 from uqbench.posthoc.mahalanobis import MahalanobisScore
+from uqbench.posthoc.temperature import TemperaturePrior, fit_temperature
 from uqbench.posthoc.vim import VirtualLogit
 
 pytestmark = pytest.mark.usefixtures("float64")
+FLAT = TemperaturePrior(math.inf, math.inf)
 
 
 def linear():
@@ -56,14 +57,14 @@ def test_samples_give_the_same_split_whole_or_in_chunks():
 
 def test_the_temperature_has_its_closed_form_and_stays_bounded():
     logits = torch.tensor([[4.0, 0.0]] * 4)
-    assert best_temperature(logits, torch.tensor([0, 0, 0, 1])) == pytest.approx(
+    assert fit_temperature(logits, torch.tensor([0, 0, 0, 1]), FLAT) == pytest.approx(
         4 / math.log(3), rel=1e-3
     )
-    assert best_temperature(2 * logits, torch.tensor([0, 0, 0, 1])) == pytest.approx(
+    assert fit_temperature(2 * logits, torch.tensor([0, 0, 0, 1]), FLAT) == pytest.approx(
         8 / math.log(3), rel=1e-3
     )
-    assert 0.05 <= best_temperature(logits, torch.zeros(4).long()) < 0.2
-    assert best_temperature(logits, torch.ones(4).long()) == pytest.approx(20)
+    assert 0.05 <= fit_temperature(logits, torch.zeros(4).long(), FLAT) < 0.2
+    assert fit_temperature(logits, torch.ones(4).long(), FLAT) == pytest.approx(20)
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from uqbench.core.prediction import Prediction
 from uqbench.core.splitting import Fold, folds_of, scored_rows
 from uqbench.engine.fit import fit as fit_method
 from uqbench.methods.bag import Bag, cross_fitted
-from uqbench.methods.blend import crps_of, greedy_weights, nll_of
+from uqbench.methods.blend import greedy_weights, mixture_crps, mixture_nll
 from uqbench.metrics.distributions import distribution_of
 
 POOLED = ("dataset.val=0", "dataset.cal=0", "dataset.test=0")
@@ -76,13 +76,13 @@ def gaussians(count=50):
 def test_a_weighted_mixture_has_the_crps_and_nll_of_scoringrules():
     (means, scales, votes), weights = gaussians(), np.array([0.7, 0.3, 0.0])
     targets, tiled = RANDOM(2).normal(size=50), np.tile(weights, (50, 1))
-    mixed = Forecast.mixed(votes, torch.tensor(weights))
+    mixed = Forecast.weighted_mixture(votes, torch.tensor(weights))
     mixture = distribution_of({name: array.numpy() for name, array in mixed.arrays().items()})
     wanted = crps_mixnorm(targets, means, scales, tiled)
     np.testing.assert_allclose(mixture.crps(targets), wanted)
     np.testing.assert_allclose(mixture.nll(targets), logs_mixnorm(targets, means, scales, tiled))
     np.testing.assert_allclose(mixture.cdf(mixture.quantile(0.2)), 0.2)
-    assert crps_of(votes, torch.tensor(targets))(weights[None]) == pytest.approx(wanted.mean())
+    assert mixture_crps(votes, torch.tensor(targets))(weights[None]) == pytest.approx(wanted.mean())
     variance = (means**2 + scales**2) @ weights - (means @ weights) ** 2
     np.testing.assert_allclose(mixed.scores["spread"] ** 2, variance)
 
@@ -95,10 +95,12 @@ def test_greedy_weights_come_near_the_best_and_leave_a_useless_member_out():
     votes = list(map(Prediction.from_log_probs, [*blurred, -truth]))
 
     def nll(share):
-        mixed = Prediction.mixed(votes, torch.tensor([share, 1 - share, 0], dtype=torch.float64))
+        mixed = Prediction.weighted_mixture(
+            votes, torch.tensor([share, 1 - share, 0], dtype=torch.float64)
+        )
         return -mixed.log_probs[range(4000), labels].mean().item()
 
-    weights = greedy_weights(nll_of(votes, labels), 3, steps=30, rows=4000)
+    weights = greedy_weights(mixture_nll(votes, labels), 3, steps=30, n_rows=4000)
     assert weights[0] == pytest.approx(minimize_scalar(nll, bounds=(0, 1)).x, abs=0.05)
     assert (weights[2], weights.sum()) == (0, pytest.approx(1))
 

@@ -9,7 +9,7 @@ import uqbench
 from tests.support import job, only_run
 from uqbench.core.learner import Examples
 from uqbench.core.splitting import Fold
-from uqbench.methods.regression.boosting import Forests, MeanAndNoise
+from uqbench.methods.regression.boosting import BoostedGaussian, MeanAndNoise
 
 
 def amounts(seed, count=1000):
@@ -30,7 +30,7 @@ def test_mostly_zeros_get_a_sharp_forecast_on_every_draw():
     new, scores = amounts(99, 4000), []
     for seed in range(8):
         inputs, targets = np.hsplit(amounts(seed, 700).to_numpy(), [3])
-        predictor = Forests(learned(inputs, targets[:, 0] / 150).states[0])
+        predictor = BoostedGaussian(learned(inputs, targets[:, 0] / 150).states[0])
         forecast = predictor(torch.tensor(new[list("abc")].to_numpy("f")))
         mean, spread = forecast.parameters["mean"].numpy(), forecast.scores["spread"].numpy()
         scores.append(crps_normal(new.t.to_numpy(), 150 * mean, 150 * spread).mean())

@@ -15,10 +15,10 @@ from tests.support import QUICK, only_run, runs, task
 from uqbench.core.data import Target
 from uqbench.core.learner import Examples
 from uqbench.core.splitting import Fold
-from uqbench.maths.search import best_temperature
 from uqbench.maths.trees import Forest
 from uqbench.methods import boosting
 from uqbench.methods.forest import ExtraTrees
+from uqbench.posthoc.temperature import NARROW_PRIOR, fit_temperature
 
 TABLE = ("dataset=table", "dataset.path=birds.csv", "dataset.label=kind", *QUICK)
 
@@ -39,7 +39,7 @@ def test_a_forest_gives_lightgbms_probabilities_after_each_round(classes):
     labels = (np.argsort(np.argsort(inputs[:, 0] + inputs[:, 1])) // 13) % classes
     model = LGBMClassifier(n_estimators=6, min_child_samples=5, verbosity=-1).fit(inputs, labels)
     for rounds in range(1, 7):
-        state = boosting.Grown([model.booster_], [rounds], None).state(0)
+        state = boosting.FoldBoosters([model.booster_], [rounds], None).state(0)
         wanted = model.predict_proba(inputs, num_iteration=rounds)
         found = Forest(state)(torch.from_numpy(inputs)).softmax(1)
         np.testing.assert_allclose(found, wanted, atol=1e-6)
@@ -99,8 +99,8 @@ def test_boosting_keeps_its_best_round(cli, noisy_birds):
 
 def test_a_temperature_moves_only_on_evidence():
     logits, labels = torch.tensor([[4.0, 0.0]] * 4), torch.tensor([0, 0, 0, 1])
-    assert 1 < best_temperature(logits, labels, doubt=0.25) < 1.3
-    many = best_temperature(logits.repeat(10**4, 1), labels.repeat(10**4), doubt=0.25)
+    assert 1 < fit_temperature(logits, labels, NARROW_PRIOR) < 1.3
+    many = fit_temperature(logits.repeat(10**4, 1), labels.repeat(10**4), NARROW_PRIOR)
     assert many == pytest.approx(4 / np.log(3), rel=0.01)
 
 

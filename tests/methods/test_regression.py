@@ -48,7 +48,7 @@ def test_a_mixture_splits_its_variance_and_comes_in_the_targets_units():
     arrays = found.in_units_of(TASK).arrays()
     assert {name: arrays[name].item() for name in wanted} == pytest.approx(wanted, rel=1e-12)
     assert found.as_one_gaussian().parameters["scales"].item() == pytest.approx(5**0.5)
-    again = Forecast.averaged([found, found]).scores
+    again = Forecast.equal_mixture([found, found]).scores
     assert (again["aleatoric"].item(), again["epistemic"].item()) == pytest.approx((2, 1))
 
 

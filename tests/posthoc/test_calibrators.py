@@ -5,7 +5,7 @@ from torch.nn.functional import cross_entropy
 
 from uqbench import Forecast, Prediction
 from uqbench.posthoc.matrix import Affine, most_probable
-from uqbench.posthoc.temperature import Scaling
+from uqbench.posthoc.temperature import TemperatureScaling
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -24,11 +24,13 @@ def nll_after(calibrator, *sample):
 
 
 def test_a_temperature_undoes_a_factor_and_only_a_matrix_undoes_biased_classes():
-    for calibrator in (Scaling(), Affine(10)):
+    for calibrator in (TemperatureScaling(), Affine(10)):
         after, before, least = nll_after(calibrator, 3000, 10, lambda logits: 3 * logits)
         assert after < least + 0.005 < before - 0.5
     factors, bias = torch.linspace(0.7, 1.5, 10), torch.randn(10)
-    scaled, _, least = nll_after(Scaling(), 3000, 10, lambda logits: factors * logits + bias)
+    scaled, _, least = nll_after(
+        TemperatureScaling(), 3000, 10, lambda logits: factors * logits + bias
+    )
     assert scaled > least + 0.1
     mended, _, least = nll_after(Affine(10), 3000, 10, lambda logits: factors * logits + bias)
     assert mended < least + 0.03
@@ -36,7 +38,7 @@ def test_a_temperature_undoes_a_factor_and_only_a_matrix_undoes_biased_classes()
 
 @pytest.mark.parametrize(("count", "classes", "sharpness"), [(15, 3, 2), (20, 3, 12), (100, 30, 3)])
 def test_a_small_or_error_free_split_does_little_harm(count, classes, sharpness):
-    for make in (Scaling, lambda: Affine(classes)):
+    for make in (TemperatureScaling, lambda: Affine(classes)):
         found = [nll_after(make(), count, classes, lambda z: z, sharpness) for _ in range(8)]
         harms = [float(after / before) - 1 for after, before, _ in found]
         assert np.mean(harms) < 0.05
@@ -65,7 +67,7 @@ def test_a_temperature_gives_a_forecast_the_width_of_its_errors(form):
         "student": Forecast.from_student_t(mean, ones, 1000 * ones),
         "quantiles": Forecast.from_quantiles(mean[:, None] + steps),
     }[form]
-    (scaling := Scaling()).fit(forecast, mean + 3 * torch.randn(1500))
+    (scaling := TemperatureScaling()).fit(forecast, mean + 3 * torch.randn(1500))
     widened = scaling(forecast)
     np.testing.assert_allclose(widened.scores["spread"], 3, rtol=0.06)
     np.testing.assert_allclose(widened.parameters["mean"], mean, atol=1e-9)

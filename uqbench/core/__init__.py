@@ -1,1 +1,1 @@
-"""The types through which the runner, engine, methods, backbones and data sets speak."""
+"""The contracts between the packages, and the building blocks that several methods share."""

@@ -3,182 +3,285 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 
 from uqbench.core.data import Task
 from uqbench.core.levels import LEVELS
+from uqbench.core.predictive import Predictive, concatenate_by_name, mean_by_name, take_by_name
 from uqbench.maths.precision import precise
 
+# Every forecast has a `spread`. Some split it, so that spread^2 = aleatoric^2 + epistemic^2.
 SpreadScore = Literal["spread"]
 SplitScore = Literal[SpreadScore, "aleatoric", "epistemic"]
 
-_PLACES = ("mean", "means", "quantiles")
+# Under y -> a y + b, locations become a x + b, and scales become a x. The others stay.
+_LOCATIONS = ("mean", "means", "quantiles")
 SIZES = ("scales", "scale", "spread", "aleatoric", "epistemic")
-_MOST_GROWTH, _WIDEST_LOGS = 1.0, 5.0  # an exponential must not run away from the data
-_MIDDLE = LEVELS.index(0.15), LEVELS.index(0.85)
-_MIDDLE_WIDTH = 2.0729  # of a standard normal
+
+# These keep the exponential of a forecast of log(y) from running away from the data.
+_MAX_LOG_EXCESS = 1.0  # over the largest training target
+_MAX_LOG_SCALE = 5.0
+
+_LOWER_LEVEL = LEVELS.index(0.15)
+_UPPER_LEVEL = LEVELS.index(0.85)
+_NORMAL_WIDTH = 2.0729  # between those two quantiles of a standard normal
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """A predictor gives it in standardised units, as it got the labels."""
+class Forecast(Predictive):
+    """A distribution over a numeric target for N inputs, with named uncertainty scores.
+
+    A regressor's `Predictor` returns one, in the standardised units in which it got the labels.
+    uqbench converts it back. Build it with a `from_...` constructor.
+
+    Args:
+        parameters: The `mean` [N], and the parameters of the distribution's family.
+        scores: A tensor [N] for each score's name. Larger means more uncertain. `spread`,
+            `aleatoric` and `epistemic` are standard deviations, in the units of the target.
+
+    Example:
+        >>> forecast = Forecast.from_gaussians(torch.tensor([[1.0]]), torch.tensor([[4.0]]))
+        >>> forecast.parameters["mean"].item(), forecast.scores["spread"].item()
+        (1.0, 2.0)
+    """
 
     levels: ClassVar[tuple[float, ...]] = LEVELS
 
-    parameters: dict[str, Tensor]  # `mean` [N], and those of its form
-    scores: dict[str, Tensor]  # each [N]; `spread`, `aleatoric` and `epistemic` are deviations
+    parameters: dict[str, Tensor]
+    scores: dict[str, Tensor]
 
     @classmethod
-    def from_gaussians(
-        cls, means: Tensor, noise: Tensor, doubt: Tensor | None = None
-    ) -> "Forecast":
-        """An equal mixture, from means [N, K] and the variances of the noise around them.
+    def from_gaussians(cls, means: Tensor, noise: Tensor, doubt: Tensor | None = None) -> Self:
+        """Build an equal mixture of K Gaussians, each N(mean, noise + doubt).
 
-        `doubt` is each mean's own variance. With it or with several means, the spread is split.
+        With `doubt` or with several means, it also has the scores `aleatoric` and `epistemic`.
+
+        Args:
+            means: The means [N, K].
+            noise: The aleatoric variance around each mean, broadcastable to [N, K].
+            doubt: The epistemic variance of each mean [N, K], such as the posterior variance of a
+                Gaussian process. It adds to the variance between the means.
+
+        Example:
+            >>> mean, noise, doubt = torch.tensor([[[0.0]], [[9.0]], [[16.0]]])
+            >>> scores = Forecast.from_gaussians(mean, noise, doubt).scores
+            >>> {name: values.item() for name, values in scores.items()}
+            {'spread': 5.0, 'aleatoric': 3.0, 'epistemic': 4.0}
         """
         means = precise(means)
-        noise, mean = precise(noise).expand_as(means), means.mean(1)
-        variances = noise if doubt is None else noise + precise(doubt)
-        epistemic = (means - mean[:, None]).square().mean(1)
-        epistemic = epistemic if doubt is None else epistemic + precise(doubt).mean(1)
-        scores = {"spread": (noise.mean(1) + epistemic).sqrt()}
-        if doubt is not None or means.shape[1] > 1:
-            scores |= {"aleatoric": noise.mean(1).sqrt(), "epistemic": epistemic.sqrt()}
+        mean = means.mean(1)
+        noise = precise(noise).expand_as(means)
+        variances = noise
+        epistemic_variance = (means - mean[:, None]).square().mean(1)
+        if doubt is not None:
+            variances = variances + precise(doubt)
+            epistemic_variance = epistemic_variance + precise(doubt).mean(1)
+        if doubt is None and means.shape[1] == 1:
+            scores = {"spread": (noise.mean(1) + epistemic_variance).sqrt()}
+        else:
+            scores = _split_scores(noise.mean(1), epistemic_variance)
         return cls({"mean": mean, "means": means, "scales": variances.sqrt()}, scores)
 
     @classmethod
-    def from_student_t(cls, mean: Tensor, scale: Tensor, dof: Tensor) -> "Forecast":
-        """Each [N]. Its deviation may be infinite, so its spread is half of its central 68%."""
+    def from_student_t(cls, mean: Tensor, scale: Tensor, dof: Tensor) -> Self:
+        """Build a Student's t distribution.
+
+        Its standard deviation may be infinite, so its `spread` is half the width of its central
+        68%, by a series in 1 / dof.
+
+        Args:
+            mean: The location [N].
+            scale: The scale [N].
+            dof: The degrees of freedom [N].
+
+        Example:
+            >>> mean, scale, dof = torch.tensor([[0.0], [2.0], [1000.0]])
+            >>> round(Forecast.from_student_t(mean, scale, dof).scores["spread"].item(), 2)
+            2.0
+        """
         mean, scale, dof = map(precise, (mean, scale, dof))
         spread = scale * (1 + (1 / 2 + 1 / (3 * dof)) / dof)
         return cls({"mean": mean, "scale": scale, "dof": dof}, {"spread": spread})
 
     @classmethod
-    def from_quantiles(cls, quantiles: Tensor) -> "Forecast":
-        """[N, Q] at `Forecast.levels`. Any that cross are sorted."""
+    def from_quantiles(cls, quantiles: Tensor) -> Self:
+        """Build a distribution from its quantiles. Quantiles that cross are sorted.
+
+        Its `spread` is that of the Gaussian whose central 70% is as wide.
+
+        Args:
+            quantiles: The values [N, Q] at `Forecast.levels`.
+
+        Example:
+            >>> uniform = torch.tensor([Forecast.levels])
+            >>> round(Forecast.from_quantiles(uniform).parameters["mean"].item(), 2)
+            0.5
+        """
         quantiles = precise(quantiles).sort(1).values
-        edges = [0, *((a + b) / 2 for a, b in pairwise(LEVELS)), 1]
-        mean = quantiles @ quantiles.new_tensor([b - a for a, b in pairwise(edges)])
-        spread = (quantiles[:, _MIDDLE[1]] - quantiles[:, _MIDDLE[0]]) / _MIDDLE_WIDTH
+        # Each quantile stands for the probability between the midpoints to its neighbours.
+        edges = [0, *((lower + upper) / 2 for lower, upper in pairwise(LEVELS)), 1]
+        mean = quantiles @ quantiles.new_tensor([upper - lower for lower, upper in pairwise(edges)])
+        spread = (quantiles[:, _UPPER_LEVEL] - quantiles[:, _LOWER_LEVEL]) / _NORMAL_WIDTH
         return cls({"mean": mean, "quantiles": quantiles}, {"spread": spread})
 
     @classmethod
-    def averaged(cls, votes: Sequence["Forecast"]) -> "Forecast":
-        """A mixture in which each vote counts as a Gaussian."""
-        means = torch.stack([vote.parameters["mean"] for vote in votes], 1)
-        if "epistemic" not in votes[0].scores:
-            return cls.from_gaussians(
-                means, torch.stack([v.scores["spread"] for v in votes], 1) ** 2
-            )
-        noise, doubt = (
-            torch.stack([v.scores[n] for v in votes], 1) ** 2 for n in ("aleatoric", "epistemic")
+    def equal_mixture(cls, members: Sequence[Self]) -> Self:
+        """Mix several models' forecasts equally, each as the Gaussian of its mean and spread."""
+        means = _stacked_means(members)
+        if "epistemic" not in members[0].scores:
+            return cls.from_gaussians(means, _stacked_score(members, "spread") ** 2)
+        noise = _stacked_score(members, "aleatoric") ** 2
+        return cls.from_gaussians(means, noise, _stacked_score(members, "epistemic") ** 2)
+
+    @classmethod
+    def weighted_mixture(cls, members: Sequence[Self], weights: Tensor) -> Self:
+        """Mix the Gaussians of several models' means and spreads, by `weights` [M]."""
+        means = _stacked_means(members)
+        scales = _stacked_score(members, "spread")
+        mean = means @ weights
+        scores = _split_scores(
+            aleatoric_variance=scales.square() @ weights,
+            epistemic_variance=(means - mean[:, None]).square() @ weights,
         )
-        return cls.from_gaussians(means, noise, doubt)
+        components = {"means": means, "scales": scales, "weights": weights.expand_as(means)}
+        return cls({"mean": mean} | components, scores)
 
     @classmethod
-    def typical(cls, votes: Sequence["Forecast"]) -> "Forecast":
-        """The mean of their parameters and scores, to which their disagreement adds nothing."""
-
-        def mean(named: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-            return {name: torch.stack([each[name] for each in named]).mean(0) for name in named[0]}
-
-        return cls(mean([v.parameters for v in votes]), mean([v.scores for v in votes]))
-
-    @classmethod
-    def mixed(cls, votes: Sequence["Forecast"], weights: Tensor) -> "Forecast":
-        """A mixture in which each vote counts as a Gaussian, with weights [M] that sum to 1."""
-        means = torch.stack([vote.parameters["mean"] for vote in votes], 1)
-        scales = torch.stack([vote.scores["spread"] for vote in votes], 1)
-        mean, noise = means @ weights, scales.square() @ weights
-        doubt = (means - mean[:, None]).square() @ weights
+    def elementwise_mean(cls, members: Sequence[Self]) -> Self:
         return cls(
-            {"mean": mean, "means": means, "scales": scales, "weights": weights.expand_as(means)},
-            {
-                "spread": (noise + doubt).sqrt(),
-                "aleatoric": noise.sqrt(),
-                "epistemic": doubt.sqrt(),
-            },
+            mean_by_name([member.parameters for member in members]),
+            mean_by_name([member.scores for member in members]),
         )
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Forecast"]) -> "Forecast":
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(
-            {n: torch.cat([part.parameters[n] for part in parts]) for n in parts[0].parameters},
-            {n: torch.cat([part.scores[n] for part in parts]) for n in parts[0].scores},
+            concatenate_by_name([part.parameters for part in parts]),
+            concatenate_by_name([part.scores for part in parts]),
         )
 
-    def take(self, rows: Tensor | slice) -> "Forecast":
-        """On the CPU."""
-        return Forecast(
-            {name: values.cpu()[rows] for name, values in self.parameters.items()},
-            {name: values.cpu()[rows] for name, values in self.scores.items()},
-        )
+    def take(self, rows: Tensor | slice) -> Self:
+        return type(self)(take_by_name(self.parameters, rows), take_by_name(self.scores, rows))
 
-    def as_one_gaussian(self) -> "Forecast":
-        mean, spread = self.parameters["mean"], self.scores["spread"]
-        return replace(
-            self, parameters={"mean": mean, "means": mean[:, None], "scales": spread[:, None]}
-        )
+    def arrays(self) -> dict[str, Tensor]:
+        return self.parameters | self._score_arrays()
 
-    def widened(self, factor: Tensor | float) -> "Forecast":
-        """Stretched about its mean."""
+    def as_one_gaussian(self) -> Self:
+        """Return the single Gaussian that has the same mean and spread."""
+        mean = self.parameters["mean"]
+        gaussian = {"mean": mean, "means": mean[:, None], "scales": self.scores["spread"][:, None]}
+        return replace(self, parameters=gaussian)
+
+    def widened(self, factor: Tensor | float) -> Self:
+        """Return a copy that is stretched about its mean.
+
+        Args:
+            factor: What the spread is multiplied by. Below 1, it narrows the distribution.
+
+        Example:
+            >>> forecast = Forecast.from_gaussians(torch.zeros(1, 1), torch.ones(1, 1))
+            >>> forecast.widened(3).scores["spread"].item()
+            3.0
+        """
         mean = self.parameters["mean"][:, None]
 
         def stretched(name: str, values: Tensor) -> Tensor:
-            if name in _PLACES and values.ndim > 1:
+            if name in _LOCATIONS and name != "mean":
                 return mean + factor * (values - mean)
             return factor * values if name in SIZES else values
 
-        return Forecast(
+        return type(self)(
             {name: stretched(name, values) for name, values in self.parameters.items()},
             {name: stretched(name, values) for name, values in self.scores.items()},
         )
 
-    def with_scores(self, **scores: Tensor) -> "Forecast":
+    def with_scores(self, **scores: Tensor) -> Self:
+        """Return a copy with further scores. One of the same name is replaced.
+
+        Args:
+            **scores: A tensor [N] for each name. Larger must mean more uncertain.
+
+        Example:
+            >>> forecast = Forecast.from_gaussians(torch.zeros(1, 1), torch.ones(1, 1))
+            >>> list(forecast.with_scores(distance=torch.ones(1)).scores)
+            ['spread', 'distance']
+        """
         added = {name: precise(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)
 
-    def in_units_of(self, task: Task) -> "Forecast":
-        assert task.target
+    def in_units_of(self, task: Task) -> Self:
+        """Undo the target's standardisation and any logarithm, and keep the mean within bounds."""
+        target = task.target
+        assert target
         # As tensors, since an exported graph rounds plain numbers to float32 and drops tiny terms.
-        target, like = task.target, self.parameters["mean"]
-        mean, deviation = target.scaling
-        shift, factor = map(like.new_tensor, (mean / deviation, deviation))
-
-        def converted(named: dict[str, Tensor]) -> dict[str, Tensor]:
-            places = {name: own + shift for name, own in named.items() if name in _PLACES}
-            sizes = {name: own for name, own in named.items() if name in SIZES}
-            return named | {name: own * factor for name, own in (places | sizes).items()}
-
-        forecast = Forecast(converted(self.parameters), converted(self.scores))
+        constant = self.parameters["mean"].new_tensor
+        target_mean, target_std = target.scaling
+        forecast = self._affine(constant(target_mean / target_std), constant(target_std))
         if target.logs:
-            forecast = forecast._of_exponential(*map(like.new_tensor, target.logs[::3]))
+            shift, _, _, largest_log = target.logs
+            forecast = forecast._exponentiated(constant(shift), constant(largest_log))
+        mean = forecast.parameters["mean"]
         if target.floor is not None:
-            floor = like.new_tensor(target.floor)
-            forecast.parameters["mean"] = forecast.parameters["mean"].maximum(floor)
+            mean = mean.maximum(constant(target.floor))
         if target.ceiling is not None:
-            ceiling = like.new_tensor(target.ceiling)
-            forecast.parameters["mean"] = forecast.parameters["mean"].minimum(ceiling)
-        return forecast
+            mean = mean.minimum(constant(target.ceiling))
+        return replace(forecast, parameters=forecast.parameters | {"mean": mean})
 
-    def _of_exponential(self, shift: Tensor, largest: Tensor) -> "Forecast":
-        """From a forecast of log(y + shift) to one of y. A density counts as one Gaussian there."""
-        most, spread = largest + _MOST_GROWTH, self.scores["spread"].clamp(min=1e-9)
-        if (logs := self.parameters.get("quantiles")) is not None:
-            found = Forecast.from_quantiles(logs.minimum(most).exp() - shift)
+    def _affine(self, shift: Tensor, factor: Tensor) -> Self:
+        """Turn a forecast of y into one of (y + shift) * factor."""
+
+        def converted(name: str, values: Tensor) -> Tensor:
+            if name in _LOCATIONS:
+                return (values + shift) * factor
+            return values * factor if name in SIZES else values
+
+        return type(self)(
+            {name: converted(name, values) for name, values in self.parameters.items()},
+            {name: converted(name, values) for name, values in self.scores.items()},
+        )
+
+    def _exponentiated(self, shift: Tensor, largest_log: Tensor) -> Self:
+        """Turn a forecast of log(y + shift) into one of y.
+
+        Quantiles are mapped one by one. A density counts as one Gaussian, and becomes a log-normal.
+        """
+        max_log = largest_log + _MAX_LOG_EXCESS
+        log_spread = self.scores["spread"].clamp(min=1e-9)
+        if "quantiles" in self.parameters:
+            quantiles = self.parameters["quantiles"].minimum(max_log).exp() - shift
+            forecast = self.from_quantiles(quantiles)
         else:
-            middle, scale = self.parameters["mean"].minimum(most), spread.clamp(max=_WIDEST_LOGS)
-            mean = (middle + scale.square() / 2).minimum(most).exp()
-            form = {"log_mean": middle, "log_scale": scale, "shift": shift.expand_as(middle)}
-            deviation = mean * (scale.square().exp() - 1).sqrt()
-            found = Forecast({"mean": mean - shift} | form, {"spread": deviation})
-        ratio = found.scores["spread"] / spread
-        sizes = {name: ratio * own for name, own in self.scores.items() if name in SIZES}
-        return replace(found, scores=self.scores | sizes)
+            log_mean = self.parameters["mean"].minimum(max_log)
+            log_scale = log_spread.clamp(max=_MAX_LOG_SCALE)
+            shifted_mean = (log_mean + log_scale.square() / 2).minimum(max_log).exp()
+            parameters = {
+                "mean": shifted_mean - shift,
+                "log_mean": log_mean,
+                "log_scale": log_scale,
+                "shift": shift.expand_as(log_mean),
+            }
+            spread = shifted_mean * (log_scale.square().exp() - 1).sqrt()
+            forecast = type(self)(parameters, {"spread": spread})
+        # The aleatoric and the epistemic part keep their shares of the spread.
+        growth = forecast.scores["spread"] / log_spread
+        scaled = {name: growth * values for name, values in self.scores.items() if name in SIZES}
+        return replace(forecast, scores=self.scores | scaled)
 
-    def arrays(self) -> dict[str, Tensor]:
-        """By the names that a run stores them under."""
-        return self.parameters | {f"score_{name}": values for name, values in self.scores.items()}
+
+def _split_scores(aleatoric_variance: Tensor, epistemic_variance: Tensor) -> dict[str, Tensor]:
+    return {
+        "spread": (aleatoric_variance + epistemic_variance).sqrt(),
+        "aleatoric": aleatoric_variance.sqrt(),
+        "epistemic": epistemic_variance.sqrt(),
+    }
+
+
+def _stacked_means(members: Sequence[Forecast]) -> Tensor:
+    return torch.stack([member.parameters["mean"] for member in members], 1)  # [N, M]
+
+
+def _stacked_score(members: Sequence[Forecast], name: str) -> Tensor:
+    return torch.stack([member.scores[name] for member in members], 1)  # [N, M]

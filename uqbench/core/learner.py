@@ -1,9 +1,9 @@
-"""Models that are fitted to vectors in memory, on one fold or on several side by side."""
+"""The contract of models that are fitted to vectors in memory, on one fold or on several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -14,18 +14,21 @@ from uqbench.core.originals import Originals
 from uqbench.core.splitting import Fold
 
 State = dict[str, Tensor]  # all that predicting needs, so that nothing is pickled
+HistoryRow = dict[str, float]  # a row of history.csv without its phase: `epoch`, and any losses
 
 
 class Examples(NamedTuple):
-    inputs: np.ndarray  # [N, D], as a network would get them
-    labels: np.ndarray
+    """Vectors and their labels, both scaled as a network would get them."""
+
+    inputs: np.ndarray  # [N, D]
+    labels: np.ndarray  # [N]
 
     def take(self, rows: np.ndarray) -> "Examples":
         return Examples(self.inputs[rows], self.labels[rows])
 
 
 class ExamplesWithOriginals(Examples):
-    """What a learner that `reads_originals` gets: also the rows and labels before any scaling."""
+    """Examples that also hold their unscaled rows and labels, for a learner that reads those."""
 
     originals: Originals | None
     exact_labels: np.ndarray
@@ -34,44 +37,59 @@ class ExamplesWithOriginals(Examples):
     def of(
         cls, examples: Examples, originals: Originals | None, exact_labels: np.ndarray
     ) -> "ExamplesWithOriginals":
+        """Return `examples` with their unscaled rows and labels added."""
         extended = cls(*examples)
-        extended.originals, extended.exact_labels = originals, exact_labels
+        extended.originals = originals
+        extended.exact_labels = exact_labels
         return extended
 
     def take(self, rows: np.ndarray) -> "ExamplesWithOriginals":
-        originals = self.originals and self.originals.take(rows)
+        originals = None if self.originals is None else self.originals.take(rows)
         return self.of(super().take(rows), originals, self.exact_labels[rows])
 
 
 class Learned(NamedTuple):
+    """The result of `Learner.learn`. The cache stores it under the names of its fields."""
+
     states: list[State]  # of the models that are kept
     outputs: Tensor  # [M, O], on the rows that each fold scores, fold after fold
-    found: dict[str, Any]  # goes to run.json
-    history: list[dict[str, Any]]  # rows of history.csv, without their phase
+    found: Mapping[str, object]  # the fitted values, for run.json
+    history: list[HistoryRow]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Learner(Options, ABC):
-    """Cached like a stage, so it has as fields only what affects the model."""
+    """A training algorithm for vectors in memory, which takes the place of a network's `Stage`.
 
-    phase: ClassVar[str] = "train"
-    reads_originals: ClassVar[bool] = False  # if so, its cache key covers them
+    Its class's name and its fields are its cache key, so it has only fields that affect the model.
+    """
+
+    phase: ClassVar[str] = "train"  # its name in history.csv
+    reads_originals: ClassVar[bool] = False  # if so, it gets `ExamplesWithOriginals`
 
     @abstractmethod
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        """A model for each fold. Those of `kept(folds)` are returned."""
+        """Fit a model to each fold, and return the states of those that predict new inputs."""
 
 
 def kept(folds: Sequence[Fold]) -> list[int]:
-    """The places of the folds whose models predict. One that trains on all rows does so alone."""
-    last = len(folds) - 1
-    return list(range(len(folds))) if len(folds[last].scored) else [last]
+    """Return the indices of the folds whose models predict new inputs.
+
+    That is all of them, unless the last scores no rows. It is then a refit on all rows, which
+    predicts alone.
+    """
+    if len(folds[-1].scored):
+        return list(range(len(folds)))
+    return [len(folds) - 1]
 
 
 def stopping_losses(losses: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
-    """From each fold's summed loss [..., folds] to the loss that it is stopped by.
+    """Turn each fold's summed loss [..., folds] into the loss by which that fold stops early.
 
-    That is the other folds', so that its own rows stay unseen, unless no other scores any.
+    A fold stops by the sum over the other folds, so that its own scored rows stay unseen. If only
+    one fold scores any rows, all stop by that one.
     """
-    has_others = sum(len(fold.scored) > 0 for fold in folds) > 1
-    return losses.sum(-1, keepdims=True) - has_others * losses
+    total = losses.sum(-1, keepdims=True)
+    if sum(len(fold.scored) > 0 for fold in folds) > 1:
+        return total - losses
+    return total.repeat(len(folds), -1)

@@ -1,4 +1,4 @@
-"""The priors that both variational Bayesian last layers share."""
+"""The priors that the variational Bayesian last layers share (Harrison et al., 2024)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,17 +7,19 @@ from torch import Tensor
 
 from uqbench.core.options import Options, Positive
 
-Start = Literal["narrow", "random"]  # of the noise; the authors' is random
+Initialisation = Literal["narrow", "random"]  # of the variances; the authors' is random
 
 
 @dataclass(frozen=True, kw_only=True)
 class LastLayerPrior(Options):
-    scale: Positive  # of the Gaussian prior on the weights
-    wishart_scale: Positive  # these two are of the prior on the noise
-    dof: Positive
+    """A Gaussian prior on the weights, and an inverse-Wishart prior on the noise covariance."""
+
+    scale: Positive  # of the Gaussian's variance
+    wishart_scale: Positive
+    dof: Positive  # the Wishart's degrees of freedom
 
     def log_wishart(self, log_noise_variance: Tensor) -> Tensor:
-        """The log prior of a diagonal noise covariance, up to a constant."""
-        degrees = (self.dof + len(log_noise_variance) + 1) / 2
+        """Return the log prior density of a diagonal noise covariance [D], up to a constant."""
+        exponent = (self.dof + len(log_noise_variance) + 1) / 2
         precision = (-log_noise_variance).exp()
-        return -degrees * log_noise_variance.sum() - self.wishart_scale / 2 * precision.sum()
+        return -exponent * log_noise_variance.sum() - self.wishart_scale / 2 * precision.sum()

@@ -1,4 +1,4 @@
-"""A method fitted on each of several folds, as one predictor (Breiman, 1996).
+"""A method fitted on each of several folds, as one predictor (after Breiman, 1996).
 
 Each training row is also predicted by the fold that left it out. A temperature is fitted to those
 predictions, and they stand in for any split that the data set leaves empty.
@@ -7,116 +7,129 @@ predictions, and they stand in for any split that the data set leaves empty.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 import torch
 from annotated_types import Ge, Le
 from torch import Tensor, nn
 
+from uqbench.core.data import Task, TaskKind
 from uqbench.core.forecast import Forecast
 from uqbench.core.learner import kept
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import BOTH_TASKS, Blueprint, Context, Method, Predictor
+from uqbench.core.network import Network
 from uqbench.core.options import MOST_FOLDS, Count
 from uqbench.core.prediction import Prediction
+from uqbench.core.predictive import PredictiveT, concatenate
 from uqbench.core.splitting import Fold, row_order
 from uqbench.maths.precision import place
 from uqbench.methods.learners import LearnerMethod
-from uqbench.posthoc.temperature import Scaling
+from uqbench.posthoc.temperature import SMOOTHED_PRIOR, TemperatureScaling
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 
 Folds = Annotated[int, Ge(2), Le(MOST_FOLDS)] | Literal["auto"]
+
 _MANY_ROWS = 5000
-_MOST_CALIBRATING_ROWS = 10_000
-_EVEN_ROWS = 0.1  # the even odds weigh as much as this part of a row
+_MAX_CALIBRATION_ROWS = 10_000
+_SMOOTHING = 0.1  # the uniform distribution counts for this part of a row
+_SHARE_BESIDE_VAL = 0.9  # of a fold's rows, since a network cuts its validation split from them
 
 
-class Hedging(Scaling):
-    """A temperature, and a small share of even odds, since few rows cannot show a rarer error."""
-
-    doubt = 0.5  # the even odds bound the harm of too much sharpening
-    unseen_errors = 0.3  # rows without an error are no proof that there is none
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.even = nn.Buffer(torch.zeros((), dtype=torch.float64))
-
-    def fit(self, prediction: Prediction | Forecast, labels: Tensor) -> dict[str, float]:
-        self.even.fill_(_EVEN_ROWS / (len(labels) + 1))
-        return super().fit(prediction, labels)
-
-    def forward(self, prediction: Prediction | Forecast) -> Prediction | Forecast:
-        scaled = super().forward(prediction)
-        if isinstance(scaled, Forecast):
-            return scaled
-        probs = scaled.log_probs.exp()
-        return scaled.with_logits(((1 - self.even) * probs + self.even / probs.shape[1]).log())
+def out_of_fold_scaling() -> TemperatureScaling:
+    """Return the unfitted calibrator of bags and blends, which may have few rows to go by."""
+    return TemperatureScaling(SMOOTHED_PRIOR, _SMOOTHING)
 
 
-class Models(nn.ModuleList):
-    def __init__(self, models: Sequence[Predictor], another: Callable[[], Predictor]) -> None:
+class FoldModels(nn.ModuleList):
+    """The folds' predictors. Fitting decides their number, so loading may have to add some."""
+
+    def __init__(self, models: Sequence[Predictor], new_model: Callable[[], Predictor]) -> None:
         super().__init__(models)
-        self.another = another
+        self.new_model = new_model
 
     def keep_parts(self, names: Sequence[str]) -> None:
-        self.extend(self.another().train(self.training) for _ in names[len(self) :])
+        """Grow to the number of models that a saved state names."""
+        while len(self) < len(names):
+            self.append(self.new_model().train(self.training))
 
 
-class Bagged(Predictor):
-    """It adds no score of its folds' disagreement, which a row out of fold could not have."""
+class BagPredictor(Predictor):
+    """The calibrated mean of the folds' models.
 
-    models: Any
+    Their disagreement gives no score, since a row that is predicted out of fold could not have it.
+    """
 
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: FoldModels) -> None:
         super().__init__()
-        self.models, self.scaling = models, Hedging()
+        self.models = models
+        self.scaling = out_of_fold_scaling()
 
-    def forward(self, inputs: Tensor) -> Any:
-        votes = [model(inputs) for model in self.models]
-        return self.scaling(votes[0] if len(votes) == 1 else type(votes[0]).typical(votes))
+    def forward(self, inputs: Tensor) -> Prediction | Forecast:
+        predictions = [model(inputs) for model in self.models]
+        if len(predictions) == 1:
+            return self.scaling(predictions[0])
+        return self.scaling(type(predictions[0]).elementwise_mean(predictions))
 
-    def networks(self) -> list[Any]:
-        return self.models[0].networks()
+    def networks(self) -> list[Network]:
+        return cast(Predictor, self.models[0]).networks()
 
     def features_of(self, inputs: Tensor) -> list[Tensor]:
-        return self.models[0].features_of(inputs)
+        return cast(Predictor, self.models[0]).features_of(inputs)
 
 
 def fold_count(folds: Folds, n_train: int) -> int:
-    """Many rows lose little to a larger fold, and take long."""
-    return (8 if n_train < _MANY_ROWS else 5) if folds == "auto" else folds
+    """Return the number of folds. Many rows get fewer: they take long, and lose little by it."""
+    if folds != "auto":
+        return folds
+    return 8 if n_train < _MANY_ROWS else 5
 
 
 def scored_labels(ctx: Context, folds: Sequence[Fold]) -> Tensor:
+    """Return the labels of the rows that some fold scores, in the order of the rows."""
     rows = np.sort(np.concatenate([fold.scored for fold in folds]))
-    return torch.cat([labels for _, labels in ctx.rows(rows)]).cpu()
+    return torch.cat([batch.labels for batch in ctx.rows(rows)]).cpu()
 
 
 def cross_fitted(
-    folds: Sequence[Fold], fitted_on: Callable[[Tensor], Callable[[Tensor], Any]]
-) -> Any:
-    """Each fold's rows, by a model that is fitted to the others'. Rows count the scored ones."""
+    folds: Sequence[Fold], fit_on: Callable[[Tensor], Callable[[Tensor], PredictiveT]]
+) -> PredictiveT:
+    """Predict each fold's scored rows by a small model that is fitted to those of the other folds.
+
+    `fit_on(rows)` fits the model, and returns a function that predicts other rows. Both count among
+    the scored rows, in their order, which is also that of the result. A lone fold fits to itself.
+    """
     order = torch.from_numpy(row_order(folds))
-    fold_of = torch.cat([torch.full((len(fold.scored),), k) for k, fold in enumerate(folds)])[order]
-    rows, parts = torch.arange(len(order)), []
-    for k in range(len(folds)):
-        others = rows[fold_of != k] if len(folds) > 1 else rows
-        parts.append(fitted_on(thinned(others))(rows[fold_of == k]))
-    return type(parts[0]).concatenate(parts).take(order)
+    by_fold = [torch.full((len(fold.scored),), index) for index, fold in enumerate(folds)]
+    fold_of_row = torch.cat(by_fold)[order]
+    rows = torch.arange(len(order))
+    parts = []
+    for index in range(len(folds)):
+        other_rows = rows[fold_of_row != index] if len(folds) > 1 else rows
+        predict = fit_on(thinned(other_rows))
+        parts.append(predict(rows[fold_of_row == index]))
+    return concatenate(parts).take(order)
 
 
 def thinned(rows: Tensor) -> Tensor:
-    """Enough of them to fit a few numbers to."""
-    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-    return rows[order[:_MOST_CALIBRATING_ROWS].sort().values]
+    """Return a fixed random subset of the rows, in order, that is enough to fit a calibrator."""
+    shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    return rows[shuffled[:_MAX_CALIBRATION_ROWS].sort().values]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bag(Method):
-    """Averages the models that a method gives on several folds of the training rows."""
+    """The average of the models that a method gives on several folds of the training rows.
 
-    supported_tasks = ("classification", "regression")
+    Args:
+        base: The method to fit on each fold.
+        folds: The number of folds, or "auto".
+        refit: Whether one model of all rows predicts new inputs, in place of the folds' average.
+        widest: The largest number of inputs times classes that is worth the time.
+    """
+
+    supported_tasks = BOTH_TASKS
     training_effort = 8
     predicts_out_of_fold = True
     unhashed = (*Method.unhashed, "widest")
@@ -130,67 +143,83 @@ class Bag(Method):
     def trains_network(self) -> bool:
         return self.base.trains_network
 
+    @property
+    def reads_originals(self) -> bool:
+        return self.base.reads_originals
+
+    def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
+        names = self.base.score_names(task)
+        return (*names, UNFAMILIARITY) if names else ()
+
     def check(self, blueprint: Blueprint) -> None:
-        if self.base.predicts_out_of_fold:
+        if self.base.fits_on_folds:
             raise UserError(f"method.base={self.base.name} has folds of its own already.")
-        width = blueprint.task.input_shape[0] * max(blueprint.task.n_classes, 1)
-        if self.widest and width > self.widest:
+        task = blueprint.task
+        if self.widest and task.input_shape[0] * max(task.n_classes, 1) > self.widest:
             raise UserError(f"{self.name} would take too long on so many inputs and classes.")
         blueprint.require_task_of(self.base)
-        task = blueprint.task
         if not isinstance(self.base, LearnerMethod):  # those cope with a class that a fold lacks
-            share = 0.9 * (1 - 1 / fold_count(self.folds, task.n_train))  # and it cuts its own val
-            target = task.target and replace(task.target, n_train=int(share * task.n_train))
-            counts = tuple(int(share * count) for count in task.class_counts)
-            task = replace(task, class_counts=counts, target=target)
+            task = self._task_of_one_fold(task)
         self.base.check(replace(blueprint, task=task, n_val=blueprint.n_val or 1))
+
+    def _task_of_one_fold(self, task: Task) -> Task:
+        """Return the task with the counts of examples that one fold's network trains on."""
+        share = _SHARE_BESIDE_VAL * (1 - 1 / fold_count(self.folds, task.n_train))
+        if task.target:
+            return replace(task, target=replace(task.target, n_train=int(share * task.n_train)))
+        return replace(task, class_counts=tuple(int(share * n) for n in task.class_counts))
 
     def fit(self, ctx: Context) -> Predictor:
         folds = ctx.folds(fold_count(self.folds, ctx.task.n_train))
-        fitted, rows = folds, np.arange(ctx.task.n_train)
-        # Folds in time leave out the latest rows.
-        if self.refit or sum(len(fold.scored) for fold in folds) < len(rows):
-            fitted = [*folds, Fold(rows, rows[:0])]
-        models, votes = self._fitted(ctx, fitted)
-        bagged = place(
-            Bagged(Models(models, partial(self.base.rebuild, ctx.blueprint))), ctx.device
-        )
-        votes, labels = votes.take(torch.from_numpy(row_order(folds))), scored_labels(ctx, folds)
+        all_rows = np.arange(ctx.task.n_train)
+        # Folds in time never train on the latest rows, so they need a refit too.
+        if self.refit or sum(len(fold.scored) for fold in folds) < len(all_rows):
+            models, uncalibrated = self._fit_folds(ctx, [*folds, Fold(all_rows, all_rows[:0])])
+        else:
+            models, uncalibrated = self._fit_folds(ctx, folds)
+        uncalibrated = uncalibrated.take(torch.from_numpy(row_order(folds)))
+        labels = scored_labels(ctx, folds)
 
-        def scaled(fitting: Tensor) -> Callable[[Tensor], Any]:
-            scaling = Hedging()
-            scaling.fit(votes.take(fitting), labels[fitting])
-            return lambda rows: scaling(votes.take(rows))
+        def calibrate_on(fitting_rows: Tensor) -> Callable[[Tensor], Prediction | Forecast]:
+            scaling = out_of_fold_scaling()
+            scaling.fit(uncalibrated.take(fitting_rows), labels[fitting_rows])
+            return lambda rows: scaling(uncalibrated.take(rows))
 
-        every = thinned(torch.arange(len(labels)))
-        ctx.noting_as("bag").note(**bagged.scaling.fit(votes.take(every), labels[every]))
-        bagged.out_of_fold = cross_fitted(folds, scaled)
-        return bagged.eval()
+        predictor = place(self._predictor(models, ctx.blueprint), ctx.device)
+        rows = thinned(torch.arange(len(labels)))
+        ctx.noting_as("bag").note(**predictor.scaling.fit(uncalibrated.take(rows), labels[rows]))
+        predictor.out_of_fold = cross_fitted(folds, calibrate_on)
+        return predictor.eval()
 
-    def _fitted(self, ctx: Context, folds: Sequence[Fold]) -> tuple[list[Predictor], Any]:
-        """The models to keep, and the predictions of the scored rows, fold after fold."""
-        if isinstance(base := self.base, LearnerMethod):
-            learned = ctx.learn(base.learner, folds)
-            models = [base.predictor(ctx.task, state) for state in learned.states]
-            return models, base.read(learned.outputs)
-        models, parts = [], []
+    def _fit_folds(
+        self, ctx: Context, folds: Sequence[Fold]
+    ) -> tuple[list[Predictor], Prediction | Forecast]:
+        """Return the models to keep, and the predictions of the scored rows, fold after fold."""
+        if isinstance(self.base, LearnerMethod):
+            learned = ctx.learn(self.base.learner, folds)
+            models = [self.base.predictor(ctx.task, state) for state in learned.states]
+            return models, self.base.to_prediction(learned.outputs, ctx.task)
+        models, predictions = [], []
         for index, fold in enumerate(folds):
-            model = place(self._fold(index, ctx), ctx.device).eval()
-            models += [model] * (index in kept(folds))
+            model = place(self._fit_fold(index, ctx), ctx.device).eval()
+            if index in kept(folds):
+                models.append(model)
             with torch.no_grad():
-                parts += [model(inputs) for inputs, _ in ctx.rows(fold.scored)]
-        return models, type(parts[0]).concatenate(parts)
+                predictions += [model(batch.inputs) for batch in ctx.rows(fold.scored)]
+        return models, concatenate(predictions)
 
-    def _fold(self, index: int, ctx: Context) -> Predictor:
+    def _fit_fold(self, index: int, ctx: Context) -> Predictor:
         return self.base.fit(ctx.fold(index, fold_count(self.folds, ctx.task.n_train)))
 
     def independent_fits(self) -> list[Callable[[Context], object]]:
-        count = 0 if isinstance(self.base, LearnerMethod) else fold_count(self.folds, _MANY_ROWS)
-        return [partial(self._fold, index) for index in range(count)]
+        if isinstance(self.base, LearnerMethod):  # it fits all its folds in one call
+            return []
+        # The number of rows is not known yet, so these are the folds that any data would get.
+        fewest_folds = fold_count(self.folds, _MANY_ROWS)
+        return [partial(self._fit_fold, index) for index in range(fewest_folds)]
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Bagged(Models([self.base.rebuild(blueprint)], partial(self.base.rebuild, blueprint)))
+        return self._predictor([self.base.rebuild(blueprint)], blueprint)
 
-    def score_names(self) -> tuple[str, ...]:
-        names = self.base.score_names()
-        return names and (*names, UNFAMILIARITY)
+    def _predictor(self, models: Sequence[Predictor], blueprint: Blueprint) -> BagPredictor:
+        return BagPredictor(FoldModels(models, partial(self.base.rebuild, blueprint)))

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import warn_of_uncovered
+from uqbench.core.fitting import warn_of_uncovered_layers
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network, replace_modules
 from uqbench.core.options import Few, Positive
@@ -120,7 +120,7 @@ class BatchEnsemble(Method):
     def fit(self, ctx: Context) -> Predictor:
         network = ctx.train(self.shared_with(SharedStage)).network()
         shared = (layer for layer in network.modules() if isinstance(layer, SharedLayer))
-        warn_of_uncovered(
+        warn_of_uncovered_layers(
             ctx, network, shared, "All members of the batch ensemble share these layers"
         )
         return SharedPredictor(network)

@@ -4,27 +4,30 @@ Each greedy step adds the member, perhaps again, that most lowers the NLL of the
 out of fold, or for a number its CRPS. A temperature follows. Members without weight are dropped.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, get_args
+from typing import cast, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
+from uqbench.core.data import TaskKind
 from uqbench.core.forecast import Forecast, SplitScore
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.method import BOTH_TASKS, Blueprint, Context, Method, Predictor
+from uqbench.core.network import Network
 from uqbench.core.options import Count, Few
 from uqbench.core.prediction import Prediction, SampleScore
+from uqbench.core.predictive import Predictive, PredictiveT
 from uqbench.maths.precision import fitted_buffer, place
 from uqbench.methods.bag import (
     Bag,
     Folds,
-    Hedging,
     cross_fitted,
     fold_count,
+    out_of_fold_scaling,
     scored_labels,
     thinned,
 )
@@ -32,97 +35,136 @@ from uqbench.metrics.distributions import distribution_of, mean_distance, mutual
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.system.errors import UserError
 
-Loss = Callable[[np.ndarray], np.ndarray]  # from trial weights [T, M] to their losses [T]
-_ROWS_FOR_A_PICK = 1500
-_GOOD = 2  # times the best member's loss
-_OF_THE_MIXTURE = (*get_args(SampleScore), *get_args(SplitScore), UNFAMILIARITY)
+MixtureLoss = Callable[[np.ndarray], np.ndarray]  # from T trial weights [T, M] to their losses [T]
+
+_ROWS_FOR_ONE_INITIAL_PICK = 1500  # half as many rows give two, and more rows give none
+_GOOD_LOSS_RATIO = 2  # to the best member's loss
+_MIXTURE_SCORES = (*get_args(SampleScore), *get_args(SplitScore), UNFAMILIARITY)
 
 
-def nll_of(votes: Sequence[Prediction], labels: Tensor) -> Loss:
-    chances = torch.cat([vote.log_probs.gather(1, labels[:, None]) for vote in votes], 1).exp()
-    return lambda weights: -np.log(weights @ chances.numpy().T + 0.01 / len(labels)).mean(axis=1)
+def mixture_nll(members: Sequence[Prediction], labels: Tensor) -> MixtureLoss:
+    """Return the mixture's mean NLL as a function of the weights.
+
+    A small floor under the probabilities keeps a single confident error from deciding it.
+    """
+    log_probs = [member.log_probs.gather(1, labels[:, None]) for member in members]
+    label_probs = torch.cat(log_probs, 1).exp().numpy().T  # [M, N]
+    floor = 0.01 / len(labels)
+    return lambda weights: -np.log(weights @ label_probs + floor).mean(axis=1)
 
 
-def crps_of(votes: Sequence[Forecast], targets: Tensor) -> Loss:
-    """E|X - y| - E|X - X'| / 2, which is quadratic in the weights."""
-    means = np.column_stack([vote.parameters["mean"] for vote in votes])
-    scales = np.column_stack([vote.scores["spread"] for vote in votes])
-    to_target = mean_distance(targets.numpy()[:, None] - means, scales).mean(axis=0)
-    between = mutual_distances(means, scales).mean(axis=0)
+def mixture_crps(members: Sequence[Forecast], targets: Tensor) -> MixtureLoss:
+    """Return the mixture's mean CRPS, E|X - y| - E|X - X'| / 2, as a function of the weights."""
+    means = np.column_stack([member.parameters["mean"] for member in members])
+    scales = np.column_stack([member.scores["spread"] for member in members])
+    to_target = mean_distance(targets.numpy()[:, None] - means, scales).mean(axis=0)  # [M]
+    between = mutual_distances(means, scales).mean(axis=0)  # [M, M]
     return lambda weights: weights @ to_target - np.vecdot(weights @ between, weights) / 2
 
 
-def _mean_loss(mixed: Prediction | Forecast, labels: Tensor) -> float:
-    if isinstance(mixed, Prediction):
-        return nll_loss(mixed.log_probs, labels).item()
-    arrays = {name: values.numpy() for name, values in mixed.parameters.items()}
+def _mean_loss(mixture: Prediction | Forecast, labels: Tensor) -> float:
+    """Return the mean NLL of a prediction, or the mean CRPS of a forecast."""
+    if isinstance(mixture, Prediction):
+        return nll_loss(mixture.log_probs, labels).item()
+    arrays = {name: values.numpy() for name, values in mixture.parameters.items()}
     return float(distribution_of(arrays).crps(labels.numpy()).mean())
 
 
-def greedy_weights(loss: Loss, members: int, steps: int, rows: int) -> np.ndarray:
-    """Few rows cannot rank the members well, so there all good ones start with some picks.
+def greedy_weights(loss: MixtureLoss, n_members: int, steps: int, n_rows: int) -> np.ndarray:
+    """Return each member's share of the picks, after `steps` greedy ones with replacement.
 
-    A member that trails by the cost of one sure error is good, however small the best loss is.
+    Few rows cannot rank the members well, so there all good members start with some picks. One that
+    trails by the cost of a single confident error is good, however small the best loss is.
     """
-    alone = loss(np.eye(members))
-    start = min(_ROWS_FOR_A_PICK // rows, steps // 10)
-    counts = start * (alone <= _GOOD * alone.min() + np.log(rows) / rows).astype(float)
+    one_pick = np.eye(n_members)
+    losses_alone = loss(one_pick)
+    is_good = losses_alone <= _GOOD_LOSS_RATIO * losses_alone.min() + np.log(n_rows) / n_rows
+    initial_picks = min(_ROWS_FOR_ONE_INITIAL_PICK // n_rows, steps // 10)
+    picks = np.where(is_good, float(initial_picks), 0.0)
     for _ in range(steps):
-        counts[loss((counts + np.eye(members)) / (counts.sum() + 1)).argmin()] += 1
-    return counts / counts.sum()
+        trial_weights = (picks + one_pick) / (picks.sum() + 1)
+        picks[loss(trial_weights).argmin()] += 1
+    return picks / picks.sum()
 
 
 class Mixer(nn.Module):
-    """From the members' predictions to the blend's."""
+    """The weights and the temperature that turn the members' predictions into the blend's."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.weights, self.scaling = fitted_buffer(), Hedging()
+        self.weights = fitted_buffer()
+        self.scaling = out_of_fold_scaling()
 
-    def fit(self, votes: Sequence[Any], labels: Tensor, steps: int) -> "Mixer":
-        loss_of: Any = crps_of if isinstance(votes[0], Forecast) else nll_of
-        weights = greedy_weights(loss_of(votes, labels), len(votes), steps, len(labels))
-        self.weights = torch.from_numpy(weights)
-        self.scaling.fit(type(votes[0]).mixed(votes, self.weights), labels)
+    def fit(self, members: Sequence[Predictive], labels: Tensor, steps: int) -> "Mixer":
+        """Fit it to the members' predictions of held-out rows."""
+        if isinstance(members[0], Forecast):
+            loss = mixture_crps(cast(Sequence[Forecast], members), labels)
+        else:
+            loss = mixture_nll(cast(Sequence[Prediction], members), labels)
+        self.weights = torch.from_numpy(greedy_weights(loss, len(members), steps, len(labels)))
+        self.scaling.fit(type(members[0]).weighted_mixture(members, self.weights), labels)
         return self
 
-    def forward(self, votes: Sequence[Any]) -> Any:
-        return self.scaling(type(votes[0]).mixed(votes, self.weights))
+    def forward(self, members: Sequence[PredictiveT]) -> PredictiveT:
+        return self.scaling(type(members[0]).weighted_mixture(members, self.weights))
 
 
 class Members(nn.ModuleDict):
-    def __init__(self, member_of: Callable[[str], Predictor]) -> None:
+    """The members' predictors by name. Which ones it holds is decided in fitting, or in loading."""
+
+    def __init__(self, get_member: Callable[[str], Predictor]) -> None:
         super().__init__()
-        self.member_of = member_of
+        self.get_member = get_member
 
     def keep_parts(self, names: Sequence[str]) -> None:
-        """In this order, which is that of the weights."""
+        """Hold exactly the members of these names, in this order, which is that of the weights."""
         self.clear()
-        self.update({name: self.member_of(name).train(self.training) for name in names})
+        self.update({name: self.get_member(name).train(self.training) for name in names})
 
 
-class Blended(Predictor):
-    def __init__(self, member_of: Callable[[str], Predictor], lent: dict[str, str]) -> None:
-        """`lent` has, for a score that the mixture lacks, the member that gives it."""
+class BlendPredictor(Predictor):
+    """The calibrated mixture of the members.
+
+    `score_sources` names, for each score that a mixture lacks, the member that it is taken from.
+    """
+
+    def __init__(
+        self, get_member: Callable[[str], Predictor], score_sources: dict[str, str]
+    ) -> None:
         super().__init__()
-        self.members, self.mixer, self.lent = Members(member_of), Mixer(), lent
+        self.members = Members(get_member)
+        self.mixer = Mixer()
+        self.score_sources = score_sources
 
-    def forward(self, inputs: Tensor) -> Any:
-        votes = {name: member(inputs) for name, member in self.members.items()}
-        return self.with_lent(self.mixer(list(votes.values())), votes)
+    def forward(self, inputs: Tensor) -> Prediction | Forecast:
+        predictions = {name: member(inputs) for name, member in self.members.items()}
+        return self.with_members_scores(self.mixer(list(predictions.values())), predictions)
 
-    def with_lent(self, mixed: Any, votes: dict[str, Any]) -> Any:
-        return mixed.with_scores(**{s: votes[name].scores[s] for s, name in self.lent.items()})
+    def with_members_scores(
+        self, mixture: PredictiveT, predictions: Mapping[str, Predictive]
+    ) -> PredictiveT:
+        """Add the scores that are taken from single members' predictions."""
+        sources = self.score_sources.items()
+        scores = {score: predictions[member].scores[score] for score, member in sources}
+        return mixture.with_scores(**scores)
 
-    def networks(self) -> list[Any]:
-        return []
+    def networks(self) -> list[Network]:
+        return []  # so a score reads the inputs, whichever members are kept
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blend(Method):
-    """A weighted mixture of several methods, each fitted on several folds."""
+    """A weighted mixture of several methods, each fitted on several folds.
 
-    supported_tasks = ("classification", "regression")
+    Args:
+        members: The candidates, by name. Those that cannot work on the data are left out.
+        refit: The names of the members whose `Bag` has `refit`.
+        widest: The `Bag.widest` of some members, by name.
+        folds: The number of folds, or "auto".
+        steps: The number of greedy picks.
+    """
+
+    supported_tasks = BOTH_TASKS
     training_effort = 20
     predicts_out_of_fold = True
 
@@ -137,7 +179,12 @@ class Blend(Method):
         return any(member.trains_network for member in self.members.values())
 
     @property
+    def reads_originals(self) -> bool:
+        return any(member.reads_originals for member in self.members.values())
+
+    @property
     def bags(self) -> dict[str, Bag]:
+        """Each member as a `Bag` on the blend's folds."""
         return {
             name: Bag(
                 name=name,
@@ -150,79 +197,91 @@ class Blend(Method):
             for name, base in self.members.items()
         }
 
-    def _usable(self, blueprint: Blueprint) -> dict[str, Bag]:
-        """The members that can work on these data."""
-        usable, reasons = {}, []
-        for name, bag in self.bags.items():
-            try:
-                bag.check(blueprint)
-                usable[name] = bag
-            except UserError as error:
-                reasons.append(str(error))
-        if not usable:
-            raise UserError(" ".join([f"No member of {self.name} can work here.", *reasons[:1]]))
-        return usable
+    def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
+        return ()  # they depend on the members that the data allow, so `check` tests them
 
     def check(self, blueprint: Blueprint) -> None:
         scores = [*get_args(SplitScore if blueprint.task.target else SampleScore), UNFAMILIARITY]
-        scores += [bag.ood_score for bag in self._usable(blueprint).values()]
+        scores += [bag.ood_score for bag in self._usable_bags(blueprint).values()]
         if self.ood_score not in scores:
             raise UserError(
                 f"method.ood_score should be one of: {', '.join(dict.fromkeys(scores))}."
             )
 
     def fit(self, ctx: Context) -> Predictor:
-        bags = self._usable(ctx.blueprint)
+        bags = self._usable_bags(ctx.blueprint)
         members = {name: bag.fit(ctx.noting_as(name)) for name, bag in bags.items()}
         ctx.note(left_out=[name for name in self.members if name not in bags])
-        votes: dict[str, Any] = {name: member.out_of_fold for name, member in members.items()}
+        out_of_fold = {
+            name: cast(Predictive, member.out_of_fold) for name, member in members.items()
+        }
         folds = ctx.folds(fold_count(self.folds, ctx.task.n_train))
-        labels, blended = scored_labels(ctx, folds), Blended(members.__getitem__, self._lent)
+        labels = scored_labels(ctx, folds)
 
-        def of(rows: Tensor) -> list[Any]:
-            return [vote.take(rows) for vote in votes.values()]
+        def predictions_at(rows: Tensor) -> list[Predictive]:
+            return [prediction.take(rows) for prediction in out_of_fold.values()]
 
-        def mixed(steps: int, fitting: Tensor) -> Callable[[Tensor], Any]:
-            mixer = Mixer().fit(of(fitting), labels[fitting], steps)
-            return lambda rows: mixer(of(rows))
+        def mix_on(steps: int, fitting_rows: Tensor) -> Callable[[Tensor], Prediction | Forecast]:
+            mixer = Mixer().fit(predictions_at(fitting_rows), labels[fitting_rows], steps)
+            return lambda rows: mixer(predictions_at(rows))
 
-        # A single greedy step picks the best member.
-        whole, single = (cross_fitted(folds, partial(mixed, steps)) for steps in (self.steps, 1))
-        blended.out_of_fold = blended.with_lent(whole, votes)
-        ctx.note(gain=_mean_loss(single, labels) - _mean_loss(whole, labels))
-        every = thinned(torch.arange(len(labels)))
-        mixer = blended.mixer.fit(of(every), labels[every], self.steps)
-        weights = dict(zip(members, mixer.weights.tolist(), strict=True))
-        weights = {name: w for name, w in weights.items() if w or name in self._lent.values()}
-        blended.members.keep_parts(list(weights))
+        predictor = BlendPredictor(members.__getitem__, self._score_sources)
+        mixture = cross_fitted(folds, partial(mix_on, self.steps))
+        best_member = cross_fitted(folds, partial(mix_on, 1))  # which a single greedy step picks
+        predictor.out_of_fold = predictor.with_members_scores(mixture, out_of_fold)
+        ctx.note(gain=_mean_loss(best_member, labels) - _mean_loss(mixture, labels))
+
+        rows = thinned(torch.arange(len(labels)))
+        mixer = predictor.mixer.fit(predictions_at(rows), labels[rows], self.steps)
+        weights = {
+            name: weight
+            for name, weight in zip(members, mixer.weights.tolist(), strict=True)
+            if weight > 0 or name in self._score_sources.values()
+        }
+        predictor.members.keep_parts(list(weights))
         mixer.weights = mixer.weights.new_tensor(list(weights.values()))
         ctx.note(weights=weights, temperature=mixer.scaling.temperature.item())
-        return place(blended, ctx.device).eval()
+        return place(predictor, ctx.device).eval()
 
     def independent_fits(self) -> list[Callable[[Context], object]]:
-        longest_first = sorted(self.bags.values(), key=lambda bag: -bag.base.training_effort)
-        return [
-            partial(_if_usable, bag, fit)
-            for bag in longest_first
-            for fit in bag.independent_fits() or [bag.fit]
-        ]
+        fits: list[Callable[[Context], object]] = []
+        for bag in sorted(self.bags.values(), key=lambda bag: -bag.base.training_effort):
+            parts = bag.independent_fits() or [bag.fit]
+            fits += [partial(_fit_if_usable, bag, part) for part in parts]
+        return fits
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Blended(partial(self._rebuilt_member, blueprint), self._lent)
+        return BlendPredictor(partial(self._rebuild_member, blueprint), self._score_sources)
 
-    def _rebuilt_member(self, blueprint: Blueprint, name: str) -> Predictor:
+    def _rebuild_member(self, blueprint: Blueprint, name: str) -> Predictor:
         return self.bags[name].rebuild(blueprint)
 
-    def score_names(self) -> tuple[str, ...]:
-        return ()  # they follow from the task, so `check` has them
+    def _usable_bags(self, blueprint: Blueprint) -> dict[str, Bag]:
+        """Return the members that can work on these data, or raise `UserError` if none can."""
+        usable, reasons = {}, []
+        for name, bag in self.bags.items():
+            try:
+                bag.check(blueprint)
+            except UserError as error:
+                reasons.append(str(error))
+            else:
+                usable[name] = bag
+        if not usable:
+            raise UserError(" ".join([f"No member of {self.name} can work here.", *reasons[:1]]))
+        return usable
 
     @property
-    def _lent(self) -> dict[str, str]:
-        declared = {self.ood_score, self.error_score} - {*_OF_THE_MIXTURE}
-        members = reversed(self.members.items())
-        return {base.ood_score: name for name, base in members if base.ood_score in declared}
+    def _score_sources(self) -> dict[str, str]:
+        """For each declared score that a mixture lacks, the first member whose OOD score it is."""
+        wanted = {self.ood_score, self.error_score} - set(_MIXTURE_SCORES)
+        last_first = reversed(self.members.items())
+        return {member.ood_score: name for name, member in last_first if member.ood_score in wanted}
 
 
-def _if_usable(bag: Bag, fit: Callable[[Context], object], ctx: Context) -> object:
-    bag.check(ctx.blueprint)
+def _fit_if_usable(bag: Bag, fit: Callable[[Context], object], ctx: Context) -> object:
+    """Run one of a member's independent fits, unless the member cannot work on these data."""
+    try:
+        bag.check(ctx.blueprint)
+    except UserError:  # the blend leaves it out
+        return None
     return fit(ctx)

@@ -7,7 +7,7 @@ a saved model needs neither pickle nor LightGBM.
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,15 @@ from annotated_types import Ge, Gt, Le
 from torch import nn
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
+from uqbench.core.learner import (
+    Examples,
+    HistoryRow,
+    Learned,
+    Learner,
+    State,
+    kept,
+    stopping_losses,
+)
 from uqbench.core.method import Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, NonNegative, Positive
@@ -24,47 +32,65 @@ from uqbench.core.splitting import Fold
 from uqbench.maths.trees import Forest, Tree, as_logits, state_of
 from uqbench.methods.learners import LogitLearnerMethod
 
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
 Share = Annotated[float, Gt(0), Le(1)]
-_PATIENCE = 20
+LightGBMParameters = dict[str, str | float]
+
+_PATIENCE = 20  # in rounds
 _ROUNDS_WITHOUT_VAL = 100
-# Over the rounds of the patience: a share of the loss, and in case that tends to 0, of its start.
-_LEAST_GAIN, _LEAST_OF_START = 1e-3, 2e-4
-_MOST_BINS = 16_384  # over all inputs; embeddings have hundreds, and need no fine ones
+# Within the patience, the loss must fall by a share of itself. In case it tends to 0, it must also
+# fall by a share of its first value.
+_MIN_GAIN = 1e-3
+_MIN_GAIN_OF_FIRST_LOSS = 2e-4
+_MAX_BINS = 16_384  # over all inputs; embeddings have hundreds, and need no fine bins
 
 
 def _threads() -> int:
-    """On macOS, LightGBM's threads crash beside torch's own OpenMP runtime (LightGBM#6595)."""
+    """Return LightGBM's thread count. On macOS, more than one crash beside torch's OpenMP runtime.
+
+    That is LightGBM's issue 6595.
+    """
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
-class Grown(NamedTuple):
-    """A booster for each fold, and the number of its rounds that count."""
+class FoldBoosters(NamedTuple):
+    """A trained booster for each fold, and the number of its rounds that are kept."""
 
-    boosters: list[Any]
+    boosters: list["Booster"]
     rounds: list[int]
-    losses: np.ndarray  # [rounds], over all scored rows
+    losses: np.ndarray  # the mean over all scored rows, after each round
 
-    def sums(self, fold: int, inputs: np.ndarray) -> np.ndarray:
-        """[N, outputs]"""
-        booster, threads = self.boosters[fold], _threads()
+    def raw_scores(self, fold: int, inputs: np.ndarray) -> np.ndarray:
+        """Return the sums [N, O] of the trees that one fold keeps."""
+        booster = self.boosters[fold]
         if not len(inputs):
             return np.empty((0, booster.num_model_per_iteration()))
-        sums = booster.predict(inputs, 0, self.rounds[fold], raw_score=True, num_threads=threads)
-        return sums.reshape(len(inputs), -1)
+        scores = booster.predict(
+            inputs, num_iteration=self.rounds[fold], raw_score=True, num_threads=_threads()
+        )
+        return scores.reshape(len(inputs), -1)
 
     def state(self, fold: int) -> State:
+        """Return the trees that one fold keeps, as the state of a `Forest`."""
         booster = self.boosters[fold]
-        _, *texts = booster.model_to_string(self.rounds[fold]).split("\nTree=")
-        outputs = booster.num_model_per_iteration()
-        return state_of(list(map(_tree, texts)), np.zeros(outputs), outputs)
+        _header, *tree_texts = booster.model_to_string(self.rounds[fold]).split("\nTree=")
+        n_outputs = booster.num_model_per_iteration()
+        return state_of(list(map(_parse_tree, tree_texts)), np.zeros(n_outputs), n_outputs)
 
-    def history(self, loss: str) -> list[dict[str, Any]]:
-        rows = [{"epoch": k, loss: value} for k, value in enumerate(self.losses.tolist(), 1)]
-        return rows or [{"epoch": self.rounds[-1]}]
+    def history(self, loss_name: str) -> list[HistoryRow]:
+        """Return a row of history.csv for each round, or only the last if no rows were scored."""
+        if not len(self.losses):
+            return [{"epoch": self.rounds[-1]}]
+        losses = self.losses.tolist()
+        return [{"epoch": epoch, loss_name: loss} for epoch, loss in enumerate(losses, 1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trees(Learner):
+    """Gradient boosting of a classifier on each fold."""
+
     rounds: int
     lr: float
     leaves: int
@@ -73,51 +99,72 @@ class Trees(Learner):
     column_share: float
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        objective: dict[str, Any] = {"objective": "binary"}
+        objective: LightGBMParameters = {"objective": "binary"}
         if task.n_classes > 2:
             objective = {"objective": "multiclass", "num_class": task.n_classes}
-        labels = [examples.labels] * len(folds)
-        grown = self.grown(objective, examples.inputs, labels, folds, seed)
-        sums = [grown.sums(k, examples.inputs[fold.scored]) for k, fold in enumerate(folds)]
-        logits = as_logits(torch.from_numpy(np.concatenate(sums)))
-        states = list(map(grown.state, kept(folds)))
-        return Learned(states, logits, {"rounds": grown.rounds[-1]}, grown.history("val_nll"))
+        boosted = self.boost(
+            objective, examples.inputs, [examples.labels] * len(folds), folds, seed
+        )
+        scores = [
+            boosted.raw_scores(index, examples.inputs[fold.scored])
+            for index, fold in enumerate(folds)
+        ]
+        logits = as_logits(torch.from_numpy(np.concatenate(scores)))
+        states = [boosted.state(index) for index in kept(folds)]
+        return Learned(states, logits, {"rounds": boosted.rounds[-1]}, boosted.history("val_nll"))
 
-    def grown(
+    def boost(
         self,
-        objective: dict[str, Any],
+        objective: LightGBMParameters,
         inputs: np.ndarray,
-        labels: Sequence[np.ndarray],  # for each fold, of all rows
+        labels_by_fold: Sequence[np.ndarray],
         folds: Sequence[Fold],
         seed: int,
-    ) -> Grown:
-        """All folds grow together, until their summed loss no longer falls."""
-        numbers = ((inputs != 0) & (inputs != 1)).any(axis=0).sum()
-        objective = objective | {"max_bin": int(np.clip(_MOST_BINS // (numbers + 1), 15, 255))}
-        boosters = [
-            self._booster(objective | {"seed": (seed + k) % 2**31}, Examples(inputs, values), fold)
-            for k, (values, fold) in enumerate(zip(labels, folds, strict=True))
-        ]
+    ) -> FoldBoosters:
+        """Boost all folds in step, until their summed loss no longer falls.
+
+        Each fold has its own labels for all rows, since those of the noise depend on its mean.
+        """
+        n_numeric = ((inputs != 0) & (inputs != 1)).any(axis=0).sum()
+        max_bin = int(np.clip(_MAX_BINS // (n_numeric + 1), 15, 255))
+        boosters = []
+        for index, (labels, fold) in enumerate(zip(labels_by_fold, folds, strict=True)):
+            parameters = objective | {"max_bin": max_bin, "seed": (seed + index) % 2**31}
+            boosters.append(self._new_booster(parameters, Examples(inputs, labels), fold))
+
         sizes = np.array([len(fold.scored) for fold in folds])
-        losses, best, best_round = [], np.inf, 0
-        for number in range(self.rounds if sizes.any() else min(self.rounds, _ROUNDS_WITHOUT_VAL)):
+        if not sizes.any():
+            n_rounds = min(self.rounds, _ROUNDS_WITHOUT_VAL)
+            for _ in range(n_rounds):
+                for booster in boosters:
+                    booster.update()
+            return FoldBoosters(boosters, [n_rounds], np.empty(0))
+        losses = self._boost_until_no_gain(boosters, sizes)
+        best_rounds = stopping_losses(losses, folds).argmin(axis=0) + 1
+        return FoldBoosters(boosters, best_rounds.tolist(), losses.sum(axis=1) / sizes.sum())
+
+    def _boost_until_no_gain(self, boosters: list["Booster"], sizes: np.ndarray) -> np.ndarray:
+        """Add rounds, and return the summed loss [rounds, folds] of each fold's scored rows."""
+        losses = []
+        best_total, best_round = np.inf, 0
+        for round_index in range(self.rounds):
             for booster in boosters:
                 booster.update()
-            losses.append(sizes * [sum(row[2] for row in each.eval_valid()) for each in boosters])
+            losses.append(sizes * [_mean_scored_loss(booster) for booster in boosters])
             total = losses[-1].sum()
-            if total < best - max(_LEAST_GAIN * abs(total), _LEAST_OF_START * losses[0].sum()):
-                best, best_round = total, number
-            elif sizes.any() and number - best_round >= _PATIENCE:
+            min_gain = max(_MIN_GAIN * abs(total), _MIN_GAIN_OF_FIRST_LOSS * losses[0].sum())
+            if total < best_total - min_gain:
+                best_total, best_round = total, round_index
+            elif round_index - best_round >= _PATIENCE:
                 break
-        if not sizes.any():
-            return Grown(boosters, [len(losses)], np.empty(0))
-        rounds = stopping_losses(np.array(losses), folds).argmin(axis=0) + 1
-        return Grown(boosters, rounds.tolist(), np.sum(losses, axis=1) / sizes.sum())
+        return np.array(losses)
 
-    def _booster(self, settings: dict[str, Any], examples: Examples, fold: Fold) -> Any:
+    def _new_booster(
+        self, parameters: LightGBMParameters, examples: Examples, fold: Fold
+    ) -> "Booster":
         import lightgbm
 
-        settings = settings | {
+        parameters = parameters | {
             "learning_rate": self.lr,
             "num_leaves": self.leaves,
             "min_data_in_leaf": self.leaf_size,
@@ -131,28 +178,36 @@ class Trees(Learner):
             "num_threads": _threads(),
             "verbosity": -1,
         }
-        train = lightgbm.Dataset(*examples.take(fold.train), params=settings)
-        booster = lightgbm.Booster(settings, train)
+        train = lightgbm.Dataset(*examples.take(fold.train), params=parameters)
+        booster = lightgbm.Booster(parameters, train)
         if len(fold.scored):
-            booster.add_valid(
-                train.create_valid(*examples.take(fold.scored), params=settings), "scored"
-            )
+            scored = train.create_valid(*examples.take(fold.scored), params=parameters)
+            booster.add_valid(scored, "scored")
         return booster
 
 
-def _tree(text: str) -> Tree:
-    """From LightGBM's model file, which lists the splits, and counts leaves down from -1."""
-    lines = dict(line.split("=") for line in text.partition("\n\n")[0].splitlines()[1:])
-    columns, thresholds, left, right, values = (
-        np.array(lines[name].split(), float)
+def _mean_scored_loss(booster: "Booster") -> float:
+    """Return the booster's mean loss on its fold's scored rows, or 0 if there are none."""
+    return sum(loss for _data, _metric, loss, *_ in booster.eval_valid())
+
+
+def _parse_tree(text: str) -> Tree:
+    """Read one tree of LightGBM's model file, and number its leaves after its splits."""
+    _number, *lines = text.partition("\n\n")[0].splitlines()
+    fields = dict(line.split("=") for line in lines)
+    columns, thresholds, left, right, leaf_values = (
+        np.array(fields[name].split(), float)
         for name in ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
     )
-    splits, leaves = len(columns), len(values)
+    n_splits, n_leaves = len(columns), len(leaf_values)
     children = np.column_stack([left, right])
-    children = np.where(children < 0, splits - 1 - children, children)
-    branches = np.concatenate([children, np.full((leaves, 2), -1)])
-    padded = (np.append(array, np.zeros(leaves)) for array in (columns, thresholds))
-    return Tree(next(padded), next(padded), branches, np.append(np.zeros(splits), values))
+    children = np.where(children < 0, n_splits - 1 - children, children)  # leaves are -1, -2, ...
+    return Tree(
+        np.append(columns, np.zeros(n_leaves)),
+        np.append(thresholds, np.zeros(n_leaves)),
+        np.concatenate([children, np.full((n_leaves, 2), -1)]),
+        np.append(np.zeros(n_splits), leaf_values),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,55 +10,53 @@ share of the mean variance instead of from zero.
 from dataclasses import dataclass
 from typing import Literal
 
-from uqbench.core.fitting import fit_score, warn_of_unbounded
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.fitting import warn_of_unbounded_layers
+from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.options import Positive
 from uqbench.core.prediction import LogitScore
-from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Stage
 from uqbench.maths.spectral import was_bound_active
-from uqbench.methods.temperature import fit_temperature
+from uqbench.posthoc.composed import NetworkWithScore
 from uqbench.posthoc.density import Density
+from uqbench.posthoc.temperature import fit_network_temperature
+from uqbench.system.notice import Notice
 
 
 @dataclass(frozen=True, kw_only=True)
-class DDU(Method, Density):
+class DDU(NetworkWithScore, Density):
     """A smoothed network that flags inputs whose features lie far from every class's Gaussian."""
 
     ood_score: Literal["neg_log_density", LogitScore]
-    coefficient: Positive | None
+    coefficient: Positive | None  # the bound on each layer's spectral norm
     temperature: bool
 
     def check(self, blueprint: Blueprint) -> None:
-        Density.check(self, blueprint)
+        super().check(blueprint)
         if self.temperature:
             blueprint.require_validation("method.temperature=true")
 
+    def stage(self, blueprint: Blueprint) -> Stage:
+        is_encoder_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder
+        if is_encoder_fixed or self.coefficient is None:
+            return Stage()
+        return SpectralStage(coefficient=self.coefficient)
+
     def fit(self, ctx: Context) -> Predictor:
-        stage = self._stage(ctx.blueprint)
+        stage = self.stage(ctx.blueprint)
         trained = ctx.train(stage)
         network = trained.network()
         ctx.note(spectral_bound_active=was_bound_active(network))
         if isinstance(stage, SpectralStage):
-            warn_of_unbounded(ctx, network)
+            warn_of_unbounded_layers(ctx, network)
         elif self.coefficient:
-            ctx.warn(
+            template = (
                 "The encoder is not trained here, so DDU is its density alone, with no spectral "
                 "bound. Set method.coefficient=null to say that you mean this."
             )
+            ctx.warn(Notice("encoder_not_trained", template))
 
-        density = self.build(ctx.blueprint, network)
-        fit_score(ctx, density, *trained.features("train"))
-        temperature = fit_temperature(ctx, trained) if self.temperature else 1.0
-        return ScoredNetwork(network, temperature, neg_log_density=density)
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        network = blueprint.network(self._stage(blueprint))
-        return ScoredNetwork(network, neg_log_density=self.build(blueprint, network))
-
-    def _stage(self, blueprint: Blueprint) -> Stage:
-        is_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder
-        if is_fixed or self.coefficient is None:
-            return Stage()
-        return SpectralStage(coefficient=self.coefficient)
+        predictor = self.attach_score(ctx, trained, network)
+        if self.temperature:
+            predictor.temperature.fill_(fit_network_temperature(ctx, trained))
+        return predictor

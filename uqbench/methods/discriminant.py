@@ -21,78 +21,105 @@ from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths.clusters import ROWS_OF_A_MEAN
 from uqbench.maths.precision import fitted_buffer, precise
-from uqbench.maths.search import best_temperature
-from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
+from uqbench.methods.learners import AsinhScaler, LearnerMethod, with_state
+from uqbench.posthoc.temperature import WIDE_PRIOR, fit_temperature
 
-_SPHERES = (0.1, 0.01, 1.0)  # of the mean variance; without scored rows, the first is taken
+# What is added to each variance, as a share of their mean. Without scored rows, the first is taken.
+_SPHERES = (0.1, 0.01, 1.0)
 
 
 class Classes(nn.Module):
-    """From inputs to the log of each class's size times its density, up to a constant."""
+    """A Student's t density for each class, which maps inputs to log N_k p(x | k) + a constant.
+
+    A class with fewer than `least_rows` rows contributes no mean and no scatter, since those would
+    give its rows away.
+    """
 
     def __init__(self, least_rows: int = 1) -> None:
         super().__init__()
-        self.least_rows, self.holds_class_means = least_rows, least_rows < ROWS_OF_A_MEAN
-        self.points, self.means, self.whitening = Squashing(), fitted_buffer(), fitted_buffer()
-        self.offsets, self.degrees = fitted_buffer(), fitted_buffer()
+        self.least_rows = least_rows
+        self.holds_class_means = least_rows < ROWS_OF_A_MEAN
+        self.points = AsinhScaler()
+        self.means = fitted_buffer()  # [C, D]
+        self.whitening = fitted_buffer()  # [C, D, D]
+        self.offsets = fitted_buffer()  # [C], the log of the class's size and of the normaliser
+        self.degrees = fitted_buffer()  # [C], of freedom
 
-    def fit(self, train: Examples, classes: int, pooling: float, sphere: float) -> "Classes":
+    def fit(self, train: Examples, n_classes: int, pooling: float, sphere: float) -> "Classes":
+        """Fit the densities.
+
+        The pooled covariance counts for `pooling` rows per input in each class's, and `sphere`
+        times its mean variance is added to the diagonal.
+        """
         points = self.points.fit(train.inputs)(torch.from_numpy(train.inputs)).double()
-        labels, (count, width) = torch.from_numpy(train.labels), points.shape
-        members = one_hot(labels, classes).double()
-        sizes = members.sum(0).clamp(min=1e-3)  # a fold may lack a class
-        self.means = members.T @ points / sizes[:, None]
-        rest, eye = points - self.means[labels], torch.eye(width, dtype=torch.float64)
-        is_shown = members.sum(0) >= self.least_rows
-        self.means, rest = self.means * is_shown[:, None], rest * is_shown[labels, None]
-        scatters = torch.stack([rest[labels == k].T @ rest[labels == k] for k in range(classes)])
-        pooled, rows = scatters.sum(0) / count, sizes + pooling * width
-        covariances = (scatters + pooling * width * pooled) / rows[:, None, None]
-        roots = cholesky(covariances + sphere * (pooled.diagonal().mean().item() or 1) * eye)
-        self.whitening = solve_triangular(roots, eye, upper=False).mT.contiguous()
-        degrees = self.degrees = rows.clamp(max=count)
-        norms = (
-            ((degrees + width) / 2).lgamma() - (degrees / 2).lgamma() - degrees.log() * width / 2
-        )
-        self.offsets = sizes.log() + norms - roots.diagonal(dim1=1, dim2=2).log().sum(1)
+        labels = torch.from_numpy(train.labels)
+        n_rows, width = points.shape
+        indicators = one_hot(labels, n_classes).double()
+        sizes = indicators.sum(0).clamp(min=1e-3)  # a fold may lack a class
+        means = indicators.T @ points / sizes[:, None]
+        has_enough_rows = indicators.sum(0) >= self.least_rows
+        self.means = means * has_enough_rows[:, None]
+        residuals = (points - means[labels]) * has_enough_rows[labels, None]
+
+        by_class = [residuals[labels == label] for label in range(n_classes)]
+        scatters = torch.stack([rows.T @ rows for rows in by_class])
+        pooled = scatters.sum(0) / n_rows
+        effective_sizes = sizes + pooling * width
+        covariances = (scatters + pooling * width * pooled) / effective_sizes[:, None, None]
+        mean_variance = pooled.diagonal().mean().item() or 1
+        identity = torch.eye(width, dtype=torch.float64)
+        factors = cholesky(covariances + sphere * mean_variance * identity)
+        self.whitening = solve_triangular(factors, identity, upper=False).mT.contiguous()
+
+        dof = effective_sizes.clamp(max=n_rows)
+        log_normalisers = ((dof + width) / 2).lgamma() - (dof / 2).lgamma() - dof.log() * width / 2
+        half_log_determinants = factors.diagonal(dim1=1, dim2=2).log().sum(1)
+        self.degrees = dof
+        self.offsets = sizes.log() + log_normalisers - half_log_determinants
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:
         points = precise(self.points(inputs))
-        squares = ((points - self.means[:, None]) @ self.whitening).square().sum(2).T  # [N, C]
-        powers = (self.degrees + points.shape[1]) / 2
-        return self.offsets - powers * (1 + squares / self.degrees).log()
+        whitened = (points - self.means[:, None]) @ self.whitening
+        squared_distances = whitened.square().sum(2).T  # [N, C]
+        exponents = (self.degrees + points.shape[1]) / 2
+        return self.offsets - exponents * (1 + squared_distances / self.degrees).log()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Learner):
+    """Discriminant analysis on each fold, with the sphere that suits the other folds best."""
+
     pooling: float
     least_rows: int = 1
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         inputs, labels = map(torch.from_numpy, examples)
-        answers, sizes = (
-            labels[np.concatenate([f.scored for f in folds])],
-            [len(f.scored) for f in folds],
-        )
-        states, logits, losses = [], [], []  # by sphere
-        for sphere in _SPHERES if len(answers) else _SPHERES[:1]:
-            models = [
-                Classes(self.least_rows).fit(
-                    examples.take(fold.train), task.n_classes, self.pooling, sphere
-                )
-                for fold in folds
-            ]
-            states.append({k: models[k].state_dict() for k in kept(folds)})
-            logits.append([m(inputs[fold.scored]) for m, fold in zip(models, folds, strict=True)])
-            joined = torch.cat(logits[-1])
-            joined /= best_temperature(joined, answers, doubt=1) if len(answers) else 1
-            terms = cross_entropy(joined, answers, reduction="none")
-            losses.append([part.sum().item() for part in terms.split(sizes)])
-        best = stopping_losses(np.array(losses), folds).argmin(axis=0)
-        outputs = torch.cat([logits[choice][k] for k, choice in enumerate(best)])
-        chosen = [states[best[k]][k] for k in kept(folds)]
-        return Learned(chosen, outputs, {"sphere": _SPHERES[best[-1]]}, [{"epoch": 1}])
+        scored_labels = [labels[fold.scored] for fold in folds]
+        spheres = _SPHERES if any(len(fold.scored) for fold in folds) else _SPHERES[:1]
+        states, logits, losses = [], [], []  # by sphere, and then by fold
+        for sphere in spheres:
+            models = [self._fit(examples.take(fold.train), task, sphere) for fold in folds]
+            pairs = zip(models, folds, strict=True)
+            states.append({index: models[index].state_dict() for index in kept(folds)})
+            logits.append([model(inputs[fold.scored]) for model, fold in pairs])
+            losses.append(_calibrated_losses(logits[-1], scored_labels))
+        best = stopping_losses(np.array(losses), folds).argmin(axis=0)  # each fold's sphere
+        outputs = torch.cat([logits[best[index]][index] for index in range(len(folds))])
+        kept_states = [states[best[index]][index] for index in kept(folds)]
+        return Learned(kept_states, outputs, {"sphere": spheres[best[-1]]}, [{"epoch": 1}])
+
+    def _fit(self, train: Examples, task: Task, sphere: float) -> Classes:
+        return Classes(self.least_rows).fit(train, task.n_classes, self.pooling, sphere)
+
+
+def _calibrated_losses(logits: list[Tensor], labels: list[Tensor]) -> list[float]:
+    """Return each fold's summed NLL, under one temperature for all folds."""
+    all_logits, all_labels = torch.cat(logits), torch.cat(labels)
+    if len(all_labels):
+        all_logits /= fit_temperature(all_logits, all_labels, WIDE_PRIOR)
+    losses = cross_entropy(all_logits, all_labels, reduction="none")
+    return [part.sum().item() for part in losses.split([len(fold) for fold in labels])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +138,11 @@ class Discriminant(LearnerMethod):
 
     def check(self, blueprint: Blueprint) -> None:
         super().check(blueprint)
-        count, (width,) = blueprint.task.n_classes, blueprint.task.input_shape
-        what = f"Fitting {count} covariances of {width} inputs"
-        blueprint.require_memory(8 * 8 * count * width**2, what, "Choose another method.")
+        n_classes = blueprint.task.n_classes
+        (width,) = blueprint.task.input_shape
+        n_bytes = 8 * 8 * n_classes * width**2  # about eight copies in float64
+        what = f"Fitting {n_classes} covariances of {width} inputs"
+        blueprint.require_memory(n_bytes, what, "Choose another method.")
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(with_state(Classes(self.least_rows), state), self.read)
+        return self.vector_predictor(with_state(Classes(self.least_rows), state), task)

@@ -1,40 +1,71 @@
 """Lakshminarayanan et al. (2017), Simple and Scalable Predictive Uncertainty Estimation.
 
-Fit a base method several times, each with its own initialisation and data order, and average the
-probabilities. There is no adversarial training.
+Fit a base method several times, each with its own initialisation and data order, and mix the
+members' distributions equally. There is no adversarial training.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, get_args
+from typing import Annotated, cast, get_args
 
 from annotated_types import Ge
 
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.data import TaskKind
+from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.method import BOTH_TASKS, Blueprint, Context, Method, Predictor
 from uqbench.core.options import Few
 from uqbench.core.prediction import Prediction, SampleScore
+from uqbench.core.predictive import PredictiveT
 from uqbench.core.predictors import Average, with_top_class_variance
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
 
-class Members(Average):
-    def combined(self, votes: list[Prediction]) -> Prediction:
-        return with_top_class_variance(super().combined(votes))
+class EnsemblePredictor(Average):
+    """The members' mixture. For a number, it may be reduced to the Gaussian of the same moments."""
+
+    def __init__(self, members: Iterable[Predictor], as_one_gaussian: bool) -> None:
+        super().__init__(members)
+        self.as_one_gaussian = as_one_gaussian
+
+    def combine(self, predictions: Sequence[PredictiveT]) -> PredictiveT:
+        mixture = super().combine(predictions)
+        if isinstance(mixture, Prediction):
+            return cast(PredictiveT, with_top_class_variance(mixture))
+        if isinstance(mixture, Forecast) and self.as_one_gaussian:
+            return mixture.as_one_gaussian()
+        return mixture
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(Method):
-    """Averages several models that were trained from different seeds."""
+    """The average of several models that were trained from different seeds."""
 
+    supported_tasks = BOTH_TASKS
     training_effort = 5
 
     base: Method
     members: Annotated[Few, Ge(2)]
+    mixture: bool | None = None  # for a number; false gives one Gaussian, as the paper scores it
 
     @property
     def trains_network(self) -> bool:
         return self.base.trains_network
+
+    @property
+    def reads_originals(self) -> bool:
+        return self.base.reads_originals
+
+    def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
+        task = task or ("regression" if self.error_score in get_args(SplitScore) else "classification")  # fmt: skip # noqa: E501
+        of_base = self.base.score_names(task)
+        names: list[str] = []
+        if task != "regression":
+            names += [*get_args(SampleScore), *of_base, "top_class_variance"]
+        if task != "classification":
+            names += [*get_args(SplitScore), *of_base]
+        return tuple(dict.fromkeys(names))
 
     def check(self, blueprint: Blueprint) -> None:
         if isinstance(self.base, Ensemble):
@@ -44,36 +75,36 @@ class Ensemble(Method):
                 "An ensemble needs members that differ, but all would start from the same trained "
                 "network. Leave out backbone.weights, or try method=laplace or method=swag."
             )
+        if self.mixture is not None and not blueprint.task.target:
+            raise UserError("method.mixture is for a numeric target. Leave it out.")
         blueprint.require_task_of(self.base)
-        if self.base.score_names() and self.ood_score not in self.score_names():
-            raise UserError(f"method.ood_score should be one of: {', '.join(self.score_names())}.")
+        scores = self.score_names(blueprint.task.kind)
+        if self.base.score_names() and self.ood_score not in scores:
+            raise UserError(f"method.ood_score should be one of: {', '.join(scores)}.")
         self.base.check(blueprint)
 
     def fit(self, ctx: Context) -> Predictor:
         if self.trains_network and not ctx.blueprint.has_encoder:
-            ctx.warn(
+            template = (
                 "The members share one fixed encoder, and linear heads all learn nearly the same. "
                 "For members that differ, use a backbone that is trained."
             )
-        members = [fit(ctx) for fit in self.independent_fits()]
+            ctx.warn(Notice("encoder_not_trained", template))
+        members = [self._fit_member(index, ctx) for index in range(self.members)]
         first, second = (member.state_dict() for member in members[:2])
         if all(first[name].equal(second[name]) for name in first):
-            ctx.warn(f"The members are identical, since no seed changes {self.base.name} here.")
-        return self.joined(members)
+            template = "The members are identical, since no seed changes {base} here."
+            ctx.warn(Notice("identical_members", template, base=self.base.name))
+        return self._predictor(members)
 
     def independent_fits(self) -> list[Callable[[Context], Predictor]]:
-        return [partial(self._member, index) for index in range(self.members)]
+        return [partial(self._fit_member, index) for index in range(self.members)]
 
-    def _member(self, index: int, ctx: Context) -> Predictor:
+    def _fit_member(self, index: int, ctx: Context) -> Predictor:
         return self.base.fit(ctx.member(index))
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return self.joined([self.base.rebuild(blueprint) for _ in range(self.members)])
+        return self._predictor([self.base.rebuild(blueprint) for _ in range(self.members)])
 
-    def joined(self, members: list[Predictor]) -> Predictor:
-        return Members(members)
-
-    def score_names(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys((*get_args(SampleScore), *self.base.score_names(), "top_class_variance"))
-        )
+    def _predictor(self, members: list[Predictor]) -> Predictor:
+        return EnsemblePredictor(members, as_one_gaussian=self.mixture is False)

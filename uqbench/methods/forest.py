@@ -1,12 +1,13 @@
 """Geurts et al. (2006), Extremely Randomized Trees, by scikit-learn, and a temperature.
 
 The trees' class shares are averaged, with the overall shares counted as one more tree. For a
-number, the variance is that of the targets in the leaves that an input reaches.
+number, the leaves hold the mean and the mean square of their targets, so the variance is that of
+the targets in the leaves that an input reaches.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from annotated_types import Le
 from torch import Tensor
 
 from uqbench.core.data import Task
+from uqbench.core.forecast import Forecast, SpreadScore
 from uqbench.core.learner import Examples, Learned, Learner, State, kept
-from uqbench.core.method import Predictor
+from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.options import Count
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
@@ -23,65 +26,87 @@ from uqbench.maths import trees
 from uqbench.maths.clusters import ROWS_OF_A_MEAN
 from uqbench.maths.trees import Tree
 from uqbench.methods.boosting import Share
-from uqbench.methods.learners import LearnerMethod, VectorPredictor
+from uqbench.methods.learners import LearnerMethod
 
-_MOST_ROWS = 8000  # of more, each tree draws so many, which bounds its time and its size
+if TYPE_CHECKING:
+    from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+_MAX_ROWS_PER_TREE = 8000  # which bounds a tree's time and its size
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtraTrees(Learner):
+    """A forest for each fold, copied to tensors whose leaves add up to the prediction."""
+
     trees: int
     leaf_size: int
     column_share: float
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
-
-        states, outputs = [], []
-        for k, fold in enumerate(folds):
-            model = (ExtraTreesRegressor if task.target else ExtraTreesClassifier)(
-                self.trees,
-                min_samples_leaf=self.leaf_size,
-                bootstrap=len(fold.train) > _MOST_ROWS,
-                max_samples=_MOST_ROWS if len(fold.train) > _MOST_ROWS else None,
-                max_features=self.column_share,
-                n_jobs=torch.get_num_threads(),
-                random_state=(seed + k) % 2**32,
-            ).fit(*examples.take(fold.train))
-            grown = [self._tree(each.tree_, model, task) for each in model.estimators_]
-            overall = grown[0].values[0] if task.target else self._smoothed(grown[0], task)
-            if k in kept(folds):
+        states = []
+        outputs = [np.empty((0, 2 if task.target else task.n_classes))]
+        for index, fold in enumerate(folds):
+            model = self._fit(examples.take(fold.train), task, (seed + index) % 2**32)
+            grown = self._copy_trees(model, task)
+            overall = self._overall_values(grown[0], task)
+            if index in kept(folds):
                 states.append(trees.state_of(grown, overall))
             if len(fold.scored):
-                leaves = model.apply(examples.inputs[fold.scored]).T
+                leaves = model.apply(examples.inputs[fold.scored]).T  # [trees, N]
                 reached = (tree.values[nodes] for tree, nodes in zip(grown, leaves, strict=True))
-                outputs.append(sum(reached, overall))
-        joined = np.concatenate([np.empty((0, len(overall))), *outputs])
-        return Learned(states, torch.from_numpy(joined), {}, [{"epoch": self.trees}])
+                outputs.append(sum(reached, start=overall))
+        history: list[dict[str, float]] = [{"epoch": self.trees}]
+        return Learned(states, torch.from_numpy(np.concatenate(outputs)), {}, history)
 
-    def _tree(self, tree: Any, model: Any, task: Task) -> Tree:
-        """Its values are class shares, or the targets' mean and mean square."""
-        values = tree.value[:, 0]
+    def _fit(
+        self, train: Examples, task: Task, seed: int
+    ) -> "ExtraTreesClassifier | ExtraTreesRegressor":
+        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+        estimator = ExtraTreesRegressor if task.target else ExtraTreesClassifier
+        subsamples = len(train.labels) > _MAX_ROWS_PER_TREE
+        return estimator(
+            n_estimators=self.trees,
+            min_samples_leaf=self.leaf_size,
+            bootstrap=subsamples,
+            max_samples=_MAX_ROWS_PER_TREE if subsamples else None,
+            max_features=self.column_share,
+            n_jobs=torch.get_num_threads(),
+            random_state=seed,
+        ).fit(*train)
+
+    def _copy_trees(
+        self, model: "ExtraTreesClassifier | ExtraTreesRegressor", task: Task
+    ) -> list[Tree]:
+        """Return the model's trees, with each value weighted by its tree's share of the average."""
+        copies = []
+        for estimator in model.estimators_:
+            tree = estimator.tree_
+            values = tree.value[:, 0]
+            if task.target:
+                values = np.column_stack([values, values[:, 0] ** 2 + tree.impurity])
+            else:
+                values = values @ np.eye(task.n_classes)[model.classes_]  # a fold may lack a class
+            branches = np.column_stack([tree.children_left, tree.children_right])
+            copies.append(Tree(tree.feature, tree.threshold, branches, values / (self.trees + 1)))
+        return copies
+
+    def _overall_values(self, tree: Tree, task: Task) -> np.ndarray:
+        """Return the weighted values at a tree's root, with one more example of each class."""
+        root = tree.values[0]
         if task.target:
-            values = np.column_stack([values, values[:, 0] ** 2 + tree.impurity])
-        else:
-            values = values @ np.eye(task.n_classes)[model.classes_]  # a fold may lack a class
-        branches = np.column_stack([tree.children_left, tree.children_right])
-        return Tree(tree.feature, tree.threshold, branches, values / (self.trees + 1))
-
-    def _smoothed(self, tree: Tree, task: Task) -> np.ndarray:
-        """The shares at its root, with one more example of each class."""
-        added = 1 / task.n_train
-        return (tree.values[0] + added / (self.trees + 1)) / (1 + added * task.n_classes)
+            return root
+        one_example = 1 / task.n_train
+        return (root + one_example / (self.trees + 1)) / (1 + one_example * task.n_classes)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forest(LearnerMethod):
+class Forest(BothTasksMethod, LearnerMethod):
     """Extra trees: many decision trees with random splits, averaged."""
 
     training_effort = 0.7
 
-    ood_score: ProbabilityScore
+    ood_score: Literal[ProbabilityScore, SpreadScore]
     trees: Annotated[Count, Le(10_000)]
     leaf_size: Count
     column_share: Share
@@ -91,12 +116,16 @@ class Forest(LearnerMethod):
         return self.shared_with(ExtraTrees)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        predictor: Any = VectorPredictor(trees.Forest(state), self.read)
+        predictor = self.vector_predictor(trees.Forest(state), task)
         # A row's target marks its leaf in every tree, and those leaves overlap only around the row.
         if task.target and self.leaf_size < ROWS_OF_A_MEAN:
             option = f"method.leaf_size={ROWS_OF_A_MEAN}"
             predictor.held_rows = f"the leaves of forest, which {option} avoids"
         return predictor
 
-    def read(self, outputs: Tensor) -> Any:
-        return Prediction.from_log_probs(outputs.log())
+    def to_prediction(self, outputs: Tensor, task: Task) -> Prediction | Forecast:
+        if not task.target:
+            return Prediction.from_log_probs(outputs.log())
+        mean, mean_square = outputs.split(1, dim=1)
+        variance = (mean_square - mean.square()).clamp(min=LEAST_VARIANCE)
+        return Forecast.from_gaussians(mean, variance)

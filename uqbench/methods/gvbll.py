@@ -20,7 +20,7 @@ from uqbench.core.method import Blueprint
 from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Positive
 from uqbench.core.prediction import Prediction, ProbabilityScore
-from uqbench.core.priors import LastLayerPrior, Start
+from uqbench.core.priors import Initialisation, LastLayerPrior
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.gaussians import gaussian_kl
 from uqbench.maths.precision import precise
@@ -81,7 +81,7 @@ class GenerativeHead(nn.Module):
 class GenerativeStage(Stage):
     prior: LastLayerPrior
     class_priors: bool
-    start: Start
+    start: Initialisation
     noise: float | Literal["auto"]
 
     def build(self, network: Network, task: Task) -> Network:
@@ -106,7 +106,7 @@ class GVBLL(SingleStage):
     ood_score: Literal["neg_log_density", ProbabilityScore]
     prior: LastLayerPrior
     class_priors: bool
-    start: Start
+    start: Initialisation
     noise: Positive | Literal["auto"]
 
     def check(self, blueprint: Blueprint) -> None:

@@ -20,11 +20,11 @@ from uqbench.core.network import Network
 from uqbench.core.options import Many, Positive, Probability
 from uqbench.core.prediction import LogitScore, SampleScore
 from uqbench.core.sampled_networks import (
-    empty_average,
     flat_weights,
-    require_copies,
+    require_memory_for_copies,
     sampled_average,
     set_weights,
+    unfitted_average,
 )
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 
@@ -109,7 +109,7 @@ class IVON(Method):
     samples: Many
 
     def check(self, blueprint: Blueprint) -> None:
-        require_copies(blueprint, self.samples, "IVON")
+        require_memory_for_copies(blueprint, self.samples, "IVON")
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(self.shared_with(VariationalStage))
@@ -123,4 +123,4 @@ class IVON(Method):
         return sampled_average(ctx, plain, lambda: posterior.draw(mean), self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return empty_average(blueprint, self.samples)
+        return unfitted_average(blueprint, self.samples)

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
-from uqbench.core.fitting import warn_at_edge, warn_of_uncovered
+from uqbench.core.fitting import warn_if_at_edge, warn_of_uncovered_layers
 from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor, Seen
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive
@@ -104,14 +104,16 @@ class Laplace(Method):
 
         predictor.fit(batches)
         effect = "Laplace covers nn.Linear and nn.Conv2d layers, so these stay fixed"
-        warn_of_uncovered(ctx, predictor.model, covered_layers(predictor.model).values(), effect)
+        warn_of_uncovered_layers(
+            ctx, predictor.model, covered_layers(predictor.model).values(), effect
+        )
         precision = predictor.precision.item()
         ctx.note(prior_precision=precision)
         if self.samples_encoder and self.prior_precision != "val_nll":
             _require_sound_samples(predictor, next(iter(batches("train"))))
         if self.prior_precision == "marglik":
             fix = "Set method.prior_precision to val_nll, or to a number."
-            warn_at_edge(ctx, "prior precision", precision, PRECISIONS, fix)
+            warn_if_at_edge(ctx, "prior precision", precision, PRECISIONS, fix)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

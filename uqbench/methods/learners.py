@@ -1,53 +1,69 @@
-"""What the methods share that fit a `Learner` to vectors, in place of a backbone's network."""
+"""The base of the methods that fit a `Learner` to vectors, in place of a backbone's network."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import calibrated
 from uqbench.core.forecast import Forecast
 from uqbench.core.learner import Learner, State
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import LogitScore, Prediction
-from uqbench.core.regression import for_noise
+from uqbench.core.predictors import ScoredNetwork
+from uqbench.core.regression import warn_if_noise_is_from_training
 from uqbench.maths.precision import ModuleT, place
-from uqbench.posthoc.temperature import Scaling
+from uqbench.posthoc.temperature import NARROW_PRIOR, TemperatureScaling, fit_temperature
 
 
 class VectorPredictor(Predictor):
-    def __init__(self, model: nn.Module, read: Callable[[Tensor], Any]) -> None:
-        super().__init__()
-        self.model, self.read, self.scaling = model, read, Scaling()
+    """A model from vectors to outputs [N, O], which become a prediction and get a temperature."""
 
-    def forward(self, inputs: Tensor) -> Any:
-        return self.scaling(self.read(self.model(inputs)))
+    held_rows = ""  # where the model keeps training rows, if it does; shipping asks for it
+
+    def __init__(
+        self, model: nn.Module, to_prediction: Callable[[Tensor], Prediction | Forecast]
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.to_prediction = to_prediction
+        self.scaling = TemperatureScaling()
+
+    def forward(self, inputs: Tensor) -> Prediction | Forecast:
+        return self.scaling(self.to_prediction(self.model(inputs)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnerMethod(Method):
-    """Its model maps inputs to outputs [N, O], which `read` turns into a prediction."""
+    """A method that fits a `Learner`, and then a temperature on the validation split."""
 
-    @property
-    def trains_network(self) -> bool:
-        return False
+    trains_network = False
 
     @property
     @abstractmethod
-    def learner(self) -> Learner: ...
+    def learner(self) -> Learner:
+        """The learner, with those of the method's options that affect the model."""
 
     @abstractmethod
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        """Not calibrated. Without a state, it waits for a saved one."""
+        """Return the uncalibrated predictor of a learned state, or one to load a saved state."""
 
-    def read(self, outputs: Tensor) -> Any:
-        """Log-probabilities up to a constant, or for a number the mean and the variance."""
+    def to_prediction(self, outputs: Tensor, task: Task) -> Prediction | Forecast:
+        """Read outputs [N, O] as log-probabilities up to a constant, or a mean and a variance."""
+        if task.target:
+            return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
+        return Prediction.from_log_probs(outputs)
+
+    def vector_predictor(self, model: nn.Module, task: Task) -> VectorPredictor:
+        """Return a predictor that reads the model's outputs by `to_prediction`."""
+        return VectorPredictor(model, partial(self.to_prediction, task=task))
+
+    def read(self, outputs: Tensor) -> Prediction | Forecast:
         if "classification" in self.supported_tasks:
             return Prediction.from_log_probs(outputs)
         return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
@@ -57,14 +73,15 @@ class LearnerMethod(Method):
         blueprint.require_examples(1, f"method={self.name}")
 
     def fit(self, ctx: Context) -> Predictor:
-        """With a temperature from the validation split."""
         learned = ctx.learn(self.learner)
-        predictor: Any = place(self.predictor(ctx.task, learned.states[0]), ctx.device)
+        predictor = place(self.predictor(ctx.task, learned.states[0]), ctx.device)
+        assert isinstance(predictor, VectorPredictor)
         if ctx.blueprint.n_val:
-            labels = torch.cat([labels for _, labels in ctx.batches("val")])
-            ctx.note(**predictor.scaling.fit(self.read(learned.outputs), labels.cpu()))
-        elif ctx.task.target:
-            for_noise(ctx)
+            labels = torch.cat([batch.labels for batch in ctx.batches("val")])
+            on_val = self.to_prediction(learned.outputs, ctx.task)
+            ctx.note(**predictor.scaling.fit(on_val, labels.cpu()))
+        if ctx.task.target:
+            warn_if_noise_is_from_training(ctx)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
@@ -73,43 +90,60 @@ class LearnerMethod(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class LogitLearnerMethod(LearnerMethod):
-    """Its model is the head of a network, which gives it the scores of logits."""
+    """A learner whose model gives logits. As the head of a network, it gets the logits' scores."""
 
     ood_score: LogitScore
 
-    def read(self, outputs: Tensor) -> Any:
+    def to_prediction(self, outputs: Tensor, task: Task) -> Prediction | Forecast:
         return Prediction.from_logits(outputs)
 
     def fit(self, ctx: Context) -> Predictor:
         (state,) = ctx.learn(self.learner).states
-        return calibrated(ctx, self.predictor(ctx.task, state).networks()[0])
+        (network,) = self.predictor(ctx.task, state).networks()
+        temperature = 1.0
+        if ctx.blueprint.n_val:
+            place(network, ctx.device)
+            batches = list(ctx.batches("val"))
+            with torch.no_grad():
+                logits = torch.cat([network(batch.inputs) for batch in batches])
+            labels = torch.cat([batch.labels for batch in batches])
+            temperature = fit_temperature(logits, labels, NARROW_PRIOR)
+        ctx.note(temperature=temperature)
+        return ScoredNetwork(network, temperature)
 
 
-class Squashing(nn.Module):
-    """Standardises each input. Beyond so many deviations, a heavy tail counts by its logarithm."""
+class AsinhScaler(nn.Module):
+    """Standardisation of each input, followed by an asinh.
+
+    That is nearly linear within `linear_stds` standard deviations of the mean. Beyond them, a heavy
+    tail counts by its logarithm.
+    """
 
     centre: Tensor
     unit: Tensor
 
-    def __init__(self, deviations: float = 2) -> None:
+    def __init__(self, linear_stds: float = 2) -> None:
         super().__init__()
-        self.deviations = deviations
-        self.centre, self.unit = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
+        self.linear_stds = linear_stds
+        self.centre = nn.Buffer(torch.empty(0))
+        self.unit = nn.Buffer(torch.empty(0))
 
-    def fit(self, inputs: np.ndarray) -> "Squashing":
-        """Indicators keep their unit, or a rare category would outweigh the rest."""
+    def fit(self, inputs: np.ndarray) -> "AsinhScaler":
+        """Learn each input's mean and standard deviation."""
+        std = inputs.std(axis=0)
+        # An indicator keeps the unit 1, or a rare category would outweigh all other inputs.
         is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
-        deviation = inputs.std(axis=0)
-        unit = np.where(is_indicator | (deviation == 0), 1, deviation).astype(np.float32)
-        self.centre, self.unit = torch.from_numpy(inputs.mean(axis=0)), torch.from_numpy(unit)
+        unit = np.where(is_indicator | (std == 0), 1, std).astype(np.float32)
+        self.centre = torch.from_numpy(inputs.mean(axis=0))
+        self.unit = torch.from_numpy(unit)
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.centre) / (self.deviations * self.unit)).asinh()
+        return ((inputs - self.centre) / (self.linear_stds * self.unit)).asinh()
 
 
 def with_state(model: ModuleT, state: State | None) -> ModuleT:
-    """Its empty tensors take the state's shapes."""
+    """Give the model the tensors of a learned state, whatever their shapes, and return it."""
     for name, tensor in (state or {}).items():
         attrgetter(name)(model).data = tensor
     return model

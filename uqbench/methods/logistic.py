@@ -1,9 +1,13 @@
-"""Multinomial logistic regression with a Gaussian prior, by scikit-learn, and a temperature."""
+"""Multinomial logistic regression with a Gaussian prior, by scikit-learn, and a temperature.
+
+As in scikit-learn, C is the inverse of the prior's strength. With `c=auto`, it is the value nearest
+to 1 whose held-out NLL is within one standard error of the best.
+"""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
@@ -11,61 +15,69 @@ from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learned, Learner, State, kept
+from uqbench.core.learner import Examples, HistoryRow, Learned, Learner, State, kept
 from uqbench.core.method import Predictor
 from uqbench.core.network import Network
+from uqbench.core.one_standard_error import within_one_standard_error
 from uqbench.core.options import Positive
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import as_logits
 from uqbench.methods.learners import LogitLearnerMethod
 
-_STRONGEST_FIRST = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1e3)
-_USUAL = 1.0
-_ITERATIONS = 500
-_ABSENT = -10.0  # the logit of a class without examples
+if TYPE_CHECKING:
+    from sklearn.linear_model import LogisticRegression
+
+_C_PATH = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1e3)  # each fit starts from the one before
+_DEFAULT_C = 1.0
+_MAX_ITERATIONS = 500
+_ABSENT_CLASS_LOGIT = -10.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Regression(Learner):
+    """Logistic regression on each fold, with one C for all of them."""
+
     c: float | Literal["auto"]
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         from sklearn.linear_model import LogisticRegression
 
         inputs, labels = map(torch.from_numpy, examples)
-        scored = np.concatenate([fold.scored for fold in folds])
-        path = (self.c,) if self.c != "auto" else _STRONGEST_FIRST if len(scored) else (_USUAL,)
-        models = [LogisticRegression(max_iter=_ITERATIONS, warm_start=True) for _ in folds]
-        states, logits, losses = [], [], []  # by prior
+        scored_labels = labels[np.concatenate([fold.scored for fold in folds])]
+        path = self._path(has_scored_rows=len(scored_labels) > 0)
+        models = [LogisticRegression(max_iter=_MAX_ITERATIONS, warm_start=True) for _ in folds]
+        states, logits, losses = [], [], []  # for each C
         for c in path:
-            pairs = list(zip(models, folds, strict=True))
-            states.append(
-                [_fitted(m.set_params(C=c), examples.take(f.train), task) for m, f in pairs]
-            )
-            logits.append(
-                [linear(inputs[f.scored], **s) for s, f in zip(states[-1], folds, strict=True)]
-            )
-            losses.append(
-                cross_entropy(torch.cat(logits[-1]), labels[scored], reduction="none").numpy()
-            )
-            if c > _USUAL and len(losses) > 1 and losses[-1].sum() > losses[-2].sum():
+            fold_states, fold_logits = [], []
+            for model, fold in zip(models, folds, strict=True):
+                state = _fit(model.set_params(C=c), examples.take(fold.train), task)
+                fold_states.append(state)
+                fold_logits.append(linear(inputs[fold.scored], **state))
+            states.append(fold_states)
+            logits.append(torch.cat(fold_logits))
+            losses.append(cross_entropy(logits[-1], scored_labels, reduction="none").numpy())
+            if c > _DEFAULT_C and len(losses) > 1 and losses[-1].sum() > losses[-2].sum():
                 break  # weaker priors take long, and would do worse still
-        best = _choice(np.array(losses), path.index(_USUAL)) if len(path) > 1 else 0
-        history = [
-            {"epoch": step} | ({"val_nll": float(each.mean())} if len(scored) else {})
-            for step, each in enumerate(losses, 1)
-        ]
-        chosen = [states[best][k] for k in kept(folds)]
-        return Learned(chosen, torch.cat(logits[best]), {"c": path[best]}, history)
+
+        best = _choose_c(np.array(losses)) if len(path) > 1 else 0
+        kept_states = [states[best][index] for index in kept(folds)]
+        return Learned(kept_states, logits[best], {"c": path[best]}, _history(losses))
+
+    def _path(self, has_scored_rows: bool) -> tuple[float, ...]:
+        """Return the values of C to try."""
+        if self.c != "auto":
+            return (self.c,)
+        return _C_PATH if has_scored_rows else (_DEFAULT_C,)
 
 
-def _fitted(model: Any, train: Examples, task: Task) -> State:
-    """A class that a fold lacks gets next to no probability."""
+def _fit(model: "LogisticRegression", train: Examples, task: Task) -> State:
+    """Fit the model, and return it as the state of an `nn.Linear` over all the task's classes."""
     from sklearn.exceptions import ConvergenceWarning
 
     weight = torch.zeros(task.n_classes, train.inputs.shape[1])
-    bias, present = torch.full((task.n_classes,), _ABSENT), np.unique(train.labels)
+    bias = torch.full((task.n_classes,), _ABSENT_CLASS_LOGIT)  # a fold may lack a class
+    present = np.unique(train.labels)
     bias[present] = 0
     if len(present) > 1:
         # A weak prior converges slowly, and the scored rows judge what it reaches.
@@ -76,11 +88,20 @@ def _fitted(model: Any, train: Examples, task: Task) -> State:
     return {"weight": weight, "bias": bias}
 
 
-def _choice(losses: np.ndarray, usual: int) -> int:
-    """The prior nearest the usual one that is within a standard error of the best."""
-    gaps = losses - losses[losses.mean(axis=1).argmin()]  # [priors, N]
-    is_close = gaps.mean(axis=1) <= gaps.std(axis=1) / np.sqrt(gaps.shape[1])
-    return int(min(np.flatnonzero(is_close), key=lambda place: abs(place - usual)))
+def _choose_c(losses: np.ndarray) -> int:
+    """Return the index of the C nearest the default, among those whose losses [Cs, N] are good."""
+    candidates = np.flatnonzero(within_one_standard_error(losses))
+    return int(candidates[abs(candidates - _C_PATH.index(_DEFAULT_C)).argmin()])
+
+
+def _history(losses: Sequence[np.ndarray]) -> list[HistoryRow]:
+    """Return a row for each C that was tried, as though it were an epoch."""
+    history: list[HistoryRow] = []
+    for epoch, row_losses in enumerate(losses, 1):
+        history.append({"epoch": epoch})
+        if len(row_losses):
+            history[-1]["val_nll"] = float(row_losses.mean())
+    return history
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,5 +119,6 @@ class Logistic(LogitLearnerMethod):
     def predictor(self, task: Task, state: State | None) -> Predictor:
         (width,) = task.input_shape
         head = nn.Linear(width, task.n_classes)
-        head.load_state_dict(state or head.state_dict())
+        if state is not None:
+            head.load_state_dict(state)
         return ScoredNetwork(Network(nn.Identity(), head, width))

@@ -3,52 +3,32 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from uqbench.core.fitting import fit_score
-from uqbench.core.method import Blueprint, Context, Method, Predictor
-from uqbench.core.network import Network
-from uqbench.core.posthoc import Score
+from uqbench.core.forecast import SpreadScore
+from uqbench.core.method import BothTasksMethod
 from uqbench.core.prediction import LogitScore
-from uqbench.core.predictors import ScoredNetwork
-from uqbench.core.stage import Stage
 from uqbench.posthoc import fdbd, gen, knn, mahalanobis, react, vim
+from uqbench.posthoc.composed import NetworkWithScore
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preset(Method, Score):
-    """A subclass also derives from a score, whose options it takes as its own."""
+class Preset(NetworkWithScore):
+    """The plain network, which other methods share through the cache, with one score."""
 
     training_effort = 0
 
-    def check(self, blueprint: Blueprint) -> None:
-        super(Method, self).check(blueprint)
-
-    def fit(self, ctx: Context) -> Predictor:
-        trained = ctx.train(Stage())
-        predictor = self._scored(ctx.blueprint, trained.network())
-        (score,) = predictor.scores.values()
-        fit_score(ctx, score, *trained.features("train"))
-        return predictor
-
-    def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return self._scored(blueprint, blueprint.network())
-
-    def _scored(self, blueprint: Blueprint, network: Network) -> ScoredNetwork:
-        name = self.score_names()[0]
-        return ScoredNetwork(network, 1.0, **{name: self.build(blueprint, network)})
-
 
 @dataclass(frozen=True, kw_only=True)
-class KNN(Preset, knn.KNN):
+class KNN(BothTasksMethod, Preset, knn.KNN):
     """The plain network, which flags inputs far from their nearest training examples."""
 
-    ood_score: Literal["knn_distance", LogitScore]
+    ood_score: Literal["knn_distance", LogitScore, SpreadScore]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mahalanobis(Preset, mahalanobis.Mahalanobis):
-    """The plain network, which flags inputs whose features lie far from every class's mean."""
+class Mahalanobis(BothTasksMethod, Preset, mahalanobis.Mahalanobis):
+    """The plain network, which flags inputs whose features lie far from the training ones."""
 
-    ood_score: Literal["mahalanobis", LogitScore]
+    ood_score: Literal["mahalanobis", LogitScore, SpreadScore]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import warn_of_unbounded
+from uqbench.core.fitting import warn_of_unbounded_layers
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative, Positive, Size
@@ -103,7 +103,7 @@ class SNGP(Method):
         predictor = SNGPPredictor(trained.network(), self.mean_field)
         predictor.fit(trained.features("train").inputs, self.ridge)
         ctx.note(spectral_bound_active=was_bound_active(predictor))
-        warn_of_unbounded(ctx, predictor.network)
+        warn_of_unbounded_layers(ctx, predictor.network)
         if ctx.blueprint.backbone.is_trained:
             ctx.warn(
                 "SNGP trains your network on, under its spectral bound. Add backbone.finetune=true "

@@ -1,7 +1,8 @@
 """Maddox et al. (2019), A Simple Baseline for Bayesian Uncertainty in Deep Learning.
 
-Continue from the trained network with SGD at a constant rate, and fit a Gaussian with a diagonal
-and a low-rank part to one snapshot per epoch. Predict with networks sampled from it.
+Continue from the trained network with SGD at a constant rate, and take a snapshot of the weights
+after each epoch. Predict with networks sampled from N(m, (diag s^2 + D^T D / (K - 1)) / 2), where m
+and s^2 are the snapshots' mean and variance, and D holds their last K deviations from the mean.
 
 The networks are sampled once and saved. Each gets its own BatchNorm statistics, from at most 100
 training batches where the paper uses a whole epoch.
@@ -16,32 +17,41 @@ from annotated_types import Ge
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.forecast import SplitScore
+from uqbench.core.method import Blueprint, BothTasksMethod, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive, Size
 from uqbench.core.prediction import LogitScore, SampleScore
 from uqbench.core.sampled_networks import (
-    empty_average,
     flat_weights,
-    require_copies,
+    require_memory_for_copies,
     sampled_average,
+    unfitted_average,
 )
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.maths.precision import precise
+from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
-_LEAST_SPREAD = 1e-3
+_MIN_RELATIVE_SPREAD = 1e-3
+_AUTO_LR = 0.2
+_AUTO_LR_AFTER_EARLY_STOPPING = 0.02  # at a high rate, such a network would go on to overfit
 
 
 class Moments(nn.Module):
-    def __init__(self, size: int, rank: int) -> None:
+    """The running moments of the snapshots, which define SWAG's Gaussian over the weights."""
+
+    def __init__(self, n_weights: int, rank: int) -> None:
         super().__init__()
         self.count: Tensor = nn.Buffer(torch.tensor(0))
-        self.mean = nn.Buffer(torch.zeros(size, dtype=torch.float64))
-        self.mean_square = nn.Buffer(torch.zeros(size, dtype=torch.float64))
-        self.deviations = nn.Buffer(torch.zeros(rank, size))  # the last few, in a ring
+        self.mean = nn.Buffer(torch.zeros(n_weights, dtype=torch.float64))
+        self.mean_square = nn.Buffer(torch.zeros(n_weights, dtype=torch.float64))
+        self.deviations = nn.Buffer(torch.zeros(rank, n_weights))  # the last few, in a ring
 
     def add(self, weights: Tensor) -> None:
-        count, weights = int(self.count), precise(weights)
+        """Take in one snapshot."""
+        count = int(self.count)
+        weights = precise(weights)
         self.mean.lerp_(weights, 1 / (count + 1))
         self.mean_square.lerp_(weights.square(), 1 / (count + 1))
         self.deviations[count % len(self.deviations)] = (weights - self.mean).float()
@@ -51,6 +61,7 @@ class Moments(nn.Module):
         return (self.mean_square - self.mean**2).clamp(min=0)
 
     def sample(self) -> Tensor:
+        """Draw one vector of weights."""
         deviations = self.deviations[: int(self.count)]
         diagonal = self.variance().sqrt() * torch.randn_like(self.mean)
         low_rank = torch.randn_like(deviations[:, 0]) @ deviations / math.sqrt(len(deviations) - 1)
@@ -59,6 +70,8 @@ class Moments(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class SnapshotStage(Stage):
+    """SGD at a constant rate, with a snapshot of the weights before it and after each epoch."""
+
     phase: ClassVar[str] = "snapshots"
     epochs: int
     lr: float | Literal["auto"]
@@ -71,16 +84,16 @@ class SnapshotStage(Stage):
         return network
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
-        # A network that was stopped early would go on to overfit at a high rate.
-        automatic = 0.02 if trainer.epochs == "best" else 0.2
-        rate = automatic if self.lr == "auto" else self.lr
-        constant_sgd = replace(trainer, optimizer="sgd", schedule="constant", lr=rate)
+        auto_lr = _AUTO_LR_AFTER_EARLY_STOPPING if trainer.epochs == "best" else _AUTO_LR
         # AdamW's decay is scaled by its own rate, so its value means something else under SGD.
-        decay = 0.0 if trainer.optimizer == "adamw" else trainer.weight_decay
+        weight_decay = 0.0 if trainer.optimizer == "adamw" else trainer.weight_decay
         return replace(
-            constant_sgd,
+            trainer,
+            optimizer="sgd",
+            schedule="constant",
+            lr=auto_lr if self.lr == "auto" else self.lr,
             epochs=self.epochs,
-            weight_decay=decay,
+            weight_decay=weight_decay,
             clip_norm=trainer.clip_norm or 1.0,  # the rate is meant to be high
             patience=None,
             average=0.0,
@@ -94,31 +107,34 @@ class SnapshotStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SWAG(Method):
-    """Averages networks drawn from a Gaussian fitted to the path of further training."""
+class SWAG(BothTasksMethod):
+    """The average of networks drawn from a Gaussian fitted to the path of further training."""
 
     training_effort = 0.9
 
-    ood_score: Literal[SampleScore, LogitScore]
+    ood_score: Literal[SampleScore, LogitScore, SplitScore]
     epochs: Count
     lr: Positive | Literal["auto"]
     rank: Annotated[Size, Ge(2)]
     samples: Many
 
     def check(self, blueprint: Blueprint) -> None:
-        require_copies(blueprint, self.samples + self.rank, "SWAG")
+        if blueprint.task.target and self.samples < 2:
+            raise UserError("For a numeric target, SWAG needs method.samples of 2 or more.")
+        require_memory_for_copies(blueprint, self.samples + self.rank, "SWAG")
 
     def fit(self, ctx: Context) -> Predictor:
         plain = ctx.train(Stage())
         moments = ctx.train(self.shared_with(SnapshotStage), start=plain).network().head.moments
         spread = moments.variance().sum().sqrt().item() / moments.mean.norm().item()
         ctx.note(relative_spread=spread)
-        if spread < _LEAST_SPREAD:
-            ctx.warn(
-                f"SWAG's snapshots differ by only {spread:.1e} of the weights' size, so it is all "
+        if spread < _MIN_RELATIVE_SPREAD:
+            template = (
+                "SWAG's snapshots differ by only {spread:.1e} of the weights' size, so it is all "
                 "but the plain network. Raise method.lr or method.epochs."
             )
+            ctx.warn(Notice("snapshots_alike", template, spread=spread))
         return sampled_average(ctx, plain.network, moments.sample, self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return empty_average(blueprint, self.samples)
+        return unfitted_average(blueprint, self.samples)

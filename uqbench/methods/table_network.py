@@ -2,6 +2,9 @@
 
 It learns a scale for each input (Holzmueller et al., 2024), may get each number as piecewise-linear
 bins too (Gorishniy et al., 2022), and keeps a moving average of its weights from the best step.
+For a numeric target, its outputs are a mean and a log variance.
+
+In the shapes, S is the number of networks in the stack, N of rows, D of inputs and O of outputs.
 """
 
 import copy
@@ -9,7 +12,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -19,24 +22,37 @@ from torch.nn.functional import cross_entropy, dropout, silu
 from torch.nn.utils.rnn import pad_sequence
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
+from uqbench.core.forecast import SpreadScore
+from uqbench.core.learner import (
+    Examples,
+    HistoryRow,
+    Learned,
+    Learner,
+    State,
+    kept,
+    stopping_losses,
+)
 from uqbench.core.likelihoods import LEAST_VARIANCE
-from uqbench.core.method import Predictor
+from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.options import Few, Fraction, Many, Natural, NonNegative, Positive, Size
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.splitting import Fold
-from uqbench.methods.learners import LearnerMethod, Squashing, VectorPredictor, with_state
+from uqbench.methods.learners import AsinhScaler, LearnerMethod, with_state
 
-_MOST_BINS = 512
-_MOST_STOPPING_ROWS = 1024  # of a fold
-_CHECKS, _PATIENCE = 100, 15  # in all steps, and without a better loss
-_AVERAGING = 0.02  # the newest step's share
-_REFITS = 4  # networks on all rows, where they take the place of the folds'
+_MAX_BINS = 512  # over all inputs
+_MAX_STOPPING_ROWS = 1024  # of each fold
+_N_CHECKS = 100  # of the held-out loss, spread over all steps
+_PATIENCE = 15  # in checks
+_AVERAGING_RATE = 0.02  # the newest step's share of the moving average
+_N_REFITS = 4  # networks on all rows, where they take the place of the folds'
+_SCALE_LR_FACTOR = 4
+_MAX_LOG_VARIANCE = 10
 
 
-class Encoding(nn.Module):
-    """Each input through an asinh, and then how far it is through each of its bins."""
+class PiecewiseLinearEncoding(nn.Module):
+    """The scaled inputs, followed by how far each number lies through each of its quantile bins."""
 
+    # For each bin: its input's column, its lower edge, its width, and its mean encoded value.
     columns: Tensor
     low: Tensor
     width: Tensor
@@ -44,90 +60,99 @@ class Encoding(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plain = Squashing(deviations=1)
-        self.columns, self.low, self.width, self.mean = (
-            nn.Buffer(torch.empty(0)) for _ in range(4)
-        )
+        self.plain = AsinhScaler(linear_stds=1)
+        self.columns = nn.Buffer(torch.empty(0))
+        self.low = nn.Buffer(torch.empty(0))
+        self.width = nn.Buffer(torch.empty(0))
+        self.mean = nn.Buffer(torch.empty(0))
 
-    def fit(self, inputs: np.ndarray, bins: int) -> "Encoding":
+    def fit(self, inputs: np.ndarray, n_bins: int) -> "PiecewiseLinearEncoding":
+        """Learn up to `n_bins` bins for each input that has more than two values."""
         self.plain.fit(inputs)
-        is_between = (inputs > inputs.min(axis=0)) & (inputs < inputs.max(axis=0))
-        numbers = np.flatnonzero(is_between.any(axis=0))
-        levels = np.linspace(0, 1, min(bins, _MOST_BINS // max(len(numbers), 1)) + 1)
-        found = [
-            (column, low, high - low)
-            for column in (numbers if len(levels) > 2 else ())
-            for low, high in pairwise(
-                np.unique(np.quantile(inputs[:, column], levels, method="nearest"))
-            )
-        ]
-        columns, self.low, self.width = torch.tensor(found).float().reshape(-1, 3).T.clone()
+        is_interior = (inputs > inputs.min(axis=0)) & (inputs < inputs.max(axis=0))
+        numeric_columns = np.flatnonzero(is_interior.any(axis=0))
+        n_bins = min(n_bins, _MAX_BINS // max(len(numeric_columns), 1))
+        bins = []
+        if n_bins > 1:  # a single bin would only repeat the input
+            levels = np.linspace(0, 1, n_bins + 1)
+            for column in numeric_columns:
+                edges = np.unique(np.quantile(inputs[:, column], levels, method="nearest"))
+                bins += [(column, low, high - low) for low, high in pairwise(edges)]
+        columns, self.low, self.width = torch.tensor(bins).float().reshape(-1, 3).T.clone()
         self.columns = columns.long()
-        self.mean = self._filled(torch.from_numpy(inputs)).mean(0)
+        self.mean = self._bin_fractions(torch.from_numpy(inputs)).mean(0)
         return self
 
-    def _filled(self, inputs: Tensor) -> Tensor:
+    def _bin_fractions(self, inputs: Tensor) -> Tensor:
         return ((inputs[:, self.columns] - self.low) / self.width).clamp(0, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        plain = self.plain(inputs)
+        scaled = self.plain(inputs)
         if not len(self.columns):
-            return plain
-        return torch.cat([plain, self._filled(inputs) - self.mean], 1)
+            return scaled
+        return torch.cat([scaled, self._bin_fractions(inputs) - self.mean], 1)
 
 
-class Stack(nn.Module):
-    """S networks, from encoded inputs [S, N, D] to outputs [S, N, O]."""
+class MLPStack(nn.Module):
+    """S independent MLPs, which map inputs [S, N, D] to outputs [S, N, O] in batched products."""
 
-    def __init__(self, count: int, widths: Sequence[int], dropped: float = 0) -> None:
+    def __init__(self, n_networks: int, widths: Sequence[int], dropout_rate: float = 0) -> None:
         super().__init__()
-        self.dropped, self.scale = dropped, nn.Parameter(torch.ones(count, 1, widths[0]))
+        self.dropout_rate = dropout_rate
+        self.scale = nn.Parameter(torch.ones(n_networks, 1, widths[0]))
         self.weights = nn.ParameterList(
-            torch.empty(count, a, b).uniform_(-1, 1) / math.sqrt(a or 1)
-            for a, b in pairwise(widths)
+            torch.empty(n_networks, fan_in, fan_out).uniform_(-1, 1) / math.sqrt(fan_in or 1)
+            for fan_in, fan_out in pairwise(widths)
         )
-        self.biases = nn.ParameterList(torch.zeros(count, 1, width) for width in widths[1:])
+        self.biases = nn.ParameterList(torch.zeros(n_networks, 1, width) for width in widths[1:])
 
     def forward(self, inputs: Tensor) -> Tensor:
         values = inputs * self.scale
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if depth:
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if layer > 0:
                 values = silu(values)
-                values = dropout(values, self.dropped) if self.training and self.dropped else values
+                if self.training and self.dropout_rate:
+                    values = dropout(values, self.dropout_rate)
             values = torch.baddbmm(bias, values, weight)
         return values
 
 
-class Networks(nn.Module):
-    """The mean of a stack's probabilities, or of its means and variances."""
+class TableModel(nn.Module):
+    """The encoding, and the average of a stack of MLPs. A learned state gives them their sizes."""
 
     def __init__(self, task: Task, depth: int) -> None:
         super().__init__()
-        self.task, self.encoding, self.stack = task, Encoding(), Stack(0, [0] * (depth + 2))
+        self.task = task
+        self.encoding = PiecewiseLinearEncoding()
+        self.stack = MLPStack(0, [0] * (depth + 2))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _pooled(self.stack(self.encoding(inputs)), self.task)
+        return _average(self.stack(self.encoding(inputs)), self.task)
 
 
-def _pooled(outputs: Tensor, task: Task) -> Tensor:
+def _average(outputs: Tensor, task: Task) -> Tensor:
+    """Average a stack's outputs, to log-probabilities up to a constant or a mean and a variance."""
     if task.target:
         return torch.stack([outputs[..., 0].mean(0), _variance(outputs).mean(0)], 1)
     return outputs.log_softmax(-1).logsumexp(0)
 
 
 def _variance(outputs: Tensor) -> Tensor:
-    return outputs[..., 1].clamp(max=10).exp() + LEAST_VARIANCE
+    return outputs[..., 1].clamp(max=_MAX_LOG_VARIANCE).exp() + LEAST_VARIANCE
 
 
 def _errors(outputs: Tensor, labels: Tensor, task: Task) -> Tensor:
-    """[S, N]: the NLL of a class, or the squared error."""
+    """Return each network's NLL of each row's class, or its squared error [S, N]."""
     if task.target:
         return (outputs[..., 0] - labels).square()
     return cross_entropy(outputs.mT, labels, reduction="none")
 
 
-def _loss(outputs: Tensor, labels: Tensor, task: Task) -> Tensor:
-    """For a number it is the beta-NLL at beta = 1, so the mean learns as by its squared error."""
+def _training_loss(outputs: Tensor, labels: Tensor, task: Task) -> Tensor:
+    """Return the sum of the networks' mean losses.
+
+    For a number it is the beta-NLL at beta = 1, so the mean learns as by its squared error.
+    """
     errors = _errors(outputs, labels, task)
     if task.target:
         variance = _variance(outputs)
@@ -135,8 +160,53 @@ def _loss(outputs: Tensor, labels: Tensor, task: Task) -> Tensor:
     return errors.mean(1).sum()
 
 
+def _padded(rows: Sequence[np.ndarray]) -> Tensor:
+    """Stack each network's row indices to [S, N], filling the shorter ones with row 0."""
+    return pad_sequence(list(map(torch.from_numpy, rows)), batch_first=True)
+
+
+class EarlyStopping:
+    """The best weights so far of each network in a stack, judged on a sample of held-out rows."""
+
+    def __init__(
+        self, stack: MLPStack, inputs: Tensor, labels: Tensor, folds: Sequence[Fold], task: Task
+    ) -> None:
+        samples = [
+            np.random.default_rng(0).permutation(fold.scored)[:_MAX_STOPPING_ROWS] for fold in folds
+        ]
+        rows = _padded(samples)
+        sizes = torch.tensor([len(sample) for sample in samples])
+        self.inputs = inputs[rows]
+        self.labels = labels[rows]
+        self.is_real = torch.arange(rows.shape[1]) < sizes[:, None]  # and not padding
+        self.n_rows = int(sizes.sum())
+        self.folds = folds
+        self.task = task
+        self.best = copy.deepcopy(stack)
+        self.best_losses = torch.full((len(folds),), math.inf)
+        self.history: list[HistoryRow] = []
+
+    def check(self, stack: MLPStack, step: int) -> None:
+        """Log the stack's held-out loss, and keep the weights of each network that has improved."""
+        losses = (_errors(stack(self.inputs), self.labels, self.task) * self.is_real).sum(1)
+        deciding = torch.from_numpy(stopping_losses(losses.numpy(), self.folds))
+        has_improved = deciding <= self.best_losses
+        self.best_losses = self.best_losses.minimum(deciding)
+        for best, current in zip(self.best.parameters(), stack.parameters(), strict=True):
+            best[has_improved] = current[has_improved]
+        self.history.append({"epoch": step, "val_loss": losses.sum().item() / max(self.n_rows, 1)})
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether there are held-out rows, and their loss has not fallen for many checks."""
+        best_check = int(np.argmin([row["val_loss"] for row in self.history]))
+        return self.n_rows > 0 and len(self.history) - best_check > _PATIENCE
+
+
 @dataclass(frozen=True, kw_only=True)
 class Training(Learner):
+    """Training of one MLP for each fold, all in the same batched steps."""
+
     depth: int
     width: int
     bins: int
@@ -146,84 +216,76 @@ class Training(Learner):
     steps: int
 
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        trained = np.unique(np.concatenate([fold.train for fold in folds]))
-        model, places = Networks(task, self.depth), kept(folds)
-        model.encoding.fit(examples.inputs[trained], self.bins)
+        model = TableModel(task, self.depth)
+        training_rows = np.unique(np.concatenate([fold.train for fold in folds]))
+        model.encoding.fit(examples.inputs[training_rows], self.bins)
         inputs = model.encoding(torch.from_numpy(examples.inputs))
-        if len(folds) > len(places):
-            folds, places = [*folds, *[folds[-1]] * (_REFITS - 1)], list(range(-_REFITS, 0))
-        stack, history = self._trained(inputs, torch.from_numpy(examples.labels), folds, task)
-        with torch.no_grad():
-            outputs = stack(inputs[_padded([fold.scored for fold in folds])])
-        scored = [outputs[k : k + 1, : len(fold.scored)] for k, fold in enumerate(folds)]
-        state = model.state_dict() | {
-            f"stack.{n}": v[places] for n, v in stack.state_dict().items()
-        }
-        return Learned([state], _pooled(torch.cat(scored, 1), task), {}, history)
 
-    def _trained(
+        kept_networks = kept(folds)
+        if len(kept_networks) < len(folds):  # the last fold is a refit, which gets several networks
+            *scoring_folds, refit = folds
+            folds = scoring_folds + [refit] * _N_REFITS
+            kept_networks = list(range(len(scoring_folds), len(folds)))
+        stack, history = self._train(inputs, torch.from_numpy(examples.labels), folds, task)
+
+        with torch.no_grad():
+            padded_outputs = stack(inputs[_padded([fold.scored for fold in folds])])
+        by_fold = [padded_outputs[index, : len(fold.scored)] for index, fold in enumerate(folds)]
+        outputs = _average(torch.cat(by_fold)[None], task)  # as from a stack of one
+        state = dict(model.state_dict())
+        for name, weights in stack.state_dict().items():
+            state[f"stack.{name}"] = weights[kept_networks]
+        return Learned([state], outputs, {}, history)
+
+    def _train(
         self, inputs: Tensor, labels: Tensor, folds: Sequence[Fold], task: Task
-    ) -> tuple[Stack, list[dict[str, Any]]]:
-        widths = [inputs.shape[1], *[self.width] * self.depth, task.n_classes or 2]
-        stack = Stack(len(folds), widths, self.dropout)
-        average, best = (copy.deepcopy(stack).eval().requires_grad_(False) for _ in range(2))
+    ) -> tuple[MLPStack, list[HistoryRow]]:
+        """Return the moving average of each fold's weights at its best step, and the history."""
+        n_outputs = 2 if task.target else task.n_classes
+        widths = [inputs.shape[1], *[self.width] * self.depth, n_outputs]
+        stack = MLPStack(len(folds), widths, self.dropout)
+        average = copy.deepcopy(stack).eval().requires_grad_(False)
+        stopping = EarlyStopping(average, inputs, labels, folds, task)
+        optimiser = self._optimiser(stack)
+        batch_size = int(np.clip(2 * math.sqrt(len(inputs)), 32, 512))
+        train_rows = _padded([fold.train for fold in folds])
+        train_sizes = torch.tensor([len(fold.train) for fold in folds])
+        steps_per_check = math.ceil(self.steps / _N_CHECKS)
+
+        for step in range(1, self.steps + 1):
+            positions = (torch.rand(len(folds), batch_size) * train_sizes[:, None]).long()
+            rows = train_rows.gather(1, positions)
+            optimiser.zero_grad()
+            _training_loss(stack(inputs[rows]), labels[rows], task).backward()
+            optimiser.step()
+            with torch.no_grad():
+                rate = max(_AVERAGING_RATE, 1 / step)
+                torch._foreach_lerp_(list(average.parameters()), list(stack.parameters()), rate)
+            if step % steps_per_check == 0 or step == self.steps:
+                stopping.check(average, step)
+                if stopping.should_stop:
+                    break
+        return stopping.best, stopping.history
+
+    def _optimiser(self, stack: MLPStack) -> torch.optim.Optimizer:
         groups = [
             {"params": stack.weights, "weight_decay": self.weight_decay},
             {"params": stack.biases, "weight_decay": 0},
-            {"params": [stack.scale], "weight_decay": 0, "lr": 4 * self.lr},
+            {"params": [stack.scale], "weight_decay": 0, "lr": _SCALE_LR_FACTOR * self.lr},
         ]
-        optimiser = torch.optim.AdamW(groups, self.lr, betas=(0.9, 0.99), fused=True)
-        batch_size = int(np.clip(2 * math.sqrt(len(inputs)), 32, 512))
-        train, sizes = (
-            _padded([f.train for f in folds]),
-            torch.tensor([len(f.train) for f in folds]),
-        )
-        checked = [
-            np.random.default_rng(0).permutation(f.scored)[:_MOST_STOPPING_ROWS] for f in folds
-        ]
-        scored, counts = _padded(checked), torch.tensor(list(map(len, checked)))
-        counted = torch.arange(scored.shape[1]) < counts[:, None]
-        least, history = torch.full((len(folds),), math.inf), list[dict[str, Any]]()
-        for step in range(1, self.steps + 1):
-            rows = train.gather(1, (torch.rand(len(folds), batch_size) * sizes[:, None]).long())
-            optimiser.zero_grad()
-            _loss(stack(inputs[rows]), labels[rows], task).backward()
-            optimiser.step()
-            with torch.no_grad():
-                share = max(_AVERAGING, 1 / step)
-                torch._foreach_lerp_(list(average.parameters()), list(stack.parameters()), share)
-            if step % math.ceil(self.steps / _CHECKS) and step < self.steps:
-                continue
-            losses = (_errors(average(inputs[scored]), labels[scored], task) * counted).sum(1)
-            judged = torch.from_numpy(stopping_losses(losses.numpy(), folds))
-            is_better, least = judged <= least, least.minimum(judged)
-            for old, new in zip(best.parameters(), average.parameters(), strict=True):
-                old[is_better] = new[is_better]
-            history.append(
-                {"epoch": step, "val_loss": losses.sum().item() / max(counts.sum().item(), 1)}
-            )
-            if (
-                counts.any()
-                and len(history) - np.argmin([h["val_loss"] for h in history]) > _PATIENCE
-            ):
-                break
-        return best, history
-
-
-def _padded(rows: Sequence[np.ndarray]) -> Tensor:
-    return pad_sequence([torch.from_numpy(each) for each in rows], batch_first=True)
+        return torch.optim.AdamW(groups, self.lr, betas=(0.9, 0.99), fused=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableNetwork(LearnerMethod):
+class TableNetwork(BothTasksMethod, LearnerMethod):
     """A narrow network that is made for tables, and quick to train on many folds."""
 
     training_effort = 3
 
-    ood_score: ProbabilityScore
+    ood_score: Literal[ProbabilityScore, SpreadScore]
     depth: Few
     width: Size
-    bins: Annotated[Natural, Le(_MOST_BINS)]
+    bins: Annotated[Natural, Le(_MAX_BINS)]
     dropout: Fraction
     lr: Positive
     weight_decay: NonNegative
@@ -234,4 +296,4 @@ class TableNetwork(LearnerMethod):
         return self.shared_with(Training)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(with_state(Networks(task, self.depth), state), self.read)
+        return self.vector_predictor(with_state(TableModel(task, self.depth), state), task)

@@ -1,20 +1,15 @@
-"""The plain network with `calibrator=temperature`, as a method of its own."""
+"""The plain network with temperature scaling (Guo et al., 2017), as a method of its own.
+
+Unlike with `calibrator=temperature`, the scores of the logits are also those of the scaled ones.
+"""
 
 from dataclasses import dataclass
 
-from uqbench.core.method import Blueprint, Context, Method, Predictor, Trained
+from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import LogitScore
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.stage import Stage
-from uqbench.posthoc.temperature import temperature_of
-
-
-def fit_temperature(ctx: Context, trained: Trained) -> float:
-    features, labels = trained.features("val")
-    logits = trained.network().head(features).detach()
-    temperature = temperature_of(logits, labels)
-    ctx.note(temperature=temperature)
-    return temperature
+from uqbench.posthoc.temperature import fit_network_temperature
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +25,7 @@ class Temperature(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(Stage())
-        return ScoredNetwork(trained.network(), fit_temperature(ctx, trained))
+        return ScoredNetwork(trained.network(), fit_network_temperature(ctx, trained))
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return ScoredNetwork(blueprint.network())

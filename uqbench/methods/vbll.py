@@ -17,7 +17,7 @@ from uqbench.core.method import Blueprint, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Many
 from uqbench.core.prediction import Prediction, SampleScore
-from uqbench.core.priors import LastLayerPrior, Start
+from uqbench.core.priors import Initialisation, LastLayerPrior
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.dirichlet import of_labels
 from uqbench.maths.gaussians import gaussian_kl
@@ -73,7 +73,7 @@ class DiscriminativeHead(nn.Module):
 class DiscriminativeStage(Stage):
     prior: LastLayerPrior
     covariance: Covariance
-    start: Start = "random"
+    start: Initialisation = "random"
 
     def build(self, network: Network, task: Task) -> Network:
         network.head = DiscriminativeHead(network.width, task, self)
@@ -110,7 +110,7 @@ class VBLL(SingleStage):
     prior: LastLayerPrior
     covariance: Covariance
     samples: Many
-    start: Start = "random"
+    start: Initialisation = "random"
 
     def check(self, blueprint: Blueprint) -> None:
         if self.covariance == "dense":

@@ -1,4 +1,4 @@
-"""One module per score or calibrator, and what joins them to a method."""
+"""The scores and the calibrators, one to a module, and `composed`, which attaches them."""
 
 from uqbench.system.exports import lazy_exports
 

@@ -9,7 +9,7 @@ from uqbench.core.method import Blueprint, Normalise
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative
 from uqbench.core.posthoc import Score
-from uqbench.core.regression import RANGES
+from uqbench.core.regression import MAX_TARGET_BINS
 from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened, Shrinkage
 
 
@@ -22,7 +22,7 @@ class Density(Score):
 
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_examples(2, f"{self.group}={self.name}")
-        blueprint.require_covariances(blueprint.task.n_classes or RANGES)
+        blueprint.require_covariances(blueprint.task.n_classes or MAX_TARGET_BINS)
 
     def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
         scale: nn.Module | None = None

@@ -16,8 +16,8 @@ from uqbench.core.method import Blueprint, Normalise
 from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Count
 from uqbench.core.posthoc import Score
-from uqbench.maths.chunks import chunks
 from uqbench.maths.clusters import USUAL_SIZE, cluster_means
+from uqbench.maths.exporting import chunks
 from uqbench.maths.gaussians import Directions
 from uqbench.maths.precision import precise
 from uqbench.system.errors import UserError

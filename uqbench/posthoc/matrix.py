@@ -18,7 +18,7 @@ from torch.nn.functional import cross_entropy, pad
 from uqbench.core.method import Blueprint
 from uqbench.core.posthoc import Calibrator
 from uqbench.core.prediction import Prediction
-from uqbench.posthoc.temperature import temperature_of
+from uqbench.posthoc.temperature import fit_temperature
 
 _DEVIATIONS = (0.05, 0.15, 0.5)  # of the priors, in logits
 _FOLDS, _STEPS = 5, 40
@@ -33,7 +33,7 @@ class Affine(nn.Module):
 
     def fit(self, prediction: Prediction, labels: Tensor) -> dict[str, Any]:
         z, labels = _centred(prediction.log_probs).cpu(), labels.cpu()
-        temperature = temperature_of(z, labels)
+        temperature = fit_temperature(z, labels)
         z, chosen = z / temperature, 0.0
         least = cross_entropy(z, labels, reduction="none")
         for deviation in _DEVIATIONS if len(labels) >= _FOLDS else ():

@@ -10,7 +10,7 @@ err less on their training rows, so the validation split sets its level.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,118 +21,184 @@ from uqbench.core.forecast import Forecast, SpreadScore
 from uqbench.core.learner import Examples, Learned, Learner, State, kept
 from uqbench.core.likelihoods import LEAST_VARIANCE
 from uqbench.core.method import Context, Predictor
-from uqbench.core.regression import RegressionMethod, for_noise
+from uqbench.core.one_standard_error import beats_by_one_standard_error
+from uqbench.core.regression import RegressionMethod, warn_if_noise_is_from_training
 from uqbench.core.splitting import Fold
 from uqbench.maths.trees import Forest
 from uqbench.methods import boosting
-from uqbench.methods.learners import LearnerMethod
+from uqbench.methods.boosting import FoldBoosters, LightGBMParameters
 
-_NOISE_LEAVES, _NOISE_LEAF_SIZE = 4, 30  # errors are noisy, so these trees stay small
-_FLOOR = 1e-3  # of the mean squared error, so that no region is left without noise
+# Errors are noisy, so the noise's trees stay small.
+_NOISE_LEAVES = 4
+_NOISE_LEAF_SIZE = 30
+_NOISE_FLOOR = 1e-3  # of the mean squared error, so that no region is left without noise
 _FACTOR_LEAF_SIZE = 2  # the largest amounts are few, and make most of the error
 _FACTOR_L2 = 0.3  # bounds the step of a leaf whose mean is nearly zero
 
 
+class _FittedMean(NamedTuple):
+    boosters: FoldBoosters
+    predictions: list[np.ndarray]  # each fold's, of all rows
+    target_range: Tensor | None = None  # the lowest and highest target, if the trees multiply
+
+
+class _FittedNoise(NamedTuple):
+    """Trees whose sums s give the variance `level` * exp(2 s)."""
+
+    boosters: FoldBoosters
+    level: float
+    scored_variances: np.ndarray
+
+
 @dataclass(frozen=True, kw_only=True)
 class MeanAndNoise(boosting.Trees):
+    """Gradient boosting of the mean on each fold, and then of the size of its errors."""
+
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        inputs, targets = examples
-        scored = np.concatenate([fold.scored for fold in folds])
-        mean = self.grown({"objective": "l2"}, inputs, [targets] * len(folds), folds, seed)
-        means, span = [mean.sums(k, inputs)[:, 0] for k in range(len(folds))], {}
-        low, high = targets.min(), targets.max()
-        if all((targets[rows] > low).any() for rows in (scored, *(fold.train for fold in folds))):
-            product = self._product(inputs, targets - low, folds, seed)
-            sums = (product.sums(k, inputs)[:, 0] for k in range(len(folds)))
-            products = [np.minimum(low + np.exp(logs), high) for logs in sums]
-            errors = [abs(_scored(each, folds) - targets[scored]) for each in (means, products)]
-            gains = errors[0] - errors[1]
-            if gains.mean() > gains.std() / len(gains) ** 0.5:
-                mean, means, span = product, products, {"span": torch.tensor([low, high])}
+        mean = self._fit_mean(examples, folds, seed)
+        scored_means = _on_scored_rows(mean.predictions, folds)
+        # Errors out of fold show the noise best, so they replace each fold's training errors.
+        for predictions in mean.predictions:
+            predictions[_scored_rows(folds)] = scored_means
+        errors = [examples.labels - predictions for predictions in mean.predictions]
+        noise = self._fit_noise(examples.inputs, errors, folds, seed)
 
-        unseen = _scored(means, folds)
-        for predicted in means:  # errors out of fold show the noise best
-            predicted[scored] = unseen
-        sizes = [_error_sizes(targets - predicted) for predicted in means]
-        small = replace(self, leaves=_NOISE_LEAVES, leaf_size=max(self.leaf_size, _NOISE_LEAF_SIZE))
-        # The gamma loss takes steps without bound where the errors are nearly zero.
-        relative = [_relative(each, fold) for each, fold in zip(sizes, folds, strict=True)]
-        noise = small.grown({"objective": "poisson"}, inputs, relative, folds, seed)
-        shapes = [np.exp(2 * noise.sums(k, inputs)[:, 0]) for k in range(len(folds))]
-        ratios = [size**2 / shape for size, shape in zip(sizes, shapes, strict=True)]
-        level = np.mean(_scored(ratios, folds) if len(scored) else ratios[0])
-
-        states = []
-        for k in kept(folds):
-            variance = noise.state(k)  # its sums become log variances
-            variance["values"] *= 2
-            variance["offsets"] += np.log(level)
-            parts = {"mean": mean.state(k) | span, "noise": variance}
-            states.append({f"{n}.{key}": v for n, part in parts.items() for key, v in part.items()})
-        outputs = np.column_stack([unseen, level * _scored(shapes, folds)])
-        found = {
-            "rounds": mean.rounds[-1],
-            "noise_rounds": noise.rounds[-1],
-            "multiplies": bool(span),
+        states = [_fold_state(index, mean, noise) for index in kept(folds)]
+        outputs = torch.from_numpy(np.column_stack([scored_means, noise.scored_variances]))
+        fitted = {
+            "rounds": mean.boosters.rounds[-1],
+            "noise_rounds": noise.boosters.rounds[-1],
+            "multiplies": mean.target_range is not None,
         }
-        return Learned(states, torch.from_numpy(outputs), found, mean.history("val_loss"))
+        return Learned(states, outputs, fitted, mean.boosters.history("val_loss"))
 
-    def _product(
-        self, inputs: np.ndarray, amounts: np.ndarray, folds: Sequence[Fold], seed: int
-    ) -> boosting.Grown:
+    def _fit_mean(self, examples: Examples, folds: Sequence[Fold], seed: int) -> _FittedMean:
+        """Return a sum of trees, or a product if that is better by the one-standard-error rule."""
+        inputs, targets = examples
+        boosters = self.boost({"objective": "l2"}, inputs, [targets] * len(folds), folds, seed)
+        additive = _FittedMean(boosters, _raw_scores(boosters, inputs))
+
+        scored = _scored_rows(folds)
+        is_above_lowest = targets > targets.min()
+        row_sets = [scored, *(fold.train for fold in folds)]
+        if not all(is_above_lowest[rows].any() for rows in row_sets):  # as the Poisson loss needs
+            return additive
+        product = self._fit_product(examples, folds, seed)
+        product_errors, additive_errors = (
+            abs(_on_scored_rows(mean.predictions, folds) - targets[scored])
+            for mean in (product, additive)
+        )
+        return product if beats_by_one_standard_error(product_errors, additive_errors) else additive
+
+    def _fit_product(self, examples: Examples, folds: Sequence[Fold], seed: int) -> _FittedMean:
+        """Boost single splits for the logarithm of the mean's distance from the lowest target."""
+        inputs, targets = examples
+        low, high = targets.min(), targets.max()
         stumps = replace(
             self, leaves=2, leaf_size=_FACTOR_LEAF_SIZE, column_share=1.0, l2=_FACTOR_L2
         )
-        objective = {"objective": "poisson", "poisson_max_delta_step": 1e-6, "metric": "l1"}
-        return stumps.grown(objective, inputs, [amounts] * len(folds), folds, seed)
+        objective: LightGBMParameters = {
+            "objective": "poisson",
+            "poisson_max_delta_step": 1e-6,
+            "metric": "l1",
+        }
+        boosters = stumps.boost(objective, inputs, [targets - low] * len(folds), folds, seed)
+        means = [np.minimum(low + np.exp(logs), high) for logs in _raw_scores(boosters, inputs)]
+        return _FittedMean(boosters, means, torch.tensor([low, high]))
+
+    def _fit_noise(
+        self, inputs: np.ndarray, errors: Sequence[np.ndarray], folds: Sequence[Fold], seed: int
+    ) -> _FittedNoise:
+        """Boost small trees for the logarithm of the size of each fold's errors."""
+        sizes = [_floored_sizes(fold_errors) for fold_errors in errors]
+        labels = [_with_unit_mean(size, fold) for size, fold in zip(sizes, folds, strict=True)]
+        small = replace(self, leaves=_NOISE_LEAVES, leaf_size=max(self.leaf_size, _NOISE_LEAF_SIZE))
+        # The gamma loss would take steps without bound where the errors are nearly zero.
+        boosters = small.boost({"objective": "poisson"}, inputs, labels, folds, seed)
+        unscaled = [np.exp(2 * logs) for logs in _raw_scores(boosters, inputs)]
+        ratios = [size**2 / variance for size, variance in zip(sizes, unscaled, strict=True)]
+        level = np.mean(_on_scored_rows(ratios, folds) if len(_scored_rows(folds)) else ratios[0])
+        return _FittedNoise(boosters, level, level * _on_scored_rows(unscaled, folds))
 
 
-def _scored(values: Sequence[np.ndarray], folds: Sequence[Fold]) -> np.ndarray:
-    """Each fold has values for all rows, of which its scored ones count."""
-    return np.concatenate([each[fold.scored] for each, fold in zip(values, folds, strict=True)])
+def _fold_state(index: int, mean: _FittedMean, noise: _FittedNoise) -> State:
+    """Return one fold's trees as the state of a `BoostedGaussian`."""
+    of_mean = mean.boosters.state(index)
+    if mean.target_range is not None:
+        of_mean["span"] = mean.target_range
+    of_noise = noise.boosters.state(index)  # whose sums now become log variances
+    of_noise["values"] *= 2
+    of_noise["offsets"] += np.log(noise.level)
+    state = {f"mean.{name}": tensor for name, tensor in of_mean.items()}
+    return state | {f"noise.{name}": tensor for name, tensor in of_noise.items()}
 
 
-def _error_sizes(errors: np.ndarray) -> np.ndarray:
-    return np.sqrt(errors**2 + _FLOOR * np.mean(errors**2) + LEAST_VARIANCE)
+def _raw_scores(boosted: FoldBoosters, inputs: np.ndarray) -> list[np.ndarray]:
+    """Return each fold's sum of trees [N] on all rows."""
+    return [boosted.raw_scores(index, inputs)[:, 0] for index in range(len(boosted.boosters))]
 
 
-def _relative(sizes: np.ndarray, fold: Fold) -> np.ndarray:
-    """With a mean of 1 over the training rows, and over the others."""
-    relative = sizes / sizes[fold.train].mean()
+def _scored_rows(folds: Sequence[Fold]) -> np.ndarray:
+    return np.concatenate([fold.scored for fold in folds])
+
+
+def _on_scored_rows(values_by_fold: Sequence[np.ndarray], folds: Sequence[Fold]) -> np.ndarray:
+    """From each fold's values for all rows, return those of its scored rows, fold after fold."""
+    pairs = zip(values_by_fold, folds, strict=True)
+    return np.concatenate([values[fold.scored] for values, fold in pairs])
+
+
+def _floored_sizes(errors: np.ndarray) -> np.ndarray:
+    """Return the absolute errors, kept smoothly away from zero."""
+    return np.sqrt(errors**2 + _NOISE_FLOOR * np.mean(errors**2) + LEAST_VARIANCE)
+
+
+def _with_unit_mean(sizes: np.ndarray, fold: Fold) -> np.ndarray:
+    """Scale the sizes to a mean of 1 over the fold's training rows, and over its scored rows."""
+    scaled = sizes / sizes[fold.train].mean()
     if len(fold.scored):
-        relative[fold.scored] /= relative[fold.scored].mean()
-    return relative
+        scaled[fold.scored] /= scaled[fold.scored].mean()
+    return scaled
 
 
-class Mean(Forest):
-    """With the `span` of the training targets, its trees multiply, and it stays within that."""
+class MeanForest(Forest):
+    """The trees of the mean.
 
-    def __init__(self, state: dict[str, Tensor] | None = None) -> None:
+    If `span` holds the lowest and the highest training target, the trees multiply, and the mean
+    stays within it. If it is empty, they add up.
+    """
+
+    def __init__(self, state: State | None = None) -> None:
         super().__init__(state)
         self.span = nn.Buffer((state or {}).get("span", torch.empty(0)))
 
     def forward(self, inputs: Tensor) -> Tensor:
         sums = self.sums(inputs)
-        return (self.span[0] + sums.exp()).minimum(self.span[1]) if len(self.span) else sums
+        if not len(self.span):
+            return sums
+        return (self.span[0] + sums.exp()).minimum(self.span[1])
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(self, state: State, prefix: str, *rest: object) -> None:
         state.setdefault(f"{prefix}span", self.span)  # an older run has none
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-class Forests(Predictor):
-    def __init__(self, state: dict[str, Tensor] | None = None) -> None:
+class BoostedGaussian(Predictor):
+    """A Gaussian whose mean and log variance are each given by a forest."""
+
+    def __init__(self, state: State | None = None) -> None:
         super().__init__()
-
-        def part(name: str) -> dict[str, Tensor] | None:
-            return state and {
-                key.partition(".")[2]: own for key, own in state.items() if key.startswith(name)
-            }
-
-        self.mean, self.noise = Mean(part("mean")), Forest(part("noise"))
+        self.mean = MeanForest(_substate(state, "mean."))
+        self.noise = Forest(_substate(state, "noise."))
 
     def forward(self, inputs: Tensor) -> Forecast:
         return Forecast.from_gaussians(self.mean(inputs), self.noise.sums(inputs).exp())
+
+
+def _substate(state: State | None, prefix: str) -> State | None:
+    if state is None:
+        return None
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,10 +212,11 @@ class Boosting(RegressionMethod, boosting.Boosting):
         return self.shared_with(MeanAndNoise)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return Forests(state)
+        return BoostedGaussian(state)
 
-    read = LearnerMethod.read
+    def to_prediction(self, outputs: Tensor, task: Task) -> Forecast:
+        return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
 
     def fit(self, ctx: Context) -> Predictor:
-        for_noise(ctx)
-        return Forests(ctx.learn(self.learner).states[0])
+        warn_if_noise_is_from_training(ctx)
+        return BoostedGaussian(ctx.learn(self.learner).states[0])

@@ -15,7 +15,7 @@ from uqbench.core.likelihoods import LEAST_VARIANCE, normal_nll
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Fraction, Many
-from uqbench.core.regression import MeanStage, RegressionMethod, for_noise, note_noise
+from uqbench.core.regression import MeanStage, RegressionMethod, noise_split, note_noise
 from uqbench.maths.precision import precise
 from uqbench.maths.search import minimise
 from uqbench.methods.dropout import DropoutPredictor, DropoutStage
@@ -51,7 +51,7 @@ class Dropout(RegressionMethod):
 
     @torch.no_grad()
     def _fit_noise(self, ctx: Context, predictor: NoisyPasses) -> None:
-        pairs = [(predictor.passes(x)[:, :, 0].T, y) for x, y in ctx.batches(for_noise(ctx))]
+        pairs = [(predictor.passes(x)[:, :, 0].T, y) for x, y in ctx.batches(noise_split(ctx))]
         means, targets = (precise(torch.cat(parts)) for parts in zip(*pairs, strict=True))
 
         def loss(noise: float) -> float:

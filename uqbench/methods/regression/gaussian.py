@@ -11,7 +11,7 @@ from annotated_types import Ge, Le
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import SpreadScore
-from uqbench.core.likelihoods import USUAL_BETA, Normal
+from uqbench.core.likelihoods import DEFAULT_BETA, Normal
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.predictors import ScoredNetwork
@@ -36,7 +36,7 @@ class Gaussian(RegressionMethod):
     beta: Annotated[float, Ge(0), Le(1)]
 
     def fit(self, ctx: Context) -> Predictor:
-        stage = Stage() if self.beta == USUAL_BETA else BetaStage(beta=self.beta)
+        stage = Stage() if self.beta == DEFAULT_BETA else BetaStage(beta=self.beta)
         return ScoredNetwork(ctx.train(stage).network())
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from uqbench.core.fitting import warn_at_edge
+from uqbench.core.fitting import warn_if_at_edge
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.likelihoods import normal_nll
 from uqbench.core.method import Blueprint, Context, Predictor, Trained
@@ -69,7 +69,7 @@ class Laplace(RegressionMethod):
         ctx.note(prior_precision=prior)
         note_noise(ctx, noise)
         if self.prior_precision == "marglik":
-            warn_at_edge(ctx, "prior precision", prior, PRECISIONS, "Set it to a number.")
+            warn_if_at_edge(ctx, "prior precision", prior, PRECISIONS, "Set it to a number.")
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SplitScore
-from uqbench.core.likelihoods import moments
+from uqbench.core.likelihoods import mean_and_variance
 from uqbench.core.network import Network
 from uqbench.core.regression import RegressionMethod
 from uqbench.maths.precision import precise
@@ -62,7 +62,7 @@ class Posterior(NamedTuple):
 class NormalHead(natpn.NatPNHead):
     def posterior(self, features: Tensor) -> tuple[Posterior, Tensor]:
         outputs, amount, log_density = self.update(features)
-        return Posterior.of(*moments(outputs), amount[:, 0], self.prior), log_density
+        return Posterior.of(*mean_and_variance(outputs), amount[:, 0], self.prior), log_density
 
     def loss(self, features: Tensor, labels: Tensor, entropy_weight: float) -> tuple[Tensor, None]:
         posterior, _ = self.posterior(features)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from uqbench.core.data import Task
-from uqbench.core.fitting import warn_of_unbounded
+from uqbench.core.fitting import warn_of_unbounded_layers
 from uqbench.core.forecast import Forecast, SplitScore
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
@@ -72,7 +72,7 @@ class SNGP(RegressionMethod):
         predictor, noise = Process(trained.network()), residual_variance(ctx, trained)
         predictor.fit(trained.features("train").inputs, noise, self.ridge)
         note_noise(ctx, noise)
-        warn_of_unbounded(ctx, predictor.network)
+        warn_of_unbounded_layers(ctx, predictor.network)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
