@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support import ROOT
-from uqbench.runtime.groups import group_combinations
+from uqbench.runtime.groups import unique_rows
 from uqbench.runtime.thresholds import ConformalSets, OODFlag, Thresholds
 
 
@@ -38,6 +38,6 @@ def test_a_row_takes_the_threshold_of_its_combination_or_the_largest_of_its_grou
 @pytest.mark.parametrize("shape", [(0, 2), (1, 1), (500, 3), (50, 40)])
 def test_combinations_of_groups_are_numpys_unique_rows(shape):
     groups = np.random.default_rng(0).integers(7, size=shape)
-    combinations, inverse = group_combinations(groups)
+    combinations, inverse = unique_rows(groups)
     np.testing.assert_array_equal(combinations, np.unique(groups, axis=0))
     np.testing.assert_array_equal(combinations[inverse], groups)

@@ -14,7 +14,7 @@ import numpy as np
 from uqbench.metrics.dependence import INDEPENDENT, Dependence
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.settings import ConformalKind
-from uqbench.runtime.groups import SetThreshold, group_combinations, group_key
+from uqbench.runtime.groups import SetThreshold, group_key, unique_rows
 
 _ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
 # A combination of groups gets a threshold of its own if it can expect so many misses in cal.
@@ -153,7 +153,7 @@ def _group_members(cal: Outputs, alpha: float) -> dict[str, np.ndarray]:
     for column, groups in enumerate(cal.by.T):
         for group in np.unique(groups).tolist():
             members[group_key([(column, group)])] = groups == group
-    combinations, inverse = group_combinations(cal.by)
+    combinations, inverse = unique_rows(cal.by)
     for index in np.flatnonzero(np.bincount(inverse) * alpha >= _MIN_EXPECTED_MISSES):
         members[group_key(enumerate(combinations[index].tolist()))] = inverse == index
     return members

@@ -9,7 +9,7 @@ from uqbench.runtime.gaps import Ask, new_gaps
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.groups import Grouping
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.reasons import Usual, reasons_for
+from uqbench.runtime.reasons import Usual, explain_flags
 from uqbench.runtime.rules import Answers, Arrays, Rules
 
 GAP_LOSS = "gap_loss"  # a further output where rows have new gaps: the loss that those add
@@ -53,7 +53,7 @@ class Answerer:
             outputs = {**outputs, GAP_LOSS: gaps.added_loss}
             decisive_gaps = {name: is_gap & gaps.matter for name, is_gap in gaps.by_column.items()}
         answers = self.rules.answers(outputs, errors, always_flagged, self.groups_of(inputs))
-        reasons = reasons_for(
+        reasons = explain_flags(
             answers, inputs, self.layout, self.usual, self.class_names, decisive_gaps
         )
         return answers._replace(reasons=reasons)

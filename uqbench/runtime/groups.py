@@ -57,18 +57,19 @@ def group_key(memberships: Iterable[tuple[int, int]]) -> str:
     return ",".join(f"{column}={group}" for column, group in memberships)
 
 
-def group_combinations(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct rows of `groups` [N, columns] in order, and each row's index among them.
+def unique_rows(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of non-negative integers in order, and each row's index among them.
 
-    This is `np.unique(groups, axis=0, return_inverse=True)`, at a tenth of its time.
+    This is `np.unique(indices, axis=0, return_inverse=True)`, which is slow since it sorts the rows
+    as records.
     """
-    inverse = np.zeros(len(groups), np.int64)
-    for column in groups.T:
+    inverse = np.zeros(len(indices), np.int64)
+    for column in indices.T:
         codes = inverse * (int(column.max(initial=0)) + 1) + column
         inverse = np.unique(codes, return_inverse=True)[1]
     representatives = np.empty(inverse.max(initial=-1) + 1, np.int64)
-    representatives[inverse] = np.arange(len(groups))
-    return groups[representatives], inverse
+    representatives[inverse] = np.arange(len(indices))
+    return indices[representatives], inverse
 
 
 def thresholds_by_row(
@@ -81,7 +82,7 @@ def thresholds_by_row(
     """
     if not by_group or groups is None:
         return np.asarray(overall)
-    combinations, inverse = group_combinations(groups)
+    combinations, inverse = unique_rows(groups)
     thresholds = []
     for combination in combinations.tolist():
         memberships = list(enumerate(combination))

@@ -1,4 +1,4 @@
-"""The columns that hold another model's predictions, as inputs that are passed on unscaled."""
+"""Read the columns of a table that hold another model's predictions."""
 
 from dataclasses import dataclass
 
@@ -8,32 +8,48 @@ from uqbench.runtime.cells import Cells, common_mark
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import Mark
 
-LEAST_PROBABILITY = 1e-15
-_SUM_TOLERANCE = 0.01  # for each row; more where many classes are each rounded
+_MIN_PROBABILITY = 1e-15
+# A row's probabilities may miss a sum of 1 by this much, and by a little more for each class,
+# since each may have been rounded.
+_SUM_TOLERANCE = 0.01
+_ROUNDING_PER_CLASS = 5e-4
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """Log-probabilities, or a number in the target's standardised units."""
+    """The columns of a wrapped model's class probabilities, or the one of its predicted number."""
 
-    names: list[str]  # one for each class, of which an empty one has what the others leave
-    scaling: list[float] | None = None  # the mean and deviation of a target
+    # For classes, a column for each. An empty name stands for 1 less the other probabilities.
+    names: list[str]
+    scaling: list[float] | None = None  # for a number, the target's mean and standard deviation
     is_computed: bool = False  # whether an object gives the columns, so that no file has them
 
     def read(self, sheet: Sheet, mark: Mark | None) -> np.ndarray:
-        places = [sheet.find(name, "holds predictions") for name in self.names if name]
-        columns = [Cells(sheet, place, ()) for place in places]
+        """Return log-probabilities [N, C], or the number [N, 1] in the target's standard units.
+
+        `mark` is the decimal mark, unless these columns show their own.
+        """
+        positions = [sheet.find(name, "holds predictions") for name in self.names if name]
+        columns = [Cells(sheet, position, ()) for position in positions]
         mark = common_mark(columns) or mark
         values = np.column_stack([cells.numbers(mark, "Correct it.") for cells in columns])
         sheet.refuse(sheet.rows[np.isnan(values).any(axis=1)], "it has no prediction.")
         if self.scaling:
-            return np.nan_to_num((values - self.scaling[0]) / self.scaling[1])
+            mean, deviation = self.scaling
+            return np.nan_to_num((values - mean) / deviation)
         if "" in self.names:
             values = np.insert(values, self.names.index(""), 1 - values.sum(axis=1), axis=1)
-        sums, slack = values.sum(axis=1), _SUM_TOLERANCE + 5e-4 * len(self.names)
-        for row in np.flatnonzero((values < -1e-6).any(axis=1) | (abs(sums - 1) > slack)):
-            found = f"sum to {sums[row]:.4g}, not 1" if values[row].min() >= 0 else "leave 0 to 1"
-            problem = f"its probabilities {found}. Turn logits or scores into probabilities first."
-            sheet.refuse([sheet.rows[row]], problem)
-        values = np.nan_to_num(values).clip(min=LEAST_PROBABILITY)
-        return np.log(values / values.sum(axis=1, keepdims=True))
+        _require_probabilities(values, sheet)
+        probs = np.nan_to_num(values).clip(min=_MIN_PROBABILITY)
+        return np.log(probs / probs.sum(axis=1, keepdims=True))
+
+
+def _require_probabilities(values: np.ndarray, sheet: Sheet) -> None:
+    """Refuse the rows of `values` [N, C] that are negative somewhere, or do not sum to 1."""
+    sums = values.sum(axis=1)
+    tolerance = _SUM_TOLERANCE + _ROUNDING_PER_CLASS * values.shape[1]
+    is_invalid = (values < -1e-6).any(axis=1) | (abs(sums - 1) > tolerance)
+    for row in np.flatnonzero(is_invalid):
+        fault = f"sum to {sums[row]:.4g}, not 1" if values[row].min() >= 0 else "leave 0 to 1"
+        problem = f"its probabilities {fault}. Turn logits or scores into probabilities first."
+        sheet.refuse([sheet.rows[row]], problem)

@@ -1,127 +1,190 @@
-"""Why an input is flagged or deferred, in plain words."""
+"""Say in plain words why an input is flagged or deferred.
 
-from collections.abc import Iterator, Sequence
+The reason for a flagged row of a table names its most surprising values. A value's surprise is on
+the scale of a z-score: a number's distance from what the other numbers imply, or for a category
+with the share p, sqrt(-2 log p). What training never had gets at least `_NEVER_SEEN`.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from uqbench.runtime.cells import cell_text
 from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.far_values import is_far
 from uqbench.runtime.given import Inputs
+from uqbench.runtime.groups import unique_rows
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.rules import Answers, Arrays
 from uqbench.runtime.spelling import folded
+from uqbench.runtime.table import Table
 from uqbench.system.wording import abridged, in_words
 
-# Surprises are like deviations of a Gaussian. What training never had is at least _NEVER_SEEN.
-_NEVER_SEEN, _UNUSUAL = 100.0, 2.5
-_SLACK = 0.05  # of its range, by which a value may pass the training values and be ordinary
-_MOST_NAMED = 3
-_UNLIKE = "It is unlike the training examples."
+_NEVER_SEEN = 100.0
+_UNUSUAL = 2.5
+_RANGE_MARGIN = 0.05  # the share of the training range by which an ordinary value may pass it
+_MAX_NAMED = 3
+_UNLIKE = "It is unlike the training examples"
 
 
 @dataclass(frozen=True)
 class Usual:
     """What a table's columns were like in training, in the order of its layout."""
 
-    ranges: list[list[float] | None]  # of a number
-    shares: list[list[float]]  # of each category and of the rest, or of a number's gaps
-    # From the numbers' asinh, less its mean, to how far each is from what the others imply.
+    ranges: list[list[float] | None]  # a numeric column's least and greatest value
+    shares: list[list[float]]  # of each category and of the rest, or of a numeric column's gaps
+    # For the scaled numbers x, (asinh(x) - centre) @ residuals gives each one's z-score, given the
+    # others. Both are None in a model that stored no correlations.
     centre: list[float] | None = None
     residuals: list[list[float]] | None = None
 
-    def surprises(self, layout: Layout, inputs: np.ndarray, raw: RawColumns) -> np.ndarray:
-        """Return how unusual each value is, as [N, columns]."""
-        found, numbers = np.zeros((len(inputs), len(layout.columns))), layout.numbers
-        values = np.arcsinh(inputs[:, [layout.spans[k][0] for k in numbers]].astype(float))
-        if self.residuals:
-            values = (values - self.centre) @ np.array(self.residuals)
-        found[:, numbers] = abs(values).clip(max=_NEVER_SEEN / 2)
-        for k, column in enumerate(layout.columns):
-            block, shares = inputs[:, slice(*layout.spans[k])], np.array(self.shares[k])
-            rarity = np.sqrt(-2 * np.log(shares.clip(1e-6, 1)))
-            if isinstance(column, Categories):
-                found[:, k] = np.where(block.any(1), rarity[block.argmax(1)], _NEVER_SEEN)
-                continue
-            low, high = self.ranges[k] or (-np.inf, np.inf)
-            given = numbers_in(column, block, raw)
-            beyond = np.maximum(low - given, given - high) / (high - low or column.deviation)
-            found[:, k] = np.where(beyond > _SLACK, _NEVER_SEEN + beyond, found[:, k])
-            found[np.isnan(given), k] = rarity[0] if column.marks_gaps else 0
-        return found
+    def surprises(self, layout: Layout, encoded: np.ndarray, numbers: Arrays) -> np.ndarray:
+        """Return how surprising each value is, as [N, columns].
 
-    def remark(self, k: int, is_empty: bool, surprise: float) -> str:
-        """On a value of the column at this place."""
+        `encoded` [N, D] is what the layout gives, and `numbers` has the numeric columns unscaled.
+        """
+        starts = [layout.spans[index][0] for index in layout.numbers]
+        z_scores = np.arcsinh(encoded[:, starts].astype(float))
+        if self.residuals:
+            z_scores = (z_scores - self.centre) @ np.array(self.residuals)
+        surprises = np.zeros((len(encoded), len(layout.columns)))
+        surprises[:, layout.numbers] = abs(z_scores).clip(max=_NEVER_SEEN / 2)
+
+        for index, (column, block) in enumerate(layout.blocks(encoded)):
+            rarities = np.sqrt(-2 * np.log(np.clip(self.shares[index], 1e-6, 1)))
+            if isinstance(column, Categories):
+                is_known = block.any(axis=1)
+                surprises[:, index] = np.where(is_known, rarities[block.argmax(1)], _NEVER_SEEN)
+                continue
+            values = numbers[column.name]
+            if ends := self.ranges[index]:
+                low, high = ends
+                scale = high - low or column.deviation
+                is_outside = is_far(values, low, high, _RANGE_MARGIN, scale)
+                excess = np.maximum(low - values, values - high) / scale
+                surprises[is_outside, index] = _NEVER_SEEN + excess[is_outside]
+            surprises[np.isnan(values), index] = rarities[0] if column.marks_gaps else 0
+        return surprises
+
+    def remark(self, index: int, is_empty: bool, surprise: float) -> str:
+        """Return the clause that says what is odd about a value of the column at this index."""
+        ends = self.ranges[index]
         if surprise >= _NEVER_SEEN:
-            ends = self.ranges[k]
-            return (
-                f"where training had {ends[0]:,.6g} to {ends[1]:,.6g}" if ends else "which is new"
-            )
-        if self.ranges[k] and not is_empty:
+            if ends:
+                return f"where training had {ends[0]:,.6g} to {ends[1]:,.6g}"
+            return "which is new"
+        if ends and not is_empty:
             return "which is unusual beside the other values"
         return "which is rare" if surprise >= _UNUSUAL else "which is not the usual value"
 
 
-def numbers_in(column: Numbers, block: np.ndarray, raw: RawColumns) -> np.ndarray:
-    """Return a column's values, with NaN for all that its `block` of inputs marks as a gap."""
-    return np.where(block[:, 1:].any(axis=1), np.nan, raw.numbers[column.name])
-
-
-def reasons_for(
+def explain_flags(
     answers: Answers,
-    read: Inputs,
+    inputs: Inputs,
     layout: Layout | None,
-    usual: Usual | None,
-    names: Sequence[str],
-    gaps: Arrays,
+    profile: Usual | None,
+    class_names: Sequence[str],
+    decisive_gaps: Arrays,
 ) -> np.ndarray:
-    """Return each row's reason, which is empty where no flag is set.
+    """Return each row's reason [N], which is empty where no flag is set.
 
-    `names` are those of the classes. `gaps` has, by column, the rows that rest on a new gap in it.
+    A bad row's error goes before the OOD flag, and that before deferral. `decisive_gaps` has, by
+    column, a mask of the rows whose answer rests on a new gap in it.
     """
-    reasons = np.full(len(read.values), "", object)
-    if answers.defer is not None:
-        probs = np.exp(answers.outputs["log_probs"][answers.defer])
-        reasons[answers.defer] = [
-            f"The model is unsure: {names[first]} has {row[first]:.0%}, and {names[second]} "
-            f"{row[second]:.0%}."
-            for row, (first, second) in zip(probs, np.argsort(-probs)[:, :2].tolist(), strict=True)
-        ]
-    if answers.is_ood is not None and len(rows := np.flatnonzero(answers.is_ood)):
-        reasons[rows] = _UNLIKE
-        if layout and layout.columns and usual and read.raw:
-            reasons[rows] = list(_unusual(read.raw.take(rows), read.values[rows], layout, usual))
-        for row in np.flatnonzero(np.any(list(gaps.values()), axis=0)):
-            empty = [name for name, is_gap in gaps.items() if is_gap[row]]
-            others = "" if reasons[row].startswith(_UNLIKE[:-1]) else f" {reasons[row]}"
-            reasons[row] = (
-                f"{in_words(empty, _MOST_NAMED)} {'is' if len(empty) == 1 else 'are'} empty, which "
-                f"is new and could change the answer.{others}"
+    reasons = np.full(len(inputs.values), "", object)
+    if answers.defer is not None and answers.defer.any():
+        log_probs = answers.outputs["log_probs"][answers.defer]
+        reasons[answers.defer] = _explain_deferrals(np.exp(log_probs), class_names)
+    if answers.is_ood is not None and answers.is_ood.any():
+        rows = np.flatnonzero(answers.is_ood)
+        reasons[rows] = f"{_UNLIKE}."
+        has_new_value = np.zeros(len(reasons), bool)
+        if layout and layout.columns and profile and inputs.raw:
+            reasons[rows], has_new_value[rows] = _explain_values(
+                inputs.values[rows], inputs.raw.take(rows), layout, profile
             )
-    return np.where(answers.errors == "", reasons, answers.errors)
+        for row in np.flatnonzero(np.any(list(decisive_gaps.values()), axis=0)):
+            about_gaps = _explain_gaps([name for name, gaps in decisive_gaps.items() if gaps[row]])
+            reasons[row] = f"{about_gaps} {reasons[row]}" if has_new_value[row] else about_gaps
+    is_bad = answers.errors != ""
+    reasons[is_bad] = answers.errors[is_bad]
+    return reasons
 
 
-def _unusual(raw: RawColumns, values: np.ndarray, layout: Layout, usual: Usual) -> Iterator[str]:
-    values = values["columns"] if layout.text else values
-    surprises = usual.surprises(layout, values, raw)
-    largest = np.argsort(-surprises, axis=1, kind="stable")[:, :_MOST_NAMED].tolist()
-    for row, found, columns in zip(range(len(values)), surprises, largest, strict=True):
-        top = found[columns[0]]
-        # One wild value makes its neighbours look odd, and a text may be the cause itself.
-        least = (
-            _NEVER_SEEN if top >= _NEVER_SEEN or layout.text else min(max(top / 2, _UNUSUAL), top)
-        )
-        by_remark: dict[str, list[str]] = {}
-        for k in (k for k in columns if found[k] >= least):
-            if isinstance(column := layout.columns[k], Numbers):  # a file's spelling does not show
-                number = raw.numbers[column.name][row] + 0.0
-                is_gap = np.isnan(number) or values[row, slice(*layout.spans[k])][1:].any()
-                text = "" if is_gap else f"{number:,.6g}"
+def _explain_deferrals(probs: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Name the two likeliest classes of each row. Each distinct sentence is written only once."""
+    likeliest = np.argsort(-probs)[:, :2]
+    their_probs = np.take_along_axis(probs, likeliest, axis=1).astype(float)
+    percents = np.rint(100 * np.nan_to_num(their_probs)).astype(int)  # a bad row has NaN
+    distinct, inverse = unique_rows(np.column_stack([likeliest, percents]))
+    sentences = [
+        f"The model is unsure: {class_names[first]} has {p}%, and {class_names[second]} {q}%."
+        for first, second, p, q in distinct.tolist()
+    ]
+    return np.array(sentences, object)[inverse]
+
+
+def _explain_gaps(column_names: Sequence[str]) -> str:
+    verb = "is" if len(column_names) == 1 else "are"
+    listing = in_words(column_names, _MAX_NAMED)
+    return f"{listing} {verb} empty, which is new and could change the answer."
+
+
+def _explain_values(
+    inputs: np.ndarray, table: Table, layout: Layout, profile: Usual
+) -> tuple[list[str], np.ndarray]:
+    """Name each row's most surprising values. Also return whether training never had those."""
+    encoded = inputs["columns"] if layout.text else inputs
+    numbers = {
+        column.name: np.where(block[:, 1:].any(axis=1), np.nan, table.numbers[column.name])
+        for column, block in layout.blocks(encoded)
+        if isinstance(column, Numbers)  # the further inputs of its block mark a gap
+    }
+    surprises = profile.surprises(layout, encoded, numbers)
+    top_columns = np.argsort(-surprises, axis=1, kind="stable")[:, :_MAX_NAMED]
+    top_surprises = np.take_along_axis(surprises, top_columns, axis=1)
+    largest = top_surprises[:, 0]
+    has_new_value = largest >= _NEVER_SEEN
+    # One wild value makes its neighbours look odd, and a text may be the cause itself. In both
+    # cases only new values are named. Otherwise those near the largest surprise are.
+    min_surprise = np.minimum(np.maximum(largest / 2, _UNUSUAL), largest)
+    min_surprise[has_new_value | bool(layout.text)] = _NEVER_SEEN
+    is_named = top_surprises >= min_surprise[:, None]
+
+    # For each row, the values that are named, under the remark that they share.
+    remarks: list[dict[str, list[str]]] = [{} for _ in range(len(encoded))]
+    for rank in range(top_columns.shape[1]):
+        for index in np.unique(top_columns[is_named[:, rank], rank]).tolist():
+            rows = np.flatnonzero(is_named[:, rank] & (top_columns[:, rank] == index))
+            name = layout.columns[index].name
+            if name in numbers:
+                texts = _number_texts(numbers[name][rows])
             else:
-                text = abridged(folded(cell_text(raw.cells[column.name][row])), 40)
-            named = f"{column.name} is {text or 'empty'}"
-            by_remark.setdefault(usual.remark(k, not text, found[k]), []).append(named)
-        clauses = [f"{in_words(values)}, {remark}" for remark, values in by_remark.items()]
-        start = "" if top >= _NEVER_SEEN else f"{_UNLIKE[:-1]}: "
-        yield f"{start}{'; '.join(clauses)}." if clauses else _UNLIKE
+                texts = _category_texts(table.cells[name][rows])
+            row_surprises = top_surprises[rows, rank].tolist()
+            for row, text, surprise in zip(rows.tolist(), texts, row_surprises, strict=True):
+                remark = profile.remark(index, not text, surprise)
+                remarks[row].setdefault(remark, []).append(f"{name} is {text or 'empty'}")
+    return list(map(_sentence, remarks, has_new_value.tolist())), has_new_value
+
+
+def _number_texts(values: np.ndarray) -> list[str]:
+    """Write numbers in one way, whatever their spelling in the file. A gap is an empty text."""
+    values = values + 0.0  # which turns -0.0 into 0.0
+    return ["" if math.isnan(value) else f"{value:,.6g}" for value in values.tolist()]
+
+
+def _category_texts(cells: np.ndarray) -> list[str]:
+    texts = [cell_text(cell) for cell in cells]
+    shown = {text: abridged(folded(text), 40) for text in set(texts)}
+    return [shown[text] for text in texts]
+
+
+def _sentence(values_by_remark: dict[str, list[str]], has_new_value: bool) -> str:
+    if not values_by_remark:
+        return f"{_UNLIKE}."
+    clauses = [f"{in_words(values)}, {remark}" for remark, values in values_by_remark.items()]
+    start = "" if has_new_value else f"{_UNLIKE}: "
+    return f"{start}{'; '.join(clauses)}."

@@ -35,6 +35,7 @@ from uqbench.runtime.texts import (
     by_length,
     sheet_of_lines,
 )
+from uqbench.runtime.thresholds import Thresholds
 from uqbench.runtime.writing import (
     add_file_options,
     merged_notes,
@@ -80,7 +81,8 @@ class ShippedModel:
         self.reader = Reader(
             manifest.modality, tuple(manifest.input_shape), manifest.reading, marks
         )
-        rules = Rules(manifest.thresholds, manifest.ood_score, manifest.error_score)
+        thresholds = Thresholds.from_dict(manifest.thresholds)
+        rules = Rules(thresholds, manifest.ood_score, manifest.error_score)
         usual = Usual(**manifest.usual) if manifest.usual else None
         self.answerer = Answerer(rules, manifest.class_names, self.reader.layout, usual)
         self.session = _open_session(folder / "model.onnx", shares_cores)
