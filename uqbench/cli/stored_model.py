@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from uqbench.serve.opened import OpenedRun
+    from uqbench.serve.model import Model
 
 
 def model_parser(command: str, description: str, with_input: bool = True) -> ArgumentParser:
+    """Return a parser for a run's folder and its overrides, and for some inputs if `with_input`."""
     parser = ArgumentParser(f"uqbench {command}", description=description)
     parser.add_argument("run_dir", metavar="RUN_DIR", help="a folder that holds run.json")
     if with_input:
@@ -31,8 +32,13 @@ def model_parser(command: str, description: str, with_input: bool = True) -> Arg
     return parser
 
 
-def opened(args: Namespace) -> "OpenedRun":
+def load_model(args: Namespace, with_overrides: bool = True) -> "Model":
+    """Load the model that the arguments of a `model_parser` name."""
     from uqbench.serve.loading import open_run  # torch, which --help need not wait for
 
+    overrides = args.overrides if with_overrides else ()
     device = getattr(args, "device", "cpu")
-    return open_run(args.run_dir, args.overrides, device, args.trust_code, args.config_dir)
+    return open_run(args.run_dir, overrides, device, args.trust_code, args.config_dir)
+
+
+opened = load_model  # TRANSITIONAL

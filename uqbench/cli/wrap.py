@@ -1,9 +1,12 @@
-"""`uqbench wrap TABLE --label COLUMN --predictions A,B`: a run from another model's predictions."""
+"""`uqbench wrap TABLE --label COLUMN --predictions A,B` makes a run of a model's predictions."""
 
 from argparse import ArgumentParser
 
+from uqbench.config.overrides import key_of
+
 
 def main(arguments: list[str]) -> int:
+    """Wrap the predictions that the arguments name, and return the exit status."""
     parser = ArgumentParser(
         prog="uqbench wrap",
         description="Calibrate another model's predictions, give them sets or intervals and flags, "
@@ -26,11 +29,12 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     from uqbench.api.wrapping import wrap  # torch, which --help need not wait for
 
-    has_folder = any(word.startswith("output_dir=") for word in args.overrides)
+    overrides = list(args.overrides)
+    if "output_dir" not in map(key_of, overrides):
+        overrides.append("output_dir=outputs")
     wrap(
         None,
-        *args.overrides,
-        *["output_dir=outputs"] * (not has_folder),
+        *overrides,
         data=args.table,
         label=args.label,
         target=args.target,

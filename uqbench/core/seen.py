@@ -10,29 +10,34 @@ from uqbench.core.data import Data
 from uqbench.core.texts import numbers_of
 
 SEEN_FILE = "seen.npz"
-_CLEAR_ERRORS = 4
+_MIN_Z_SCORE = 4  # by which the share of matching rows must exceed what chance gives
 
 
 @dataclass(frozen=True)
 class SeenRows:
+    """A hash of each distinct training row, and how often rows are equal by chance."""
+
     fingerprints: np.ndarray  # [distinct rows] uint64
     repeat_rate: float  # the share of fresh rows that equal one of them by chance
 
     @classmethod
     def of(cls, data: Data) -> "SeenRows":
-        """Take the rows that a method can reach. Copies within one group are no chance repeats."""
+        """Hash the rows that a method can reach. Copies within one group are no chance repeats."""
         train, val = data.seen.values()
-        keys = np.append(_fingerprints(train.inputs), _fingerprints(val.inputs))
-        distinct, places = np.unique(keys, return_inverse=True)
-        groups = np.arange(len(keys))
+        hashes = np.append(_hash_rows(train.inputs), _hash_rows(val.inputs))
+        distinct, inverse = np.unique(hashes, return_inverse=True)
+
+        # A row without a group is a group of its own. Real groups get negative numbers.
+        groups = np.arange(len(hashes))
         if train.groups is not None:
             groups[: len(train)] = -1 - train.groups
         if val.groups is not None:
             groups[len(train) :] = -1 - val.groups
-        some_group = np.empty(len(distinct), int)
-        some_group[places] = groups
-        is_repeated = np.bincount(places, groups != some_group[places]) > 0
-        return cls(distinct, float(is_repeated[places].mean()))
+        # A hash is in several groups if some row with it is outside any one of its groups.
+        one_group = np.empty(len(distinct), int)
+        one_group[inverse] = groups
+        is_in_several_groups = np.bincount(inverse, groups != one_group[inverse]) > 0
+        return cls(distinct, float(is_in_several_groups[inverse].mean()))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "SeenRows":
@@ -40,19 +45,21 @@ class SeenRows:
             return cls(stored["fingerprints"], float(stored["repeat_rate"]))
 
     def as_bytes(self) -> bytes:
-        np.savez(
-            stream := io.BytesIO(), fingerprints=self.fingerprints, repeat_rate=self.repeat_rate
-        )
+        stream = io.BytesIO()
+        np.savez(stream, fingerprints=self.fingerprints, repeat_rate=self.repeat_rate)
         return stream.getvalue()
 
-    def among(self, inputs: np.ndarray) -> np.ndarray:
-        """Mark the training rows. None is marked if chance alone would give so many equal rows."""
-        is_equal, rate = np.isin(_fingerprints(inputs), self.fingerprints), self.repeat_rate
+    def contains(self, inputs: np.ndarray) -> np.ndarray:
+        """Return which inputs are training rows: none, if chance alone explains so many matches."""
+        is_match = np.isin(_hash_rows(inputs), self.fingerprints)
+        rate = self.repeat_rate
         variance = rate * (1 - rate) * (1 / len(inputs) + 1 / len(self.fingerprints))
-        return is_equal & (is_equal.mean() > rate + _CLEAR_ERRORS * variance**0.5)
+        if is_match.mean() > rate + _MIN_Z_SCORE * variance**0.5:
+            return is_match
+        return np.zeros(len(inputs), bool)
 
 
-def _fingerprints(inputs: np.ndarray) -> np.ndarray:
+def _hash_rows(inputs: np.ndarray) -> np.ndarray:
     """Return 64 bits for each row, which are the same in every process."""
     texts = inputs["text"] if inputs.dtype.names else [""] * len(inputs)
     digests = (

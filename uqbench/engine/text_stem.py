@@ -16,35 +16,60 @@ from uqbench.system.files import link_or_copy
 
 ENCODER_FILE = "encoder.bin"
 
-_last: dict[bytes, TextEncoder] = {}  # by its file's checksum, since building one takes seconds
+# The encoder that was built last, by its entry's checksum, since building one takes seconds.
+_latest_encoder: dict[bytes, TextEncoder] = {}
 
 
 class TextStem(nn.Module):
-    """Its weights are in a file of their own, which the runs of one output folder share."""
+    """A text encoder whose weights are a cache entry, and so no part of the state dict.
 
-    def __init__(self, backbone: Backbone, source: Path | bytes) -> None:
+    `entry` is that entry's file, or its bytes. The runs of one output folder share the file as a
+    hard link. A loaded model holds the bytes, since its folder may move, and links to `origin`
+    while that file is still there.
+    """
+
+    def __init__(self, backbone: Backbone, entry: Path | bytes, origin: Path | None = None) -> None:
         super().__init__()
-        self._source = source
-        with opened(source) as stream:
-            checksum = stream.read(CHECKSUM_BYTES)
-        if checksum not in _last:
-            if (entry := read_entry(source)) is None:
-                raise UserError(f"{source!s} is damaged. Copy the run again, or repeat it.")
-            _last.clear()
+        self._backbone = backbone
+        self._entry = entry
+        self._origin = entry if isinstance(entry, Path) else origin
+        checksum = _read_checksum(entry)
+        if checksum not in _latest_encoder:
+            state = read_entry(entry)
+            if state is None:
+                name = self._origin or "The text encoder"
+                raise UserError(f"{name} is damaged. Copy the run again, or repeat it.")
+            _latest_encoder.clear()
             with random_stream(0, torch.device("cpu")):
-                _last[checksum] = backbone.text_encoder(entry)
-        self.encoder, self.checksum = _last[checksum], checksum.hex()
+                _latest_encoder[checksum] = backbone.text_encoder(state)
+        self.encoder = _latest_encoder[checksum]
+        self.checksum = checksum.hex()
 
     def forward(self, features: Tensor) -> Tensor:
-        """An exported graph starts behind the encoder."""
+        """Return the features as they are, since an exported graph starts behind the encoder."""
         return features
 
     def embed(self, inputs: np.ndarray, device: torch.device) -> Embedded:
-        found = self.encoder.embed(inputs["text"].tolist(), device)
-        return found._replace(vectors=beside_columns(found.vectors, inputs))
+        """Return each text's embedding, joined with any other columns of its row."""
+        embedded = self.encoder.embed(inputs["text"].tolist(), device)
+        return embedded._replace(vectors=beside_columns(embedded.vectors, inputs))
 
-    def save_beside(self, model_file: Path) -> None:
-        if isinstance(self._source, Path):
-            link_or_copy(self._source, model_file.with_name(ENCODER_FILE))
+    def save(self, file: Path) -> None:
+        """Store the encoder's weights, as a hard link where that is possible."""
+        origin = self._origin
+        if origin and origin.is_file() and _read_checksum(origin).hex() == self.checksum:
+            link_or_copy(origin, file)
         else:
-            model_file.with_name(ENCODER_FILE).write_bytes(self._source)
+            file.write_bytes(self._entry_bytes())
+
+    def __reduce__(self) -> tuple[type["TextStem"], tuple[Backbone, bytes]]:
+        """Pickle the weights themselves, so that the copy needs no file."""
+        return TextStem, (self._backbone, self._entry_bytes())
+
+    def _entry_bytes(self) -> bytes:
+        return self._entry.read_bytes() if isinstance(self._entry, Path) else self._entry
+
+
+def _read_checksum(entry: Path | bytes) -> bytes:
+    with opened(entry) as stream:
+        return stream.read(CHECKSUM_BYTES)

@@ -1,1 +1,1 @@
-"""A fitted model in use: load it, predict, check for drift, and ship it."""
+"""A fitted `Model` in use: loading it, predicting, testing for drift, calibrating and shipping."""

@@ -1,131 +1,231 @@
-"""A model with new thresholds from fresh labels, and a run folder for a model in memory."""
+"""Fits a model's thresholds anew, to fresh labelled inputs that take the place of val and cal."""
 
-import copy
 import math
-import shutil
-import tempfile
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from uqbench.core.roles import Role
+from uqbench.core.texts import numbers_of
 from uqbench.data.readers.labels import labels_of
+from uqbench.data.readers.npz import read_arrays
+from uqbench.data.readers.tabular.times import only_reading
+from uqbench.data.user.dependence.arrays import dependence_in_arrays
+from uqbench.data.user.dependence.rows import Rows
+from uqbench.data.user.dependence.search import RowDependence, find_dependence
+from uqbench.data.user.image_folder import groups_in_paths
+from uqbench.data.user.table_structure import untyped_column
 from uqbench.metrics.outputs import Outputs, outputs_of, taken
+from uqbench.metrics.settings import MetricSettings
 from uqbench.metrics.suites import suite_of
-from uqbench.results.folder import RunFolder
+from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import UNKNOWN
-from uqbench.runtime.rules import Answers
-from uqbench.serve.fresh_rows import dependence_of
-from uqbench.serve.opened import OpenedRun
-from uqbench.serve.overrides import overridden
+from uqbench.runtime.given import Inputs
+from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 from uqbench.system.wording import counted, listed
 
-_EVERY_VAL = 5
+_ROWS_PER_VAL_ROW = 5
 
 
-class Calibrated(NamedTuple):
-    run: OpenedRun
-    size: int
-    before: dict[str, float]  # how the earlier thresholds did on the fresh rows
+class Calibration(NamedTuple):
+    """A model with new thresholds, and how the old and the new ones do on the fresh rows."""
+
+    model: Model
+    n_rows: int
+    before: dict[str, float]
     after: dict[str, float]
-    notes: list[str]  # on the rows that were left out or tied together
+    notices: list[Notice]  # about rows that were left out, or that depend on one another
 
 
-def calibrated(run: OpenedRun, source: Any, overrides: Sequence[str] = ()) -> Calibrated:
-    """The fresh rows take the place of val and cal. `run` stays as it is."""
-    config = overridden(run.config, overrides, run.model.task)
-    new = replace(run, model=copy.copy(run.model), result=replace(run.result, config=config))
-    fresh, notes = _predicted(run, source)
-    if len(fresh) < (least := math.ceil(1 / new.settings.alpha) - 1):
-        raise UserError(
-            f"Calibrating at metrics.alpha={new.settings.alpha} needs {least} labelled rows, and "
-            f"these inputs have {len(fresh)}. A few hundred are better. {' '.join(notes)}".strip()
+def calibrate(model: Model, labelled: object, settings: MetricSettings) -> Calibration:
+    """Fit thresholds with these settings to the labelled inputs. `model` stays as it is."""
+    calibrated = model.with_settings(settings)
+    fresh, notices = _predict_unseen_rows(model, labelled)
+    min_rows = math.ceil(1 / settings.alpha) - 1
+    if len(fresh) < min_rows:
+        problem = (
+            f"Calibrating at metrics.alpha={settings.alpha} needs {min_rows} labelled rows, and "
+            f"these inputs have {len(fresh)}. A few hundred are better."
         )
-    held_out = _val_and_cal(fresh) if new.settings.max_error else {"cal": fresh}
-    new.model.thresholds = new.thresholds_from(held_out)
-    kept = [name for name in run.record.out_of_fold if name == "test"]
-    record = run.record.model_copy(update={"calibrated_on": len(fresh), "out_of_fold": kept})
-    held_out |= {name: split for name, split in run.held_out.items() if name == "test"}
-    new = replace(new, result=replace(new.result, record=record, predictions=held_out))
-    before, after = (_outcomes(each.stored_answers(fresh), fresh.labels) for each in (run, new))
-    # These judge each row by the thresholds of other rows.
-    terms = suite_of(fresh).group_terms(held_out["cal"], held_out["cal"], new.settings)
+        raise UserError(" ".join([problem, *map(str, notices)]))
+
+    held_out = _split_into_val_and_cal(fresh) if settings.max_error else {"cal": fresh}
+    calibrated = calibrated.with_thresholds_from(held_out)
+    if "test" in model.held_out:
+        held_out["test"] = model.held_out["test"]
+    out_of_fold = [split for split in model.record.out_of_fold if split == "test"]
+    record = model.record.model_copy(
+        update={"calibrated_on": len(fresh), "out_of_fold": out_of_fold}
+    )
+    result = replace(calibrated.result, record=record, predictions=held_out)
+    calibrated = replace(calibrated, result=result)
+
+    before = _measure(model, fresh)
+    after = _measure(calibrated, fresh)
+    # Thresholds flatter the rows that set them, so these judge each row by those of other rows.
+    cal = held_out["cal"]
+    terms = suite_of(cal).group_terms(cal, cal, settings.settled(model.task))
     for name in terms.keys() & {"coverage", "set_size", "width"}:
         after[name.replace("_", " ")] = float(terms[name].mean())
-    return Calibrated(new, len(fresh), before, after, notes)
+    return Calibration(calibrated, len(fresh), before, after, notices)
 
 
-def _predicted(run: OpenedRun, source: Any) -> tuple[Outputs, list[str]]:
-    """Return the outputs on the labelled rows that the model has not seen, and notes on those."""
-    read, task = run.reader.whole(source), run.model.task
-    labels = labels_of(source, read, run.label_column, task, run.reader.layout)
-    if labels is None:
-        where = f"the column {run.label_column}" if run.label_column else "an array y, or folders"
-        raise UserError(f"To calibrate, the inputs need their labels, in {where}.")
-    if not task.target and (new := np.flatnonzero(labels == UNKNOWN)).size:
-        raise UserError(
-            f"{counted(len(new), 'input')}, from {read.names[new[0]]} on, have a class that the "
-            f"model lacks. It knows {listed(task.class_names)}. Train it again, or leave those out."
-        )
-    arrays: dict[str, Any] = run.outputs(read.values, raw=read.raw)
-    read.errors(arrays, marks=False)
-    is_seen, notes = run.are_training_rows(read), []
-    if is_seen.all():
+def _predict_unseen_rows(model: Model, labelled: object) -> tuple[Outputs, list[Notice]]:
+    """Predict those inputs that have a label and that the model was not fitted to."""
+    inputs = model.reader.whole(labelled)
+    labels = _read_labels(model, labelled, inputs)
+    outputs = model.outputs(inputs.values, inputs.raw)
+    inputs.errors(outputs, False)  # this refuses an input on which the model overflows
+
+    notices = []
+    is_training_row = model.are_training_rows(inputs)
+    if is_training_row.all():
         raise UserError(
             "These are the model's training rows, on which it errs too little to set thresholds "
             "by. Calibrate on rows that it has not seen."
         )
-    if is_seen.any():
-        notes.append(f"Left out {counted(is_seen.sum(), 'row')} that the model was trained on.")
-    rows = np.flatnonzero(~(np.isnan(labels) | is_seen))
-    arrays["labels"] = np.nan_to_num(labels).astype(float if task.target else np.int64)
-    arrays |= {"ids": np.arange(len(labels)), "by": run.answerer.groups_of(read)}
-    fresh = taken(outputs_of(Role.CAL, arrays | (task.target.bounds if task.target else {})), rows)
+    if is_training_row.any():
+        text = "Left out {count:counted row} that the model was trained on."
+        notices.append(Notice("training_rows", text, count=int(is_training_row.sum())))
+
+    target = model.task.target
+    arrays = {
+        **outputs,
+        **(target.bounds if target else {}),
+        "labels": np.nan_to_num(labels).astype(float if target else np.int64),
+        "ids": np.arange(len(labels)),
+        "by": model.answerer.groups_of(inputs),
+    }
+    rows = np.flatnonzero(~np.isnan(labels) & ~is_training_row)
+    fresh = taken(outputs_of(Role.CAL, arrays), rows)
     if not len(fresh):
-        return fresh, notes
-    dependence = dependence_of(run, source, read, rows, fresh.labels)
+        return fresh, notices
+
+    if inputs.sheet is not None and model.reader.layout:
+        dependence = _dependence_in_table(model, inputs, rows, fresh.labels)
+    else:
+        dependence = _dependence_in_arrays(model, labelled, inputs, rows, fresh.labels)
     if dependence.split_by:
-        notes.append(f"The rows depend on one another, so they are taken {dependence.split_by}.")
+        text = "The rows depend on one another, so they are taken {split_by}."
+        notices.append(Notice("dependent_rows", text, split_by=dependence.split_by))
     dates = dependence.times.dates if dependence.times else None
-    return replace(fresh, groups=dependence.groups, dates=dates), notes
+    return replace(fresh, groups=dependence.groups, dates=dates), notices
 
 
-def _val_and_cal(fresh: Outputs) -> dict[str, Outputs]:
+def _read_labels(model: Model, labelled: object, inputs: Inputs) -> np.ndarray:
+    """Return each input's class index or target, or NaN for a gap. Refuse a new class."""
+    column = model.label_column
+    labels = labels_of(labelled, inputs, column, model.task, model.reader.layout)
+    if labels is None:
+        where = f"the column {column}" if column else "an array y, or folders"
+        raise UserError(f"To calibrate, the inputs need their labels, in {where}.")
+    if model.task.target is None and UNKNOWN in labels:
+        rows = np.flatnonzero(labels == UNKNOWN)
+        raise UserError(
+            f"{counted(len(rows), 'input')}, from {inputs.names[rows[0]]} on, have a class that "
+            f"the model lacks. It knows {listed(model.class_names)}. Train it again, or leave "
+            "those out."
+        )
+    return labels
+
+
+def _is_searched_for(model: Model, option: str) -> bool:
+    """Return whether the "group" or the "time" is looked for, which training may have forbidden."""
+    return model.result.config["dataset"].get(option, "auto") is not None
+
+
+def _dependence_in_arrays(
+    model: Model, labelled: object, inputs: Inputs, rows: np.ndarray, labels: np.ndarray
+) -> RowDependence:
+    """Return the groups and times of these rows: an archive's own, a folder's, or any found."""
+    path = Path(labelled).expanduser() if isinstance(labelled, str | PathLike) else None
+    seeks_groups = _is_searched_for(model, "group")
+    seeks_times = _is_searched_for(model, "time")
+    known = {}
+    if path and path.suffix.lower() == ".npz":
+        arrays = read_arrays(path, (), ("groups", "times"))
+        known = {name: values[rows] for name, values in arrays.items()}
+    elif path and path.is_dir():
+        seeks_times = False  # the files come in the order of their names
+        pattern = model.result.config["dataset"].get("group")
+        if pattern not in (None, "auto"):
+            known = {"groups": groups_in_paths([inputs.names[row] for row in rows], pattern)}
+    values = numbers_of(inputs.values)[rows]
+    return dependence_in_arrays(values, labels, known, seeks_groups, seeks_times)
+
+
+def _dependence_in_table(
+    model: Model, inputs: Inputs, rows: np.ndarray, labels: np.ndarray
+) -> RowDependence:
+    """Tie these rows together by the columns that training used, and search for other ties."""
+    layout, record = model.reader.layout, model.record
+    assert layout is not None and inputs.sheet is not None
+    sheet = layout.arranged(inputs.sheet).take(rows)
+
+    def cells_for(option: str, column_found_in_training: str) -> Cells | None:
+        name = record.options["dataset"].get(option) or column_found_in_training
+        if not name or not sheet.has(name):
+            return None
+        return Cells(sheet, sheet.find(name, f"was the {option}"), layout.missing)
+
+    known = RowDependence(None, None, "", "")
+    if group_cells := cells_for("group", record.group_column):
+        codes, _ = group_cells.categories(layout.keep_case)
+        # Code 0 is a gap, and each row with one is a group of its own.
+        groups = np.where(codes == 0, len(codes) + 1 + np.arange(len(codes)), codes)
+        known = replace(known, groups=groups, group_column=group_cells.name)
+    if time_cells := cells_for("time", record.time_column):
+        known = replace(known, time_column=time_cells.name)
+        with suppress(UserError):  # a row without a time can be predicted, and so can calibrate
+            known = replace(known, times=only_reading(time_cells, layout.decimal))
+
+    input_indices = {sheet.find(column.name, "the model needs") for column in layout.columns}
+    unsearched = [model.label_column, layout.text]
+    if layout.predicted:
+        unsearched += layout.predicted.names
+    skipped = {sheet.find(name, "is read") for name in unsearched if name and sheet.has(name)}
+    columns = [
+        untyped_column(Cells(sheet, index, layout.missing), is_input=index in input_indices)
+        for index in range(len(sheet.names))
+        if index not in skipped
+    ]
+    texts = inputs.values["text"][rows].tolist() if layout.text else None
+    return find_dependence(
+        Rows(labels, columns, texts=texts),
+        known,
+        _is_searched_for(model, "group"),
+        _is_searched_for(model, "time"),
+    )
+
+
+def _split_into_val_and_cal(fresh: Outputs) -> dict[str, Outputs]:
     """Set a few rows or groups aside to propose the thresholds for deferral, which cal tests."""
     units = np.arange(len(fresh))
     if fresh.groups is not None and len(np.unique(fresh.groups)) > 1:
-        units = np.unique(fresh.groups, return_inverse=True)[1]
-    is_val = units % _EVERY_VAL == 0
+        _, units = np.unique(fresh.groups, return_inverse=True)
+    is_val = units % _ROWS_PER_VAL_ROW == 0
     return {"val": taken(fresh, is_val), "cal": taken(fresh, ~is_val)}
 
 
-def _outcomes(answers: Answers, labels: np.ndarray) -> dict[str, float]:
-    found: dict[str, Any] = {}
+def _measure(model: Model, split: Outputs) -> dict[str, float]:
+    """Return the coverage, size and rates of flags that a model's thresholds give on a split."""
+    answers, labels = model.answers_for_split(split), split.labels
+    by_row = {}
     if answers.interval:
         low, high = answers.interval
-        found = {"coverage": (low <= labels) & (labels <= high), "width": high - low}
-    elif (sets := answers.sets) is not None:
-        found = {"coverage": sets[np.arange(len(sets)), labels], "set size": sets.sum(axis=1)}
-    found |= {"flagged as OOD": answers.is_ood, "deferred": answers.defer}
-    return {name: float(values.mean()) for name, values in found.items() if values is not None}
-
-
-def require_room(path: Path) -> None:
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise UserError(f"{path} exists, and is kept as it is. Name a new folder.")
-
-
-def save(run: OpenedRun, path: Path) -> None:
-    """As a run folder. Its metrics stay those of the run, under the thresholds that it had."""
-    require_room(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        (folder := RunFolder(Path(scratch, "run"))).path.mkdir()
-        folder.write(replace(run.result, model=run))
-        if path.exists():
-            path.rmdir()
-        shutil.move(folder.path, path)
+        by_row["coverage"] = (low <= labels) & (labels <= high)
+        by_row["width"] = high - low
+    elif answers.sets is not None:
+        by_row["coverage"] = answers.sets[np.arange(len(labels)), labels]
+        by_row["set size"] = answers.sets.sum(axis=1)
+    if answers.is_ood is not None:
+        by_row["flagged as OOD"] = answers.is_ood
+    if answers.defer is not None:
+        by_row["deferred"] = answers.defer
+    return {name: float(values.mean()) for name, values in by_row.items()}

@@ -1,186 +1,261 @@
-"""New inputs against the training data: by column, by the model's scores, and by their labels."""
+"""Compares new inputs with the training data: by column, by the model's scores, and by label."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.data.readers.labels import labels_of
-from uqbench.data.readers.variables import variables, with_margin_for_rare_keys
+from uqbench.data.readers.variables import variables
 from uqbench.metrics.drift import Change, compare
 from uqbench.runtime.columns import UNKNOWN
-from uqbench.runtime.rules import UNFAMILIARITY, Answers
-from uqbench.serve.estimates import MOST_UNFAMILIAR, Estimator
-from uqbench.serve.opened import OpenedRun
+from uqbench.runtime.given import Inputs
+from uqbench.runtime.rules import Answers
+from uqbench.runtime.thresholds import UNFAMILIARITY
+from uqbench.serve.model import Model
+from uqbench.serve.performance_estimate import MAX_UNFAMILIAR_SHARE, PerformanceEstimator
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# An input's variable goes by its index, since a column may have any name. The others go by name.
+Key = int | str
+
 _METRICS = ("accuracy", "mae", "coverage", "kept_error")
-_NO_PROFILE = (
+_NO_PROFILE = Notice(
+    "no_profile",
     "This run stored no summary of its training inputs, so its columns cannot be compared. Run its "
-    "command again with force=true."
+    "command again with force=true.",
 )
 
 
 @dataclass(frozen=True)
 class Drift:
-    """What a model's `drift` returns. The names without an underscore are public."""
+    """How new inputs differ from the training data. docs/api.md lists the public members."""
 
-    size: int  # of the new inputs
+    size: int  # the number of new inputs
     metrics: dict[str, float]  # on those that have labels
     estimated: dict[str, float]  # the accuracy or RMSE to expect, unless `notes` say why not
-    notes: list[str]
-    _changes: list[Change]
-    _before: dict[str, float]  # the same metrics on the split that the run was scored on
+    notices: list[Notice]
+    changes: list[Change]  # one for each variable that was tested
+    metrics_before: dict[str, float]  # on the split that the run was scored on
 
     @property
     def moved(self) -> list[str]:
-        """The names of all that differ, from the largest effect on."""
-        return [change.name for change in self._changes if change.moved]
+        """The names of the columns, scores and outcomes that differ, from the largest effect on."""
+        return [change.name for change in self.changes if change.moved]
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what could not be compared or estimated, and why."""
+        return list(map(str, self.notices))
 
     def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each variable that was tested, with its clearest change.
+
+        Example:
+            model.drift("this_week.csv").to_frame().query("moved")
+        """
         import pandas as pd
 
-        return pd.DataFrame(self._changes)
+        return pd.DataFrame(self.changes)
 
 
-def drift_of(run: OpenedRun, source: Any) -> Drift:
-    _require_whole(run)
-    of_inputs, before = run.histograms, dict[str | int, Histogram]()
-    if not (of_inputs or run.held_out.keys() - {"test"}):
-        raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
-    # Scores are compared with rows like the training data, and outcomes with what the run reported.
-    if like_training := run.held_out.get("cal") or run.held_out.get("val"):
-        found = _about_outputs(run, run.stored_answers(like_training))
-        before |= {name: Histogram.of(variable) for name, variable in found.items()}
-    if tested := run.held_out.get(run.record.evaluate):
-        found = _about_labels(run, run.stored_answers(tested), tested.labels.astype(float))
-        before |= {name: Histogram.of(variable) for name, variable in found.items()}
-    # By place, since a column may have any name.
-    before |= dict(enumerate(map(with_margin_for_rare_keys, of_inputs)))
-    now, size = {key: histogram.emptied() for key, histogram in before.items()}, 0
-    estimator, is_rounded = _estimator(run), run.record.format <= 2
-    training_rows = 0  # the model is too sure of those, and too often right
-    for read in run.reader.parts(source):
-        labels = labels_of(source, read, run.label_column, run.model.task, run.reader.layout)
-        answers, is_fresh = run.answers(read), ~run.are_training_rows(read)
-        training_rows += int((~is_fresh).sum())
+def detect_drift(model: Model, source: object) -> Drift:
+    """Count the new inputs' variables part by part, and test each against its earlier counts."""
+    _require_reference(model)
+    before = _reference_histograms(model)
+    now = {key: histogram.emptied() for key, histogram in before.items()}
+    estimator = _fit_estimator(model)
+    n_rows = n_training_rows = 0
+    for inputs in model.reader.parts(source):
+        labels = labels_of(source, inputs, model.label_column, model.task, model.reader.layout)
+        answers = model.answers(inputs)
+        is_fresh = ~model.are_training_rows(inputs)
+        for key, variable in _variables(model, inputs, answers, labels, is_fresh).items():
+            now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
         if estimator:
             estimator.add(answers, is_fresh)
-        parts: dict[Any, Variable] = {
-            key: variable._replace(values=variable.values[is_fresh])
-            for key, variable in _about_outputs(run, answers).items()
-        }
-        if labels is not None:
-            parts |= _about_labels(run, answers, np.where(is_fresh, labels, np.nan))
-        parts |= dict(enumerate(variables(read.values, read.raw, run.reader, is_rounded)))
-        for key, variable in parts.items():
-            now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
-        size += len(read.values)
-    pairs = {
-        key: (earlier, now[key])
-        for key, earlier in before.items()
-        if earlier.size and now[key].size
-    }
-    if run.record.out_of_fold:
-        pairs = {key: pair for key, pair in pairs.items() if not _follows_from_folds(key, *pair)}
-    changes = compare(list(pairs.values()), run.profile.get("group_size", 1))
-    notes, estimated = [] if of_inputs else [_NO_PROFILE], {}
-    if training_rows == size:
-        notes.append("These are training rows, so only their columns are compared.")
-        estimator = None
-    elif training_rows:
-        notes.append(
-            f"{training_rows:,} of these {size:,} inputs are training rows. The model's scores "
-            "and errors are judged on the others."
-        )
-    if estimator and estimator.unfamiliar_share <= MOST_UNFAMILIAR:
-        estimated = estimator.estimate()
-    elif estimator and not _metrics(now):
-        notes.append(
-            f"{estimator.unfamiliar_share:.0%} of the inputs are unfamiliar, so the model's errors "
-            "on them cannot be estimated. Label some of them."
-        )
-    return Drift(size, _metrics(now), estimated, notes, changes, _metrics(before))
+        n_rows += len(is_fresh)
+        n_training_rows += int((~is_fresh).sum())
+
+    pairs = []
+    for key, earlier in before.items():
+        if not earlier.size or not now[key].size:
+            continue
+        if model.record.out_of_fold and _is_explained_by_folds(key, earlier, now[key]):
+            continue
+        pairs.append((earlier, now[key]))
+    changes = compare(pairs, model.profile.group_size)
+
+    notices = []
+    if not model.profile.histograms:
+        notices.append(_NO_PROFILE)
+    if n_training_rows:
+        notices.append(_about_training_rows(n_training_rows, n_rows))
+    metrics = _metrics(now)
+    estimated = {}
+    if estimator and n_training_rows < n_rows:
+        if estimator.unfamiliar_share <= MAX_UNFAMILIAR_SHARE:
+            estimated = estimator.estimate()
+        elif not metrics:
+            text = (
+                "{share:.0%} of the inputs are unfamiliar, so the model's errors on them cannot be "
+                "estimated. Label some of them."
+            )
+            notices.append(Notice("too_unfamiliar", text, share=estimator.unfamiliar_share))
+    return Drift(n_rows, metrics, estimated, notices, changes, _metrics(before))
 
 
-def _require_whole(run: OpenedRun) -> None:
-    """Without one of its files, a run would skip some tests and still find no drift."""
-    damaged = list(map(str, run.damaged))
-    if damaged:
+def _require_reference(model: Model) -> None:
+    """Refuse a model that would have to skip some tests, and might then find no drift."""
+    if model.damaged_files:
         raise UserError(
-            f"{damaged[0]} is missing or damaged, so drift cannot be judged. Copy the run again, "
-            "or repeat it."
+            f"{model.damaged_files[0]} is missing or damaged, so drift cannot be judged. Copy the "
+            "run again, or repeat it."
         )
+    if not model.profile.histograms and not model.held_out.keys() & {"val", "cal"}:
+        raise UserError(f"{_NO_PROFILE} It has no val or cal split to compare scores with either.")
 
 
-def _estimator(run: OpenedRun) -> Estimator | None:
-    """From the examples that shaped no weight. Rows out of fold may fill both splits."""
-    names = [name for name in run.held_out if name != "val"] or list(run.held_out)
-    names = names[:1] if set(names) <= set(run.record.out_of_fold) else names
-    splits = [run.held_out[name] for name in names]
-    return Estimator([(split, run.stored_answers(split)) for split in splits]) if splits else None
+def _reference_histograms(model: Model) -> dict[Key, Histogram]:
+    """Return the counts that new inputs are compared with.
+
+    Scores come from held-out rows that are like the training data, outcomes from the split that
+    the run reported on, and the inputs' own variables from the training rows.
+    """
+    held_out = model.held_out
+    reference: dict[str, Variable] = {}
+    if like_training := held_out.get("cal") or held_out.get("val"):
+        reference |= _output_variables(model, model.answers_for_split(like_training))
+    if evaluated := held_out.get(model.record.evaluate):
+        answers = model.answers_for_split(evaluated)
+        reference |= _outcome_variables(model, answers, evaluated.labels.astype(float))
+    histograms: dict[Key, Histogram] = {
+        name: Histogram.of(variable) for name, variable in reference.items()
+    }
+    for index, histogram in enumerate(model.profile.histograms):
+        histograms[index] = histogram.with_margin_for_rare_keys()
+    return histograms
 
 
-def _follows_from_folds(key: str | int, before: Histogram, now: Histogram) -> bool:
-    """A model of all rows does better than its folds' models, and has other scores than they."""
+def _variables(
+    model: Model, inputs: Inputs, answers: Answers, labels: np.ndarray | None, is_fresh: np.ndarray
+) -> dict[Key, Variable]:
+    """Return all variables of some new inputs.
+
+    A model is too sure of its training rows and too often right on them, so only the rows of the
+    mask `is_fresh` count for its scores and outcomes.
+    """
+    by_key: dict[Key, Variable] = {}
+    for name, variable in _output_variables(model, answers).items():
+        by_key[name] = variable._replace(values=variable.values[is_fresh])
+    if labels is not None:
+        fresh_labels = np.where(is_fresh, labels, np.nan)
+        by_key.update(_outcome_variables(model, answers, fresh_labels).items())
+    columns = variables(inputs.values, inputs.raw, model.reader, model.has_rounded_profile)
+    by_key.update(enumerate(columns))
+    return by_key
+
+
+def _output_variables(model: Model, answers: Answers) -> dict[str, Variable]:
+    """Return the scores and the prediction, rounded so that no batch size can change them."""
+    by_name = {}
+    stored_scores = next(iter(model.held_out.values())).scores
+    for name in (*model.declared, UNFAMILIARITY):
+        if name in stored_scores:
+            mantissas, exponents = np.frexp(np.nan_to_num(answers.scores[name]))
+            rounded = np.ldexp(mantissas.round(3), exponents)
+            by_name[f"score {name}"] = Variable(f"the score {name}", rounded)
+    if model.task.target:
+        step = model.task.target.deviation / 1000
+        means = (answers.outputs["mean"] / step).round() * step
+        by_name["predicted"] = Variable("the predicted mean", means)
+    else:
+        classes = answers.outputs["log_probs"].argmax(axis=1)
+        by_name["predicted"] = Variable("the predicted class", classes, list(model.class_names))
+    return by_name
+
+
+def _outcome_variables(model: Model, answers: Answers, labels: np.ndarray) -> dict[str, Variable]:
+    """Return the label, and how the answers did, for the rows whose label is not NaN."""
+    rows = np.flatnonzero(~np.isnan(labels))
+    if answers.interval:
+        low, high = answers.interval
+        is_covered = (low <= labels) & (labels <= high)
+        return {
+            "label": Variable("the target", labels[rows]),
+            "mae": Variable("the error", abs(labels - answers.outputs["mean"])[rows]),
+            "coverage": _binary_variable("the interval", is_covered[rows], "right", "wrong"),
+        }
+
+    names = [*model.class_names, "a new class"]
+    classes = np.where(labels[rows] == UNKNOWN, len(names) - 1, labels[rows]).astype(int)
+    is_right = answers.outputs["log_probs"][rows].argmax(axis=1) == classes
+    by_name = {
+        "label": Variable("the label", classes, names),
+        "accuracy": _binary_variable("the answer", is_right, "right", "wrong"),
+    }
+    if answers.sets is not None:
+        sets = np.pad(answers.sets, ((0, 0), (0, 1)))  # no set holds a new class
+        is_covered = sets[rows, classes]
+        by_name["coverage"] = _binary_variable("the conformal set", is_covered, "right", "wrong")
+    if answers.defer is not None:
+        is_wrong = ~is_right[~answers.defer[rows]]
+        by_name["kept_error"] = _binary_variable("the kept answer", is_wrong, "wrong", "right")
+    return by_name
+
+
+def _binary_variable(name: str, is_true: np.ndarray, if_true: str, if_false: str) -> Variable:
+    """Return a variable with two keys. The share of the first is the metric that it stands for."""
+    return Variable(name, (~is_true).astype(int), [if_true, if_false])
+
+
+def _metrics(histograms: Mapping[Key, Histogram]) -> dict[str, float]:
+    """Return the metrics that the histograms of outcomes hold."""
+    metrics = {}
+    for name in _METRICS:
+        histogram = histograms.get(name)
+        if histogram and histogram.size:
+            is_share = bool(histogram.keys)
+            metrics[name] = histogram.counts[0] / histogram.size if is_share else histogram.mean
+    return metrics
+
+
+def _fit_estimator(model: Model) -> PerformanceEstimator | None:
+    """Fit the estimator to the held-out examples, and to val only if there are no others."""
+    held_out = model.held_out
+    names = [name for name in held_out if name != "val"] or list(held_out)
+    if not names:
+        return None
+    if set(names) <= set(model.record.out_of_fold):  # then they are all the same rows
+        names = names[:1]
+    splits = [held_out[name] for name in names]
+    return PerformanceEstimator([(split, model.answers_for_split(split)) for split in splits])
+
+
+def _is_explained_by_folds(key: Key, before: Histogram, now: Histogram) -> bool:
+    """Return whether a change is to be expected where the reference was predicted out of fold.
+
+    A model of all rows does better than the models of its folds, and has other scores than they.
+    """
     if key in ("accuracy", "coverage"):
         return now.counts[0] / now.size >= before.counts[0] / before.size
     if key in ("mae", f"score {UNFAMILIARITY}"):
         return now.mean <= before.mean
-    return str(key).startswith("score ")
+    return isinstance(key, str) and key.startswith("score ")
 
 
-def _about_outputs(run: OpenedRun, answers: Answers) -> dict[str, Variable]:
-    """Rounded, since equal inputs must count as equal in whichever batch they came."""
-    found, task = {}, run.model.task
-    stored = next(iter(run.held_out.values())).scores
-    for name in filter(stored.__contains__, [*run.declared, UNFAMILIARITY]):
-        digits, powers = np.frexp(np.nan_to_num(answers.scores[name]))
-        found[f"score {name}"] = Variable(f"the score {name}", np.ldexp(digits.round(3), powers))
-    if task.target:
-        step = task.target.deviation / 1000
-        means = (answers.outputs["mean"] / step).round() * step
-        return found | {"predicted": Variable("the predicted mean", means)}
-    predicted = answers.outputs["log_probs"].argmax(axis=1)
-    return found | {"predicted": Variable("the predicted class", predicted, list(task.class_names))}
-
-
-def _about_labels(run: OpenedRun, answers: Answers, labels: np.ndarray) -> dict[str, Variable]:
-    rows = np.flatnonzero(~np.isnan(labels))
-    if answers.interval:
-        is_covered = (answers.interval[0] <= labels) & (labels <= answers.interval[1])
-        return {
-            "label": Variable("the target", labels[rows]),
-            "mae": Variable("the error", abs(labels - answers.outputs["mean"])[rows]),
-            "coverage": _outcome("the interval", "right", "wrong", is_covered[rows]),
-        }
-    names = [*run.model.task.class_names, "a new class"]
-    truth = np.where(labels[rows] == UNKNOWN, len(names) - 1, labels[rows]).astype(int)
-    is_right = answers.outputs["log_probs"][rows].argmax(axis=1) == truth
-    found = {
-        "label": Variable("the label", truth, names),
-        "accuracy": _outcome("the answer", "right", "wrong", is_right),
-    }
-    if answers.sets is not None:
-        is_covered = np.pad(answers.sets, ((0, 0), (0, 1)))[rows, truth]
-        found["coverage"] = _outcome("the conformal set", "right", "wrong", is_covered)
-    if answers.defer is not None:
-        is_wrong = ~is_right[~answers.defer[rows]]
-        found["kept_error"] = _outcome("the kept answer", "wrong", "right", is_wrong)
-    return found
-
-
-def _outcome(name: str, yes: str, no: str, holds: np.ndarray) -> Variable:
-    return Variable(name, (~holds).astype(int), [yes, no])
-
-
-def _metrics(histograms: dict[str | int, Histogram]) -> dict[str, float]:
-    return {
-        name: histogram.counts[0] / histogram.size if histogram.keys else histogram.mean
-        for name in _METRICS
-        if (histogram := histograms.get(name)) and histogram.size
-    }
+def _about_training_rows(n_training_rows: int, n_rows: int) -> Notice:
+    if n_training_rows == n_rows:
+        text = "These are training rows, so only their columns are compared."
+    else:
+        text = (
+            "{count:,} of these {n_rows:,} inputs are training rows. The model's scores and errors "
+            "are judged on the others."
+        )
+    return Notice("training_rows", text, count=n_training_rows, n_rows=n_rows)

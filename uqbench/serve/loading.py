@@ -1,30 +1,41 @@
-"""Restore a run's fitted model, without its data or the cache, and without trusting it."""
+"""Loads a run's model from its folder, without its data or the cache, and without trusting it."""
 
 import pickle
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from yaml import YAMLError
 
 from uqbench.config.build import build
 from uqbench.config.stored import require_trust
+from uqbench.config.threshold_overrides import override_settings
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
 from uqbench.core.options import Options
 from uqbench.core.posthoc import Calibrator, Score
+from uqbench.core.profile import Profile
+from uqbench.core.seen import SEEN_FILE, SeenRows
 from uqbench.engine.devices import choose_device
-from uqbench.engine.saved_model import SavedModel
-from uqbench.engine.text_stem import ENCODER_FILE
+from uqbench.engine.saved_model import SavedModel, read_checkpoint
+from uqbench.engine.text_stem import ENCODER_FILE, TextStem
+from uqbench.maths.precision import place
 from uqbench.posthoc.composed import compose
 from uqbench.results.folder import RunFolder
+from uqbench.results.notices import stored_notices
 from uqbench.results.record import Failed, Finished
-from uqbench.serve.fitted_model import FittedModel
-from uqbench.serve.opened import SOURCE_FILE, OpenedRun
+from uqbench.results.result import Result
+from uqbench.runtime.thresholds import Thresholds
+from uqbench.serve.model import HELD_OUT_SPLITS, PROFILE_FILE, SOURCE_FILE, Model
+from uqbench.serve.upgrade import StoredModel, upgrade
 from uqbench.system.errors import UserError, readable
 from uqbench.system.user_code import code_folders, importing_from
+
+if TYPE_CHECKING:
+    from uqbench.serve.source import Source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,13 +50,21 @@ class _ModelOptions(Options):
 
 def load(
     run_dir: str | PathLike[str], *overrides: str, device: str = "cpu", trust_code: bool = False
-) -> FittedModel:
-    """The model that a run fitted. Overrides such as "metrics.alpha=0.05" set its thresholds anew.
+) -> Model:
+    """Return the model that a run fitted, or raise `UserError` if it cannot be loaded.
 
-    A run of your own method or network names code outside uqbench, which is imported only with
-    `trust_code=True`. Raises `UserError` if the run cannot be loaded.
+    Args:
+        run_dir: The run's folder, which holds run.json and model.pt.
+        overrides: Settings such as "metrics.alpha=0.05", for which the thresholds are fitted anew.
+        device: "cpu", "auto", "cuda" or "mps".
+        trust_code: Whether to import the code outside uqbench that the run names. A run of your
+            own method, network or estimator needs this, and so does a wrapped object.
+
+    Example:
+        model = uqbench.load("outputs/chosen", "metrics.max_error=0.02")
+        model.predict("new.csv").to_frame()
     """
-    return FittedModel(open_run(run_dir, overrides, device, trust_code, config_dir=None))
+    return open_run(run_dir, overrides, device, trust_code, config_dir=None)
 
 
 def open_run(
@@ -54,59 +73,38 @@ def open_run(
     device: str,
     trust_code: bool,
     config_dir: str | Path | None,
-) -> OpenedRun:
+) -> Model:
+    """Load a model as `load` does, and also look for the user's own code in `config_dir`."""
     folder = RunFolder(Path(run_dir).expanduser())
-    import_dirs, record = code_folders(config_dir) if trust_code else (), _record_of_model(folder)
+    import_dirs = code_folders(config_dir) if trust_code else ()
+    record = _read_record(folder)
     with importing_from(import_dirs):
-        model = restore(folder, *stored_options(folder, trust_code), device)
-        source = _source(folder, record, trust_code) if SOURCE_FILE in record.files else None
-    return replace(OpenedRun.of(folder, record, model, import_dirs, overrides), source=source)
+        method, backbone = _read_options(folder, trust_code)
+        if SOURCE_FILE in record.files:
+            require_trust(folder.path, {"_target_": SOURCE_FILE}, trust_code)
+        model = _rebuild(folder, record, method, backbone, device, import_dirs)
+    return _apply_overrides(model, overrides, folder)
 
 
-def _source(folder: RunFolder, record: Finished, trust_code: bool) -> Any:
-    require_trust(folder.path, {"_target_": SOURCE_FILE}, trust_code)
-    with readable(file := folder.path / SOURCE_FILE, "a pickle that today's libraries open"):
-        if not folder.is_whole(SOURCE_FILE, record):
-            raise UserError(f"{file} is damaged. Copy the model again.")
-        return pickle.loads(file.read_bytes())
+def load_own_run(
+    folder: RunFolder,
+    method: Method,
+    backbone: Backbone,
+    overrides: Sequence[str] = (),
+    device: str = "cpu",
+    import_dirs: tuple[str, ...] = (),
+) -> Model:
+    """Load a run whose method and backbone the caller holds, and which it therefore trusts."""
+    with importing_from(import_dirs):
+        model = _rebuild(folder, _read_record(folder), method, backbone, device, import_dirs)
+    return _apply_overrides(model, overrides, folder)
 
 
-def stored_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbone]:
-    try:
-        config = folder.config()
-        nodes = {group: config[group] for group in ("method", "backbone")}
-        nodes |= {group: config.get(group) for group in ("score", "calibrator")}
-        require_trust(folder.path, nodes, trust_code)
-    except (OSError, ValueError, YAMLError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(
-            f"{folder.path / 'config.yaml'} is missing or damaged. Copy the run again, or repeat "
-            "it."
-        ) from error
-    stored = build(_ModelOptions, nodes)
-    return compose(stored.method, stored.score, stored.calibrator), stored.backbone
-
-
-def restore(folder: RunFolder, method: Method, backbone: Backbone, device: str) -> SavedModel:
-    chosen = choose_device(device)
-    record = folder.finished_record()  # `check_method` saves a model without one
-    for name in (folder.model_file.name, ENCODER_FILE):
-        if record and name in record.files and not folder.is_whole(name, record):
-            raise UserError(f"{folder.path / name} is damaged. Copy the run again, or repeat it.")
-    try:
-        return SavedModel.load(folder.model_file, method, backbone, chosen)
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # torch has many errors for a file that it cannot or will not read
-        raise UserError(
-            f"{folder.model_file} is damaged, or does not fit config.yaml and today's code "
-            f"({type(error).__name__}). Copy the run again, or repeat it."
-        ) from error
-
-
-def _record_of_model(folder: RunFolder) -> Finished:
+def _read_record(folder: RunFolder) -> Finished:
+    """Return the record of a run that has a model, or else say why it has none."""
     if not (folder.path / "run.json").is_file():
-        inner = next(iter(sorted(folder.path.glob("**/seed*/run.json"))), None)
-        hint = f" Give one run, such as {inner.parent}" if inner else ""
+        runs_inside = sorted(folder.path.glob("**/seed*/run.json"))
+        hint = f" Give one run, such as {runs_inside[0].parent}" if runs_inside else ""
         raise UserError(f"{folder.path} is not a run folder: it has no run.json.{hint}")
     record = folder.record()
     if isinstance(record, Failed):
@@ -117,3 +115,148 @@ def _record_of_model(folder: RunFolder) -> Finished:
             "imported holds predictions only."
         )
     return record
+
+
+def _read_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbone]:
+    """Build the run's method, with its score and its calibrator, and its backbone."""
+    try:
+        config = folder.config()
+        nodes = {group: config[group] for group in ("method", "backbone")}
+        nodes |= {group: config.get(group) for group in ("score", "calibrator")}
+        require_trust(folder.path, nodes, trust_code)
+    except (OSError, ValueError, YAMLError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(
+            f"{folder.path / 'config.yaml'} is missing or damaged. Copy the run again, or repeat "
+            "it."
+        ) from error
+    options = build(_ModelOptions, nodes)
+    return compose(options.method, options.score, options.calibrator), options.backbone
+
+
+def _rebuild(
+    folder: RunFolder,
+    record: Finished,
+    method: Method,
+    backbone: Backbone,
+    device_name: str,
+    import_dirs: tuple[str, ...],
+) -> Model:
+    """Read the folder, bring it to today's format, and make the model of it."""
+    device = choose_device(device_name)
+    stored = _read_files(folder, record)
+    with _blaming_the_checkpoint(folder):
+        stored = upgrade(stored)
+        checkpoint = stored.checkpoint
+        text_stem = None
+        if checkpoint["task"]["modality"] == "text":
+            encoder_file = folder.path / ENCODER_FILE
+            text_stem = TextStem(backbone, encoder_file.read_bytes(), origin=encoder_file)
+        module = SavedModel.restore(checkpoint, method, backbone, device, text_stem)
+        if stored.unfamiliarity is not None:
+            module.unfamiliarity = place(stored.unfamiliarity, device)
+        thresholds = Thresholds.from_dict(checkpoint["thresholds"])
+    return Model(
+        module=module,
+        thresholds=thresholds,
+        profile=stored.profile,
+        result=stored.result,
+        seen=stored.seen,
+        source=stored.source,
+        import_dirs=import_dirs,
+        damaged_files=tuple(folder.path / name for name in stored.damaged_files),
+        has_rounded_profile=stored.has_rounded_profile,
+    )
+
+
+def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
+    """Read all that a model needs of its folder. It can do without the files about its data."""
+    for name in (folder.model_file.name, ENCODER_FILE):
+        if name in record.files and not folder.is_whole(name, record):
+            raise UserError(f"{folder.path / name} is damaged. Copy the run again, or repeat it.")
+    with _blaming_the_checkpoint(folder):
+        checkpoint = read_checkpoint(folder.model_file)
+
+    def is_whole(name: str) -> bool:
+        return name in record.files and folder.is_whole(name, record)
+
+    damaged_files = []
+    profile = Profile()
+    if is_whole(PROFILE_FILE):
+        profile = Profile.restore(folder.profile())
+    else:
+        damaged_files.append(PROFILE_FILE)
+    seen = None
+    if is_whole(SEEN_FILE):
+        seen = SeenRows.from_bytes((folder.path / SEEN_FILE).read_bytes())
+    elif SEEN_FILE in record.files:
+        damaged_files.append(SEEN_FILE)
+    held_out = {}
+    for split in HELD_OUT_SPLITS:
+        name = f"predictions/{split}.npz"
+        if is_whole(name):
+            held_out[split] = folder.predictions(split)
+        elif name in record.files:
+            damaged_files.append(name)
+
+    result = Result(
+        record=record,
+        config=folder.config(),
+        predictions=held_out,
+        metric_rows=folder.metrics() if is_whole("metrics.csv") else (),
+        warnings=stored_notices(record),
+        groups=folder.groups() if is_whole("groups.json") else {},
+        history=folder.history() if is_whole("history.csv") else (),
+    )
+    source = _read_source(folder, record) if SOURCE_FILE in record.files else None
+    return StoredModel(result, checkpoint, profile, seen, source, tuple(damaged_files))
+
+
+def _read_source(folder: RunFolder, record: Finished) -> "Source":
+    """Unpickle a wrapped object. That runs code, so the caller must trust the folder."""
+    file = folder.path / SOURCE_FILE
+    with readable(file, "a pickle that today's libraries open"):
+        if not folder.is_whole(SOURCE_FILE, record):
+            raise UserError(f"{file} is damaged. Copy the model again.")
+        return pickle.loads(file.read_bytes())
+
+
+@contextmanager
+def _blaming_the_checkpoint(folder: RunFolder) -> Iterator[None]:
+    """Turn torch's many errors for a file that it cannot or will not load into one `UserError`."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(
+            f"{folder.model_file} is damaged, or does not fit config.yaml and today's code "
+            f"({type(error).__name__}). Copy the run again, or repeat it."
+        ) from error
+
+
+def _apply_overrides(model: Model, overrides: Sequence[str], folder: RunFolder) -> Model:
+    """Return the model with the thresholds that its held-out predictions give for the overrides."""
+    stored_settings = model.result.config["metrics"]
+    settings, needs_held_out = override_settings(stored_settings, overrides, model.task)
+    if not overrides:
+        return model
+    model = model.with_settings(settings)
+    if not needs_held_out:
+        return model
+    for split in ("cal", "val") if settings.max_error else ("cal",):
+        if split not in model.held_out:
+            raise UserError(
+                f"These thresholds need the predictions on {split}, which {folder.path} lacks. "
+                f"Copy the whole run, repeat it with dataset.{split} above 0, or give uqbench "
+                "calibrate some labelled rows."
+            )
+    return model.with_thresholds_from(model.held_out)
+
+
+stored_options = _read_options  # TRANSITIONAL from here on
+
+
+def restore(folder, method, backbone, device):
+    model = _rebuild(folder, _read_record(folder), method, backbone, device, ())
+    vars(model.module)["whole"] = model
+    return model.module

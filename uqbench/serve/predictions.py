@@ -1,59 +1,88 @@
-"""What a model's `predict` returns. The names without an underscore are public."""
+"""What `Model.predict` returns. The names without an underscore are public."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uqbench.core.labels import class_labels
-from uqbench.runtime.given import Inputs, table_of
+from uqbench.runtime.given import table_of
 from uqbench.runtime.rules import Answers, likeliest
-from uqbench.serve.opened import OpenedRun
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class BaseResult:
-    """For N inputs. A bad row that was marked has NaN for its numbers, and every flag set."""
+@dataclass(frozen=True, eq=False)
+class BasePredictions:
+    """A model's answers for N inputs, whichever its task.
+
+    A bad row that was marked has NaN for its numbers, and every flag set.
+    """
 
     inputs: np.ndarray  # [N] each input's row number, file name or index
-    scores: dict[str, np.ndarray]  # each [N]; larger is more uncertain
-    is_ood: np.ndarray | None  # [N] bool
-    reasons: np.ndarray  # [N] why an input is flagged or deferred, or ""
     errors: np.ndarray | None  # [N] why a row is bad, or ""; None unless bad rows are marked
     _answers: Answers
-    _kept: dict[str, np.ndarray]
-    _index: Any
+    _kept_columns: dict[str, np.ndarray]
+    _index: "pd.Index | None"  # of the DataFrame that the inputs came in
+    _class_names: tuple[str, ...]
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        """Each uncertainty score's [N] values, by name. Larger is more uncertain."""
+        return self._answers.scores
+
+    @property
+    def is_ood(self) -> np.ndarray | None:
+        """[N] whether each input is flagged as out of distribution, or None without a flag."""
+        return self._answers.is_ood
+
+    @property
+    def reasons(self) -> np.ndarray:
+        """[N] why each input is flagged or deferred, or an empty text."""
+        assert self._answers.reasons is not None
+        return self._answers.reasons
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per input, with the columns of `uqbench predict` and a DataFrame's own index."""
+        """Return a row for each input, with the columns of `uqbench predict`.
+
+        Inputs that came as a DataFrame keep their index.
+
+        Example:
+            patients.join(model.predict(patients).to_frame())
+        """
         import pandas as pd
 
-        return pd.DataFrame(self._table(), index=self._index)
+        return pd.DataFrame(self._columns(), index=self._index)
 
-    def _table(self) -> dict[str, np.ndarray]:
-        columns = self._answers.columns(getattr(self, "class_names", ()))
-        return table_of(self.inputs, self._kept, columns, self.errors)
+    def _columns(self) -> dict[str, np.ndarray]:
+        answers = self._answers.columns(self._class_names)
+        return table_of(self.inputs, self._kept_columns, answers, self.errors)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Result(BaseResult):
-    """The C columns are in the order of `class_names`."""
+@dataclass(frozen=True, eq=False, repr=False)
+class ClassPredictions(BasePredictions):
+    """A classifier's answers for N inputs, whose C columns are in the order of `class_names`."""
 
-    class_names: tuple[str, ...]
-    log_probs: np.ndarray  # [N, C]
-    probs_std: np.ndarray | None  # [N, C], where the method has a distribution over probabilities
-    conformal_sets: np.ndarray | None  # [N, C] bool; None if the run had no cal split
-    defer: np.ndarray | None  # [N] bool; None without metrics.max_error
-    decisions: np.ndarray | None  # [N] a class's name, or "review"; None without metrics.costs
-    _class_labels: np.ndarray
+    _class_labels: np.ndarray  # [C] the classes, in the type that the training labels had
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self._class_names
+
+    @property
+    def log_probs(self) -> np.ndarray:
+        """[N, C] the logarithms of the probabilities."""
+        return self._answers.outputs["log_probs"]
 
     @property
     def probs(self) -> np.ndarray:
+        """[N, C] the probabilities."""
         return np.exp(self.log_probs)
+
+    @property
+    def probs_std(self) -> np.ndarray | None:
+        """[N, C] the probabilities' deviations, if the method has a distribution over them."""
+        return self._answers.outputs.get("probs_std")
 
     @property
     def classes(self) -> np.ndarray:
@@ -62,46 +91,60 @@ class Result(BaseResult):
 
     @property
     def labels(self) -> np.ndarray:
-        """[N] the same, as numbers or booleans where the training labels were."""
+        """[N] each input's likeliest class, as a number or boolean if the training labels were."""
         return likeliest(self.log_probs, self._class_labels)
 
+    @property
+    def conformal_sets(self) -> np.ndarray | None:
+        """[N, C] whether each class is in the input's set, or None without a cal split."""
+        return self._answers.sets
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TargetResult(BaseResult):
-    """In the target's own units."""
+    @property
+    def defer(self) -> np.ndarray | None:
+        """[N] whether each case is left to a person, or None without `metrics.max_error`."""
+        return self._answers.defer
 
-    mean: np.ndarray  # [N]
-    median: np.ndarray
-    low: np.ndarray  # [N] of the conformal interval, or without a cal split the method's own
-    high: np.ndarray
+    @property
+    def decisions(self) -> np.ndarray | None:
+        """[N] the class of least expected cost, or "review", or None without `metrics.costs`."""
+        return self._answers.named_decisions(self.class_names)
+
+    def __repr__(self) -> str:
+        return f"<ClassPredictions of {len(self.inputs):,} inputs; see to_frame()>"
 
 
-def predicted(run: OpenedRun, read: Inputs, keep: Sequence[str] = (), marks: bool = False) -> Any:
-    """A `Result`, or a `TargetResult`."""
-    kept = {name: read.column(name) for name in keep}
-    answers = run.answers(read, marks)
-    shared: dict[str, Any] = {
-        "inputs": np.asarray(read.names),
-        "scores": answers.scores,
-        "is_ood": answers.is_ood,
-        "reasons": answers.reasons,
-        "errors": answers.errors if marks else None,
-        "_answers": answers,
-        "_kept": kept,
-        "_index": read.index,
-    }
-    if answers.interval:
-        low, high = answers.interval
-        return TargetResult(
-            mean=answers.outputs["mean"], median=answers.median, low=low, high=high, **shared
-        )
-    return Result(
-        class_names=(names := run.model.task.class_names),
-        log_probs=answers.outputs["log_probs"],
-        probs_std=answers.outputs.get("probs_std"),
-        conformal_sets=answers.sets,
-        defer=answers.defer,
-        decisions=answers.named_decisions(names),
-        _class_labels=class_labels(names, run.profile.get("label_is_text", False)),
-        **shared,
-    )
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetPredictions(BasePredictions):
+    """A regressor's answers for N inputs, in the target's own units.
+
+    The interval from `low` to `high` is conformal, or the method's own without a cal split.
+    """
+
+    @property
+    def mean(self) -> np.ndarray:
+        """[N] the mean of each predictive distribution."""
+        return self._answers.outputs["mean"]
+
+    @property
+    def median(self) -> np.ndarray:
+        """[N] the median of each predictive distribution."""
+        return self._answers.median
+
+    @property
+    def low(self) -> np.ndarray:
+        """[N] the lower end of each interval."""
+        assert self._answers.interval
+        return self._answers.interval[0]
+
+    @property
+    def high(self) -> np.ndarray:
+        """[N] the upper end of each interval."""
+        assert self._answers.interval
+        return self._answers.interval[1]
+
+    def __repr__(self) -> str:
+        return f"<TargetPredictions of {len(self.inputs):,} inputs; see to_frame()>"
+
+
+def predicted(model, inputs):  # TRANSITIONAL
+    return model.predict_inputs(inputs)

@@ -1,183 +1,201 @@
-"""A user's fitted object as the source of a table's columns of predictions."""
+"""A user's own fitted object, as the source of the predictions that a wrapped model corrects."""
 
+import pickle
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 
-from uqbench.core.frames import ColumnType, Schema
+from uqbench.core.data import Preprocessing, Task
+from uqbench.core.frames import Schema
 from uqbench.core.rejection import OnRejection, answered_rows
 from uqbench.data.readers.inputs import FileReader
 from uqbench.data.user.base import class_order
 from uqbench.runtime.cells import Cells, cell_text
 from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.given import Inputs
-from uqbench.runtime.raw import RawColumns
 from uqbench.runtime.reader import as_array
 from uqbench.runtime.sheet import Sheet, sheet_of_array
 from uqbench.runtime.spelling import tidy
+from uqbench.runtime.table import Table
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import listed
+
+# Where scikit-learn, CatBoost, and the boosters of LightGBM and XGBoost keep their columns' names.
+_NAME_ATTRIBUTES = ("feature_names_in_", "feature_names_", "feature_name", "feature_names")
+_DEFAULT_NAME_PREFIXES = ("", "f", "Column_")  # those libraries number an array's columns so
 
 
 @dataclass(frozen=True)
 class Source:
-    """It is stored as a pickle, so it holds the types of its inputs, and none of their rows."""
+    """A fitted estimator or a function, with the form of the inputs that it takes.
 
-    fitted: Any
+    wrapped.pkl is a pickle of this class, so it keeps its module and its name. It holds the types
+    of the inputs, and none of their rows.
+    """
+
+    fitted: object
     schema: Schema  # of the columns that it takes
-    shape: tuple[int, ...] | None  # of one input, if it takes an array and no DataFrame
-    classes: tuple[str, ...] = ()  # in the order of its outputs; empty for a number
+    shape: tuple[int, ...] | None  # of one input if it takes an array, and None for a DataFrame
+    classes: tuple[str, ...] = ()  # in the order of its outputs; empty for a numeric target
     is_sparse: bool = False  # whether that array is a sparse matrix
 
     @classmethod
-    def of(
+    def infer(
         cls,
-        fitted: Any,
+        fitted: object,
         inputs: pd.DataFrame,
         shape: tuple[int, ...] | None,
-        labels: Any,
+        labels: pd.Series | None,
         is_sparse: bool = False,
     ) -> "Source":
-        """`labels` is None for a number."""
+        """Infer the schema and the classes from some inputs. A numeric target has no `labels`."""
         schema = Schema.of_frame(inputs)
-        if shape == () and schema.columns[name := next(iter(schema.columns))].kind == "text":
-            schema = schema.with_text(name)
+        if shape == ():  # each input is a single value
+            ((name, column),) = schema.columns.items()
+            if column.kind == "text":
+                schema = schema.with_text(name)
         source = cls(fitted, schema, shape, is_sparse=is_sparse)
         if labels is not None:
-            source = replace(source, classes=source._classes(inputs, labels))
+            source = replace(source, classes=source._infer_classes(inputs, labels))
         if shape is None:
             source = replace(source, schema=schema.with_spellings(inputs, source._predict))
         return source
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "schema" not in state:  # it is of format 2
-            dtypes, categories = state.pop("dtypes"), state.pop("categories")
-            state["schema"] = _schema_of_format_2(dtypes, categories, state["shape"])
-        vars(self).update(state)
-
-    def _classes(self, inputs: pd.DataFrame, labels: Any) -> tuple[str, ...]:
-        classes = getattr(self.fitted, "classes_", None)
-        if classes is None:
-            predict = self._method(has_classes=True)
-            try:
-                classes = getattr(predict(self._argument(inputs[:1])), "columns", None)
-            except Exception as error:  # each library has errors of its own
-                raise UserError(f"data=, row 0: the model rejects it ({cause(error)}).") from error
-        if classes is None:  # then the outputs follow the labels' order, which is checked later
-            classes = class_order(map(_name, pd.unique(labels.dropna())))
-        return tuple(map(_name, classes))
-
     @property
-    def names(self) -> list[str]:
-        """Of the columns that it adds."""
-        return [f"(prediction {k})" for k in range(len(self.classes) or 1)]
+    def output_names(self) -> list[str]:
+        """The names of the columns of predictions that it adds to a table."""
+        return [f"(prediction {index})" for index in range(len(self.classes) or 1)]
+
+    def reader(self, task: Task, preprocessing: Preprocessing) -> "SourceReader":
+        return SourceReader(task.modality, task.input_shape, preprocessing.reading, source=self)
+
+    def as_bytes(self) -> bytes:
+        """Return a pickle that also holds a lambda, or a class that a notebook has defined."""
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps(self)
+        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            raise UserError(f"The wrapped model cannot be pickled: {error}.") from error
+
+    def read_frame(self, sheet: Sheet, missing: Sequence[str], refuse: OnRejection) -> pd.DataFrame:
+        """Return the object's columns of a sheet, in the types and spellings that it knows."""
+        indices = {name: sheet.find(name, "the model needs") for name in self.schema.columns}
+        numbers = {}
+        for name, index in indices.items():
+            if self.schema.columns[name].is_numeric:
+                cells = Cells(sheet, index, missing)
+                numbers[name] = cells.numbers(cells.shown_mark, "Correct or empty the cell.")
+        frame = self.schema.frame(Table.at(sheet, indices, numbers), refuse)
+        return self.schema.respelled(frame, self._predict)
 
     def outputs(
-        self, inputs: pd.DataFrame, rows: np.ndarray, reject: OnRejection, matrix: Any = None
+        self,
+        inputs: pd.DataFrame,
+        rows: np.ndarray,
+        reject: OnRejection,
+        matrix: csr_matrix | None = None,
     ) -> np.ndarray:
-        """Return [N, classes] or [N, 1], which means something only for the rows that it accepts.
+        """Return the object's probabilities [N, classes] or numbers [N, 1] for all inputs.
 
-        `matrix` has the same inputs, if they came as a sparse one.
+        Only `rows` are predicted, and any that the object rejects go to `reject`. The other rows
+        get values that mean nothing. `matrix` holds the same inputs, if they came as a sparse one.
         """
-        predict = self._method(bool(self.classes))
-        matrix = matrix.tocsr() if self.is_sparse and matrix is not None else None
+        predict = self._predict_method(has_classes=bool(self.classes))
 
-        def answer(part: np.ndarray) -> np.ndarray:
-            if matrix is not None:  # to XGBoost, a zero that it stores is not one that it omits
-                return predict(matrix[part])
-            return predict(self._argument(self.schema.with_levels(inputs.iloc[part])))
+        def predict_rows(some_rows: np.ndarray) -> object:
+            if self.is_sparse and matrix is not None:
+                return predict(matrix[some_rows])  # to XGBoost, a stored zero is no omitted one
+            frame = inputs if len(some_rows) == len(inputs) else inputs.iloc[some_rows]
+            return predict(self._as_argument(self.schema.with_levels(frame)))
 
-        outputs = np.full((len(inputs), len(self.names)), 1 / len(self.names))
-        for part, answers in answered_rows(answer, rows, reject):
-            outputs[part] = self._as_columns(answers, len(part))
+        n_outputs = len(self.output_names)
+        outputs = np.full((len(inputs), n_outputs), 1 / n_outputs)
+        for accepted, answers in answered_rows(predict_rows, rows, reject):
+            outputs[accepted] = self._as_columns(answers, len(accepted))
         return outputs
 
-    def _as_columns(self, answers: Any, size: int) -> np.ndarray:
-        values = as_array(answers, "The model's output")
-        values, count = values.reshape(*values.shape[:1], -1), len(self.classes)
-        if self.classes and values.shape == (size, 1):
-            places = np.array(list(map(Spellings.of(self.classes).find, map(_name, values[:, 0]))))
-            if UNKNOWN not in places:  # classes, and no probabilities
-                return np.eye(count)[places]
-            if count == 2 and values.dtype.kind == "f":
-                return np.hstack([1 - values, values])
-        if values.shape != (size, count or 1) or values.dtype.kind not in "biuf":
-            wanted = f"a probability for each of {listed(self.classes)}" if count else "a number"
-            if len(values) == len(self.schema.columns) != size:  # it has read the columns' names
-                wanted += ". If the model takes texts, give them as a list or a Series"
-            raise UserError(
-                f"For {size:,} rows the model gives {values.dtype} values of the shape "
-                f"{values.shape}, such as {listed(values.ravel(), 3)}. Each row needs {wanted}."
-            )
-        return values
+    def _infer_classes(self, inputs: pd.DataFrame, labels: pd.Series) -> tuple[str, ...]:
+        """Return the object's `classes_`, or the columns of its output, or the labels' classes."""
+        classes = getattr(self.fitted, "classes_", None)
+        if classes is None:
+            predict = self._predict_method(has_classes=True)
+            try:
+                classes = getattr(predict(self._as_argument(inputs[:1])), "columns", None)
+            except Exception as error:  # each library has errors of its own
+                raise UserError(f"data=, row 0: the model rejects it ({cause(error)}).") from error
+        if classes is None:  # that the outputs follow this order is checked later
+            classes = class_order(map(_class_name, pd.unique(labels.dropna())))
+        return tuple(map(_class_name, classes))
 
-    def _method(self, has_classes: bool) -> Callable[[Any], Any]:
+    def _as_columns(self, answers: object, n_rows: int) -> np.ndarray:
+        """Return what the object gave as a column for each output, or say why it is no such thing."""
+        values = as_array(answers, "The model's output")
+        values = values.reshape(*values.shape[:1], -1)
+        n_classes = len(self.classes)
+        if n_classes and values.shape == (n_rows, 1):
+            spellings = Spellings.of(self.classes)
+            indices = np.array([spellings.find(_class_name(value)) for value in values[:, 0]])
+            if UNKNOWN not in indices:  # it gives classes, and no probabilities
+                return np.eye(n_classes)[indices]
+            if n_classes == 2 and values.dtype.kind == "f":  # the second class's probability
+                return np.hstack([1 - values, values])
+        if values.shape == (n_rows, n_classes or 1) and values.dtype.kind in "biuf":
+            return values
+
+        wanted = f"a probability for each of {listed(self.classes)}" if n_classes else "a number"
+        # A model of texts iterates over its input, which for a DataFrame gives the columns' names.
+        if len(values) == len(self.schema.columns) != n_rows:
+            wanted += ". If the model takes texts, give them as a list or a Series"
+        raise UserError(
+            f"For {n_rows:,} rows the model gives {values.dtype} values of the shape "
+            f"{values.shape}, such as {listed(values.ravel(), 3)}. Each row needs {wanted}."
+        )
+
+    def _predict_method(self, has_classes: bool) -> Callable[[object], object]:
         if hasattr(self.fitted, "inplace_predict"):  # an XGBoost booster's predict needs a DMatrix
             return self.fitted.inplace_predict
-        names = ["predict_proba", "predict", "__call__"][0 if has_classes else 1 :]
-        if not (usable := [name for name in names if hasattr(self.fitted, name)]):
-            raise UserError(
-                f"{type(self.fitted).__name__} has no {' or '.join(names[:-1])}, and is no "
-                "function. Give a fitted model, or a function from inputs to predictions."
-            )
-        return getattr(self.fitted, usable[0])
+        names = ["predict_proba", "predict"] if has_classes else ["predict"]
+        for name in names:
+            if hasattr(self.fitted, name):
+                return getattr(self.fitted, name)
+        if callable(self.fitted):
+            return self.fitted
+        raise UserError(
+            f"{type(self.fitted).__name__} has no {' or '.join(names)}, and is no function. Give "
+            "a fitted model, or a function from inputs to predictions."
+        )
 
-    def _argument(self, inputs: pd.DataFrame) -> Any:
+    def _as_argument(self, inputs: pd.DataFrame) -> pd.DataFrame | np.ndarray | csr_matrix:
+        """Return the inputs in the form that the object takes."""
         if self.shape is None:
             return inputs
         array = inputs.to_numpy().reshape(-1, *self.shape)
         return csr_matrix(array) if self.is_sparse else array
 
-    def _predict(self, inputs: pd.DataFrame) -> Any:
-        return self._method(bool(self.classes))(self._argument(inputs))
-
-    def frame_of(self, sheet: Sheet, missing: Sequence[str], refuse: OnRejection) -> pd.DataFrame:
-        """Take the model's columns from a sheet."""
-        places = {name: sheet.find(name, "the model needs") for name in self.schema.columns}
-        numbers = {}
-        for name, place in places.items():
-            if self.schema.columns[name].is_numeric:
-                cells = Cells(sheet, place, missing)
-                numbers[name] = cells.numbers(cells.shown_mark, "Correct or empty the cell.")
-        frame = self.schema.frame(RawColumns.at(sheet, places, numbers), refuse)
-        return self.schema.respelled(frame, self._predict)
-
-
-def _name(value: Any) -> str:
-    return tidy(cell_text(value))
-
-
-def _schema_of_format_2(
-    dtypes: dict[Any, Any], categories: dict[Any, list[Any]], shape: tuple[int, ...] | None
-) -> Schema:
-    columns = {}
-    for label, dtype in dtypes.items():
-        values = categories.get(label, [])
-        column = ColumnType.of_series(label, pd.Series(values, dtype=dtype))
-        spellings = tuple(value for value in values if isinstance(value, str))
-        columns[tidy(str(label))] = replace(column, spellings=spellings)
-    schema = Schema(columns, always_respells=True)
-    return schema.with_text("text") if shape == () and column.kind == "text" else schema
+    def _predict(self, inputs: pd.DataFrame) -> object:
+        return self._predict_method(has_classes=bool(self.classes))(self._as_argument(inputs))
 
 
 @dataclass(frozen=True)
 class SourceReader(FileReader):
-    """It asks the object for the columns of predictions."""
+    """A reader that adds the wrapped object's predictions to each table, as further columns."""
 
     source: Source = field(kw_only=True)
-    matrix: Any = field(default=None, kw_only=True)  # the sparse one that is being read
+    matrix: csr_matrix | None = field(default=None, kw_only=True)  # while it reads a sparse one
 
-    def of_object(self, given: Any) -> Inputs:
+    def of_object(self, given: object) -> Inputs:
         if issparse(given):
-            return replace(self, matrix=given).of_array(as_array(given, "The input"), "The matrix")
+            reader = replace(self, matrix=csr_matrix(given))
+            return reader.of_array(as_array(given, "The input"), "The matrix")
         return super().of_object(given)
 
     def of_array(self, array: np.ndarray, name: str) -> Inputs:
-        """Its columns are those of the model, which may be more than the OOD flag reads."""
+        """Read an array with the object's columns, which may be more than the OOD flag reads."""
         names = list(self.source.schema.columns)
         if self.source.shape is not None and len(self.source.shape) > 1:
             array = array.reshape(-1, len(names))
@@ -185,16 +203,54 @@ class SourceReader(FileReader):
 
     def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
         assert self.layout
-        sheet = replace(sheet, faults=sheet.faults or {}) if self.marks else sheet
+        if self.marks:
+            sheet = replace(sheet, faults=sheet.faults or {})
 
-        def refuse(place: int, problem: str) -> None:
-            sheet.refuse([sheet.rows[place]], problem)
+        def refuse(row: int, problem: str) -> None:
+            sheet.refuse([sheet.rows[row]], problem)
 
-        inputs = self.source.frame_of(sheet, self.layout.missing, refuse)
-        readable = np.flatnonzero(~np.isin(sheet.rows, list(sheet.faults or ())))
-        outputs, names = (
-            self.source.outputs(inputs, readable, refuse, self.matrix),
-            self.source.names,
+        frame = self.source.read_frame(sheet, self.layout.missing, refuse)
+        readable_rows = np.arange(len(frame))
+        if sheet.faults:
+            readable_rows = np.flatnonzero(~np.isin(sheet.rows, list(sheet.faults)))
+        outputs = self.source.outputs(frame, readable_rows, refuse, self.matrix)
+        with_outputs = replace(
+            sheet,
+            names=[*sheet.names, *self.source.output_names],
+            columns=[*sheet.columns, *outputs.T],
         )
-        whole = replace(sheet, names=[*sheet.names, *names], columns=[*sheet.columns, *outputs.T])
-        return super().of_sheet(whole, keeps_strays)
+        return super().of_sheet(with_outputs, keeps_strays)
+
+
+def select_model_columns(fitted: object, inputs: pd.DataFrame) -> pd.DataFrame:
+    """Return the columns that the model was fitted on, in its order, or all if it has no names."""
+    names = _feature_names(fitted)
+    # LightGBM writes a space in a name as an underscore.
+    labels = {re.sub(r"\s", "_", str(label)): label for label in inputs}
+    labels |= {str(label): label for label in inputs}
+    missing = [name for name in names if name not in labels]
+    if names and not missing:
+        return inputs[[labels[name] for name in names]]
+    for prefix in _DEFAULT_NAME_PREFIXES:
+        if names == [f"{prefix}{index}" for index in range(len(names))]:
+            return inputs
+    raise UserError(f"The model needs the columns {listed(missing)}, which data= lacks.")
+
+
+def _feature_names(fitted: object) -> list[str]:
+    """Return the names of the model's columns, as its library has kept them, or none."""
+    for attribute in _NAME_ATTRIBUTES:
+        names = getattr(fitted, attribute, None)
+        if names is not None:
+            return list(map(str, names() if callable(names) else names))
+    # A search and a pipeline hand their inputs on, but know only scikit-learn's own attribute.
+    if hasattr(fitted, "best_estimator_"):
+        return _feature_names(fitted.best_estimator_)
+    if hasattr(fitted, "named_steps"):
+        first_step = next(iter(fitted.named_steps.values()))
+        return _feature_names(first_step)
+    return []
+
+
+def _class_name(label: object) -> str:
+    return tidy(cell_text(label))
