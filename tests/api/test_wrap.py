@@ -23,7 +23,7 @@ from sklearn.svm import LinearSVC
 import uqbench
 from tests.support import runs
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.fitted_model.InputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
 
 
 @pytest.fixture(autouse=True)

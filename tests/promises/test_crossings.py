@@ -260,7 +260,7 @@ def carry_out(case):
     else:
         model, tuned = trained(case)
         assert bool(tuned) == ("tuning" in case)
-    record = model._run.record
+    record = model.record
     assert ("Temperature" in str(record.options)) == ("calibrator" in case)
     assert bool(record.split_by) == bool({"groups", "time"} & set(case)), record.split_by
 
@@ -294,7 +294,7 @@ def test_each_pair_is_in_a_case_or_is_listed_as_refused():
     assert all_pairs() - covered == {frozenset(pair) for pair in REFUSED if len(pair) == 2}
 
 
-@pytest.mark.filterwarnings("ignore::uqbench.serve.fitted_model.InputWarning")
+@pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
 @pytest.mark.parametrize(
     "case", CASES, ids=lambda case: "-".join(n for n in case if n not in USES[:-1])
 )

@@ -13,7 +13,7 @@ from uqbench.core.histograms import Histogram
 from uqbench.data.readers.variables import with_margin_for_rare_keys
 from uqbench.metrics.drift import compare
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.fitted_model.InputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
 POOLED = ("bag", "method@method.base=logistic", "dataset.val=0", "dataset.cal=0", "dataset.test=0")
 
 

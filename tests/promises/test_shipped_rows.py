@@ -156,13 +156,13 @@ def test_the_default_discriminant_keeps_no_mean_of_a_single_row(fitted):
     rows = frame.drop(columns="y").to_numpy()
     for least_rows, count in ((1, 1), (3, 0)):
         run = fitted(frame, "discriminant", f"method.least_rows={least_rows}")
-        assert rows_among(tensors_of(uqbench.load(run.path)._run.model), rows) == count
+        assert rows_among(tensors_of(uqbench.load(run.path).module), rows) == count
 
 
 def test_copies_of_a_row_make_neither_a_cluster_nor_an_inducing_point(fitted):
     frame = patients(60)
     run = fitted(pd.concat([frame] * 12), "gp", "method.inducing_points=blurred")
-    model = uqbench.load(run.path)._run.model
+    model = uqbench.load(run.path).module
     clusters = model.unfamiliarity.clusters
     centres = clusters.centres @ clusters.whitening.inverse() @ clusters.axes.T
     posterior = model.predictor.model.posterior
@@ -176,7 +176,7 @@ def test_no_leaf_of_the_default_forest_is_the_target_of_one_row(fitted):
     model = uqbench.load(
         fitted(frame.assign(t=np.sign(frame.t) + frame.t / 9), "blend", *words).path
     )
-    forest = model._run.model.predictor.members["forest"]
+    forest = model.module.predictor.members["forest"]
     (trees,) = (part for part in forest.modules() if isinstance(part, Forest))
     mean, square = 6 * trees.values.double().T  # each of five trees counts for a sixth
     assert (square - mean**2).min() > 1e-6

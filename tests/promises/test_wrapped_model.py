@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import uqbench
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.fitted_model.InputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
 
 ASKED = []
 BOOSTING = {"n_estimators": 10, "n_jobs": 1}
@@ -58,7 +58,7 @@ def reviews(seed, count=80):
 
 def given_probs(model, inputs):
     """Return what the wrapped object answered, before any correction."""
-    return np.exp(model._run.reader.whole(inputs).values[:, -2:])
+    return np.exp(model.reader.whole(inputs).values[:, -2:])
 
 
 FITS = {
@@ -277,4 +277,4 @@ def test_rows_in_the_order_of_time_are_scored_against_their_own_labels():
     exact = uqbench.wrap(
         lambda rows: expit(50 * rows["petal length"]), "dataset.time=day", data=frame, label=labels
     )
-    assert exact._run.record.metrics["accuracy"] > 0.98
+    assert exact.record.metrics["accuracy"] > 0.98

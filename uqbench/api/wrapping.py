@@ -21,10 +21,9 @@ from uqbench.pipeline.plan import Objects, key_of, make_plan
 from uqbench.pipeline.session import session
 from uqbench.reporting.groups import about_weakest, group_table
 from uqbench.runtime.reader import as_array
-from uqbench.serve.feature_names import inputs_of
 from uqbench.serve.fitted_model import FittedModel
 from uqbench.serve.opened import OpenedRun
-from uqbench.serve.source import Source
+from uqbench.serve.source import Source, select_model_columns
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import counted, figure, listed
@@ -84,17 +83,19 @@ def wrap(
         if answer not in data:
             raise UserError(f"data= has no column {answer}. Its columns are: {listed(data, 40)}.")
         taken = data.drop(columns=answer)
-        taken = inputs_of(fitted, taken) if shape is None else taken
+        taken = select_model_columns(fitted, taken) if shape is None else taken
         labels = data[answer] if target is None else None
-        source = Source.of(fitted, taken, shape, labels, is_sparse=matrix is not None)
+        source = Source.infer(fitted, taken, shape, labels, is_sparse=matrix is not None)
         unused = [str(column) for column in data if column != answer and column not in taken]
         words += [
             f"+dataset.classes={_as_list(source.classes)}",
             f"dataset.drop={_as_list(unused)}",
         ]
         words += ["dataset.text=text"] * (shape == ())
-        columns = source.names
-        outputs = source.outputs(taken, np.arange(len(taken)), _refuse, matrix)
+        columns = source.output_names
+        outputs = source.outputs(
+            taken, np.arange(len(taken)), _refuse, None if matrix is None else matrix.tocsr()
+        )
         data = data.assign(**dict(zip(columns, outputs.T, strict=True)))
     words = [*_USUAL, *words, f"+dataset.predictions={_as_list(columns)}"]
     with as_user_errors():
@@ -140,7 +141,7 @@ def _show(run: OpenedRun) -> None:
         )
     if record.split_by:
         verdict += f" The rows depend on one another, so they were split {record.split_by}."
-    if "unfamiliar" not in run.rules.thresholds:
+    if run.thresholds.ood.unfamiliarity_threshold is None:
         verdict += " There is no OOD flag, since the table has none of the model's inputs."
     if table := group_table(groups := run.result.groups):
         show_table(table.header, table.rows)

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from uqbench.cli.stored_model import model_parser, opened
+from uqbench.cli.stored_model import load_model, model_parser
 from uqbench.system.terminal import say, warn
 
 
@@ -24,11 +24,11 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     from uqbench.serve.shipping.folder import ship  # torch, which --help need not wait for
 
-    run = opened(args)
-    shipped = ship(run, args.out.expanduser(), args.with_rows)
+    model = load_model(args)
+    shipped = ship(model, args.out.expanduser(), args.with_rows)
     for message in shipped.warnings:
         warn(message)
-    say(f"Shipped {run.record.title} to {shipped.folder} ({shipped.size / 1e3:,.0f} kB).")
+    say(f"Shipped {model.record.title} to {shipped.folder} ({shipped.size / 1e3:,.0f} kB).")
     if shipped.replaced:
         say(f"The earlier shipment is kept in {shipped.replaced}.")
     say(f"On {shipped.n_probes} made-up inputs, it agrees with the run to {shipped.max_error:.0e}.")

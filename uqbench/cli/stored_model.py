@@ -39,6 +39,3 @@ def load_model(args: Namespace, with_overrides: bool = True) -> "Model":
     overrides = args.overrides if with_overrides else ()
     device = getattr(args, "device", "cpu")
     return open_run(args.run_dir, overrides, device, args.trust_code, args.config_dir)
-
-
-opened = load_model  # TRANSITIONAL

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uqbench.core.data import Preprocessing, Target, Task
+from uqbench.core.data import Preprocessing, StoredTask, Task
 from uqbench.core.forecast import Forecast
 from uqbench.core.likelihoods import likelihood_of
 from uqbench.core.method import Blueprint, Method, Predictor
@@ -42,7 +42,7 @@ _LATENCY_MAX_SECONDS = 0.3
 class Checkpoint(TypedDict):
     """The content of model.pt: tensors and plain data, which load without running any code."""
 
-    task: dict[str, Any]  # the fields of a `Task`, less those that are stored elsewhere
+    task: StoredTask
     preprocessing: dict[str, Any]  # the fields of a `Preprocessing`
     thresholds: Mapping[str, object] | None  # as `Thresholds.to_dict` gives them
     divides_entropy: bool
@@ -55,10 +55,7 @@ def read_checkpoint(file: Path) -> Checkpoint:
 
 def restore_task(checkpoint: Checkpoint) -> Task:
     """Return the task that a checkpoint's model was fitted to."""
-    fields = checkpoint["task"]
-    target = Target(**fields["target"]) if fields.get("target") else None
-    table = checkpoint["preprocessing"]["reading"].get("table")
-    return Task(**{**fields, "target": target, "table": table})
+    return Task.restore(checkpoint["task"], Preprocessing(**checkpoint["preprocessing"]))
 
 
 class SavedModel(nn.Module):
@@ -109,10 +106,8 @@ class SavedModel(nn.Module):
 
     def save(self, file: Path, thresholds: Thresholds | None = None) -> None:
         """Write the module and any thresholds to `file`, and a text encoder beside it."""
-        task = asdict(self.task)
-        del task["table"], task["label_is_text"]  # the preprocessing and the profile have these
         checkpoint = Checkpoint(
-            task=task,
+            task=self.task.as_plain_data(),
             preprocessing=asdict(self.preprocessing),
             thresholds=thresholds.to_dict() if thresholds else None,
             divides_entropy=self.divides_entropy,

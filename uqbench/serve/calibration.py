@@ -18,7 +18,7 @@ from uqbench.data.user.dependence.arrays import dependence_in_arrays
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.image_folder import groups_in_paths
-from uqbench.data.user.table_structure import untyped_column
+from uqbench.data.user.table.columns import untyped_column
 from uqbench.metrics.outputs import Outputs, outputs_of, taken
 from uqbench.metrics.settings import MetricSettings
 from uqbench.metrics.suites import suite_of
@@ -70,9 +70,9 @@ def calibrate(model: Model, labelled: object, settings: MetricSettings) -> Calib
     after = _measure(calibrated, fresh)
     # Thresholds flatter the rows that set them, so these judge each row by those of other rows.
     cal = held_out["cal"]
-    terms = suite_of(cal).group_terms(cal, cal, settings.settled(model.task))
-    for name in terms.keys() & {"coverage", "set_size", "width"}:
-        after[name.replace("_", " ")] = float(terms[name].mean())
+    terms = suite_of(cal).coverage_terms(cal, cal, settings.settled(model.task))
+    for name, values in terms.items():
+        after[name.replace("_", " ")] = float(values.mean())
     return Calibration(calibrated, len(fresh), before, after, notices)
 
 
@@ -165,7 +165,8 @@ def _dependence_in_table(
 ) -> RowDependence:
     """Tie these rows together by the columns that training used, and search for other ties."""
     layout, record = model.reader.layout, model.record
-    assert layout is not None and inputs.sheet is not None
+    assert layout is not None
+    assert inputs.sheet is not None
     sheet = layout.arranged(inputs.sheet).take(rows)
 
     def cells_for(option: str, column_found_in_training: str) -> Cells | None:
@@ -174,14 +175,14 @@ def _dependence_in_table(
             return None
         return Cells(sheet, sheet.find(name, f"was the {option}"), layout.missing)
 
-    known = RowDependence(None, None, "", "")
+    known = RowDependence()
     if group_cells := cells_for("group", record.group_column):
         codes, _ = group_cells.categories(layout.keep_case)
         # Code 0 is a gap, and each row with one is a group of its own.
         groups = np.where(codes == 0, len(codes) + 1 + np.arange(len(codes)), codes)
-        known = replace(known, groups=groups, group_column=group_cells.name)
+        known = replace(known, groups=groups, group_name=group_cells.name)
     if time_cells := cells_for("time", record.time_column):
-        known = replace(known, time_column=time_cells.name)
+        known = replace(known, time_name=time_cells.name)
         with suppress(UserError):  # a row without a time can be predicted, and so can calibrate
             known = replace(known, times=only_reading(time_cells, layout.decimal))
 

@@ -3,5 +3,5 @@
 from uqbench.serve.model import InputWarning  # noqa: F401
 
 
-def FittedModel(model):  # noqa: N802
+def FittedModel(model):
     return model

@@ -28,7 +28,7 @@ from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import Outputs, stored_arrays
 from uqbench.metrics.scoring import fit_thresholds
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.metrics.warnings import why_all_are_deferred
+from uqbench.metrics.warnings import all_deferred
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.result import Result
@@ -254,7 +254,9 @@ class Model:
         if flag.unfamiliarity_threshold is not None and UNFAMILIARITY not in held_out["cal"].scores:
             # Without that score its threshold has to stay, and the flag keeps the parts it has.
             on_score = None if flag.score_threshold is None else thresholds.ood.score_threshold
-            flag = replace(flag, false_alarm_rate=settings.false_alarm_rate, score_threshold=on_score)
+            flag = replace(
+                flag, false_alarm_rate=settings.false_alarm_rate, score_threshold=on_score
+            )
             thresholds = replace(thresholds, ood=flag)
         return replace(self, thresholds=thresholds)
 
@@ -296,7 +298,7 @@ class Model:
         return outputs
 
     def answers(self, inputs: Inputs, mark_bad_rows: bool = False) -> Answers:
-        """Return the outputs for inputs that `reader` has read, with sets or intervals and flags."""
+        """Return the outputs, sets or intervals, and flags for inputs that `reader` has read."""
         faults = dict(inputs.faults)
 
         def reject(row: int, problem: str) -> None:
@@ -362,8 +364,7 @@ class Model:
 
         deferral, held_out = thresholds.deferral, self.held_out
         if deferral and deferral.threshold == -math.inf and {"val", "cal"} <= held_out.keys():
-            why = why_all_are_deferred(held_out, self.declared.error_score, deferral.max_error)
-            notices.append(Notice("all_deferred", "Every case is deferred. {why}", why=why))
+            notices.append(all_deferred(held_out, self.declared.error_score, deferral.max_error))
         return notices
 
     @cached_property
@@ -412,11 +413,6 @@ class Model:
 
     _run = property(lambda self: self)
     model = property(lambda self: self.module)
-    histograms = property(lambda self: self.profile.histograms)
-    rules = property(lambda self: Rules(self.thresholds.to_dict(), *self.declared))
-
-    def threshold_warnings(self):
-        return map(str, self.notices)
 
 
 def _typed(thresholds):

@@ -144,7 +144,3 @@ class TargetPredictions(BasePredictions):
 
     def __repr__(self) -> str:
         return f"<TargetPredictions of {len(self.inputs):,} inputs; see to_frame()>"
-
-
-def predicted(model, inputs):  # TRANSITIONAL
-    return model.predict_inputs(inputs)

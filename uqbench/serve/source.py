@@ -133,7 +133,7 @@ class Source:
         return tuple(map(_class_name, classes))
 
     def _as_columns(self, answers: object, n_rows: int) -> np.ndarray:
-        """Return what the object gave as a column for each output, or say why it is no such thing."""
+        """Return what the object gave as a column for each output, or say what is wrong."""
         values = as_array(answers, "The model's output")
         values = values.reshape(*values.shape[:1], -1)
         n_classes = len(self.classes)

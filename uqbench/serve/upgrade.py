@@ -23,7 +23,6 @@ from uqbench.metrics.settings import Declared
 from uqbench.posthoc.unfamiliarity import RANGE_PARTS, Bounds
 from uqbench.results.result import Result
 from uqbench.runtime.columns import Categories
-from uqbench.runtime.layout import Layout
 from uqbench.runtime.spelling import tidy
 from uqbench.runtime.thresholds import Thresholds
 from uqbench.serve.model import PROFILE_FILE
@@ -63,8 +62,10 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     """Add the modality, today's thresholds, and a flag for inputs outside the training range."""
     checkpoint = stored.checkpoint.copy()
     # Release 951dc97 stored no modality and no profile, and knew only images and vectors.
-    modality = "image" if len(checkpoint["task"]["input_shape"]) == 3 else "vector"
-    checkpoint["task"] = {"modality": modality} | checkpoint["task"]
+    if "modality" not in checkpoint["task"]:
+        task = checkpoint["task"].copy()
+        task["modality"] = "image" if len(task["input_shape"]) == 3 else "vector"
+        checkpoint["task"] = task
     record = stored.result.record
     damaged_files = stored.damaged_files
     if PROFILE_FILE not in record.files:
@@ -111,8 +112,7 @@ def _training_bounds(
         return Bounds().set(-high, high, {})
 
     category_counts = {}
-    if task.table:
-        layout = Layout.restore(task.table)
+    if layout := task.layout:
         ranges = np.tile([[0.0], [1.0]], width)  # [2, width]; this suits one-hot inputs
         for column, span, histogram in zip(layout.columns, layout.spans, histograms, strict=True):
             if not isinstance(column, Categories):

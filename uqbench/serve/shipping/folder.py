@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import warnings
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -28,14 +28,14 @@ from uqbench.runtime.manifest import (
     TransformerSettings,
     checksum,
 )
-from uqbench.serve.opened import OpenedRun
-from uqbench.serve.predictions import predicted
+from uqbench.serve.model import Model
 from uqbench.serve.shipping.graph import write_graph, write_text_encoder
 from uqbench.serve.shipping.probes import Probes, make_probes
 from uqbench.serve.shipping.training_rows import require_no_rows
 from uqbench.serve.shipping.vendoring import PACKAGE, SCRIPT, copy_code
 from uqbench.system.errors import UserError, import_extra
 from uqbench.system.files import atomic_path, remove_leftovers
+from uqbench.system.notice import Notice
 from uqbench.system.wording import abridged
 
 _WEIGHTS = (
@@ -61,25 +61,25 @@ class Shipped(NamedTuple):
     size: int  # in bytes
     n_probes: int
     max_error: float  # the largest relative difference from the run on those probes
-    warnings: list[str]
+    warnings: list[Notice]
     replaced: Path | None  # where an earlier shipment went
 
 
-def ship(run: OpenedRun, out: Path, with_rows: bool = False) -> Shipped:
+def ship(model: Model, out: Path, with_rows: bool = False) -> Shipped:
     """Write a run's model to the folder `out`, if it gives the run's answers on made-up inputs."""
     _require_no_foreign_files(out)
     import_extra("onnxruntime", "ship")
-    _require_shippable(run, with_rows)
-    method = run.record.method
-    probes = make_probes(run)
-    inputs = run.reader.whole(probes)
-    expected = predicted(run, inputs).to_frame().drop(columns="input")
-    with tempfile.TemporaryDirectory() as scratch, run.running():
+    _require_shippable(model, with_rows)
+    method = model.record.method
+    probes = make_probes(model)
+    inputs = model.reader.whole(probes)
+    expected = model.predict_inputs(inputs).to_frame().drop(columns="input")
+    with tempfile.TemporaryDirectory() as scratch, model.running():
         built = Path(scratch)
         copy_code(built)
-        outputs = list(run.model.predict(inputs.values[:1]).arrays())
+        outputs = list(model.module.predict(inputs.values[:1]).arrays())
         try:
-            _write_model(built, run, inputs.values[:_TRACED_ROWS], outputs, list(expected))
+            _write_model(built, model, inputs.values[:_TRACED_ROWS], outputs, list(expected))
             actual = _predict_one_then_all(built / SCRIPT, probes)
         except (UserError, OSError, MemoryError):
             raise
@@ -89,47 +89,47 @@ def ship(run: OpenedRun, out: Path, with_rows: bool = False) -> Shipped:
                 f"free batch size ({_root_cause(error)}). Use uqbench.load, or another method."
             ) from error
         one_then_all = pd.concat([expected[:1], expected], ignore_index=True)
-        max_error = _require_agreement(one_then_all, actual, method, run.model.task.target)
+        max_error = _require_agreement(one_then_all, actual, method, model.task.target)
         size = sum((built / name).stat().st_size for name in _shipped_files(built))
         replaced = _publish(built, out)
-    return Shipped(out, size, len(expected), max_error, list(run.threshold_warnings()), replaced)
+    return Shipped(out, size, len(expected), max_error, model.notices, replaced)
 
 
-def _require_shippable(run: OpenedRun, with_rows: bool) -> None:
-    if run.source:
+def _require_shippable(model: Model, with_rows: bool) -> None:
+    if model.source:
         raise UserError(
             "A wrapped object needs its own library, so it cannot be shipped. Save it with "
             "model.save, or wrap a table of its predictions and ship that."
         )
-    if run.model.task.target and "reach" not in run.rules.thresholds:
+    if model.task.target and model.thresholds.intervals is None:
         raise UserError(
             "A shipped model's intervals are conformal: repeat the run with dataset.cal=0.1."
         )
-    if run.model.device.type != "cpu":
+    if model.module.device.type != "cpu":
         raise UserError("A model is shipped from the CPU. Load it with device='cpu'.")
     if not with_rows:
-        require_no_rows(run.model, run.record.title)
+        require_no_rows(model.module, model.record.title)
 
 
 def _write_model(
-    folder: Path, run: OpenedRun, examples: np.ndarray, outputs: list[str], columns: list[str]
+    folder: Path, model: Model, examples: np.ndarray, outputs: list[str], columns: list[str]
 ) -> None:
     """Write the graph, any encoder of text, and the manifest. The graph is traced on `examples`."""
-    model, reader, record = run.model, run.reader, run.record
+    module, reader, record = model.module, model.reader, model.record
     salt = record.fingerprints.data
     tfidf: TfIdfSettings | None = None
     transformer: TransformerSettings | None = None
-    if isinstance(model.stem, TextStem):
-        tfidf, transformer = write_text_encoder(folder, model.stem.encoder, salt)
-        examples = model.stem.embed(examples, model.device).vectors
-    write_graph(folder / "model.onnx", model, examples)
+    if isinstance(module.stem, TextStem):
+        tfidf, transformer = write_text_encoder(folder, module.stem.encoder, salt)
+        examples = module.stem.embed(examples, module.device).vectors
+    write_graph(folder / "model.onnx", module, examples)
 
     reading = reader.reading.copy()
     if reader.layout:
         reading["table"] = reader.layout.hashed(salt).as_plain_data()
-    thresholds = dict(run.rules.thresholds)
-    if run.answerer.grouping:
-        thresholds["by"] = run.answerer.grouping.hashed(salt).as_plain_data()
+    thresholds = model.thresholds
+    if thresholds.grouping:
+        thresholds = replace(thresholds, grouping=thresholds.grouping.hashed(salt))
     n_classes = model.task.n_classes
     max_batch_size = max(_OUTPUTS_PER_BATCH // n_classes if n_classes else 0, _MIN_BATCH_SIZE)
     manifest = Manifest(
@@ -146,10 +146,10 @@ def _write_model(
         levels=list(LEVELS) if "quantiles" in outputs else None,
         columns=columns,
         class_names=list(model.task.class_names),
-        usual=asdict(run.answerer.usual) if run.answerer.usual else None,
-        thresholds=thresholds,
-        ood_score=run.rules.ood_score,
-        error_score=run.rules.error_score,
+        usual=asdict(model.answerer.usual) if model.answerer.usual else None,
+        thresholds=thresholds.to_dict(),
+        ood_score=model.declared.ood_score,
+        error_score=model.declared.error_score,
     )
     manifest.save(folder)
 

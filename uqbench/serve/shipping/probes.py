@@ -11,7 +11,7 @@ from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.predicted import Predicted
 from uqbench.runtime.reader import Reader
-from uqbench.serve.opened import OpenedRun
+from uqbench.serve.model import Model
 
 Probes = list[dict[str, object]] | np.ndarray
 
@@ -24,21 +24,21 @@ _WORDS = (
 _BLOCK = 4  # pixels of one shade, since a network makes little of pure noise
 
 
-def make_probes(run: OpenedRun) -> Probes:
+def make_probes(model: Model) -> Probes:
     """Return the same made-up inputs each time: dicts for a model of a table, or else an array."""
-    reader, rng = run.reader, np.random.default_rng(0)
+    reader, rng = model.reader, np.random.default_rng(0)
     if reader.layout:
-        return _rows(run, reader.layout, rng)
+        return _rows(model, reader.layout, rng)
     if reader.white:
         return _images(reader.shape, rng)
-    return _arrays(reader, run.model.preprocessing, rng)
+    return _arrays(reader, model.module.preprocessing, rng)
 
 
-def _rows(run: OpenedRun, layout: Layout, rng: Generator) -> list[dict[str, object]]:
-    grouping = run.answerer.grouping
+def _rows(model: Model, layout: Layout, rng: Generator) -> list[dict[str, object]]:
+    grouping = model.thresholds.grouping
     group_columns = grouping.layout.columns if grouping else []
     encoders = {encoder.name: encoder for encoder in (*group_columns, *layout.columns)}
-    histograms = {histogram.name: histogram for histogram in run.histograms}
+    histograms = {histogram.name: histogram for histogram in model.profile.histograms}
     columns: dict[str, Sequence[object]] = {}
     for name, encoder in encoders.items():
         if isinstance(encoder, Categories):
@@ -46,7 +46,7 @@ def _rows(run: OpenedRun, layout: Layout, rng: Generator) -> list[dict[str, obje
         else:
             columns[name] = _numbers(encoder, histograms.get(name), rng)
     if layout.text:
-        words = [*_WORDS.split(), *run.model.task.class_names]
+        words = [*_WORDS.split(), *model.task.class_names]
         lengths = rng.integers(1, 40, _N_ROWS)
         columns[layout.text] = [" ".join(rng.choice(words, length)) for length in lengths]
     if layout.predicted:
