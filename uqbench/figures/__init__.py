@@ -1,1 +1,1 @@
-"""Plots of stored arrays."""
+"""The figures of a run's folder and of the report, drawn from stored arrays."""

@@ -9,14 +9,17 @@ from PIL import Image
 
 
 def thumbnail(image: np.ndarray) -> str:
-    """Takes uint8 pixels [C, H, W]."""
-    return _data_uri(Image.fromarray(image.transpose(1, 2, 0) if len(image) == 3 else image[0]))
+    """Return the data URI of an image of uint8 pixels [C, H, W], in colour or grey."""
+    pixels = image.transpose(1, 2, 0) if len(image) == 3 else image[0]
+    return _data_uri(Image.fromarray(pixels))
 
 
 def picture(figure: Figure) -> str:
-    figure.savefig(pixels := io.BytesIO(), format="png", dpi=100, pil_kwargs={"compress_level": 0})
+    """Return the data URI of a Matplotlib figure."""
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 0})
     # A palette makes the file a third of the size.
-    return _data_uri(Image.open(pixels).convert("RGB").quantize(dither=Image.Dither.NONE))
+    return _data_uri(Image.open(file).convert("RGB").quantize(dither=Image.Dither.NONE))
 
 
 def _data_uri(image: Image.Image) -> str:

@@ -1,4 +1,4 @@
-"""What a chart shows. svg.py draws it for the page, and paper.py as a file."""
+"""What a chart shows, apart from how it is drawn: as SVG by svg.py, and as a file by paper.py."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,28 +10,32 @@ from numpy.typing import ArrayLike
 
 from uqbench.figures.line_styles import LineStyle
 
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # a tick within this share of the axis from 0 is 0
 
 
 @dataclass(frozen=True)
 class Axis:
-    title: str
+    """An axis with a linear, a logarithmic or an asinh scale."""
+
+    title: str  # an axis without one has no ticks either
     low: float
     high: float
     is_log: bool = False
-    text: Callable[[float], str] = "{:g}".format
-    even_within: float | None = None  # even up to here on both sides of 0, and logarithmic beyond
-    most_ticks: int = 99  # fewer, where their labels are long
+    text: Callable[[float], str] = "{:g}".format  # writes a tick's label
+    even_within: float | None = None  # for asinh: about linear so far from 0, and then logarithmic
+    max_ticks: int = 99  # set it lower where the labels are long
 
     @classmethod
     def around(cls, title: str, values: ArrayLike, is_log: bool = False) -> "Axis":
+        """Return an axis that spans the values, with a margin."""
         low, high = float(np.min(values)), float(np.max(values))
         if is_log:
             return cls(title, low / 1.6, high * 1.6, is_log)
-        pad = 0.05 * (high - low) or 0.01
-        return cls(title, low - pad, high + pad)
+        margin = 0.05 * (high - low) or 0.01
+        return cls(title, low - margin, high + margin)
 
-    def share(self, values: ArrayLike) -> np.ndarray:
+    def position(self, values: ArrayLike) -> np.ndarray:
+        """Return where the values lie on the axis, from 0 to 1. Those beyond it lie at its ends."""
         low, high = self._scaled(self.low), self._scaled(self.high)
         return (self._scaled(np.clip(values, self.low, self.high)) - low) / (high - low)
 
@@ -40,22 +44,28 @@ class Axis:
             return np.arcsinh(np.divide(values, self.even_within))
         return np.log(values) if self.is_log else np.asarray(values)
 
-    def ticks(self, most: int) -> list[float]:
-        most = min(most, self.most_ticks)
-        if unit := self.even_within:
-            locator = SymmetricalLogLocator(base=10, linthresh=1)
-            ticks = unit * np.array(locator.tick_values(self.low / unit, self.high / unit))
-            is_apart = abs(self.share(ticks) - self.share(0)) > 0.7 / most  # from the label of 0
-            ticks = ticks[is_apart | (ticks == 0)]
+    def ticks(self, count: int) -> list[float]:
+        """Return round values within the axis, about `count` of them at most."""
+        count = min(count, self.max_ticks)
+        if self.even_within:
+            ticks = self._asinh_ticks(count, self.even_within)
         elif self.is_log:
-            digits = (1, 2, 5) if self.high < 10 ** (most / 3) * self.low else (1,)
-            ticks = np.array(
-                LogLocator(subs=digits, numticks=most).tick_values(self.low, self.high)
-            )
+            ticks = self._log_ticks(count)
         else:
-            ticks = np.array(MaxNLocator(most, steps=(1, 2, 5)).tick_values(self.low, self.high))
+            ticks = np.array(MaxNLocator(count, steps=(1, 2, 5)).tick_values(self.low, self.high))
             ticks[abs(ticks) < _ROUNDING * (self.high - self.low)] = 0
         return ticks[(self.low <= ticks) & (ticks <= self.high)].tolist()
+
+    def _asinh_ticks(self, count: int, unit: float) -> np.ndarray:
+        locator = SymmetricalLogLocator(base=10, linthresh=1)
+        ticks = unit * np.array(locator.tick_values(self.low / unit, self.high / unit))
+        is_clear_of_zero = abs(self.position(ticks) - self.position(0)) > 0.7 / count
+        return ticks[is_clear_of_zero | (ticks == 0)]
+
+    def _log_ticks(self, count: int) -> np.ndarray:
+        has_room_for_three_a_decade = self.high < 10 ** (count / 3) * self.low
+        multiples = (1, 2, 5) if has_room_for_three_a_decade else (1,)
+        return np.array(LogLocator(subs=multiples, numticks=count).tick_values(self.low, self.high))
 
 
 class Series(NamedTuple):
@@ -65,24 +75,34 @@ class Series(NamedTuple):
     style: LineStyle
     x: ArrayLike
     y: ArrayLike
-    note: str = ""  # stands beside its label
-    interval: ArrayLike | None = None  # the low end, and the high one
-    readings: Sequence[tuple[float, float, str]] = ()  # values to show when the row is selected
+    note: str = ""  # stands beside the label
+    interval: ArrayLike | None = None  # [2, points]: the low ends and the high ends
+    readings: Sequence[tuple[float, float, str]] = ()  # x, y and a text, shown while it is selected
     is_hollow: bool = False
     row: str = ""  # the id in the page of its leaderboard row
-    # A class in the page's style sheet. The last two are histograms.
+    # This is a class in the page's style sheet. `known` and `unknown` are the histograms of the
+    # familiar inputs and of OOD ones.
     kind: Literal["curve", "dots", "known", "unknown"] = "curve"
-    radii: np.ndarray | None = None  # of a dot on each point
+    radii: np.ndarray | None = None  # if they are given, each point has a dot of this radius
+
+    @property
+    def label_with_note(self) -> str:
+        return f"{self.label} {self.note}".strip()
 
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # of its files
+    """A chart of several series. Its `layout` says where their labels go.
+
+    With `rows`, each series is one line of the chart, with its label at the left. With `ends`, a
+    leader joins each label to the last point of its series. With `legend`, the labels are a list.
+    """
+
+    name: str  # names its files
     caption: str
-    # rows: a line of the figure for each series. ends: labels lead to the last points.
     layout: Literal["rows", "ends", "legend"]
     x: Axis
     y: Axis
     series: list[Series]
     has_diagonal: bool = False
-    band: tuple[float, float] | None = None  # along x
+    band: tuple[float, float] | None = None  # a range of x that is shaded

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The colours and the Matplotlib settings that all figures share."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,9 +8,18 @@ from typing import Any
 from matplotlib import rc_context
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
-_NATS = ("entropy", "information", "log_density", "log_kernel", "energy")
-_STYLE: Any = {
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+PURPLE = "#CC79A7"
+VERMILION = "#D55E00"
+SKY_BLUE = "#56B4E9"
+BLACK = "#000000"
+GREY = "#999999"
+COLOURS = (BLUE, ORANGE, GREEN, PURPLE, VERMILION, SKY_BLUE, BLACK, GREY)
+
+_SCORES_IN_NATS = ("entropy", "information", "log_density", "log_kernel", "energy")  # as suffixes
+_RC_PARAMS: Any = {  # Matplotlib types its keys as one long Literal, which not all versions export
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -25,10 +34,12 @@ _STYLE: Any = {
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    with warnings.catch_warnings(), rc_context(_STYLE):
-        warnings.filterwarnings("ignore", "Glyph")  # of a user's name, in another script
+    """Draw with uqbench's settings, and leave the user's own as they were."""
+    with warnings.catch_warnings(), rc_context(_RC_PARAMS):
+        warnings.filterwarnings("ignore", "Glyph")  # the font may lack the script of a user's name
         yield
 
 
 def score_label(score: str) -> str:
-    return f"{score} (nats)" if score.endswith(_NATS) else score
+    """Return a score's name, with its unit if it has one."""
+    return f"{score} (nats)" if score.endswith(_SCORES_IN_NATS) else score

@@ -1,7 +1,7 @@
-"""Small charts as inline SVG.
+"""Draw a `Plot` as inline SVG.
 
-A report has hundreds of them. Matplotlib takes about a tenth of a second for each, and its images
-neither reflow on a phone nor keep their text as text.
+A report has hundreds of charts. Matplotlib takes about a tenth of a second for each, and its images
+neither reflow on a phone nor keep their text as text. Sizes here are in pixels, and y runs down.
 """
 
 import math
@@ -13,141 +13,189 @@ from numpy.typing import ArrayLike
 
 from uqbench.figures.plots import Plot, Series
 
-_LEFT, _TOP, _BOTTOM = 46, 12, 32
-_CHARACTER_WIDTH, _LINE_HEIGHT = 6, 14
-_PLOT_WIDTH, _LEAST_HEIGHT = 200, 160
-_SMALL = 140, 120
+_LEFT_MARGIN = 46
+_RIGHT_MARGIN = 14
+_TOP_MARGIN = 12
+_BOTTOM_MARGIN = 32
+_CHARACTER_WIDTH = 6
+_LINE_HEIGHT = 14
+_BASELINE = 3.5  # how far a text's baseline lies under its middle
+_AXES_WIDTH = 200
+_MIN_AXES_HEIGHT = 160
+_SMALL_AXES = 140, 120
 
 
 def as_svg(plot: Plot) -> str:
-    """Each series is a group with its row's id, which the page's selection finds."""
-    series, height = plot.series, _LINE_HEIGHT * len(plot.series)
+    """Draw a plot with its labels. Each series is a group that the page finds by its row's id."""
+    all_series = plot.series
+    height = _LINE_HEIGHT * len(all_series)
     if plot.layout == "rows":
-        left = 8 + _CHARACTER_WIDTH * max(len(row.label) for row in series)
-        chart = _Chart(plot, _PLOT_WIDTH, height, left)
+        left = 8 + _CHARACTER_WIDTH * max(len(series.label) for series in all_series)
+        chart = _Chart(plot, _AXES_WIDTH, height, left)
     else:
-        chart = _Chart(plot, _PLOT_WIDTH, max(height, _LEAST_HEIGHT))
-    places = _LINE_HEIGHT * (np.arange(len(series)) + 0.5) + _TOP
+        chart = _Chart(plot, _AXES_WIDTH, max(height, _MIN_AXES_HEIGHT))
     if plot.layout == "ends":
-        series = sorted(series, key=lambda row: -np.ravel(row.y)[-1])
-        places = _spread(chart.at(0, [np.ravel(row.y)[-1] for row in series])[1], chart.bottom)
-    for row, place in zip(series, places, strict=True):
-        chart.add_named(row, plot.layout, place)
+        all_series = sorted(all_series, key=lambda series: -np.ravel(series.y)[-1])
+        _, last_ys = chart.pixels(0, [np.ravel(series.y)[-1] for series in all_series])
+        label_ys = _without_overlap(last_ys, chart.bottom)
+    else:
+        label_ys = _LINE_HEIGHT * (np.arange(len(all_series)) + 0.5) + _TOP_MARGIN
+    for series, label_y in zip(all_series, label_ys, strict=True):
+        chart.add_labelled(series, label_y)
     return chart.svg(plot.caption)
 
 
 def as_small_svg(plot: Plot, description: str) -> str:
-    """Without names and intervals, for a gallery."""
-    chart = _Chart(plot, *_SMALL)
+    """Draw a plot for a gallery, without labels and intervals."""
+    chart = _Chart(plot, *_SMALL_AXES)
     for series in plot.series:
         chart.add(series)
     return chart.svg(description)
 
 
 class _Chart:
-    def __init__(self, plot: Plot, width: int, height: int, left: int = _LEFT) -> None:
-        """The size is that of the plotting area."""
-        self.x, self.y, self.width, self.height = plot.x, plot.y, width, height
+    """The elements of one chart. `width` and `height` are those of the area within its axes."""
+
+    def __init__(self, plot: Plot, width: int, height: int, left: int = _LEFT_MARGIN) -> None:
+        self.x, self.y, self.layout = plot.x, plot.y, plot.layout
+        self.width, self.height = width, height
         self._y_ticks = self.y.ticks(height // 30 + 1) if self.y.title else []
-        longest = max((len(self.y.text(tick)) for tick in self._y_ticks), default=0)
-        self.left = max(left, _LINE_HEIGHT + 4 + _CHARACTER_WIDTH * longest)
-        self.bottom, self._right = _TOP + height, 14
-        self._parts = list(self._axes())
-        xs, ys = [self.x.low, self.x.high], [self.y.low, self.y.high]
+        longest_tick = max((len(self.y.text(tick)) for tick in self._y_ticks), default=0)
+        self.left = max(left, _LINE_HEIGHT + 4 + _CHARACTER_WIDTH * longest_tick)
+        self.right = self.left + width
+        self.bottom = _TOP_MARGIN + height
+        self._right_margin = _RIGHT_MARGIN  # it grows with the labels
+        self._elements = list(self._axes())
         if plot.band:
-            self._parts.append(self._line(np.repeat(plot.band, 2), [*ys, *ys[::-1]], "band"))
+            corners_y = [self.y.low, self.y.high, self.y.high, self.y.low]
+            self._elements.append(self._line(np.repeat(plot.band, 2), corners_y, "band"))
         if plot.has_diagonal:
-            self._parts.append(self._line(xs, ys, "ideal"))
+            diagonal = self._line([self.x.low, self.x.high], [self.y.low, self.y.high], "ideal")
+            self._elements.append(diagonal)
 
     def add(self, series: Series) -> None:
-        parts = [] if series.kind == "dots" else [self._line(series.x, series.y, series.kind)]
+        """Draw a series without its label."""
+        parts = []
+        if series.kind != "dots":
+            parts.append(self._line(series.x, series.y, series.kind))
         if series.radii is not None:
-            for x, y, radius in zip(*self.at(series.x, series.y), series.radii, strict=True):
+            for x, y, radius in zip(*self.pixels(series.x, series.y), series.radii, strict=True):
                 parts.append(_tag("circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=f"{radius:.1f}"))
-        self._parts.append(_tag("g", "".join(parts), color=series.style.colour, class_="symbol"))
+        self._elements.append(_tag("g", "".join(parts), color=series.style.colour, class_="symbol"))
 
-    def add_named(self, series: Series, layout: str, place: float) -> None:
-        """Draw a series, with its name at the height `place`, where no other can overlap it."""
-        style, edge = series.style, self.left + self.width
-        xs, ys = np.ravel(series.x), np.ravel(series.y)
-        x, y = self.at(xs[-1], ys[-1])
+    def add_labelled(self, series: Series, label_y: float) -> None:
+        """Draw a series with its intervals and readings, and its label at the height `label_y`."""
         parts = [_tag("title", escape(series.label))]
-        if len(xs) > 1:
-            parts.append(self._line(xs, ys, "curve", style.dashes))
-        if series.interval is not None:
-            for k, ends in enumerate(np.reshape(series.interval, (2, -1)).T):
-                across, up = (ends, ys[k]) if layout == "rows" else (xs[k], ends)
-                parts.append(self._line(across, up, "interval"))
-        symbols = "" if layout == "legend" else f"M{x:.1f},{y:.1f}{style.shape}"
-        if layout == "rows":
-            beside, gap = series.note, 6
-            parts.append(_text(series.label, self.left - 5, place + 3.5, "end"))
-        else:
-            beside, gap = f"{series.label} {series.note}".strip(), 26
-            symbols += f"M{edge + 18},{place:.1f}{style.shape}"
-            lead = f"M{x:.1f},{y:.1f}H{edge}L" if layout == "ends" else "M"
-            parts.append(_tag("path", d=f"{lead}{edge + 14},{place:.1f}", class_="leader"))
-        parts.append(_tag("path", d=symbols, class_="hollow" if series.is_hollow else "symbol"))
-        parts.append(_text(beside, edge + gap, place + 3.5, "start"))
-        self._right = max(self._right, gap + 4 + _CHARACTER_WIDTH * len(beside))
-        for at_x, at_y, text in series.readings:
-            a, b = self.at(at_x, at_y)
-            is_alone = len(series.readings) == 1  # then it is long, and must keep off the edges
-            is_at_left = a < self.left + (self.width / 2 if is_alone else 2 * _CHARACTER_WIDTH)
-            anchor = "start" if is_at_left else "end" if is_alone else "middle"
-            parts.append(_text(text, float(a) - 2, float(b) - 5, anchor, class_="reading"))
-        self._parts.append(
-            _tag("g", "".join(parts), color=style.colour, class_="named", data_row=series.row)
+        if np.size(series.x) > 1:
+            parts.append(self._line(series.x, series.y, "curve", series.style.dashes))
+        parts += self._intervals(series)
+        parts += self._label(series, label_y)
+        parts += self._readings(series)
+        self._elements.append(
+            _tag(
+                "g", "".join(parts), color=series.style.colour, class_="named", data_row=series.row
+            )
         )
 
     def svg(self, description: str) -> str:
-        box = f"0 0 {self.left + self.width + self._right} {_TOP + self.height + _BOTTOM}"
-        return _tag("svg", "".join(self._parts), viewBox=box, role="img", aria_label=description)
+        box = f"0 0 {self.right + self._right_margin} {self.bottom + _BOTTOM_MARGIN}"
+        return _tag("svg", "".join(self._elements), viewBox=box, role="img", aria_label=description)
 
-    def at(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        return self.left + self.width * self.x.share(x), _TOP + self.height * (1 - self.y.share(y))
+    def pixels(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Return the pixel coordinates of points that are given in the units of the axes."""
+        return (
+            self.left + self.width * self.x.position(x),
+            _TOP_MARGIN + self.height * (1 - self.y.position(y)),
+        )
 
-    def _line(self, x: ArrayLike, y: ArrayLike, kind: str, dashes: str | None = None) -> str:
-        """`kind` is a class in the page's style sheet."""
-        points = " ".join(f"{a:.1f},{b:.1f}" for a, b in np.broadcast(*self.at(x, y)))
-        return _tag("path", d=f"M{points}", class_=kind, stroke_dasharray=dashes)
+    def _intervals(self, series: Series) -> Iterator[str]:
+        if series.interval is None:
+            return
+        xs, ys = np.ravel(series.x), np.ravel(series.y)
+        for point, ends in enumerate(np.reshape(series.interval, (2, -1)).T):
+            if self.layout == "rows":
+                yield self._line(ends, ys[point], "interval")
+            else:
+                yield self._line(xs[point], ends, "interval")
+
+    def _label(self, series: Series, label_y: float) -> Iterator[str]:
+        """Yield the label, the note and the markers, as the plot's layout places them."""
+        x, y = self.pixels(np.ravel(series.x)[-1], np.ravel(series.y)[-1])
+        last_point = f"{x:.1f},{y:.1f}"
+        shape = series.style.shape
+        if self.layout == "rows":
+            right_text, indent = series.note, 6
+            markers = f"M{last_point}{shape}"
+            yield _text(series.label, self.left - 5, label_y + _BASELINE, "end")
+        else:
+            right_text, indent = series.label_with_note, 26
+            markers = f"M{self.right + 18},{label_y:.1f}{shape}"
+            leader_end = f"{self.right + 14},{label_y:.1f}"
+            leader = f"M{leader_end}"
+            if self.layout == "ends":
+                markers = f"M{last_point}{shape}{markers}"
+                leader = f"M{last_point}H{self.right}L{leader_end}"
+            yield _tag("path", d=leader, class_="leader")
+        yield _tag("path", d=markers, class_="hollow" if series.is_hollow else "symbol")
+        yield _text(right_text, self.right + indent, label_y + _BASELINE, "start")
+        self._reserve_right_margin(indent + 4 + _CHARACTER_WIDTH * len(right_text))
+
+    def _readings(self, series: Series) -> Iterator[str]:
+        for at_x, at_y, text in series.readings:
+            x, y = self.pixels(at_x, at_y)
+            if len(series.readings) == 1:  # then it is long, and must keep off both edges
+                anchor = "start" if x < self.left + self.width / 2 else "end"
+            else:
+                anchor = "start" if x < self.left + 2 * _CHARACTER_WIDTH else "middle"
+            yield _text(text, float(x) - 2, float(y) - 5, anchor, class_="reading")
+
+    def _line(self, x: ArrayLike, y: ArrayLike, css_class: str, dashes: str | None = None) -> str:
+        points = " ".join(f"{px:.1f},{py:.1f}" for px, py in np.broadcast(*self.pixels(x, y)))
+        return _tag("path", d=f"M{points}", class_=css_class, stroke_dasharray=dashes)
 
     def _axes(self) -> Iterator[str]:
-        bottom, y_ticks = self.bottom, self._y_ticks
+        """Yield the grid, the frame, the ticks' labels and the titles."""
         x_ticks = self.x.ticks(self.width // 36 + 1)
         if sum(_CHARACTER_WIDTH * len(self.x.text(tick)) for tick in x_ticks) > 0.75 * self.width:
             x_ticks = x_ticks[::2]
-        xs, ys = self.at(x_ticks, y_ticks)
-        for tick, x in zip(x_ticks[-1:], xs[-1:], strict=True):
-            end = x + _CHARACTER_WIDTH * len(self.x.text(tick)) / 2 + 2
-            self._right = max(self._right, math.ceil(end) - self.left - self.width)
-        grid = [f"M{x:.1f},{_TOP}V{bottom}" for x in xs]
+        xs, ys = self.pixels(x_ticks, self._y_ticks)
+        if x_ticks:
+            last_label_end = xs[-1] + _CHARACTER_WIDTH * len(self.x.text(x_ticks[-1])) / 2 + 2
+            self._reserve_right_margin(math.ceil(last_label_end) - self.right)
+
+        grid = [f"M{x:.1f},{_TOP_MARGIN}V{self.bottom}" for x in xs]
         grid += [f"M{self.left},{y:.1f}h{self.width}" for y in ys]
         yield _tag("path", d="".join(grid), class_="grid")
-        yield _tag("path", d=f"M{self.left},{_TOP}V{bottom}h{self.width}", class_="frame")
+        frame = f"M{self.left},{_TOP_MARGIN}V{self.bottom}h{self.width}"
+        yield _tag("path", d=frame, class_="frame")
         for tick, x in zip(x_ticks, xs, strict=True):
-            yield _text(self.x.text(tick), x, bottom + 13, "middle")
-        for tick, y in zip(y_ticks, ys, strict=True):
+            yield _text(self.x.text(tick), x, self.bottom + 13, "middle")
+        for tick, y in zip(self._y_ticks, ys, strict=True):
             # The lowest stays above the axis, clear of the first label under it.
-            yield _text(self.y.text(tick), self.left - 4, min(y + 3.5, bottom + 1), "end")
-        yield _text(self.x.title, self.left + self.width / 2, bottom + 27, "middle")
-        yield _text(self.y.title, -_TOP - self.height / 2, 9, "middle", transform="rotate(-90)")
+            baseline = min(y + _BASELINE, self.bottom + 1)
+            yield _text(self.y.text(tick), self.left - 4, baseline, "end")
+        yield _text(self.x.title, self.left + self.width / 2, self.bottom + 27, "middle")
+        middle = _TOP_MARGIN + self.height / 2
+        yield _text(self.y.title, -middle, 9, "middle", transform="rotate(-90)")
+
+    def _reserve_right_margin(self, width: int) -> None:
+        self._right_margin = max(self._right_margin, width)
 
 
-def _spread(wanted: np.ndarray, bottom: float) -> np.ndarray:
-    """Places in the same order, a line apart, and none below the bottom."""
-    steps = _LINE_HEIGHT * np.arange(len(wanted))
-    return np.minimum(np.maximum.accumulate(wanted - steps), bottom - steps[-1]) + steps
+def _without_overlap(ys: np.ndarray, bottom: float) -> np.ndarray:
+    """Move increasing heights until they are a line apart, with none below `bottom`."""
+    offsets = _LINE_HEIGHT * np.arange(len(ys))
+    return np.minimum(np.maximum.accumulate(ys - offsets), bottom - offsets[-1]) + offsets
 
 
-def _text(text: str, x: float, y: float, anchor: str, **more: str) -> str:
-    return _tag("text", escape(text), x=f"{x:.1f}", y=f"{y:.1f}", text_anchor=anchor, **more)
+def _text(text: str, x: float, y: float, anchor: str, **attributes: str) -> str:
+    return _tag("text", escape(text), x=f"{x:.1f}", y=f"{y:.1f}", text_anchor=anchor, **attributes)
 
 
 def _tag(name: str, markup: str = "", /, **attributes: str | None) -> str:
-    pairs = (
-        f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"'
-        for key, value in attributes.items()
-        if value is not None
-    )
-    return f"<{name}{''.join(pairs)}>{markup}</{name}>"
+    """Write an element. `class_` and `text_anchor` stand for `class` and `text-anchor`."""
+    written = ""
+    for key, value in attributes.items():
+        if value is not None:
+            written += f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"'
+    return f"<{name}{written}>{markup}</{name}>"
