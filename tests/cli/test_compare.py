@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.report.simulated import fail, store_runs
-from uqbench.reporting.gate.checks import seed_noise
+from uqbench.reporting.gate.verdict import seed_noise
 
 OLD, NEW = Path("old"), Path("new")
 

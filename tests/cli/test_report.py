@@ -14,7 +14,7 @@ from tests.data.samples import birds, saved
 from tests.report.simulated import fail, store_runs
 from tests.support import QUICK, only_run, runs
 from uqbench.pipeline import sweep
-from uqbench.reporting.labels import shortened
+from uqbench.reporting.labels import Label, Setting, shortened
 from uqbench.reporting.metrics import AURC
 
 OUTPUTS = Path("outputs")
@@ -159,8 +159,13 @@ def test_small_values_keep_their_digits(value, text):
 
 
 def test_a_shortened_label_keeps_what_differs():
-    labels = [f"softmax backbone=custom checkpoint=run_2024_epoch_{n}_final.pt" for n in (1, 2)]
-    assert shortened([*labels, "ddu"], 26) == [
+    backbone = Setting("backbone.class", "backbone", "custom")
+    files = [f"run_2024_epoch_{n}_final.pt" for n in (1, 2)]
+    labels = [
+        Label(("softmax", backbone, Setting("backbone.checkpoint", "checkpoint", file)))
+        for file in files
+    ]
+    assert shortened([*labels, Label(("ddu",))], 26) == [
         "softmax back…=custom chec…=…h_1_final…",
         "softmax back…=custom chec…=…h_2_final…",
         "ddu",

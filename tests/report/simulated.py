@@ -9,9 +9,9 @@ from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.reporting.measures import detection
+from uqbench.reporting.measures import auroc_measures
 from uqbench.reporting.runs import Run
-from uqbench.reporting.tasks.classification import quality
+from uqbench.reporting.tasks.classification import quality_measures
 from uqbench.results.record import (
     Failed,
     Fingerprints,
@@ -64,7 +64,7 @@ def _predictions(margin, label, score):
 
 
 def measure(known, ood, bins):
-    return quality(known, "entropy", bins) | detection(known, ood, "entropy")
+    return quality_measures(known, "entropy", bins) | auroc_measures(known, ood, "entropy")
 
 
 def in_memory(method, seed, predictions, network=None):

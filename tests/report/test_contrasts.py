@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from uqbench.reporting.contrasts import compared
 from uqbench.reporting.metrics import NLL, auroc_on
-from uqbench.reporting.statistics import Prior, Sample
+from uqbench.reporting.standings import compare_rows
+from uqbench.reporting.statistics import Sample, VariancePrior
 
 
 def column(random, metric):
@@ -21,11 +21,13 @@ def column(random, metric):
 
 @pytest.mark.parametrize(("metric", "margin"), [(NLL, 0.3), (auroc_on("ood_far"), 0.01)])
 def test_marks_follow_from_the_intervals_and_both_tests_agree(metric, margin, monkeypatch):
-    monkeypatch.setattr("uqbench.reporting.standings._remedy", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.standings._needed_size", lambda *_: None)
     random, seen = np.random.default_rng(0), Counter()
     for _ in range(300):
         samples = column(random, metric)
-        gaps, differences = compared(metric, samples, 0, margin, Prior.of(samples.values()))
+        gaps, differences = compare_rows(
+            metric, samples, 0, margin, VariancePrior.fit(samples.values())
+        )
         best = next(iter(gaps))
         for row, gap in gaps.items():
             low, high = gap.interval

@@ -25,7 +25,7 @@ def smoother(x, y, tested):
     return 2.5 * weights @ y / weights.sum(axis=1)
 
 
-def run_of(learner, x, y, rows, groups, folds):
+def run_of(learner, x, y, rows, groups):
     margins = y[rows] * learner(np.delete(x, rows, axis=0), np.delete(y, rows), x[rows])
     terms = {NLL: -log_expit(margins), ACCURACY: (margins > 0).astype(float)}
     return SimpleNamespace(
@@ -34,8 +34,7 @@ def run_of(learner, x, y, rows, groups, folds):
         ids={KNOWN: rows},
         groups={KNOWN: groups[rows]} if groups[1] == 0 else {},
         networks=frozenset(),
-        folds=folds,
-        options={"dataset.test": 1 / SPLITS},
+        test_share=1 / SPLITS,
     )
 
 
@@ -48,7 +47,7 @@ def intervals(random, columns, folds, group_size):
     tested = tested if folds else [random.permutation(len(x))[: len(own)] for own in tested]
     rows = [np.flatnonzero(np.isin(groups, own)) for own in tested]
     runs = [
-        [[run_of(learner, x[groups], y[groups], own, groups, folds)] for own in rows]
+        [[run_of(learner, x[groups], y[groups], own, groups)] for own in rows]
         for learner in (ridge, smoother)
     ]
     for metric in (NLL, ACCURACY):

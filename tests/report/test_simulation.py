@@ -23,7 +23,7 @@ WORLDS = {
 @pytest.fixture(autouse=True)
 def _without_remedies(monkeypatch):
     """They take much of a simulation's time, and no rate here depends on them."""
-    monkeypatch.setattr("uqbench.reporting.standings._remedy", lambda *_: None)
+    monkeypatch.setattr("uqbench.reporting.standings._needed_size", lambda *_: None)
 
 
 def boards(world, skills, draws, shared=False):

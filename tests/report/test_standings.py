@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from uqbench.reporting.metrics import NLL, auroc_on
-from uqbench.reporting.standings import Remedy, gaps
-from uqbench.reporting.statistics import Prior, Sample
+from uqbench.reporting.standings import SampleSize, gaps_to_best
+from uqbench.reporting.statistics import Sample, VariancePrior
 
 DRAWS = 300 * int(os.environ.get("UQBENCH_DRAWS", "1"))
 AT_MOST = 0.05 + 2 * math.sqrt(0.05 * 0.95 / DRAWS)
@@ -28,7 +28,9 @@ def sample(values, examples=None):
 def standings(rows, margin):
     samples = list(map(sample, rows))
     best, *order = np.argsort(rows.mean(axis=1))
-    found = gaps(samples[best], [samples[row] for row in order], NLL, margin, Prior.of(samples))
+    found = gaps_to_best(
+        samples[best], [samples[row] for row in order], NLL, margin, VariancePrior.fit(samples)
+    )
     return {best: "best"} | {row: gap.standing for row, gap in zip(order, found, strict=True)}
 
 
@@ -44,7 +46,7 @@ def share(title, rows, seeds, kind, behind_by, margin, outcome):
 @pytest.fixture(autouse=True)
 def _without_remedies(request, monkeypatch):
     if "rows" in request.fixturenames:  # they take most of a simulation's time
-        monkeypatch.setattr("uqbench.reporting.standings._remedy", lambda *_: None)
+        monkeypatch.setattr("uqbench.reporting.standings._needed_size", lambda *_: None)
 
 
 @pytest.mark.parametrize("kind", DEVIATIONS)
@@ -73,32 +75,34 @@ def test_a_gap_of_six_deviations_is_found(rows, leaders):
 def test_a_tie_needs_evidence_and_noise_is_no_tie():
     best = sample([0.300, 0.301, 0.302])
     others = [sample([0.303, 0.304, 0.305]), sample([0.2, 0.31, 0.4]), sample([0.35, 0.351, 0.352])]
-    assert [gap.standing for gap in gaps(best, others, NLL, 0.01, None)] == [
+    assert [gap.standing for gap in gaps_to_best(best, others, NLL, 0.01, None)] == [
         "tied",
         "unsettled",
         "behind",
     ]
-    assert gaps(best, others, NLL, 0.1, None)[2].standing == "tied"
+    assert gaps_to_best(best, others, NLL, 0.1, None)[2].standing == "tied"
 
 
 def test_one_wild_row_does_not_blur_the_quiet_ones():
     quiet = [sample(0.3 + row / 1e4 + np.array([0, 1, 2]) / 1e3) for row in range(6)]
-    prior = Prior.of([*quiet, sample([1, 3, 5])])
-    assert {gap.standing for gap in gaps(quiet[0], quiet[1:], NLL, 0.01, prior)} == {"tied"}
+    prior = VariancePrior.fit([*quiet, sample([1, 3, 5])])
+    assert {gap.standing for gap in gaps_to_best(quiet[0], quiet[1:], NLL, 0.01, prior)} == {"tied"}
 
 
 def test_two_scattered_seeds_are_behind_a_perfect_row_but_not_behind_a_fair_one():
     examples, poor = np.zeros(2000), sample([0.03, 0.3], np.zeros(2000))
     for best, standing in (([1, 1], "behind"), ([0.8, 0.81], "unsettled")):
-        found = gaps(sample(best, examples), [poor] * 17, auroc_on("ood_far"), 0.01, None)
+        found = gaps_to_best(sample(best, examples), [poor] * 17, auroc_on("ood_far"), 0.01, None)
         assert {gap.standing for gap in found} == {standing}
 
 
 def test_the_remedy_names_the_noise_that_matters():
     """A t test needs about (2 sd / gap)^2 seeds, or as many times the examples."""
     steady, examples = np.full(3, 0.3), np.tile([-1.0, 1.0], 200)
-    (gap,) = gaps(sample(steady), [sample([0.28, 0.35, 0.42])], NLL, 0.01, None)
-    assert gap.remedy == Remedy(seeds=15, times_the_data=None)
-    (gap,) = gaps(sample(steady, 0 * examples), [sample(steady + 0.05, examples)], NLL, 0.01, None)
-    assert gap.remedy == Remedy(seeds=None, times_the_data=5)
-    assert str(gap.remedy) == "about 5 times the test data"
+    (gap,) = gaps_to_best(sample(steady), [sample([0.28, 0.35, 0.42])], NLL, 0.01, None)
+    assert gap.needed == SampleSize(seeds=15, data_factor=None)
+    (gap,) = gaps_to_best(
+        sample(steady, 0 * examples), [sample(steady + 0.05, examples)], NLL, 0.01, None
+    )
+    assert gap.needed == SampleSize(seeds=None, data_factor=5)
+    assert str(gap.needed) == "about 5 times the test data"

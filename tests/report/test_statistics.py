@@ -7,9 +7,9 @@ from uqbench.core.roles import Role
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import MetricSettings
 from uqbench.metrics.testing import holm
-from uqbench.reporting.measures import mean_of
+from uqbench.reporting.measures import average
 from uqbench.reporting.metrics import AURC, ECE, NLL, auroc_on
-from uqbench.reporting.standings import gaps
+from uqbench.reporting.standings import gaps_to_best
 from uqbench.reporting.statistics import Sample, difference, estimate
 from uqbench.reporting.tasks.classification import set_measures
 
@@ -70,9 +70,9 @@ def test_standings_are_corrected_for_every_pair_that_could_have_been_chosen():
     spread = np.array([-1.0, 0, 1])
     best, last = over_seeds(spread), over_seeds(spread + 4.3)
     assert 0.05 / 10 < difference(best, last).p < 0.05 / 4
-    assert gaps(best, [last], NLL, 0.01, None)[0].standing == "behind"
+    assert gaps_to_best(best, [last], NLL, 0.01, None)[0].standing == "behind"
     others = [last, *[over_seeds(spread + 0.3)] * 3]
-    assert gaps(best, others, NLL, 0.01, None)[0].standing == "unsettled"
+    assert gaps_to_best(best, others, NLL, 0.01, None)[0].standing == "unsettled"
 
 
 def test_conformal_terms_allow_for_the_luck_of_the_cal_split():
@@ -105,7 +105,7 @@ def test_example_terms_agree_with_the_jackknife():
             known.role, known.log_probs[rows], known.labels[rows], known.ids[rows], scores
         )
         found = measure(part, {"ood_far": far, "ood_near": near}, 3)
-        return found | {"mean": mean_of([found[auroc_on("ood_far")], found[auroc_on("ood_near")]])}
+        return found | {"mean": average([found[auroc_on("ood_far")], found[auroc_on("ood_near")]])}
 
     rows = np.arange(len(known))
     left_out = [measured(np.delete(rows, row)) for row in rows]

@@ -91,7 +91,7 @@ def test_a_warning_does_not_name_an_image(tmp_path):
     frame = Image.new("L", (4, 4))
     frame.save(file := tmp_path / "hush.tif", save_all=True, append_images=[frame])
     (warning,) = describe_pages([file])
-    assert "hush" in warning
+    assert "hush" in str(warning)
     assert "hush" not in privacy.warning_without_cells(warning)
     assert "first page" in privacy.warning_without_cells(warning)
 

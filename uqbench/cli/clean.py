@@ -1,10 +1,10 @@
-"""`uqbench clean [OUTPUT_DIR]`: free the cache. It never touches a result."""
+"""`uqbench clean [OUTPUT_DIR]` frees the cache. It never touches a result."""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-from uqbench.results.cleaning import cache_entries, files_in, free_cache
+from uqbench.results.cleaning import cache_entries, free_cache, list_files
 from uqbench.results.store import Store
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, show_table
@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument(
         "--keep",
-        type=_bytes,
+        type=_parse_size,
         default=0,
         metavar="SIZE",
         help="keep this much of what was used last, such as 500MB or 2GB",
@@ -37,24 +37,35 @@ def main(arguments: list[str]) -> int:
     if not any((store.root / name).is_dir() for name in ("runs", ".locks")):
         raise UserError(f"{store.root} is not an output folder. Name the folder that holds runs/.")
 
-    sizes: dict[str, list[int]] = {}
-    for entry in cache_entries(store):
-        sizes.setdefault(f"cache/{entry.file.parent.name}", []).append(entry.size)
-    sizes["replaced"] = [entry.size for entry in files_in(store.root / "replaced")]
-    rows = ([name, f"{len(files):,}", _text(sum(files))] for name, files in sizes.items())
-    show_table(["folder", "files", "size"], rows)
-    freed, in_use = free_cache(store, args.keep, args.dry_run)
+    _show_sizes(store)
+    freed = free_cache(store, args.keep, args.dry_run)
     verb = "Would free" if args.dry_run else "Freed"
-    spared = f" Kept {counted(in_use, 'file')} in use." if in_use else ""
-    say(f"\n{verb} {_text(freed)} of the cache.{spared} Earlier results stay in replaced/.")
+    sentences = [f"{verb} {_format_size(freed.size)} of the cache."]
+    if freed.in_use:
+        sentences.append(f"Kept {counted(freed.in_use, 'file')} in use.")
+    sentences.append("Earlier results stay in replaced/.")
+    say("\n" + " ".join(sentences))
     return 0
 
 
-def _bytes(text: str) -> float:
-    if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)B?", text.upper())):
+def _show_sizes(store: Store) -> None:
+    """Print the number and size of the files in each folder of the cache, and in replaced/."""
+    sizes: dict[str, list[int]] = {}
+    for entry in cache_entries(store):
+        sizes.setdefault(f"cache/{entry.file.parent.name}", []).append(entry.size)
+    sizes["replaced"] = [entry.size for entry in list_files(store.root / "replaced")]
+    rows = ([name, f"{len(files):,}", _format_size(sum(files))] for name, files in sizes.items())
+    show_table(["folder", "files", "size"], rows)
+
+
+def _parse_size(text: str) -> float:
+    """Return the bytes in a size such as 500MB."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)B?", text.upper())
+    if not match:
         raise ArgumentTypeError(f"{text} is not a size such as 500MB or 2GB")
-    return float(size[1]) * _UNITS[size[2]]
+    number, unit = match.groups()
+    return float(number) * _UNITS[unit]
 
 
-def _text(size: int) -> str:
+def _format_size(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

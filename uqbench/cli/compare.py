@@ -1,9 +1,9 @@
-"""`uqbench compare BASELINE CANDIDATE`: a gate for CI."""
+"""`uqbench compare BASELINE CANDIDATE` fails if a method has become worse, for use in CI."""
 
 from argparse import ArgumentParser
 
-from uqbench.reporting.gate.checks import DEFAULT_TOLERANCE, Check
-from uqbench.reporting.gate.verdict import compare_paths
+from uqbench.config.overrides import model_overrides
+from uqbench.reporting.gate.verdict import DEFAULT_TOLERANCE, Check, compare_paths
 from uqbench.system.terminal import say, show_table
 
 
@@ -26,20 +26,23 @@ def main(arguments: list[str]) -> int:
         "Naming a further one, such as brier or latency_ms, checks it too",
     )
     args = parser.parse_args(arguments)
-    tolerances = dict(text.rpartition("=")[::2] for text in args.tolerance)
-    result = compare_paths(args.baseline, args.candidate, tolerances)
+    tolerances = {}
+    for argument in args.tolerance:
+        metric, _, value = argument.rpartition("=")  # the metric is empty for the default
+        tolerances[metric] = value
+    verdict = compare_paths(args.baseline, args.candidate, tolerances, model_overrides)
 
-    if result.checks:
+    if verdict.checks:
         header = ["method", "metric", "baseline", "candidate", "allowed", ""]
-        show_table(header, map(_row, result.checks))
+        show_table(header, map(_row, verdict.checks))
         say("")
-    for note in result.notes:
+    for note in verdict.notes:
         say(f"Note: {note}")
-    for problem in result.failures:
-        say(f"FAIL: {problem}", "red")
-    if result.failures:
+    for failure in verdict.failures:
+        say(f"FAIL: {failure}", "red")
+    if verdict.failures:
         return 1
-    say(f"No regression in {len(result.checks)} checks.", "green")
+    say(f"No regression in {len(verdict.checks)} checks.", "green")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""`uqbench report [OUTPUT_DIR]`: leaderboards in the terminal and as files."""
+"""`uqbench report [OUTPUT_DIR]` prints the leaderboards, and writes them as files."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -7,7 +7,7 @@ from uqbench.config import SUITE_RESULTS
 from uqbench.config.build import build
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render.folder import Report, write_report
-from uqbench.reporting.render.paper_table import Layout
+from uqbench.reporting.render.latex import Layout
 from uqbench.reporting.render.terminal import show_boards
 from uqbench.reporting.results import read_results
 from uqbench.results.store import Store
@@ -54,16 +54,25 @@ def main(arguments: list[str]) -> int:
         help="rank your runs on a built-in suite among the results that uqbench comes with",
     )
     args = parser.parse_args(arguments)
-    earlier = read_results(SUITE_RESULTS) if args.published else []
-    given = dict(word.partition("=")[::2] for word in args.margin)
-    margins = build(Margins, given, "margins")
-    layout = Layout(tuple(filter(None, args.columns.split(","))), args.spread)
-    store = Store(Path(args.output_dir).expanduser())
-    show_report(write_report(store, args.baseline, margins, layout, list(given), earlier))
+    margins = {}
+    for argument in args.margin:
+        metric, _, value = argument.partition("=")
+        margins[metric] = value
+    columns = tuple(name for name in args.columns.split(",") if name)
+    report = write_report(
+        Store(Path(args.output_dir).expanduser()),
+        baseline=args.baseline,
+        margins=build(Margins, margins, "margins"),
+        layout=Layout(columns, args.spread),
+        named_margins=list(margins),
+        earlier=read_results(SUITE_RESULTS) if args.published else [],
+    )
+    show_report(report)
     return 0
 
 
 def show_report(report: Report) -> None:
+    """Print a written report's problems, its leaderboards, and the path of its page."""
     for message in report.reading.problems:
         warn(message)
     show_boards(report.boards, report.rankings)

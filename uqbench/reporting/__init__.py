@@ -1,1 +1,1 @@
-"""Statistics, tables and HTML from stored results."""
+"""Leaderboards of runs: their statistics, their rendering, and the gate for CI."""

@@ -1,4 +1,4 @@
-"""Active learning over seeds: each row's curve, and the labels that it needs to reach a level."""
+"""Active learning over seeds: each row's learning curve, and the labels that a level takes."""
 
 import math
 from typing import NamedTuple
@@ -7,48 +7,73 @@ import numpy as np
 
 from uqbench.reporting.board import Board
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import TextTable, with_interval
 from uqbench.reporting.metrics import Metric
-from uqbench.reporting.statistics import reach_of
+from uqbench.reporting.statistics import t_half_width
+from uqbench.reporting.text_table import TextTable, format_mean, format_with_interval
 
 
-class Curve(NamedTuple):
-    labels: np.ndarray  # [rounds]
+class LearningCurve(NamedTuple):
+    """A metric of each of a row's runs, as the number of labels grows."""
+
+    label_counts: np.ndarray  # [rounds]
     values: np.ndarray  # [runs, rounds]
 
-    @classmethod
-    def of(cls, entry: Entry, metric: Metric) -> "Curve":
-        runs = [run.folder.rounds() for run in entry.runs]
-        labels = np.array([row["labels"] for row in runs[0]])
-        values = [
-            np.interp(labels, [row["labels"] for row in rows], [row[metric.name] for row in rows])
-            for rows in runs
-        ]
-        return cls(labels, np.array(values))
+    def at(self, label_count: int) -> np.ndarray:
+        """Return each run's value at a number of labels, interpolated between its rounds."""
+        return np.array([np.interp(label_count, self.label_counts, run) for run in self.values])
+
+
+def learning_curve(entry: Entry, metric: Metric) -> LearningCurve:
+    """Return a row's curve, with all its runs interpolated to the rounds of the first."""
+    counts, values = [], []
+    for run in entry.runs:
+        rounds = run.content.rounds()
+        counts.append(np.array([row["labels"] for row in rounds]))
+        figures = np.array([row[metric.name] for row in rounds])
+        values.append(np.interp(counts[0], counts[-1], figures))
+    return LearningCurve(counts[0], np.array(values))
 
 
 def rounds_table(board: Board) -> TextTable | None:
-    """The level is the best that every run reaches, so that no row lacks a figure."""
-    if not board.first.budget:
+    """Tabulate each row after each third of the budget, and the labels that it needs for a level.
+
+    The level is the best that every run reaches, so that no row lacks a figure.
+    """
+    budget = board.first.budget
+    if not budget:
         return None
-    plain, loss = board.lineup.plain, board.lineup.main
-    curves = {entry: Curve.of(entry, plain) for entry in board.entries}
-    level = max(plain.loss(curve.values).min(axis=1).max() for curve in curves.values())
-    counts, rows = (board.first.budget // 3, 2 * board.first.budget // 3, board.first.budget), []
-    tops = [1 if plain.is_fraction else math.inf] * len(counts) + [math.inf] * 2
-    for entry, (labels, values) in curves.items():
-        columns = [np.array([np.interp(count, labels, run) for run in values]) for count in counts]
-        columns += [Curve.of(entry, loss).values[:, -1]]
-        columns += [labels[(plain.loss(values) <= level).argmax(axis=1)]]
-        rows.append([entry.heading, *map(_text, columns, tops)])
-    header = ["Method", *(f"{plain.title} at {count:,}" for count in counts)]
-    header += [f"{loss.title} at {counts[-1]:,}", f"Labels to reach {plain.text(abs(level))}"]
-    has_seeds = any(len(entry.runs) > 1 for entry in curves)
-    notes = ["In brackets is a 95% interval over the seeds."] * has_seeds
+    metric, main = board.lineup.plain, board.lineup.main
+    curves = {entry: learning_curve(entry, metric) for entry in board.entries}
+    level = max(metric.loss(curve.values).min(axis=1).max() for curve in curves.values())
+    counts = (budget // 3, 2 * budget // 3, budget)
+    ceiling = 1 if metric.is_fraction else math.inf
+
+    rows = []
+    for entry, curve in curves.items():
+        first_round_at_level = (metric.loss(curve.values) <= level).argmax(axis=1)
+        rows.append(
+            [
+                entry.heading,
+                *(_mean_over_runs(curve.at(count), ceiling) for count in counts),
+                _mean_over_runs(learning_curve(entry, main).values[:, -1]),
+                _mean_over_runs(curve.label_counts[first_round_at_level]),
+            ]
+        )
+    header = [
+        "Method",
+        *(f"{metric.title} at {count:,}" for count in counts),
+        f"{main.title} at {budget:,}",
+        f"Labels to reach {metric.text(abs(level))}",
+    ]
+    has_intervals = any(len(entry.runs) > 1 for entry in board.entries)
+    notes = ["In brackets is a 95% interval over the seeds."] if has_intervals else []
     return TextTable(header, rows, notes)
 
 
-def _text(values: np.ndarray, top: float) -> str:
-    mean, reach = float(values.mean()), float(reach_of(values))
-    text = with_interval(mean, max(mean - reach, 0), min(mean + reach, top))
-    return text if len(values) > 1 else text.partition(" (")[0]
+def _mean_over_runs(values: np.ndarray, ceiling: float = math.inf) -> str:
+    mean = float(values.mean())
+    half_width = float(t_half_width(values))
+    high = min(mean + half_width, ceiling)
+    if len(values) == 1:
+        return format_mean(mean, high)
+    return format_with_interval(mean, max(mean - half_width, 0), high)

@@ -1,4 +1,4 @@
-"""A leaderboard: estimates, who is tied with the best, and differences from a baseline."""
+"""A leaderboard: each row's estimates, its gap to the best, and its difference from a baseline."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,33 +7,28 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from uqbench.reporting import statistics
-from uqbench.reporting.contrasts import compared
 from uqbench.reporting.departures import footnotes
-from uqbench.reporting.grouping import Entry, Group, group_runs
+from uqbench.reporting.grouping import ComparableEntries, Entry, group_runs
 from uqbench.reporting.measures import KNOWN
-from uqbench.reporting.metrics import (
-    MEAN_AUROC,
-    NLL,
-    TOPICS,
-    Margins,
-    Metric,
-    auroc_on,
-)
-from uqbench.reporting.runs import Run, run_of
-from uqbench.reporting.standings import Gap, Standing
-from uqbench.reporting.statistics import ALPHA, Difference, Estimate, Prior
+from uqbench.reporting.metrics import MEAN_AUROC, NLL, TOPICS, Margins, Metric, auroc_on
+from uqbench.reporting.runs import Run, measure_result
+from uqbench.reporting.standings import Gap, Standing, compare_rows
+from uqbench.reporting.statistics import ALPHA, Difference, Estimate, VariancePrior
 from uqbench.results.result import Result
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted, in_words
 
-MANY_BOARDS = 12  # beyond them, the rankings over data sets take the place of most details
+# What the marks of a cell mean, in the legend of any format.
 LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
+
 Verdict = Literal["better", "worse", "unclear", "untested"]
 WithInterval = TypeVar("WithInterval", Estimate, Gap | None, Difference | None)
 
 
 class Cell(NamedTuple):
+    """One row's result in one metric."""
+
     metric: Metric
     estimate: Estimate
     gap: Gap | None  # to the best
@@ -45,14 +40,16 @@ class Cell(NamedTuple):
 
     @property
     def leads(self) -> bool:
+        """Whether it is the best, or shown to be within the margin of the best."""
         return self.standing in ("best", "tied")
 
     @property
-    def doubt(self) -> str:
-        return "?" if self.standing == "unsettled" else ""
+    def is_unsettled(self) -> bool:
+        return self.standing == "unsettled"
 
     @property
     def verdict(self) -> Verdict:
+        """The outcome of its test against the baseline."""
         if self.difference is None or self.difference.p is None:
             return "untested"
         if self.difference.p >= ALPHA:
@@ -61,41 +58,44 @@ class Cell(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Its mean, formatted."""
         return self.metric.text(self.estimate.mean)
 
     @property
     def bounds(self) -> tuple[str, ...]:
-        """Empty for one seed, and for a constant such as the parameter count."""
+        """The formatted ends of its interval. One seed has none, nor has a constant."""
         low, high = self.estimate.interval or (0, 0)
         return (self.metric.text(low), self.metric.text(high)) if low < high else ()
 
 
 @dataclass(frozen=True, eq=False)
-class Board(Group):
-    """Its entries are sorted, from the best on."""
+class Board(ComparableEntries):
+    """A leaderboard, whose entries are sorted by its main metric, from the best on."""
 
     baseline: Entry | None
-    cells: dict[Metric, dict[Entry, Cell]]  # an imported run has no costs
+    cells: dict[Metric, dict[Entry, Cell]]  # with gaps: an imported run has no costs, for one
     margins: Margins
 
     def margin(self, metric: Metric) -> float:
-        return self.margins.of(
-            metric, min(cell.estimate.mean for cell in self.cells[metric].values())
-        )
+        """Return the largest gap in a column that still counts as a tie."""
+        smallest = min(cell.estimate.mean for cell in self.cells[metric].values())
+        return self.margins.margin(metric, smallest)
 
     @property
     def ood_splits(self) -> list[str]:
+        """The OOD splits on which some row has an AUROC."""
         return [split for split in self.first.record.ood_splits if auroc_on(split) in self.cells]
 
     @property
     def detection(self) -> Metric | None:
-        """The one figure that stands for OOD detection."""
+        """The one metric that stands for OOD detection."""
         if MEAN_AUROC in self.cells:
             return MEAN_AUROC
         return auroc_on(self.ood_splits[0]) if self.ood_splits else None
 
     @property
     def quality(self) -> list[Metric]:
+        """The columns in which rows are ranked and tested."""
         return [metric for metric in self.cells if metric.is_ranked]
 
     @property
@@ -104,10 +104,14 @@ class Board(Group):
 
     @property
     def challengers(self) -> list[Entry]:
-        return [entry for entry in self.entries if self.baseline not in (None, entry)]
+        """The rows that are tested against the baseline."""
+        if self.baseline is None:
+            return []
+        return [entry for entry in self.entries if entry is not self.baseline]
 
     @property
     def topics(self) -> dict[str, list[Metric]]:
+        """Its columns, by the title of their table."""
         topics: dict[str, list[Metric]] = {}
         for metric in self.cells:
             topics.setdefault(metric.topic, []).append(metric)
@@ -115,24 +119,28 @@ class Board(Group):
 
     @property
     def evidence(self) -> str:
-        """What its figures rest on."""
-        seeds = sorted({len(entry.seeds) for entry in self.entries})
-        count = f"{seeds[0]} to " * (len(seeds) > 1) + counted(seeds[-1], "seed")
-        splits = [runs[0] for runs in self.entries[0].splits]
+        """What its figures rest on, as in "3 seeds and 400 test examples"."""
+        parts = []
+        split_count = len(self.entries[0].splits)
+        if split_count > 1:
+            parts.append(counted(split_count, "fold" if self.first.folds else "split"))
+        seed_counts = [len(entry.seeds) for entry in self.entries]
+        seeds = counted(max(seed_counts), "seed")
+        parts.append(seeds if len(set(seed_counts)) == 1 else f"{min(seed_counts)} to {seeds}")
         kind = "test" if self.first.record.evaluate == "test" else "validation"
-        parts = [count, counted(_example_count(self.entries[0]), f"{kind} example")]
-        if len(splits) > 1:
-            parts.insert(0, counted(len(splits), "fold" if self.first.folds else "split"))
-        if unfamiliar := sum(len(self.first.ids.get(split, ())) for split in self.ood_splits):
-            parts.append(counted(unfamiliar, "OOD input"))
+        parts.append(counted(_example_count(self.entries[0]), f"{kind} example"))
+        ood_count = sum(len(self.first.ids.get(split, ())) for split in self.ood_splits)
+        if ood_count:
+            parts.append(counted(ood_count, "OOD input"))
         return in_words(parts)
 
     @property
     def footnotes(self) -> list[str]:
+        """The notes that explain its rows' daggers."""
         return footnotes({entry.label: entry.departures for entry in self.entries})
 
     @property
-    def tuning(self) -> list[str]:
+    def tuning_notes(self) -> list[str]:
         return [
             f"{entry.label}, with a budget of {counted(entry.first.trials, 'trial')}: "
             f"{entry.tuned or 'nothing to tune'}"
@@ -141,6 +149,7 @@ class Board(Group):
         ]
 
     def ranked(self, metric: Metric) -> list[Entry]:
+        """Return the rows that have a metric, from the best mean on."""
         cells = self.cells[metric]
         return sorted(cells, key=lambda entry: metric.loss(cells[entry].estimate.mean))
 
@@ -149,14 +158,15 @@ class Board(Group):
 
 
 def leaderboard(results: Iterable[Result], margins: Margins | None = None) -> list[Board]:
-    """Rank results that are in memory. Those on the same examples share a board."""
-    return build_boards(map(run_of, results), margins=margins)
+    """Rank results that are in memory. Those that saw the same examples share a board."""
+    return build_boards(map(measure_result, results), margins=margins)
 
 
 def build_boards(
     runs: Iterable[Run], baseline: str | None = None, margins: Margins | None = None
 ) -> list[Board]:
-    boards = [_board(group, baseline, margins or Margins()) for group in group_runs(runs)]
+    """Rank measured runs. `baseline` is a row's label or a method's name."""
+    boards = [_board(rows, baseline, margins or Margins()) for rows in group_runs(runs)]
     if baseline and not any(board.baseline for board in boards):
         labels = sorted({entry.label for board in boards for entry in board.entries})
         raise UserError(
@@ -165,52 +175,69 @@ def build_boards(
     return boards
 
 
-def _board(group: Group, baseline_name: str | None, margins: Margins) -> Board:
-    lineup = group.lineup
-    entries = sorted(group.entries, key=lambda entry: entry.mean(lineup.main))
-    baseline = _baseline(group.entries, baseline_name or lineup.baseline)
-    found = [*lineup.quality, *(metric for entry in entries for metric in entry.first.measures)]
-    cells = dict[Metric, dict[Entry, Cell]]()
-    for metric in sorted(dict.fromkeys(found), key=lambda metric: TOPICS.index(metric.topic)):
-        if samples := {entry: entry.sample(metric) for entry in entries if entry.has(metric)}:
-            tested = samples if metric.is_ranked else {}
-            prior = Prior.of(tested.values())
-            margin = margins.of(metric, min(sample.mean for sample in samples.values()))
-            to_best, differences = compared(metric, tested, baseline, margin, prior)
-            largest = metric.largest(len(group.first.record.class_names))
-            cells[metric] = {}
-            for entry, sample in samples.items():
-                mean = statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed)
-                if metric == NLL and entry.first.ids:
-                    mean = statistics.allowing_for_unseen_errors(mean, _example_count(entry))
-                cells[metric][entry] = Cell(
-                    metric,
-                    _within(largest, mean),
-                    _within(largest, to_best.get(entry)),
-                    _within(largest, differences.get(entry)),
-                )
-    return Board(group.title, entries, group.notes, baseline, cells, margins)
+def _board(rows: ComparableEntries, baseline_name: str | None, margins: Margins) -> Board:
+    entries = sorted(rows.entries, key=lambda entry: entry.mean(rows.lineup.main))
+    baseline = _find_baseline(rows.entries, baseline_name or rows.lineup.baseline)
+    measured = [metric for entry in entries for metric in entry.first.measures]
+    metrics = dict.fromkeys([*rows.lineup.quality, *measured])
+    cells = {}
+    for metric in sorted(metrics, key=lambda metric: TOPICS.index(metric.topic)):
+        having = [entry for entry in entries if entry.has(metric)]
+        if having:
+            cells[metric] = _column(metric, having, baseline, margins)
+    return Board(entries, rows.variant, rows.notes, baseline, cells, margins)
+
+
+def _column(
+    metric: Metric, entries: Sequence[Entry], baseline: Entry | None, margins: Margins
+) -> dict[Entry, Cell]:
+    samples = {entry: entry.sample(metric) for entry in entries}
+    gaps: dict[Entry, Gap] = {}
+    differences: dict[Entry, Difference] = {}
+    if metric.is_ranked:
+        margin = margins.margin(metric, min(sample.mean for sample in samples.values()))
+        prior = VariancePrior.fit(samples.values())
+        gaps, differences = compare_rows(metric, samples, baseline, margin, prior)
+
+    bound = metric.upper_bound(len(entries[0].first.record.class_names))
+    cells = {}
+    for entry, sample in samples.items():
+        estimate = statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed)
+        if metric == NLL and entry.first.ids:
+            estimate = statistics.allowing_for_unseen_errors(estimate, _example_count(entry))
+        cells[entry] = Cell(
+            metric,
+            _clipped(estimate, bound),
+            _clipped(gaps.get(entry), bound),
+            _clipped(differences.get(entry), bound),
+        )
+    return cells
 
 
 def _example_count(entry: Entry) -> int:
+    """Count the distinct examples that a row was scored on, over all its splits."""
     return len(np.unique(np.concatenate([runs[0].ids[KNOWN] for runs in entry.splits])))
 
 
-def _within(largest: float, figure: WithInterval) -> WithInterval:
-    """No value of a bounded metric exceeds `largest`, and so no gap between two does."""
+def _clipped(figure: WithInterval, bound: float) -> WithInterval:
+    """Clip an interval to a metric's upper bound, which no gap between two values exceeds."""
     if figure is None or figure.interval is None:
         return figure
     low, high = figure.interval
-    return figure._replace(interval=(max(low, -largest), min(high, largest)))
+    return figure._replace(interval=(max(low, -bound), min(high, bound)))
 
 
-def _baseline(entries: Sequence[Entry], name: str) -> Entry | None:
-    """Of a method's rows, the one nearest the defaults: a choice that no result can sway."""
-    named = [entry for entry in entries if entry.label == name]
-    named = named or [entry for entry in entries if entry.first.record.title == name]
-    return min(named, key=lambda entry: _unusualness(entry.first), default=None)
+def _find_baseline(entries: Sequence[Entry], name: str) -> Entry | None:
+    """Return the row with this label, or else the row of this method nearest to the defaults.
+
+    No result can sway that choice.
+    """
+    candidates = [entry for entry in entries if entry.label == name]
+    if not candidates:
+        candidates = [entry for entry in entries if entry.first.record.title == name]
+    return min(candidates, key=lambda entry: _distance_from_defaults(entry.first), default=None)
 
 
-def _unusualness(run: Run) -> tuple[bool, int, int, int]:
-    """A run of release 951dc97 has only its command to go by."""
-    return not run.machine, run.trials, run.record.departures or 0, run.record.command.count("=")
+def _distance_from_defaults(run: Run) -> tuple[bool, int, int, int]:
+    # The first release did not count a run's changed options, so its overrides stand in.
+    return run.is_imported, run.trials, run.record.departures or 0, len(run.record.overrides)

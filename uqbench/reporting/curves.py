@@ -1,4 +1,4 @@
-"""One row's lines in the figures that compare rows, as means over its seeds."""
+"""A row's risk-coverage, ROC and shift curves, as means over its runs."""
 
 from typing import NamedTuple
 
@@ -10,47 +10,52 @@ from uqbench.reporting.grouping import Entry
 from uqbench.reporting.metrics import auroc_on
 from uqbench.reporting.runs import Run
 
-FALSE_ALARMS = np.linspace(0, 1, 60) ** 2  # finer where an ROC curve bends
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 60) ** 2  # finer where an ROC curve bends
 COVERAGES = np.linspace(0.02, 1, 50)
+
+ShiftCurves = dict[tuple[str, str], list[float]]  # by corruption and metric, from level 0
 
 
 class Curves(NamedTuple):
+    """One row's lines in the figures that compare rows."""
+
     risk: np.ndarray  # at COVERAGES
-    roc: dict[str, np.ndarray]  # at FALSE_ALARMS, by OOD split
-    shift: dict[tuple[str, str], list[float]]  # by corruption and metric, from level 0
+    roc: dict[str, np.ndarray]  # by OOD split, the true positive rates at FALSE_POSITIVE_RATES
+    shift: ShiftCurves
 
 
-def read_curves(entry: Entry) -> Curves:
-    record, known = entry.first.record, [run.plotted for run in entry.runs if run.plotted]
-    scores = [run.ood_scores for run in known]
-    roc = {
-        split: np.mean([_roc(seed[record.evaluate], seed[split]) for seed in scores], axis=0)
-        for split in record.ood_splits
-        if entry.has(auroc_on(split))
-    }
-    risks = [np.interp(COVERAGES, *risk_coverage(run.error_scores, run.losses)) for run in known]
-    return Curves(np.mean(risks, axis=0), roc, _shift(entry))
+def mean_curves(entry: Entry) -> Curves:
+    record = entry.first.record
+    runs = [run.plotted for run in entry.runs if run.plotted]
+    roc = {}
+    for split in record.ood_splits:
+        if entry.has(auroc_on(split)):
+            curves = [_roc(run.ood_scores[record.evaluate], run.ood_scores[split]) for run in runs]
+            roc[split] = np.mean(curves, axis=0)
+    risks = [np.interp(COVERAGES, *risk_coverage(run.error_scores, run.losses)) for run in runs]
+    return Curves(np.mean(risks, axis=0), roc, _mean_shift_curves(entry))
 
 
-def _roc(known: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-    false, true = Ranking.between(known, unknown).roc()
-    return np.interp(FALSE_ALARMS, np.append(0, false), np.append(0, true))
+def _roc(id_scores: np.ndarray, ood_scores: np.ndarray) -> np.ndarray:
+    fpr, tpr = Ranking.between(id_scores, ood_scores).roc()
+    return np.interp(FALSE_POSITIVE_RATES, np.append(0, fpr), np.append(0, tpr))
 
 
-def _shift(entry: Entry) -> dict[tuple[str, str], list[float]]:
-    """Over the seeds that were run with shift=true."""
-    seeds = [curves for run in entry.runs if (curves := _shift_curves(run))]
-    keys = seeds[0] if seeds else {}
-    return {key: np.mean([curves[key] for curves in seeds], axis=0).tolist() for key in keys}
+def _mean_shift_curves(entry: Entry) -> ShiftCurves:
+    """Average the curves of those runs that had shift=true."""
+    runs = [curves for curves in map(_shift_curves, entry.runs) if curves]
+    if not runs:
+        return {}
+    return {key: np.mean([curves[key] for curves in runs], axis=0).tolist() for key in runs[0]}
 
 
-def _shift_curves(run: Run) -> dict[tuple[str, str], list[float]]:
+def _shift_curves(run: Run) -> ShiftCurves:
     names = run.lineup.plain.name, run.lineup.calibration.name
-    rows = [row for row in run.folder.metrics() if row.metric in names]
+    rows = [row for row in run.content.metrics() if row.metric in names]
     clean = {row.metric: row.value for row in rows if row.split == run.record.evaluate}
-    curves: dict[tuple[str, str], list[float]] = {}
-    for split, _, metric, value in rows:  # stored from the mildest level on
-        if Role.of(split) is Role.SHIFT:
-            corruption, _ = shift_of(split)
-            curves.setdefault((corruption, metric), [clean[metric]]).append(value)
+    curves: ShiftCurves = {}
+    for row in rows:  # they run from the mildest level on
+        if Role.of(row.split) is Role.SHIFT:
+            corruption, _ = shift_of(row.split)
+            curves.setdefault((corruption, row.metric), [clean[row.metric]]).append(row.value)
     return curves

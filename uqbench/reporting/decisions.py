@@ -1,4 +1,4 @@
-"""What to use for each goal, in plain sentences. Each says only what the tests support."""
+"""Which row of a leaderboard to use for each goal, in sentences that the tests support."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,30 +15,41 @@ from uqbench.reporting.metrics import (
     LATENCY,
     TRAIN,
     Metric,
-    about_classes,
-    deferral,
+    imbalance_metric,
+    kept_share,
 )
+from uqbench.reporting.standings import Standing
 from uqbench.system.wording import in_words
 
 Goal = Literal["probabilities", "ood", "deferral"]
 GOALS: tuple[Goal, ...] = get_args(Goal)
-TITLES = {
-    "probabilities": "Probabilities to rely on",
-    "ood": "Detecting unfamiliar inputs (OOD)",
-    "deferral": "Deferring doubtful cases to a person",
-}
-_CHANCE = 0.5
-_WORK = (TRAIN, FIT, LATENCY)  # in seconds, the last stands for a thousand predictions
-# Times drift, so these count as no dearer than the least. The smallest model of them is taken.
-_AS_CHEAP, _NEGLIGIBLE_SECONDS, _AS_SMALL = 1.5, 0.1, 1.1
+
+_CHANCE_AUROC = 0.5
+# Their sum is in seconds, in which the latency in ms stands for a thousand predictions.
+_TIMES = (TRAIN, FIT, LATENCY)
+# Times drift, so a row within this factor and this many seconds of the quickest counts as quick.
+_TIME_FACTOR = 1.5
+_NEGLIGIBLE_SECONDS = 0.1
+_BASELINE_SIZE_FACTOR = 1.1  # the baseline is preferred unless it is this much larger
 
 
 def decisions(board: Board) -> list["Decision"]:
+    """Return a decision for each goal that the leaderboard has a metric for."""
     return [Decision(board, goal) for goal in GOALS if goal != "ood" or board.detection]
+
+
+def goal_title(goal: Goal, is_regression: bool = False) -> str:
+    if goal == "ood":
+        return "Detecting unfamiliar inputs (OOD)"
+    if goal == "deferral":
+        return "Deferring doubtful cases to a person"
+    return "Forecasts to rely on" if is_regression else "Probabilities to rely on"
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The row of a leaderboard to use for one goal, with the reasons."""
+
     board: Board
     goal: Goal
 
@@ -46,195 +57,232 @@ class Decision:
     def title(self) -> str:
         if self.metric.name == DECISION_COST:
             return "Decisions of least cost"
-        is_forecast = self.goal == "probabilities" and self.metric.has_unit
-        return "Forecasts to rely on" if is_forecast else TITLES[self.goal]
+        return goal_title(self.goal, is_regression=self.metric.has_unit)
 
     @property
     def metric(self) -> Metric:
-        lineup, ood = self.board.lineup, self.board.detection
-        metric = {"probabilities": lineup.main, "ood": ood, "deferral": lineup.deferral}[self.goal]
-        assert metric
-        return metric
+        """The metric that judges the goal."""
+        if self.goal == "probabilities":
+            return self.board.lineup.main
+        if self.goal == "deferral":
+            return self.board.lineup.deferral
+        assert self.board.detection
+        return self.board.detection
 
     @property
     def cells(self) -> dict[Entry, Cell]:
         return self.board.cells[self.metric]
 
-    def having(self, *standings: str) -> list[Entry]:
-        """From the best mean on."""
-        ranked = self.board.ranked(self.metric)
-        return [entry for entry in ranked if self.cells[entry].standing in standings]
+    def having(self, *standings: Standing) -> list[Entry]:
+        """Return the rows that have one of these standings, from the best mean on."""
+        return [entry for entry in self._ranked if self.cells[entry].standing in standings]
 
     @cached_property
     def pick(self) -> Entry:
-        """The cheapest of those that are shown to be as good as the best."""
-        ranked = self.board.ranked(self.metric)
-        useful = [entry for entry in ranked if not self._fails(entry)] or ranked
-        equals = [entry for entry in useful if self.cells[entry].leads] or useful[:1]
-        least = min(map(_seconds, equals))
-        if math.isinf(least):
-            return equals[0]
-        cheap = [e for e in equals if _seconds(e) <= _AS_CHEAP * least + _NEGLIGIBLE_SECONDS]
-        return min(cheap, key=lambda entry: (self._size(entry), entry.label))
+        """The smallest of the quickest rows that are shown to be as good as the best."""
+        useful = [entry for entry in self._ranked if not self._is_useless(entry)] or self._ranked
+        leaders = [entry for entry in useful if self.cells[entry].leads] or useful[:1]
+        least_seconds = min(map(_seconds, leaders))
+        if math.isinf(least_seconds):
+            return leaders[0]
+        limit = _TIME_FACTOR * least_seconds + _NEGLIGIBLE_SECONDS
+        quick = [entry for entry in leaders if _seconds(entry) <= limit]
+        return min(quick, key=lambda entry: (self._model_size(entry), entry.label))
 
     @property
     def is_settled(self) -> bool:
         """Whether no tested row may yet turn out better than the best by more than the margin."""
-        margin = self.board.margin(self.metric)
-        gaps = (self.cells[entry].gap for entry in self.having("unsettled"))
         if not self.cells[self.pick].leads or self._may_be_chance:
             return False
+        margin = self.board.margin(self.metric)
+        gaps = [self.cells[entry].gap for entry in self.having("unsettled")]
         return all(gap.interval[0] >= -margin for gap in gaps if gap)
 
     @property
-    def _may_be_chance(self) -> bool:
-        interval = self.cells[self.pick].estimate.interval
-        return self.goal == "ood" and bool(interval and interval[0] <= _CHANCE)
-
-    @property
     def headline(self) -> str:
-        pick, cell, name = self.pick, self.cells[self.pick], self.metric.title
-        figure = f"{name} {cell.text}" + (f" ({' to '.join(cell.bounds)})" if cell.bounds else "")
-        if self._fails(pick):
+        """The decision in one sentence."""
+        pick = self.pick
+        cell = self.cells[pick]
+        figure = f"{self.metric.title} {cell.text}"
+        if cell.bounds:
+            figure += f" ({' to '.join(cell.bounds)})"
+        if self._is_useless(pick):
             return f"Nothing here does better than chance. The best is {pick.label}, with {figure}."
         if len(self.cells) == 1:
             return f"{pick.label} has {figure}, with no other method to compare."
         if not self.having("best"):
-            tops = [e.label for e in self.cells if self._mean(e) == self._mean(pick)]
-            verb = "shows" if len(tops) == 1 else "share"
-            return (
-                f"{in_words(tops)} {verb} the best {figure}, but there are too few seeds to choose."
-            )
-        return f"Use {pick.label}{'' if self.is_settled else ' for now'}: {figure}."
+            level = [entry.label for entry in self.cells if self._mean(entry) == self._mean(pick)]
+            subject = f"{level[0]} shows" if len(level) == 1 else f"{in_words(level)} share"
+            return f"{subject} the best {figure}, but there are too few seeds to choose."
+        if self.is_settled:
+            return f"Use {pick.label}: {figure}."
+        return f"Use {pick.label} for now: {figure}."
 
     @property
     def reasons(self) -> list[str]:
-        if not self.having("best"):
-            return [*self._kept(), *self._failures()]
-        about_it = *self._kept(), *self._gain(), *self._equals(), *self._weakness()
-        return [*about_it, *self._doubts(), *self._failures()]
-
-    def _kept(self) -> Iterator[str]:
+        """The sentences that follow the headline."""
+        reasons: list[str] = []
         if self.goal == "deferral":
-            yield from about_keeping(self.pick)
+            reasons += about_keeping(self.pick)
         if self.goal == "probabilities":
-            yield from about_rare_class(self.pick)
+            reasons += about_rare_class(self.pick)
+        if self.having("best"):  # else nothing was tested
+            reasons += self._describe_gain()
+            reasons += self._describe_ties()
+            reasons += self._describe_weakness()
+            reasons += self._describe_open_questions()
+        reasons += self._describe_losers()
+        return reasons
 
-    def _gain(self) -> Iterator[str]:
-        baseline, cell = self.board.baseline, self.cells[self.pick]
+    def _describe_gain(self) -> Iterator[str]:
+        """Say how the pick compares with the baseline."""
+        baseline = self.board.baseline
+        cell = self.cells[self.pick]
         if baseline is self.pick:
             yield "It is the baseline."
-        elif (
-            baseline and cell.difference and cell.difference.interval and not self._fails(self.pick)
-        ):
-            mean, (low, high) = cell.difference.mean, cell.difference.interval
-            gain, *bounds = (-self.metric.loss(value) for value in (mean, low, high))
-            span = " to ".join(self.metric.text(bound, "+") for bound in sorted(bounds))
-            versus = f"{baseline.label}, the baseline ({self.cells[baseline].text})"
-            if cell.difference.p == 1 and abs(gain) < 1e-6:
-                yield f"It is level with {versus}."
-            elif gain > 0:
-                is_sure = cell.verdict == "better"
-                verb, luck = ("beats", "is no luck") if is_sure else ("leads", "may be luck")
-                yield f"It {verb} {versus}, by {self.metric.text(gain)} ({span}), which {luck}."
-            else:
-                yield f"It trails {versus}, by {self.metric.text(-gain)}, which matters little."
+            return
+        if baseline is None or self._is_useless(self.pick):
+            return
+        if cell.difference is None or cell.difference.interval is None:
+            return
+        text = self.metric.text
+        gain = -self.metric.loss(cell.difference.mean)
+        low, high = sorted(-self.metric.loss(bound) for bound in cell.difference.interval)
+        versus = f"{baseline.label}, the baseline ({self.cells[baseline].text})"
+        amount = f"{text(gain)} ({text(low, '+')} to {text(high, '+')})"
+        if cell.difference.p == 1 and abs(gain) < 1e-6:
+            yield f"It is level with {versus}."
+        elif gain > 0 and cell.verdict == "better":
+            yield f"It beats {versus}, by {amount}, which is no luck."
+        elif gain > 0:
+            yield f"It leads {versus}, by {amount}, which may be luck."
+        else:
+            yield f"It trails {versus}, by {text(-gain)}, which matters little."
 
-    def _equals(self) -> Iterator[str]:
-        equals, margin = self.having("best", "tied"), self.board.margin(self.metric)
-        if len(tops := self.having("best")) > 1:
-            names = in_words([entry.label for entry in tops])
-            yield f"{names} share the best mean ({self.cells[tops[0]].text})."
-        named = [self.pick, *(tops if len(tops) > 1 else [])]
-        if others := [entry for entry in equals if entry not in named]:
-            yield f"As good, to within {margin:g}: {self._named(others)}."
-        if len(equals) > 1 and self.pick in equals and math.isfinite(_seconds(self.pick)):
+    def _describe_ties(self) -> Iterator[str]:
+        best = self.having("best")
+        leaders = self.having("best", "tied")
+        mentioned = [self.pick]
+        if len(best) > 1:
+            mentioned += best
+            labels = in_words([entry.label for entry in best])
+            yield f"{labels} share the best mean ({self.cells[best[0]].text})."
+        others = [entry for entry in leaders if entry not in mentioned]
+        if others:
+            margin = self.board.margin(self.metric)
+            yield f"As good, to within {margin:g}: {self._with_means(others)}."
+        if len(leaders) > 1 and self.pick in leaders and math.isfinite(_seconds(self.pick)):
             yield f"None of these is clearly quicker or smaller than {self.pick.label}."
 
-    def _weakness(self) -> Iterator[str]:
-        """The column in which it is clearly behind, and has the most rows ahead of it."""
-        places = {
-            metric: (self.board.ranked(metric).index(self.pick) + 1, len(cells))
-            for metric, cells in self.board.cells.items()
+    def _describe_weakness(self) -> Iterator[str]:
+        """Name the column in which the pick is clearly behind the largest share of the rows."""
+        columns = self.board.cells
+        ranks = {
+            metric: self.board.ranked(metric).index(self.pick) + 1
+            for metric, cells in columns.items()
             if self.pick in cells and cells[self.pick].standing == "behind"
         }
-        if places:
-            worst = max(places, key=lambda metric: places[metric][0] / places[metric][1])
-            (place, count), text = places[worst], self.board.cells[worst][self.pick].text
-            yield f"It is weakest in {worst.title} ({text}), in place {place} of {count}."
-
-    def _doubts(self) -> Iterator[str]:
-        if self._may_be_chance and not self._fails(self.pick):
-            yield f"It is not yet shown to beat chance ({_CHANCE})."
-        if rivals := [entry for entry in self.having("unsettled") if entry is not self.pick]:
-            gap, is_test = self.cells[rivals[0]].gap, self.board.first.record.evaluate == "test"
-            assert gap
-            assert gap.remedy
-            which = "it" if len(rivals) == 1 else rivals[0].label
+        if ranks:
+            worst = max(ranks, key=lambda metric: ranks[metric] / len(columns[metric]))
             yield (
-                f"Too noisy to tell from the best: {self._named(rivals)}. Settling {which} would "
-                f"take {gap.remedy.in_words('test data' if is_test else 'data')}."
+                f"It is weakest in {worst.title} ({columns[worst][self.pick].text}), in place "
+                f"{ranks[worst]} of {len(columns[worst])}."
+            )
+
+    def _describe_open_questions(self) -> Iterator[str]:
+        if self._may_be_chance and not self._is_useless(self.pick):
+            yield f"It is not yet shown to beat chance ({_CHANCE_AUROC})."
+        rivals = [entry for entry in self.having("unsettled") if entry is not self.pick]
+        if rivals:
+            gap = self.cells[rivals[0]].gap
+            assert gap
+            assert gap.needed
+            data_name = "test data" if self.board.first.record.evaluate == "test" else "data"
+            nearest = "it" if len(rivals) == 1 else rivals[0].label
+            yield (
+                f"Too noisy to tell from the best: {self._with_means(rivals)}. Settling {nearest} "
+                f"would take {gap.needed.in_words(data_name)}."
             )
         if untested := self.having("untested"):
-            yield f"Not tested, for want of seeds: {self._named(untested)}."
+            yield f"Not tested, for want of seeds: {self._with_means(untested)}."
 
-    def _failures(self) -> Iterator[str]:
-        if behind := [entry for entry in self.having("behind") if not self._fails(entry)]:
-            yield f"Clearly behind: {self._named(behind)}."
-        ranked = self.board.ranked(self.metric)
-        if failing := [entry for entry in ranked if self._fails(entry) and entry is not self.pick]:
-            chance = f"chance ({_CHANCE})" if self.goal == "ood" else "deferring at random"
-            yield f"No better than {chance}: {self._named(failing)}."
+    def _describe_losers(self) -> Iterator[str]:
+        behind = [entry for entry in self.having("behind") if not self._is_useless(entry)]
+        if behind:
+            yield f"Clearly behind: {self._with_means(behind)}."
+        others = [entry for entry in self._ranked if entry is not self.pick]
+        useless = [entry for entry in others if self._is_useless(entry)]
+        if useless:
+            chance = f"chance ({_CHANCE_AUROC})" if self.goal == "ood" else "deferring at random"
+            yield f"No better than {chance}: {self._with_means(useless)}."
 
-    def _fails(self, entry: Entry) -> bool:
+    @cached_property
+    def _ranked(self) -> list[Entry]:
+        return self.board.ranked(self.metric)
+
+    @property
+    def _may_be_chance(self) -> bool:
+        """Whether the interval of the pick's AUROC reaches down to chance."""
+        interval = self.cells[self.pick].estimate.interval
+        return self.goal == "ood" and interval is not None and interval[0] <= _CHANCE_AUROC
+
+    def _is_useless(self, entry: Entry) -> bool:
+        """Tell whether a row's mean is no better than flagging or deferring at random."""
         if self.goal == "ood":
-            return self._mean(entry) <= _CHANCE
-        error = self.board.lineup.error
-        errors = abs(error.larger_is_better - entry.mean(error))
-        return self.goal == "deferral" and 0 < errors <= self._mean(entry)
+            return self._mean(entry) <= _CHANCE_AUROC
+        if self.goal == "deferral":
+            metric = self.board.lineup.mean_loss
+            random_aurc = abs(metric.perfect - entry.mean(metric))
+            return 0 < random_aurc <= self._mean(entry)
+        return False
 
-    def _named(self, entries: Sequence[Entry]) -> str:
+    def _with_means(self, entries: Sequence[Entry]) -> str:
         return in_words([f"{entry.label} ({self.cells[entry].text})" for entry in entries])
 
     def _mean(self, entry: Entry) -> float:
+        """Return a row's mean, rounded so that equal rows compare as equal."""
         return round(self.cells[entry].estimate.mean, 9)
 
-    def _size(self, entry: Entry) -> float:
+    def _model_size(self, entry: Entry) -> float:
         size = entry.first.record.files.get("model.pt", 0)
-        return size / _AS_SMALL if entry is self.board.baseline else size
+        return size / _BASELINE_SIZE_FACTOR if entry is self.board.baseline else size
 
 
 def about_keeping(entry: Entry) -> Iterator[str]:
-    for error in (metric for metric in entry.first.measures if metric.is_ceiling):
-        if error.target and entry.has(kept := deferral(error.target)[0]):
+    """Say how many cases a row keeps under `metrics.max_error`, if that was set."""
+    for metric in entry.first.measures:
+        max_error = metric.target if metric.is_ceiling else None
+        if max_error and entry.has(kept_share(max_error)):
             yield (
-                f"It keeps {entry.mean(kept):.0%} of the cases, and with 95% confidence errs on at "
-                f"most {100 * error.target:g}% of those."
+                f"It keeps {entry.mean(kept_share(max_error)):.0%} of the cases, and with 95% "
+                f"confidence errs on at most {100 * max_error:g}% of those."
             )
 
 
 def about_rare_class(entry: Entry) -> Iterator[str]:
-    """Accuracy hides a rare class. The first recall among a run's figures is the rarest class's."""
+    """Give the sensitivity and precision for the rarest class, which accuracy would hide."""
     recalls = [name for name in entry.first.record.metrics if name.startswith(RECALL)]
-    for name in (recall.removeprefix(RECALL) for recall in recalls[:1]):
-        metrics = {"sensitivity": RECALL + name, "precision": PRECISION + name}
-        figures = [
-            f"a {title} of {entry.mean(metric):.0%}"
-            for title, key in metrics.items()
-            if (metric := about_classes(key)) and entry.has(metric)
-        ]
-        if figures:
-            yield f"For the rare class {name}, its likeliest class has {in_words(figures)}."
+    if not recalls:
+        return
+    rarest = recalls[0].removeprefix(RECALL)  # a run records them from the rarest class on
+    figures = []
+    for title, prefix in (("sensitivity", RECALL), ("precision", PRECISION)):
+        metric = imbalance_metric(prefix + rarest)
+        if metric and entry.has(metric):
+            figures.append(f"a {title} of {entry.mean(metric):.0%}")
+    if figures:
+        yield f"For the rare class {rarest}, its likeliest class has {in_words(figures)}."
 
 
 def about_cost(entry: Entry) -> str:
-    """As measured, with no test: the machine's load moves times more than seeds do."""
+    """Give a row's times, with no test: the machine's load moves them more than seeds do."""
     if math.isinf(_seconds(entry)):
         return ""
-    seconds, latency = TRAIN.text(entry.total((TRAIN, FIT))), LATENCY.text(entry.mean(LATENCY))
+    seconds = TRAIN.text(entry.total((TRAIN, FIT)))
+    latency = LATENCY.text(entry.mean(LATENCY))
     return f"{entry.label} takes {seconds} s to train and fit, and {latency} ms per input."
 
 
 def _seconds(entry: Entry) -> float:
-    """An imported run has no costs."""
-    return entry.total(_WORK) if all(map(entry.has, _WORK)) else math.inf
+    """Return a row's time to fit and to predict, or infinity for an imported run, with none."""
+    return entry.total(_TIMES) if all(map(entry.has, _TIMES)) else math.inf

@@ -1,36 +1,44 @@
-"""Which runs may be compared, which are seeds of one row, and what to call each."""
+"""Which runs are the seeds and splits of one row, and which rows may share a leaderboard."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from uqbench.reporting.departures import departures_of, with_dagger
-from uqbench.reporting.labels import as_text, row_labels, variants, varying
-from uqbench.reporting.metrics import Lineup, Metric, cost_of
+from uqbench.reporting.departures import find_departures, with_dagger
+from uqbench.reporting.labels import Label, as_text, board_labels, row_labels, varying_options
+from uqbench.reporting.metrics import Metric, TaskMetrics, decision_cost
 from uqbench.reporting.pooling import Pooling
 from uqbench.reporting.runs import Run
 from uqbench.reporting.statistics import Sample
 from uqbench.system.wording import counted
 
 T = TypeVar("T")
-RunsBySplit = dict[str, list[Run]]  # one configuration's seeds, by the content of their split
-_CONFIDENCES = ("entropy", "one_minus_max_prob", "spread")
-_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.", "active.")
-_SEED = re.compile(r" seed=\d+(?= |$)")
-_FOLD = re.compile(r" \+*dataset\.fold=\d+(?= |$)")
+RunsBySplit = dict[str, list[Run]]  # one configuration's seeds, by the `_data_key` of their split
+
+_CONFIDENCE_SCORES = ("entropy", "one_minus_max_prob", "spread")
+_SHOWN_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.", "active.")
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One configuration over its seeds and splits: a row of a leaderboard."""
+    """A row of a leaderboard: one configuration, with its runs over seeds and splits."""
 
-    label: str
-    splits: list[list[Run]]  # each by seed
+    name: Label
+    splits: list[list[Run]]  # the runs on each split, by seed
     pooling: Pooling
+
+    @cached_property
+    def label(self) -> str:
+        """Its name as text, such as `ddu lr=0.1`."""
+        return str(self.name)
+
+    @property
+    def heading(self) -> str:
+        """Its label in a table, with a dagger if it departs from its paper."""
+        return with_dagger(self.label, self.departures)
 
     @property
     def runs(self) -> list[Run]:
@@ -38,6 +46,7 @@ class Entry:
 
     @property
     def first(self) -> Run:
+        """The run of its first seed and split, which stands for what all its runs share."""
         return self.splits[0][0]
 
     @property
@@ -46,23 +55,19 @@ class Entry:
 
     @property
     def tuned(self) -> str:
-        """What tuning chose. Each split is tuned apart, so an option may have several values."""
-        return " ".join(
-            f"{name}={'/'.join(values if len(set(values)) > 1 else values[:1])}"
-            for name in self.first.tuned
-            if (values := [as_text(runs[0].tuned.get(name)) for runs in self.splits])
-        )
+        """The values that tuning chose, as text. Each split is tuned apart, so they may differ."""
+        settings = []
+        for name in self.first.tuned:
+            values = [as_text(runs[0].tuned.get(name)) for runs in self.splits]
+            shown = "/".join(values) if len(set(values)) > 1 else values[0]
+            settings.append(f"{name}={shown}")
+        return " ".join(settings)
 
     @cached_property
     def departures(self) -> list[str]:
-        """From its paper, on any split, since each is tuned apart."""
-        firsts = (runs[0] for runs in self.splits)
-        return [*dict.fromkeys(d for run in firsts for d in departures_of(run.folder, run.record))]
-
-    @property
-    def heading(self) -> str:
-        """Its label in a table."""
-        return with_dagger(self.label, self.departures)
+        """Its departures from its paper on any split, since each split is tuned apart."""
+        phrases = (phrase for runs in self.splits for phrase in find_departures(runs[0]))
+        return list(dict.fromkeys(phrases))
 
     def has(self, metric: Metric) -> bool:
         return all(metric in run.measures for run in self.runs)
@@ -71,6 +76,7 @@ class Entry:
         return self.pooling.sample(metric, self.splits)
 
     def mean(self, metric: Metric) -> float:
+        """Return a metric's mean over the seeds of each split, and then over the splits."""
         values = [[run.measures[metric].value for run in runs] for runs in self.splits]
         return float(np.mean([np.mean(seeds) for seeds in values]))
 
@@ -78,66 +84,99 @@ class Entry:
         return sum(map(self.mean, costs))
 
     def commands(self) -> list[str]:
-        """Sweeps where they are sure to give just these runs; else a command for each."""
-        folds = self.first.options.get("dataset.folds")
-        is_whole = (
-            len(self.runs) == len(self.seeds) * len(self.splits) and len(self.splits) == folds
-        )
-        seeds: dict[str, dict[int, str]] = {}
+        """Return the commands that reproduce its runs, as sweeps where those give just these."""
+        has_every_seed = len(self.runs) == len(self.seeds) * len(self.splits)
+        has_every_fold = has_every_seed and len(self.splits) == self.first.outer_folds
+        # The commands by seed, for each command that is left without its seed.
+        sweeps: dict[tuple[str, ...], dict[int, str]] = {}
         for run in self.runs:
-            command = _FOLD.sub("", run.record.command) if is_whole else run.record.command
-            seeds.setdefault(_SEED.sub("", command), {})[run.record.seed] = command
+            words = run.record.command.split(" ")
+            if has_every_fold:  # a command that names no fold runs them all
+                fold = f"dataset.fold={run.options.get('dataset.fold')}"
+                words = [word for word in words if word not in (fold, f"+{fold}", f"++{fold}")]
+            unseeded = tuple(word for word in words if word != f"seed={run.record.seed}")
+            sweeps.setdefault(unseeded, {})[run.record.seed] = " ".join(words)
+
         commands: list[str] = []
-        for stem, by_seed in seeds.items():
-            first, *words = stem.split(" ")
-            if len(by_seed) == 1 or {"--run", "score"} & {*words}:
-                commands += by_seed.values()
+        for (program, *arguments), by_seed in sweeps.items():
+            can_sweep = "--run" not in arguments and "score" not in arguments
+            if len(by_seed) > 1 and can_sweep:
+                seeds = ",".join(map(str, by_seed))
+                commands.append(" ".join([program, "-m", *arguments, f"seed={seeds}"]))
             else:
-                commands.append(
-                    " ".join([first, "-m", *words, f"seed={','.join(map(str, by_seed))}"])
-                )
+                commands += by_seed.values()
         return commands
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
-    """Entries that saw the same examples and were scored alike."""
+class ComparableEntries:
+    """The rows of one leaderboard, which saw the same examples and were scored alike."""
 
-    title: str
     entries: list[Entry]
-    notes: list[str]
+    variant: Label  # what sets it apart from other leaderboards of its data set
+    notes: list[str]  # what a reader should know before comparing its rows
 
     @property
     def first(self) -> Run:
+        """One of its runs, which stands for what all of them share."""
         return self.entries[0].first
 
     @cached_property
-    def lineup(self) -> Lineup:
-        """Where all rows have the same costs, those judge them."""
-        costs, lineup = self.first.record.costs, self.first.lineup
-        if costs and all(entry.has(cost_of(costs)) for entry in self.entries):
-            return lineup.judged_by(cost_of(costs))
-        return lineup
+    def title(self) -> str:
+        return self._title(self.variant)
+
+    @property
+    def title_without_cells(self) -> str:
+        return self._title(self.variant.without_cells())
+
+    @cached_property
+    def lineup(self) -> TaskMetrics:
+        """Its task's metrics. If all rows have the same decision costs, those judge them."""
+        costs = self.first.costs
+        if costs and all(entry.has(decision_cost(costs)) for entry in self.entries):
+            return self.first.lineup.judged_by(decision_cost(costs))
+        return self.first.lineup
+
+    def _title(self, variant: Label) -> str:
+        first = self.first
+        runs = [entry.first for entry in self.entries]
+        parts = [first.record.dataset]
+        backbones = {run.record.backbone for run in runs if "backbone" in run.record.options}
+        if len(backbones) == 1:
+            parts.append(f"{backbones.pop()} backbone")
+        split_count = len(self.entries[0].splits)
+        if split_count > 1:
+            parts.append(counted(split_count, "fold" if first.folds else "split"))
+        if first.budget:
+            parts.append(f"active learning up to {first.budget:,} labels")
+        if all(run.trials for run in runs):
+            parts.append("tuned")
+        title = ", ".join(parts)
+        if variant:
+            title += f" ({variant})"
+        if first.record.evaluate != "test":
+            title += ": VALIDATION split, not test results"
+        return title
 
 
-def group_runs(runs: Iterable[Run]) -> list[Group]:
-    """A leaderboard for each set of splits that a row ran on, with all rows that ran on them."""
-    groups = []
-    for namesakes in grouped(
-        runs, lambda run: (run.record.dataset, run.record.evaluate, run.budget)
-    ):
-        rows = [row for alike in grouped(namesakes, _row_key) for row in _rows(alike)]
-        layouts = [alike[0] for alike in grouped(rows, sorted)]
-        names = variants([[runs[0] for runs in layout.values()] for layout in layouts])
-        for layout, variant in zip(layouts, names, strict=True):
-            covering = [
-                [row[data] for data in layout] for row in rows if row.keys() >= layout.keys()
-            ]
-            groups.append(_group(covering, variant, namesakes))
-    return groups
+def group_runs(runs: Iterable[Run]) -> list[ComparableEntries]:
+    """Make a leaderboard for each set of splits that a row ran on, with all rows that ran on it."""
+    boards = []
+    for same_data in group_by(runs, lambda r: (r.record.dataset, r.record.evaluate, r.budget)):
+        rows = [row for same_row in group_by(same_data, _row_key) for row in _rows(same_row)]
+        # One row stands for each distinct set of splits.
+        examples = [same_splits[0] for same_splits in group_by(rows, sorted)]
+        variants = board_labels([[seeds[0] for seeds in row.values()] for row in examples])
+        for example, variant in zip(examples, variants, strict=True):
+            covering = [row for row in rows if row.keys() >= example.keys()]
+            entries = _entries([[row[split] for split in example] for row in covering])
+            notes = list(_notes(entries, same_data, has_siblings=bool(variant)))
+            boards.append(ComparableEntries(entries, variant, notes))
+    return boards
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+def group_by(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
+    """Group items by the `repr` of their keys, which need not be hashable, and sort by it."""
     groups: dict[str, list[T]] = {}
     for item in items:
         groups.setdefault(repr(key(item)), []).append(item)
@@ -145,111 +184,125 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
 
 
 def _row_key(run: Run) -> tuple[object, ...]:
+    """Return what the runs of one row have in common."""
     record = run.record
     # A method that uses no backbone is the same row in every backbone's folder.
-    backbone = record.backbone if "backbone" in record.options or not run.machine else ""
-    score = "" if "method.ood_score" in run.tuned else record.ood_score
-    scoring = score, record.score_for_errors, run.bins, sorted(record.splits)
-    return record.title, backbone, sorted(run.asked.items()), scoring
+    backbone = record.backbone if "backbone" in record.options or run.is_imported else ""
+    ood_score = "" if "method.ood_score" in run.tuned else record.ood_score
+    scoring = ood_score, record.score_for_errors, run.bins, sorted(record.splits)
+    return record.title, backbone, sorted(run.row_options.items()), scoring
 
 
 def _data_key(run: Run) -> str:
+    """Return what runs have in common if they saw the same examples and were scored alike."""
     return repr((sorted(run.record.splits.items()), run.bins))
 
 
 def _rows(runs: list[Run]) -> list[RunsBySplit]:
-    """One row, unless the data changed between its runs."""
+    """Arrange one configuration's runs as one row, or as several if its data changed."""
     row = {}
-    for seeds in grouped(runs, _data_key):
-        if seeds[0].trials:  # tuning again, after an edit, may have chosen other values
-            latest = max(seeds, key=lambda run: run.record.finished_at)
-            seeds = [run for run in seeds if run.tuned == latest.tuned]
-        by_seed = {run.record.seed: run for run in seeds}
-        row[_data_key(seeds[0])] = [by_seed[seed] for seed in sorted(by_seed)]
-    if len({repr(seeds[0].split) for seeds in row.values()}) < len(row):
-        return [{data: seeds} for data, seeds in row.items()]
-    return [dict(sorted(row.items(), key=lambda item: list(item[1][0].split.values())))]
+    for same_split in group_by(runs, _data_key):
+        if same_split[0].trials:  # tuning again, after an edit, may have chosen other values
+            latest = max(same_split, key=lambda run: run.record.finished_at)
+            same_split = [run for run in same_split if run.tuned == latest.tuned]
+        by_seed = {run.record.seed: run for run in same_split}
+        row[_data_key(same_split[0])] = [by_seed[seed] for seed in sorted(by_seed)]
+
+    # If the same options gave different splits, the data changed between the runs.
+    if len({repr(seeds[0].split_options) for seeds in row.values()}) < len(row):
+        return [{split: seeds} for split, seeds in row.items()]
+    order = sorted(row, key=lambda split: list(row[split][0].split_options.values()))
+    return [{split: row[split] for split in order}]
 
 
-def _group(rows: list[list[list[Run]]], variant: str, namesakes: list[Run]) -> Group:
-    pooling = Pooling(
-        [[run for runs in split for run in runs] for split in zip(*rows, strict=True)]
-    )
+def _entries(rows: list[list[list[Run]]]) -> list[Entry]:
+    """Make the entries of a leaderboard from its runs, which are indexed by row, split and seed."""
+    runs_by_split = [[run for seeds in split for run in seeds] for split in zip(*rows, strict=True)]
+    pooling = Pooling(runs_by_split)
     labels = row_labels([row[0][0] for row in rows])
-    entries = [Entry(label, row, pooling) for label, row in zip(labels, rows, strict=True)]
+    return [Entry(label, row, pooling) for label, row in zip(labels, rows, strict=True)]
+
+
+def _notes(entries: Sequence[Entry], same_data: list[Run], has_siblings: bool) -> Iterator[str]:
+    """Yield the caveats of a leaderboard. `same_data` has all runs on its data set."""
+    ours = [entry for entry in entries if not entry.first.is_imported]
+    tuned = [entry for entry in ours if entry.first.trials]
     first = entries[0].first
-    record, notes = first.record, list(_notes(entries, namesakes))
-    backbones = {e.first.record.backbone for e in entries if "backbone" in e.first.record.options}
-    parts = [record.dataset, *([f"{backbones.pop()} backbone"] if len(backbones) == 1 else [])]
-    if (count := len(rows[0])) > 1:
-        parts.append(counted(count, "fold" if first.folds else "split"))
-    parts += [f"active learning up to {first.budget:,} labels"] if first.budget else []
-    title = ", ".join(parts + ["tuned"] * all(entry.first.trials for entry in entries))
-    if variant:
-        title += f" ({variant})"
-        notes.append(
-            f"Other runs on {record.dataset} used other data, splits or metric settings, so they "
-            "are ranked apart and not compared with these."
-        )
-    if record.evaluate != "test":
-        title += ": VALIDATION split, not test results"
-    return Group(title, entries, notes)
 
+    def labels(among: Sequence[Entry], applies: Callable[[Entry], bool]) -> str:
+        return ", ".join(entry.label for entry in among if applies(entry))
 
-def _notes(entries: Sequence[Entry], namesakes: list[Run]) -> Iterable[str]:
-    native = [entry for entry in entries if entry.first.machine]
-    trained = [entry for entry in native if "trainer" in entry.first.record.options]
-    tuned = [entry for entry in native if entry.first.trials]
-    # Labels show what varies within a method, but not what sets one method apart from another.
-    methods = grouped(trained, lambda entry: entry.first.record.title)
-    searched = {name for entry in tuned for name in entry.first.tuned}
-    for name in varying([entry.first.asked for entry in trained]):
-        users: dict[str, list[str]] = {}
-        for rows in methods:
-            values = sorted({as_text(entry.first.asked.get(name)) for entry in rows})
-            users.setdefault(" and ".join(values), []).append(rows[0].first.record.title)
-        if len(users) > 1 and not name.startswith((*_IN_LABELS, *searched)):
-            uses = "; ".join(f"{value} for {', '.join(names)}" for value, names in users.items())
-            yield f"The methods differ in {name}: {uses}."
-    if fixed := [e.label for e in entries if len(e.runs) == 1 and e.first.is_fitted_elsewhere]:
+    yield from _unequal_training(ours)
+    if fixed := labels(entries, lambda e: len(e.runs) == 1 and e.first.is_fitted_elsewhere):
         yield (
-            f"The intervals and tests of {', '.join(fixed)} are over the examples alone. They "
-            "speak of the very model that was fitted, and not of how it was made."
+            f"The intervals and tests of {fixed} are over the examples alone. They speak of the "
+            "very model that was fitted, and not of how it was made."
         )
-    if old := [e.label for e in entries if e.first.record.score_for_errors not in _CONFIDENCES]:
-        yield f"The AURC of {', '.join(old)} ranks errors by another score than its confidence."
-    if mixed := [
-        entry.label
-        for entry in native
-        if len({run.record.fingerprints.code for run in entry.runs}) > 1
-    ]:
-        yield (
-            f"The seeds of {', '.join(mixed)} come from different versions of the code. Run the "
-            "sweep again to bring them in line."
-        )
-    if len(machines := {run.machine for entry in native for run in entry.runs}) > 1:
-        yield f"Times come from different set-ups: {'; '.join(sorted(map(str, machines)))}."
-    if tuned and tuned[0].first.record.evaluate == "val":
-        yield "Tuning saw these examples, which flatters the tuned rows a little."
-    if again := [entry.label for entry in tuned if _was_tuned_again(entry, namesakes)]:
-        yield f"Runs from an earlier tuning of {', '.join(again)} are left out."
-    options = entries[0].first.options
-    is_grouped = options.get("dataset.group") and not options.get("dataset.test_groups")
-    if (
-        is_grouped
-        and not options.get("dataset.has_test_file")
-        and not entries[0].pooling.knows_groups
+    if other := labels(
+        entries, lambda e: e.first.record.score_for_errors not in _CONFIDENCE_SCORES
     ):
+        yield f"The AURC of {other} ranks errors by another score than its confidence."
+    if mixed := labels(ours, _mixes_code_versions):
+        yield (
+            f"The seeds of {mixed} come from different versions of the code. Run the sweep again "
+            "to bring them in line."
+        )
+    machines = {str(run.machine) for entry in ours for run in entry.runs}
+    if len(machines) > 1:
+        yield f"Times come from different set-ups: {'; '.join(sorted(machines))}."
+    if tuned and first.record.evaluate == "val":
+        yield "Tuning saw these examples, which flatters the tuned rows a little."
+    if retuned := labels(tuned, lambda entry: _was_tuned_again(entry, same_data)):
+        yield f"Runs from an earlier tuning of {retuned} are left out."
+    if _is_split_by_groups(first) and not entries[0].pooling.knows_groups:
         yield (
             "These runs stored no groups, so the intervals take all rows as independent and may "
             "be too narrow. Run them again with force=true."
         )
+    if has_siblings:
+        yield (
+            f"Other runs on {first.record.dataset} used other data, splits or metric settings, so "
+            "they are ranked apart and not compared with these."
+        )
 
 
-def _was_tuned_again(entry: Entry, namesakes: list[Run]) -> bool:
+def _unequal_training(entries: Sequence[Entry]) -> Iterator[str]:
+    """Yield a note on each option, such as the learning rate, that differs between methods.
+
+    Labels show what varies within a method, but not what sets one method apart from another.
+    """
+    runs = [entry.first for entry in entries]
+    trained = [run for run in runs if "trainer" in run.record.options]
+    searched = {name for run in runs if run.trials for name in run.tuned}
+    methods = group_by(trained, lambda run: run.record.title)
+    for name in varying_options([run.row_options for run in trained]):
+        if name.startswith((*_SHOWN_IN_LABELS, *searched)):
+            continue
+        methods_by_value: dict[str, list[str]] = {}
+        for rows in methods:
+            values = sorted({as_text(run.row_options.get(name)) for run in rows})
+            methods_by_value.setdefault(" and ".join(values), []).append(rows[0].record.title)
+        if len(methods_by_value) > 1:
+            uses = [f"{value} for {', '.join(names)}" for value, names in methods_by_value.items()]
+            yield f"The methods differ in {name}: {'; '.join(uses)}."
+
+
+def _mixes_code_versions(entry: Entry) -> bool:
+    return len({run.record.fingerprints.code for run in entry.runs}) > 1
+
+
+def _is_split_by_groups(run: Run) -> bool:
+    """Tell whether a run's test rows were drawn as whole groups, and not named by the user."""
+    options = run.options
+    has_fixed_test = options.get("dataset.test_groups") or options.get("dataset.has_test_file")
+    return bool(options.get("dataset.group")) and not has_fixed_test
+
+
+def _was_tuned_again(entry: Entry, same_data: list[Run]) -> bool:
+    """Tell whether some run of a row was left out, since a later tuning chose other values."""
     chosen = {_data_key(runs[0]): runs[0].tuned for runs in entry.splits}
-    return any(
-        chosen.get(_data_key(run), run.tuned) != run.tuned
-        and _row_key(run) == _row_key(entry.first)
-        for run in namesakes
-    )
+    for run in same_data:
+        has_other_values = chosen.get(_data_key(run), run.tuned) != run.tuned
+        if has_other_values and _row_key(run) == _row_key(entry.first):
+            return True
+    return False

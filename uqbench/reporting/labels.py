@@ -1,159 +1,293 @@
-"""Labels that say what sets rows, or leaderboards, apart."""
+"""Labels that say what sets the rows of a leaderboard apart, or the leaderboards of a data set."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import partial
-from itertools import takewhile
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from uqbench.core.roles import title_of
 from uqbench.reporting.runs import Run
+from uqbench.results.privacy import CELL_OPTIONS, WITHHELD
 
-_IMPORTED, TUNED = "(imported)", "(tuned)"
-_OPTION = re.compile(r"(?<= )([\w.]+)=(\S+)")
-_SHORT_VALUE = 10
+IMPORTED = "(imported)"
+TUNED = "(tuned)"
+_NAME_LETTERS = 4  # that a shortened label keeps of an option's name
+_VALUE_LETTERS = 10
 
-
-def row_labels(runs: Sequence[Run]) -> list[str]:
-    """For one run of each row: its method, its backbone if they differ, and its own options."""
-    networks = [run for run in runs if "backbone" in run.record.options]
-    facts = [_backbone(run, networks) for run in networks]
-    backbones, labels = dict(zip(networks, _differences(facts), strict=True)), {}
-    for method, kind in {(run.record.title, _kind(run)) for run in runs}:
-        namesakes = [run for run in runs if run.record.title == method]
-        alike = [run for run in namesakes if _kind(run) == kind]
-        peers = namesakes if kind == _IMPORTED else runs
-        suffix = kind if any(_kind(peer) != kind for peer in peers) else ""
-        details = _differences([_all_but_backbone(run, alike) for run in alike])
-        for run, detail in zip(alike, details, strict=True):
-            labels[run] = " ".join(filter(None, [method, suffix, backbones.get(run), detail]))
-    return _distinct([labels[run] for run in runs], [run.record.config_id for run in runs])
+Options = Mapping[str, object]  # by dotted name
 
 
-def _kind(run: Run) -> str:
-    return _IMPORTED if not run.machine else TUNED if run.trials else ""
+class Setting(NamedTuple):
+    """An option with its value, as a label shows it."""
+
+    key: str  # its dotted name
+    name: str  # the end of the key, if that is unambiguous
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}"
 
 
-def _backbone(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
-    """Its name stands for its class, and for a pretrained model's name."""
-    options = _options(run, [peer for peer in peers if peer.record.backbone == run.record.backbone])
-    options = {name: value for name, value in options.items() if name.startswith("backbone.")}
-    options.pop("backbone.name", None)
-    if "backbone.checkpoint" in options:
-        options.pop("backbone.has_weights", None)
-    return options | {"backbone.class": run.record.backbone}
+@dataclass(frozen=True)
+class Label:
+    """The name of a row or a leaderboard, in plain words and settings.
+
+    >>> str(Label(("ddu", TUNED, Setting("trainer.lr", "lr", "0.1"))))
+    'ddu (tuned) lr=0.1'
+    """
+
+    parts: tuple[str | Setting, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.parts))
+
+    def __bool__(self) -> bool:
+        return bool(self.parts)
+
+    def __add__(self, other: "Label") -> "Label":
+        return Label(self.parts + other.parts)
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [part for part in self.parts if isinstance(part, Setting)]
+
+    def without_cells(self) -> "Label":
+        """Return the label without the values that are cells of the user's table."""
+        parts = []
+        for part in self.parts:
+            if isinstance(part, Setting) and part.key in CELL_OPTIONS:
+                part = part._replace(value=WITHHELD)
+            parts.append(part)
+        return Label(tuple(parts))
 
 
-def _all_but_backbone(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
-    options = {k: v for k, v in _options(run, peers).items() if not k.startswith("backbone.")}
-    if not run.machine:  # all that is known of an imported run's backbone
-        options["backbone.class"] = run.record.backbone
-    if "method.ood_score" not in run.tuned:
-        options["ood_score"] = run.record.ood_score
-    return options | ({"error_score": score} if (score := run.record.error_score) else {})
+def row_labels(runs: Sequence[Run]) -> list[Label]:
+    """Label the rows of a leaderboard, given one run of each.
+
+    A label has the row's method, its backbone if the rows' backbones differ, and the options in
+    which it differs from the other rows of its method.
+    """
+    with_backbone = [run for run in runs if "backbone" in run.record.options]
+    backbone_options = [_backbone_options(run, with_backbone) for run in with_backbone]
+    backbones = dict(zip(with_backbone, _differing_settings(backbone_options), strict=True))
+
+    labels = {}
+    for method, origin in {(run.record.title, _origin(run)) for run in runs}:
+        same_method = [run for run in runs if run.record.title == method]
+        peers = [run for run in same_method if _origin(run) == origin]
+        # An imported row is marked only beside ours of its name, and a tuned one beside any other.
+        neighbours = same_method if origin == IMPORTED else runs
+        shows_origin = origin and any(_origin(run) != origin for run in neighbours)
+        start = Label((method, origin) if shows_origin else (method,))
+        settings = _differing_settings([_options_but_backbone(run, peers) for run in peers])
+        for run, end in zip(peers, settings, strict=True):
+            labels[run] = start + backbones.get(run, Label()) + end
+    config_ids = [Label((run.record.config_id,)) for run in runs]
+    return _made_unique([labels[run] for run in runs], config_ids)
 
 
-def _options(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
-    """The record leaves out an option that is switched off, so that comes from the config."""
-    lacking = {name: None for peer in peers for name in peer.asked if name not in run.asked}
-    return run.asked | {name: run.settings[name] for name in lacking if name in run.settings}
-
-
-def variants(splits: Sequence[Sequence[Run]]) -> list[str]:
-    """What sets apart leaderboards with the same names, from a run on each of their splits."""
-    runs = [board[0] for board in splits]
-    facts = [
-        {name: value for name, value in run.asked.items() if name.startswith("dataset.")}
-        | {name: _common([each.split.get(name) for each in board]) for name in run.split}
-        | {"metrics.bins": run.bins, "ood": sorted(map(title_of, run.record.ood_splits))}
-        for run, board in zip(runs, splits, strict=True)
+def board_labels(boards: Sequence[Sequence[Run]]) -> list[Label]:
+    """Label the leaderboards of one data set, given for each a run on each of its splits."""
+    options = [_data_options(runs) for runs in boards]
+    fingerprints = [
+        {name: digest[:6] for name, digest in runs[0].record.splits.items()} for runs in boards
     ]
-    data = _differences(
-        [{name: digest[:6] for name, digest in run.record.splits.items()} for run in runs]
-    )
-    return _distinct(_differences(facts), [f"data {text}" for text in data])
+    fallbacks = [Label(("data",)) + label for label in _differing_settings(fingerprints)]
+    return _made_unique(_differing_settings(options), fallbacks)
 
 
-def _common(values: Sequence[Any]) -> Any:
-    distinct = dict.fromkeys(map(as_text, values))
-    return values[0] if len(distinct) == 1 else ",".join(distinct)
-
-
-def _differences(facts: Sequence[Mapping[str, Any]]) -> list[str]:
-    shown = [
-        {name: fact[name] for name in fact if _sets_apart(name, fact, facts)} for fact in facts
-    ]
-    names = {name: name.removesuffix(".class") for fact in shown for name in fact}
-    endings = Counter(name.rpartition(".")[2] for name in names.values())
-    short = {n: m if endings[end := m.rpartition(".")[2]] > 1 else end for n, m in names.items()}
-    short["active.score"] = "picks"  # not to be taken for `score=`
+def varying_options(configurations: Sequence[Options]) -> list[str]:
+    """Return the names of the options that are not the same in all configurations."""
+    names = dict.fromkeys(name for options in configurations for name in options)
     return [
-        " ".join(
-            f"{short[name]}={value.lower() if name.endswith('.class') else as_text(value)}"
-            for name, value in fact.items()
-        )
-        for fact in shown
+        name
+        for name in names
+        if len({_comparable(options, name) for options in configurations}) > 1
     ]
 
 
-def _sets_apart(name: str, fact: Mapping[str, Any], facts: Sequence[Mapping[str, Any]]) -> bool:
-    """An option of a nested method, such as an ensemble's base, counts only beside its own kind."""
-    owners = [
-        key
-        for key in fact
-        if key != name and key.endswith(".class") and name.startswith(key.removesuffix("class"))
-    ]
-    peers = (other for other in facts if all(other.get(key) == fact[key] for key in owners))
-    return any(repr(other.get(name, ...)) != repr(fact[name]) for other in peers)
-
-
-def varying(facts: Sequence[Mapping[str, Any]]) -> list[str]:
-    names = dict.fromkeys(name for fact in facts for name in fact)
-    return [name for name in names if len({repr(fact.get(name, ...)) for fact in facts}) > 1]
-
-
-def _distinct(labels: list[str], fallbacks: list[str]) -> list[str]:
-    return [
-        label if labels.count(label) == 1 else f"{label} {fallback}".strip()
-        for label, fallback in zip(labels, fallbacks, strict=True)
-    ]
-
-
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
+    """Write an option's value as a user would type it."""
     if isinstance(value, list):
         return f"[{','.join(map(as_text, value))}]"
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def shortened(labels: Sequence[str], longest: int) -> list[str]:
-    """A long label loses the ends of its options' names, and then what its values share."""
+def shortened(labels: Sequence[Label], max_length: int) -> list[str]:
+    """Return the labels as texts, of which the long ones are cut as far as they stay distinct.
+
+    A long label first loses the ends of its options' names, and then what its values share.
+    """
     values: dict[str, set[str]] = {}
-    for name, value in (pair for label in labels for pair in _OPTION.findall(label)):
-        values.setdefault(name, set()).add(value)
+    for label in labels:
+        for setting in label.settings:
+            values.setdefault(setting.name, set()).add(setting.value)
 
-    def cut(option: re.Match[str], cuts_value: bool) -> str:
-        name, value = option.groups()
-        if cuts_value and len(value) > _SHORT_VALUE and len(texts := list(values[name])) > 1:
-            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
-            start = max(len(list(shared)) - 2, 0)
-            value = "…" * bool(start) + value[start:]
-            value = value[:_SHORT_VALUE] + "…" * (len(value) > _SHORT_VALUE)
-        ending = name.rpartition(".")[2]
-        return f"{ending[:4]}{'…' * (len(ending) > 4)}={value}"
+    def cut(label: Label, cuts_values: bool) -> str:
+        if len(str(label)) <= max_length:
+            return str(label)
+        parts = []
+        for part in label.parts:
+            if isinstance(part, Setting):
+                value = _short_value(part.value, values[part.name]) if cuts_values else part.value
+                part = Setting(part.key, _cut(_last_part(part.name), _NAME_LETTERS), value)
+            parts.append(part)
+        return str(Label(tuple(parts)))
 
-    shorter = list(labels)
-    for cuts_value in (False, True):
-        trial = [
-            _OPTION.sub(partial(cut, cuts_value=cuts_value), label)
-            if len(label) > longest
-            else label
-            for label in labels
-        ]
-        if len(set(trial)) < len(set(labels)):
+    texts = [str(label) for label in labels]
+    for cuts_values in (False, True):
+        shorter = [cut(label, cuts_values) for label in labels]
+        if len(set(shorter)) < len(set(texts)):
             break
-        shorter = trial
-        if max(map(len, trial)) <= longest:
+        texts = shorter
+        if max(map(len, texts)) <= max_length:
             break
-    return shorter
+    return texts
+
+
+def _short_value(value: str, alternatives: set[str]) -> str:
+    """Cut a long value to the letters around the first one in which its alternatives differ."""
+    if len(value) <= _VALUE_LETTERS or len(alternatives) == 1:
+        return value
+    shared = value
+    while not all(other.startswith(shared) for other in alternatives):
+        shared = shared[:-1]
+    start = len(shared) - 2
+    if start > 0:
+        value = f"…{value[start:]}"
+    return _cut(value, _VALUE_LETTERS)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
+def _origin(run: Run) -> str:
+    if run.is_imported:
+        return IMPORTED
+    return TUNED if run.trials else ""
+
+
+def _backbone_options(run: Run, peers: Sequence[Run]) -> Options:
+    """Return a run's backbone with its options. Its name stands for its class and its model."""
+    same_backbone = [peer for peer in peers if peer.record.backbone == run.record.backbone]
+    options = {
+        name: value
+        for name, value in _row_options(run, same_backbone).items()
+        if name.startswith("backbone.")
+    }
+    options.pop("backbone.name", None)
+    if "backbone.checkpoint" in options:
+        options.pop("backbone.has_weights", None)
+    options["backbone.class"] = run.record.backbone
+    return options
+
+
+def _options_but_backbone(run: Run, peers: Sequence[Run]) -> Options:
+    options = {
+        name: value
+        for name, value in _row_options(run, peers).items()
+        if not name.startswith("backbone.")
+    }
+    if run.is_imported:  # its name is all that is known of an imported run's backbone
+        options["backbone.class"] = run.record.backbone
+    if "method.ood_score" not in run.tuned:
+        options["ood_score"] = run.record.ood_score
+    if run.record.error_score:
+        options["error_score"] = run.record.error_score
+    return options
+
+
+def _row_options(run: Run, peers: Sequence[Run]) -> Options:
+    """Return a run's row options, and also those that are switched off in it but not in a peer.
+
+    The record leaves out an option that is switched off, so its value comes from the config.
+    """
+    options = dict(run.row_options)
+    for peer in peers:
+        for name in peer.row_options:
+            if name not in options and name in run.flat_config:
+                options[name] = run.flat_config[name]
+    return options
+
+
+def _data_options(runs: Sequence[Run]) -> Options:
+    """Return what may set a leaderboard apart, given a run on each of its splits."""
+    first = runs[0]
+    options = {
+        name: value for name, value in first.row_options.items() if name.startswith("dataset.")
+    }
+    for name in first.split_options:
+        options[name] = _joined_values(run.split_options.get(name) for run in runs)
+    options["metrics.bins"] = first.bins
+    options["ood"] = sorted(map(title_of, first.record.ood_splits))
+    return options
+
+
+def _joined_values(values: Iterable[object]) -> str:
+    return ",".join(dict.fromkeys(map(as_text, values)))
+
+
+def _differing_settings(configurations: Sequence[Options]) -> list[Label]:
+    """Label each configuration by the options in which it differs from some other."""
+    differing = [
+        [key for key in options if _differs(key, options, configurations)]
+        for options in configurations
+    ]
+    names = _short_names(key for keys in differing for key in keys)
+    return [
+        Label(tuple(Setting(key, names[key], _shown_value(key, options[key])) for key in keys))
+        for options, keys in zip(configurations, differing, strict=True)
+    ]
+
+
+def _differs(key: str, options: Options, configurations: Sequence[Options]) -> bool:
+    """Tell whether an option has another value in some configuration of the same classes.
+
+    An option of a nested method, such as an ensemble's base, counts only beside the same method.
+    """
+    owners = [
+        name
+        for name in options
+        if name != key and name.endswith(".class") and key.startswith(name.removesuffix("class"))
+    ]
+    for other in configurations:
+        has_same_owners = all(other.get(name) == options[name] for name in owners)
+        if has_same_owners and _comparable(other, key) != _comparable(options, key):
+            return True
+    return False
+
+
+def _comparable(options: Options, key: str) -> str | None:
+    """Return a value in a form that can be hashed and tells 1 from True, or None if it is unset."""
+    return repr(options[key]) if key in options else None
+
+
+def _short_names(keys: Iterable[str]) -> dict[str, str]:
+    """Name each option by the last part of its key, unless another option ends the same."""
+    full_names = {key: key.removesuffix(".class") for key in keys}
+    counts = Counter(map(_last_part, full_names.values()))
+    names = {
+        key: _last_part(name) if counts[_last_part(name)] == 1 else name
+        for key, name in full_names.items()
+    }
+    names["active.score"] = "picks"  # not to be taken for `score=`
+    return names
+
+
+def _last_part(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _shown_value(key: str, value: object) -> str:
+    return as_text(value).lower() if key.endswith(".class") else as_text(value)
+
+
+def _made_unique(labels: list[Label], suffixes: list[Label]) -> list[Label]:
+    """Add its suffix to each label that occurs more than once."""
+    counts = Counter(map(str, labels))
+    return [
+        label if counts[str(label)] == 1 else label + suffix
+        for label, suffix in zip(labels, suffixes, strict=True)
+    ]

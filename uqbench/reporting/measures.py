@@ -1,4 +1,8 @@
-"""Each metric's value in one run, and each example's part in it."""
+"""A metric's value in one run, with each example's influence on it.
+
+The variance of the influence values, over their number, estimates the variance of the metric over
+test sets. For a metric that is a mean over examples, they are simply the examples' own values.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -10,46 +14,72 @@ from uqbench.metrics.classes import within
 from uqbench.metrics.outputs import Outputs
 from uqbench.reporting.metrics import Metric, auroc_on
 
-KNOWN = "known"  # the name of the evaluated split among a measure's terms
+KNOWN = "known"  # stands for the evaluated split, be it test or val, among a measure's terms
 
 
 class Measure(NamedTuple):
+    """A metric's value, and by split each example's influence on it, up to a constant."""
+
     value: float
-    terms: dict[str, np.ndarray]  # by split: each example's influence, up to a constant
+    terms: dict[str, np.ndarray]
 
 
-def means_of(
+Measures = dict[Metric, Measure]
+
+
+def mean_measures(
     metrics: Iterable[Metric], terms: Mapping[str, np.ndarray], split: str = KNOWN
-) -> dict[Metric, Measure]:
-    """Of those metrics that have terms."""
-    found = (metric for metric in metrics if metric.name in terms)
-    return {m: Measure(float(terms[m.name].mean()), {split: terms[m.name]}) for m in found}
+) -> Measures:
+    """Measure each metric as the mean of the terms under its name, and skip it if it has none."""
+    return {
+        metric: Measure(float(terms[metric.name].mean()), {split: terms[metric.name]})
+        for metric in metrics
+        if metric.name in terms
+    }
 
 
-def detection(known: Outputs, ood: Mapping[str, Outputs], score: str) -> dict[Metric, Measure]:
+def auroc_measures(evaluated: Outputs, ood: Mapping[str, Outputs], score: str) -> Measures:
+    """Measure the AUROC on each OOD split. Its terms are DeLong's placements, on both sides."""
     measures = {}
-    for name, split in ood.items():
-        familiar, unfamiliar = ranking.auroc_terms(known.scores[score], split.scores[score])
-        measures[auroc_on(name)] = Measure(
-            float(unfamiliar.mean()), {KNOWN: familiar, name: unfamiliar}
-        )
+    for name, outputs in ood.items():
+        id_terms, ood_terms = ranking.auroc_terms(evaluated.scores[score], outputs.scores[score])
+        terms = {KNOWN: id_terms, name: ood_terms}
+        measures[auroc_on(name)] = Measure(float(ood_terms.mean()), terms)
     return measures
 
 
-def threshold_influence(
-    scores: np.ndarray, alpha: float, among: np.ndarray | None = None
-) -> tuple[float, float, np.ndarray]:
-    """A window around a conformal threshold, and how far through it each cal example moves it."""
-    among = np.ones(len(scores), bool) if among is None else among
-    pool = scores[among]
-    step = min(2 * np.sqrt(alpha * (1 - alpha) / len(pool)), alpha, 1 - alpha)
-    low, high = np.quantile(pool, np.clip([1 - alpha - step, 1 - alpha + step], 0, 1))
-    return low, high, within(pool > conformal.conformal_quantile(pool, alpha), among) / (2 * step)
-
-
-def mean_of(measures: list[Measure]) -> Measure:
+def average(measures: list[Measure]) -> Measure:
+    """Return the mean of several measures, which may read different splits."""
     terms: dict[str, np.ndarray] = {}
-    for part in measures:
-        for split, values in part.terms.items():
+    for measure in measures:
+        for split, values in measure.terms.items():
             terms[split] = terms.get(split, 0) + values / len(measures)
-    return Measure(float(np.mean([part.value for part in measures])), terms)
+    return Measure(float(np.mean([measure.value for measure in measures])), terms)
+
+
+class ThresholdWindow(NamedTuple):
+    """A window around a conformal threshold, over which a metric's slope is estimated.
+
+    A calibration example's influence on a metric is its `influence`, times the metric's change
+    between the thresholds `low` and `high`.
+    """
+
+    low: float
+    high: float
+    influence: np.ndarray  # [calibration examples], in widths of the window
+
+
+def threshold_window(
+    scores: np.ndarray, alpha: float, is_used: np.ndarray | None = None
+) -> ThresholdWindow:
+    """Return the window of two standard errors around the threshold that these scores give.
+
+    `is_used` marks the examples that set this threshold, if not all of them do.
+    """
+    if is_used is None:
+        is_used = np.ones(len(scores), bool)
+    used = scores[is_used]
+    step = min(2 * np.sqrt(alpha * (1 - alpha) / len(used)), alpha, 1 - alpha)
+    low, high = np.quantile(used, np.clip([1 - alpha - step, 1 - alpha + step], 0, 1))
+    is_above = used > conformal.conformal_quantile(used, alpha)
+    return ThresholdWindow(low, high, within(is_above, is_used) / (2 * step))

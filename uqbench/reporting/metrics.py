@@ -1,39 +1,53 @@
-"""The columns of a leaderboard, and what each means."""
+"""The metrics that a leaderboard can show: their titles, meanings, ranges and margins."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from uqbench.core.options import Options, Positive
 from uqbench.core.roles import title_of
 from uqbench.metrics.classes import COVERAGE, PRECISION, RECALL
+from uqbench.metrics.settings import Costs
 
+MAIN = "Probabilities and deferral"
+INTERVALS = "Intervals"
+DETECTION = "OOD detection"
+DEFERRAL = "Deferral with a guarantee"
+CLASSES = "Rare classes"
+SHIFT = "Shifted inputs"
+CONFORMAL = "Conformal sets"
+COST = "Cost"
 # Each topic is a table of its own, in this order.
-MAIN, DETECTION, CLASSES = "Probabilities and deferral", "OOD detection", "Rare classes"
-SHIFT, CONFORMAL, COST = "Shifted inputs", "Conformal sets", "Cost"
-DEFERRAL, INTERVALS = "Deferral with a guarantee", "Intervals"
 TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, COST)
+
 DECISION_COST = "cost"
-_DECIMALS, _MOST_DECIMALS = 4, 6
+_MIN_DECIMALS = 4
+_MAX_DECIMALS = 6
+_ZERO = 1e-12  # anything smaller is rounding
+
+Values = TypeVar("Values", float, np.ndarray)
 
 
 class Metric(NamedTuple):
-    name: str
+    """A column of a leaderboard."""
+
+    name: str  # as in results.csv
     title: str
-    about: str
+    description: str
     topic: str = MAIN
     larger_is_better: bool = False
     is_fraction: bool = False
-    target: float | None = None  # of a figure that is to be met, and so is not ranked
+    target: float | None = None  # a metric that has a target is to meet it, and is not ranked
     is_ceiling: bool = False  # whether anything under the target will do
     is_signed: bool = False  # whether it can be negative
-    has_unit: bool = False  # the target's, so that its margin is a share of the best
+    has_unit: bool = False  # whether it is in the data's units, so that its margin is relative
 
     @property
     def is_cost(self) -> bool:
+        """Whether it measures time or size, and not quality."""
         return self.topic == COST
 
     @property
@@ -41,40 +55,54 @@ class Metric(NamedTuple):
         return not self.is_cost and self.target is None
 
     @property
-    def direction(self) -> str:
-        if self.target is not None:
-            return f"{'at most' if self.is_ceiling else 'aims at'} {self.target:g}"
-        return f"{'higher' if self.larger_is_better else 'lower'} is better"
+    def perfect(self) -> float:
+        """The best value that it can have, unless it is signed."""
+        return 1.0 if self.larger_is_better else 0.0
 
-    def largest(self, n_classes: int) -> float:
-        """The most that it can be."""
+    @property
+    def direction(self) -> str:
+        """A phrase that says which values are good."""
+        if self.target is None:
+            return "higher is better" if self.larger_is_better else "lower is better"
+        return f"at most {self.target:g}" if self.is_ceiling else f"aims at {self.target:g}"
+
+    def upper_bound(self, n_classes: int) -> float:
         if self.is_fraction:
             return 1.0
         if self.topic == CONFORMAL:  # the size of a set
             return float(n_classes)
         return 2.0 if self.name == BRIER.name else math.inf
 
-    def loss(self, value: Any) -> Any:
-        """The value, turned so that smaller is better."""
+    def loss(self, value: Values) -> Values:
+        """Return the value with the sign that makes smaller better."""
         return -value if self.larger_is_better else value
 
     def text(self, value: float, sign: str = "") -> str:
-        """Four decimals, or more where they would hide how far a value is from 0 or from 1."""
+        """Format a value with four decimals, or more where they hide its distance from 0 or 1.
+
+        With `sign="+"`, a positive value shows its sign.
+        """
+        size = abs(value)
         if self.is_cost:
-            if abs(value) >= 100 or not value:
+            if size >= 100 or not value:
                 return f"{value:{sign},.0f}"
             return np.format_float_positional(value, 3, fractional=False, sign=bool(sign), trim="-")
-        if self.has_unit and math.isfinite(value) and 1e-4 < abs(value) < 1e9:
-            return f"{value:{sign}.{max(3 - math.floor(math.log10(abs(value))), 0)}f}"
-        if not abs(value) < 100 or 1e-12 < abs(value) < 10.0 ** (1 - _MOST_DECIMALS):
-            return f"{value:{sign}.{3 if abs(value) > 1 else 2}g}"
-        distance = min(abs(value), abs(1 - value) if self.is_fraction else 1)
-        decimals = 1 - math.floor(math.log10(distance)) if distance > 1e-12 else 0
-        return f"{value:{sign}.{min(max(decimals, _DECIMALS), _MOST_DECIMALS)}f}"
+        if self.has_unit and 1e-4 < size < 1e9:  # four significant digits
+            decimals = max(3 - math.floor(math.log10(size)), 0)
+            return f"{value:{sign}.{decimals}f}"
+        is_tiny = _ZERO < size < 10.0 ** (1 - _MAX_DECIMALS)
+        if is_tiny or size >= 100 or math.isnan(value):
+            digits = 3 if size > 1 else 2
+            return f"{value:{sign}.{digits}g}"
+        distance = min(size, abs(1 - value) if self.is_fraction else 1)
+        decimals = 1 - math.floor(math.log10(distance)) if distance > _ZERO else 0
+        decimals = min(max(decimals, _MIN_DECIMALS), _MAX_DECIMALS)
+        return f"{value:{sign}.{decimals}f}"
 
 
-def _share(name: str, title: str, about: str, topic: str) -> Metric:
-    return Metric(name, title, about, topic, larger_is_better=True, is_fraction=True)
+def _share(name: str, title: str, description: str, topic: str) -> Metric:
+    """Return a metric between 0 and 1, of which more is better."""
+    return Metric(name, title, description, topic, larger_is_better=True, is_fraction=True)
 
 
 ACCURACY = _share(
@@ -144,68 +172,47 @@ TARGET_AURC = Metric(
 )
 
 
-class Lineup(NamedTuple):
-    """A task's leaderboard: its first columns, and which of them serves each purpose."""
+class TaskMetrics(NamedTuple):
+    """The first columns of a task's leaderboard, and the metric that serves each purpose."""
 
     quality: tuple[Metric, ...]
     main: Metric  # sorts the rows, and judges the goal `probabilities`
-    deferral: Metric
-    plain: Metric  # of the point prediction
-    error: Metric  # the same as a mean loss, which deferring at random would leave as it is
+    deferral: Metric  # judges the goal `deferral`
+    plain: Metric  # judges the point prediction
+    mean_loss: Metric  # gives the risk of deferring at random
     calibration: Metric
-    baseline: str
+    baseline: str  # the method that the others are tested against
 
-    def judged_by(self, metric: Metric) -> "Lineup":
+    def judged_by(self, metric: Metric) -> "TaskMetrics":
+        """Return the same columns behind `metric`, which becomes the main one."""
         return self._replace(quality=(metric, *self.quality), main=metric)
 
 
-OF_CLASSES = Lineup(
-    (ACCURACY, NLL, BRIER, ECE, AURC), NLL, AURC, ACCURACY, ACCURACY, ECE, "softmax"
+CLASSIFICATION = TaskMetrics(
+    quality=(ACCURACY, NLL, BRIER, ECE, AURC),
+    main=NLL,
+    deferral=AURC,
+    plain=ACCURACY,
+    mean_loss=ACCURACY,
+    calibration=ECE,
+    baseline="softmax",
 )
-OF_A_TARGET = Lineup(
-    (RMSE, MAE, TARGET_NLL, CRPS, CALIBRATION, TARGET_AURC),
-    CRPS,
-    TARGET_AURC,
-    RMSE,
-    MAE,
-    CALIBRATION,
-    "gaussian",
+REGRESSION = TaskMetrics(
+    quality=(RMSE, MAE, TARGET_NLL, CRPS, CALIBRATION, TARGET_AURC),
+    main=CRPS,
+    deferral=TARGET_AURC,
+    plain=RMSE,
+    mean_loss=MAE,
+    calibration=CALIBRATION,
+    baseline="gaussian",
 )
 COSTS = (TRAIN, FIT, LATENCY, PARAMETERS)
 
-_ABOUT_CLASSES = {
+_IMBALANCE_METRICS = {
     "class_auroc": ("Class AUROC", "How well the probabilities rank a class above the rest."),
     "average_precision": ("Avg. precision", "How pure the top of that ranking is."),
     "balanced_accuracy": ("Balanced acc.", "Accuracy, with every class counting the same."),
 }
-
-
-def about_classes(name: str) -> Metric | None:
-    """The metric of this name, if it is one of those for imbalanced classes."""
-    if name.startswith(RECALL):
-        label = name.removeprefix(RECALL)
-        return _share(
-            name, f"Recall {label}", f"The share of the class {label} that is found.", CLASSES
-        )
-    if name.startswith(PRECISION):
-        label = name.removeprefix(PRECISION)
-        about = f"The share of the answers {label} that are right."
-        return _share(name, f"Precision {label}", about, CLASSES)
-    return _share(name, *_ABOUT_CLASSES[name], CLASSES) if name in _ABOUT_CLASSES else None
-
-
-def any_metric(name: str, known: Iterable[Metric] = ()) -> Metric:
-    """For a table of stored figures, which may have no column on a leaderboard."""
-    if found := next((metric for metric in known if metric.name == name), about_classes(name)):
-        return found
-    kind, _, rest = name.partition("_")
-    if kind in ("auroc", "aupr", "fpr95"):
-        title = f"{kind.upper()} {rest}".strip()
-        return Metric(name, title, "", DETECTION, kind != "fpr95", is_fraction=True)
-    is_gain = any(word in name for word in ("accuracy", "coverage", "spearman", "kept_share"))
-    return Metric(name, name.replace("_", " "), "", larger_is_better=is_gain, has_unit=True)
-
-
 _OOD_SETS = {
     "holdout": "classes that were held out of training",
     "range": "a part of one column's values that was held out of training",
@@ -213,92 +220,150 @@ _OOD_SETS = {
     "shuffled": "test rows whose columns were shuffled",
     "far": "a set that lies far from all training examples",
 }
+_LARGER_IS_BETTER = ("accuracy", "coverage", "spearman", "kept_share")  # as parts of a name
+
+
+def imbalance_metric(name: str) -> Metric | None:
+    """Return the metric of this name, if it is one of those for imbalanced classes."""
+    if name.startswith(RECALL):
+        label = name.removeprefix(RECALL)
+        description = f"The share of the class {label} that is found."
+        return _share(name, f"Recall {label}", description, CLASSES)
+    if name.startswith(PRECISION):
+        label = name.removeprefix(PRECISION)
+        description = f"The share of the answers {label} that are right."
+        return _share(name, f"Precision {label}", description, CLASSES)
+    if name in _IMBALANCE_METRICS:
+        return _share(name, *_IMBALANCE_METRICS[name], CLASSES)
+    return None
+
+
+def metric_by_name(name: str, known: Iterable[Metric] = ()) -> Metric:
+    """Return the known metric of this name, or else one that is inferred from the name.
+
+    metrics.csv has figures that no leaderboard shows, and a table may ask for any of them.
+    """
+    for metric in known:
+        if metric.name == name:
+            return metric
+    if imbalance := imbalance_metric(name):
+        return imbalance
+    kind, _, ood_set = name.partition("_")
+    if kind in ("auroc", "aupr", "fpr95"):
+        title = f"{kind.upper()} {ood_set}".strip()
+        return Metric(
+            name, title, "", DETECTION, larger_is_better=kind != "fpr95", is_fraction=True
+        )
+    is_gain = any(part in name for part in _LARGER_IS_BETTER)
+    return Metric(name, name.replace("_", " "), "", larger_is_better=is_gain, has_unit=True)
 
 
 def auroc_on(ood_split: str) -> Metric:
+    """Return the AUROC of telling one OOD split from the evaluated split."""
     name = title_of(ood_split)
-    what = _OOD_SETS.get(name, f"the set {name}")
-    about = (
-        f"How often an unfamiliar input, from {what}, gets a higher OOD score than a familiar "
+    source = _OOD_SETS.get(name, f"the set {name}")
+    description = (
+        f"How often an unfamiliar input, from {source}, gets a higher OOD score than a familiar "
         "one. 1 is perfect and 0.5 is chance."
     )
-    return _share(f"auroc_{name}", f"AUROC {name}", about, DETECTION)
+    return _share(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
 
 
-def auroc_of_group(name: str, members: list[str]) -> Metric:
-    how = "resemble the training data" if name == "near" else "are of another kind"
-    about = f"The mean over the {name} OOD sets, which {how}: {', '.join(members)}."
-    return _share(f"auroc_{name}", f"AUROC {name}", about, DETECTION)
+def auroc_on_group(name: str, ood_sets: list[str]) -> Metric:
+    """Return the mean AUROC over the `near` or the `far` OOD sets."""
+    relation = "resemble the training data" if name == "near" else "are of another kind"
+    description = f"The mean over the {name} OOD sets, which {relation}: {', '.join(ood_sets)}."
+    return _share(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
 
 
 def under_shift(metric: Metric, test_set: str | None) -> Metric:
-    """On a further test set, or else the mean over all corruptions and their levels."""
-    name = f"{metric.name}_shifted_{test_set}" if test_set else f"{metric.name}_shift"
-    where = f"on the further test set {test_set}" if test_set else "over all corrupted copies"
-    title, about = f"{metric.title} {test_set or 'shift'}", f"{metric.title} {where}."
-    return metric._replace(name=name, title=title, about=about, topic=SHIFT)
+    """Return a metric on a further test set, or with None its mean over all corrupted copies."""
+    if test_set:
+        name = f"{metric.name}_shifted_{test_set}"
+        description = f"{metric.title} on the further test set {test_set}."
+    else:
+        name = f"{metric.name}_shift"
+        description = f"{metric.title} over all corrupted copies."
+    title = f"{metric.title} {test_set or 'shift'}"
+    return metric._replace(name=name, title=title, description=description, topic=SHIFT)
 
 
-def intervals(alpha: float) -> list[Metric]:
-    """The conformal intervals' score, width and coverage, and the coverage before correction."""
-    level, target = f"{100 * (1 - alpha):g}%", round(1 - alpha, 9)
+def _coverage(name: str, title: str, description: str, topic: str, alpha: float) -> Metric:
+    return _share(name, title, description, topic)._replace(target=round(1 - alpha, 9))
+
+
+class IntervalMetrics(NamedTuple):
+    """The metrics of prediction intervals at one level."""
+
+    score: Metric
+    width: Metric
+    coverage: Metric
+    raw_coverage: Metric
+    adaptive_width: Metric
+    adaptive_coverage: Metric
+
+
+def interval_metrics(alpha: float) -> IntervalMetrics:
+    level = f"{100 * (1 - alpha):g}%"
     score = f"The width of the conformal {level} interval, plus {2 / alpha:g} times any miss."
+    coverage = "The share of targets that it holds."
     raw = "The same for the method's own intervals, without the conformal correction."
-    shares = [
-        ("coverage", "Coverage", "The share of targets that it holds."),
-        ("raw_coverage", "Own coverage", raw),
-    ]
-    return [
+    adaptive = "The mean width of intervals that adapt as each earlier label arrives."
+    return IntervalMetrics(
         Metric("interval_score", "Interval score", score, INTERVALS, has_unit=True),
         Metric("width", f"Width at {level}", "Its mean width.", INTERVALS, has_unit=True),
-        *(_share(*each, INTERVALS)._replace(target=target) for each in shares),
-    ]
+        _coverage("coverage", "Coverage", coverage, INTERVALS, alpha),
+        _coverage("raw_coverage", "Own coverage", raw, INTERVALS, alpha),
+        Metric("adaptive_width", "Adaptive width", adaptive, INTERVALS, has_unit=True),
+        _coverage("adaptive_coverage", "Adaptive coverage", "Their coverage.", INTERVALS, alpha),
+    )
 
 
-def adaptive(alpha: float) -> list[Metric]:
-    """The width and coverage of the intervals that adapt in time."""
-    about = "The mean width of intervals that adapt as each earlier label arrives."
-    covers = _share("adaptive_coverage", "Adaptive coverage", "Their coverage.", INTERVALS)
-    width = Metric("adaptive_width", "Adaptive width", about, INTERVALS, has_unit=True)
-    return [width, covers._replace(target=round(1 - alpha, 9))]
+def set_size(alpha: float, per_class: bool) -> Metric:
+    """Return the mean size of conformal sets, whose level may hold for each class."""
+    level = f"{100 * (1 - alpha):g}%"
+    scope = " per class" if per_class else ""
+    description = (
+        f"The mean number of classes in a set that holds the true one {level} of the time{scope}."
+    )
+    return Metric("lac_set_size", f"Set size at {level}{scope}", description, CONFORMAL)
 
 
-def cost_of(prices: Mapping[str, Any]) -> Metric:
-    rows = "; ".join(", ".join(f"{cost:g}" for cost in row) for row in prices["matrix"])
-    about = f"The mean cost of the decisions. By true class and decision, a case costs {rows}."
-    about += "" if prices["review"] is None else f" A review costs {prices['review']:g}."
-    return Metric(DECISION_COST, "Cost per case", about, has_unit=True)
+def set_coverage(alpha: float) -> Metric:
+    description = "The share of those sets that do hold it."
+    return _coverage("lac_coverage", "Coverage", description, CONFORMAL, alpha)
 
 
-def deferral(max_error: float) -> tuple[Metric, Metric]:
-    """The share of the cases that is kept, and the error among them."""
+def class_coverage(label: str, alpha: float) -> Metric:
+    description = f"The share of the class {label} whose conformal set holds it."
+    return _coverage(COVERAGE + label, f"Coverage {label}", description, CLASSES, alpha)
+
+
+def decision_cost(costs: Costs) -> Metric:
+    """Return the mean cost per case. Runs with other costs get an unequal metric."""
+    rows = "; ".join(", ".join(f"{cost:g}" for cost in row) for row in costs.matrix or ())
+    description = (
+        f"The mean cost of the decisions. By true class and decision, a case costs {rows}."
+    )
+    if costs.review is not None:
+        description += f" A review costs {costs.review:g}."
+    return Metric(DECISION_COST, "Cost per case", description, has_unit=True)
+
+
+def kept_share(max_error: float) -> Metric:
+    """Return the share of the cases that deferral keeps under a guarantee of `max_error`."""
     level = f"{100 * max_error:g}%"
-    kept = (
+    description = (
         "The share of the cases that need not go to a person, if the error among them must be at "
         f"most {level} with 95% confidence."
     )
-    error = Metric("kept_error", "Error kept", "The error among them.", DEFERRAL, is_fraction=True)
-    return (
-        _share("kept_share", f"Kept at {level}", kept, DEFERRAL),
-        error._replace(target=max_error, is_ceiling=True),
-    )
+    return _share("kept_share", f"Kept at {level}", description, DEFERRAL)
 
 
-def coverage_of(label: str, alpha: float) -> Metric:
-    about = f"The share of the class {label} whose conformal set holds it."
-    metric = _share(COVERAGE + label, f"Coverage {label}", about, CLASSES)
-    return metric._replace(target=round(1 - alpha, 9))
-
-
-def conformal(alpha: float, per_class: bool = False) -> tuple[Metric, Metric]:
-    """The size of the sets, and their coverage."""
-    level, each = f"{100 * (1 - alpha):g}%", " per class" * per_class
-    size = f"The mean number of classes in a set that holds the true one {level} of the time{each}."
-    cover = "The share of those sets that do hold it."
-    return (
-        Metric("lac_set_size", f"Set size at {level}{each}", size, CONFORMAL),
-        _share("lac_coverage", "Coverage", cover, CONFORMAL)._replace(target=round(1 - alpha, 9)),
-    )
+def kept_error(max_error: float) -> Metric:
+    """Return the error rate among the cases that deferral keeps."""
+    metric = Metric("kept_error", "Error kept", "The error among them.", DEFERRAL, is_fraction=True)
+    return metric._replace(target=max_error, is_ceiling=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -314,11 +379,16 @@ class Margins(Options):
     other: Positive = 0.01
     relative: Positive = 0.02  # for metrics in a target's units, as a share of the best
 
-    def of(self, metric: Metric, best: float = 1.0) -> float:
-        margin = float(getattr(self, self.name_for(metric)))
-        return (float(f"{margin * abs(best):.2g}") or margin) if metric.has_unit else margin
+    def margin(self, metric: Metric, best: float = 1.0) -> float:
+        """Return a metric's margin, in a column whose best value is `best`."""
+        margin = float(getattr(self, self.option_for(metric)))
+        if not metric.has_unit:
+            return margin
+        rounded = float(f"{margin * abs(best):.2g}")
+        return rounded or margin
 
-    def name_for(self, metric: Metric) -> str:
+    def option_for(self, metric: Metric) -> str:
+        """Return the name of the option that sets a metric's margin."""
         if metric.has_unit:
             return "relative"
         kind = "auroc" if metric.topic == DETECTION else metric.name.partition("_")[0]

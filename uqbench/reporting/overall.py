@@ -1,7 +1,7 @@
 """Rankings over several data sets: mean ranks (Demšar, 2006), and gains over the baseline."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,254 +10,313 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.reporting.board import Board
-from uqbench.reporting.decisions import TITLES
+from uqbench.reporting.decisions import goal_title
 from uqbench.reporting.departures import footnotes, with_dagger
-from uqbench.reporting.groups import TextTable
-from uqbench.reporting.metrics import OF_A_TARGET, OF_CLASSES, Lineup, Margins, Metric, any_metric
-from uqbench.reporting.results import Result, results_of
+from uqbench.reporting.labels import Label
+from uqbench.reporting.metrics import (
+    CLASSIFICATION,
+    REGRESSION,
+    Margins,
+    Metric,
+    TaskMetrics,
+    metric_by_name,
+)
+from uqbench.reporting.results import SplitScores, results_of
 from uqbench.reporting.standings import Standing
-from uqbench.reporting.statistics import ALPHA, reach_of
+from uqbench.reporting.statistics import ALPHA, t_half_width
+from uqbench.reporting.text_table import TextTable
 from uqbench.system.wording import in_words
 
-ABOUT = (
+LEGEND = (
     "A rank of 1 is best. Two rows differ if the intervals of their mean ranks do not overlap "
     "(Nemenyi's test). The gain over the baseline is a geometric mean, or for AUROC a mean in "
     "points, with a 95% interval for data sets like these. A row ranks last where it has no "
     "result, and is left out if it lacks more than half."
 )
-_SIZES, _LEAST_OF_A_SIZE = ("small", "medium", "large"), 3
+_SIZES = ("small", "medium", "large")
+_MIN_DATASETS_PER_SIZE = 3
 
 
 class Gain(NamedTuple):
-    """Over the baseline, in per cent, or for AUROC in points."""
+    """A row's gain over another, in per cent of a loss, or for AUROC in points."""
 
     mean: float
     low: float
     high: float
-    wins: float  # the share of the data sets on which it beats the baseline
+    wins: float  # the share of the data sets on which it is better; a tie counts half
     unit: str
 
     def __str__(self) -> str:
         return f"{self.mean:+.1f}{self.unit} ({self.low:+.1f} to {self.high:+.1f})"
 
 
-class Place(NamedTuple):
-    label: str
-    rank: float
+class RankedRow(NamedTuple):
+    """A row's figures over all data sets."""
+
+    name: Label
+    rank: float  # its mean rank, with half the critical difference on either side
     low: float
     high: float
     standing: Standing
-    leads: int  # on so many data sets it has the best mean, or one within the margin
+    leads: int  # the number of data sets on which it is within the margin of the best
     departures: list[str]  # from its paper, on any of them
-    gain: Gain | None
+    gain: Gain | None  # over the baseline
     seconds: float | None  # to train and fit, as a geometric mean
-    missing: int
+    missing: int  # the number of data sets on which it has no result
+
+    @property
+    def label(self) -> str:
+        return str(self.name)
+
+    @property
+    def heading(self) -> str:
+        return with_dagger(self.label, self.departures)
 
 
 @dataclass(frozen=True, eq=False)
 class Overall:
-    goal: str
-    title: str
+    """A ranking of rows by one metric over several data sets."""
+
     metric: Metric
-    baseline: str
-    results: Sequence[Result]  # those that have the metric
+    results: Sequence[SplitScores]  # those without the metric play no part
     margins: Margins
+    baseline: str
+    goal: str = ""
+    title: str = ""
 
     @cached_property
-    def by_cell(self) -> dict[tuple[str, str], list[Result]]:
-        """The splits, by data set and label."""
-        found = defaultdict(list)
-        for result in self.results:
-            found[result.dataset, result.label].append(result)
-        return found
+    def scores(self) -> dict[tuple[str, str], list[SplitScores]]:
+        """The scores on each split, by data set and label."""
+        scores = defaultdict(list)
+        for split in self.results:
+            if self.metric.name in split.values:
+                scores[split.dataset, split.label].append(split)
+        return dict(scores)
 
     @cached_property
     def datasets(self) -> list[str]:
-        """From the smallest on."""
-        sizes = {result.dataset: result.test_rows for result in self.results}
-        return sorted(sizes, key=lambda name: (sizes[name], name))
-
-    @cached_property
-    def _counts(self) -> dict[str, int]:
-        labels = [label for _, label in self.by_cell]
-        return {label: labels.count(label) for label in sorted(set(labels))}
+        """The names of the data sets, from the smallest on."""
+        return sorted(self._test_rows, key=lambda name: (self._test_rows[name], name))
 
     @cached_property
     def labels(self) -> list[str]:
-        return [label for label in self._counts if label not in self.left_out]
+        """The rows that are ranked, in alphabetical order."""
+        return sorted({label for _, label in self.scores} - set(self.left_out))
 
     @cached_property
     def left_out(self) -> list[str]:
-        return [name for name, n in self._counts.items() if n < max(len(self.datasets) / 2, 2)]
+        """The rows that have results on fewer than half of the data sets, or on only one."""
+        counts = Counter(label for _, label in self.scores)
+        needed = max(len(self.datasets) / 2, 2)
+        return sorted(label for label, count in counts.items() if count < needed)
+
+    @property
+    def is_regression(self) -> bool:
+        return REGRESSION.plain.name in self.results[0].values
 
     def means(self, name: str) -> np.ndarray:
-        """[data sets, rows], with NaN where there is no result."""
-        cells = (self.by_cell.get((d, label), ()) for d in self.datasets for label in self.labels)
-        found = [np.mean([r.values.get(name, np.nan) for r in cell] or np.nan) for cell in cells]
-        return np.reshape(found, (len(self.datasets), len(self.labels)))
+        """Return a figure's means over splits, as [data sets, rows], with NaN for no result."""
+        means = np.full((len(self.datasets), len(self.labels)), np.nan)
+        for i, dataset in enumerate(self.datasets):
+            for j, label in enumerate(self.labels):
+                splits = self.scores.get((dataset, label))
+                if splits:
+                    means[i, j] = np.mean([split.values.get(name, np.nan) for split in splits])
+        return means
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """Each row's rank on each data set, as [data sets, rows]. A missing result ranks last."""
+        from scipy.stats import rankdata  # slow to import
+
+        losses = np.where(np.isnan(self._losses), np.inf, self._losses)
+        return rankdata(losses.round(9), axis=1)
+
+    @cached_property
+    def is_near_best(self) -> np.ndarray:
+        """Whether each mean is within the margin of its data set's best, as [data sets, rows]."""
+        best = np.fmin.reduce(self._losses, axis=1)
+        limits = [loss + self.margins.margin(self.metric, loss) for loss in best.tolist()]
+        return self._losses <= np.array(limits)[:, None]
+
+    @cached_property
+    def critical_difference(self) -> float:
+        """The least difference in mean rank that Nemenyi's test finds significant."""
+        from scipy.stats import studentized_range
+
+        count = len(self.labels)
+        standard_error = math.sqrt(count * (count + 1) / 12 / len(self.datasets))
+        return float(studentized_range.ppf(1 - ALPHA, count, np.inf)) * standard_error
+
+    @cached_property
+    def places(self) -> list[RankedRow]:
+        """The rows, from the best mean rank on."""
+        mean_ranks = self.ranks.mean(axis=0)
+        half_width = self.critical_difference / 2
+        all_seconds = self.means("seconds")
+        rows = []
+        for column in np.argsort(mean_ranks, kind="stable").tolist():
+            label = self.labels[column]
+            rank = float(mean_ranks[column])
+            splits = [split for split in self._ranked_splits if split.label == label]
+            departures = [phrase for split in splits for phrase in split.departures]
+            seconds = all_seconds[:, column]
+            seconds = seconds[seconds > 0]
+            rows.append(
+                RankedRow(
+                    name=splits[0].name,
+                    rank=rank,
+                    low=max(rank - half_width, 1),
+                    high=min(rank + half_width, len(self.labels)),
+                    standing=self._standing(rank - mean_ranks.min()),
+                    leads=int(self.is_near_best[:, column].sum()),
+                    departures=list(dict.fromkeys(departures)),
+                    gain=self.gain(label, self.baseline),
+                    seconds=math.exp(np.log(seconds).mean()) if len(seconds) else None,
+                    missing=int(np.isnan(self._losses[:, column]).sum()),
+                )
+            )
+        return rows
+
+    def gain(self, label: str, over: str) -> Gain | None:
+        """Return one row's gain over another, on the data sets that both have."""
+        if over not in self.labels or label == over:
+            return None
+        losses = self._losses[:, self.labels.index(label)]
+        reference = self._losses[:, self.labels.index(over)]
+        has_both = np.isfinite(losses + reference)
+        if has_both.sum() < 2:
+            return None
+        losses, reference = losses[has_both], reference[has_both]
+
+        if self.metric.larger_is_better:
+            gains = reference - losses
+        else:
+            # A ratio of two losses that hardly matter would outweigh all the others.
+            floor = [self.margins.margin(self.metric, loss) or 1e-12 for loss in reference.tolist()]
+            gains = np.log(np.maximum(reference, floor) / np.maximum(losses, floor))
+        wins = float(np.mean(np.sign(gains.round(9)) + 1) / 2)
+        figures = gains.mean() + np.array([0, -1, 1]) * t_half_width(gains)
+        unit = ""
+        if not self.metric.larger_is_better:
+            figures = -np.expm1(-figures)  # from a log ratio to the share of the loss that is saved
+            unit = "%"
+        mean, low, high = (100 * figures).tolist()
+        return Gain(mean, low, high, wins, unit)
+
+    @property
+    def table(self) -> TextTable:
+        has_baseline = self.baseline in self.labels
+        header = ["Method", "Mean rank", "Standing", "Near the best on"]
+        if has_baseline:
+            header += [f"Gain over {self.baseline}", "Wins"]
+        header.append("Seconds")
+
+        rows = []
+        notes = footnotes({row.label: row.departures for row in self.places})
+        for row in self.places:
+            rank = f"{row.rank:.1f} ({row.low:.1f} to {row.high:.1f})"
+            cells = [row.heading, rank, row.standing, f"{row.leads} of {len(self.datasets)}"]
+            if has_baseline:
+                cells += [str(row.gain), f"{row.gain.wins:.0%}"] if row.gain else ["", ""]
+            cells.append(_two_digits(row.seconds) if row.seconds else "")
+            rows.append(cells)
+            if row.missing:
+                notes.append(f"{row.label} has no result on {row.missing} of them.")
+        if self.left_out:
+            notes.append(f"Left out, for want of results: {', '.join(self.left_out)}.")
+        return TextTable(header, rows, notes)
+
+    @property
+    def summary(self) -> str:
+        """A few sentences on the row with the best mean rank."""
+        best, *others = self.places
+        text = f"{best.label} has the best mean rank, {best.rank:.1f} of {len(self.places)}."
+        rivals = [row.label for row in others if row.standing != "behind"]
+        if rivals:
+            text += f" These {len(self.datasets)} data sets cannot tell it from {in_words(rivals)}."
+        if best.gain:
+            text += f" It beats {self.baseline} on {best.gain.wins:.0%} of them."
+        return text
+
+    @property
+    def by_size(self) -> TextTable | None:
+        """The three best rows on each third of the data sets, if there are enough of those."""
+        if len(self.datasets) < _MIN_DATASETS_PER_SIZE * len(_SIZES):
+            return None
+        test_rows = [self._test_rows[name] for name in self.datasets]
+        thirds = np.array_split(np.arange(len(self.datasets)), len(_SIZES))
+        rows = []
+        for size, third in zip(_SIZES, thirds, strict=True):
+            ranks = self.ranks[third].mean(axis=0)
+            best = np.argsort(ranks, kind="stable")[:3]
+            span = f"{test_rows[third[0]]:,} to {test_rows[third[-1]]:,}"
+            rows.append([size, span, ", ".join(f"{self.labels[j]} ({ranks[j]:.1f})" for j in best)])
+        return TextTable(["Data sets", "Test rows", "Best mean ranks"], rows, [])
+
+    @cached_property
+    def _ranked_splits(self) -> list[SplitScores]:
+        return [split for splits in self.scores.values() for split in splits]
+
+    @cached_property
+    def _test_rows(self) -> dict[str, int]:
+        return {split.dataset: split.test_rows for split in self._ranked_splits}
 
     @cached_property
     def _losses(self) -> np.ndarray:
         return self.metric.loss(self.means(self.metric.name))
 
-    @cached_property
-    def ranks(self) -> np.ndarray:
-        from scipy.stats import rankdata  # slow to import
-
-        return rankdata(np.where(np.isnan(self._losses), np.inf, self._losses).round(9), axis=1)
-
-    @cached_property
-    def leading(self) -> np.ndarray:
-        """Whether each mean is within the margin of its data set's best."""
-        best = np.fmin.reduce(self._losses, axis=1)
-        limits = [value + self.margins.of(self.metric, value) for value in best.tolist()]
-        return self._losses <= np.array(limits)[:, None]
-
-    @cached_property
-    def critical_difference(self) -> float:
-        from scipy.stats import studentized_range
-
-        count = len(self.labels)
-        spread = math.sqrt(count * (count + 1) / 12 / len(self.datasets))
-        return float(studentized_range.ppf(1 - ALPHA, count, np.inf)) * spread
-
-    @cached_property
-    def places(self) -> list[Place]:
-        """From the best on."""
-        ranks, reach, places = self.ranks.mean(axis=0), self.critical_difference / 2, []
-        for k in np.argsort(ranks, kind="stable").tolist():
-            label, rank, gap = self.labels[k], float(ranks[k]), ranks[k] - ranks.min()
-            standing: Standing = "best" if not gap else "behind" if gap > 2 * reach else "unsettled"
-            departures = [d for r in self.results if r.label == label for d in r.departures]
-            times = (times := self.means("seconds")[:, k])[times > 0]
-            places.append(
-                Place(
-                    label,
-                    rank,
-                    max(rank - reach, 1),
-                    min(rank + reach, len(ranks)),
-                    standing,
-                    int(self.leading[:, k].sum()),
-                    list(dict.fromkeys(departures)),
-                    self.gain(label, self.baseline),
-                    math.exp(np.log(times).mean()) if len(times) else None,
-                    int(np.isnan(self._losses[:, k]).sum()),
-                )
-            )
-        return places
-
-    def gain(self, label: str, over: str) -> Gain | None:
-        if over not in self.labels or label == over:
-            return None
-        ours, theirs = self._losses[:, [self.labels.index(label), self.labels.index(over)]].T
-        ours, theirs = (side[np.isfinite(ours + theirs)] for side in (ours, theirs))
-        if len(ours) < 2:
-            return None
-        if self.metric.larger_is_better:
-            gaps = theirs - ours
-        else:
-            # A ratio of two losses that hardly matter would outweigh all the others.
-            least = [self.margins.of(self.metric, loss) or 1e-12 for loss in theirs.tolist()]
-            gaps = np.log(np.maximum(theirs, least) / np.maximum(ours, least))
-        ends = gaps.mean() + np.array([0, -1, 1]) * reach_of(gaps)
-        in_points = self.metric.larger_is_better
-        mean, low, high = (100 * (ends if in_points else -np.expm1(-ends))).tolist()
-        wins = float(np.mean(np.sign(gaps.round(9)) + 1) / 2)
-        return Gain(mean, low, high, wins, "" if in_points else "%")
-
-    @property
-    def table(self) -> TextTable:
-        gains = [f"Gain over {self.baseline}", "Wins"] * (self.baseline in self.labels)
-        rows = [
-            [
-                with_dagger(p.label, p.departures),
-                f"{p.rank:.1f} ({p.low:.1f} to {p.high:.1f})",
-                p.standing,
-                f"{p.leads} of {len(self.datasets)}",
-                *((str(p.gain), f"{p.gain.wins:.0%}") if p.gain else [""] * len(gains)),
-                f"{float(f'{p.seconds:.2g}'):,g}" if p.seconds else "",
-            ]
-            for p in self.places
-        ]
-        notes = footnotes({place.label: place.departures for place in self.places})
-        notes += [
-            f"{p.label} has no result on {p.missing} of them." for p in self.places if p.missing
-        ]
-        notes += [f"Left out, for want of results: {', '.join(self.left_out)}."] * bool(
-            self.left_out
-        )
-        header = ["Method", "Mean rank", "Standing", "Near the best on"]
-        return TextTable([*header, *gains, "Seconds"], rows, notes)
-
-    @property
-    def verdict(self) -> str:
-        best, *others = self.places
-        said = f"{best.label} has the best mean rank, {best.rank:.1f} of {len(self.places)}."
-        if rivals := [place.label for place in others if place.standing != "behind"]:
-            said += f" These {len(self.datasets)} data sets cannot tell it from {in_words(rivals)}."
-        if best.gain:
-            said += f" It beats {self.baseline} on {best.gain.wins:.0%} of them."
-        return said
-
-    @property
-    def by_size(self) -> TextTable | None:
-        """The mean ranks on each third of the data sets."""
-        if len(self.datasets) < _LEAST_OF_A_SIZE * len(_SIZES):
-            return None
-        sizes, rows = {result.dataset: result.test_rows for result in self.results}, []
-        thirds = np.array_split(np.arange(len(self.datasets)), len(_SIZES))
-        for name, third in zip(_SIZES, thirds, strict=True):
-            ranks, ends = self.ranks[third].mean(axis=0), (self.datasets[k] for k in third[[0, -1]])
-            best = (
-                f"{self.labels[k]} ({ranks[k]:.1f})" for k in np.argsort(ranks, kind="stable")[:3]
-            )
-            rows.append([name, " to ".join(f"{sizes[end]:,}" for end in ends), ", ".join(best)])
-        return TextTable(["Data sets", "Test rows", "Best mean ranks"], rows, [])
+    def _standing(self, rank_gap: float) -> Standing:
+        if not rank_gap:
+            return "best"
+        return "behind" if rank_gap > self.critical_difference else "unsettled"
 
 
-def by_task(results: Sequence[Result]) -> Iterator[tuple[Lineup, list[Result]]]:
-    """Of the tasks that have several data sets."""
-    for lineup in (OF_CLASSES, OF_A_TARGET):
-        found = [result for result in results if lineup.plain.name in result.values]
-        if len({result.dataset for result in found}) > 1:
-            yield lineup, found
-
-
-def ranking_by(
-    metric: Metric,
-    lineup: Lineup,
-    results: Sequence[Result],
-    margins: Margins,
-    baseline: str | None = None,
-    goal: str = "",
-    title: str = "",
-) -> Overall:
-    having = [result for result in results if metric.name in result.values]
-    return Overall(
-        goal, title or metric.title, metric, baseline or lineup.baseline, having, margins
-    )
+def by_task(results: Sequence[SplitScores]) -> Iterator[tuple[TaskMetrics, list[SplitScores]]]:
+    """Yield the scores of classification and of regression, each if it has several data sets."""
+    for task in (CLASSIFICATION, REGRESSION):
+        splits = [split for split in results if task.plain.name in split.values]
+        if len({split.dataset for split in splits}) > 1:
+            yield task, splits
 
 
 def overall_rankings(
-    results: Sequence[Result], margins: Margins, baseline: str | None = None
-) -> Iterator[Overall]:
-    for lineup, found in by_task(results):
-        split = ", on validation data" * (found[0].evaluate == "val")
-        end = ", for numeric targets" * (has_unit := lineup.plain.has_unit) + split
-        first = ("Forecasts to rely on" if has_unit else TITLES["probabilities"]) + split
-        goals = {"probabilities": (first, lineup.main)}
-        for name in [n for n in ("near", "far") if any(f"auroc_{n}" in r.values for r in found)]:
-            goals[f"ood_{name}"] = f"{TITLES['ood']}, {name}{end}", any_metric(f"auroc_{name}")
-        if len(goals) == 1:
-            goals["ood"] = TITLES["ood"] + end, any_metric("auroc")
-        goals["deferral"] = TITLES["deferral"] + end, lineup.deferral
-        for goal, (title, metric) in goals.items():
-            ranking = ranking_by(metric, lineup, found, margins, baseline, goal, title)
+    results: Sequence[SplitScores], margins: Margins, baseline: str | None = None
+) -> list[Overall]:
+    """Rank the rows for each task and goal that has several data sets and several rows."""
+    rankings = []
+    for task, splits in by_task(results):
+        for goal, title, metric in _goals(task, splits):
+            ranking = Overall(metric, splits, margins, baseline or task.baseline, goal, title)
             if len(ranking.datasets) > 1 and len(ranking.labels) > 1:
-                yield ranking
+                rankings.append(ranking)
+    return rankings
 
 
-def rankings_of(boards: Sequence[Board]) -> list[Overall]:
+def rank_boards(boards: Sequence[Board]) -> list[Overall]:
+    """Rank the rows of these leaderboards over their data sets, against the default baseline."""
     if len({board.first.record.dataset for board in boards}) < 2:
         return []
-    return list(overall_rankings(results_of(boards), boards[0].margins))
+    return overall_rankings(results_of(boards), boards[0].margins)
+
+
+def _goals(task: TaskMetrics, splits: Sequence[SplitScores]) -> Iterator[tuple[str, str, Metric]]:
+    """Yield the name, title and metric of each ranking. Near and far OOD sets are ranked apart."""
+    is_regression = task is REGRESSION
+    on_split = ", on validation data" if splits[0].evaluate == "val" else ""
+    scope = f", for numeric targets{on_split}" if is_regression else on_split
+    yield "probabilities", goal_title("probabilities", is_regression) + on_split, task.main
+
+    measured = {name for split in splits for name in split.values}
+    groups = [group for group in ("near", "far") if f"auroc_{group}" in measured]
+    for group in groups:
+        title = f"{goal_title('ood')}, {group}{scope}"
+        yield f"ood_{group}", title, metric_by_name(f"auroc_{group}")
+    if not groups:
+        yield "ood", goal_title("ood") + scope, metric_by_name("auroc")
+    yield "deferral", goal_title("deferral") + scope, task.deferral
+
+
+def _two_digits(seconds: float) -> str:
+    rounded = float(f"{seconds:.2g}")
+    return f"{rounded:,g}"

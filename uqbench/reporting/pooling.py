@@ -1,4 +1,4 @@
-"""From a row's runs to a sample: examples are joined over splits, and within their groups."""
+"""From a row's runs to a `Sample`, whose examples are joined over splits and within groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,93 +9,116 @@ import numpy as np
 from uqbench.reporting.measures import KNOWN
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.runs import Run
-from uqbench.reporting.statistics import Overlap, Sample
+from uqbench.reporting.statistics import Sample, SplitOverlap
 
-_USUAL_TEST_SHARE = 0.2
-_FOLDS = 8
+_OUT_OF_FOLD_PARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """The same for all rows of a leaderboard, so that their terms can be paired."""
+    """The independent units, examples or groups, that a leaderboard's intervals count.
+
+    All rows of a leaderboard share one, so that their terms can be paired unit by unit.
+    """
 
     splits: Sequence[Sequence[Run]]  # all rows' runs on each split of the data
 
-    def sample(self, metric: Metric, runs: Sequence[Sequence[Run]]) -> Sample:
-        """`runs` has the row's seeds for each split."""
-        every = [run for split in runs for run in split]
-        seeds = tuple(sorted({run.record.seed for run in every}))
-        networks = frozenset[str]().union(*(run.networks for run in every))
-        values = [np.array([run.measures[metric].value for run in split]) for split in runs]
-        terms = {}
-        for name in every[0].measures[metric].terms:
-            parts = [
-                np.stack([run.measures[metric].terms[name] for run in split]) for split in runs
-            ]
-            if len(parts) > 1:
-                parts = [part.mean(axis=0, keepdims=True) for part in parts]
-            terms[name] = self._joined(name, parts)
-        noise = np.mean([split.var() / max(len(split) - 1, 1) for split in values])
-        if len(every) == 1 and every[0].is_fitted_elsewhere and terms:
+    def sample(self, metric: Metric, runs_by_split: Sequence[Sequence[Run]]) -> Sample:
+        """Return one row's sample of a metric, from its seeds on each split."""
+        runs = [run for split in runs_by_split for run in split]
+        seeds = tuple(sorted({run.record.seed for run in runs}))
+        values = [
+            np.array([run.measures[metric].value for run in split]) for split in runs_by_split
+        ]
+        terms = {
+            name: self._unit_terms(metric, name, runs_by_split)
+            for name in runs[0].measures[metric].terms
+        }
+        if len(runs) == 1 and runs[0].is_fitted_elsewhere and terms:
             return Sample(seeds, values[0], terms, is_fixed=True)
-        if len(runs) == 1:
-            whole = Sample(seeds, values[0], terms, networks)
-            return _as_folds(whole, float(noise)) if every[0].record.out_of_fold else whole
-        overlap = Overlap(self._weight, float(noise))
-        return Sample(seeds, np.array([split.mean() for split in values]), terms, networks, overlap)
+
+        networks = frozenset[str]().union(*(run.networks for run in runs))
+        seed_variance = float(np.mean([split.var() / max(len(split) - 1, 1) for split in values]))
+        if len(runs_by_split) > 1:
+            split_means = np.array([split.mean() for split in values])
+            overlap = SplitOverlap(self._overlap_weight, seed_variance)
+            return Sample(seeds, split_means, terms, networks, overlap)
+        sample = Sample(seeds, values[0], terms, networks)
+        return _as_folds(sample, seed_variance) if runs[0].record.out_of_fold else sample
 
     @cached_property
     def knows_groups(self) -> bool:
+        """Whether on every split some run stored the groups of its examples."""
         return all(any(KNOWN in run.groups for run in runs) for runs in self.splits)
 
     @property
-    def _weight(self) -> float:
-        """Half of Nadeau and Bengio's (2003), which also pays for test rows that splits share.
+    def _overlap_weight(self) -> float:
+        """Half of Nadeau and Bengio's (2003) weight, n_test / n_train.
 
-        Joining the examples has allowed for those, and their whole term would cover 98%.
+        Theirs also pays for the test rows that splits share. Joining the examples has allowed for
+        those, and with the whole weight a 95% interval would cover 98%.
         """
-        first = self.splits[0][0]
-        share = 1 / first.folds if first.folds else first.options.get("dataset.test", 1)
-        share = share if share < 1 else _USUAL_TEST_SHARE  # generated data give a count
+        share = self.splits[0][0].test_share
         return share / (1 - share) / 2
 
-    def _joined(self, name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
-        """[S, units], with each split's terms [S, N] added to their independent units."""
-        if (places := self._places.get(name)) is None:
-            return parts[0]
-        count = max(units.max() for units in places) + 1
-        centre = np.mean([part.mean(axis=1, keepdims=True) for part in parts], axis=0)
-        shares = np.hstack([(part - centre) / part.shape[1] / len(parts) for part in parts])
-        place = np.concatenate(places)
-        return np.stack([count * np.bincount(place, row, count) for row in shares])
+    def _unit_terms(
+        self, metric: Metric, name: str, runs_by_split: Sequence[Sequence[Run]]
+    ) -> np.ndarray:
+        """Return a row's terms on one set of examples, summed within units, as [seeds, units]."""
+        splits = [  # each [seeds, examples]
+            np.stack([run.measures[metric].terms[name] for run in runs]) for runs in runs_by_split
+        ]
+        if len(splits) > 1:
+            splits = [terms.mean(axis=0, keepdims=True) for terms in splits]
+        if name not in self._units:
+            return splits[0]
+        units = self._units[name]
+        count = units.max() + 1
+        centre = np.mean([terms.mean(axis=1, keepdims=True) for terms in splits], axis=0)
+        weighted = np.hstack([(terms - centre) / terms.shape[1] / len(splits) for terms in splits])
+        return np.stack([count * np.bincount(units, seed, count) for seed in weighted])
 
     @cached_property
-    def _places(self) -> dict[str, list[np.ndarray]]:
-        """By set and split, each example's unit. A set of independent examples needs none."""
-        places = {}
+    def _units(self) -> dict[str, np.ndarray]:
+        """For each set of examples, the index of each example's unit, split after split.
+
+        A set is left out if each of its examples is a unit already.
+        """
+        units = {}
         for name in {name for runs in self.splits for run in runs for name in run.ids}:
-            groups = [
-                [run.groups[name] for run in runs if name in run.groups] for runs in self.splits
-            ]
-            ids = [[run.ids[name] for run in runs if name in run.ids] for runs in self.splits]
-            has_groups = all(groups) and np.ptp(np.concatenate([found[0] for found in groups])) > 0
-            if has_groups or (len(self.splits) > 1 and all(ids)):
-                units = [found[0] for found in (groups if has_groups else ids)]
-                _, place = np.unique(np.concatenate(units), return_inverse=True)
-                places[name] = np.split(place, np.cumsum([len(found) for found in units])[:-1])
-        return places
+            keys = self._unit_keys(name)
+            if keys is not None:
+                _, units[name] = np.unique(keys, return_inverse=True)
+        return units
+
+    def _unit_keys(self, name: str) -> np.ndarray | None:
+        """Return the examples' groups, or else their ids if several splits may repeat them."""
+        groups = [[run.groups[name] for run in runs if name in run.groups] for runs in self.splits]
+        if all(groups):
+            keys = np.concatenate([split[0] for split in groups])
+            if np.ptp(keys) > 0:
+                return keys
+        ids = [[run.ids[name] for run in runs if name in run.ids] for runs in self.splits]
+        if len(self.splits) > 1 and all(ids):
+            return np.concatenate([split[0] for split in ids])
+        return None
 
 
-def _as_folds(sample: Sample, seed_noise: float) -> Sample:
-    """Rows out of fold come from several models, so that even one seed gives an interval."""
-    count = min(_FOLDS, *map(len, sample.mean_terms.values())) if sample.terms else 1
+def _as_folds(sample: Sample, seed_variance: float) -> Sample:
+    """Cut a sample of out-of-fold predictions into parts that stand for its folds.
+
+    Those predictions come from several models, so even one seed gives an interval.
+    """
+    if not sample.terms:
+        return sample
+    sets = sample.mean_terms.values()
+    count = min(_OUT_OF_FOLD_PARTS, *map(len, sets))
     if count < 2:
         return sample
-    parts = sample.mean_terms.values()
-    means = np.array([sum(terms[k::count].mean() for terms in parts) for k in range(count)])
+    means = np.array([sum(terms[part::count].mean() for terms in sets) for part in range(count)])
     return replace(
         sample,
         values=sample.mean + means - means.mean(),
         terms={name: terms[None] for name, terms in sample.mean_terms.items()},
-        overlap=Overlap(1 / (count - 1) / 2, seed_noise),
+        overlap=SplitOverlap(1 / (count - 1) / 2, seed_variance),
     )

@@ -4,41 +4,46 @@ import numpy as np
 
 from uqbench.core.roles import Role, title_of
 from uqbench.reporting.board import Board
-from uqbench.reporting.groups import TextTable
 from uqbench.reporting.runs import Run
+from uqbench.reporting.text_table import TextTable
 
 
-def beside_published(board: Board) -> TextTable | None:
-    rows, sources = [], dict[str, None]()
-    for entry in board.entries if board.first.record.evaluate == "test" else ():
+def published_table(board: Board) -> TextTable | None:
+    """Tabulate each published figure of a test leaderboard's rows beside ours, if there is any."""
+    if board.first.record.evaluate != "test":
+        return None
+    rows, sources = [], []
+    for entry in board.entries:
         record = next((run.record for run in entry.runs if run.record.published), None)
         if record is None:
             continue
-        figures = [figures_of(run) for run in entry.runs]
-        for metric, theirs in record.published.items():
-            if all(metric in run for run in figures):
-                mean, error = mean_and_error([run[metric] for run in figures])
-                ours = f"{mean:.4f}" + ("" if error is None else f" ± {error:.4f}")
-                rows.append([entry.heading, metric, ours, f"{theirs:g}", f"{mean - theirs:+.4f}"])
-                sources[record.published_by] = None
+        runs = [figures_of(run) for run in entry.runs]
+        for metric, published in record.published.items():
+            if not all(metric in figures for figures in runs):
+                continue
+            mean, error = mean_and_error([figures[metric] for figures in runs])
+            ours = f"{mean:.4f}" if error is None else f"{mean:.4f} ± {error:.4f}"
+            rows.append([entry.heading, metric, ours, f"{published:g}", f"{mean - published:+.4f}"])
+            sources.append(record.published_by)
+    if not rows:
+        return None
     note = (
         "Ours are means with their standard errors over the runs. The source is "
-        f"{'; '.join(sources)}."
+        f"{'; '.join(dict.fromkeys(sources))}."
     )
-    header = ["Method", "Metric", "Ours", "Published", "Difference"]
-    return TextTable(header, rows, [note]) if rows else None
+    return TextTable(["Method", "Metric", "Ours", "Published", "Difference"], rows, [note])
 
 
 def mean_and_error(values: list[float]) -> tuple[float, float | None]:
-    """The standard error over the runs, as papers give it."""
+    """Return the mean and its standard error, as papers give it. One value has no error."""
     error = float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
     return float(np.mean(values)), error
 
 
 def figures_of(run: Run) -> dict[str, float]:
-    """The columns of results.csv, and each metric of detection as METRIC_SET."""
+    """Return a run's metrics as presets name them: as in results.csv, or as METRIC_OODSET."""
     return run.record.metrics | {
-        f"{metric}_{title_of(split)}": value
-        for split, score, metric, value in run.folder.metrics()
-        if Role.of(split) is Role.OOD and score == run.record.ood_score
+        f"{row.metric}_{title_of(row.split)}": row.value
+        for row in run.content.metrics()
+        if Role.of(row.split) is Role.OOD and row.score == run.record.ood_score
     }

@@ -7,98 +7,140 @@ from pathlib import Path
 from statistics import fmean
 
 from uqbench.reporting.board import Board, Cell
-from uqbench.reporting.grouping import Entry, grouped
-from uqbench.reporting.labels import TUNED
+from uqbench.reporting.grouping import Entry, group_by
+from uqbench.reporting.labels import TUNED, Label
 from uqbench.reporting.measures import KNOWN
 from uqbench.reporting.runs import Run
 from uqbench.system.errors import readable
 
-_KEYS = ("dataset", "examples", "test_rows", "label")
-_DIGITS = ".4g"
+# The columns of figures in a CSV file of earlier results.
 FIGURES = (
     "accuracy", "nll", "ece", "rmse", "crps", "aurc", "auroc", "auroc_near", "auroc_far", "fpr95",
     "seconds",
 )  # fmt: skip
+_CSV_FORMAT = ".4g"
 
 
 @dataclass(frozen=True)
-class Result:
-    """Of one row on one split, as the mean over its seeds."""
+class SplitScores:
+    """The metrics of one row on one split of a data set, as means over its seeds."""
 
     dataset: str
-    examples: str  # as a `Run` has it
+    examples_digest: str
     test_rows: int
-    label: str
+    name: Label
     values: Mapping[str, float]
     departures: Sequence[str] = ()
-    cells: Mapping[str, Cell] = field(default_factory=dict)  # of its leaderboard, if it has one
+    cells: Mapping[str, Cell] = field(default_factory=dict)  # an earlier result has none
     evaluate: str = "test"
 
-    def as_row(self) -> dict[str, object]:
-        figures = {
-            name: f"{self.values[name]:{_DIGITS}}" for name in FIGURES if name in self.values
-        }
-        keys = {key: getattr(self, key) for key in _KEYS}
-        return keys | figures | {"departures": ";".join(self.departures)}
+    @property
+    def label(self) -> str:
+        return str(self.name)
 
-    def rounded(self) -> "Result":
-        """As a CSV file has it, so that equal results tie."""
-        values = {name: float(f"{value:{_DIGITS}}") for name, value in self.values.items()}
+    def as_row(self) -> dict[str, object]:
+        """Return its row in a CSV file that `read_results` reads."""
+        row: dict[str, object] = {
+            "dataset": self.dataset,
+            "examples": self.examples_digest,
+            "test_rows": self.test_rows,
+            "label": self.label,
+        }
+        for name in FIGURES:
+            if name in self.values:
+                row[name] = format(self.values[name], _CSV_FORMAT)
+        row["departures"] = ";".join(self.departures)
+        return row
+
+    def rounded(self) -> "SplitScores":
+        """Round its values as a CSV file does, so that it ties with an equal earlier result."""
+        values = {name: float(format(value, _CSV_FORMAT)) for name, value in self.values.items()}
         return replace(self, values=values)
 
 
-def results_of(boards: Sequence[Board], earlier: Iterable[Result] = ()) -> list[Result]:
-    """A data set counts by its test leaderboard with the most runs.
+def results_of(boards: Sequence[Board], earlier: Sequence[SplitScores] = ()) -> list[SplitScores]:
+    """Collect the scores that a ranking over data sets can compare.
 
-    The rows of its other ones join it, and then the earlier results, if they were tested on all
-    the same examples. Validation leaderboards count where there is no other kind.
+    A data set counts by its test leaderboard with the most runs. The rows of its other ones join
+    it, and then the earlier results, if they were tested on all the same examples. Validation
+    leaderboards count where there is no other kind, and those of active learning never do.
     """
-    whole = [board for board in boards if not board.first.budget]
-    tested = [board for board in whole if board.first.record.evaluate == "test"] or whole
-    results, earlier = [], list(earlier)
-    for alike in grouped(tested, lambda board: board.first.record.dataset):
-        alike.sort(key=lambda board: -sum(len(entry.runs) for entry in board.entries))
-        name, splits = alike[0].first.record.dataset, alike[0].entries[0].splits
-        wanted = {runs[0].examples for runs in splits}
-        rows = [list(_of_entry(board, entry)) for board in alike for entry in board.entries]
-        rows += grouped((each for each in earlier if each.dataset == name), lambda each: each.label)
-        kept: dict[str, list[Result]] = {}
-        for row in rows:
-            if wanted <= {each.examples for each in row}:
-                kept.setdefault(row[0].label, [each for each in row if each.examples in wanted])
-        results += [each for row in kept.values() for each in row]
-    return [each.rounded() for each in results] if earlier else results
+    boards = [board for board in boards if not board.first.budget]
+    boards = [board for board in boards if board.first.record.evaluate == "test"] or boards
+    scores = []
+    for same_dataset in group_by(boards, lambda board: board.first.record.dataset):
+        scores += _comparable_scores(same_dataset, earlier)
+    if earlier:
+        return [split.rounded() for split in scores]
+    return scores
 
 
-def _of_entry(board: Board, entry: Entry) -> Iterator[Result]:
-    # A leaderboard that is tuned throughout leaves the mark out.
-    label, method = entry.label, entry.first.record.title
-    if entry.first.trials and TUNED not in label:
-        label = label.replace(method, f"{method} {TUNED}", 1)
-    cells = {metric.name: of[entry] for metric, of in board.cells.items() if entry in of}
-    cells |= {"auroc": cells[main.name]} if (main := board.detection) and main.name in cells else {}
-    for runs in entry.splits:
-        first, seeds = runs[0], list(map(_figures, runs))
-        values = {n: fmean(s[n] for s in seeds) for n in seeds[0] if all(n in s for s in seeds)}
-        about = first.record.dataset, first.examples, len(first.ids[KNOWN]), label
-        yield Result(*about, values, entry.departures, cells, first.record.evaluate)
-
-
-def _figures(run: Run) -> dict[str, float]:
-    seconds = run.record.seconds
-    return run.stored | ({"seconds": seconds["train"] + seconds["fit"]} if seconds else {})
-
-
-def read_results(file: Path) -> list[Result]:
+def read_results(file: Path) -> list[SplitScores]:
+    """Read earlier results, such as those that uqbench comes with."""
     with readable(file, "a table of results"), file.open(newline="", encoding="utf-8") as stream:
         return [
-            Result(
-                row["dataset"],
-                row["examples"],
-                int(row["test_rows"]),
-                row["label"],
-                {name: float(row[name]) for name in FIGURES if row.get(name)},
-                list(filter(None, row.get("departures", "").split(";"))),
+            SplitScores(
+                dataset=row["dataset"],
+                examples_digest=row["examples"],
+                test_rows=int(row["test_rows"]),
+                name=Label((row["label"],)),
+                values={name: float(row[name]) for name in FIGURES if row.get(name)},
+                departures=[phrase for phrase in row.get("departures", "").split(";") if phrase],
             )
             for row in csv.DictReader(stream)
         ]
+
+
+def _comparable_scores(
+    boards: Iterable[Board], earlier: Sequence[SplitScores]
+) -> list[SplitScores]:
+    """Return the scores of each row that has all the splits of a data set's largest board."""
+    boards = sorted(boards, key=lambda board: -sum(len(entry.runs) for entry in board.entries))
+    dataset = boards[0].first.record.dataset
+    digests = {runs[0].examples_digest for runs in boards[0].entries[0].splits}
+    rows = [list(_entry_scores(board, entry)) for board in boards for entry in board.entries]
+    on_dataset = [split for split in earlier if split.dataset == dataset]
+    rows += group_by(on_dataset, lambda split: split.label)
+
+    by_label: dict[str, list[SplitScores]] = {}
+    for row in rows:
+        matching = [split for split in row if split.examples_digest in digests]
+        if {split.examples_digest for split in matching} == digests:
+            by_label.setdefault(row[0].label, matching)
+    return [split for row in by_label.values() for split in row]
+
+
+def _entry_scores(board: Board, entry: Entry) -> Iterator[SplitScores]:
+    name = entry.name
+    if entry.first.trials and TUNED not in name.parts:  # a board of tuned rows leaves the mark out
+        method, *rest = name.parts
+        name = Label((method, TUNED, *rest))
+    cells = {
+        metric.name: column[entry] for metric, column in board.cells.items() if entry in column
+    }
+    if board.detection and board.detection.name in cells:
+        cells["auroc"] = cells[board.detection.name]
+    for runs in entry.splits:
+        first = runs[0]
+        yield SplitScores(
+            dataset=first.record.dataset,
+            examples_digest=first.examples_digest,
+            test_rows=len(first.ids[KNOWN]),
+            name=name,
+            values=_means_over_seeds(runs),
+            departures=entry.departures,
+            cells=cells,
+            evaluate=first.record.evaluate,
+        )
+
+
+def _means_over_seeds(runs: Sequence[Run]) -> dict[str, float]:
+    """Average each metric that all the runs have, and the seconds to train and fit."""
+    seeds = []
+    for run in runs:
+        values = dict(run.all_metrics)
+        if run.record.seconds:
+            values["seconds"] = run.record.seconds["train"] + run.record.seconds["fit"]
+        seeds.append(values)
+    shared = [name for name in seeds[0] if all(name in values for values in seeds)]
+    return {name: fmean(values[name] for values in seeds) for name in shared}

@@ -1,249 +1,379 @@
-"""Stored runs, with each test example's part in their metrics."""
+"""A run as the statistics see it: its metrics, with each example's influence on them.
+
+A run is measured in the same way whether it is a `Result` in memory or a stored folder.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
+from uqbench.core.options import Config
 from uqbench.core.roles import Role, title_of
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.dependence import Dependence
-from uqbench.metrics.outputs import SplitForecasts
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.groups import GroupScores
+from uqbench.metrics.outputs import Outputs, SplitForecasts
+from uqbench.metrics.settings import Costs, Declared, MetricRow, MetricSettings
 from uqbench.metrics.suites import suite_of
-from uqbench.reporting.measures import KNOWN, Measure, detection, mean_of
+from uqbench.reporting.measures import KNOWN, Measure, Measures, auroc_measures, average
 from uqbench.reporting.metrics import (
+    CLASSIFICATION,
     COSTS,
     MEAN_AUROC,
-    OF_CLASSES,
-    Lineup,
-    Metric,
-    auroc_of_group,
+    TaskMetrics,
     auroc_on,
+    auroc_on_group,
     under_shift,
 )
 from uqbench.reporting.tasks import classification, regression
-from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
 from uqbench.results.result import Result
 from uqbench.results.survey import Survey, survey
+from uqbench.results.table import cost_columns
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest, digest_array
 
-_SPLITTING = ("dataset.split_seed", "dataset.fold", "dataset.inner_fold")
+_SPLIT_OPTIONS = ("dataset.split_seed", "dataset.fold", "dataset.inner_fold")
+_DEFAULT_TEST_SHARE = 0.2
+
+
+class RunContent(Protocol):
+    """What a run holds besides its record. A `RunFolder` reads each part only when it is asked."""
+
+    def predictions(
+        self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
+    ) -> Outputs:
+        """Return a split's outputs. `scores` and `with_probs` say what the caller can spare."""
+
+    def metrics(self) -> Sequence[MetricRow]: ...
+
+    def groups(self) -> GroupScores | Mapping[str, object]: ...
+
+    def rounds(self) -> Sequence[Mapping[str, float | str]]: ...
+
+    def examples(self) -> Mapping[str, np.ndarray]: ...
+
+    def config(self) -> Config: ...
 
 
 class Plotted(NamedTuple):
-    """What figures need of a run's predictions, so that those are read only once."""
+    """The arrays that figures need, kept so that a run's predictions are read only once."""
 
     confidence: np.ndarray
     losses: np.ndarray
     error_scores: np.ndarray
-    ood_scores: dict[str, np.ndarray]  # by split, with the evaluated one
-    reliability: Callable[[np.ndarray, np.ndarray, int], Reliability]  # of the first two
+    ood_scores: dict[str, np.ndarray]  # on the evaluated split and on each OOD split
+    reliability: Callable[[np.ndarray, np.ndarray, int], Reliability]  # (confidence, losses, bins)
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    folder: RunFolder
+    """A finished run, measured for a leaderboard.
+
+    `ids` and `groups` belong to the examples behind the measures' terms, under the same names.
+    """
+
+    content: RunContent
     record: Finished
     bins: int
-    measures: dict[Metric, Measure]
-    # Of the examples behind the measures' terms, and under the same names.
+    measures: Measures
     ids: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     plotted: Plotted | None = None
-    lineup: Lineup = OF_CLASSES
-    examples: str = ""  # the same for runs that are scored on the same ids and labels
+    lineup: TaskMetrics = CLASSIFICATION
+    examples_digest: str = ""  # of the ids and labels that it is scored on
+
+    @property
+    def folder(self) -> RunFolder:
+        """The folder of a stored run."""
+        return cast(RunFolder, self.content)
 
     @cached_property
-    def options(self) -> dict[str, Any]:
-        """By dotted name."""
+    def options(self) -> dict[str, object]:
+        """The options that its config id hashes, by dotted name."""
         return _flattened(self.record.options)
 
     @cached_property
-    def asked(self) -> dict[str, Any]:
-        """The options that make a row: not which split it ran on, nor what tuning chose there."""
-        return {
+    def row_options(self) -> dict[str, object]:
+        """The options that define its row: not which split it ran on, nor what tuning chose."""
+        left_out = {*_SPLIT_OPTIONS, *self.tuned}
+        options = {
             name: value
             for name, value in self.options.items()
-            if name not in (*_SPLITTING, *self.tuned) and not name.startswith("tune.chosen.")
-        } | ({"dataset.folds": self.folds} if self.folds else {})
+            if name not in left_out and not name.startswith("tune.chosen.")
+        }
+        if self.folds:
+            options["dataset.folds"] = self.folds
+        return options
 
     @property
-    def split(self) -> dict[str, Any]:
-        return {name: self.options[name] for name in _SPLITTING if name in self.options}
-
-    @property
-    def folds(self) -> int | None:
-        _, inner = self.options.get("dataset.inner_fold", (0, 1))
-        return inner if inner > 1 else self.options.get("dataset.folds")
-
-    @property
-    def trials(self) -> int:
-        return int(self.options.get("tune.trials", 0))
-
-    @property
-    def tuned(self) -> dict[str, Any]:
-        return dict(self.record.options.get("tune", {}).get("chosen", {}))
+    def split_options(self) -> dict[str, object]:
+        """The options that say which split of the data it ran on."""
+        return {name: self.options[name] for name in _SPLIT_OPTIONS if name in self.options}
 
     @cached_property
-    def config(self) -> dict[str, Any]:
-        """It is slow to parse."""
-        return self.folder.config()
+    def config(self) -> Config:
+        """Its whole config. YAML is slow to parse, so prefer `options`."""
+        return self.content.config()
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
-        """The whole config, by dotted name."""
+    def flat_config(self) -> dict[str, object]:
+        """Its whole config, by dotted name."""
         return _flattened(self.config)
 
     @property
-    def networks(self) -> frozenset[str]:
-        return frozenset(stage.key for stage in self.record.stages)
+    def outer_folds(self) -> int | None:
+        return self.record.options.get("dataset", {}).get("folds")
 
-    @cached_property
-    def stored(self) -> dict[str, float]:
-        """Every metric by name. One of detection is the mean over the OOD sets, or has a set's."""
-        found, record = defaultdict(list), self.record
-        for split, score, metric, value in self.folder.metrics():
-            metric = "fpr95" if metric == "fpr95_id_positive" else metric
-            if split == record.evaluate and score in ("", record.score_for_errors):
-                found[metric].append(value)
-            elif score == record.ood_score and Role.of(split) in (Role.OOD, Role.GROUP):
-                names = [f"{metric}_{title_of(split)}", *[metric] * (Role.of(split) is Role.OOD)]
-                for name in names if metric != "mean" else ():
-                    found[name].append(value)
-        costs = {m.name: measure.value for m, measure in self.measures.items() if m.is_cost}
-        means = {name: float(np.mean(values)) for name, values in found.items()}
-        # Where several scores have a metric, the run's headline says which one results.csv shows.
-        return means | record.metrics | costs
+    @property
+    def folds(self) -> int | None:
+        """The number of folds of the cross-validation that it is part of, if any."""
+        _, inner_folds = self.record.options.get("dataset", {}).get("inner_fold", (0, 1))
+        return inner_folds if inner_folds > 1 else self.outer_folds
+
+    @property
+    def test_share(self) -> float:
+        """The share of the data that it is scored on."""
+        if self.folds:
+            return 1 / self.folds
+        test = self.record.options.get("dataset", {}).get("test", 1)
+        return test if test < 1 else _DEFAULT_TEST_SHARE  # generated data give a count
+
+    @property
+    def trials(self) -> int:
+        """The budget of its tuning, or 0."""
+        return self.record.options.get("tune", {}).get("trials", 0)
+
+    @property
+    def tuned(self) -> Mapping[str, object]:
+        """The values that tuning chose, by dotted name."""
+        return self.record.options.get("tune", {}).get("chosen", {})
 
     @property
     def budget(self) -> int | None:
-        """Of labels, in active learning."""
-        return self.options.get("active.budget")
+        """The number of labels that active learning may ask for, or None without it."""
+        return self.record.options.get("active", {}).get("budget")
+
+    @property
+    def costs(self) -> Costs | None:
+        """The costs of its decisions, if it has any."""
+        return Costs(**self.record.costs) if self.record.costs else None
+
+    @property
+    def networks(self) -> frozenset[str]:
+        """The cache keys of the networks that it trained or reused."""
+        return frozenset(stage.key for stage in self.record.stages)
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether another library made its predictions."""
+        return not self.record.device
 
     @property
     def is_fitted_elsewhere(self) -> bool:
-        """Imported or wrapped."""
-        return not self.machine or "dataset.predictions" in self.options
+        """Whether it is imported or wraps a user's model, so that no seed of ours changes it."""
+        return self.is_imported or "dataset.predictions" in self.options
 
     @property
-    def machine(self) -> str | None:
-        """None for an imported run."""
-        return self.record.device and f"{self.record.device}, threads={self.record.threads}"
+    def machine(self) -> str:
+        """The set-up on which it was timed."""
+        return f"{self.record.device}, threads={self.record.threads}"
+
+    @cached_property
+    def all_metrics(self) -> dict[str, float]:
+        """Every metric of the run by name, with those that no leaderboard shows.
+
+        A metric of OOD detection, such as `fpr95`, is the mean over the OOD sets. It is also there
+        for each set and group of sets, as `fpr95_NAME`.
+        """
+        record = self.record
+        values = defaultdict(list)
+        for split, score, metric, value in self.content.metrics():
+            name = "fpr95" if metric == "fpr95_id_positive" else metric
+            if split == record.evaluate and score in ("", record.score_for_errors):
+                values[name].append(value)
+            elif score == record.ood_score and name != "mean":
+                role = Role.of(split)
+                if role in (Role.OOD, Role.GROUP):
+                    values[f"{name}_{title_of(split)}"].append(value)
+                if role is Role.OOD:
+                    values[name].append(value)
+        means = {name: float(np.mean(figures)) for name, figures in values.items()}
+        costs = {cost.name: self.measures[cost].value for cost in COSTS if cost in self.measures}
+        # Where several scores have a metric, the record has the one that results.csv shows.
+        return means | record.metrics | costs
+
+
+def measure_result(result: Result) -> Run:
+    """Measure a run that is in memory."""
+    content = _InMemory(result)
+    return _measure(content, result.record, result.settings, sorted(content.by_file_name))
 
 
 def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
-    configs, seen = dict[str, MetricSettings](), dict[RunKey, RunFolder]()
+    """Measure stored runs, and name those that failed or are damaged."""
+    settings: dict[str, MetricSettings] = {}
+    first_folders: dict[RunKey, RunFolder] = {}
 
     def read(folder: RunFolder, record: Finished) -> Run:
         # YAML is slow to parse, and runs with one fingerprint have the same settings.
-        if (settings := record.fingerprints.evaluation) not in configs:
-            configs[settings] = folder.settings()
-        run = _measured(folder, record, configs[settings])
-        if (first := seen.setdefault(record.key, folder)) != folder:
+        fingerprint = record.fingerprints.evaluation
+        if fingerprint not in settings:
+            settings[fingerprint] = folder.settings()
+        splits = [Path(name).stem for name in record.files if name.startswith("predictions/")]
+        run = _measure(folder, record, settings[fingerprint], splits)
+        first = first_folders.setdefault(record.key, folder)
+        if first != folder:
             raise UserError(f"{folder.path} is a copy of {first.path}. Remove one of them.")
         return run
 
     return survey(folders, read)
 
 
-def run_of(result: Result) -> Run:
-    """Measure a result that is in memory."""
-    files = {f"predictions/{safe_name(split)}.npz": 0 for split in result.predictions}
-    record = result.record.model_copy(update={"files": files})
-    return _measured(_InMemory(Path(), result), record, result.settings)
+class _InMemory:
+    """A `Result` as `RunContent`."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self.by_file_name = {safe_name(name): split for name, split in result.predictions.items()}
+
+    def predictions(
+        self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
+    ) -> Outputs:
+        return self.by_file_name[safe_name(split)]
+
+    def metrics(self) -> Sequence[MetricRow]:
+        return self._result.metric_rows
+
+    def groups(self) -> GroupScores | Mapping[str, object]:
+        return self._result.groups
+
+    def rounds(self) -> Sequence[Mapping[str, float | str]]:
+        return self._result.rounds
+
+    def examples(self) -> Mapping[str, np.ndarray]:
+        return self._result.examples or {}
+
+    def config(self) -> Config:
+        return self._result.config
 
 
-@dataclass(frozen=True)
-class _InMemory(RunFolder):
-    result: Result
-
-    def predictions(self, split: str, scores: Any = None, with_probs: bool = True) -> Any:
-        by_file = {safe_name(name): own for name, own in self.result.predictions.items()}
-        return by_file[safe_name(split)]
-
-    def metrics(self) -> Any:
-        return list(self.result.metric_rows)
-
-    def groups(self) -> Any:
-        return self.result.groups
-
-    def config(self) -> Any:
-        return self.result.config
-
-    def examples(self) -> Any:
-        return self.result.examples or {}
-
-
-def _measured(folder: RunFolder, record: Finished, settings: MetricSettings) -> Run:
-    stored = table.row_of(record, "")
-    declared = Declared(record.ood_score, record.score_for_errors)
-    predicted = [Path(name).stem for name in record.files if name.startswith("predictions/")]
+def _measure(
+    content: RunContent, record: Finished, settings: MetricSettings, predicted: Sequence[str]
+) -> Run:
+    """Measure a run. `predicted` has the `safe_name` of each split that has predictions."""
+    ood_score, error_score = declared = Declared(record.ood_score, record.score_for_errors)
+    evaluated = content.predictions(record.evaluate, declared)
+    cal = content.predictions("cal", [error_score]) if "cal" in predicted else None
     ood = {
-        split: folder.predictions(split, [declared.ood_score], with_probs=False)
+        split: content.predictions(split, [ood_score], with_probs=False)
         for split in record.ood_splits
-        if auroc_on(split).name in stored
+        if auroc_on(split).name in record.metrics
     }
-    known = folder.predictions(record.evaluate, declared)
-    cal = folder.predictions("cal", [declared.error_score]) if "cal" in predicted else None
-    measuring: ModuleType = regression if isinstance(known, SplitForecasts) else classification
-    sets = {KNOWN: known, **ood, **({"cal": cal} if cal else {})}
-    measures = measuring.evaluated(known, cal, folder, record, settings)
-    measures |= detection(known, ood, declared.ood_score)
-    for metric, (value, terms) in measures.items():
-        if "cal" in terms and metric.name in stored:  # as the thresholds of its release gave it
-            measures[metric] = Measure(stored[metric.name], terms)
-        elif "cal" not in terms and not math.isclose(
-            value, stored[metric.name], rel_tol=1e-5, abs_tol=1e-6
-        ):
-            raise ValueError(f"its predictions do not give the {metric.name} in run.json")
+    further_tests = {
+        split: content.predictions(split, scores=())
+        for split in Role.SHIFTED.among(record.splits)
+        if safe_name(split) in predicted
+    }
+    task: ModuleType = regression if isinstance(evaluated, SplitForecasts) else classification
 
-    for group, members in record.ood_groups.items():
-        if parts := [measures[auroc_on(s)] for s in ood if title_of(s) in members]:
-            measures[auroc_of_group(group, members)] = mean_of(parts)
-    if len(ood) == len(record.ood_splits) > 1:
-        measures[MEAN_AUROC] = mean_of([measures[auroc_on(name)] for name in ood])
-    corrupted = [name for name in predicted if name.startswith(Role.SHIFT.named(""))]
-    if copies := [
-        measuring.shifted(folder.predictions(name, scores=()), KNOWN, None, settings)
-        for name in corrupted
-    ]:
-        measures |= {under_shift(m, None): mean_of([copy[m] for copy in copies]) for m in copies[0]}
-    for name in Role.SHIFTED.among(record.splits):
-        if safe_name(name) in predicted:
-            sets[name] = folder.predictions(name, scores=())
-            found = measuring.shifted(sets[name], name, cal, settings)
-            measures |= {under_shift(m, title_of(name)): measure for m, measure in found.items()}
-    for cost in COSTS:
-        if stored.get(cost.name) is not None:
-            measures[cost] = Measure(float(stored[cost.name]), {})
-    units = {name: Dependence.of(split).units() for name, split in sets.items()}
-    groups = {name: values for name, values in units.items() if values is not None}
-    scores = {
-        s: split.scores[record.ood_score] for s, split in {record.evaluate: known, **ood}.items()
-    }
-    error_scores, reliability = known.scores[declared.error_score], suite_of(known).reliability
-    plotted = Plotted(known.confidence, known.losses, error_scores, scores, reliability)
-    ids = {name: split.ids for name, split in sets.items()}
-    examples = digest(digest_array(known.ids), digest_array(known.labels))[:8]
+    measures: Measures = task.measure(evaluated, cal, record, settings, content.predictions)
+    measures |= auroc_measures(evaluated, ood, ood_score)
+    measures = _checked(measures, record)
+    measures |= _mean_aurocs(measures, list(ood), record)
+    corrupted = [
+        task.measure_shifted(content.predictions(split, scores=()), KNOWN, None, settings)
+        for split in predicted
+        if split.startswith(Role.SHIFT.named(""))
+    ]
+    if corrupted:
+        for metric in corrupted[0]:
+            measures[under_shift(metric, None)] = average([copy[metric] for copy in corrupted])
+    for split, outputs in further_tests.items():
+        for metric, measure in task.measure_shifted(outputs, split, cal, settings).items():
+            measures[under_shift(metric, title_of(split))] = measure
+    measures |= _cost_measures(record)
+
+    sets = {KNOWN: evaluated, **ood, **further_tests}
+    if cal:
+        sets["cal"] = cal
+    groups = {name: Dependence.of(outputs).units() for name, outputs in sets.items()}
     return Run(
-        folder, record, settings.bins, measures, ids, groups, plotted, measuring.LINEUP, examples
+        content,
+        record,
+        settings.bins,
+        measures,
+        ids={name: outputs.ids for name, outputs in sets.items()},
+        groups={name: units for name, units in groups.items() if units is not None},
+        plotted=_plotted(evaluated, ood, record),
+        lineup=task.METRICS,
+        examples_digest=digest(digest_array(evaluated.ids), digest_array(evaluated.labels))[:8],
     )
 
 
-def _flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _checked(measures: Measures, record: Finished) -> Measures:
+    """Return the measures if they agree with the record, and raise `ValueError` if not.
+
+    A metric that rests on a threshold takes the recorded value, since an earlier release may have
+    set its thresholds otherwise.
+    """
+    checked = dict(measures)
+    for metric, (value, terms) in measures.items():
+        if "cal" in terms:
+            checked[metric] = Measure(record.metrics.get(metric.name, value), terms)
+        elif not math.isclose(value, record.metrics[metric.name], rel_tol=1e-5, abs_tol=1e-6):
+            raise ValueError(f"its predictions do not give the {metric.name} in run.json")
+    return checked
+
+
+def _mean_aurocs(measures: Measures, ood_splits: list[str], record: Finished) -> Measures:
+    """Average the AUROC over each group of OOD sets, and over all of them if none is missing."""
+    aurocs = {split: measures[auroc_on(split)] for split in ood_splits}
+    means = {}
+    for group, ood_sets in record.ood_groups.items():
+        members = [auroc for split, auroc in aurocs.items() if title_of(split) in ood_sets]
+        if members:
+            means[auroc_on_group(group, ood_sets)] = average(members)
+    if len(aurocs) > 1 and len(aurocs) == len(record.ood_splits):
+        means[MEAN_AUROC] = average(list(aurocs.values()))
+    return means
+
+
+def _cost_measures(record: Finished) -> Measures:
+    recorded = cost_columns(record)
+    measures = {}
+    for cost in COSTS:
+        value = recorded.get(cost.name)
+        if value is not None:
+            measures[cost] = Measure(float(value), {})
+    return measures
+
+
+def _plotted(evaluated: Outputs, ood: Mapping[str, Outputs], record: Finished) -> Plotted:
+    splits = {record.evaluate: evaluated, **ood}
+    return Plotted(
+        evaluated.confidence,
+        evaluated.losses,
+        error_scores=evaluated.scores[record.score_for_errors],
+        ood_scores={name: outputs.scores[record.ood_score] for name, outputs in splits.items()},
+        reliability=suite_of(evaluated).reliability,
+    )
+
+
+def _flattened(options: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
     for name, value in options.items():
-        is_group = isinstance(value, Mapping)
-        flat |= _flattened(value, f"{prefix}{name}.") if is_group else {prefix + name: value}
+        if isinstance(value, Mapping):
+            flat |= _flattened(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
     return flat

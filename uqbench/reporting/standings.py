@@ -1,155 +1,261 @@
-"""How each row stands to the one with the best mean, and what would settle an open case."""
+"""The tests within one column of a leaderboard: each row against the best, and the baseline.
+
+Every mark can be read off an interval, so no mark disagrees with the figures beside it.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
+from uqbench.metrics.testing import holm
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.statistics import (
     ALPHA,
-    Prior,
+    Difference,
+    Interval,
     Sample,
     Variance,
+    VariancePrior,
+    difference,
     estimate,
-    is_rounding,
-    least_level,
+    have_equal_means,
+    smallest_rejecting_alpha,
     variance_of_difference,
 )
 
 Standing = Literal["best", "tied", "unsettled", "behind", "untested"]
-_SEEDS = (3, 4, 5, 7, 10, 15, 20, 30)
-_TIMES_THE_DATA = (2, 3, 5, 10, 20, 50, 100)
-_SHARES_OF_A_GAP = np.geomspace(1e-6, 1, 200)
+Row = TypeVar("Row")
+
+_SEED_COUNTS = (3, 4, 5, 7, 10, 15, 20, 30)
+_DATA_FACTORS = (2, 3, 5, 10, 20, 50, 100)
+_GAP_FRACTIONS = np.geomspace(1e-6, 1, 200)
 _STAKE = 0.9  # below 1, so that one perfect seed does not cancel the evidence of the others
 
 
-class Remedy(NamedTuple):
-    """What would settle a row, if its gap stayed as it is. None where there is enough."""
+class SampleSize(NamedTuple):
+    """The seeds and the test data that would settle a row, if its gap stayed as it is.
+
+    A field is None where no more is needed. Both are None if no size that was tried is enough.
+    """
 
     seeds: int | None
-    times_the_data: int | None
+    data_factor: int | None
 
     def __str__(self) -> str:
         return self.in_words("test data")
 
-    def in_words(self, examples: str) -> str:
-        seeds = self.seeds and f"{self.seeds} seeds"
-        data = self.times_the_data and f"{self.times_the_data} times the {examples}"
-        needs = " and ".join(part for part in (seeds, data) if part)
-        return f"about {needs}" if needs else f"over {_TIMES_THE_DATA[-1]} times the {examples}"
+    def in_words(self, data_name: str) -> str:
+        needs = []
+        if self.seeds:
+            needs.append(f"{self.seeds} seeds")
+        if self.data_factor:
+            needs.append(f"{self.data_factor} times the {data_name}")
+        if not needs:
+            return f"over {_DATA_FACTORS[-1]} times the {data_name}"
+        return f"about {' and '.join(needs)}"
+
+
+class Gap(NamedTuple):
+    """How much worse than the best a row is, and the standing that follows from its interval.
+
+    A row is `tied` if the interval ends within the margin, and else `behind` if it begins above 0.
+    """
+
+    standing: Standing
+    mean: float
+    interval: Interval
+    needed: SampleSize | None = None  # to settle an unsettled row
+    p_value: Callable[[], float] | None = None  # slow, and valid only if the interval is above 0
+
+    def with_lower_bound(self, low: float) -> "Gap":
+        """Return the gap with another test's lower bound, which may show that it is behind."""
+        gap = self._replace(interval=(low, self.interval[1]))
+        if low > 0 and self.standing == "unsettled":
+            return gap._replace(standing="behind", needed=None)
+        return gap
+
+
+def compare_rows(
+    metric: Metric,
+    samples: Mapping[Row, Sample],
+    baseline: Row | None,
+    margin: float,
+    prior: VariancePrior | None,
+) -> tuple[dict[Row, Gap], dict[Row, Difference]]:
+    """Return each testable row's gap to the best, and each row's difference from the baseline."""
+    differences = _differences_from_baseline(samples, baseline, prior)
+    testable = [row for row, sample in samples.items() if sample.is_testable]
+    if len(testable) < 2:
+        return {}, differences
+    best, *others = sorted(testable, key=lambda row: metric.loss(samples[row].mean))
+    other_gaps = gaps_to_best(
+        samples[best], [samples[row] for row in others], metric, margin, prior
+    )
+    gaps = {best: Gap("best", 0, (0, 0))} | dict(zip(others, other_gaps, strict=True))
+
+    # The pair of the best and the baseline has had both tests.
+    for row in others:
+        if best == baseline:
+            gaps[row], differences[row] = _reconcile(gaps[row], differences[row], metric.loss(1))
+        elif row == baseline:
+            gaps[row], differences[best] = _reconcile(gaps[row], differences[best], metric.loss(-1))
+    return gaps, differences
+
+
+def gaps_to_best(
+    best: Sample,
+    others: Sequence[Sample],
+    metric: Metric,
+    margin: float,
+    prior: VariancePrior | None,
+) -> list[Gap]:
+    """Return the gap of each of the other rows to the best. All of them must be testable."""
+    tests = [
+        _GapTest(row, best, metric, variance_of_difference(row, best, prior)) for row in others
+    ]
+    alpha = _step_down_alpha(tests)
+    # No row is better than perfect, which limits how far a gap can be below zero.
+    lowest = -math.inf if metric.is_signed else -abs(best.mean - metric.perfect)
+    gaps = []
+    for test in tests:
+        # The prior could lend a noisy row the calm of the others, and so a tie.
+        unmoderated = variance_of_difference(test.row, best, None) if prior else test.variance
+        low = max(test.lower_bound(alpha), lowest)
+        high = test.gap + max(test.variance.half_width(), unmoderated.half_width())
+        standing: Standing = "behind"
+        needed = None
+        if high <= margin:
+            standing = "tied" if test.gap else "best"
+        elif low <= 0:
+            standing = "unsettled"
+            needed = _needed_size(test, unmoderated, margin, alpha)
+        gaps.append(Gap(standing, test.gap, (low, high), needed, partial(test.p_value, alpha)))
+    return gaps
 
 
 @dataclass(frozen=True)
-class Lead:
-    """Of the best over another row, and the test of whether it is real."""
+class _GapTest:
+    """The test of whether one row is really worse than the best."""
 
-    other: Sample
+    row: Sample
     best: Sample
     metric: Metric
-    variance: Variance
+    variance: Variance  # of their difference
 
     @property
-    def mean(self) -> float:
-        is_level = is_rounding(self.other, self.best)
-        return 0 if is_level else self.metric.loss(self.other.mean - self.best.mean)
+    def gap(self) -> float:
+        if have_equal_means(self.row, self.best):
+            return 0
+        return self.metric.loss(self.row.mean - self.best.mean)
 
-    def at_least(self, level: float) -> float:
-        """The low end of its interval. The lead is shown at this level if that is above 0."""
-        low = self.mean - self.variance.half_width(level)
+    def lower_bound(self, alpha: float) -> float:
+        """Return the low end of the gap's interval. The test rejects if that is above 0."""
+        low = self.gap - self.variance.half_width(alpha)
         if low <= 0 and self.metric.is_fraction:
-            return self._out_of_reach_by(level / 2) or low
+            return self._markov_bound(alpha / 2) or low
         return low
 
-    def p_value(self, level: float) -> float:
-        """Of a lead that is shown at `level`, which stands for ALPHA after correction."""
-        return ALPHA * least_level(lambda each: self.at_least(each) > 0, level) / level
+    def p_value(self, corrected_alpha: float) -> float:
+        """Return the adjusted p-value of a test that rejects at ALPHA's corrected level."""
+        p = smallest_rejecting_alpha(lambda alpha: self.lower_bound(alpha) > 0, corrected_alpha)
+        return ALPHA * p / corrected_alpha
 
-    def _out_of_reach_by(self, level: float) -> float:
-        """A test for a best that is nearly perfect, beside a row whose few seeds scatter widely.
+    def _markov_bound(self, alpha: float) -> float:
+        """Bound the gap between a nearly perfect best and a row whose few seeds scatter widely.
 
         A t test fears that the next seed is as far above the best as these are below, but none can
         be better than perfect. By Markov's inequality, a row that is within some gap of the best
         rarely falls short of perfection many times as far, and the product over seeds is an
-        e-value. This is the largest gap that it rules out, or 0.
+        e-value. This returns the largest gap that it rules out, or 0.
         """
-        if self.other.overlap or not self.other.terms:
+        if self.row.overlap or not self.row.terms:
             return 0
-        perfect = float(self.metric.larger_is_better)
-        bounds = estimate(self.best, True, level).interval
-        assert bounds
-        if not (allowed := max(abs(bound - perfect) for bound in bounds)):
+        perfect = self.metric.perfect
+        best_interval = estimate(self.best, is_fraction=True, alpha=alpha).interval
+        assert best_interval
+        best_shortfall = max(abs(bound - perfect) for bound in best_interval)
+        if not best_shortfall:
             return 0
-        by_examples = -ndtri(level) * math.sqrt(self.other.variance.examples)
-        shortfalls = np.maximum(abs(self.other.values - perfect) - by_examples, 0)
-        tried = self.mean * _SHARES_OF_A_GAP
-        evidence = np.prod(1 - _STAKE + _STAKE * shortfalls / (allowed + tried[:, None]), axis=1)
-        return float(tried[evidence > 1 / level].max(initial=0))
+        example_noise = -ndtri(alpha) * math.sqrt(self.row.variance.examples)
+        shortfalls = np.maximum(abs(self.row.values - perfect) - example_noise, 0)  # [seeds]
+        tried_gaps = self.gap * _GAP_FRACTIONS
+        payoffs = 1 - _STAKE + _STAKE * shortfalls / (best_shortfall + tried_gaps[:, None])
+        e_values = np.prod(payoffs, axis=1)
+        return float(tried_gaps[e_values > 1 / alpha].max(initial=0))
 
 
-class Gap(NamedTuple):
-    """A row's loss against the best. Its standing can be read off its interval."""
-
-    standing: Standing
-    mean: float
-    interval: tuple[float, float]
-    remedy: Remedy | None = None
-    p_value: Callable[[], float] | None = None  # if the interval lies above 0
-
-    def from_low_end(self, low: float) -> "Gap":
-        is_shown = low > 0 and self.standing == "unsettled"
-        gap = self._replace(interval=(low, self.interval[1]))
-        return gap._replace(standing="behind", remedy=None) if is_shown else gap
-
-
-def gaps(
-    best: Sample, others: Sequence[Sample], metric: Metric, margin: float, prior: Prior | None
-) -> list[Gap]:
-    """`tied` ends within the margin, and else `behind` begins above 0. All rows are testable.
+def _step_down_alpha(tests: Sequence[_GapTest]) -> float:
+    """Return the corrected level at which a step-down procedure over these tests ends.
 
     The best was chosen after the fact, so any pair might have been the one tested. Each step
-    therefore corrects the low ends for all pairs among the rows still in the running.
+    therefore corrects for all pairs among the rows that no earlier step has rejected.
     """
-    leads = [Lead(row, best, metric, variance_of_difference(row, best, prior)) for row in others]
-    running = leads
-    while running:
-        level = ALPHA / math.comb(len(running) + 1, 2)
-        left = [lead for lead in running if lead.at_least(level) <= 0]
-        running = left if len(left) < len(running) else []
-
-    found, room = [], abs(best.mean - metric.larger_is_better)  # no row is better than perfect
-    room = math.inf if metric.is_signed else room
-    for lead in leads:
-        # Shared variance could lend a noisy row the calm of the others, and so a tie.
-        unshared = variance_of_difference(lead.other, best, None) if prior else lead.variance
-        low = max(lead.at_least(level), -room)
-        high = lead.mean + max(lead.variance.half_width(), unshared.half_width())
-        gap = Gap("behind", lead.mean, (low, high), p_value=partial(lead.p_value, level))
-        if high <= margin:
-            gap = gap._replace(standing="tied" if lead.mean else "best")
-        elif low <= 0:
-            seeds = min(len(best.seeds), len(lead.other.seeds))
-            remedy = _remedy(lead.mean, lead.variance, unshared, seeds, margin, level)
-            gap = gap._replace(standing="unsettled", remedy=remedy)
-        found.append(gap)
-    return found
+    while True:
+        alpha = ALPHA / math.comb(len(tests) + 1, 2)
+        remaining = [test for test in tests if test.lower_bound(alpha) <= 0]
+        if len(remaining) in (0, len(tests)):
+            return alpha
+        tests = remaining
 
 
-def _remedy(
-    gap: float, variance: Variance, unshared: Variance, seeds: int, margin: float, level: float
-) -> Remedy:
-    """Seeds are cheaper than data, so they are tried first."""
-    counts = [seeds, *(count for count in _SEEDS if count > seeds)]
-    for times in (1, *_TIMES_THE_DATA):
-        for count in counts:
-            then = [noise.with_more(count / seeds, times) for noise in (variance, unshared)]
-            if (
-                gap > then[0].half_width(level)
-                or gap + max(noise.half_width() for noise in then) <= margin
-            ):
-                return Remedy(count if count > seeds else None, times if times > 1 else None)
-    return Remedy(None, None)
+def _needed_size(test: _GapTest, unmoderated: Variance, margin: float, alpha: float) -> SampleSize:
+    """Find the smallest size at which a row would be behind or tied.
+
+    Seeds are cheaper than data, so they are tried first.
+    """
+    gap = test.gap
+    current = min(len(test.best.seeds), len(test.row.seeds))
+    seed_counts = [current, *(count for count in _SEED_COUNTS if count > current)]
+    for data_factor in (1, *_DATA_FACTORS):
+        for seeds in seed_counts:
+            variance = test.variance.projected(seeds / current, data_factor)
+            own_variance = unmoderated.projected(seeds / current, data_factor)
+            is_behind = gap > variance.half_width(alpha)
+            if is_behind or gap + max(variance.half_width(), own_variance.half_width()) <= margin:
+                return SampleSize(
+                    seeds if seeds > current else None, data_factor if data_factor > 1 else None
+                )
+    return SampleSize(None, None)
+
+
+def _differences_from_baseline(
+    samples: Mapping[Row, Sample], baseline: Row | None, prior: VariancePrior | None
+) -> dict[Row, Difference]:
+    """Return the differences with Holm's p-values, and intervals at his last step's level."""
+    if baseline is None or baseline not in samples:
+        return {}
+    reference = samples[baseline]
+    others = {row: sample for row, sample in samples.items() if row != baseline}
+    unadjusted = {}
+    for row, sample in others.items():
+        p = difference(sample, reference, prior).p
+        if p is not None:
+            unadjusted[row] = p
+    adjusted = dict(zip(unadjusted, holm(list(unadjusted.values())), strict=True))
+    not_rejected = sum(p >= ALPHA for p in adjusted.values())
+    alpha = ALPHA / max(not_rejected, 1)
+    return {
+        row: difference(sample, reference, prior, alpha)._replace(p=adjusted.get(row))
+        for row, sample in others.items()
+    }
+
+
+def _reconcile(gap: Gap, from_baseline: Difference, sign: float) -> tuple[Gap, Difference]:
+    """Give a pair's gap and its difference the stronger of their two lower bounds.
+
+    The difference times `sign` is the gap.
+    """
+    assert from_baseline.interval
+    assert from_baseline.p is not None
+    assert gap.p_value
+    holm_low, holm_high = sorted(sign * bound for bound in from_baseline.interval)
+    low = max(holm_low, gap.interval[0])
+    only_gap_rejects = holm_low <= 0 < low
+    p = gap.p_value() if only_gap_rejects else from_baseline.p
+    first, second = sorted((sign * low, sign * holm_high))
+    return gap.with_lower_bound(low), Difference(from_baseline.mean, (first, second), p)

@@ -1,44 +1,62 @@
-"""The warnings of many runs, with those that differ only in their figures merged."""
+"""The warnings of many runs, with each said once for all the runs that have it."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from uqbench.reporting.groups import TextTable
+from uqbench.reporting.text_table import TextTable
+from uqbench.results.notices import stored_notices
 from uqbench.results.record import Finished
 from uqbench.system.wording import figures_in, in_words, without_figures
 
 
-class Merged(NamedTuple):
-    runs: list[tuple[str, Finished, str]]  # each with its label and its own message
+class RunWarning(NamedTuple):
+    label: str
+    seed: int
+    message: str
+
+
+class MergedWarning(NamedTuple):
+    """One warning of several runs, whose messages may differ in their figures."""
+
+    runs: list[RunWarning]
 
     @property
     def labels(self) -> list[str]:
-        return list(dict.fromkeys(label for label, _, _ in self.runs))
+        return list(dict.fromkeys(run.label for run in self.runs))
 
     @property
     def varies(self) -> bool:
-        return len({message for _, _, message in self.runs}) > 1
+        """Whether the runs' messages differ."""
+        return len({run.message for run in self.runs}) > 1
 
     @property
     def text(self) -> str:
-        label, record, message = self.runs[0]
-        return message + f" (The figures are those of {label} at seed {record.seed}.)" * self.varies
+        """The first run's message, which says whose it is if the others differ."""
+        label, seed, message = self.runs[0]
+        if self.varies:
+            return f"{message} (The figures are those of {label} at seed {seed}.)"
+        return message
 
     @property
     def table(self) -> TextTable:
-        rows = [[label, str(r.seed), ", ".join(figures_in(text))] for label, r, text in self.runs]
+        """The figures in each run's message."""
+        rows = [[run.label, str(run.seed), ", ".join(figures_in(run.message))] for run in self.runs]
         return TextTable(["Method", "Seed", "The warning's figures"], rows, [])
 
     def __str__(self) -> str:
         return f"{in_words(self.labels, most=12)}: {self.text}"
 
 
-def merged_warnings(runs: Iterable[tuple[str, Finished]]) -> list[Merged]:
-    """Of runs with the labels to name them by."""
-    alike: dict[str, Merged] = {}
+def merged_warnings(runs: Iterable[tuple[str, Finished]]) -> list[MergedWarning]:
+    """Merge the warnings of runs, each of which comes with the label to name it by.
+
+    Warnings are merged if they have the same code and name the same things, such as a column.
+    Formats 1 and 2 stored no codes, so their warnings go by their words alone.
+    """
+    merged: dict[tuple[str, str], MergedWarning] = {}
     for label, record in runs:
-        for message in record.warnings:
-            alike.setdefault(without_figures(message), Merged([])).runs.append(
-                (label, record, message)
-            )
-    return list(alike.values())
+        for notice in stored_notices(record):
+            message = str(notice)
+            warning = merged.setdefault((notice.code, without_figures(message)), MergedWarning([]))
+            warning.runs.append(RunWarning(label, record.seed, message))
+    return list(merged.values())

@@ -1,7 +1,6 @@
-"""Free the cache, whose files are KIND/KEY.bin. Whoever reads or writes one holds its lock."""
+"""Frees the cache, whose files are KIND/KEY.bin. Whoever reads or writes one holds its lock."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,56 +9,79 @@ from filelock import FileLock, Timeout
 from uqbench.results.store import Store
 
 _KINDS = ("checkpoints", "encoders", "features", "networks", "results", "stems")
-_NAME = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.bin\.\d+\.partial")
-_START = re.compile(rb".{32}PK\x03\x04", re.DOTALL)  # a checksum, and then torch's archive
+# An entry, or one that is still being written.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.bin\.\d+\.partial")
+_ENTRY_START = re.compile(rb".{32}PK\x03\x04", re.DOTALL)  # a checksum, and then torch's archive
 
 
-class CachedFile(NamedTuple):
+class FileInfo(NamedTuple):
     file: Path
     size: int
     last_used: float
 
 
-def files_in(folder: Path) -> list[CachedFile]:
-    """A running sweep may remove one while they are listed. Links are not followed."""
-    found = []
+class Freed(NamedTuple):
+    size: int  # in bytes
+    in_use: int  # the number of files that were kept because a run holds their lock
+
+
+def list_files(folder: Path) -> list[FileInfo]:
+    """List the files under a folder, without links and locks."""
+    files = []
     for file in folder.rglob("*"):
-        with suppress(FileNotFoundError):
-            if file.is_file() and not file.is_symlink() and file.suffix != ".lock":
-                found.append(CachedFile(file, (stat := file.stat()).st_size, stat.st_mtime))
-    return found
+        if file.is_file() and not file.is_symlink() and file.suffix != ".lock":
+            try:
+                status = file.stat()
+            except FileNotFoundError:  # a running sweep has just removed it
+                continue
+            files.append(FileInfo(file, status.st_size, status.st_mtime))
+    return files
 
 
-def cache_entries(store: Store) -> list[CachedFile]:
-    """Other programs keep a cache/ too, and some name their files by a hash as well."""
-    folders = [store.cache_dir / kind for kind in _KINDS]
-    found = (entry for folder in folders for entry in files_in(folder))
-    return [entry for entry in found if entry.file.parent in folders and _is_entry(entry.file)]
+def cache_entries(store: Store) -> list[FileInfo]:
+    """List our files in the cache. Other programs keep a cache/ too, also with hashes as names."""
+    entries = []
+    for kind in _KINDS:
+        folder = store.cache_dir / kind
+        for info in list_files(folder):
+            if info.file.parent == folder and _is_entry(info.file):
+                entries.append(info)
+    return entries
+
+
+def free_cache(store: Store, keep_bytes: float, dry_run: bool = False) -> Freed:
+    """Delete entries, from the least recently used on, until at most `keep_bytes` are left."""
+    entries = cache_entries(store)
+    excess = sum(entry.size for entry in entries) - keep_bytes
+    freed = in_use = 0
+    for entry in sorted(entries, key=lambda entry: entry.last_used):
+        if keep_bytes and freed >= excess:
+            break
+        if dry_run or _delete_unless_locked(store, entry.file):
+            freed += entry.size
+        else:
+            in_use += 1
+    return Freed(freed, in_use)
 
 
 def _is_entry(file: Path) -> bool:
-    if _NAME.fullmatch(file.name):
-        with suppress(OSError), file.open("rb") as stream:
-            return file.suffix == ".partial" or bool(_START.match(stream.read(64)))
-    return False
+    if not _ENTRY_NAME.fullmatch(file.name):
+        return False
+    try:
+        with file.open("rb") as stream:
+            return file.suffix == ".partial" or bool(_ENTRY_START.match(stream.read(64)))
+    except OSError:
+        return False
 
 
-def free_cache(store: Store, keep_bytes: float, is_dry: bool = False) -> tuple[int, int]:
-    """The longest unused entries go first. Returns the bytes freed, and how many were in use."""
-    entries = cache_entries(store)
-    excess, freed, in_use = sum(entry.size for entry in entries) - keep_bytes, 0, 0
-    for file, size, _ in sorted(entries, key=lambda entry: entry.last_used):
-        if keep_bytes and freed >= excess:
-            break
-        if is_dry:
-            freed += size
-            continue
-        kind = "networks" if file.parent.name == "checkpoints" else file.parent.name
-        key = file.name.lstrip(".").partition(".")[0]
-        try:
-            with FileLock(store.cache_dir / kind / f"{key}.lock", timeout=0):
-                file.unlink(missing_ok=True)
-            freed += size
-        except Timeout:
-            in_use += 1
-    return freed, in_use
+def _delete_unless_locked(store: Store, file: Path) -> bool:
+    kind = file.parent.name
+    if kind == "checkpoints":  # a checkpoint is guarded by the lock of the network that it becomes
+        kind = "networks"
+    key = file.name.lstrip(".").partition(".")[0]
+    try:
+        with FileLock(store.cache_dir / kind / f"{key}.lock", timeout=0):
+            file.unlink(missing_ok=True)
+    except Timeout:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""results.csv and the report, which are written over and over in a folder that others use too.
+"""Guards results.csv and the report, which are rewritten often, in a folder that others use too.
 
 A file that is as uqbench left it is simply replaced. One that was edited or re-saved is first
 copied to replaced/, and someone else's is refused.
@@ -27,60 +27,68 @@ _SIGNATURES = {
     "report/table.tex": _LATEX,
     "report/index.html": "<title>uqbench report</title>",
 }
-REPORT = [name for name in _SIGNATURES if name != TABLE]
+REPORT = [name for name in _SIGNATURES if name != TABLE]  # the report's files of text
 _TABLE_START = "dataset,backbone,method,config_id,seed,"
 
 
 def require_own(root: Path, names: Iterable[str]) -> None:
+    """Raise `UserError` if one of these files exists under `root`, and uqbench did not write it."""
     for name in names:
-        if (root / name).exists() and not _is_own(root / name, name):
+        if (root / name).exists() and not _was_written_by_us(root / name, name):
             raise foreign(root / name)
 
 
 def foreign(path: Path) -> UserError:
+    """Return the error for a file or folder of somebody else's that is in the way."""
     return UserError(
         f"uqbench did not write {path}, and would replace it. Move it, or use another output_dir."
     )
 
 
-def _is_own(file: Path, name: str) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:  # without its zeros, UTF-16 reads as ASCII
-        head = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("latin-1")
-    if name == TABLE and "\n" not in head and _TABLE_START.startswith(head[: len(_TABLE_START)]):
-        return True  # cut short within its header
-    return not head or bool(re.search(_SIGNATURES[name], head))
-
-
 def write_locked(file: Path, text: str) -> None:
+    """Replace a file atomically. The caller holds the lock that guards it."""
     with atomic_path(file, is_locked=True) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
 class Checksums:
-    """The checksums of files as they were last written. Hold the lock of the same name."""
+    """The checksums of files as uqbench last wrote them. Use it under the lock of the same name."""
 
     def __init__(self, root: Path, name: str) -> None:
-        self._root, self._file = root, root / ".locks" / f"{name}.json"
+        self._root = root
+        self._file = root / ".locks" / f"{name}.json"
         try:
             self._checksums = dict(json.loads(self._file.read_bytes()))
         except (OSError, ValueError, TypeError):
             self._checksums = {}
 
     def match(self, file: Path) -> bool:
+        """Tell whether a file is as uqbench left it."""
         return file.is_file() and self._checksums.get(self._name(file)) == digest_file(file)
 
     def make_way(self, file: Path) -> None:
-        """Call before the file is replaced."""
+        """Copy a file that is about to be replaced to replaced/, if somebody has changed it."""
         if file.is_file() and file.stat().st_size and not self.match(file):
-            kept = self._root / "replaced" / self._name(file)
-            with atomic_path(kept.with_stem(f"{kept.stem}-{digest_file(file)[:12]}")) as partial:
+            copy = self._root / "replaced" / self._name(file)
+            with atomic_path(copy.with_stem(f"{copy.stem}-{digest_file(file)[:12]}")) as partial:
                 shutil.copyfile(file, partial)
 
     def set(self, files: Iterable[Path]) -> None:
+        """Record these files as they are now, and forget all others."""
         checksums = {self._name(file): digest_file(file) for file in files}
         self._file.write_text(json.dumps(checksums), encoding="utf-8")
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self._root).as_posix()
+
+
+def _was_written_by_us(file: Path, name: str) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:  # without its zeros, UTF-16 reads as ASCII
+        head = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("latin-1")
+    if not head:
+        return True
+    if name == TABLE and "\n" not in head and _TABLE_START.startswith(head[: len(_TABLE_START)]):
+        return True  # it was cut short within its header
+    return bool(re.search(_SIGNATURES[name], head))

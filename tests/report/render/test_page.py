@@ -235,7 +235,7 @@ def test_any_two_of_eleven_methods_can_be_told_apart_and_read(chrome, tmp_path):
 
 
 def test_each_printed_page_of_a_table_has_its_column_names(chrome, tmp_path, monkeypatch):
-    monkeypatch.setattr("uqbench.reporting.render.page._MOST_DRAWN", 0)
+    monkeypatch.setattr("uqbench.reporting.render.page._MAX_DRAWN_ROWS", 0)
     for place in range(40):
         store_runs(tmp_path, f"row{place}", (0, 1), skill=place % 4 / 8)
     content = opened(chrome, tmp_path).execute_cdp_cmd("Page.printToPDF", {})["data"]

@@ -1,1 +1,1 @@
-"""`uqbench compare`: has a change made a method worse?"""
+"""The gate of `uqbench compare`, which tells whether a change has made a method worse."""

@@ -1,55 +1,260 @@
-"""Whether a candidate passes beside a baseline, from their paths and the tolerances as given."""
+"""Whether a candidate's runs are worse than a baseline's, beyond seed noise and a tolerance.
+
+Both sides share one test set, so only the seeds are a source of noise.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from uqbench.reporting.gate.checks import DEFAULT_TOLERANCE, Check, compare, metric_named
-from uqbench.reporting.gate.sides import Side, read_side
+import numpy as np
+from scipy.special import stdtrit
+
+from uqbench.core.roles import Role
+from uqbench.metrics.settings import Costs
+from uqbench.reporting import metrics
+from uqbench.reporting.gate.configurations import Configuration, OverrideFilter, Side, read_side
+from uqbench.reporting.metrics import Metric
+from uqbench.reporting.statistics import ALPHA
 from uqbench.system.errors import UserError
+
+DEFAULT_TOLERANCE = 0.01
+_ALWAYS_CHECKED = ("accuracy", "nll", "ece", "auroc", "rmse", "crps", "calibration_error")
+# A check needs only a metric's name, direction and unit, so any level and costs will do.
+_CHECKABLE = {
+    metric.name: metric
+    for metric in (
+        *metrics.REGRESSION.quality,
+        *metrics.CLASSIFICATION.quality,
+        *metrics.COSTS,
+        metrics.interval_metrics(alpha=0.1).score,
+        metrics.interval_metrics(alpha=0.1).width,
+        metrics.kept_share(max_error=0),
+        metrics.decision_cost(Costs()),
+    )
+}
+
+
+class Check(NamedTuple):
+    """One metric of one configuration, in the baseline and in the candidate."""
+
+    label: str
+    metric: Metric
+    before: float
+    after: float
+    noise: float
+    tolerance: float
+
+    @property
+    def allowed(self) -> float:
+        """The largest loss that passes."""
+        return max(self.noise, self.tolerance)
+
+    @property
+    def is_regression(self) -> bool:
+        if self.after == self.before:  # even if both are infinite
+            return False
+        loss = self.metric.loss(self.after - self.before)
+        return loss > self.allowed or math.isnan(loss)
+
+    def describe_regression(self) -> str:
+        text = self.metric.text
+        return (
+            f"{self.label}: {self.metric.name} went from {text(self.before)} to {text(self.after)}"
+            f", beyond seed noise ({text(self.noise)}) and the tolerance ({self.tolerance:g})."
+        )
 
 
 class Verdict(NamedTuple):
+    """The outcome of a comparison. The candidate passes if there are no failures."""
+
     checks: list[Check]
     notes: list[str]
     failures: list[str]
 
 
+class _Tolerances(NamedTuple):
+    default: float  # for a metric in the target's units, this is a share of its value
+    by_metric: Mapping[str, float]  # each in its metric's units; `auroc` means each OOD set
+
+    def for_column(self, column: str) -> float | None:
+        """Return a column's tolerance, or None if it is not to be checked."""
+        tolerances = dict.fromkeys(_ALWAYS_CHECKED, self.default) | dict(self.by_metric)
+        if column not in tolerances and column.startswith("auroc_"):
+            return tolerances["auroc"]
+        return tolerances.get(column)
+
+
 def compare_paths(
-    baseline: str | PathLike[str], candidate: str | PathLike[str], tolerances: Mapping[str, Any]
+    baseline: str | PathLike[str],
+    candidate: str | PathLike[str],
+    tolerances: Mapping[str, str | float],
+    model_overrides: OverrideFilter = str.split,
 ) -> Verdict:
-    """The tolerance under the empty name is for every metric that has none of its own."""
-    before, after = (read_side(Path(path).expanduser()) for path in (baseline, candidate))
+    """Compare two output folders or results.csv files.
+
+    `tolerances` are by metric. The one under the empty name is for all that have none.
+    """
+    before = read_side(Path(baseline).expanduser(), model_overrides)
+    after = read_side(Path(candidate).expanduser(), model_overrides)
     if not before.configurations:
         raise UserError(f"There are no finished runs in the baseline {baseline}.")
-    values = {name: _tolerance(name, given, before) for name, given in tolerances.items()}
-    found = compare(before, after, values.pop("", DEFAULT_TOLERANCE), values)
-    regressions = [_regression(check) for check in found.checks if check.is_regression]
-    return Verdict(found.checks, list(dict.fromkeys(found.notes)), regressions + found.problems)
+    by_metric = {name: _valid_tolerance(name, value, before) for name, value in tolerances.items()}
+    default = by_metric.pop("", DEFAULT_TOLERANCE)
+    return _compare(before, after, _Tolerances(default, by_metric))
 
 
-def _tolerance(name: str, given: Any, baseline: Side) -> float:
-    known = {n for one in baseline.configurations for n in one.first if metric_named(n)}
-    known |= {"auroc" for n in known if n.startswith("auroc_")}
-    if name and name not in known:
+def seed_noise(before: np.ndarray, seeds_after: int) -> float:
+    """Return the margin that a new mean exceeds, in the bad direction, 2.5% of the time by chance.
+
+    Only the baseline's spread counts. Otherwise a change that wrecks one seed in three would
+    raise the noise enough to excuse itself.
+    """
+    if len(before) < 2 or not np.isfinite(before).all():
+        return 0.0
+    standard_error = before.std(ddof=1) * math.sqrt(1 / len(before) + 1 / seeds_after)
+    return float(stdtrit(len(before) - 1, 1 - ALPHA / 2) * standard_error)
+
+
+def _compare(baseline: Side, candidate: Side, tolerances: _Tolerances) -> Verdict:
+    checks: list[Check] = []
+    notes = list(baseline.problems)
+    problems = list(candidate.problems)
+    matched = set()
+    for new in candidate.configurations:
+        old = _counterpart(new, baseline.configurations, candidate.configurations)
+        if old is None:
+            notes.append(f"{new.label} is new, so there is nothing to compare it with.")
+            continue
+        matched.add(old.request)
+        if not old.saw_same_data(new):
+            problems.append(
+                f"{new.label} was evaluated on other data than its baseline, so they cannot be "
+                "compared. If that is intended, replace the baseline."
+            )
+            continue
+        notes += _caveats(old, new)
+        missing_seeds = sorted(old.rows.keys() - new.rows.keys())
+        if missing_seeds:
+            problems.append(f"{new.label} is missing seed {', '.join(map(str, missing_seeds))}.")
+        elif len(old.rows) == 1:  # with no measure of noise, other seeds would pass for a change
+            new = replace(new, rows={seed: new.rows[seed] for seed in old.rows})
+        old_bins, new_bins = old.first.bins, new.first.bins
+        if old_bins and new_bins and old_bins != new_bins:
+            problems.append(f"{new.label} has ece with {new_bins} bins, not {old_bins}.")
+        new_checks, missing_metrics = _check_metrics(old, new, tolerances)
+        checks += new_checks
+        problems += [f"{new.label} is missing {name}." for name in missing_metrics]
+
+    unmatched = [old.label for old in baseline.configurations if old.request not in matched]
+    problems += [f"{label} is missing from the candidate." for label in dict.fromkeys(unmatched)]
+    regressions = [check.describe_regression() for check in checks if check.is_regression]
+    return Verdict(checks, list(dict.fromkeys(notes)), regressions + problems)
+
+
+def _counterpart(
+    new: Configuration, baseline: Sequence[Configuration], candidate: Sequence[Configuration]
+) -> Configuration | None:
+    """Find the baseline's configuration to compare `new` with.
+
+    That is one with the same options, or else with the same command, whose defaults have changed.
+    If there is none, and each side has just one unmatched row of the method, those two are matched.
+    """
+    matches = [old for old in baseline if old.identity == new.identity]
+    if not matches:
+        matches = [old for old in baseline if old.request == new.request]
+
+    def agreement(old: Configuration) -> list[bool]:
+        return [old.first.text(name) == new.first.text(name) for name in ("backbone", "ood_score")]
+
+    if matches:
+        return max(matches, key=agreement)
+    unmatched_old = _unmatched(new.name, baseline, candidate)
+    unmatched_new = _unmatched(new.name, candidate, baseline)
+    return unmatched_old[0] if len(unmatched_old) == len(unmatched_new) == 1 else None
+
+
+def _unmatched(
+    name: tuple[str, str], side: Sequence[Configuration], other_side: Sequence[Configuration]
+) -> list[Configuration]:
+    """Return a side's configurations of this name whose options and command the other lacks."""
+    identities = {other.identity for other in other_side}
+    requests = {other.request for other in other_side}
+    return [
+        configuration
+        for configuration in side
+        if configuration.name == name
+        and configuration.identity not in identities
+        and configuration.request not in requests
+    ]
+
+
+def _caveats(old: Configuration, new: Configuration) -> Iterator[str]:
+    """Yield notes on what changed between the sides, and on a baseline with too few seeds."""
+    if old.identity != new.identity:
+        what = "defaults" if old.request == new.request else "options"
+        yield (
+            f"{new.label} has other {what} than its baseline "
+            f"(config_id {old.first.text('config_id')}, now {new.first.text('config_id')})."
+        )
+    old_score, new_score = old.first.text("ood_score"), new.first.text("ood_score")
+    if old_score != new_score:
+        yield f"{new.label} declares {new_score}, not {old_score}."
+    if len(old.rows) == 1:
+        yield "Where the baseline has one seed, only the tolerance applies, to that seed."
+    if len(old.rows) == 2:
+        yield "Two baseline seeds allow so much for noise that large losses can pass. Use three."
+
+
+def _check_metrics(
+    old: Configuration, new: Configuration, tolerances: _Tolerances
+) -> tuple[list[Check], list[str]]:
+    """Check each of the baseline's metrics that has a tolerance, and name those that are gone."""
+    checks, missing = [], []
+    for column in old.first.cells:
+        metric = _checkable_metric(column)
+        tolerance = tolerances.for_column(column)
+        if metric is None or tolerance is None:
+            continue
+        before = old.values(column)
+        if before is None:
+            continue
+        after = new.values(column)
+        if after is None:
+            missing.append(column)
+            continue
+        old_mean, new_mean = float(before.mean()), float(after.mean())
+        if metric.has_unit and column not in tolerances.by_metric:
+            tolerance = float(f"{tolerance * abs(old_mean):.3g}")
+        noise = seed_noise(before, len(after))
+        checks.append(Check(new.label, metric, old_mean, new_mean, noise, tolerance))
+    return checks, missing
+
+
+def _checkable_metric(column: str) -> Metric | None:
+    kind, _, ood_set = column.partition("_")
+    if kind == "auroc" and ood_set:
+        return metrics.auroc_on(Role.OOD.named(ood_set))
+    return _CHECKABLE.get(column) or metrics.imbalance_metric(column)
+
+
+def _valid_tolerance(name: str, value: str | float, baseline: Side) -> float:
+    columns = {column for old in baseline.configurations for column in old.first.cells}
+    choices = {column for column in columns if _checkable_metric(column)}
+    if any(column.startswith("auroc_") for column in choices):
+        choices.add("auroc")
+    if name and name not in choices:
         raise UserError(
-            f"--tolerance cannot check {name}. Choose from: {', '.join(sorted(known))}."
+            f"--tolerance cannot check {name}. Choose from: {', '.join(sorted(choices))}."
         )
     try:
-        value = float(given)
+        tolerance = float(value)
     except ValueError:
-        value = math.nan
-    if not value >= 0:
-        text = f"{name}={given}".removeprefix("=")
-        raise UserError(f"--tolerance {text} is not valid. Write 0.02, or nll=0.05.")
-    return value
-
-
-def _regression(check: Check) -> str:
-    text = check.metric.text
-    return (
-        f"{check.label}: {check.metric.name} went from {text(check.before)} to {text(check.after)}"
-        f", beyond seed noise ({text(check.noise)}) and the tolerance ({check.tolerance:g})."
-    )
+        tolerance = math.nan
+    if tolerance < 0 or math.isnan(tolerance):
+        argument = f"{name}={value}" if name else value
+        raise UserError(f"--tolerance {argument} is not valid. Write 0.02, or nll=0.05.")
+    return tolerance

@@ -1,1 +1,1 @@
-"""Leaderboards as HTML, LaTeX, Markdown, CSV and terminal text."""
+"""Renders leaderboards as HTML, LaTeX, Markdown, CSV and terminal text."""

@@ -1,20 +1,19 @@
-"""The report folder."""
+"""Writes the report/ folder of an output folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from uqbench.figures.paper import FORMATS, save_plot
 from uqbench.figures.plots import Plot
-from uqbench.reporting.board import MANY_BOARDS, Board, build_boards
+from uqbench.reporting.board import Board, build_boards
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import Overall, overall_rankings
-from uqbench.reporting.render.latex import as_latex
-from uqbench.reporting.render.overall import plots_of
+from uqbench.reporting.render.comparisons import ranking_plots
+from uqbench.reporting.render.latex import Layout, full_document, paper_document
 from uqbench.reporting.render.page import Section, as_html
-from uqbench.reporting.render.paper_table import Layout, as_paper_table
 from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
-from uqbench.reporting.results import Result, results_of
+from uqbench.reporting.results import SplitScores, results_of
 from uqbench.reporting.runs import Run, read_runs
 from uqbench.results.choice import read_choice
 from uqbench.results.derived import Checksums, write_locked
@@ -24,11 +23,15 @@ from uqbench.results.table import csv_text
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 
+_MAX_BOARDS_WITH_FIGURES = 12  # beyond that, only the rankings over data sets are drawn
+
 
 class Report(NamedTuple):
+    """A written report, with what it shows."""
+
     page: Path
     boards: list[Board]
-    reading: Survey[Run]
+    reading: Survey[Run]  # the runs that it read, and those that failed or are damaged
     rankings: list[Overall]
 
 
@@ -38,86 +41,96 @@ def write_report(
     margins: Margins | None = None,
     layout: Layout | None = None,
     named_margins: Sequence[str] = (),
-    earlier: Sequence[Result] = (),
+    earlier: Sequence[SplitScores] = (),
 ) -> Report:
-    """Of all runs in the output folder. Each of `named_margins` must apply to a column.
+    """Rank all runs of an output folder, and write its report.
 
-    The `earlier` results join the rankings over data sets.
+    `layout` shapes table.tex. `named_margins` are those that the user set, and each must apply to
+    some column. The `earlier` results join the rankings over data sets.
     """
-    reading = read_runs(store.folders())
-    if not reading.runs:
+    survey = read_runs(store.folders())
+    if not survey.runs:
         advice = (
             f"There are no finished runs in {store.root}. Name the folder that holds runs/, "
             "or make some: uqbench experiment=quickstart"
         )
-        raise UserError("\n".join([advice, *reading.problems]))
+        raise UserError("\n".join([advice, *survey.problems]))
     store.require_own_report()
-    boards = build_boards(reading.runs, baseline, margins)
+    boards = build_boards(survey.runs, baseline, margins)
     _require_used(named_margins, boards)
-    results, folder = results_of(boards, earlier), store.root / "report"
-    if earlier and all(result.cells for result in results):
+    scores = results_of(boards, earlier)
+    if earlier and all(split.cells for split in scores):
         raise UserError(
             "No earlier result was tested on the same examples as these runs. Run them with "
             "suite=tables, tables_regression or tables_small, and leave the data's options alone."
         )
-    rankings = list(overall_rankings(results, boards[0].margins, baseline))
-    is_brief = len(boards) > MANY_BOARDS
-    sections = [Section(k, board, reading.damaged, is_brief) for k, board in enumerate(boards, 1)]
+    rankings = overall_rankings(scores, boards[0].margins, baseline)
+
+    has_figures = len(boards) <= _MAX_BOARDS_WITH_FIGURES
+    sections = [Section(number, board, has_figures) for number, board in enumerate(boards, 1)]
+    for section in sections:
+        survey.damaged += section.damaged
     texts = {
         "leaderboard.csv": csv_text(*as_values(boards)),
         "leaderboard.md": as_markdown(boards, rankings),
-        "leaderboard.tex": as_latex(boards),
-        "table.tex": as_paper_table(boards, results, layout or Layout(), baseline),
+        "leaderboard.tex": full_document(boards),
+        "table.tex": paper_document(boards, scores, layout or Layout(), baseline),
         "overall.csv": overall_as_csv(rankings),
-        "index.html": as_html(sections, rankings, reading, read_choice(store)),
+        "index.html": as_html(sections, rankings, survey, read_choice(store)),
     }
+    folder = store.root / "report"
     with store.lock("report"):
-        overall = [
-            (plot, folder / "figures" / "board-all") for r in rankings for plot in plots_of(r)
-        ]
-        _write(folder, texts, overall + _figures(sections, folder / "figures"))
-    return Report(folder / "index.html", boards, reading, rankings)
+        _write(folder, texts, list(_figures(sections, rankings, folder / "figures")))
+    return Report(folder / "index.html", boards, survey, rankings)
 
 
 def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
-    used = {board.margins.name_for(metric) for board in boards for metric in board.quality}
-    if idle := [name for name in margins if name not in used]:
-        raise UserError(
-            f"--margin {idle[0]} has no effect, since no column here has that margin. Choose "
-            f"from: {', '.join(sorted(used))}."
-        )
+    used = {board.margins.option_for(metric) for board in boards for metric in board.quality}
+    for name in margins:
+        if name not in used:
+            raise UserError(
+                f"--margin {name} has no effect, since no column here has that margin. Choose "
+                f"from: {', '.join(sorted(used))}."
+            )
+
+
+def _figures(
+    sections: Sequence[Section], rankings: Sequence[Overall], folder: Path
+) -> Iterator[tuple[Plot, Path]]:
+    """Yield each plot that compares rows, with the folder for its files."""
+    for ranking in rankings:
+        for plot in ranking_plots(ranking):
+            yield plot, folder / "board-all"
+    for section in sections:
+        if len(section.board.entries) > 1:
+            name = f"{section.id}-{safe_name(section.board.first.record.dataset)}"
+            for comparison in section.comparisons:
+                for plot in comparison.plots:
+                    yield plot, folder / name
 
 
 def _write(folder: Path, texts: dict[str, str], figures: list[tuple[Plot, Path]]) -> None:
-    drawn = [place / f"{plot.name}.{kind}" for plot, place in figures for kind in FORMATS]
-    files = [*(folder / name for name in texts), *drawn]
+    """Replace the report's files. One that somebody has edited is first copied to replaced/."""
+    images = [parent / f"{plot.name}.{suffix}" for plot, parent in figures for suffix in FORMATS]
+    files = [*(folder / name for name in texts), *images]
     checksums = Checksums(folder.parent, "report")
     for file in files:
         checksums.make_way(file)
-    _remove_figures(folder / "figures", checksums)
+    _remove_earlier_figures(folder / "figures", checksums)
     for name, text in texts.items():
         write_locked(folder / name, text)
-    for file in drawn:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.unlink(missing_ok=True)  # or a link would be written through
-    for plot, place in figures:
-        save_plot(plot, place)
+    for image in images:
+        image.parent.mkdir(parents=True, exist_ok=True)
+        image.unlink(missing_ok=True)  # or a link would be written through
+    for plot, parent in figures:
+        save_plot(plot, parent)
     checksums.set(filter(Path.is_file, files))
 
 
-def _figures(sections: Sequence[Section], folder: Path) -> list[tuple[Plot, Path]]:
-    return [
-        (plot, folder / f"{section.name}-{safe_name(section.board.first.record.dataset)}")
-        for section in sections
-        if len(section.board.entries) > 1
-        for comparison in section.comparisons
-        for plot in comparison.plots
-    ]
-
-
-def _remove_figures(folder: Path, checksums: Checksums) -> None:
-    """An earlier report's figures go, or a stale one might reach a paper."""
-    for file in filter(checksums.match, list(folder.glob("board-*/*"))):
-        file.unlink()
-        if not any(file.parent.iterdir()):
-            file.parent.rmdir()
+def _remove_earlier_figures(folder: Path, checksums: Checksums) -> None:
+    """Remove the last report's unedited figures, so that no stale one reaches a paper."""
+    for file in list(folder.glob("board-*/*")):
+        if checksums.match(file):
+            file.unlink()
+            if not any(file.parent.iterdir()):
+                file.parent.rmdir()

@@ -1,16 +1,40 @@
-"""Leaderboards as booktabs tables, in a file that compiles alone and can be \\input."""
+"""Leaderboards as booktabs tables, in files that compile alone and can be \\input.
 
+There is one table of rows by metrics. table.tex has it for a few chosen metrics, and
+leaderboard.tex for all of them, in more detail. Over several data sets, table.tex instead has the
+data sets across.
+"""
+
+import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from statistics import fmean, stdev
+from typing import Literal, NamedTuple, TypeVar
 
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.departures import DAGGER, footnotes
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.metrics import Metric
+from uqbench.reporting.metrics import Metric, metric_by_name
+from uqbench.reporting.overall import Overall, by_task
+from uqbench.reporting.results import SplitScores
+from uqbench.system.errors import UserError
+from uqbench.system.wording import listed
 
-_COLUMNS, _ROWS = 5, 30  # what fits on a page
-_WAITING = 12
+T = TypeVar("T")
+Spread = Literal["interval", "sd"]
+
+_DEFAULT_COLUMNS = ("accuracy", "rmse", "nll", "crps", "ece", "auroc")
+# What fits on a page, beside the methods' names.
+_MAX_METRICS = 5
+_MAX_ROWS = 30
+_MAX_CHARACTERS = 78
+_MAX_WAITING_FLOATS = 12  # LaTeX holds back only so many tables
+
+_VERDICT_MARKS = {"better": r"$^{+}$", "worse": r"$^{-}$"}
+_VERDICT_LEGEND = (
+    r"$^{+}$ and $^{-}$: better and worse than the baseline (paired, Holm's $p < 0.05$)."
+)
 _OPENING = r"""% Compile this file alone, or \input it in a document that loads booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax
   \def\uqbenchbegin{}\def\uqbenchend{}
@@ -35,98 +59,280 @@ _SPECIAL = {
     "ß": r"{\ss}",
     "ø": r"{\o}",
 }
+# Unicode's combining accents, and LaTeX's commands for them.
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
-def as_latex(boards: Sequence[Board]) -> str:
-    tables = [
-        _part(board, metrics[left : left + _COLUMNS], board.entries[top : top + _ROWS])
-        for board in boards
-        for metrics in ([m for m in board.cells if not m.is_cost], board.costs)
-        for left in range(0, len(metrics), _COLUMNS)
-        for top in range(0, len(board.entries), _ROWS)
+class Layout(NamedTuple):
+    """What table.tex shows."""
+
+    columns: tuple[str, ...] = ()  # as leaderboard.csv or metrics.csv names them
+    spread: Spread = "interval"
+
+
+def full_document(boards: Sequence[Board]) -> str:
+    """Return leaderboard.tex, with every column of every leaderboard, cut to fit the pages."""
+    tables = []
+    for board in boards:
+        quality = [metric for metric in board.cells if not metric.is_cost]
+        for metrics in [*_chunks(quality, _MAX_METRICS), *_chunks(board.costs, _MAX_METRICS)]:
+            table = _MetricTable(metrics, is_detailed=True)
+            tables += [table.render({board: rows}) for rows in _chunks(board.entries, _MAX_ROWS)]
+    return _document(tables)
+
+
+def paper_document(
+    boards: Sequence[Board], scores: Sequence[SplitScores], layout: Layout, baseline: str | None
+) -> str:
+    """Return table.tex, with methods down, and across them data sets, or on one the metrics."""
+    known = {metric.name: metric for board in boards for metric in board.cells}
+    names = _chosen_columns(boards, list(known), layout.columns)
+    tables: list[str] = []
+    for task, splits in by_task(scores):
+        for name in names:
+            metric = metric_by_name(name, [*task.quality, *known.values()])
+            ranking = Overall(metric, splits, boards[0].margins, baseline or task.baseline)
+            tables += _dataset_tables(ranking)
+    if not tables:
+        table = _MetricTable(
+            [metric_by_name(name, known.values()) for name in names], layout.spread
+        )
+        tables.append(table.render({board: board.entries for board in boards}))
+    return _document(tables)
+
+
+def _chosen_columns(boards: Sequence[Board], shown: list[str], chosen: Sequence[str]) -> list[str]:
+    """Return the user's columns if all exist, or with none chosen the default ones that exist."""
+    stored = [name for board in boards for name in board.first.all_metrics]
+    available = dict.fromkeys(shown + stored)
+    for name in chosen:
+        if name not in available:
+            raise UserError(f"There is no column {name}. Choose from: {listed(available, 80)}.")
+    return [name for name in chosen or _DEFAULT_COLUMNS if name in available]
+
+
+class _MetricTable(NamedTuple):
+    """A table with methods down and metrics across, and a block of rows for each leaderboard.
+
+    A detailed one also counts the seeds, marks unsettled rows, and has the page's decimals.
+    """
+
+    metrics: Sequence[Metric]
+    spread: Spread = "interval"
+    is_detailed: bool = False
+
+    def render(self, blocks: dict[Board, list[Entry]]) -> str:
+        header = ["Method", "Seeds"] if self.is_detailed else ["Method"]
+        header += map(_heading, self.metrics)
+        body = []
+        for board, entries in blocks.items():
+            title = rf"\emph{{{_escaped(board.title)}}} ({board.evidence})"
+            body += [r"\midrule", rf"\multicolumn{{{len(header)}}}{{l}}{{{title}}} \\"]
+            body += [_line(self._row(board, entry)) for entry in entries]
+        return _table(self._caption(blocks), header, body, is_tall=self.spread == "interval")
+
+    def _caption(self, blocks: dict[Board, list[Entry]]) -> str:
+        if self.spread == "sd":
+            sentences = ["Means with standard deviations over seeds or folds."]
+        else:
+            sentences = [r"Means with 95\% intervals."]
+        if not all(metric.is_cost for metric in self.metrics):
+            sentences += [f"Bold: {LEADING}.", _VERDICT_LEGEND]
+        rows = [(board, entry) for board, entries in blocks.items() for entry in entries]
+        cells = [
+            _find_cell(board, entry, metric) for board, entry in rows for metric in self.metrics
+        ]
+        if any(map(self._has_question_mark, cells)):
+            sentences.append(f"Question mark: {UNSETTLED}.")
+        sentences += _departure_notes([entry for _, entry in rows])
+        return " ".join(sentences)
+
+    def _row(self, board: Board, entry: Entry) -> list[str]:
+        texts = [_escaped(entry.heading)]
+        if self.is_detailed:
+            texts.append(str(len(entry.seeds)))
+        for metric in self.metrics:
+            texts.append(self._cell_text(entry, metric, _find_cell(board, entry, metric)))
+        return texts
+
+    def _cell_text(self, entry: Entry, metric: Metric, cell: Cell | None) -> str:
+        if self.is_detailed:
+            values = [cell.estimate.mean if cell else math.nan]
+        else:
+            values = _spread_values(entry, metric, cell)
+        mean = fmean(values)
+        if math.isnan(mean):
+            return "n/a"
+
+        def number(value: float) -> str:
+            return metric.text(value) if self.is_detailed else _short_number(value, metric, mean)
+
+        text = _marked(number(mean), bool(cell and cell.leads), cell)
+        if self._has_question_mark(cell):
+            text += "?"
+        if self.spread == "sd":
+            if len(values) > 1 and math.isfinite(mean):
+                text += rf"\,$\pm$\,{number(stdev(values))}"
+        elif cell and cell.bounds and cell.estimate.interval:
+            # In braces, a comma in a formula gets no space after it.
+            low, high = (number(bound).replace(",", "{,}") for bound in cell.estimate.interval)
+            text += rf"\,{{}}$_{{{low}}}^{{{high}}}$"
+        return text
+
+    def _has_question_mark(self, cell: Cell | None) -> bool:
+        return self.is_detailed and cell is not None and cell.is_unsettled
+
+
+def _find_cell(board: Board, entry: Entry, metric: Metric) -> Cell | None:
+    """Return a row's cell for a metric, or for the board's metric of the same name."""
+    if metric in board.cells:
+        return board.cells[metric].get(entry)
+    by_name = {"auroc": board.detection} | {column.name: column for column in board.cells}
+    column = by_name.get(metric.name)
+    return board.cells[column].get(entry) if column else None
+
+
+def _spread_values(entry: Entry, metric: Metric, cell: Cell | None) -> list[float]:
+    """Return a row's mean on each split, or if it has only one split its value at each seed."""
+    if cell:
+        return entry.sample(cell.metric).values.tolist()
+    splits = [[run.all_metrics.get(metric.name, math.nan) for run in runs] for runs in entry.splits]
+    return splits[0] if len(splits) == 1 else list(map(fmean, splits))
+
+
+def _departure_notes(entries: Sequence[Entry]) -> list[str]:
+    """Explain the daggers. If a label recurs with other departures, each gets its data set."""
+    marked = [entry for entry in entries if entry.departures]
+    labels = {entry.label for entry in marked}
+    is_ambiguous = len({(entry.label, *entry.departures) for entry in marked}) > len(labels)
+    departures = {}
+    for entry in marked:
+        name = f"{entry.label} on {entry.first.record.dataset}" if is_ambiguous else entry.label
+        departures[name] = entry.departures
+    return list(map(_escaped, footnotes(departures)))
+
+
+def _dataset_tables(ranking: Overall) -> Iterator[str]:
+    """Yield a table with the data sets across, in as many parts as the page needs."""
+    if len(ranking.labels) < 2:
+        return
+    metric = ranking.metric
+    means = ranking.means(metric.name)
+    notes = footnotes({row.label: row.departures for row in ranking.places})
+    sentences = [
+        f"{_heading(metric)}, as means over splits and seeds.",
+        "Bold: within the margin of the best.",
+        _VERDICT_LEGEND,
+        f"Mean ranks over all {len(ranking.datasets)} data sets differ if they are over "
+        f"{ranking.critical_difference:.1f} apart (Nemenyi's test).",
+        *map(_escaped, notes),
     ]
-    return document(tables)
+
+    def cell_text(dataset: str, label: str) -> str:
+        index = ranking.datasets.index(dataset), ranking.labels.index(label)
+        mean = means[index]
+        if math.isnan(mean):
+            return "n/a"
+        cell = ranking.scores[dataset, label][0].cells.get(metric.name)
+        return _marked(_short_number(mean, metric, mean), ranking.is_near_best[index], cell)
+
+    parts = _fitting_a_page(ranking.datasets)
+    for datasets in parts:
+        has_ranks = datasets is parts[-1]
+        header = ["Method", *map(_escaped, datasets)]
+        if has_ranks:
+            header.append("Rank")
+        body = [r"\midrule"]
+        for row in ranking.places:
+            texts = [_escaped(row.heading), *(cell_text(name, row.label) for name in datasets)]
+            if has_ranks:
+                texts.append(f"{row.rank:.1f}")
+            body.append(_line(texts))
+        yield _table(" ".join(sentences), header, body, is_tall=False)
 
 
-def document(tables: Sequence[str]) -> str:
-    """LaTeX holds back only so many tables, so the pages are cleared between them."""
-    clearing = [f"{t}\n\\clearpage" if k % _WAITING == 0 else t for k, t in enumerate(tables, 1)]
-    return "\n\n".join([_OPENING, *clearing, "\\uqbenchend\n"])
+def _fitting_a_page(datasets: Sequence[str]) -> list[list[str]]:
+    """Cut the data sets into runs whose columns fit side by side."""
+    parts: list[list[str]] = []
+    room = 0
+    for name in datasets:
+        width = max(len(name), 7) + 2
+        if width > room:
+            parts.append([])
+            room = _MAX_CHARACTERS
+        parts[-1].append(name)
+        room -= width
+    return parts
 
 
-def _part(board: Board, metrics: Sequence[Metric], entries: Sequence[Entry]) -> str:
-    caption = rf"{escaped(board.title)}. Means with the bounds of 95\% intervals"
-    if metrics[0].is_cost:
-        caption += " over seeds."
-    else:
-        caption += f" over seeds and examples. Bold: {LEADING}."
-        if any(cell.doubt for metric in metrics for cell in board.cells[metric].values()):
-            caption += f" Question mark: {UNSETTLED}."
-    caption += about_departures(entries)
-    lines = [r"\midrule"]
-    for entry in entries:
-        cells = map(_mean, board.row(entry, metrics))
-        lines.append(line([escaped(entry.heading), str(len(entry.seeds)), *cells]))
-    return table(caption, ["Method", "Seeds", *map(heading, metrics)], lines, is_tall=True)
+def _chunks(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def table(caption: str, header: list[str], body: list[str], is_tall: bool) -> str:
-    opening = [
+def _short_number(value: float, metric: Metric, mean: float) -> str:
+    """Format a value with three decimals, or to three digits of a mean of any other scale."""
+    decimals = 3
+    has_any_scale = metric.has_unit or metric.is_cost or abs(mean) >= 10
+    if has_any_scale and mean and math.isfinite(value):
+        decimals = max(2 - math.floor(math.log10(abs(mean))), 0)
+    return f"{value:.{decimals}f}"
+
+
+def _marked(number: str, is_bold: bool, cell: Cell | None) -> str:
+    text = rf"\textbf{{{number}}}" if is_bold else number
+    return text + _VERDICT_MARKS.get(cell.verdict, "") if cell else text
+
+
+def _heading(metric: Metric) -> str:
+    title = _escaped(metric.title)
+    if metric.target:
+        return title
+    return rf"{title} $\uparrow$" if metric.larger_is_better else rf"{title} $\downarrow$"
+
+
+def _document(tables: Sequence[str]) -> str:
+    parts = [_OPENING]
+    for number, table in enumerate(tables, 1):
+        parts.append(table if number % _MAX_WAITING_FLOATS else f"{table}\n\\clearpage")
+    return "\n\n".join([*parts, "\\uqbenchend\n"])
+
+
+def _table(caption: str, header: list[str], body: list[str], is_tall: bool) -> str:
+    """Wrap lines in a table. A tall one has room for intervals as subscripts and superscripts."""
+    stretch = r"\renewcommand{\arraystretch}{1.3}" if is_tall else ""
+    alignment = "l" + "r" * (len(header) - 1)
+    lines = [
         r"\begin{table}[htbp]",
-        r"\centering\small" + r"\renewcommand{\arraystretch}{1.3}" * is_tall,
+        rf"\centering\small{stretch}",
         rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
+        _line(header),
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
     ]
-    closing = [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    return "\n".join([*opening, line(header), *body, *closing])
+    return "\n".join(lines)
 
 
-def line(cells: list[str]) -> str:
+def _line(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def about_departures(entries: Sequence[Entry]) -> str:
-    """A label may recur with other departures, so each is then named with its data set."""
-    distinct = {(entry.label, *entry.departures) for entry in entries if entry.departures}
-    is_mixed = len({label for label, *_ in distinct}) < len(distinct)
-    named = {
-        entry.label + f" on {entry.first.record.dataset}" * is_mixed: entry.departures
-        for entry in entries
-        if entry.departures
-    }
-    return "".join(f" {escaped(note)}" for note in footnotes(named))
+def _escaped(text: str) -> str:
+    """Return LaTeX that shows a user's text as it is, on one line."""
+    one_line = re.sub(r"\s+", " ", unicodedata.normalize("NFC", text))
+    return "".join(map(_escaped_character, one_line))
 
 
-def heading(metric: Metric) -> str:
-    arrow = r" $\uparrow$" if metric.larger_is_better else r" $\downarrow$"
-    return escaped(metric.title) + ("" if metric.target else arrow)
-
-
-def _marked(cell: Cell | None) -> str:
-    if cell is None:
-        return "n/a"
-    return (rf"\textbf{{{cell.text}}}" if cell.leads else cell.text) + cell.doubt
-
-
-def _mean(cell: Cell | None) -> str:
-    text = _marked(cell)
-    if cell is None or not cell.bounds:
-        return text
-    low, high = (bound.replace(",", "{,}") for bound in cell.bounds)
-    return rf"{text}$\,_{{{low}}}^{{{high}}}$"
-
-
-def escaped(text: str) -> str:
-    return "".join(map(_character, re.sub(r"\s+", " ", unicodedata.normalize("NFC", text))))
-
-
-def _character(character: str) -> str:
-    if character in _SPECIAL or " " <= character <= "~":
-        return _SPECIAL.get(character, character)
-    parts = unicodedata.normalize("NFD", character)
-    letter, accent = parts[0], parts[1:]
+def _escaped_character(character: str) -> str:
+    if character in _SPECIAL:
+        return _SPECIAL[character]
+    if " " <= character <= "~":
+        return character
+    decomposed = unicodedata.normalize("NFD", character)
+    letter, accent = decomposed[0], decomposed[1:]
     if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
         return rf"\{_ACCENTS[accent]}{{{letter}}}"
     return f"(U+{ord(character):04X})"  # pdflatex stops at a character that its fonts lack

@@ -1,107 +1,148 @@
 """The report as one HTML file that needs nothing else."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from uqbench.figures.style import house_style
 from uqbench.figures.svg import as_svg
-from uqbench.reporting import overall, published
+from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import Board
-from uqbench.reporting.curves import Curves, read_curves
+from uqbench.reporting.curves import Curves, mean_curves
 from uqbench.reporting.decisions import about_cost, decisions
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import TextTable, about_weakest, group_table
+from uqbench.reporting.groups import about_weakest, group_table
 from uqbench.reporting.metrics import DETECTION, MAIN, Metric
-from uqbench.reporting.render.comparisons import Comparisons
-from uqbench.reporting.render.galleries import Gallery, Panel, panels_of
-from uqbench.reporting.render.overall import plots_of
-from uqbench.reporting.render.rows import looks
-from uqbench.reporting.render.tables import p_text
-from uqbench.reporting.runs import Run
+from uqbench.reporting.published import published_table
+from uqbench.reporting.render.candidates import candidates_table
+from uqbench.reporting.render.comparisons import board_comparisons, ranking_plots
+from uqbench.reporting.render.galleries import Gallery, Panel, row_panels
+from uqbench.reporting.render.row_styles import row_styles
+from uqbench.reporting.render.tables import format_p_value
+from uqbench.reporting.runs import Run, RunContent
+from uqbench.reporting.text_table import TextTable
 from uqbench.reporting.warnings import merged_warnings
-from uqbench.results.choice import ChoiceRecord
-from uqbench.results.folder import RunFolder
+from uqbench.results.choice import Candidate, ChoiceRecord
 from uqbench.results.notices import stored_notices
 from uqbench.results.privacy import shows_examples, warning_without_cells
 from uqbench.results.record import Failed, Finished
-from uqbench.results.survey import Survey, damage
+from uqbench.results.survey import DAMAGE, Survey, describe_damage
 
-_MOST_DRAWN = 30  # rows of a board; tables show them all
-_MOST_COLUMNS = 8  # of a table, which must fit a printed page
+_HAS_FIGURES = "figures" in Candidate.model_fields
+_MAX_DRAWN_ROWS = 30  # tables show all rows
+_MAX_COLUMNS = 8  # of a table, which must fit a printed page
+_MAX_BOARDS_IN_HEADER = 3  # of more, the rankings over them tell enough
+
+
+class GroupDetails(NamedTuple):
+    """A row's figures by group, and any sentence on its weakest slice."""
+
+    table: TextTable | None
+    sentences: list[str]
 
 
 class Section:
-    """All that the page shows of one leaderboard."""
+    """All that the page shows of one leaderboard of stored runs."""
 
-    def __init__(self, number: int, board: Board, damaged: list[str], is_brief: bool) -> None:
-        self.name, self.board, self.decisions = f"board-{number}", board, decisions(board)
-        self.looks, self.curves = looks(board, self.name), dict[Entry, Curves]()
-        self.groups: dict[Entry, tuple[TextTable | None, list[str]]] = {}
-        self.galleries: dict[Gallery, dict[Entry, Panel]] = {}
-        for entry in board.entries[: 0 if is_brief else _MOST_DRAWN]:
-            try:
-                self._draw(entry)
-            except Exception as error:  # a file that only figures need must not cost the tables
-                where = entry.first.folder.path.parent
-                damaged.append(f"No figures for {entry.label}: {damage(where, error)}")
+    def __init__(self, number: int, board: Board, has_figures: bool) -> None:
+        self.id = f"board-{number}"
+        self.board = board
+        self.decisions = decisions(board)
+        self.styles = row_styles(board, self.id)
         self.rounds = rounds_table(board)
-        comparisons = Comparisons(board, self.curves, self.looks) if self.curves else ()
-        self.comparisons = [comparison for comparison in comparisons if comparison.plots]
-        runs = [(entry.label, _shareable(run)) for entry in board.entries for run in entry.runs]
-        self.warnings, self.published = merged_warnings(runs), published.beside_published(board)
+        self.published = published_table(board)
+        self.warnings = merged_warnings(
+            (entry.label, _shareable_record(run)) for entry in board.entries for run in entry.runs
+        )
 
-    def _draw(self, entry: Entry) -> None:
-        with house_style():
-            panels = list(panels_of(self.board, entry, self.looks[entry].style.colour))
-        self.curves[entry] = read_curves(entry)
-        groups = entry.first.folder.groups()
-        table = group_table(groups)
-        weakest = list(about_weakest(groups, may_quote=_may_quote(entry.first.folder)))
-        if table or weakest:
-            self.groups[entry] = table, weakest
-        for panel in panels:
-            self.galleries.setdefault(panel.gallery, {})[entry] = panel
+        self.curves: dict[Entry, Curves] = {}
+        self.groups: dict[Entry, GroupDetails] = {}
+        self.galleries: dict[Gallery, dict[Entry, Panel]] = {}
+        self.damaged: list[str] = []
+        if has_figures:
+            for entry in board.entries[:_MAX_DRAWN_ROWS]:
+                self._try_to_draw(entry)
+        self.comparisons = board_comparisons(board, self.curves, self.styles)
 
     @property
     def tables(self) -> list[tuple[str, list[Metric]]]:
-        """OOD detection joins the first table where there is room."""
+        """The title and columns of each table. OOD detection joins the first if there is room."""
         topics = self.board.topics
-        if DETECTION in topics and len(topics[MAIN] + topics[DETECTION]) <= _MOST_COLUMNS:
+        if DETECTION in topics and len(topics[MAIN] + topics[DETECTION]) <= _MAX_COLUMNS:
             topics[MAIN] += topics.pop(DETECTION)
-        return [
-            ("Leaderboard" if topic == MAIN else topic, metrics[start : start + _MOST_COLUMNS])
-            for topic, metrics in topics.items()
-            for start in range(0, len(metrics), _MOST_COLUMNS)
-        ]
+        tables = []
+        for topic, metrics in topics.items():
+            title = "Leaderboard" if topic == MAIN else topic
+            for start in range(0, len(metrics), _MAX_COLUMNS):
+                tables.append((title, metrics[start : start + _MAX_COLUMNS]))
+        return tables
+
+    def _try_to_draw(self, entry: Entry) -> None:
+        """Draw a row. A damaged file that only figures need must not cost the tables."""
+        try:
+            with house_style():
+                panels = list(row_panels(self.board, entry, self.styles[entry].line.colour))
+            self.curves[entry] = mean_curves(entry)
+            content = entry.first.content
+            groups = content.groups()
+            weakest = about_weakest(groups, may_quote=shows_examples(entry.first.config))
+            details = GroupDetails(group_table(groups), list(weakest))
+        except DAMAGE as error:
+            problem = describe_damage(entry.first.folder.path.parent, error)
+            self.damaged.append(f"No figures for {entry.label}: {problem}")
+            return
+        if details.table or details.sentences:
+            self.groups[entry] = details
+        for panel in panels:
+            self.galleries.setdefault(panel.gallery, {})[entry] = panel
 
 
 def as_html(
     sections: Sequence[Section],
     rankings: Sequence[overall.Overall],
-    reading: Survey[Run],
+    survey: Survey[Run],
     choice: ChoiceRecord | None,
 ) -> str:
+    """Render the page. `choice` is that of `uqbench choose`, if the output folder has one."""
     return _template().render(
         sections=sections,
+        header_sections=_header_sections(sections, bool(rankings), bool(choice)),
         rankings=rankings,
-        about_rankings=overall.ABOUT,
-        reading=reading,
-        failures=[(record, _error(folder, record)) for folder, record in reading.failed.items()],
+        rankings_legend=overall.LEGEND,
+        survey=survey,
+        failures=[(record, _shareable_error(record, run)) for run, record in survey.failed.items()],
         choice=choice,
+        candidates=candidates_table(choice) if choice and _HAS_FIGURES else None,
         version=version("uqbench"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
 
 
+def _header_sections(
+    sections: Sequence[Section], has_rankings: bool, has_choice: bool
+) -> list[Section]:
+    """Return the sections whose decisions open the page."""
+    if has_rankings and len(sections) > _MAX_BOARDS_IN_HEADER:
+        return []
+    if not has_choice:
+        return list(sections)
+    # The choice has already decided on its own run, and on the members of its blend, which
+    # earlier releases stored as runs out of fold.
+    return [
+        section
+        for section in sections
+        if len(section.board.entries) > 1 and not section.board.first.record.out_of_fold
+    ]
+
+
 @cache
 def _template() -> Template:
-    """Compiling it takes half of a small report's time."""
+    """Compile the page's template, once: that takes half of a small report's time."""
     environment = Environment(
         loader=PackageLoader("uqbench.reporting.render"),
         autoescape=True,
@@ -110,25 +151,30 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        p_text=p_text, as_svg=as_svg, about_cost=about_cost, plots_of=plots_of
+        format_p_value=format_p_value,
+        as_svg=as_svg,
+        describe_cost=about_cost,
+        ranking_plots=ranking_plots,
     )
     return environment.get_template("page.html")
 
 
-def _shareable(run: Run) -> Finished:
-    warnings = [*map(warning_without_cells, stored_notices(run.record))]
-    if warnings == run.record.warnings or _may_quote(run.folder):
+def _shareable_record(run: Run) -> Finished:
+    """Return a run's record with warnings that quote the data only if `examples` allows that."""
+    notices = stored_notices(run.record)
+    if not any(notice.quotes_data for notice in notices) or _may_quote(run.content):
         return run.record
-    return run.record.model_copy(update={"warnings": warnings})
+    return run.record.model_copy(update={"warnings": list(map(warning_without_cells, notices))})
 
 
-def _error(folder: RunFolder, record: Failed) -> str:
-    return (
-        record.error if _may_quote(folder) else "Its error may quote the data, and is in run.json."
-    )
+def _shareable_error(record: Failed, content: RunContent) -> str:
+    if _may_quote(content):
+        return record.error
+    return "Its error may quote the data, and is in run.json."
 
 
-def _may_quote(folder: RunFolder) -> bool:
-    with suppress(Exception):  # a damaged config must not cost the page
-        return shows_examples(folder.config())
-    return False
+def _may_quote(content: RunContent) -> bool:
+    try:
+        return shows_examples(content.config())
+    except DAMAGE:
+        return False

@@ -1,110 +1,149 @@
-"""Leaderboards as plain values, CSV and Markdown."""
+"""Leaderboards as plain values, as CSV and as Markdown."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from markdown_it import MarkdownIt
 
-from uqbench.reporting import overall, published
+from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import decisions
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import TextTable
 from uqbench.reporting.metrics import CLASSES, COST, DETECTION, MAIN, Metric
-from uqbench.results.table import csv_text
+from uqbench.reporting.published import published_table
+from uqbench.reporting.standings import Gap
+from uqbench.reporting.statistics import Difference, Estimate
+from uqbench.reporting.text_table import TextTable
+from uqbench.results.table import Value, csv_text
 
 # An underscore between letters or digits is plain text already.
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
 _LEGEND = (
     f"Means with 95% intervals over seeds and examples. Bold: {LEADING}. Question mark: "
     f"{UNSETTLED}. One seed gives no interval and no test."
 )
 _FIRST_TOPICS = (MAIN, CLASSES, DETECTION, COST)  # their columns keep their places in the CSV file
+_OVERALL_COLUMNS = (
+    "goal", "datasets", "label", "rank", "low", "high", "standing", "leads", "departures",
+    "metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing",
+)  # fmt: skip
 
 
-def as_values(boards: Sequence[Board]) -> tuple[list[str], list[list[Any]]]:
-    """The header and rows of one table for all boards, with None where there is no value."""
-    rows = [dict(_values(board, entry)) for board in boards for entry in board.entries]
+def as_values(
+    boards: Sequence[Board], without_cells: bool = False
+) -> tuple[list[str], list[list[Value]]]:
+    """Return the header and the rows of leaderboard.csv, with None where there is no value.
+
+    With `without_cells`, no label or title shows an option whose value is a cell of the data.
+    """
+    rows = [_csv_row(board, entry, without_cells) for board in boards for entry in board.entries]
     header = list(dict.fromkeys(name for row in rows for name in row))
     return header, [[row.get(name) for name in header] for row in rows]
 
 
 def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
-    header = ["goal", "datasets", "label", "rank", "low", "high", "standing", "leads", "departures"]
-    header += ["metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing"]
-    rows = [
-        [
-            *(each.goal, len(each.datasets), p.label, p.rank, p.low, p.high, p.standing, p.leads),
-            *("; ".join(p.departures), each.metric.name),
-            *((p.gain.mean, p.gain.low, p.gain.high, p.gain.wins) if p.gain else [None] * 4),
-            *(p.seconds, p.missing),
-        ]
-        for each in rankings
-        for p in each.places
-    ]
-    return csv_text(header, rows)
+    """Return the text of overall.csv."""
+    rows = [_overall_row(ranking, row) for ranking in rankings for row in ranking.places]
+    return csv_text(
+        _OVERALL_COLUMNS, ([row.get(name) for name in _OVERALL_COLUMNS] for row in rows)
+    )
 
 
 def as_markdown(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> str:
-    blocks = [block for board in boards for block in _markdown(board)]
-    for ranking in overall.rankings_of(boards) if rankings is None else rankings:
-        blocks += [f"## Overall: {ranking.title}", *_text_table(ranking.table), overall.ABOUT]
+    """Return the text of leaderboard.md. The rankings over data sets default to the boards'."""
+    if rankings is None:
+        rankings = overall.rank_boards(boards)
+    blocks = [block for board in boards for block in _markdown_blocks(board)]
+    for ranking in rankings:
+        blocks += [f"## Overall: {ranking.title}", *_text_table(ranking.table), overall.LEGEND]
     return "\n\n".join(blocks) + "\n"
 
 
 def as_html_tables(boards: Sequence[Board]) -> str:
-    """For a notebook, which must not read a name as TeX."""
+    """Return the Markdown as HTML for a notebook, which is told not to read any name as TeX."""
     html = MarkdownIt().enable("table").render(as_markdown(boards))
     return f'<div class="mathjax_ignore tex2jax_ignore">{html}</div>'
 
 
-def p_text(p: float) -> str:
+def format_p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def _values(board: Board, entry: Entry) -> Iterator[tuple[str, Any]]:
-    for name in ("dataset", "backbone", "method", "config_id", "evaluate", "ood_score"):
-        yield name, getattr(entry.first.record, name)
-    yield from {"board": board.title, "label": entry.label, "seeds": len(entry.seeds)}.items()
-    yield "baseline", board.baseline and board.baseline.label
-    topics = dict.fromkeys([*_FIRST_TOPICS, *board.topics])
-    metrics = [metric for topic in topics for metric in board.topics.get(topic, ())]
+def _csv_row(board: Board, entry: Entry, without_cells: bool) -> dict[str, Value]:
+    """Return a row of leaderboard.csv. Newer columns come last, so that older ones stay put."""
+
+    def label(row: Entry) -> str:
+        return str(row.name.without_cells()) if without_cells else row.label
+
+    record = entry.first.record
+    row: dict[str, Value] = {
+        "dataset": record.dataset,
+        "backbone": record.backbone,
+        "method": record.method,
+        "config_id": record.config_id,
+        "evaluate": record.evaluate,
+        "ood_score": record.ood_score,
+        "board": board.title_without_cells if without_cells else board.title,
+        "label": label(entry),
+        "seeds": len(entry.seeds),
+        "baseline": label(board.baseline) if board.baseline else None,
+    }
+    by_topic = board.topics
+    topics = dict.fromkeys([*_FIRST_TOPICS, *by_topic])
+    metrics = [metric for topic in topics for metric in by_topic.get(topic, ())]
     cells = [cell for cell in board.row(entry, metrics) if cell]
     for cell in cells:
         name = cell.metric.name
-        yield from _with_bounds(name, *cell.estimate)
+        row |= _with_bounds(name, cell.estimate)
         if cell.metric.is_ranked:
-            mean, interval, p = cell.difference or (None, None, None)
-            yield f"{name}_standing", cell.standing
-            yield from _with_bounds(f"{name}_diff", mean, interval)
-            yield f"{name}_p", p
-    yield from {"splits": len(entry.splits), "trials": entry.first.trials}.items()
-    yield "tuned", entry.tuned or None
-    yield from (
-        (f"{name}_published", value) for name, value in entry.first.record.published.items()
-    )
-    for cell in cells:
-        if cell.metric.is_ranked:
-            _, mean, interval, remedy, _ = cell.gap or (None,) * 5
-            yield from _with_bounds(f"{cell.metric.name}_gap", mean, interval)
-            yield f"{cell.metric.name}_needs", remedy and str(remedy)
-    yield "departures", "; ".join(entry.departures) or None
+            row[f"{name}_standing"] = cell.standing
+            row |= _with_bounds(f"{name}_diff", cell.difference)
+            row[f"{name}_p"] = cell.difference.p if cell.difference else None
+
+    row["splits"] = len(entry.splits)
+    row["trials"] = entry.first.trials
+    row["tuned"] = entry.tuned or None
+    row |= {f"{name}_published": value for name, value in record.published.items()}
+    for metric, _, gap, _ in cells:
+        if metric.is_ranked:
+            row |= _with_bounds(f"{metric.name}_gap", gap)
+            row[f"{metric.name}_needs"] = str(gap.needed) if gap and gap.needed else None
+    row["departures"] = "; ".join(entry.departures) or None
+    return row
 
 
-def _with_bounds(
-    name: str, mean: float | None, interval: tuple[float, float] | None
-) -> list[tuple[str, float | None]]:
+def _with_bounds(name: str, figure: Estimate | Difference | Gap | None) -> dict[str, Value]:
+    mean, interval = (figure.mean, figure.interval) if figure else (None, None)
     low, high = interval or (None, None)
-    return [(name, mean), (f"{name}_low", low), (f"{name}_high", high)]
+    return {name: mean, f"{name}_low": low, f"{name}_high": high}
 
 
-def _markdown(board: Board) -> Iterator[str]:
+def _overall_row(ranking: overall.Overall, row: overall.RankedRow) -> dict[str, Value]:
+    values: dict[str, Value] = {
+        "goal": ranking.goal,
+        "datasets": len(ranking.datasets),
+        "label": row.label,
+        "rank": row.rank,
+        "low": row.low,
+        "high": row.high,
+        "standing": row.standing,
+        "leads": row.leads,
+        "departures": "; ".join(row.departures),
+        "metric": ranking.metric.name,
+        "seconds": row.seconds,
+        "missing": row.missing,
+    }
+    if gain := row.gain:
+        values.update(gain=gain.mean, gain_low=gain.low, gain_high=gain.high, wins=gain.wins)
+    return values
+
+
+def _markdown_blocks(board: Board) -> Iterator[str]:
     yield f"## {_escaped(board.title)}"
     yield "\n".join(
-        f"- **{each.title}.** {_escaped(' '.join([each.headline, *each.reasons]))}"
-        for each in decisions(board)
+        f"- **{decision.title}.** {_escaped(' '.join([decision.headline, *decision.reasons]))}"
+        for decision in decisions(board)
     )
     yield f"This rests on {board.evidence}."
     rows = (
@@ -116,9 +155,9 @@ def _markdown(board: Board) -> Iterator[str]:
     yield _LEGEND
     if rounds := rounds_table(board):
         yield from _text_table(rounds)
-    if beside := published.beside_published(board):
+    if published := published_table(board):
         yield "### Beside published figures"
-        yield from _text_table(beside)
+        yield from _text_table(published)
     if board.baseline and board.challengers:
         yield f"### Differences from {_escaped(board.baseline.label)}"
         rows = (
@@ -127,18 +166,22 @@ def _markdown(board: Board) -> Iterator[str]:
         )
         yield _table(["Method", *map(_heading, board.quality)], rows)
         yield "Paired differences with 95% intervals and Holm's p-values. Bold: p < 0.05."
-    yield from map(_escaped, [*board.notes, *board.tuning])
+    yield from map(_escaped, [*board.notes, *board.tuning_notes])
 
 
 def _heading(metric: Metric) -> str:
-    arrow = "" if metric.target else " ↑" if metric.larger_is_better else " ↓"
-    return _escaped(metric.title) + arrow
+    title = _escaped(metric.title)
+    if metric.target:
+        return title
+    return f"{title} ↑" if metric.larger_is_better else f"{title} ↓"
 
 
 def _mean(cell: Cell | None) -> str:
     if cell is None:
         return "n/a"
-    text = (f"**{cell.text}**" if cell.leads else cell.text) + cell.doubt
+    text = f"**{cell.text}**" if cell.leads else cell.text
+    if cell.is_unsettled:
+        text += "?"
     return f"{text} ({', '.join(cell.bounds)})" if cell.bounds else text
 
 
@@ -149,20 +192,25 @@ def _difference(cell: Cell | None) -> str:
     text = cell.metric.text(mean, "+")
     if interval is None or p is None:
         return text
-    text = text if cell.verdict == "unclear" else f"**{text}**"
-    return f"{text} ({', '.join(cell.metric.text(bound, '+') for bound in interval)}), {p_text(p)}"
+    if cell.verdict != "unclear":
+        text = f"**{text}**"
+    low, high = (cell.metric.text(bound, "+") for bound in interval)
+    return f"{text} ({low}, {high}), {format_p_value(p)}"
 
 
 def _text_table(table: TextTable) -> list[str]:
-    rows = ([*map(_escaped, row)] for row in table.rows)
-    return [_table([*map(_escaped, table.header)], rows), *map(_escaped, table.notes)]
+    """Return the Markdown blocks of a table and of its notes."""
+    header = list(map(_escaped, table.header))
+    rows = [list(map(_escaped, row)) for row in table.rows]
+    return [_table(header, rows), *map(_escaped, table.notes)]
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    rule = [":--", *["--:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    alignment = [":--", *("--:" for _ in header[1:])]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, alignment, *rows])
 
 
 def _escaped(text: str) -> str:
-    text = _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    """Return Markdown that shows a user's text as it is, on one line."""
+    text = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(text.split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -2,67 +2,75 @@
 
 from collections.abc import Iterator, Sequence
 
-from uqbench.reporting import overall, published
+from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import TextTable
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
+from uqbench.reporting.published import published_table
+from uqbench.reporting.text_table import TextTable
 from uqbench.system.terminal import say, say_wrapped, show_table, width
 
-_GAP = 3
-_MOST_SHOWN = 6  # leaderboards; of more, the rankings over them tell enough
-_LONGEST_LABEL = 28  # beyond which a label's words go on lines of their own
-_VERDICTS = {"better": "+", "worse": "-"}
+_COLUMN_GAP = 3
+_MAX_BOARDS = 6  # of more, the rankings over them tell enough
+_MAX_LABEL_LENGTH = 28  # beyond which a label's words go on lines of their own
+_HIDDEN_METRICS = (BRIER, MAE)  # to save room; the files have them
+_VERDICT_MARKS = {"better": "+", "worse": "-"}
+
 Column = list[str]  # the heading, then each row's text
 
 
 def show_boards(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> None:
-    rankings = overall.rankings_of(boards) if rankings is None else rankings
-    for board in boards if len(boards) <= _MOST_SHOWN or not rankings else ():
-        say("")
-        say_wrapped(f"Leaderboard: {board.title}", "bold")
-        methods = ["method", *_labels(board.entries)]
-        seeds = [str(len(entry.seeds)) for entry in board.entries]
-        blocks = [[["seeds", *seeds]]] if len(set(seeds)) > 1 else []
-        for topic, metrics in board.topics.items():
-            if topic != CONFORMAL:
-                blocks.append([_column(board, m) for m in metrics if m not in (BRIER, MAE)])
-        for part in _side_by_side(blocks, width() - _width(methods)):
-            header, *rows = zip(methods, *part, strict=True)
-            say("")
-            show_table(header, rows)
-        say("")
-        _show_footnotes([*board.footnotes, *_legend(board), *board.notes, *board.tuning])
-        if rounds := rounds_table(board):
-            _show_text_table("As the labels grow", rounds)
-        if beside := published.beside_published(board):
-            _show_text_table("Beside published figures", beside)
-        for decision in decisions(board) if len(board.entries) > 1 else ():
-            say(f"\n{decision.title}", "bold")
-            say_wrapped(" ".join([decision.headline, *decision.reasons]))
-        say(f"\nThis rests on {board.evidence}.")
+    """Print the leaderboards, and the rankings over data sets, which default to the boards'."""
+    if rankings is None:
+        rankings = overall.rank_boards(boards)
+    if len(boards) <= _MAX_BOARDS or not rankings:
+        for board in boards:
+            _show_board(board)
     for ranking in rankings:
         title = f"Overall, on {len(ranking.datasets)} data sets: {ranking.title}"
         _show_text_table(title, ranking.table)
     if rankings:
-        say_wrapped(overall.ABOUT, "dim")
+        say_wrapped(overall.LEGEND, "dim")
 
 
 def show_ranking(decision: Decision) -> None:
-    """A leaderboard's rows by one goal."""
-    entries, rows = decision.board.ranked(decision.metric), []
+    """Print a leaderboard's rows in the one metric that judges a goal."""
+    entries = decision.board.ranked(decision.metric)
+    rows = []
     for entry, label in zip(entries, _labels(entries), strict=True):
-        cell, seconds = decision.cells[entry], TRAIN.text(entry.total((TRAIN, FIT)))
-        interval, seeds = " to ".join(cell.bounds), str(len(entry.seeds))
-        rows.append([label, cell.text, interval, cell.standing, seeds, seconds])
+        cell = decision.cells[entry]
+        interval = " to ".join(cell.bounds)
+        seconds = TRAIN.text(entry.total((TRAIN, FIT)))
+        rows.append([label, cell.text, interval, cell.standing, str(len(entry.seeds)), seconds])
     say("")
-    name = f"validation {decision.metric.title}"
-    show_table(["method", name, "95% interval", "standing", "seeds", "s to fit"], rows)
+    metric = f"validation {decision.metric.title}"
+    show_table(["method", metric, "95% interval", "standing", "seeds", "s to fit"], rows)
     _show_footnotes(decision.board.footnotes)
+
+
+def _show_board(board: Board) -> None:
+    say("")
+    say_wrapped(f"Leaderboard: {board.title}", "bold")
+    methods = ["method", *_labels(board.entries)]
+    for columns in _pack(_column_blocks(board), width() - _width(methods)):
+        header, *rows = zip(methods, *columns, strict=True)
+        say("")
+        show_table(header, rows)
+    say("")
+    _show_footnotes([*board.footnotes, *_legend(board), *board.notes, *board.tuning_notes])
+    if rounds := rounds_table(board):
+        _show_text_table("As the labels grow", rounds)
+    if published := published_table(board):
+        _show_text_table("Beside published figures", published)
+    if len(board.entries) > 1:
+        for decision in decisions(board):
+            say(f"\n{decision.title}", "bold")
+            say_wrapped(" ".join([decision.headline, *decision.reasons]))
+    say(f"\nThis rests on {board.evidence}.")
 
 
 def _show_text_table(title: str, table: TextTable) -> None:
@@ -77,61 +85,84 @@ def _show_footnotes(lines: Sequence[str]) -> None:
 
 
 def _labels(entries: Sequence[Entry]) -> list[str]:
-    labels = shortened([entry.label for entry in entries], _LONGEST_LABEL)
-    if max(map(len, labels)) > _LONGEST_LABEL:
+    labels = shortened([entry.name for entry in entries], _MAX_LABEL_LENGTH)
+    if max(map(len, labels)) > _MAX_LABEL_LENGTH:
         labels = [label.replace(" ", "\n  ") for label in labels]
     return [
         with_dagger(label, entry.departures) for label, entry in zip(labels, entries, strict=True)
     ]
 
 
+def _column_blocks(board: Board) -> list[list[Column]]:
+    """Return the columns of each topic, behind the number of seeds if the rows differ in that."""
+    blocks = []
+    seeds = [str(len(entry.seeds)) for entry in board.entries]
+    if len(set(seeds)) > 1:
+        blocks.append([["seeds", *seeds]])
+    for topic, metrics in board.topics.items():
+        if topic != CONFORMAL:
+            shown = [metric for metric in metrics if metric not in _HIDDEN_METRICS]
+            blocks.append([_column(board, metric) for metric in shown])
+    return blocks
+
+
 def _column(board: Board, metric: Metric) -> Column:
-    texts = (_text(board.cells[metric].get(entry)) for entry in board.entries)
+    texts = (_cell_text(board.cells[metric].get(entry)) for entry in board.entries)
     return [metric.name.replace("_", "\n", 1), *texts]
 
 
-def _text(cell: Cell | None) -> str:
+def _cell_text(cell: Cell | None) -> str:
+    """Return a mean with its marks, and for the main topics its interval on a second line."""
     if cell is None:
         return "n/a"
-    marks = ("*" if cell.leads else cell.doubt) + _VERDICTS.get(cell.verdict, "")
-    mean = f"{cell.text} {marks}".rstrip()
-    if cell.metric.topic not in (MAIN, DETECTION):
+    marks = ""
+    if cell.leads:
+        marks = "*"
+    elif cell.is_unsettled:
+        marks = "?"
+    marks += _VERDICT_MARKS.get(cell.verdict, "")
+    mean = f"{cell.text} {marks}" if marks else cell.text
+    if cell.metric.topic not in (MAIN, DETECTION) or not cell.bounds:
         return mean
-    dash = " to " if cell.bounds and cell.bounds[0].startswith("-") else "-"
-    interval = dash.join(bound.removeprefix("0") for bound in cell.bounds)
-    return f"{mean}\n{interval}".rstrip()
+    low, high = (bound.removeprefix("0") for bound in cell.bounds)
+    separator = " to " if low.startswith("-") else "-"
+    return f"{mean}\n{low}{separator}{high}"
 
 
 def _legend(board: Board) -> Iterator[str]:
+    """Explain those marks that the leaderboard has."""
+    main = board.lineup.main
     cells = [cell for metric in board.quality for cell in board.cells[metric].values()]
     if any(cell.bounds for cell in cells):
-        order = board.lineup.main.name
-        yield f"Under each mean: its 95% interval over seeds and examples. Sorted by {order}."
+        yield f"Under each mean: its 95% interval over seeds and examples. Sorted by {main.name}."
     if any(cell.leads for cell in cells):
         yield f"* {LEADING}"
-    if any(cell.doubt for cell in cells):
+    if any(cell.is_unsettled for cell in cells):
         yield f"? {UNSETTLED}"
     if board.baseline and any(cell.verdict != "untested" for cell in cells):
         yield f"+ better, - worse than {board.baseline.label} (paired, Holm's p < 0.05)"
-    if not all(entry.sample(board.lineup.main).is_testable for entry in board.entries):
+    if not all(entry.sample(main).is_testable for entry in board.entries):
         yield "One seed gives no interval and no test. Add seeds: -m seed=0,1,2"
 
 
-def _side_by_side(blocks: list[list[Column]], room: int) -> Iterator[list[Column]]:
-    """As many tables as the width needs. A topic's columns stay together where they can."""
+def _pack(blocks: list[list[Column]], room: int) -> Iterator[list[Column]]:
+    """Yield the columns as tables no wider than `room`, keeping each block whole where it can."""
 
     def fits(columns: list[Column]) -> bool:
-        return sum(_width(column) + _GAP for column in columns) <= room
+        return sum(_width(column) + _COLUMN_GAP for column in columns) <= room
 
-    part: list[Column] = []
+    table: list[Column] = []
     for block in blocks:
-        for columns in [block] if fits(block) and len(part) > 1 else [[one] for one in block]:
-            if part and not fits(part + columns):
-                yield part
-                part = []
-            part += columns
-    if part:
-        yield part
+        # Keeping a block whole is not worth a table of a single column before it.
+        is_kept_whole = fits(block) and len(table) > 1
+        pieces = [block] if is_kept_whole else [[column] for column in block]
+        for piece in pieces:
+            if table and not fits(table + piece):
+                yield table
+                table = []
+            table += piece
+    if table:
+        yield table
 
 
 def _width(column: Column) -> int:

@@ -1,7 +1,7 @@
-"""The measures of class probabilities."""
+"""The measures of class probabilities, and of the conformal sets and deferral that rest on them."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -17,126 +17,162 @@ from uqbench.metrics.classification import (
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Costs, Declared, MetricSettings
 from uqbench.reporting import metrics
-from uqbench.reporting.measures import KNOWN, Measure, means_of, threshold_influence
-from uqbench.reporting.metrics import ACCURACY, ECE, NLL, Metric
-from uqbench.results.folder import RunFolder
+from uqbench.reporting.measures import KNOWN, Measure, Measures, mean_measures, threshold_window
+from uqbench.reporting.metrics import ACCURACY, ECE, NLL
 from uqbench.results.record import Finished
-from uqbench.runtime.rules import lac_scores
+from uqbench.runtime.thresholds import lac_scores
 
-LINEUP = metrics.OF_CLASSES
+METRICS = metrics.CLASSIFICATION
 
 
-def evaluated(
-    known: SplitOutputs,
+def measure(
+    outputs: SplitOutputs,
     cal: SplitOutputs | None,
-    folder: RunFolder,
     record: Finished,
     settings: MetricSettings,
-) -> dict[Metric, Measure]:
-    score, stored = record.score_for_errors, record.metrics
-    measures = quality(known, score, settings.bins)
+    read_split: Callable[[str], SplitOutputs],
+) -> Measures:
+    """Measure the evaluated split. `read_split` gives any split with all of its scores."""
+    measures = quality_measures(outputs, record.score_for_errors, settings.bins)
     if record.costs:
-        terms = cost_terms(known, replace(settings, costs=Costs(**record.costs)))
-        measures |= means_of([metrics.cost_of(record.costs)], terms)
-    if by_class := [metric for name in stored if (metric := metrics.about_classes(name))]:
-        measures |= means_of(by_class, class_terms(known, record.class_names))
+        costs = Costs(**record.costs)
+        terms = cost_terms(outputs, replace(settings, costs=costs))
+        measures |= mean_measures([metrics.decision_cost(costs)], terms)
+    for_imbalance = list(filter(None, map(metrics.imbalance_metric, record.metrics)))
+    if for_imbalance:
+        measures |= mean_measures(for_imbalance, class_terms(outputs, record.class_names))
     if cal is None:
         return measures
-    size, coverage = metrics.conformal(settings.alpha, settings.is_per_class)
-    measures[size], measures[coverage] = set_measures(known, KNOWN, cal, settings)
-    for k, name in enumerate(record.class_names):
-        if (metric := metrics.coverage_of(name, settings.alpha)).name in stored:
-            measures[metric] = class_coverage(known, cal, settings, k)
-    if settings.max_error and "kept_share" in stored:
-        seen: dict = {"val": folder.predictions("val"), "cal": folder.predictions("cal")}
-        rules = deferral_rules(seen, Declared(record.ood_score, score), settings)
-        is_kept = kept_by(rules, cast(SplitOutputs, folder.predictions(record.evaluate)))
-        found = deferral_measures(known, cal, score, is_kept, kept_by(rules, seen["cal"]))
-        kept = zip(metrics.deferral(settings.max_error), found, strict=True)
-        measures |= {metric: measure for metric, measure in kept if measure}
+
+    size, coverage = set_measures(outputs, KNOWN, cal, settings)
+    measures[metrics.set_size(settings.alpha, settings.is_per_class)] = size
+    measures[metrics.set_coverage(settings.alpha)] = coverage
+    for label, name in enumerate(record.class_names):
+        metric = metrics.class_coverage(name, settings.alpha)
+        if metric.name in record.metrics:
+            measures[metric] = class_coverage(outputs, cal, settings, label)
+
+    if settings.max_error and "kept_share" in record.metrics:
+        held_out = {"val": read_split("val"), "cal": read_split("cal")}
+        declared = Declared(record.ood_score, record.score_for_errors)
+        rules = deferral_rules(dict(held_out), declared, settings)
+        is_kept = kept_by(rules, read_split(record.evaluate))
+        is_kept_in_cal = kept_by(rules, held_out["cal"])
+        share, error = deferral_measures(
+            outputs, cal, declared.error_score, is_kept, is_kept_in_cal
+        )
+        measures[metrics.kept_share(settings.max_error)] = share
+        if error:
+            measures[metrics.kept_error(settings.max_error)] = error
     return measures
 
 
-def shifted(
-    outputs: SplitOutputs, name: str, cal: SplitOutputs | None, settings: MetricSettings
-) -> dict[Metric, Measure]:
-    measures = means_of((ACCURACY, NLL, ECE), quality_terms(outputs, settings.bins), name)
+def measure_shifted(
+    outputs: SplitOutputs, split: str, cal: SplitOutputs | None, settings: MetricSettings
+) -> Measures:
+    """Measure shifted inputs, whose terms go under the name `split`."""
+    measures = mean_measures((ACCURACY, NLL, ECE), quality_terms(outputs, settings.bins), split)
     if cal is not None:
-        _, coverage = metrics.conformal(settings.alpha)
-        _, measures[coverage] = set_measures(outputs, name, cal, settings)
+        _, coverage = set_measures(outputs, split, cal, settings)
+        measures[metrics.set_coverage(settings.alpha)] = coverage
     return measures
 
 
-def quality(known: SplitOutputs, error_score: str, bins: int) -> dict[Metric, Measure]:
-    aurc = ranking.aurc_terms(known.scores[error_score], known.losses)
-    return means_of(LINEUP.quality, quality_terms(known, bins) | {"aurc": aurc})
+def quality_measures(outputs: SplitOutputs, error_score: str, bins: int) -> Measures:
+    """Measure the accuracy, the NLL, the Brier score, the ECE and the AURC."""
+    aurc = ranking.aurc_terms(outputs.scores[error_score], outputs.losses)
+    return mean_measures(METRICS.quality, quality_terms(outputs, bins) | {"aurc": aurc})
 
 
 def set_measures(
-    outputs: SplitOutputs, name: str, cal: SplitOutputs, settings: MetricSettings
+    outputs: SplitOutputs, split: str, cal: SplitOutputs, settings: MetricSettings
 ) -> tuple[Measure, Measure]:
-    """The size and the coverage of LAC sets. Both also move with the draw of the cal split."""
-    sets, rows = lac_sets(outputs, cal, settings), np.arange(len(outputs))
-    sizes, covered = sets.sum(axis=1).astype(float), sets[rows, outputs.labels].astype(float)
-    by_size, by_coverage = np.zeros((2, len(cal)))
-    for classes in _sharing_a_threshold(cal, settings):
-        gained, influence = _near_threshold(outputs, cal, settings.alpha, classes)
-        by_size += gained.sum(axis=1).mean() * influence
-        by_coverage += gained[rows, outputs.labels].mean() * influence
+    """Measure the size and the coverage of LAC sets. Both also vary with the cal split."""
+    rows = np.arange(len(outputs))
+    sets = lac_sets(outputs, cal, settings)
+    sizes = sets.sum(axis=1).astype(float)
+    is_covered = sets[rows, outputs.labels].astype(float)
+    size_by_cal = np.zeros(len(cal))
+    coverage_by_cal = np.zeros(len(cal))
+    for classes in _classes_by_threshold(cal, settings):
+        in_window, influence = _near_threshold(outputs, cal, settings.alpha, classes)
+        size_by_cal += in_window.sum(axis=1).mean() * influence
+        coverage_by_cal += in_window[rows, outputs.labels].mean() * influence
     return (
-        Measure(float(sizes.mean()), {name: sizes, "cal": by_size}),
-        Measure(float(covered.mean()), {name: covered, "cal": by_coverage}),
+        Measure(float(sizes.mean()), {split: sizes, "cal": size_by_cal}),
+        Measure(float(is_covered.mean()), {split: is_covered, "cal": coverage_by_cal}),
     )
 
 
 def class_coverage(
-    outputs: SplitOutputs, cal: SplitOutputs, settings: MetricSettings, k: int
+    outputs: SplitOutputs, cal: SplitOutputs, settings: MetricSettings, label: int
 ) -> Measure:
-    is_member = outputs.labels == k
-    terms = {KNOWN: within(lac_sets(outputs, cal, settings)[is_member, k], is_member)}
-    terms["cal"] = np.zeros(len(cal))
-    if (cal.labels == k).any():
-        (classes,) = (pool for pool in _sharing_a_threshold(cal, settings) if k in pool)
-        gained, influence = _near_threshold(outputs, cal, settings.alpha, classes)
-        terms["cal"] = gained[is_member, k].mean() * influence
-    return Measure(float(terms[KNOWN].mean()), terms)
+    """Measure the coverage of LAC sets among the examples of one class."""
+    is_member = outputs.labels == label
+    terms = within(lac_sets(outputs, cal, settings)[is_member, label], is_member)
+    by_cal = np.zeros(len(cal))
+    if (cal.labels == label).any():
+        (classes,) = (pool for pool in _classes_by_threshold(cal, settings) if label in pool)
+        in_window, influence = _near_threshold(outputs, cal, settings.alpha, classes)
+        by_cal = in_window[is_member, label].mean() * influence
+    return Measure(float(terms.mean()), {KNOWN: terms, "cal": by_cal})
 
 
-def _sharing_a_threshold(cal: SplitOutputs, settings: MetricSettings) -> list[list[int]]:
+def deferral_measures(
+    outputs: SplitOutputs,
+    cal: SplitOutputs,
+    error_score: str,
+    is_kept: np.ndarray,
+    is_kept_in_cal: np.ndarray,
+) -> tuple[Measure, Measure | None]:
+    """Measure the share of the cases that is kept, and the error among them if there are any.
+
+    Each further error in cal lowers the threshold. How far depends on the slope of the
+    risk-coverage curve, which is estimated from the cases around the threshold.
+    """
+    share = float(is_kept.mean())
+    share_by_cal = np.zeros(len(cal))
+    if not share:
+        return Measure(0.0, {KNOWN: is_kept.astype(float), "cal": share_by_cal}), None
+    errors = within(~outputs.correct[is_kept], is_kept)
+    risk = float(errors.mean())
+
+    is_wrong = ~outputs.correct[np.argsort(outputs.scores[error_score], kind="stable")]
+    kept = int(is_kept.sum())
+    radius = max(len(outputs) // 8, 1)
+    marginal_risk = is_wrong[max(kept - radius, 0) : kept + radius].mean()
+    slope = max(marginal_risk - risk, risk, 1 / kept)
+    if share < 1:
+        share_by_cal = is_kept_in_cal * (risk - ~cal.correct) / slope
+    return (
+        Measure(share, {KNOWN: is_kept.astype(float), "cal": share_by_cal}),
+        Measure(risk, {KNOWN: errors, "cal": share_by_cal * slope / share}),
+    )
+
+
+def _classes_by_threshold(cal: SplitOutputs, settings: MetricSettings) -> list[list[int]]:
+    """Return, for each conformal threshold that cal sets, the classes that share it."""
     counts = np.bincount(cal.labels, minlength=cal.log_probs.shape[1]).tolist()
+    labels = range(len(counts))
     if not settings.is_per_class:
-        return [list(range(len(counts)))]
-    rare = [k for k, count in enumerate(counts) if conformal.rank_of(count, settings.alpha) > count]
-    pool = rare if settings.conformal == "auto" else []
-    parts = [pool, *([k] for k in range(len(counts)) if k not in pool)]
-    return [classes for classes in parts if any(counts[k] for k in classes)]
+        return [list(labels)]
+    pooled = []
+    if settings.conformal == "auto":  # these are too rare for a threshold of their own
+        pooled = [k for k in labels if conformal.rank_of(counts[k], settings.alpha) > counts[k]]
+    pools = [pooled, *([k] for k in labels if k not in pooled)]
+    return [pool for pool in pools if any(counts[k] for k in pool)]
 
 
 def _near_threshold(
     outputs: SplitOutputs, cal: SplitOutputs, alpha: float, classes: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which of these classes of which inputs lie near the threshold that they share."""
-    of_label = lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
-    low, high, influence = threshold_influence(of_label, alpha, np.isin(cal.labels, classes))
-    scores, gained = lac_scores(outputs.probs[:, classes]), np.zeros(outputs.probs.shape, bool)
-    gained[:, classes] = (scores > low) & (scores <= high)
-    return gained, influence
+    """Return which scores lie in the window around these classes' threshold, as [N, C].
 
-
-def deferral_measures(
-    known: SplitOutputs, cal: SplitOutputs, score: str, is_kept: np.ndarray, was_kept: np.ndarray
-) -> tuple[Measure, Measure | None]:
-    """The share that is kept, and its error. Each further error in cal lowers the threshold."""
-    share, by_cal = float(is_kept.mean()), np.zeros(len(cal))
-    if not share:
-        return Measure(0.0, {KNOWN: is_kept.astype(float), "cal": by_cal}), None
-    errors = within(~known.correct[is_kept], is_kept)
-    wrong = ~known.correct[np.argsort(known.scores[score], kind="stable")]
-    risk, at, reach = float(errors.mean()), int(is_kept.sum()), max(len(known) // 8, 1)
-    steepness = max(wrong[max(at - reach, 0) : at + reach].mean() - risk, risk, 1 / at)
-    if share < 1:
-        by_cal = was_kept * (risk - ~cal.correct) / steepness
-    return (
-        Measure(share, {KNOWN: is_kept.astype(float), "cal": by_cal}),
-        Measure(risk, {KNOWN: errors, "cal": by_cal * steepness / share}),
-    )
+    The second array is each cal example's influence on that threshold.
+    """
+    true_class_scores = lac_scores(cal.probs)[np.arange(len(cal)), cal.labels]
+    window = threshold_window(true_class_scores, alpha, np.isin(cal.labels, classes))
+    scores = lac_scores(outputs.probs[:, classes])
+    in_window = np.zeros(outputs.probs.shape, bool)
+    in_window[:, classes] = (scores > window.low) & (scores <= window.high)
+    return in_window, window.influence

@@ -1,67 +1,74 @@
-"""The measures of forecasts of a number."""
+"""The measures of forecasts of a number, and of the intervals that rest on them."""
+
+from collections.abc import Callable
 
 from uqbench.metrics import ranking, regression
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import MetricSettings
-from uqbench.reporting.measures import KNOWN, Measure, means_of, threshold_influence
-from uqbench.reporting.metrics import (
-    CALIBRATION,
-    CRPS,
-    OF_A_TARGET,
-    RMSE,
-    Metric,
-    adaptive,
-    intervals,
-)
-from uqbench.results.folder import RunFolder
+from uqbench.reporting.measures import KNOWN, Measure, Measures, mean_measures, threshold_window
+from uqbench.reporting.metrics import CALIBRATION, CRPS, REGRESSION, RMSE, interval_metrics
 from uqbench.results.record import Finished
 
-LINEUP = OF_A_TARGET
+METRICS = REGRESSION
 
 
-def evaluated(
-    known: SplitForecasts,
+def measure(
+    outputs: SplitForecasts,
     cal: SplitForecasts | None,
-    folder: RunFolder,
     record: Finished,
     settings: MetricSettings,
-) -> dict[Metric, Measure]:
-    terms, alpha = regression.quality_terms(known), settings.alpha
-    terms["aurc"] = ranking.aurc_terms(known.scores[record.score_for_errors], known.losses)
-    if 1 - alpha <= regression.widest_level(known):
-        terms["raw_coverage"] = regression.is_within_own_interval(known, alpha).astype(float)
-    *conformal, raw_coverage = intervals(alpha)
-    found = _conformal(known, KNOWN, cal, alpha)
-    measures = means_of(LINEUP.quality, terms) | {m: found[m.name] for m in conformal if found}
-    terms |= regression.adaptive_terms(known, cal, alpha) if cal else {}
-    return measures | means_of([raw_coverage, *adaptive(alpha)], terms)
+    read_split: Callable[[str], SplitForecasts],
+) -> Measures:
+    """Measure the evaluated split. No other split is needed, so `read_split` is not used."""
+    alpha = settings.alpha
+    terms = regression.quality_terms(outputs)
+    terms["aurc"] = ranking.aurc_terms(outputs.scores[record.score_for_errors], outputs.losses)
+    if 1 - alpha <= regression.widest_level(outputs):
+        terms["raw_coverage"] = regression.is_within_own_interval(outputs, alpha).astype(float)
+    if cal:
+        terms |= regression.adaptive_terms(outputs, cal, alpha)
+
+    intervals = interval_metrics(alpha)
+    others = (intervals.raw_coverage, intervals.adaptive_width, intervals.adaptive_coverage)
+    return (
+        mean_measures(METRICS.quality, terms)
+        | _conformal_measures(outputs, KNOWN, cal, alpha)
+        | mean_measures(others, terms)
+    )
 
 
-def shifted(
-    outputs: SplitForecasts, name: str, cal: SplitForecasts | None, settings: MetricSettings
-) -> dict[Metric, Measure]:
-    measures = means_of((RMSE, CRPS, CALIBRATION), regression.quality_terms(outputs), name)
-    if found := _conformal(outputs, name, cal, settings.alpha):
-        measures[intervals(settings.alpha)[2]] = found["coverage"]
+def measure_shifted(
+    outputs: SplitForecasts, split: str, cal: SplitForecasts | None, settings: MetricSettings
+) -> Measures:
+    """Measure shifted inputs, whose terms go under the name `split`."""
+    measures = mean_measures((RMSE, CRPS, CALIBRATION), regression.quality_terms(outputs), split)
+    conformal = _conformal_measures(outputs, split, cal, settings.alpha)
+    if conformal:
+        coverage = interval_metrics(settings.alpha).coverage
+        measures[coverage] = conformal[coverage]
     return measures
 
 
-def _conformal(
-    outputs: SplitForecasts, name: str, cal: SplitForecasts | None, alpha: float
-) -> dict[str, Measure]:
-    """Each also moves with the draw of the cal split."""
-    if cal is None or not (at := regression.conformal_terms(outputs, cal, alpha)):
+def _conformal_measures(
+    outputs: SplitForecasts, split: str, cal: SplitForecasts | None, alpha: float
+) -> Measures:
+    """Measure the conformal intervals' score, width and coverage, which also vary with cal."""
+    if cal is None:
         return {}
-    *ends, influence = threshold_influence(regression.conformity(cal, alpha), alpha)
-    below, above = (
+    terms = regression.conformal_terms(outputs, cal, alpha)
+    if not terms:
+        return {}
+    window = threshold_window(regression.conformity(cal, alpha), alpha)
+    at_low, at_high = (
         regression.interval_terms(
-            outputs.labels, regression.conformal_interval(outputs, alpha, limit), alpha
+            outputs.labels, regression.conformal_interval(outputs, alpha, threshold), alpha
         )
-        for limit in ends
+        for threshold in (window.low, window.high)
     )
-    return {
-        key: Measure(
-            float(terms.mean()), {name: terms, "cal": (above[key] - below[key]).mean() * influence}
-        )
-        for key, terms in at.items()
-    }
+    intervals = interval_metrics(alpha)
+    measures = {}
+    for metric in (intervals.score, intervals.width, intervals.coverage):
+        values = terms[metric.name]
+        by_cal = (at_high[metric.name] - at_low[metric.name]).mean() * window.influence
+        measures[metric] = Measure(float(values.mean()), {split: values, "cal": by_cal})
+    return measures

@@ -1,1 +1,1 @@
-"""Splits that go out to other libraries, and their predictions that come back."""
+"""The exchange with other libraries: splits go out as files, and their predictions come back."""

@@ -3,9 +3,9 @@ const sections = document.querySelectorAll("main section");
 for (const [number, section] of sections.entries()) {
   const line = document.querySelector("nav ul").appendChild(document.createElement("li"));
   const headings = section.querySelectorAll(number && sections.length > 5 ? "h2" : "h2, h3");
-  for (const [place, heading] of headings.entries()) {
+  for (const [index, heading] of headings.entries()) {
     if (heading.textContent === line.lastChild?.textContent) continue; // a table in two parts
-    heading.id ||= `part-${number}-${place}`;
+    heading.id ||= `part-${number}-${index}`;
     const link = line.appendChild(document.createElement("a"));
     link.href = `#${heading.id}`;
     link.textContent = heading.textContent;

@@ -4,10 +4,10 @@ let selected = [];
 
 function select(rows) {
   selected = rows;
-  for (const each of document.querySelectorAll("[data-row]")) {
-    const place = rows.indexOf(each.dataset.row);
-    each.classList.toggle("selected", place >= 0);
-    each.classList.toggle("second", place === 1);
+  for (const element of document.querySelectorAll("[data-row]")) {
+    const index = rows.indexOf(element.dataset.row);
+    element.classList.toggle("selected", index >= 0);
+    element.classList.toggle("second", index === 1);
   }
   for (const box of document.querySelectorAll("th input")) box.checked = rows.includes(box.value);
   for (const section of document.querySelectorAll("section")) {
@@ -16,11 +16,11 @@ function select(rows) {
   const names = rows.map((row) => document.getElementById(row).firstElementChild.cloneNode(true));
   selection.firstElementChild.replaceChildren(...names);
   selection.hidden = rows.length === 0;
-  for (const figure of document.querySelectorAll("svg:has(.selected .reading)")) setApart(figure);
+  for (const figure of document.querySelectorAll("svg:has(.selected .reading)")) separateReadings(figure);
 }
 
-// Of two values at one place, the higher is written above its point, and the lower beneath.
-function setApart(figure) {
+// Of two values at one point of the x axis, the higher is written above its point, and the lower beneath.
+function separateReadings(figure) {
   const frame = figure.querySelector(".frame").getBBox();
   const floor = frame.y + frame.height - 3;
   const rows = [...figure.querySelectorAll(".selected")].map((row) => row.querySelectorAll(".reading"));
