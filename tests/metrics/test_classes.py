@@ -1,3 +1,5 @@
+"""The metrics of single classes, against scikit-learn."""
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -15,34 +17,36 @@ def outputs(shares, count=300):
     return SplitOutputs(Role.TEST, log_softmax(logits, 1).round(6), labels, np.arange(count), {})
 
 
-def by_scikit_learn(split, sought, weights=None):
-    predicted, kept = split.log_probs.argmax(1), {"sample_weight": weights}
-    pairs = [(split.labels == k, split.log_probs[:, k]) for k in sought]
-    recalls = oracle.recall_score(split.labels, predicted, average=None, **kept)
-    precisions = oracle.precision_score(split.labels, predicted, average=None, **kept)
+def by_scikit_learn(split, positives, weights=None):
+    predicted = split.log_probs.argmax(1)
+    weighted = {"sample_weight": weights}
+    pairs = [(split.labels == k, split.log_probs[:, k]) for k in positives]
+    recalls = oracle.recall_score(split.labels, predicted, average=None, **weighted)
+    precisions = oracle.precision_score(split.labels, predicted, average=None, **weighted)
     return {
-        **{f"precision_{'abc'[k]}": precisions[k] for k in sought},
-        "class_auroc": np.mean([oracle.roc_auc_score(*pair, **kept) for pair in pairs]),
+        **{f"precision_{'abc'[k]}": precisions[k] for k in positives},
+        "class_auroc": np.mean([oracle.roc_auc_score(*pair, **weighted) for pair in pairs]),
         "average_precision": np.mean(
-            [oracle.average_precision_score(*pair, **kept) for pair in pairs]
+            [oracle.average_precision_score(*pair, **weighted) for pair in pairs]
         ),
-        "balanced_accuracy": oracle.balanced_accuracy_score(split.labels, predicted, **kept),
+        "balanced_accuracy": oracle.balanced_accuracy_score(split.labels, predicted, **weighted),
         **{f"recall_{name}": recall for name, recall in zip("abc", recalls, strict=False)},
     }
 
 
 @pytest.mark.parametrize(
-    ("shares", "sought"), [((0.8, 0.2), [1]), ((0.1, 0.9), [0]), ((0.7, 0.2, 0.1), [0, 1, 2])]
+    ("shares", "positives"), [((0.8, 0.2), [1]), ((0.1, 0.9), [0]), ((0.7, 0.2, 0.1), [0, 1, 2])]
 )
-def test_the_means_are_scikit_learns_and_the_terms_their_derivatives(shares, sought):
+def test_the_means_are_scikit_learns_and_the_terms_their_derivatives(shares, positives):
     split = outputs(shares)
-    terms, wanted = class_terms(split, "abc"[: len(shares)]), by_scikit_learn(split, sought)
-    assert {name: own.mean() for name, own in terms.items()} == pytest.approx(wanted)
+    terms = class_terms(split, "abc"[: len(shares)])
+    expected = by_scikit_learn(split, positives)
+    assert {name: values.mean() for name, values in terms.items()} == pytest.approx(expected)
     for row in range(12):
-        moved = by_scikit_learn(split, sought, 1 + 1e-6 * (np.arange(len(split)) == row))
-        for name, own in terms.items():
-            slope = (moved[name] - wanted[name]) / 1e-6 * len(split)
-            assert own[row] - own.mean() == pytest.approx(slope, abs=1e-4), name
+        moved = by_scikit_learn(split, positives, 1 + 1e-6 * (np.arange(len(split)) == row))
+        for name, values in terms.items():
+            slope = (moved[name] - expected[name]) / 1e-6 * len(split)
+            assert values[row] - values.mean() == pytest.approx(slope, abs=1e-4), name
 
 
 def test_a_class_without_examples_is_left_out():

@@ -1,5 +1,8 @@
 """The maths of groups, adaptive intervals, medians and the log scale, by oracle and simulation."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -10,7 +13,7 @@ from uqbench.core.roles import Role
 from uqbench.metrics.adaptive import adaptive_half_widths
 from uqbench.metrics.classification import lac_sets
 from uqbench.metrics.distributions import LogNormal, Mixture
-from uqbench.metrics.groups import score_groups
+from uqbench.metrics.groups import GroupScores, score_groups
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import MetricSettings
 from uqbench.runtime.bands import forecast_median
@@ -22,11 +25,13 @@ def settings(conformal="marginal"):
     return MetricSettings(bins=10, alpha=0.1, risk=0.01, false_alarm_rate=0.05, conformal=conformal)
 
 
-def outputs(count, random, spoiled=2.5):
+def outputs(count, random, overconfidence=2.5):
     """The model is too sure in the second group of the first column."""
     by = np.column_stack([random.random(count) < 0.2, random.integers(4, size=count)])
     logits = 2 * random.normal(size=count)
-    labels = random.random(count) < stats.logistic.cdf(logits / np.where(by[:, 0], spoiled, 1))
+    labels = random.random(count) < stats.logistic.cdf(
+        logits / np.where(by[:, 0], overconfidence, 1)
+    )
     log_probs = stats.logistic.logcdf(np.column_stack([-logits, logits]))
     return SplitOutputs(Role.TEST, log_probs, labels.astype(int), np.arange(count), {}, by=by)
 
@@ -36,9 +41,9 @@ def test_sets_cover_each_group_though_its_combinations_are_small(conformal):
     random, shares = RANDOM(0), []
     for _ in range(150):
         cal, test = outputs(500, random), outputs(1000, random)
-        held = lac_sets(test, cal, settings(conformal))[np.arange(1000), test.labels]
+        covered = lac_sets(test, cal, settings(conformal))[np.arange(1000), test.labels]
         shares.append(
-            [held[test.by[:, k] == g].mean() for k, g in ((0, 0), (0, 1), (1, 0), (1, 3))]
+            [covered[test.by[:, k] == g].mean() for k, g in ((0, 0), (0, 1), (1, 0), (1, 3))]
         )
     assert np.mean(shares, axis=0).min() > 0.895
     assert np.mean(shares, axis=0).max() < 0.94
@@ -46,33 +51,47 @@ def test_sets_cover_each_group_though_its_combinations_are_small(conformal):
 
 def test_a_groups_interval_is_wilsons():
     split = outputs(400, RANDOM(0))
-    found = score_groups(split, None, settings(), {"a": "xy", "b": "pqrs"}, []).groups[1]
+    group = score_groups(split, None, settings(), {"a": "xy", "b": "pqrs"}, []).groups[1]
     right = split.correct[split.by[:, 0] == 1]
-    wanted = stats.binomtest(right.sum(), len(right)).proportion_ci(method="wilson")
-    assert found.metrics["accuracy"] == pytest.approx([right.mean(), *wanted], abs=1e-4)
+    expected = stats.binomtest(right.sum(), len(right)).proportion_ci(method="wilson")
+    assert group.metrics["accuracy"] == pytest.approx([right.mean(), *expected], abs=1e-4)
 
 
-@pytest.mark.parametrize(("spoiled", "low", "high"), [(1, 0, 0.06), (4, 0.9, 1)])
-def test_a_weak_slice_is_confirmed_and_one_by_chance_is_not(spoiled, low, high):
+@pytest.mark.parametrize(("overconfidence", "low", "high"), [(1, 0, 0.06), (4, 0.9, 1)])
+def test_a_weak_slice_is_confirmed_and_one_by_chance_is_not(overconfidence, low, high):
     random, confirmed = RANDOM(0), []
     for _ in range(120):
-        cal, test = (outputs(count, random, spoiled) for count in (5000, 2000))
+        cal, test = (outputs(count, random, overconfidence) for count in (5000, 2000))
         columns = [Variable("a", test.by[:, 0], ["x", "y"])]
         columns += [Variable(f"noise {k}", random.random(2000)) for k in range(10)]
-        object.__setattr__(cal, "by", None)
+        cal = replace(cal, by=None)
         weakest = score_groups(test, cal, settings(), {}, columns).weakest
-        confirmed.append(weakest.is_confirmed and (spoiled == 1 or weakest.slice == "a is y"))
+        confirmed.append(
+            weakest.is_confirmed and (overconfidence == 1 or weakest.slice == "a is y")
+        )
     assert low <= np.mean(confirmed) <= high
+
+
+def test_the_scores_of_groups_are_read_back_as_they_were_written():
+    random = RANDOM(0)
+    cal, test = outputs(400, random), outputs(400, random)
+    columns = [Variable("a", test.by[:, 0], ["x", "y"])]
+    scores = score_groups(test, cal, settings(), {"a": "xy", "b": "pqrs"}, columns)
+    stored = json.loads(json.dumps(scores.to_dict()))
+    assert len(scores.groups) == 6
+    assert GroupScores.from_dict(stored) == scores
+    del stored["weakest"]["column"]  # as in format 2
+    assert GroupScores.from_dict(stored) == scores
 
 
 def test_adaptive_thresholds_follow_a_trend_and_never_see_their_own_time():
     random, times = RANDOM(0), np.arange(6000) // 20
-    known, scores = abs(random.normal(size=500)), abs(random.normal(size=6000)) * (1 + times / 60)
-    found = adaptive_half_widths(known, scores, times, 0.1, 500)
-    assert np.mean(scores <= found) == pytest.approx(0.9, abs=0.005)
-    changed = adaptive_half_widths(known, np.where(times >= 100, 99, scores), times, 0.1, 500)
-    assert (changed[times <= 100] == found[times <= 100]).all()
-    assert (changed[times == 101] > found[times == 101]).all()
+    earlier, scores = abs(random.normal(size=500)), abs(random.normal(size=6000)) * (1 + times / 60)
+    half_widths = adaptive_half_widths(earlier, scores, times, 0.1, 500)
+    assert np.mean(scores <= half_widths) == pytest.approx(0.9, abs=0.005)
+    changed = adaptive_half_widths(earlier, np.where(times >= 100, 99, scores), times, 0.1, 500)
+    assert (changed[times <= 100] == half_widths[times <= 100]).all()
+    assert (changed[times == 101] > half_widths[times == 101]).all()
 
 
 def test_a_shifted_log_normal_is_that_of_scipy_and_scoringrules():

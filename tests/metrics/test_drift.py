@@ -1,3 +1,5 @@
+"""The tests for drift: their false alarms, their power, and their p-values."""
+
 import numpy as np
 import pytest
 from scipy.stats import fisher_exact
@@ -19,10 +21,10 @@ def table(random, rows):
 
 
 def changes(old, new, size=1):
-    before = list(map(Histogram.of, old))
-    return compare(
-        [(t, t.emptied().plus(f.values)) for t, f in zip(before, new, strict=True)], size
-    )
+    pairs = []
+    for before, now in zip(map(Histogram.of, old), new, strict=True):
+        pairs.append((before, before.emptied().plus(now.values)))
+    return compare(pairs, size)
 
 
 @pytest.mark.parametrize(("trained", "later"), [(100, 30), (100, 2000), (2000, 100), (1000, 1000)])
@@ -33,7 +35,7 @@ def test_false_alarms_are_rare(trained, later):
 
 
 @pytest.mark.parametrize(
-    ("place", "change", "event"),
+    ("column", "alter", "event"),
     [
         (0, lambda values: values + 0.4, ""),
         (1, lambda values: 0 * values, "0"),
@@ -42,36 +44,37 @@ def test_false_alarms_are_rare(trained, later):
         (3, lambda values: values % 2 * 2, "is "),
     ],
 )
-def test_only_the_column_that_changed_is_named(place, change, event):
+def test_only_the_column_that_changed_is_named(column, alter, event):
     random = np.random.default_rng(0)
     old, new = table(random, 3000), table(random, 500)
-    new[place] = new[place]._replace(values=change(new[place].values))
-    (found,) = (own for own in changes(old, new) if own.moved)
-    assert found.name == old[place].name
-    assert event in found.event
+    new[column] = new[column]._replace(values=alter(new[column].values))
+    (change,) = (change for change in changes(old, new) if change.moved)
+    assert change.name == old[column].name
+    assert event in change.event
 
 
 def test_p_and_the_effect_match_their_definitions():
     old, new = (
         Variable("x", np.repeat([0, 1], counts), ["a", "b"]) for counts in ([70, 30], [22, 28])
     )
-    (found,) = changes([old], [new])
-    assert found.p == pytest.approx(2 * fisher_exact([[70, 30], [22, 28]], "greater").pvalue)
-    assert found.effect == pytest.approx(2 * (np.arcsin(0.7**0.5) - np.arcsin(0.44**0.5)))
+    (change,) = changes([old], [new])
+    assert change.p == pytest.approx(2 * fisher_exact([[70, 30], [22, 28]], "greater").pvalue)
+    assert change.effect == pytest.approx(2 * (np.arcsin(0.7**0.5) - np.arcsin(0.44**0.5)))
 
 
 def test_a_trifle_among_many_rows_is_no_drift():
-    old, new = (Variable("x", np.arange(400_000) % 100 < k, ["a", "b"]) for k in (50, 52))
-    (found,) = changes(*([own._replace(values=own.values.astype(int))] for own in (old, new)))
-    assert found.p < 1e-9
-    assert not found.moved
+    percentiles = np.arange(400_000) % 100
+    old, new = (Variable("x", (percentiles < k).astype(int), ["a", "b"]) for k in (50, 52))
+    (change,) = changes([old], [new])
+    assert change.p < 1e-9
+    assert not change.moved
 
 
 def test_rows_in_groups_raise_no_more_false_alarms():
     random = np.random.default_rng(0)
 
     def grouped(count):
-        return [own._replace(values=own.values.repeat(10)) for own in table(random, count)]
+        return [column._replace(values=column.values.repeat(10)) for column in table(random, count)]
 
     pairs = [(grouped(60), grouped(40)) for _ in range(100)]
     assert np.mean([changes(*pair, size=10)[0].moved for pair in pairs]) <= 0.05

@@ -1,6 +1,8 @@
 """The guarantees at their levels, by seeded simulation, and the sets against MAPIE."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,42 +12,53 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from uqbench.core.roles import Role
-from uqbench.metrics import conformal
 from uqbench.metrics.classification import deferral_rules
+from uqbench.metrics.conformal import class_coverages, set_threshold
 from uqbench.metrics.deferral import deferral_threshold, min_kept_rows, rows_needed
 from uqbench.metrics.flag import fit_ood_flag
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.runtime.thresholds import lac_scores, prediction_sets
 
-# The error rate among the cases with a score up to t, for uniform scores, and at the score t.
+
+class Risk(NamedTuple):
+    """How a simulated model errs, whose scores are uniform on [0, 1]."""
+
+    at: Callable  # the error rate at a score
+    up_to: Callable  # the error rate among the cases up to a score
+
+
 RISKS = {
-    "rising": (lambda t: 0.15 * t**2, lambda s: 0.45 * s**2),
-    "just too high": (lambda t: 0.051, lambda s: 0.051),
-    "bad at both ends": (
-        lambda t: 0.12 - 0.24 * t + 0.2 * t**2,
-        lambda s: 0.12 - 0.48 * s + 0.6 * s**2,
+    "rising": Risk(lambda s: 0.45 * s**2, lambda t: 0.15 * t**2),
+    "just too high": Risk(lambda s: 0.051, lambda t: 0.051),
+    "bad at both ends": Risk(
+        lambda s: 0.12 - 0.48 * s + 0.6 * s**2, lambda t: 0.12 - 0.24 * t + 0.2 * t**2
     ),
 }
 
 
-def thresholds(shape, rows, repeats=600):
+def deferral_thresholds(risk, rows, repeats):
+    """Return the thresholds for an error of 5%, from repeated draws of val and cal."""
     random = np.random.default_rng(0)
+    thresholds = []
     for _ in range(repeats):
         scores = random.random(rows)
-        wrong = random.random(rows) < RISKS[shape][1](scores)
-        yield min(deferral_threshold(random.random(200), scores, wrong, 0.05), 1)
+        is_wrong = random.random(rows) < RISKS[risk].at(scores)
+        thresholds.append(deferral_threshold(random.random(200), scores, is_wrong, 0.05))
+    return np.minimum(thresholds, 1)
 
 
 @pytest.mark.parametrize("rows", [100, 400, 3000])
-@pytest.mark.parametrize("shape", RISKS)
-def test_the_kept_error_exceeds_its_limit_at_most_one_time_in_twenty(shape, rows):
-    broken = [t > -math.inf and RISKS[shape][0](t) > 0.05 for t in thresholds(shape, rows)]
-    assert np.mean(broken) <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / len(broken))
+@pytest.mark.parametrize("risk", RISKS)
+def test_the_kept_error_exceeds_its_limit_at_most_one_time_in_twenty(risk, rows):
+    thresholds = deferral_thresholds(risk, rows, repeats=600)
+    is_broken = [t > -math.inf and RISKS[risk].up_to(t) > 0.05 for t in thresholds]
+    assert np.mean(is_broken) <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / len(thresholds))
 
 
 def test_with_enough_rows_nearly_all_that_may_be_kept_is():
-    assert 0.88 < np.mean(list(thresholds("rising", 20_000, 20))) / math.sqrt(0.05 / 0.15) < 1
+    best_threshold = math.sqrt(0.05 / 0.15)
+    assert 0.88 < deferral_thresholds("rising", 20_000, repeats=20).mean() / best_threshold < 1
 
 
 def test_the_least_number_of_rows_is_exact():
@@ -58,66 +71,65 @@ def test_the_least_number_of_rows_is_exact():
 def test_the_rows_that_are_asked_for_mostly_suffice():
     random = np.random.default_rng(0)
     scores = random.random(5000)
-    rows = rows_needed(scores, random.random(5000) < RISKS["rising"][1](scores), 0.05, more_than=60)
-    assert np.mean([t > 0 for t in thresholds("rising", rows, 100)]) > 0.3
+    rows = rows_needed(scores, random.random(5000) < RISKS["rising"].at(scores), 0.05, more_than=60)
+    assert np.mean(deferral_thresholds("rising", rows, repeats=100) > 0) > 0.3
     assert rows_needed(scores, random.random(5000) < 0.2, 0.05, more_than=60) is None
 
 
 def test_per_class_sets_cover_a_rare_class_that_marginal_ones_miss():
-    random, coverage = np.random.default_rng(0), {"marginal": [], "per_class": []}
+    random = np.random.default_rng(0)
 
-    def drawn(rows):
+    def draw(rows):
         labels = (random.random(rows) < 0.03).astype(int)
         odds = 0.03 / 0.97 * np.exp(1.5 * random.normal(1.5 * labels) - 1.125)
         return lac_scores(np.stack([1 / (1 + odds), odds / (1 + odds)], 1)), labels
 
+    coverages = {"marginal": [], "per_class": []}
     for _ in range(200):
-        cal, (scores, labels) = drawn(1500), drawn(2000)
-        for kind, found in coverage.items():
-            sets = prediction_sets(scores, conformal.set_threshold(*cal, 0.1, kind))
-            found.append(list(conformal.class_coverages(sets, labels).values()))
-    assert np.mean(coverage["marginal"], axis=0)[1] < 0.3
-    common, rare = np.mean(coverage["per_class"], axis=0)
+        cal = draw(1500)
+        scores, labels = draw(2000)
+        for kind, by_draw in coverages.items():
+            sets = prediction_sets(scores, set_threshold(*cal, 0.1, kind))
+            by_draw.append(list(class_coverages(sets, labels).values()))
+    assert np.mean(coverages["marginal"], axis=0)[1] < 0.3
+    common, rare = np.mean(coverages["per_class"], axis=0)
     assert 0.897 < common < 0.904
     assert 0.89 < rare < 0.93
 
 
-@pytest.mark.parametrize("per_class", [False, True])
-def test_mapie_gives_the_same_sets(per_class):
+@pytest.mark.filterwarnings("ignore:WARNING. your conformalization dataset has less labels")
+@pytest.mark.parametrize("kind", ["marginal", "per_class"])
+def test_mapie_gives_the_same_sets(kind):
     x, y = make_classification(
         1500, n_informative=5, n_classes=3, weights=[0.6, 0.3], random_state=0
     )
-    model, cal, test = (
-        LogisticRegression().fit(x[:500], y[:500]),
-        slice(500, 1000),
-        slice(1000, None),
-    )
-    wanted = []
+    model = LogisticRegression().fit(x[:500], y[:500])
+    test = x[1000:]
     for k in range(3):
-        rows = np.flatnonzero((y[cal] == k) | (not per_class)) + 500
+        cal = np.arange(500, 1000)
+        if kind == "per_class":
+            cal = cal[y[cal] == k]
         # MAPIE's interpolation is the usual rank where alpha * (n + 1) is whole.
-        rows = rows[: (len(rows) + 1) // 10 * 10 - 1]
-        oracle = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac")
-        sets = oracle.conformalize(x[rows], y[rows]).predict_set(x[test])[1][:, k, 0]
-        scores = lac_scores(model.predict_proba(x[rows]))
-        limit = conformal.set_threshold(
-            scores, y[rows], 0.1, "per_class" if per_class else "marginal"
-        )
-        ours = prediction_sets(lac_scores(model.predict_proba(x[test])), limit)
-        wanted.append((sets != ours[:, k]).sum())
-    assert wanted == [0, 0, 0]
+        cal = cal[: (len(cal) + 1) // 10 * 10 - 1]
+        mapie = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac")
+        _, expected = mapie.conformalize(x[cal], y[cal]).predict_set(test)
+        threshold = set_threshold(lac_scores(model.predict_proba(x[cal])), y[cal], 0.1, kind)
+        sets = prediction_sets(lac_scores(model.predict_proba(test)), threshold)
+        np.testing.assert_array_equal(sets[:, k], expected[:, k, 0])
 
 
 def test_an_empty_set_can_take_the_likeliest_class():
     scores = lac_scores(np.array([[0.4, 0.6], [0.95, 0.05]]))
     assert prediction_sets(scores, 0.1).tolist() == [[False, False], [True, False]]
-    assert prediction_sets(scores, 0.1, False).tolist() == [[False, True], [True, False]]
+    filled = prediction_sets(scores, 0.1, allow_empty=False)
+    assert filled.tolist() == [[False, True], [True, False]]
 
 
-def classes_drawn(random, rows, priors, sharpness):
-    """Gaussian classes, and their posterior raised to a power."""
-    labels, centres = random.choice(len(priors), rows, p=priors), 2.5 * np.eye(len(priors))
-    logits = 2.5 * (centres[labels] + random.normal(size=(rows, len(priors)))) + np.log(priors)
+def gaussian_classes(random, rows, priors, sharpness):
+    """Return the LAC scores of the true posterior raised to a power, and the labels."""
+    labels = random.choice(len(priors), rows, p=priors)
+    inputs = 2.5 * np.eye(len(priors))[labels] + random.normal(size=(rows, len(priors)))
+    logits = 2.5 * inputs + np.log(priors)
     return lac_scores(softmax(sharpness * logits, axis=1)), labels
 
 
@@ -131,64 +143,65 @@ def classes_drawn(random, rows, priors, sharpness):
     ],
 )
 def test_the_default_sets_cover_common_and_rare_classes(priors, rows, sharpness):
-    random, hits, counts, sizes = np.random.default_rng(0), 0, 0, []
+    random = np.random.default_rng(0)
+    scores, labels = gaussian_classes(random, 30_000, priors, sharpness)
+    is_covered, label_priors, sizes = [], [], []
     for _ in range(300):
-        cal, (scores, labels) = (classes_drawn(random, n, priors, sharpness) for n in (rows, 600))
-        sets = prediction_sets(
-            scores, conformal.set_threshold(*cal, 0.1, "auto"), allow_empty=False
-        )
-        hits += np.bincount(labels, sets[np.arange(600), labels], len(priors))
-        counts += np.bincount(labels, minlength=len(priors))
-        sizes.append(sets.sum(axis=1).mean())
+        cal, test = random.integers(30_000, size=rows), random.integers(30_000, size=600)
+        threshold = set_threshold(scores[cal], labels[cal], 0.1, "auto")
+        sets = prediction_sets(scores[test], threshold, allow_empty=False)
+        is_covered.append(sets[np.arange(600), labels[test]])
+        label_priors.append(np.take(priors, labels[test]))
+        sizes.append(np.count_nonzero(sets) / 600)
     for prior in set(priors):
-        assert hits[np.equal(priors, prior)].sum() / counts[np.equal(priors, prior)].sum() > 0.885
+        assert np.mean(is_covered, where=np.equal(label_priors, prior)) > 0.885
     assert np.mean(sizes) < max(len(priors) / 3, 1.5)
 
 
-def outputs(wrong=None, groups=None, **scores):
+def outputs(is_wrong=None, groups=None, **scores):
     size = len(scores["unfamiliarity"])
-    labels = np.zeros(size, int) if wrong is None else wrong.astype(int)
-    log_probs = np.tile(np.log([0.9, 0.1]), (size, 1))
+    labels = np.zeros(size, int) if is_wrong is None else is_wrong.astype(int)
+    log_probs = np.broadcast_to(np.log([0.9, 0.1]), (size, 2))
     return SplitOutputs(Role.CAL, log_probs, labels, np.arange(size), scores, groups=groups)
 
 
 @pytest.mark.parametrize("rows", [5, 18, 19, 39, 60, 400])
-@pytest.mark.parametrize("own", ["entropy", "knn_distance"])
+@pytest.mark.parametrize("ood_score", ["entropy", "knn_distance"])
 @pytest.mark.parametrize("correlation", [0, 0.9])
-def test_the_ood_flag_keeps_its_rate_of_false_alarms(rows, own, correlation):
-    random, rates = np.random.default_rng(0), []
+def test_the_ood_flag_keeps_its_rate_of_false_alarms(rows, ood_score, correlation):
+    random = np.random.default_rng(0)
 
-    def drawn(size):
-        first, second = random.multivariate_normal(
-            [0, 0], [[1, correlation], [correlation, 1]], size
-        ).T
-        return outputs(unfamiliarity=np.exp(first / 3 - 0.5), **{own: second})
+    def draw(size):
+        first, noise = random.normal(size=(2, size))
+        second = correlation * first + math.sqrt(1 - correlation**2) * noise
+        return outputs(unfamiliarity=np.exp(first / 3 - 0.5), **{ood_score: second})
 
-    later = drawn(20_000).scores
-    for _ in range(400):
-        flag = fit_ood_flag({"cal": drawn(rows)}, own, 0.05)
-        rates.append(flag.predict(later, own).mean())
-    assert np.mean(rates) <= 0.05 + 2 * np.std(rates) / 20
-    assert (flag.score_threshold is not None) == (own == "knn_distance" and rows >= 39)
+    later = draw(20_000).scores
+    flags = [fit_ood_flag({"cal": draw(rows)}, ood_score, 0.05) for _ in range(400)]
+    rates = [np.count_nonzero(flag.predict(later, ood_score)) / 20_000 for flag in flags]
+    assert np.mean(rates) <= 0.05 + 2 * np.std(rates) / math.sqrt(len(rates))
     assert rows < 400 or np.mean(rates) > 0.04
+    watches_the_score = ood_score == "knn_distance" and rows >= 39
+    assert all((flag.score_threshold is not None) == watches_the_score for flag in flags)
 
 
 @pytest.mark.parametrize(("count", "size"), [(10, 500), (100, 20), (600, 3)])
 def test_deferral_keeps_its_promise_where_errors_come_in_groups(count, size):
     """Some groups are hard, and the score does not know them."""
-    random, limits = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
     settings = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05, max_error=0.05)
 
-    def drawn():
+    def draw():
         groups = np.arange(count * size) // size
         score, distance = random.random((2, len(groups)))
-        wrong = (random.random(count) < 0.16)[groups] & (random.random(len(groups)) < score)
-        return outputs(wrong, groups, entropy=score, unfamiliarity=distance)
+        is_hard = (random.random(count) < 0.16)[groups]
+        is_wrong = is_hard & (random.random(len(groups)) < score)
+        return outputs(is_wrong, groups, entropy=score, unfamiliarity=distance)
 
-    for _ in range(300):
-        rules = deferral_rules(
-            {"val": drawn(), "cal": drawn()}, Declared(*["entropy"] * 2), settings
-        )
-        limits.append(min(rules.thresholds.deferral.threshold, 1))
-    assert np.mean(0.08 * np.array(limits) > 0.05) <= 0.05  # the error up to t is 0.08 t
-    assert count < 600 or np.mean(np.array(limits) > 0) > 0.4
+    thresholds = np.empty(300)
+    for k in range(len(thresholds)):
+        predictions = {"val": draw(), "cal": draw()}
+        rules = deferral_rules(predictions, Declared("entropy", "entropy"), settings)
+        thresholds[k] = min(rules.thresholds.deferral.threshold, 1)
+    assert np.mean(0.08 * thresholds > 0.05) <= 0.05  # the error up to t is 0.08 t
+    assert count < 600 or np.mean(thresholds > 0) > 0.4

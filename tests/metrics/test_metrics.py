@@ -1,3 +1,5 @@
+"""The metrics of classification, against scikit-learn, SciPy and worked examples."""
+
 import math
 from dataclasses import replace
 
@@ -18,6 +20,7 @@ from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.warnings import find_warnings
 from uqbench.system.errors import UserError
 
+pytestmark = pytest.mark.quick
 SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
 tied_scores = st.lists(st.integers(-6, 6), min_size=1, max_size=40).map(
     lambda v: np.array(v, float)
@@ -52,14 +55,14 @@ def scored(predictions, groups=None):
 
 
 @given(tied_scores, tied_scores)
-def test_ood_metrics_match_scikit_learn(known, unknown):
-    scores, is_ood = np.r_[known, unknown], np.r_[0 * known, 0 * unknown + 1]
+def test_ood_metrics_match_scikit_learn(familiar, ood):
+    scores, is_ood = np.r_[familiar, ood], np.r_[0 * familiar, 0 * ood + 1]
 
     def fpr95(positive, values):
         false, true, _ = oracle.roc_curve(positive, values, drop_intermediate=False)
         return false[np.argmax(true >= 0.95)]
 
-    assert ood_metrics(known, unknown) == pytest.approx(
+    assert ood_metrics(familiar, ood) == pytest.approx(
         {
             "auroc": oracle.roc_auc_score(is_ood, scores),
             "aupr_in": oracle.average_precision_score(1 - is_ood, -scores),
@@ -71,23 +74,21 @@ def test_ood_metrics_match_scikit_learn(known, unknown):
 
 
 @given(tied_scores, tied_scores, seeds)
-def test_ranking_metrics_ignore_row_order_and_monotone_rescaling(known, unknown, seed):
+def test_ranking_metrics_ignore_row_order_and_monotone_rescaling(familiar, ood, seed):
     random = np.random.default_rng(seed)
-    correct, order = random.random(len(known)) < 0.7, random.permutation(len(known))
+    correct, order = random.random(len(familiar)) < 0.7, random.permutation(len(familiar))
     for rescale in (np.exp, lambda s: 1e-6 * s - 5000):
-        moved = rescale(known[order])
-        assert ood_metrics(moved, rescale(random.permutation(unknown))) == ood_metrics(
-            known, unknown
-        )
+        moved = rescale(familiar[order])
+        assert ood_metrics(moved, rescale(random.permutation(ood))) == ood_metrics(familiar, ood)
         assert abstention_metrics(moved, correct[order], 0.2) == abstention_metrics(
-            known, correct, 0.2
+            familiar, correct, 0.2
         )
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1), (-5100, 1), (0, 1e-6), (0, 1e6)])
 def test_separated_scores_are_perfect_at_any_scale(shift, scale):
-    known, unknown = scale * (np.array([[98.0, 99], [100, 101]]) + shift)
-    assert ood_metrics(known, unknown)["auroc"] == 1
+    familiar, ood = scale * (np.array([[98.0, 99], [100, 101]]) + shift)
+    assert ood_metrics(familiar, ood)["auroc"] == 1
 
 
 def test_a_constant_score_is_at_chance():
@@ -124,8 +125,8 @@ def test_abstention_by_hand():
 def test_augrc_follows_from_the_error_auroc(scores, seed):
     correct = np.random.default_rng(seed).random(len(scores)) < 0.6
     result, risk = abstention_metrics(scores, correct, 0.1), 1 - correct.mean()
-    wanted = (1 - result.get("error_auroc", 0)) * risk * (1 - risk) + risk**2 / 2
-    assert result["augrc"] == pytest.approx(wanted)
+    expected = (1 - result.get("error_auroc", 0)) * risk * (1 - risk) + risk**2 / 2
+    assert result["augrc"] == pytest.approx(expected)
 
 
 def test_bins_are_closed_on_the_right():
@@ -161,7 +162,7 @@ def test_proper_scores_and_known_truth_match_their_oracles():
 
 def test_ambiguous_inputs_are_compared_with_ood_ones_alone():
     truth = np.array([[1, 0], [1, 0], [0.5, 0.5], [0.6, 0.4]])
-    known = SplitOutputs(
+    familiar = SplitOutputs(
         Role.TEST,
         np.log(np.full((4, 2), 0.5)),
         np.zeros(4, int),
@@ -169,10 +170,10 @@ def test_ambiguous_inputs_are_compared_with_ood_ones_alone():
         {"s": np.array([0.0, 0, 1, 3])},
         truth,
     )
-    unknown = SplitOutputs(
-        Role.OOD, known.log_probs[:1], np.array([-1]), np.arange(1), {"s": np.array([2.0])}
+    ood = SplitOutputs(
+        Role.OOD, familiar.log_probs[:1], np.array([-1]), np.arange(1), {"s": np.array([2.0])}
     )
-    rows = scored({"test": known, "ood_x": unknown})
+    rows = scored({"test": familiar, "ood_x": ood})
     assert (rows["ood_x", "s", "auroc"], rows["ood_x", "s", "auroc_vs_ambiguous"]) == (0.75, 0.5)
 
 
@@ -227,16 +228,18 @@ def test_conformal_coverage_lies_within_its_bounds(kind):
 
 
 @pytest.mark.parametrize(
-    ("changes", "words"),
+    ("changes", "codes"),
     [
-        ({}, None),
-        ({"ood_x": split(seed=1, offset=-1)}, "AUROC"),
-        ({"ood_x": split(seed=1, offset=1e20)}, "tied"),
-        ({"cal": split(8)}, "too few for metrics.alpha"),
+        ({}, []),
+        ({"ood_x": split(seed=1, offset=-1)}, ["inverted_ood_score"]),
+        ({"ood_x": split(seed=1, offset=1e20)}, ["tied_ood_scores"]),
+        ({"cal": split(8)}, ["small_calibration"]),
+        ({"test": split(sharpness=0.3)}, ["low_coverage"]),
     ],
 )
-def test_each_doubt_gets_one_warning(changes, words):
-    predictions = {"test": split(), "cal": split(), "ood_x": split(seed=1, offset=2)} | changes
-    rows = score_run(with_roles(predictions), "test", SETTINGS, {})
-    found = find_warnings(with_roles(predictions), rows, "test", Declared("s", "s"), SETTINGS)
-    assert [words in str(message) for message in found] == ([True] if words else [])
+def test_each_fault_gets_one_warning(changes, codes):
+    sound = {"test": split(), "cal": split(), "ood_x": split(seed=1, offset=2)}
+    predictions = with_roles(sound | changes)
+    rows = score_run(predictions, "test", SETTINGS, {})
+    warnings = find_warnings(predictions, rows, "test", Declared("s", "s"), SETTINGS)
+    assert [notice.code for notice in warnings] == codes

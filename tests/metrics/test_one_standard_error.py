@@ -8,6 +8,8 @@ from uqbench.core.one_standard_error import (
     within_one_standard_error,
 )
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("ddof", [0, 1])
 def test_the_standard_error_is_scipys(ddof):

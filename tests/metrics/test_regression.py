@@ -11,8 +11,8 @@ from uqbench.core.levels import LEVELS
 from uqbench.core.roles import Role
 from uqbench.metrics import regression
 from uqbench.metrics.distributions import Mixture, Quantiles, StudentT
-from uqbench.metrics.outputs import outputs_of
-from uqbench.metrics.scoring import score_run
+from uqbench.metrics.outputs import outputs_of, stored_arrays
+from uqbench.metrics.scoring import fit_thresholds, score_run
 from uqbench.metrics.settings import Declared, MetricSettings
 
 RANDOM = np.random.default_rng(0)
@@ -64,8 +64,8 @@ def test_a_student_t_matches_scipy_and_scoringrules():
     np.testing.assert_allclose(student.cdf(Y), oracle.cdf(Y))
     np.testing.assert_allclose(student.quantile(0.95), oracle.ppf(0.95))
     small = DOF < 100  # beyond, the oracle's gamma functions overflow
-    wanted = scoringrules.crps_t(Y[small], DOF[small], MEANS[small, 0], SCALES[small, 0])
-    np.testing.assert_allclose(student.crps(Y)[small], wanted)
+    expected = scoringrules.crps_t(Y[small], DOF[small], MEANS[small, 0], SCALES[small, 0])
+    np.testing.assert_allclose(student.crps(Y)[small], expected)
 
 
 def test_a_student_t_is_right_at_both_ends_of_its_range():
@@ -84,39 +84,37 @@ def test_the_crps_of_quantiles_is_the_integral_of_their_squared_cdf_error():
     grid = np.linspace(-6, 6, 240_001)
     cdf = np.interp(grid, [-1, 0, 1e-12, 3], [0.1, 0.4, 0.6, 0.9], left=0, right=1)
     for y in (-4.0, -0.5, 0.0, 1.7, 5.0):
-        wanted = integrate.trapezoid((cdf - (grid >= y)) ** 2, grid)
-        assert form.crps(np.array([y]))[0] == pytest.approx(wanted, abs=1e-4)
+        expected = integrate.trapezoid((cdf - (grid >= y)) ** 2, grid)
+        assert form.crps(np.array([y]))[0] == pytest.approx(expected, abs=1e-4)
     assert form.cdf(np.array([1.5]))[0] == pytest.approx(0.75)
     assert form.quantile(0.25)[0] == pytest.approx(-0.5)
 
 
 def test_the_other_metrics_match_their_definitions():
     split = forecasts(Y, MEANS[:, 0], SCALES[:, 0])
-    found, (low, high) = (
-        regression.quality(split, SETTINGS),
-        stats.norm.interval(0.9, MEANS[:, 0], SCALES[:, 0]),
-    )
-    assert found["rmse"] == pytest.approx(np.sqrt(np.mean((Y - MEANS[:, 0]) ** 2)))
-    assert found["raw_interval_score"] == pytest.approx(
+    metrics = regression.quality(split, SETTINGS)
+    low, high = stats.norm.interval(0.9, MEANS[:, 0], SCALES[:, 0])
+    assert metrics["rmse"] == pytest.approx(np.sqrt(np.mean((Y - MEANS[:, 0]) ** 2)))
+    assert metrics["raw_interval_score"] == pytest.approx(
         scoringrules.interval_score(Y, low, high, 0.1).mean()
     )
-    assert found["raw_coverage"] == np.mean((low <= Y) & (high >= Y))
+    assert metrics["raw_coverage"] == np.mean((low <= Y) & (high >= Y))
     levels = np.arange(1, 100)[:, None] / 100
     low, high = stats.norm.interval(levels, MEANS[:, 0], SCALES[:, 0])
     gaps = ((low <= Y) & (high >= Y)).mean(1) - levels[:, 0]
-    assert found["calibration_error"] == pytest.approx(abs(gaps).mean())
+    assert metrics["calibration_error"] == pytest.approx(abs(gaps).mean())
 
 
 def test_abstention_ranks_by_the_score_and_shares_ties():
-    def found(spread):
+    def aurc_and_ause(spread):
         rows = regression.detailed_rows(
             "test", forecasts(np.array([1.0, -3]), np.zeros(2), np.array(spread)), SETTINGS, ()
         )
         return [row.value for row in rows]
 
-    assert found([1.0, 2.0]) == [1.5, 0]
-    assert found([2.0, 1.0]) == [2.5, 0.5]
-    assert found([1.0, 1.0]) == [2.0, 0.25]
+    assert aurc_and_ause([1.0, 2.0]) == [1.5, 0]
+    assert aurc_and_ause([2.0, 1.0]) == [2.5, 0.5]
+    assert aurc_and_ause([1.0, 1.0]) == [2.0, 0.25]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -132,66 +130,54 @@ def test_scaling_and_shifting_the_target_moves_each_metric_as_it_should(form):
 
     plain, moved = rows(1, 0), rows(250, -4000)
     for name, value in plain.items():
-        is_free = name.endswith(("coverage", "calibration_error", "ause", "examples"))
-        wanted = value + np.log(250) if name == "nll" else value if is_free else 250 * value
-        assert moved[name] == pytest.approx(wanted, rel=1e-9), name
+        has_no_unit = name.endswith(("coverage", "calibration_error", "ause", "examples"))
+        expected = value if has_no_unit else 250 * value
+        if name == "nll":
+            expected = value + np.log(250)
+        assert moved[name] == pytest.approx(expected, rel=1e-9), name
     assert {"rmse", "crps", "width", "raw_width", "interval_score", "aurc"} < plain.keys()
 
 
 @pytest.mark.parametrize("form", ["spread", "quantiles"])
 def test_mapie_gives_the_same_conformal_intervals(form):
-    x = RANDOM.uniform(size=(700, 1))
-    y = x[:, 0] + RANDOM.normal(size=700) * (0.1 + x[:, 0])
+    random = np.random.default_rng(0)
+    x = random.uniform(size=(700, 1))
+    y = x[:, 0] + random.normal(size=700) * (0.1 + x[:, 0])
     train, cal, test = slice(200), slice(200, 599), slice(599, None)
     if form == "spread":
         model = LinearRegression().fit(x[train], y[train])
-        oracle, more = SplitConformalRegressor(model, confidence_level=0.9), {}
+        mapie = SplitConformalRegressor(model, confidence_level=0.9)
+        options = {}
     else:
-        models = [
-            QuantileRegressor(quantile=q, alpha=0).fit(x[train], y[train])
-            for q in (0.05, 0.95, 0.5)
-        ]
-        oracle, model = ConformalizedQuantileRegressor(models, 0.9, prefit=True), models[2]
-        more = {"symmetric_correction": True}
-
-    def ours(rows):
-        own = (
-            {}
-            if form == "spread"
-            else {
-                "quantiles": np.stack([m.predict(x[rows]) for m in models[:2]], 1),
-                "levels": [0.05, 0.95],
-            }
+        low, high, model = (
+            QuantileRegressor(quantile=level, alpha=0).fit(x[train], y[train])
+            for level in (0.05, 0.95, 0.5)
         )
-        return forecasts(y[rows], model.predict(x[rows]), np.full(len(y[rows]), 0.7), **own)
+        mapie = ConformalizedQuantileRegressor([low, high, model], 0.9, prefit=True)
+        options = {"symmetric_correction": True}
 
-    reach = regression.fit_guarantees(
-        {"cal": ours(cal)}, Declared("spread", "spread"), SETTINGS
-    ).intervals.half_width
-    wanted = oracle.conformalize(x[cal], y[cal]).predict_interval(x[test], **more)[1][:, :, 0]
-    np.testing.assert_allclose(
-        np.stack(regression.conformal_interval(ours(test), 0.1, reach), 1), wanted
-    )
+    def predict(rows):
+        mean, parameters = model.predict(x[rows]), {}
+        if form == "quantiles":
+            quantiles = np.column_stack([low.predict(x[rows]), high.predict(x[rows])])
+            parameters = {"quantiles": quantiles, "levels": [0.05, 0.95]}
+        return forecasts(y[rows], mean, np.full(len(mean), 0.7), **parameters)
+
+    thresholds = fit_thresholds({"cal": predict(cal)}, Declared("spread", "spread"), SETTINGS)
+    interval = thresholds.predict_interval(stored_arrays(predict(test)))
+    _, expected = mapie.conformalize(x[cal], y[cal]).predict_interval(x[test], **options)
+    np.testing.assert_allclose(np.column_stack(interval), expected[:, :, 0])
 
 
 def test_conformal_intervals_cover_at_their_level_whatever_the_forecast():
-    def drawn(rows, role):
-        spread = RANDOM.uniform(0.1, 0.3, rows)
-        return forecasts(RANDOM.standard_t(3, rows), np.full(rows, 0.5), spread, role)
+    random = np.random.default_rng(0)
 
-    found = [
-        next(
-            regression.guarantee_rows(
-                {"cal": drawn(39, Role.CAL), "test": drawn(50, Role.TEST)},
-                ["test"],
-                SETTINGS,
-                (),
-                None,
-            )
-        )
-        for _ in range(1000)
-    ]
-    assert np.mean([row.value for row in found]) == pytest.approx(0.9, abs=0.007)
+    def draw(rows):
+        spread = random.uniform(0.1, 0.3, rows)
+        return forecasts(random.standard_t(3, rows), np.full(rows, 0.5), spread)
+
+    covered = [regression.conformal_terms(draw(50), draw(39), 0.1)["coverage"] for _ in range(1000)]
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.007)
 
 
 def test_the_terms_give_the_jackknife_variance():
@@ -208,6 +194,6 @@ def test_quantiles_are_judged_only_between_their_outermost_levels():
     targets = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
     levels = np.linspace(0.25, 0.75, 11)
     form = {"quantiles": np.tile(stats.norm.ppf(levels), (2000, 1)), "levels": levels}
-    found = regression.quality(forecasts(targets, 0 * targets, 1 + 0 * targets, **form), SETTINGS)
-    assert found["calibration_error"] < 0.002
-    assert "raw_coverage" not in found
+    metrics = regression.quality(forecasts(targets, 0 * targets, 1 + 0 * targets, **form), SETTINGS)
+    assert metrics["calibration_error"] < 0.002
+    assert "raw_coverage" not in metrics

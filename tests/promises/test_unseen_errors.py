@@ -11,7 +11,7 @@ import torch
 
 import uqbench
 from tests.data.samples import saved
-from uqbench.maths.search import best_temperature
+from uqbench.posthoc.temperature import TemperaturePrior, fit_temperature
 from uqbench.reporting.statistics import Estimate, allowing_for_unseen_errors
 
 
@@ -39,7 +39,9 @@ def test_the_verdict_on_rows_without_an_error_allows_for_the_real_nll(cli):
 @pytest.mark.parametrize("count", [50, 400])
 def test_without_errors_a_temperature_stops_where_the_unseen_ones_are_expected(count):
     logits, labels = torch.tensor([[4.0, 0.0]]).repeat(count, 1), torch.zeros(count).long()
-    temperature = best_temperature(logits, labels, unseen_errors=0.3)
+    temperature = fit_temperature(
+        logits, labels, TemperaturePrior(np.inf, np.inf, pseudo_examples=0.3)
+    )
     wrong = (logits / temperature).softmax(1)[0, 1]
     assert wrong == pytest.approx(0.15 / (count + 0.3), rel=0.02)
 

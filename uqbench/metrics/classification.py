@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from uqbench.core.roles import Role
-from uqbench.metrics import calibration, classes, conformal, ranking
+from uqbench.metrics import calibration, conformal, ranking
+from uqbench.metrics.classes import COVERAGE, class_terms
 from uqbench.metrics.cross_conformal import Rows, cross_conformal
 from uqbench.metrics.deferral import deferral_threshold, independent_rows
 from uqbench.metrics.dependence import Dependence, cal_for_saved_model
@@ -79,7 +80,7 @@ def detailed_rows(
         yield from metric_rows(name, score, metrics)
     yield from _soft_label_rows(name, split)
     if class_names:
-        for metric, terms in classes.class_terms(split, class_names).items():
+        for metric, terms in class_terms(split, class_names).items():
             yield MetricRow(name, "", metric, float(terms.mean()))
 
 
@@ -131,7 +132,7 @@ def _set_rows(
         yield MetricRow(name, "", f"lac_{metric}", value)
     if class_names and split.role is not Role.SHIFT:
         for k, coverage in conformal.class_coverages(sets, split.labels).items():
-            yield MetricRow(name, "", classes.COVERAGE + class_names[k], coverage)
+            yield MetricRow(name, "", COVERAGE + class_names[k], coverage)
     sets = _aps_sets(name, split, cal, settings)
     for metric, value in conformal.set_metrics(sets, split.labels).items():
         yield MetricRow(name, "", f"aps_{metric}", value)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from uqbench.core.roles import Role, title_of
-from uqbench.metrics import classes, ranking
+from uqbench.metrics import ranking
+from uqbench.metrics.classes import is_class_metric
 from uqbench.metrics.flag import fit_ood_flag
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
@@ -66,7 +67,7 @@ def headline(
     """
     summary = {}
     for split, score, metric, value in rows:
-        if metric in ("mean", "examples") or classes.is_class_metric(metric):
+        if metric in ("mean", "examples") or is_class_metric(metric):
             continue
         judged = declared.error_score if metric in _ERROR_SCORE_METRICS else declared.ood_score
         if score not in ("", judged):
