@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NotRequired, Self, TypedDict, cast
+from typing import ClassVar, Literal, NotRequired, Self, TypedDict, cast
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from uqbench.core.profile import Profile, StoredProfile
 from uqbench.core.roles import Role, title_of
 from uqbench.core.texts import numbers_of
 from uqbench.runtime.bands import shifted_log
-from uqbench.runtime.layout import Layout, StoredLayout
+from uqbench.runtime.groups import Grouping
+from uqbench.runtime.layout import Layout
+from uqbench.runtime.reader import Reading
 from uqbench.runtime.table import Table
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest, digest_array
@@ -113,7 +115,7 @@ class StoredTask(TypedDict):
     input_shape: tuple[int, ...]
     class_names: tuple[str, ...]
     class_counts: tuple[int, ...]
-    modality: NotRequired[Modality]
+    modality: Modality
     bins: NotRequired[tuple[Bin, ...] | None]
     target: NotRequired[StoredTarget | None]
 
@@ -133,7 +135,7 @@ class Task:
         modality: "vector", "image", "series" or "text".
         bins: The quantile bins of the training inputs, if numbers are to be encoded by those.
         target: The number to predict, or None for classification.
-        table: The layout of a table's columns as plain data, if the inputs came from a table.
+        layout: The encoders of a table's columns, if the inputs came from a table.
         label_is_text: Whether the labels were given as text, even if they look like numbers.
 
     Example:
@@ -148,23 +150,21 @@ class Task:
     modality: Modality
     bins: tuple[Bin, ...] | None = None
     target: Target | None = None
-    table: StoredLayout | None = field(default=None, compare=False, repr=False)
+    layout: Layout | None = field(default=None, compare=False, repr=False)
     label_is_text: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def restore(cls, stored: StoredTask, preprocessing: "Preprocessing") -> "Task":
         """Rebuild a task from what `as_plain_data` gave, and the preprocessing of its model."""
-        # The first format stored no modality, and knew only these two.
-        implied: Modality = "image" if len(stored["input_shape"]) == 3 else "vector"
         target = stored.get("target")
         return cls(
             input_shape=stored["input_shape"],
             class_names=stored["class_names"],
             class_counts=stored["class_counts"],
-            modality=stored.get("modality", implied),
+            modality=stored["modality"],
             bins=stored.get("bins"),
             target=Target(**target) if target else None,
-            table=preprocessing.reading.get("table"),
+            layout=preprocessing.layout,
         )
 
     def as_plain_data(self) -> StoredTask:
@@ -177,10 +177,6 @@ class Task:
             "bins": self.bins,
             "target": cast(StoredTarget, asdict(self.target)) if self.target else None,
         }
-
-    @property
-    def layout(self) -> Layout | None:
-        return Layout.restore(self.table) if self.table else None
 
     @property
     def kind(self) -> TaskKind:
@@ -292,7 +288,7 @@ class Preprocessing:
 
     offset: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
-    reading: dict[str, Any] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
 
     @classmethod
     def for_table(cls, layout: Layout) -> "Preprocessing":
@@ -372,7 +368,7 @@ class Data:
     warnings: tuple[Notice, ...] = ()
     val_ood: dict[str, Split] = field(default_factory=dict)
     out_of_fold: tuple[str, ...] = ()
-    grouping: dict[str, Any] | None = None
+    grouping: Grouping | None = None
     group_names: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -428,7 +424,7 @@ class Data:
             modality=self.modality,
             bins=bins,
             target=target,
-            table=self.preprocessing.reading.get("table"),
+            layout=self.preprocessing.layout,
             label_is_text=self.label_is_text,
         )
 

@@ -108,7 +108,8 @@ class Wrapped(Method):
         return False
 
     def check(self, blueprint: Blueprint) -> None:
-        if "predicted" not in (blueprint.task.table or {}):
+        layout = blueprint.task.layout
+        if layout is None or layout.predicted is None:
             raise UserError("This method needs a model's predictions. Use uqbench wrap.")
 
     def fit(self, ctx: Context) -> Predictor:

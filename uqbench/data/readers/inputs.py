@@ -18,10 +18,10 @@ from uqbench.data.readers.npz import read_rows
 from uqbench.data.readers.tabular.image_paths import image_files, names_images
 from uqbench.data.readers.tabular.room import require_room_for_inputs
 from uqbench.runtime.cells import Cells
+from uqbench.runtime.delimited import CELLS_AT_ONCE
 from uqbench.runtime.given import Inputs
 from uqbench.runtime.reader import BYTE_WHITE, Reader, as_array, from_bytes
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.text import CELLS_AT_ONCE
 from uqbench.runtime.texts import sheet_of_lines
 from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory

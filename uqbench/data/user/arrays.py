@@ -93,7 +93,7 @@ class Arrays(UserData):
             label_is_text=arrays["y"].dtype.kind in "SU",
             notes=(note, *catalogue.dependence.notes),
         )
-        return catalogue.describe(data)
+        return self.with_split_details(data, catalogue)
 
     def _require_matching_rows(self, arrays: NamedArrays) -> None:
         has_soft_labels = any(name.startswith("soft_labels") for name in arrays)

@@ -47,41 +47,13 @@ class Catalogue:
     is_held_out: np.ndarray | None = None
     has_test_file: bool = False
 
-    def describe(self, data: Data) -> Data:
-        """Return the data with the fields that say how their examples were split."""
-        unsettled = self.dependence.unsettled
-        return replace(
-            data,
-            split_by=self.dependence.split_by,
-            group_column=self.dependence.group_name,
-            time_column=self.dependence.time_name,
-            unsettled_group=unsettled.column.name if unsettled else "",
-            has_own_test=self.has_test_file or "test" in self.predefined,
-            warnings=(*data.warnings, *self._warn_of_groups_in_test()),
-        )
-
-    def _warn_of_groups_in_test(self) -> list[Notice]:
-        """Return a warning if the user's own test set shares groups with the other examples."""
-        groups, test_ids = self.dependence.groups, self.predefined.get("test")
-        if groups is None or test_ids is None:
-            return []
-        count = int(np.isin(groups[test_ids], np.delete(groups, test_ids)).sum())
-        if count <= HARMLESS_REPEAT_SHARE * len(test_ids):
-            return []
-        warning = Notice(
-            "test_shares_groups",
-            "{count:,} of the {total:counted test example} have a near-copy or a member of their "
-            "group in training, so new data will give worse figures. Put all examples together, "
-            "and uqbench splits them so that this cannot happen.",
-            count=count,
-            total=len(test_ids),
-        )
-        return [warning]
-
 
 @dataclass(frozen=True, kw_only=True)
 class UserData(Source, Foldable):
-    """A user's own data set. Its `read` makes a `Catalogue`, has it split, and adds inputs.
+    """A user's own data set.
+
+    A subclass's `read` makes a `Catalogue`, calls `split_ids`, puts in each split's inputs, and
+    returns `with_split_details`.
 
     Attributes:
         path: The file or folder. For data in memory, it is what messages call them.
@@ -142,8 +114,7 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Return each split, with ids in place of its inputs, and the classes to train on."""
-        if self.other_split:
-            catalogue = replace(catalogue, dependence=catalogue.dependence.with_other_split())
+        catalogue = self._as_split(catalogue)
         pool, class_names, ood = self._hold_out_classes(catalogue, evaluate)
         if catalogue.is_held_out is not None:
             is_held_out = catalogue.is_held_out[pool.ids]
@@ -171,6 +142,20 @@ class UserData(Source, Foldable):
                 raise self._cannot_fill(name, catalogue)
         return splits | ood, class_names
 
+    def with_split_details(self, data: Data, catalogue: Catalogue) -> Data:
+        """Return the data with the fields that say how `split_ids` has split their examples."""
+        catalogue = self._as_split(catalogue)
+        dependence = catalogue.dependence
+        return replace(
+            data,
+            split_by=dependence.split_by,
+            group_column=dependence.group_name,
+            time_column=dependence.time_name,
+            unsettled_group=dependence.unsettled.column.name if dependence.unsettled else "",
+            has_own_test=catalogue.has_test_file or "test" in catalogue.predefined,
+            warnings=(*data.warnings, *_warn_of_groups_in_test(catalogue)),
+        )
+
     def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> Notice:
         """Return the warning that the groups were too few to fill the splits named in `empty`."""
         count = len(np.unique(groups))
@@ -184,6 +169,12 @@ class UserData(Source, Foldable):
             splits=list(empty),
             folds=min(count, _MAX_SUGGESTED_FOLDS),
         )
+
+    def _as_split(self, catalogue: Catalogue) -> Catalogue:
+        """Return the catalogue with the groups that this data set is split by."""
+        if not self.other_split:
+            return catalogue
+        return replace(catalogue, dependence=catalogue.dependence.with_other_split())
 
     def _hold_out_classes(
         self, catalogue: Catalogue, evaluate: Evaluated
@@ -303,6 +294,25 @@ def _describe_splits(data: Data) -> Notice:
     sizes = [f"{name} {len(split):,}" for name, split in data.splits.items() if len(split)]
     template = "Splits, {split_by}: {sizes}" if data.split_by else "Splits: {sizes}"
     return Notice("split_summary", template, split_by=data.split_by, sizes=", ".join(sizes))
+
+
+def _warn_of_groups_in_test(catalogue: Catalogue) -> list[Notice]:
+    """Return a warning if the user's own test set shares groups with the other examples."""
+    groups, test_ids = catalogue.dependence.groups, catalogue.predefined.get("test")
+    if groups is None or test_ids is None:
+        return []
+    count = int(np.isin(groups[test_ids], np.delete(groups, test_ids)).sum())
+    if count <= HARMLESS_REPEAT_SHARE * len(test_ids):
+        return []
+    warning = Notice(
+        "test_shares_groups",
+        "{count:,} of the {total:counted test example} have a near-copy or a member of their group "
+        "in training, so new data will give worse figures. Put all examples together, and uqbench "
+        "splits them so that this cannot happen.",
+        count=count,
+        total=len(test_ids),
+    )
+    return [warning]
 
 
 def _warn_of_rare_classes(data: Data) -> list[Notice]:

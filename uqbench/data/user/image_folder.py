@@ -57,7 +57,7 @@ class ImageFolder(UserData):
         splits, class_names = self.split_ids(catalogue, evaluate)
 
         image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], self.size)
-        data = catalogue.describe(image_format.as_data(files, splits, class_names, data_dir))
+        data = image_format.as_data(files, splits, class_names, data_dir)
         summary = Notice(
             "read_images",
             "Read {count:counted image} from {root}, as {form}.",
@@ -66,7 +66,7 @@ class ImageFolder(UserData):
             form=str(image_format),
         )
         return replace(
-            data,
+            self.with_split_details(data, catalogue),
             augmentation=Augmentation(flip=self.flip),
             notes=(summary, *notes, *dependence.notes),
         )

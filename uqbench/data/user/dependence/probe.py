@@ -160,18 +160,23 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 def _predict_out_of_fold(x: np.ndarray, truth: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
     """Predict each row by extra trees that have not seen it, on top of a line for a target."""
-    from sklearn.tree import ExtraTreeRegressor  # slow to import
+    from sklearn import config_context  # slow to import
+    from sklearn.tree import ExtraTreeRegressor
 
     predicted = np.zeros_like(truth)
     x_float32 = x.astype(np.float32)  # as trees need it, when they are spared their checks
+    random = np.random.RandomState()  # to seed it again is far quicker than to make another
     for train, scored in folds:
         if not len(scored):
             continue
         trend = _linear_trend(x, truth, train) if truth.shape[1] == 1 else np.zeros_like(truth)
         predicted[scored] = trend[scored]
+        x_train, residuals = x_float32[train], (truth - trend)[train]
         for seed in range(_N_TREES):
-            tree = ExtraTreeRegressor(max_features=0.5, min_samples_leaf=2, random_state=seed)
-            tree.fit(x_float32[train], (truth - trend)[train], check_input=False)
+            random.seed(seed)
+            tree = ExtraTreeRegressor(max_features=0.5, min_samples_leaf=2, random_state=random)
+            with config_context(skip_parameter_validation=True):
+                tree.fit(x_train, residuals, check_input=False)
             votes = tree.predict(x_float32[scored], check_input=False)
             predicted[scored] += votes.reshape(len(scored), -1) / _N_TREES
     return predicted

@@ -204,6 +204,3 @@ def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
         count=len(groups) - len(np.unique(groups)),
     )
     return replace(dependence, groups=groups, notes=(*dependence.notes, note))
-
-
-Dependence = RowDependence

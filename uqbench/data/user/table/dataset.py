@@ -72,7 +72,7 @@ class Table(TableOptions):
 
         label_position = self.find_label(sheet)
         data = replace(
-            parsed.catalogue.describe(data),
+            self.with_split_details(data, parsed.catalogue),
             splits={
                 name: replace(split, ids=parsed.row_ids[split.ids])
                 for name, split in data.splits.items()
@@ -250,7 +250,7 @@ class Table(TableOptions):
                 rows = self._sheet_of_split(name, sheet).take(split.ids)
                 splits[name] = replace(split, by=grouping.places(rows))
         names = {division.encoder.name: division.names for division in divisions}
-        return replace(data, splits=splits, grouping=grouping.as_plain_data(), group_names=names)
+        return replace(data, splits=splits, grouping=grouping, group_names=names)
 
     def _sheet_of_split(self, name: str, main_sheet: Sheet) -> Sheet:
         """Return the sheet whose rows a split's ids count."""
