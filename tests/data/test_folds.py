@@ -1,10 +1,15 @@
+"""The one fold scheme, and the options that cross-validate a data set with it."""
+
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.data.samples import birds, saved
-from tests.support import QUICK, runs
+from tests.support import QUICK, experiment, runs
 from uqbench import UserError
+from uqbench.core.splitting import make_folds
 
 TABLE = ("dataset=table", "dataset.path=a.csv", "dataset.label=kind", *QUICK)
 
@@ -19,6 +24,48 @@ def table(read, tmp_path):
 
 def ids(data):
     return {name: set(split.ids) for name, split in data.splits.items()}
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("is_stratified", [False, True])
+@pytest.mark.parametrize("group_size", [1, 5])
+def test_folds_score_each_row_once_with_whole_groups_and_even_classes(
+    seed, is_stratified, group_size
+):
+    groups = np.random.default_rng(0).permutation(np.arange(120) // group_size)
+    labels = (groups % 4 == 0).astype(int)
+    strata = labels if is_stratified else None
+    folds = make_folds(120, 3, strata=strata, groups=groups * 7, seed=seed)
+    assert sorted(np.concatenate([fold.scored for fold in folds])) == list(range(120))
+    for train, scored in folds:
+        assert (len(train), len(scored)) == (80, 40)
+        assert not set(groups[train]) & set(groups[scored])
+        if is_stratified:
+            assert labels[scored].sum() == 10
+
+
+def test_a_seed_keeps_giving_the_folds_that_stored_runs_rest_on():
+    """NumPy's stream gives the order in which the rows are dealt out, or else each row's turn."""
+    shuffled = np.random.default_rng(3).permutation(20)
+    stratified = make_folds(20, 4, strata=np.zeros(20, int), seed=3)
+    for index, plain in enumerate(make_folds(20, 4, seed=3)):
+        assert set(stratified[index].scored) == set(shuffled[index::4])
+        assert set(shuffled[plain.scored]) == set(range(index, 20, 4))
+
+
+def test_the_other_split_is_asked_for_in_code_and_by_no_option():
+    random = np.random.default_rng(0)
+    machine = np.arange(450) // 15
+    frame = pd.DataFrame(random.normal(size=(30, 4))[machine], columns=list("abcy"))
+    frame = (frame + 0.1 * random.normal(size=frame.shape)).assign(id=[f"M{k}" for k in machine])
+    by_machine = experiment(data=frame, target="y")
+    at_random = replace(by_machine, dataset=by_machine.dataset.with_other_split())
+    assert (by_machine.data().group_column, at_random.data().group_column) == ("id", "")
+    assert at_random.key != by_machine.key
+    assert "other_split" not in at_random.as_config()["dataset"]
+    for option in ("other_split", "in_memory"):
+        with pytest.raises(UserError, match=f"There is no option dataset.{option}"):
+            experiment(f"+dataset.{option}=true", data=frame, target="y")
 
 
 def test_every_row_is_tested_once_and_scaled_by_its_own_folds_training_rows(table):
@@ -44,9 +91,16 @@ def test_folds_keep_groups_whole(table):
 
 def test_folds_in_time_test_on_later_periods(table):
     for fold in range(3):
-        found = ids(table(birds(120).assign(day=np.arange(120)), time="day", folds=3, fold=fold))
-        assert found["test"] == set(range(60 + 20 * fold, 80 + 20 * fold))
-        assert max(found["train"]) < min(found["val"]) <= max(found["cal"]) < min(found["test"])
+        split_ids = ids(
+            table(birds(120).assign(day=np.arange(120)), time="day", folds=3, fold=fold)
+        )
+        assert split_ids["test"] == set(range(60 + 20 * fold, 80 + 20 * fold))
+        assert (
+            max(split_ids["train"])
+            < min(split_ids["val"])
+            <= max(split_ids["cal"])
+            < min(split_ids["test"])
+        )
 
 
 def test_inner_folds_score_train_and_val_on_rows_that_no_fitting_sees(table):
@@ -81,8 +135,8 @@ def test_folds_that_cannot_be_made_are_refused(table, options, words):
 )
 def test_folds_and_repeated_splits_form_one_leaderboard(cli, tmp_path, words, title):
     saved(tmp_path / "a.csv", birds(120))
-    cli("method=softmax", *TABLE, *words)
-    cli("method=logistic", *TABLE, *words)
+    cli("method=discriminant", *TABLE, *words)
+    cli("method=logistic", "method.c=1", *TABLE, *words)
     printed = cli("report").out
     assert printed.count("Leaderboard:") == 1
     assert title in printed
@@ -100,11 +154,19 @@ def test_folds_and_repeated_splits_form_one_leaderboard(cli, tmp_path, words, ti
 
 def test_a_row_that_lacks_a_fold_is_compared_only_on_those_it_has(cli, tmp_path):
     saved(tmp_path / "a.csv", birds(120))
-    cli("method=softmax", *TABLE, "dataset.folds=3")
-    cli("-m", "method=logistic", *TABLE, "dataset.folds=3", "dataset.fold=0,1", "report=true")
+    cli("method=discriminant", *TABLE, "dataset.folds=3")
+    cli(
+        "-m",
+        "method=logistic",
+        "method.c=1",
+        *TABLE,
+        "dataset.folds=3",
+        "dataset.fold=0,1",
+        "report=true",
+    )
     board = pd.read_csv("outputs/report/leaderboard.csv")
-    found = set(zip(board.label, board.splits, strict=True))
-    assert found == {("softmax", 3), ("softmax", 2), ("logistic", 2)}
+    compared = set(zip(board.label, board.splits, strict=True))
+    assert compared == {("discriminant", 3), ("discriminant", 2), ("logistic", 2)}
 
 
 def test_copies_within_a_group_do_not_narrow_an_interval(cli, tmp_path):
@@ -122,10 +184,10 @@ def test_copies_within_a_group_do_not_narrow_an_interval(cli, tmp_path):
 
 
 def test_validation_ood_shares_no_group_or_period_with_the_test_ood(table):
-    place = np.arange(240)
-    frame = birds(240).assign(site=place // 12, day=place)
+    row = np.arange(240)
+    frame = birds(240).assign(site=row // 12, day=row)
     name = frame.kind[0]
-    for options, unit in (({"group": "site"}, place // 12), ({"time": "day"}, place)):
+    for options, unit in (({"group": "site"}, row // 12), ({"time": "day"}, row)):
         data = table(frame, holdout=[name], **options)
         spare, tested = unit[data.val_ood["holdout"].ids], unit[data.splits["ood_holdout"].ids]
         assert len(spare) > 0

@@ -8,18 +8,35 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from scipy.spatial import KDTree
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import uqbench
 from scripts import simulations
 from tests.data.samples import answers, points, saved
-from tests.support import only_run
+from tests.support import experiment
 from uqbench import UserError
 from uqbench.core.data import Split
 from uqbench.core.splitting import folds_of, scored_rows, split_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = ("figures=false", "wandb.mode=disabled", "workers=1")
+BOOSTING = ("method=boosting", "method.rounds=10")
+LOGISTIC = ("method=logistic", "method.c=1")
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    """Return a function that loads a frame in memory, whose column y has classes or a target."""
+    frame = answers(20)
+    of_classes = experiment(data=frame, label="y").dataset
+    of_target = experiment(data=frame, target="y").dataset
+
+    def load(frame, **options):
+        dataset = of_target if frame.y.dtype.kind == "f" else of_classes
+        return replace(dataset, in_memory=frame, **options).load(Path(), "test")
+
+    return load
 
 
 def shared_between_splits(data, units):
@@ -38,13 +55,13 @@ def machines(count=30, rows=15, first=0, seed=0):
 
 
 def patients(count, visits, first=0, seed=0):
-    """Each has a class that its inputs hint at, and nearly the same inputs at every visit."""
+    """Return patients, each with a class that its inputs hint at and nearly equal visits."""
     table = machines(count, visits, first, seed).rename(columns={"machine_id": "who"})
     return table.assign(y=np.where(table.groupby("who").y.transform("mean") > 0, "yes", "no"))
 
 
 def shots(root, parts=60, copies=4):
-    """Coin flips, each of whose pictures is taken again in other light and JPEG quality."""
+    """Save parts of random classes, each shot several times. Return the part of each file."""
     random = np.random.default_rng(0)
     for part in range(parts):
         pattern = np.kron(random.integers(40, 200, (4, 4, 3)), np.ones((8, 8, 1)))
@@ -57,9 +74,9 @@ def shots(root, parts=60, copies=4):
 
 @pytest.mark.parametrize("ids", ["text", "number", "scattered"])
 @pytest.mark.parametrize("count", [8, 30, 150])
-def test_units_are_found_whatever_their_column_is_called(table, count, ids):
+def test_units_are_found_whatever_their_column_is_called(loaded, count, ids):
     frame = simulations.units(count, count=count, ids=ids, spread=0.1).table
-    assert not shared_between_splits(table(frame), frame.iloc[:, -2])
+    assert not shared_between_splits(loaded(frame), frame.iloc[:, -2])
 
 
 @pytest.mark.parametrize("drop", ["by option", "from the file"])
@@ -76,24 +93,25 @@ def test_dropping_the_id_leaves_no_leak(table, drop):
 def test_an_order_in_time_is_found_however_it_is_written(table, kind):
     for seed in (0, 1):
         simulated = simulations.trend(seed, has_classes=bool(seed), kind=kind)
-        assert "in the order of" in table(simulated.table).split_by
+        assert "split_in_time" in [note.code for note in table(simulated.table).notes]
 
 
 @pytest.mark.parametrize("kind", ["date", "quarter", "week", "year and month", "seconds"])
-def test_the_latest_periods_are_tested_and_later_ones_can_be_predicted(cli, kind):
+def test_the_latest_periods_are_tested_and_later_ones_can_be_predicted(evaluated, kind):
     walks = pd.DataFrame(np.random.default_rng(0).normal(size=(336, 4)).cumsum(0).round(3))
     frame = walks.set_axis(list("abcy"), axis=1).assign(**simulations.clock(kind, 336))
     shuffled = frame[:300].sample(frac=1, random_state=0)
-    (run,) = uqbench.run("method=boosting", *QUIET, data=shuffled, target="y").runs
-    assert set(shuffled.index[only_run().predictions("test").ids]) == set(range(240, 300))
-    assert np.isfinite(run.load().predict(frame[300:].drop(columns="y")).mean).all()
+    result = evaluated(*BOOSTING, data=shuffled, target="y")
+    assert set(shuffled.index[result.predictions["test"].ids]) == set(range(240, 300))
+    assert np.isfinite(result.model.predict(frame[300:].drop(columns="y")).mean).all()
 
 
-def test_a_number_that_is_found_to_be_the_time_keeps_its_place_in_an_array(cli):
+def test_a_number_that_is_found_to_be_the_time_keeps_its_place_in_an_array(evaluated):
     frame = points(300).assign(y=np.arange(300) / 10)
     frame = frame.assign(y=frame.y + frame.a, day=np.arange(300))[["a", "day", "b", "c", "y"]]
-    model = uqbench.run("method=boosting", *QUIET, data=frame, target="y").runs[0].load()
-    assert only_run().record().time_column == "day"
+    result = evaluated(*BOOSTING, data=frame, target="y")
+    assert result.record.time_column == "day"
+    model = result.model
     inputs = frame.drop(columns="y")
     np.testing.assert_allclose(model.predict(inputs.to_numpy()).mean, model.predict(inputs).mean)
 
@@ -111,13 +129,13 @@ def test_repeated_shots_stay_together(read, tmp_path, copies):
     assert shared_between_splits(read("image_folder", tmp_path / "shots", group=None), parts)
 
 
-def test_a_folder_takes_its_groups_from_a_pattern(cli, read, tmp_path):
+def test_a_folder_takes_its_groups_from_a_pattern(read, tmp_path):
     parts = shots(tmp_path / "shots")
-    data = read("image_folder", "shots", group=r"p(\d)")
+    data = read("image_folder", tmp_path / "shots", group=r"p(\d)")
     assert not shared_between_splits(data, [part[1] for part in parts])
     for pattern, words in (("cam", "does not match a/p"), ("p(", "no regular expression")):
         with pytest.raises(UserError, match=words):
-            read("image_folder", "shots", group=pattern)
+            read("image_folder", tmp_path / "shots", group=pattern)
 
 
 def test_a_given_test_folder_that_repeats_the_training_shots_is_named(read, tmp_path):
@@ -128,23 +146,23 @@ def test_a_given_test_folder_that_repeats_the_training_shots_is_named(read, tmp_
         )
         file.rename(folder / file.name)
     (warning,) = read("image_folder", tmp_path / "shots").warnings
-    assert warning.startswith("60 of the 60 test examples have a near-copy")
+    assert (warning.code, warning.fields) == ("test_shares_groups", {"count": 60, "total": 60})
 
 
-def test_arrays_take_groups_and_times(read):
+def test_arrays_take_groups_and_times():
     random = np.random.default_rng(0)
     arrays = {"x": random.normal(size=(600, 4)), "y": random.integers(2, size=600)}
     groups, times = np.char.add("g", random.integers(60, size=600).astype(str)), np.arange(600)
-    assert not read("arrays", "a", in_memory=arrays).split_by
-    data = read("arrays", "a", in_memory=arrays | {"groups": groups, "times": times})
+    assert not experiment(data=arrays).data().split_by
+    data = experiment(data=arrays | {"groups": groups, "times": times}).data()
     assert not shared_between_splits(data, groups)
     assert data.splits["train"].ids.max() < data.splits["test"].ids.min()
     with pytest.raises(UserError, match="one row per example"):
-        read("arrays", "a", in_memory=arrays | {"groups": groups[1:]})
+        experiment(data=arrays | {"groups": groups[1:]}).data()
 
 
-def test_independent_rows_keep_their_random_split(table):
-    changed = [seed for seed in range(60) if table(simulations.independent(seed)).split_by]
+def test_independent_rows_keep_their_random_split(loaded):
+    changed = [seed for seed in range(60) if loaded(simulations.independent(seed)).split_by]
     assert len(changed) <= 3
 
 
@@ -179,16 +197,17 @@ def test_dates_and_repeated_patients_are_both_kept_apart(table, named):
 @pytest.mark.parametrize(
     "simulate", [simulations.units, simulations.trend, simulations.near_copies]
 )
-def test_the_accuracy_on_the_folds_is_that_on_fresh_rows(table, simulate):
-    """Another library's forest is the model here, so that only our folds are on trial."""
+def test_the_accuracy_on_the_folds_is_that_on_fresh_rows(loaded, simulate):
+    """The model is the nearest neighbour, so that only our folds are on trial."""
     stated, at_random, real = [], [], []
     for seed in range(20):
         known, fresh = simulate(seed)
-        pool = table(known, test=0, val=0, cal=0).splits["train"]
+        pool = loaded(known, test=0, val=0, cal=0).splits["train"]
         x, y = known.select_dtypes("float").to_numpy(), known.y.to_numpy(str)
 
         def predicted(train, inputs, x=x, y=y):
-            return ExtraTreesClassifier(8, random_state=0).fit(x[train], y[train]).predict(inputs)
+            _, nearest = KDTree(x[train]).query(inputs)
+            return y[train][nearest]
 
         for accuracies, split in (
             (stated, pool),
@@ -261,12 +280,13 @@ def test_calibrate_leaves_out_the_rows_that_the_model_has_seen(cli):
     assert "training rows" in again.message
 
 
-def test_rows_that_are_equal_by_chance_still_calibrate(cli):
+def test_rows_that_are_equal_by_chance_still_calibrate(evaluated, tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.choice(list("pqrs"), (1000, 4)), columns=list("abcd"))
     frame["y"] = (frame.a == "p") ^ (random.random(1000) < 0.1)
-    model = uqbench.run("method=logistic", *QUIET, data=frame[:500], label="y").runs[0].load()
-    record = json.loads((model.calibrate(frame[500:]).save("new") / "run.json").read_text())
+    model = evaluated(*LOGISTIC, data=frame[:500], label="y").model
+    folder = model.calibrate(frame[500:]).save(tmp_path / "new")
+    record = json.loads((folder / "run.json").read_text())
     assert record["calibrated_on"] == 500
 
 
@@ -291,10 +311,10 @@ def test_wrap_does_not_flag_new_patients(cli, has_id):
 
 
 @pytest.mark.parametrize("group", ["who", "auto"])
-def test_calibrate_counts_a_patient_once(cli, group):
+def test_calibrate_counts_a_patient_once(evaluated, group):
     frame = answers(2600).assign(who=np.arange(2600) // 2 * 7 % 1300)
-    options = ("method=logistic", f"dataset.group={group}", *QUIET)
-    model = uqbench.run(*options, data=frame[:2000], label="y").runs[0].load()
+    result = evaluated(*LOGISTIC, f"dataset.group={group}", data=frame[:2000], label="y")
+    model = result.model
     visits = frame[2000:2015].loc[np.repeat(np.arange(2000, 2015), 40)].reset_index(drop=True)
     noise = 0.05 * points(600, 3)
     visits = visits.assign(**{name: visits[name] + noise[name] for name in "abc"})

@@ -8,6 +8,8 @@ import pytest
 from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter
 
+from tests.support import experiment
+
 RANDOM = np.random.default_rng
 
 
@@ -212,19 +214,19 @@ def test_texts_that_differ_in_case_and_punctuation_stay_together(table):
     assert leaked_share(table(frame, text="t"), np.tile(np.arange(150), 2)) == 0
 
 
-def test_sliding_windows_of_a_series_are_split_in_their_order(read):
+def test_sliding_windows_of_a_series_are_split_in_their_order():
     series = gaussian_filter(RANDOM(0).normal(size=(2, 3100)), (0, 20))
     windows = np.stack([series[:, start : start + 100] for start in range(0, 3000, 5)])
     labels = gaussian_filter(RANDOM(1).normal(size=600), 8) > 0
-    data = read("arrays", "a", in_memory={"x": windows.astype("float32"), "y": labels})
+    data = experiment(data=windows.astype("float32"), label=labels).data()
     train, test = data.splits["train"].ids, data.splits["test"].ids
     assert np.mean(abs(test[:, None] - train).min(axis=1) <= 2) < 0.1
 
 
-def test_embeddings_of_repeated_speakers_stay_together(read):
+def test_embeddings_of_repeated_speakers_stay_together():
     unit = RANDOM(0).permutation(np.repeat(np.arange(50), 12))
     x = RANDOM(1).normal(size=(50, 384))[unit] + 0.6 * RANDOM(2).normal(size=(600, 384))
-    data = read("arrays", "a", in_memory={"x": x, "y": RANDOM(3).integers(2, size=50)[unit]})
+    data = experiment(data=x, label=RANDOM(3).integers(2, size=50)[unit]).data()
     assert leaked_share(data, unit) == 0
 
 

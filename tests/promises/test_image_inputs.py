@@ -10,21 +10,19 @@ from PIL import ExifTags, Image
 
 import uqbench
 from tests.data.samples import image_classes, saved
-from tests.support import QUICK, only_run
+from tests.support import QUICK
 
 PIXELS = np.random.default_rng(0).integers(80, size=(48, 64, 3), dtype=np.uint8)
 PIXELS[:20, :30] += 170
 
 
 @pytest.fixture(scope="module", params=["RGB", "L"])
-def model(request, tmp_path_factory):
+def model(request, evaluated, tmp_path_factory):
     folder = tmp_path_factory.mktemp("images")
     for file in image_classes(folder / "photos", count=20).glob("*/*.png"):
         Image.open(file).convert(request.param).save(file)
-    paths = {"dataset.path": "photos", "data_dir": "data", "output_dir": "outputs"}
-    overrides = [f"{key}={folder / name}" for key, name in paths.items()]
-    uqbench.run("method=softmax", "dataset=image_folder", "wandb.mode=disabled", *overrides, *QUICK)
-    return uqbench.load(only_run(folder / "outputs").path)
+    paths = (f"dataset.path={folder / 'photos'}", f"data_dir={folder / 'data'}")
+    return evaluated("method=softmax", "dataset=image_folder", *paths, *QUICK).model
 
 
 @pytest.fixture
@@ -37,7 +35,7 @@ def assert_same(model, given, files):
     """Compare the pixels too, since a small model may answer alike for unlike images."""
     expected = np.concatenate([model.predict(file).probs for file in files])
     np.testing.assert_allclose(model.predict(given()).probs, expected, atol=1e-5)
-    reader = model._run.reader
+    reader = model.reader
     pixels = np.concatenate([reader.whole(file).values for file in files])
     np.testing.assert_allclose(reader.whole(given()).values, pixels, atol=1)
 

@@ -12,12 +12,8 @@ def pixels(name, *shape):
 
 
 def idx(array):
-    return (
-        struct.pack(f">3xB{array.ndim}I", array.ndim, *array.shape).replace(
-            b"\0\0\0", b"\0\0\x08", 1
-        )
-        + array.tobytes()
-    )
+    """Return an IDX file: two zeros, the code of bytes, the number of axes, and their sizes."""
+    return struct.pack(f">2xBB{array.ndim}I", 0x08, array.ndim, *array.shape) + array.tobytes()
 
 
 def mnist_files(name):

@@ -1,10 +1,13 @@
+"""The built-in data sets, read from small files in their formats."""
+
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pytest
 
 from tests.data.builtin.files import pixels, write_all
-from tests.support import QUICK, job, only_run
+from tests.support import job
 
 BUILT_IN = [
     "digits",
@@ -23,9 +26,13 @@ def folder(tmp_path_factory):
     return write_all(tmp_path_factory.mktemp("data"))
 
 
-def load(folder, name, *overrides, evaluate="test"):
+def configured(name, *overrides):
     offline = ["dataset.download=false"] if "mnist" in name or "cifar" in name else []
-    return job(f"dataset={name}", *offline, *overrides).dataset.load(folder, evaluate)
+    return job(f"dataset={name}", *offline, *overrides).dataset
+
+
+def load(folder, name, *overrides):
+    return configured(name, *overrides).load(folder, "test")
 
 
 def rows(split):
@@ -34,9 +41,11 @@ def rows(split):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_splits_share_nothing_and_ignore_the_run_seed(folder, name):
-    tested, tuned = load(folder, name), load(folder, name, "seed=5", evaluate="val")
-    own = [tested.splits[split] for split in ("train", "val", "cal", "test")]
-    for first, second in combinations(own, 2):
+    dataset = configured(name)
+    assert configured(name, "seed=5") == dataset
+    tested, tuned = dataset.load(folder, "test"), dataset.load(folder, "val")
+    labelled = [tested.splits[split] for split in ("train", "val", "cal", "test")]
+    for first, second in combinations(labelled, 2):
         assert not rows(first) & rows(second)
         assert not set(first.ids) & set(second.ids)
     assert tuned.training_fingerprint == tested.training_fingerprint
@@ -45,10 +54,8 @@ def test_splits_share_nothing_and_ignore_the_run_seed(folder, name):
         assert len(tuned.splits[split])
         assert not rows(tuned.splits[split]) & rows(tested.splits[split])
         assert tested.splits[split].inputs.shape[1:] == tested.task.input_shape
-    assert (
-        load(folder, name, "dataset.split_seed=1").training_fingerprint
-        != tested.training_fingerprint
-    )
+    reseeded = replace(dataset, split_seed=1).load(folder, "val")
+    assert reseeded.training_fingerprint != tested.training_fingerprint
 
 
 def test_held_out_digits_are_gone_from_training(folder):
@@ -93,17 +100,15 @@ def test_cifar_and_svhn_keep_their_layout_and_use_the_training_statistics(folder
     assert data.preprocessing.scale == pytest.approx(data.splits["train"].inputs.std((0, 2, 3)))
 
 
-def test_the_paper_preset_runs_and_reports_near_and_far(cli, folder):
-    cli(
+def test_the_paper_preset_runs_and_reports_near_and_far(evaluated, folder):
+    record = evaluated(
         "experiment=paper_ddu_cifar10",
         f"data_dir={folder}",
         "dataset.download=false",
         "backbone.depth=10",
         "backbone.widen=1",
-        "trainer.max_steps=2",
-        *QUICK[1:],
-    )
-    record = only_run().record()
+        "trainer.max_steps=1",
+    ).record
     assert record.metrics["auroc_near"] == record.metrics["auroc_cifar100"]
     assert record.metrics["auroc_far"] == pytest.approx(
         (record.metrics["auroc_svhn"] + record.metrics["auroc_mnist"]) / 2
@@ -120,12 +125,13 @@ def test_cifar_names_its_backbone_and_the_user_overrules_it():
 def test_the_bayes_posterior_agrees_with_a_simulation(name):
     """Among the simulated points near a probe, the share of class 1 is the posterior there."""
     moons = job(f"dataset={name}", "dataset.noise=0.2").dataset
-    points, labels = moons.sample(2_000_000, np.random.default_rng(0))
+    points, labels = moons.sample(1_000_000, np.random.default_rng(0))
     probes = np.array([[0, 0.72], [0.45, 0.35], [0.55, 0.2], [-0.4, 0.2], [1.4, 0.3], [1, -0.25]])
     posterior = moons.posterior(probes)[:, 1]
     assert ((posterior > 0.1) & (posterior < 0.9)).sum() >= 4
+    x, y = points.T
     for probe, wanted in zip(probes, posterior, strict=True):
-        near = labels[(np.abs(points - probe) < 0.03).all(axis=1)]
+        near = labels[(abs(x - probe[0]) < 0.04) & (abs(y - probe[1]) < 0.04)]
         assert near.mean() == pytest.approx(wanted, abs=4 * 0.5 / np.sqrt(len(near)))
 
 

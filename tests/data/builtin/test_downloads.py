@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-import pandas as pd
 import pytest
 
 from tests.data.builtin.files import mnist_files, write_all
-from tests.support import QUICK
+from tests.support import QUICK, experiment
 from uqbench.data.builtin import archives, downloads
 from uqbench.system.errors import UserError
 
@@ -94,14 +93,14 @@ def test_a_download_that_stalls_ends_early_or_fails_is_tried_again_and_elsewhere
         read(tmp_path / "other")
 
 
-def test_an_ood_set_can_be_left_out(cli, tmp_path):
-    (write_all(tmp_path / "data") / "test_32x32.mat").unlink()
-    words = ("dataset=cifar10", "backbone=mlp", "data_dir=data", "dataset.download=false", *QUICK)
-    assert "dataset.skip_ood=[svhn]" in cli(*words, status=1).message
-    cli(*words, "dataset.skip_ood=[svhn]", "report=true")
-    board = pd.read_csv("outputs/report/leaderboard.csv")
-    assert board.auroc_near[0] == board.auroc_cifar100[0]
-    assert not {"auroc_svhn", "auroc_far"} & {*board}
+def test_an_ood_set_can_be_left_out(evaluated, tmp_path):
+    (write_all(tmp_path) / "test_32x32.mat").unlink()
+    words = ("dataset=cifar10", "backbone=mlp", f"data_dir={tmp_path}", "dataset.download=false")
+    with pytest.raises(UserError, match=r"dataset\.skip_ood=\[svhn\]"):
+        experiment(*words).data()
+    metrics = evaluated(*words, *QUICK, "trainer.max_steps=1", "dataset.skip_ood=[svhn]").metrics
+    assert metrics["auroc_near"] == metrics["auroc_cifar100"]
+    assert not {"auroc_svhn", "auroc_far"} & {*metrics}
 
 
 def test_data_that_is_there_is_only_read(mirror, tmp_path):

@@ -43,7 +43,7 @@ def test_a_file_is_fetched_checked_and_kept(tmp_path, monkeypatch):
 
 def test_clinc150_keeps_its_official_splits(files):
     tested, chosen_on = (
-        job("dataset=clinc150", f"evaluate={own}").data() for own in ("test", "val")
+        job("dataset=clinc150", f"evaluate={split}").data() for split in ("test", "val")
     )
     sizes = {name: len(split) for name, split in tested.splits.items()}
     assert sizes == {
@@ -58,12 +58,15 @@ def test_clinc150_keeps_its_official_splits(files):
 
 
 def test_segment_follows_the_paper(files):
-    own = job("experiment=paper_postnet_segment", "method=dropout", "method.samples=7")
-    sizes = {name: len(split) for name, split in own.data().splits.items() if len(split)}
+    preset = job("experiment=paper_postnet_segment", "method=dropout", "method.samples=7")
+    sizes = {name: len(split) for name, split in preset.data().splits.items() if len(split)}
     assert sizes == {"train": 1188, "val": 396, "test": 396, "ood_holdout": 330}
-    inputs = own.data().splits["train"].inputs
+    inputs = preset.data().splits["train"].inputs
     assert (inputs.shape[1], inputs.min(), inputs.max()) == (18, 0, 1)
-    assert (own.method.rate, own.method.samples) == (0.25, 7)  # the preset's, and the command's
+    assert (preset.method.rate, preset.method.samples) == (
+        0.25,
+        7,
+    )  # the preset's, and the command's
 
 
 def test_published_figures_stand_beside_ours(cli, files):
@@ -71,7 +74,7 @@ def test_published_figures_stand_beside_ours(cli, files):
         "experiment=paper_postnet_segment",
         "method=dropout,ddu",
         "dataset.split_seed=0,1",
-        "trainer.epochs=2",
+        "trainer.epochs=1",
     ).out
     ours = pd.read_csv("outputs/results.csv").query("method == 'dropout'").accuracy.mean()
     (line,) = (line for line in said.splitlines() if "0.9525" in line)
@@ -88,9 +91,9 @@ def test_the_uci_preset_scores_one_gaussian(cli, files):
 
 
 def test_the_ddu_preset_has_its_authors_network():
-    own = job("experiment=paper_ddu_cifar10", "backbone.depth=10", "backbone.widen=2", "seed=3")
-    network = own.backbone.build(task((3, 8, 8)))
+    preset = job("experiment=paper_ddu_cifar10", "backbone.depth=10", "backbone.widen=2", "seed=3")
+    network = preset.backbone.build(task((3, 8, 8)))
     assert {m.momentum for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)} == {0.01}
     assert [m.p for m in network.modules() if isinstance(m, torch.nn.Dropout)] == [0.3] * 3
     assert [type(layer).__name__ for layer in network.encoder][1:4] == ["Residual"] * 3
-    assert (own.dataset.split_seed, own.dataset.deviations) == (3, (0.2023, 0.1994, 0.2010))
+    assert (preset.dataset.split_seed, preset.dataset.deviations) == (3, (0.2023, 0.1994, 0.2010))

@@ -1,3 +1,5 @@
+"""A user's arrays, and the OOD files that any data set takes."""
+
 import re
 
 import numpy as np

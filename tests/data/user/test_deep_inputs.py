@@ -12,15 +12,15 @@ from PIL import Image
 
 import uqbench
 from tests.data.samples import image_classes
-from tests.support import QUICK, only_run, runs
+from tests.support import QUICK, notices, only_run
 from uqbench.data.readers.inputs import read_inputs
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 6, 6, 3), dtype=np.uint8)
 PIXELS[:, 0, :2] = [[0], [255]]
 
 
-def colour_png(values, file):
-    """Sixteen bits per channel, which Pillow cannot write."""
+def save_colour_png(values, file):
+    """Save an image with sixteen bits per channel, which Pillow cannot write."""
 
     def chunk(kind, data):
         return (
@@ -32,12 +32,14 @@ def colour_png(values, file):
     file.write_bytes(b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
 
 
-def folder_of(root, values, suffix):
+def save_in_classes(root, values, suffix):
     for row, image in enumerate(values):
-        (file := root / "ab"[row // 10] / f"{row % 10}.{suffix}").parent.mkdir(
-            exist_ok=True, parents=True
-        )
-        colour_png(image, file) if image.ndim == 3 else Image.fromarray(image).save(file)
+        file = root / "ab"[row // 10] / f"{row % 10}.{suffix}"
+        file.parent.mkdir(exist_ok=True, parents=True)
+        if image.ndim == 3:
+            save_colour_png(image, file)
+        else:
+            Image.fromarray(image).save(file)
     return root
 
 
@@ -57,7 +59,7 @@ DEPTHS = {
 
 @pytest.mark.parametrize("depth", DEPTHS)
 def test_deep_pixels_keep_their_range(read, tmp_path, depth):
-    data = read("image_folder", root := folder_of(tmp_path / "deep", *DEPTHS[depth]))
+    data = read("image_folder", root := save_in_classes(tmp_path / "deep", *DEPTHS[depth]))
     expected = PIXELS.transpose(0, 3, 1, 2)[:, : data.task.input_shape[0]]
     np.testing.assert_array_equal(data.splits["train"].inputs, expected[data.splits["train"].ids])
     again = read_inputs(root, data.task, data.preprocessing)
@@ -66,13 +68,17 @@ def test_deep_pixels_keep_their_range(read, tmp_path, depth):
 
 
 def test_another_depth_and_further_pages_are_named(read, tmp_path):
-    data = read("image_folder", root := folder_of(tmp_path / "plain", PIXELS[..., 0], "tif"))
-    deep = folder_of(tmp_path / "deep", *DEPTHS["10 bits"])
-    assert "nearly black" in read_inputs(deep, data.task, data.preprocessing).notes[0]
+    data = read("image_folder", root := save_in_classes(tmp_path / "plain", PIXELS[..., 0], "tif"))
+    deep = save_in_classes(tmp_path / "deep", *DEPTHS["10 bits"])
+    (note,) = read_inputs(deep, data.task, data.preprocessing).notes
+    assert (note.code, note.fields["count"]) == ("other_image_depth", 20)
     page = Image.fromarray(PIXELS[0, ..., 1])
     page.save(root / "a" / "0.tif", save_all=True, append_images=[page])
-    assert "first page of 1 multi-page TIFF file" in read("image_folder", root).warnings[0]
-    assert "0.tif" in read_inputs(root, data.task, data.preprocessing).notes[0]
+    (in_training,) = notices(read("image_folder", root), "multi_page_images")
+    (in_prediction,) = read_inputs(root, data.task, data.preprocessing).notes
+    assert in_prediction == in_training
+    assert in_training.fields["count"] == 1
+    assert in_training.fields["files"].endswith("0.tif")
 
 
 @pytest.mark.filterwarnings("error:Glyph")
@@ -85,7 +91,8 @@ def test_class_folders_in_any_script_finish_quietly(cli):
     assert pd.read_csv("p.csv").input[0] == "café/0.png"
 
 
-def test_a_list_of_images_is_read_as_their_folder_is(cli, read, tmp_path):
+def test_a_list_of_images_is_read_as_their_folder_is(evaluated, read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     files = sorted(image_classes(tmp_path / "lists" / "train").glob("*/*"))
     names = [f"{file.parent.name}/{file.name}" for file in files]
     listing = pd.DataFrame({"file": names, "kind": [file.parent.name for file in files]})
@@ -94,13 +101,15 @@ def test_a_list_of_images_is_read_as_their_folder_is(cli, read, tmp_path):
     assert as_list.split_fingerprints == read("image_folder", "lists/train").split_fingerprints
 
     data = ("dataset=table", "dataset.path=lists/all.csv", "dataset.label=kind", "data_dir=data")
-    cli("method=softmax", *data, "backbone=cnn", "dataset.test_path=lists/all.csv", *QUICK)
-    for source in ("lists/all.csv", "lists/train"):
-        cli("predict", only_run().path, source, "--out", f"{Path(source).stem}.csv")
-    np.testing.assert_allclose(pd.read_csv("all.csv").prob_dark, pd.read_csv("train.csv").prob_dark)
+    data += ("dataset.test_path=lists/all.csv",)
+    model = evaluated("method=softmax", "backbone=cnn", *data, *QUICK).model
+    np.testing.assert_allclose(
+        *(model.predict(f"lists/{name}").probs for name in ("all.csv", "train"))
+    )
 
     listing.assign(width=np.arange(20) * 7 % 11).to_csv("lists/all.csv", index=False)
-    assert "dataset.images=file" in read("table", "lists/all.csv", label="kind").warnings[0]
+    (unused,) = notices(read("table", "lists/all.csv", label="kind"), "unused_images")
+    assert unused.fields["column"] == "file"
     assert read("table", "lists/all.csv", label="kind", images="file").modality == "image"
     files[3].unlink()
     with pytest.raises(uqbench.UserError, match=r"row 5, column file: there is no file .*3\.png"):
@@ -108,7 +117,7 @@ def test_a_list_of_images_is_read_as_their_folder_is(cli, read, tmp_path):
 
 
 def series(file, time_first=False):
-    """The class shows only in the channel of the smaller unit."""
+    """Save series whose class shows only in the channel of the smaller unit."""
     random = np.random.default_rng(0)
     y, x = random.integers(2, size=300), random.normal(size=(300, 2, 30)) * [[1e4], [1e-2]]
     x[:, 1] += 0.02 * y[:, None]
@@ -116,25 +125,37 @@ def series(file, time_first=False):
     return y
 
 
-@pytest.mark.parametrize("time_first", [False, True])
-def test_a_series_is_scaled_per_channel(cli, time_first):
-    labels = series("s.npz", time_first)
-    data = ("dataset=arrays", "dataset.path=s.npz", "trainer.epochs=20", "figures=false")
-    out = cli("-m", "method=ddu", "backbone=mlp,cnn", "shift=true", *data).out
-    assert "as series of 2 channels and 30 steps" in out
-    for run in runs():
-        assert run.record().metrics["accuracy"] > 0.95
-        model = uqbench.load(run.path)
-        assert (model.predict("s.npz").log_probs.argmax(1) == labels).mean() > 0.95
-        assert len(model.predict(np.load("s.npz")["x"][0]).inputs) == 1
+@pytest.mark.parametrize("backbone", ["mlp", "cnn"])
+def test_a_series_is_scaled_per_channel(evaluated, tmp_path, backbone):
+    labels = series(file := tmp_path / "s.npz", time_first=backbone == "mlp")
+    data = ("dataset=arrays", f"dataset.path={file}", "trainer.epochs=20", "shift=true")
+    result = evaluated("method=ddu", f"backbone={backbone}", *data)
+    assert result.metrics["accuracy"] > 0.95
+    model = result.model
+    assert (model.predict(file).log_probs.argmax(1) == labels).mean() > 0.95
+    assert len(model.predict(np.load(file)["x"][0]).inputs) == 1
 
 
-def test_the_shape_can_be_declared_and_image_backbones_still_run(cli, read):
-    series("s.npz")
-    assert read("arrays", "s.npz", modality="image").task.input_shape == (1, 2, 30)
-    np.savez("square.npz", x=np.random.default_rng(0).normal(size=(40, 8, 8)), y=np.arange(40) % 2)
-    assert "as images of 8x8 pixels" in read("arrays", "square.npz").notes[0]
-    assert read("arrays", "square.npz", modality="series").task.input_shape == (8, 8)
-    data = ("dataset=arrays", "dataset.path=s.npz", "backbone=resnet18", "backbone.channels=8")
-    cli("method=softmax", *data, *QUICK)
-    assert only_run().record().networks_trained == 1
+def test_a_series_reaches_the_network_alike_with_its_time_first_or_last(read, tmp_path):
+    loaded = []
+    for time_first in (False, True):
+        series(file := tmp_path / "s.npz", time_first)
+        data = read("arrays", file)
+        assert (data.modality, data.task.input_shape) == ("series", (2, 30))
+        later = read_inputs(file, data.task, data.preprocessing).values
+        train = data.splits["train"]
+        np.testing.assert_array_equal(later[train.ids], train.inputs)
+        loaded.append(data)
+    assert loaded[0].training_fingerprint == loaded[1].training_fingerprint
+
+
+def test_the_shape_can_be_declared_and_image_backbones_still_run(evaluated, read, tmp_path):
+    series(file := tmp_path / "s.npz")
+    assert read("arrays", file, modality="image").task.input_shape == (1, 2, 30)
+    square = tmp_path / "square.npz"
+    np.savez(square, x=np.random.default_rng(0).normal(size=(40, 8, 8)), y=np.arange(40) % 2)
+    assert read("arrays", square).task.input_shape == (1, 8, 8)
+    assert read("arrays", square, modality="series").task.input_shape == (8, 8)
+    data = ("dataset=arrays", f"dataset.path={file}", "backbone=resnet18", "backbone.channels=8")
+    result = evaluated("method=softmax", *data, *QUICK, "trainer.max_steps=2")
+    assert result.record.networks_trained == 1

@@ -1,3 +1,5 @@
+"""A folder of images: decoding, the sizes of its splits, and the cache of decoded images."""
+
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +13,8 @@ from uqbench.data.user import image_format
 
 
 def decoded(file, shape=(3, 2, 2)):
-    images.decode([file], pixels := np.empty((1, *shape), np.uint8))
+    pixels = np.empty((1, *shape), np.uint8)
+    images.decode([file], pixels)
     return pixels[0]
 
 
@@ -46,8 +49,8 @@ def test_mixed_sizes_and_stray_files(read, tmp_path):
         saved(root / stray, "not an image")
     data = read("image_folder", root)
     assert (data.class_names, data.task.input_shape) == (("dark", "light"), (3, 8, 8))
-    assert "Read 21 images" in data.notes[0]
-    assert "Skipped 2 stray files" in data.notes[1]
+    counts = [(note.code, note.fields["count"]) for note in data.notes[:2]]
+    assert counts == [("read_images", 21), ("skipped_files", 2)]
     for split in data.splits.values():
         assert ((split.inputs.mean(axis=(1, 2, 3)) > 80) == split.labels).all()
 
@@ -92,6 +95,7 @@ def test_bad_folders_name_the_cause(read, tmp_path, monkeypatch):
         patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
         with pytest.raises(UserError, match=r"GB free\. Lower dataset\.size"):
             read("image_folder", root, size=100)
-    saved(file := root / "light" / "3.png", file.read_bytes()[:90])
+    file = root / "light" / "3.png"
+    file.write_bytes(file.read_bytes()[:90])
     with pytest.raises(UserError, match=r"light.3\.png cannot be read"):
         read("image_folder", root)

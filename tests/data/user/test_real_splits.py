@@ -61,9 +61,9 @@ def test_the_chosen_groups_and_no_others_are_tested(table, sites):
     assert list(data.splits["test"].ids) == list(np.flatnonzero(site == 1))
     assert all(seen[name] and 1 not in seen[name] for name in ("train", "val", "cal"))
     shares_groups = bool(seen["train"] & seen["val"])
-    assert (
-        shares_groups == any("only 3 other groups" in note for note in data.notes) == (sites == 4)
-    )
+    assert shares_groups == (sites == 4)
+    counts = [note.fields["count"] for note in data.notes if note.code == "few_training_groups"]
+    assert counts == ([3] if shares_groups else [])
 
 
 def test_a_test_file_is_read_by_the_training_layout_and_changes_nothing_else(table, tmp_path):

@@ -1,4 +1,4 @@
-"""A column of sentences, through the real command."""
+"""A column of sentences: its encoders, and the models that are fitted to it."""
 
 import json
 import shutil
@@ -34,7 +34,7 @@ def table(tmp_path):
 def state():
     pytest.importorskip("transformers")
     try:
-        return transformer.fetched_state(MINI, None)
+        return transformer.fetch_transformer(MINI, None)
     except uqbench.UserError as error:
         pytest.skip(str(error))
 
@@ -65,7 +65,9 @@ def tiny_encoder(tmp_path):
 def test_a_dropped_column_of_text_points_to_the_option(cli, tmp_path):
     assert "set dataset.text=message" in cli(*TABLE, status=1).message
     saved(tmp_path / "t.csv", REQUESTS.assign(size=np.arange(300) % 7))
-    assert "free text (dataset.text would read it)" in cli("method=logistic", *TABLE).out
+    assert (
+        "free text (dataset.text would read it)" in cli("method=logistic", "method.c=1", *TABLE).out
+    )
     assert "Use backbone=text" in cli(*TEXT, "backbone=mlp", status=1).message
     assert "add dataset.text=COLUMN" in cli(*TABLE, "backbone=text", status=1).message
 
@@ -120,7 +122,7 @@ def test_a_shipped_text_model_agrees_without_torch(cli, tmp_path, request, is_pr
 
 def test_tfidf_is_that_of_scikit_learn():
     texts = [*REQUESTS.message, "a I Über-über  東京"]
-    state = tfidf.fitted_state(texts)
+    state = tfidf.fit_tfidf(texts)
     settings = {"word": {"ngram_range": (1, 2), "token_pattern": r"\w+"}}
     settings["char_wb"] = {"ngram_range": (2, 4)}
     parts = [
@@ -128,26 +130,20 @@ def test_tfidf_is_that_of_scikit_learn():
         for kind, more in settings.items()
     ]
     wanted = normalize(np.hstack(parts) @ state["basis"].float().numpy())
-    np.testing.assert_allclose(tfidf.Encoder(state).embed(texts, None).vectors, wanted, atol=1e-5)
+    np.testing.assert_allclose(
+        tfidf.TfIdfEncoder(state).embed(texts, None).vectors, wanted, atol=1e-5
+    )
 
 
-def test_text_stands_beside_other_columns_and_serves_a_numeric_target(cli, tmp_path):
+def test_text_stands_beside_other_columns_and_serves_a_numeric_target(cli, evaluated, tmp_path):
     size = np.random.default_rng(0).normal(size=300)
-    saved(
-        tmp_path / "t.csv", REQUESTS.assign(size=size, cost=size + 3 * (REQUESTS.intent == "food"))
-    )
-    words = [word for word in TFIDF if not word.startswith(("dataset.label", "trainer.epochs"))]
-    cli(
-        "method=laplace",
-        *words,
-        "trainer.epochs=300",
-        "dataset.target=cost",
-        "dataset.drop=[intent]",
-        "report=true",
-    )
-    assert only_run().record().metrics["rmse"] < 0.5  # either part alone leaves 1 or more
-    words = [word for word in words if word.startswith("dataset")]
-    cli("export", "splits", *words, "dataset.target=cost", "dataset.drop=[intent]")
+    cost = size + 3 * (REQUESTS.intent == "food")
+    file = saved(tmp_path / "t.csv", REQUESTS[["message"]].assign(size=size, cost=cost))
+    data = ("dataset=table", f"dataset.path={file}", "dataset.target=cost", "dataset.text=message")
+    training = ("backbone.name=tfidf", "trainer.epochs=100", "trainer.lr=0.02")
+    result = evaluated("method=laplace", *data, *training)
+    assert result.metrics["rmse"] < 0.5  # either part alone leaves 1 or more
+    cli("export", "splits", *data)
     test = np.load("splits/test.npz")
     assert list(test["texts"]) == list(REQUESTS.message[test["ids"]])
 
@@ -164,9 +160,11 @@ def test_shift_corrupts_words_and_the_report_shows_texts_as_text(cli, tmp_path):
 
 
 def test_tfidf_is_fitted_on_the_training_texts_alone(cli, monkeypatch):
-    seen, fitted = [], tfidf.fitted_state
-    monkeypatch.setattr(tfidf, "fitted_state", lambda texts: seen.append(texts) or fitted(texts))
-    cli("-m", "method=softmax,knn", "seed=0,1", *TFIDF)
+    seen, fitted = [], tfidf.fit_tfidf
+    monkeypatch.setattr(
+        "uqbench.backbones.text.fit_tfidf", lambda texts: seen.append(texts) or fitted(texts)
+    )
+    cli("-m", "method=softmax,knn", "seed=0,1", *TFIDF, "trainer.epochs=1")
     (texts,) = seen
     assert len(texts) == 180
     assert not {*texts} & {*REQUESTS.message[runs()[0].predictions("test").ids]}
@@ -182,14 +180,16 @@ def test_the_encoder_matches_mean_pooling_by_transformers(state):
     with torch.no_grad():
         states = AutoModel.from_pretrained(MINI)(**tokens).last_hidden_state
     wanted = torch.nn.functional.normalize((states * tokens.attention_mask[..., None]).sum(1))
-    vectors, is_cut = transformer.Encoder(state).embed(texts, torch.device("cpu"))
+    vectors, is_cut = transformer.TransformerEncoder(state).embed(texts, torch.device("cpu"))
     np.testing.assert_allclose(vectors, wanted, atol=1e-5)
     assert is_cut.tolist() == [False, False, False, True]
 
 
 def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, tiny_encoder, monkeypatch):
-    seen, embed = [], transformer.Encoder.embed
-    monkeypatch.setattr(transformer.Encoder, "embed", lambda *a: seen.extend(a[1]) or embed(*a))
+    seen, embed = [], transformer.TransformerEncoder.embed
+    monkeypatch.setattr(
+        transformer.TransformerEncoder, "embed", lambda *a: seen.extend(a[1]) or embed(*a)
+    )
     monkeypatch.setattr("uqbench.engine.saved_model.SavedModel.latency_ms", lambda *_: 1.0)
     said = cli(
         "-m",
@@ -211,4 +211,4 @@ def test_a_stored_encoder_names_no_code(state):
         "auto_map": {"AutoModel": "x.Y"},
         "attn_implementation": "a/b",
     }
-    assert transformer.Encoder(state | {"config": json.dumps(settings)}).width == 384
+    assert transformer.TransformerEncoder(state | {"config": json.dumps(settings)}).width == 384
