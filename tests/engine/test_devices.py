@@ -124,7 +124,7 @@ def test_a_gpu_that_is_listed_but_unusable_costs_a_warning(cli, data, monkeypatc
     if torch.cuda.is_available():
         pytest.skip("this GPU is usable")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(devices, "_given_up", set())
+    monkeypatch.setattr(devices, "_unusable", set())
     words = data((3,))[1]
     assert cli("-m", *words, "seed=0,1").err.count("torch cannot use it") == 1
     assert "set device=cpu" in cli(*words, "seed=2", "device=cuda", status=1).message

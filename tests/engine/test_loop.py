@@ -14,7 +14,7 @@ from uqbench.core.stage import Batch
 from uqbench.engine import devices
 from uqbench.engine.averaging import WeightAverage
 from uqbench.engine.batches import Batches, Scaling, augment
-from uqbench.engine.loop import _Running
+from uqbench.engine.loop import _EpochOutputs
 from uqbench.engine.optimiser import Optimiser, learning_rate
 
 SMALL = ("method=softmax", "backbone.width=32", *QUICK[1:])
@@ -34,7 +34,7 @@ def test_an_epoch_shows_each_example_once_and_never_ends_in_a_batch_of_one(count
 
 
 def test_an_epochs_figures_weigh_each_example_alike_even_if_it_is_cut_short():
-    logits, labels, running = torch.randn(10, 3), torch.randint(3, (10,)), _Running(14)
+    logits, labels, running = torch.randn(10, 3), torch.randint(3, (10,)), _EpochOutputs(14)
     for own, true in zip(logits.split(4), labels.split(4), strict=True):
         running.add(Batch(own, true), cross_entropy(own, true), own)
     nll, accuracy = cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).sum() / 10

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from uqbench.engine.batch_norm import RunningStatistics
+from uqbench.engine.averaging import RunningStatistics
 
 
 def faint_pictures(file, count):
@@ -35,8 +35,8 @@ def test_after_one_epoch_the_statistics_are_those_of_its_examples():
     statistics, seen = RunningStatistics(layer), 0
     for batch in values.split(20):
         seen += len(batch)
-        statistics.weigh(len(batch) / seen)
+        statistics.raise_momenta(len(batch) / seen)
         layer(batch)
     torch.testing.assert_close(layer.running_mean, values.mean(0))
-    statistics.weigh(0)
+    statistics.reset_momenta()
     assert layer.momentum == 0.1

@@ -1,1 +1,1 @@
-"""The training loop, the stage cache, seeding and devices."""
+"""Fitting in memory: batches, the training loop, its cache, seeding and devices."""

@@ -1,13 +1,15 @@
-"""Active learning: fit to a few labels, add those that a score puts highest, and fit again."""
+"""Active learning: fit to a few labels, add the rows that a score puts highest, and fit again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from uqbench.core.data import Split
+from uqbench.core.history import Round
 from uqbench.core.options import Count, Options
 from uqbench.engine.fit import Fitted
 from uqbench.engine.prepared import PreparedData
@@ -16,18 +18,31 @@ from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest
 
 RANDOM = "random"
-_MOST_SCORED = 10_000  # of the pool, drawn anew in each round
-Round = dict[str, float]  # a row of active.csv
+_MAX_CANDIDATES = 10_000  # the unlabelled rows that a round scores, drawn anew each time
+_MIN_ROWS_PER_CLASS = 2  # in the first round
+
+
+class RoundEntry(TypedDict):
+    """A finished round, as the cache keeps it."""
+
+    figures: dict[str, float]  # the metrics of its model
+    picks: Tensor  # the rows that are labelled next
 
 
 @dataclass(frozen=True, kw_only=True)
 class Active(Options):
+    """A simulation of labelling: from `start` labels to `budget`, `step` at a time, by `score`.
+
+    The training split is the pool, whose labels are revealed as its rows are picked.
+    """
+
     budget: Count | None = None
     step: Count = 10
     start: Count = 20
     score: str | None = None
 
     def first_data(self, pool: PreparedData, seed: int) -> PreparedData:
+        """Return the data of the first round, or refuse a budget that the pool cannot meet."""
         train = pool.data.splits["train"]
         if pool.data.out_of_fold:
             raise UserError(
@@ -46,43 +61,48 @@ class Active(Options):
         pool: PreparedData,
         seed: int,
         fit: Callable[[PreparedData], Fitted],
-        measure: Callable[[Fitted], Round],
+        measure: Callable[[Fitted], dict[str, float]],
         key: str,
     ) -> tuple[Fitted, list[Round]]:
-        """The last model, and each round's figures. Rounds are cached under `key`, to resume."""
+        """Return the last model and each round's metrics. Rounds are cached under `key`."""
         assert self.budget
-        rows, rounds = self._first_rows(pool.data.splits["train"], seed), []
+        train = pool.data.splits["train"]
+        rows = self._first_rows(train, seed)
+
+        def play_round() -> RoundEntry:
+            fitted = fit(_labelled(pool, rows))
+            picks = self._pick(fitted, train, rows, seed)
+            return RoundEntry(figures=measure(fitted), picks=torch.from_numpy(picks))
+
+        rounds = []
         while len(rows) < self.budget:
-
-            def play(rows: np.ndarray = rows) -> dict[str, Any]:
-                fitted = fit(_labelled(pool, rows))
-                picks = self._picks(fitted, pool.data.splits["train"], rows, seed)
-                return {"figures": measure(fitted), "picks": torch.from_numpy(picks)}
-
-            entry, _ = pool.cache.get("features", digest(key, rows.tolist()), play)
-            rounds.append({"labels": len(rows), **entry["figures"]})
+            entry, _ = pool.cache.get("features", digest(key, rows.tolist()), play_round)
+            rounds.append(_round(len(rows), entry["figures"]))
             rows = np.concatenate([rows, entry["picks"].numpy()])[: self.budget]
-        last = fit(_labelled(pool, rows))
-        return last, [*rounds, {"labels": len(rows), **measure(last)}]
+        fitted = fit(_labelled(pool, rows))
+        rounds.append(_round(len(rows), measure(fitted)))
+        return fitted, rounds
 
     def _first_rows(self, train: Split, seed: int) -> np.ndarray:
-        """The classes take turns. Every method starts from the same rows."""
+        """Return random rows, for which the classes take turns. All methods get the same ones."""
         order = np.random.default_rng(derive_seed("active", seed)).permutation(len(train))
-        turns, strata = np.empty(len(train), int), train.strata[order]
-        for members in (strata == k for k in np.unique(strata)):
-            turns[members] = np.arange(members.sum())
-        return order[np.argsort(turns, kind="stable")][: max(self.start, (turns < 2).sum())]
+        strata = train.strata[order]
+        rank_in_class = np.empty(len(train), int)
+        for stratum in np.unique(strata):
+            is_member = strata == stratum
+            rank_in_class[is_member] = np.arange(is_member.sum())
+        n_rows = max(self.start, (rank_in_class < _MIN_ROWS_PER_CLASS).sum())
+        return order[np.argsort(rank_in_class, kind="stable")][:n_rows]
 
-    def _picks(self, fitted: Fitted, train: Split, rows: np.ndarray, seed: int) -> np.ndarray:
-        random = np.random.default_rng(derive_seed("active", seed, len(rows)))
-        others = random.permutation(np.setdiff1d(np.arange(len(train)), rows))
+    def _pick(self, fitted: Fitted, train: Split, labelled: np.ndarray, seed: int) -> np.ndarray:
+        """Return the `step` unlabelled rows that the score puts highest."""
+        random = np.random.default_rng(derive_seed("active", seed, len(labelled)))
+        candidates = random.permutation(np.setdiff1d(np.arange(len(train)), labelled))
         if self.score == RANDOM:
-            return others[: self.step]
-        others = others[: max(_MOST_SCORED, self.step)]
-        unlabelled = Split.unlabelled(
-            train.inputs[others], raw=train.raw and train.raw.take(others)
-        )
-        batches = fitted.data.batches("pool", unlabelled)
+            return candidates[: self.step]
+        candidates = candidates[: max(_MAX_CANDIDATES, self.step)]
+        raw = None if train.raw is None else train.raw.take(candidates)
+        batches = fitted.data.batches("pool", Split.unlabelled(train.inputs[candidates], raw=raw))
         if self.score == UNFAMILIARITY and fitted.model.unfamiliarity is None:
             fitted.model.unfamiliarity = fitted.data.unfamiliarity()
         scores = fitted.model.predict_batches(batches).scores
@@ -90,13 +110,18 @@ class Active(Options):
             raise UserError(
                 f"active.score={self.score} is not one of: {', '.join(scores)}, random."
             )
-        return others[np.argsort(-scores[self.score].numpy(force=True), kind="stable")[: self.step]]
+        highest_first = np.argsort(-scores[self.score].numpy(force=True), kind="stable")
+        return candidates[highest_first[: self.step]]
+
+
+def _round(n_labels: int, metrics: dict[str, float]) -> Round:
+    return cast(Round, {"labels": n_labels, **metrics})
 
 
 def _labelled(pool: PreparedData, rows: np.ndarray) -> PreparedData:
-    """A method sees no more validation examples than it has labels to train on."""
+    """Return the data with only these training rows, and with no more validation rows than that."""
     data = pool.data
     val = data.seen["val"]
-    fewer = np.sort(np.random.default_rng(0).permutation(len(val))[: len(rows)])
-    seen = {"train": data.splits["train"].take(rows), "inner": val.take(fewer)}
+    val_rows = np.sort(np.random.default_rng(0).permutation(len(val))[: len(rows)])
+    seen = {"train": data.splits["train"].take(rows), "inner": val.take(val_rows)}
     return pool.with_data(replace(data, splits=data.splits | seen))

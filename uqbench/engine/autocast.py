@@ -1,4 +1,4 @@
-"""Training an encoder in bfloat16, where the hardware has it and the network is wide enough."""
+"""Train an encoder in bfloat16, where the hardware has it and the network is wide enough."""
 
 from typing import Literal
 
@@ -8,32 +8,37 @@ from torch import Tensor, nn
 from uqbench.core.method import Blueprint
 from uqbench.engine.devices import random_stream
 
-# With less, converting the values costs what the products gain.
-_LEAST_SIDE, _LEAST_WEIGHTS, _LEAST_ON_A_GPU = 128, 150_000, 1_000_000
+# In a smaller encoder, converting the values costs what the products gain.
+_MIN_GPU_WEIGHTS = 1_000_000
+_MIN_CPU_WEIGHTS = 150_000  # counting only wide matrices
+_MIN_WIDE_SIDE = 128
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Elsewhere torch emulates it, many times slower than float32."""
+    """Return whether the hardware has bfloat16. Emulated, it is many times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def quickest_precision(blueprint: Blueprint, device: torch.device) -> Literal["float32", "bf16"]:
-    """A numeric target keeps float32, since it may need more than bfloat16's three digits."""
+    """Return the precision that trainer.precision=auto stands for."""
+    # A numeric target may need more than the three digits of bfloat16.
     if blueprint.task.target or not has_bfloat16(device):
         return "float32"
     with random_stream(0, device):
         encoder = blueprint.network().encoder
-    sizes = [weights.shape for weights in encoder.parameters()]
-    wide = sum(size.numel() for size in sizes if len(size) == 2 and min(size) >= _LEAST_SIDE)
+    shapes = [weights.shape for weights in encoder.parameters()]
     if device.type == "cuda":
-        return "bf16" if sum(size.numel() for size in sizes) >= _LEAST_ON_A_GPU else "float32"
-    return "bf16" if wide >= _LEAST_WEIGHTS else "float32"
+        gains = sum(shape.numel() for shape in shapes) >= _MIN_GPU_WEIGHTS
+    else:
+        wide = [shape for shape in shapes if len(shape) == 2 and min(shape) >= _MIN_WIDE_SIDE]
+        gains = sum(shape.numel() for shape in wide) >= _MIN_CPU_WEIGHTS
+    return "bf16" if gains else "float32"
 
 
 class Autocast(nn.Module):
-    """Only the encoder runs in bf16: heads, densities and losses keep full precision."""
+    """An encoder that runs in bfloat16, while heads, densities and losses keep full precision."""
 
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()

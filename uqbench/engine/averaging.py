@@ -1,16 +1,20 @@
-"""A moving average of the weights, which is what gets validated and kept."""
+"""The moving averages of training: that of the weights, and BatchNorm's running statistics."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-_HEAD_START = 9  # early on, the average covers about the last tenth of the steps
+_WARM_UP = 9  # early on, the average covers about the last tenth of the steps
 
 
 class WeightAverage:
-    """With a `decay` of 0 it holds nothing, and the weights are their own average."""
+    """An exponential moving average of the weights, which is what gets validated and kept.
+
+    With a `decay` of 0 it holds nothing, and the weights are their own average.
+    """
 
     def __init__(self, network: nn.Module, decay: float) -> None:
         self.decay = decay
@@ -23,27 +27,54 @@ class WeightAverage:
             if name in ("running_mean", "running_var")
         ]
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self.live: list[Tensor] = [*trained, *statistics] if decay else []
-        self.means = [tensor.detach().clone() for tensor in self.live]
+        self.tracked: list[Tensor] = [*trained, *statistics] if decay else []
+        self.means = [tensor.detach().clone() for tensor in self.tracked]
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        share = max(1 - self.decay, _HEAD_START / (step + _HEAD_START))
-        for mean, tensor in zip(self.means, self.live, strict=True):
+        share = max(1 - self.decay, _WARM_UP / (step + _WARM_UP))
+        for mean, tensor in zip(self.means, self.tracked, strict=True):
             mean.lerp_(tensor, share)
 
     def restore(self, means: list[Tensor]) -> None:
         _copy(means, into=self.means)
 
     def apply(self) -> None:
-        _copy(self.means, into=self.live)
+        """Give the network the averaged weights for good."""
+        _copy(self.means, into=self.tracked)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        current = [tensor.detach().clone() for tensor in self.live]
+        """Give the network the averaged weights within the block, and then its own again."""
+        current = [tensor.detach().clone() for tensor in self.tracked]
         self.apply()
         yield
-        _copy(current, into=self.live)
+        _copy(current, into=self.tracked)
+
+
+class RunningStatistics:
+    """The momenta of BatchNorm's layers, raised wherever their memory would outlast the data seen.
+
+    At the usual 0.1, the statistics need about fifty steps to forget their arbitrary start, and
+    then lag ten steps behind the weights. A network has fitted a few hundred images long before
+    that, so every validation would judge it with wrong statistics.
+    """
+
+    def __init__(self, encoder: nn.Module) -> None:
+        self._momenta = {
+            layer: layer.momentum
+            for layer in encoder.modules()
+            if isinstance(layer, _BatchNorm) and layer.training and layer.momentum
+        }
+
+    def raise_momenta(self, share: float) -> None:
+        """Give the next batch at least this share of the statistics."""
+        for layer, momentum in self._momenta.items():
+            layer.momentum = max(momentum, share)
+
+    def reset_momenta(self) -> None:
+        for layer, momentum in self._momenta.items():
+            layer.momentum = momentum
 
 
 @torch.no_grad()

@@ -13,16 +13,20 @@ from uqbench.core.data import Augmentation, Preprocessing, Split, Target
 from uqbench.core.originals import Originals, link
 from uqbench.core.stage import Batch
 
-_VALUES_PER_BATCH = 2**19  # keeps a prediction batch's activations near the cache's size
+_VALUES_PER_BATCH = 2**19  # keeps a prediction batch's activations near the CPU cache's size
+_MAX_BATCH_SIZE = 2048
+_MIN_CPU_BATCH_SIZE = 16
+_MIN_GPU_BATCH_SIZE = 128  # with less, a GPU would idle
 
 
 class Scaling:
-    """Turns stored inputs into a network's float32 inputs."""
+    """The step from stored inputs and labels to the tensors on a device that a network takes."""
 
     def __init__(
         self, preprocessing: Preprocessing, device: torch.device, target: Target | None = None
     ) -> None:
-        self.device, self.target = device, target
+        self.device = device
+        self.target = target
         self.offset = torch.tensor(preprocessing.offset, device=device)
         self.factor = 1 / torch.tensor(preprocessing.scale, device=device)
         self.shifts = any(preprocessing.offset)
@@ -37,7 +41,8 @@ class Scaling:
             inputs *= self.factor.view(per_channel)
         return inputs
 
-    def of_labels(self, labels: np.ndarray) -> Tensor:
+    def scale_labels(self, labels: np.ndarray) -> Tensor:
+        """Return class indices as they are, and a numeric target standardised."""
         if self.target:
             labels = self.target.standardised(labels).astype(np.float32)
         return as_tensor(labels).to(self.device)
@@ -45,6 +50,8 @@ class Scaling:
 
 @dataclass(frozen=True, eq=False)
 class Batches:
+    """A split as tensors. Its inputs stay as they are stored, and are scaled batch by batch."""
+
     inputs: Tensor
     labels: Tensor
     scaling: Scaling
@@ -55,27 +62,32 @@ class Batches:
     def of(
         cls, split: Split, scaling: Scaling, augmentation: Augmentation | None = None
     ) -> "Batches":
-        device, inputs = scaling.device, as_tensor(split.inputs)
+        """Return a split's batches. Inputs that would fill half of a GPU stay on the host."""
+        device = scaling.device
+        inputs = as_tensor(split.inputs)
         if device.type != "cuda" or inputs.nbytes < torch.cuda.mem_get_info(device)[0] // 2:
             inputs = inputs.to(device)
-        return cls(inputs, scaling.of_labels(split.labels), scaling, augmentation or Augmentation())
+        return cls(inputs, scaling.scale_labels(split.labels), scaling, augmentation or Augmentation())
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray | Tensor) -> "Batches":
-        originals = self.originals and self.originals.take(torch.as_tensor(rows).numpy(force=True))
-        inputs, labels = self.inputs[rows], self.labels[rows]
-        return replace(self, inputs=inputs, labels=labels, originals=originals)
+        originals = self.originals
+        if originals is not None:
+            originals = originals.take(torch.as_tensor(rows).numpy(force=True))
+        return replace(self, inputs=self.inputs[rows], labels=self.labels[rows], originals=originals)
 
     def ordered(self) -> Iterator[Batch]:
+        """Yield all rows in their order and without augmentation, in batches for predicting."""
         size = prediction_batch_size(self.inputs.shape[1:], self.scaling.device)
         for start in range(0, len(self), size):
             rows = slice(start, start + size)
-            originals = self.originals and self.originals.take(rows)
+            originals = None if self.originals is None else self.originals.take(rows)
             yield Batch(link(self.scaling(self.inputs[rows]), originals), self.labels[rows])
 
     def shuffled(self, batch_size: int, steps: int) -> Iterator[Batch]:
+        """Yield an epoch of `steps` augmented batches, the last of which takes all that remain."""
         order = torch.randperm(len(self)).to(self.labels.device)
         for rows in order.tensor_split([batch_size * step for step in range(1, steps)]):
             inputs = self.inputs.index_select(0, rows.to(self.inputs.device))
@@ -83,13 +95,16 @@ class Batches:
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
-    """Shares the array's memory where torch can."""
+    """Return an array as a tensor, which shares its memory if it is contiguous and writable."""
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def prediction_batch_size(input_shape: tuple[int, ...], device: torch.device | None = None) -> int:
-    least = 16 if device is None or device.type == "cpu" else 128  # or a GPU would idle
-    return min(max(_VALUES_PER_BATCH // max(math.prod(input_shape), 1), least), 2048)
+    """Return how many inputs of this shape are best predicted at once."""
+    is_cpu = device is None or device.type == "cpu"
+    min_size = _MIN_CPU_BATCH_SIZE if is_cpu else _MIN_GPU_BATCH_SIZE
+    size = _VALUES_PER_BATCH // max(math.prod(input_shape), 1)
+    return min(max(size, min_size), _MAX_BATCH_SIZE)
 
 
 def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
@@ -97,12 +112,13 @@ def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
     margin = augmentation.crop_padding
     if not (margin or augmentation.flip):
         return images
-    (count, _, height, width), device = images.shape, images.device
+    count, _, height, width = images.shape
+    device = images.device
     top, left = torch.randint(2 * margin + 1, (2, count, 1), device=device)
     rows = top + torch.arange(height, device=device)  # [B, H]
     columns = left + torch.arange(width, device=device)  # [B, W]
     if augmentation.flip:
         columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
     padded = pad(images, [margin] * 4).permute(0, 2, 3, 1)
-    each = torch.arange(count, device=device)[:, None, None]
-    return padded[each, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+    indices = torch.arange(count, device=device)[:, None, None]
+    return padded[indices, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

@@ -1,56 +1,95 @@
-"""The context that methods are fitted in: cached training, and a log of what it cost."""
+"""The context that methods are fitted in: it trains or reuses networks, and logs what they cost."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import NotRequired, TypedDict, TypeVar, cast
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner
+from uqbench.core.history import Epoch
+from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner, State
 from uqbench.core.method import Blueprint, Seen, Trained
 from uqbench.core.network import Network, has_weights
 from uqbench.core.splitting import Fold
 from uqbench.core.stage import Batch, Stage, Trainer
 from uqbench.engine.autocast import quickest_precision
 from uqbench.engine.batches import Batches
-from uqbench.engine.cache import Entry, load_state, snapshot
+from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.keys import learner_key, network_key
-from uqbench.engine.loop import Epoch, Loop, TrainingState
-from uqbench.engine.prepared import PreparedData, timed_features
+from uqbench.engine.loop import Loop, TrainingState
+from uqbench.engine.prepared import FeaturesEntry, PreparedData, timed_features
 from uqbench.maths.precision import place
 from uqbench.results.record import StageCost
 from uqbench.system.files import remove_leftovers
 from uqbench.system.fingerprint import derive_seed, digest, digest_array
+from uqbench.system.notice import Notice
+
+
+class TrainingEntry(TypedDict):
+    """What the cache keeps of any training, besides the model itself."""
+
+    history: list[Epoch]
+    seconds: float
+    device: str
+    threads: int
+    precision: NotRequired[str]  # of a network's encoder
+
+
+class NetworkEntry(TrainingEntry):
+    """A trained stage, as the cache keeps it."""
+
+    state: State
+    encoder_key: str  # the key of the last stage that trained this encoder
+    encoder_weights: str  # a hash of them
+
+
+class LearnerEntry(TrainingEntry):
+    """A learner's `Learned`, as the cache keeps it."""
+
+    states: list[State]
+    outputs: Tensor
+    found: dict[str, object]
+
+
+_EntryT = TypeVar("_EntryT", bound=TrainingEntry)
 
 
 @dataclass
 class FitLog:
-    """Reused work is billed at what it first cost, so a warm cache flatters no method."""
+    """All that one fit reports besides its predictor.
+
+    Reused work is billed at what it first cost, so a warm cache flatters no method.
+    """
 
     on_epoch: Callable[[Epoch], None] = lambda _: None
     stages: list[StageCost] = field(default_factory=list)
     history: list[Epoch] = field(default_factory=list)
-    fitted: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    feature_seconds: float = 0.0
-    engine_seconds: float = 0.0  # wall time in the engine, which the entries above replace
+    fitted: dict[str, object] = field(default_factory=dict)  # what `ctx.note` was given
+    warnings: list[Notice] = field(default_factory=list)
+    feature_seconds: float = 0.0  # what the features that the method asked for first cost
+    engine_seconds: float = 0.0  # the wall time of cached work, whose first cost is billed instead
 
     @contextmanager
     def in_engine(self, device: torch.device) -> Iterator[None]:
-        before, started = self.engine_seconds, clock(device)
+        """Add a block's time to `engine_seconds`. A block within another counts only once."""
+        before = self.engine_seconds
+        started = clock(device)
         yield
         self.engine_seconds = before + clock(device) - started
 
 
 @dataclass(frozen=True)
 class RunContext:
+    """The `Context` of a real fit. That protocol documents the public methods."""
+
     prepared: PreparedData
     trainer: Trainer
     seed: int
@@ -91,64 +130,151 @@ class RunContext:
     def fold(self, index: int, count: int) -> "RunContext":
         # All folds keep the task, which the whole data decide, so those are part of the seed.
         seed = derive_seed("bag", self.seed, index, self.prepared.data.training_fingerprint)
-        rows = [fold.train for fold in self.folds(count)] + [np.arange(self.task.n_train)]
-        prepared = self.prepared.training_on(rows[index])
+        training_rows = [fold.train for fold in self.folds(count)]
+        training_rows.append(np.arange(self.task.n_train))
+        prepared = self.prepared.training_on(training_rows[index])
         return replace(self, prepared=prepared, seed=seed).noting_as(f"fold{index}")
 
     def rows(self, rows: np.ndarray) -> Iterator[Batch]:
         return self.prepared.seen["train"].take(rows).ordered()
 
-    def note(self, **values: Any) -> None:
+    def note(self, **values: object) -> None:
         self.log.fitted |= {self.prefix + name: value for name, value in values.items()}
 
-    def warn(self, message: str) -> None:
-        if message not in self.log.warnings:
-            self.log.warnings.append(message)
+    def warn(self, message: Notice | str) -> None:
+        notice = Notice.of(message)
+        if notice not in self.log.warnings:
+            self.log.warnings.append(notice)
 
     def train(self, stage: Stage, start: Trained | None = None) -> "CachedStage":
         assert start is None or isinstance(start, CachedStage)
-        trainer = stage.schedule(self.trainer, self.task)
-        trainer = trainer.settled(self.task.n_train, self.blueprint.n_val)
-        backbone, cache = self.blueprint.backbone, self.prepared.cache
-        if backbone.loads_weights:  # the decay would erase what they know
-            trainer = replace(trainer, encoder_decay=0.0)
-        if trainer.precision == "auto":  # so that the cache knows what was used
-            trainer = replace(trainer, precision=quickest_precision(self.blueprint, self.device))
-        parent, data = start.key if start else None, self.prepared.data
-        key = network_key(stage, parent, backbone, data, trainer, self.seed)
-        entry = self._cached(key, stage.phase, lambda: self._run(stage, start, trainer, key))
-        if checkpoint := cache.checkpoint_file(key):
+        trainer = self._trainer_for(stage)
+        start_key = start.key if start else None
+        backbone = self.blueprint.backbone
+        key = network_key(stage, start_key, backbone, self.prepared.data, trainer, self.seed)
+        entry = self._cached(key, stage.phase, lambda: self._run_stage(stage, start, trainer, key))
+        if checkpoint := self.prepared.cache.checkpoint_file(key):
             checkpoint.unlink(missing_ok=True)
             remove_leftovers(checkpoint)
         if entry["device"] != self.device.type:
             self.warn(
-                f"A network came from the cache, so its training time is of device="
-                f"{entry['device']}. Add force=true to retrain it here."
+                Notice(
+                    "cached_on_other_device",
+                    "A network came from the cache, so its training time is of device={device}. "
+                    "Add force=true to retrain it here.",
+                    device=entry["device"],
+                )
             )
-        return CachedStage(self, (*(start.stages if start else ()), stage), key, entry)
+        earlier_stages = start.stages if start else ()
+        return CachedStage(self, (*earlier_stages, stage), key, entry)
 
     def learn(self, learner: Learner, folds: Sequence[Fold] = ()) -> Learned:
-        def compute() -> Entry:
-            examples, whole = self._examples(learner, with_val=not folds), folds
-            if not folds:
-                count = len(self.prepared.seen["train"])
-                whole = [Fold(np.arange(count), np.arange(count, len(examples.labels)))]
-            started, threads = time.perf_counter(), torch.get_num_threads()
-            with random_stream(self.seed, torch.device("cpu")), threadpool_limits(threads):
-                learned = learner.learn(examples, whole, self.task, self.seed)
-            history = [{"phase": learner.phase, **epoch} for epoch in learned.history]
-            for epoch in history:
-                self._record(epoch)
-            cost = {"seconds": time.perf_counter() - started, "device": "cpu", "threads": threads}
-            return learned._asdict() | cost | {"history": history}
-
         key = learner_key(learner, folds, self.blueprint.backbone, self.prepared.data, self.seed)
-        entry = self._cached(key, learner.phase, compute)
+        entry = self._cached(key, learner.phase, lambda: self._run_learner(learner, folds))
         self.note(**entry["found"])
-        return Learned(*(entry[name] for name in Learned._fields))
+        history = cast(list[dict[str, float]], entry["history"])
+        return Learned(entry["states"], entry["outputs"], entry["found"], history)
+
+    def _cached(self, key: str, phase: str, train: Callable[[], _EntryT]) -> _EntryT:
+        """Return the cache's entry or else train it, and log its epochs and cost either way."""
+        with self.log.in_engine(self.device):
+            entry, reused = self.prepared.cache.get("networks", key, train)
+        if reused:
+            for epoch in entry["history"]:
+                self._log_epoch(epoch)
+        if entry["history"]:  # a user's finished classifier has none, and costs nothing
+            cost = StageCost(
+                phase=self.prefix + phase,
+                key=key,
+                reused=reused,
+                seconds=entry["seconds"],
+                device=entry["device"],
+                threads=entry["threads"],
+                precision=entry.get("precision"),
+            )
+            self.log.stages.append(cost)
+        return entry
+
+    def _log_epoch(self, epoch: Epoch) -> None:
+        epoch = epoch | {"phase": self.prefix + epoch["phase"]}
+        self.log.history.append(epoch)
+        self.log.on_epoch(epoch)
+
+    def _trainer_for(self, stage: Stage) -> Trainer:
+        """Return the settings that a stage really trains with, which its cache key covers."""
+        trainer = stage.schedule(self.trainer, self.task)
+        trainer = trainer.settled(self.task.n_train, self.blueprint.n_val)
+        if self.blueprint.backbone.loads_weights:  # the decay would erase what they know
+            trainer = replace(trainer, encoder_decay=0.0)
+        if trainer.precision == "auto":
+            trainer = replace(trainer, precision=quickest_precision(self.blueprint, self.device))
+        return trainer
+
+    def _run_stage(
+        self, stage: Stage, start: "CachedStage | None", trainer: Trainer, key: str
+    ) -> NetworkEntry:
+        backbone = self.blueprint.backbone
+        n_earlier_stages = len(start.stages) if start else 0
+        # The stream ignores the stage, so methods start from the same weights at the same seed.
+        with random_stream(derive_seed("train", self.seed, n_earlier_stages), self.device):
+            if start is None:
+                network = backbone.build(self.task)
+                backbone.initialise(network)
+            else:
+                network = place(start.network(), torch.device("cpu"))
+            encoder = network.encoder
+            network = place(stage.build(network, self.task), self.device)
+
+            # A stage that freezes an earlier one's encoder trains on that encoder's features.
+            frozen_start = start if encoder in stage.frozen(network) else None
+            if frozen_start:
+                seen, feature_seconds = frozen_start.feature_batches()
+            else:
+                seen, feature_seconds = self.prepared.seen, 0.0
+
+            if backbone.is_trained and type(stage) is Stage and start is None:
+                training = TrainingState()
+            else:
+                encoded = frozen_start is not None
+                loop = Loop(network, stage, trainer, seen["train"], seen["val"], encoded)
+                training = loop.run(self.prepared.cache.checkpoint_file(key), self._log_epoch)
+        state = snapshot(network)
+        encoder_tensors = [tensor for name, tensor in state.items() if name.startswith("encoder.")]
+        return NetworkEntry(
+            state=state,
+            encoder_key=frozen_start.entry["encoder_key"] if frozen_start else key,
+            encoder_weights=digest([digest_array(tensor.numpy()) for tensor in encoder_tensors]),
+            history=training.history,
+            device=self.device.type,
+            precision=trainer.precision,
+            threads=torch.get_num_threads(),
+            seconds=training.seconds + feature_seconds,
+        )
+
+    def _run_learner(self, learner: Learner, folds: Sequence[Fold]) -> LearnerEntry:
+        examples = self._examples(learner, with_val=not folds)
+        if not folds:  # then one fold trains on the training split and scores the validation split
+            n_train = len(self.prepared.seen["train"])
+            folds = [Fold(np.arange(n_train), np.arange(n_train, len(examples.labels)))]
+        threads = torch.get_num_threads()
+        started = time.perf_counter()
+        with random_stream(self.seed, torch.device("cpu")), threadpool_limits(threads):
+            learned = learner.learn(examples, folds, self.task, self.seed)
+        history = [cast(Epoch, {"phase": learner.phase, **row}) for row in learned.history]
+        for epoch in history:
+            self._log_epoch(epoch)
+        return LearnerEntry(
+            states=learned.states,
+            outputs=learned.outputs,
+            found=dict(learned.found),
+            history=history,
+            seconds=time.perf_counter() - started,
+            device="cpu",
+            threads=threads,
+        )
 
     def _examples(self, learner: Learner, with_val: bool) -> Examples:
-        """Return the training examples, which those of val may follow."""
+        """Return the training examples as arrays, followed by the validation ones if `with_val`."""
         train, val = self.prepared.seen["train"], self.prepared.seen["val"]
         inputs, labels = train.scaling(train.inputs), train.labels
         if with_val:
@@ -161,65 +287,15 @@ class RunContext:
         split = seen["train"].followed_by(seen["val"]) if with_val else seen["train"]
         return ExamplesWithOriginals.of(examples, self.prepared.originals(split), split.labels)
 
-    def _cached(self, key: str, phase: str, compute: Callable[[], Entry]) -> Entry:
-        with self.log.in_engine(self.device):
-            entry, reused = self.prepared.cache.get("networks", key, compute)
-        if reused:
-            for epoch in entry["history"]:
-                self._record(epoch)
-        if entry["history"]:
-            cost = {name: entry[name] for name in StageCost.model_fields if name in entry}
-            self.log.stages.append(
-                StageCost(phase=self.prefix + phase, key=key, reused=reused, **cost)
-            )
-        return entry
-
-    def _run(self, stage: Stage, start: "CachedStage | None", trainer: Trainer, key: str) -> Entry:
-        backbone, device = self.blueprint.backbone, self.device
-        depth = len(start.stages) if start else 0
-        # The stream ignores the stage, so methods start from the same weights at the same seed.
-        with random_stream(derive_seed("train", self.seed, depth), device):
-            if start is None:
-                network = backbone.build(self.task)
-                backbone.initialise(network)
-            else:
-                network = place(start.network(), torch.device("cpu"))
-            encoder = network.encoder
-            network = place(stage.build(network, self.task), device)
-            source = start if encoder in stage.frozen(network) else None
-            seen, feature_seconds = (
-                source.feature_batches() if source else (self.prepared.seen, 0.0)
-            )
-            if backbone.is_trained and type(stage) is Stage and start is None:
-                reached = TrainingState()
-            else:
-                loop = Loop(network, stage, trainer, seen["train"], seen["val"], bool(source))
-                reached = loop.run(self.prepared.cache.checkpoint_file(key), self._record)
-        state = snapshot(network)
-        weights = [tensor for name, tensor in state.items() if name.startswith("encoder.")]
-        return {
-            "state": state,
-            "encoder_key": source.entry["encoder_key"] if source else key,
-            "encoder_weights": digest([digest_array(tensor.numpy()) for tensor in weights]),
-            "history": reached.history,
-            "device": device.type,
-            "precision": trainer.precision,
-            "threads": torch.get_num_threads(),
-            "seconds": reached.seconds + feature_seconds,
-        }
-
-    def _record(self, epoch: Epoch) -> None:
-        epoch = {**epoch, "phase": self.prefix + epoch["phase"]}
-        self.log.history.append(epoch)
-        self.log.on_epoch(epoch)
-
 
 @dataclass(frozen=True)
 class CachedStage:
+    """The `Trained` that `ctx.train` returns: a cache entry, from which it builds networks."""
+
     context: RunContext
-    stages: tuple[Stage, ...]  # this stage, after those it continues
+    stages: tuple[Stage, ...]  # this stage, after those that it continues
     key: str
-    entry: Entry
+    entry: NetworkEntry
 
     def network(self) -> Network:
         device = self.context.device
@@ -236,18 +312,22 @@ class CachedStage:
         return batch
 
     def feature_batches(self) -> tuple[dict[str, Batches], float]:
-        """Batches for a stage that freezes this encoder, and their cost if not yet billed."""
-        (train, train_seconds), (val, val_seconds) = self._features("train"), self._features("val")
+        """Return the batches for a stage that freezes this encoder, and any seconds to bill."""
+        train, train_seconds = self._features("train")
+        val, val_seconds = self._features("val")
         unscaled = self.context.prepared.unscaled
         seen = {"train": Batches(*train, unscaled), "val": Batches(*val, unscaled)}
-        is_billed = self.entry["encoder_key"] != self.key
-        return seen, 0.0 if is_billed else train_seconds + val_seconds
+        if self.entry["encoder_key"] != self.key:  # this stage froze it too, and was billed
+            return seen, 0.0
+        return seen, train_seconds + val_seconds
 
     def _features(self, split: Seen) -> tuple[Batch, float]:
-        prepared, network = self.context.prepared, self.network()
+        """Return the encoder's outputs on a split, and the seconds that they first took."""
+        prepared = self.context.prepared
+        network = self.network()
         batches = prepared.seen[split]
 
-        def compute() -> Entry:
+        def compute() -> FeaturesEntry:
             return timed_features(network.encoder, batches, network.width)
 
         if has_weights(network.encoder):

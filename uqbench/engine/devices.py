@@ -1,4 +1,4 @@
-"""Devices, threads and random streams."""
+"""Choose a device, give torch the settings that a run needs, and seed the random streams."""
 
 import ctypes
 import math
@@ -9,34 +9,44 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 import torch.utils.deterministic
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uqbench.system.errors import UserError, cause
+from uqbench.system.notice import Notice
 from uqbench.system.terminal import warn
 
 _OMP_PAUSE_SOFT = 1
-_given_up: set[str] = set()  # so that a sweep warns once
+_unusable: set[str] = set()  # the GPUs that have failed, so that a sweep warns once
+
+
+class _PrecisionSwitch(Protocol):
+    """One of torch's settings for float32, such as `torch.backends.cuda.matmul`."""
+
+    fp32_precision: str
 
 
 def choose_device(name: str, job_number: int = 0) -> torch.device:
-    """Where no GPU is named by index, parallel jobs take the visible ones in turn."""
+    """Return the device that `device=name` stands for. Parallel jobs take the GPUs in turn."""
     if name == "cpu":
         return torch.device(name)
-    gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
+    cuda_gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    available = ["cpu", *cuda_gpus]
+    if torch.backends.mps.is_available():
+        available.append("mps")
     is_automatic = name == "auto"
-    if is_automatic:
-        name = "cuda" if gpus else "mps" if has_mps else "cpu"
-    if name == "cuda" and gpus:
-        name = f"cuda:{job_number % gpus}"
-    available = ["cpu", *(f"cuda:{index}" for index in range(gpus)), *(["mps"] if has_mps else [])]
+    if name in ("auto", "cuda") and cuda_gpus:
+        name = cuda_gpus[job_number % len(cuda_gpus)]
+    elif is_automatic:
+        name = "mps" if "mps" in available else "cpu"
     if name not in available:
         raise UserError(f"device={name} is not available. Use auto, or {', '.join(available)}.")
-    if name in _given_up and is_automatic:
+    if name in _unusable and is_automatic:
         return torch.device("cpu")
     try:  # a GPU is listed even if its driver is too old, or it is too old for this torch
         torch.ones(2, device=name).sum().item()
@@ -44,8 +54,8 @@ def choose_device(name: str, job_number: int = 0) -> torch.device:
         problem = f"{name} is listed, but torch cannot use it ({cause(error)})."
         if not is_automatic:
             raise UserError(f"{problem} Mend the driver, or set device=cpu.") from error
-        _given_up.add(name)
-        warn(f"{problem} Running on the CPU.")
+        _unusable.add(name)
+        warn(Notice("unusable_gpu", "{problem} Running on the CPU.", problem=problem))
         return torch.device("cpu")
     return torch.device(name)
 
@@ -58,7 +68,8 @@ def set_up(device: torch.device, threads: int | None) -> Iterator[None]:
         torch.set_default_dtype(torch.float32)
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads or torch.get_num_threads())
-        undo.callback(_flush_denormals, sys.float_info.min / 2 == 0)
+        was_flushing = sys.float_info.min / 2 == 0  # torch has no getter
+        undo.callback(_flush_denormals, was_flushing)
         _flush_denormals(True)  # Adam's moments decay into denormals, which CPUs crawl through
         undo.enter_context(exact(device))
         yield
@@ -66,7 +77,7 @@ def set_up(device: torch.device, threads: int | None) -> Iterator[None]:
 
 @contextmanager
 def exact(device: torch.device) -> Iterator[None]:
-    """Full float32, and on CUDA kernels that repeat bit for bit."""
+    """Compute in full float32 within the block, and on CUDA with deterministic kernels."""
     with ExitStack() as undo:
         undo.enter_context(_full_float32(device))
         if device.type == "cuda":
@@ -91,15 +102,17 @@ def exact(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _full_float32(device: torch.device) -> Iterator[None]:
-    """TF32 keeps ten bits, and a CPU's bfloat16 seven, so features would depend on the device.
+    """Turn off TF32 and bfloat16 within the block, or features would depend on the device.
 
     Since 2.9 torch has two sets of switches, and reading an older one raises if they disagree.
     """
     backends: Any = torch.backends
-    cudnn, mkldnn, switches = backends.cudnn, backends.mkldnn, []
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    switches: list[_PrecisionSwitch] = []
     if hasattr(backends, "fp32_precision"):
         switches = [backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
-        switches += [cudnn.conv, cudnn.rnn] if device.type == "cuda" else []
+        if device.type == "cuda":
+            switches += [cudnn.conv, cudnn.rnn]
     with ExitStack() as undo:
         for switch in switches:
             undo.callback(_restore_precision, switch, switch.fp32_precision)
@@ -107,55 +120,62 @@ def _full_float32(device: torch.device) -> Iterator[None]:
         undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
         if device.type == "cuda":
-            allows = True
+            allowed_tf32 = True
             with suppress(RuntimeError):  # it disagrees with "ieee"
-                allows = cudnn.allow_tf32
-            undo.callback(setattr, cudnn, "allow_tf32", allows)
+                allowed_tf32 = cudnn.allow_tf32
+            undo.callback(setattr, cudnn, "allow_tf32", allowed_tf32)
             cudnn.allow_tf32 = False
-            for switch in switches:  # that has cleared cuDNN's
+            for switch in switches:  # setting the older switch has cleared cuDNN's new ones
                 switch.fp32_precision = "ieee"
         yield
 
 
-def _restore_precision(switch: Any, precision: str) -> None:
-    """One that only followed a wider switch goes on following it."""
+def _restore_precision(switch: _PrecisionSwitch, precision: str) -> None:
+    """Set a switch back. If it only inherited that value from a wider one, it inherits again."""
     switch.fp32_precision = "none"
     if switch.fp32_precision != precision:
         switch.fp32_precision = precision
 
 
 def _flush_denormals(flushes: bool) -> None:
-    """A thread takes the setting from the one that starts it, so OpenMP's are started anew."""
+    """Set whether the CPU rounds denormal floats to zero, in this thread and in OpenMP's."""
     torch.set_flush_denormal(flushes)
-    if sys.platform == "linux" and hasattr(loaded := ctypes.CDLL(None), "omp_pause_resource_all"):
-        loaded.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+    if sys.platform != "linux":
+        return
+    # A thread takes the setting from the one that starts it, so OpenMP's are started anew.
+    loaded_libraries = ctypes.CDLL(None)
+    if hasattr(loaded_libraries, "omp_pause_resource_all"):
+        loaded_libraries.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 def memory(device: torch.device) -> float:
-    """A GPU's bytes. Other devices have only the host's limit."""
+    """Return the bytes of a CUDA GPU, or infinity for a device that shares the host's memory."""
     return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else math.inf
 
 
 def clock(device: torch.device) -> float:
-    """Seconds, once the device has finished its queued work."""
+    """Return the time in seconds, once the device has finished its queued work."""
     if device.type != "cpu":
         torch.get_device_module(device).synchronize()
     return time.perf_counter()
 
 
-def random_state(device: torch.device) -> list[Any]:
-    on_device = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state()]
-    return [torch.get_rng_state(), *on_device]
+def random_state(device: torch.device) -> list[Tensor]:
+    """Return the state of torch's generator on the CPU, followed by that on any GPU."""
+    state = [torch.get_rng_state()]
+    if device.type != "cpu":
+        state.append(torch.get_device_module(device).get_rng_state())
+    return state
 
 
-def set_random_state(device: torch.device, state: list[Any]) -> None:
+def set_random_state(device: torch.device, state: list[Tensor]) -> None:
     torch.set_rng_state(state[0])
     if device.type != "cpu" and len(state) > 1:
         torch.get_device_module(device).set_rng_state(state[1])
 
 
 def reseed_python_and_numpy() -> None:
-    """From torch's state, without advancing it, so that a checkpoint of that state covers all."""
+    """Seed both from torch's state, which it leaves alone, so that a checkpoint covers all."""
     _seed_python_and_numpy(zlib.crc32(torch.get_rng_state().numpy().data))
 
 
@@ -167,7 +187,9 @@ def _seed_python_and_numpy(seed: int) -> None:
 @contextmanager
 def random_stream(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the block, and leave the surrounding stream as if the block had never run."""
-    python, numpy, outer = random.getstate(), np.random.get_state(), random_state(device)
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = random_state(device)
     _seed_python_and_numpy(seed)
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
@@ -175,6 +197,6 @@ def random_stream(seed: int, device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        set_random_state(device, outer)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        set_random_state(device, torch_state)

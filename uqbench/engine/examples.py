@@ -1,7 +1,7 @@
-"""The arrays that figures need besides the predictions."""
+"""The arrays that figures need besides the predictions: uncertain examples, or a grid's outputs."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,52 +9,49 @@ from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.runtime.columns import Numbers
 from uqbench.system.errors import UserError
 from uqbench.system.wording import abridged
 
-_THUMBNAILS = 12
+_N_EXAMPLES = 12
 _THUMBNAIL_SIDE = 64
-_LONGEST_TEXT = 240
-_POINTS = 600
-_NEAR_MARGIN = 0.3
+_MAX_TEXT_LENGTH = 240
+_MAX_POINTS = 600
+_NEAR_MARGIN = 0.3  # of the data's range, on either side
+
+Arrays = dict[str, np.ndarray]  # by their names in examples.npz
 
 
 def for_figures(
     data: Data, model: SavedModel, outputs: Outputs, score: str, grid_side: int
-) -> dict[str, np.ndarray]:
-    """`outputs` are those of the evaluated split."""
-    split, ood = data.splits[outputs.role], data.having(Role.OOD).values()
-    most_uncertain = np.argsort(-outputs.scores[score], kind="stable")[:_THUMBNAILS]
+) -> Arrays:
+    """Return what suits the kind of inputs, given the `outputs` of the evaluated split."""
+    split = data.splits[outputs.role]
+    ood = data.having(Role.OOD).values()
+    has_classes = isinstance(outputs, SplitOutputs)
+    most_uncertain = np.argsort(-outputs.scores[score], kind="stable")[:_N_EXAMPLES]
     if data.modality == "text":
-        texts = [abridged(text, _LONGEST_TEXT) for text in split.inputs["text"][most_uncertain]]
+        texts = [abridged(text, _MAX_TEXT_LENGTH) for text in split.inputs["text"][most_uncertain]]
         return {"texts": np.array(texts, str), "text_rows": most_uncertain}
-    if data.task.input_shape == (1,):
-        return _unless_rejected(line, model, split, ood, grid_side)
-    if not isinstance(outputs, SplitOutputs):
-        return {}
-    if data.modality == "image":
+    if data.modality == "image" and isinstance(outputs, SplitOutputs):
         return {
             "images": _thumbnails(split.inputs[most_uncertain]),
             "image_labels": split.labels[most_uncertain],
             "image_probs": np.exp(outputs.log_probs[most_uncertain]),
             "image_scores": outputs.scores[score][most_uncertain],
         }
-    if data.task.input_shape == (2,):
-        return _unless_rejected(plane, model, split, ood, grid_side)
+    try:
+        if data.task.input_shape == (1,):
+            return _along_line(model, split, ood, 3 * grid_side)
+        if data.task.input_shape == (2,) and has_classes:
+            return _on_plane(model, split, ood, grid_side)
+    except UserError:  # a user's estimator may reject a grid's made-up rows, so there is no figure
+        pass
     return {}
 
 
-def _unless_rejected(
-    draw: Callable[..., dict[str, np.ndarray]], *arguments: object
-) -> dict[str, np.ndarray]:
-    """A user's estimator may reject the made-up rows of a grid, which then has no figure."""
-    try:
-        return draw(*arguments)
-    except UserError:
-        return {}
-
-
 def _thumbnails(images: np.ndarray) -> np.ndarray:
+    """Return small copies of the images, in uint8."""
     step = math.ceil(max(images.shape[2:]) / _THUMBNAIL_SIDE)
     images = images[:, :, ::step, ::step]
     if images.dtype == np.uint8:
@@ -62,53 +59,68 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
     return (255 * (images - images.min()) / (np.ptp(images) or 1)).round().astype(np.uint8)
 
 
-def plane(
-    model: SavedModel, split: Split, ood: Iterable[Split], side: int
-) -> dict[str, np.ndarray]:
-    """Predictions on a grid that is fine near the data and reaches out past the OOD sets."""
+def _on_plane(model: SavedModel, split: Split, ood: Iterable[Split], side: int) -> Arrays:
+    """Predict on a grid that is fine near the data, and reaches out to the OOD sets."""
     low, high = split.inputs.min(axis=0), split.inputs.max(axis=0)
     extent = np.where(high > low, high - low, 1)
     near = np.stack([low - _NEAR_MARGIN * extent, high + _NEAR_MARGIN * extent], axis=1)
-    reach = np.concatenate([[low - extent, high + extent], *(other.inputs for other in ood)])
-    x, y = (_axis(near[i], reach[:, i].min(), reach[:, i].max(), side) for i in (0, 1))
-    grid = model.predict(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32))
-    confidence, predicted = grid.arrays()["log_probs"].exp().max(dim=1)
-    layers = {"class": predicted, "confidence": confidence}
-    layers |= {f"score_{name}": values for name, values in grid.scores.items()}
-    shown = np.linspace(0, len(split) - 1, min(_POINTS, len(split))).astype(int)
-    return {
+    covered = np.concatenate([[low - extent, high + extent], *(other.inputs for other in ood)])
+    x = _grid_axis(near[0], covered[:, 0].min(), covered[:, 0].max(), side)
+    y = _grid_axis(near[1], covered[:, 1].min(), covered[:, 1].max(), side)
+    grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32)
+    prediction = model.predict(grid)
+    confidence, predicted = prediction.arrays()["log_probs"].exp().max(dim=1)
+    maps = {"class": predicted, "confidence": confidence}
+    maps |= {f"score_{name}": values for name, values in prediction.scores.items()}
+    shown = _shown_rows(split)
+    arrays = {
         "grid_x": x,
         "grid_y": y,
         "near_limits": near,
         "points": split.inputs[shown],
         "point_labels": split.labels[shown],
-        **{f"grid_{k}": v.float().cpu().numpy().reshape(side, side) for k, v in layers.items()},
     }
+    for name, values in maps.items():
+        arrays[f"grid_{name}"] = values.float().cpu().numpy().reshape(side, side)
+    return arrays
 
 
-def line(
-    model: SavedModel, split: Split, ood: Iterable[Split], points: int
-) -> dict[str, np.ndarray]:
-    """Predictions along a single input, out to the OOD sets."""
+def _grid_axis(near: np.ndarray, low: float, high: float, n_points: int) -> np.ndarray:
+    """Return points from `low` to `high`, three fifths of which lie within the `near` limits."""
+    n_outer = n_points // 5
+    below = np.linspace(low, near[0], n_outer, endpoint=False)
+    within = np.linspace(near[0], near[1], n_points - 2 * n_outer)
+    above = np.linspace(near[1], high, n_outer + 1)[1:]
+    return np.concatenate([below, within, above])
+
+
+def _along_line(model: SavedModel, split: Split, ood: Iterable[Split], n_points: int) -> Arrays:
+    """Predict along the only input, out to the OOD sets."""
     low, high = split.inputs.min(), split.inputs.max()
-    margin = _NEAR_MARGIN * (high - low or 1)
-    reach = np.concatenate([[[low - margin], [high + margin]], *(other.inputs for other in ood)])
-    x = np.linspace(reach.min(), reach.max(), 3 * points, dtype=np.float32)
-    arrays = model.predict(x[:, None]).arrays()
-    shown = np.linspace(0, len(split) - 1, min(_POINTS, len(split))).astype(int)
-    # A table's numbers are scaled as they are read.
-    (column, *_) = model.preprocessing.reading.get("table", {}).get("columns") or [{}]
-    offset, factor = column.get("mean", 0), column.get("deviation", 1)
-    return {
-        "line_x": offset + factor * x,
-        "points": offset + factor * split.inputs[shown],
+    margin = _NEAR_MARGIN * ((high - low) or 1)
+    covered = np.concatenate([[[low - margin], [high + margin]], *(other.inputs for other in ood)])
+    x = np.linspace(covered.min(), covered.max(), n_points, dtype=np.float32)
+    mean, deviation = _column_scale(model)
+    shown = _shown_rows(split)
+    arrays = {
+        "line_x": mean + deviation * x,
+        "points": mean + deviation * split.inputs[shown],
         "point_labels": split.labels[shown],
-        **{f"line_{k}": v.numpy(force=True) for k, v in arrays.items() if v.ndim == 1},
     }
+    for name, values in model.predict(x[:, None]).arrays().items():
+        if values.ndim == 1:
+            arrays[f"line_{name}"] = values.numpy(force=True)
+    return arrays
 
 
-def _axis(near: np.ndarray, low: float, high: float, points: int) -> np.ndarray:
-    outer = points // 5
-    below = np.linspace(low, near[0], outer, endpoint=False)
-    above = np.linspace(near[1], high, outer + 1)[1:]
-    return np.concatenate([below, np.linspace(near[0], near[1], points - 2 * outer), above])
+def _column_scale(model: SavedModel) -> tuple[float, float]:
+    """Return the mean and deviation by which a table's only column was scaled as it was read."""
+    layout = model.preprocessing.layout
+    if layout and layout.columns and isinstance(layout.columns[0], Numbers):
+        return layout.columns[0].mean, layout.columns[0].deviation
+    return 0, 1
+
+
+def _shown_rows(split: Split) -> np.ndarray:
+    """Return evenly spaced rows, few enough to be drawn as points."""
+    return np.linspace(0, len(split) - 1, min(_MAX_POINTS, len(split))).astype(int)

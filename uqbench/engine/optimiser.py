@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +13,16 @@ from torch.optim.sgd import sgd
 
 from uqbench.core.stage import Trainer
 
-_WARM_UP_SHARE = 0.25
-_FIRST_RATE = 0.04
-_DROPS = (3 / 7, 5 / 7)  # epochs 150 and 250 of 350
+_WARM_UP_SHARE = 0.25  # of the steps, in one_cycle
+_INITIAL_FACTOR = 0.04  # of the peak rate, in one_cycle
+_DROPS = (3 / 7, 5 / 7)  # where the schedule `steps` cuts the rate: epochs 150 and 250 of 350
 
 
 class Optimiser:
-    """torch's fused updates, as functions. Its optimiser classes take seconds to import."""
+    """AdamW, Adam or SGD by torch's fused functions. Its optimiser classes take seconds to import.
+
+    The `undecayed` parameters get no weight decay, and the `encoder`'s matrices may get more.
+    """
 
     def __init__(
         self,
@@ -29,52 +31,79 @@ class Optimiser:
         trainer: Trainer,
         encoder: Iterable[nn.Parameter] = (),
     ) -> None:
-        self.parameters, self.trainer = parameters, trainer
-        exempt = set(undecayed)
+        self.parameters = parameters
+        self.trainer = trainer
+        decays = dict.fromkeys(parameters, trainer.weight_decay)
         # Only AdamW scales its decay by the rate. In the loss, one this strong would stop learning.
-        further = {p for p in encoder if p.ndim > 1 and trainer.optimizer == "adamw"}
-        self.decays = [
-            0.0 if p in exempt else trainer.weight_decay + trainer.encoder_decay * (p in further)
-            for p in parameters
-        ]
-        self.state = [self._fresh_state(parameter) for parameter in parameters]
+        if trainer.optimizer == "adamw":
+            for parameter in encoder:
+                if parameter.ndim > 1:
+                    decays[parameter] = trainer.weight_decay + trainer.encoder_decay
+        decays |= dict.fromkeys(undecayed, 0.0)
+        self.decays = [decays[parameter] for parameter in parameters]
+        self.state = [self._initial_state(parameter) for parameter in parameters]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Update the parameters that have a gradient, and clear it."""
-        groups = defaultdict(list)
+        groups = defaultdict(list)  # by their decay, since each fused call takes only one
         for parameter, decay, state in zip(self.parameters, self.decays, self.state, strict=True):
             if parameter.grad is not None:
                 groups[decay].append((parameter, parameter.grad, *state))
                 parameter.grad = None
+        update = self._sgd if self.trainer.optimizer == "sgd" else self._adam
         for decay, rows in groups.items():
-            self._update(*map(list, zip(*rows, strict=True)), lr=rate, weight_decay=decay)
+            update([list(column) for column in zip(*rows, strict=True)], rate, decay)
 
     def restore(self, state: list[list[Tensor]]) -> None:
         for tensor, saved in zip(chain(*self.state), chain(*state), strict=True):
             tensor.copy_(saved)
 
-    def _fresh_state(self, parameter: Tensor) -> list[Tensor]:
-        """The momentum, and for Adam the second moment and the count of steps."""
+    def _initial_state(self, parameter: Tensor) -> list[Tensor]:
+        """Return zeros for the momentum, and for Adam's second moment and count of steps."""
         if self.trainer.optimizer == "sgd":
             return [torch.zeros_like(parameter)]
         steps = parameter.new_zeros((), dtype=torch.float32)
         return [torch.zeros_like(parameter), torch.zeros_like(parameter), steps]
 
-    def _update(self, *columns: Any, **settings: Any) -> None:
-        momentum = self.trainer.momentum
-        settings |= {"fused": True, "maximize": False}
-        if self.trainer.optimizer == "sgd":
-            sgd(*columns, momentum=momentum, dampening=0, nesterov=False, **settings)
-            return
-        parameters, gradients, first, second, steps = columns
-        settings |= {"beta1": momentum, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+    def _sgd(self, columns: list[list[Tensor]], rate: float, decay: float) -> None:
+        parameters, gradients, momenta = columns
+        sgd(
+            parameters,
+            gradients,
+            [*momenta],
+            lr=rate,
+            weight_decay=decay,
+            momentum=self.trainer.momentum,
+            dampening=0,
+            nesterov=False,
+            maximize=False,
+            fused=True,
+        )
+
+    def _adam(self, columns: list[list[Tensor]], rate: float, decay: float) -> None:
+        parameters, gradients, first_moments, second_moments, steps = columns
         update = adamw if self.trainer.optimizer == "adamw" else adam
-        update(parameters, gradients, first, second, [], steps, **settings)
+        update(
+            parameters,
+            gradients,
+            first_moments,
+            second_moments,
+            max_exp_avg_sqs=[],
+            state_steps=steps,
+            lr=rate,
+            weight_decay=decay,
+            beta1=self.trainer.momentum,
+            beta2=0.999,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
+        )
 
 
 def learning_rate(trainer: Trainer, done: float) -> float:
-    """The rate once the share `done` of all steps has been taken."""
+    """Return the rate once the share `done` of all steps has been taken."""
     match trainer.schedule:
         case "constant":
             factor = 1.0
@@ -83,7 +112,7 @@ def learning_rate(trainer: Trainer, done: float) -> float:
         case "cosine":
             factor = _half_cosine(done)
         case "one_cycle" if done < _WARM_UP_SHARE:
-            factor = _FIRST_RATE + (1 - _FIRST_RATE) * done / _WARM_UP_SHARE
+            factor = _INITIAL_FACTOR + (1 - _INITIAL_FACTOR) * done / _WARM_UP_SHARE
         case "one_cycle":
             factor = _half_cosine((done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))
     return trainer.lr * factor
