@@ -67,7 +67,9 @@ class Batches:
         inputs = as_tensor(split.inputs)
         if device.type != "cuda" or inputs.nbytes < torch.cuda.mem_get_info(device)[0] // 2:
             inputs = inputs.to(device)
-        return cls(inputs, scaling.scale_labels(split.labels), scaling, augmentation or Augmentation())
+        return cls(
+            inputs, scaling.scale_labels(split.labels), scaling, augmentation or Augmentation()
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -76,7 +78,9 @@ class Batches:
         originals = self.originals
         if originals is not None:
             originals = originals.take(torch.as_tensor(rows).numpy(force=True))
-        return replace(self, inputs=self.inputs[rows], labels=self.labels[rows], originals=originals)
+        return replace(
+            self, inputs=self.inputs[rows], labels=self.labels[rows], originals=originals
+        )
 
     def ordered(self) -> Iterator[Batch]:
         """Yield all rows in their order and without augmentation, in batches for predicting."""

@@ -1,3 +1,0 @@
-from uqbench.maths.exporting import chunks
-
-__all__ = ["chunks"]
