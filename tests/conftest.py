@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -14,8 +15,13 @@ os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REP
 
 from tests.support import COMMAND, ROOT, Result
 
+gc.set_threshold(200_000)  # at Python's 700, collecting takes a third of the time of imports
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no later collection walks all of torch
 
 
 @pytest.fixture
@@ -29,6 +35,7 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["uqbench", *map(str, arguments)])
@@ -150,16 +157,18 @@ def evaluated():
 
 
 @pytest.fixture(scope="session")
-def fit(tmp_path_factory):
+def fit():
     """Fits in memory what the overrides say. All tests share its cache of networks."""
     from tests.support import Fit, job
+    from uqbench.engine.cache import MemoryCache
     from uqbench.engine.fit import fit
+    from uqbench.pipeline.evaluate import prepare
 
-    cache = tmp_path_factory.mktemp("cache")
+    cache = MemoryCache()
 
     def run(*overrides):
-        asked = job(f"output_dir={cache}", *overrides)
-        with asked.prepared() as data:
+        asked = job(*overrides)
+        with prepare(asked, cache) as data:
             fitted = fit(asked.composed, data, asked.trainer, asked.seed)
             outputs = fitted.predict(own for own in data.data.splits.items() if own[0] != "train")
         return Fit(asked, fitted.model, fitted.log, outputs)

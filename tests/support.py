@@ -114,25 +114,24 @@ def options(group, task="classification"):
     return sorted(by_task.get(task, names))
 
 
-def job(*overrides):
-    """The validated job that these overrides give."""
-    from uqbench.config.build import build
-    from uqbench.config.composer import Composer
-    from uqbench.pipeline.job import Job
-
-    return build(Job, Composer().single(overrides))
-
-
 def experiment(*overrides, data=None, label=None, target=None):
     """Return the experiment that `uqbench.run` would make of these arguments."""
     from uqbench.api.given_data import data_overrides
-    from uqbench.config.composer import Composer
-    from uqbench.pipeline.job import job_of
-    from uqbench.pipeline.plan import Objects, Request
+    from uqbench.api.jobs import job_from
 
     in_memory, about_data = data_overrides(data, label, target, overrides)
-    config = Composer().single([*about_data, *overrides])
-    return job_of(Request(config, objects=Objects(in_memory)))
+    return job_from([*about_data, *overrides], in_memory).experiment
+
+
+job = experiment
+
+
+def config_id_of(config):
+    """Return the config id that today's code gives a whole stored config."""
+    from uqbench.api.jobs import job_of
+    from uqbench.config.plan import Request
+
+    return job_of(Request(config)).key.config_id
 
 
 def task(input_shape=(4,), counts=(30, 20, 10)):

@@ -21,10 +21,9 @@ from scripts.bench.__main__ import NAMES as BENCHMARKS
 from tests.api.conftest import shared_onnx_registry  # noqa: F401
 from tests.data.samples import answers, houses, loans
 from tests.support import QUICK, ROOT, fewer, options
+from uqbench.api.jobs import job_of
 from uqbench.cli.main import SUBCOMMANDS
-from uqbench.pipeline.job import job_of
-from uqbench.pipeline.plan import make_plan
-from uqbench.pipeline.preflight import require_usable
+from uqbench.config.plan import make_plan, require_usable
 from uqbench.pipeline.session import session
 
 PAGES = {

@@ -18,12 +18,10 @@ _RELEASE = "aa382d5"
 # It reads the table in a fresh process, with the search and without, so that imports count too.
 _TIMING_THE_SEARCH = """
 import json, sys, time
-from uqbench.config.build import build
-from uqbench.config.composer import Composer
-from uqbench.pipeline.job import Job
-job = build(Job, Composer().single(["method=boosting", "dataset=table", *sys.argv[1:]]))
+from uqbench.api.jobs import job_from
+job = job_from(["method=boosting", "dataset=table", *sys.argv[1:]])
 started = time.perf_counter()
-job.data()
+job.experiment.data()
 print(json.dumps({"seconds": time.perf_counter() - started}))
 """
 

@@ -20,9 +20,7 @@ from joblib import Parallel, delayed
 
 import uqbench
 from scripts import simulations
-from uqbench.config.build import build
-from uqbench.config.composer import Composer
-from uqbench.pipeline.job import Job
+from uqbench.api.jobs import job_from
 from uqbench.serve.fitted_model import FittedModel
 
 # None of these seeds shaped the search. A trend's figure varies most, so it gets the most.
@@ -68,7 +66,7 @@ def independent() -> None:
             table.to_csv(file := Path(folder, f"{seed}.csv"), index=False)
             answer = "dataset.target=y" if table.y.dtype.kind == "f" else "dataset.label=y"
             words = ["method=boosting", "dataset=table", f"dataset.path='{file}'", answer]
-            changed += bool(build(Job, Composer().single(words)).data().split_by)
+            changed += bool(job_from(words).experiment.data().split_by)
     print(f"independent: {changed} of {len(_INDEPENDENT_SEEDS)} splits changed", flush=True)
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uqbench.config.build import build
-from uqbench.config.composer import Composer
+from uqbench.api.jobs import job_from
 from uqbench.core.method import Blueprint
 from uqbench.core.stage import Stage
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.calibration import ece, nll_terms
-from uqbench.pipeline.job import Job
+from uqbench.pipeline.evaluate import prepare
+from uqbench.pipeline.experiment import Experiment
 from uqbench.system.memory import keep_freed_memory
 from uqbench.system.sharing import sharing
 
@@ -26,13 +26,13 @@ _PROCESS = ExitStack()  # the settings of a run hold until the process ends
 atexit.register(_PROCESS.close)
 
 
-def context(*overrides: str) -> tuple[Job, RunContext]:
+def context(*overrides: str) -> tuple[Experiment, RunContext]:
     keep_freed_memory()
-    config = Composer().single(["device=cpu", *overrides])
-    job = build(Job, config)
+    job = job_from(["device=cpu", *overrides])
+    experiment = job.experiment
     _PROCESS.enter_context(sharing())
-    prepared = _PROCESS.enter_context(job.prepared())
-    return job, RunContext(prepared, job.trainer, job.seed, FitLog())
+    prepared = _PROCESS.enter_context(prepare(experiment, job.cache, job.hardware))
+    return experiment, RunContext(prepared, experiment.trainer, experiment.seed, FitLog())
 
 
 def train() -> dict[str, float]:
@@ -45,16 +45,16 @@ def train() -> dict[str, float]:
 
 def laplace(structure: str) -> dict[str, float]:
     like_the_peer = ("method.prior_precision=marglik", "method.centred=false")
-    job, ctx = context(
+    experiment, ctx = context(
         "method=laplace", f"method.structure={structure}", *like_the_peer, *_ALL_OF_MNIST
     )
-    data = job.data()
+    data = experiment.data()
     for features in Path("outputs/cache/features").glob("*"):
         features.unlink()
     ctx.train(Stage())  # fingerprints the data, which the peer's timing has no part like
     started = time.perf_counter()
     model = SavedModel(
-        None, job.method.fit(ctx), data.task, data.preprocessing, ctx.prepared.device
+        None, experiment.method.fit(ctx), data.task, data.preprocessing, ctx.prepared.device
     )
     log_probs = model.predict(data.splits["test"].inputs).log_probs.numpy()
     seconds = time.perf_counter() - started
@@ -71,9 +71,11 @@ def laplace(structure: str) -> dict[str, float]:
 
 
 def hetnet() -> dict[str, float]:
-    job, ctx = context("experiment=tutorial_hetnet")
-    predictor = job.method.rebuild(Blueprint(ctx.task, job.backbone, 0))
-    model = SavedModel(None, predictor, ctx.task, job.data().preprocessing, ctx.prepared.device)
+    experiment, ctx = context("experiment=tutorial_hetnet")
+    predictor = experiment.method.rebuild(Blueprint(ctx.task, experiment.backbone, 0))
+    model = SavedModel(
+        None, predictor, ctx.task, experiment.data().preprocessing, ctx.prepared.device
+    )
     axis = torch.linspace(-3, 3, 200)
     started = time.perf_counter()
     model.predict(torch.cartesian_prod(axis, axis).numpy())

@@ -52,8 +52,8 @@ def main() -> None:
     import pandas as pd
 
     from scripts.bench.table import write_table
-    from uqbench.pipeline.job import job_of
-    from uqbench.pipeline.plan import make_plan
+    from uqbench.api.jobs import job_of
+    from uqbench.config.plan import make_plan
 
     with TemporaryDirectory() as scratch:
         write_table((folder := Path(scratch)) / "table.csv", 20_000)
@@ -61,7 +61,7 @@ def main() -> None:
         serve(folder, "dataset=table", "dataset.path=table.csv", "dataset.label=label")
     with TemporaryDirectory() as scratch:
         (request,) = make_plan(["dataset=clinc150"], sweeps=False).requests
-        texts = job_of(request).data().splits["test"].inputs["text"]
+        texts = job_of(request).experiment.data().splits["test"].inputs["text"]
         pd.DataFrame({"text": texts}).to_csv(Path(scratch, "new.csv"), index=False)
         serve(Path(scratch), "dataset=clinc150")
 

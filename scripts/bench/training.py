@@ -12,12 +12,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from scripts.bench.measure import REPEATS
 from scripts.bench.our_side import context
-from uqbench.config.build import build
-from uqbench.config.composer import Composer
+from uqbench.api.jobs import job_from
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.core.stage import Progress, Stage
 from uqbench.engine.loop import Loop
-from uqbench.pipeline.job import Job
 
 _BATCH = 256
 
@@ -36,7 +34,7 @@ def peak_flops() -> float:
 def our_epoch(backbone: str, stage: Stage) -> tuple[Callable[[], float], float]:
     """A function that times an epoch, and the epoch's operations in matrix products."""
     overrides = ["dataset=mnist", "dataset.val=0", "dataset.cal=0", "trainer.epochs=1"]
-    job, ctx = context(*overrides, f"backbone={backbone}")
+    experiment, ctx = context(*overrides, f"backbone={backbone}")
     prepared, blueprint = ctx.prepared, ctx.blueprint
     train, val = prepared.seen.values()
     batch = next(train.shuffled(_BATCH, steps=2))
@@ -44,7 +42,7 @@ def our_epoch(backbone: str, stage: Stage) -> tuple[Callable[[], float], float]:
         Stage().loss(blueprint.network(), batch, Progress(0, 1, False))[0].backward()
 
     def epoch() -> float:
-        loop = Loop(blueprint.network(stage), stage, job.trainer, train, val, encoded=False)
+        loop = Loop(blueprint.network(stage), stage, experiment.trainer, train, val, encoded=False)
         with tempfile.TemporaryDirectory() as folder:
             return timed(lambda: loop.run(Path(folder, "checkpoint"), lambda _: None))
 
@@ -53,8 +51,8 @@ def our_epoch(backbone: str, stage: Stage) -> tuple[Callable[[], float], float]:
 
 def plain_epoch() -> Callable[[], float]:
     """Float tensors in memory, fused Adam, a one-cycle rate, and no bookkeeping at all."""
-    config = Composer().single(["dataset=mnist", "dataset.val=0", "dataset.cal=0"])
-    split = build(Job, config).data().splits["train"]
+    job = job_from(["dataset=mnist", "dataset.val=0", "dataset.cal=0"])
+    split = job.experiment.data().splits["train"]
     images, labels = torch.tensor(split.inputs).flatten(1) / 255, torch.tensor(split.labels)
 
     def epoch() -> float:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import uqbench
-from tests.support import QUICK, runs
+from tests.support import QUICK, only_run, runs
 
 HERE = ("hydra/launcher=basic", "backbone.width=16", *QUICK)
 TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y")
@@ -27,32 +27,34 @@ def choice(output_dir="outputs"):
     return json.loads(Path(output_dir, "chosen/choice.json").read_text())
 
 
-def test_it_picks_what_fits_tests_only_that_and_leaves_a_model(process, cli):
+def test_single_keeps_the_best_member_and_stores_only_that(cli):
     rings(400, 0).to_csv("train.csv", index=False)
-    words = ("choose", "--single", *TABLE, "method=boosting,logistic", "tune.trials=2", *QUICK)
-    printed = " ".join(process(*words, WANDB_MODE="offline").out.split())
+    words = ("choose", "--single", *TABLE, "method=boosting,logistic", "method.rounds=30", *HERE)
+    printed = " ".join(cli(*words).out.split())
     assert choice()["method"] == "boosting"
-    assert [each["standing"] for each in choice()["candidates"]] == ["best", "behind", "behind"]
-    for sentence in choice()["reasons"]:
-        assert sentence in printed
-    assert "It beats softmax" in printed
+    standings = {candidate["label"]: candidate["standing"] for candidate in choice()["candidates"]}
+    assert standings == {"boosting": "best", "logistic": "behind"}
+    assert all(sentence in printed for sentence in choice()["reasons"])
     assert choice()["reasons"][0] in Path("outputs/report/index.html").read_text("utf-8")
-    (tested,) = (run for run in runs() if (run.path / "predictions/test.npz").exists())
-    assert tested.record().metrics == choice()["test"]
-    assert len(list(Path("outputs/wandb").glob("offline-run-*"))) == 1
+    assert only_run().record().metrics == choice()["test"]
+    new = rings(400, 1)
+    assert (uqbench.load("outputs/chosen").predict(new).labels == new.y).mean() > 0.9
 
-    cli("predict", "outputs/chosen", "train.csv", "--out", "p.csv")
-    assert (pd.read_csv("p.csv")["class"] == rings(400, 0).y).mean() > 0.9
-    before = choice(), [run.record() for run in runs()]
+    before = choice(), only_run().record()
     cli(*words)
-    assert (choice(), [run.record() for run in runs()]) == before
+    assert (choice(), only_run().record()) == before
     assert not Path("outputs/replaced").exists()
-    cli("choose", "--single", *TABLE, "method=softmax", "tune.trials=0", *HERE)
-    assert choice()["method"] == "softmax"
-    assert (
-        json.loads(next(Path("outputs/replaced").glob("chosen-*/choice.json")).read_text())
-        == before[0]
-    )
+    cli("choose", "--single", *TABLE, "method=logistic", *HERE)
+    assert choice()["method"] == "logistic"
+    (earlier,) = Path("outputs/replaced").glob("chosen-*/choice.json")
+    assert json.loads(earlier.read_text()) == before[0]
+
+
+def test_single_chooses_among_settings_of_one_method(cli):
+    rings(300, 0).to_csv("train.csv", index=False)
+    cli("choose", "--single", *TABLE, "method=boosting", "method.rounds=1,40", *HERE)
+    assert len(choice()["candidates"]) == 2
+    assert only_run().config()["method"]["base"]["rounds"] == 40
 
 
 @pytest.mark.parametrize("goal", ["probabilities", "ood"])
@@ -69,7 +71,12 @@ def test_other_test_labels_and_ood_inputs_change_neither_values_nor_choice(cli, 
         test = rings(100, 2)
         test.assign(y=test.y ^ bool(turn)).to_csv("test.csv", index=False)
         (rings(60, 3).drop(columns="y") * (9, 0.1)[turn]).to_csv("far.csv", index=False)
-        words = ("method=mahalanobis,boosting", "tune.trials=2", f"output_dir=o{turn}")
+        words = (
+            "method=logistic,boosting",
+            "method.rounds=9",
+            "tune.trials=2",
+            f"output_dir=o{turn}",
+        )
         cli("choose", "--single", "--for", goal, *TABLE, *files, *words, *HERE)
         stored = sorted(Path(f"o{turn}/tuning").rglob("*.json"))
         trials = [
@@ -102,12 +109,11 @@ def test_what_cannot_lead_to_a_decision_is_refused_at_once(cli, words, advice):
 
 
 def test_from_python_with_candidates_that_do_not_apply(cli):
-    words = ("method=glob([softmax,boosting,knn])", "tune.trials=2", *HERE)
+    words = ("method=glob([softmax,boosting,knn])", *HERE)
     chosen = uqbench.choose(*words, goal="ood", single=True)
     board = chosen.leaderboard().set_index("label")
     assert set(board.index) == {"softmax", "knn"}
-    assert board.auroc_holdout_standing[chosen.method] in ("best", "tied")
-    assert chosen.tuned == choice()["tuned"]
+    assert chosen.method == board.auroc_holdout.idxmax()
     images = np.zeros((2, 8, 8), np.uint8)
     stored = uqbench.load(chosen.path).predict(images)
     assert np.array_equal(chosen.load().predict(images).probs, stored.probs)
@@ -123,17 +129,16 @@ from uqbench.methods.boosting import Boosting
 
 @dataclass(frozen=True, kw_only=True)
 class Mortal(Boosting):
-    def fit(self, ctx):
+    def check(self, blueprint):
         if kills := int(Path("kills").read_text()):
             Path("kills").write_text(str(kills - 1))
             os.kill(os.getpid(), signal.SIGKILL)
-        return super().fit(ctx)
+        super().check(blueprint)
 """
 
 
 @pytest.mark.parametrize("kills", [1, 99])
-def test_a_killed_candidate_is_tried_again_and_else_named(process, tmp_path, monkeypatch, kills):
-    monkeypatch.chdir(tmp_path)
+def test_a_killed_candidate_is_tried_again_and_else_named(cli, kills):
     rings(400, 0).to_csv("train.csv", index=False)
     Path("mine/method").mkdir(parents=True)
     Path("mine/mortal.py").write_text(MORTAL)
@@ -141,13 +146,13 @@ def test_a_killed_candidate_is_tried_again_and_else_named(process, tmp_path, mon
         "{defaults: [boosting, _self_], _target_: mortal.Mortal, name: mortal}"
     )
     Path("kills").write_text(str(kills))
-    words = ("--config-dir", "mine", *TABLE, "method=mortal", "tune.trials=2", *QUICK)
-    process("choose", "--single", *words, "hydra/launcher=joblib", WANDB_MODE="disabled")
+    words = ("--config-dir", "mine", *TABLE, "method=mortal,logistic", "method.rounds=30", *QUICK)
+    cli("choose", "--single", *words, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     is_named = [
         "mortal failed" in text
         for text in (str(choice()["reasons"]), Path("outputs/report/index.html").read_text("utf-8"))
     ]
     found = choice()["method"], choice()["is_settled"], is_named
     assert found == (
-        ("mortal", True, [False] * 2) if kills == 1 else ("softmax", False, [True] * 2)
+        ("mortal", True, [False] * 2) if kills == 1 else ("logistic", False, [True] * 2)
     )

@@ -14,9 +14,7 @@ import uqbench
 from tests.data.samples import houses, saved
 from tests.engine.simulated_gpu import simulated
 from tests.support import QUICK, fewer, job, only_run, options, runs
-from uqbench.pipeline.job import job_of
-from uqbench.pipeline.plan import make_plan
-from uqbench.selection.search_space import extremes, read_space
+from uqbench.api.jobs import job_from
 
 HOUSES = houses(500)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
@@ -75,9 +73,9 @@ def test_every_kind_of_predictor_ships(cli, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_search_space_is_valid(method):
-    (request,) = make_plan([f"method={method}", "dataset=sine"], sweeps=False).requests
-    for dimension in read_space(request.config["method"], "method"):
-        assert all(job_of(request.having({dimension.name: end})) for end in extremes(dimension))
+    tuned = job_from([f"method={method}", "dataset=sine", "tune.trials=2"])
+    for dimension in tuned.search.spaces["method"]:
+        assert all(tuned.with_options({dimension.name: end}) for end in dimension.extremes())
 
 
 @pytest.mark.parametrize("method", ["ensemble method.members=3", "laplace", "natpn"])

@@ -97,7 +97,7 @@ def test_the_config_id_follows_only_what_shapes_the_model():
         "trainer.precision=bf16",
     ]
     assert len({job(change).key.config_id for change in [*changes, "seed=0"]}) == len(changes) + 1
-    assert "compile" not in job().options["trainer"]  # at a default that changes nothing
+    assert "compile" not in job().identity()["trainer"]  # at a default that changes nothing
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,10 @@ from tests.support import ON_VECTORS, ROOT, fewer, job, only_run, options, task
 from uqbench.engine import devices, loop
 from uqbench.engine import fit as fitting
 from uqbench.engine.batches import prediction_batch_size
+from uqbench.engine.cache import FolderCache
 from uqbench.engine.saved_model import SavedModel
 from uqbench.methods.softmax import Softmax
+from uqbench.pipeline.evaluate import prepare
 
 TINY = ("trainer.epochs=2", "trainer.checkpoint_seconds=0", "figures=false", "figure_grid=10")
 
@@ -51,7 +53,7 @@ def test_every_method_fits_resumes_saves_and_loads(data, monkeypatch, capsys, ki
         model = SavedModel.load(Path("model.pt"), asked.method, asked.backbone, device)
         return model.predict(inputs).log_probs.exp().cpu().numpy()
 
-    with simulated(kind) as gpu, asked.prepared() as prepared:
+    with simulated(kind) as gpu, prepare(asked, FolderCache(Path("outputs/cache"))) as prepared:
         if method not in ON_VECTORS:
             monkeypatch.setattr(loop.Loop, "_save", save_and_stop)
             with pytest.raises(KeyboardInterrupt):

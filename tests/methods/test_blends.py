@@ -21,6 +21,7 @@ from uqbench.engine.fit import fit as fit_method
 from uqbench.methods.bag import Bag, cross_fitted
 from uqbench.methods.blend import greedy_weights, mixture_crps, mixture_nll
 from uqbench.metrics.distributions import distribution_of
+from uqbench.pipeline.evaluate import prepare
 
 POOLED = ("dataset.val=0", "dataset.cal=0", "dataset.test=0")
 RANDOM = np.random.default_rng
@@ -133,7 +134,7 @@ def test_a_bag_learns_from_all_rows_and_scores_none_that_it_saw(tmp_path, more, 
     asked = job("method=bag", *words, *more, f"output_dir={tmp_path}")
     base = Memoriser(name="memory", ood_score="seen")
     bag = Bag(name="bag", ood_score="seen", base=base, folds=4, refit=False)
-    with asked.prepared() as data:
+    with prepare(asked) as data:
         fitted = fit_method(bag, data, asked.trainer, 0)
         test = fitted.predict([("test", data.data.splits["test"])])["test"]
         again = fitted.model.predict(data.data.splits["train"].inputs)

@@ -21,7 +21,7 @@ def test_a_death_costs_only_what_was_under_way_and_all_workers_end():
     processes, is_over = Processes(1), threading.Event()
     threading.Thread(target=is_over.wait).start()  # so that they are not forked
     try:
-        endings = dict(processes.endings([partial(act, what) for what in (1, "die", 0, 2, 4)], 1))
+        endings = dict(processes.results([partial(act, what) for what in (1, "die", 0, 2, 4)], 1))
     finally:
         is_over.set()
         processes.close()
@@ -44,7 +44,7 @@ def train(worker=None):
 train()
 torch.was_loaded_here = True
 processes = Processes(2)
-print(*(shares for _, shares in processes.endings([train, train], 2)))
+print(*(shares for _, shares in processes.results([train, train], 2)))
 processes.close(kills=False)
 """
 

@@ -4,11 +4,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import QUICK, job, runs, same_predictions
+from tests.support import QUICK, runs, same_predictions
+from uqbench.api.jobs import job_from, job_of
+from uqbench.config.plan import make_plan
 from uqbench.engine.loop import Loop
 from uqbench.pipeline import resources
-from uqbench.pipeline.job import job_of
-from uqbench.pipeline.plan import make_plan
+
+
+def job(*overrides):
+    return job_from(overrides)
 
 
 @pytest.fixture
@@ -22,7 +26,7 @@ def shares(monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
         plan = make_plan(overrides, sweeps=True)
-        found = resources.resources_for(plan, list(map(job_of, plan.requests)))
+        found = resources.resources_for(list(map(job_of, plan.requests)), plan.launcher)
         return found[:2] if found.workers > 1 else None
 
     return of
@@ -108,7 +112,7 @@ def test_workers_train_members_and_first_trials_ahead_and_nothing_else(cli, monk
 
 def test_only_a_job_that_outlasts_the_others_is_split():
     ensemble, plain = job("method=ensemble"), job("method=ddu")
-    two = resources.Resources(places=2)
-    assert list(two.holding_up([ensemble, plain, plain])) == [ensemble]
-    assert not list(two.holding_up([ensemble, *[plain] * 6]))
-    assert [len(list(two.holding_up([ensemble] * count))) for count in (1, 2, 3, 4)] == [1, 0, 1, 0]
+    two = resources.Resources(slots=2)
+    assert list(two.stragglers([ensemble, plain, plain])) == [ensemble]
+    assert not list(two.stragglers([ensemble, *[plain] * 6]))
+    assert [len(list(two.stragglers([ensemble] * count))) for count in (1, 2, 3, 4)] == [1, 0, 1, 0]

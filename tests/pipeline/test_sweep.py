@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from tests.support import COMMAND, QUICK, runs, same_predictions
+from uqbench.api.jobs import job_of
+from uqbench.config.plan import make_plan
 from uqbench.pipeline.execute import execute
 from uqbench.pipeline.executor import Executor, submitit_executor
-from uqbench.pipeline.job import job_of
-from uqbench.pipeline.plan import make_plan
 from uqbench.pipeline.resources import resources_for
-from uqbench.pipeline.worker import Assignment
+from uqbench.pipeline.worker import Assignment, Reply
 
 SMALL = (*QUICK, "backbone.width=16")
 FRAGILE = """
@@ -31,6 +31,7 @@ class Fragile(Softmax):
         if self.fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if self.fault == "slow":
+            os.makedirs("outputs/cache/started", exist_ok=True)
             time.sleep(float(os.getenv("SLOW_SECONDS", 20)))
         elif self.fault != "none":
             raise RuntimeError(self.fault)
@@ -179,7 +180,7 @@ def test_the_slurm_preset_requeues(tmp_path, monkeypatch):
         assert f"#SBATCH {line}\n" in script
     assert f"--output={tmp_path}/.submitit/" in script
     assert slurm.max_num_timeout == 20
-    assignment = Assignment(execute, plan.requests[0])
+    assignment = Assignment.of(execute, job_of(plan.requests[0]))
     assert assignment.checkpoint().function is assignment
 
 
@@ -187,17 +188,16 @@ def test_a_large_slurm_sweep_goes_in_several_arrays(tmp_path, monkeypatch):
     sizes = []
 
     def submit_array(batch):
+        numbers = range(sum(sizes), sum(sizes) + len(batch))
         sizes.append(len(batch))
-        return [
-            SimpleNamespace(results=lambda own=own: [(own.request.number, [])]) for own in batch
-        ]
+        return [SimpleNamespace(results=lambda n=n: [Reply(n, [], {})]) for n in numbers]
 
     executor = SimpleNamespace(submit_array=submit_array)
     monkeypatch.setattr("uqbench.pipeline.executor.submitit_executor", lambda *_: executor)
     pytest.importorskip("submitit")
     plan = make_plan(["hydra/launcher=slurm", f"output_dir={tmp_path}"], sweeps=True)
     job = job_of(plan.requests[0])
-    with Executor(resources_for(plan, [job]), print) as slurm:
+    with Executor(resources_for([job], plan.launcher), print) as slurm:
         results = dict(slurm.results(dict.fromkeys(range(2300), (execute, job))))
     assert sizes == [1000, 1000, 300]
     assert sorted(results) == sorted(results.values()) == list(range(2300))
@@ -205,7 +205,7 @@ def test_a_large_slurm_sweep_goes_in_several_arrays(tmp_path, monkeypatch):
 
 def test_workers_end_when_their_parent_is_killed(cli, fragile):
     with start("-m", *fragile, "method.fault=slow", "seed=0,1", "hydra/launcher=joblib") as sweep:
-        while not list(Path("outputs/.partial").glob("*")):
+        while not list(Path("outputs/cache").glob("started")):
             assert sweep.poll() is None, sweep.stdout.read()
             time.sleep(0.05)
         workers = psutil.Process(sweep.pid).children(recursive=True)

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from tests.support import ON_FOLDS, QUICK, only_run, options, runs, same_predictions
-from uqbench.pipeline.job import job_of
-from uqbench.pipeline.plan import make_plan
-from uqbench.selection.search_space import Dimension, Range, Search, extremes, read_space
+from uqbench.api.jobs import job_from
+from uqbench.core.search_space import Dimension, Range
+from uqbench.selection.sampler import sampler_for
 
 SMALL = (*QUICK, "backbone.width=16")
 PLUGIN = """
@@ -170,16 +170,16 @@ def test_a_wrong_search_space_is_refused_before_any_work(cli, space, words):
 @pytest.mark.parametrize("group", ["method", "trainer"])
 def test_every_built_in_search_space_is_valid(group):
     for name in options(group):
-        (request,) = make_plan([f"{group}={name}"], sweeps=False).requests
-        space = read_space(request.config[group], group)
+        job = job_from([f"{group}={name}", "tune.trials=2"])
+        space = job.search.spaces[group]
         assert space or name in ("softmax", "temperature", "ensemble", "fdbd", "sklearn", *ON_FOLDS)
         for dimension in space:
-            for value in extremes(dimension):
-                assert job_of(request.having({dimension.name: value}))
+            for value in dimension.extremes():
+                assert job.with_options({dimension.name: value})
 
 
 def test_the_sampler_closes_in_on_a_minimum():
-    search, tried = Search([Dimension("x", "score", 0, Range(1e-3, 1e3, log=True))], 30), []
+    search, tried = sampler_for([Dimension("x", "score", 0, Range(1e-3, 1e3, log=True))], 30), []
     for _ in range(30):
         tried.append(abs(np.log10(search.ask()["x"]) - 1))
         search.tell(tried[-1])

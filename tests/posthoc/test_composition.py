@@ -13,6 +13,7 @@ from tests.support import QUICK, ROOT, fewer, job, options, runs
 from uqbench.core.method import Blueprint
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.fit import InapplicableError, check, fit
+from uqbench.pipeline.evaluate import prepare
 from uqbench.posthoc.composed import compose
 
 TINY = ("trainer=smoke", "trainer.max_steps=3", "backbone.width=8", "evaluate=val")
@@ -40,7 +41,7 @@ def parts():
 def test_each_part_fits_any_method_and_loads_or_is_refused_by_name(parts, task, method, tmp_path):
     words = (f"method={method}", *DATA[task], *TINY, f"output_dir={tmp_path}")
     asked = job(*words, *fewer(*words))
-    with asked.prepared() as data:
+    with prepare(asked) as data:
         inputs = next(data.seen["val"].ordered()).inputs
         plain = fit(asked.method, data, asked.trainer, 0).model.predictor(inputs).arrays()
         for score, calibrator in parts:

@@ -7,8 +7,8 @@ import pytest
 
 import uqbench
 from tests.data.samples import answers, houses, saved
-from tests.support import runs
-from uqbench.pipeline.job import Job
+from uqbench.pipeline import comparing
+from uqbench.pipeline.experiment import Experiment
 from uqbench.results.folder import RunFolder
 
 TABLE = ("dataset=table", "dataset.path=t.csv", "figures=false", "workers=1")
@@ -53,7 +53,7 @@ def choice():
 )
 def test_tuned_members_give_a_model(choose, more):
     choose("tune.trials=2", "trainer=smoke", *more)
-    assert choice()["tuned"] or "--single" in more
+    assert choice()["tuned"]
     assert len(uqbench.load("outputs/chosen").predict(answers(7, seed=1)).labels) == 7
 
 
@@ -74,18 +74,18 @@ def test_a_target_is_tuned_too(cli, tmp_path):
     "held_out", ["dataset.test=0.2", "dataset.cal=0.2", "metrics.max_error=0.3"]
 )
 def test_no_trial_sees_the_rows_that_the_chosen_model_holds_out(choose, monkeypatch, held_out):
-    seen, final, load = set(), [], Job.data
+    seen, final, load = set(), [], Experiment.data
 
-    def watched(job):
-        data = load(job)
-        if job.method.name == "logistic" and not job.composed.predicts_out_of_fold:
-            if job.dataset.inner_fold:
+    def watched(experiment):
+        data = load(experiment)
+        if experiment.method.name == "logistic" and not experiment.composed.predicts_out_of_fold:
+            if experiment.dataset.inner_fold:
                 seen.update(data.splits["train"].ids, data.splits["val"].ids)
-        elif job.evaluate == "test":
+        elif experiment.evaluate == "test":
             final[:] = [data]
         return data
 
-    monkeypatch.setattr(Job, "data", watched)
+    monkeypatch.setattr(Experiment, "data", watched)
     choose("tune.trials=2", held_out)
     name = "test" if "test" in held_out else "cal"
     assert name not in final[0].out_of_fold
@@ -94,12 +94,18 @@ def test_no_trial_sees_the_rows_that_the_chosen_model_holds_out(choose, monkeypa
 
 
 @pytest.mark.parametrize("part", ["score=knn", "score=gen", "calibrator=temperature"])
-def test_members_keep_refit_and_widest_under_a_score_or_a_calibrator(choose, part):
+def test_members_keep_refit_and_widest_under_a_score_or_a_calibrator(choose, monkeypatch, part):
+    methods, evaluate = {}, comparing.evaluate
+
+    def watched(experiment, *arguments, **keywords):
+        methods[experiment.method.name] = experiment.method
+        return evaluate(experiment, *arguments, **keywords)
+
+    monkeypatch.setattr(comparing, "evaluate", watched)
     name = part.partition("=")[2]
     assert f"boosting+{name} would take too long" in " ".join(choose(part, widest=2).out.split())
-    methods = {run.record().method: run.config()["method"] for run in runs()}
-    assert methods[f"forest+{name}"]["refit"]
-    assert not methods[f"logistic+{name}"]["refit"]
-    assert methods["mine"]["refit"] == [f"forest+{name}"]
+    assert methods[f"forest+{name}"].refit
+    assert not methods[f"logistic+{name}"].refit
+    assert methods["mine"].refit == (f"forest+{name}",)
     if part.startswith("score="):
         assert RunFolder(Path("outputs/chosen")).record().ood_score == name

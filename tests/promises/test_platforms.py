@@ -17,7 +17,7 @@ from tests.data.samples import answers, saved
 from tests.engine.simulated_gpu import simulated
 from tests.support import only_run
 from uqbench.engine import devices
-from uqbench.pipeline import processes, resources, sweep
+from uqbench.pipeline import processes, resources
 
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
 
@@ -103,7 +103,7 @@ def test_choose_gives_each_core_a_member_beside_a_gpu(cli, tmp_path, monkeypatch
     def stop(granted, _):
         raise uqbench.UserError(f"{granted.workers} workers")
 
-    monkeypatch.setattr(sweep, "Executor", stop)
+    monkeypatch.setattr("uqbench.api.jobs.Executor", stop)
     saved(tmp_path / "t.csv", answers(100))
     assert "8 workers" in cli("choose", *TABLE, status=1).message
     assert "4 workers" in cli("-m", "method=forest", "seed=range(4)", *TABLE, status=1).message

@@ -20,9 +20,9 @@ import numpy as np
 import pandas as pd
 
 import uqbench
-from uqbench.config.build import build
+from uqbench.api.jobs import job_of
 from uqbench.config.composer import Composer
-from uqbench.pipeline.job import Job
+from uqbench.config.plan import Request
 
 CHECKOUT = Path(uqbench.__file__).parents[1]
 FILE = ["dataset=table", "dataset.path=birds.csv"]
@@ -157,7 +157,7 @@ def write_interface():
             continue
         overrides = [choice, *REQUIRED.get(choice, [])]
         config = Composer().single(overrides)
-        configs[" ".join(overrides)] = [build(Job, config).key.config_id, config]
+        configs[" ".join(overrides)] = [job_of(Request(config)).key.config_id, config]
     lines = (f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in configs.items())
     Path("configs.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     flags = {

@@ -10,10 +10,8 @@ import pytest
 from scipy.special import softmax
 
 import uqbench
-from tests.support import QUICK, job, only_run, runs
-from uqbench.config.build import build
+from tests.support import QUICK, config_id_of, job, only_run, runs
 from uqbench.config.composer import Composer
-from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 
 RELEASE = Path(__file__).with_name("format_1")
@@ -181,7 +179,7 @@ def test_exported_splits_and_imported_predictions_stay_valid(cli, held):
 @pytest.mark.parametrize("overrides", CONFIGS)
 def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
     config_id, config = CONFIGS[overrides]
-    assert build(Job, config).key.config_id == config_id
+    assert config_id_of(config) == config_id
     then, now = (
         set(pd.json_normalize(each)) for each in (config, Composer().single(overrides.split()))
     )

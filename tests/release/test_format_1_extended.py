@@ -9,10 +9,8 @@ import pandas as pd
 import pytest
 
 import uqbench
-from tests.support import only_run
-from uqbench.config.build import build
+from tests.support import config_id_of, only_run
 from uqbench.config.composer import Composer
-from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 
 RELEASE = Path(__file__).with_name("format_1_extended")
@@ -112,7 +110,7 @@ BOOSTING = ("lr", "leaves", "leaf_size", "l2", "column_share")
 @pytest.mark.parametrize("overrides", CONFIGS)
 def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
     config_id, config = CONFIGS[overrides]
-    assert build(Job, config).key.config_id == config_id
+    assert config_id_of(config) == config_id
     today = Composer().single(overrides.split())
     assert set(pd.json_normalize(config)) <= set(pd.json_normalize(today))
     if today["method"].get("normalise") == "faint":  # DDU's default, which has changed since
@@ -125,7 +123,7 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
         today["method"] |= {name: config["method"][name] for name in BOOSTING}
     if "paper" not in overrides:  # whose recipes leave nothing to the machine or the data
         today["trainer"]["precision"] = "float32"
-    assert build(Job, today).key.config_id == config_id
+    assert config_id_of(today) == config_id
 
 
 @pytest.mark.parametrize("command", INTERFACE["flags"])

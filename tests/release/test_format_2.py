@@ -9,9 +9,8 @@ import pandas as pd
 import pytest
 
 import uqbench
-from uqbench.config.build import build
+from tests.support import config_id_of
 from uqbench.config.composer import Composer
-from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 
 RELEASE = Path(__file__).with_name("format_2")
@@ -92,7 +91,7 @@ def test_stored_training_survives_the_upgrade(cli, held, name):
 @pytest.mark.parametrize("overrides", CONFIGS)
 def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
     config_id, config = CONFIGS[overrides]
-    assert build(Job, config).key.config_id == config_id
+    assert config_id_of(config) == config_id
     today = Composer().single(overrides.split())
     assert set(pd.json_normalize(config)) <= set(pd.json_normalize(today))
 

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from uqbench.core.data import Dataset
+from uqbench.data.user.base import UserData
 from uqbench.system.errors import UserError, cause
 
 
 def folder_of(config_dir: str | PathLike[str] | None) -> str | None:
     return str(Path(config_dir).expanduser()) if config_dir else None
+
+
+def with_data(dataset: Dataset, data: object) -> Dataset:
+    """Return the data set that reads a caller's DataFrame or arrays in place of its file."""
+    assert isinstance(dataset, UserData)
+    return replace(dataset, in_memory=data)
 
 
 def checked(overrides: Sequence[Any]) -> Sequence[str]:

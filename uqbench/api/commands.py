@@ -9,10 +9,10 @@ from typing import Any, Literal
 import pandas as pd
 
 from uqbench.api.arguments import as_user_errors, checked, folder_of
+from uqbench.api.exchange import choose_data, choose_scored, store_predictions
 from uqbench.api.given_data import data_overrides
 from uqbench.config import SUITE_RESULTS
 from uqbench.config.build import build
-from uqbench.pipeline.exchange import choose_data, choose_scored, store_predictions
 from uqbench.reporting.gate.verdict import Verdict, compare_paths
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render import folder as rendering

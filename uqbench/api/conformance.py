@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
+from uqbench.api.jobs import job_of
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.config.implied import has_target
+from uqbench.config.plan import Request
 from uqbench.core.forecast import Forecast
 from uqbench.core.method import Method
 from uqbench.core.prediction import Prediction
-from uqbench.engine.cache import snapshot
+from uqbench.engine.cache import Cache, MemoryCache, snapshot
 from uqbench.engine.saved_model import SavedModel
 from uqbench.metrics.outputs import SplitOutputs
-from uqbench.pipeline.evaluate import evaluate
-from uqbench.pipeline.job import Job
+from uqbench.pipeline.evaluate import Hardware, evaluate
 from uqbench.pipeline.session import session
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.rules import UNFAMILIARITY
@@ -47,7 +48,7 @@ def check_method(
     """
     composer = Composer(str(config_dir) if config_dir else None)
     with session(code_folders(config_dir)), tempfile.TemporaryDirectory() as scratch:
-        runs = []
+        runs, cache = [], MemoryCache()
         for index, name in enumerate(names):
             words = [f"method={name}", "trainer=smoke"]
             config = composer.single([*words, *overrides])
@@ -55,26 +56,27 @@ def check_method(
             if "classification" not in tasks and not has_target(config):
                 config = composer.single([*words, "dataset=sine", *overrides])
             folder = RunFolder(Path(scratch, f"run{index}"))
-            runs.append((name, folder, *_fit_and_check(name, config, folder, deterministic)))
+            runs.append((name, folder, *_fit_and_check(name, config, folder, cache, deterministic)))
         with ProcessPoolExecutor(max_workers=1) as new_process:
             new_process.submit(_check_reloaded, runs).result()
 
 
 def _fit_and_check(
-    name: str, config: dict, folder: RunFolder, deterministic: bool
+    name: str, config: dict, folder: RunFolder, cache: Cache, deterministic: bool
 ) -> tuple[np.ndarray, Outputs]:
     """Returns the inputs that it evaluated, and what the run stored for them."""
-    job = replace(
-        build(Job, config), output_dir=str(folder.path.parent), device="cpu", figure_grid=10
-    )
+    experiment = replace(job_of(Request(config)).experiment, figure_grid=10)
     folder.path.mkdir()
-    folder.write(replace(evaluate(job, job.cache, job.hardware), config=config))
-    inputs, stored = job.data().splits[job.evaluate].inputs, folder.predictions(job.evaluate)
+    folder.write(replace(evaluate(experiment, cache, Hardware("cpu")), config=config))
+    inputs, stored = (
+        experiment.data().splits[experiment.evaluate].inputs,
+        folder.predictions(experiment.evaluate),
+    )
     outputs = stored.arrays() | {f"score_{name}": values for name, values in stored.scores.items()}
     outputs = {key: values for key, values in outputs.items() if key not in _NOT_PREDICTED}
 
     # The runner has already refused anything that is not finite.
-    shape = (len(inputs), job.data().task.n_classes)
+    shape = (len(inputs), experiment.data().task.n_classes)
     if isinstance(stored, SplitOutputs):
         _require(stored.log_probs.shape == shape, f"{name} must give log_probs of shape {shape}")
         _require(np.allclose(stored.probs.sum(1), 1), f"{name}'s probabilities do not sum to 1")
@@ -84,7 +86,7 @@ def _fit_and_check(
     )
     scores = set(stored.scores) - {UNFAMILIARITY}
     _require(
-        set(job.composed.score_names() or scores) - {UNFAMILIARITY} == scores,
+        set(experiment.composed.score_names() or scores) - {UNFAMILIARITY} == scores,
         f"{name}'s ood_score must list exactly {sorted(scores)}",
     )
 

@@ -2,9 +2,10 @@
 
 import time
 
-from uqbench.pipeline.outcome import Outcome, Tuned
+from uqbench.pipeline.outcome import Listener, Outcome, Tuned
 from uqbench.reporting.labels import as_text
 from uqbench.results.record import Finished
+from uqbench.system.notice import Notice
 from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say, say_wrapped
 from uqbench.system.wording import counted, duration
@@ -13,7 +14,7 @@ _BRIEF = ("accuracy", "rmse", "nll", "crps", "ece")
 _LOG_SECONDS = 20  # between lines of progress, where no bar can be drawn
 
 
-class ProgressDisplay:
+class ProgressDisplay(Listener):
     """One display of progress. Warnings wait for the end, where equal ones are merged."""
 
     def __init__(self, shows_progress: bool) -> None:
@@ -30,10 +31,10 @@ class ProgressDisplay:
         if self._bar is not None:
             self._bar.close()
 
-    def note(self, message: str) -> None:
+    def note(self, message: Notice | str) -> None:
         """Once, since the jobs of a sweep mostly read the same data."""
-        if message not in self._said:
-            self._said.add(message)
+        if str(message) not in self._said:
+            self._said.add(str(message))
             say(message)
 
     def expect(self, fits: int) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 import yaml
 
 from uqbench.config import CONF
+from uqbench.config.plan import Plan
 from uqbench.core.method import Method
 from uqbench.core.options import Options
 from uqbench.methods.regression import sklearn as regression
 from uqbench.methods.sklearn import Sklearn
-from uqbench.pipeline.plan import Plan
 from uqbench.system.errors import UserError
 
 

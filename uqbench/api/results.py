@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from uqbench.api.choosing import Chosen
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.sweep import Completed
 from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
@@ -13,7 +14,6 @@ from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store
 from uqbench.results.table import header_of, row_of
-from uqbench.selection.choosing import Chosen
 from uqbench.serve.fitted_model import FittedModel
 from uqbench.serve.loading import restore
 from uqbench.serve.opened import OpenedRun
@@ -25,7 +25,10 @@ class Run:
     """A finished run."""
 
     def __init__(self, job: Job, record: Finished) -> None:
-        self._options, self._import_dirs = (job.composed, job.backbone), job.request.import_dirs
+        self._options, self._import_dirs = (
+            (job.experiment.composed, job.experiment.backbone),
+            job.command.import_dirs,
+        )
         self._store, self._record = Store(job.store.root.resolve()), record
 
     @property
@@ -90,7 +93,7 @@ class Choice:
     path: Path  # OUTPUT_DIR/chosen, a copy of that run's folder
 
     def __init__(self, chosen: Chosen) -> None:
-        record, self._board = chosen.record, chosen.decision.board
+        record, self._board = chosen.record, chosen.ranking.board
         self.method, self.reasons, self.tuned = record.method, record.reasons, record.tuned
         self.members = {member.name: member.weight for member in record.members}
         (self.run,), (job,) = Results(chosen.final).runs, chosen.final.jobs

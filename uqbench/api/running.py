@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.api.arguments import as_user_errors, checked, folder_of
+from uqbench.api.choosing import choose_and_store
 from uqbench.api.display import ProgressDisplay
 from uqbench.api.given_classes import require_all_planned, write_config_files
 from uqbench.api.given_data import data_overrides
+from uqbench.api.jobs import run_plan
 from uqbench.api.results import Choice, Results
+from uqbench.config.plan import Objects, Plan, make_plan
+from uqbench.config.portfolios import with_portfolios
 from uqbench.core.method import Method
 from uqbench.core.posthoc import Calibrator, Score
-from uqbench.pipeline.plan import Objects, Plan, make_plan
 from uqbench.reporting.decisions import Goal
-from uqbench.selection.tuning import carry_out
-from uqbench.selection.way import Way
+from uqbench.selection.options import ChooseOptions
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, warn
 
@@ -49,7 +51,7 @@ def run(
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
         with ProgressDisplay(shows_progress=True) as display:
-            completed = carry_out(plan, display, ranks=True)
+            completed = run_plan(plan, display, ranks=True)
 
     say(completed.counts())
     for message in completed.all_warnings():
@@ -83,14 +85,13 @@ def choose(
     The other arguments are those of `run`. Raises `UserError` for a mistake, and if no candidate
     succeeds.
     """
-    way = Way(goal, single, time)
+    options = ChooseOptions(goal, single, time)
     with as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, checked(overrides))
-        folder = folder_of(config_dir)
-        words = way.with_defaults([*about_data, *overrides], folder, bool(methods))
+        words = with_portfolios([*about_data, *overrides], bool(methods))
         plan = _planned(words, in_memory, (methods, scores, calibrators), config_dir)
         with ProgressDisplay(shows_progress=True) as display:
-            chosen = way.choose(plan, display)
+            chosen = choose_and_store(plan, options, display)
     for message in (*chosen.failures, *chosen.final.all_warnings()):
         warn(message)
     say(f"Report: {chosen.report.page}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from uqbench.pipeline.plan import key_of
+from uqbench.config.overrides import key_of
 from uqbench.system.errors import UserError
 
 # Each stands for the keys below it, too.

@@ -12,12 +12,13 @@ from scipy.sparse import issparse
 
 from uqbench.api.arguments import as_user_errors, checked
 from uqbench.api.given_data import data_overrides, labelled_frame
+from uqbench.api.jobs import job_of
 from uqbench.api.wrap_options import require_effect
 from uqbench.config.composer import quoted
+from uqbench.config.overrides import key_of
+from uqbench.config.plan import Objects, make_plan
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.execute import save_run
-from uqbench.pipeline.job import job_of
-from uqbench.pipeline.plan import Objects, key_of, make_plan
 from uqbench.pipeline.session import session
 from uqbench.reporting.groups import about_weakest, group_table
 from uqbench.runtime.reader import as_array

@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser
 
-from uqbench.pipeline.plan import make_plan
-from uqbench.pipeline.preflight import require_usable
+from uqbench.config.plan import make_plan, require_usable
+from uqbench.config.portfolios import with_portfolios
 from uqbench.reporting.decisions import GOALS
-from uqbench.selection.way import Way
+from uqbench.selection.options import ChooseOptions
 from uqbench.system.terminal import say, say_wrapped, warn
 
 
@@ -30,31 +30,31 @@ def main(arguments: list[str]) -> int:
         help="probabilities to rely on (the default), detecting unfamiliar inputs, or deferring "
         "doubtful cases to a person",
     )
-    how = parser.add_mutually_exclusive_group()
-    how.add_argument(
+    parser.add_argument(
         "--time",
         type=float,
         metavar="SECONDS",
         help="end near this limit, with the members that are fitted by then",
     )
-    how.add_argument(
-        "--single", action="store_true", help="tune and compare single methods, and pick one"
+    parser.add_argument(
+        "--single", action="store_true", help="keep the best member alone, and try no blend"
     )
     parser.add_argument("--config-dir", metavar="DIR", help="holds your own methods")
     args = parser.parse_intermixed_args(arguments)
-    way = Way(args.goal, args.single, args.time)
+    options = ChooseOptions(args.goal, args.single, args.time)
 
     # These import torch, which help need not wait for.
+    from uqbench.api.choosing import choose_and_store
     from uqbench.api.display import ProgressDisplay
     from uqbench.reporting.render.terminal import show_ranking
 
-    overrides = way.with_defaults(args.overrides, args.config_dir)
+    overrides = with_portfolios(args.overrides)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)
     require_usable(plan, chooses=True)
     with ProgressDisplay(shows_progress=True) as display:
-        chosen = way.choose(plan, display)
+        chosen = choose_and_store(plan, options, display)
     (job,), (outcome,) = chosen.final.jobs, chosen.final.outcomes
-    show_ranking(chosen.decision)
+    show_ranking(chosen.ranking)
     for message in (*chosen.failures, *(outcome.record.warnings if outcome.record else ())):
         warn(message)
     say("")

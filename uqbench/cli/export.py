@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser
 from pathlib import Path
 
-from uqbench.pipeline.exchange import choose_data
+from uqbench.api.exchange import choose_data
 from uqbench.results.exchange.splits import write_splits
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, show_table, warn

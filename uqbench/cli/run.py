@@ -12,6 +12,7 @@ from uqbench.config import CONF
 from uqbench.config.composer import Composer
 from uqbench.config.hydra_internals import flag_parser
 from uqbench.config.mistakes import no_effect
+from uqbench.config.plan import make_plan, require_usable
 from uqbench.config.stored import as_config_path
 from uqbench.system.errors import UserError
 
@@ -40,9 +41,6 @@ def main(arguments: list[str]) -> int:
             return 0
 
         _refuse_idle_flags(args)
-        from uqbench.pipeline.plan import make_plan
-        from uqbench.pipeline.preflight import require_usable
-
         named = {"--config-path": args.config_path, "--config-name": args.config_name}
         flags = [word for pair in named.items() if pair[1] for word in pair]
         plan = make_plan(
@@ -57,12 +55,12 @@ def main(arguments: list[str]) -> int:
 
     # These import torch, which help and mistyped options need not wait for.
     from uqbench.api.display import ProgressDisplay
+    from uqbench.api.jobs import run_plan
     from uqbench.cli.summary import show_single, show_sweep
-    from uqbench.selection.tuning import carry_out
 
     is_sweep = plan.launcher is not None
     with ProgressDisplay(shows_progress=is_sweep) as display:
-        completed = carry_out(plan, display, ranks=is_sweep)
+        completed = run_plan(plan, display, ranks=is_sweep)
     (show_sweep if is_sweep else show_single)(completed)
     return int(any(outcome.status == "failed" for outcome in completed.outcomes))
 

@@ -3,8 +3,8 @@
 import shlex
 
 from uqbench.api.display import one_line
+from uqbench.api.exchange import choose_scored, store_predictions
 from uqbench.cli.export import data_parser
-from uqbench.pipeline.exchange import choose_scored, store_predictions
 from uqbench.system.terminal import say, warn
 
 

@@ -30,10 +30,11 @@ _DETECTION = ("auroc", "aupr_in", "aupr_out", "fpr95_id_positive")
 
 
 def show_single(completed: Completed) -> None:
-    ((_, status, folder, record, _),) = completed.outcomes
+    (outcome,) = completed.outcomes
+    folder, record = outcome.folder, outcome.record
     assert folder
     assert record
-    if status == "skipped":
+    if outcome.status == "skipped":
         say(f"Skipped {record.description}: it has finished already. Add force=true to redo it.")
     _show_run(folder, record)
     for report in completed.reports:
@@ -49,16 +50,21 @@ def show_sweep(completed: Completed) -> None:
     from uqbench.reporting.render.terminal import show_boards
 
     seeds: dict[tuple[str, str], dict[str, None]] = {}
-    differences = own_words([job.request.overrides for job in completed.jobs])
+    differences = own_words([job.command.overrides for job in completed.jobs])
     for words, job, outcome in zip(differences, completed.jobs, completed.outcomes, strict=True):
         if outcome.status == "failed":
-            name = " ".join(word for word in words if not word.startswith("seed=")) or job.title
+            name = (
+                " ".join(word for word in words if not word.startswith("seed="))
+                or job.experiment.title
+            )
             seeds.setdefault((name, outcome.error), {})[str(outcome.key.seed)] = None
     say(f"\n{completed.counts()}")
     for (name, error), each in seeds.items():
         say(f"Failed: {name}, seed {','.join(each)}: {error}", "red")
     pairs = zip(completed.jobs, completed.outcomes, strict=True)
-    if absent := {job.title: end.error for job, end in pairs if end.status == "left out"}:
+    if absent := {
+        job.experiment.title: end.error for job, end in pairs if end.status == "left out"
+    }:
         say(f"Left out, since they do not apply here: {', '.join(absent)}")
         alike: dict[str, list[str]] = {}
         for name, reason in absent.items():

@@ -9,7 +9,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from itertools import islice
@@ -30,10 +29,10 @@ from uqbench.config.implied import (
     PER_METHOD,
     implied_choices,
     implied_options,
-    plain_method,
 )
 from uqbench.config.mistakes import flat_options, no_effect, readable_errors, refused_option
 from uqbench.config.stored import literal
+from uqbench.core.launcher import SWEEP_DIR, Launcher
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import warn
 
@@ -44,18 +43,8 @@ _MOST_JOBS = 50_000
 _MODEL = ("method", "score", "calibrator", "backbone", "trainer")
 _CHOICES = ("method=", "score=", "calibrator=", "dataset=", "experiment=")
 _NO_PART = ("score=null", "calibrator=null")  # Hydra takes null only in a file
-_SWEEP_DIR = "<sweep folder>"
 _HYDRA_USED = re.compile(r"hydra[./](launcher|sweeper|mode|searchpath|job\.name)\b")
 _SEED = re.compile(r"seed=(0|[1-9]\d*)")
-
-
-@dataclass(frozen=True)
-class Launcher:
-    kind: str  # the name of the class that hydra/launcher chose
-    settings: dict[str, Any]  # hydra.launcher.*, in which _SWEEP_DIR stands for the sweep's folder
-
-    def setting_in(self, name: str, folder: Path) -> str:
-        return str(self.settings[name]).replace(_SWEEP_DIR, str(folder))
 
 
 class Composer:
@@ -90,14 +79,14 @@ class Composer:
         return bool(master.hydra.mode == RunMode.MULTIRUN)
 
     @staticmethod
-    def launcher(master: DictConfig) -> Launcher:
+    def launcher(master: DictConfig, is_named: bool) -> Launcher:
         if not master.hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise UserError("uqbench sweeps over grids only: leave hydra/sweeper at its default.")
         master = copy.deepcopy(master)
-        master.hydra.sweep.dir = _SWEEP_DIR
+        master.hydra.sweep.dir = SWEEP_DIR
         with readable_errors():
             settings: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
-        return Launcher(settings.pop("_target_").rpartition(".")[2], settings)
+        return Launcher(settings.pop("_target_").rpartition(".")[2], settings, is_named)
 
     def single(self, overrides: Sequence[str]) -> dict[str, Any]:
         """One job's resolved config."""
@@ -199,11 +188,6 @@ class Composer:
             choices = [word for word in choices if not word.startswith(replaced)]
             options = list(implied_options(self._loaded((*choices, *implied))))
         return [*options, *(word for word in overrides if not word.startswith(replaced)), *implied]
-
-    def plain_method(self, overrides: Sequence[str]) -> str:
-        about_data = [o for o in overrides if o.startswith(("dataset=", "experiment=", *IMPLYING))]
-        with readable_errors():
-            return plain_method(self._load(about_data, RunMode.MULTIRUN))
 
     def _load(self, overrides: Sequence[str], mode: RunMode) -> DictConfig:
         spelled = [f"method@{o}" if o.startswith(_BASE) else o for o in overrides]

@@ -1,5 +1,6 @@
 """All that uqbench takes from Hydra's private modules, which is why Hydra's version is pinned."""
 
+import copy
 import pickle
 from collections.abc import Sequence
 from functools import cache
@@ -8,15 +9,34 @@ from operator import not_
 from pathlib import Path
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import create_config_search_path, get_args_parser
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 flag_parser = get_args_parser
+
+
+class _ParsingOnce(ConfigRepository):
+    """A repository that parses each YAML file once. Hydra would do so in every composition."""
+
+    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
+        super().initialize_sources(config_search_path)
+        self._pickled: dict[str, bytes] = {}
+
+    def __deepcopy__(self, _: object) -> "_ParsingOnce":
+        """Share the parsed files with Hydra's copy, until that gets another search path."""
+        return copy.copy(self)
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        if config_path not in self._pickled:
+            self._pickled[config_path] = pickle.dumps(super().load_config(config_path))
+        return pickle.loads(self._pickled[config_path])
 
 
 class Loader:
@@ -28,6 +48,7 @@ class Loader:
             location = f"file://{folder.resolve()}"
             search_path.prepend("command-line", location, SearchPathQuery(provider="schema"))
         self._hydra = ConfigLoaderImpl(search_path)
+        self._hydra.repository = _ParsingOnce(search_path)
         self.parser = OverridesParser.create(self._hydra)
         self._pickled = cache(lambda *key: pickle.dumps(self._compose(*key)))
 

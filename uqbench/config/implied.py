@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 
 from uqbench.config import CONF
+from uqbench.core.options import Config
 
 IMPLYING = ("dataset.text=", "dataset.target=")  # the options that other choices follow from
 _VARIANTS = "regression"  # the folder of the methods that have a file for each task
@@ -21,6 +23,14 @@ def has_target(config: Any) -> bool:
 def plain_method(config: Any) -> str:
     """The network that other methods start from, and are compared with."""
     return "gaussian" if has_target(config) else "softmax"
+
+
+def plain_method_config(config: Config) -> Config:
+    """Return the options of that network's method, on which a trainer is tuned."""
+    file = CONF / "method" / f"{plain_method(config)}.yaml"
+    options = {"error_score": "one_minus_max_prob", **yaml.safe_load(file.read_text("utf-8"))}
+    options.pop("search_space", None)
+    return options
 
 
 def implied_choices(config: Any, overrides: Sequence[str]) -> Iterator[str]:

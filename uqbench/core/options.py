@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args, get_type_h
 from annotated_types import Ge, Gt, Le, Lt
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from uqbench.system.code_hash import Code
 from uqbench.system.errors import UserError
 
 MOST_FOLDS = 100
@@ -72,7 +73,7 @@ class Options:
                     groups += [member, *member.nested()]
         return groups
 
-    def outside_code(self) -> list[object]:
+    def outside_code(self) -> list[Code]:
         """Return the classes, functions and named modules outside uqbench that shape its result."""
         return []
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from filelock import FileLock
@@ -17,6 +17,8 @@ from uqbench.system.files import atomic_path
 from uqbench.system.terminal import warn
 
 Entry = dict[str, Any]  # tensors and plain data, which torch loads without running any code
+EntryT = TypeVar("EntryT", bound=Mapping[str, object])
+PrivateEntries = dict[tuple[str, str], bytes]  # by kind and key
 CHECKSUM_BYTES = 32
 
 
@@ -26,12 +28,14 @@ class Cache(ABC):
     # With force=true, this is the command's id, and only entries that it wrote itself are reused.
     refresh: str | None = None
 
-    def get(self, kind: str, key: str, compute: Callable[[], Entry]) -> tuple[Entry, bool]:
+    def get(self, kind: str, key: str, compute: Callable[[], EntryT]) -> tuple[EntryT, bool]:
         """Return the entry and whether it was reused. One process computes it, and others wait."""
         with self.lock(kind, key):
             if (entry := self.read(kind, key)) is not None:
-                return entry, True
-            return self.write(kind, key, compute()), False
+                return cast(EntryT, entry), True
+            computed = compute()
+            self.write(kind, key, computed)
+            return computed, False
 
     def read(self, kind: str, key: str) -> Entry | None:
         """Return the entry, or None if it is absent, damaged or to be refreshed."""
@@ -41,11 +45,16 @@ class Cache(ABC):
             return None
         return entry
 
-    def write(self, kind: str, key: str, entry: Entry) -> Entry:
-        """Keep the entry, and return it as it is kept. Call this under the entry's lock."""
-        entry = {**entry, "refresh": self.refresh}
-        self._keep(kind, key, entry)
-        return entry
+    def write(self, kind: str, key: str, entry: Mapping[str, object]) -> None:
+        """Keep the entry. Call this under its lock."""
+        self._keep(kind, key, {**entry, "refresh": self.refresh})
+
+    def private_entries(self) -> PrivateEntries:
+        """Return the entries that no other process can see, for a worker to send back."""
+        return {}
+
+    def adopt(self, entries: PrivateEntries) -> None:  # noqa: B027
+        """Take over the private entries of a worker's copy of this cache."""
 
     @abstractmethod
     def lock(self, kind: str, key: str) -> AbstractContextManager[object]:
@@ -64,7 +73,7 @@ class Cache(ABC):
         """Return a view of the same entries that reuses all of them."""
 
     @abstractmethod
-    def _keep(self, kind: str, key: str, entry: Entry) -> None: ...
+    def _keep(self, kind: str, key: str, entry: Mapping[str, object]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ class FolderCache(Cache):
     def without_refresh(self) -> "FolderCache":
         return FolderCache(self.root)
 
-    def _keep(self, kind: str, key: str, entry: Entry) -> None:
+    def _keep(self, kind: str, key: str, entry: Mapping[str, object]) -> None:
         write_entry(self._file(kind, key), entry)
 
     def _file(self, kind: str, key: str) -> Path:
@@ -104,7 +113,13 @@ class FolderCache(Cache):
 class MemoryCache(Cache):
     """Entries that last as long as this object. As bytes, no caller can change them."""
 
-    entries: dict[tuple[str, str], bytes] = field(default_factory=dict, repr=False)
+    entries: PrivateEntries = field(default_factory=dict, repr=False)
+
+    def private_entries(self) -> PrivateEntries:
+        return self.entries
+
+    def adopt(self, entries: PrivateEntries) -> None:
+        self.entries.update(entries)
 
     def lock(self, kind: str, key: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -118,11 +133,11 @@ class MemoryCache(Cache):
     def without_refresh(self) -> "MemoryCache":
         return self
 
-    def _keep(self, kind: str, key: str, entry: Entry) -> None:
+    def _keep(self, kind: str, key: str, entry: Mapping[str, object]) -> None:
         self.entries[kind, key] = b"".join(_checksum_and_content(entry))
 
 
-def write_entry(file: Path, entry: Entry) -> None:
+def write_entry(file: Path, entry: Mapping[str, object]) -> None:
     """Write an entry behind its checksum. Call this under the entry's lock."""
     with atomic_path(file, is_locked=True) as path, path.open("wb") as stream:
         stream.writelines(_checksum_and_content(entry))
@@ -144,7 +159,7 @@ def opened(source: Path | bytes) -> io.BufferedIOBase:
     return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
 
 
-def _checksum_and_content(entry: Entry) -> tuple[bytes, memoryview]:
+def _checksum_and_content(entry: Mapping[str, object]) -> tuple[bytes, memoryview]:
     stream = io.BytesIO()
     torch.save(entry, stream)
     return hashlib.sha256(stream.getbuffer()).digest(), stream.getbuffer()

@@ -1,7 +1,7 @@
 """A frozen encoder's outputs, cached by example so that folds and trials share them too."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import torch
@@ -11,7 +11,10 @@ from uqbench.engine.cache import Cache, Entry
 
 
 def by_example(
-    cache: Cache, key: str, contents: Iterable[bytes], compute: Callable[[np.ndarray], Entry]
+    cache: Cache,
+    key: str,
+    contents: Iterable[bytes],
+    compute: Callable[[np.ndarray], Mapping[str, object]],
 ) -> Entry:
     """Return the outputs for all examples, and compute only those that the cache lacks.
 
@@ -29,7 +32,7 @@ def by_example(
             if value not in row_by_hash:
                 new.setdefault(value, index)
         if new:
-            added = compute(np.array(list(new.values())))
+            added: Entry = dict(compute(np.array(list(new.values()))))
             added["seconds"] = torch.full((len(new),), added["seconds"] / len(new))
             added["marks"] = torch.tensor(list(new))
             if cached:

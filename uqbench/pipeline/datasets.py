@@ -9,6 +9,8 @@ from uqbench.core.splitting import with_stand_ins
 from uqbench.system.errors import UserError
 from uqbench.system.sharing import shared
 
+# What reading a user's files can raise. The job that needs them records it, and others go on.
+DATA_ERRORS = (UserError, OSError, MemoryError)
 _KEPT = 3
 
 

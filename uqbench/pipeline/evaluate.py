@@ -206,7 +206,7 @@ def _diagnose(
         suspect = "inputs"
     elif data.warnings:
         suspect = "data"
-    warnings = [
+    warnings: list[Notice | str] = [
         *prepared.remarks.warnings,
         *prepared.warnings,
         *fitted.log.warnings,

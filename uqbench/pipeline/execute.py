@@ -1,16 +1,17 @@
-"""One job from request to outcome: skip it, run it, or record why it failed."""
+"""Takes one job to its outcome: skips it, or evaluates and stores it, or records why it failed."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from uqbench.core.network import Remarks
 from uqbench.engine.fit import InapplicableError
 from uqbench.engine.loop import Epoch
-from uqbench.pipeline.evaluate import Observer, evaluate
+from uqbench.pipeline.datasets import DATA_ERRORS
+from uqbench.pipeline.evaluate import Observer, evaluate, prepare
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.outcome import Outcome
+from uqbench.pipeline.outcome import OnNote, Outcome
 from uqbench.pipeline.rescoring import rescore
 from uqbench.pipeline.staleness import changed_inputs, needs_only_scoring, reasons_to_redo
 from uqbench.results.folder import RunFolder
@@ -19,142 +20,160 @@ from uqbench.results.result import Result
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
 from uqbench.system.memory import as_refusal
+from uqbench.system.notice import Notice
 
 
-def execute(job: Job, note: Callable[[str], None]) -> Outcome:
-    """Never raises for a job of a sweep, so that the others go on."""
-    store, fingerprints = job.store, None
-    logger: WandbLogger | None = None
-
-    class _Observer(Observer):
-        def fit_started(self, remarks: Remarks) -> None:
-            nonlocal logger
-            for message in _about_inputs(job, remarks):
-                note(message)
-            if reasons:  # a sweep says it once for all that share the reasons
-                what = "finished runs" if job.request.in_sweep else job.key
-                note(
-                    f"Redoing {what}: {'; '.join(reasons)}. The earlier result moves to "
-                    f"{store.root / 'replaced'}."
-                )
-            logger = _start_logger(job)
-
-        def epoch_ended(self, epoch: Epoch) -> None:
-            assert logger
-            logger.log_epoch(epoch)
-
-    observer = _Observer()
-    with store.lock(job.key):  # a second process with the same job waits, and then skips it
+def execute(job: Job, note: OnNote) -> Outcome:
+    """Bring the job's stored run up to date. A job of a sweep never raises, so others go on."""
+    progress = _JobProgress(job, note)
+    fingerprints = None
+    with job.store.lock(job.key):  # a second process with the same job waits, and then skips it
         try:
-            fingerprints = job.fingerprints()
-            if (reasons := reasons_to_redo(job, fingerprints)) == []:
+            fingerprints = job.experiment.fingerprints()
+            reasons = reasons_to_redo(job, fingerprints)
+            if reasons == []:
                 return _skip(job)
-            if needs_only_scoring(job, fingerprints):
-                with job.prepared() as prepared:
-                    observer.fit_started(prepared.remarks)
-                    result = rescore(job, store.folder(job.key))
-            else:
-                result = evaluate(job, job.cache, job.hardware, observer)
-            result = job.signed(result)
+            progress.reasons_to_redo = reasons or []
+            result = job.signed(_evaluate_or_rescore(job, fingerprints, progress))
             record = result.record.model_copy(update={"redone": reasons or []})
-            folder = store.save(
-                replace(result, record=record), _draw_figures if job.figures else None
-            )
+            folder = _save(job, replace(result, record=record))
         except KeyboardInterrupt:
-            if logger:
-                logger.finish(failed=True)
+            if progress.logger:
+                progress.logger.finish(failed=True)
             raise
         except Exception as error:
-            if job.request.is_optional and isinstance(error, InapplicableError):
-                return Outcome(job.key, "left out", None, error=str(error))
-            if logger is None and not job.request.in_sweep:
-                raise  # refused before any work, so there is nothing to record
+            if job.command.is_optional and isinstance(error, InapplicableError):
+                return Outcome(job.key, "left out", error=str(error))
+            if progress.logger is None and not job.command.in_sweep:
+                raise  # it was refused before any work, so there is nothing to record
             outcome = record_failure(job, as_refusal(error), fingerprints)
-            (logger or _start_logger(job)).finish(failed=True)
+            (progress.logger or _start_logger(job)).finish(failed=True)
             return outcome
-    assert logger
-    logger.log_results(folder, record)
-    logger.finish()
+    assert progress.logger
+    progress.logger.log_results(folder, record)
+    progress.logger.finish()
     return Outcome(job.key, "finished", folder, record)
 
 
-def skip_or_announce(job: Job, note: Callable[[str], None]) -> Outcome | None:
-    """Spares a finished job its launch. A worker's notes come late, so those on data come here."""
-    with suppress(Exception):  # its worker meets the same error, and records it
-        if reasons_to_redo(job, job.fingerprints()) == []:
-            with job.store.lock(job.key):
-                return _skip(job)
-        for message in _about_inputs(job, Remarks()):
-            note(message)
-    return None
-
-
-def will_train(job: Job) -> bool:
-    """Of a job that is not done. One that cannot even be read will not."""
-    with suppress(Exception):
-        return not needs_only_scoring(job, job.fingerprints())
-    return False
-
-
-def record_failure(
-    job: Job, error: BaseException, fingerprints: Fingerprints | None = None
-) -> Outcome:
-    """Call under the run's lock."""
-    store, message = job.store, cause(error)
-    # A finished result gives way to a failure only if it is known to be out of date.
-    finished = store.folder(job.key).finished_record()
-    keeps_place = finished and not (fingerprints and changed_inputs(job, fingerprints, finished))
-    with suppress(OSError), store.staging(job.key) as staged:  # the disk may be what failed
-        staged.write_config(job.request.config)
-        details = "".join(traceback.format_exception(error))
-        staged.traceback_file.write_text(details, encoding="utf-8")
-        origin = dict(job.origin()) | job.signature
-        staged.write_record(Failed(**origin, error=message, fingerprints=fingerprints))
-        folder = (store.set_aside if keeps_place else store.publish)(job.key, staged)
-        if not isinstance(error, UserError):
-            message += f" (see {folder.traceback_file})"
-        return Outcome(job.key, "failed", folder, error=message)
-    return Outcome(job.key, "failed", None, error=message)
-
-
-def _about_inputs(job: Job, remarks: Remarks) -> list[str]:
-    """The warnings come again at the end, but here they can still spare the user the wait."""
-    if job.fold or job.dataset.inner_fold:  # the first fold speaks for all
-        return []
-    data = job.data()
-    doubts = (f"Check: {warning}" for warning in (*data.warnings, *remarks.warnings))
-    return [*data.notes, *remarks.notes, *doubts]
-
-
 def save_run(job: Job, result: Result) -> RunFolder:
-    """Store a result in the job's place, and log it."""
+    """Store a result that was evaluated elsewhere in the job's place, and log it."""
     with job.store.lock(job.key):
-        folder = job.store.save(result, _draw_figures if job.figures else None)
+        folder = _save(job, result)
     logger = _start_logger(job)
     logger.log_results(folder, result.record)
     logger.finish()
     return folder
 
 
+def skip_or_announce(job: Job, note: OnNote) -> Outcome | None:
+    """Spare a finished job its launch. For any other, say now what its worker would say late."""
+    try:
+        reasons = reasons_to_redo(job, job.experiment.fingerprints())
+    except DATA_ERRORS:
+        return None  # its worker records the error
+    if reasons == []:
+        with job.store.lock(job.key):
+            return _skip(job)
+    for message in _about_inputs(job, Remarks()):
+        note(message)
+    return None
+
+
+def will_train(job: Job) -> bool:
+    """Tell whether a job that is not done will fit its method anew."""
+    try:
+        return not needs_only_scoring(job, job.experiment.fingerprints())
+    except DATA_ERRORS:
+        return False
+
+
+def record_failure(
+    job: Job, error: BaseException, fingerprints: Fingerprints | None = None
+) -> Outcome:
+    """Store the error and its traceback as a failed run. Call this under the run's lock."""
+    message = cause(error)
+    # A finished result gives way to a failure only if it is known to be out of date.
+    finished = job.store.folder(job.key).finished_record()
+    keeps_finished = finished is not None
+    if finished and fingerprints and changed_inputs(job.experiment, fingerprints, finished):
+        keeps_finished = False
+    record = Failed(**dict(job.origin()), error=message, fingerprints=fingerprints)
+    details = "".join(traceback.format_exception(error))
+    with suppress(OSError):  # the disk may be what failed
+        folder = job.store.save_failure(record, job.config(), details, aside=keeps_finished)
+        if not isinstance(error, UserError):
+            message += f" (see {folder.traceback_file})"
+        return Outcome(job.key, "failed", folder, error=message)
+    return Outcome(job.key, "failed", error=message)
+
+
+@dataclass
+class _JobProgress(Observer):
+    """Tells the user and W&B of a job, once it is known that the job will not be refused."""
+
+    job: Job
+    note: OnNote
+    reasons_to_redo: Sequence[str] = ()
+    logger: WandbLogger | None = None
+
+    def fit_started(self, remarks: Remarks) -> None:
+        for message in _about_inputs(self.job, remarks):
+            self.note(message)
+        if self.reasons_to_redo:
+            # A sweep says it once for all jobs that share the reasons.
+            what = "finished runs" if self.job.command.in_sweep else self.job.key
+            self.note(
+                f"Redoing {what}: {'; '.join(self.reasons_to_redo)}. The earlier result moves to "
+                f"{self.job.store.root / 'replaced'}."
+            )
+        self.logger = _start_logger(self.job)
+
+    def epoch_ended(self, epoch: Epoch) -> None:
+        assert self.logger
+        self.logger.log_epoch(epoch)
+
+
+def _evaluate_or_rescore(job: Job, fingerprints: Fingerprints, observer: Observer) -> Result:
+    if not needs_only_scoring(job, fingerprints):
+        return evaluate(job.experiment, job.cache, job.hardware, observer)
+    with prepare(job.experiment, job.cache, job.hardware) as prepared:
+        observer.fit_started(prepared.remarks)
+        return rescore(job.experiment, job.store.folder(job.key))
+
+
+def _save(job: Job, result: Result) -> RunFolder:
+    return job.store.save(result, _draw_figures if job.settings.figures else None)
+
+
 def _skip(job: Job) -> Outcome:
     folder = job.store.folder(job.key)
-    record = folder.finished_record()
-    if record and job.figures and not folder.figures_dir.is_dir():
+    if job.settings.figures and not folder.figures_dir.is_dir():
         _draw_figures(folder)
-    return Outcome(job.key, "skipped", folder, record)
+    return Outcome(job.key, "skipped", folder, folder.finished_record())
+
+
+def _about_inputs(job: Job, remarks: Remarks) -> list[Notice | str]:
+    """Return the notes on the data, and the warnings, which now can still spare the user a wait."""
+    experiment = job.experiment
+    if experiment.fold or experiment.dataset.inner_fold:  # the first fold speaks for all
+        return []
+    data = experiment.data()
+    warnings = [f"Check: {warning}" for warning in (*data.warnings, *remarks.warnings)]
+    return [*data.notes, *remarks.notes, *warnings]
 
 
 def _start_logger(job: Job) -> WandbLogger:
-    key, sweep = job.key, job.request.invocation if job.request.in_sweep else None
-    name = f"{job.title}-{key.dataset}-seed{key.seed}"
-    config = {**job.request.config, "config_id": key.config_id}
-    name += "" if job.fold is None else f"-fold{job.fold}"
-    return WandbLogger(job.wandb, job.store.root, name, config, sweep)
+    experiment, key = job.experiment, job.key
+    name = f"{experiment.title}-{key.dataset}-seed{key.seed}"
+    if experiment.fold is not None:
+        name += f"-fold{experiment.fold}"
+    config = {**job.config(), "config_id": key.config_id}
+    sweep = job.command.invocation if job.command.in_sweep else None
+    return WandbLogger(job.settings.wandb, job.store.root, name, config, sweep)
 
 
 def _draw_figures(folder: RunFolder) -> None:
     from uqbench.figures.run import draw_run  # matplotlib takes a while to import
 
-    record = folder.finished_record()
-    assert record
-    draw_run(folder, record)
+    if record := folder.finished_record():
+        draw_run(folder, record)

@@ -1,123 +1,152 @@
-"""One run's validated settings, and what identifies it."""
+"""An experiment as a command asked for it: with an output folder, hardware and a cache."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from uqbench.config.build import build
-from uqbench.config.mistakes import no_effect
-from uqbench.core.options import Few, Options
-from uqbench.engine.active import Active
-from uqbench.engine.cache import FolderCache
-from uqbench.engine.prepared import PreparedData
-from uqbench.pipeline.evaluate import Hardware, prepare
+from uqbench.core.method import Method
+from uqbench.core.options import Config, Few, Options
+from uqbench.core.search_space import Dimension, Subject
+from uqbench.engine.cache import Cache
+from uqbench.pipeline.evaluate import Hardware
 from uqbench.pipeline.experiment import Experiment
-from uqbench.pipeline.plan import Request
 from uqbench.reporting.metrics import Margins
-from uqbench.results.record import RunKey
+from uqbench.results.record import Origin, RunKey
 from uqbench.results.result import Result
 from uqbench.results.store import Store
 from uqbench.results.wandb_logger import WandbSettings
-from uqbench.system.errors import UserError
-from uqbench.system.revisions import code_versions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Published(Options):
-    """Figures that a preset's runs are shown beside."""
+    """A paper's figures, which a preset's runs are shown beside."""
 
     source: str = ""
     # By data set, by method or `any`, and by metric.
     figures: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
 
-    def of(self, key: RunKey) -> dict[str, float]:
+    def figures_for(self, key: RunKey) -> dict[str, float]:
         by_method = self.figures.get(key.dataset, {})
         return by_method.get(key.method, by_method.get("any", {}))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Experiment):
-    """The top level of conf/config.yaml, and the request that it was built from."""
+class RunSettings(Options):
+    """The options of conf/config.yaml that say where a job runs, and what is written and shown."""
 
     output_dir: str
     device: str
     threads: Few | None
+    workers: Literal["auto"] | Few = "auto"
     force: bool
     figures: bool
     report: bool
     wandb: WandbSettings
-    workers: Literal["auto"] | Few = "auto"
     margins: Margins = field(default_factory=Margins)
     published: Published = field(default_factory=Published)
-    request: Request = field(
-        default_factory=Request, compare=False, repr=False, metadata={"stored": False}
-    )
 
-    def having(self, values: Mapping[str, Any]) -> "Job":
-        return job_of(self.request.having(values))
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """What a run records of the command that asked for it, and what follows from its wording."""
+
+    text: str  # reproduces this job alone
+    overrides: tuple[str, ...]  # only ever stored and shown
+    options_set: frozenset[str]  # by dotted name; neither tuning nor `choose` changes these
+    config: Config  # as it was composed, with values as the user spelled them
+    built: tuple[Experiment, RunSettings]  # from that config
+    invocation: str  # an id that all jobs of one command share
+    import_dirs: tuple[str, ...]  # where the user's own code lives
+    has_classes_in_memory: bool  # as a notebook's are
+    in_sweep: bool
+    departures: int  # how many options of its model differ from their defaults
+    is_optional: bool  # if so, a method that does not apply is left out, and does not fail
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """What tuning needs besides the experiment."""
+
+    spaces: Mapping[Subject, list[Dimension]]  # without the options that the command sets
+    plain_method: Method  # on which the trainer is tuned
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment, and all that is needed to run it here or in a worker and to store it."""
+
+    experiment: Experiment
+    settings: RunSettings
+    command: Command
+    cache: Cache
+    search: SearchPlan | None = None  # if it is to be tuned
+    worker: int = 0  # its number among those that run side by side
+    share_of_threads: int | None = None
+
+    def with_experiment(self, experiment: Experiment) -> "Job":
+        return replace(self, experiment=experiment)
+
+    def with_options(self, values: Mapping[str, object]) -> "Job":
+        """Return it with other options of its experiment, by dotted name."""
+        return self.with_experiment(self.experiment.with_options(values))
 
     @property
-    def experiment(self) -> Experiment:
-        return self
+    def key(self) -> RunKey:
+        return self.experiment.key
 
     @property
     def store(self) -> Store:
-        return Store(Path(self.output_dir).expanduser())
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.identity()
-
-    @property
-    def cache(self) -> FolderCache:
-        return FolderCache(self.store.cache_dir, self.request.invocation if self.force else None)
+        return Store(Path(self.settings.output_dir).expanduser())
 
     @property
     def hardware(self) -> Hardware:
-        return Hardware(self.device, self.threads or self.request.threads, self.request.number)
+        threads = self.settings.threads or self.share_of_threads
+        return Hardware(self.settings.device, threads, self.worker)
 
-    def prepared(self) -> AbstractContextManager[PreparedData]:
-        return prepare(self, self.cache, self.hardware)
+    def config(self) -> Config:
+        """Return what config.yaml holds: the composed config, with any later change to the job."""
+        config = self.command.config
+        for before, now in zip(self.command.built, (self.experiment, self.settings), strict=True):
+            if now is not before:
+                config = _with_changes(config, before.as_config(), now.as_config())
+        return config
 
-    @property
-    def signature(self) -> dict[str, Any]:
-        return {
-            "command": self.request.command,
-            "overrides": self.request.overrides,
-            "departures": self.request.departures,
-            "published": {} if self.parts else self.published.of(self.key),
-            "published_by": self.published.source,
+    def origin(self) -> Origin:
+        """Return what run.json says of the experiment and of its command."""
+        published = self.settings.published
+        about_command = {
+            "command": self.command.text,
+            "overrides": list(self.command.overrides),
+            "departures": self.command.departures,
+            "published": {} if self.experiment.parts else published.figures_for(self.key),
+            "published_by": published.source,
         }
+        return self.experiment.origin().model_copy(update=about_command)
 
     def signed(self, result: Result) -> Result:
-        """Return the result with the command and the whole config that it was asked for with."""
-        record = result.record.model_copy(update=self.signature)
-        signed = replace(result, record=record, config=self.request.config, model=None)
-        return replace(signed, model=result.model and replace(result.model, result=signed))
+        """Return the experiment's result with this job's command and whole config."""
+        record = result.record.model_copy(update=dict(self.origin()))
+        signed = replace(result, record=record, config=self.config(), model=None)
+        if result.model is None:
+            return signed
+        return replace(signed, model=replace(result.model, result=signed))
 
 
-def job_of(request: Request) -> Job:
-    """Call in a session."""
-    try:
-        job = replace(build(Job, request.config, classes=request.objects.classes), request=request)
-    except UserError as error:
-        if request.in_sweep and str(error).startswith("method."):  # methods share option names
-            raise UserError(f"For {request.config['method'].get('name')}, {error}") from error
-        raise
-    if job.score and not request.in_sweep and "method.ood_score" in request.keys:
-        raise no_effect("method.ood_score", f"score={job.score.name} takes its place")
-    if not job.active.budget and job.active != Active():
-        raise no_effect("active", "active.budget is not set")
-    if job.tune.chosen and job.tune.split not in (None, job.split_id):
-        raise UserError(
-            "This config was tuned on another split, whose rows may be this one's test set. Run "
-            "the command in its run.json with your changes, which tunes it again."
-        )
-    if request.objects.data is not None:
-        given: dict[str, Any] = {"in_memory": request.objects.data}
-        job = replace(job, dataset=replace(job.dataset, **given))
-    # Read now, so that an edit during the sweep is not credited to the code that is loaded.
-    code_versions(*map(type, [job.composed, *job.composed.nested()]))
-    return job
+def _with_changes(config: Config, before: Config, now: Config) -> Config:
+    """Apply to `config` the changes from `before` to `now`, and leave the rest as spelled."""
+    changed = dict(config)
+    for name, value in now.items():
+        old = before.get(name)
+        if name in before and value == old:
+            continue
+        are_groups = all(isinstance(node, dict) for node in (config.get(name), old, value))
+        if old and are_groups and _has_same_form(old, value):
+            changed[name] = _with_changes(config[name], old, value)
+        else:
+            changed[name] = value
+    return changed
+
+
+def _has_same_form(first: Config, second: Config) -> bool:
+    return list(first) == list(second) and first.get("_target_") == second.get("_target_")

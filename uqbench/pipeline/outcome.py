@@ -1,19 +1,26 @@
-"""How a job ended, and whom the pipeline tells as it goes."""
+"""How a job or a study ended, and whom the pipeline tells as it goes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal
 
+from uqbench.core.search_space import Subject
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
+from uqbench.system.notice import Notice
 
 Status = Literal["finished", "skipped", "failed", "left out", "out of time"]
+OnNote = Callable[[Notice | str], None]
 
 
-class Outcome(NamedTuple):
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended."""
+
     key: RunKey
     status: Status
-    folder: RunFolder | None  # None if nothing was stored
-    record: Finished | None = None  # None if it failed or was left out
+    folder: RunFolder | None = None  # None if nothing was stored
+    record: Finished | None = None  # None unless it finished or was skipped
     error: str = ""
 
 
@@ -21,24 +28,26 @@ class Outcome(NamedTuple):
 class Tuned:
     """How a study ended."""
 
-    subject: str  # the config group
+    subject: Subject
     key: RunKey
-    values: dict[str, Any] = field(default_factory=dict)  # by dotted name
+    values: dict[str, object] = field(default_factory=dict)  # by dotted name
     trials: int = 0
-    figures: dict[str, tuple[float, ...]] = field(default_factory=dict)  # before and after
+    figures: dict[str, tuple[float, float]] = field(default_factory=dict)  # before and after
     error: str = ""
     is_left_out: bool = False
 
 
-class Listener(Protocol):
-    def note(self, message: str) -> None:
-        """What was read, or is about to be done."""
+class Listener:
+    """Hears how a command goes. This one ignores it."""
+
+    def note(self, message: Notice | str) -> None:
+        """Hear what was read, or is about to be done."""
 
     def expect(self, fits: int) -> None:
-        """About so many more models are to be fitted. A negative count takes some back."""
+        """Hear that about so many more models are to be fitted."""
 
     def study_ended(self, tuned: Tuned, fits: int) -> None:
-        """Called for each trainer and method that was tuned."""
+        """Hear that a trainer, a method or one of its parts has been tuned."""
 
     def job_ended(self, outcome: Outcome) -> None:
-        """Called for each job of a sweep."""
+        """Hear that a job of a sweep, or a member of a portfolio, has ended."""

@@ -24,7 +24,7 @@ class Processes:
         self._count, self._others = count, set(multiprocessing.active_children())
         self._pool: ProcessPoolExecutor | None = None
 
-    def endings(
+    def results(
         self, calls: Sequence[Call], at_once: int, until: Deadline | None = None
     ) -> Iterator[tuple[int, Any]]:
         """Each call's place, and its result or exception, as it ends.

@@ -1,9 +1,8 @@
-"""Whether a stored run still answers a job, and if not, why."""
-
-from collections.abc import Iterator
+"""Decides whether a stored run still answers a job, and if not, says why."""
 
 from yaml import YAMLError
 
+from uqbench.pipeline.experiment import Experiment
 from uqbench.pipeline.job import Job
 from uqbench.results.folder import RunFolder
 from uqbench.results.privacy import examples_option
@@ -12,64 +11,71 @@ from uqbench.system.wording import listed
 
 
 def reasons_to_redo(job: Job, now: Fingerprints) -> list[str] | None:
-    """Empty if the stored run is current, and None if the job has never finished."""
+    """Return why the stored run is out of date: nothing if it is current, None if there is none."""
     folder = job.store.folder(job.key)
-    if (record := folder.finished_record()) is None:
+    record = folder.finished_record()
+    if record is None:
         return None
-    reasons = changed_inputs(job, now, record)
+    reasons = changed_inputs(job.experiment, now, record)
     if record.fingerprints.evaluation != now.evaluation:
-        names = listed(_changed_settings(job, folder)) or "the evaluation settings"
+        names = listed(_changed_settings(job.experiment, folder)) or "the evaluation settings"
         reasons.append(f"{names} changed")
     if damaged := folder.damaged_files(record):
         reasons.append(f"{listed(damaged)} is missing or damaged")
-    if job.force:
+    if job.settings.force:
         reasons.append("force=true")
     return reasons
 
 
 def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
-    """Whether the stored run's predictions still hold, and only `metrics` has changed."""
-    folder = job.store.folder(job.key)
-    if job.force or (record := folder.finished_record()) is None or folder.damaged_files(record):
+    """Tell whether the stored run's predictions still hold, and only `metrics` has changed."""
+    experiment, folder = job.experiment, job.store.folder(job.key)
+    record = folder.finished_record()
+    if job.settings.force or record is None or folder.damaged_files(record):
         return False
-    if record.format < FORMAT or job.active.budget:  # its model or its rounds have more to gain
+    # An earlier format's model would lack today's parts, and rounds hold metrics of their own.
+    if record.format < FORMAT or experiment.active.budget:
         return False
-    groups = {name.partition(".")[0] for name in _changed_settings(job, folder)}
-    return groups == {"metrics"} and not changed_inputs(job, now, record)
+    groups = {name.partition(".")[0] for name in _changed_settings(experiment, folder)}
+    return groups == {"metrics"} and not changed_inputs(experiment, now, record)
 
 
-def changed_inputs(job: Job, now: Fingerprints, record: Finished) -> list[str]:
-    """The changes that make a stored result out of date, and not just other than was asked for."""
+def changed_inputs(experiment: Experiment, now: Fingerprints, record: Finished) -> list[str]:
+    """Return the changes to the data and the code, which make a stored result wrong."""
     reasons = []
-    if record.fingerprints.data != now.data and record.evaluate == job.evaluate:
+    if record.fingerprints.data != now.data and record.evaluate == experiment.evaluate:
         reasons.append(
             "the data changed, or how they are read (to keep both in view, give each its own "
             "dataset.name)"
         )
-    if record.fingerprints.code != now.code:
-        then = record.code or {}
-        edited = [name for name in then | job.code if then.get(name) != job.code.get(name)]
-        if record.code is None:
-            reasons.append("an earlier version made it")
-        else:
-            what = f"the code of {listed(edited, 5)}" if edited else "the backbone's weights"
-            reasons.append(f"{what} changed")
-    return reasons
+    if record.fingerprints.code == now.code:
+        return reasons
+    if record.code is None:
+        return [*reasons, "an earlier version made it"]
+    old, new = record.code, experiment.code
+    edited = [name for name in old | new if old.get(name) != new.get(name)]
+    what = f"the code of {listed(edited, 5)}" if edited else "the backbone's weights"
+    return [*reasons, f"{what} changed"]
 
 
-def _changed_settings(job: Job, folder: RunFolder) -> Iterator[str]:
+def _changed_settings(experiment: Experiment, folder: RunFolder) -> list[str]:
+    """Return the names of the evaluation's options that differ from the stored run's."""
     try:
-        then = folder.config()
-        for name in ("evaluate", "shift", "figure_grid"):
-            if then[name] != getattr(job, name):
-                yield name
-        if examples_option(then) != job.examples:
-            yield "examples"
-        for name in ("ood_score", "error_score"):
-            if then["method"].get(name) != getattr(job.method, name):
-                yield f"method.{name}"
-        for name, value in vars(folder.settings()).items():
-            if getattr(job.metrics, name) != value:
-                yield f"metrics.{name}"
+        config = folder.config()
+        stored = {name: config[name] for name in ("evaluate", "shift", "figure_grid")}
+        stored["examples"] = examples_option(config)
+        stored_scores = {name: config["method"].get(name) for name in ("ood_score", "error_score")}
+        stored_metrics = vars(folder.settings())
     except (OSError, YAMLError, KeyError, TypeError, ValueError):
-        return
+        return []  # its config.yaml is damaged, which is a reason of its own
+    groups = [
+        ("", stored, experiment),
+        ("method.", stored_scores, experiment.method),
+        ("metrics.", stored_metrics, experiment.metrics),
+    ]
+    return [
+        prefix + name
+        for prefix, values, options in groups
+        for name, value in values.items()
+        if getattr(options, name) != value
+    ]

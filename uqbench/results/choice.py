@@ -21,6 +21,10 @@ class Candidate(BaseModel):
     label: str
     value: float
     standing: str
+    # Formats 1 and 2 stored each candidate as a run, and have none of these.
+    interval: tuple[float, float] | None = None
+    seconds: float | None = None  # to train and fit
+    figures: dict[str, float] = {}  # by metric
 
 
 class Member(BaseModel):

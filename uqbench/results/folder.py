@@ -130,7 +130,7 @@ class RunFolder:
         (self.path / "config.yaml").write_text(as_yaml(config), encoding="utf-8")
 
     def config(self) -> dict[str, Any]:
-        return yaml.safe_load((self.path / "config.yaml").read_text(encoding="utf-8"))
+        return yaml.load((self.path / "config.yaml").read_text(encoding="utf-8"), yaml.CSafeLoader)
 
     def settings(self) -> MetricSettings:
         return MetricSettings.restore(self.config()["metrics"])
@@ -178,7 +178,7 @@ class RunFolder:
 
     def write_predictions(self, split: str, predictions: Outputs) -> None:
         (self.path / "predictions").mkdir(exist_ok=True)
-        np.savez(self._predictions_file(split), **stored_arrays(predictions))
+        np.savez(self._predictions_file(split), allow_pickle=False, **stored_arrays(predictions))
 
     def predictions(
         self, split: str, scores: Collection[str] | None = None, with_probs: bool = True

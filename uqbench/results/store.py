@@ -13,10 +13,11 @@ from typing import Any
 
 from filelock import FileLock
 
+from uqbench.core.options import Config
 from uqbench.results import table
 from uqbench.results.derived import REPORT, TABLE, Checksums, foreign, require_own, write_locked
 from uqbench.results.folder import RunFolder
-from uqbench.results.record import RunKey
+from uqbench.results.record import Failed, RunKey
 from uqbench.results.result import Result
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
@@ -104,6 +105,18 @@ class Store:
             if draw:
                 draw(staged)
             return self.publish(key, staged)
+
+    def save_failure(
+        self, record: Failed, config: Config, traceback: str, aside: bool
+    ) -> RunFolder:
+        """Store a failed run in its place, or if `aside` under replaced/. Hold `lock(key)`."""
+        with self.staging(record.key) as staged:
+            staged.write_config(config)
+            staged.traceback_file.write_text(traceback, encoding="utf-8")
+            staged.write_record(record)
+            if aside:
+                return self.set_aside(record.key, staged)
+            return self.publish(record.key, staged)
 
     def load(self, key: RunKey) -> Result:
         return self.folder(key).load()

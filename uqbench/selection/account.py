@@ -1,53 +1,131 @@
-"""How well the chosen model does and where it is weak, in plain sentences."""
+"""Says why a model was chosen, how well it does and where it is weak, in plain sentences."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 from uqbench.metrics.classes import RECALL
-from uqbench.reporting.board import Board
-from uqbench.reporting.decisions import Goal, about_cost, about_keeping, about_rare_class
+from uqbench.pipeline.evaluate import headline_metrics
+from uqbench.reporting.board import Board, leaderboard
+from uqbench.reporting.decisions import Decision, Goal, about_cost, about_keeping, about_rare_class
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.groups import about_weakest
-from uqbench.reporting.measures import KNOWN
-from uqbench.reporting.metrics import ACCURACY, NLL
+from uqbench.reporting.metrics import ACCURACY, FIT, LATENCY, NLL, TRAIN
+from uqbench.results.choice import Candidate, ChoiceRecord, Member
+from uqbench.results.result import Result
+from uqbench.selection.choosing import Selection
 from uqbench.selection.verdict import FEW_ERRORS
-from uqbench.system.wording import abridged, counted
+from uqbench.system.errors import UserError
+from uqbench.system.wording import abridged, counted, figure
+
+_TITLES = {"nll": "NLL", "accuracy": "accuracy", "rmse": "RMSE"}
 
 
-def account_of(test: Board, goal: Goal) -> dict[str, list[str]]:
-    """By their headings. The board holds only the chosen run."""
-    (model,) = test.entries
-    return {
+def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
+    """Return what choice.json holds. `final` is the result of the selected job."""
+    verdict, goal = selection.verdict, selection.verdict.options.goal
+    weights = final.record.fitted.get("weights", {verdict.pick.label: 1.0})
+    (board,) = leaderboard([final])
+    (entry,) = board.entries
+    topics = {
+        "The model": [*verdict.reasons(weights), *selection.scores.reasons],
         "How well it does": [
-            _scored(test, goal),
-            *_about_few_errors(test),
-            *about_keeping(model),
-            about_cost(model),
+            _about_figures(board, final, goal),
+            *_about_other_split(selection, weights),
+            *_about_few_errors(board, final),
+            *about_keeping(entry),
+            about_cost(entry),
         ],
-        "Where it is weak": list(_weaknesses(test)) or ["No weak class or slice was found."],
+        "Where it is weak": list(_weaknesses(entry, final))
+        or ["No weak class or slice was found."],
     }
-
-
-def _scored(test: Board, goal: Goal) -> str:
-    (model,), lineup = test.entries, test.lineup
-    by_goal = {"probabilities": lineup.main, "ood": test.detection, "deferral": lineup.deferral}
-    figures = " and ".join(
-        f"{'accuracy' if each == ACCURACY else each.title} {each.text(model.mean(each))}"
-        for each in filter(None, [by_goal[goal], lineup.plain])
+    warnings = selection.job.experiment.data().warnings
+    leaks = [str(warning) for warning in warnings if warning.code == "leak"]
+    headline = " ".join([verdict.headline(), *leaks])
+    ranking = Decision(verdict.board, goal)
+    return ChoiceRecord(
+        method=final.record.method,
+        label=verdict.pick.label,
+        goal=goal,
+        metric=ranking.metric.name,
+        is_settled=verdict.is_settled,
+        reasons=[headline, *chain(*topics.values())],
+        topics=topics,
+        tuned=selection.tuned,
+        members=[Member(name=name, weight=weight) for name, weight in weights.items()],
+        candidates=[_as_stored(row, ranking) for row in ranking.board.ranked(ranking.metric)],
+        test=final.metrics,
+        run=f"runs/{final.record.key.path.as_posix()}",
     )
-    if "test" not in model.first.record.out_of_fold:
+
+
+def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
+    cell, lineup = ranking.cells[entry], ranking.board.lineup
+    metrics = [metric for metric in (lineup.main, lineup.plain, LATENCY) if entry.has(metric)]
+    return Candidate(
+        label=entry.label,
+        value=cell.estimate.mean,
+        standing=cell.standing,
+        interval=cell.estimate.interval,
+        seconds=entry.total((TRAIN, FIT)),
+        figures={metric.name: entry.mean(metric) for metric in metrics},
+    )
+
+
+def _about_figures(board: Board, final: Result, goal: Goal) -> str:
+    (entry,), lineup = board.entries, board.lineup
+    by_goal = {"probabilities": lineup.main, "ood": board.detection, "deferral": lineup.deferral}
+    figures = " and ".join(
+        f"{'accuracy' if metric == ACCURACY else metric.title} {metric.text(entry.mean(metric))}"
+        for metric in (by_goal[goal], lineup.plain)
+        if metric
+    )
+    if "test" not in final.record.out_of_fold:
         return f"Scored once on the test split, it has {figures}."
     return (
-        f"On {counted(len(model.first.ids[KNOWN]), 'row')}, each predicted by models and "
+        f"On {counted(len(final.predictions['test']), 'row')}, each predicted by models and "
         f"weights that were fitted without it, it has {figures}."
     )
 
 
-def _about_few_errors(test: Board) -> Iterator[str]:
-    (model,) = test.entries
-    plotted = model.first.plotted
-    if not (model.has(ACCURACY) and plotted) or (errors := plotted.losses.sum()) >= FEW_ERRORS:
+def _about_other_split(selection: Selection, weights: dict[str, float]) -> Iterator[str]:
+    """Give a second figure where later rows may be of known units, or of new ones."""
+    verdict = selection.verdict
+    data = selection.job.experiment.data()
+    column = data.unsettled_group
+    if not column:
         return
-    accuracy, nll = (test.cells[metric][model].bounds for metric in (ACCURACY, NLL))
+    job, subject = verdict.candidate(verdict.pick).job, "it"
+    if verdict.pick is verdict.blend:  # a new blend would weigh the members anew
+        jobs = [candidate.job for candidate in verdict.candidates]
+        job = max(jobs, key=lambda job: weights.get(job.key.method, 0))
+        subject = f"its main member, {job.key.method},"
+
+    known, new = f"further rows of a known {column}", f"rows with a new {column}"
+    if data.group_column == column:
+        stated, other, option = new, known, "null"
+    else:
+        stated, other, option = known, new, column
+    experiment = replace(job.experiment, dataset=job.experiment.dataset.with_other_split())
+    try:
+        metrics = headline_metrics(experiment, job.cache, job.hardware)
+    except UserError:  # these data cannot be split that way
+        yield f"That holds for {stated}, and not for {other}."
+        return
+    names = ["rmse"] if "rmse" in metrics else ["nll", "accuracy"]
+    figures = " and ".join(f"{_TITLES[name]} {figure(metrics[name])}" for name in names)
+    yield (
+        f"That holds for {stated}. On {other}, {subject} has {figures}. If your later rows will be "
+        f"such, choose again with dataset.group={option}."
+    )
+
+
+def _about_few_errors(board: Board, final: Result) -> Iterator[str]:
+    (entry,) = board.entries
+    errors = final.predictions["test"].losses.sum()
+    if not entry.has(ACCURACY) or errors >= FEW_ERRORS:
+        return
+    accuracy, nll = (board.cells[metric][entry].bounds for metric in (ACCURACY, NLL))
     if accuracy and nll:
         yield (
             f"With {counted(int(errors), 'error')}, these rows cannot show how rare errors are. "
@@ -56,22 +134,21 @@ def _about_few_errors(test: Board) -> Iterator[str]:
         )
 
 
-def _weaknesses(test: Board) -> Iterator[str]:
-    (model,) = test.entries
-    yield from list(about_rare_class(model)) or _about_hardest_class(model)
-    yield from about_weakest(model.first.folder.groups(), if_unconfirmed=False)
-    if not test.ood_splits:
+def _weaknesses(entry: Entry, final: Result) -> Iterator[str]:
+    yield from list(about_rare_class(entry)) or _about_hardest_class(final)
+    yield from about_weakest(final.groups, if_unconfirmed=False)
+    if not final.record.ood_splits:
         yield "Its OOD flag is untested, since the data have no OOD set."
-    if count := len(model.first.record.warnings):
-        yield f"Its run has {counted(count, 'warning')}."
+    if final.warnings:
+        yield f"Its run has {counted(len(final.warnings), 'warning')}."
 
 
-def _about_hardest_class(model: Entry) -> Iterator[str]:
+def _about_hardest_class(final: Result) -> Iterator[str]:
     recalls = [
         (row.value, row.metric.removeprefix(RECALL))
-        for row in model.first.folder.metrics()
+        for row in final.metric_rows
         if row.split == "test" and row.metric.startswith(RECALL)
     ]
-    for recall, name in sorted(recalls)[:1]:
-        if recall < 1:
-            yield f"Its hardest class is {abridged(name)}, of which it misses {1 - recall:.1%}."
+    recall, name = min(recalls, default=(1, ""))
+    if recall < 1:
+        yield f"Its hardest class is {abridged(name)}, of which it misses {1 - recall:.1%}."

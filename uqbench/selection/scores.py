@@ -1,61 +1,68 @@
-"""The OOD score and the error score that a chosen model does best with, on validation examples."""
+"""Picks the OOD score and the error score that a chosen model does best with on validation rows."""
 
 from statistics import fmean
 from typing import NamedTuple
 
 from uqbench.core.roles import Role
 from uqbench.metrics.flag import DOUBTS
-from uqbench.pipeline.job import Job
-from uqbench.reporting.runs import Run
+from uqbench.results.result import Result
 from uqbench.runtime.rules import UNFAMILIARITY
 from uqbench.selection.verdict import Verdict
 
-_CLEAR_SHARE = 0.02  # by which another score must lower the AURC of the usual one
+_CLEAR_SHARE = 0.02  # by which another score must lower the AURC of the declared one
 
 
 class Scores(NamedTuple):
-    options: dict[str, str]
+    ood_score: str
+    error_score: str
     reasons: list[str]
 
 
-def best_scores(job: Job, verdict: Verdict, named: str | None) -> Scores:
-    """Pick both scores. An OOD score that the command has `named` stands."""
-    run, usual = verdict.pick.first, job.declared
-    aurocs = _figures(run, "auroc", Role.OOD)
-    runs = {entry.first.record.method: entry.first for entry in verdict.board.entries}
-    in_order = [*job.request.config["method"].get("members", ()), *runs]  # the first one lends
-    for other in map(runs.__getitem__, in_order):
-        score = other.record.ood_score
-        # A blend can give the score of any member, and every model has its unfamiliarity.
-        if aurocs and (verdict.pick is verdict.blend or score == UNFAMILIARITY):
-            aurocs.setdefault(score, _figures(other, "auroc", Role.OOD)[score])
-    if named:
-        ood_score, about_ood = named, "as the command says"
-    elif aurocs:
+def best_scores(verdict: Verdict, named_score: str | None) -> Scores:
+    """Pick both scores. An OOD score that the command has named stands."""
+    job, result = verdict.candidate(verdict.pick)
+    declared = job.experiment.declared
+
+    if named_score:
+        ood_score, reason = named_score, "as the command says"
+    elif aurocs := _aurocs_on_offer(verdict):
         ood_score = max(aurocs, key=aurocs.__getitem__)
-        about_ood = f"the best of {len(aurocs)} on the validation OOD examples"
-        about_ood += f" (AUROC {aurocs[ood_score]:.3f})"
+        reason = (
+            f"the best of {len(aurocs)} on the validation OOD examples "
+            f"(AUROC {aurocs[ood_score]:.3f})"
+        )
     else:
-        ood_score = UNFAMILIARITY if usual.ood_score in DOUBTS else usual.ood_score
-        about_ood = "since there are no validation OOD examples to choose another by"
+        ood_score = UNFAMILIARITY if declared.ood_score in DOUBTS else declared.ood_score
+        reason = "since there are no validation OOD examples to choose another by"
 
-    aurcs = _figures(run, "aurc", Role.VAL)
+    aurcs = _mean_by_score(result, "aurc", Role.VAL)
     error_score = min(aurcs, key=aurcs.__getitem__)
-    if aurcs[error_score] >= (1 - _CLEAR_SHARE) * aurcs[usual.error_score]:
-        error_score = usual.error_score
-    return Scores(
-        {"method.ood_score": ood_score, "method.error_score": error_score},
-        [
-            f"Its OOD score is {ood_score}, {about_ood}.",
-            f"It ranks errors by {error_score} (AURC {aurcs[error_score]:.4g}).",
-        ],
-    )
+    if aurcs[error_score] >= (1 - _CLEAR_SHARE) * aurcs[declared.error_score]:
+        error_score = declared.error_score
+    reasons = [
+        f"Its OOD score is {ood_score}, {reason}.",
+        f"It ranks errors by {error_score} (AURC {aurcs[error_score]:.4g}).",
+    ]
+    return Scores(ood_score, error_score, reasons)
 
 
-def _figures(run: Run, metric: str, role: Role) -> dict[str, float]:
-    """By score, the mean over the splits of this role."""
+def _aurocs_on_offer(verdict: Verdict) -> dict[str, float]:
+    """Return the AUROC of each score that the picked model has, or can borrow."""
+    aurocs = _mean_by_score(verdict.candidate(verdict.pick).result, "auroc", Role.OOD)
+    if not aurocs:
+        return {}
+    # A blend takes a score from the first member that declares it. Any model has the unfamiliarity.
+    for _, result in verdict.candidates:
+        score = result.record.ood_score
+        if verdict.pick is verdict.blend or score == UNFAMILIARITY:
+            aurocs.setdefault(score, _mean_by_score(result, "auroc", Role.OOD)[score])
+    return aurocs
+
+
+def _mean_by_score(result: Result, metric: str, role: Role) -> dict[str, float]:
+    """Return each score's value of the metric, averaged over the splits of this role."""
     values: dict[str, list[float]] = {}
-    for row in run.folder.metrics():
+    for row in result.metric_rows:
         if row.metric == metric and Role.of(row.split) is role:
             values.setdefault(row.score, []).append(row.value)
-    return {score: fmean(each) for score, each in values.items()}
+    return {score: fmean(of_splits) for score, of_splits in values.items()}

@@ -1,7 +1,7 @@
-"""Give every job that asks for it the same number of trials, and then its best values.
+"""Gives every job that asks for it the same number of trials, and then its best values.
 
 The trainer is tuned first, once for each data set and backbone, so that the methods still share
-their plain network. Each method's own options follow, and then those of its parts.
+their plain network. Each method's own options follow, and then those of its score and calibrator.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,17 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
-import yaml
-
-from uqbench.config import CONF
-from uqbench.config.implied import plain_method
+from uqbench.core.search_space import Subject
 from uqbench.pipeline.executor import Executor
-from uqbench.pipeline.job import Job, job_of
+from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Listener, Outcome, Tuned
-from uqbench.pipeline.plan import Plan
-from uqbench.pipeline.sweep import Completed, conclude, run_jobs, started
-from uqbench.selection.search_space import extremes
-from uqbench.selection.study import NotTriedError, Study, Subject, off_the_test_set, searched
+from uqbench.selection.sampler import Values
+from uqbench.selection.study import NotTriedError, Study, on_validation_data
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest
 
@@ -29,109 +24,112 @@ _FITS_PER_TRIAL = 2  # one, or three on small data; it serves only to estimate t
 
 class _Pending(NamedTuple):
     study: Study
-    job: Job
-    places: list[int]  # of the jobs that wait for it
-
-
-def carry_out(plan: Plan, listener: Listener, ranks: bool) -> Completed:
-    """Tune the plan's jobs where they ask for it, and run them."""
-    with started(plan, listener) as (jobs, executor):
-        listener.expect(len(jobs) + expected_fits(jobs))
-        jobs, ended = tune(jobs, executor, listener)
-        return conclude(run_jobs(jobs, executor, listener, ended), ranks)
+    job: Job  # as the study runs it
+    waiting: list[int]  # the indices of the jobs that get its values
 
 
 def tune(
     jobs: Sequence[Job], executor: Executor, listener: Listener
 ) -> tuple[list[Job], dict[int, Outcome]]:
-    """The jobs with their chosen values, and by place the outcomes of those that tuning ended."""
-    due, ended = _due(jobs), dict[int, Outcome]()
-    for study, job, _ in _all_studies(due):
-        _require_valid_space(job, study.subject)
+    """Return the jobs with their chosen values, and by index the outcomes of those that failed."""
+    due = _due(jobs)
+    for pending in _all_studies(due):
+        _require_valid_space(pending.study, pending.job)
 
-    chosen = {place: dict[str, object]() for place in due}
-    for number in range(len(_SUBJECTS)):
-        pending = _round({place: due[place] for place in due if place not in ended}, number)
-        for study_number, tuned in _carried_out(pending, executor):
-            _, job, places = pending[study_number]
-            listener.study_ended(tuned, _FITS_PER_TRIAL * job.tune.trials)
-            for place in places:
-                if tuned.is_left_out:
-                    ended[place] = Outcome(jobs[place].key, "left out", None, error=tuned.error)
-                elif tuned.error:
-                    error = f"Tuning the {tuned.subject} failed: {tuned.error}"
-                    ended[place] = Outcome(jobs[place].key, "failed", None, error=error)
-                chosen[place] |= tuned.values
-                due[place] = due[place].having(tuned.values)
-    done = {
-        place: job.having({"tune.chosen": chosen[place], "tune.split": job.split_id})
-        for place, job in due.items()
-        if place not in ended
-    }
-    return [done.get(place, job) for place, job in enumerate(jobs)], ended
+    chosen: dict[int, Values] = {index: {} for index in due}
+    ended: dict[int, Outcome] = {}
+    for step in range(len(_SUBJECTS)):
+        studies = _studies(due, step)
+        for number, tuned in _run_studies(studies, executor):
+            listener.study_ended(
+                tuned, _FITS_PER_TRIAL * studies[number].job.experiment.tune.trials
+            )
+            for index in studies[number].waiting:
+                if tuned.error:
+                    ended[index] = _outcome_of_failure(jobs[index], tuned)
+                    del due[index]
+                else:
+                    chosen[index] |= tuned.values
+                    due[index] = due[index].with_options(tuned.values)
+
+    tuned_jobs = list(jobs)
+    for index, job in due.items():
+        record = {"tune.chosen": chosen[index], "tune.split": job.experiment.split_id}
+        tuned_jobs[index] = job.with_options(record)
+    return tuned_jobs, ended
 
 
 def expected_fits(jobs: Sequence[Job]) -> int:
-    return _FITS_PER_TRIAL * sum(own.job.tune.trials for own in _all_studies(_due(jobs)))
+    """Estimate how many models tuning these jobs will fit."""
+    trials = sum(pending.job.experiment.tune.trials for pending in _all_studies(_due(jobs)))
+    return _FITS_PER_TRIAL * trials
 
 
 def _due(jobs: Sequence[Job]) -> dict[int, Job]:
-    return {place: job for place, job in enumerate(jobs) if job.tune.is_due}
+    return {index: job for index, job in enumerate(jobs) if job.experiment.tune.is_due}
 
 
 def _all_studies(jobs: dict[int, Job]) -> list[_Pending]:
-    return [own for number in range(len(_SUBJECTS)) for own in _round(jobs, number)]
+    return [pending for step in range(len(_SUBJECTS)) for pending in _studies(jobs, step)]
 
 
-def _round(jobs: dict[int, Job], number: int) -> list[_Pending]:
-    """Each job's study of this number. Jobs that differ only in their seeds share theirs."""
-    found: dict[str, _Pending] = {}
-    for place, job in jobs.items():
-        subjects = [subject for subject in _SUBJECTS if subject in job.options]
-        for subject in subjects[number : number + 1]:
-            if space := searched(job, subject):
-                own = _studied(job, subject)
-                config = off_the_test_set(own).request.config
-                key = digest(subject, config, own.request.config["tune"], space)
-                found.setdefault(key, _Pending(Study(subject), own, [])).places.append(place)
-    return list(found.values())
+def _studies(jobs: dict[int, Job], step: int) -> list[_Pending]:
+    """Return each job's study at this step. Jobs that differ only in their seeds share theirs."""
+    studies: dict[str, _Pending] = {}
+    for index, job in jobs.items():
+        assert job.search
+        subjects = [subject for subject in _SUBJECTS if subject in job.experiment.identity()]
+        if step >= len(subjects) or not job.search.spaces[subjects[step]]:
+            continue
+        study = Study(subjects[step], job.search.spaces[subjects[step]])
+        studied = _for_study(job, study.subject)
+        options = on_validation_data(studied.experiment), studied.experiment.tune, studied.settings
+        key = digest(study, [group.as_config() for group in options])
+        studies.setdefault(key, _Pending(study, studied, [])).waiting.append(index)
+    return list(studies.values())
 
 
-def _studied(job: Job, subject: Subject) -> Job:
-    """Without what comes after the subject, so that jobs which differ in that share the study."""
-    judges = {subject, "score"} if job.tune.metric == "auroc" else {subject}
-    config = dict(job.request.config)
-    for part in job.parts:
-        if part.group not in judges:
-            del config[part.group]
+def _for_study(job: Job, subject: Subject) -> Job:
+    """Strip what does not bear on the subject, so that jobs which differ in it share the study."""
+    experiment = job.experiment
+    if subject != "score" and experiment.tune.metric != "auroc":
+        experiment = replace(experiment, score=None)
+    if subject != "calibrator":
+        experiment = replace(experiment, calibrator=None)
     if subject != "trainer":
-        return job_of(replace(job.request, config=config))
-    file = CONF / "method" / f"{plain_method(config)}.yaml"
-    plain = {"error_score": "one_minus_max_prob", **yaml.safe_load(file.read_text("utf-8"))}
-    plain.pop("search_space", None)
-    return job_of(replace(job.request, config=config | {"method": plain}, is_optional=False))
+        return job.with_experiment(experiment)
+    assert job.search
+    experiment = replace(experiment, method=job.search.plain_method)
+    return replace(job, experiment=experiment, command=replace(job.command, is_optional=False))
 
 
-def _carried_out(pending: Sequence[_Pending], executor: Executor) -> Iterator[tuple[int, Tuned]]:
-    stored: dict[int, Tuned] = {}
-    for place, (study, job, _) in enumerate(pending) if executor.has_workers else ():
-        with suppress(NotTriedError):  # a finished study needs no worker
-            stored[place] = replace(study, may_train=False)(job, lambda _: None)
-    yield from stored.items()
-    rest = {place: (own.study, own.job) for place, own in enumerate(pending) if place not in stored}
-    if len(rest) < executor.resources.places:
-        executor.prefetch(study.opening_fits(job) for study, job in rest.values())
-    for place, ending in executor.results(rest):
+def _run_studies(studies: Sequence[_Pending], executor: Executor) -> Iterator[tuple[int, Tuned]]:
+    """Yield each study's index and how it ended."""
+    tasks = {number: (study, job) for number, (study, job, _) in enumerate(studies)}
+    if executor.has_workers:
+        for number, (study, job) in list(tasks.items()):
+            with suppress(NotTriedError):  # a finished study needs no worker
+                yield number, replace(study, may_train=False)(job, lambda _: None)
+                del tasks[number]
+    if len(tasks) < executor.resources.slots:
+        executor.train_ahead(study.first_fits(job) for study, job in tasks.values())
+    for number, ending in executor.results(tasks):
         if isinstance(ending, Exception):
-            study, job = rest[place]
+            study, job = tasks[number]
             ending = Tuned(study.subject, job.key, error="Its worker was killed.")
-        yield place, ending
+        yield number, ending
 
 
-def _require_valid_space(job: Job, subject: Subject) -> None:
-    for dimension in searched(job, subject):
-        for value in extremes(dimension):
+def _outcome_of_failure(job: Job, tuned: Tuned) -> Outcome:
+    if tuned.is_left_out:
+        return Outcome(job.key, "left out", error=tuned.error)
+    return Outcome(job.key, "failed", error=f"Tuning the {tuned.subject} failed: {tuned.error}")
+
+
+def _require_valid_space(study: Study, job: Job) -> None:
+    for dimension in study.space:
+        for value in dimension.extremes():
             try:
-                job.having({dimension.name: value})
+                job.with_options({dimension.name: value})
             except UserError as error:
-                raise UserError(f"{subject}.search_space allows too much: {error}") from error
+                raise UserError(f"{study.subject}.search_space allows too much: {error}") from error

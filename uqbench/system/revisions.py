@@ -1,8 +1,6 @@
 """The versions of the code behind a result, which decide whether a stored one is still current."""
 
-from typing import Any
-
-from uqbench.system.code_hash import hashes_of
+from uqbench.system.code_hash import Code, hashes_of
 
 # Raise a module's number when an edit changes what a stored config gives. It counts for the classes
 # that the module defines and for their subclasses, so name each module whose results have changed.
@@ -28,7 +26,7 @@ REVISIONS = {
 }
 
 
-def code_versions(*roots: Any) -> dict[str, str]:
+def code_versions(*roots: Code) -> dict[str, str]:
     """Of these classes, functions and named modules: our revisions, and hashes of a user's code."""
     modules = {root for root in roots if isinstance(root, str)}
     modules |= {base.__module__ for root in roots for base in getattr(root, "__mro__", ())}

@@ -20,6 +20,7 @@ from uqbench.results.result import score_predictions
 from uqbench.results.store import Store
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest
+from uqbench.system.notice import Notice
 from uqbench.system.user_code import code_folders, importing_from
 
 _OF_THE_DATA = ("dataset", "dataset.*", "data_dir", "evaluate", "experiment")
@@ -84,7 +85,7 @@ def store_predictions(
     require_same_data(source, data)
     predictions, ood_score, doubts = import_predictions(source, data, evaluate, ood_score)
 
-    doubts += diagnose(predictions, evaluate, [], data.task)
+    warnings: list[Notice | str] = [*doubts, *diagnose(predictions, evaluate, [], data.task)]
     if settings.max_error and not {"val", "cal"} <= predictions.keys():
         raise UserError(f"metrics.max_error needs predictions on val and cal too, in {source}.")
     declared = Declared(ood_score, str(config["method"]["error_score"]))
@@ -119,7 +120,7 @@ def store_predictions(
             | {"method": {"name": name, **declared._asdict()}, "seed": seed, "examples": examples},
             fingerprints=Fingerprints(data=data.fingerprint, evaluation=evaluation),
             fitting=Fitting(),
-            warnings=doubts,
+            warnings=warnings,
             variables=dataset.variables(data, evaluate),
         )
         return store.save(result), result.record
