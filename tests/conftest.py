@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -86,6 +87,12 @@ def float64():
     torch.set_default_dtype(torch.float32)
 
 
+@cache
+def _dataset_defaults(kind):
+    node = yaml.safe_load((ROOT / "conf" / "dataset" / f"{kind}.yaml").read_text())
+    return {name: value for name, value in node.items() if name != "defaults"}
+
+
 @pytest.fixture
 def read(tmp_path):
     """Loads a data set with its YAML file's defaults, without the seconds that a run takes."""
@@ -93,9 +100,7 @@ def read(tmp_path):
     from uqbench.core.data import Dataset
 
     def load(kind, path=None, evaluate="test", **options):
-        node = yaml.safe_load((ROOT / "conf" / "dataset" / f"{kind}.yaml").read_text())
-        node.pop("defaults", None)
-        node |= options | ({"path": str(path)} if path else {})
+        node = _dataset_defaults(kind) | options | ({"path": str(path)} if path else {})
         return build(Dataset, node, "dataset").load(tmp_path / "data", evaluate)
 
     return load

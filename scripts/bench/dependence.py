@@ -21,7 +21,7 @@ from joblib import Parallel, delayed
 import uqbench
 from scripts import simulations
 from uqbench.api.jobs import job_from
-from uqbench.serve.fitted_model import FittedModel
+from uqbench.serve.model import Model
 
 # None of these seeds shaped the search. A trend's figure varies most, so it gets the most.
 _FIRST_SEED, _TABLES = 6000, {"units": 60, "trend": 160, "near_copies": 20}
@@ -31,7 +31,7 @@ _TILES = Path(os.environ.get("UQBENCH_DATA", ""), "magnetic-tiles")
 _NEXT_EXPOSURE = 400  # at most so much is added to the number in a file's name
 
 
-def chosen(*overrides: str, **data: object) -> tuple[float, FittedModel]:
+def chosen(*overrides: str, **data: object) -> tuple[float, Model]:
     """Return the accuracy that `choose` states, and its model."""
     silenced = contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO())
     with TemporaryDirectory() as folder, silenced[0], silenced[1]:

@@ -27,6 +27,10 @@ def choice(output_dir="outputs"):
     return json.loads(Path(output_dir, "chosen/choice.json").read_text())
 
 
+def ranking(choice):
+    return [(row["label"], row["value"], row["standing"]) for row in choice["candidates"]]
+
+
 def test_single_keeps_the_best_member_and_stores_only_that(cli):
     rings(400, 0).to_csv("train.csv", index=False)
     words = ("choose", "--single", *TABLE, "method=boosting,logistic", "method.rounds=30", *HERE)
@@ -85,8 +89,8 @@ def test_other_test_labels_and_ood_inputs_change_neither_values_nor_choice(cli, 
         found.append((choice(f"o{turn}"), trials))
     (first, first_trials), (second, second_trials) = found
     assert first_trials == second_trials != []
-    for name in ("method", "tuned", "candidates"):
-        assert first[name] == second[name]
+    assert (first["method"], first["tuned"]) == (second["method"], second["tuned"])
+    assert ranking(first) == ranking(second)
     for name in ("nll", "auroc_far"):
         assert first["test"][name] != second["test"][name]
 

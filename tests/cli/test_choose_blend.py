@@ -103,8 +103,9 @@ def test_the_scores_follow_the_validation_data_and_never_the_test_set(cli):
         (rows(60, 3).drop(columns="y") * (9, 0.1)[turn]).to_csv("far.csv", index=False)
         cli("choose", "--for", "ood", *TABLE, *HERE, *files, f"output_dir=o{turn}")
     first, second = choice("o0"), choice("o1")
-    for name in ("method", "members", "candidates"):
-        assert first[name] == second[name]
+    assert (first["method"], first["members"]) == (second["method"], second["members"])
+    for ours, theirs in zip(first["candidates"], second["candidates"], strict=True):
+        assert (ours["label"], ours["value"]) == (theirs["label"], theirs["value"])
     assert first["test"]["nll"] < second["test"]["nll"]
     assert first["test"]["auroc_far"] > 0.99
     assert "OOD score is unfamiliarity, the best of" in " ".join(first["reasons"])

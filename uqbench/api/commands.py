@@ -13,10 +13,11 @@ from uqbench.api.exchange import choose_data, choose_scored, store_predictions
 from uqbench.api.given_data import data_overrides
 from uqbench.config import SUITE_RESULTS
 from uqbench.config.build import build
+from uqbench.config.overrides import model_overrides
 from uqbench.reporting.gate.verdict import Verdict, compare_paths
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render import folder as rendering
-from uqbench.reporting.render.paper_table import Layout
+from uqbench.reporting.render.latex import Layout
 from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
 from uqbench.reporting.results import read_results
 from uqbench.results.exchange.splits import write_splits
@@ -136,4 +137,4 @@ def compare(
     """Whether the candidate's runs are worse, by more than seed noise and a tolerance."""
     given = {"": tolerance} if isinstance(tolerance, int | float) else tolerance or {}
     with as_user_errors():
-        return Comparison(compare_paths(baseline, candidate, given))
+        return Comparison(compare_paths(baseline, candidate, given, model_overrides))

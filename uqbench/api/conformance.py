@@ -24,7 +24,7 @@ from uqbench.pipeline.evaluate import Hardware, evaluate
 from uqbench.pipeline.session import session
 from uqbench.results.folder import RunFolder
 from uqbench.runtime.rules import UNFAMILIARITY
-from uqbench.serve.loading import restore, stored_options
+from uqbench.serve.loading import load
 from uqbench.system.user_code import code_folders
 
 Outputs = dict[str, np.ndarray]
@@ -86,7 +86,9 @@ def _fit_and_check(
     )
     scores = set(stored.scores) - {UNFAMILIARITY}
     _require(
-        set(experiment.composed.score_names() or scores) - {UNFAMILIARITY} == scores,
+        set(experiment.composed.score_names(experiment.data().task.kind) or scores)
+        - {UNFAMILIARITY}
+        == scores,
         f"{name}'s ood_score must list exactly {sorted(scores)}",
     )
 
@@ -109,7 +111,7 @@ def _check_reloaded(runs: list[tuple[str, RunFolder, np.ndarray, Outputs]]) -> N
 
 
 def _restored(folder: RunFolder) -> SavedModel:
-    return restore(folder, *stored_options(folder, trust_code=True), "cpu")
+    return load(folder.path, trust_code=True).module
 
 
 def _require_close(prediction: Prediction | Forecast, wanted: Outputs, problem: str) -> None:

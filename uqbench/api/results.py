@@ -14,11 +14,9 @@ from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store
 from uqbench.results.table import header_of, row_of
-from uqbench.serve.fitted_model import FittedModel
-from uqbench.serve.loading import restore
-from uqbench.serve.opened import OpenedRun
+from uqbench.serve.loading import load_own_run
+from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
-from uqbench.system.user_code import importing_from
 
 
 class Run:
@@ -41,12 +39,11 @@ class Run:
                 return folder.path
         raise UserError(f"The folder of {key} is no longer in {self._store.root}. Run it again.")
 
-    def load(self, *overrides: str, device: str = "cpu") -> FittedModel:
+    def load(self, *overrides: str, device: str = "cpu") -> Model:
         """Its model, with the very classes that fitted it, so no trust is asked for."""
-        with importing_from(self._import_dirs):
-            model = restore(folder := RunFolder(self.path), *self._options, device)
-        record = folder.finished_record() or self._record
-        return FittedModel(OpenedRun.of(folder, record, model, self._import_dirs, overrides))
+        return load_own_run(
+            RunFolder(self.path), *self._options, overrides, device, self._import_dirs
+        )
 
     def __repr__(self) -> str:
         return f"<Run: {self._record.key}>"
@@ -99,7 +96,7 @@ class Choice:
         (self.run,), (job,) = Results(chosen.final).runs, chosen.final.jobs
         self.path = job.store.chosen.path.resolve()
 
-    def load(self, *overrides: str, device: str = "cpu") -> FittedModel:
+    def load(self, *overrides: str, device: str = "cpu") -> Model:
         return self.run.load(*overrides, device=device)
 
     def leaderboard(self) -> pd.DataFrame:

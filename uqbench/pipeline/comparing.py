@@ -11,6 +11,7 @@ from torch import Tensor
 from uqbench.core.roles import Role
 from uqbench.engine.cache import Entry
 from uqbench.engine.fit import InapplicableError
+from uqbench.metrics.groups import GroupScores
 from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
 from uqbench.metrics.settings import MetricRow
 from uqbench.pipeline.datasets import DATA_ERRORS
@@ -87,7 +88,7 @@ def _cached(job: Job) -> Result | None:
         predictions={split: _unpack(split, data) for split, data in entry["predictions"].items()},
         metric_rows=[MetricRow(*row) for row in json.loads(entry["metric_rows"])],
         warnings=stored_notices(record),
-        groups=json.loads(entry["groups"]),
+        groups=GroupScores.from_dict(json.loads(entry["groups"])),
     )
 
 
@@ -100,7 +101,7 @@ def _as_entry(result: Result) -> Entry:
         "record": json.dumps(result.record.model_dump()),
         "predictions": {split: _pack(outputs) for split, outputs in result.predictions.items()},
         "metric_rows": json.dumps(result.metric_rows),
-        "groups": json.dumps(result.groups),
+        "groups": json.dumps(result.groups.to_dict()),
     }
 
 

@@ -27,12 +27,14 @@ from uqbench.engine.prepared import PreparedData
 from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import Suspect, diagnose, diagnose_scores
 from uqbench.metrics.outputs import Outputs
-from uqbench.metrics.scoring import headline, score_run, thresholds
+from uqbench.metrics.scoring import fit_thresholds, headline, score_run
 from uqbench.metrics.suites import suite_of
 from uqbench.pipeline.experiment import Experiment
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
-from uqbench.serve.opened import OpenedRun
+from uqbench.runtime.groups import Grouping
+from uqbench.runtime.thresholds import Thresholds
+from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest
 from uqbench.system.notice import Notice
@@ -259,14 +261,25 @@ def _versions() -> dict[str, str]:
 
 def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitted) -> Result:
     """Add the model, with its thresholds and what it remembers of its training data."""
-    model, dataset, declared = fitted.model, experiment.dataset, experiment.declared
-    settings = experiment.metrics.settled(data.task)
-    model.thresholds = thresholds(result.predictions, declared, settings, data.grouping)
-    arrays = {}
+    dataset, arrays = experiment.dataset, {}
     if experiment.shows_examples:
-        outputs, grid = result.predictions[experiment.evaluate], experiment.figure_grid
-        arrays = examples.for_figures(data, model, outputs, declared.ood_score, grid)
+        outputs, score = result.predictions[experiment.evaluate], experiment.declared.ood_score
+        arrays = examples.for_figures(data, fitted.model, outputs, score, experiment.figure_grid)
     result = replace(result, examples=arrays)
-    # A wrapped model was fitted to other rows, and nobody calibrates on a built-in data set.
-    seen = None if data.is_predicted or dataset.is_public else SeenRows.of(data)
-    return replace(result, model=OpenedRun(model, result, dataset.profile(data), seen))
+    model = Model(
+        module=fitted.model,
+        thresholds=thresholds_for(experiment, result),
+        profile=dataset.fit_profile(data),
+        result=result,
+        # A wrapped model was fitted to other rows, and nobody calibrates on a built-in data set.
+        seen=None if data.is_predicted or dataset.is_public else SeenRows.of(data),
+    )
+    return replace(result, model=model)
+
+
+def thresholds_for(experiment: Experiment, result: Result) -> Thresholds:
+    """Fit the thresholds of the model's sets or intervals and flags to its held-out predictions."""
+    data = experiment.data()
+    grouping = Grouping.restore(data.grouping) if data.grouping else None
+    settings = experiment.metrics.settled(data.task)
+    return fit_thresholds(result.predictions, experiment.declared, settings, grouping)

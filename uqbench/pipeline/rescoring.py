@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from uqbench.metrics.scoring import score_run, thresholds
+from uqbench.metrics.scoring import score_run
 from uqbench.metrics.warnings import find_warnings
+from uqbench.pipeline.evaluate import thresholds_for
 from uqbench.pipeline.experiment import Experiment
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
-from uqbench.serve.loading import restore
-from uqbench.serve.opened import OpenedRun
+from uqbench.serve.loading import load_own_run
 from uqbench.system.notice import Notice
 
 
@@ -34,12 +34,13 @@ def rescore(experiment: Experiment, folder: RunFolder) -> Result:
     )
     result = replace(result, history=stored.history, examples=stored.examples)
 
-    saved = restore(folder, experiment.composed, experiment.backbone, "cpu")
-    model = OpenedRun.of(folder, stored.record, saved, import_dirs=())
-    settings = experiment.metrics.settled(data.task)
-    saved.thresholds = thresholds(predictions, declared, settings, data.grouping)
-    profile = experiment.dataset.profile(data)
-    return replace(result, model=replace(model, result=result, profile=profile))
+    model = replace(
+        load_own_run(folder, experiment.composed, experiment.backbone),
+        result=result,
+        thresholds=thresholds_for(experiment, result),
+        profile=experiment.dataset.fit_profile(data),
+    )
+    return replace(result, model=model)
 
 
 def _warnings_about_fit(stored: Result, experiment: Experiment) -> list[Notice]:

@@ -147,7 +147,7 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
         if command.in_sweep and any(outcome.status == "finished" for outcome in outcomes):
             name = "leaderboard"
             logger = WandbLogger(settings.wandb, store.root, name, {}, command.invocation, name)
-            logger.log_table(name, *as_values(boards))
+            logger.log_table(name, *as_values(boards, without_cells=True))
             logger.finish()
     if any(job.settings.report for job in jobs):
         from uqbench.reporting.render.folder import write_report

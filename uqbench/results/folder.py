@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 
 from uqbench.core.roles import Role
+from uqbench.metrics.groups import GroupScores
 from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
 from uqbench.metrics.settings import MetricRow, MetricSettings
 from uqbench.results.notices import stored_notices
@@ -142,12 +143,12 @@ class RunFolder:
         """What the training inputs were like. Empty for a run of release 951dc97."""
         return self._read_json("inputs.json")
 
-    def write_groups(self, groups: Mapping[str, Any]) -> None:
-        self._write_json("groups.json", groups)
+    def write_groups(self, groups: GroupScores) -> None:
+        self._write_json("groups.json", groups.to_dict())
 
-    def groups(self) -> dict[str, Any]:
+    def groups(self) -> GroupScores:
         """Figures by group, and the weakest slice. Empty in format 1."""
-        return self._read_json("groups.json")
+        return GroupScores.from_dict(self._read_json("groups.json"))
 
     def write_metrics(self, rows: Iterable[MetricRow]) -> None:
         self._write_csv("metrics.csv", MetricRow._fields, rows)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from uqbench.core.data import Data
 from uqbench.core.histograms import Variable
 from uqbench.core.options import Config
 from uqbench.metrics.classes import headline_names
-from uqbench.metrics.groups import about_groups
+from uqbench.metrics.groups import GroupScores, score_groups
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import headline, score_run
 from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
@@ -21,7 +21,7 @@ from uqbench.results.record import Fingerprints, Finished, Fitting, Origin, Scor
 from uqbench.system.notice import Notice
 
 if TYPE_CHECKING:
-    from uqbench.serve.opened import OpenedRun
+    from uqbench.serve.model import Model
 
 Row = Mapping[str, float | str]  # of history.csv or active.csv
 
@@ -35,11 +35,11 @@ class Result:
     predictions: Mapping[str, Outputs]  # by split; `record.out_of_fold` names training rows
     metric_rows: Sequence[MetricRow]  # every metric, for each split and score
     warnings: Sequence[Notice]
-    groups: Mapping[str, Any]  # the figures by group, and the weakest slice
+    groups: GroupScores  # the figures by group, and the weakest slice
     history: Sequence[Row] = ()  # a row for each epoch
     rounds: Sequence[Row] = ()  # a row for each round of active learning
     examples: Mapping[str, np.ndarray] | None = None  # what figures need besides the predictions
-    model: "OpenedRun | None" = field(default=None, repr=False)  # imported predictions have none
+    model: "Model | None" = field(default=None, repr=False)  # imported predictions have none
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -72,12 +72,13 @@ def score_predictions(
     evaluated, names = origin.evaluate, data.class_names
     settings = settings.settled(data.task)
     rows = score_run(predictions, evaluated, settings, data.ood_groups, names, declared)
-    groups = about_groups(
+    groups = score_groups(
         predictions[evaluated], predictions.get("cal"), settings, data.group_names, variables
     )
     about_metrics = find_warnings(predictions, rows, evaluated, declared, settings, names)
     notices = [Notice.of(warning) for warning in (*warnings, *data.warnings, *about_metrics)]
     class_metrics = headline_names(names, data.class_counts, settings.conformal)
+    costs = settings.cost_matrix
     scored = Scored(
         error_score=declared.error_score,
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -85,7 +86,7 @@ def score_predictions(
         warnings=list(map(str, notices)),
         notices=list(map(as_stored, notices)),
         class_names=list(names),
-        costs=settings.prices,
+        costs=dict(costs.to_dict()) if costs else None,
         modality=data.modality,
         split_by=data.split_by,
         group_column=data.group_column,

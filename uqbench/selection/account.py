@@ -61,7 +61,7 @@ def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
 
 def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
     cell, lineup = ranking.cells[entry], ranking.board.lineup
-    metrics = [metric for metric in (lineup.main, lineup.plain, LATENCY) if entry.has(metric)]
+    metrics = [metric for metric in (lineup.plain, LATENCY) if entry.has(metric)]
     return Candidate(
         label=entry.label,
         value=cell.estimate.mean,

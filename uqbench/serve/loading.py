@@ -23,6 +23,7 @@ from uqbench.engine.devices import choose_device
 from uqbench.engine.saved_model import SavedModel, read_checkpoint
 from uqbench.engine.text_stem import ENCODER_FILE, TextStem
 from uqbench.maths.precision import place
+from uqbench.metrics.groups import GroupScores
 from uqbench.posthoc.composed import compose
 from uqbench.results.folder import RunFolder
 from uqbench.results.notices import stored_notices
@@ -204,7 +205,7 @@ def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
         predictions=held_out,
         metric_rows=folder.metrics() if is_whole("metrics.csv") else (),
         warnings=stored_notices(record),
-        groups=folder.groups() if is_whole("groups.json") else {},
+        groups=folder.groups() if is_whole("groups.json") else GroupScores(),
         history=folder.history() if is_whole("history.csv") else (),
     )
     source = _read_source(folder, record) if SOURCE_FILE in record.files else None
