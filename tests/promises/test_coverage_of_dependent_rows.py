@@ -17,7 +17,7 @@ from uqbench.metrics.settings import Declared, MetricSettings
 from uqbench.metrics.suites import suite_of
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.reporting.metrics import RMSE
-from uqbench.reporting.runs import run_of
+from uqbench.reporting.runs import measure_result
 
 SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
 DECLARED = Declared("spread", "spread")
@@ -122,7 +122,7 @@ def test_a_run_states_that_its_last_period_was_not_covered():
     table["t"] = table.a + random.normal(size=1200) * np.where(days < 1125, 1, 20)
     (result,) = forests([table], "dataset.time=day", target="t")
     assert result.metrics["coverage"] < 0.85
-    measured = run_of(result)
+    measured = measure_result(result)
     assert RMSE in measured.measures
     assert len(np.unique(measured.groups["known"])) == 8  # the units of its intervals
 
