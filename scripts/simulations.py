@@ -103,12 +103,13 @@ def trend(seed: int, has_classes: bool = True, kind: str | None = None) -> Simul
     random = np.random.default_rng([seed, 2])
     kind, known, ahead, futures = kind or random.choice(CLOCKS), 500, 60, 30
     past, parts, signals = random.normal(size=(known + 59, 4)), [], []
+    times = clock(kind, known + ahead)
     for future in range(futures):
         shocks = np.vstack([past, random.normal(size=(ahead, 4))])
         walks, x = shocks[59:, :3].cumsum(0) / 10, random.normal(size=known + ahead)
         unseen = np.convolve(shocks[:, 3], np.ones(60), "valid") / 60**0.5
         signal = x + 2 * unseen + 0.3 * random.normal(size=len(x))
-        table = pd.DataFrame(np.column_stack([walks, x]).round(4)).assign(**clock(kind, len(x)))
+        table = pd.DataFrame(np.column_stack([walks, x]).round(4)).assign(**times)
         first = known if future else 0
         parts.append(table[first:])
         signals.append(signal[first:])

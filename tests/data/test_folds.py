@@ -9,7 +9,9 @@ import pytest
 from tests.data.samples import birds, saved
 from tests.support import QUICK, experiment, runs
 from uqbench import UserError
-from uqbench.core.splitting import make_folds
+from uqbench.core.splitting import cross_fitting_folds, make_folds
+from uqbench.reporting.board import leaderboard
+from uqbench.reporting.metrics import NLL
 
 TABLE = ("dataset=table", "dataset.path=a.csv", "dataset.label=kind", *QUICK)
 
@@ -169,17 +171,19 @@ def test_a_row_that_lacks_a_fold_is_compared_only_on_those_it_has(cli, tmp_path)
     assert compared == {("discriminant", 3), ("discriminant", 2), ("logistic", 2)}
 
 
-def test_copies_within_a_group_do_not_narrow_an_interval(cli, tmp_path):
+def test_copies_within_a_group_do_not_narrow_an_interval(evaluated):
     random = np.random.default_rng(0)
     kind = np.arange(300) % 2
     people = pd.DataFrame({"x": random.normal(kind), "kind": kind, "person": np.arange(300)})
+    options = ("method=logistic", "method.c=1", "dataset.group=person")
     widths = []
     for copies in (1, 9):
-        saved(tmp_path / "a.csv", people.loc[people.index.repeat(copies)])
-        words = ("method=logistic", "method.c=1", "dataset.group=person", f"output_dir=o{copies}")
-        cli("-m", *TABLE, *words, "seed=0,1", "report=true")
-        (row,) = pd.read_csv(f"o{copies}/report/leaderboard.csv").itertuples()
-        widths.append(row.nll_high - row.nll_low)
+        frame = people.loc[people.index.repeat(copies)]
+        results = [evaluated(*options, f"seed={seed}", data=frame, label="kind") for seed in (0, 1)]
+        (board,) = leaderboard(results)
+        (cell,) = board.cells[NLL].values()
+        low, high = cell.estimate.interval
+        widths.append(high - low)
     assert widths[1] == pytest.approx(widths[0], rel=0.25)  # as independent rows, a third
 
 
@@ -197,9 +201,14 @@ def test_validation_ood_shares_no_group_or_period_with_the_test_ood(table):
     assert data.val_ood["holdout"].ids.min() >= 120
 
 
-def test_with_few_groups_choose_leaves_each_out_in_turn(cli, tmp_path):
-    saved(tmp_path / "a.csv", birds(120).assign(site=np.arange(120) // 30))
-    words = ("dataset.group=site", "dataset.test_groups=[0]", "method=softmax", "tune.trials=0")
-    cli("choose", "--single", *TABLE, *words, "hydra/launcher=basic")
-    scored = [run.predictions("val").ids for run in runs() if run.record().evaluate == "val"]
-    assert sorted(list({*ids // 30}) for ids in scored) == [[1], [2], [3]]
+def test_with_few_groups_each_is_left_out_in_turn(table):
+    frame = birds(120).assign(site=np.arange(120) // 30)
+    options = {"group": "site", "test_groups": [0]}
+    train = table(frame, val=0, cal=0, **options).splits["train"]
+    of_a_bag = [train.ids[fold.scored] for fold in cross_fitting_folds(train, 8)]
+    of_tuning = [
+        table(frame, evaluate="val", inner_fold=[fold, 3], **options).splits["val"].ids
+        for fold in range(3)
+    ]
+    for scored in (of_a_bag, of_tuning):
+        assert sorted(list({*ids // 30}) for ids in scored) == [[1], [2], [3]]

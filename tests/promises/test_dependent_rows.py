@@ -22,6 +22,7 @@ from uqbench.core.splitting import folds_of, scored_rows, split_up
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = ("figures=false", "wandb.mode=disabled", "workers=1")
 BOOSTING = ("method=boosting", "method.rounds=10")
+FOREST = ("method=forest", "method.trees=15")
 LOGISTIC = ("method=logistic", "method.c=1")
 
 
@@ -226,7 +227,7 @@ def test_the_accuracy_on_the_folds_is_that_on_fresh_rows(loaded, simulate):
 def test_choose_states_the_figures_on_new_machines_and_on_known_ones(cli):
     saved(Path("t.csv"), machines())
     data = ("dataset=table", "dataset.path=t.csv", "dataset.target=y")
-    cli("choose", "method=forest", *data, *QUIET)
+    cli("choose", *FOREST, *data, *QUIET)
     choice = json.loads(Path("outputs/chosen/choice.json").read_text())
     later = pd.concat([machines(first=first) for first in (30, 60, 90)])
     result = uqbench.load("outputs/chosen").predict(later.drop(columns="y"))
@@ -253,7 +254,7 @@ def test_a_city_stays_an_input_and_its_second_figure_is_stated(cli):
     city, frame = random.integers(25, size=1000), points(1000)
     signal = frame.a + 3 * random.normal(size=25)[city]
     frame = frame.assign(town=[f"T{k}" for k in city], y=np.where(signal > 0, "yes", "no"))
-    choice = uqbench.choose("method=logistic", *QUIET, data=frame, label="y")
+    choice = uqbench.choose(*LOGISTIC, *QUIET, data=frame, label="y")
     assert not json.loads((choice.path / "run.json").read_text())["split_by"]
     (sentence,) = (text for text in choice.reasons if "On rows with a new town" in text)
     assert float(sentence.split("accuracy ")[1].split(". ")[0]) < 0.7
@@ -269,9 +270,7 @@ def test_calibrate_leaves_out_the_rows_that_the_model_has_seen(cli):
     frame = amounts(1600)
     for name, rows in (("t", frame[:500]), ("grown", frame[:600])):
         saved(Path(f"{name}.csv"), rows)
-    cli(
-        "choose", "method=forest", "dataset=table", "dataset.path=t.csv", "dataset.target=t", *QUIET
-    )
+    cli("choose", *FOREST, "dataset=table", "dataset.path=t.csv", "dataset.target=t", *QUIET)
     said = cli("calibrate", "outputs/chosen", "grown.csv", "--out", "new").out
     assert "Left out 500 rows" in said
     result = uqbench.load("new").predict(frame[600:])

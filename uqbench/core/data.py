@@ -17,7 +17,7 @@ from uqbench.core.bins import Bin, quantile_bins
 from uqbench.core.bounds import bounds_of
 from uqbench.core.histograms import Variable
 from uqbench.core.options import Count, Natural, Options
-from uqbench.core.profile import Profile, StoredProfile
+from uqbench.core.profile import Profile
 from uqbench.core.roles import Role, title_of
 from uqbench.core.texts import numbers_of
 from uqbench.runtime.bands import shifted_log
@@ -520,9 +520,6 @@ class Dataset(Options, ABC):
     def fit_profile(self, data: Data) -> Profile:
         """Summarise the training examples, so that later ones can be compared with them."""
         return Profile()
-
-    def profile(self, data: Data) -> StoredProfile:
-        return self.fit_profile(data).as_plain_data()
 
     def variables(self, data: Data, split: str) -> list[Variable]:
         """Return the columns by which slices of a split's examples can be described."""

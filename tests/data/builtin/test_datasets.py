@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.data.builtin.files import pixels, write_all
-from tests.support import job
+from tests.support import experiment
 
 BUILT_IN = [
     "digits",
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 def configured(name, *overrides):
     offline = ["dataset.download=false"] if "mnist" in name or "cifar" in name else []
-    return job(f"dataset={name}", *offline, *overrides).dataset
+    return experiment(f"dataset={name}", *offline, *overrides).dataset
 
 
 def load(folder, name, *overrides):
@@ -117,14 +117,14 @@ def test_the_paper_preset_runs_and_reports_near_and_far(evaluated, folder):
 
 
 def test_cifar_names_its_backbone_and_the_user_overrules_it():
-    assert job("dataset=cifar100").backbone.name == "resnet18"
-    assert job("dataset=cifar100", "backbone=cnn").backbone.name == "cnn"
+    assert experiment("dataset=cifar100").backbone.name == "resnet18"
+    assert experiment("dataset=cifar100", "backbone=cnn").backbone.name == "cnn"
 
 
 @pytest.mark.parametrize("name", ["two_moons", "noisy_moons"])
 def test_the_bayes_posterior_agrees_with_a_simulation(name):
     """Among the simulated points near a probe, the share of class 1 is the posterior there."""
-    moons = job(f"dataset={name}", "dataset.noise=0.2").dataset
+    moons = experiment(f"dataset={name}", "dataset.noise=0.2").dataset
     points, labels = moons.sample(1_000_000, np.random.default_rng(0))
     probes = np.array([[0, 0.72], [0.45, 0.35], [0.55, 0.2], [-0.4, 0.2], [1.4, 0.3], [1, -0.25]])
     posterior = moons.posterior(probes)[:, 1]

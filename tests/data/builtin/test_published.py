@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.support import QUICK, job, task
+from tests.support import QUICK, experiment, task
 from uqbench import UserError
 from uqbench.data.builtin import downloads, published
 
@@ -43,7 +43,7 @@ def test_a_file_is_fetched_checked_and_kept(tmp_path, monkeypatch):
 
 def test_clinc150_keeps_its_official_splits(files):
     tested, chosen_on = (
-        job("dataset=clinc150", f"evaluate={split}").data() for split in ("test", "val")
+        experiment("dataset=clinc150", f"evaluate={split}").data() for split in ("test", "val")
     )
     sizes = {name: len(split) for name, split in tested.splits.items()}
     assert sizes == {
@@ -58,7 +58,7 @@ def test_clinc150_keeps_its_official_splits(files):
 
 
 def test_segment_follows_the_paper(files):
-    preset = job("experiment=paper_postnet_segment", "method=dropout", "method.samples=7")
+    preset = experiment("experiment=paper_postnet_segment", "method=dropout", "method.samples=7")
     sizes = {name: len(split) for name, split in preset.data().splits.items() if len(split)}
     assert sizes == {"train": 1188, "val": 396, "test": 396, "ood_holdout": 330}
     inputs = preset.data().splits["train"].inputs
@@ -72,7 +72,7 @@ def test_segment_follows_the_paper(files):
 def test_published_figures_stand_beside_ours(cli, files):
     said = cli(
         "experiment=paper_postnet_segment",
-        "method=dropout,ddu",
+        "method=dropout,softmax",
         "dataset.split_seed=0,1",
         "trainer.epochs=1",
     ).out
@@ -87,11 +87,13 @@ def test_the_uci_preset_scores_one_gaussian(cli, files):
     said = cli("experiment=paper_ensembles_uci", "dataset=yacht", "dataset.split_seed=0,1").out
     assert "1.18" in said
     assert pd.read_csv("outputs/results.csv").nll.mean() < 1.8
-    assert job("experiment=paper_ensembles_uci", *QUICK[1:]).method.base.beta == 0
+    assert experiment("experiment=paper_ensembles_uci", *QUICK[1:]).method.base.beta == 0
 
 
 def test_the_ddu_preset_has_its_authors_network():
-    preset = job("experiment=paper_ddu_cifar10", "backbone.depth=10", "backbone.widen=2", "seed=3")
+    preset = experiment(
+        "experiment=paper_ddu_cifar10", "backbone.depth=10", "backbone.widen=2", "seed=3"
+    )
     network = preset.backbone.build(task((3, 8, 8)))
     assert {m.momentum for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)} == {0.01}
     assert [m.p for m in network.modules() if isinstance(m, torch.nn.Dropout)] == [0.3] * 3

@@ -6,7 +6,7 @@ import pytest
 
 import uqbench
 from tests.data.samples import birds, saved
-from tests.support import QUICK, job, only_run
+from tests.support import QUICK, experiment, only_run
 from uqbench import UserError
 
 DAYS = np.random.default_rng(0).permutation(np.arange(120) // 3)  # three rows a day, shuffled
@@ -88,7 +88,9 @@ def test_the_id_knows_of_a_test_file_but_not_its_path():
         "+dataset.shifted.x=b.csv",
         "seed=0",
     )
-    first, second, shifted, plain = (job(*common, change).key.config_id for change in changes)
+    first, second, shifted, plain = (
+        experiment(*common, change).key.config_id for change in changes
+    )
     assert first == second != shifted == plain
 
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 
 import uqbench
 from tests.data.samples import requests, saved
-from tests.support import job, only_run, runs
+from tests.support import experiment, only_run, runs
 from uqbench.backbones import tfidf, transformer
 
 REQUESTS = requests(300)
@@ -73,9 +73,9 @@ def test_a_dropped_column_of_text_points_to_the_option(cli, tmp_path):
 
 
 def test_without_the_extra_tfidf_serves(monkeypatch):
-    assert job(*TEXT).backbone.name == MINI
+    assert experiment(*TEXT).backbone.name == MINI
     monkeypatch.setattr("uqbench.config.implied.find_spec", lambda _: None)
-    assert job(*TEXT).backbone.name == "tfidf"
+    assert experiment(*TEXT).backbone.name == "tfidf"
 
 
 def test_raw_text_is_predicted_in_every_form_from_a_copied_run(cli):
