@@ -1,4 +1,4 @@
-"""Small data, made up."""
+"""Small made-up data sets, each drawn from a seed."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ from PIL import Image
 
 
 def birds(n_rows=60):
+    """Return three kinds of bird, which differ in their length and mass but not in their site."""
     generator = np.random.default_rng(0)
     kind = np.arange(n_rows) % 3
     return pd.DataFrame(
@@ -19,6 +20,7 @@ def birds(n_rows=60):
 
 
 def saved(file, content):
+    """Write a DataFrame as CSV, or a text or bytes as they are, and return the file."""
     if isinstance(content, pd.DataFrame):
         content = content.to_csv(index=False, lineterminator="\n")
     file.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -26,6 +28,7 @@ def saved(file, content):
 
 
 def image_classes(root, names=("dark", "light"), count=10, seed=0):
+    """Write a folder of tiny images for each class, each class brighter than the last."""
     generator = np.random.default_rng(seed)
     for label, name in enumerate(names):
         (root / name).mkdir(parents=True)
@@ -36,7 +39,7 @@ def image_classes(root, names=("dark", "light"), count=10, seed=0):
 
 
 def parts(n_rows=400):
-    """The grade follows from length and depth, and wear is noise."""
+    """Return parts whose grade follows from their length and depth. Their wear is noise."""
     random = np.random.default_rng(0)
     length, depth = random.normal(40, 5, n_rows).round(1), -random.normal(25, 2, n_rows).round(1)
     grade = np.where((length - 40) / 5 + (depth + 25) / 4 > 0, "good", "poor")
@@ -45,7 +48,7 @@ def parts(n_rows=400):
 
 
 def loans(n_rows, seed=0):
-    """About one in nine is lost, which follows from age and debt."""
+    """Return loans of which about one in nine is lost, which follows from age and debt."""
     random = np.random.default_rng(seed)
     age, debt = random.integers(20, 70, n_rows), random.gamma(2, 1, n_rows).round(2)
     lost = random.logistic(size=n_rows) < 1.5 * debt - 0.1 * age - 2.2
@@ -54,7 +57,7 @@ def loans(n_rows, seed=0):
 
 
 def houses(n_rows, seed=0):
-    """The price follows from the area and the town, with noise that grows with the area."""
+    """Return prices that follow from the area and the town, with noise that grows with the area."""
     random = np.random.default_rng(seed)
     area, town = random.uniform(30, 200, n_rows).round(2), random.integers(3, size=n_rows)
     price = area * random.normal(3000 + 500 * town, 200)
@@ -64,6 +67,7 @@ def houses(n_rows, seed=0):
 
 
 def requests(n_rows, seed=0):
+    """Return short messages, whose words show their intent."""
     random = np.random.default_rng(seed)
     topics = {
         "bank": ["balance", "transfer", "account", "savings", "card", "payment"],
@@ -73,26 +77,27 @@ def requests(n_rows, seed=0):
     intent = random.choice(list(topics), n_rows)
     texts = [
         f"{random.choice(['please', 'can you', 'I want to'])} check the "
-        + " and the ".join(random.choice(topics[own], 3))
+        + " and the ".join(random.choice(topics[topic], 3))
         + f" on day {random.integers(1000)}"
-        for own in intent
+        for topic in intent
     ]
     return pd.DataFrame({"message": texts, "intent": intent})
 
 
 def points(n_rows=1000, seed=0):
+    """Return the independent Gaussian columns a, b and c."""
     random = np.random.default_rng(seed)
     return pd.DataFrame(random.normal(size=(n_rows, 3)).round(4), columns=list("abc"))
 
 
 def answers(n_rows=1000, seed=0, cut=0.0):
-    """y is yes where a + b and some noise exceed the cut."""
+    """Return points with a label y, which is yes where a + b and some noise exceed the cut."""
     frame, noise = points(n_rows, seed), np.random.default_rng(seed + 99).normal(size=n_rows)
     return frame.assign(y=np.where(frame.a + frame.b + noise > cut, "yes", "no"))
 
 
 def letters(n_rows=2000):
-    """Only 24 different inputs, so that rows repeat by chance and scores tie."""
+    """Return rows with only 24 different inputs, so that they repeat by chance and scores tie."""
     random = np.random.default_rng(0)
     frame = pd.DataFrame(
         {n: random.choice(list("pqrs")[: k + 2], n_rows) for k, n in enumerate("abc")}
@@ -102,7 +107,7 @@ def letters(n_rows=2000):
 
 
 def walks(n_rows=1500):
-    """The inputs and the target t wander from day to day, each on its own."""
+    """Return inputs and a target t that wander from day to day, each by itself."""
     steps = np.random.default_rng(3).normal(size=(n_rows, 4))
     frame = pd.DataFrame(steps.cumsum(axis=0), columns=list("abct"))
     return frame.assign(date=pd.date_range("2020-01-01", periods=n_rows))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from scipy.stats import multivariate_t
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
@@ -12,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import uqbench
-from tests.api.test_wrap import cases
 from tests.support import only_run
 from uqbench.core.learner import Examples
 from uqbench.methods.discriminant import Classes
@@ -30,11 +30,18 @@ class Spy(BaseEstimator):
         return np.full((len(inputs), 2), 0.5)
 
 
+def cases(count, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": random.normal(size=count), "town": random.choice([*"ABC"], count)})
+    chance = expit(2 * frame.x + (frame.town == "A"))
+    return frame.assign(y=np.where(random.random(count) < chance, "sick", "well"))
+
+
 @pytest.fixture(autouse=True)
 def frame(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    frame = cases(400)[0].assign(age=lambda rows: (rows.index % 70 + 18).where(rows.index % 9 > 0))
+    frame = cases(400).assign(age=lambda rows: (rows.index % 70 + 18).where(rows.index % 9 > 0))
     frame.to_csv("t.csv", index=False)
     return frame
 
@@ -59,43 +66,50 @@ def test_catboost_takes_categories_and_predicts_in_a_new_process_only_with_trust
     stored = run.predictions("test")
     np.testing.assert_allclose(pd.read_csv("out.csv").prob_sick[stored.ids], stored.probs[:, 0])
     model = uqbench.load(run.path, trust_code=True)
-    assert model._run.model.predictor.base.model.fitted.estimator.get_cat_feature_indices() == [1]
+    assert model.module.predictor.base.model.fitted.estimator.get_cat_feature_indices() == [1]
     assert "--trust-code" in cli("--config-path", run.path.resolve(), status=1).message
 
 
 def test_estimators_that_take_no_categories_join_choose(frame):
-    forests = [RandomForestClassifier(10, max_depth=depth) for depth in (2, 5)]
+    forests = [RandomForestClassifier(5, max_depth=depth) for depth in (2, 5)]
     members = [*forests, make_pipeline(StandardScaler(), SVC())]
-    chosen = uqbench.choose("hydra/launcher=basic", methods=members, data=frame, label="y")
+    chosen = uqbench.choose(
+        "hydra/launcher=basic", "figures=false", methods=members, data=frame, label="y"
+    )
     names = {"randomforestclassifier", "randomforestclassifier-2", "svc", "blend"}
     assert set(chosen.leaderboard().label) == names
-    new = cases(300, 1)[0].assign(age=30)
+    new = cases(300, 1).assign(age=30)
     assert (chosen.load().predict(new).classes == new.y).mean() > 0.72
 
 
 def test_its_parameters_are_tuned(cli):
     space = "+method.search_space.probabilities={params.max_depth: [1, 3, 30]}"
-    params = "+method.params={max_depth: 30, n_estimators: 10}"
+    params = "+method.params={max_depth: 30, n_estimators: 5}"
     cli("method=sklearn", params, space, "tune.trials=3", *TABLE)
     assert only_run().config()["method"]["params"]["max_depth"] < 30
 
 
 def test_a_regressor_gets_the_target_in_its_own_units(frame):
     counts = np.random.default_rng(0).poisson(np.exp(2 + frame.x / 2))
-    words = ("figures=false", "dataset.scale=linear")
-    found = uqbench.run(
-        *words, methods=[PoissonRegressor(alpha=0)], data=frame[["x"]], target=counts
+    options = ("figures=false", "dataset.scale=linear")
+    results = uqbench.run(
+        *options, methods=[PoissonRegressor(alpha=0)], data=frame[["x"]], target=counts
     )
-    assert found.runs[0].load().predict({"x": 1.0}).mean == pytest.approx(np.exp(2.5), rel=0.05)
+    assert results.runs[0].load().predict({"x": 1.0}).mean == pytest.approx(np.exp(2.5), rel=0.05)
 
 
 @pytest.mark.parametrize(
     ("estimator", "cause"),
     [("no.such.Model", "cannot be made"), ("sklearn.linear_model.Ridge", "no predict_proba")],
 )
-def test_an_estimator_that_cannot_serve_is_refused(cli, estimator, cause):
-    said = cli("method=sklearn", f"method.estimator={estimator}", *TABLE, status=1)
-    assert cause in said.message
+def test_an_estimator_that_cannot_serve_is_refused(evaluated, frame, estimator, cause):
+    with pytest.raises(uqbench.UserError, match=cause):
+        evaluated("method=sklearn", f"method.estimator={estimator}", data=frame, label="y")
+
+
+def test_a_classifier_is_refused_for_a_target(frame):
+    with pytest.raises(uqbench.UserError, match="is a classifier"):
+        uqbench.run(methods=[RandomForestClassifier()], data=frame[["x", "town"]], target="x")
 
 
 def test_discriminant_analysis_has_the_densities_of_scipy():

@@ -1,18 +1,17 @@
 """A share, a percentage or a rating stays within its scale, and no other target is held back."""
 
-from pathlib import Path
+from runpy import run_path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import uqbench
-from tests.api.test_shipping import alone
-from tests.data.samples import saved
+from tests.api.conftest import shared_onnx_registry, simple_unfamiliarity  # noqa: F401
 from uqbench.core.bounds import bounds_of
 
 
 def shares(count, seed):
+    """Return a target t between 0 and 1, which is often close to 1."""
     random = np.random.default_rng(seed)
     table = pd.DataFrame(random.normal(size=(count, 2)).round(4), columns=["a", "b"])
     logits = 1.5 + 2 * table.a + random.normal(size=count)
@@ -51,6 +50,7 @@ def draws(make):
     return [make(np.random.default_rng(seed)) for seed in range(20)]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", BOUNDED)
 def test_a_scale_is_found(kind):
     make, bounds = BOUNDED[kind]
@@ -70,24 +70,24 @@ def test_a_trend_that_has_just_reached_100_has_no_ceiling():
 
 
 @pytest.mark.filterwarnings("ignore:Some values lie far outside")
-def test_a_share_stays_under_1_in_python_after_calibrating_and_when_shipped(cli, fitted):
-    run = fitted(shares(600, 0), "gaussian", "trainer=smoke", "backbone.depth=1", "dataset.cal=0.4")
+@pytest.mark.usefixtures("shared_onnx_registry", "simple_unfamiliarity")
+def test_a_share_stays_under_1_in_python_after_calibrating_and_when_shipped(evaluated, tmp_path):
+    options = "method=gaussian", "trainer=smoke", "backbone.depth=1", "dataset.cal=0.4"
+    model = evaluated(*options, data=shares(600, 0), target="t").model
     new = shares(500, 1)
     new.loc[0, "a"] = 30
-    model = uqbench.load(run.path)
     for result in (model.predict(new), model.calibrate(shares(200, 2)).predict(new)):
         assert result.high.max() == 1
         assert max(result.mean.max(), result.median.max()) <= 1
         assert np.mean((result.low <= new.t) & (new.t <= result.high)) > 0.83
-    cli("ship", run.path, "--out", "shipped")
-    assert alone(saved(Path("new.csv"), new), "--out", "answers.csv").returncode == 0
-    answers = pd.read_csv("answers.csv")
+    predict = run_path(str(model.ship(tmp_path / "shipped") / "predict.py"))["predict"]
+    answers = pd.DataFrame(predict(new))
     assert answers[["mean", "median", "high"]].max().max() == 1
     assert answers.high.to_numpy() == pytest.approx(model.predict(new).high, abs=1e-4)
 
 
-@pytest.mark.parametrize("options", [["dataset.cal=0"], ["dataset.scale=log"]])
-def test_a_percentage_stays_under_100_without_cal_and_on_a_log_scale(fitted, options):
+@pytest.mark.parametrize("option", ["dataset.cal=0", "dataset.scale=log"])
+def test_a_percentage_stays_under_100_without_cal_and_on_a_log_scale(evaluated, option):
     table = shares(500, 0).eval("t = 100 * t")
-    run = fitted(table, "forest", "method.trees=20", *options)
-    assert uqbench.load(run.path).predict(table).high.max() == 100
+    model = evaluated("method=forest", "method.trees=20", option, data=table, target="t").model
+    assert model.predict(table).high.max() == 100

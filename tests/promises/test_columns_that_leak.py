@@ -74,6 +74,8 @@ INNOCENT = {
 
 @pytest.fixture
 def named(read, tmp_path):
+    """Return the columns that the warnings on a table name as leaks."""
+
     def columns_to_drop(table, **options):
         answer = {"target": "t", "label": None} if "t" in table else {"label": "y"}
         data = read("table", saved(tmp_path / "t.csv", table), **answer, **options)
@@ -101,20 +103,21 @@ def test_columns_that_are_declared_as_known_are_not_named(named):
     assert not named(LEAKS["a sum"][0], numeric=["first", "second"])
 
 
-def test_a_plain_run_warns(fitted):
-    (warning,) = fitted(LEAKS["the largest of three"][0]).record().warnings
-    assert warning.startswith("Columns u, v and w together decide the label")
+def test_a_plain_run_warns(evaluated):
+    table, _ = LEAKS["the largest of three"]
+    (warning,) = evaluated("method=logistic", data=table, label="y").warnings
+    assert (warning.code, warning.fields["columns"]) == ("leak", ["u", "v", "w"])
 
 
 @pytest.mark.parametrize(
-    ("case", "answer", "way"),
+    ("case", "answer", "flags"),
     [("a sum", "dataset.target=t", []), ("the largest of three", "dataset.label=y", ["--single"])],
 )
-def test_the_verdict_names_them(cli, case, answer, way):
+def test_the_verdict_names_them(cli, case, answer, flags):
     table, columns = LEAKS[case]
-    data = "dataset=table", f"dataset.path={saved(Path('t.csv'), table)}", answer
-    quick = "method=forest", "method.trees=10", "trainer=smoke", "tune.trials=0", "figures=false"
-    cli("choose", *way, *data, *quick, "workers=1")
+    data = "dataset=table", f"dataset.path={saved(Path('t.csv'), table[:300])}", answer
+    quick = "method=forest", "method.trees=3", "trainer=smoke", "tune.trials=0", "figures=false"
+    cli("choose", *flags, *data, *quick, "workers=1")
     headline = json.loads(Path("outputs/chosen/choice.json").read_text())["reasons"][0]
     assert "gives the answer away" in headline
     assert f"dataset.drop=[{','.join(columns.split())}]" in headline

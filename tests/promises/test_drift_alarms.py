@@ -10,7 +10,6 @@ import pytest
 import uqbench
 from tests.data.samples import answers, saved
 from uqbench.core.histograms import Histogram
-from uqbench.data.readers.variables import with_margin_for_rare_keys
 from uqbench.metrics.drift import compare
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
@@ -52,7 +51,7 @@ def test_the_luck_that_chose_the_categories_is_no_drift(rows, count, skew):
             Histogram("city", [*n[kept], n.sum() - n[kept].sum()], [*map(str, kept), "others"])
             for n in (old, new)
         )
-        alarms += compare([(with_margin_for_rare_keys(before), now)])[0].moved
+        alarms += compare([(before.with_margin_for_rare_keys(), now)])[0].moved
     assert alarms <= 7
 
 

@@ -14,21 +14,24 @@ from tests.data.samples import answers, points
 from uqbench import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-QUIET = ("figures=false", "workers=1")
 
 
-def logistic(frame, *overrides):
-    return uqbench.run("method=logistic", *QUIET, *overrides, data=frame, label="y").runs[0].load()
+@pytest.fixture
+def logistic(evaluated):
+    def fit(frame, *overrides):
+        return evaluated("method=logistic", *overrides, data=frame, label="y").model
+
+    return fit
 
 
-def test_a_new_gap_does_not_pass_for_a_rare_category(cli):
+def test_a_new_gap_does_not_pass_for_a_rare_category(logistic):
     frame = answers().assign(shop=np.random.default_rng(0).choice(list("pqrstuvw"), 1000))
     result = logistic(frame, "dataset.max_categories=4").predict(frame[:50].assign(shop=None))
     assert result.is_ood.all()
     assert result.reasons[0].startswith("shop is empty")
 
 
-def test_a_gap_is_tried_out_with_the_other_cells_as_they_were_given(cli):
+def test_a_gap_is_tried_out_with_the_other_cells_as_they_were_given():
     random = np.random.default_rng(0)
     frame, code = points(1500), random.integers(8, size=1500)
     frame["zip"] = [f"0{1000 + k}" for k in code]
@@ -41,7 +44,7 @@ def test_a_gap_is_tried_out_with_the_other_cells_as_they_were_given(cli):
     assert model.predict(frame[:200].assign(c=np.nan)).is_ood.mean() < 0.15
 
 
-def test_a_bare_number_for_a_percentage_is_refused_in_a_numeric_column_too(cli):
+def test_a_bare_number_for_a_percentage_is_refused_in_a_numeric_column_too(logistic):
     frame = answers().assign(share=[f"{k % 60 + 20}%" for k in range(1000)])
     model = logistic(frame)
     assert len(model.predict(frame[:1].assign(share=0.45)).probs) == 1
@@ -49,7 +52,7 @@ def test_a_bare_number_for_a_percentage_is_refused_in_a_numeric_column_too(cli):
         model.predict(frame[:1].assign(share=45))
 
 
-def test_two_stray_quotes_in_a_csv_file_swallow_no_rows(cli, tmp_path):
+def test_two_stray_quotes_in_a_csv_file_swallow_no_rows(logistic, tmp_path):
     model = logistic(answers()[["a", "y"]])
     (file := tmp_path / "q.csv").write_text('a,note\n1,"good\n2,bad\n3,fine 5"\n4,awful\n')
     with pytest.raises(UserError, match="row 2: it has an unclosed quote"):
@@ -62,9 +65,8 @@ def test_a_blend_that_one_slip_has_spoiled_is_not_chosen(cli):
     frame = points(700)
     frame["t"] = 50 + 2 * frame.a + frame.b + np.random.default_rng(1).normal(size=700)
     frame.loc[5, "t"] = 15  # too near to the others to stop the run
-    choice = uqbench.choose(
-        "method=boosting,gp,table_network", *QUIET, data=frame[:500], target="t"
-    )
+    options = "method=boosting,gp,table_network", "figures=false", "workers=1"
+    choice = uqbench.choose(*options, data=frame[:500], target="t")
     standings = choice.leaderboard().set_index("label").crps_standing
     assert standings[choice.method] != "behind"
     result = choice.load().predict(frame[500:])
@@ -82,7 +84,7 @@ def test_a_good_linear_model_is_not_taken_to_know_its_fresh_rows(cli, capsys, ha
     assert "training rows" not in " ".join(capsys.readouterr().err.split())
 
 
-def test_a_model_of_texts_that_gets_a_frame_is_told_what_to_give(cli):
+def test_a_model_of_texts_that_gets_a_frame_is_told_what_to_give():
     frame = pd.DataFrame({"text": ["good box", "bad box"] * 20, "y": ["p", "n"] * 20})
     with pytest.raises(UserError, match="give them as a list or a Series"):
         uqbench.wrap(lambda texts: [[0.5, 0.5] for _ in texts], data=frame, label="y")

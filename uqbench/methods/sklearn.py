@@ -1,5 +1,7 @@
 """Any estimator with scikit-learn's interface, and a temperature.
 
+A regressor gives the mean of a Gaussian, whose one variance is that of its held-out errors.
+
 It gets the user's data as they were given, or where it cannot take those, in a processed format.
 A saved model holds it as a pickle, which is opened only with the user's trust.
 """
@@ -12,18 +14,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from uqbench.core.data import Task
+from uqbench.core.data import Task, TaskKind
+from uqbench.core.forecast import SpreadScore
 from uqbench.core.labels import class_labels
 from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner, State, kept
 from uqbench.core.likelihoods import LEAST_VARIANCE
-from uqbench.core.method import Blueprint, Predictor
+from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.originals import Originals, linked_originals
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.rejection import answered_rows
@@ -39,7 +42,7 @@ from uqbench.methods.estimator_inputs import (
     candidate_formats,
     needs_cat_features,
 )
-from uqbench.methods.learners import LearnerMethod, VectorPredictor, with_state
+from uqbench.methods.learners import LearnerMethod, with_state
 from uqbench.runtime.bands import shifted_log
 from uqbench.runtime.layout import Layout
 from uqbench.system.code_hash import is_library
@@ -53,6 +56,10 @@ _OUR_DEFAULTS = {"enable_categorical": True, "verbose": False, "allow_writing_fi
 _ALIASES = {
     "random_state": ("random_seed", "seed"),
     "verbose": ("silent", "logging_level", "verbose_eval"),
+}
+_WAYS_TO_PREDICT = {
+    "classification": ["predict_proba", "decision_function"],
+    "regression": ["predict"],
 }
 _N_SEEDS = 2**31  # that every library takes
 
@@ -286,12 +293,12 @@ class Fitting(Learner):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sklearn(LearnerMethod):
+class Sklearn(BothTasksMethod, LearnerMethod):
     """An estimator with scikit-learn's interface."""
 
     reads_originals = True
 
-    ood_score: ProbabilityScore
+    ood_score: Literal[ProbabilityScore, SpreadScore]
     estimator: str  # the import path of its class
     params: dict[str, object]
     pickled: str | None = field(default=None, repr=False)  # the user's instance, as base64
@@ -303,17 +310,15 @@ class Sklearn(LearnerMethod):
     def outside_code(self) -> list[object]:
         return self.learner.outside_code()
 
-    def check(self, blueprint: Blueprint) -> None:
-        super().check(blueprint)
-        estimator, task = self.learner.new_estimator(), blueprint.task
-        ways_to_predict = ["predict"] if task.target else ["predict_proba", "decision_function"]
-        for alternatives in (["fit"], ["get_params"], ways_to_predict):
+    def require_scores_of_task(self, task: TaskKind) -> None:
+        """Refuse an estimator that cannot do this task, before its scores are blamed for that."""
+        estimator = self.learner.new_estimator()
+        for alternatives in (["fit"], ["get_params"], _WAYS_TO_PREDICT[task]):
             if not any(hasattr(estimator, name) for name in alternatives):
-                raise UserError(
-                    f"{self.estimator} has no {alternatives[0]}, which {task.kind} needs."
-                )
-        if task.target and hasattr(estimator, "predict_proba"):
-            raise UserError(f"{self.estimator} is a classifier, and {task.target.name} a number.")
+                raise UserError(f"{self.estimator} has no {alternatives[0]}, which {task} needs.")
+        if task == "regression" and hasattr(estimator, "predict_proba"):
+            raise UserError(f"{self.estimator} is a classifier, and the target a number.")
+        super().require_scores_of_task(task)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return VectorPredictor(with_state(Pickled(), state), self.read)
+        return self.vector_predictor(with_state(Pickled(), state), task)

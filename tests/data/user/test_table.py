@@ -1,3 +1,5 @@
+"""A table's columns are encoded as scikit-learn would, and the notes say how each was read."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from tests.data.samples import birds, saved
-from tests.support import only_run
+from tests.support import notices, only_run
 from uqbench import UserError
+from uqbench.data.user.table.columns import DropReason
+from uqbench.data.user.table.parsing import ColumnRole
 
 
 @pytest.fixture
@@ -19,6 +23,11 @@ def table(read, tmp_path):
     return load
 
 
+def note_fields(data, code):
+    return [note.fields for note in data.notes if note.code == code]
+
+
+@pytest.mark.quick
 def test_inputs_are_those_of_scikit_learn_fitted_on_the_training_split(table):
     frame = birds()
     frame.loc[::7, "mass"] = np.nan
@@ -50,26 +59,30 @@ def test_notes_say_what_was_read_and_dropped(table):
     )
     data = table(frame, drop=["MASS"], categorical=["zone"])
     assert data.task.input_shape == (6,)
-    for line in (
-        "site: category: bay, côte, île",
-        "length: number from",
-        "mass: dropped",
-        "row: dropped, since it counts the rows",
-        "birdId: dropped, since it holds ids",
-        "seen: dropped, since it holds dates",
-        "remark: dropped, since few",
-        "blank: dropped, since it is empty",
-        "zone: category: 10, 20",
-        "3 classes (training examples): gull (12), skua (12), tern (12)",
-    ):
-        assert line in "\n".join(data.notes)
+    notes = {note.fields["column"]: note for note in data.notes if "column" in note.fields}
+    assert list(notes) == list(frame)
+    assert notes["length"].code == "numeric_column"
+    assert notes["site"].fields["categories"] == "bay, côte, île"
+    assert notes["zone"].fields["categories"] == "10, 20"
+    assert notes["mass"].fields["role"] is ColumnRole.DROPPED
+    dropped = {fields["column"]: fields["reason"] for fields in note_fields(data, "dropped_column")}
+    assert dropped == {
+        "row": DropReason.ROW_NUMBERS,
+        "birdId": DropReason.NUMERIC_IDS,
+        "seen": DropReason.DATES,
+        "remark": DropReason.RARE_TEXTS,
+        "blank": DropReason.EMPTY,
+    }
+    assert len(note_fields(data, "class_summary")) == 1
+    assert data.task.class_counts == (12, 12, 12)
 
 
 def test_the_notes_on_a_wide_table_stay_short(table):
     wide = pd.DataFrame(np.random.default_rng(0).random((60, 110))).add_prefix("gene")
-    notes = table(wide.join(birds())).notes
-    assert "  and 12 more columns of numbers" in notes
-    assert any(note.startswith("  site: category") for note in notes)
+    data = table(wide.join(birds()))
+    assert len(note_fields(data, "numeric_column")) == 100
+    assert note_fields(data, "more_columns") == [{"count": 12}]
+    assert [fields["column"] for fields in note_fields(data, "categorical_column")] == ["site"]
 
 
 def test_rare_categories_share_an_input(table):
@@ -85,22 +98,22 @@ def test_a_marker_counts_as_missing(table):
     assert marked.split_fingerprints == empty.split_fingerprints
 
 
-def test_labels(table):
+def test_classes_are_one_where_their_spellings_mean_the_same(table):
     assert table(birds().assign(kind=["10", "2", "2.0"] * 20)).class_names == ("2", "10")
     assert table(birds().assign(kind=["-", "None", "+"] * 20)).class_names == ("+", "-", "None")
     letters = birds().assign(kind=["a", "A", "b"] * 20)
     assert table(letters, keep_case=True).class_names == ("A", "a", "b")
     assert table(letters).class_names == ("A", "a", "b")  # since their birds differ
     typed = birds().assign(kind=["a", "b", "c", "A", "b", "c"] * 10)
-    assert "These spellings were read as one class: A = a." in table(typed).notes
+    assert note_fields(table(typed), "merged_classes") == [{"spellings": "A = a"}]
 
 
 def test_unlabelled_rows_are_left_out_and_ids_keep_their_place(table):
     frame = birds()
     frame.loc[[0, 4], "kind"] = ["", "NA"]
     data = table(frame)
-    assert "Left out 2 rows" in data.warnings[0]
-    assert "row 2, 6" in data.warnings[0]
+    (warning,) = notices(data, "unlabelled_rows")
+    assert (warning.fields["count"], warning.fields["first_rows"]) == (2, [2, 6])
     for split in data.splits.values():
         assert list(frame.kind[split.ids]) == [data.class_names[k] for k in split.labels]
 
@@ -117,6 +130,7 @@ def test_groups_stay_in_one_split(table):
         table(frame.assign(nest=frame.kind), group="nest")
 
 
+@pytest.mark.quick
 def test_validation_sees_nothing_that_is_tested(table, tmp_path):
     options = {"holdout": ["SKUA"], "ood": {"far": str(tmp_path / "far.csv")}}
     tuning = table(birds(), evaluate="val", **options)
@@ -131,12 +145,13 @@ def test_validation_sees_nothing_that_is_tested(table, tmp_path):
 
 def test_a_test_file_that_repeats_the_training_rows_gets_a_warning(table, tmp_path):
     assert not table(birds()).warnings
-    *_, warning = table(birds(), test_path=str(saved(tmp_path / "test.csv", birds()))).warnings
-    assert "of the 60 inputs of test also occur in training" in warning
+    data = table(birds(), test_path=str(saved(tmp_path / "test.csv", birds())))
+    (warning,) = notices(data, "inputs_also_in_training")
+    assert (warning.fields["split"], warning.fields["total"]) == ("test", 60)
 
 
 def test_a_moved_file_keeps_its_config_id_and_a_changed_one_is_redone(cli, tmp_path):
-    options = ("method=softmax", "dataset=table", "dataset.label=kind", "trainer.epochs=1")
+    options = ("method=logistic", "dataset=table", "dataset.label=kind")
     (tmp_path / "moved").mkdir()
     for path in ("birds.csv", "moved/birds.csv"):
         saved(tmp_path / path, birds())
@@ -148,10 +163,8 @@ def test_a_moved_file_keeps_its_config_id_and_a_changed_one_is_redone(cli, tmp_p
     assert "accuracy" in only_run().record().metrics
 
 
-def test_penguins(cli, penguins, tmp_path):
-    saved(tmp_path / "penguins.csv", penguins.read_bytes())
-    options = ("dataset.path=penguins.csv", "dataset.label=species", "dataset.holdout=[Gentoo]")
-    cli("method=ddu", "dataset=table", *options, "figures=false")
-    metrics = only_run().record().metrics
+def test_a_held_out_species_of_penguin_is_flagged(evaluated, penguins):
+    options = (f"dataset.path={penguins}", "dataset.label=species", "dataset.holdout=[Gentoo]")
+    metrics = evaluated("method=ddu", "dataset=table", *options).metrics
     assert metrics["accuracy"] >= 0.93
     assert metrics["auroc_holdout"] >= 0.95

@@ -1,8 +1,7 @@
-"""The check of a table before training."""
+"""A table's columns are checked before training, and each warning names its remedy."""
 
 import csv
 import os
-import re
 import shlex
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import pytest
 
 import uqbench
 from tests.data.samples import parts, saved
-from tests.support import only_run
+from tests.support import codes, experiment, notices, only_run
+from uqbench.serve.model import InputWarning
 
 PARTS = parts()
 ROWS = np.arange(len(PARTS))
@@ -38,16 +38,21 @@ STOPS = {
     ),
 }
 WARNINGS = {
-    "a score": (PARTS.assign(x=IS_GOOD + RANDOM.random(400)), "x alone decides", "drop=[x]"),
+    "a score": (PARTS.assign(x=IS_GOOD + RANDOM.random(400)), "leak", {"columns": ["x"]}),
     "a gap": (
         PARTS.assign(**{"paid back": np.where(IS_GOOD, np.nan, RANDOM.random(400))}),
-        "paid back alone decides",
-        'drop=["paid back"]',
+        "leak",
+        {"columns": ["paid back"]},
     ),
-    "outliers": (OUTLIERS, "123456 (4 rows, from row 9)", ",123456]"),
+    "outliers": (
+        OUTLIERS,
+        "far_values",
+        {"column": "length", "values": ["123456"], "count": 4, "first": 9},
+    ),
 }
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("fault", STOPS)
 def test_a_column_that_gives_the_label_away_stops_the_run(table, fault):
     with pytest.raises(uqbench.UserError, match=STOPS[fault][1]):
@@ -55,13 +60,13 @@ def test_a_column_that_gives_the_label_away_stops_the_run(table, fault):
 
 
 @pytest.mark.parametrize("fault", WARNINGS)
-def test_a_warning_names_the_column_and_an_option_that_mends_it(cli, table, fault):
-    frame, finding, fix = WARNINGS[fault]
+def test_a_warning_names_the_column_and_an_option_that_mends_it(table, fault):
+    frame, code, fields = WARNINGS[fault]
     (warning,) = table(frame).warnings
-    assert finding in warning
-    assert fix in warning
-    (option,) = shlex.split(re.search(r"(?:add|set) ('?dataset\..*)\.$", warning)[1])
-    assert "Check:" not in cli(*OPTIONS, option, "figures=false").out
+    assert warning.code == code
+    assert {name: warning.fields[name] for name in fields} == fields
+    (override,) = shlex.split(warning.fields["option"])
+    assert not experiment("method=logistic", override, data=frame, label="grade").data().warnings
 
 
 @pytest.mark.parametrize("ids", [np.arange(40), RANDOM.permutation(40)])
@@ -72,7 +77,8 @@ def test_ids_whose_rows_share_their_label_are_kept_together(table, ids):
 
 def test_a_common_code_is_a_gap(table):
     data = table(PARTS.assign(wear=np.where(ROWS % 3, -99, PARTS.wear)))
-    assert "  wear: number from 0 to 8; 266 missing or -99, filled with the median" in data.notes
+    (wear,) = [note.fields for note in data.notes if note.fields.get("column") == "wear"]
+    assert (wear["low"], wear["high"], wear["n_gaps"], wear["codes"]) == (0, 8, 266, "-99")
 
 
 def test_the_check_comes_before_training_and_in_the_report(cli, tmp_path):
@@ -83,8 +89,9 @@ def test_the_check_comes_before_training_and_in_the_report(cli, tmp_path):
 
 
 def test_clean_data_gets_no_warning(table):
-    tails = RANDOM.lognormal(sigma=2, size=400)
-    sparse = np.where(ROWS % 30, 0, RANDOM.lognormal(sigma=2, size=400))
+    random = np.random.default_rng(1)
+    tails = random.lognormal(sigma=2, size=400)
+    sparse = np.where(ROWS % 30, 0, random.lognormal(sigma=2, size=400))
     assert not table(PARTS.assign(tails=tails, sparse=sparse, store_id=ROWS % 5)).warnings
 
 
@@ -98,27 +105,28 @@ def test_clean_data_gets_no_warning(table):
     ],
 )
 def test_real_tables_get_no_warning_on_their_columns(read, name, label):
-    if not (
-        file := Path(os.environ.get("UQBENCH_DATA", "missing"), "tables", f"{name}.csv")
-    ).exists():
+    file = Path(os.environ.get("UQBENCH_DATA", "missing"), "tables", f"{name}.csv")
+    if not file.exists():
         pytest.skip(f"set UQBENCH_DATA to a folder that holds tables/{name}.csv")
-    assert not [w for w in read("table", file, label=label).warnings if w.startswith("Column")]
+    about_columns = {"leak", "far_values", "unused_images", "numbers_as_classes"}
+    assert not about_columns & set(codes(read("table", file, label=label)))
 
 
-def test_outliers_do_not_flatten_their_column(cli, tmp_path):
-    saved(tmp_path / "t.csv", frame := OUTLIERS)
-    cli(*OPTIONS, "figures=false")
-    assert only_run().record().metrics["accuracy"] > 0.95
-    with pytest.warns(UserWarning, match="length is 123,456"):
-        result = uqbench.load(only_run().path).predict(frame)
-    assert (result.classes == frame.grade).mean() > 0.95
+def test_outliers_do_not_flatten_their_column(evaluated):
+    result = evaluated("method=logistic", data=OUTLIERS, label="grade")
+    assert result.metrics["accuracy"] > 0.95
+    with pytest.warns(InputWarning) as caught:
+        predictions = result.model.predict(OUTLIERS)
+    (warning,) = [entry.message.notice for entry in caught]
+    assert (warning.code, warning.fields["columns"]) == ("far_inputs", ["length"])
+    assert (predictions.classes == OUTLIERS.grade).mean() > 0.95
 
 
-def test_a_fault_of_the_data_is_not_blamed_on_the_epochs(cli, tmp_path):
-    saved(tmp_path / "t.csv", OUTLIERS.drop(columns="depth").assign(grade=ROWS % 2))
-    err = cli("method=softmax", *OPTIONS[1:], "trainer.epochs=2", "figures=false").err
-    assert "Start with the warnings on the data" in err
-    assert "epochs" not in err
+def test_a_fault_of_the_data_is_not_blamed_on_the_epochs(evaluated):
+    frame = OUTLIERS.drop(columns="depth").assign(grade=ROWS % 2)
+    result = evaluated("method=softmax", "trainer.epochs=2", data=frame, label="grade")
+    (warning,) = notices(result, "poor_nll")
+    assert warning.fields["cause"] == "data"
 
 
 def test_five_groups_fill_every_split(table):
@@ -128,15 +136,15 @@ def test_five_groups_fill_every_split(table):
 
 @pytest.mark.parametrize("count", [3, 4])
 def test_few_groups_are_counted_with_what_to_do(table, count):
+    frame = PARTS.assign(year=ROWS % count)
     try:
-        (message,) = table(PARTS.assign(year=ROWS % count), group="year").warnings
-    except uqbench.UserError as error:
+        (warning,) = table(frame, group="year").warnings
+        message = str(warning)
+    except uqbench.UserError as error:  # if it is the test split that stays empty
         message = str(error)
     assert f"has {count} groups" in message
     assert f"dataset.folds={count}" in message
-    assert len(
-        table(PARTS.assign(year=ROWS % count), group="year", folds=count, fold=0).splits["val"]
-    )
+    assert len(table(frame, group="year", folds=count, fold=0).splits["val"])
 
 
 def test_a_conformal_set_can_be_parsed_back(cli, tmp_path):

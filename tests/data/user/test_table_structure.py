@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import uqbench
 from tests.data.samples import answers, image_classes, letters, points, saved, walks
+from tests.support import notices
 
 COINS = points(300).assign(y=np.random.default_rng(1).choice(["yes", "no"], 300))
 REPEATED = COINS.loc[COINS.index.repeat(4)]
@@ -16,15 +16,18 @@ VISITS = REPEATED.assign(patient_id=REPEATED.index, a=REPEATED.a + 0.01 * points
     ("table", "how"),
     [(pd.concat([COINS] * 4), "with copies kept together"), (VISITS, "by patient_id")],
 )
-def test_coin_flips_cannot_be_learned_from_their_repeats(fitted, table, how):
-    record = fitted(table, "boosting").record()
-    assert record.split_by == how
-    assert record.metrics["accuracy"] < 0.65
-    assert fitted(table, "boosting", "dataset.group=null").record().metrics["accuracy"] > 0.8
+def test_coin_flips_cannot_be_learned_from_their_repeats(evaluated, table, how):
+    forest = "method=forest", "method.trees=10", "method.leaf_size=1"
+    result = evaluated(*forest, data=table, label="y")
+    assert result.record.split_by == how
+    assert result.metrics["accuracy"] < 0.65
+    at_random = evaluated(*forest, "dataset.group=null", data=table, label="y")
+    assert at_random.metrics["accuracy"] > 0.8
 
 
-def test_dropping_the_id_does_not_undo_the_groups(fitted):
-    assert fitted(VISITS, "logistic", "dataset.drop=[patient_id]").record().split_by
+def test_dropping_the_id_does_not_undo_the_groups(read, tmp_path):
+    data = read("table", saved(tmp_path / "t.csv", VISITS), label="y", drop=["patient_id"])
+    assert data.split_by == "by patient_id"
 
 
 def test_copies_among_arrays_and_images_stay_together(read, tmp_path):
@@ -55,19 +58,25 @@ def test_independent_rows_are_split_at_random(read, tmp_path, table):
     assert not data.warnings
 
 
-def test_data_that_move_with_a_date_are_tested_on_their_future(cli, fitted):
+def test_data_that_move_with_a_date_are_tested_on_their_future(evaluated):
     table = walks().assign(t=walks().t + (np.arange(1500) / 300) ** 3)
-    run, shuffled = fitted(table, "boosting"), fitted(table, "boosting", "dataset.time=null")
-    record = run.record()
-    assert record.split_by == "in the order of date"
-    assert run.predictions("test").ids.min() == 1200
-    assert record.metrics["rmse"] > 1.5 * shuffled.record().metrics["rmse"]
+    forest = "method=forest", "method.trees=10"
+    result = evaluated(*forest, data=table, target="t")
+    at_random = evaluated(*forest, "dataset.time=null", data=table, target="t")
+    assert result.record.split_by == "in the order of date"
+    assert result.predictions["test"].ids.min() == 1200
+    assert result.metrics["rmse"] > 1.5 * at_random.metrics["rmse"]
 
-    coverage = record.metrics["coverage"]
-    assert any(f"hold the target for only {coverage:.0%} of test" in own for own in record.warnings)
-    assert not any("Rely on" in own for own in record.warnings)
+    coverage = result.metrics["coverage"]
+    (warning,) = notices(result, "low_coverage")
+    assert (warning.fields["split"], warning.fields["coverage"]) == (
+        "test",
+        pytest.approx(coverage),
+    )
     # The saved thresholds are raised until they cover the test period too.
-    assert uqbench.load(run.path).drift(walks())._before["coverage"] >= 0.9 > coverage
+    low, high = result.model.answers_for_split(result.predictions["test"]).interval
+    targets = result.predictions["test"].labels
+    assert np.mean((low <= targets) & (targets <= high)) >= 0.9 > coverage
 
 
 def test_classes_of_few_rows_reach_cal_as_often_as_test(read, tmp_path):
@@ -75,5 +84,5 @@ def test_classes_of_few_rows_reach_cal_as_often_as_test(read, tmp_path):
     file = saved(tmp_path / "t.csv", points(len(labels)).assign(y=[f"c{k:03}" for k in labels]))
     splits = [read("table", file, label="y", split_seed=seed).splits for seed in range(5)]
     for name in ("cal", "test"):
-        share = np.mean([(own[name].labels >= 5).mean() for own in splits])
+        share = np.mean([(by_name[name].labels >= 5).mean() for by_name in splits])
         assert share == pytest.approx(550 / 1550, abs=0.02)

@@ -5,10 +5,9 @@ those of an image or a series are the mean and the spread of each channel.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from uqbench.core.texts import numbers_of
 from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.reader import Reader
-from uqbench.runtime.reasons import Usual
 from uqbench.runtime.table import Table
 
 # Histograms count a sample of about so many values, from at least and at most so many rows.
@@ -179,17 +177,3 @@ def _rounded_as_in_format_2(values: np.ndarray, column: Numbers) -> np.ndarray:
     encoded = ((values - column.mean) / column.deviation).astype(np.float32)
     decoded = encoded.astype(float) * column.deviation + column.mean
     return decoded.round(5 - math.floor(math.log10(column.deviation)))
-
-
-# TRANSITIONAL from here on
-
-
-def usual_of(layout: Layout, histograms: Sequence[Histogram], profile: Any) -> Usual | None:
-    return Profile.restore(profile).for_reasons(layout)
-
-
-with_margin_for_rare_keys = Histogram.with_margin_for_rare_keys
-
-
-def describe_far_values(histograms: Any, found: Any, names: Any) -> list[str]:
-    return list(map(str, Profile(tuple(histograms)).warn_of_far_values(found, names)))

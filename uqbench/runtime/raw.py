@@ -1,5 +1,0 @@
-"""The former name of `Table`."""
-
-from uqbench.runtime.table import Table
-
-RawColumns = Table
