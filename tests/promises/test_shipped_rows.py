@@ -13,6 +13,7 @@ from scipy.stats import rankdata
 import uqbench
 from tests.api.conftest import shared_onnx_registry, simple_unfamiliarity  # noqa: F401
 from tests.data.samples import saved
+from tests.shipments import public, quick_export, shipped_predict
 from tests.support import QUICK, ROOT, fewer, options
 from uqbench.maths.trees import Forest
 from uqbench.serve.shipping.training_rows import require_no_rows
@@ -51,7 +52,7 @@ def rows_among(arrays, rows):
 
 
 def shipped_arrays(folder):
-    """Every tensor of the graph, and every array of numbers in the manifest."""
+    """Yield every tensor of the graph, and every array of numbers in the manifest."""
     import onnx
 
     graph = onnx.load(folder / "model.onnx").graph
@@ -78,6 +79,17 @@ def tensors_of(model):
     return [tensor.numpy() for tensor in model.state_dict().values()]
 
 
+@pytest.fixture
+def of_patients(evaluated):
+    """Evaluate a method on a table, whose column y has classes or whose t is the target."""
+
+    def run(frame, method, *overrides):
+        answer = {"target": "t"} if "t" in frame else {"label": "y"}
+        return evaluated(f"method={method}", *QUICK, *overrides, data=frame, **answer)
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("method", "task"),
     [(name, task) for task in ("classification", "regression") for name in options("method", task)],
@@ -88,35 +100,44 @@ def test_every_method_holds_no_row_or_says_that_it_does(fit, tmp_path_factory, m
     file = saved(tmp_path_factory.getbasetemp() / f"patients-{answer}.csv", patients(answer=answer))
     words = (f"method={method}", "dataset=table", f"dataset.path={file}", *QUICK)
     words += ("dataset.target=t" if answer == "t" else "dataset.label=y",)
+    words += (*fewer(*words),)
     try:
-        fitted = fit(*words, "backbone=identity", *fewer(*words))
+        fitted = fit(*words, "backbone=identity")
     except uqbench.UserError:  # it needs an encoder
-        fitted = fit(*words, *SMALL, *fewer(*words))
+        fitted = fit(*words, *SMALL)
     held = rows_among(tensors_of(fitted.model), fitted.inputs("train").astype(float))
     holds_rows = method in ("gp", "knn")
     assert (held > 0) == holds_rows
     assert is_refused(fitted.model) == (holds_rows or (method, task) == ("forest", "regression"))
 
 
-def test_the_default_model_ships_without_a_row(cli):
+def test_the_default_model_ships_without_a_row_and_gives_the_answers_of_its_run(cli):
     saved(Path("t.csv"), frame := patients())
     quick = [word for word in fewer("method=blend") if "method.steps" not in word]
     data = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
     cli("choose", "method=blend", *data, *quick, "workers=1")
     stored = torch.load("outputs/chosen/model.pt")["state"]
-    assert any("inducing" in name for name in stored)
-    cli("ship", "outputs/chosen", "--out", "shipped")
+    for part in ("inducing", "members.forest.", "table_network."):
+        assert any(part in name for name in stored), part
+    with quick_export():
+        cli("ship", "outputs/chosen", "--out", "shipped")
     assert rows_among(shipped_arrays(Path("shipped")), frame.drop(columns="y").to_numpy()) == 0
+    actual = pd.DataFrame(shipped_predict("shipped")(frame[:9]))
+    expected = uqbench.load("outputs/chosen").predict(frame[:9]).to_frame()
+    pd.testing.assert_frame_equal(actual, expected, rtol=1e-4, atol=1e-4, check_dtype=False)
 
 
 @pytest.mark.usefixtures("simple_unfamiliarity")
-def test_a_method_that_is_its_rows_ships_only_with_them(cli, fitted):
-    run, rows = fitted(patients(), "gp"), patients().drop(columns="y").to_numpy()
-    assert "--with-rows" in cli("ship", run.path, "--out", "shipped", status=1).message
+def test_a_method_that_is_its_rows_ships_only_with_them(cli, of_patients):
+    model = public(of_patients(patients(), "gp", "method.steps=3"))
+    run = model.save("run")
+    assert "--with-rows" in cli("ship", run, "--out", "shipped", status=1).message
     with pytest.raises(uqbench.UserError, match=r"inducing points of gp.*with_rows=True"):
-        uqbench.load(run.path).ship("shipped")
+        model.ship("shipped")
     assert not Path("shipped").exists()
-    uqbench.load(run.path).ship("shipped", with_rows=True)
+    with quick_export():
+        cli("ship", run, "--out", "shipped", "--with-rows")
+    rows = patients().drop(columns="y").to_numpy()
     assert rows_among(shipped_arrays(Path("shipped")), rows) > 50
 
 
@@ -124,14 +145,15 @@ def test_a_method_that_is_its_rows_ships_only_with_them(cli, fitted):
     "words",
     [
         "softmax score=knn",
-        "ensemble method.members=2 method/base=knn method.base.k=5",
-        "bag method.folds=2 method/base=gp",
+        "ensemble method.members=2 method@method.base=knn method.base.k=5",
+        "bag method.folds=2 method@method.base=gp method.base.steps=3",
         "blend method.folds=2 method.members.gp.inducing_points=rows",
     ],
 )
-def test_rows_are_found_in_any_part_of_a_model(cli, fitted, words):
-    run = fitted(patients(), *words.replace("method/base", "method@method.base").split(), *QUICK)
-    assert "--with-rows" in cli("ship", run.path, "--out", "shipped", status=1).message
+def test_rows_are_found_in_any_part_of_a_model(of_patients, tmp_path, words):
+    model = public(of_patients(patients(), *words.split()))
+    with pytest.raises(uqbench.UserError, match="--with-rows"):
+        model.ship(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -143,26 +165,26 @@ def test_a_run_of_an_earlier_release_that_holds_rows_is_refused(cli, method, pat
 
 
 @pytest.mark.parametrize("method", ["ddu", "mahalanobis", "discriminant"])
-def test_the_mean_of_a_tiny_class_is_a_row(cli, fitted, method):
+def test_the_mean_of_a_tiny_class_is_a_row(of_patients, tmp_path, method):
     frame = patients()
     frame.loc[:3, "y"] = "rare"
-    run = fitted(frame, method, *QUICK)
-    assert "the class rare" in cli("ship", run.path, "--out", "shipped", status=1).message
+    model = public(of_patients(frame, method))
+    with pytest.raises(uqbench.UserError, match="the class rare"):
+        model.ship(tmp_path)
 
 
-def test_the_default_discriminant_keeps_no_mean_of_a_single_row(fitted):
+@pytest.mark.parametrize(("least_rows", "count"), [(1, 1), (3, 0)])
+def test_the_default_discriminant_keeps_no_mean_of_a_single_row(of_patients, least_rows, count):
     frame = patients()
     frame.loc[0, "y"] = "rare"
-    rows = frame.drop(columns="y").to_numpy()
-    for least_rows, count in ((1, 1), (3, 0)):
-        run = fitted(frame, "discriminant", f"method.least_rows={least_rows}")
-        assert rows_among(tensors_of(uqbench.load(run.path).module), rows) == count
+    result = of_patients(frame, "discriminant", f"method.least_rows={least_rows}")
+    assert rows_among(tensors_of(result.model.model), frame.drop(columns="y").to_numpy()) == count
 
 
-def test_copies_of_a_row_make_neither_a_cluster_nor_an_inducing_point(fitted):
+def test_copies_of_a_row_make_neither_a_cluster_nor_an_inducing_point(of_patients):
     frame = patients(60)
-    run = fitted(pd.concat([frame] * 12), "gp", "method.inducing_points=blurred")
-    model = uqbench.load(run.path).module
+    copies = pd.concat([frame] * 12, ignore_index=True)
+    model = of_patients(copies, "gp", "method.inducing_points=blurred").model.model
     clusters = model.unfamiliarity.clusters
     centres = clusters.centres @ clusters.whitening.inverse() @ clusters.axes.T
     posterior = model.predictor.model.posterior
@@ -170,13 +192,11 @@ def test_copies_of_a_row_make_neither_a_cluster_nor_an_inducing_point(fitted):
     assert rows_among(arrays, frame.drop(columns="y").to_numpy()) == 0
 
 
-def test_no_leaf_of_the_default_forest_is_the_target_of_one_row(fitted):
+def test_no_leaf_of_the_default_forest_is_the_target_of_one_row(of_patients):
     frame = patients(answer="t")
-    words = ("method.folds=2", "method.members.forest.trees=5", "method.steps=10", *QUICK)
-    model = uqbench.load(
-        fitted(frame.assign(t=np.sign(frame.t) + frame.t / 9), "blend", *words).path
-    )
-    forest = model.module.predictor.members["forest"]
+    frame["t"] = np.sign(frame.t) + frame.t / 9
+    words = ("method.folds=2", "method.members.forest.trees=5", "method.steps=10")
+    forest = of_patients(frame, "blend", *words).model.model.predictor.members["forest"]
     (trees,) = (part for part in forest.modules() if isinstance(part, Forest))
     mean, square = 6 * trees.values.double().T  # each of five trees counts for a sixth
     assert (square - mean**2).min() > 1e-6

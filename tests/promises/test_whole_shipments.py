@@ -3,75 +3,86 @@
 import json
 import shutil
 from pathlib import Path
-from runpy import run_path
 
 import pytest
 
-from tests.api.conftest import shared_onnx_registry, simple_unfamiliarity  # noqa: F401
-from tests.data.samples import answers
+from tests.api.conftest import shared_onnx_registry  # noqa: F401
+from tests.shipments import shared_shipment, shipped_predict
+from uqbench.serve.shipping.folder import _publish, _require_no_foreign_files, _shipped_files
 
-ROW = {"a": 0.3, "b": -0.1, "c": 0.0}
-pytestmark = pytest.mark.usefixtures("shared_onnx_registry", "simple_unfamiliarity")
-
-
-def probability(folder):
-    (row,) = run_path(f"{folder}/predict.py")["predict"](ROW)
-    return row["prob_yes"]
+ROW = {"a": 0.3, "b": -0.1, "c": 0.0, "town": "Köln"}
+pytestmark = pytest.mark.usefixtures("shared_onnx_registry")
 
 
 @pytest.fixture
-def two_shipments(cli, fitted):
-    """The folders old and new, of two models, and the run of the new one."""
-    for name, table in (("old", answers()), ("new", answers().assign(a=-answers().a))):
-        run = fitted(table)
-        cli("ship", run.path, "--out", name)
-    return run
+def old(tmp_path_factory):
+    return shared_shipment(tmp_path_factory).folder
 
 
-def test_an_interruption_at_any_step_leaves_no_mixture_and_no_obstacle(
-    cli, two_shipments, monkeypatch
-):
-    from uqbench.serve.shipping.folder import _publish, _require_no_foreign_files, _shipped_files
-
-    whole = {probability("old"), probability("new")}
-    n_files = len(_shipped_files(Path("new")))  # each is copied, and then each is renamed
-    for has_earlier in (False, True):
-        for steps in (0, 1, n_files - 1, *range(n_files, n_files + 4), 2 * n_files - 1):
-            out, budget = Path(f"out-{has_earlier}-{steps}"), iter(range(steps))
-            if has_earlier:
-                shutil.copytree("old", out)
-
-            def interrupted(function, budget=budget):
-                def step(*arguments):
-                    if next(budget, None) is None:
-                        raise KeyboardInterrupt
-                    return function(*arguments)
-
-                return step
-
-            with monkeypatch.context() as patch:
-                patch.setattr(shutil, "copy", interrupted(shutil.copy))
-                patch.setattr(Path, "replace", interrupted(Path.replace))
-                with pytest.raises(KeyboardInterrupt):
-                    _publish(Path("new"), out)
-            assert not (out / "predict.py").exists() or probability(out) in whole
-            _require_no_foreign_files(out)
-    for out in (f"out-False-{n_files + 1}", f"out-True-{2 * n_files - 1}"):
-        cli("ship", two_shipments.path, "--out", out)
-        assert probability(out) == probability("new")
+@pytest.fixture
+def new(tmp_path_factory):
+    return shared_shipment(tmp_path_factory, flipped=True).folder
 
 
-def test_files_of_two_shipments_do_not_predict(two_shipments):
-    manifest = json.loads(Path("new/manifest.json").read_text())
-    del manifest["checksums"]
+def probability(folder):
+    (row,) = shipped_predict(folder)(ROW)
+    return row["prob_yes"]
+
+
+def publish_interrupted(built, out, n_steps):
+    """Interrupt the publishing once it has copied or renamed so many files."""
+    budget = iter(range(n_steps))
+
+    def counted(function):
+        def step(*arguments):
+            if next(budget, None) is None:
+                raise KeyboardInterrupt
+            return function(*arguments)
+
+        return step
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shutil, "copy", counted(shutil.copy))
+        patch.setattr(Path, "replace", counted(Path.replace))
+        with pytest.raises(KeyboardInterrupt):
+            _publish(built, out)
+
+
+@pytest.mark.parametrize("has_earlier", [False, True])
+def test_an_interruption_leaves_no_mixture_and_no_obstacle(old, new, tmp_path, has_earlier):
+    n_files = len(_shipped_files(new))  # each is copied, and then each is renamed
+    old_answer, new_answer = probability(old), probability(new)
+    assert old_answer != new_answer
+    # The files between the graph and the script are the modules, which are all treated alike.
+    for n_steps in (0, 1, n_files - 1, *range(n_files, n_files + 4), 2 * n_files - 1):
+        out = tmp_path / str(n_steps)
+        if has_earlier:
+            shutil.copytree(old, out, ignore=shutil.ignore_patterns("__pycache__"))
+        publish_interrupted(new, out, n_steps)
+        assert not (out / "predict.py").exists() or probability(out) in (old_answer, new_answer)
+        _require_no_foreign_files(out)
+        _publish(new, out)
+        assert probability(out) == new_answer
+
+
+def without_checksums(manifest):
+    content = json.loads(manifest.read_text())
+    del content["checksums"]
+    return json.dumps(content).encode()
+
+
+def test_files_of_two_shipments_do_not_predict(old, new, tmp_path):
     faults = {
-        "another graph": ("model.onnx", Path("old/model.onnx").read_bytes()),
-        "another manifest": ("manifest.json", Path("old/manifest.json").read_bytes()),
-        "an earlier release's manifest": ("manifest.json", json.dumps(manifest).encode()),
-        "half a graph": ("model.onnx", Path("new/model.onnx").read_bytes()[:500]),
+        "another graph": ("model.onnx", (old / "model.onnx").read_bytes()),
+        "another manifest": ("manifest.json", (old / "manifest.json").read_bytes()),
+        "an earlier release's manifest": (
+            "manifest.json",
+            without_checksums(new / "manifest.json"),
+        ),
+        "half a graph": ("model.onnx", (new / "model.onnx").read_bytes()[:500]),
     }
     for fault, (name, content) in faults.items():
-        shutil.copytree("new", fault)
-        Path(fault, name).write_bytes(content)
+        folder = shutil.copytree(new, tmp_path / fault)
+        (folder / name).write_bytes(content)
         with pytest.raises(ValueError, match="from another shipment"):
-            probability(fault)
+            probability(folder)
