@@ -99,7 +99,7 @@ def _shipment(folder, flipped):
     from uqbench.pipeline.evaluate import evaluate
 
     table = TABLE.assign(a=-TABLE.a) if flipped else TABLE
-    model = public(evaluate(experiment("method=logistic", data=table, label="y")))
+    model = evaluate(experiment("method=logistic", data=table, label="y")).model
     with quick_export():
         return Shipment(model.save(folder / "run"), model.ship(folder / "shipped"))
 
@@ -117,9 +117,3 @@ def _compiling_once():
 @cache
 def _compile(source, path):
     return compile(source, path, "exec", dont_inherit=True)
-
-
-def public(result):
-    from uqbench.serve.fitted_model import FittedModel
-
-    return FittedModel(result.model)

@@ -14,7 +14,6 @@ from tests.data.samples import points, saved
 from tests.shipments import (
     TABLE,
     load_script,
-    public,
     quick_export,
     run_script,
     shared_shipment,
@@ -130,7 +129,7 @@ def test_a_service_imports_the_script_from_another_directory(shipment, tmp_path)
 def test_a_target_keeps_its_precision_in_any_unit(evaluated, tmp_path, method, offset, unit):
     table = points().assign(t=offset + unit * (2 * TABLE.a + 0.3 * points(seed=1).a))
     options = (f"method={method}", "trainer.epochs=10", SHALLOW)
-    model = public(evaluated(*options, data=table, target="t"))
+    model = evaluated(*options, data=table, target="t").model
     with quick_export():
         folder = model.ship(tmp_path / "shipped")
     run_script(folder, saved(tmp_path / "t.csv", table), "--out", tmp_path / "p.csv")
@@ -145,9 +144,7 @@ def test_a_graph_that_rounds_a_large_target_is_refused_and_no_file_is_lost(
     evaluated, shipment, tmp_path, monkeypatch
 ):
     table = points().assign(t=1_700_000_060 + TABLE.a + TABLE.b)
-    model = public(
-        evaluated("method=gaussian", "trainer.epochs=2", SHALLOW, data=table, target="t")
-    )
+    model = evaluated("method=gaussian", "trainer.epochs=2", SHALLOW, data=table, target="t").model
     monkeypatch.setattr(
         "uqbench.serve.shipping.graph._EndToEnd.forward",
         lambda self, inputs: tuple(v.float() for v in self.model(inputs).arrays().values()),
@@ -162,7 +159,7 @@ def test_a_graph_that_rounds_a_large_target_is_refused_and_no_file_is_lost(
 def test_an_earlier_shipment_is_kept_and_large_weights_get_a_file(
     cli, evaluated, shipment, monkeypatch
 ):
-    model = public(evaluated("method=softmax", "trainer=smoke", SHALLOW, data=TABLE, label="y"))
+    model = evaluated("method=softmax", "trainer=smoke", SHALLOW, data=TABLE, label="y").model
     with monkeypatch.context() as patched, quick_export():
         patched.setattr("uqbench.serve.shipping.graph._MAX_INLINE_BYTES", 1000)
         folder = model.ship("shipped")

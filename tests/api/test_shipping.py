@@ -11,7 +11,7 @@ from scipy import special
 
 import uqbench
 from tests.data.samples import loans, saved
-from tests.shipments import alone, public, quick_export, shipped_predict
+from tests.shipments import alone, quick_export, shipped_predict
 from tests.support import QUICK, fewer, only_run, options
 from uqbench.serve.shipping import onnx_operators
 
@@ -34,7 +34,7 @@ def messy(rows, seed=0):
 
 @pytest.fixture
 def model_of_loans(evaluated):
-    return lambda *overrides: public(evaluated(*overrides, *SMALL, data=LOANS, label="lost"))
+    return lambda *overrides: evaluated(*overrides, *SMALL, data=LOANS, label="lost").model
 
 
 def shipped_predictions(model, folder, with_rows=False):
@@ -106,7 +106,7 @@ def test_a_model_with_a_score_and_a_calibrator_predicts_and_ships(model_of_loans
 
 def test_images_are_taken_in_the_forms_that_predict_takes(evaluated, read, tmp_path):
     network = ("backbone=cnn", "backbone.channels=2", "backbone.width=8")
-    model = public(evaluated("method=ddu", *network, *QUICK))
+    model = evaluated("method=ddu", *network, *QUICK).model
     with quick_export():
         predict = shipped_predict(model.ship(tmp_path))
     images = read("digits").splits["test"].inputs[:20]

@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 import uqbench
 from tests.api.conftest import shared_onnx_registry, simple_unfamiliarity  # noqa: F401
 from tests.data.samples import saved
-from tests.shipments import public, quick_export, shipped_predict
+from tests.shipments import quick_export, shipped_predict
 from tests.support import QUICK, ROOT, fewer, options
 from uqbench.maths.trees import Forest
 from uqbench.serve.shipping.training_rows import require_no_rows
@@ -129,7 +129,7 @@ def test_the_default_model_ships_without_a_row_and_gives_the_answers_of_its_run(
 
 @pytest.mark.usefixtures("simple_unfamiliarity")
 def test_a_method_that_is_its_rows_ships_only_with_them(cli, of_patients):
-    model = public(of_patients(patients(), "gp", "method.steps=3"))
+    model = of_patients(patients(), "gp", "method.steps=3").model
     run = model.save("run")
     assert "--with-rows" in cli("ship", run, "--out", "shipped", status=1).message
     with pytest.raises(uqbench.UserError, match=r"inducing points of gp.*with_rows=True"):
@@ -151,7 +151,7 @@ def test_a_method_that_is_its_rows_ships_only_with_them(cli, of_patients):
     ],
 )
 def test_rows_are_found_in_any_part_of_a_model(of_patients, tmp_path, words):
-    model = public(of_patients(patients(), *words.split()))
+    model = of_patients(patients(), *words.split()).model
     with pytest.raises(uqbench.UserError, match="--with-rows"):
         model.ship(tmp_path)
 
@@ -168,7 +168,7 @@ def test_a_run_of_an_earlier_release_that_holds_rows_is_refused(cli, method, pat
 def test_the_mean_of_a_tiny_class_is_a_row(of_patients, tmp_path, method):
     frame = patients()
     frame.loc[:3, "y"] = "rare"
-    model = public(of_patients(frame, method))
+    model = of_patients(frame, method).model
     with pytest.raises(uqbench.UserError, match="the class rare"):
         model.ship(tmp_path)
 
@@ -178,13 +178,13 @@ def test_the_default_discriminant_keeps_no_mean_of_a_single_row(of_patients, lea
     frame = patients()
     frame.loc[0, "y"] = "rare"
     result = of_patients(frame, "discriminant", f"method.least_rows={least_rows}")
-    assert rows_among(tensors_of(result.model.model), frame.drop(columns="y").to_numpy()) == count
+    assert rows_among(tensors_of(result.model.module), frame.drop(columns="y").to_numpy()) == count
 
 
 def test_copies_of_a_row_make_neither_a_cluster_nor_an_inducing_point(of_patients):
     frame = patients(60)
     copies = pd.concat([frame] * 12, ignore_index=True)
-    model = of_patients(copies, "gp", "method.inducing_points=blurred").model.model
+    model = of_patients(copies, "gp", "method.inducing_points=blurred").model.module
     clusters = model.unfamiliarity.clusters
     centres = clusters.centres @ clusters.whitening.inverse() @ clusters.axes.T
     posterior = model.predictor.model.posterior
@@ -196,7 +196,7 @@ def test_no_leaf_of_the_default_forest_is_the_target_of_one_row(of_patients):
     frame = patients(answer="t")
     frame["t"] = np.sign(frame.t) + frame.t / 9
     words = ("method.folds=2", "method.members.forest.trees=5", "method.steps=10")
-    forest = of_patients(frame, "blend", *words).model.model.predictor.members["forest"]
+    forest = of_patients(frame, "blend", *words).model.module.predictor.members["forest"]
     (trees,) = (part for part in forest.modules() if isinstance(part, Forest))
     mean, square = 6 * trees.values.double().T  # each of five trees counts for a sixth
     assert (square - mean**2).min() > 1e-6

@@ -32,6 +32,8 @@ def main(arguments: list[str]) -> int:
     out, source = args.out.expanduser(), args.input.expanduser()
     require_room_for_predictions(out, source)
 
+    from uqbench.serve.model import InputWarning  # torch, which --help need not wait for
+
     model = load_model(args)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         parts = model.predict_in_parts(source, keep=args.keep, bad_rows=args.bad_rows)
@@ -39,7 +41,8 @@ def main(arguments: list[str]) -> int:
         if count:
             tables = [_most_uncertain(tables, args.by or model.record.ood_score, count)]
         summary = write_predictions(out, tables, args.bad_rows == "mark")
-    for note in merged_notes(str(warning.message) for warning in caught):
+    messages = [warning.message for warning in caught]
+    for note in merged_notes(m.notice if isinstance(m, InputWarning) else str(m) for m in messages):
         warn(note)
     if not model.thresholds.sets and not model.thresholds.intervals:
         summary += " The run had no cal split, so nothing is conformal."

@@ -273,7 +273,8 @@ class Cells:
             expected = mark
             if mark is None and sign == "." and self.sheet.delimiter == ",":
                 expected = "."  # between commas, a number without quotes has a decimal point
-            if len({expected, shown} - {None}) == 1:
+            is_settled = len({expected, shown} - {None}) == 1  # by one of them, or by both alike
+            if is_settled:
                 continue
             for code, text in enumerate(self._uniques):
                 if sign not in text:

@@ -60,7 +60,9 @@ def _detect_encoding(file: Path, source: str, training_encoding: str | None) -> 
         return unicode
     # One damaged byte must not turn all of a UTF-8 file's other accents into those of a code page.
     text = sample.decode(errors="replace")
-    if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+    n_non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    n_damaged = text.count("\ufffd")
+    if n_damaged <= n_non_ascii / 2:
         return "utf-8-sig"
     if training_encoding and not training_encoding.startswith("utf"):
         return training_encoding

@@ -1,7 +1,7 @@
 """The one reader of CSV and other delimited text, as people and programs really save it.
 
 It finds the delimiter, splits lines into cells so that a stray quote never swallows other rows, and
-hands chunks of rows to `headers.py`, which finds the table among them.
+hands chunks of rows to `header.py`, which finds the table among them.
 """
 
 import csv
@@ -9,8 +9,9 @@ import io
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice, pairwise, tee
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
@@ -77,18 +78,18 @@ def read_delimited_file(
     """
     source = source or str(file)
     with open_text(file, source, encoding, training_encoding) as lines:
-        for sheet in read_delimited(lines, source, wanted, header, marks_bad_rows, cells_at_once):
+        for sheet in _read_sheets(lines, source, wanted, header, marks_bad_rows, cells_at_once):
             notes = [*sheet.notes, *encoding_notes(lines, source)]
             yield replace(sheet, encoding=lines.encoding, notes=notes)
 
 
-def read_delimited(
+def _read_sheets(
     lines: TextIO,
     source: str,
     wanted: Sequence[str],
-    header: Header = "auto",
-    marks_bad_rows: bool = False,
-    cells_at_once: int | None = None,
+    header: Header,
+    marks_bad_rows: bool,
+    cells_at_once: int | None,
 ) -> Iterator[Sheet]:
     sample = lines.read(SAMPLE_BYTES)
     lines.seek(0)
@@ -106,11 +107,12 @@ def read_delimited(
     for chunk, next_chunk in pairwise(chain(chunks, [None])):
         assert chunk
         # Each later chunk is read below the file's first rows, and so under the same header.
+        n_above, n_new = len(first_rows), len(chunk.texts)
         grid = Grid(
             texts=np.concatenate([first_rows, chunk.texts]) if n_read else chunk.texts,
-            rows=np.r_[: len(first_rows), n_read : n_read + len(chunk.texts)],
+            rows=np.concatenate([np.arange(n_above), n_read + np.arange(n_new)]),
             columns=list(range(width)),
-            has_cells=np.r_[np.zeros(len(first_rows), bool), chunk.has_cells],
+            has_cells=np.concatenate([np.zeros(n_above, bool), chunk.has_cells]),
             is_quoted=sample.startswith('"'),
         )
         sheet = sheet_from_grid(grid, wanted, source, header, marks_bad_rows)
@@ -125,7 +127,7 @@ def read_delimited(
         if len(sheet):
             yield replace(sheet, delimiter="," if delimiter == _NO_DELIMITER else delimiter)
         first_rows = grid.texts[:MIN_CHUNK_ROWS]
-        n_read += len(chunk.texts)
+        n_read += n_new
     if not n_read:
         raise UserError(f"{source} is empty.")
 
@@ -263,45 +265,58 @@ class _UnclosedQuoteRow(list[str]):
     """The cells of a line that cannot be trusted, since it is unclear where one of them ends."""
 
 
+class _RewindableLines:
+    """Lines for a `csv.reader`, which remember those that it took so that they can be reread."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.taken: list[str] = []
+        self._lines = iter(lines)
+        self._to_reread: deque[str] = deque()
+
+    def __iter__(self) -> Iterator[str]:
+        while self._to_reread:
+            self.taken.append(self._to_reread.popleft())
+            yield self.taken[-1]
+        for line in self._lines:
+            self.taken.append(line)
+            yield line
+
+    def rewind_to_second(self) -> str:
+        """Return the first of the lines taken. The next iteration starts from the second."""
+        first, *others = self.taken
+        self._to_reread.extendleft(reversed(others))
+        self.taken.clear()
+        return first
+
+
 def _split_rows(
     lines: Iterable[str], delimiter: str, has_stray_quotes: bool = False
 ) -> Iterator[list[str]]:
     """Yield each row's cells. A quoted cell may span lines if it is closed as RFC 4180 asks.
 
-    In a file that `has_stray_quotes`, two quotes that enclose whole rows are stray ones too.
+    A bad quote costs only its own line, which is split alone before a new reader takes the rest.
+    So does a pair of quotes that encloses whole rows. Unless the file `has_stray_quotes` anyway,
+    that line is then not to be trusted.
     """
     if delimiter == _SPACES:
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    source = _RewindableLines(lines)
     width = 0
     while True:
-        # The reader runs ahead on a copy, so that a bad quote costs only its own line. After
-        # that line, a new reader starts.
-        lines, ahead = tee(lines)
-        reader = _strict_reader(ahead, delimiter)
-        n_consumed = 0
-        swallows_rows = False
-        try:
-            for row in reader:
-                first_line = next(lines)
-                n_consumed += 1
-                if reader.line_num > n_consumed:  # a quoted cell spans several lines
-                    lines, further = tee(lines)
-                    spanned = [first_line, *islice(further, reader.line_num - n_consumed)]
-                    del further  # or it would keep every later line in memory
-                    swallows_rows = _are_whole_rows(spanned, delimiter, width)
-                    if swallows_rows:
-                        break
-                    deque(islice(lines, len(spanned) - 1), maxlen=0)  # skip them
-                    n_consumed = reader.line_num
+        encloses_rows = False
+        with suppress(csv.Error):
+            for row in _strict_reader(source, delimiter):
+                if len(source.taken) > 1 and _are_whole_rows(source.taken, delimiter, width):
+                    encloses_rows = True
+                    break
+                source.taken.clear()
                 width = len(row) or width
                 yield row
-            else:
-                return
-        except csv.Error:
-            first_line = next(lines)
-        row = _split_line(first_line, delimiter)
+        if not source.taken:  # the reader has reached the end
+            return
+        row = _split_line(source.rewind_to_second(), delimiter)
         width = len(row)
-        yield _UnclosedQuoteRow(row) if swallows_rows and not has_stray_quotes else row
+        yield _UnclosedQuoteRow(row) if encloses_rows and not has_stray_quotes else row
 
 
 def _has_stray_quotes(sample: str, delimiter: str) -> bool:

@@ -58,7 +58,7 @@ class Inputs:
         return cls(
             values,
             sheet.rows,
-            list(map(str, [*sheet.notes, *notes])),
+            [*sheet.notes, *notes],
             faults,
             sheet,
             is_stray=has_outlier,

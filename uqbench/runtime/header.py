@@ -181,7 +181,8 @@ def _looks_like_header(row: list[str], below: np.ndarray, wanted: Sequence[str])
     """Say whether a row names the columns of the rows below it, and is not one of them."""
     keys = set(map(name_key, wanted))
     if len(keys) > 1 and count_wanted(row, wanted) == len(keys):
-        return True
+        return True  # it has all of several wanted names
+    # One wanted name is enough, unless it could be a value or stand for a column's position.
     for index, cell in enumerate(row):
         could_be_a_position = _is_small_integer(cell) and int(cell) < len(row)
         if (
@@ -191,7 +192,7 @@ def _looks_like_header(row: list[str], below: np.ndarray, wanted: Sequence[str])
         ):
             return True
     if not len(below):
-        return False
+        return False  # a lone row with no wanted name is a row to answer
 
     filled = [index for index, cell in enumerate(row) if folded(cell) not in _GAPS]
     cells = [row[index] for index in filled]
@@ -203,6 +204,7 @@ def _looks_like_header(row: list[str], below: np.ndarray, wanted: Sequence[str])
         if (counts_from_0 or wanted) and not all(_recurs(row[k], below[:, k]) for k in filled):
             return True
 
+    # A tie goes to the header only where names are looked for.
     votes = sum(_header_vote(row[k], below[:, k]) for k in filled[:_MAX_VOTING_COLUMNS])
     return votes > 0 or (votes == 0 and bool(wanted))
 

@@ -96,9 +96,7 @@ class Reader:
                 "Unless its images are that dark, divide them by the value of white."
             )
             brightest = float(array.max())
-            inputs.notes.append(
-                str(Notice("dim_images", template, source=name, brightest=brightest))
-            )
+            inputs.notes.append(Notice("dim_images", template, source=name, brightest=brightest))
         return inputs
 
     def resized(self, pixels: np.ndarray, name: str) -> np.ndarray:

@@ -131,9 +131,6 @@ def parse_number(text: str, mark: Mark) -> float | None:
     return value if digits == text else value / 100
 
 
-number = parse_number
-
-
 def is_percentage(text: str) -> bool:
     return "%" in text or "\uff05" in text
 

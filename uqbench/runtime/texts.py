@@ -75,13 +75,13 @@ def beside_columns(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:
     return np.hstack([scaled, records["columns"]], dtype=np.float32)
 
 
-def about_cut_texts(count: int, among: str) -> str:
+def about_cut_texts(count: int, among: str) -> Notice:
     """Return the warning that `count` texts were truncated. `among` is such as "the 90 texts"."""
     template = (
         "{count:,} of {among} are longer than the encoder takes, so only their beginnings are "
         "read. backbone.max_tokens raises that limit, up to the model's own."
     )
-    return str(Notice("truncated_texts", template, count=count, among=among))
+    return Notice("truncated_texts", template, count=count, among=among)
 
 
 def by_length(

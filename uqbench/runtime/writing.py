@@ -14,7 +14,7 @@ from uqbench.runtime.cells import cell_text
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
 from uqbench.system.notice import Notice
-from uqbench.system.wording import counted, without_figures
+from uqbench.system.wording import counted
 
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet would run, also if it is escaped
 _NUMBER_OR_SIGN = r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-])"
@@ -23,6 +23,7 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _ESTIMATE_COLUMN = re.compile("(prob|std|score)_.*")
 _TEN_DIGITS = "%#.10g"
 _FLAG_TITLES = {"is_ood": "Flagged as OOD", "defer": "Deferred", "error": "Bad rows"}
+_SUBJECT_FIELDS = ("column", "columns", "categories", "text")  # which say what a notice is about
 _ROWS_PER_WRITE = 10_000
 _LONGEST_HEADER = 2**17
 
@@ -85,12 +86,13 @@ def write_predictions(
 
 
 def merged_notes(notes: Iterable[Notice | str]) -> list[str]:
-    """Return one sentence for the notes on a file's chunks that differ only in their figures."""
+    """Return one sentence for all the notes on a file's chunks that share a code and a subject."""
     alike = defaultdict(list)
-    for sentence in dict.fromkeys(map(str, notes)):
-        alike[without_figures(sentence)].append(sentence)
+    for notice in dict.fromkeys(map(Notice.of, notes)):
+        subject = [str(notice.fields.get(name)) for name in _SUBJECT_FIELDS]
+        alike[notice.code, *subject].append(notice)
     return [
-        f"{first} Later parts of the file have more of these." if later else first
+        f"{first} Later parts of the file have more of these." if later else str(first)
         for first, *later in alike.values()
     ]
 

@@ -16,6 +16,7 @@ from uqbench.core.texts import TextEncoder
 from uqbench.engine.batches import as_tensor
 from uqbench.engine.saved_model import SavedModel
 from uqbench.engine.text_stem import TextStem
+from uqbench.maths.gaussians import ClassGaussians
 from uqbench.maths.precision import ModuleT
 from uqbench.maths.trees import Forest
 from uqbench.runtime.columns import salted
@@ -49,8 +50,8 @@ def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
     inputs = as_tensor(examples).float()
     outputs = list(model(inputs).arrays())  # this also fills whatever a predictor computes lazily
     for module in model.modules():
-        if lighten := getattr(module, "lighten", None):  # such as by switching to float32
-            lighten()
+        if isinstance(module, ClassGaussians):
+            module.lighten()
     forests = use_placeholders_for_forests(model)
     _export(file, _EndToEnd(model), inputs, outputs, n_free_axes=1, forests=forests)
 

@@ -37,6 +37,7 @@ _MEMORY_PER_BYTE = 4  # of a file that is read whole, at the least, for any form
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON_PEEK = 4096  # the characters in which the first bracket is looked for
 _ASSUMED_KEYS = 50  # of a JSON object, to size a chunk before it is read
+# The start of a line up to the type, such as `@attribute 'bill length' `.
 _ARFF_NAME = r"(?im)^(\s*@attribute\s+(?:'[^']*'|\"[^\"]*\"|\S+)\s+)"
 _ARFF_DATA = re.compile(r"(?im)^\s*@data\s*$")
 

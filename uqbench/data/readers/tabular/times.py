@@ -113,6 +113,7 @@ def loose_readings(cells: Cells) -> list[Times]:
         if form.startswith(("%Y-%d", "%Y/%d")):
             continue
         dates = pd.to_datetime(days, format=form, errors="coerce")
+        # Only the order counts, so any divisor above 366 would do.
         numbers = (dates.dt.year + dates.dt.day_of_year / 400).to_numpy(float)[codes]
         if np.mean(~np.isnan(numbers)) >= _MIN_DATE_SHARE:
             possible.append(Times(_ranks(numbers), numbers, None, is_calendar=True))
@@ -149,5 +150,5 @@ def _period_as_number(text: str) -> float | None:
     """Return a period such as 2020Q1 or W07 2020 as a number that sorts as the periods do."""
     for pattern in _PERIODS:
         if match := pattern.fullmatch(text):
-            return int(match["year"]) + int(match["part"]) / 100
+            return int(match["year"]) + int(match["part"]) / 100  # a part has two digits
     return None
