@@ -1,178 +1,301 @@
-"""`uqbench.wrap`: calibration, sets and flags for a model that was fitted elsewhere."""
+"""`uqbench.wrap`: calibration, sets and flags for a model that was fitted elsewhere.
+
+The model's predictions become further columns of the user's table, and `methods.Wrapped` is
+evaluated on that table like any other method.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
+from scipy.sparse import csr_matrix, issparse
 
 from uqbench.api.arguments import as_user_errors, checked
-from uqbench.api.given_data import data_overrides, labelled_frame
+from uqbench.api.given_data import labelled_frame
 from uqbench.api.jobs import job_of
-from uqbench.api.wrap_options import require_effect
-from uqbench.config.composer import quoted
+from uqbench.config.composer import Composer
 from uqbench.config.overrides import key_of
-from uqbench.config.plan import Objects, make_plan
+from uqbench.config.plan import Objects, Request
+from uqbench.core.options import Config
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.execute import save_run
+from uqbench.pipeline.job import Job
 from uqbench.pipeline.session import session
 from uqbench.reporting.groups import about_weakest, group_table
 from uqbench.runtime.reader import as_array
-from uqbench.serve.fitted_model import FittedModel
-from uqbench.serve.opened import OpenedRun
+from uqbench.serve.model import Model
 from uqbench.serve.source import Source, select_model_columns
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import counted, figure, listed
 
-# Nothing is trained, so every row serves, and none can leak into another's prediction.
-_USUAL = (
-    "method=given/wrapped", "dataset._target_=uqbench.data.Predictions", "dataset.name=wrapped",
-    "dataset.test=0", "dataset.val=0", "dataset.cal=0", "dataset.scale=linear",
-    "dataset.encode_numbers=false", "figures=false", "wandb.mode=disabled",
+# The files under conf/ that hold the defaults. The last two imply further ones.
+_DEFAULTS = ("method=given/wrapped", "dataset=given/predictions")
+_FOR_A_TARGET = "dataset.target=target"
+_FOR_TEXTS = "dataset.text=text"
+# The guarantee of metrics.max_error needs rows of its own. Otherwise every row serves.
+_SPLITS_FOR_DEFERRAL = {"dataset.val": 0.1, "dataset.cal": 0.5}
+
+# Nothing is trained, so most of a run's options would do nothing. These have an effect, and each
+# stands for the options below it too.
+_USEFUL_ALWAYS = (
+    "metrics", "seed", "output_dir", "data_dir", "device", "threads", "force", "figures",
+    "figure_grid", "examples", "wandb", "method.name", "method.ood_score", "method.error_score",
+    "dataset.name", "dataset.label", "dataset.target", "dataset.drop", "dataset.categorical",
+    "dataset.numeric", "dataset.text", "dataset.max_categories", "dataset.standardise",
+    "dataset.missing", "dataset.keep_case", "dataset.decimal", "dataset.group", "dataset.time",
+    "dataset.time_as_input", "dataset.test", "dataset.val", "dataset.cal", "dataset.split_seed",
+    "dataset.test_groups", "dataset.holdout_column",
 )  # fmt: skip
-_SHOWN = {
-    "nll": "NLL", "ece": "ECE", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE",
-    "lac_coverage": "coverage of the sets", "lac_set_size": "their size",
-    "coverage": "coverage of the intervals", "width": "their width", "cost": "cost per case",
-    "kept_share": "share kept", "kept_error": "error among those",
-}  # fmt: skip
+_USEFUL_FOR_A_FILE = ("dataset.header", "dataset.encoding", "dataset.sheet")
+_USEFUL_WITHOUT_AN_OBJECT = ("dataset.ood", "dataset.val_ood")  # those need the predictions too
+_USEFUL_FOR_TEXTS = ("backbone",)  # it encodes them for the OOD flag
+
+_METRIC_TITLES = {
+    "nll": "NLL",
+    "ece": "ECE",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "lac_coverage": "coverage of the sets",
+    "lac_set_size": "their size",
+    "coverage": "coverage of the intervals",
+    "width": "their width",
+    "cost": "cost per case",
+    "kept_share": "share kept",
+    "kept_error": "error among those",
+}
+
+
+@dataclass(frozen=True)
+class _LabelledRows:
+    """The rows that a wrapped model is measured on: a file, or a DataFrame with the answers."""
+
+    path: str
+    frame: pd.DataFrame | None
+    answer_column: object  # the label of the column of classes or targets, if it was given
+    has_target: bool
+    input_shape: tuple[int, ...] | None = None  # of one input, if they came as an array
+    matrix: csr_matrix | None = field(default=None, repr=False)  # if they came as a sparse one
+
+    @property
+    def are_texts(self) -> bool:
+        return self.input_shape == ()
 
 
 def wrap(
-    fitted: Any = None,
+    fitted: object = None,
     *overrides: str,
-    data: Any,
-    label: Any = None,
-    target: Any = None,
+    data: object,
+    label: object = None,
+    target: object = None,
     predictions: str | Sequence[str] = (),
     name: str | None = None,
-) -> FittedModel:
-    """The model that `load` returns, around a fitted estimator or a function of your own.
+) -> Model:
+    """Return a `Model` around your own fitted one, with calibration, sets or intervals, and flags.
 
-    `data` has rows that it was not fitted to, as for `run`. With None in place of the estimator,
-    `predictions` names the columns of `data` that hold them, and `data` may be a file. Overrides
-    such as "metrics.alpha=0.05" apply, and "output_dir=DIR" also stores it there as a run.
+    It prints how the model does before and after, and writes nothing unless `output_dir` is set.
+
+    Args:
+        fitted: An object with `predict_proba` or `predict`, or a function from inputs to
+            predictions. Leave it out if `predictions` names columns that already hold those.
+        overrides: Options such as "metrics.alpha=0.05". "output_dir=DIR" also stores it as a run.
+        data: Rows that the model was not fitted to: a DataFrame, an array, a sparse matrix or a
+            list of texts. With `predictions`, it is a DataFrame or the path of a table.
+        label: The column of `data` that holds the true classes, or an array of them.
+        target: In place of `label`, the column or array of true numbers.
+        predictions: A column of probabilities for each class, or the column of predicted numbers.
+        name: Its name on a leaderboard. By default, that of the object's class or of the file.
+
+    Example:
+        model = uqbench.wrap(pipeline, "metrics.alpha=0.05", data=held_out, label="churned")
+        model.predict(new_rows).conformal_sets
     """
     columns = [predictions] if isinstance(predictions, str) else list(predictions)
     if (fitted is None) != bool(columns):
         raise UserError(
             "Give either a fitted model, or predictions= with the columns that it gave."
         )
-    matrix = data if issparse(data) else None
-    is_file, shape = isinstance(data, str | PathLike), None
-    source, words = None, [f"method.name={quoted(name or _name_of(fitted, data))}"]
-    if fitted is None and is_file:
-        key, answer = ("label", label) if target is None else ("target", target)
-        words += ["dataset=table", f"dataset.path={quoted(fspath(data))}"]
-        data, words = None, words + [f"dataset.{key}={quoted(str(answer))}"] * (answer is not None)
-    else:
-        data, shape = (data, None) if fitted is None else _as_frame(data)
-        if hasattr(data, "columns"):
-            data, answer = labelled_frame(data, label if target is None else target)
-            label, target = (answer, None) if target is None else (label, answer)
-        data, about = data_overrides(data, label, target, checked(overrides))
-        words += [word for word in about if key_of(word) != "dataset.name"]
-    require_effect(
-        checked(overrides), is_file=is_file, is_text=shape == (), has_object=fitted is not None
-    )
+    keys = [key_of(override) for override in checked(overrides)]
+    rows = _take_rows(data, label, target, has_object=fitted is not None)
+    _require_effect(keys, rows, has_object=fitted is not None)
+
+    name = name or _default_name(fitted, rows)
+    options: Config = {"method.name": name, "dataset.path": rows.path}
+    source = None
     if fitted is not None:
-        if answer not in data:
-            raise UserError(f"data= has no column {answer}. Its columns are: {listed(data, 40)}.")
-        taken = data.drop(columns=answer)
-        taken = select_model_columns(fitted, taken) if shape is None else taken
-        labels = data[answer] if target is None else None
-        source = Source.infer(fitted, taken, shape, labels, is_sparse=matrix is not None)
-        unused = [str(column) for column in data if column != answer and column not in taken]
-        words += [
-            f"+dataset.classes={_as_list(source.classes)}",
-            f"dataset.drop={_as_list(unused)}",
-        ]
-        words += ["dataset.text=text"] * (shape == ())
+        source, rows, unused_columns = _add_predictions(fitted, rows)
         columns = source.output_names
-        outputs = source.outputs(
-            taken, np.arange(len(taken)), _refuse, None if matrix is None else matrix.tocsr()
-        )
-        data = data.assign(**dict(zip(columns, outputs.T, strict=True)))
-    words = [*_USUAL, *words, f"+dataset.predictions={_as_list(columns)}"]
-    with as_user_errors():
-        return FittedModel(_opened(words, checked(overrides), data, source))
+        options |= {"dataset.classes": list(source.classes), "dataset.drop": unused_columns}
+    options["dataset.predictions"] = columns
+    if "metrics.max_error" in keys:
+        options |= _SPLITS_FOR_DEFERRAL
 
-
-def _opened(
-    words: list[str], overrides: Sequence[str], data: Any, source: Source | None
-) -> OpenedRun:
-    given = set(map(key_of, overrides))
-    usual = [w for w in words if key_of(w) not in given]
-    if any(word.startswith("metrics.max_error=") for word in overrides):  # it needs both
-        usual = [w for w in usual if key_of(w) not in ("dataset.val", "dataset.cal")]
-        usual += [w for w in ("dataset.val=0.1", "dataset.cal=0.5") if key_of(w) not in given]
-    request = make_plan([*usual, *overrides], sweeps=False, objects=Objects(data)).requests[0]
-    with session(request.import_dirs):
-        job = job_of(request)
-        if "output_dir" in given:
+    with as_user_errors(), session(import_dirs=()):
+        job = _make_job(rows, options, overrides)
+        is_stored = "output_dir" in keys
+        if is_stored:
             job.store.require_writable()
         result = job.signed(evaluate(job.experiment, hardware=replace(job.hardware, device="cpu")))
         assert result.model
-        run = replace(result.model, source=source)
-        _show(run)
-        if "output_dir" in given:
-            say(f"Run: {save_run(job, replace(result, model=run)).path}")
-    return run
+        model = replace(result.model, source=source)
+        _show_summary(model)
+        if is_stored:
+            folder = save_run(job, replace(result, model=model))
+            say(f"Run: {folder.path}")
+    return model
 
 
-def _show(run: OpenedRun) -> None:
-    record, before = run.record, run.record.fitted["before"]
-    shown = [
-        name for name in _SHOWN if name in record.metrics and (name != "nll" or name in before)
-    ]
-    rows = [
-        [_SHOWN[n], figure(before[n]) if n in before else "", figure(record.metrics[n])]
-        for n in shown
-    ]
-    show_table([f"on {counted(len(run.held_out['test']), 'row')}", "before", "after"], rows)
-    verdict = "A correction showed no gain, so its predictions are as they were."
-    if record.fitted["is_corrected"]:
-        verdict = (
-            "Its predictions are corrected. Each row above had a correction fitted without it."
-        )
-    if record.split_by:
-        verdict += f" The rows depend on one another, so they were split {record.split_by}."
-    if run.thresholds.ood.unfamiliarity_threshold is None:
-        verdict += " There is no OOD flag, since the table has none of the model's inputs."
-    if table := group_table(groups := run.result.groups):
-        show_table(table.header, table.rows)
-    say_wrapped(" ".join([verdict, *about_weakest(groups, if_unconfirmed=False, may_quote=True)]))
-    for message in record.warnings:
-        warn(message)
+def _take_rows(data: object, label: object, target: object, has_object: bool) -> _LabelledRows:
+    """Return the caller's data as a table, in whichever form they came."""
+    if label is not None and target is not None:
+        raise UserError("Give either label=, for classes, or target=, for a number.")
+    has_target = target is not None
+    answers = target if has_target else label
+    if isinstance(data, str | PathLike):
+        if has_object:
+            raise UserError(
+                "With a fitted model, data= takes a DataFrame or arrays. Read the file first."
+            )
+        return _LabelledRows(fspath(data), None, answers, has_target)
+
+    input_shape = matrix = None
+    if not hasattr(data, "columns"):
+        if not has_object:
+            raise UserError("predictions= names columns, so data= must be a DataFrame or a file.")
+        matrix = csr_matrix(data) if issparse(data) else None
+        data, input_shape = _array_as_frame(data)
+    frame, answer_column = labelled_frame(data, answers)
+    return _LabelledRows("the DataFrame", frame, answer_column, has_target, input_shape, matrix)
 
 
-def _as_frame(data: Any) -> tuple[Any, tuple[int, ...] | None]:
-    """With the shape of one input, unless it was a table already."""
-    if hasattr(data, "columns") or isinstance(data, str | PathLike):
-        return data, None
+def _array_as_frame(data: object) -> tuple[pd.DataFrame, tuple[int, ...]]:
+    """Return a table with a row for each input, and the shape of one input."""
     if isinstance(data, tuple):
         raise UserError("Give the inputs as data=x, and their answers as label=y or target=y.")
-    array, index = as_array(data, "data"), getattr(data, "index", None)
-    index = index if isinstance(index, pd.Index) else None
+    array = as_array(data, "data")
+    index = data.index if isinstance(data, pd.Series) else None
     if array.ndim == 1 and array.dtype.kind in "OU":
         return pd.DataFrame({"text": array}, index), ()
-    return pd.DataFrame(array.reshape(len(array), -1), index).rename(columns=str), array.shape[1:]
+    frame = pd.DataFrame(array.reshape(len(array), -1), index).rename(columns=str)
+    return frame, array.shape[1:]
 
 
-def _refuse(row: int, problem: str) -> None:
-    raise UserError(f"data=, row {row}: {problem}")
+def _require_effect(keys: Sequence[str], rows: _LabelledRows, has_object: bool) -> None:
+    """Refuse an override that `wrap` would ignore, or could not honour."""
+    useful = list[str](_USEFUL_ALWAYS)
+    if rows.frame is None:
+        useful += _USEFUL_FOR_A_FILE
+    if not has_object:
+        useful += _USEFUL_WITHOUT_AN_OBJECT
+    if rows.are_texts or "dataset.text" in keys:
+        useful += _USEFUL_FOR_TEXTS
+    for key in keys:
+        if not any(key == name or key.startswith(f"{name}.") for name in useful):
+            raise UserError(
+                f"wrap does not take {key}, since it trains nothing and measures one model on one "
+                "table. Leave it out. It takes metrics.*, output_dir, and the dataset.* options "
+                "that read or split the table."
+            )
+    is_named_by_override = "dataset.label" in keys or "dataset.target" in keys
+    if rows.frame is not None and rows.answer_column is None and not is_named_by_override:
+        raise UserError("Name the DataFrame's column that holds the class, as in label='y'.")
 
 
-def _name_of(fitted: Any, data: Any) -> str:
+def _default_name(fitted: object, rows: _LabelledRows) -> str:
     if fitted is None:
-        return Path(data).stem if isinstance(data, str | PathLike) else "predictions"
-    return getattr(fitted, "__name__", type(fitted).__name__).strip("<>").lower()
+        return Path(rows.path).stem if rows.frame is None else "predictions"
+    name = getattr(fitted, "__name__", type(fitted).__name__)
+    return name.strip("<>").lower()  # a lambda is called <lambda>
 
 
-def _as_list(names: Sequence[str]) -> str:
-    return f"[{','.join(map(quoted, names))}]"
+def _add_predictions(
+    fitted: object, rows: _LabelledRows
+) -> tuple[Source, _LabelledRows, list[str]]:
+    """Ask the object about every row.
+
+    Return it as a `Source`, the rows with its predictions, and the columns that it does not take.
+    """
+    frame, answer_column = rows.frame, rows.answer_column
+    assert frame is not None
+    if answer_column not in frame:
+        raise UserError(
+            f"data= has no column {answer_column}. Its columns are: {listed(frame, 40)}."
+        )
+    all_inputs = frame.drop(columns=answer_column)
+    inputs = select_model_columns(fitted, all_inputs) if rows.input_shape is None else all_inputs
+    labels = None if rows.has_target else frame[answer_column]
+    source = Source.infer(fitted, inputs, rows.input_shape, labels, rows.matrix is not None)
+
+    def refuse(row: int, problem: str) -> None:
+        raise UserError(f"data=, row {row}: {problem}")
+
+    outputs = source.outputs(inputs, np.arange(len(inputs)), refuse, rows.matrix)
+    frame = frame.assign(**dict(zip(source.output_names, outputs.T, strict=True)))
+    unused_columns = [str(column) for column in all_inputs if column not in inputs]
+    return source, replace(rows, frame=frame), unused_columns
+
+
+def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) -> Job:
+    """Build the job from the defaults, these options by dotted name, and the user's overrides."""
+    keys = set(map(key_of, overrides))
+    defaults = list[str](_DEFAULTS)
+    if rows.has_target and "dataset.target" not in keys:
+        defaults.append(_FOR_A_TARGET)
+    if rows.are_texts and "dataset.text" not in keys:
+        defaults.append(_FOR_TEXTS)
+    # An interpolation may give another value each time, as the time of day does.
+    has_interpolation = any("${" in override for override in overrides)
+    compose = _compose.__wrapped__ if has_interpolation else _compose
+    config = compose(*defaults, *overrides)
+
+    program = ["uqbench", "wrap", rows.path]
+    if rows.answer_column is not None:
+        kind = "target" if rows.has_target else "label"
+        options = options | {f"dataset.{kind}": str(rows.answer_column)}
+        program += [f"--{kind}", str(rows.answer_column)]
+    program += ["--predictions", ",".join(options["dataset.predictions"])]
+    program += ["--name", options["method.name"]]
+
+    request = Request.alone(config, overrides, Objects(rows.frame), program)
+    return job_of(request.with_values({key: options[key] for key in options if key not in keys}))
+
+
+@lru_cache(maxsize=16)
+def _compose(*overrides: str) -> Config:
+    """Have Hydra compose a config, which takes about as long as all the rest of `wrap`."""
+    return Composer().single(overrides)
+
+
+def _show_summary(model: Model) -> None:
+    """Print the metrics before and after the correction, what was done, and any warnings."""
+    record, groups = model.record, model.result.groups
+    before = record.fitted["before"]
+    rows = []
+    for metric, title in _METRIC_TITLES.items():
+        # A predicted number has no NLL of its own to compare with.
+        if metric in record.metrics and (metric != "nll" or metric in before):
+            earlier = figure(before[metric]) if metric in before else ""
+            rows.append([title, earlier, figure(record.metrics[metric])])
+    show_table([f"on {counted(len(model.held_out['test']), 'row')}", "before", "after"], rows)
+    if by_group := group_table(groups):
+        show_table(by_group.header, by_group.rows)
+
+    if record.fitted["is_corrected"]:
+        sentences = [
+            "Its predictions are corrected. Each row above had a correction fitted without it."
+        ]
+    else:
+        sentences = ["A correction showed no gain, so its predictions are as they were."]
+    if record.split_by:
+        sentences.append(f"The rows depend on one another, so they were split {record.split_by}.")
+    if model.thresholds.ood.unfamiliarity_threshold is None:
+        sentences.append("There is no OOD flag, since the table has none of the model's inputs.")
+    sentences += about_weakest(groups, if_unconfirmed=False, may_quote=True)
+    say_wrapped(" ".join(sentences))
+    for notice in model.result.warnings:
+        warn(notice)
