@@ -17,9 +17,8 @@ from scipy.sparse import csr_matrix, issparse
 from uqbench.api.arguments import as_user_errors, checked
 from uqbench.api.given_data import labelled_frame
 from uqbench.api.jobs import job_of
-from uqbench.config.composer import Composer
 from uqbench.config.overrides import key_of
-from uqbench.config.plan import Objects, Request
+from uqbench.config.plan import Objects, Request, single_request
 from uqbench.core.options import Config
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.execute import save_run
@@ -251,7 +250,7 @@ def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) ->
     # An interpolation may give another value each time, as the time of day does.
     has_interpolation = any("${" in override for override in overrides)
     compose = _compose.__wrapped__ if has_interpolation else _compose
-    config = compose(*defaults, *overrides)
+    request = compose(*defaults, *overrides)
 
     program = ["uqbench", "wrap", rows.path]
     if rows.answer_column is not None:
@@ -261,14 +260,17 @@ def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) ->
     program += ["--predictions", ",".join(options["dataset.predictions"])]
     program += ["--name", options["method.name"]]
 
-    request = Request.alone(config, overrides, Objects(rows.frame), program)
+    users_overrides = tuple(word for word in request.overrides if word not in defaults)
+    request = replace(
+        request, program=tuple(program), overrides=users_overrides, objects=Objects(rows.frame)
+    )
     return job_of(request.with_values({key: options[key] for key in options if key not in keys}))
 
 
 @lru_cache(maxsize=16)
-def _compose(*overrides: str) -> Config:
-    """Have Hydra compose a config, which takes about as long as all the rest of `wrap`."""
-    return Composer().single(overrides)
+def _compose(*overrides: str) -> Request:
+    """Have Hydra compose a config, which takes half as long as all the rest of `wrap`."""
+    return single_request(overrides, Objects())
 
 
 def _show_summary(model: Model) -> None:

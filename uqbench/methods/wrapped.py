@@ -1,13 +1,18 @@
 """Another model's predictions, corrected where rows that the correction has not seen show a gain.
 
-For classes the logits are a log(p + e) + b p + c, which has a temperature and Platt's scaling as
-special cases. A number gets a line through its predictions, and a spread that may grow along it.
+Probabilities p get the logits a log(p + e) + b p + c, with a bias c for each class. Temperature
+scaling (Guo et al., 2017) and Platt's scaling are special cases, and the floor e lets a probability
+of 0 be corrected too. A predicted number y gets the mean a y + b, and the variance
+v exp(g tanh(y / 2) + c), where v is the mean squared error and g lets the spread grow with y.
+
+The terms have Gaussian priors around the values that change next to nothing, and are fitted by
+maximum a posteriori.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
@@ -17,80 +22,117 @@ from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast
 from uqbench.core.likelihoods import LEAST_VARIANCE
 from uqbench.core.method import Blueprint, Context, Method, Predictor
+from uqbench.core.one_standard_error import beats_by_one_standard_error
 from uqbench.core.options import Many
 from uqbench.core.prediction import Prediction
 from uqbench.core.roles import Role
+from uqbench.core.splitting import Fold, make_folds
 from uqbench.maths.precision import place, precise
 from uqbench.methods.bag import cross_fitted, thinned
 from uqbench.metrics.classification import quality_terms
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 
-_FOLDS = 10
-_USUAL_FLOOR = 1e-3
-_DOUBTS = (1.0, 5.0, 3.0, 0.7)  # the priors' deviations: of log a, b, log e, and each c
-_LEAST_JUDGED, _MOST_JUDGED = 50, 2000  # rows
-# Of the squared error of trees that have not seen a row. A forest has about 0.14 on its training
-# rows, 0.3 where a fifth of the rows are fresh, and from 0.4 on fresh rows alone.
-_TOO_GOOD = 0.35
-_TOO_GOOD_FOR_A_LINE = 0.55  # the same for a linear model, which may err by the noise alone
+_N_FOLDS = 10
+_PRIOR_FLOOR = 1e-3  # the floor e where its term is 0
+_PRIOR_STDS = (1.0, 5.0, 3.0)  # of log a, of b, and of log e or g
+_PRIOR_STD_OF_A_BIAS = 0.7
+
+# The test of whether the rows are the model's own training rows:
+_MIN_TESTED_ROWS = 50
+_MAX_TESTED_ROWS = 2000
+_MIN_ROWS_FOR_A_QUICK_TEST = 500
+# The model's squared error, as a share of that of trees that have not seen the row. A forest has
+# about 0.14 on its training rows, 0.3 where a fifth of the rows are fresh, and from 0.4 on fresh
+# rows alone.
+_SUSPECT_SHARE_OF_TREES = 0.35
+_SUSPECT_SHARE_OF_LINEAR = 0.55  # the same for a linear model, which may err by the noise alone
+_LOOKS_LIKE_TRAINING_ROWS = Notice(
+    "looks_like_training_rows",
+    "These rows look like the model's own training rows: it errs far less on them than extra trees "
+    "do on rows that they have not seen. If they are, its probabilities, sets and intervals will "
+    "be too sure. Give rows that it was not fitted to.",
+)
 
 
 class Corrected(Predictor):
-    """Its last inputs are the model's outputs. Terms of 0 change next to nothing."""
+    """The correction. Its last inputs are the other model's log-probabilities, or its number."""
+
+    terms: Tensor
+    is_corrected: Tensor
+    variance: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.count, self.is_number = task.n_classes or 1, task.target is not None
-        self.terms = nn.Buffer(torch.zeros(3 + self.count, dtype=torch.float64))
+        self.n_outputs = task.n_classes or 1
+        self.is_regression = task.target is not None
+        # log a, b, then log(e / _PRIOR_FLOOR) or g, and each c. All are 0 until they are fitted.
+        self.terms = nn.Buffer(torch.zeros(3 + self.n_outputs, dtype=torch.float64))
         self.is_corrected = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.variance = nn.Buffer(torch.ones((), dtype=torch.float64))  # of a number's errors
+        self.variance = nn.Buffer(torch.ones((), dtype=torch.float64))  # v
 
-    def forward(self, inputs: Tensor) -> Any:
-        given = precise(inputs[:, -self.count :])
-        if self.is_number:
-            return Forecast.from_gaussians(*self._moments(given, self.terms))
-        corrected = self._logits(given, self.terms)
-        return Prediction.from_log_probs(given + self.is_corrected * (corrected - given))
+    def forward(self, inputs: Tensor) -> Prediction | Forecast:
+        outputs = self._model_outputs(inputs)
+        if self.is_regression:
+            return Forecast.from_gaussians(*self._moments(outputs, self.terms))
+        logits = self._logits(outputs.exp(), self.terms)
+        # An exported graph can have no branch on a buffer.
+        return Prediction.from_log_probs(outputs + self.is_corrected * (logits - outputs))
 
-    def _logits(self, given: Tensor, terms: Tensor) -> Tensor:
-        probs = given.exp()
-        logs = (probs + _USUAL_FLOOR * terms[2].exp()).log()
-        return terms[0].exp() * logs + terms[1] * probs + terms[3:]
+    def with_nll(self, inputs: Tensor, labels: Tensor) -> Prediction | Forecast:
+        """Predict, and add each row's negative log-likelihood as the score `nll`."""
+        prediction = self.forward(inputs)
+        if isinstance(prediction, Prediction):
+            nll = nn.functional.cross_entropy(prediction.log_probs, labels, reduction="none")
+        else:
+            nll = self._gaussian_nll(self._model_outputs(inputs), labels, self.terms)
+        return prediction.with_scores(nll=nll)
 
-    def _moments(self, given: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-        growth = terms[2] * (given / 2).tanh() + terms[3]
-        return terms[0].exp() * given + terms[1], self.variance * growth.exp()
-
-    def losses(self, inputs: Tensor, labels: Tensor, terms: Tensor | None = None) -> Tensor:
-        """The NLL of each row, with these terms or else as it stands."""
-        given = precise(inputs[:, -self.count :])
-        if self.is_number:
-            mean, variance = self._moments(given, self.terms if terms is None else terms)
-            return ((labels[:, None] - mean) ** 2 / variance + variance.log())[:, 0] / 2
-        logits = self(inputs).log_probs if terms is None else self._logits(given, terms)
-        return nn.functional.cross_entropy(logits, labels, reduction="none")
-
-    def fit(self, inputs: Tensor, labels: Tensor, corrects: bool) -> "Corrected":
-        if self.is_number:
+    def fit(self, inputs: Tensor, labels: Tensor, with_correction: bool) -> Self:
+        """Fit the variance of a number's errors, and the terms if `with_correction`."""
+        if self.is_regression:
             self.variance.fill_((labels - inputs[:, -1]).square().mean() + LEAST_VARIANCE)
-        if not corrects:
+        if not with_correction:
             return self
+        outputs = self._model_outputs(inputs)
+        probs = outputs.exp()
         terms = self.terms.clone().requires_grad_()
-        doubts = torch.tensor([*_DOUBTS[:3], *[_DOUBTS[3]] * self.count])
+        prior_stds = torch.tensor([*_PRIOR_STDS, *[_PRIOR_STD_OF_A_BIAS] * self.n_outputs])
         optimiser = torch.optim.LBFGS([terms], max_iter=100, line_search_fn="strong_wolfe")
 
-        def loss() -> Tensor:
+        def negative_log_posterior() -> Tensor:
             optimiser.zero_grad()
-            prior = (terms / doubts).square().sum() / 2
-            total = (self.losses(inputs, labels, terms).sum() + prior) / len(labels)
-            total.backward()
-            return total.detach()
+            prior = (terms / prior_stds).square().sum() / 2
+            if self.is_regression:
+                nll = self._gaussian_nll(outputs, labels, terms)
+            else:
+                logits = self._logits(probs, terms)
+                nll = nn.functional.cross_entropy(logits, labels, reduction="none")
+            loss = (nll.sum() + prior) / len(labels)
+            loss.backward()
+            return loss.detach()
 
-        optimiser.step(loss)
+        optimiser.step(negative_log_posterior)
         self.terms.copy_(terms.detach())
         self.is_corrected.fill_(1)
         return self
+
+    def _model_outputs(self, inputs: Tensor) -> Tensor:
+        return precise(inputs[:, -self.n_outputs :])
+
+    def _logits(self, probs: Tensor, terms: Tensor) -> Tensor:
+        log_probs = (probs + _PRIOR_FLOOR * terms[2].exp()).log()
+        return terms[0].exp() * log_probs + terms[1] * probs + terms[3:]
+
+    def _moments(self, numbers: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the means and the variances, each [N, 1]."""
+        log_factors = terms[2] * (numbers / 2).tanh() + terms[3]
+        return terms[0].exp() * numbers + terms[1], self.variance * log_factors.exp()
+
+    def _gaussian_nll(self, numbers: Tensor, targets: Tensor, terms: Tensor) -> Tensor:
+        means, variances = self._moments(numbers, terms)
+        return ((targets[:, None] - means) ** 2 / variances + variances.log())[:, 0] / 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,14 +140,11 @@ class Wrapped(Method):
     """A model that was fitted elsewhere, calibrated where held-out rows show a gain."""
 
     supported_tasks = ("classification", "regression")
+    trains_network = False
     training_effort = 0
     predicts_out_of_fold = True
 
     bins: Many  # of the ECE before the correction
-
-    @property
-    def trains_network(self) -> bool:
-        return False
 
     def check(self, blueprint: Blueprint) -> None:
         layout = blueprint.task.layout
@@ -113,82 +152,120 @@ class Wrapped(Method):
             raise UserError("This method needs a model's predictions. Use uqbench wrap.")
 
     def fit(self, ctx: Context) -> Predictor:
-        inputs, labels = (
-            torch.cat(parts).cpu() for parts in zip(*ctx.batches("train"), strict=True)
-        )
-        folds, task = ctx.folds(_FOLDS), ctx.task
+        task, batches = ctx.task, list(ctx.batches("train"))
+        inputs = torch.cat([batch_inputs for batch_inputs, _ in batches]).cpu()
+        labels = torch.cat([batch_labels for _, batch_labels in batches]).cpu()
+
+        folds = ctx.folds(_N_FOLDS)
         # Folds in time score only the later rows, and `cross_fitted` counts among those.
         scored = torch.from_numpy(np.sort(np.concatenate([fold.scored for fold in folds])))
+        plain = _out_of_fold(task, folds, inputs[scored], labels[scored], with_correction=False)
+        corrected = _out_of_fold(task, folds, inputs[scored], labels[scored], with_correction=True)
+        plain_nll = plain.scores.pop("nll").numpy()
+        corrected_nll = corrected.scores.pop("nll").numpy()
+        if task.target:  # a few far targets can decide a number's NLL, so the gain must be clear
+            is_better = beats_by_one_standard_error(corrected_nll, plain_nll, ddof=1)
+        else:
+            is_better = bool((plain_nll - corrected_nll).mean() > 0)
 
-        def fitted_on(corrects: bool) -> Callable[[Tensor], Callable[[Tensor], Any]]:
-            def fit(fitting: Tensor) -> Callable[[Tensor], Any]:
-                fitting = scored[fitting]
-                model = Corrected(task).fit(inputs[fitting], labels[fitting], corrects)
-                return lambda rows: model(inputs[scored[rows]]).with_scores(
-                    nll=model.losses(inputs[scored[rows]], labels[scored[rows]])
-                )
-
-            return fit
-
-        plain, corrected = (cross_fitted(folds, fitted_on(corrects)) for corrects in (False, True))
-        gains = plain.scores.pop("nll") - corrected.scores.pop("nll")
-        # A few far targets can decide a number's NLL, so there the gain must be clear.
-        corrects = bool(gains.mean() > bool(task.target) * gains.std() / len(gains) ** 0.5)
         rows = thinned(torch.arange(len(labels)))
-        predictor = place(Corrected(task).fit(inputs[rows], labels[rows], corrects), ctx.device)
-        predictor.out_of_fold = corrected if corrects else plain
-        ctx.note(is_corrected=corrects, before=_figures(plain, labels[scored], task, self.bins))
-        if _looks_learned(inputs, labels, task):
-            ctx.warn(
-                "These rows look like the model's own training rows: it errs far less on them than "
-                "extra trees do on rows that they have not seen. If they are, its probabilities, "
-                "sets and intervals will be too sure. Give rows that it was not fitted to."
-            )
+        predictor = place(Corrected(task).fit(inputs[rows], labels[rows], is_better), ctx.device)
+        predictor.out_of_fold = corrected if is_better else plain
+        ctx.note(is_corrected=is_better, before=_metrics(plain, labels[scored], task, self.bins))
+        if _looks_like_training_rows(inputs, labels, task):
+            ctx.warn(_LOOKS_LIKE_TRAINING_ROWS)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return Corrected(blueprint.task)
 
-    def score_names(self) -> tuple[str, ...]:
-        return ()
+
+def _out_of_fold(
+    task: Task, folds: Sequence[Fold], inputs: Tensor, labels: Tensor, with_correction: bool
+) -> Prediction | Forecast:
+    """Predict each row, with its NLL, by a correction that is fitted to the other folds."""
+
+    def fit_on(train: Tensor) -> Callable[[Tensor], Prediction | Forecast]:
+        model = Corrected(task).fit(inputs[train], labels[train], with_correction)
+        return lambda rows: model.with_nll(inputs[rows], labels[rows])
+
+    return cross_fitted(folds, fit_on)
 
 
-def _figures(plain: Any, labels: Tensor, task: Task, bins: int) -> dict[str, float]:
-    if task.target:
-        errors = task.target.deviation * (plain.parameters["mean"] - labels)
+def _metrics(
+    prediction: Prediction | Forecast, labels: Tensor, task: Task, bins: int
+) -> dict[str, float]:
+    """Return the metrics that the other model has on its own."""
+    if isinstance(prediction, Forecast):
+        assert task.target
+        errors = task.target.deviation * (prediction.parameters["mean"] - labels)
         return {"rmse": errors.square().mean().sqrt().item(), "mae": errors.abs().mean().item()}
-    rows = np.arange(len(labels))
-    terms = quality_terms(
-        SplitOutputs(Role.TEST, plain.log_probs.numpy(), labels.numpy(), rows, {}), bins
-    )
-    return {name: float(values.mean()) for name, values in terms.items()}
+    ids = np.arange(len(labels))
+    split = SplitOutputs(Role.TEST, prediction.log_probs.numpy(), labels.numpy(), ids, {})
+    return {name: float(terms.mean()) for name, terms in quality_terms(split, bins).items()}
 
 
-def _looks_learned(inputs: Tensor, labels: Tensor, task: Task) -> bool:
-    from sklearn.ensemble import ExtraTreesRegressor
-    from sklearn.linear_model import LogisticRegression, Ridge
-    from sklearn.model_selection import KFold, cross_val_predict
-
-    rows, count = torch.randperm(len(labels))[:_MOST_JUDGED], task.n_classes or 1
-    own, given = inputs[rows, :-count].numpy(), inputs[rows, -count:].numpy()
-    if len(rows) < _LEAST_JUDGED or not own.shape[1]:
+def _looks_like_training_rows(inputs: Tensor, labels: Tensor, task: Task) -> bool:
+    """Return whether the model errs far less than both trees and a line that have not seen a row."""
+    rows = torch.randperm(len(labels))[:_MAX_TESTED_ROWS]
+    n_outputs = task.n_classes or 1
+    features, outputs = inputs[rows, :-n_outputs].numpy(), inputs[rows, -n_outputs:].numpy()
+    if len(rows) < _MIN_TESTED_ROWS or not features.shape[1]:
         return False
-    truth = labels[rows].numpy()
-    truth, given = (truth, given[:, 0]) if task.target else (np.eye(count)[truth], np.exp(given))
-    trees = ExtraTreesRegressor(
-        60, max_features=0.5, bootstrap=True, oob_score=True, random_state=0
-    )
-    error = np.square(given - truth).sum()
-    if error >= _TOO_GOOD * np.square(trees.fit(own, truth).oob_prediction_ - truth).sum():
+    if task.target:
+        truth, predictions = labels[rows].numpy(), outputs[:, 0]
+    else:
+        truth, predictions = np.eye(n_outputs)[labels[rows].numpy()], np.exp(outputs)
+    errors = np.square(predictions - truth)
+    if not _beats_trees(errors, features, truth):
         return False
     # Trees are poor at a linear relation, which a model may have learned honestly.
-    error /= _TOO_GOOD_FOR_A_LINE
-    if task.target:
-        return bool(error < np.square(cross_val_predict(Ridge(), own, truth) - truth).sum())
-    if np.sort(truth.sum(axis=0))[-2] < _FOLDS:  # some fold might train on a single class
-        return False
-    with warnings.catch_warnings(action="ignore"):  # of rare classes and of slow convergence
-        probs = cross_val_predict(
-            LogisticRegression(), own, truth.argmax(axis=1), cv=KFold(), method="predict_proba"
-        )
-    return bool(error < np.square(probs - truth[:, truth.any(axis=0)]).sum())
+    return _beats_linear_model(errors, features, truth)
+
+
+def _beats_trees(errors: np.ndarray, features: np.ndarray, truth: np.ndarray) -> bool:
+    """Return whether these squared errors are far below those of extra trees out of bag."""
+    from sklearn.ensemble import ExtraTreesRegressor  # slow to import
+
+    # A few trees on half of the rows err more than the whole forest does. Most models do not beat
+    # even those by the margin, which spares them the forest.
+    if len(truth) >= _MIN_ROWS_FOR_A_QUICK_TEST:
+        half = len(truth) // 2
+        few_trees = ExtraTreesRegressor(3, max_features=0.5, random_state=0)
+        predictions = few_trees.fit(features[:half], truth[:half]).predict(features[half:])
+        trees_error = np.square(predictions - truth[half:]).sum()
+        if errors.mean() >= _SUSPECT_SHARE_OF_TREES * trees_error / predictions.size:
+            return False
+
+    forest = ExtraTreesRegressor(
+        60, max_features=0.5, bootstrap=True, oob_score=True, random_state=0
+    )
+    trees_error = np.square(forest.fit(features, truth).oob_prediction_ - truth).sum()
+    return bool(errors.sum() < _SUSPECT_SHARE_OF_TREES * trees_error)
+
+
+def _beats_linear_model(errors: np.ndarray, features: np.ndarray, truth: np.ndarray) -> bool:
+    """Return whether these squared errors are far below those of a cross-validated linear model.
+
+    `truth` has the targets [N], or one-hot classes [N, C].
+    """
+    from sklearn.linear_model import LogisticRegression, Ridge  # slow to import
+    from sklearn.model_selection import cross_val_predict
+
+    folds = make_folds(len(truth), 5, seed=None)  # the rows are shuffled already
+    if truth.ndim == 1:
+        predictions = cross_val_predict(Ridge(), features, truth, cv=folds)
+    else:
+        second_largest_class = np.sort(truth.sum(axis=0))[-2]
+        if second_largest_class < _N_FOLDS:  # some fold might train on a single class
+            return False
+        with warnings.catch_warnings(action="ignore"):  # of rare classes and of slow convergence
+            predictions = cross_val_predict(
+                LogisticRegression(),
+                features,
+                truth.argmax(axis=1),
+                cv=folds,
+                method="predict_proba",
+            )
+        truth = truth[:, truth.any(axis=0)]  # it predicts only the classes that occur
+    return bool(errors.sum() < _SUSPECT_SHARE_OF_LINEAR * np.square(predictions - truth).sum())
