@@ -252,12 +252,3 @@ def _apply_overrides(model: Model, overrides: Sequence[str], folder: RunFolder) 
                 "calibrate some labelled rows."
             )
     return model.with_thresholds_from(model.held_out)
-
-
-stored_options = _read_options  # TRANSITIONAL from here on
-
-
-def restore(folder, method, backbone, device):
-    model = _rebuild(folder, _read_record(folder), method, backbone, device, ())
-    vars(model.module)["whole"] = model
-    return model.module

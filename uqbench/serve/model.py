@@ -262,10 +262,7 @@ class Model:
 
     def write_files(self, folder: RunFolder) -> None:
         """Write the model's own part of a run folder. `RunFolder.write` calls this."""
-        thresholds = self.thresholds
-        if hasattr(self.module, "thresholds"):  # TRANSITIONAL
-            thresholds = _typed(self.module.thresholds)
-        self.module.save(folder.model_file, thresholds)
+        self.module.save(folder.model_file, self.thresholds)
         if all(file.name != PROFILE_FILE for file in self.damaged_files):
             folder.write_profile(self.profile.as_plain_data())
         if self.seen:
@@ -405,21 +402,6 @@ class Model:
         low = distribution.quantile(alpha / 2).clip(*answers.bounds)
         high = distribution.quantile(1 - alpha / 2).clip(*answers.bounds)
         return answers._replace(interval=(low, high))
-
-    # TRANSITIONAL from here
-    def __post_init__(self):
-        if isinstance(self.profile, dict):
-            object.__setattr__(self, "profile", Profile.restore(self.profile))
-
-    _run = property(lambda self: self)
-    model = property(lambda self: self.module)
-
-
-def _typed(thresholds):
-    return thresholds if isinstance(thresholds, Thresholds) else Thresholds.from_dict(thresholds)
-
-
-# TRANSITIONAL to here
 
 
 def require_empty_folder(path: Path) -> None:
