@@ -94,7 +94,9 @@ def test_sngp_is_bayesian_linear_regression_on_its_features(batch):
     model = network(
         sngp.RandomFeatureMeanStage(coefficient=3, random_features=20, length_scale=1)
     ).eval()
-    (ours := sngp.Process(model)).fit(model.encoder(batch.inputs).detach(), noise=0.3, ridge=2.0)
+    (ours := sngp.SNGPRegressor(model)).fit(
+        model.encoder(batch.inputs).detach(), noise=0.3, ridge=2.0
+    )
     seen, new = (model.head.expand(model.encoder(x)) for x in (batch.inputs, 3 * batch.inputs))
     kernel = seen @ seen.T / 2 + 0.3 * torch.eye(40)  # the Gaussian process's own form
     wanted = new @ new.T / 2 - new @ seen.T @ torch.linalg.solve(kernel, seen @ new.T) / 4
@@ -103,7 +105,9 @@ def test_sngp_is_bayesian_linear_regression_on_its_features(batch):
 
 def test_natpns_posterior_matches_samples_of_a_normal_inverse_gamma():
     mean, variance, amount, y = 0.7, 0.4, 30.0, 1.5
-    ours = natpn.Posterior.of(*map(torch.tensor, ([mean], [variance], [amount])), prior=1.0)
+    ours = natpn.NormalInverseGamma.posterior(
+        *map(torch.tensor, ([mean], [variance], [amount])), prior_evidence=1.0
+    )
     total, random = amount + 1, np.random.default_rng(0)
     centre = amount * mean / total
     beta = (amount * (variance + mean**2) + 100 - total * centre**2) / 2  # from the second moments
@@ -120,7 +124,7 @@ def test_natpns_posterior_matches_samples_of_a_normal_inverse_gamma():
 
 
 def test_natpns_entropy_is_continuous_where_its_series_takes_over():
-    near = natpn.Posterior(
+    near = natpn.NormalInverseGamma(
         torch.zeros(2), torch.ones(2), torch.tensor([2e6 - 1, 2e6 + 1])
     ).entropy()
     assert near[0].item() == pytest.approx(near[1].item(), abs=1e-4)

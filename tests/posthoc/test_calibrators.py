@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from uqbench import Forecast, Prediction
-from uqbench.posthoc.matrix import Affine, most_probable
+from uqbench.posthoc.matrix import MatrixScaling, posterior_mode
 from uqbench.posthoc.temperature import TemperatureScaling
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -24,7 +24,7 @@ def nll_after(calibrator, *sample):
 
 
 def test_a_temperature_undoes_a_factor_and_only_a_matrix_undoes_biased_classes():
-    for calibrator in (TemperatureScaling(), Affine(10)):
+    for calibrator in (TemperatureScaling(), MatrixScaling(10)):
         after, before, least = nll_after(calibrator, 3000, 10, lambda logits: 3 * logits)
         assert after < least + 0.005 < before - 0.5
     factors, bias = torch.linspace(0.7, 1.5, 10), torch.randn(10)
@@ -32,13 +32,15 @@ def test_a_temperature_undoes_a_factor_and_only_a_matrix_undoes_biased_classes()
         TemperatureScaling(), 3000, 10, lambda logits: factors * logits + bias
     )
     assert scaled > least + 0.1
-    mended, _, least = nll_after(Affine(10), 3000, 10, lambda logits: factors * logits + bias)
+    mended, _, least = nll_after(
+        MatrixScaling(10), 3000, 10, lambda logits: factors * logits + bias
+    )
     assert mended < least + 0.03
 
 
 @pytest.mark.parametrize(("count", "classes", "sharpness"), [(15, 3, 2), (20, 3, 12), (100, 30, 3)])
 def test_a_small_or_error_free_split_does_little_harm(count, classes, sharpness):
-    for make in (TemperatureScaling, lambda: Affine(classes)):
+    for make in (TemperatureScaling, lambda: MatrixScaling(classes)):
         found = [nll_after(make(), count, classes, lambda z: z, sharpness) for _ in range(8)]
         harms = [float(after / before) - 1 for after, before, _ in found]
         assert np.mean(harms) < 0.05
@@ -48,7 +50,7 @@ def test_a_small_or_error_free_split_does_little_harm(count, classes, sharpness)
 def test_the_matrix_is_the_mode_of_its_posterior():
     prediction, labels, _ = drawn(200, 4, lambda logits: logits.roll(1, 1) / 2 + logits)
     z = prediction.log_probs - prediction.log_probs.mean(1, keepdim=True)
-    weight, bias = (values.requires_grad_() for values in most_probable(z, labels, 0.15))
+    weight, bias = (values.requires_grad_() for values in posterior_mode(z, labels, 0.15))
     widths = 0.15 * (1 + torch.eye(4)) / 2 / z.square().mean().sqrt()
     prior = ((weight - torch.eye(4)) / widths).square().sum() + (bias / 0.15).square().sum()
     (cross_entropy(z @ weight + bias, labels, reduction="sum") + prior / 2).backward()

@@ -24,27 +24,35 @@ from uqbench.methods.single_stage import SingleStage
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh)
 
 
-class Tape:
-    """The masks of all passes. They are drawn at the first batch, and replayed for the others."""
+class MaskTape:
+    """The dropout masks of all passes, in the order of their use.
+
+    They are drawn during the first batch, and replayed for every later one.
+    """
 
     def __init__(self, seed: int) -> None:
-        self._generator, self._masks = torch.Generator().manual_seed(seed), list[Tensor]()
-        self.place = 0
+        self._generator = torch.Generator().manual_seed(seed)
+        self._masks: list[Tensor] = []
+        self._position = 0
+
+    def rewind(self) -> None:
+        self._position = 0
 
     def next(self, shape: torch.Size, rate: float) -> Tensor:
-        if self.place == len(self._masks):
+        """Return the next mask, which is true for the units that are kept."""
+        if self._position == len(self._masks):
             self._masks.append(torch.rand(shape, generator=self._generator) >= rate)
-        self.place += 1
-        return self._masks[self.place - 1]
+        self._position += 1
+        return self._masks[self._position - 1]
 
 
 class Mask(nn.Module):
-    """Dropout that eval mode turns off only while it has no tape."""
+    """Dropout that stays on in eval mode while it has a tape to take its masks from."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self.tape: Tape | None = None
+        self.tape: MaskTape | None = None
 
     def forward(self, values: Tensor) -> Tensor:
         if self.training:
@@ -58,13 +66,15 @@ class Mask(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class DropoutStage(Stage):
+    """Plain training, with dropout after each of the encoder's activations."""
+
     rate: float
 
     def build(self, network: Network, task: Task) -> Network:
         def masked(layer: nn.Module) -> nn.Module:
-            return (
-                nn.Sequential(layer, Mask(self.rate)) if isinstance(layer, _ACTIVATIONS) else layer
-            )
+            if isinstance(layer, _ACTIVATIONS):
+                return nn.Sequential(layer, Mask(self.rate))
+            return layer
 
         network.encoder = replace_modules(network.encoder, masked)
         if not _masks(network):  # an encoder with no activation modules: drop its features
@@ -73,34 +83,39 @@ class DropoutStage(Stage):
 
 
 class DropoutPredictor(Predictor):
+    """The average of several passes with dropout, whose masks follow from a saved seed."""
+
     def __init__(self, network: Network, samples: int) -> None:
         super().__init__()
-        self.network, self.samples = network, samples
+        self.network = network
+        self.samples = samples
         self.seed = nn.Buffer(new_seed())
-        self._tape: Tape | None = None
+        self._tape: MaskTape | None = None
 
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
         return with_top_class_variance(Prediction.from_samples(self.passes(inputs)))
 
     def passes(self, inputs: Tensor) -> Tensor:
-        if self._tape is None:  # only now is a saved seed loaded
-            self._tape = Tape(int(self.seed))
-        self._tape.place = 0
-        self._play(self._tape)
+        """Return the outputs [S, N, O] of all passes."""
+        if self._tape is None:  # a saved seed is loaded only after __init__
+            self._tape = MaskTape(int(self.seed))
+        self._tape.rewind()
+        self._set_tape(self._tape)
         return torch.stack([self.network(inputs) for _ in range(self.samples)])
 
     def features_of(self, inputs: Tensor) -> list[Tensor]:
-        self._play(None)
+        """Return the features without dropout."""
+        self._set_tape(None)
         return super().features_of(inputs)
 
-    def _play(self, tape: Tape | None) -> None:
+    def _set_tape(self, tape: MaskTape | None) -> None:
         for mask in _masks(self.network):
             mask.tape = tape
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(SingleStage):
-    """Averages the predictions of one network with random units switched off."""
+    """The average of the predictions of one network with random units switched off."""
 
     stage_type = DropoutStage
 

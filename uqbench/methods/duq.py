@@ -23,23 +23,29 @@ from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.methods.single_stage import SingleStage
 
-_FIRST_COUNT = 13.0
-_FIRST_SPREAD = 0.05
+_INITIAL_COUNT = 13.0
+_INITIAL_CENTROID_STD = 0.05
 
 
 class KernelHead(nn.Module):
+    """The kernels K_k = exp(-mean((W_k h - e_k)^2) / (2 length_scale^2)), with centroids e_k."""
+
     holds_class_means = True
 
-    def __init__(self, width: int, classes: int, size: int, length_scale: float) -> None:
+    def __init__(
+        self, width: int, n_classes: int, embedding_size: int, length_scale: float
+    ) -> None:
         super().__init__()
-        self.embed = nn.Linear(width, classes * size, bias=False)
-        nn.init.normal_(self.embed.weight, std=(2 / (classes * width)) ** 0.5)
-        self.counts = nn.Buffer(torch.full((classes, 1), _FIRST_COUNT))
-        self.centroids: Tensor = nn.Buffer(_FIRST_SPREAD * torch.randn(classes, size))
+        self.embed = nn.Linear(width, n_classes * embedding_size, bias=False)
+        nn.init.normal_(self.embed.weight, std=(2 / (n_classes * width)) ** 0.5)
+        self.counts = nn.Buffer(torch.full((n_classes, 1), _INITIAL_COUNT))
+        self.centroids: Tensor = nn.Buffer(
+            _INITIAL_CENTROID_STD * torch.randn(n_classes, embedding_size)
+        )
         self.length_scale = length_scale
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Log kernels [N, C] and embeddings [N, C, E]."""
+        """Return the log kernels [N, C] and the embeddings [N, C, E]."""
         embeddings = self.embed(features).unflatten(1, self.centroids.shape)
         distances = (embeddings - self.centroids).square().mean(2)
         return -distances / (2 * self.length_scale**2), embeddings
@@ -52,15 +58,21 @@ class KernelHead(nn.Module):
 
     @torch.no_grad()
     def move_centroids(self, embeddings: Tensor, targets: Tensor, momentum: float) -> None:
-        """A ratio of two moving averages, written so that a long-absent class stays in place."""
+        """Move each centroid towards its class's embeddings, given one-hot `targets` [N, C].
+
+        A centroid is the ratio of two moving averages, of the embeddings' sum and of their count.
+        It is updated by its change, so that a class that is long absent stays in place.
+        """
         counts = targets.sum(0)[:, None]
         self.counts.lerp_(counts, 1 - momentum)
-        pull = torch.einsum("nce,nc->ce", embeddings, targets) - counts * self.centroids
-        self.centroids = self.centroids + (1 - momentum) * pull / self.counts.clamp(min=1e-12)
+        residuals = torch.einsum("nce,nc->ce", embeddings, targets) - counts * self.centroids
+        self.centroids = self.centroids + (1 - momentum) * residuals / self.counts.clamp(min=1e-12)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelStage(Stage):
+    """Training of the kernels by binary cross-entropy, with the gradient penalty."""
+
     embedding: int
     length_scale: float
     momentum: float
@@ -81,13 +93,12 @@ class KernelStage(Stage):
         with sdpa_kernel(SDPBackend.MATH) if penalised else nullcontext():
             log_kernels, embeddings = network(inputs)
         targets = one_hot(batch.labels, log_kernels.shape[1])
-        log_complements = (-log_kernels.clamp(max=-1e-7).expm1()).log()
+        log_complements = (-log_kernels.clamp(max=-1e-7).expm1()).log()  # log(1 - K)
         loss = -torch.where(targets.bool(), log_kernels, log_complements).mean()
         if penalised:
             (gradient,) = torch.autograd.grad(log_kernels.exp().sum(), inputs, create_graph=True)
-            loss = (
-                loss + self.gradient_penalty * (gradient.flatten(1).norm(dim=1) - 1).square().mean()
-            )
+            norms = gradient.flatten(1).norm(dim=1)
+            loss = loss + self.gradient_penalty * (norms - 1).square().mean()
         if network.training:
             network.head.move_centroids(embeddings, targets.to(embeddings), self.momentum)
         return loss, log_kernels
@@ -95,7 +106,7 @@ class KernelStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class DUQ(SingleStage):
-    """Compares an input's features with a centre for each class, and doubts it far from all."""
+    """A network with a centre for each class, which flags inputs that lie far from all of them."""
 
     training_effort = 2
     stage_type = KernelStage

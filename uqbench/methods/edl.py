@@ -26,14 +26,19 @@ Error = Literal["squared", "expected_nll", "nll"]
 
 
 def concentrations(logits: Tensor, evidence: Evidence) -> Tensor:
+    """Return the Dirichlet's alpha = 1 + evidence [N, C], by the named activation."""
     logits = precise(logits)
     if evidence == "exp":
         return 1 + dirichlet.evidence(logits)
-    return 1 + (softplus(logits) if evidence == "softplus" else logits.relu())
+    if evidence == "softplus":
+        return 1 + softplus(logits)
+    return 1 + logits.relu()
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvidentialStage(Stage):
+    """Training by an error under the Dirichlet, plus the annealed KL term."""
+
     evidence: Evidence
     error: Error
     kl_weight: float
@@ -48,15 +53,18 @@ class EvidentialStage(Stage):
             error = dirichlet.expected_nll(alpha, labels)
         else:
             error = alpha.sum(1).log() - dirichlet.of_labels(alpha, labels).log()
-        misleading = alpha.scatter(1, labels[:, None], 1)
+        misleading = alpha.scatter(1, labels[:, None], 1)  # without the true class's evidence
         weight = self.kl_weight * min(1, progress.epoch / self.annealing_epochs)
         return (error + weight * dirichlet.kl_from_uniform(misleading)).mean(), alpha.log()
 
 
 class EvidentialPredictor(Predictor):
+    """The Dirichlet that a network's outputs give as evidence."""
+
     def __init__(self, network: Network, evidence: Evidence) -> None:
         super().__init__()
-        self.network, self.evidence = network, evidence
+        self.network = network
+        self.evidence = evidence
 
     def forward(self, inputs: Tensor) -> Prediction:
         return Prediction.from_dirichlet(concentrations(self.network(inputs), self.evidence))

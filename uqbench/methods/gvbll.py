@@ -27,32 +27,47 @@ from uqbench.maths.precision import precise
 from uqbench.methods.single_stage import SingleStage
 
 _NARROW_LOG_STD = -3.0
+# The initial standard deviation of the noise under `noise=auto`. An encoder draws its features in
+# to fit a narrow start, but fixed features stay wide. Early stopping is for noisy data, and where
+# classes overlap, a narrow start draws all features to one point.
+_NOISE_WITH_ENCODER = 0.3
+_NOISE_WITH_EARLY_STOPPING = 1.0
+_NOISE_OF_FIXED_FEATURES = 2.0
 _LOG_2_PI = math.log(2 * math.pi)
 
 
 class GenerativeHead(nn.Module):
+    """The density p(h, k) = pi_k N(h; m_k, diag(S_k + v)) of the features h and the class k."""
+
     def __init__(self, width: int, task: Task, noise: float, options: "GenerativeStage") -> None:
         super().__init__()
-        classes, is_random = task.n_classes, options.start == "random"
-        self.means = nn.Parameter(0.1 * torch.randn(classes, width))
-        self.log_std = nn.Parameter(
-            torch.randn(classes, width)
-            if is_random
-            else torch.full((classes, width), _NARROW_LOG_STD)
-        )
-        self.log_noise_std = nn.Parameter(is_random * torch.randn(width) + math.log(noise))
-        counts = torch.tensor(task.class_counts if options.class_priors else [1] * classes)
-        self.log_class_priors = nn.Buffer((counts / counts.sum()).log())
-        self.prior, self.n_train = options.prior, task.n_train
+        shape = (task.n_classes, width)
+        self.means = nn.Parameter(0.1 * torch.randn(shape))  # m
+        if options.start == "random":
+            log_std = torch.randn(shape)
+            log_noise_std = torch.randn(width) + math.log(noise)
+        else:
+            log_std = torch.full(shape, _NARROW_LOG_STD)
+            torch.randn(width)  # unused, but a seed's later draws depend on it
+            log_noise_std = torch.full((width,), math.log(noise))
+        self.log_std = nn.Parameter(log_std)  # log sqrt(S)
+        self.log_noise_std = nn.Parameter(log_noise_std)  # log sqrt(v)
+        counts = torch.tensor(task.class_counts if options.class_priors else [1] * task.n_classes)
+        self.log_class_priors = nn.Buffer((counts / counts.sum()).log())  # log pi
+        self.prior = options.prior
+        self.n_train = task.n_train
 
     def forward(self, features: Tensor) -> Tensor:
-        """log p(h, k) [N, C], with the means integrated out."""
+        """Return log p(h, k) [N, C], with the means integrated out."""
         log_variances = precise(2 * self.log_std).logaddexp(precise(2 * self.log_noise_std))
-        # Expanding the square needs float64, and avoids an [N, C, D] tensor.
-        features, means, precisions = precise(features), precise(self.means), (-log_variances).exp()
+        # Expanding (h - m)^2 avoids an [N, C, D] tensor, but needs float64.
+        features = precise(features)
+        means = precise(self.means)
+        precisions = (-log_variances).exp()
         constant = (means * means * precisions + log_variances + _LOG_2_PI).sum(1)
-        linear = torch.addmm(constant, features, (means * precisions).T, alpha=-2)
-        return precise(self.log_class_priors) - linear.addmm(features * features, precisions.T) / 2
+        with_linear_term = torch.addmm(constant, features, (means * precisions).T, alpha=-2)
+        twice_nll = with_linear_term.addmm(features * features, precisions.T)
+        return precise(self.log_class_priors) - twice_nll / 2
 
     def predict(self, features: Tensor) -> Prediction:
         log_joint = self(features)
@@ -61,7 +76,10 @@ class GenerativeHead(nn.Module):
         )
 
     def bound(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """A lower bound [N] on log p(y | h), and log p(h, k)."""
+        """Return a lower bound [N] on log p(y | h), and log p(h, k) [N, C].
+
+        The bound is E[log pi_y N(h; mu_y, diag v)] - log p(h), over the posterior of the mean mu_y.
+        """
         trace = (2 * (self.log_std - self.log_noise_std)).exp().sum(1)
         constant = self.log_class_priors - trace / 2 - (self.log_noise_std + _LOG_2_PI / 2).sum()
         offsets = features - self.means.index_select(0, labels)
@@ -70,6 +88,7 @@ class GenerativeHead(nn.Module):
         return precise(expected) - log_joint.logsumexp(1), log_joint
 
     def penalty(self) -> Tensor:
+        """Return the means' KL from their prior less the noise's log prior, per example."""
         log_variances = 2 * self.log_std
         kl = gaussian_kl(
             self.means, log_variances.exp().sum(), log_variances.sum(), self.prior.scale
@@ -79,15 +98,20 @@ class GenerativeHead(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class GenerativeStage(Stage):
+    """Training of the encoder and a `GenerativeHead` by the evidence lower bound."""
+
     prior: LastLayerPrior
     class_priors: bool
     start: Initialisation
     noise: float | Literal["auto"]
 
     def build(self, network: Network, task: Task) -> Network:
-        # An encoder draws its features in to fit a narrow start, but fixed features stay wide.
-        automatic = 0.3 if has_weights(network.encoder) else 2.0
-        noise = automatic if self.noise == "auto" else self.noise
+        if self.noise != "auto":
+            noise = self.noise
+        elif has_weights(network.encoder):
+            noise = _NOISE_WITH_ENCODER
+        else:
+            noise = _NOISE_OF_FIXED_FEATURES
         network.head = GenerativeHead(network.width, task, noise, self)
         return network
 
@@ -115,6 +139,5 @@ class GVBLL(SingleStage):
     def stage(self, blueprint: Blueprint) -> Stage:
         stage = self.shared_with(GenerativeStage)
         if self.noise == "auto" and blueprint.stops_early and blueprint.has_encoder:
-            # Where classes overlap, a narrow start draws all features to one point.
-            return replace(stage, noise=1.0)
+            return replace(stage, noise=_NOISE_WITH_EARLY_STOPPING)
         return stage

@@ -24,46 +24,57 @@ from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.sampling import in_chunks, normal_draws
 from uqbench.methods.single_stage import SingleStage
 
-_LEAST_SCALE = 1e-3
-_AUTO_RANK, _AUTO_SAMPLES = 6, 100
-_MANY_CLASSES = 64  # beyond, the samples cost more than the network
-_ENOUGH_TO_SHARE = 32  # with fewer samples, only separate draws average out over a batch
+_MIN_SCALE = 1e-3
+_AUTO_RANK = 6
+_AUTO_TRAIN_SAMPLES = 100
+_MANY_CLASSES = 64  # with more, the samples cost more than the network
+_MIN_SHARED_SAMPLES = 32  # with fewer, only separate draws average out over a batch
 
 
 class LogitNoise(NamedTuple):
-    """Inputs come last, so that the softmax over a few classes runs along long rows."""
+    """The Gaussian N(mu, V V^T + diag d^2) over each input's logits, with V of rank R.
 
-    mean: Tensor  # [C, N]
-    scale: Tensor  # [C, N]
-    factors: Tensor  # [R, C, N]
+    The inputs are on the last axis, so that the softmax over a few classes runs along long rows.
+    """
+
+    mean: Tensor  # mu [C, N]
+    scale: Tensor  # d [C, N]
+    factors: Tensor  # V [R, C, N]
 
     def sample(self, draws: Tensor) -> Tensor:
-        """From standard normal draws [S, C + R], or [S, C + R, N], to logits [S, C, N]."""
-        separate, common = draws.split([len(self.mean), len(self.factors)], dim=1)
+        """Turn standard normal draws into logits [S, C, N].
+
+        The draws are [S, C + R] if the inputs share them, and otherwise [S, C + R, N].
+        """
+        diagonal, low_rank = draws.split([len(self.mean), len(self.factors)], dim=1)
         if draws.ndim == 3:
-            return self.mean + separate * self.scale + (common[:, :, None] * self.factors).sum(1)
-        correlated = torch.addmm(self.mean.flatten(), common, self.factors.flatten(1))
-        return correlated.view(-1, *self.mean.shape).addcmul(separate[:, :, None], self.scale)
+            return self.mean + diagonal * self.scale + (low_rank[:, :, None] * self.factors).sum(1)
+        correlated = torch.addmm(self.mean.flatten(), low_rank, self.factors.flatten(1))
+        return correlated.view(-1, *self.mean.shape).addcmul(diagonal[:, :, None], self.scale)
 
 
 class NoisyHead(nn.Module):
-    def __init__(self, width: int, classes: int, options: "NoisyStage") -> None:
+    """Linear layers from the features to mu, d and V, all divided by the temperature."""
+
+    def __init__(self, width: int, n_classes: int, options: "NoisyStage") -> None:
         super().__init__()
-        self.rank = min(classes, _AUTO_RANK) if options.rank == "auto" else options.rank
-        self.mean, self.scale = nn.Linear(width, classes), nn.Linear(width, classes)
-        # The efficient form scales the rows of one learned matrix, instead of predicting all of V.
-        self.factors = nn.Linear(width, classes if options.efficient else self.rank * classes)
-        self.shared_factors = None
-        if options.efficient:
-            self.shared_factors = nn.Parameter(
-                nn.init.xavier_normal_(torch.empty(self.rank, classes))
-            )
+        self.rank = min(n_classes, _AUTO_RANK) if options.rank == "auto" else options.rank
+        self.mean = nn.Linear(width, n_classes)
+        self.scale = nn.Linear(width, n_classes)
+        self.shared_factors: nn.Parameter | None
+        if options.efficient:  # scale the rows of one learned matrix, in place of predicting all V
+            self.factors = nn.Linear(width, n_classes)
+            shared_factors = nn.init.xavier_normal_(torch.empty(self.rank, n_classes))
+            self.shared_factors = nn.Parameter(shared_factors)
+        else:
+            self.factors = nn.Linear(width, self.rank * n_classes)
+            self.shared_factors = None
         for layer in (self.mean, self.scale, self.factors):
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
         nn.init.constant_(self.scale.bias, math.log(math.e - 1))  # so that the scale starts near 1
         self.temperature = options.temperature
-        self.noise_size = classes + self.rank
+        self.noise_size = n_classes + self.rank
 
     def forward(self, features: Tensor) -> LogitNoise:
         # One product for all three, since so narrow a layer costs the same for a few more rows.
@@ -76,12 +87,14 @@ class NoisyHead(nn.Module):
             factors = factors.unflatten(0, (self.rank, -1))
         else:
             factors = self.shared_factors[:, :, None] * factors
-        parts = mean, softplus(scale) + _LEAST_SCALE, factors
-        return LogitNoise(*(part / self.temperature for part in parts))
+        scale = softplus(scale) + _MIN_SCALE
+        return LogitNoise(*(part / self.temperature for part in (mean, scale, factors)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class NoisyStage(Stage):
+    """Training by the NLL of the mean probability over sampled logits."""
+
     rank: int | Literal["auto"]
     efficient: bool
     temperature: float
@@ -94,7 +107,7 @@ class NoisyStage(Stage):
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, Tensor]:
         noise = network(batch.inputs)
         shape = [self.train_samples, network.head.noise_size]
-        if self.train_samples < _ENOUGH_TO_SHARE:
+        if self.train_samples < _MIN_SHARED_SAMPLES:
             shape.append(len(batch.labels))
         draws = noise.mean.new_empty(shape).normal_()
         log_probs = noise.sample(draws).log_softmax(1).logsumexp(0).T - math.log(self.train_samples)
@@ -102,6 +115,8 @@ class NoisyStage(Stage):
 
 
 class HetNetPredictor(Predictor):
+    """The mean probability over logits that are sampled with fixed, saved draws."""
+
     def __init__(self, network: Network, samples: int) -> None:
         super().__init__()
         self.network = network
@@ -109,10 +124,10 @@ class HetNetPredictor(Predictor):
 
     def forward(self, inputs: Tensor) -> Prediction:
         noise = self.network(inputs)
-        sampled = Prediction.from_samples(
-            noise.sample(d).mT for d in in_chunks(self.draws, noise.mean)
-        )
-        variance = noise.scale.square().sum(0) + noise.factors.square().sum((0, 1))
+        chunks = (noise.sample(draws).mT for draws in in_chunks(self.draws, noise.mean))
+        sampled = Prediction.from_samples(chunks)
+        variance = noise.scale.square().sum(0) + noise.factors.square().sum((0, 1))  # the trace
+        # Built anew, to drop the mutual information, which would pass for an epistemic score.
         mean = Prediction.from_log_probs(sampled.log_probs)
         return replace(mean, probs_std=sampled.probs_std).with_scores(
             mean_sample_entropy=sampled.scores["expected_entropy"],
@@ -136,5 +151,8 @@ class HetNet(SingleStage):
 
     def stage(self, blueprint: Blueprint) -> NoisyStage:
         stage = self.shared_with(NoisyStage)
-        automatic = _AUTO_SAMPLES if blueprint.task.n_classes <= _MANY_CLASSES else _ENOUGH_TO_SHARE
-        return replace(stage, train_samples=automatic) if self.train_samples == "auto" else stage
+        if self.train_samples != "auto":
+            return stage
+        if blueprint.task.n_classes > _MANY_CLASSES:
+            return replace(stage, train_samples=_MIN_SHARED_SAMPLES)
+        return replace(stage, train_samples=_AUTO_TRAIN_SAMPLES)

@@ -32,38 +32,43 @@ _MOMENTUM = 0.9
 
 
 class Posterior(nn.Module):
-    """All of it but the mean, which is the network's weights."""
+    """The optimiser's state, which gives the posterior's variance. Its mean is the weights."""
 
-    def __init__(self, size: int, examples: float, options: "VariationalStage") -> None:
+    def __init__(self, n_weights: int, n_effective: float, options: "VariationalStage") -> None:
         super().__init__()
-        self.examples, self.options = examples, options
-        self.hessian: Tensor = nn.Buffer(torch.full((size,), options.first_hessian))
-        self.momentum: Tensor = nn.Buffer(torch.zeros(size))
+        self.n_effective = n_effective  # the training size times `sharpness`
+        self.options = options
+        self.hessian: Tensor = nn.Buffer(torch.full((n_weights,), options.first_hessian))
+        self.momentum: Tensor = nn.Buffer(torch.zeros(n_weights))
         self.steps: Tensor = nn.Buffer(torch.tensor(0.0))
 
     def precision(self) -> Tensor:
-        return self.examples * (self.hessian + self.options.decay)
+        return self.n_effective * (self.hessian + self.options.decay)
 
     def draw(self, mean: Tensor) -> Tensor:
-        self.mean, self.noise = mean, torch.randn_like(mean) * self.precision().rsqrt()
+        """Return weights that are drawn around `mean`, and remember the draw for `step`."""
+        self.mean = mean
+        self.noise = torch.randn_like(mean) * self.precision().rsqrt()
         return mean + self.noise
 
     def step(self, gradient: Tensor, rate: float) -> Tensor:
-        """The new mean, from the gradient at the last draw."""
-        decay, forgetting = self.options.decay, 1 - self.options.hessian_momentum
-        change = forgetting * (gradient * self.noise * self.precision() - self.hessian)
+        """Update the state by the gradient at the last draw, and return the new mean."""
+        decay = self.options.decay
+        hessian_estimate = gradient * self.noise * self.precision()
+        change = (1 - self.options.hessian_momentum) * (hessian_estimate - self.hessian)
         # The square keeps h + decay positive, whatever the sign of the estimate.
         self.hessian += change + change.square() / (2 * (self.hessian + decay))
         self.momentum.lerp_(gradient, 1 - _MOMENTUM)
         self.steps += 1
-        pull = self.momentum / (1 - _MOMENTUM**self.steps) + decay * self.mean
-        return self.mean - rate * (self.options.first_hessian + decay) * pull / (
-            self.hessian + decay
-        )
+        mean_gradient = self.momentum / (1 - _MOMENTUM**self.steps) + decay * self.mean
+        rescaled_rate = rate * (self.options.first_hessian + decay)
+        return self.mean - rescaled_rate * mean_gradient / (self.hessian + decay)
 
 
 @dataclass(frozen=True, kw_only=True)
 class VariationalStage(Stage):
+    """Training in which IVON takes each step, in place of the trainer's optimiser."""
+
     lr: float
     first_hessian: float
     hessian_momentum: float
@@ -71,8 +76,8 @@ class VariationalStage(Stage):
     sharpness: float
 
     def build(self, network: Network, task: Task) -> Network:
-        size = len(flat_weights(network))
-        network.head.posterior = Posterior(size, self.sharpness * task.n_train, self)
+        n_weights = len(flat_weights(network))
+        network.head.posterior = Posterior(n_weights, self.sharpness * task.n_train, self)
         return network
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
@@ -86,17 +91,18 @@ class VariationalStage(Stage):
         return super().loss(network, batch, progress)
 
     def before_step(self, network: Network, rate: float) -> None:
-        gradients = (
-            torch.zeros_like(p) if p.grad is None else p.grad for p in network.parameters()
-        )
-        gradient = torch.cat([each.flatten() for each in gradients])
+        gradient = torch.cat([_gradient(weights).flatten() for weights in network.parameters()])
         set_weights(network, network.head.posterior.step(gradient, rate))
         network.zero_grad()
 
 
+def _gradient(weights: nn.Parameter) -> Tensor:
+    return torch.zeros_like(weights) if weights.grad is None else weights.grad
+
+
 @dataclass(frozen=True, kw_only=True)
 class IVON(Method):
-    """Averages networks drawn from a Gaussian over the weights, which training learns."""
+    """The average of networks drawn from a Gaussian over the weights, which training learns."""
 
     training_effort = 2
 
@@ -114,13 +120,15 @@ class IVON(Method):
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(self.shared_with(VariationalStage))
         network = trained.network()
-        mean, posterior = flat_weights(network), network.head.posterior
+        mean = flat_weights(network)
+        posterior = network.head.posterior
 
-        def plain() -> Network:
-            del (copy := trained.network()).head.posterior
+        def without_posterior() -> Network:
+            copy = trained.network()
+            del copy.head.posterior
             return copy
 
-        return sampled_average(ctx, plain, lambda: posterior.draw(mean), self.samples)
+        return sampled_average(ctx, without_posterior, lambda: posterior.draw(mean), self.samples)
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return unfitted_average(blueprint, self.samples)

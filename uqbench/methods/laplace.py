@@ -1,8 +1,8 @@
 """Daxberger et al. (2021), Laplace Redux: Effortless Bayesian Deep Learning.
 
-Around the trained weights, the posterior is N(theta, (G + lambda I)^-1), with G the generalised
-Gauss-Newton matrix. The linearised network turns it into a Gaussian over logits, and a link turns
-that into probabilities.
+Around the trained weights theta, the posterior is N(theta, (G + lambda I)^-1), with G the
+generalised Gauss-Newton matrix and lambda the prior precision. The linearised network turns it into
+a Gaussian over logits, and a link turns that into probabilities.
 
 Unlike the authors' library, lambda is tuned by default, the probit link can drop the variance that
 all logits share, and normalisation layers always stay fixed.
@@ -14,7 +14,7 @@ have short features and so a small variance, so for them it is relative to the t
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Batch, Stage
+from uqbench.maths.dirichlet import of_labels
 from uqbench.maths.exporting import is_exporting
 from uqbench.maths.laplace.last_layer import FactoredHead, FullHead
 from uqbench.maths.laplace.logits import LogitGaussian
@@ -41,13 +42,15 @@ from uqbench.maths.sampling import in_chunks, new_seed, normal_draws
 from uqbench.maths.search import minimise
 from uqbench.system.errors import UserError
 
-PRECISIONS = (1e-4, 1e4)
-_SAMPLED_PRECISIONS = (1e-2, 1e8)  # the noise of every layer adds up
-_MOST_LOST = 0.2  # of the true class's mean probability, by sampling
-_LEAST_LEAD = 1e-6
+_PRECISION_RANGE = (1e-4, 1e4)
+_PRECISION_RANGE_OF_SAMPLED_ENCODER = (1e-2, 1e8)  # the noise of every layer adds up
 _GRID_POINTS = 41
-_FEATURE_ROWS = 4096
-_COPIES = 6  # of a matrix, while it is decomposed and saved
+_MAX_LOST_PROBABILITY = 0.2  # what sampling may take from the true class's mean probability
+_MIN_LEAD = 1e-6  # of the top logit over the mean one
+_FEATURE_BATCH_SIZE = 4096
+_MATRIX_COPIES = 6  # that exist at once, while a matrix is decomposed and saved
+
+BatchSource = Callable[[Seen], Iterable[Batch]]  # gives a split's batches, as often as asked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,15 +85,20 @@ class Laplace(Method):
             raise UserError("method.predictive=nn averages sampled networks. Set method.link=mc.")
         if self.prior_precision == "val_nll":
             blueprint.require_validation("method.prior_precision=val_nll")
-        parameters = covered_parameters(self.parts(blueprint.network())[1]).values()
-        size = sum(parameter.numel() for parameter in parameters)
+        self._require_memory(blueprint)
+
+    def _require_memory(self, blueprint: Blueprint) -> None:
+        _, model = self.split_network(blueprint.network())
+        parameters = covered_parameters(model).values()
+        n_weights = sum(parameter.numel() for parameter in parameters)
         if self.weights == "subnetwork":
-            size = min(size, self.subnetwork_size)
-        factors = sum(len(p) ** 2 + p[0].numel() ** 2 for p in parameters)
-        values = {"full": size**2, "kron": size + factors, "diag": size}[self.structure]
-        what = f"A {self.structure} Laplace approximation over {size:,} weights"
+            n_weights = min(n_weights, self.subnetwork_size)
+        in_factors = sum(len(matrix) ** 2 + matrix[0].numel() ** 2 for matrix in parameters)
+        n_values = {"full": n_weights**2, "kron": n_weights + in_factors, "diag": n_weights}
         blueprint.require_memory(
-            8 * _COPIES * values, what, "Use method.structure=kron or diag, or fewer weights."
+            8 * _MATRIX_COPIES * n_values[self.structure],
+            f"A {self.structure} Laplace approximation over {n_weights:,} weights",
+            "Use method.structure=kron or diag, or fewer weights.",
         )
 
     def fit(self, ctx: Context) -> Predictor:
@@ -100,181 +108,206 @@ class Laplace(Method):
         def batches(split: Seen) -> Iterator[Batch]:
             if self.weights != "last_layer":
                 return ctx.batches(split)
-            return map(Batch, *(part.split(_FEATURE_ROWS) for part in trained.features(split)))
+            features, labels = trained.features(split)
+            return map(
+                Batch, features.split(_FEATURE_BATCH_SIZE), labels.split(_FEATURE_BATCH_SIZE)
+            )
 
         predictor.fit(batches)
         effect = "Laplace covers nn.Linear and nn.Conv2d layers, so these stay fixed"
-        warn_of_uncovered_layers(
-            ctx, predictor.model, covered_layers(predictor.model).values(), effect
-        )
+        covered = covered_layers(predictor.model).values()
+        warn_of_uncovered_layers(ctx, predictor.model, covered, effect)
         precision = predictor.precision.item()
         ctx.note(prior_precision=precision)
         if self.samples_encoder and self.prior_precision != "val_nll":
-            _require_sound_samples(predictor, next(iter(batches("train"))))
+            _require_accurate_samples(predictor, next(batches("train")))
         if self.prior_precision == "marglik":
             fix = "Set method.prior_precision to val_nll, or to a number."
-            warn_if_at_edge(ctx, "prior precision", precision, PRECISIONS, fix)
+            warn_if_at_edge(ctx, "prior precision", precision, _PRECISION_RANGE, fix)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return self._predictor(blueprint, blueprint.network())
 
     def _predictor(self, blueprint: Blueprint, network: Network) -> "LaplacePredictor":
-        settled = replace(self, normalise=blueprint.normalises(self.normalise))
-        return LaplacePredictor(settled, network, blueprint.task.n_classes)
+        options = replace(self, normalise=blueprint.normalises(self.normalise))
+        return LaplacePredictor(options, network, blueprint.task.n_classes)
 
     @property
     def samples_encoder(self) -> bool:
+        """Whether it predicts with networks whose encoder's weights are sampled too."""
         return self.predictive == "nn" and self.weights != "last_layer"
 
-    def parts(self, network: Network) -> tuple[nn.Module, nn.Module]:
-        """The fixed part of the network, and the part that the posterior is over."""
-        return (
-            (network.encoder, network.head)
-            if self.weights == "last_layer"
-            else (nn.Identity(), network)
-        )
-
-    def posterior(self) -> Posterior:
-        full, kron = self.structure == "full", self.structure == "kron"
+    def split_network(self, network: Network) -> tuple[nn.Module, nn.Module]:
+        """Return the fixed part of the network, and the part that the posterior is over."""
         if self.weights == "last_layer":
-            return FullHead() if full else FactoredHead(kron)
-        return Selected(full) if full or self.weights == "subnetwork" else Layerwise(kron)
+            return network.encoder, network.head
+        return nn.Identity(), network
+
+    def unfitted_posterior(self) -> Posterior:
+        """Return the posterior that serves these `weights` and this `structure`."""
+        is_full = self.structure == "full"
+        is_kron = self.structure == "kron"
+        if self.weights == "last_layer":
+            return FullHead() if is_full else FactoredHead(is_kron)
+        if is_full or self.weights == "subnetwork":
+            return Selected(is_full)
+        return Layerwise(is_kron)
 
 
 class LaplacePredictor(Predictor):
+    """A trained network, split into a fixed `body` and a `model` with a posterior over its weights.
+
+    `precision` is the prior precision for the probabilities, and `score_precision` for the score.
+    """
+
     def __init__(self, options: Laplace, network: Network, n_classes: int) -> None:
         super().__init__()
-        self.options, self._networks = options, [network]  # a list stays out of the state
-        self.body, self.model = options.parts(network)
-        self.posterior = options.posterior()
+        self.options = options
+        self._networks = [network]  # in a list, so that the state dict does not hold it twice
+        self.body, self.model = options.split_network(network)
+        self.posterior = options.unfitted_posterior()
         self.precision = nn.Buffer(torch.ones((), dtype=torch.float64))
         self.score_precision = nn.Buffer(self.precision.clone())
-        self.draws = nn.Buffer(normal_draws(options.samples, n_classes))
-        self.seed = nn.Buffer(new_seed())
-
-    @torch.no_grad()
-    def fit(self, batches: Callable[[Seen], Iterable[Batch]]) -> None:
-        """`batches` gives inputs of the part that the posterior is over."""
-        if isinstance(self.posterior, Selected):
-            self.posterior.indices = self._chosen_weights(batches)
-        self.posterior.fit(self.model, (inputs for inputs, _ in batches("train")))
-        match self.options.prior_precision:
-            case "marglik":
-                best = minimise(lambda p: -self.posterior.log_evidence(self.model, p), *PRECISIONS)
-            case "val_nll":
-                best = self._least_nll(batches("val"))
-            case fixed:
-                best = float(fixed)
-        self.precision.fill_(best)
-        is_tuned = isinstance(self.options.prior_precision, str)
-        self.score_precision.fill_(PRECISIONS[0] if is_tuned else best)
+        self.draws = nn.Buffer(normal_draws(options.samples, n_classes))  # for sampled logits
+        self.seed = nn.Buffer(new_seed())  # for sampled networks
 
     def networks(self) -> list[Network]:
         return self._networks
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        state.setdefault(f"{prefix}score_precision", state[f"{prefix}precision"])  # an older run
-        super()._load_from_state_dict(state, prefix, *rest)
+    @torch.no_grad()
+    def fit(self, batches: BatchSource) -> None:
+        """Fit the posterior and choose the prior, from batches of the inputs of `model`."""
+        if isinstance(self.posterior, Selected):
+            self.posterior.indices = self._choose_weights(batches)
+        self.posterior.fit(self.model, (batch.inputs for batch in batches("train")))
+        if self.options.prior_precision == "marglik":
+            self.precision.fill_(self._precision_by_evidence())
+            self.score_precision.fill_(min(_PRECISION_RANGE))
+        elif self.options.prior_precision == "val_nll":
+            self.precision.fill_(self._precision_by_nll(batches("val")))
+            self.score_precision.fill_(min(_PRECISION_RANGE))
+        else:
+            self.precision.fill_(self.options.prior_precision)
+            self.score_precision.fill_(self.options.prior_precision)
 
-    def forward(self, inputs: Tensor) -> Prediction:
-        precision, score_precision = map(_number, (self.precision, self.score_precision))
-        inputs = self.body(inputs)
-        if self.options.predictive == "nn":
-            logits = self._sampled_networks(inputs, precision)
-            variance = (logits - logits.mean(2, keepdim=True)).var(0, correction=0).sum(1)
-            return self._scored(Prediction.from_samples(logits), logits.mean(0), variance)
-        parts = []
-        for gaussian in self.posterior.linearise(self.model, inputs):
-            weak = gaussian(score_precision)
-            variance = weak.centred_variances().sum(1)
-            parts.append(self._scored(self._linked(gaussian(precision)), weak.mean, variance))
-        return Prediction.concatenate(parts)
+    def _choose_weights(self, batches: BatchSource) -> Tensor:
+        """Return the increasing indices of the weights that the posterior is over."""
+        weights = flat_weights(self.model)
+        if self.options.weights == "all":
+            return torch.arange(len(weights))
+        if self.options.subnetwork_by == "variance":
+            diagonal = Layerwise(kron=False)
+            diagonal.fit(self.model, (batch.inputs for batch in batches("train")))
+            importance = -diagonal.eigenvalues  # 1 / (G + lambda) has this order for any lambda
+        else:
+            importance = weights.abs()
+        most_important = importance.argsort(descending=True, stable=True)
+        return most_important[: self.options.subnetwork_size].sort().values
 
-    def _scored(self, prediction: Prediction, logits: Tensor, variance: Tensor) -> Prediction:
-        if self.options.normalise is True:
-            lead = logits.amax(1) - logits.mean(1)
-            variance = variance / lead.clamp(min=_LEAST_LEAD).square()
-        return prediction.with_scores(logit_variance=variance)
-
-    def _linked(self, gaussian: LogitGaussian) -> Prediction:
-        prediction = self._sampled_logits(gaussian)
-        if self.options.link != "mc":
-            # The link gives the probabilities; their spread still comes from the samples.
-            return prediction.with_logits(self._log_probs(gaussian))
-        return prediction
-
-    def _log_probs(self, gaussian: LogitGaussian) -> Tensor:
-        if self.options.link == "mc":
-            return self._sampled_logits(gaussian).log_probs
-        return (
-            gaussian.bridge()
-            if self.options.link == "bridge"
-            else gaussian.probit(self.options.centred)
+    def _precision_by_evidence(self) -> float:
+        """Return the prior precision with the largest marginal likelihood."""
+        return minimise(
+            lambda precision: -self.posterior.log_evidence(self.model, precision), *_PRECISION_RANGE
         )
 
-    def _sampled_logits(self, gaussian: LogitGaussian) -> Prediction:
+    def _precision_by_nll(self, batches: Iterable[Batch]) -> float:
+        """Return the prior precision with the least NLL, from a grid that shares one pass."""
+        limits = _PRECISION_RANGE
+        if self.options.samples_encoder:
+            limits = _PRECISION_RANGE_OF_SAMPLED_ENCODER
+        grid = np.geomspace(*limits, _GRID_POINTS)
+        nll = np.zeros(_GRID_POINTS)
+        for inputs, labels in batches:
+            if self.options.predictive == "nn":
+                for index, precision in enumerate(grid):
+                    prediction = Prediction.from_samples(self._sample_networks(inputs, precision))
+                    nll[index] += _summed_nll(prediction.log_probs, labels)
+                continue
+            start = 0
+            for gaussian_at in self.posterior.linearise(self.model, inputs):  # chunk by chunk
+                for index, precision in enumerate(grid):
+                    log_probs = self._link(gaussian_at(precision))
+                    nll[index] += _summed_nll(log_probs, labels[start : start + len(log_probs)])
+                start += len(log_probs)
+        return float(grid[np.nanargmin(nll)])
+
+    def forward(self, inputs: Tensor) -> Prediction:
+        precision = _as_number(self.precision)
+        score_precision = _as_number(self.score_precision)
+        inputs = self.body(inputs)
+        if self.options.predictive == "nn":
+            logits = self._sample_networks(inputs, precision)
+            variance = (logits - logits.mean(2, keepdim=True)).var(0, correction=0).sum(1)
+            return self._with_score(Prediction.from_samples(logits), logits.mean(0), variance)
+        parts = []
+        for gaussian_at in self.posterior.linearise(self.model, inputs):
+            for_score = gaussian_at(score_precision)
+            variance = for_score.centred_variances().sum(1)
+            prediction = self._predict(gaussian_at(precision))
+            parts.append(self._with_score(prediction, for_score.mean, variance))
+        return Prediction.concatenate(parts)
+
+    def _with_score(self, prediction: Prediction, logits: Tensor, variance: Tensor) -> Prediction:
+        """Add `logit_variance`, which `normalise` makes relative to the lead of the top logit."""
+        if self.options.normalise is True:
+            lead = logits.amax(1) - logits.mean(1)
+            variance = variance / lead.clamp(min=_MIN_LEAD).square()
+        return prediction.with_scores(logit_variance=variance)
+
+    def _predict(self, gaussian: LogitGaussian) -> Prediction:
+        """Return the link's probabilities, with a spread that always comes from samples."""
+        sampled = self._sample_logits(gaussian)
+        if self.options.link == "mc":
+            return sampled
+        return sampled.with_logits(self._link(gaussian))
+
+    def _link(self, gaussian: LogitGaussian) -> Tensor:
+        """Return the log-probabilities [N, C] that the link makes of a Gaussian over logits."""
+        if self.options.link == "mc":
+            return self._sample_logits(gaussian).log_probs
+        if self.options.link == "bridge":
+            return gaussian.bridge()
+        return gaussian.probit(self.options.centred)
+
+    def _sample_logits(self, gaussian: LogitGaussian) -> Prediction:
         draws = self.draws.to(gaussian.mean.device)
         return Prediction.from_samples(map(gaussian.sample, in_chunks(draws, gaussian.mean)))
 
-    def _sampled_networks(self, inputs: Tensor, precision: float) -> Tensor:
-        """Logits [S, N, C]. Every batch meets the same networks."""
-        generator, values = (
-            torch.Generator().manual_seed(int(self.seed)),
-            self.posterior.eigenvalues,
-        )
-        parameters, logits = covered_parameters(self.model), []
+    def _sample_networks(self, inputs: Tensor, precision: float) -> Tensor:
+        """Return the logits [S, N, C] of sampled networks, which are the same for every batch."""
+        generator = torch.Generator().manual_seed(int(self.seed))
+        eigenvalues = self.posterior.eigenvalues
+        parameters = covered_parameters(self.model)
+        sizes = [parameter.numel() for parameter in parameters.values()]
+        logits = []
         for _ in range(self.options.samples):
-            draws = torch.randn(len(values), generator=generator).to(values)
-            sample = self.posterior.sample_weights(self.model, draws, precision)
-            parts = sample.split([parameter.numel() for parameter in parameters.values()])
+            draws = torch.randn(len(eigenvalues), generator=generator).to(eigenvalues)
+            parts = self.posterior.sample_weights(self.model, draws, precision).split(sizes)
             weights = {
-                name: part.view(p.shape).to(p)
-                for (name, p), part in zip(parameters.items(), parts, strict=True)
+                name: part.view(parameter.shape).to(parameter)
+                for (name, parameter), part in zip(parameters.items(), parts, strict=True)
             }
             logits.append(torch.func.functional_call(self.model, weights, inputs))
         return torch.stack(logits)
 
-    def _chosen_weights(self, batches: Callable[[Seen], Iterable[Batch]]) -> Tensor:
-        importance = flat_weights(self.model).abs()
-        if self.options.weights == "all":
-            return torch.arange(len(importance))
-        if self.options.subnetwork_by == "variance":
-            diagonal = Layerwise(kron=False)
-            diagonal.fit(self.model, (inputs for inputs, _ in batches("train")))
-            importance = -diagonal.eigenvalues  # 1 / (G + lambda) has this order for any lambda
-        return (
-            importance.argsort(descending=True, stable=True)[: self.options.subnetwork_size]
-            .sort()
-            .values
-        )
-
-    def _least_nll(self, batches: Iterable[Batch]) -> float:
-        """One pass over the split serves the whole grid."""
-        limits = _SAMPLED_PRECISIONS if self.options.samples_encoder else PRECISIONS
-        grid, nll = np.geomspace(*limits, _GRID_POINTS), np.zeros(_GRID_POINTS)
-        for inputs, labels in batches:
-            if self.options.predictive == "nn":
-                samples = (self._sampled_networks(inputs, precision) for precision in grid)
-                nll += [_nll(Prediction.from_samples(s).log_probs, labels) for s in samples]
-                continue
-            for gaussian in self.posterior.linearise(self.model, inputs):
-                nll += [_nll(self._log_probs(gaussian(precision)), labels) for precision in grid]
-                labels = labels[len(gaussian(1).mean) :]
-        return float(grid[np.nanargmin(nll)])
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: object) -> None:
+        # An older run has one precision, for both purposes.
+        state.setdefault(f"{prefix}score_precision", state[f"{prefix}precision"])
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 @torch.no_grad()
-def _require_sound_samples(predictor: LaplacePredictor, batch: Batch) -> None:
-    """The evidence is that of the linearised network, which bears far more noise."""
-    plain, sampled = (
-        log_probs.gather(1, batch.labels.to(log_probs.device)[:, None]).exp().mean().item()
-        for log_probs in (
-            predictor.model(batch.inputs).log_softmax(1),
-            predictor(batch.inputs).log_probs,
-        )
+def _require_accurate_samples(predictor: LaplacePredictor, batch: Batch) -> None:
+    """Refuse a prior under which the sampled networks no longer fit a training batch.
+
+    The evidence is that of the linearised network, which bears far more noise than the real one.
+    """
+    plain = (
+        of_labels(predictor.model(batch.inputs).log_softmax(1), batch.labels).exp().mean().item()
     )
-    if plain - sampled > _MOST_LOST:
+    sampled = of_labels(predictor(batch.inputs).log_probs, batch.labels).exp().mean().item()
+    if plain - sampled > _MAX_LOST_PROBABILITY:
         raise UserError(
             f"method.prior_precision={predictor.options.prior_precision} is too weak for "
             f"method.predictive=nn: the sampled networks give training labels a probability of "
@@ -282,11 +315,10 @@ def _require_sound_samples(predictor: LaplacePredictor, batch: Batch) -> None:
         )
 
 
-def _number(precision: Tensor) -> Any:
-    return precision if is_exporting() else precision.item()
+def _as_number(precision: Tensor) -> float:
+    """Return a scalar's value. An exported graph cannot read it, so there the tensor stands in."""
+    return cast(float, precision) if is_exporting() else precision.item()
 
 
-def _nll(log_probs: Tensor, labels: Tensor) -> float:
-    """Summed, against as many of the first labels as there are rows."""
-    labels = labels[: len(log_probs)].to(log_probs.device)
-    return nll_loss(log_probs, labels, reduction="sum").item()
+def _summed_nll(log_probs: Tensor, labels: Tensor) -> float:
+    return nll_loss(log_probs, labels.to(log_probs.device), reduction="sum").item()

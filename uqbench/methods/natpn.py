@@ -11,12 +11,13 @@ normalises z, and fits the flow to z with added noise.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
+from uqbench.core.forecast import Forecast
 from uqbench.core.method import Blueprint, Context, Method, Normalise, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Few, NonNegative, Options, Positive, Size
@@ -27,6 +28,7 @@ from uqbench.maths.dirichlet import bayesian_loss, evidence
 from uqbench.maths.flows import MaskedAutoregressiveFlow, RadialFlows
 from uqbench.maths.gaussians import Directions
 from uqbench.maths.precision import precise
+from uqbench.system.notice import Notice
 
 Budget = Literal["constant", "exp_half", "exp", "normal"]
 _LOG_BUDGET_PER_DIMENSION = {
@@ -36,13 +38,20 @@ _LOG_BUDGET_PER_DIMENSION = {
     "normal": math.log(4 * math.pi) / 2,
 }
 _MAF_WIDTH = 128
-_AUTO_LATENT = 64
-# Of the flow's rate: a kept head needs little, and the latent must stay where the flow was fitted.
-_CORRECTION_RATE = 0.02
+_AUTO_LATENT = 64  # doubled where there are more classes than this
+# With a kept head, the joint phase has this share of the flow's learning rate. Such a head needs
+# little correction, and the latent must stay where the flow was fitted.
+_KEPT_HEAD_LR_FACTOR = 0.02
+# Under `noise=auto`, the noise on z is a bandwidth of this factor times n^(-1/5). It blurs how far
+# out an input lies, which unnormalised features show, so those get less of it.
+_NOISE_FACTOR_NORMALISED = 1
+_NOISE_FACTOR_UNNORMALISED = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(Options):
+    """The options that shape a `NatPNHead`, with no `auto` left among them."""
+
     flow: Literal["maf", "radial"]
     flow_layers: Few
     latent: Size
@@ -53,59 +62,70 @@ class Architecture(Options):
     keep_head: bool = False
 
     def head(self, network: Network, task: Task) -> "NatPNHead":
-        return NatPNHead(
-            network.width, task.n_classes, self, network.head if self.keep_head else None
-        )
+        """Return a new head for the network, which keeps its present one if `keep_head` is set."""
+        plain = network.head if self.keep_head else None
+        return NatPNHead(network.width, task.n_classes, self, plain)
 
 
 class NatPNHead(nn.Module):
+    """A projection to the latent z, the flow p(z), and a linear layer for the class shares chi.
+
+    `plain` is a trained head to keep. The linear layer then only corrects its outputs.
+    """
+
     def __init__(
-        self, width: int, n_classes: int, shape: Architecture, plain: nn.Module | None = None
+        self, width: int, n_outputs: int, options: Architecture, plain: nn.Module | None = None
     ) -> None:
         super().__init__()
-        norm = nn.BatchNorm1d(shape.latent) if shape.batch_norm else nn.Identity()
-        scale = [Directions()] if shape.normalise else []
-        self.project = nn.Sequential(*scale, nn.Linear(width, shape.latent), norm)
-        self.classify = nn.Linear(shape.latent, n_classes)
+        self.project = nn.Sequential()
+        if options.normalise:
+            self.project.append(Directions())
+        self.project.append(nn.Linear(width, options.latent))
+        self.project.append(nn.BatchNorm1d(options.latent) if options.batch_norm else nn.Identity())
+        self.classify = nn.Linear(options.latent, n_outputs)
         self.plain = plain
-        if plain is not None:  # the latent only corrects its logits, from nothing at first
+        if plain is not None:  # the correction starts from nothing
             for parameter in self.classify.parameters():
                 nn.init.zeros_(parameter)
-        self.flow = (
-            RadialFlows(shape.latent, shape.flow_layers)
-            if shape.flow == "radial"
-            else MaskedAutoregressiveFlow(shape.latent, shape.flow_layers, _MAF_WIDTH)
-        )
-        self.prior = shape.prior
-        self.log_budget = shape.latent * _LOG_BUDGET_PER_DIMENSION[shape.budget]
+        self.flow: nn.Module
+        if options.flow == "radial":
+            self.flow = RadialFlows(options.latent, options.flow_layers)
+        else:
+            self.flow = MaskedAutoregressiveFlow(options.latent, options.flow_layers, _MAF_WIDTH)
+        self.prior = options.prior
+        self.log_budget = options.latent * _LOG_BUDGET_PER_DIMENSION[options.budget]
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The concentrations [N, C] and the unclamped log density [N]."""
-        logits, amount, log_density = self.update(features)
-        return self.prior + amount * logits.softmax(1), log_density
+        """Return the concentrations prior + n chi [N, C], and the unclamped log p(z) [N]."""
+        logits, n, log_density = self.outputs_and_evidence(features)
+        return self.prior + n * logits.softmax(1), log_density
 
-    def update(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The outputs that update the prior, their evidence [N, 1], and the log density [N]."""
+    def outputs_and_evidence(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the outputs [N, O] that update the prior, their evidence [N, 1], and log p(z)."""
         z = self.project(features)
-        log_density, outputs = self.flow(z), self.classify(z)
-        outputs = precise(outputs if self.plain is None else outputs + self.plain(features))
-        return outputs, evidence(log_density + self.log_budget), log_density[:, 0]
+        log_density = self.flow(z)
+        outputs = self.classify(z)
+        if self.plain is not None:
+            outputs = outputs + self.plain(features)
+        return precise(outputs), evidence(log_density + self.log_budget), log_density[:, 0]
 
     def loss(
         self, features: Tensor, labels: Tensor, entropy_weight: float
     ) -> tuple[Tensor, Tensor | None]:
+        """Return the Bayesian loss, and the logits of the posterior's mean."""
         alpha, _ = self(features)
         return bayesian_loss(alpha, labels, entropy_weight), alpha.log()
 
-    def predict(self, features: Tensor) -> Any:
+    def predict(self, features: Tensor) -> Prediction | Forecast:
         alpha, log_density = self(features)
-        return Prediction.from_dirichlet(alpha, self.prior).with_scores(
-            neg_log_density=-log_density
-        )
+        prediction = Prediction.from_dirichlet(alpha, self.prior)
+        return prediction.with_scores(neg_log_density=-log_density)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Phase(Stage):
+    """One of the three phases. The first of them to run gives the network its `NatPNHead`."""
+
     architecture: Architecture
     freezes_encoder: bool
     length: float  # as a multiple of the trainer's epochs
@@ -118,8 +138,11 @@ class Phase(Stage):
         return network
 
     def frozen(self, network: Network) -> Iterable[nn.Module]:
-        kept = [] if network.head.plain is None else [network.head.plain]
-        return [network.encoder, *kept] if self.freezes_encoder else []
+        if not self.freezes_encoder:
+            return []
+        if network.head.plain is None:
+            return [network.encoder]
+        return [network.encoder, network.head.plain]
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
         rate = min(self.lr_factor * trainer.lr, self.max_lr or math.inf)
@@ -128,8 +151,10 @@ class Phase(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class WarmUp(Phase):
+    """Training of the flow alone, by the likelihood of the latents."""
+
     phase: ClassVar[str] = "warm_up"
-    noise: float = 0.0
+    noise: float = 0.0  # the standard deviation of what is added to z
 
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, None]:
         z = network.head.project(network.encoder(batch.inputs)).detach()
@@ -140,6 +165,8 @@ class WarmUp(Phase):
 
 @dataclass(frozen=True, kw_only=True)
 class Joint(Phase):
+    """Training of all that is not frozen, by the Bayesian loss."""
+
     phase: ClassVar[str] = "joint"
     entropy_weight: float
 
@@ -149,7 +176,7 @@ class Joint(Phase):
 
 @dataclass(frozen=True, kw_only=True)
 class FineTune(WarmUp):
-    """The Bayesian loss rewards evidence, but does not make p(z) a fitted density. This does."""
+    """A second fit of the flow, as the Bayesian loss rewards evidence and not a true density."""
 
     phase: ClassVar[str] = "fine_tune"
 
@@ -160,11 +187,11 @@ class FineTune(WarmUp):
 
 @dataclass(frozen=True, kw_only=True)
 class NatPN(Method):
-    """Learns where the training features are dense, and is confident only there."""
+    """A network that learns where the training features are dense, and is confident only there."""
 
     training_effort = 1.5
 
-    _architecture: ClassVar[type[Architecture]] = Architecture
+    architecture_type: ClassVar[type[Architecture]] = Architecture
 
     ood_score: Literal["neg_log_density", DirichletScore]
     encoder: Literal["frozen", "joint"]
@@ -186,10 +213,11 @@ class NatPN(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         if self.encoder == "joint" and not ctx.blueprint.has_encoder:
-            ctx.warn(
-                f"The encoder is not trained here, so {self.name} trains only its head and flow. "
+            template = (
+                "The encoder is not trained here, so {method} trains only its head and flow. "
                 "To train them jointly with an encoder, use a backbone that is trained."
             )
+            ctx.warn(Notice("encoder_not_trained", template, method=self.name))
         trained = ctx.train(Stage()) if self.encoder == "frozen" else None
         for phase in self._phases(ctx.blueprint):
             trained = ctx.train(phase, start=trained)
@@ -200,24 +228,47 @@ class NatPN(Method):
         return HeadPredictor(blueprint.network(*self._phases(blueprint)))
 
     def _phases(self, blueprint: Blueprint) -> list[Phase]:
-        normalises = blueprint.normalises(self.normalise)
-        # Noise blurs how far out an input lies, which only features of their own length show.
-        automatic = (1 if normalises else 0.4) * blueprint.task.n_train**-0.2
-        noise = automatic if self.noise == "auto" else self.noise
-        keeps_head = self.keep_head and self.encoder == "frozen"
-        roomy = _AUTO_LATENT * (1 if blueprint.task.n_classes <= _AUTO_LATENT else 2)
-        latent = roomy if self.latent == "auto" else self.latent
-        chosen = replace(self, normalise=normalises, keep_head=keeps_head, latent=latent)
-        shared: dict[str, Any] = {
-            "architecture": chosen.shared_with(self._architecture),
-            "freezes_encoder": self.encoder == "frozen",
-            "max_lr": self.max_lr,
-        }
-        flow: dict[str, Any] = {"noise": noise, "lr_factor": self.lr_factor, **shared}
-        joint = {"lr_factor": self.lr_factor * (_CORRECTION_RATE if keeps_head else 1), **shared}
-        phases = [
-            WarmUp(length=self.warm_up, **flow),
-            Joint(length=self.joint, entropy_weight=self.entropy_weight, **joint),
-            FineTune(length=self.fine_tune, **flow),
-        ]
+        """Return the phases in order, without any whose length is 0."""
+        architecture = self._architecture(blueprint)
+        freezes_encoder = self.encoder == "frozen"
+        noise = self._noise(architecture, blueprint.task)
+
+        def flow_phase(phase_type: type[WarmUp], length: float) -> Phase:
+            return phase_type(
+                architecture=architecture,
+                freezes_encoder=freezes_encoder,
+                length=length,
+                lr_factor=self.lr_factor,
+                max_lr=self.max_lr,
+                noise=noise,
+            )
+
+        joint = Joint(
+            architecture=architecture,
+            freezes_encoder=freezes_encoder,
+            length=self.joint,
+            lr_factor=self.lr_factor * (_KEPT_HEAD_LR_FACTOR if architecture.keep_head else 1),
+            max_lr=self.max_lr,
+            entropy_weight=self.entropy_weight,
+        )
+        phases = [flow_phase(WarmUp, self.warm_up), joint, flow_phase(FineTune, self.fine_tune)]
         return [phase for phase in phases if phase.length]
+
+    def _architecture(self, blueprint: Blueprint) -> Architecture:
+        """Return the head's options, with each `auto` decided for this task and backbone."""
+        latent = self.latent
+        if latent == "auto":
+            latent = 2 * _AUTO_LATENT if blueprint.task.n_classes > _AUTO_LATENT else _AUTO_LATENT
+        decided = replace(
+            self,
+            latent=latent,
+            normalise=blueprint.normalises(self.normalise),
+            keep_head=self.keep_head and self.encoder == "frozen",
+        )
+        return decided.shared_with(self.architecture_type)
+
+    def _noise(self, architecture: Architecture, task: Task) -> float:
+        if self.noise != "auto":
+            return self.noise
+        factor = _NOISE_FACTOR_NORMALISED if architecture.normalise else _NOISE_FACTOR_UNNORMALISED
+        return factor * task.n_train**-0.2

@@ -23,6 +23,8 @@ from uqbench.methods.single_stage import SingleStage
 
 
 class PostNetHead(nn.Module):
+    """A projection of the features to the latent z, and each class's flow over it."""
+
     def __init__(self, width: int, task: Task, latent: int, flow_layers: int) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.Linear(width, latent), nn.BatchNorm1d(latent))
@@ -33,7 +35,7 @@ class PostNetHead(nn.Module):
         self.counts = nn.Buffer(torch.tensor(task.class_counts))
 
     def forward(self, features: Tensor) -> Tensor:
-        """log N_k p(z | k) [N, C]."""
+        """Return the log evidence, log N_k p(z | k) [N, C]."""
         return precise(self.counts).log() + self.flows(self.project(features))
 
     def predict(self, features: Tensor) -> Prediction:
@@ -46,6 +48,8 @@ class PostNetHead(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class PostNetStage(Stage):
+    """Training of the encoder and the flows together, by the Bayesian loss."""
+
     latent: int
     flow_layers: int
     entropy_weight: float
@@ -61,7 +65,7 @@ class PostNetStage(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class PostNet(SingleStage):
-    """Learns a density for each class in a small latent space, and counts it as evidence."""
+    """A network that learns each class's density in a small latent space, as its evidence."""
 
     stage_type = PostNetStage
 

@@ -1,4 +1,4 @@
-"""What the methods share that differ only in how one network is trained and read."""
+"""The base of the methods that train one network in one stage."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,14 +11,16 @@ from uqbench.core.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class SingleStage(Method):
-    """Trains a `stage_type` with the options of the same names. By default, its head predicts."""
+    """A method that differs from others only in how its one network is trained and read."""
 
     stage_type: ClassVar[type[Stage]]
 
     def stage(self, blueprint: Blueprint) -> Stage:
+        """Return a `stage_type`, filled from the method's options of the same names."""
         return self.shared_with(self.stage_type)
 
     def predictor(self, network: Network) -> Predictor:
+        """Return the predictor of a network of that stage. By default, its head has `predict`."""
         return HeadPredictor(network)
 
     def fit(self, ctx: Context) -> Predictor:

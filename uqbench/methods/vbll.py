@@ -1,7 +1,8 @@
 """Harrison et al. (2024), Variational Bayesian Last Layers: the discriminative classifier.
 
-Each class's weights have a Gaussian posterior N(m_k, S_k), and each logit has noise v_k, so logit k
-is N(m_k h, h S_k h + v_k). Training maximises a closed-form lower bound; prediction samples.
+Each class's weights have a Gaussian posterior N(m_k, S_k), and each logit has noise v_k, so for the
+features h, logit k is N(m_k h, h S_k h + v_k). Training maximises a closed-form lower bound, and
+prediction samples the logits.
 """
 
 import math
@@ -31,31 +32,38 @@ _NARROW_LOG_STD = -2.0
 
 
 def kl_from_prior(
-    means: Tensor, log_diagonal: Tensor, lower: Tensor | None, prior: float
+    means: Tensor, log_diagonal: Tensor, lower: Tensor | None, prior_variance: float
 ) -> Tensor:
-    """Of weights whose covariance has this Cholesky factor. `prior` is a variance."""
+    """Return the KL of the weights' posterior from N(0, prior_variance I), up to a constant.
+
+    The Cholesky factor of the posterior's covariance has the diagonal exp(log_diagonal), and below
+    it the entries of `lower`.
+    """
     trace = (2 * log_diagonal).exp().sum()
     if lower is not None:
         trace = trace + lower.tril(-1).square().sum()
-    return gaussian_kl(means, trace, 2 * log_diagonal.sum(), prior)
+    return gaussian_kl(means, trace, 2 * log_diagonal.sum(), prior_variance)
 
 
 class DiscriminativeHead(nn.Module):
+    """A linear layer with a Gaussian posterior over each class's weights, and noisy logits."""
+
     def __init__(self, width: int, task: Task, options: "DiscriminativeStage") -> None:
         super().__init__()
-        classes = task.n_classes
-        self.means = nn.Parameter(math.sqrt(2 / width) * torch.randn(classes, width))
-        self.log_diagonal = nn.Parameter(1e-3 * torch.randn(classes, width) - math.log(width))
-        self.log_noise_std = nn.Parameter(torch.randn(classes) - 1)
+        n_classes = task.n_classes
+        self.means = nn.Parameter(math.sqrt(2 / width) * torch.randn(n_classes, width))
+        self.log_diagonal = nn.Parameter(1e-3 * torch.randn(n_classes, width) - math.log(width))
+        self.log_noise_std = nn.Parameter(torch.randn(n_classes) - 1)
         if options.start == "narrow":  # unequal noise biases the classes until it has shrunk
             nn.init.constant_(self.log_noise_std, _NARROW_LOG_STD)
         self.lower = None
         if options.covariance == "dense":
-            self.lower = nn.Parameter(1e-3 * torch.randn(classes, width, width) / width)
-        self.prior, self.n_train = options.prior, task.n_train
+            self.lower = nn.Parameter(1e-3 * torch.randn(n_classes, width, width) / width)
+        self.prior = options.prior
+        self.n_train = task.n_train
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits' means and variances, each [N, C]."""
+        """Return the logits' means and variances, each [N, C]."""
         if self.lower is None:
             variances = features.square() @ (2 * self.log_diagonal).exp().T
         else:
@@ -64,6 +72,7 @@ class DiscriminativeHead(nn.Module):
         return features @ self.means.T, variances + (2 * self.log_noise_std).exp()
 
     def penalty(self) -> Tensor:
+        """Return the weights' KL from their prior less the noise's log prior, per example."""
         prior_variance = 2 * self.prior.scale / self.means.shape[1]
         kl = kl_from_prior(self.means, self.log_diagonal, self.lower, prior_variance)
         return (kl - self.prior.log_wishart(2 * self.log_noise_std)) / self.n_train
@@ -71,6 +80,8 @@ class DiscriminativeHead(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class DiscriminativeStage(Stage):
+    """Training of the encoder and a `DiscriminativeHead` by the evidence lower bound."""
+
     prior: LastLayerPrior
     covariance: Covariance
     start: Initialisation = "random"
@@ -81,6 +92,7 @@ class DiscriminativeStage(Stage):
 
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, Tensor]:
         means, variances = network(batch.inputs)
+        # By Jensen's inequality, this is at most the expected log-softmax of the label.
         bound = of_labels(means, batch.labels) - (means + variances / 2).logsumexp(1)
         return network.head.penalty() - bound.mean(), means
 
@@ -89,6 +101,8 @@ class DiscriminativeStage(Stage):
 
 
 class VBLLPredictor(Predictor):
+    """The mean probability over logits that are sampled with fixed, saved draws."""
+
     def __init__(self, network: Network, samples: int) -> None:
         super().__init__()
         self.network = network
@@ -114,10 +128,10 @@ class VBLL(SingleStage):
 
     def check(self, blueprint: Blueprint) -> None:
         if self.covariance == "dense":
-            values = blueprint.task.n_classes * blueprint.network().width ** 2
-            # Four bytes for each of the weights, gradients, two moments and their temporaries.
+            n_weights = blueprint.task.n_classes * blueprint.network().width ** 2
+            n_bytes = 8 * 4 * n_weights  # with their gradients, two moments, and temporaries
             blueprint.require_memory(
-                32 * values, "A dense VBLL head", "Set method.covariance=diagonal."
+                n_bytes, "A dense VBLL head", "Set method.covariance=diagonal."
             )
 
     def predictor(self, network: Network) -> Predictor:

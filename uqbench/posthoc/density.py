@@ -1,4 +1,8 @@
-"""The density of DDU (Mukhoti et al., 2023): -log sum_k pi_k N(h; mu_k, Sigma_k)."""
+"""The density score of DDU (Mukhoti et al., 2023): -log sum_k pi_k N(h; mu_k, Sigma_k).
+
+h is an input's features. pi_k is the share of class k in the training data, and mu_k and Sigma_k
+are the mean and the covariance of its features. For a number, ranges of the target are the classes.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +19,8 @@ from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened, Shri
 
 @dataclass(frozen=True, kw_only=True)
 class Density(Score):
+    """The negative log density of the features, under one Gaussian for each class."""
+
     jitter: NonNegative
     shrinkage: Shrinkage = 0.0
     normalise: Normalise | Literal["faint"] = False
@@ -25,9 +31,16 @@ class Density(Score):
         blueprint.require_covariances(blueprint.task.n_classes or MAX_TARGET_BINS)
 
     def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
-        scale: nn.Module | None = None
+        scaling = self._feature_scaling(blueprint)
+        return ClassGaussians(scaling, self.jitter, self.shrinkage, self.class_priors)
+
+    def _feature_scaling(self, blueprint: Blueprint) -> nn.Module | None:
+        """Return what rescales the features, if anything does.
+
+        `faint` is like `auto`, but lengthens only the shortest features of an image encoder.
+        """
         if self.normalise == "faint" and blueprint.task.modality == "image":
-            scale = Lengthened()
-        elif blueprint.normalises("auto" if self.normalise == "faint" else self.normalise):
-            scale = Directions()
-        return ClassGaussians(scale, self.jitter, self.shrinkage, self.class_priors)
+            return Lengthened()
+        if blueprint.normalises("auto" if self.normalise == "faint" else self.normalise):
+            return Directions()
+        return None

@@ -18,19 +18,26 @@ from uqbench.maths.precision import precise
 
 
 class GeneralisedEntropy(nn.Module):
-    def __init__(self, head: nn.Module, gamma: float, classes: int) -> None:
+    """The sum of (p (1 - p))^gamma over the `n_classes` largest probabilities p of a head."""
+
+    def __init__(self, head: nn.Module, gamma: float, n_classes: int) -> None:
         super().__init__()
-        self.head, self.gamma, self.classes = head, gamma, classes
+        self.head = head
+        self.gamma = gamma
+        self.n_classes = n_classes
 
     def forward(self, features: Tensor) -> Tensor:
         log_probs = precise(self.head(features)).log_softmax(1).sort(1, descending=True).values
-        log_rests = (-log_probs.exp()).log1p()
-        log_rests[:, 0] = log_probs[:, 1:].logsumexp(1)  # 1 - p would round to 0 for the likeliest
-        return (self.gamma * (log_probs + log_rests))[:, : self.classes].exp().sum(1)
+        log_complements = (-log_probs.exp()).log1p()
+        # For the likeliest class, 1 - p would round to 0.
+        log_complements[:, 0] = log_probs[:, 1:].logsumexp(1)
+        return (self.gamma * (log_probs + log_complements))[:, : self.n_classes].exp().sum(1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GEN(Score):
+    """An entropy that gives small probabilities more weight."""
+
     supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
     reads = "log_probs"
 
@@ -38,5 +45,6 @@ class GEN(Score):
     classes: Count
 
     def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
+        # method=gen gives it features and their network, and score=gen log-probabilities.
         head = network.head if network else nn.Identity()
         return GeneralisedEntropy(head, self.gamma, self.classes)

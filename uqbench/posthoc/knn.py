@@ -23,60 +23,77 @@ from uqbench.maths.precision import precise
 from uqbench.system.errors import UserError
 
 _VALUES_AT_ONCE = 2**23
-_GROUP = 32
-_MOST_CLUSTERED = 10_000
+_GROUP_SIZE = 32
+_MAX_CLUSTERED_ROWS = 10_000
 
 
 class NeighbourDistance(nn.Module):
-    def __init__(self, k: int, normalise: bool = True, of_means: bool = False) -> None:
+    """The distance to the k-th nearest entry of a bank of training features, or of their means."""
+
+    def __init__(self, k: int, normalise: bool = True, use_means: bool = False) -> None:
         super().__init__()
-        self.k = math.ceil(k / USUAL_SIZE) if of_means else k
-        self.scale, self.of_means = Directions() if normalise else nn.Identity(), of_means
-        if not of_means:
+        self.k = math.ceil(k / USUAL_SIZE) if use_means else k
+        self.scale = Directions() if normalise else nn.Identity()
+        self.use_means = use_means
+        if not use_means:
             self.held_rows = "the neighbours of knn, which score=knn score.neighbours=means avoids"
         self.bank: Tensor = nn.Buffer(torch.empty(0))
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
         self.bank = self.scale(features)
-        if self.of_means:
-            self.bank = cluster_means(self.bank[torch.randperm(len(features))[:_MOST_CLUSTERED]])
+        if self.use_means:
+            sample = torch.randperm(len(features))[:_MAX_CLUSTERED_ROWS]
+            self.bank = cluster_means(self.bank[sample])
 
     def forward(self, features: Tensor) -> Tensor:
         queries = self.scale(features)
-        offsets = -self.bank.square().sum(1) / 2  # not constant: all-zero features stay zero
-        parts = chunks(queries, _VALUES_AT_ONCE // len(self.bank))
+        # The nearest entry b has the largest q.b - |b|^2 / 2. Even after normalising, |b| is not
+        # constant, since all-zero features stay zero.
+        offsets = -self.bank.square().sum(1) / 2
         k = min(self.k, len(self.bank))
-        rows = torch.cat([kth_largest(offsets.addmm(part, self.bank.T), k) for part in parts])
+        parts = chunks(queries, _VALUES_AT_ONCE // len(self.bank))
+        neighbours = torch.cat([argmax_kth(offsets.addmm(part, self.bank.T), k) for part in parts])
         # From the difference, since the similarity of close neighbours rounds to 1.
-        return (precise(queries) - precise(self.bank[rows])).norm(dim=1)
+        return (precise(queries) - precise(self.bank[neighbours])).norm(dim=1)
 
 
-def kth_largest(values: Tensor, k: int) -> Tensor:
-    """Its column in each row. The top k lie in the k groups with the largest maxima."""
-    count, groups = values.shape[1], values.shape[1] // _GROUP
-    if groups <= k:
+def argmax_kth(values: Tensor, k: int) -> Tensor:
+    """Return the column of the k-th largest value in each row.
+
+    It is quicker than `topk` on long rows. The columns are dealt into groups, and the top k values
+    must lie in the k groups with the largest maxima, or in the few columns that are left over.
+    """
+    n_columns = values.shape[1]
+    n_groups = n_columns // _GROUP_SIZE
+    if n_groups <= k:
         return values.topk(k).indices[:, -1]
-    grouped = groups * _GROUP  # group g holds the columns g, g + groups, and so on
-    best = values[:, :grouped].unflatten(1, (_GROUP, groups)).amax(1).topk(k, sorted=False).indices
-    members = best[:, :, None] + torch.arange(0, grouped, groups, device=values.device)
-    rest = torch.arange(grouped, count, device=values.device).expand(values.shape[0], -1)
-    columns = torch.cat([members.flatten(1), rest], 1)
-    return columns.gather(1, values.gather(1, columns).topk(k).indices[:, -1:])[:, 0]
+    n_grouped = n_groups * _GROUP_SIZE  # group g holds the columns g, g + n_groups, and so on
+    group_maxima = values[:, :n_grouped].unflatten(1, (_GROUP_SIZE, n_groups)).amax(1)
+    best_groups = group_maxima.topk(k, sorted=False).indices
+    in_groups = best_groups[:, :, None] + torch.arange(0, n_grouped, n_groups, device=values.device)
+    left_over = torch.arange(n_grouped, n_columns, device=values.device).expand(values.shape[0], -1)
+    candidates = torch.cat([in_groups.flatten(1), left_over], 1)
+    kth = values.gather(1, candidates).topk(k).indices[:, -1:]
+    return candidates.gather(1, kth)[:, 0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class KNN(Score):
+    """The distance of the features to their k-th nearest training neighbour."""
+
     k: Count
     normalise: Normalise = True
     neighbours: Literal["examples", "means"] = "examples"
 
     def check(self, blueprint: Blueprint) -> None:
-        if self.k > (count := blueprint.task.n_train):
+        n_train = blueprint.task.n_train
+        if self.k > n_train:
             raise UserError(
-                f"{self.group}.k={self.k} exceeds the {count} training examples. Lower it."
+                f"{self.group}.k={self.k} exceeds the {n_train} training examples. Lower it."
             )
 
     def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
-        are_learned = network is not None and has_weights(network.encoder)
-        is_unit = blueprint.normalises(self.normalise) or (self.normalise == "auto" and are_learned)
-        return NeighbourDistance(self.k, is_unit, of_means=self.neighbours == "means")
+        normalise = blueprint.normalises(self.normalise)
+        if self.normalise == "auto" and network is not None and has_weights(network.encoder):
+            normalise = True  # as in the paper, for any features that a network has learned
+        return NeighbourDistance(self.k, normalise, use_means=self.neighbours == "means")

@@ -1,6 +1,8 @@
 """Lee et al. (2018), A Simple Unified Framework for Detecting Out-of-Distribution Samples.
 
-The score is min_k (h - mu_k)^T Sigma^-1 (h - mu_k), with one covariance pooled over the classes.
+The score of the features h is min_k (h - mu_k)^T Sigma^-1 (h - mu_k), with mu_k the mean of class
+k, and one covariance Sigma that is pooled over the classes.
+
 The relative form (Ren et al., 2021) subtracts the same distance under one Gaussian of all features.
 The normalised form (Mahalanobis++, 2025) takes h / |h| in place of h.
 
@@ -21,27 +23,32 @@ from uqbench.maths.precision import fitted_buffer, precise
 
 
 class PooledDistance(nn.Module):
-    """The squared distance to the nearest group's mean."""
+    """The squared Mahalanobis distance to the nearest group's mean, under a pooled covariance."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.whitener, self.centres = fitted_buffer(), fitted_buffer()  # [D, D], [groups, D]
+        self.whitener = fitted_buffer()  # [D, D]
+        self.centres = fitted_buffer()  # [groups, D], the whitened means
 
     def fit(self, groups: list[Tensor], jitter: float, shrinkage: Shrinkage) -> dict[str, float]:
-        means, pooled = [], torch.tensor(0.0)
+        """Fit it to each group's features, and return the jitter and the shrinkage that it used."""
+        means = []
+        pooled_scatter = torch.tensor(0.0)
         for mean, scatter in map(moments, groups):
             means.append(mean)
-            pooled = pooled + scatter
-        share = shrink(pooled, list(zip(groups, means, strict=True)), shrinkage)
-        self.whitener, used = whiten(pooled / sum(map(len, groups)), jitter)
+            pooled_scatter = pooled_scatter + scatter
+        used_shrinkage = shrink(pooled_scatter, list(zip(groups, means, strict=True)), shrinkage)
+        self.whitener, used_jitter = whiten(pooled_scatter / sum(map(len, groups)), jitter)
         self.centres = torch.stack(means) @ self.whitener
-        return used | {"shrinkage": share}
+        return used_jitter | {"shrinkage": used_shrinkage}
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cdist(precise(features) @ self.whitener, self.centres).amin(1).square()
 
 
 class MahalanobisScore(nn.Module):
+    """The distance to the nearest class, less that to all features if it is `relative`."""
+
     holds_class_means = True
 
     def __init__(
@@ -51,14 +58,15 @@ class MahalanobisScore(nn.Module):
         self.scale = Directions() if normalise else nn.Identity()
         self.classes = PooledDistance()
         self.background = PooledDistance() if relative else None
-        self.conditioning = jitter, shrinkage
+        self.jitter = jitter
+        self.shrinkage = shrinkage
 
     def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
         features = self.scale(features)
         if self.background is not None:
-            self.background.fit([features], *self.conditioning)
-        classes = [features[labels == k] for k in labels.unique()]
-        return self.classes.fit(classes, *self.conditioning)
+            self.background.fit([features], self.jitter, self.shrinkage)
+        classes = [features[labels == label] for label in labels.unique()]
+        return self.classes.fit(classes, self.jitter, self.shrinkage)
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.scale(features)
@@ -68,13 +76,15 @@ class MahalanobisScore(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Mahalanobis(Score):
+    """The squared Mahalanobis distance of the features to the nearest class's mean."""
+
     relative: bool
     jitter: NonNegative
     shrinkage: Shrinkage = 0.0
     normalise: Normalise = False
 
     def check(self, blueprint: Blueprint) -> None:
-        blueprint.require_covariances(1 + self.relative)
+        blueprint.require_covariances(2 if self.relative else 1)
 
     def build(self, blueprint: Blueprint, network: Network | None) -> nn.Module:
         normalise = blueprint.normalises(self.normalise)

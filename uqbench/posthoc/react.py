@@ -1,7 +1,7 @@
 """Sun, Guo and Li (2021), ReAct: Out-of-distribution Detection With Rectified Activations.
 
-The score is the energy at min(h, t), with t a quantile of all training activations: unfamiliar
-inputs often owe their confidence to a few extreme ones.
+The score is the energy of the logits at min(h, t), with h the features and t a quantile of all
+training activations. Unfamiliar inputs often owe their confidence to a few extreme ones.
 
 Unlike the paper, only the score is clipped. The probabilities stay as they are.
 """
@@ -22,9 +22,12 @@ from uqbench.maths.precision import precise
 
 
 class ClippedEnergy(nn.Module):
+    """The energy, -logsumexp(logits), that a head gives to features capped at a limit."""
+
     def __init__(self, head: nn.Module, quantile: float) -> None:
         super().__init__()
-        self.head, self.quantile = head, quantile
+        self.head = head
+        self.quantile = quantile
         self.limit: Tensor = nn.Buffer(torch.tensor(0.0))
 
     def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
@@ -38,6 +41,8 @@ class ClippedEnergy(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class ReAct(Score):
+    """The energy score, with the largest activations capped."""
+
     supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
     needs_linear_head = True
 

@@ -22,37 +22,46 @@ from uqbench.maths.gaussians import scatter_about
 from uqbench.maths.precision import fitted_buffer, precise
 
 _ROWS_AT_ONCE = 8192
-_ROUNDING = 1e-12  # eigenvalues below this share of the largest are float32 noise
+_RANK_TOLERANCE = 1e-12  # eigenvalues below this share of the largest are float32 noise
 
 
 class VirtualLogit(nn.Module):
+    """The scaled length of the features' residual, minus the log-sum-exp of a head's logits."""
+
     def __init__(self, head: nn.Linear, principal_share: float) -> None:
         super().__init__()
-        self.head, self.principal_share = head, principal_share
-        self.origin, self.residual_basis = fitted_buffer(), fitted_buffer()
-        self.scale = fitted_buffer()
+        self.head = head
+        self.principal_share = principal_share
+        self.origin = fitted_buffer()  # [D], the features at which all logits are 0
+        self.residual_basis = fitted_buffer()  # [D, R], the directions of least variance
+        self.scale = fitted_buffer()  # makes the mean virtual logit equal the mean top logit
 
     @torch.no_grad()
     def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
-        weight, bias = precise(self.head.weight), precise(self.head(torch.zeros_like(features[0])))
+        weight = precise(self.head.weight)
+        bias = precise(self.head(torch.zeros_like(features[0])))  # also of a head without one
         self.origin = -weight.pinverse() @ bias
-        values, vectors = torch.linalg.eigh(scatter_about(features, self.origin))
-        rank = int((values > _ROUNDING * values[-1]).sum())
-        dimensions = len(values) - int(self.principal_share * rank)
-        self.residual_basis = vectors[:, :dimensions].contiguous()
-        residuals = torch.cat([self._residual(part) for part in features.split(_ROWS_AT_ONCE)])
-        self.scale = precise(self.head(features).amax(1)).mean() / residuals.mean()
-        return {"residual_dimensions": dimensions, "logit_scale": self.scale.item()}
+        eigenvalues, eigenvectors = torch.linalg.eigh(scatter_about(features, self.origin))
+        rank = int((eigenvalues > _RANK_TOLERANCE * eigenvalues[-1]).sum())
+        n_residual = len(eigenvalues) - int(self.principal_share * rank)
+        self.residual_basis = eigenvectors[:, :n_residual].contiguous()
+        norms = torch.cat([self._residual_norm(part) for part in features.split(_ROWS_AT_ONCE)])
+        self.scale = precise(self.head(features).amax(1)).mean() / norms.mean()
+        return {"residual_dimensions": n_residual, "logit_scale": self.scale.item()}
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.scale * self._residual(features) - precise(self.head(features)).logsumexp(1)
+        return self.scale * self._residual_norm(features) - precise(self.head(features)).logsumexp(
+            1
+        )
 
-    def _residual(self, features: Tensor) -> Tensor:
+    def _residual_norm(self, features: Tensor) -> Tensor:
         return ((precise(features) - self.origin) @ self.residual_basis).norm(dim=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ViM(Score):
+    """A score that is high where the features leave the directions seen in training."""
+
     supported_tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
     needs_linear_head = True
 

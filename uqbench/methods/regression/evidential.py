@@ -7,6 +7,7 @@ tell the aleatoric part from the epistemic, so the penalty alone splits them (Me
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.functional import softplus
@@ -21,26 +22,43 @@ from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.methods.single_stage import SingleStage
 
 
+class EvidentialOutputs(NamedTuple):
+    """The parameters [N] of the Normal-Inverse-Gamma, in the paper's notation."""
+
+    gamma: Tensor  # the mean
+    nu: Tensor  # the evidence for the mean
+    alpha_minus_one: Tensor  # kept apart from the 1, which would round a small value away
+    beta: Tensor
+
+    def squared_scale(self) -> Tensor:
+        """Return the squared scale of the predictive Student's t."""
+        return self.beta * (1 + self.nu) / (self.nu * (1 + self.alpha_minus_one))
+
+
 class EvidenceHead(nn.Module):
+    """A linear layer from the features to a Normal-Inverse-Gamma."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.linear = nn.Linear(width, 4)
 
-    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        """gamma, nu, alpha - 1 and beta, and the squared scale of their Student-t."""
+    def forward(self, features: Tensor) -> EvidentialOutputs:
         outputs = self.linear(features)
-        nu, excess, beta = (softplus(outputs[:, 1:]) + LEAST_VARIANCE).unbind(1)
-        return outputs[:, 0], nu, excess, beta, beta * (1 + nu) / (nu * (1 + excess))
+        positive = softplus(outputs[:, 1:]) + LEAST_VARIANCE
+        return EvidentialOutputs(outputs[:, 0], *positive.unbind(1))
 
     def predict(self, features: Tensor) -> Forecast:
-        gamma, nu, excess, beta, square = self(features)
-        return Forecast.from_student_t(gamma, square.sqrt(), 2 + 2 * excess).with_scores(
-            aleatoric=(beta / excess).sqrt(), epistemic=(beta / excess / nu).sqrt()
-        )
+        outputs = self(features)
+        dof = 2 + 2 * outputs.alpha_minus_one
+        noise = outputs.beta / outputs.alpha_minus_one
+        forecast = Forecast.from_student_t(outputs.gamma, outputs.squared_scale().sqrt(), dof)
+        return forecast.with_scores(aleatoric=noise.sqrt(), epistemic=(noise / outputs.nu).sqrt())
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvidenceStage(Stage):
+    """Training by the Student's t NLL, plus `weight` times the penalty on misplaced evidence."""
+
     weight: float
 
     def build(self, network: Network, task: Task) -> Network:
@@ -48,13 +66,15 @@ class EvidenceStage(Stage):
         return network
 
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, None]:
-        gamma, nu, excess, _, square = network(batch.inputs)
-        alpha, errors = 1 + excess, batch.labels - gamma
-        width = 2 * alpha * square
-        nll = (math.pi * width).log() / 2 + alpha.lgamma() - (alpha + 0.5).lgamma()
-        nll = nll + (alpha + 0.5) * (errors.square() / width).log1p()
+        outputs = network(batch.inputs)
+        squared_scale = outputs.squared_scale()
+        alpha = 1 + outputs.alpha_minus_one
+        errors = batch.labels - outputs.gamma
+        dof_times_square = 2 * alpha * squared_scale
+        nll = (math.pi * dof_times_square).log() / 2 + alpha.lgamma() - (alpha + 0.5).lgamma()
+        nll = nll + (alpha + 0.5) * (errors.square() / dof_times_square).log1p()
         weight = self.weight if network.training else 0  # training stops by the true NLL
-        return (nll + weight * errors.abs() * (2 * nu + alpha)).mean(), None
+        return (nll + weight * errors.abs() * (2 * outputs.nu + alpha)).mean(), None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,8 @@ from uqbench.core.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class BetaStage(Stage):
+    """Plain training with another beta than the default."""
+
     beta: float
 
     def build(self, network: Network, task: Task) -> Network:
@@ -36,6 +38,7 @@ class Gaussian(RegressionMethod):
     beta: Annotated[float, Ge(0), Le(1)]
 
     def fit(self, ctx: Context) -> Predictor:
+        # At the default beta, it shares the plain network with other methods through the cache.
         stage = Stage() if self.beta == DEFAULT_BETA else BetaStage(beta=self.beta)
         return ScoredNetwork(ctx.train(stage).network())
 

@@ -1,7 +1,8 @@
-"""Daxberger et al. (2021), over the last layer of a network that is trained by squared error.
+"""Laplace Redux (Daxberger et al., 2021), over the last layer of a network for the mean.
 
-The prediction is N(f, h H^-1 h + noise), with H = sum h h^T / noise + prior I. The noise is fitted
-to the validation errors first, and the prior after it, since the evidence can overstate the noise.
+For the features h and the network's output f, the prediction is N(f, h H^-1 h + noise), where
+H = sum h h^T / noise + prior I sums over the training features. The noise is fitted to the
+validation errors first, and the prior after it, since the evidence can overstate the noise.
 """
 
 from dataclasses import dataclass
@@ -22,31 +23,37 @@ from uqbench.maths.linear_posterior import LinearPosterior
 from uqbench.maths.precision import precise
 from uqbench.maths.search import minimise
 
-PRECISIONS = (1e-4, 1e6)
+_PRECISION_RANGE = (1e-4, 1e6)
 _ROWS_AT_ONCE = 4096
 
 
 class LastLayer(Predictor):
+    """The trained mean, with the variance that the posterior of its linear head gives it."""
+
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self.posterior = network, LinearPosterior()
+        self.network = network
+        self.posterior = LinearPosterior()
 
     def fit(self, features: Tensor, noise: float) -> None:
+        """Fit the posterior to the training features, given the variance of the noise."""
         self.posterior.fit(map(_with_bias, features.split(_ROWS_AT_ONCE)), noise)
 
     def log_evidence(self, prior: float) -> float:
+        """Return the log marginal likelihood under this prior precision, up to a constant."""
         weights = torch.cat([self.network.head.weight[0], self.network.head.bias])
         return self.posterior.log_evidence(weights, prior)
 
     def nll(self, features: Tensor, targets: Tensor, prior: float) -> float:
+        """Return the mean NLL of the targets under this prior precision."""
         variances = self.posterior(_with_bias(features), prior) + self.posterior.noise
         means = precise(self.network.head(features))
         return normal_nll(means, variances, precise(targets)[:, None]).mean().item()
 
     def forward(self, inputs: Tensor) -> Forecast:
         features = self.network.encoder(inputs)
-        doubt = self.posterior(_with_bias(features))
-        return Forecast.from_gaussians(self.network.head(features), self.posterior.noise, doubt)
+        variance = self.posterior(_with_bias(features))
+        return Forecast.from_gaussians(self.network.head(features), self.posterior.noise, variance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,27 +70,30 @@ class Laplace(RegressionMethod):
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(MeanStage())
-        predictor, noise = LastLayer(trained.network()), residual_variance(ctx, trained)
+        predictor = LastLayer(trained.network())
+        noise = residual_variance(ctx, trained)
         predictor.fit(trained.features("train").inputs, noise)
-        predictor.posterior.prior.fill_(prior := self._prior(predictor, trained))
+        prior = self._choose_prior_precision(predictor, trained)
+        predictor.posterior.prior.fill_(prior)
         ctx.note(prior_precision=prior)
         note_noise(ctx, noise)
         if self.prior_precision == "marglik":
-            warn_if_at_edge(ctx, "prior precision", prior, PRECISIONS, "Set it to a number.")
+            warn_if_at_edge(ctx, "prior precision", prior, _PRECISION_RANGE, "Set it to a number.")
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return LastLayer(blueprint.network(MeanStage()))
 
     @torch.no_grad()
-    def _prior(self, predictor: LastLayer, trained: Trained) -> float:
+    def _choose_prior_precision(self, predictor: LastLayer, trained: Trained) -> float:
         if self.prior_precision == "marglik":
-            return minimise(lambda prior: -predictor.log_evidence(prior), *PRECISIONS)
+            return minimise(lambda prior: -predictor.log_evidence(prior), *_PRECISION_RANGE)
         if self.prior_precision == "val_nll":
             val = trained.features("val")
-            return minimise(lambda prior: predictor.nll(*val, prior), *PRECISIONS)
+            return minimise(lambda prior: predictor.nll(*val, prior), *_PRECISION_RANGE)
         return float(self.prior_precision)
 
 
 def _with_bias(features: Tensor) -> Tensor:
+    """Append the constant input 1 of the bias."""
     return pad(features, (0, 1), value=1)

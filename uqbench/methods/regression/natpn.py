@@ -1,4 +1,4 @@
-"""Charpentier et al. (2022), for a Normal likelihood.
+"""The Natural Posterior Network (Charpentier et al., 2022), for a Normal likelihood.
 
 The head gives a mean and a variance, and the flow their evidence n. These update a wide
 Normal-Inverse-Gamma prior, so the prediction is a Student-t that falls back to the prior far from
@@ -20,54 +20,70 @@ from uqbench.maths.precision import precise
 from uqbench.methods import natpn
 
 _PRIOR_VARIANCE = 100.0  # of the standardised target
-_LARGE = 1e6
+_LARGE_ALPHA = 1e6  # from here on, the terms of the exact entropy cancel too badly
+_NORMAL_ENTROPY = math.log(2 * math.pi * math.e) / 2  # at the variance 1
 
 
-class Posterior(NamedTuple):
-    """Normal-Inverse-Gamma with alpha = evidence / 2 and beta = alpha * variance."""
+class NormalInverseGamma(NamedTuple):
+    """A distribution over a Gaussian's mean mu and variance sigma^2, for each of N inputs.
+
+    sigma^2 is InverseGamma(alpha, alpha * variance) with alpha = evidence / 2, and mu is
+    N(mean, sigma^2 / evidence).
+    """
 
     mean: Tensor
     variance: Tensor
     evidence: Tensor
 
     @classmethod
-    def of(cls, mean: Tensor, variance: Tensor, amount: Tensor, prior: float) -> "Posterior":
-        """Written without differences of second moments, which would cancel."""
-        total = amount + prior
-        share, rest = amount / total, prior / total
-        return cls(
-            share * mean, share * (variance + rest * mean**2) + rest * _PRIOR_VARIANCE, total
-        )
+    def posterior(
+        cls, mean: Tensor, variance: Tensor, evidence: Tensor, prior_evidence: float
+    ) -> "NormalInverseGamma":
+        """Update the prior by `evidence` observations with this mean and variance."""
+        total = evidence + prior_evidence
+        data_share = evidence / total
+        prior_share = prior_evidence / total
+        # Written without a difference of second moments, which would cancel.
+        pooled = data_share * (variance + prior_share * mean**2) + prior_share * _PRIOR_VARIANCE
+        return cls(data_share * mean, pooled, total)
 
     def expected_nll(self, targets: Tensor) -> Tensor:
+        """Return E[-log N(target; mu, sigma^2)] [N]."""
         alpha = self.evidence / 2
-        terms = (
-            (2 * math.pi * self.variance).log() + alpha.log() - alpha.digamma() + 1 / self.evidence
-        )
-        return (terms + (targets - self.mean).square() / self.variance) / 2
+        log_normaliser = (2 * math.pi * self.variance).log() + alpha.log() - alpha.digamma()
+        squared_error = (targets - self.mean).square() / self.variance
+        return (log_normaliser + 1 / self.evidence + squared_error) / 2
 
     def entropy(self) -> Tensor:
+        """Return the joint differential entropy of mu and sigma^2 [N]."""
         alpha = self.evidence / 2
         exact = alpha + alpha.lgamma() - (alpha + 1.5) * alpha.digamma()
-        shape = exact.where(alpha < _LARGE, math.log(2 * math.pi * math.e) / 2 - 2 * alpha.log())
-        scales = 1.5 * (alpha * self.variance).log() - self.evidence.log() / 2
-        return math.log(2 * math.pi * math.e) / 2 + shape + scales
+        of_shape = exact.where(alpha < _LARGE_ALPHA, _NORMAL_ENTROPY - 2 * alpha.log())
+        of_scales = 1.5 * (alpha * self.variance).log() - self.evidence.log() / 2
+        return _NORMAL_ENTROPY + of_shape + of_scales
 
     def forecast(self) -> Forecast:
-        doubt = self.variance / self.evidence
-        student = Forecast.from_student_t(self.mean, (self.variance + doubt).sqrt(), self.evidence)
-        return student.with_scores(aleatoric=self.variance.sqrt(), epistemic=doubt.sqrt())
+        """Return the posterior predictive distribution, a Student's t."""
+        epistemic_variance = self.variance / self.evidence
+        scale = (self.variance + epistemic_variance).sqrt()
+        return Forecast.from_student_t(self.mean, scale, self.evidence).with_scores(
+            aleatoric=self.variance.sqrt(), epistemic=epistemic_variance.sqrt()
+        )
 
 
 class NormalHead(natpn.NatPNHead):
-    def posterior(self, features: Tensor) -> tuple[Posterior, Tensor]:
-        outputs, amount, log_density = self.update(features)
-        return Posterior.of(*mean_and_variance(outputs), amount[:, 0], self.prior), log_density
+    """A `NatPNHead` whose two outputs are a mean and a variance."""
+
+    def posterior(self, features: Tensor) -> tuple[NormalInverseGamma, Tensor]:
+        """Return the posterior, and the unclamped log p(z) [N]."""
+        outputs, evidence, log_density = self.outputs_and_evidence(features)
+        mean, variance = mean_and_variance(outputs)
+        return NormalInverseGamma.posterior(mean, variance, evidence[:, 0], self.prior), log_density
 
     def loss(self, features: Tensor, labels: Tensor, entropy_weight: float) -> tuple[Tensor, None]:
         posterior, _ = self.posterior(features)
-        terms = posterior.expected_nll(precise(labels)) - entropy_weight * posterior.entropy()
-        return terms.mean(), None
+        losses = posterior.expected_nll(precise(labels)) - entropy_weight * posterior.entropy()
+        return losses.mean(), None
 
     def predict(self, features: Tensor) -> Forecast:
         posterior, log_density = self.posterior(features)
@@ -76,6 +92,8 @@ class NormalHead(natpn.NatPNHead):
 
 @dataclass(frozen=True, kw_only=True)
 class NormalArchitecture(natpn.Architecture):
+    """The options that shape a `NormalHead`."""
+
     def head(self, network: Network, task: Task) -> natpn.NatPNHead:
         plain = network.head if self.keep_head else None
         return NormalHead(network.width, network.likelihood.outputs, self, plain)
@@ -83,8 +101,8 @@ class NormalArchitecture(natpn.Architecture):
 
 @dataclass(frozen=True, kw_only=True)
 class NatPN(RegressionMethod, natpn.NatPN):
-    """Learns where the training features are dense, and is confident only there."""
+    """A network that learns where the training features are dense, and is confident only there."""
 
-    _architecture: ClassVar[type[natpn.Architecture]] = NormalArchitecture
+    architecture_type: ClassVar[type[natpn.Architecture]] = NormalArchitecture
 
     ood_score: Literal["neg_log_density", SplitScore]  # type: ignore[assignment]

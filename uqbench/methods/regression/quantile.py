@@ -18,6 +18,8 @@ from uqbench.methods.single_stage import SingleStage
 
 
 class QuantileHead(nn.Module):
+    """A linear layer from the features to the quantiles at `Forecast.levels`."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.linear = nn.Linear(width, len(Forecast.levels))
@@ -32,12 +34,15 @@ class QuantileHead(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class PinballStage(Stage):
+    """Training by the pinball loss, max(q e, (q - 1) e) for the error e at the level q."""
+
     def build(self, network: Network, task: Task) -> Network:
         network.head = QuantileHead(network.width)
         return network
 
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, None]:
-        errors, levels = batch.labels[:, None] - network(batch.inputs), network.head.levels
+        errors = batch.labels[:, None] - network(batch.inputs)
+        levels = network.head.levels
         return (levels * errors).maximum((levels - 1) * errors).mean(), None
 
 

@@ -1,4 +1,4 @@
-"""Liu et al. (2020): a bounded encoder, and Bayesian linear regression on random features.
+"""SNGP (Liu et al., 2020): a bounded encoder, and Bayesian linear regression on random features.
 
 The weights are trained by squared error. One pass then gives the variance, under a noise that is
 fitted to the validation errors.
@@ -18,13 +18,15 @@ from uqbench.core.options import Positive, Size
 from uqbench.core.regression import MeanStage, RegressionMethod, note_noise, residual_variance
 from uqbench.maths.linear_posterior import LinearPosterior
 from uqbench.maths.spectral import bound_spectral_norms
-from uqbench.methods.sngp import RandomFeatureHead
+from uqbench.methods.sngp import RandomFeatureHead, require_memory_for_precision
 
 _ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandomFeatureMeanStage(MeanStage):
+    """Training of a spectrally bounded encoder and a `RandomFeatureHead`, by squared error."""
+
     coefficient: float
     random_features: int
     length_scale: float
@@ -36,12 +38,16 @@ class RandomFeatureMeanStage(MeanStage):
         return network
 
 
-class Process(Predictor):
+class SNGPRegressor(Predictor):
+    """The trained mean, with the variance of Bayesian linear regression on its random features."""
+
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self.posterior = network, LinearPosterior()
+        self.network = network
+        self.posterior = LinearPosterior()
 
     def fit(self, features: Tensor, noise: float, ridge: float) -> None:
+        """Fit the posterior to the training features, given the noise's variance and the prior."""
         self.posterior.fit(map(self.network.head.expand, features.split(_ROWS_AT_ONCE)), noise)
         self.posterior.prior.fill_(ridge)
 
@@ -62,18 +68,16 @@ class SNGP(RegressionMethod):
     ridge: Positive
 
     def check(self, blueprint: Blueprint) -> None:
-        what = f"A precision matrix of {self.random_features:,} random features"
-        blueprint.require_memory(
-            40 * self.random_features**2, what, "Lower method.random_features."
-        )
+        require_memory_for_precision(blueprint, self.random_features)
 
     def fit(self, ctx: Context) -> Predictor:
         trained = ctx.train(self.shared_with(RandomFeatureMeanStage))
-        predictor, noise = Process(trained.network()), residual_variance(ctx, trained)
+        predictor = SNGPRegressor(trained.network())
+        noise = residual_variance(ctx, trained)
         predictor.fit(trained.features("train").inputs, noise, self.ridge)
         note_noise(ctx, noise)
         warn_of_unbounded_layers(ctx, predictor.network)
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return Process(blueprint.network(self.shared_with(RandomFeatureMeanStage)))
+        return SNGPRegressor(blueprint.network(self.shared_with(RandomFeatureMeanStage)))
