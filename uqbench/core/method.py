@@ -463,7 +463,6 @@ class BothTasksMethod(Method):
     supported_tasks = BOTH_TASKS
 
     def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
-        task = task or ("regression" if self.error_score in get_args(SplitScore) else "classification")  # fmt: skip # noqa: E501
         unavailable = _SCORES_OF_THE_OTHER_TASK[task] if task else ()
         return tuple(name for name in super().score_names() if name not in unavailable)
 

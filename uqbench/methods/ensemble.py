@@ -58,7 +58,6 @@ class Ensemble(Method):
         return self.base.reads_originals
 
     def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
-        task = task or ("regression" if self.error_score in get_args(SplitScore) else "classification")  # fmt: skip # noqa: E501
         of_base = self.base.score_names(task)
         names: list[str] = []
         if task != "regression":
