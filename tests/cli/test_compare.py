@@ -1,3 +1,5 @@
+"""`uqbench compare`, against a baseline's folder and against its results.csv alone."""
+
 import shutil
 from pathlib import Path
 
@@ -12,7 +14,7 @@ OLD, NEW = Path("old"), Path("new")
 
 @pytest.fixture(params=["folder", "table"])
 def compare(cli, request):
-    """Against the baseline's folder, or its results.csv alone."""
+    """Run the command on OLD and NEW, with OLD as a folder or as its results.csv."""
 
     def run(*arguments, status=0):
         baseline = OLD if request.param == "folder" else shutil.copy(OLD / "results.csv", "a.csv")
@@ -94,7 +96,7 @@ def test_missing_failed_damaged_and_incomparable_runs_fail(compare):
     (store_runs(NEW, "damaged", seeds=[0, 1])[1].path / "run.json").write_text("")
     store_runs(NEW, "moved", seeds=[0, 1], data_seed=1)
     store_runs(NEW, "blind", seeds=[0, 1], ood="other")
-    found = "\n".join(failures(compare(status=1)))
+    text_of_failures = "\n".join(failures(compare(status=1)))
     for text in (
         "gone on toy is missing",
         "short on toy is missing seed 1",
@@ -103,7 +105,7 @@ def test_missing_failed_damaged_and_incomparable_runs_fail(compare):
         "moved on toy was evaluated on other data",
         "blind on toy is missing auroc_far",
     ):
-        assert text in found
+        assert text in text_of_failures
 
 
 def test_mistakes_give_a_message(cli):

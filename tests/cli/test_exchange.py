@@ -1,3 +1,5 @@
+"""`uqbench export` and `uqbench score`, which exchange splits and predictions as files."""
+
 import csv
 import json
 from pathlib import Path
@@ -5,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import QUICK, only_run, runs
+from tests.support import QUICK, notices, only_run, runs
 from uqbench.cli.export import choose_data
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.system.errors import UserError
@@ -22,7 +24,7 @@ def ids(cli):
 
 @pytest.fixture
 def refusal(ids):
-    """Why the files in theirs/ are refused. Composing a config for each would take seconds."""
+    """Give the message that refuses the files in theirs/, without the time of a command."""
     data = choose_data([MOONS], None).data
 
     def refuse(ood_score=None):
@@ -47,17 +49,17 @@ def test_our_own_predictions_come_back_with_the_same_metrics_and_are_paired(cli)
     for seed, run in enumerate(ours):
         Path(f"seed{seed}").mkdir()
         for split in ("cal", "test", "ood_far"):
-            own, exported = run.predictions(split), np.load(f"splits/{split}.npz")
-            assert (exported["labels"] == own.labels).all()
-            rows = np.random.default_rng(seed).permutation(len(own))
-            ids, score = exported["ids"][rows], own.scores["entropy"][rows]
+            outputs, exported = run.predictions(split), np.load(f"splits/{split}.npz")
+            assert (exported["labels"] == outputs.labels).all()
+            rows = np.random.default_rng(seed).permutation(len(outputs))
+            ids, score = exported["ids"][rows], outputs.scores["entropy"][rows]
             if seed:
                 header = ["id", "score_mine", *(f"prob_{name}" for name in manifest["class_names"])]
-                table = zip(ids, score, *own.probs[rows].T, strict=True)
+                table = zip(ids, score, *outputs.probs[rows].T, strict=True)
                 write_csv(f"seed1/{split}.csv", header, table)
             else:
                 np.savez(
-                    f"seed0/{split}", ids=ids, logits=own.log_probs[rows] + 3, score_mine=score
+                    f"seed0/{split}", ids=ids, logits=outputs.log_probs[rows] + 3, score_mine=score
                 )
         name = ("--name", "softmax", "--ood-score", "mine")
         cli("score", f"seed{seed}", *name, "--seed", seed, MOONS)
@@ -74,11 +76,12 @@ def test_our_own_predictions_come_back_with_the_same_metrics_and_are_paired(cli)
 
 
 def test_hard_predictions_without_ood_are_stored_with_warnings(cli, ids):
-    write_csv("theirs/test.csv", ["id", "prob_1", "prob_0"], [(each, 1, 0) for each in ids])
+    write_csv("theirs/test.csv", ["id", "prob_1", "prob_0"], [(row, 1, 0) for row in ids])
     err = cli(*SCORE).err
-    assert "no predictions on ood_far" in err
-    assert "probability 0" in err
     run = only_run()
+    for code in ("no_ood_predictions", "zero_probability"):
+        (warning,) = notices(run, code)
+        assert str(warning) in " ".join(err.split())
     assert (run.predictions("test").probs.argmax(axis=1) == 1).all()
     assert np.isfinite(run.record().metrics["nll"])
     assert "x|y" in cli("report").out
@@ -95,7 +98,7 @@ def test_bad_csv_rows_are_named_by_file_and_line(cli, ids, refusal):
         ((ids[2], "", 1), "line 4: prob_0 is '', not a number"),
         ((ids[2], 1), "line 4: prob_1 is '', not a number"),
     ):
-        rows = [(each, 0.5, 0.5) for each in ids]
+        rows = [(row, 0.5, 0.5) for row in ids]
         rows[2:3] = [third] if third else []
         write_csv("theirs/test.csv", ["id", "prob_0", "prob_1"], rows)
         assert text in refusal()

@@ -3,5 +3,5 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _without_figure_files(monkeypatch):
-    """They take most of a small report's time. The shared `folder` is made first, and has them."""
+    """Skip the PDF and PNG files, which are slow. The shared `folder` is made first, with them."""
     monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)

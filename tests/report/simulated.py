@@ -25,13 +25,22 @@ from uqbench.results.result import score_predictions
 from uqbench.results.store import Store
 from uqbench.system.fingerprint import digest
 
+# Texts that mean something in HTML, Markdown, LaTeX or a spreadsheet.
 NAMES = ["<b>", "a_b&c", "x|y", "=1+1", "[*é漢$%#{\\~^`"]
 SCRIPT = "</script><b>"
+_EXAMPLES = {
+    "images": np.zeros((1, 1, 4, 4), np.uint8),
+    "image_labels": np.array([0]),
+    "image_probs": np.array([[0.4, 0.6]]),
+}
 
 
 @dataclass(frozen=True)
 class World:
-    """Examples differ in difficulty, seeds in quality, and each seed has luck on each example."""
+    """Examples differ in difficulty, seeds in quality, and each seed has luck on each example.
+
+    A test set and a network are both arrays of [2, examples], for the test and the OOD examples.
+    """
 
     examples: int = 400
     seed_spread: float = 0.1
@@ -41,35 +50,32 @@ class World:
         return random.normal(size=(2, self.examples))
 
     def network(self, random):
-        return self.seed_spread * random.normal() + self.luck * random.normal(
-            size=(2, self.examples)
-        )
+        quality = self.seed_spread * random.normal()
+        return quality + self.luck * random.normal(size=(2, self.examples))
 
     def predictions(self, test_set, network, skill=0.0, scale=1.0):
-        known, unknown = test_set + network + skill
-        margin = 2.5 + 2 * known  # the logit of the true class
+        """Return the outputs by split. `scale` multiplies the logits, and changes no ranking."""
+        test, ood = test_set + network + skill
+        margin = 2.5 + 2 * test  # the logit of the true class
         return {
-            "test": _predictions(scale * margin, 0, -np.abs(margin) / 2),
-            "ood_far": _predictions(unknown, -1, unknown),
+            "test": _outputs(Role.TEST, scale * margin, score=-np.abs(margin) / 2),
+            "ood_far": _outputs(Role.OOD, ood, score=ood),
         }
 
 
-def _predictions(margin, label, score):
+def _outputs(role, margin, score):
     log_probs = np.stack([log_expit(margin), log_expit(-margin)], axis=1)
-    count = len(margin)
-    role = Role.OOD if label < 0 else Role.TEST
-    return SplitOutputs(
-        role, log_probs, np.full(count, label), np.arange(count), {"entropy": score}
-    )
+    labels = np.full(len(margin), -1 if role is Role.OOD else 0)
+    return SplitOutputs(role, log_probs, labels, np.arange(len(margin)), {"entropy": score})
 
 
-def measure(known, ood, bins):
-    return quality_measures(known, "entropy", bins) | auroc_measures(known, ood, "entropy")
+def measure(test, ood, bins):
+    return quality_measures(test, "entropy", bins) | auroc_measures(test, ood, "entropy")
 
 
-def in_memory(method, seed, predictions, network=None):
+def bare_run(method, seed, predictions, network=None):
+    """Return a run with only what the statistics read, which is quick enough to simulate with."""
     measures = measure(predictions["test"], {"ood_far": predictions["ood_far"]}, 15)
-    stage = StageCost.model_construct(key=network or f"{method}{seed}")
     record = Finished.model_construct(
         **asdict(RunKey("toy", "mlp", method, "0", seed)),
         evaluate="test",
@@ -77,16 +83,14 @@ def in_memory(method, seed, predictions, network=None):
         splits={"test": "a", "ood_far": "b"},
         options={},
         class_names=["a", "b"],
-        stages=[stage],
-        command="uqbench",
+        stages=[StageCost.model_construct(key=network or f"{method}{seed}")],
         fingerprints=Fingerprints(data="d", code="c", evaluation="e"),
         device="cpu",
     )
     return Run(None, record, 15, measures)
 
 
-def store_runs(
-    root,
+def simulate(
     method,
     seeds=(0, 1, 2),
     *,
@@ -102,35 +106,27 @@ def store_runs(
     class_names=("a", "b"),
     parts=(),
 ):
-    """Write runs as the runner would. The same seed of any method has the same luck."""
-    world, store = World(seed_spread=0.02), Store(root)
-    store.require_writable()
+    """Return a whole `Result` for each seed. The same seed of any method has the same luck."""
+    world = World(seed_spread=0.02)
     test_set = world.test_set(np.random.default_rng(data_seed))
-    split_names = {"test": evaluate, "ood_far": f"ood_{ood}"}
-    splits = [Split.unlabelled(inputs[:, None]) for inputs in test_set]
-    data = Data(
-        dict(
-            zip(
-                ["train", *split_names.values()],
-                [replace(splits[0], labels=np.arange(len(splits[0])) % 2), *splits],
-                strict=True,
-            )
-        ),
-        class_names,
-        "vector",
-    )
+    test_split, ood_split = (Split.unlabelled(inputs[:, None]) for inputs in test_set)
+    train_split = replace(test_split, labels=np.arange(len(test_split)) % 2)
+    splits = {"train": train_split, evaluate: test_split, f"ood_{ood}": ood_split}
+    data = Data(splits, class_names, "vector")
     settings = MetricSettings(bins=bins, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
     options = {"method": {"class": method}, "trainer": {"lr": lr}}
-    options |= {"score": {"class": "+".join(parts)}} if parts else {}
-    folders = []
+    if parts:
+        options["score"] = {"class": "+".join(parts)}
+
+    results = []
     for seed in seeds:
-        made = world.predictions(test_set, world.network(np.random.default_rng(seed + 99)), skill)
-        for split in made.values():
+        network = world.network(np.random.default_rng(seed + 99))
+        outputs = world.predictions(test_set, network, skill)
+        for split in outputs.values():
             split.scores["energy"] = -split.scores["entropy"]
-        key = RunKey(dataset, "mlp", method, digest(options)[:8], seed)
         words = [f"method={method}", *overrides, f"seed={seed}"]
         origin = Origin(
-            **asdict(key),
+            **asdict(RunKey(dataset, "mlp", method, digest(options)[:8], seed)),
             evaluate=evaluate,
             ood_score=score,
             command=" ".join(["uqbench", *words]),
@@ -146,7 +142,7 @@ def store_runs(
             threads=1,
         )
         result = score_predictions(
-            {split_names[name]: split for name, split in made.items()},
+            {evaluate: outputs["test"], f"ood_{ood}": outputs["ood_far"]},
             data,
             Declared(score, "entropy"),
             settings,
@@ -157,17 +153,28 @@ def store_runs(
             warnings=(),
             variables=(),
         )
-        examples = {
-            "images": np.zeros((1, 1, 4, 4), np.uint8),
-            "image_labels": np.array([0]),
-            "image_probs": np.array([[0.4, 0.6]]),
-        }
         record = result.record.model_copy(update={"warnings": [], "notices": []})
-        with store.lock(key):
-            folders.append(store.save(replace(result, record=record, examples=examples)))
+        results.append(replace(result, record=record, warnings=(), examples=_EXAMPLES))
+    return results
+
+
+def store_results(root, results):
+    """Store results in an output folder, and return their folders."""
+    store = Store(root)
+    store.require_writable()
+    folders = []
+    for result in results:
+        with store.lock(result.record.key):
+            folders.append(store.save(result))
     return folders
 
 
+def store_runs(root, *arguments, **options):
+    """Store what `simulate` gives for these arguments."""
+    return store_results(root, simulate(*arguments, **options))
+
+
 def fail(folder, error="It diverged."):
+    """Turn a stored run into one that failed."""
     origin = {name: getattr(folder.record(), name) for name in Origin.model_fields}
     folder.write_record(Failed(**origin, error=error))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.report.simulated import World, in_memory
+from tests.report.simulated import World, bare_run
 from uqbench.reporting.board import build_boards
 from uqbench.reporting.metrics import BRIER, NLL, auroc_on
 
@@ -12,9 +12,9 @@ def test_two_scattered_seeds_give_no_impossible_interval():
     examples = world.test_set(random)
     skills = {"softmax": (0.5, 0.6), "wild": (-3, 1)}
     (board,) = build_boards(
-        in_memory(name, seed, world.predictions(examples, world.network(random), skill))
-        for name, own in skills.items()
-        for seed, skill in enumerate(own)
+        bare_run(name, seed, world.predictions(examples, world.network(random), skill))
+        for name, by_seed in skills.items()
+        for seed, skill in enumerate(by_seed)
     )
     (wild,) = board.challengers
     for metric, largest in ((auroc_on("ood_far"), 1), (BRIER, 2)):

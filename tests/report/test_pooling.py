@@ -30,7 +30,9 @@ def run_of(learner, x, y, rows, groups):
     terms = {NLL: -log_expit(margins), ACCURACY: (margins > 0).astype(float)}
     return SimpleNamespace(
         record=SimpleNamespace(seed=0),
-        measures={metric: Measure(own.mean(), {KNOWN: own}) for metric, own in terms.items()},
+        measures={
+            metric: Measure(values.mean(), {KNOWN: values}) for metric, values in terms.items()
+        },
         ids={KNOWN: rows},
         groups={KNOWN: groups[rows]} if groups[1] == 0 else {},
         networks=frozenset(),
@@ -39,21 +41,23 @@ def run_of(learner, x, y, rows, groups):
 
 
 def intervals(random, columns, folds, group_size):
-    """Of each learner's metrics, and of their differences."""
+    """Yield the mean and interval of each learner's metrics, and of their differences."""
     groups = np.arange(ROWS) // group_size
     x = random.normal(size=(groups[-1] + 1, columns))
     y = 2.0 * (random.random(len(x)) < expit(0.8 * x[:, :4].sum(axis=1))) - 1
     tested = np.array_split(random.permutation(len(x)), SPLITS)
-    tested = tested if folds else [random.permutation(len(x))[: len(own)] for own in tested]
-    rows = [np.flatnonzero(np.isin(groups, own)) for own in tested]
+    if not folds:  # repeated random splits, whose test rows overlap
+        tested = [random.permutation(len(x))[: len(fold)] for fold in tested]
+    splits = [np.flatnonzero(np.isin(groups, units)) for units in tested]
     runs = [
-        [[run_of(learner, x[groups], y[groups], own, groups)] for own in rows]
+        [[run_of(learner, x[groups], y[groups], rows, groups)] for rows in splits]
         for learner in (ridge, smoother)
     ]
     for metric in (NLL, ACCURACY):
-        samples = [Pooling(runs[0]).sample(metric, own) for own in runs]
-        found = [estimate(own, metric.is_fraction) for own in samples] + [difference(*samples)]
-        yield from ((own.mean, *own.interval) for own in found)
+        samples = [Pooling(runs[0]).sample(metric, row) for row in runs]
+        estimates = [estimate(sample, metric.is_fraction) for sample in samples]
+        for figure in (*estimates, difference(*samples)):
+            yield figure.mean, *figure.interval
 
 
 @pytest.mark.parametrize(

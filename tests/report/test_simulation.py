@@ -9,7 +9,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.report.simulated import World, in_memory
+from tests.report.simulated import World, bare_run
 from uqbench.reporting.board import build_boards
 from uqbench.reporting.metrics import ECE
 
@@ -21,13 +21,16 @@ WORLDS = {
 
 
 @pytest.fixture(autouse=True)
-def _without_remedies(monkeypatch):
-    """They take much of a simulation's time, and no rate here depends on them."""
+def _without_needed_sizes(monkeypatch):
+    """Skip the search for sample sizes: it takes much of a simulation's time, and moves no rate."""
     monkeypatch.setattr("uqbench.reporting.standings._needed_size", lambda *_: None)
 
 
 def boards(world, skills, draws, shared=False):
-    """Three seeds of each method. Shared networks differ only by a little luck of their own."""
+    """Yield the cells of simulated leaderboards, by metric and label, with three seeds a method.
+
+    Methods that share their networks differ only by a little luck of their own.
+    """
     random = np.random.default_rng(0)
     for _ in range(draws * int(os.environ.get("UQBENCH_DRAWS", "1"))):
         test_set, runs = world.test_set(random), []
@@ -38,7 +41,7 @@ def boards(world, skills, draws, shared=False):
                 predictions = world.predictions(
                     test_set, common + network / 10 if shared else network, skill
                 )
-                runs.append(in_memory(method, seed, predictions, shared and f"seed{seed}"))
+                runs.append(bare_run(method, seed, predictions, f"seed{seed}" if shared else None))
         (board,) = build_boards(runs)
         yield {
             metric.name: {entry.label: cell for entry, cell in cells.items()}
@@ -53,7 +56,7 @@ def rates(title, drawn, outcome):
 
 
 def assert_at_most_five_percent(shares, drawn):
-    """Up to the sampling error of this many draws."""
+    """Assert that no rate is over 5% by more than the sampling error of this many draws."""
     error = math.sqrt(0.05 * 0.95 / len(drawn))
     assert max(shares.values()) < 0.05 + 3 * error
     assert np.mean(list(shares.values())) < 0.05
@@ -96,14 +99,14 @@ def test_the_luckiest_of_eight_identical_methods_leaves_none_behind():
 def test_a_planted_difference_is_found(skill, shared):
     """On shared networks it is smaller than the spread of seeds, so only pairing can find it."""
     drawn = list(boards(WORLDS["both matter"], {"softmax": 0, "planted": skill}, 60, shared))
-    found = rates(
+    power = rates(
         f"Found at skill {skill}",
         drawn,
         lambda cells, _: (
             cells["planted"].verdict == "better" and cells["softmax"].standing == "behind"
         ),
     )
-    assert min(found["nll"], found["auroc_far"]) > 0.8
+    assert min(power["nll"], power["auroc_far"]) > 0.8
 
 
 def test_planted_miscalibration_is_found():
@@ -113,7 +116,7 @@ def test_planted_miscalibration_is_found():
     for _ in range(20):
         test_set = world.test_set(random)
         runs = [
-            in_memory(method, seed, world.predictions(test_set, world.network(random), 0, scale))
+            bare_run(method, seed, world.predictions(test_set, world.network(random), 0, scale))
             for method, scale in {"softmax": 1, "timid": 0.25}.items()
             for seed in range(3)
         ]

@@ -20,7 +20,7 @@ DEVIATIONS = {
 
 
 def sample(values, examples=None):
-    """With `examples`, [N] terms that are the same for all seeds."""
+    """Return a sample of these seeds. `examples` are [N] terms that all the seeds share."""
     terms = {} if examples is None else {"known": np.tile(examples, (len(values), 1))}
     return Sample(tuple(range(len(values))), np.array(values, float), terms)
 
@@ -28,10 +28,10 @@ def sample(values, examples=None):
 def standings(rows, margin):
     samples = list(map(sample, rows))
     best, *order = np.argsort(rows.mean(axis=1))
-    found = gaps_to_best(
+    gaps = gaps_to_best(
         samples[best], [samples[row] for row in order], NLL, margin, VariancePrior.fit(samples)
     )
-    return {best: "best"} | {row: gap.standing for row, gap in zip(order, found, strict=True)}
+    return {best: "best"} | {row: gap.standing for row, gap in zip(order, gaps, strict=True)}
 
 
 def share(title, rows, seeds, kind, behind_by, margin, outcome):
@@ -44,7 +44,7 @@ def share(title, rows, seeds, kind, behind_by, margin, outcome):
 
 
 @pytest.fixture(autouse=True)
-def _without_remedies(request, monkeypatch):
+def _without_needed_sizes(request, monkeypatch):
     if "rows" in request.fixturenames:  # they take most of a simulation's time
         monkeypatch.setattr("uqbench.reporting.standings._needed_size", lambda *_: None)
 
@@ -52,7 +52,9 @@ def _without_remedies(request, monkeypatch):
 @pytest.mark.parametrize("kind", DEVIATIONS)
 @pytest.mark.parametrize(("rows", "seeds"), [(6, 3), (18, 3), (6, 5)])
 def test_equal_rows_are_rarely_called_behind(rows, seeds, kind):
-    rate = share("Any behind", rows, seeds, kind, 0, 1e-9, lambda own: "behind" in own.values())
+    rate = share(
+        "Any behind", rows, seeds, kind, 0, 1e-9, lambda result: "behind" in result.values()
+    )
     assert rate < AT_MOST
 
 
@@ -60,7 +62,7 @@ def test_equal_rows_are_rarely_called_behind(rows, seeds, kind):
 @pytest.mark.parametrize(("rows", "margin"), [(6, 3), (6, 15), (18, 6)])
 def test_a_row_that_is_a_full_margin_behind_is_rarely_called_tied(rows, margin, kind):
     behind_by = [margin, 0] + [3 * margin] * (rows - 2)  # with one leader, it gains nothing by luck
-    rate = share("Tied", rows, 3, kind, behind_by, margin, lambda own: own[0] == "tied")
+    rate = share("Tied", rows, 3, kind, behind_by, margin, lambda result: result[0] == "tied")
     assert rate < AT_MOST
 
 
@@ -69,7 +71,9 @@ def test_a_row_that_is_a_full_margin_behind_is_rarely_called_tied(rows, margin, 
 def test_a_gap_of_six_deviations_is_found(rows, leaders):
     behind_by = 6 * (np.arange(rows) >= leaders)
     title = f"Found behind {leaders}"
-    assert share(title, rows, 3, "equal", behind_by, 1e-9, lambda own: own[17] == "behind") > 0.6
+    assert (
+        share(title, rows, 3, "equal", behind_by, 1e-9, lambda result: result[17] == "behind") > 0.6
+    )
 
 
 def test_a_tie_needs_evidence_and_noise_is_no_tie():
@@ -92,11 +96,11 @@ def test_one_wild_row_does_not_blur_the_quiet_ones():
 def test_two_scattered_seeds_are_behind_a_perfect_row_but_not_behind_a_fair_one():
     examples, poor = np.zeros(2000), sample([0.03, 0.3], np.zeros(2000))
     for best, standing in (([1, 1], "behind"), ([0.8, 0.81], "unsettled")):
-        found = gaps_to_best(sample(best, examples), [poor] * 17, auroc_on("ood_far"), 0.01, None)
-        assert {gap.standing for gap in found} == {standing}
+        gaps = gaps_to_best(sample(best, examples), [poor] * 17, auroc_on("ood_far"), 0.01, None)
+        assert {gap.standing for gap in gaps} == {standing}
 
 
-def test_the_remedy_names_the_noise_that_matters():
+def test_the_needed_size_names_the_noise_that_matters():
     """A t test needs about (2 sd / gap)^2 seeds, or as many times the examples."""
     steady, examples = np.full(3, 0.3), np.tile([-1.0, 1.0], 200)
     (gap,) = gaps_to_best(sample(steady), [sample([0.28, 0.35, 0.42])], NLL, 0.01, None)

@@ -1,3 +1,5 @@
+"""The intervals and tests, beside SciPy's and beside the jackknife."""
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -12,6 +14,8 @@ from uqbench.reporting.metrics import AURC, ECE, NLL, auroc_on
 from uqbench.reporting.standings import gaps_to_best
 from uqbench.reporting.statistics import Sample, difference, estimate
 from uqbench.reporting.tasks.classification import set_measures
+
+pytestmark = pytest.mark.quick
 
 FIRST, SECOND = np.array([0.81, 0.86, 0.83, 0.9]), np.array([0.8, 0.83, 0.82, 0.86])
 
@@ -85,8 +89,8 @@ def test_conformal_terms_allow_for_the_luck_of_the_cal_split():
 
     for _ in range(300):
         settings = MetricSettings(bins=15, alpha=0.1, risk=0, false_alarm_rate=0.1)
-        found = set_measures(outputs(2000), "known", outputs(300), settings)
-        drawn.append([(v, sum(t.var() / len(t) for t in terms.values())) for v, terms in found])
+        measures = set_measures(outputs(2000), "known", outputs(300), settings)
+        drawn.append([(v, sum(t.var() / len(t) for t in terms.values())) for v, terms in measures])
     values, variances = np.moveaxis(drawn, 2, 0)
     assert variances.mean(axis=0) == pytest.approx(values.var(axis=0), rel=0.3)
 
@@ -104,13 +108,14 @@ def test_example_terms_agree_with_the_jackknife():
         part = SplitOutputs(
             known.role, known.log_probs[rows], known.labels[rows], known.ids[rows], scores
         )
-        found = measure(part, {"ood_far": far, "ood_near": near}, 3)
-        return found | {"mean": average([found[auroc_on("ood_far")], found[auroc_on("ood_near")]])}
+        measures = measure(part, {"ood_far": far, "ood_near": near}, 3)
+        aurocs = [measures[auroc_on("ood_far")], measures[auroc_on("ood_near")]]
+        return measures | {"mean": average(aurocs)}
 
     rows = np.arange(len(known))
     left_out = [measured(np.delete(rows, row)) for row in rows]
     for metric, (_, terms) in measured(rows).items():
-        influence = -(len(rows) - 1) * np.array([each[metric].value for each in left_out])
+        influence = -(len(rows) - 1) * np.array([measures[metric].value for measures in left_out])
         error = np.std(influence - terms["known"]) / np.std(influence)
         # These two are not means of their terms, so they agree to first order only.
         assert error < (0.15 if metric in (AURC, ECE) else 1e-6), metric

@@ -30,7 +30,7 @@ def far_cells(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _without_figure_files(monkeypatch):
-    """Those for a paper show no example."""
+    """Skip the report's PDF and PNG files, which are slow and show no example."""
     monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
 
 

@@ -129,6 +129,9 @@ def test_a_failing_server_costs_one_warning_and_no_result(
 ):
     monkeypatch.setattr(wandb_client, "FINISH_SECONDS", 1)
     monkeypatch.setattr(wandb_client, "START_SECONDS", 6)
+    # The client waits so long for its server when it logs a table.
+    monkeypatch.setattr(wandb.Api, "_HTTP_TIMEOUT", 1)
+    export(monkeypatch, WANDB_HTTP_TIMEOUT="1")
     if fault == "garbles":  # the others let the login succeed
         monkeypatch.setattr(wandb_client, "LOGIN_SECONDS", 1)
     server.fault = fault

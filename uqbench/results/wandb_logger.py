@@ -122,7 +122,7 @@ class WandbLogger:
             self._run = None
 
     def _with_run(self, action: Callable[["Run"], None]) -> None:
-        """Act on the run if there is one. Logging only queues a message, so it needs no timeout."""
+        """Act on the run if there is one. The client itself limits how long logging can take."""
         if self._run is None:
             return
         try:

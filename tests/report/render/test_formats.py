@@ -26,8 +26,10 @@ def test_csv_cells_are_never_formulas(folder):
 def test_markdown_shows_names_as_they_are(folder):
     tokens = MarkdownIt().enable("table").parse((folder / "leaderboard.md").read_text("utf-8"))
     inline = [token.children for token in tokens if token.type == "inline"]
-    assert {*NAMES, "AUROC <b>|& ↑"} <= {"".join(part.content for part in own) for own in inline}
-    kinds = {part.type for own in inline for part in own}
+    assert {*NAMES, "AUROC <b>|& ↑"} <= {
+        "".join(part.content for part in parts) for parts in inline
+    }
+    kinds = {part.type for parts in inline for part in parts}
     assert kinds == {"text", "strong_open", "strong_close"}
 
 
@@ -72,13 +74,13 @@ def test_published_figures_stand_beside_ours_in_each_format(cli):
 
 
 def test_each_comparison_is_also_a_pdf_and_a_png(folder):
-    (own,) = (folder / "figures").iterdir()
+    (figures,) = (folder / "figures").iterdir()
     page = (folder / "index.html").read_text("utf-8")
     assert (
-        len(list(own.glob("*.png")))
-        == len(list(own.glob("*.pdf")))
+        len(list(figures.glob("*.png")))
+        == len(list(figures.glob("*.pdf")))
         == len(re.findall(r"<figure><figcaption>", page))
         > 5
     )
-    text = PdfReader(own / "gaps-probabilities.pdf").pages[0].extract_text()
+    text = PdfReader(figures / "gaps-probabilities.pdf").pages[0].extract_text()
     assert all(word in text for word in ("softmax", "x|y", "behind", "gap in NLL"))

@@ -35,7 +35,9 @@ def chrome():
     options.binary_location = program
     flags = ["--headless", "--disable-background-networking", "--disable-dev-shm-usage"]
     flags += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    for flag in [*flags, *["--no-sandbox"] * (os.geteuid() == 0)]:
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    for flag in flags:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
@@ -131,7 +133,7 @@ def test_selecting_two_rows_singles_them_out_in_every_figure(browser):
                 .map(each => each.querySelector("title, .name").textContent).sort())"""
         )
 
-    assert {len(own) for own in visible()} == {len(NAMES) + 1}
+    assert {len(rows) for rows in visible()} == {len(NAMES) + 1}
     assert set(style(browser, ".reading", "display")) == {"none"}
     boxes = browser.find_elements("css selector", ".leaderboard input")
     browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", boxes[1])
@@ -139,11 +141,11 @@ def test_selecting_two_rows_singles_them_out_in_every_figure(browser):
         box.click()
     names = sorted(texts(browser, ".leaderboard .name")[1:3])
     assert len(visible()) > 8
-    assert all(own == names for own in visible())
+    assert all(rows == names for rows in visible())
     assert sorted(texts(browser, "#selection .name")) == names
     assert set(style(browser, ".selected .reading", "display")) == {"block"}
     browser.find_element("css selector", "#selection button").click()
-    assert {len(own) for own in visible()} == {len(NAMES) + 1}
+    assert {len(rows) for rows in visible()} == {len(NAMES) + 1}
 
 
 def test_every_column_and_mark_is_explained_and_every_link_leads_somewhere(browser):
@@ -169,14 +171,14 @@ def test_the_dark_theme_follows_the_system(browser):
     def brightness():
         parts = [("body", "backgroundColor"), ("td", "color"), ("svg text", "fill")]
         colours = [style(browser, *part)[0] for part in parts]
-        return [np.mean(list(map(int, re.findall(r"\d+", own)))) > 128 for own in colours]
+        return [np.mean(list(map(int, re.findall(r"\d+", colour)))) > 128 for colour in colours]
 
     assert brightness() == [True, False, False]
     dark = {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", dark)
-    found = brightness()
+    in_the_dark = brightness()
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": []})
-    assert found == [False, True, True]
+    assert in_the_dark == [False, True, True]
 
 
 def test_every_column_and_standing_survives_printing_with_two_ood_sets(chrome, cli):
@@ -229,15 +231,15 @@ def opened(chrome, root):
 
 
 def test_any_two_of_eleven_methods_can_be_told_apart_and_read(chrome, tmp_path):
-    for place, name in enumerate(options("method")[:11]):
-        store_runs(tmp_path, name, (0, 1), skill=place % 4 / 8)
+    for index, name in enumerate(options("method")[:11]):
+        store_runs(tmp_path, name, (0, 1), skill=index % 4 / 8)
     assert opened(chrome, tmp_path).execute_script(_CLASHES) == []
 
 
 def test_each_printed_page_of_a_table_has_its_column_names(chrome, tmp_path, monkeypatch):
     monkeypatch.setattr("uqbench.reporting.render.page._MAX_DRAWN_ROWS", 0)
-    for place in range(40):
-        store_runs(tmp_path, f"row{place}", (0, 1), skill=place % 4 / 8)
+    for index in range(40):
+        store_runs(tmp_path, f"row{index}", (0, 1), skill=index % 4 / 8)
     content = opened(chrome, tmp_path).execute_cdp_cmd("Page.printToPDF", {})["data"]
     pages = [page.extract_text() for page in PdfReader(io.BytesIO(base64.b64decode(content))).pages]
     with_rows = [text for text in pages if re.search(r"^row\d+ 2 0\.\d", text, re.MULTILINE)]
