@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scripts.pages import ROOT, fill, table
 from uqbench.reporting.board import Board, build_boards
-from uqbench.reporting.published import figures_of, mean_and_error
+from uqbench.reporting.published import mean_and_error, preset_metrics
 from uqbench.reporting.runs import read_runs
 from uqbench.results.store import Store
 
@@ -25,24 +25,25 @@ COLUMNS = {
 
 def rows(board: Board, metrics: list[str]) -> Iterator[list[str]]:
     for entry in board.entries:
-        record, figures = entry.first.record, [figures_of(run) for run in entry.runs]
+        record = entry.first.record
+        runs = [preset_metrics(run) for run in entry.runs]
         cells = [record.dataset, record.method]
         for metric in metrics:
-            mean, error = mean_and_error([own[metric] for own in figures])
-            cells += [f"{mean:.4f}" + ("" if error is None else f" ± {error:.4f}")]
-            cells += [str(record.published.get(metric, ""))]
+            mean, error = mean_and_error([run[metric] for run in runs])
+            cells.append(f"{mean:.4f}" if error is None else f"{mean:.4f} ± {error:.4f}")
+            cells.append(str(record.published.get(metric, "")))
         yield cells
 
 
 def compared(preset: str, store: Store) -> str:
+    """Run a preset, and tabulate its figures beside the published ones."""
     settings = (f"experiment={preset}", "wandb.mode=disabled", f"output_dir='{store.root}'")
     subprocess.run([sys.executable, "-m", "uqbench", *settings], check=True)
-    columns, boards = COLUMNS[preset], build_boards(read_runs(store.folders()).runs)
-    header = [
-        "data",
-        "method",
-        *(own for title in columns.values() for own in (title, "published")),
-    ]
+    boards = build_boards(read_runs(store.folders()).runs)
+    columns = COLUMNS[preset]
+    header = ["data", "method"]
+    for title in columns.values():
+        header += [title, "published"]
     return table(header, (row for board in boards for row in rows(board, list(columns))))
 
 

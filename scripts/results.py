@@ -11,9 +11,8 @@ from scripts import showcases
 from scripts.pages import ROOT, fill, table
 from scripts.showcases import CORE, OUTPUT, swept
 from uqbench.config import SUITE_RESULTS
-from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.metrics import Margins
-from uqbench.reporting.overall import Overall, overall_rankings
+from uqbench.reporting.overall import OverallRanking, overall_rankings
 from uqbench.reporting.results import FIGURES, read_results, results_of
 from uqbench.results.table import csv_text
 
@@ -34,7 +33,7 @@ def stored_rows() -> list[dict[str, str]]:
 
 
 def missing_sweeps(suite: str, split: int) -> Iterator[tuple[str, Sequence[str]]]:
-    """Each with the name of its folder."""
+    """Yield the folder's name and the overrides of each sweep whose results are not stored."""
     rows = stored_rows()
     done = {row["label"] for row in rows if (row["suite"], row["split"]) == (suite, str(split))}
     if plain := [name for name in METHODS[suite] if name not in {*done, CHOOSE}]:
@@ -47,64 +46,57 @@ def run_missing(suite: str, split: int) -> None:
     for name, overrides in missing_sweeps(suite, split):
         folder = OUTPUT / f"{suite}-{split}-{name}"
         boards = swept(folder, [f"suite={suite}", f"dataset.split_seed={split}", *overrides])
-        own = {"suite": suite, "split": split} | ({"label": CHOOSE} if name == CHOOSE else {})
-        rows = [*stored_rows(), *(result.as_row() | own for result in results_of(boards))]
+        columns = {"suite": suite, "split": split}
+        if name == CHOOSE:
+            columns["label"] = CHOOSE
+        rows = [*stored_rows(), *(scores.as_row() | columns for scores in results_of(boards))]
         keyed = {(r["suite"], r["dataset"], r["label"], str(r["split"])): r for r in rows}
         cells = [[keyed[key].get(column, "") for column in _COLUMNS] for key in sorted(keyed)]
         SUITE_RESULTS.write_text(csv_text(_COLUMNS, cells), "utf-8")
 
 
-def heading(ranking: Overall, label: str) -> str:
-    return with_dagger(label, next(own.departures for own in ranking.places if own.label == label))
-
-
-def gains(rankings: Sequence[Overall]) -> str:
-    """Each row's gain over the plain network."""
-    rows = (
-        [
-            heading(rankings[0], place.label),
-            *(str(r.gain(place.label, r.baseline)) for r in rankings),
-        ]
-        for place in rankings[0].places
-        if place.gain
-    )
-    return table(["method", *(own.metric.title for own in rankings)], rows)
-
-
-def ranks(rankings: Sequence[Overall]) -> str:
-    """In bold where the test cannot tell a row from the best."""
-    cells = [
-        {
-            p.label: f"{p.rank:.1f}" if p.standing == "behind" else f"**{p.rank:.1f}**"
-            for p in own.places
-        }
-        for own in rankings
-    ]
+def gains(rankings: Sequence[OverallRanking]) -> str:
+    """Tabulate each row's gain over the plain network, in the order of the first ranking."""
     rows = [
-        [
-            heading(rankings[0], p.label),
-            *(own[p.label] for own in cells),
-            f"{float(f'{p.seconds:.2g}'):g}",
-        ]
-        for p in rankings[0].places
+        [row.heading, *(str(ranking.gain(row.label, ranking.baseline)) for ranking in rankings)]
+        for row in rankings[0].rows
+        if row.gain
     ]
-    rows.append(["critical difference", *(f"{r.critical_difference:.1f}" for r in rankings), ""])
-    return table(["method", *(own.metric.title for own in rankings), "seconds"], rows)
+    return table(["method", *(ranking.metric.title for ranking in rankings)], rows)
+
+
+def rank_text(ranking: OverallRanking, label: str) -> str:
+    """Return a row's mean rank, in bold if the test cannot tell it from the best."""
+    (row,) = (row for row in ranking.rows if row.label == label)
+    return f"{row.rank:.1f}" if row.standing == "behind" else f"**{row.rank:.1f}**"
+
+
+def ranks(rankings: Sequence[OverallRanking]) -> str:
+    """Tabulate each row's mean ranks and its seconds, in the order of the first ranking."""
+    rows = []
+    for row in rankings[0].rows:
+        seconds = float(f"{row.seconds:.2g}")
+        texts = [rank_text(ranking, row.label) for ranking in rankings]
+        rows.append([row.heading, *texts, f"{seconds:g}"])
+    differences = [f"{ranking.critical_difference:.1f}" for ranking in rankings]
+    rows.append(["critical difference", *differences, ""])
+    return table(["method", *(ranking.metric.title for ranking in rankings), "seconds"], rows)
 
 
 def tables() -> dict[str, str]:
-    rankings = list(overall_rankings(read_results(SUITE_RESULTS), Margins()))
-    of_classes = [own for own in rankings if "accuracy" in own.results[0].values]
-    of_targets = [own for own in rankings if own not in of_classes]
-    by_size = of_classes[0].by_size
+    """Return the tables of the docs, by the names of their places there."""
+    rankings = overall_rankings(read_results(SUITE_RESULTS), Margins())
+    classification = [ranking for ranking in rankings if not ranking.is_regression]
+    regression = [ranking for ranking in rankings if ranking.is_regression]
+    by_size = classification[0].by_size
     assert by_size
     return {
-        "headline": gains(of_classes[:3]),
-        "gains": gains(of_classes),
-        "ranks": ranks(of_classes),
+        "headline": gains(classification[:3]),
+        "gains": gains(classification),
+        "ranks": ranks(classification),
         "by_size": table(by_size.header, by_size.rows),
-        "gains_targets": gains(of_targets),
-        "ranks_targets": ranks(of_targets),
+        "gains_targets": gains(regression),
+        "ranks_targets": ranks(regression),
     }
 
 

@@ -33,6 +33,7 @@ _PICKING = (
 
 
 def swept(folder: Path, *sweeps: Sequence[str]) -> list[Board]:
+    """Run these sweeps into a folder, and return the leaderboards of all its runs."""
     for overrides in sweeps:
         command = [sys.executable, "-m", "uqbench", "-m", *overrides, *SETTINGS]
         subprocess.run([*command, f"output_dir='{folder}'"], check=True)
@@ -40,6 +41,7 @@ def swept(folder: Path, *sweeps: Sequence[str]) -> list[Board]:
 
 
 def ambiguity(board: Board) -> str:
+    """Tabulate each score's mean and range over the seeds, on ambiguous digits."""
     columns = {
         "AUROC against all": ("ood_fashion_mnist", "auroc"),
         "against blends alone": ("ood_fashion_mnist", "auroc_vs_ambiguous"),
@@ -48,7 +50,7 @@ def ambiguity(board: Board) -> str:
     rows = []
     for entry in sorted(board.entries, key=lambda entry: entry.label):
         values = defaultdict(list)
-        for row in (row for run in entry.runs for row in run.folder.metrics()):
+        for row in (row for run in entry.runs for row in run.content.metrics()):
             values[row.score, row.split, row.metric].append(row.value)
         for score in dict.fromkeys([entry.first.record.ood_score, "entropy"]):
             cells = [values[score, *column] for column in columns.values()]
@@ -58,14 +60,14 @@ def ambiguity(board: Board) -> str:
 
 
 def draw_moons(board: Board) -> None:
-    """For each method, its entropy beside the score that is its own."""
+    """Draw each method's entropy beside the score that is particular to it."""
     for entry in board.entries:
         record = entry.first.record
-        own = "noise_variance" if record.ood_score == "entropy" else record.ood_score
+        epistemic = "noise_variance" if record.ood_score == "entropy" else record.ood_score
         with house_style():
             figure = Figure(figsize=(8, 2.8), layout="constrained")
-            for axes, score in zip(figure.subplots(1, 2), ("entropy", own), strict=True):
-                draw_score_map(axes, entry.first.folder.examples(), score)
+            for axes, score in zip(figure.subplots(1, 2), ("entropy", epistemic), strict=True):
+                draw_score_map(axes, entry.first.content.examples(), score)
                 axes.set_title(score)
             figure.savefig(ROOT / "docs" / "images" / f"{record.method}.png", dpi=90)
 
@@ -81,7 +83,7 @@ def images(boards: Sequence[Board]) -> str:
 
 
 def active_learning(dataset: str) -> str:
-    sweeps = ((f"dataset={dataset}", *_ACTIVE, *own) for own in _PICKING)
+    sweeps = ((f"dataset={dataset}", *_ACTIVE, *picking) for picking in _PICKING)
     text = rounds_table(*swept(OUTPUT / f"active-{dataset}", *sweeps))
     assert text
     return table(text.header, text.rows)

@@ -24,7 +24,7 @@ def _without_figure_files(monkeypatch):
 
 
 def visits(rows=1500):
-    """One doctor's labels are noise."""
+    """Return a table in which one doctor's labels are noise."""
     random = np.random.default_rng(0)
     doctors = random.choice([f"{name}@example.org" for name in ("ann", "bob", "eve")], rows)
     frame = pd.DataFrame({"a": random.normal(size=rows).round(4), "doctor": doctors})
@@ -74,9 +74,9 @@ def test_a_run_of_format_2_keeps_its_cells_out_of_the_report(cli):
     saved(Path("t.csv"), frame)
     cli(*TABLE)
     folder = only_run()
-    groups = folder.groups()
+    groups = json.loads((folder.path / "groups.json").read_text())
     del groups["weakest"]["column"]
-    folder.write_groups(groups)
+    (folder.path / "groups.json").write_text(json.dumps(groups))
     folder.write_record(folder.record().model_copy(update={"format": 2, "notices": None}))
     cli("report")
     assert "Column a has values far from its others" in page()

@@ -121,7 +121,7 @@ def test_several_data_sets_give_an_overall_ranking():
         for name, skill in skills.items():
             results += simulate(name, [0], skill=skill, dataset=f"set{number}", data_seed=number)
     ranking = rank_boards(leaderboard(results))[0]
-    rows = ranking.places
+    rows = ranking.rows
     assert ranking.goal == "probabilities"
     assert [row.label for row in rows] == ["once", "good", "fair", "softmax"]
     assert [row.rank for row in rows] == pytest.approx([9 / 6, 2, 16 / 6, 23 / 6])

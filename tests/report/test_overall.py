@@ -50,9 +50,9 @@ def test_a_gain_in_auroc_is_in_points():
 def test_a_row_ranks_last_where_it_is_missing_or_is_left_out(count, rank):
     best = [scores(k, "some", {"accuracy": 1, "nll": 0}) for k in range(count)]
     ranking = rankings(*best)["probabilities"]
-    assert {row.label: row.rank for row in ranking.places}.get("some") == pytest.approx(rank)
+    assert {row.label: row.rank for row in ranking.rows}.get("some") == pytest.approx(rank)
     assert ranking.left_out == (["some"] if rank is None else [])
-    assert all(np.isfinite(row.gain.mean) for row in ranking.places if row.gain)
+    assert all(np.isfinite(row.gain.mean) for row in ranking.rows if row.gain)
 
 
 def test_the_winner_is_named_for_each_size_of_data_set():

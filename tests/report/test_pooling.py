@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_expit
 
-from uqbench.reporting.measures import KNOWN, Measure
+from uqbench.reporting.measures import EVALUATED, Measure
 from uqbench.reporting.metrics import ACCURACY, NLL
 from uqbench.reporting.pooling import Pooling
 from uqbench.reporting.statistics import difference, estimate
@@ -31,10 +31,10 @@ def run_of(learner, x, y, rows, groups):
     return SimpleNamespace(
         record=SimpleNamespace(seed=0),
         measures={
-            metric: Measure(values.mean(), {KNOWN: values}) for metric, values in terms.items()
+            metric: Measure(values.mean(), {EVALUATED: values}) for metric, values in terms.items()
         },
-        ids={KNOWN: rows},
-        groups={KNOWN: groups[rows]} if groups[1] == 0 else {},
+        ids={EVALUATED: rows},
+        groups={EVALUATED: groups[rows]} if groups[1] == 0 else {},
         networks=frozenset(),
         test_share=1 / SPLITS,
     )

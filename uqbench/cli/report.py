@@ -73,7 +73,7 @@ def main(arguments: list[str]) -> int:
 
 def show_report(report: Report) -> None:
     """Print a written report's problems, its leaderboards, and the path of its page."""
-    for message in report.reading.problems:
+    for message in report.survey.problems:
         warn(message)
     show_boards(report.boards, report.rankings)
     say(f"\nReport: {report.page}")

@@ -42,7 +42,7 @@ def rounds_table(board: Board) -> TextTable | None:
     budget = board.first.budget
     if not budget:
         return None
-    metric, main = board.lineup.plain, board.lineup.main
+    metric, main = board.lineup.point, board.lineup.main
     curves = {entry: learning_curve(entry, metric) for entry in board.entries}
     level = max(metric.loss(curve.values).min(axis=1).max() for curve in curves.values())
     counts = (budget // 3, 2 * budget // 3, budget)

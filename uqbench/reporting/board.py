@@ -9,7 +9,7 @@ import numpy as np
 from uqbench.reporting import statistics
 from uqbench.reporting.departures import footnotes
 from uqbench.reporting.grouping import ComparableEntries, Entry, group_runs
-from uqbench.reporting.measures import KNOWN
+from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.metrics import MEAN_AUROC, NLL, TOPICS, Margins, Metric, auroc_on
 from uqbench.reporting.runs import Run, measure_result
 from uqbench.reporting.standings import Gap, Standing, compare_rows
@@ -216,7 +216,7 @@ def _column(
 
 def _example_count(entry: Entry) -> int:
     """Count the distinct examples that a row was scored on, over all its splits."""
-    return len(np.unique(np.concatenate([runs[0].ids[KNOWN] for runs in entry.splits])))
+    return len(np.unique(np.concatenate([runs[0].ids[EVALUATED] for runs in entry.splits])))
 
 
 def _clipped(figure: WithInterval, bound: float) -> WithInterval:

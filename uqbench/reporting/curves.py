@@ -26,7 +26,7 @@ class Curves(NamedTuple):
 
 def mean_curves(entry: Entry) -> Curves:
     record = entry.first.record
-    runs = [run.plotted for run in entry.runs if run.plotted]
+    runs = [run.plot_data for run in entry.runs if run.plot_data]
     roc = {}
     for split in record.ood_splits:
         if entry.has(auroc_on(split)):
@@ -50,7 +50,7 @@ def _mean_shift_curves(entry: Entry) -> ShiftCurves:
 
 
 def _shift_curves(run: Run) -> ShiftCurves:
-    names = run.lineup.plain.name, run.lineup.calibration.name
+    names = run.lineup.point.name, run.lineup.calibration.name
     rows = [row for row in run.content.metrics() if row.metric in names]
     clean = {row.metric: row.value for row in rows if row.split == run.record.evaluate}
     curves: ShiftCurves = {}

@@ -73,7 +73,7 @@ class Decision:
     def cells(self) -> dict[Entry, Cell]:
         return self.board.cells[self.metric]
 
-    def having(self, *standings: Standing) -> list[Entry]:
+    def with_standing(self, *standings: Standing) -> list[Entry]:
         """Return the rows that have one of these standings, from the best mean on."""
         return [entry for entry in self._ranked if self.cells[entry].standing in standings]
 
@@ -95,7 +95,7 @@ class Decision:
         if not self.cells[self.pick].leads or self._may_be_chance:
             return False
         margin = self.board.margin(self.metric)
-        gaps = [self.cells[entry].gap for entry in self.having("unsettled")]
+        gaps = [self.cells[entry].gap for entry in self.with_standing("unsettled")]
         return all(gap.interval[0] >= -margin for gap in gaps if gap)
 
     @property
@@ -110,7 +110,7 @@ class Decision:
             return f"Nothing here does better than chance. The best is {pick.label}, with {figure}."
         if len(self.cells) == 1:
             return f"{pick.label} has {figure}, with no other method to compare."
-        if not self.having("best"):
+        if not self.with_standing("best"):
             level = [entry.label for entry in self.cells if self._mean(entry) == self._mean(pick)]
             subject = f"{level[0]} shows" if len(level) == 1 else f"{in_words(level)} share"
             return f"{subject} the best {figure}, but there are too few seeds to choose."
@@ -126,7 +126,7 @@ class Decision:
             reasons += about_keeping(self.pick)
         if self.goal == "probabilities":
             reasons += about_rare_class(self.pick)
-        if self.having("best"):  # else nothing was tested
+        if self.with_standing("best"):  # else nothing was tested
             reasons += self._describe_gain()
             reasons += self._describe_ties()
             reasons += self._describe_weakness()
@@ -160,8 +160,8 @@ class Decision:
             yield f"It trails {versus}, by {text(-gain)}, which matters little."
 
     def _describe_ties(self) -> Iterator[str]:
-        best = self.having("best")
-        leaders = self.having("best", "tied")
+        best = self.with_standing("best")
+        leaders = self.with_standing("best", "tied")
         mentioned = [self.pick]
         if len(best) > 1:
             mentioned += best
@@ -192,7 +192,7 @@ class Decision:
     def _describe_open_questions(self) -> Iterator[str]:
         if self._may_be_chance and not self._is_useless(self.pick):
             yield f"It is not yet shown to beat chance ({_CHANCE_AUROC})."
-        rivals = [entry for entry in self.having("unsettled") if entry is not self.pick]
+        rivals = [entry for entry in self.with_standing("unsettled") if entry is not self.pick]
         if rivals:
             gap = self.cells[rivals[0]].gap
             assert gap
@@ -203,11 +203,11 @@ class Decision:
                 f"Too noisy to tell from the best: {self._with_means(rivals)}. Settling {nearest} "
                 f"would take {gap.needed.in_words(data_name)}."
             )
-        if untested := self.having("untested"):
+        if untested := self.with_standing("untested"):
             yield f"Not tested, for want of seeds: {self._with_means(untested)}."
 
     def _describe_losers(self) -> Iterator[str]:
-        behind = [entry for entry in self.having("behind") if not self._is_useless(entry)]
+        behind = [entry for entry in self.with_standing("behind") if not self._is_useless(entry)]
         if behind:
             yield f"Clearly behind: {self._with_means(behind)}."
         others = [entry for entry in self._ranked if entry is not self.pick]

@@ -75,7 +75,7 @@ def _has_plain_inputs(run: Run) -> bool:
     if run.record.modality:
         return run.record.modality not in ("image", "text")
     try:  # early releases did not record the modality, but stored some examples
-        examples = run.folder.examples()
+        examples = run.content.examples()
     except DAMAGE:
         return False
     return "images" not in examples and "texts" not in examples

@@ -19,6 +19,7 @@ T = TypeVar("T")
 RunsBySplit = dict[str, list[Run]]  # one configuration's seeds, by the `_data_key` of their split
 
 _CONFIDENCE_SCORES = ("entropy", "one_minus_max_prob", "spread")
+_UNSWEEPABLE = {"--run", "score", "wrap"}  # a command with one of these words takes no -m
 _SHOWN_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.", "active.")
 
 
@@ -99,7 +100,7 @@ class Entry:
 
         commands: list[str] = []
         for (program, *arguments), by_seed in sweeps.items():
-            can_sweep = "--run" not in arguments and "score" not in arguments
+            can_sweep = _UNSWEEPABLE.isdisjoint(arguments)
             if len(by_seed) > 1 and can_sweep:
                 seeds = ",".join(map(str, by_seed))
                 commands.append(" ".join([program, "-m", *arguments, f"seed={seeds}"]))

@@ -1,16 +1,14 @@
 """A run's figures for each group of `metrics.by`, and its slice of worst coverage, as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from uqbench.metrics.groups import GroupScores
 from uqbench.reporting.text_table import TextTable, format_with_interval
 from uqbench.system.wording import abridged, counted
 
 
-def group_table(scores: GroupScores | Mapping[str, object]) -> TextTable | None:
+def group_table(scores: GroupScores) -> TextTable | None:
     """Tabulate the metrics of a run's groups, if it has any."""
-    if isinstance(scores, Mapping):
-        scores = GroupScores.from_dict(scores)
     if not scores.groups:
         return None
     metrics = list(scores.groups[0].metrics)
@@ -26,15 +24,13 @@ def group_table(scores: GroupScores | Mapping[str, object]) -> TextTable | None:
 
 
 def about_weakest(
-    scores: GroupScores | Mapping[str, object], if_unconfirmed: bool = True, may_quote: bool = False
+    scores: GroupScores, if_unconfirmed: bool = True, may_quote: bool = False
 ) -> Iterator[str]:
     """Yield a sentence on the slice where coverage is worst, if the run has one.
 
     The slice is told by a cell of the data. So the sentence names only its column, unless it
     `may_quote`, or `metrics.by` asked for that column's groups.
     """
-    if isinstance(scores, Mapping):
-        scores = GroupScores.from_dict(scores)
     weakest = scores.weakest
     if weakest is None or not (weakest.is_confirmed or if_unconfirmed):
         return

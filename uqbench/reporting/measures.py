@@ -14,7 +14,7 @@ from uqbench.metrics.classes import within
 from uqbench.metrics.outputs import Outputs
 from uqbench.reporting.metrics import Metric, auroc_on
 
-KNOWN = "known"  # stands for the evaluated split, be it test or val, among a measure's terms
+EVALUATED = "known"  # stands for the evaluated split, be it test or val, among a measure's terms
 
 
 class Measure(NamedTuple):
@@ -28,7 +28,7 @@ Measures = dict[Metric, Measure]
 
 
 def mean_measures(
-    metrics: Iterable[Metric], terms: Mapping[str, np.ndarray], split: str = KNOWN
+    metrics: Iterable[Metric], terms: Mapping[str, np.ndarray], split: str = EVALUATED
 ) -> Measures:
     """Measure each metric as the mean of the terms under its name, and skip it if it has none."""
     return {
@@ -43,7 +43,7 @@ def auroc_measures(evaluated: Outputs, ood: Mapping[str, Outputs], score: str) -
     measures = {}
     for name, outputs in ood.items():
         id_terms, ood_terms = ranking.auroc_terms(evaluated.scores[score], outputs.scores[score])
-        terms = {KNOWN: id_terms, name: ood_terms}
+        terms = {EVALUATED: id_terms, name: ood_terms}
         measures[auroc_on(name)] = Measure(float(ood_terms.mean()), terms)
     return measures
 

@@ -178,10 +178,14 @@ class TaskMetrics(NamedTuple):
     quality: tuple[Metric, ...]
     main: Metric  # sorts the rows, and judges the goal `probabilities`
     deferral: Metric  # judges the goal `deferral`
-    plain: Metric  # judges the point prediction
+    point: Metric  # judges the point prediction
     mean_loss: Metric  # gives the risk of deferring at random
     calibration: Metric
     baseline: str  # the method that the others are tested against
+
+    @property
+    def plain(self) -> Metric:
+        return self.point
 
     def judged_by(self, metric: Metric) -> "TaskMetrics":
         """Return the same columns behind `metric`, which becomes the main one."""
@@ -192,7 +196,7 @@ CLASSIFICATION = TaskMetrics(
     quality=(ACCURACY, NLL, BRIER, ECE, AURC),
     main=NLL,
     deferral=AURC,
-    plain=ACCURACY,
+    point=ACCURACY,
     mean_loss=ACCURACY,
     calibration=ECE,
     baseline="softmax",
@@ -201,7 +205,7 @@ REGRESSION = TaskMetrics(
     quality=(RMSE, MAE, TARGET_NLL, CRPS, CALIBRATION, TARGET_AURC),
     main=CRPS,
     deferral=TARGET_AURC,
-    plain=RMSE,
+    point=RMSE,
     mean_loss=MAE,
     calibration=CALIBRATION,
     baseline="gaussian",

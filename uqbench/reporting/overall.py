@@ -74,7 +74,7 @@ class RankedRow(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Overall:
+class OverallRanking:
     """A ranking of rows by one metric over several data sets."""
 
     metric: Metric
@@ -112,7 +112,7 @@ class Overall:
 
     @property
     def is_regression(self) -> bool:
-        return REGRESSION.plain.name in self.results[0].values
+        return REGRESSION.point.name in self.results[0].values
 
     def means(self, name: str) -> np.ndarray:
         """Return a figure's means over splits, as [data sets, rows], with NaN for no result."""
@@ -149,7 +149,7 @@ class Overall:
         return float(studentized_range.ppf(1 - ALPHA, count, np.inf)) * standard_error
 
     @cached_property
-    def places(self) -> list[RankedRow]:
+    def rows(self) -> list[RankedRow]:
         """The rows, from the best mean rank on."""
         mean_ranks = self.ranks.mean(axis=0)
         half_width = self.critical_difference / 2
@@ -213,8 +213,8 @@ class Overall:
         header.append("Seconds")
 
         rows = []
-        notes = footnotes({row.label: row.departures for row in self.places})
-        for row in self.places:
+        notes = footnotes({row.label: row.departures for row in self.rows})
+        for row in self.rows:
             rank = f"{row.rank:.1f} ({row.low:.1f} to {row.high:.1f})"
             cells = [row.heading, rank, row.standing, f"{row.leads} of {len(self.datasets)}"]
             if has_baseline:
@@ -230,8 +230,8 @@ class Overall:
     @property
     def summary(self) -> str:
         """A few sentences on the row with the best mean rank."""
-        best, *others = self.places
-        text = f"{best.label} has the best mean rank, {best.rank:.1f} of {len(self.places)}."
+        best, *others = self.rows
+        text = f"{best.label} has the best mean rank, {best.rank:.1f} of {len(self.rows)}."
         rivals = [row.label for row in others if row.standing != "behind"]
         if rivals:
             text += f" These {len(self.datasets)} data sets cannot tell it from {in_words(rivals)}."
@@ -275,25 +275,27 @@ class Overall:
 def by_task(results: Sequence[SplitScores]) -> Iterator[tuple[TaskMetrics, list[SplitScores]]]:
     """Yield the scores of classification and of regression, each if it has several data sets."""
     for task in (CLASSIFICATION, REGRESSION):
-        splits = [split for split in results if task.plain.name in split.values]
+        splits = [split for split in results if task.point.name in split.values]
         if len({split.dataset for split in splits}) > 1:
             yield task, splits
 
 
 def overall_rankings(
     results: Sequence[SplitScores], margins: Margins, baseline: str | None = None
-) -> list[Overall]:
+) -> list[OverallRanking]:
     """Rank the rows for each task and goal that has several data sets and several rows."""
     rankings = []
     for task, splits in by_task(results):
         for goal, title, metric in _goals(task, splits):
-            ranking = Overall(metric, splits, margins, baseline or task.baseline, goal, title)
+            ranking = OverallRanking(
+                metric, splits, margins, baseline or task.baseline, goal, title
+            )
             if len(ranking.datasets) > 1 and len(ranking.labels) > 1:
                 rankings.append(ranking)
     return rankings
 
 
-def rank_boards(boards: Sequence[Board]) -> list[Overall]:
+def rank_boards(boards: Sequence[Board]) -> list[OverallRanking]:
     """Rank the rows of these leaderboards over their data sets, against the default baseline."""
     if len({board.first.record.dataset for board in boards}) < 2:
         return []

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uqbench.reporting.measures import KNOWN
+from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.runs import Run
 from uqbench.reporting.statistics import Sample, SplitOverlap
@@ -49,7 +49,7 @@ class Pooling:
     @cached_property
     def knows_groups(self) -> bool:
         """Whether on every split some run stored the groups of its examples."""
-        return all(any(KNOWN in run.groups for run in runs) for runs in self.splits)
+        return all(any(EVALUATED in run.groups for run in runs) for runs in self.splits)
 
     @property
     def _overlap_weight(self) -> float:

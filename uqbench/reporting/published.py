@@ -17,7 +17,7 @@ def published_table(board: Board) -> TextTable | None:
         record = next((run.record for run in entry.runs if run.record.published), None)
         if record is None:
             continue
-        runs = [figures_of(run) for run in entry.runs]
+        runs = [preset_metrics(run) for run in entry.runs]
         for metric, published in record.published.items():
             if not all(metric in figures for figures in runs):
                 continue
@@ -40,7 +40,7 @@ def mean_and_error(values: list[float]) -> tuple[float, float | None]:
     return float(np.mean(values)), error
 
 
-def figures_of(run: Run) -> dict[str, float]:
+def preset_metrics(run: Run) -> dict[str, float]:
     """Return a run's metrics as presets name them: as in results.csv, or as METRIC_OODSET."""
     return run.record.metrics | {
         f"{row.metric}_{title_of(row.split)}": row.value

@@ -9,7 +9,7 @@ from statistics import fmean
 from uqbench.reporting.board import Board, Cell
 from uqbench.reporting.grouping import Entry, group_by
 from uqbench.reporting.labels import TUNED, Label
-from uqbench.reporting.measures import KNOWN
+from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.runs import Run
 from uqbench.system.errors import readable
 
@@ -125,7 +125,7 @@ def _entry_scores(board: Board, entry: Entry) -> Iterator[SplitScores]:
         yield SplitScores(
             dataset=first.record.dataset,
             examples_digest=first.examples_digest,
-            test_rows=len(first.ids[KNOWN]),
+            test_rows=len(first.ids[EVALUATED]),
             name=name,
             values=_means_over_seeds(runs),
             departures=entry.departures,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from uqbench.metrics.groups import GroupScores
 from uqbench.metrics.outputs import Outputs, SplitForecasts
 from uqbench.metrics.settings import Costs, Declared, MetricRow, MetricSettings
 from uqbench.metrics.suites import suite_of
-from uqbench.reporting.measures import KNOWN, Measure, Measures, auroc_measures, average
+from uqbench.reporting.measures import EVALUATED, Measure, Measures, auroc_measures, average
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
     COSTS,
@@ -56,16 +56,16 @@ class RunContent(Protocol):
 
     def metrics(self) -> Sequence[MetricRow]: ...
 
-    def groups(self) -> GroupScores | Mapping[str, object]: ...
+    def groups(self) -> GroupScores: ...
 
-    def rounds(self) -> Sequence[Mapping[str, float | str]]: ...
+    def rounds(self) -> Sequence[Mapping[str, object]]: ...
 
     def examples(self) -> Mapping[str, np.ndarray]: ...
 
     def config(self) -> Config: ...
 
 
-class Plotted(NamedTuple):
+class PlotData(NamedTuple):
     """The arrays that figures need, kept so that a run's predictions are read only once."""
 
     confidence: np.ndarray
@@ -88,14 +88,15 @@ class Run:
     measures: Measures
     ids: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, np.ndarray] = field(default_factory=dict)
-    plotted: Plotted | None = None
+    plot_data: PlotData | None = None
     lineup: TaskMetrics = CLASSIFICATION
     examples_digest: str = ""  # of the ids and labels that it is scored on
 
     @property
     def folder(self) -> RunFolder:
         """The folder of a stored run."""
-        return cast(RunFolder, self.content)
+        assert isinstance(self.content, RunFolder)
+        return self.content
 
     @cached_property
     def options(self) -> dict[str, object]:
@@ -254,10 +255,10 @@ class _InMemory:
     def metrics(self) -> Sequence[MetricRow]:
         return self._result.metric_rows
 
-    def groups(self) -> GroupScores | Mapping[str, object]:
+    def groups(self) -> GroupScores:
         return self._result.groups
 
-    def rounds(self) -> Sequence[Mapping[str, float | str]]:
+    def rounds(self) -> Sequence[Mapping[str, object]]:
         return self._result.rounds
 
     def examples(self) -> Mapping[str, np.ndarray]:
@@ -291,7 +292,7 @@ def _measure(
     measures = _checked(measures, record)
     measures |= _mean_aurocs(measures, list(ood), record)
     corrupted = [
-        task.measure_shifted(content.predictions(split, scores=()), KNOWN, None, settings)
+        task.measure_shifted(content.predictions(split, scores=()), EVALUATED, None, settings)
         for split in predicted
         if split.startswith(Role.SHIFT.named(""))
     ]
@@ -303,7 +304,7 @@ def _measure(
             measures[under_shift(metric, title_of(split))] = measure
     measures |= _cost_measures(record)
 
-    sets = {KNOWN: evaluated, **ood, **further_tests}
+    sets = {EVALUATED: evaluated, **ood, **further_tests}
     if cal:
         sets["cal"] = cal
     groups = {name: Dependence.of(outputs).units() for name, outputs in sets.items()}
@@ -314,7 +315,7 @@ def _measure(
         measures,
         ids={name: outputs.ids for name, outputs in sets.items()},
         groups={name: units for name, units in groups.items() if units is not None},
-        plotted=_plotted(evaluated, ood, record),
+        plot_data=_plot_data(evaluated, ood, record),
         lineup=task.METRICS,
         examples_digest=digest(digest_array(evaluated.ids), digest_array(evaluated.labels))[:8],
     )
@@ -358,9 +359,9 @@ def _cost_measures(record: Finished) -> Measures:
     return measures
 
 
-def _plotted(evaluated: Outputs, ood: Mapping[str, Outputs], record: Finished) -> Plotted:
+def _plot_data(evaluated: Outputs, ood: Mapping[str, Outputs], record: Finished) -> PlotData:
     splits = {record.evaluate: evaluated, **ood}
-    return Plotted(
+    return PlotData(
         evaluated.confidence,
         evaluated.losses,
         error_scores=evaluated.scores[record.score_for_errors],

@@ -1,6 +1,5 @@
 """What a run may show of its data. That is judged by its config, so it holds for stored runs."""
 
-import re
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -56,12 +55,6 @@ def config_without_cells(config: Config) -> Config:
     dataset = config.get("dataset", {})
     withheld = {name: WITHHELD for name in _CELL_OPTION_NAMES if dataset.get(name)}
     return {**config, "dataset": dataset | withheld} if withheld else config
-
-
-def label_without_cells(label: str) -> str:
-    """Withhold the cells in a label."""
-    pattern = rf"\b({'|'.join(_CELL_OPTION_NAMES)})=\[.*\]"
-    return re.sub(pattern, rf"\1={WITHHELD}", label, flags=re.DOTALL)
 
 
 def warning_without_cells(warning: Notice) -> str:

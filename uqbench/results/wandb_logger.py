@@ -4,12 +4,13 @@ No example or cell of a user's own data goes there, whatever `examples` says.
 """
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from uqbench.core.history import Epoch
 from uqbench.core.options import Config, Options
 from uqbench.metrics.settings import MetricRow
 from uqbench.results import privacy
@@ -74,9 +75,9 @@ class WandbLogger:
         if self._run is None:
             self._run = client.call_or_warn(partial(start, "offline"), client.START_SECONDS)
 
-    def log_epoch(self, epoch: Mapping[str, float | str]) -> None:
+    def log_epoch(self, epoch: Epoch) -> None:
         """Log a row of history.csv, under the name of its phase."""
-        number = int(epoch["epoch"])
+        number = epoch["epoch"]
         if number > _FIRST_EPOCHS and number % _LATER_EPOCH_INTERVAL:
             return
         phase = epoch["phase"]
@@ -89,7 +90,7 @@ class WandbLogger:
         def log(run: "Run") -> None:
             import wandb
 
-            table = wandb.Table(columns=list(columns), data=[[*map(_shared, row)] for row in rows])
+            table = wandb.Table(columns=list(columns), data=[list(row) for row in rows])
             if run.offline:  # unbound, it would also become an artifact with an absolute path
                 table.bind_to_run(run, name, run.step)
             run.log({name: table})
@@ -130,10 +131,6 @@ class WandbLogger:
         except Exception as error:
             client.warn_of_failure(error)
             self.finish(failed=True)
-
-
-def _shared(cell: Value) -> Value:
-    return privacy.label_without_cells(cell) if isinstance(cell, str) else cell
 
 
 def _start(

@@ -92,7 +92,7 @@ def compare_paths(
     baseline: str | PathLike[str],
     candidate: str | PathLike[str],
     tolerances: Mapping[str, str | float],
-    model_overrides: OverrideFilter = str.split,
+    model_overrides: OverrideFilter,
 ) -> Verdict:
     """Compare two output folders or results.csv files.
 

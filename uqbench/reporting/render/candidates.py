@@ -3,6 +3,7 @@
 from uqbench.metrics.settings import Costs
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
+    COSTS,
     MEAN_AUROC,
     REGRESSION,
     TRAIN,
@@ -27,8 +28,8 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
     candidates = choice.candidates
     if not candidates:
         return None
-    task = REGRESSION if REGRESSION.plain.name in choice.test else CLASSIFICATION
-    known = [*task.quality, MEAN_AUROC, decision_cost(Costs())]
+    task = REGRESSION if REGRESSION.point.name in choice.test else CLASSIFICATION
+    known = [*task.quality, *COSTS, MEAN_AUROC, decision_cost(Costs())]
     metric = metric_by_name(choice.metric, known)
     names = dict.fromkeys(name for candidate in candidates for name in candidate.figures)
     others = [metric_by_name(name, known) for name in names if name != choice.metric]

@@ -17,7 +17,7 @@ from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on
-from uqbench.reporting.overall import Overall
+from uqbench.reporting.overall import OverallRanking
 from uqbench.reporting.render.row_styles import MAX_LABEL_LENGTH, RowStyle
 from uqbench.reporting.statistics import t_half_width
 from uqbench.system.files import safe_name
@@ -56,7 +56,7 @@ def board_comparisons(
         return []
     plots = _BoardPlots(board, curves, styles)
     lineup = board.lineup
-    learning_metrics = (lineup.plain, lineup.main) if board.first.budget else ()
+    learning_metrics = (lineup.point, lineup.main) if board.first.budget else ()
     comparisons = [
         Comparison(
             "Active learning",
@@ -69,7 +69,11 @@ def board_comparisons(
             "for the number of rows. A line that ends inside the shaded margin is a tie, and "
             "else one that begins above zero is behind. The others have a hollow mark, and are "
             "too noisy to tell. Beyond the margin the scale is logarithmic.",
-            [plots.gaps(decision) for decision in decisions(board) if decision.having("best")],
+            [
+                plots.gaps(decision)
+                for decision in decisions(board)
+                if decision.with_standing("best")
+            ],
         ),
         Comparison(
             "Quality against cost",
@@ -100,9 +104,9 @@ def board_comparisons(
     return [comparison for comparison in comparisons if comparison.plots]
 
 
-def ranking_plots(ranking: Overall) -> list[Plot]:
+def ranking_plots(ranking: OverallRanking) -> list[Plot]:
     """Plot the mean ranks with their intervals, and against the time to fit."""
-    rows = ranking.places
+    rows = ranking.rows
     labels = shortened([row.name for row in rows], MAX_LABEL_LENGTH)
     methods = [label.split()[0] for label in ranking.labels]
     styles = dict(zip(ranking.labels, line_styles(methods), strict=True))

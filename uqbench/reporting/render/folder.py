@@ -8,7 +8,7 @@ from uqbench.figures.paper import FORMATS, save_plot
 from uqbench.figures.plots import Plot
 from uqbench.reporting.board import Board, build_boards
 from uqbench.reporting.metrics import Margins
-from uqbench.reporting.overall import Overall, overall_rankings
+from uqbench.reporting.overall import OverallRanking, overall_rankings
 from uqbench.reporting.render.comparisons import ranking_plots
 from uqbench.reporting.render.latex import Layout, full_document, paper_document
 from uqbench.reporting.render.page import Section, as_html
@@ -31,8 +31,12 @@ class Report(NamedTuple):
 
     page: Path
     boards: list[Board]
-    reading: Survey[Run]  # the runs that it read, and those that failed or are damaged
-    rankings: list[Overall]
+    survey: Survey[Run]  # the runs that it read, and those that failed or are damaged
+    rankings: list[OverallRanking]
+
+    @property
+    def reading(self) -> Survey[Run]:
+        return self.survey
 
 
 def write_report(
@@ -95,7 +99,7 @@ def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
 
 
 def _figures(
-    sections: Sequence[Section], rankings: Sequence[Overall], folder: Path
+    sections: Sequence[Section], rankings: Sequence[OverallRanking], folder: Path
 ) -> Iterator[tuple[Plot, Path]]:
     """Yield each plot that compares rows, with the folder for its files."""
     for ranking in rankings:

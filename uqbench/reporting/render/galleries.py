@@ -78,7 +78,7 @@ def row_panels(board: Board, entry: Entry, colour: str) -> Iterator[Panel]:
 
 
 def _reliability(board: Board, entry: Entry, colour: str) -> Panel:
-    runs = [run.plotted for run in entry.runs if run.plotted]
+    runs = [run.plot_data for run in entry.runs if run.plot_data]
     confidence = np.concatenate([run.confidence for run in runs])
     losses = np.concatenate([run.losses for run in runs])
     reliability = runs[0].reliability(confidence, losses, entry.first.bins)
@@ -100,13 +100,13 @@ def _against_truth(board: Board, entry: Entry, colour: str) -> Panel:
     assert isinstance(forecasts, SplitForecasts)
     plot = charts.against_truth_plot(forecasts, colour)
     guide = "Some examples at the first seed. A perfect mean lies on the diagonal."
-    return _small_panel(entry, plot.caption, guide, plot, _figure(board, entry, board.lineup.plain))
+    return _small_panel(entry, plot.caption, guide, plot, _figure(board, entry, board.lineup.point))
 
 
 def _ood_scores(entry: Entry, split: str, colour: str) -> Panel:
-    record, plotted = entry.first.record, entry.first.plotted
-    assert plotted
-    scores = {name: plotted.ood_scores[name] for name in (record.evaluate, split)}
+    record, plot_data = entry.first.record, entry.first.plot_data
+    assert plot_data
+    scores = {name: plot_data.ood_scores[name] for name in (record.evaluate, split)}
     plot = charts.scores_plot(scores, "score", [colour])
     guide = (
         "Each method's score at the first seed: filled grey for familiar examples, and a "

@@ -16,7 +16,7 @@ from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.departures import DAGGER, footnotes
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.metrics import Metric, metric_by_name
-from uqbench.reporting.overall import Overall, by_task
+from uqbench.reporting.overall import OverallRanking, by_task
 from uqbench.reporting.results import SplitScores
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
@@ -91,7 +91,7 @@ def paper_document(
     for task, splits in by_task(scores):
         for name in names:
             metric = metric_by_name(name, [*task.quality, *known.values()])
-            ranking = Overall(metric, splits, boards[0].margins, baseline or task.baseline)
+            ranking = OverallRanking(metric, splits, boards[0].margins, baseline or task.baseline)
             tables += _dataset_tables(ranking)
     if not tables:
         table = _MetricTable(
@@ -212,13 +212,13 @@ def _departure_notes(entries: Sequence[Entry]) -> list[str]:
     return list(map(_escaped, footnotes(departures)))
 
 
-def _dataset_tables(ranking: Overall) -> Iterator[str]:
+def _dataset_tables(ranking: OverallRanking) -> Iterator[str]:
     """Yield a table with the data sets across, in as many parts as the page needs."""
     if len(ranking.labels) < 2:
         return
     metric = ranking.metric
     means = ranking.means(metric.name)
-    notes = footnotes({row.label: row.departures for row in ranking.places})
+    notes = footnotes({row.label: row.departures for row in ranking.rows})
     sentences = [
         f"{_heading(metric)}, as means over splits and seeds.",
         "Bold: within the margin of the best.",
@@ -243,7 +243,7 @@ def _dataset_tables(ranking: Overall) -> Iterator[str]:
         if has_ranks:
             header.append("Rank")
         body = [r"\midrule"]
-        for row in ranking.places:
+        for row in ranking.rows:
             texts = [_escaped(row.heading), *(cell_text(name, row.label) for name in datasets)]
             if has_ranks:
                 texts.append(f"{row.rank:.1f}")

@@ -27,13 +27,12 @@ from uqbench.reporting.render.tables import format_p_value
 from uqbench.reporting.runs import Run, RunContent
 from uqbench.reporting.text_table import TextTable
 from uqbench.reporting.warnings import merged_warnings
-from uqbench.results.choice import Candidate, ChoiceRecord
+from uqbench.results.choice import ChoiceRecord
 from uqbench.results.notices import stored_notices
 from uqbench.results.privacy import shows_examples, warning_without_cells
 from uqbench.results.record import Failed, Finished
 from uqbench.results.survey import DAMAGE, Survey, describe_damage
 
-_HAS_FIGURES = "figures" in Candidate.model_fields
 _MAX_DRAWN_ROWS = 30  # tables show all rows
 _MAX_COLUMNS = 8  # of a table, which must fit a printed page
 _MAX_BOARDS_IN_HEADER = 3  # of more, the rankings over them tell enough
@@ -104,7 +103,7 @@ class Section:
 
 def as_html(
     sections: Sequence[Section],
-    rankings: Sequence[overall.Overall],
+    rankings: Sequence[overall.OverallRanking],
     survey: Survey[Run],
     choice: ChoiceRecord | None,
 ) -> str:
@@ -117,7 +116,7 @@ def as_html(
         survey=survey,
         failures=[(record, _shareable_error(record, run)) for run, record in survey.failed.items()],
         choice=choice,
-        candidates=candidates_table(choice) if choice and _HAS_FIGURES else None,
+        candidates=candidates_table(choice) if choice else None,
         version=version("uqbench"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )

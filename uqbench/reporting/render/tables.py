@@ -42,15 +42,17 @@ def as_values(
     return header, [[row.get(name) for name in header] for row in rows]
 
 
-def overall_as_csv(rankings: Sequence[overall.Overall]) -> str:
+def overall_as_csv(rankings: Sequence[overall.OverallRanking]) -> str:
     """Return the text of overall.csv."""
-    rows = [_overall_row(ranking, row) for ranking in rankings for row in ranking.places]
+    rows = [_overall_row(ranking, row) for ranking in rankings for row in ranking.rows]
     return csv_text(
         _OVERALL_COLUMNS, ([row.get(name) for name in _OVERALL_COLUMNS] for row in rows)
     )
 
 
-def as_markdown(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> str:
+def as_markdown(
+    boards: Sequence[Board], rankings: Sequence[overall.OverallRanking] | None = None
+) -> str:
     """Return the text of leaderboard.md. The rankings over data sets default to the boards'."""
     if rankings is None:
         rankings = overall.rank_boards(boards)
@@ -119,7 +121,7 @@ def _with_bounds(name: str, figure: Estimate | Difference | Gap | None) -> dict[
     return {name: mean, f"{name}_low": low, f"{name}_high": high}
 
 
-def _overall_row(ranking: overall.Overall, row: overall.RankedRow) -> dict[str, Value]:
+def _overall_row(ranking: overall.OverallRanking, row: overall.RankedRow) -> dict[str, Value]:
     values: dict[str, Value] = {
         "goal": ranking.goal,
         "datasets": len(ranking.datasets),

@@ -23,7 +23,9 @@ _VERDICT_MARKS = {"better": "+", "worse": "-"}
 Column = list[str]  # the heading, then each row's text
 
 
-def show_boards(boards: Sequence[Board], rankings: Sequence[overall.Overall] | None = None) -> None:
+def show_boards(
+    boards: Sequence[Board], rankings: Sequence[overall.OverallRanking] | None = None
+) -> None:
     """Print the leaderboards, and the rankings over data sets, which default to the boards'."""
     if rankings is None:
         rankings = overall.rank_boards(boards)

@@ -17,7 +17,7 @@ from uqbench.metrics.classification import (
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.settings import Costs, Declared, MetricSettings
 from uqbench.reporting import metrics
-from uqbench.reporting.measures import KNOWN, Measure, Measures, mean_measures, threshold_window
+from uqbench.reporting.measures import EVALUATED, Measure, Measures, mean_measures, threshold_window
 from uqbench.reporting.metrics import ACCURACY, ECE, NLL
 from uqbench.results.record import Finished
 from uqbench.runtime.thresholds import lac_scores
@@ -44,7 +44,7 @@ def measure(
     if cal is None:
         return measures
 
-    size, coverage = set_measures(outputs, KNOWN, cal, settings)
+    size, coverage = set_measures(outputs, EVALUATED, cal, settings)
     measures[metrics.set_size(settings.alpha, settings.is_per_class)] = size
     measures[metrics.set_coverage(settings.alpha)] = coverage
     for label, name in enumerate(record.class_names):
@@ -115,7 +115,7 @@ def class_coverage(
         (classes,) = (pool for pool in _classes_by_threshold(cal, settings) if label in pool)
         in_window, influence = _near_threshold(outputs, cal, settings.alpha, classes)
         by_cal = in_window[is_member, label].mean() * influence
-    return Measure(float(terms.mean()), {KNOWN: terms, "cal": by_cal})
+    return Measure(float(terms.mean()), {EVALUATED: terms, "cal": by_cal})
 
 
 def deferral_measures(
@@ -133,7 +133,7 @@ def deferral_measures(
     share = float(is_kept.mean())
     share_by_cal = np.zeros(len(cal))
     if not share:
-        return Measure(0.0, {KNOWN: is_kept.astype(float), "cal": share_by_cal}), None
+        return Measure(0.0, {EVALUATED: is_kept.astype(float), "cal": share_by_cal}), None
     errors = within(~outputs.correct[is_kept], is_kept)
     risk = float(errors.mean())
 
@@ -145,8 +145,8 @@ def deferral_measures(
     if share < 1:
         share_by_cal = is_kept_in_cal * (risk - ~cal.correct) / slope
     return (
-        Measure(share, {KNOWN: is_kept.astype(float), "cal": share_by_cal}),
-        Measure(risk, {KNOWN: errors, "cal": share_by_cal * slope / share}),
+        Measure(share, {EVALUATED: is_kept.astype(float), "cal": share_by_cal}),
+        Measure(risk, {EVALUATED: errors, "cal": share_by_cal * slope / share}),
     )
 
 

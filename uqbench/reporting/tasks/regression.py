@@ -5,7 +5,7 @@ from collections.abc import Callable
 from uqbench.metrics import ranking, regression
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.settings import MetricSettings
-from uqbench.reporting.measures import KNOWN, Measure, Measures, mean_measures, threshold_window
+from uqbench.reporting.measures import EVALUATED, Measure, Measures, mean_measures, threshold_window
 from uqbench.reporting.metrics import CALIBRATION, CRPS, REGRESSION, RMSE, interval_metrics
 from uqbench.results.record import Finished
 
@@ -32,7 +32,7 @@ def measure(
     others = (intervals.raw_coverage, intervals.adaptive_width, intervals.adaptive_coverage)
     return (
         mean_measures(METRICS.quality, terms)
-        | _conformal_measures(outputs, KNOWN, cal, alpha)
+        | _conformal_measures(outputs, EVALUATED, cal, alpha)
         | mean_measures(others, terms)
     )
 
