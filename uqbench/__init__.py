@@ -6,6 +6,7 @@ __all__ = [
     "Batch",
     "Blueprint",
     "Calibrator",
+    "Classifier",
     "Context",
     "Forecast",
     "Method",
@@ -13,6 +14,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Progress",
+    "Regressor",
     "Score",
     "Stage",
     "Task",
@@ -33,6 +35,7 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from uqbench.api.commands import compare, export, report, score
     from uqbench.api.conformance import check_method
+    from uqbench.api.estimators import Classifier, Regressor
     from uqbench.api.running import choose, run
     from uqbench.api.wrapping import wrap
     from uqbench.core.data import Task
@@ -52,6 +55,7 @@ else:
         Batch="core.stage",
         Blueprint="core.method",
         Calibrator="core.posthoc",
+        Classifier="api.estimators",
         Context="core.method",
         Forecast="core.forecast",
         Method="core.method",
@@ -59,6 +63,7 @@ else:
         Prediction="core.prediction",
         Predictor="core.method",
         Progress="core.stage",
+        Regressor="api.estimators",
         Score="core.posthoc",
         Stage="core.stage",
         Task="core.data",

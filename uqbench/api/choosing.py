@@ -64,14 +64,19 @@ def portfolio_of(plan: Plan) -> Portfolio:
     return Portfolio(_on_the_cpu_if_all_are(members), blend)
 
 
+def default_portfolio(request: Request) -> str:
+    """Return the name of the portfolio for the request's data and backbone."""
+    experiment = with_all_rows(job_of(request)).experiment
+    has_vectors = experiment.backbone.has_stem or experiment.data().modality in ("vector", "text")
+    return FOR_VECTORS if has_vectors else FOR_OTHER_INPUTS
+
+
 def _for_these_inputs(requests: list[Request]) -> list[Request]:
     """Of the two default portfolios, keep the one for the data. Any other requests all stay."""
     names = [request.config["method"]["name"] for request in requests]
     if list(dict.fromkeys(names)) != [FOR_VECTORS, FOR_OTHER_INPUTS]:
         return requests
-    experiment = with_all_rows(job_of(requests[0])).experiment
-    has_vectors = experiment.backbone.has_stem or experiment.data().modality in ("vector", "text")
-    wanted = FOR_VECTORS if has_vectors else FOR_OTHER_INPUTS
+    wanted = default_portfolio(requests[0])
     return [request for request, name in zip(requests, names, strict=True) if name == wanted]
 
 

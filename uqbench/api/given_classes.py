@@ -1,12 +1,11 @@
-"""A caller's classes as choices of `method=`, `score=` and `calibrator=`."""
+"""Turns a caller's classes into choices of `method=`, `score=` and `calibrator=`."""
 
 import base64
 import re
 from collections.abc import Sequence
 from dataclasses import MISSING, fields
-from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import yaml
@@ -14,59 +13,99 @@ import yaml
 from uqbench.config import CONF
 from uqbench.config.plan import Plan
 from uqbench.core.method import Method
-from uqbench.core.options import Options
-from uqbench.methods.regression import sklearn as regression
+from uqbench.core.options import Config, Options
+from uqbench.core.posthoc import Calibrator, Score
+from uqbench.methods import regression
 from uqbench.methods.sklearn import Sklearn
 from uqbench.system.errors import UserError
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+Kind = type[Method] | type[Score] | type[Calibrator]
+
 
 def write_config_files(
-    given: Any, kind: Any, folder: Path, overrides: Sequence[str], classes: dict[str, type]
+    choices: object, kind: Kind, folder: Path, overrides: Sequence[str], classes: dict[str, type]
 ) -> list[str]:
-    """The overrides, with their names added to their group. `classes` gets them by `_target_`."""
-    group, names = kind.group, list[str]()
-    for choice in given if isinstance(given, Sequence) else [given]:
-        if kind is Method and hasattr(choice, "get_params"):
-            choice = _as_method(choice, names)
-        if not issubclass(choice if isinstance(choice, type) else type(choice), kind):
-            raise UserError(
-                f"{group}s= takes subclasses of {kind.__name__}, or instances, not {choice!r}."
-            )
-        node = _node(choice, classes)
-        name, file = node["name"], Path(group, f"{node['name']}.yaml")
+    """Write a YAML file for each choice, and return the overrides with their names added.
+
+    `classes` gets each class by its `_target_`, since that of a notebook cannot be imported.
+    """
+    group = kind.group
+    names: list[str] = []
+    for choice in choices if isinstance(choices, Sequence) else [choices]:
+        config = _config_of_choice(choice, kind, names, classes)
+        name = config["name"]
         if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
             raise UserError(f"{name!r} cannot name a {group}. Use letters, digits, _ and -.")
-        if name in names or (CONF / file).exists():
+        if name in names or (CONF / group / f"{name}.yaml").exists():
             raise UserError(f"There is a {group} {name} already. Give yours another name.")
-        (folder / group).mkdir(exist_ok=True)
         try:
-            (folder / file).write_text(yaml.safe_dump(node, sort_keys=False), encoding="utf-8")
+            text = yaml.safe_dump(config, sort_keys=False)
         except yaml.YAMLError as error:
             raise UserError(
                 f"The options of {name} must be numbers, texts, or lists of them, to be stored. "
                 f"It has {error.args[-1]!r}."
             ) from error
+        (folder / group).mkdir(exist_ok=True)
+        (folder / group / f"{name}.yaml").write_text(text, encoding="utf-8")
         names.append(name)
+    return _with_names(overrides, group, names)
 
-    listed = [word.removeprefix(f"{group}=") for word in overrides if word.startswith(f"{group}=")]
-    if not names or (listed and "(" in listed[-1]):  # a pattern finds them by itself, or not
+
+def method_config(method: object, classes: dict[str, type]) -> Config:
+    """Return the config of a method's class or instance, or of a scikit-learn estimator."""
+    return _config_of_choice(method, Method, (), classes)
+
+
+def require_all_planned(plan: Plan, folder: Path) -> None:
+    """Refuse a pattern that leaves out one of the choices whose files are in the folder."""
+    for file in sorted(folder.glob("*/*.yaml")):
+        group, name = file.parent.name, file.stem
+        if all(request.config.get(group, {}).get("name") != name for request in plan.requests):
+            raise UserError(f"The pattern in {group}= leaves out {name}. List the names.")
+
+
+def _with_names(overrides: Sequence[str], group: str, names: list[str]) -> list[str]:
+    prefix = f"{group}="
+    swept = [word.removeprefix(prefix) for word in overrides if word.startswith(prefix)]
+    is_pattern = bool(swept) and "(" in swept[-1]  # which finds them by itself, or does not
+    if not names or is_pattern:
         return list(overrides)
-    chosen = dict.fromkeys([*map(str.strip, listed[-1].split(",")), *names] if listed else names)
-    rest = [word for word in overrides if not word.startswith(f"{group}=")]
-    return [f"{group}={','.join(chosen)}", *rest]
+    if swept:
+        names = [*map(str.strip, swept[-1].split(",")), *names]
+    others = [word for word in overrides if not word.startswith(prefix)]
+    return [prefix + ",".join(dict.fromkeys(names)), *others]
 
 
-def _as_method(estimator: Any, taken: Sequence[str]) -> Method:
-    """It is named after its class, or a Pipeline's last step, and numbered from the second on."""
+def _config_of_choice(
+    choice: object, kind: Kind, taken_names: Sequence[str], classes: dict[str, type]
+) -> Config:
+    if kind is Method and hasattr(choice, "get_params"):
+        choice = _as_method(choice, taken_names)
+    if isinstance(choice, kind) or (isinstance(choice, type) and issubclass(choice, kind)):
+        return _config_of_options(choice, classes)
+    raise UserError(
+        f"{kind.group}s= takes subclasses of {kind.__name__}, or instances, not {choice!r}."
+    )
+
+
+def _as_method(estimator: "BaseEstimator", taken_names: Sequence[str]) -> Method:
+    """Wrap an estimator, named after its class or a Pipeline's last step, and numbered if taken."""
     import cloudpickle
 
     estimator = estimator() if isinstance(estimator, type) else _unfitted_copy(estimator)
-    last = getattr(estimator, "steps", [(None, estimator)])[-1][1]
-    names = (type(last).__name__.lower() + f"-{k}" * (k > 1) for k in count(1))
+    last_step = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+    name = stem = type(last_step).__name__.lower()
+    number = 1
+    while name in taken_names or (CONF / "method" / f"{name}.yaml").exists():
+        number += 1
+        name = f"{stem}-{number}"
     has_classes = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
-    kind: Any = Sklearn if has_classes else regression.Sklearn
+    kind = Sklearn if has_classes else regression.Sklearn
     return kind(
-        name=next(n for n in names if n not in taken and not (CONF / f"method/{n}.yaml").exists()),
+        name=name,
         ood_score="entropy" if has_classes else "spread",
         estimator=f"{type(estimator).__module__}.{type(estimator).__qualname__}",
         params={},
@@ -74,7 +113,7 @@ def _as_method(estimator: Any, taken: Sequence[str]) -> Method:
     )
 
 
-def _unfitted_copy(estimator: Any) -> Any:
+def _unfitted_copy(estimator: "BaseEstimator") -> "BaseEstimator":
     from sklearn.base import clone
 
     try:
@@ -83,31 +122,27 @@ def _unfitted_copy(estimator: Any) -> Any:
         return type(estimator)(**estimator.get_params(deep=False))
 
 
-def _node(options: Any, classes: dict[str, type]) -> dict[str, Any]:
-    """What a YAML file would say. A class gives its defaults, and ??? where it has none."""
+def _config_of_options(options: Options | type[Options], classes: dict[str, type]) -> Config:
+    """Return what a YAML file would say. A class gives its defaults, and ??? where it has none."""
     kind = options if isinstance(options, type) else type(options)
     target = f"{kind.__module__}.{kind.__qualname__}"
     if classes.setdefault(target, kind) is not kind:
         raise UserError(f"Two different classes are called {kind.__name__}. Rename one.")
-    node: dict[str, Any] = {"_target_": target}
-    fallbacks = {"name": kind.__name__.lower(), "ood_score": "entropy"}
-    if "classification" not in getattr(kind, "supported_tasks", ["classification"]):
-        fallbacks["ood_score"] = "spread"
+    is_for_classes = "classification" in getattr(kind, "supported_tasks", ["classification"])
+    fallbacks = {
+        "name": kind.__name__.lower(),
+        "ood_score": "entropy" if is_for_classes else "spread",
+    }
+    config: Config = {"_target_": target}
     for option in fields(kind):
-        made = MISSING if option.default_factory is MISSING else option.default_factory()
-        value = getattr(options, option.name, made)
-        if value is MISSING:
-            value = fallbacks.get(option.name, "???")
-        elif isinstance(value, Options):
-            value = _node(value, classes)
+        default = MISSING if option.default_factory is MISSING else option.default_factory()
+        value = getattr(options, option.name, default)
         if value is None and option.name in ("error_score", "search_space"):
             continue  # they have their defaults elsewhere
-        node[option.name] = value.item() if isinstance(value, np.generic) else value
-    return node
-
-
-def require_all_planned(plan: Plan, folder: Path) -> None:
-    for file in sorted(folder.glob("*/*.yaml")):
-        group, name = file.parent.name, file.stem
-        if all(request.config.get(group, {}).get("name") != name for request in plan.requests):
-            raise UserError(f"The pattern in {group}= leaves out {name}. List the names.")
+        if value is MISSING:
+            config[option.name] = fallbacks.get(option.name, "???")
+        elif isinstance(value, Options):
+            config[option.name] = _config_of_options(value, classes)
+        else:
+            config[option.name] = value.item() if isinstance(value, np.generic) else value
+    return config

@@ -36,14 +36,15 @@ def read_suite(name: str, config_dir: str | None) -> list[dict[str, Any]]:
 
 
 def as_override(key: str, value: Any) -> str:
-    return f"dataset.{key}={_spelled(value)}"
+    return f"dataset.{key}={spelled(value)}"
 
 
-def _spelled(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_spelled, value))}]"
+def spelled(value: object) -> str:
+    """Return a value as an override spells it."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelled, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_spelled(each)}" for key, each in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{spelled(each)}" for key, each in value.items()) + "}"
     if isinstance(value, str):
         return value if value.isidentifier() and yaml.safe_load(value) == value else quoted(value)
     return yaml.safe_dump(value).partition("\n")[0]

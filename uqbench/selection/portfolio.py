@@ -27,6 +27,8 @@ class Portfolio:
     def bag(self, member: Job) -> Job:
         """Return the job that fits a member, with its parts, on folds of all rows."""
         experiment = with_all_rows(member).experiment
+        if experiment.method.fits_on_folds:
+            return member.with_experiment(replace(experiment, tune=Tuning(), evaluate="test"))
         ood_score, error_score = experiment.declared
         base = experiment.composed
         if experiment.parts:

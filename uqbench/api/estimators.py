@@ -1,0 +1,243 @@
+"""`Classifier` and `Regressor`: any method, or `choose`, as a scikit-learn estimator."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from uqbench.api.fitting import fit_in_memory
+from uqbench.runtime.columns import UNKNOWN, Spellings
+from uqbench.system.errors import UserError
+from uqbench.system.terminal import silenced
+from uqbench.system.wording import listed
+
+if TYPE_CHECKING:
+    from uqbench.core.method import Method
+    from uqbench.serve.model import Model
+
+_LARGEST_SEED = 2**31 - 1
+
+
+class InvalidInputError(UserError, ValueError):
+    """A user's mistake, which scikit-learn's conventions want to be a `ValueError` too."""
+
+
+class _Estimator(BaseEstimator):
+    """What both estimators share: the parameters, the checks of the inputs, and the fit."""
+
+    _answer: ClassVar[Literal["label", "target"]]
+    model_: "Model"
+    warnings_: list[str]
+
+    def __init__(
+        self,
+        method: "str | Method | type[Method] | BaseEstimator" = "choose",
+        options: Mapping[str, object] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.method = method
+        self.options = options
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _fit(self, inputs: pd.DataFrame | np.ndarray, y: np.ndarray) -> "Model":
+        if isinstance(self.random_state, Integral):
+            seed = int(self.random_state)
+        else:
+            seed = int(check_random_state(self.random_state).randint(_LARGEST_SEED))
+        with _quietly():
+            result = fit_in_memory(self.method, inputs, y, self._answer, self.options or {}, seed)
+        assert result.model
+        self.warnings_ = [str(warning) for warning in result.warnings]
+        return result.model
+
+    def _outputs(self, X: ArrayLike) -> dict[str, np.ndarray]:
+        """Return the model's bare outputs, without the cost of its flags and their reasons."""
+        check_is_fitted(self)
+        inputs = self._check_inputs(X, reset=False)
+        with _quietly():
+            read = self.model_.reader.whole(inputs)
+            outputs = self.model_.outputs(read.values, read.raw)
+            read.errors(outputs, False)
+        return outputs
+
+    def _check_training_data(
+        self, X: ArrayLike, y: ArrayLike
+    ) -> tuple[pd.DataFrame | np.ndarray, np.ndarray]:
+        vars(self).pop("model_", None)  # a fit that fails must not leave the last one's model
+        if y is None:
+            name = type(self).__name__
+            raise InvalidInputError(f"{name} requires y to be passed, but the target y is None.")
+        inputs = self._check_inputs(X, reset=True)
+        answers = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
+        answers = column_or_1d(answers, warn=True)
+        check_consistent_length(inputs, answers)
+        if len(answers) == 1:
+            raise InvalidInputError("Nothing can be learned from 1 sample.")
+        return inputs, answers
+
+    def _check_inputs(self, X: ArrayLike, reset: bool) -> pd.DataFrame | np.ndarray:
+        """Return a table as a DataFrame, and images or series as an array."""
+        if hasattr(X, "columns"):  # its columns may hold categories, dates and texts
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+            assert isinstance(frame, pd.DataFrame)
+        else:
+            array = validate_data(
+                self, X, reset=reset, dtype=None, allow_nd=True, ensure_all_finite="allow-nan"
+            )
+            if array.ndim > 2:
+                return array
+            frame = pd.DataFrame(array).infer_objects()
+        # scikit-learn matches columns by position, and has checked any names.
+        names = getattr(self, "feature_names_in_", range(frame.shape[1]))
+        return frame.set_axis([str(name) for name in names], axis="columns")
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """A classifier with calibrated probabilities, which learns from all rows.
+
+    The method is fitted on folds, whose predictions out of fold set its temperature, its conformal
+    sets and its flags. Nothing is written or printed.
+
+    Args:
+        method: "choose" blends the best methods for the data. Anything else is one method: a name
+            such as "ddu", a `Method` class or instance of your own, or an unfitted scikit-learn
+            estimator.
+        options: Options of the command by dotted name, such as `{"trainer.lr": 0.01}`.
+        random_state: The seed of training. None draws one from NumPy's global generator.
+
+    Attributes:
+        classes_: The classes, in the order of the columns of `predict_proba`.
+        model_: The whole model, as `uqbench.load` gives it, with sets, scores and flags.
+        warnings_: What a run would have warned of, such as a column that gives the answer away.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> classifier = Classifier(method="logistic").fit(X, y)
+        >>> classifier.predict_proba(X[:2]).shape
+        (2, 3)
+        >>> classifier.model_.predict(X[:1]).conformal_sets.tolist()
+        [[True, False, False]]
+    """
+
+    _answer = "label"
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from all rows.
+
+        Args:
+            X: A DataFrame or an array [N, features], whose cells may be missing, or else an array
+                of images or series.
+            y: The class of each row.
+        """
+        inputs, labels = self._check_training_data(X, y)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        if len(self.classes_) == 1:
+            raise InvalidInputError("y has only one class, and a classifier needs two or more.")
+        model = self._fit(inputs, labels)
+        self._columns = _columns_of_classes(self.classes_, model.class_names)
+        self.model_ = model
+        return self
+
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return the logarithms of the probabilities [N, classes]."""
+        return self._outputs(X)["log_probs"][:, self._columns]
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return the probabilities [N, classes], in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the likeliest class of each row."""
+        likeliest = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class Regressor(RegressorMixin, _Estimator):
+    """A regressor with calibrated intervals, which learns from all rows.
+
+    The method is fitted on folds, whose predictions out of fold set its spread, its conformal
+    intervals and its flags. Nothing is written or printed.
+
+    Args:
+        method: "choose" blends the best methods for the data. Anything else is one method: a name
+            such as "natpn", a `Method` class or instance of your own, or an unfitted scikit-learn
+            estimator.
+        options: Options of the command by dotted name, such as `{"metrics.alpha": 0.05}`.
+        random_state: The seed of training. None draws one from NumPy's global generator.
+
+    Attributes:
+        model_: The whole model, as `uqbench.load` gives it, with intervals, scores and flags.
+        warnings_: What a run would have warned of, such as a column that gives the answer away.
+
+    Example:
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> regressor = Regressor(method="forest", options={"method.trees": 20}).fit(X, y)
+        >>> forecast = regressor.model_.predict(X[:3])
+        >>> (forecast.low < regressor.predict(X[:3])).tolist()
+        [True, True, True]
+    """
+
+    _answer = "target"
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from all rows.
+
+        Args:
+            X: A DataFrame or an array [N, features], whose cells may be missing, or else an array
+                of images or series.
+            y: The number to predict for each row.
+        """
+        inputs, targets = self._check_training_data(X, y)
+        self.model_ = self._fit(inputs, targets.astype(np.float64))
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the mean of each row's predictive distribution."""
+        return self._outputs(X)["mean"]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    try:
+        with silenced():
+            yield
+    except UserError as error:
+        raise InvalidInputError(str(error)) from error
+
+
+def _columns_of_classes(classes: np.ndarray, class_names: tuple[str, ...]) -> list[int]:
+    """Return the model's column for each class. The model knows them by name, in its own order."""
+    spellings = Spellings.of(class_names)
+    columns = [spellings.find(str(label)) for label in classes]
+    lost = [
+        repr(label)
+        for label, column in zip(classes.tolist(), columns, strict=True)
+        if column == UNKNOWN or columns.count(column) > 1
+    ]
+    if lost:
+        raise InvalidInputError(
+            f"The model has no class of its own for {listed(lost)}. It takes labels that differ "
+            "only in spaces or case for one class, and an empty one for none. Rename them."
+        )
+    return columns
