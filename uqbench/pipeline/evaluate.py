@@ -4,7 +4,7 @@ Nothing here learns which method or task it runs.
 """
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,15 +14,14 @@ from itertools import chain
 import torch
 
 from uqbench.core.data import Data
+from uqbench.core.history import Epoch, Round
 from uqbench.core.network import Remarks
 from uqbench.core.roles import Role, title_of
 from uqbench.core.seen import SeenRows
 from uqbench.engine import devices, examples
-from uqbench.engine.active import Round
 from uqbench.engine.cache import Cache, MemoryCache
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.fit import Fitted, check, fit
-from uqbench.engine.loop import Epoch
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import Suspect, diagnose, diagnose_scores
@@ -32,7 +31,6 @@ from uqbench.metrics.suites import suite_of
 from uqbench.pipeline.experiment import Experiment
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
-from uqbench.runtime.groups import Grouping
 from uqbench.runtime.thresholds import Thresholds
 from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
@@ -167,7 +165,7 @@ def _learn_actively(experiment: Experiment, pool: PreparedData) -> tuple[Fitted,
     evaluated, active = experiment.evaluate, experiment.active_learning
     settings = experiment.metrics.settled(pool.data.task)
 
-    def measure(fitted: Fitted) -> Round:
+    def measure(fitted: Fitted) -> dict[str, float]:
         outputs = fitted.predict([(evaluated, pool.data.splits[evaluated])])[evaluated]
         return suite_of(outputs).quality(outputs, settings)
 
@@ -196,7 +194,7 @@ def _predict(experiment: Experiment, fitted: Fitted) -> dict[str, Outputs]:
 
 def _diagnose(
     experiment: Experiment, fitted: Fitted, predictions: dict[str, Outputs]
-) -> Sequence[Notice | str]:
+) -> list[Notice]:
     """Return the warnings about the fit, and about the declared scores."""
     method, trainer = experiment.method, experiment.trainer
     prepared, data = fitted.data, fitted.data.data
@@ -208,7 +206,7 @@ def _diagnose(
         suspect = "inputs"
     elif data.warnings:
         suspect = "data"
-    warnings: list[Notice | str] = [
+    warnings: list[Notice] = [
         *prepared.remarks.warnings,
         *prepared.warnings,
         *fitted.log.warnings,
@@ -280,6 +278,5 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
 def thresholds_for(experiment: Experiment, result: Result) -> Thresholds:
     """Fit the thresholds of the model's sets or intervals and flags to its held-out predictions."""
     data = experiment.data()
-    grouping = Grouping.restore(data.grouping) if data.grouping else None
     settings = experiment.metrics.settled(data.task)
-    return fit_thresholds(result.predictions, experiment.declared, settings, grouping)
+    return fit_thresholds(result.predictions, experiment.declared, settings, data.grouping)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from uqbench.core.history import Epoch
 from uqbench.core.network import Remarks
 from uqbench.engine.fit import InapplicableError
-from uqbench.engine.loop import Epoch
 from uqbench.pipeline.datasets import DATA_ERRORS
 from uqbench.pipeline.evaluate import Observer, evaluate, prepare
 from uqbench.pipeline.job import Job

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqbench.core.data import Data
 from uqbench.core.histograms import Variable
+from uqbench.core.history import Epoch, Round
 from uqbench.core.options import Config
 from uqbench.metrics.classes import headline_names
 from uqbench.metrics.groups import GroupScores, score_groups
@@ -23,8 +24,6 @@ from uqbench.system.notice import Notice
 if TYPE_CHECKING:
     from uqbench.serve.model import Model
 
-Row = Mapping[str, float | str]  # of history.csv or active.csv
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
@@ -36,8 +35,8 @@ class Result:
     metric_rows: Sequence[MetricRow]  # every metric, for each split and score
     warnings: Sequence[Notice]
     groups: GroupScores  # the figures by group, and the weakest slice
-    history: Sequence[Row] = ()  # a row for each epoch
-    rounds: Sequence[Row] = ()  # a row for each round of active learning
+    history: Sequence[Epoch] = ()
+    rounds: Sequence[Round] = ()  # of active learning
     examples: Mapping[str, np.ndarray] | None = None  # what figures need besides the predictions
     model: "Model | None" = field(default=None, repr=False)  # imported predictions have none
 
