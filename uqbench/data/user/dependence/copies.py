@@ -6,6 +6,7 @@ small ball with many times more, and examples are joined within the largest such
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -219,23 +220,25 @@ def _crowded_radii(
     """Return the radii within which a sample of points has far more neighbours than by chance."""
     sample = np.random.default_rng(0).permutation(len(points))[:_SAMPLE_SIZE]
     distances = _nearest(points, sample, 2 * max(ks)).distances
-    shuffled_distances = None
-    if are_columns:  # tied values crowd rows together, as they still do when they are shuffled
-        shuffled = np.random.default_rng(0).permuted(points, axis=0)
-        shuffled_distances = _nearest(shuffled, sample, max(ks)).distances
     # Once signals have copies, to join too many costs little. A forest must still judge columns.
     crowding_to_join = _CLEAR_CROWDING if are_columns else _CROWDING_TO_JOIN_SIGNALS
 
+    @cache
+    def shuffled_distances() -> np.ndarray:
+        shuffled = np.random.default_rng(0).permuted(points, axis=0)
+        return _nearest(shuffled, sample, max(ks)).distances
+
     radii = []
     for k in ks:
-        crowding = _crowding(distances, k)
-        by_chance = _crowding_of_independent_points(distances, k)
-        if shuffled_distances is not None:
-            by_chance = np.maximum(by_chance, _crowding(shuffled_distances, k))
         has_neighbour = distances[:, :1] <= _RELATIVE_RADII * distances[:, k - 1, None]
         # One compact class can fill the wider neighbourhood, so there most rows must be in bursts.
         required_share = min_share if k == min(ks) else max(min_share, _MOST)
         is_common = has_neighbour.mean(axis=0) >= required_share
+        crowding = _crowding(distances, k)
+        by_chance = _crowding_of_independent_points(distances, k)
+        if are_columns and (is_common & (crowding > _CLEAR_CROWDING * by_chance)).any():
+            # Tied values crowd rows together, as they still do when each column is shuffled.
+            by_chance = np.maximum(by_chance, _crowding(shuffled_distances(), k))
         if (is_common & (crowding > _CLEAR_CROWDING * by_chance)).any():
             usable = np.flatnonzero(crowding > crowding_to_join * by_chance)
             radii += [_Radius(crowding[index], k, _RELATIVE_RADII[index]) for index in usable]
