@@ -14,6 +14,7 @@ from uqbench.reporting.board import leaderboard
 from uqbench.reporting.metrics import NLL
 
 TABLE = ("dataset=table", "dataset.path=a.csv", "dataset.label=kind", *QUICK)
+METHODS = {"discriminant": ["method=discriminant"], "logistic": ["method=logistic", "method.c=1"]}
 
 
 @pytest.fixture
@@ -131,44 +132,56 @@ def test_folds_that_cannot_be_made_are_refused(table, options, words):
         table(birds(60), **options)
 
 
-@pytest.mark.parametrize(
-    ("words", "title"),
-    [(["dataset.folds=3"], "3 folds"), (["-m", "dataset.split_seed=0,1,2"], "3 splits")],
-)
-def test_folds_and_repeated_splits_form_one_leaderboard(cli, tmp_path, words, title):
-    saved(tmp_path / "a.csv", birds(120))
-    cli("method=discriminant", *TABLE, *words)
-    cli("method=logistic", "method.c=1", *TABLE, *words)
-    printed = cli("report").out
-    assert printed.count("Leaderboard:") == 1
-    assert title in printed
-    board = pd.read_csv("outputs/report/leaderboard.csv").set_index("label")
-    table = pd.read_csv("outputs/results.csv")
-    assert board.nll.to_dict() == pytest.approx(table.groupby("method").nll.mean().to_dict())
-    assert (board.nll_low < board.nll).all()
-    assert set(board.splits) == {3}
-    if "folds" in title:
-        assert (
-            sorted(run.record().fold for run in runs()) == sorted(table.fold) == [0, 0, 1, 1, 2, 2]
+@pytest.fixture(scope="module")
+def on_folds(evaluated):
+    """Return the results of two methods on each of three folds, by the method and the fold."""
+    return {
+        (method, fold): evaluated(
+            *options, "dataset.folds=3", f"dataset.fold={fold}", data=birds(120), label="kind"
         )
-        assert "Skipped" in cli(*runs()[0].record().command.split()[1:]).out
+        for method, options in METHODS.items()
+        for fold in range(3)
+    }
 
 
-def test_a_row_that_lacks_a_fold_is_compared_only_on_those_it_has(cli, tmp_path):
-    saved(tmp_path / "a.csv", birds(120))
-    cli("method=discriminant", *TABLE, "dataset.folds=3")
-    cli(
-        "-m",
-        "method=logistic",
-        "method.c=1",
-        *TABLE,
-        "dataset.folds=3",
-        "dataset.fold=0,1",
-        "report=true",
-    )
-    board = pd.read_csv("outputs/report/leaderboard.csv")
-    compared = set(zip(board.label, board.splits, strict=True))
+def assert_one_board_of_means(results, title):
+    (board,) = leaderboard(results)
+    assert title in board.title
+    assert len(board.entries) == len(METHODS)
+    for entry, cell in board.cells[NLL].items():
+        nlls = [result.metrics["nll"] for result in results if result.record.method == entry.label]
+        assert len(nlls) == len(entry.splits) == 3
+        assert cell.estimate.mean == pytest.approx(np.mean(nlls))
+        assert cell.estimate.interval[0] < cell.estimate.mean
+
+
+def test_folds_form_one_leaderboard(on_folds):
+    assert_one_board_of_means(list(on_folds.values()), "3 folds")
+
+
+def test_repeated_splits_form_one_leaderboard(evaluated):
+    results = [
+        evaluated(*options, f"dataset.split_seed={seed}", data=birds(120), label="kind")
+        for options in METHODS.values()
+        for seed in range(3)
+    ]
+    assert_one_board_of_means(results, "3 splits")
+
+
+def test_a_row_that_lacks_a_fold_is_compared_only_on_those_it_has(on_folds):
+    boards = leaderboard(result for key, result in on_folds.items() if key != ("logistic", 2))
+    compared = {(entry.label, len(entry.splits)) for board in boards for entry in board.entries}
     assert compared == {("discriminant", 3), ("discriminant", 2), ("logistic", 2)}
+
+
+def test_the_command_runs_each_fold_once_and_prints_one_leaderboard(cli, tmp_path):
+    saved(tmp_path / "a.csv", birds(120))
+    printed = cli(*METHODS["logistic"], *TABLE, "dataset.folds=3").out
+    assert printed.count("Leaderboard:") == 1
+    assert "3 folds" in printed
+    stored = sorted(run.record().fold for run in runs())
+    assert stored == sorted(pd.read_csv("outputs/results.csv").fold) == [0, 1, 2]
+    assert "Skipped" in cli(*runs()[0].record().command.split()[1:]).out
 
 
 def test_copies_within_a_group_do_not_narrow_an_interval(evaluated):

@@ -301,7 +301,7 @@ def test_wrap_says_if_most_rows_are_training_rows(cli, capsys, first, warns):
 def test_wrap_does_not_flag_new_patients(cli, has_id):
     columns, shares = ["a", "b", "c"], []
     train, new = patients(200, 1, first=100), patients(400, 1, first=500)
-    forest = RandomForestClassifier(20, random_state=0).fit(train[columns], train.y)
+    forest = RandomForestClassifier(10, random_state=0).fit(train[columns], train.y)
     for seed in range(3):
         held_out = patients(40, 8, seed=seed)
         model = uqbench.wrap(forest, data=held_out[[*columns, "y", *["who"] * has_id]], label="y")
