@@ -103,10 +103,6 @@ def score_groups(
     return GroupScores(groups, weakest)
 
 
-def about_groups(*arguments: Any) -> dict[str, Any]:
-    return score_groups(*arguments).to_dict()
-
-
 def _metrics_by_group(
     split: Outputs,
     coverage_terms: Mapping[str, np.ndarray],

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -94,17 +93,6 @@ def fit_thresholds(
         costs=settings.cost_matrix,
         grouping=grouping,
     )
-
-
-def thresholds(
-    predictions: Mapping[str, Outputs],
-    declared: Declared,
-    settings: MetricSettings,
-    grouping: Any = None,
-) -> dict[str, Any]:
-    if isinstance(grouping, dict):
-        grouping = Grouping.restore(grouping)
-    return fit_thresholds(predictions, declared, settings, grouping).to_dict()
 
 
 def _detection_rows(name: str, familiar: Outputs, ood: Outputs) -> Iterator[MetricRow]:

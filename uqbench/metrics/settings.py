@@ -110,10 +110,6 @@ class MetricSettings(Options):
         return CostMatrix(self.costs.matrix, self.costs.review) if self.costs.matrix else None
 
     @property
-    def prices(self) -> dict[str, Any] | None:
-        return dict(self.cost_matrix.to_dict()) if self.cost_matrix else None
-
-    @property
     def is_per_class(self) -> bool:
         return self.conformal != "marginal"
 

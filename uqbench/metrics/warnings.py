@@ -213,7 +213,3 @@ def all_deferred(predictions: Mapping[str, Outputs], error_score: str, max_error
         min_size=min_size,
         needed=needed,
     )
-
-
-def why_all_are_deferred(predictions: Mapping[str, Outputs], score: str, max_error: float) -> str:
-    return str(all_deferred(predictions, score, max_error)).removeprefix("Every case is deferred. ")

@@ -26,7 +26,7 @@ class Answerer:
 
     @property
     def grouping(self) -> Grouping | None:
-        return self.rules.typed.grouping
+        return self.rules.thresholds.grouping
 
     def groups_of(self, inputs: Inputs) -> np.ndarray | None:
         """Return each input's groups of `metrics.by` as [N, columns], if the model has any."""

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from uqbench.runtime.bands import Interval, forecast_median
-from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds, lac_scores  # noqa: F401
+from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds  # noqa: F401
 
 REVIEW = "review"  # the decision that leaves a case to a person
 Arrays = Mapping[str, np.ndarray]
@@ -85,28 +84,22 @@ class Answers(NamedTuple):
 class Rules:
     """A model's thresholds, with the names of the scores that they apply to."""
 
-    thresholds: Any
+    thresholds: Thresholds
     ood_score: str
     error_score: str
 
-    @cached_property
-    def typed(self) -> Thresholds:
-        if isinstance(self.thresholds, Thresholds):
-            return self.thresholds
-        return Thresholds.from_dict(self.thresholds)
-
     def is_ood(self, scores: Arrays) -> np.ndarray | None:
         """Return whether each input is flagged as out of distribution, or None without a flag."""
-        return self.typed.ood.predict(scores, self.ood_score)
+        return self.thresholds.ood.predict(scores, self.ood_score)
 
     def defer(self, scores: Arrays) -> np.ndarray | None:
         """Return whether each input is left to a person, or None if the model never defers.
 
         An input that is flagged as OOD is deferred too, since no error rate is known for it.
         """
-        if self.typed.deferral is None:
+        if self.thresholds.deferral is None:
             return None
-        is_uncertain = scores[self.error_score] > self.typed.deferral.threshold
+        is_uncertain = scores[self.error_score] > self.thresholds.deferral.threshold
         is_ood = self.is_ood(scores)
         return is_uncertain if is_ood is None else is_uncertain | is_ood
 
@@ -123,7 +116,7 @@ class Rules:
         it is never taken for a sure one. The inputs of the mask `always_flagged` keep their numbers
         and get every flag. `groups` [N, columns] are those of `metrics.by`.
         """
-        thresholds = self.typed
+        thresholds = self.thresholds
         is_bad = errors != ""
         is_forced = is_bad if always_flagged is None else is_bad | always_flagged
         scores = _scores_by_name(outputs)
