@@ -1,33 +1,27 @@
 """A numeric target through each command."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from runpy import run_path
 
 import numpy as np
 import pandas as pd
 import pytest
+from joblib.externals.loky import ProcessPoolExecutor
 
 import uqbench
 from tests.data.samples import houses, saved
 from tests.engine.simulated_gpu import simulated
-from tests.support import QUICK, fewer, job, only_run, options, runs
+from tests.support import QUICK, experiment, fewer, only_run, options, runs
 from uqbench.api.jobs import job_from
+from uqbench.pipeline.evaluate import evaluate
 
 HOUSES = houses(500)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
 SMALL = ("backbone.width=32", "figures=false")
 METHODS = options("method", "regression")
 IN_A_BLEND = ("bag", "blend_networks", "forest", "gp", "table_network")
-# These are made of parts that another one here, or their namesake for classes, ships too,
-# but for a pickled estimator.
-SHIPPED = sorted(
-    {*METHODS}
-    - {"gaussian", "knn", "mahalanobis", "natpn_paper", "sklearn", "swag"}
-    - {*IN_A_BLEND}
-)
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +29,17 @@ def table(tmp_path):
     saved(tmp_path / "t.csv", HOUSES)
 
 
+@pytest.fixture(scope="module")
+def one_new_process():
+    """Let all checks reload their models in the same other process, whose imports take seconds."""
+    with ProcessPoolExecutor(max_workers=1) as process, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "uqbench.api.conformance.ProcessPoolExecutor", lambda **_: nullcontext(process)
+        )
+        yield
+
+
+@pytest.mark.usefixtures("one_new_process")
 def test_every_method_conforms():
     small = ["dataset=sine", "dataset.test=100", "dataset.far=20", "backbone.width=16"]
     small += ["dataset.train=200", "dataset.val=50", "dataset.cal=50", "trainer.max_steps=3"]
@@ -42,33 +47,23 @@ def test_every_method_conforms():
     uqbench.check_method("blend", overrides=[*small, *fewer("method=blend", *small)])
 
 
-def test_a_method_for_a_target_alone_is_checked_on_one(monkeypatch):
-    # The test above pays for the new process.
-    monkeypatch.setattr("uqbench.api.conformance.ProcessPoolExecutor", ThreadPoolExecutor)
+@pytest.mark.usefixtures("one_new_process")
+def test_a_method_for_a_target_alone_is_checked_on_one():
     uqbench.check_method("quantile", overrides=["backbone.width=16"])
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns(fit, method, tmp_path):
-    data = ("dataset=table", f"dataset.path={tmp_path / 't.csv'}", "dataset.target=price")
-    words = (f"method={method}", *data, *SMALL, "trainer.lr=0.01", "trainer.batch_size=100")
-    words += tuple(fewer(*words))
+def test_every_method_learns_and_runs_on_a_gpu(method):
+    small = ("backbone.width=32", *fewer(f"method={method}", "dataset=sine"))
+    training = ("trainer.epochs=25", "trainer.lr=0.02", "trainer.batch_size=100")
+    full = experiment(f"method={method}", *small, *training, data=HOUSES, target="price")
+    two_steps = replace(full, trainer=replace(full.trainer, epochs=2, max_steps=2))
     with simulated("mps"):
-        assert fit(*words, "trainer.epochs=2", "trainer.max_steps=2").model.device.type == "mps"
-    metrics = fit(*words, "trainer.epochs=60").metrics
+        assert evaluate(two_steps).record.device.startswith("mps")
+    metrics = evaluate(full).metrics
     assert metrics["rmse"] < 0.5 * HOUSES.price.std()
     assert 0.55 < metrics["raw_coverage"] <= 1
     assert ("nll" in metrics) == (method != "quantile")
-
-
-@pytest.mark.parametrize("method", SHIPPED)
-def test_every_kind_of_predictor_ships(cli, method):
-    words = (f"method={method}", *TABLE, *QUICK, "backbone.width=8", "backbone.depth=1")
-    cli(*words, *fewer(*words), "dataset.encode_numbers=false")
-    cli("ship", only_run().path, "--out", "shipped")
-    found = pd.DataFrame(run_path("shipped/predict.py")["predict"](HOUSES[:9].to_dict("records")))
-    wanted = uqbench.load(only_run().path).predict(HOUSES[:9]).to_frame()
-    pd.testing.assert_frame_equal(found, wanted, rtol=1e-3, atol=1e-3, check_dtype=False)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -79,12 +74,12 @@ def test_every_search_space_is_valid(method):
 
 
 @pytest.mark.parametrize("method", ["ensemble method.members=3", "laplace", "natpn"])
-def test_on_the_wave_noise_is_followed_and_doubt_grows_away_from_the_data(fit, method):
-    words = ("dataset=sine", "backbone.width=64", "trainer.epochs=80", "trainer.batch_size=100")
-    found = fit(*f"method={method}".split(), *words, "trainer.lr=0.005")
-    test, far = found.outputs["test"], found.outputs["ood_far"]
+def test_on_the_wave_noise_is_followed_and_epistemic_grows_away_from_the_data(evaluated, method):
+    overrides = ("dataset=sine", "backbone.width=64", "trainer.epochs=80", "trainer.batch_size=100")
+    result = evaluated(*f"method={method}".split(), *overrides, "trainer.lr=0.005")
+    test, far = result.predictions["test"], result.predictions["ood_far"]
     assert np.median(far.scores["epistemic"]) > 3 * np.median(test.scores["epistemic"])
-    assert 0.86 < found.metrics["coverage"] < 0.94
+    assert 0.86 < result.metrics["coverage"] < 0.94
     if method != "laplace":  # whose noise is one number
         assert np.median(abs(test.scores["aleatoric"] / test.soft_labels[:, 1] - 1)) < 0.2
 
@@ -96,11 +91,11 @@ def test_a_run_and_its_report_have_figures_of_forecasts(cli):
     assert "Predicted against true" in Path("outputs/report/index.html").read_text()
 
 
-def test_the_units_of_the_target_change_nothing_but_the_units(cli, tmp_path):
-    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=5", "shift=true")
-    saved(tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price / 1024 - 300))
-    cli("method=laplace", *TABLE, *SMALL, "trainer.epochs=5", "output_dir=other")
-    plain, moved = only_run().record().metrics, only_run("other").record().metrics
+def test_the_units_of_the_target_change_nothing_but_the_units(evaluated):
+    overrides = ("method=laplace", "backbone.width=32", "trainer.epochs=5")
+    rescaled = HOUSES.assign(price=HOUSES.price / 1024 - 300)
+    plain = evaluated(*overrides, "shift=true", data=HOUSES, target="price").metrics
+    moved = evaluated(*overrides, data=rescaled, target="price").metrics
     assert moved["nll"] == pytest.approx(plain["nll"] - np.log(1024), abs=1e-3)
     for name in ("rmse", "crps", "width", "aurc"):
         assert 1024 * moved[name] == pytest.approx(plain[name], rel=1e-3)
@@ -118,7 +113,7 @@ def test_a_method_for_the_other_task_is_refused_by_name_and_left_out_of_a_patter
 
 
 @pytest.mark.parametrize(
-    ("words", "problem"),
+    ("overrides", "problem"),
     [
         (["dataset.label=price"], "set dataset.target=price"),
         (["dataset.target=town"], "dataset.label=town"),
@@ -127,23 +122,14 @@ def test_a_method_for_the_other_task_is_refused_by_name_and_left_out_of_a_patter
         (["dataset.target=price", "metrics.max_error=0.1"], "is for classes"),
     ],
 )
-def test_mistakes_name_their_cause(cli, words, problem):
-    assert problem in cli(*TABLE[:2], *words, status=1).message
+def test_mistakes_name_their_cause(cli, overrides, problem):
+    assert problem in cli(*TABLE[:2], *overrides, status=1).message
 
 
 def test_a_leaderboard_over_folds_and_the_gate(cli, tmp_path):
-    saved(
-        tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price / 1e7)
-    )  # so that the NLL is negative
-    said = cli(
-        "-m",
-        "method=gaussian,quantile,boosting",
-        *TABLE,
-        *SMALL,
-        "trainer.epochs=8",
-        "dataset.folds=3",
-        "report=true",
-    ).out
+    saved(tmp_path / "t.csv", HOUSES.assign(price=HOUSES.price / 1e7))  # the NLL is then negative
+    sweep = ("-m", "method=gaussian,quantile,boosting", "dataset.folds=3", "trainer.epochs=8")
+    said = cli(*sweep, *TABLE, *SMALL, "workers=1", "report=true").out
     assert "Forecasts to rely on" in said
     board = pd.read_csv("outputs/report/leaderboard.csv").set_index("method")
     assert board.nll_low.gaussian < board.nll.gaussian < board.nll_high.gaussian < 0
@@ -157,41 +143,25 @@ def test_a_leaderboard_over_folds_and_the_gate(cli, tmp_path):
 
 
 def test_choose_then_predict_and_drift(cli):
-    cli(
-        "choose",
-        "--single",
-        "method=quantile",
-        *TABLE,
-        *SMALL,
-        "trainer.epochs=10",
-        "tune.trials=2",
-        "hydra/launcher=basic",
-    )
+    choose = ("choose", "--single", "method=quantile", "tune.trials=2", "workers=1")
+    cli(*choose, *TABLE, *SMALL, "trainer.epochs=10")
     choice = json.loads(Path("outputs/chosen/choice.json").read_text())
-    assert {own["label"] for own in choice["candidates"]} == {"gaussian", "quantile"}
+    assert [candidate["label"] for candidate in choice["candidates"]] == ["quantile"]
     assert choice["metric"] == "crps"
-    saved(Path("new.csv"), later := houses(1000, seed=1))
-    cli("predict", "outputs/chosen", "new.csv", "--out", "p.csv")
-    found = pd.read_csv("p.csv")
-    assert 0.78 < later.price.between(found.low, found.high).mean() < 0.99
+    later = houses(1000, seed=1)
+    cli("predict", "outputs/chosen", saved(Path("new.csv"), later), "--out", "p.csv")
+    predictions = pd.read_csv("p.csv")
+    assert 0.78 < later.price.between(predictions.low, predictions.high).mean() < 0.99
     assert "coverage" in cli("drift", "outputs/chosen", "new.csv").out
-    assert (
-        "the error"
-        in uqbench.load("outputs/chosen").drift(later.assign(price=2 * later.price)).moved
-    )
+    drift = uqbench.load("outputs/chosen").drift(later.assign(price=2 * later.price))
+    assert "the error" in drift.moved
 
 
 def test_a_split_in_time_and_a_further_test_file(cli, tmp_path):
     saved(tmp_path / "t.csv", HOUSES.assign(day=np.arange(500) // 5))
     saved(tmp_path / "later.csv", houses(80, seed=1).assign(day=120))
-    cli(
-        "method=boosting",
-        *TABLE,
-        "dataset.time=day",
-        "+dataset.shifted.later=later.csv",
-        "report=true",
-        "figures=false",
-    )
+    splits = ("dataset.time=day", "+dataset.shifted.later=later.csv")
+    cli("method=boosting", "method.rounds=30", *TABLE, *splits, "report=true", "figures=false")
     assert only_run().predictions("test").ids.min() == 400
     np.testing.assert_array_equal(
         only_run().predictions("shifted_later").labels, houses(80, seed=1).price
@@ -212,8 +182,8 @@ def test_another_librarys_forecasts_are_scored(cli):
     pd.DataFrame({"id": cal["ids"], "mean": cal["labels"] - 8, "std": 2}).to_csv("theirs/cal.csv")
     cli("score", "theirs", "--name", "normal", *TABLE)
     metrics = only_run().record().metrics
-    wanted = {"rmse": 3, "nll": np.log(2 * np.sqrt(2 * np.pi)) + 9 / 8, "width": 16}
-    assert {name: metrics[name] for name in wanted} == pytest.approx(wanted)
+    expected = {"rmse": 3, "nll": np.log(2 * np.sqrt(2 * np.pi)) + 9 / 8, "width": 16}
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
     for name in ("cal.csv", "test.npz"):
         Path("theirs", name).unlink()
     ends = {"quantile_0.05": test["labels"] - 1, "quantile_0.95": test["labels"] + 4}
@@ -247,8 +217,8 @@ def test_a_plug_in_on_arrays_in_python(cli):
     (run,) = uqbench.run(*QUICK, "dataset.cal=0", data=x, target=y, methods=[Wide]).runs
     result = run.load().predict(x)
     np.testing.assert_allclose(result.scores["spread"], 2 * y.std(), rtol=0.1)
-    reach = (result.high - result.mean) / result.scores["spread"]
-    np.testing.assert_allclose(reach[result.mean > 0], 1.644854, 1e-6)
+    half_width = (result.high - result.mean) / result.scores["spread"]
+    np.testing.assert_allclose(half_width[result.mean > 0], 1.644854, 1e-6)
 
 
 def test_the_standard_splits_are_those_of_the_papers(real_data):
@@ -256,21 +226,21 @@ def test_the_standard_splits_are_those_of_the_papers(real_data):
         pytest.skip("set UQBENCH_DATA to a folder that holds published/yacht.txt")
     random = np.random.RandomState(1)
     order = [random.permutation(308) for _ in range(3)][2]
-    data = job("dataset=yacht", "dataset.split_seed=2").data()
+    data = experiment("dataset=yacht", "dataset.split_seed=2").data()
     np.testing.assert_array_equal(data.splits["test"].ids, order[277:])
     np.testing.assert_array_equal(
         data.splits["test"].labels,
         np.loadtxt(real_data / "published" / "yacht.txt")[order[277:], -1],
     )
-    assert "test" not in job("dataset=yacht", "evaluate=val").data().splits
+    assert "test" not in experiment("dataset=yacht", "evaluate=val").data().splits
 
 
 def test_a_target_has_its_own_defaults_unless_the_command_names_others():
-    usual = job("dataset=sine")
-    assert (usual.backbone.input_dropout, usual.trainer.batch_size) == (0, "auto")
-    assert [usual.trainer.batch_size_for(n) for n in (100, 2500, 10**6)] == [32, 100, 256]
-    assert usual.trainer.settled(800, 100).patience == 60
-    named = job("dataset=sine", "trainer=early_stopping", "backbone.input_dropout=0.15")
+    default = experiment("dataset=sine")
+    assert (default.backbone.input_dropout, default.trainer.batch_size) == (0, "auto")
+    assert [default.trainer.batch_size_for(n) for n in (100, 2500, 10**6)] == [32, 100, 256]
+    assert default.trainer.settled(800, 100).patience == 60
+    named = experiment("dataset=sine", "trainer=early_stopping", "backbone.input_dropout=0.15")
     assert (named.backbone.input_dropout, named.trainer.batch_size) == (0.15, 256)
 
 

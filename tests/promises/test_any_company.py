@@ -56,7 +56,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model(folder):
+def model(evaluated, folder):
     random = np.random.default_rng(0)
     table = requests(200).set_axis(["text", "y"], axis=1)
     table = table.assign(
@@ -69,8 +69,7 @@ def model(folder):
     )
     data = ("dataset=table", f"dataset.path={saved(folder / 't.csv', table)}", "dataset.label=y")
     text = ("dataset.text=text", "backbone=text", "backbone.name=tfidf")
-    network = ("method=softmax", "trainer.epochs=1", "figures=false", f"output_dir={folder}")
-    return uqbench.run(*data, *text, *network).runs[0].load()
+    return evaluated(*data, *text, "method=softmax", "trainer.epochs=1").model
 
 
 @pytest.fixture(scope="module")
@@ -79,10 +78,14 @@ def script(model, folder):
     return run_path(folder / "shipped" / "predict.py")
 
 
+@pytest.fixture(scope="module")
+def shipped(script, folder):
+    return script["Model"](folder / "shipped", marks=True)
+
+
 def as_csv(rows, delimiter=","):
-    writer = csv.DictWriter(
-        content := io.StringIO(), rows[0], delimiter=delimiter, lineterminator="\n"
-    )
+    content = io.StringIO()
+    writer = csv.DictWriter(content, rows[0], delimiter=delimiter, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return content.getvalue()
@@ -98,21 +101,20 @@ def alone(model, row):
 
 @settings(max_examples=60)
 @given(rows=ROWS)
-def test_a_row_has_one_answer_in_any_company(model, script, folder, rows):
-    wanted = np.array([alone(model, row) for row in rows])
+def test_a_row_has_one_answer_in_any_company(model, script, shipped, folder, rows):
+    expected = np.array([alone(model, row) for row in rows])
     file = saved(folder / "new.csv", as_csv(rows))
     lines = saved(folder / "new.jsonl", "\n".join(map(json.dumps, rows)))
     for batch in (rows, pd.DataFrame(rows), file, lines):
-        np.testing.assert_allclose(model.predict(batch, bad_rows="mark").probs, wanted, atol=1e-5)
+        np.testing.assert_allclose(model.predict(batch, bad_rows="mark").probs, expected, atol=1e-5)
 
     names = [f"prob_{name}" for name in ("bank", "food", "travel")]
-    shipped = script["Model"](folder / "shipped", marks=True)
     (answers,) = map(shipped.answer, shipped.read_file(file))
-    np.testing.assert_allclose(pd.DataFrame(answers)[names].astype(float), wanted, atol=1e-4)
-    is_good = ~np.isnan(wanted[:, 0])
+    np.testing.assert_allclose(pd.DataFrame(answers)[names].astype(float), expected, atol=1e-4)
+    is_good = ~np.isnan(expected[:, 0])
     if good := [row for row, keep in zip(rows, is_good, strict=True) if keep]:
         answers = pd.DataFrame(script["predict"](good))
-        np.testing.assert_allclose(answers[names], wanted[is_good], atol=1e-4)
+        np.testing.assert_allclose(answers[names], expected[is_good], atol=1e-4)
 
 
 @settings(max_examples=300)

@@ -9,25 +9,27 @@ from tests.data.samples import loans
 from tests.support import fewer
 from uqbench.core.prediction import Prediction
 
-TABLE = loans(300).rename(columns={"lost": "y"})
+TABLE = loans(300)
 METHODS = {
-    "a blend": ("blend",),
-    "a bag": ("bag", "method.base=dropout"),
-    "an ensemble with a temperature": ("ensemble", "calibrator=temperature"),
-    "dropout with a matrix": ("dropout", "calibrator=matrix"),
-    "a Dirichlet with a temperature": ("edl", "calibrator=temperature"),
-    "Laplace with a link": ("laplace", "method.link=probit"),
+    "a blend": ("method=blend",),
+    "a bag": ("method=bag", "method.base=dropout"),
+    "an ensemble with a temperature": ("method=ensemble", "calibrator=temperature"),
+    "dropout with a matrix": ("method=dropout", "calibrator=matrix"),
+    "a Dirichlet with a temperature": ("method=edl", "calibrator=temperature"),
+    "Laplace with a link": ("method=laplace", "method.link=probit"),
 }
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_a_stored_model_and_its_predictions_are_consistent(fitted, name):
-    method, *options = METHODS[name]
-    run = fitted(TABLE, method, *options, *fewer(f"method={method}", *options), "trainer=smoke")
-    result = uqbench.load(run.path).predict(TABLE)
-    assert result.probs_std.max() > 0
-    assert (result.probs_std <= np.sqrt(result.probs * (1 - result.probs)) + 1e-9).all()
-    for scores in (result.scores, run.predictions("test").scores):
+def test_a_stored_model_and_its_predictions_are_consistent(evaluated, name, tmp_path):
+    options = METHODS[name]
+    small = (*fewer(*options), "trainer=smoke", "backbone.width=16")
+    result = evaluated(*options, *small, data=TABLE, label="lost")
+    predictions = uqbench.load(result.model.save(tmp_path)).predict(TABLE)
+    probs = predictions.probs
+    assert predictions.probs_std.max() > 0
+    assert (predictions.probs_std <= np.sqrt(probs * (1 - probs)) + 1e-9).all()
+    for scores in (predictions.scores, result.predictions["test"].scores):
         parts = scores["expected_entropy"], scores["mutual_information"]
         assert sum(parts) == pytest.approx(scores["entropy"], abs=1e-9)
         assert np.min(parts) >= 0

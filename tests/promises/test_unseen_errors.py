@@ -16,7 +16,7 @@ from uqbench.reporting.statistics import Estimate, allowing_for_unseen_errors
 
 
 def nearly_apart(count, seed):
-    """About one row in 300 lies on the wrong side."""
+    """Return two classes, of which about one row in 300 lies on the wrong side."""
     random = np.random.default_rng(seed)
     classes = random.integers(2, size=count)
     inputs = random.normal(size=(count, 2)) + np.outer(classes, [4.4, 3.2])
@@ -28,7 +28,8 @@ def test_the_verdict_on_rows_without_an_error_allows_for_the_real_nll(cli):
     table = table[(abs(4.4 * table.a + 3.2 * table.b - 14.8) > 3)][:200]
     data = "dataset=table", f"dataset.path={saved(Path('t.csv'), table)}", "dataset.label=y"
     cli("choose", *data, "method=logistic,discriminant", "figures=false", "workers=1")
-    choice, new = json.loads(Path("outputs/chosen/choice.json").read_text()), nearly_apart(5000, 1)
+    choice = json.loads(Path("outputs/chosen/choice.json").read_text())
+    new = nearly_apart(5000, 1)
     assert choice["test"]["accuracy"] == 1
     real = -uqbench.load("outputs/chosen").predict(new).log_probs[new.index, new.y].mean()
     high = float(re.search(r"NLL \S+ \(\S+ to (\S+)\)", choice["reasons"][0])[1])
@@ -46,10 +47,10 @@ def test_without_errors_a_temperature_stops_where_the_unseen_ones_are_expected(c
     assert wrong == pytest.approx(0.15 / (count + 0.3), rel=0.02)
 
 
-def test_a_bag_is_not_surer_than_its_rows_can_show(fitted):
+def test_a_bag_is_not_surer_than_its_rows_can_show(evaluated):
     table = nearly_apart(200, 0).eval("a = a + 20 * y")
-    run = fitted(table, "bag", "method.base=logistic", "dataset.numeric=[a]", "dataset.test=0")
-    assert run.record().metrics["nll"] > 0.2 / len(table)
+    options = ("method=bag", "method.base=logistic", "dataset.numeric=[a]", "dataset.test=0")
+    assert evaluated(*options, data=table, label="y").metrics["nll"] > 0.2 / len(table)
 
 
 def test_an_interval_that_errors_have_widened_stays_as_it_is():
