@@ -15,7 +15,8 @@ from tests.data.samples import houses, saved
 from tests.engine.simulated_gpu import simulated
 from tests.support import QUICK, experiment, fewer, only_run, options, runs
 from uqbench.api.jobs import job_from
-from uqbench.pipeline.evaluate import evaluate
+from uqbench.engine.fit import fit
+from uqbench.pipeline.evaluate import evaluate, prepare
 
 HOUSES = houses(500)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.target=price")
@@ -57,9 +58,11 @@ def test_every_method_learns_and_runs_on_a_gpu(method):
     small = ("backbone.width=32", *fewer(f"method={method}", "dataset=sine"))
     training = ("trainer.epochs=25", "trainer.lr=0.02", "trainer.batch_size=100")
     full = experiment(f"method={method}", *small, *training, data=HOUSES, target="price")
-    two_steps = replace(full, trainer=replace(full.trainer, epochs=2, max_steps=2))
-    with simulated("mps"):
-        assert evaluate(two_steps).record.device.startswith("mps")
+    two_steps = replace(full.trainer, epochs=2, max_steps=2)
+    with simulated("mps"), prepare(full) as prepared:
+        fitted = fit(full.composed, prepared, two_steps, full.seed)
+        assert fitted.predict([("test", prepared.data.splits["test"])])["test"].is_finite.all()
+    assert fitted.model.device.type == "mps"
     metrics = evaluate(full).metrics
     assert metrics["rmse"] < 0.5 * HOUSES.price.std()
     assert 0.55 < metrics["raw_coverage"] <= 1

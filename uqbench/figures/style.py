@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from matplotlib import rc_context
 
@@ -19,23 +18,25 @@ GREY = "#999999"
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, VERMILION, SKY_BLUE, BLACK, GREY)
 
 _SCORES_IN_NATS = ("entropy", "information", "log_density", "log_kernel", "energy")  # as suffixes
-_RC_PARAMS: Any = {  # Matplotlib types its keys as one long Literal, which not all versions export
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlesize": 10,
-    "figure.constrained_layout.use": False,  # a figure with a layout engine is drawn twice
-    "font.size": 9,
-    "legend.frameon": False,
-    "legend.labelspacing": 0.4,
-    "savefig.dpi": 110,
-    "text.parse_math": False,  # a user's name may hold a dollar sign
-}
 
 
 @contextmanager
 def house_style() -> Iterator[None]:
     """Draw with uqbench's settings, and leave the user's own as they were."""
-    with warnings.catch_warnings(), rc_context(_RC_PARAMS):
+    settings = rc_context(
+        {
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": 10,
+            "figure.constrained_layout.use": False,  # a figure with a layout engine is drawn twice
+            "font.size": 9,
+            "legend.frameon": False,
+            "legend.labelspacing": 0.4,
+            "savefig.dpi": 110,
+            "text.parse_math": False,  # a user's name may hold a dollar sign
+        }
+    )
+    with warnings.catch_warnings(), settings:
         warnings.filterwarnings("ignore", "Glyph")  # the font may lack the script of a user's name
         yield
 
