@@ -151,8 +151,8 @@ def test_a_sweep_ends_with_its_own_leaderboard_and_logs_it_once(cli, monkeypatch
     logged = []
 
     class WandbLogger(sweep.WandbLogger):
-        def __init__(self, settings, *arguments, job_type):
-            super().__init__(settings, *arguments, job_type)
+        def __init__(self, settings, output_dir, name, config, sweep, job_type):
+            super().__init__(settings, output_dir, name, config, sweep, job_type)
             logged.append((job_type, settings.group))
 
         def log_table(self, name, columns, rows):

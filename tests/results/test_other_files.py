@@ -165,9 +165,9 @@ def test_a_download_replaces_only_what_was_cut_short(tmp_path, monkeypatch):
     plant(tmp_path / "published", text="1 2 3")
     remote = downloads.Remote(["http://127.0.0.1/a"], f"md5:{hashlib.md5(b'1 2 3').hexdigest()}")
     plant(file := tmp_path / "a.txt", text="1 2")
-    downloads.fetch(remote, file)
+    downloads._fetch(remote, file)
     assert file.read_text() == "1 2 3"
     theirs = plant(file, text="1 2 4")
     with pytest.raises(UserError, match="is not the published file"):
-        downloads.fetch(remote, file)
+        downloads._fetch(remote, file)
     assert contents(theirs) == theirs

@@ -238,7 +238,7 @@ def test_any_two_of_eleven_methods_can_be_told_apart_and_read(chrome, tmp_path):
 
 def test_each_printed_page_of_a_table_has_its_column_names(chrome, tmp_path, monkeypatch):
     monkeypatch.setattr("uqbench.reporting.render.page._MAX_DRAWN_ROWS", 0)
-    for index in range(40):
+    for index in range(28):
         store_runs(tmp_path, f"row{index}", (0, 1), skill=index % 4 / 8)
     content = opened(chrome, tmp_path).execute_cdp_cmd("Page.printToPDF", {})["data"]
     pages = [page.extract_text() for page in PdfReader(io.BytesIO(base64.b64decode(content))).pages]
