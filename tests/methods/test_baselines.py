@@ -1,3 +1,5 @@
+"""The standard scores and the older baselines, against closed forms and scikit-learn."""
+
 import math
 
 import numpy as np
@@ -35,6 +37,7 @@ def linear():
     return Network(nn.Identity(), nn.Linear(4, 3), 4)
 
 
+@pytest.mark.quick
 def test_logit_scores_and_how_they_follow_a_shift():
     logits = torch.tensor([[2.0, 0.0, -1.0], [60.0, 0.0, 0.0], [70.0, 0.0, -math.inf]])
     scores, shifted = (Prediction.from_logits(values).scores for values in (logits, logits + 5))
@@ -45,6 +48,7 @@ def test_logit_scores_and_how_they_follow_a_shift():
     assert_close(shifted["neg_max_logit"], torch.tensor([-7.0, -65.0, -75.0]))
 
 
+@pytest.mark.quick
 def test_samples_give_the_same_split_whole_or_in_chunks():
     logits = 3 * torch.randn(10, 5, 3)
     probs = logits.softmax(2).numpy()
@@ -55,6 +59,7 @@ def test_samples_give_the_same_split_whole_or_in_chunks():
         np.testing.assert_allclose(prediction.scores["mutual_information"], information)
 
 
+@pytest.mark.quick
 def test_the_temperature_has_its_closed_form_and_stays_bounded():
     logits = torch.tensor([[4.0, 0.0]] * 4)
     assert fit_temperature(logits, torch.tensor([0, 0, 0, 1]), FLAT) == pytest.approx(
@@ -68,6 +73,7 @@ def test_the_temperature_has_its_closed_form_and_stays_bounded():
 
 
 @torch.no_grad()
+@pytest.mark.quick
 def test_a_temperature_divides_the_logits():
     network, inputs = linear(), torch.randn(5, 4)
     wanted = (network(inputs) / 4).log_softmax(1)
@@ -77,10 +83,10 @@ def test_a_temperature_divides_the_logits():
 @torch.no_grad()
 def test_an_ensemble_beats_its_mean_member_and_twins_add_nothing():
     members, inputs = [ScoredNetwork(linear()) for _ in range(3)], 3 * torch.randn(20, 4)
-    votes = torch.stack([member(inputs).log_probs for member in members])
-    assert_close(Average(members)(inputs).log_probs.exp(), votes.exp().mean(0))
+    log_probs = torch.stack([member(inputs).log_probs for member in members])
+    assert_close(Average(members)(inputs).log_probs.exp(), log_probs.exp().mean(0))
     # By Jensen's inequality, whichever class is the true one.
-    assert (Average(members)(inputs).log_probs > votes.mean(0)).all()
+    assert (Average(members)(inputs).log_probs > log_probs.mean(0)).all()
     assert Average(members[:1] * 3)(inputs).scores["mutual_information"].max() < 1e-12
 
 
@@ -162,7 +168,7 @@ def test_swag_samples_have_the_diagonal_plus_low_rank_covariance():
         moments.add(weights)
     deviations = (snapshots - snapshots.cumsum(0) / torch.arange(1, 7)[:, None])[-4:]
     wanted = (snapshots.var(0, correction=0).diag() + deviations.T @ deviations / 3) / 2
-    samples = torch.stack([moments.sample() for _ in range(8000)])
+    samples = torch.stack([moments.sample() for _ in range(5000)])
     assert_close(samples.mean(0), snapshots.mean(0), atol=0.05, rtol=0)
     assert_close(samples.T.cov(), wanted, atol=0.05 * wanted.max().item(), rtol=0)
 

@@ -1,6 +1,7 @@
 """Bags and blends: their maths, and that no row is predicted by a model that saw it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from scoringrules import crps_mixnorm, logs_mixnorm
 from torch import nn
 
 import uqbench
-from tests.support import fewer, job
+from tests.support import experiment, fewer
 from uqbench.core.data import Split
 from uqbench.core.forecast import Forecast
 from uqbench.core.learner import stopping_losses
@@ -22,6 +23,7 @@ from uqbench.methods.bag import Bag, cross_fitted
 from uqbench.methods.blend import greedy_weights, mixture_crps, mixture_nll
 from uqbench.metrics.distributions import distribution_of
 from uqbench.pipeline.evaluate import prepare
+from uqbench.system.errors import UserError
 
 POOLED = ("dataset.val=0", "dataset.cal=0", "dataset.test=0")
 RANDOM = np.random.default_rng
@@ -57,9 +59,11 @@ def test_a_fold_is_stopped_by_the_others_and_cross_fitted_on_them():
     assert stopping_losses(np.array([3.0, 0]), alone).tolist() == [3, 3]
 
     def fitted_on(fitting):
-        def predict(asked):
-            found = Prediction.from_log_probs(torch.zeros(len(asked), 2))
-            return found.with_scores(row=asked, seen=torch.isin(asked, fitting))
+        def predict(rows_to_predict):
+            uniform = Prediction.from_log_probs(torch.zeros(len(rows_to_predict), 2))
+            return uniform.with_scores(
+                row=rows_to_predict, seen=torch.isin(rows_to_predict, fitting)
+            )
 
         return predict
 
@@ -75,15 +79,17 @@ def gaussians(count=50):
 
 
 def test_a_weighted_mixture_has_the_crps_and_nll_of_scoringrules():
-    (means, scales, votes), weights = gaussians(), np.array([0.7, 0.3, 0.0])
+    (means, scales, members), weights = gaussians(), np.array([0.7, 0.3, 0.0])
     targets, tiled = RANDOM(2).normal(size=50), np.tile(weights, (50, 1))
-    mixed = Forecast.weighted_mixture(votes, torch.tensor(weights))
+    mixed = Forecast.weighted_mixture(members, torch.tensor(weights))
     mixture = distribution_of({name: array.numpy() for name, array in mixed.arrays().items()})
     wanted = crps_mixnorm(targets, means, scales, tiled)
     np.testing.assert_allclose(mixture.crps(targets), wanted)
     np.testing.assert_allclose(mixture.nll(targets), logs_mixnorm(targets, means, scales, tiled))
     np.testing.assert_allclose(mixture.cdf(mixture.quantile(0.2)), 0.2)
-    assert mixture_crps(votes, torch.tensor(targets))(weights[None]) == pytest.approx(wanted.mean())
+    assert mixture_crps(members, torch.tensor(targets))(weights[None]) == pytest.approx(
+        wanted.mean()
+    )
     variance = (means**2 + scales**2) @ weights - (means @ weights) ** 2
     np.testing.assert_allclose(mixed.scores["spread"] ** 2, variance)
 
@@ -93,15 +99,15 @@ def test_greedy_weights_come_near_the_best_and_leave_a_useless_member_out():
     truth = torch.randn(4000, 3, dtype=torch.float64) * 2
     labels = torch.multinomial(truth.softmax(1), 1)[:, 0]
     blurred = [truth + size * torch.randn_like(truth) for size in (1, 1.5)]
-    votes = list(map(Prediction.from_log_probs, [*blurred, -truth]))
+    members = list(map(Prediction.from_log_probs, [*blurred, -truth]))
 
     def nll(share):
         mixed = Prediction.weighted_mixture(
-            votes, torch.tensor([share, 1 - share, 0], dtype=torch.float64)
+            members, torch.tensor([share, 1 - share, 0], dtype=torch.float64)
         )
         return -mixed.log_probs[range(4000), labels].mean().item()
 
-    weights = greedy_weights(mixture_nll(votes, labels), 3, steps=30, n_rows=4000)
+    weights = greedy_weights(mixture_nll(members, labels), 3, steps=30, n_rows=4000)
     assert weights[0] == pytest.approx(minimize_scalar(nll, bounds=(0, 1)).x, abs=0.05)
     assert (weights[2], weights.sum()) == (0, pytest.approx(1))
 
@@ -131,11 +137,11 @@ class Memoriser(uqbench.Method):
 )
 def test_a_bag_learns_from_all_rows_and_scores_none_that_it_saw(tmp_path, more, scored, seen):
     words = table(tmp_path, noise(120).assign(day=range(120), y=np.arange(120) % 2))
-    asked = job("method=bag", *words, *more, f"output_dir={tmp_path}")
+    bagged = experiment("method=bag", *words, *more)
     base = Memoriser(name="memory", ood_score="seen")
     bag = Bag(name="bag", ood_score="seen", base=base, folds=4, refit=False)
-    with prepare(asked) as data:
-        fitted = fit_method(bag, data, asked.trainer, 0)
+    with prepare(bagged) as data:
+        fitted = fit_method(bag, data, bagged.trainer, 0)
         test = fitted.predict([("test", data.data.splits["test"])])["test"]
         again = fitted.model.predict(data.data.splits["train"].inputs)
     assert (len(test), test.scores["seen"].max()) == (scored, 0)
@@ -148,9 +154,9 @@ def test_on_noise_no_member_seems_to_have_learned_out_of_fold(fit, tmp_path, ans
         y=RANDOM(1).integers(2, size=240) + (answer == "target") * RANDOM(2).random(240)
     )
     words = ("method=blend", *table(tmp_path, frame, answer))
-    found = fit(*words, *fewer(*words), "method.members.gp.steps=30", "method.folds=4")
+    fitted = fit(*words, *fewer(*words), "method.members.gp.steps=30", "method.folds=4")
     constant = np.log(2) if answer == "label" else frame.y.std()
-    assert 0.98 < found.metrics["nll" if answer == "label" else "rmse"] / constant < 1.08
+    assert 0.98 < fitted.metrics["nll" if answer == "label" else "rmse"] / constant < 1.08
 
 
 def test_a_class_of_one_row_and_a_column_without_news_stop_no_member(fit, tmp_path):
@@ -162,30 +168,39 @@ def test_a_class_of_one_row_and_a_column_without_news_stop_no_member(fit, tmp_pa
 
 def test_a_member_that_would_take_too_long_is_left_out(fit, tmp_path):
     words = ("method=blend", *table(tmp_path, noise(90).assign(y=np.arange(90) % 3)))
-    found = fit(*words, *fewer(*words), "method.widest.forest=35", "method.widest.boosting=36")
-    assert found.log.fitted["left_out"] == ["forest"]
-    assert "forest" not in found.model.predictor.members
+    fitted = fit(*words, *fewer(*words), "method.widest.forest=35", "method.widest.boosting=36")
+    assert fitted.log.fitted["left_out"] == ["forest"]
+    assert "forest" not in fitted.model.predictor.members
 
 
-def test_another_method_is_refused_without_test_rows(cli, tmp_path):
+def test_a_member_that_cannot_work_has_nothing_to_fit_ahead(tmp_path):
+    words = ("method=blend", *table(tmp_path, noise(90).assign(y=np.arange(90) % 3)))
+    blend = experiment(*words, "method.widest.forest=35")
+    method = replace(blend.method, members={"forest": blend.method.members["forest"]})
+    (fit_ahead,) = method.independent_fits()
+    with prepare(blend) as data:
+        assert fit_ahead(SimpleNamespace(blueprint=data.blueprint(blend.trainer))) is None
+
+
+@pytest.mark.parametrize(
+    ("overrides", "advice"),
+    [
+        ("method=logistic", "method=bag"),
+        ("method=bag method.base=logistic shift=true", "dataset.test above 0"),
+    ],
+)
+def test_without_test_rows_other_methods_and_corrupted_copies_are_refused(
+    fit, tmp_path, overrides, advice
+):
     words = table(tmp_path, noise(90).assign(y=np.arange(90) % 2))
-    assert "method=bag" in cli("method=logistic", *words, status=1).message
-
-
-def test_corrupted_copies_of_training_rows_are_refused(cli, tmp_path):
-    words = (
-        "method=bag",
-        "method.base=logistic",
-        *table(tmp_path, noise(90).assign(y=np.arange(90) % 2)),
-    )
-    assert "dataset.test above 0" in cli(*words, "shift=true", status=1).message
+    with pytest.raises(UserError, match=advice):
+        fit(*overrides.split(), *words)
 
 
 def test_other_groups_are_other_data_though_no_split_shows_them(tmp_path):
-    found = set()
+    fingerprints = set()
     for size in (2, 3):
         frame = noise(90).assign(y=np.arange(90) % 2, site=np.arange(90) // size)
-        found.add(
-            job("method=bag", *table(tmp_path, frame), "dataset.group=site").data().fingerprint
-        )
-    assert len(found) == 2
+        bagged = experiment("method=bag", *table(tmp_path, frame), "dataset.group=site")
+        fingerprints.add(bagged.data().fingerprint)
+    assert len(fingerprints) == 2

@@ -1,52 +1,54 @@
+"""The contract that every built-in method keeps, and the options that each refuses."""
+
 import numpy as np
 import pytest
+import yaml
 
 import uqbench
-from tests.support import ON_FOLDS, ON_VECTORS, QUICK, fewer, only_run, options
+from tests.support import ON_FOLDS, ON_VECTORS, experiment, fewer, options
+from uqbench.methods import regression
+from uqbench.pipeline.evaluate import prepare
+from uqbench.system.errors import UserError
 
 SMALL = ("backbone.width=16", "trainer.max_steps=3")
-MOONS = ("dataset=two_moons", "dataset.train=300", "dataset.test=200")
+MOONS = (
+    "dataset=two_moons",
+    "dataset.train=300",
+    "dataset.val=100",
+    "dataset.cal=50",
+    "dataset.test=50",
+    "dataset.far=50",
+)
 NETWORKS = [name for name in options("method") if name not in (*ON_VECTORS, *ON_FOLDS)]
 
 
-def test_every_method_conforms():
-    on_digits = ["dataset.test=0.05", "dataset.holdout=[4,5,6,7,8,9]", *SMALL]
-    uqbench.check_method(*NETWORKS, overrides=on_digits)
-    on_moons = [*MOONS, *SMALL]
-    uqbench.check_method(
-        "boosting", "logistic", "forest", "ddu", "natpn", "batch_ensemble", overrides=on_moons
-    )
+def test_every_network_conforms_on_images():
+    digits = ["dataset.test=0.05", "dataset.holdout=[4,5,6,7,8,9]"]
+    uqbench.check_method(*NETWORKS, overrides=[*digits, *SMALL])
 
 
-def test_a_blend_conforms_with_all_its_members():
-    words = [*MOONS, *SMALL]
-    uqbench.check_method("blend", overrides=[*words, *fewer("method=blend", *words)])
+def test_learners_and_a_blend_with_all_its_members_conform_on_vectors(tmp_path):
+    """The blend gets a file of its own, so that one new process can reload all of them."""
+    small_blend = {"defaults": ["blend", "_self_"]}
+    for override in fewer("method=blend", *MOONS):
+        key, value = override.split("=")
+        *parents, name = key.split(".")[1:]
+        node = small_blend
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = int(value)
+    (tmp_path / "method").mkdir()
+    (tmp_path / "method/small_blend.yaml").write_text(yaml.safe_dump(small_blend))
+    names = ("small_blend", "boosting", "logistic", "forest", "ddu", "natpn", "batch_ensemble")
+    uqbench.check_method(*names, config_dir=tmp_path, overrides=[*MOONS, *SMALL])
 
 
 @pytest.mark.parametrize("method", NETWORKS)
 def test_every_method_runs_on_plain_features(fit, method):
-    """tests/engine/test_devices.py runs each on convolutions."""
+    """The same on convolutions is in tests/engine/test_devices.py."""
     words = (f"method={method}", "trainer=smoke", "backbone=identity", "trainer.max_steps=3")
     test = fit(*words, *fewer(*words), "dataset.test=0.05", "dataset.holdout=[9]").outputs["test"]
     assert test.probs.sum(1) == pytest.approx(1)
-
-
-@pytest.mark.parametrize(
-    ("base", "score"), [("ddu", "neg_log_density"), ("laplace", "logit_variance")]
-)
-def test_an_ensemble_averages_any_base_method(cli, base, score):
-    cli(
-        "method=ensemble",
-        f"method.base={base}",
-        "method.members=2",
-        f"method.ood_score={score}",
-        *QUICK,
-        *SMALL,
-    )
-    run = only_run()
-    assert run.record().networks_trained == 2
-    assert run.predictions("test").scores["mutual_information"].min() > 0
-    assert score in uqbench.load(run.path).predict(run.examples()["images"]).scores
 
 
 CHANGES = {
@@ -110,19 +112,49 @@ def test_each_option_changes_some_output(fit, method):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "words"),
+    ("base", "score"), [("ddu", "neg_log_density"), ("laplace", "logit_variance")]
+)
+def test_an_ensemble_averages_any_base_method(evaluated, tmp_path, base, score):
+    words = (f"method.base={base}", "method.members=2", f"method.ood_score={score}")
+    result = evaluated("method=ensemble", *words, "trainer=smoke", *SMALL, *MOONS)
+    assert result.record.networks_trained + result.record.networks_reused == 2
+    assert result.predictions["test"].scores["mutual_information"].min() > 0
+    assert score in uqbench.load(result.model.save(tmp_path / "model")).predict(np.eye(2)).scores
+
+
+@pytest.mark.parametrize(
+    "name", ["Ensemble", "Forest", "GP", "KNN", "Mahalanobis", "SWAG", "TableNetwork"]
+)
+def test_the_stored_path_of_a_regressor_gives_the_class_for_both_tasks(name):
+    method_type = getattr(regression, name)
+    assert method_type is getattr(uqbench.methods, name)
+    assert set(method_type.supported_tasks) == {"classification", "regression"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
     [
         ("method=laplace method.weights=all method.structure=full backbone.width=1024", "GB"),
         ("method=laplace method.weights=subnetwork", "method.structure=full or diag"),
         ("method=laplace method.predictive=nn", "method.link=mc"),
         ("method=laplace method.weights=all backbone=identity", "last_layer"),
         ("method=knn method.k=5000", "training examples"),
+        ("method=knn method.ood_score=spread", "not a score of knn in classification"),
+        ("method=knn dataset=sine method.ood_score=energy", "from: knn_distance, spread"),
+        ("method=swag dataset=sine method.error_score=energy", "not a score of swag"),
+        ("method=swag dataset=sine method.samples=1", "method.samples of 2 or more"),
         ("method=temperature dataset.val=0", "dataset.val"),
         ("method=ensemble method.ood_score=vim", "mutual_information"),
         ("method=ensemble method.base=ensemble", "method.members"),
+        ("method=ensemble +method.mixture=false", "for a numeric target"),
         ("method=ddu dataset=two_moons dataset.train=3", "the class lower has 1"),
     ],
 )
-def test_what_cannot_work_is_refused_before_training(cli, tmp_path, overrides, words):
-    assert words in cli(*overrides.split(), status=1).message
+def test_what_cannot_work_is_refused_before_training(overrides, cause):
+    with pytest.raises(UserError, match=cause), prepare(experiment(*overrides.split())):
+        pass
+
+
+def test_a_refusal_is_one_message_and_leaves_no_cache(cli, tmp_path):
+    assert "training examples" in cli("method=knn", "method.k=5000", status=1).message
     assert not (tmp_path / "outputs" / "cache").exists()

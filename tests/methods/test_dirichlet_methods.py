@@ -1,3 +1,5 @@
+"""Flows, the Dirichlet's closed forms, PostNet and EDL, against autograd, zuko and SciPy."""
+
 import math
 
 import numpy as np
@@ -8,16 +10,16 @@ from torch import nn
 from torch.distributions import Dirichlet, kl_divergence
 from torch.testing import assert_close
 
-import uqbench
-from tests.support import QUICK, only_run, task
+from tests.support import task
 from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction, dirichlet_entropy
 from uqbench.core.stage import Batch, Progress
 from uqbench.maths import dirichlet
 from uqbench.maths.flows import MaskedAutoregressiveFlow, RadialFlows
 from uqbench.methods.edl import EvidentialStage
-from uqbench.methods.natpn import Architecture, NatPNHead
 from uqbench.methods.postnet import PostNetHead, PostNetStage
+
+pytestmark = pytest.mark.quick
 
 FLOWS = {
     "radial": lambda size: RadialFlows(size, 4, count=2),
@@ -43,8 +45,8 @@ def test_the_autoregressive_flow_gives_what_zuko_does(float64, size):
 @torch.no_grad()
 @pytest.mark.parametrize("kind", FLOWS)
 def test_each_flow_integrates_to_one(float64, kind):
-    axis = torch.linspace(-12, 12, 301)
-    mass = FLOWS[kind](2)(torch.cartesian_prod(axis, axis)).exp().sum(0) * 0.08**2
+    axis = torch.linspace(-12, 12, 201)
+    mass = FLOWS[kind](2)(torch.cartesian_prod(axis, axis)).exp().sum(0) * 0.12**2
     assert_close(mass, torch.ones_like(mass), atol=2e-3, rtol=0)
 
 
@@ -69,7 +71,7 @@ def test_the_entropy_approaches_a_gaussians(float64, total):
 
 def test_closed_forms_match_sampling(float64):
     alpha, labels = torch.tensor([[1.5, 2.0, 7.0], [3.0, 1.0, 1.0]]), torch.tensor([2, 1])
-    draws, truth = Dirichlet(alpha).sample((200_000,)), nn.functional.one_hot(labels, 3)
+    draws, truth = Dirichlet(alpha).sample((100_000,)), nn.functional.one_hot(labels, 3)
     close = {"atol": 0.01, "rtol": 0}
     assert_close(
         dirichlet.expected_nll(alpha, labels), -(draws.log() * truth).sum(2).mean(0), **close
@@ -126,22 +128,6 @@ def test_the_evidence_clamp_passes_its_gradient():
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(
-    ("budget", "scale"),
-    [("constant", 1), ("exp_half", math.e**2), ("exp", math.e**4), ("normal", (4 * math.pi) ** 2)],
-)
-def test_natpn_evidence_under_an_identity_flow(float64, budget, scale):
-    shape = Architecture(
-        flow="radial", flow_layers=2, latent=4, batch_norm=False, budget=budget, prior=2.0
-    )
-    head = NatPNHead(4, 3, shape)
-    head.project = nn.Identity()
-    head.flow.b.copy_(head.flow.a)
-    alpha, _ = head(torch.tensor([[0.0] * 4, [30.0] * 4]))
-    assert_close(alpha.sum(1) - 6, torch.tensor([scale / (2 * math.pi) ** 2, 0]))
-
-
-@torch.no_grad()
 def test_postnet_evidence_is_the_class_count_times_the_density(float64):
     head = PostNetHead(2, task(), latent=2, flow_layers=2)
     head.project = nn.Identity()
@@ -152,15 +138,6 @@ def test_postnet_evidence_is_the_class_count_times_the_density(float64):
     assert_close(
         prediction.scores["neg_log_density"], math.log(2 * math.pi) + torch.tensor([0, 1250.0])
     )
-
-
-def test_a_kept_head_gives_the_first_class_shares(float64):
-    shape = Architecture(
-        flow="radial", flow_layers=1, latent=2, batch_norm=False, budget="exp", prior=1.0
-    )
-    plain, features = nn.Linear(4, 3), torch.randn(5, 4)
-    evidence = NatPNHead(4, 3, shape, plain)(features)[0] - 1
-    assert_close(evidence / evidence.sum(1, keepdim=True), plain(features).softmax(1))
 
 
 def test_the_evidential_kl_term_anneals_and_spares_the_true_class(float64):
@@ -174,43 +151,3 @@ def test_the_evidential_kl_term_anneals_and_spares_the_true_class(float64):
         assert_close(
             stage.loss(network, batch, Progress(epoch, 40, False))[0], math.log(9 / 5) + weight * kl
         )
-
-
-def test_natpn_runs_its_phases_and_still_ranks_far_points(cli):
-    small = ("dataset=two_moons", *QUICK[1:], "trainer.epochs=40", "backbone.width=32")
-    cli("method=natpn", *small)
-    run = only_run()
-    far = (
-        uqbench.load(run.path)
-        .predict(np.array([[100, 100], [200, 200]], np.float32))
-        .scores["neg_log_density"]
-    )
-    assert (
-        np.quantile(run.predictions("test").scores["neg_log_density"], 0.99)
-        < far[0]
-        < far[1]
-        < np.inf
-    )
-    assert list(dict.fromkeys(epoch["phase"] for epoch in run.history())) == [
-        "train",
-        "warm_up",
-        "joint",
-        "fine_tune",
-    ]
-
-
-def test_a_frozen_encoder_with_batch_norm_stays_bit_identical(cli):
-    states = []
-    for method in ("softmax", "natpn"):
-        cli(f"method={method}", "backbone=cnn", *QUICK, f"output_dir={method}")
-        state = torch.load(only_run(method).model_file, weights_only=True)["state"]
-        states.append({name: tensor for name, tensor in state.items() if ".encoder." in name})
-    assert any("running_mean" in name for name in states[0])
-    assert_close(*states, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("backbone", ["identity", "mlp"])
-def test_joint_training_says_so_if_there_is_no_encoder_to_train(cli, backbone):
-    cli("method=natpn", "method.encoder=joint", f"backbone={backbone}", *QUICK)
-    warnings = " ".join(only_run().record().warnings)
-    assert ("natpn trains only its head" in warnings) == (backbone == "identity")

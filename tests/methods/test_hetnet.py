@@ -1,3 +1,5 @@
+"""Het-Net against the covariance of its layers, and against quadrature."""
+
 import numpy as np
 import pytest
 import torch
@@ -5,12 +7,13 @@ from scipy.special import expit, ndtr
 from torch import nn
 from torch.testing import assert_close
 
-from tests.support import task
+from tests.support import experiment, task
+from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch
 from uqbench.methods.hetnet import HetNetPredictor, NoisyStage
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 
 
 def built(classes, temperature=1.0, efficient=False, train_samples=100):
@@ -21,7 +24,7 @@ def built(classes, temperature=1.0, efficient=False, train_samples=100):
 
 
 def moments(head, features):
-    """The mean [N, C] and covariance [N, C, C] of the logits, straight from the head's layers."""
+    """Return the mean [N, C] and covariance [N, C, C] of the logits, from the head's layers."""
     scale = nn.functional.softplus(head.scale(features)) + 1e-3
     if head.shared_factors is None:
         factors = head.factors(features).view(len(features), 2, -1).mT
@@ -91,3 +94,25 @@ def test_the_loss_is_the_log_of_the_mean_probability():
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)
     probs = expit(gap[:, None] + spread[:, None] * nodes) @ weights / weights.sum()
     assert loss.item() == pytest.approx(-np.log(probs).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize(("samples", "shares_draws"), [(4, False), (100, True)])
+def test_only_many_training_samples_are_shared_by_a_batch(samples, shares_draws):
+    stage, network = built(3, train_samples=samples)
+    twins = Batch(torch.randn(1, 4).repeat(2, 1), torch.zeros(2).long())
+    _, log_probs = stage.loss(network, twins, None)
+    assert torch.allclose(log_probs[0], log_probs[1]) == shares_draws
+
+
+@torch.no_grad()
+def test_the_noise_starts_at_a_scale_near_one():
+    _, network = built(3)
+    assert_close(network(torch.zeros(1, 4)).scale, torch.full((3, 1), 1.001))
+
+
+@pytest.mark.parametrize(("classes", "rank", "samples"), [(3, 3, 100), (100, 6, 32)])
+def test_the_automatic_rank_and_samples_follow_the_classes(classes, rank, samples):
+    hetnet = experiment("method=hetnet")
+    blueprint = Blueprint(task(counts=(5,) * classes), hetnet.backbone, n_val=0)
+    stage = hetnet.method.stage(blueprint)
+    assert (blueprint.network(stage).head.rank, stage.train_samples) == (rank, samples)

@@ -10,24 +10,29 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
-from tests.support import QUICK, job, only_run
+from tests.support import codes, experiment
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch
 from uqbench.maths.laplace.posterior import flat_weights
 from uqbench.methods.laplace import LaplacePredictor
+from uqbench.system.errors import UserError
 
-pytestmark = pytest.mark.usefixtures("float64")
 CLASSES = 3
 
 
 @pytest.fixture(scope="module")
-def defaults():
-    return replace(
-        job("method=laplace").method, prior_precision=0.7, centred=False, subnetwork_size=12
-    )
+def configured():
+    return experiment("method=laplace").method
+
+
+@pytest.fixture
+def defaults(configured, float64):
+    """Laplace's options as laplace-torch has them, with torch in float64."""
+    return replace(configured, prior_precision=0.7, centred=False, subnetwork_size=12)
 
 
 def problem(convolutional=False, count=40):
+    """Return a small untrained network, with inputs and labels for it."""
     if convolutional:
         layers = [
             nn.Conv2d(2, 3, 3, stride=2, padding=1),
@@ -60,6 +65,7 @@ def fitted(options, network, inputs, labels, batch_size=16, **changes):
         if (w, s) != ("subnetwork", "kron")
     ],
 )
+@pytest.mark.quick
 def test_predictions_and_evidence_match_laplace_torch(defaults, weights, structure, convolutional):
     from laplace import Laplace
 
@@ -86,6 +92,7 @@ def test_predictions_and_evidence_match_laplace_torch(defaults, weights, structu
 
 
 @pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.quick
 def test_the_full_last_layer_is_the_hessian_at_any_batch_size(defaults, bias):
     network, inputs, labels = problem()
     network.head = nn.Linear(5, CLASSES, bias=bias)
@@ -108,6 +115,7 @@ def test_the_full_last_layer_is_the_hessian_at_any_batch_size(defaults, bias):
     )
 
 
+@pytest.mark.quick
 def test_tuning_finds_the_stationary_point_of_the_evidence(defaults):
     predictor = fitted(defaults, *problem(), prior_precision="marglik")
     precision, values = predictor.precision, predictor.posterior.eigenvalues
@@ -116,6 +124,7 @@ def test_tuning_finds_the_stationary_point_of_the_evidence(defaults):
 
 
 @torch.no_grad()
+@pytest.mark.quick
 def test_tuning_on_validation_beats_nearby_values(defaults):
     network, inputs, _ = problem(count=300)
     labels = torch.multinomial((network(inputs) / 2).softmax(1), 1)[:, 0]
@@ -129,6 +138,7 @@ def test_tuning_on_validation_beats_nearby_values(defaults):
 
 @torch.no_grad()
 @pytest.mark.parametrize("link", ["probit", "mc"])
+@pytest.mark.quick
 def test_a_huge_prior_precision_gives_the_plain_network(defaults, link):
     network, inputs, labels = problem()
     predictor = fitted(defaults, network, inputs, labels, prior_precision=1e12, link=link)
@@ -138,6 +148,7 @@ def test_a_huge_prior_precision_gives_the_plain_network(defaults, link):
 @torch.no_grad()
 @pytest.mark.parametrize("structure", ["full", "kron", "diag"])
 @pytest.mark.parametrize(("weights", "precision"), [("last_layer", 0.7), ("all", 300.0)])
+@pytest.mark.quick
 def test_sampled_networks_agree_with_the_linearised_one(defaults, weights, precision, structure):
     """Exactly so in the last layer, and elsewhere where the posterior is narrow."""
     network, inputs, labels = problem()
@@ -155,6 +166,7 @@ def test_sampled_networks_agree_with_the_linearised_one(defaults, weights, preci
     assert_close(sampled.scores["logit_variance"], glm.scores["logit_variance"], rtol=0.15, atol=0)
 
 
+@pytest.mark.quick
 def test_a_subnetwork_holds_the_largest_or_the_least_certain_weights(defaults):
     network, inputs, labels = problem()
     changes = {"weights": "subnetwork", "structure": "diag"}
@@ -182,6 +194,7 @@ def test_kron_never_forms_a_covariance_per_input(defaults):
 
 
 @torch.no_grad()
+@pytest.mark.quick
 def test_the_score_of_a_tuned_prior_is_the_variance_under_the_weakest(defaults):
     network, inputs, labels = problem()
     tuned, weakest, fixed = (
@@ -194,12 +207,15 @@ def test_the_score_of_a_tuned_prior_is_the_variance_under_the_weakest(defaults):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("changes", [{}, {"predictive": "nn", "link": "mc", "samples": 4000}])
+@pytest.mark.parametrize("changes", [{}, {"predictive": "nn", "link": "mc", "samples": 1000}])
+@pytest.mark.quick
 def test_the_normalised_score_is_relative_to_the_lead_of_the_top_logit(defaults, changes):
     network, inputs, labels = problem()
     plain, relative = (
-        fitted(defaults, network, inputs, labels, normalise=own, prior_precision=50, **changes)
-        for own in (False, True)
+        fitted(
+            defaults, network, inputs, labels, normalise=normalise, prior_precision=50, **changes
+        )
+        for normalise in (False, True)
     )
     logits = network(inputs).numpy()
     lead = logits.max(1) - logits.mean(1)
@@ -207,27 +223,27 @@ def test_the_normalised_score_is_relative_to_the_lead_of_the_top_logit(defaults,
     np.testing.assert_allclose(relative(inputs).scores["logit_variance"], wanted, rtol=0.15)
 
 
-def test_the_declared_score_finds_new_classes_of_images(cli):
-    torch.set_default_dtype(torch.float32)
-    cli("method=laplace", "dataset=digits", "evaluate=val", "figures=false")
-    assert only_run().record().metrics["auroc_holdout"] > 0.9
+def test_the_declared_score_finds_new_classes_of_images(fit):
+    fitted = fit("method=laplace", "dataset=digits", "evaluate=val", "trainer.epochs=24")
+    assert fitted.metrics["auroc_holdout"] > 0.9
 
 
-def test_the_declared_score_finds_far_points_and_nothing_warns(cli):
-    torch.set_default_dtype(torch.float32)
-    cli("method=laplace", "dataset=two_moons", *QUICK[1:])
-    record = only_run().record()
-    assert (record.ood_score, list(record.warnings)) == ("logit_variance", [])
-    assert record.metrics["auroc_far"] > 0.99
+@pytest.mark.quick
+def test_the_declared_score_finds_far_points_and_nothing_warns(evaluated):
+    sizes = ("dataset.train=300", "dataset.val=200", "dataset.test=300", "dataset.far=100")
+    result = evaluated("method=laplace", "dataset=two_moons", *sizes, "trainer.epochs=20")
+    assert (result.record.ood_score, codes(result)) == ("logit_variance", [])
+    assert result.metrics["auroc_far"] > 0.99
 
 
-def test_sampling_all_weights_gets_a_prior_that_suits_it_or_is_refused(cli):
-    torch.set_default_dtype(torch.float32)
-    np.savez("iris.npz", **dict(zip("xy", load_iris(return_X_y=True), strict=True)))
-    words = ("method=laplace", "dataset=arrays", "dataset.path=iris.npz", *QUICK[1:])
+@pytest.mark.quick
+def test_sampling_all_weights_gets_a_prior_that_suits_it_or_is_refused(fit, tmp_path):
+    inputs, labels = load_iris(return_X_y=True)
+    np.savez(tmp_path / "iris.npz", x=inputs, y=labels)
+    words = ("method=laplace", "dataset=arrays", f"dataset.path={tmp_path / 'iris.npz'}")
+    words += ("backbone.width=64",)
     words += ("method.weights=all", "method.predictive=nn", "method.link=mc", "method.samples=8")
-    cli(*words)
-    assert only_run().record().metrics["accuracy"] > 0.85
+    assert fit(*words).metrics["accuracy"] > 0.85
     for prior in ("marglik", 1):
-        refusal = cli(*words, f"method.prior_precision={prior}", status=1).message
-        assert "Set method.prior_precision=val_nll" in refusal
+        with pytest.raises(UserError, match=r"Set method\.prior_precision=val_nll"):
+            fit(*words, f"method.prior_precision={prior}")

@@ -1,4 +1,4 @@
-"""What every method must achieve, and the doubts that methods raise."""
+"""What every method must achieve, and how the temperature is fitted."""
 
 import numpy as np
 import pytest
@@ -7,15 +7,22 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 from sklearn.datasets import load_digits, load_wine
 
-from tests.support import ON_FOLDS, ON_VECTORS, QUICK, fewer, options, runs
+from tests.support import ON_FOLDS, ON_VECTORS, codes, fewer, options
 
 SMALL = ("figures=false", "backbone.width=64")
 BRIEF = ("trainer.epochs=24", "trainer.batch_size=128", "trainer.lr=0.01")
+CHEAPER = {
+    "ensemble": ("method.members=2",),
+    "gp": ("method.steps=5", "method.inducing=300"),
+    "table_network": ("method.steps=150",),
+    "boosting": ("method.rounds=30",),
+    "forest": ("method.trees=30",),
+}
 TEMPERED = ("temperature", "ddu method.temperature=true", "softmax calibrator=temperature")
 
 
-def temperature_of(found):
-    return found.log.fitted.get("temperature") or found.log.fitted["calibrator.temperature"]
+def fitted_temperature(fitted):
+    return fitted.log.fitted.get("temperature") or fitted.log.fitted["calibrator.temperature"]
 
 
 @pytest.mark.parametrize("method", options("method"))
@@ -31,7 +38,9 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(fit, met
         data = ("method.ood_score=entropy",)
     schedule = () if method in ("ivon", "postnet") else BRIEF  # these two learn slowly
     words = (f"method={method}", "evaluate=val", *data, *SMALL, *schedule)
-    metrics = fit(*words, *fewer(*words) * (method in ON_FOLDS)).metrics
+    if method in ON_FOLDS:
+        words += tuple(fewer(*words))
+    metrics = fit(*words, *CHEAPER.get(method, ())).metrics
     assert metrics["accuracy"] > 0.9
     assert metrics["nll"] < 0.5 * np.log(8)
     assert metrics["auroc_holdout"] > 0.7
@@ -40,16 +49,16 @@ def test_a_method_learns_and_its_declared_score_rises_on_unseen_classes(fit, met
 
 @pytest.mark.parametrize("method", TEMPERED)
 def test_the_temperature_is_the_best_one_for_the_validation_split(fit, method):
-    found = fit(*f"method={method}".split(), "evaluate=val", *SMALL)
-    val, fitted = found.outputs["val"], temperature_of(found)
+    fitted = fit(*f"method={method}".split(), "evaluate=val", *SMALL, *BRIEF)
+    val, chosen = fitted.outputs["val"], fitted_temperature(fitted)
 
     def loss(temperature):
-        log_probs = log_softmax(val.log_probs * fitted / temperature, axis=1)
+        log_probs = log_softmax(val.log_probs * chosen / temperature, axis=1)
         prior = norm.logpdf(np.log(temperature) / (0.25 if temperature < 1 else 1))
         return -log_probs[np.arange(len(val)), val.labels].sum() - prior
 
-    assert minimize_scalar(loss, bounds=(0.1, 10)).x == pytest.approx(fitted, abs=0.01)
-    assert fitted != pytest.approx(1, abs=0.03)
+    assert minimize_scalar(loss, bounds=(0.1, 10)).x == pytest.approx(chosen, abs=0.01)
+    assert chosen != pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize("method", TEMPERED)
@@ -57,23 +66,18 @@ def test_a_small_split_without_errors_leaves_the_network_nearly_as_it_is(fit, me
     inputs, labels = load_wine(return_X_y=True)
     np.savez(file := tmp_path / "wine.npz", x=inputs, y=labels)
     words = (*f"method={method}".split(), "dataset=arrays", f"dataset.path={file}", *SMALL)
-    fits = [fit(*words, "trainer.epochs=150", f"dataset.split_seed={seed}") for seed in range(3)]
-    assert any(found.outputs["val"].correct.all() for found in fits)
-    for found in fits:
-        test = found.outputs["test"]
-        plain = -log_softmax(test.log_probs * temperature_of(found), 1)
-        assert found.metrics["nll"] < plain[np.arange(len(test)), test.labels].mean() + 0.03
+    fits = [
+        fit(*words, "trainer.epochs=40", "trainer.lr=0.01", f"dataset.split_seed={seed}")
+        for seed in range(3)
+    ]
+    assert any(fitted.outputs["val"].correct.all() for fitted in fits)
+    for fitted in fits:
+        test = fitted.outputs["test"]
+        plain = -log_softmax(test.log_probs * fitted_temperature(fitted), 1)
+        assert fitted.metrics["nll"] < plain[np.arange(len(test)), test.labels].mean() + 0.03
 
 
-@pytest.mark.parametrize(
-    ("doubtful", "sound", "words"),
-    [
-        ("method=ddu method.jitter=0.1", "method=ddu", "The jitter is 0.1"),
-        ("method=swag method.lr=1e-7", "method=swag", "snapshots differ by only"),
-    ],
-)
-def test_a_method_warns_only_when_in_doubt(cli, doubtful, sound, words):
-    assert words in cli(*QUICK, *doubtful.split()).err
-    assert words not in cli(*QUICK, *sound.split()).err
-    warned = [any(words in text for text in run.record().warnings) for run in runs()]
-    assert sorted(warned) == [False, True]
+def test_swag_warns_only_if_its_snapshots_hardly_differ(fit):
+    words = ("method=swag", "trainer=smoke", "method.samples=2", *SMALL)
+    assert codes(fit(*words, "method.lr=1e-7").log) == ["snapshots_alike"]
+    assert codes(fit(*words).log) == []

@@ -1,4 +1,4 @@
-"""Each against the authors' code or pytorch-ood."""
+"""fDBD, GEN, ReAct, BatchEnsemble and IVON, against their authors' code or pytorch-ood."""
 
 import copy
 
@@ -79,7 +79,9 @@ def test_a_shared_linear_layer_matches_tabm():
 def test_a_shared_convolution_has_each_members_rank_one_kernel():
     layer, images = SharedLayer(nn.Conv2d(2, 3, 3), 2, 0.5), torch.randn(2, 4, 2, 5, 5)
     kernels = layer.layer.weight * torch.einsum("ko,ki->koi", layer.s, layer.r)[..., None, None]
-    wanted = [nn.functional.conv2d(*each) for each in zip(images, kernels, layer.b, strict=True)]
+    wanted = [
+        nn.functional.conv2d(*member) for member in zip(images, kernels, layer.b, strict=True)
+    ]
     assert_close(layer(images.flatten(0, 1)), torch.cat(wanted))
 
 
@@ -97,7 +99,7 @@ def test_batch_ensemble_averages_losses_in_training_and_probabilities_after():
         layer(network.head, member, layer(network.encoder[0], member, batch.inputs).tanh())
         for member in range(3)
     ]
-    losses = [cross_entropy(own, batch.labels) for own in logits]
+    losses = [cross_entropy(member, batch.labels) for member in logits]
     assert_close(stage.loss(network, batch, None)[0], sum(losses) / 3)
     probs = SharedPredictor(network)(batch.inputs).log_probs.exp()
     assert_close(probs, torch.stack(logits).softmax(2).mean(0))

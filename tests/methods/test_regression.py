@@ -8,13 +8,15 @@ import torch
 from scipy import stats
 from torch import nn
 from torch.nn.functional import gaussian_nll_loss, softplus
+from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from uqbench import Batch, Forecast, Network, Progress
 from uqbench.core.data import Target, Task
 from uqbench.core.likelihoods import Normal
 from uqbench.core.priors import LastLayerPrior
-from uqbench.methods.regression import evidential, laplace, natpn, quantile, sngp, vbll
+from uqbench.core.sampled_networks import flat_weights
+from uqbench.methods.regression import evidential, laplace, quantile, sngp, vbll
 
 pytestmark = pytest.mark.usefixtures("float64")
 TASK = Task((3,), (), (), "vector", target=Target("y", 10.0, 2.0, 40))
@@ -32,26 +34,31 @@ def network(stage=None):
     return stage.build(plain, TASK) if stage else plain
 
 
+@pytest.mark.quick
 def test_beta_nll_is_the_nll_at_0_and_gives_the_mean_a_squared_errors_gradient_at_1(batch):
     outputs = torch.randn(40, 2, requires_grad=True)
     variance = softplus(outputs[:, 1]) + 1e-6
     wanted = gaussian_nll_loss(outputs[:, 0], batch.labels, variance, full=True)
-    torch.testing.assert_close(Normal(0).loss(outputs, batch.labels), wanted)
-    torch.testing.assert_close(Normal(1).statistics(outputs, batch.labels, True)["nll"], wanted)
+    assert_close(Normal(0).loss(outputs, batch.labels), wanted)
+    assert_close(Normal(1).statistics(outputs, batch.labels, True)["nll"], wanted)
     Normal(1).loss(outputs, batch.labels).backward()
-    torch.testing.assert_close(outputs.grad[:, 0], (outputs[:, 0] - batch.labels) / 40)
+    assert_close(outputs.grad[:, 0], (outputs[:, 0] - batch.labels) / 40)
 
 
+@pytest.mark.quick
 def test_a_mixture_splits_its_variance_and_comes_in_the_targets_units():
-    found = Forecast.from_gaussians(torch.tensor([[1e8 - 1, 1e8 + 1]]), torch.tensor([[1.0, 7.0]]))
+    forecast = Forecast.from_gaussians(
+        torch.tensor([[1e8 - 1, 1e8 + 1]]), torch.tensor([[1.0, 7.0]])
+    )
     wanted = {"mean": 2e8 + 10, "score_aleatoric": 4, "score_epistemic": 2, "score_spread": 20**0.5}
-    arrays = found.in_units_of(TASK).arrays()
+    arrays = forecast.in_units_of(TASK).arrays()
     assert {name: arrays[name].item() for name in wanted} == pytest.approx(wanted, rel=1e-12)
-    assert found.as_one_gaussian().parameters["scales"].item() == pytest.approx(5**0.5)
-    again = Forecast.equal_mixture([found, found]).scores
+    assert forecast.as_one_gaussian().parameters["scales"].item() == pytest.approx(5**0.5)
+    again = Forecast.equal_mixture([forecast, forecast]).scores
     assert (again["aleatoric"].item(), again["epistemic"].item()) == pytest.approx((2, 1))
 
 
+@pytest.mark.quick
 def test_laplace_matches_laplace_torch(batch):
     from laplace import Laplace
 
@@ -64,9 +71,9 @@ def test_laplace_matches_laplace_torch(batch):
     )  # fmt: skip
     oracle.fit(DataLoader(TensorDataset(batch.inputs, batch.labels[:, None]), 16))
     mean, variance = oracle(2 * batch.inputs)
-    found = ours(2 * batch.inputs)
-    torch.testing.assert_close(found.parameters["mean"], mean[:, 0])
-    torch.testing.assert_close(found.scores["spread"] ** 2, variance[:, 0, 0] + 0.2)
+    forecast = ours(2 * batch.inputs)
+    assert_close(forecast.parameters["mean"], mean[:, 0])
+    assert_close(forecast.scores["spread"] ** 2, variance[:, 0, 0] + 0.2)
     gain = oracle.log_marginal_likelihood(torch.tensor(0.5)) - oracle.log_marginal_likelihood(
         torch.tensor(9.0)
     )
@@ -80,14 +87,14 @@ def test_vbll_matches_its_authors_library(batch):
     ours = vbll.BayesianHead(3, 40, vbll.BayesianStage(prior=prior, covariance="dense"))
     oracle = Regression(3, 1, 1 / 40, prior_scale=2.0, wishart_scale=0.3, dof=3.0)
     with torch.no_grad():
-        for own in ours.parameters():
-            own.normal_(std=0.2)
+        for parameter in ours.parameters():
+            parameter.normal_(std=0.2)
         oracle.W_mean[0], oracle.W_logdiag[0] = ours.means, ours.log_diagonal
         oracle.W_offdiag[0], oracle.noise_logdiag[:] = ours.lower, ours.log_noise / 2
-    wanted, found = oracle(batch.inputs), ours.predict(batch.inputs)
-    torch.testing.assert_close(ours.loss(*batch), wanted.train_loss_fn(batch.labels[:, None]))
-    torch.testing.assert_close(found.parameters["mean"], wanted.predictive.mean[:, 0])
-    torch.testing.assert_close(found.scores["spread"] ** 2, wanted.predictive.variance[:, 0])
+    wanted, forecast = oracle(batch.inputs), ours.predict(batch.inputs)
+    assert_close(ours.loss(*batch), wanted.train_loss_fn(batch.labels[:, None]))
+    assert_close(forecast.parameters["mean"], wanted.predictive.mean[:, 0])
+    assert_close(forecast.scores["spread"] ** 2, wanted.predictive.variance[:, 0])
 
 
 def test_sngp_is_bayesian_linear_regression_on_its_features(batch):
@@ -100,34 +107,7 @@ def test_sngp_is_bayesian_linear_regression_on_its_features(batch):
     seen, new = (model.head.expand(model.encoder(x)) for x in (batch.inputs, 3 * batch.inputs))
     kernel = seen @ seen.T / 2 + 0.3 * torch.eye(40)  # the Gaussian process's own form
     wanted = new @ new.T / 2 - new @ seen.T @ torch.linalg.solve(kernel, seen @ new.T) / 4
-    torch.testing.assert_close(ours(3 * batch.inputs).scores["epistemic"] ** 2, wanted.diagonal())
-
-
-def test_natpns_posterior_matches_samples_of_a_normal_inverse_gamma():
-    mean, variance, amount, y = 0.7, 0.4, 30.0, 1.5
-    ours = natpn.NormalInverseGamma.posterior(
-        *map(torch.tensor, ([mean], [variance], [amount])), prior_evidence=1.0
-    )
-    total, random = amount + 1, np.random.default_rng(0)
-    centre = amount * mean / total
-    beta = (amount * (variance + mean**2) + 100 - total * centre**2) / 2  # from the second moments
-    noise = stats.invgamma(total / 2, scale=beta)
-    means = stats.norm(centre, np.sqrt((noises := noise.rvs(400_000, random)) / total))
-    logs = stats.norm.logpdf(y, means.rvs(random_state=random), np.sqrt(noises))
-    assert ours.expected_nll(torch.tensor(y)).item() == pytest.approx(-logs.mean(), abs=1e-3)
-    assert ours.entropy().item() == pytest.approx(
-        noise.entropy() + means.entropy().mean(), abs=1e-3
-    )
-    form = {name: own.item() for name, own in ours.forecast().parameters.items()}
-    density = stats.t.pdf(y, form["dof"], form["mean"], form["scale"])
-    assert density == pytest.approx(np.exp(logs).mean(), rel=1e-3)
-
-
-def test_natpns_entropy_is_continuous_where_its_series_takes_over():
-    near = natpn.NormalInverseGamma(
-        torch.zeros(2), torch.ones(2), torch.tensor([2e6 - 1, 2e6 + 1])
-    ).entropy()
-    assert near[0].item() == pytest.approx(near[1].item(), abs=1e-4)
+    assert_close(ours(3 * batch.inputs).scores["epistemic"] ** 2, wanted.diagonal())
 
 
 def test_the_evidential_loss_is_a_student_t_nll_and_a_penalty(batch):
@@ -142,10 +122,10 @@ def test_the_evidential_loss_is_a_student_t_nll_and_a_penalty(batch):
     penalty = ((batch.labels - gamma).abs() * (2 * nu + alpha)).mean().item()
     assert stage.loss(model, batch, STEP)[0].item() == pytest.approx(nll + 0.3 * penalty)
     assert stage.loss(model.eval(), batch, STEP)[0].item() == pytest.approx(nll)
-    found = model.head.predict(model.encoder(batch.inputs))
-    torch.testing.assert_close(found.parameters["scale"], scale)
-    torch.testing.assert_close(found.parameters["dof"], 2 * alpha)
-    torch.testing.assert_close(found.scores["epistemic"] ** 2, beta / (nu * (alpha - 1)))
+    forecast = model.head.predict(model.encoder(batch.inputs))
+    assert_close(forecast.parameters["scale"], scale)
+    assert_close(forecast.parameters["dof"], 2 * alpha)
+    assert_close(forecast.scores["epistemic"] ** 2, beta / (nu * (alpha - 1)))
 
 
 def test_the_pinball_loss_matches_scikit_learn_and_crossed_quantiles_are_sorted(batch):
@@ -154,12 +134,68 @@ def test_the_pinball_loss_matches_scikit_learn_and_crossed_quantiles_are_sorted(
     model = network(stage := quantile.PinballStage())
     outputs = model(batch.inputs).detach()
     wanted = [
-        mean_pinball_loss(batch.labels, own, alpha=q)
-        for own, q in zip(outputs.T, Forecast.levels, strict=True)
+        mean_pinball_loss(batch.labels, column, alpha=level)
+        for column, level in zip(outputs.T, Forecast.levels, strict=True)
     ]
     assert stage.loss(model, batch, STEP)[0].item() == pytest.approx(np.mean(wanted))
-    found = Forecast.from_quantiles(
+    forecast = Forecast.from_quantiles(
         torch.tensor(stats.norm.ppf(Forecast.levels, 3, 2)).flip(0)[None]
     )
-    assert math.isclose(found.parameters["mean"].item(), 3)
-    assert found.scores["spread"].item() == pytest.approx(2, rel=1e-4)
+    assert math.isclose(forecast.parameters["mean"].item(), 3)
+    assert forecast.scores["spread"].item() == pytest.approx(2, rel=1e-4)
+
+
+@pytest.mark.quick
+def test_a_means_own_variance_adds_to_the_noise_and_to_the_epistemic_score():
+    means, noise, doubt = torch.tensor([[[-2.0, 2.0]], [[9.0, 9.0]], [[7.0, 17.0]]])
+    forecast = Forecast.from_gaussians(means, noise, doubt=doubt)
+    assert_close(forecast.parameters["scales"] ** 2, noise + doubt)
+    scores = {name: values.item() for name, values in forecast.scores.items()}
+    assert scores == pytest.approx({"spread": 5, "aleatoric": 3, "epistemic": 4})
+    alone = Forecast.from_gaussians(means[:, :1], noise[:, :1]).scores
+    assert {name: values.item() for name, values in alone.items()} == {"spread": 3}
+
+
+@pytest.mark.quick
+def test_the_spread_of_a_student_t_is_half_its_central_68_percent():
+    dof = torch.tensor([2.0, 5.0, 50.0])
+    spread = Forecast.from_student_t(torch.zeros(3), torch.full((3,), 2.0), dof).scores["spread"]
+    np.testing.assert_allclose(spread, stats.t.ppf(stats.norm.cdf(1), dof, scale=2), rtol=0.01)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("criterion", ["marglik", "val_nll"])
+def test_laplace_takes_its_noise_from_validation_and_the_best_prior(fit, criterion):
+    torch.set_default_dtype(torch.float32)
+    data = (
+        "dataset=sine",
+        "dataset.train=20",
+        "dataset.val=60",
+        "dataset.test=10",
+        "dataset.cal=0",
+    )
+    options = ("backbone.width=8", "trainer=smoke", f"method.prior_precision={criterion}")
+    fitted = fit("method=laplace", *data, *options)
+    predictor, target = fitted.model.predictor, fitted.model.task.target
+    with torch.no_grad():
+        train, val = (
+            predictor.network.encoder(fitted.model.scaling(torch.tensor(fitted.inputs(split))))
+            for split in ("train", "val")
+        )
+        errors = predictor.network.head(val)[:, 0].numpy() - target.standardised(
+            fitted.outputs["val"].labels
+        )
+    noise = np.mean(errors**2)
+    assert fitted.log.fitted["noise"] == pytest.approx(target.deviation * noise**0.5, rel=1e-4)
+    train, val = (np.column_stack([rows, np.ones(len(rows))]) for rows in (train, val))
+    weights = flat_weights(predictor.network.head).numpy()
+
+    def loss(prior):
+        hessian = train.T @ train / noise + prior * np.eye(len(weights))
+        if criterion == "marglik":
+            return np.linalg.slogdet(hessian / prior).logabsdet + prior * weights @ weights
+        variances = np.vecdot(val, np.linalg.solve(hessian, val.T).T) + noise
+        return -stats.norm.logpdf(errors, scale=np.sqrt(variances)).mean()
+
+    least = min(map(loss, np.geomspace(1e-4, 1e6, 100)))
+    assert loss(fitted.log.fitted["prior_precision"]) < least + 1e-5

@@ -1,3 +1,5 @@
+"""Both variational Bayesian last layers for classes, against their authors' library."""
+
 import pytest
 import torch
 import vbll
@@ -5,7 +7,7 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
-from tests.support import job, task
+from tests.support import experiment, task
 from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.priors import LastLayerPrior
@@ -14,7 +16,7 @@ from uqbench.maths.gaussians import gaussian_kl
 from uqbench.methods.gvbll import GenerativeStage
 from uqbench.methods.vbll import DiscriminativeStage, VBLLPredictor
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 PRIOR = LastLayerPrior(scale=1.5, wishart_scale=0.7, dof=2.0)
 ORACLE = {"regularization_weight": 1 / 60, "prior_scale": 1.5, "wishart_scale": 0.7, "dof": 2.0}
 
@@ -97,11 +99,22 @@ def test_the_discriminative_loss_and_prediction_match_vbll(covariance):
         stage.loss(network, batch, None)[0], oracle(batch.inputs).train_loss_fn(batch.labels)
     )
     probs = VBLLPredictor(network, 4096)(batch.inputs).log_probs.exp()
-    assert_close(probs, oracle.predictive(batch.inputs, 20000), atol=0.015, rtol=0)
+    assert_close(probs, oracle.predictive(batch.inputs, 20_000), atol=0.015, rtol=0)
 
 
-@pytest.mark.parametrize(("backbone", "noise"), [("mlp", 0.3), ("identity", 2.0)])
-def test_fixed_features_get_a_wider_start(backbone, noise):
-    chosen = job("method=gvbll", f"backbone={backbone}")
-    predictor = chosen.method.rebuild(Blueprint(task(), chosen.backbone, 0))
-    assert predictor.network.head.log_noise_std.exp().mean().item() == pytest.approx(noise)
+@pytest.mark.parametrize(
+    ("backbone", "stops_early", "noise"),
+    [("mlp", False, 0.3), ("mlp", True, 1.0), ("identity", False, 2.0), ("identity", True, 2.0)],
+)
+def test_fixed_features_and_early_stopping_get_a_wider_start(backbone, stops_early, noise):
+    gvbll = experiment("method=gvbll", f"backbone={backbone}")
+    blueprint = Blueprint(task(), gvbll.backbone, n_val=0, stops_early=stops_early)
+    head = gvbll.method.rebuild(blueprint).network.head
+    assert head.log_noise_std.exp().mean().item() == pytest.approx(noise)
+    assert (head.log_std < head.log_noise_std).all()
+
+
+def test_a_random_start_scatters_around_the_given_noise():
+    stage = GenerativeStage(prior=PRIOR, class_priors=True, start="random", noise=5.0)
+    head = stage.build(Network(nn.Identity(), nn.Identity(), 2000), task()).head
+    assert head.log_noise_std.mean().exp().item() == pytest.approx(5, rel=0.1)
