@@ -1,7 +1,6 @@
-"""A cell's meaning rests on the trained column, a category is text, and a doubt stops the run."""
+"""A cell's meaning rests on the trained column, a category is text, and ambiguity stops a run."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -32,6 +31,18 @@ def table(read, tmp_path):
     return load
 
 
+@pytest.fixture
+def on_file(evaluated, tmp_path):
+    """Evaluate on such a table as a file, in which every cell is a text."""
+
+    def run(frame, *overrides):
+        answer = "dataset.target=t" if "t" in frame else "dataset.label=y"
+        file = saved(tmp_path / "t.csv", frame)
+        return evaluated("dataset=table", f"dataset.path={file}", answer, *overrides)
+
+    return run
+
+
 def later(data, cells):
     """Return the inputs that later cells of the column x become, by their names."""
     rows = [{"a": 0, "b": 0, "c": 0, "x": cell} for cell in cells]
@@ -39,25 +50,22 @@ def later(data, cells):
     return pd.DataFrame(inputs.values, columns=data.input_names), inputs.raw.numbers.get("x")
 
 
-def test_a_word_among_numbers_is_refused_in_any_company(cli, fitted):
-    run = fitted(BASE)
+def test_a_word_among_numbers_is_refused_in_any_company(evaluated, tmp_path):
+    model = evaluated("method=logistic", data=BASE, label="y").model
     for content in ("a,b,c\nno,0,0\n", "a,b,c\nno,0,0\n1,0,0\n"):
-        file = saved(Path("new.csv"), content)
-        assert (
-            "'no' is not a number"
-            in cli("predict", run.path, file, "--out", "p.csv", status=1).message
-        )
+        with pytest.raises(uqbench.UserError, match="'no' is not a number"):
+            model.predict(saved(tmp_path / "new.csv", content))
     for word in ("no", "TRUE", True):
         with pytest.raises(uqbench.UserError, match="is not a number"):
-            uqbench.load(run.path).predict({"a": word, "b": 0, "c": 0})
+            model.predict({"a": word, "b": 0, "c": 0})
 
 
 @pytest.mark.parametrize("declared", [["dataset.categorical=[code]"], []])
-def test_codes_that_differ_only_as_text_are_kept_apart(fitted, declared):
+def test_codes_that_differ_only_as_text_are_kept_apart(on_file, declared):
     codes = np.random.default_rng(1).choice(["250", "250.0", "250.00", "V58"], 1000)
     labels = np.isin(codes, ["250.00", "V58"]) ^ (np.arange(1000) % 20 == 0)
-    run = fitted(points().assign(code=codes, y=labels), "logistic", *declared)
-    assert run.record().metrics["accuracy"] > 0.92
+    frame = points().assign(code=codes, y=labels)
+    assert on_file(frame, "method=logistic", *declared).metrics["accuracy"] > 0.92
 
 
 @pytest.mark.parametrize(
@@ -133,11 +141,13 @@ def test_a_doubt_stops_training_and_names_its_cause(table, case):
         table(frame)
 
 
-def test_the_options_that_a_slip_names_settle_it(fitted):
-    frame = STOPS["slip"][0]
-    without, kept = re.findall(r"'(dataset\.[^']*)'", fitted(frame, "gp", status=1))
-    assert fitted(frame, "gp", without).record().metrics["rmse"] < 1.3
-    assert fitted(frame, "gp", kept).record().metrics["rmse"] > 2
+def test_the_options_that_a_slip_names_settle_it(on_file):
+    frame, gp = STOPS["slip"][0], ("method=gp", "method.steps=10")
+    with pytest.raises(uqbench.UserError) as refusal:
+        on_file(frame, *gp)
+    without, kept = re.findall(r"'(dataset\.[^']*)'", str(refusal.value))
+    assert on_file(frame, *gp, without).metrics["rmse"] < 1.3
+    assert on_file(frame, *gp, kept).metrics["rmse"] > 2
 
 
 ORDINARY = {
@@ -209,11 +219,11 @@ def test_other_rows_never_turn_a_thousand_into_a_fraction(table):
         later(table(BASE.assign(x=AMOUNTS / 4)), ["1,500", "2,5"])
 
 
-def test_later_dates_may_be_written_as_training_could_read_them(fitted):
-    model = uqbench.load(fitted(walks(800), "forest", "dataset.time=date").path)
+def test_later_dates_may_be_written_as_training_could_read_them(on_file, tmp_path):
+    model = on_file(walks(800), "method=forest", "method.trees=20", "dataset.time=date").model
     spellings = ["2021-01-02", "2021/01/02", "2 Jan 2021", "January 2, 2021", "02.01.2021"]
     rows = pd.DataFrame({"a": 0, "b": 0, "c": 0, "date": [*spellings, "2021-07-01"]})
-    *same, other = model.predict(saved(Path("new.csv"), rows)).mean
+    *same, other = model.predict(saved(tmp_path / "new.csv", rows)).mean
     assert len(set(same)) == 1
     assert other != same[0]
     with pytest.raises(uqbench.UserError, match="day and month are in doubt"):
@@ -251,10 +261,10 @@ def test_a_counter_within_each_class_is_dropped(table, is_shuffled):
     assert "hour" in table(BASE.assign(hour=ROWS % 24)).input_names
 
 
-def test_a_file_of_series_is_named_as_one(cli):
-    saved(Path("t.ts"), "@problemName t\n@data\n1.5,2.5,3:a\n2.5,1,0.5:b\n")
-    said = cli("method=logistic", "dataset=table", "dataset.path=t.ts", "dataset.label=2", status=1)
-    assert "holds series" in said.message
+def test_a_file_of_series_is_named_as_one(read, tmp_path):
+    file = saved(tmp_path / "t.ts", "@problemName t\n@data\n1.5,2.5,3:a\n2.5,1,0.5:b\n")
+    with pytest.raises(uqbench.UserError, match="holds series"):
+        read("table", file, label="2")
 
 
 def test_an_arff_integer_keeps_its_fraction(read, tmp_path):

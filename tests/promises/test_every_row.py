@@ -10,55 +10,50 @@ import pytest
 import uqbench
 from tests.data.samples import answers, birds, requests, saved
 from uqbench.data.readers.tabular.formats import Opener
+from uqbench.runtime.writing import merged_notes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TEXTS = requests(200).set_axis(["text", "y"], axis=1).replace("dinner", "dîner déjà", regex=True)
 QUOTES = 'id\ttext\n1\t"good box\n2\tbad box\n3\tlate box\n4\tfine 5" box\n5\tawful\n'
-QUICK = ("method=logistic", "figures=false")
 TF_IDF = ("dataset.text=text", "backbone=text", "backbone.name=tfidf")
 
 
-def run_on(folder, table, *overrides):
-    results = uqbench.run(*QUICK, f"output_dir={folder}", *overrides, data=table, label="y")
-    return results.runs[0]
+@pytest.fixture(scope="module")
+def text_model(evaluated):
+    return evaluated("method=logistic", *TF_IDF, data=TEXTS, label="y").model
 
 
 @pytest.fixture(scope="module")
-def text_run(tmp_path_factory):
-    return run_on(tmp_path_factory.mktemp("texts"), TEXTS, *TF_IDF)
-
-
-@pytest.fixture(scope="module")
-def number_run(tmp_path_factory):
-    return run_on(tmp_path_factory.mktemp("numbers"), answers(200))
+def number_model(evaluated):
+    return evaluated("method=logistic", data=answers(200), label="y").model
 
 
 @pytest.fixture
-def predicted(cli):
-    """Run `predict` on a file's content, and return the cells of one column that it answered."""
+def predicted(tmp_path):
+    """Predict on a file's content, and return the cells of one column that got an answer."""
 
-    def predict(run, content, column):
-        cli(
-            "predict", run.path, saved(Path("new.csv"), content), "--out", "p.csv", "--keep", column
-        )
-        return pd.read_csv("p.csv", dtype=str, keep_default_na=False)[column].tolist()
+    def predict(model, content, column):
+        file = saved(tmp_path / "new.csv", content)
+        return model.predict(file, keep=column).to_frame()[column].tolist()
 
     return predict
 
 
-def test_unlabelled_texts_are_no_footers(text_run, predicted):
+def test_unlabelled_texts_are_no_footers(text_model, predicted):
     texts = [f"good box {number}" for number in range(200)]
     content = "text,y,comment\n" + "".join(f"{text},,\n" for text in texts)
-    assert predicted(text_run, content, "text") == texts
+    assert predicted(text_model, content, "text") == texts
 
 
-def test_an_id_named_sum_is_answered(number_run, predicted):
-    assert predicted(number_run, "id,a,b,c\nK1,1,0,0\nSum,-1,0,0\n", "id") == ["K1", "Sum"]
+def test_the_command_answers_an_id_named_sum(cli, number_model):
+    file = saved(Path("new.csv"), "id,a,b,c\nK1,1,0,0\nSum,-1,0,0\n")
+    cli("predict", number_model.save("run"), file, "--out", "p.csv", "--keep", "id")
+    assert pd.read_csv("p.csv").id.tolist() == ["K1", "Sum"]
 
 
-def test_a_stray_quote_swallows_no_row(text_run, predicted):
+def test_a_stray_quote_swallows_no_row(text_model, predicted):
     texts = ['"good box', "bad box", "late box", 'fine 5" box', "awful"]
-    assert predicted(text_run, QUOTES, "text") == texts
+    assert predicted(text_model, QUOTES, "text") == texts
 
 
 def test_a_stray_quote_swallows_no_training_row(read, tmp_path):
@@ -72,17 +67,17 @@ def test_a_stray_quote_swallows_no_training_row(read, tmp_path):
     assert sum(map(len, data.splits.values())) == 200
 
 
-def test_a_comma_is_part_of_a_text_in_a_file_of_one_column(text_run, predicted):
+def test_a_comma_is_part_of_a_text_in_a_file_of_one_column(text_model, predicted):
     texts = ["good and great, the box was bad", "awful and late, fine"]
-    assert predicted(text_run, "\n".join(["text", *texts, ""]), "text") == texts
+    assert predicted(text_model, "\n".join(["text", *texts, ""]), "text") == texts
 
 
-def test_decomposed_accents_are_the_same_text(text_run, tmp_path):
+def test_decomposed_accents_are_the_same_text(text_model, evaluated):
     decomposed = TEXTS.assign(text=[unicodedata.normalize("NFD", text) for text in TEXTS.text])
     assert (decomposed.text != TEXTS.text).sum() > 20
-    wanted = text_run.load().predict(TEXTS).probs
-    np.testing.assert_array_equal(text_run.load().predict(decomposed).probs, wanted)
-    other = run_on(tmp_path, decomposed, *TF_IDF).load()
+    wanted = text_model.predict(TEXTS).probs
+    np.testing.assert_array_equal(text_model.predict(decomposed).probs, wanted)
+    other = evaluated("method=logistic", *TF_IDF, data=decomposed, label="y").model
     np.testing.assert_allclose(other.predict(TEXTS).probs, wanted, atol=1e-5)
 
 
@@ -128,9 +123,8 @@ def test_the_shipped_script_keeps_to_a_cpu_quota(monkeypatch, tmp_path, files, c
         ("text,y,note\ngood,,\nTotal,,\n", ["good", "Total"]),
     ],
 )
-def test_each_text_arrives_whole(text_run, tmp_path, content, texts):
-    result = text_run.load().predict(saved(tmp_path / "new.csv", content), keep="text")
-    assert result.to_frame().text.tolist() == texts
+def test_each_text_arrives_whole(text_model, predicted, content, texts):
+    assert predicted(text_model, content, "text") == texts
 
 
 @pytest.mark.parametrize(
@@ -142,8 +136,8 @@ def test_each_text_arrives_whole(text_run, tmp_path, content, texts):
         ('id\ttext\n1\t"good\n2\tbad\n3\tfine 5"\n4\tlate\n', "row 2: it has an unclosed quote"),
     ],
 )
-def test_a_row_whose_cells_are_in_doubt_is_named_or_marked(text_run, tmp_path, content, message):
-    model, file = text_run.load(), saved(tmp_path / "new.csv", content)
+def test_a_row_whose_cells_are_in_doubt_is_named_or_marked(text_model, tmp_path, content, message):
+    model, file = text_model, saved(tmp_path / "new.csv", content)
     with pytest.raises(uqbench.UserError, match=message):
         model.predict(file)
     errors = model.predict(file, bad_rows="mark").errors
@@ -151,18 +145,18 @@ def test_a_row_whose_cells_are_in_doubt_is_named_or_marked(text_run, tmp_path, c
     assert any(errors)
 
 
-def test_a_row_of_gaps_keeps_the_later_answers_in_their_place(number_run, tmp_path):
+def test_a_row_of_gaps_keeps_the_later_answers_in_their_place(number_model, tmp_path):
     table = answers(5).drop(columns="y")
     table.loc[2] = np.nan
-    model = number_run.load()
+    model = number_model
     wanted = model.predict(table).probs
     np.testing.assert_array_equal(model.predict(saved(tmp_path / "t.csv", table)).probs, wanted)
 
 
-def test_a_first_row_of_rising_numbers_is_no_header(tmp_path):
+def test_a_first_row_of_rising_numbers_is_no_header(evaluated, tmp_path):
     table = answers(100)
     inputs, labels = table[["a", "b", "c"]].to_numpy(), table.y.to_numpy()
-    model = uqbench.run(*QUICK, f"output_dir={tmp_path}", data=inputs, label=labels).runs[0].load()
+    model = evaluated("method=logistic", data=inputs, label=labels).model
     assert len(model.predict(saved(tmp_path / "new.csv", "1,2,3\n0.5,1,0\n")).probs) == 2
 
 
@@ -174,6 +168,15 @@ def test_a_file_has_the_same_rows_in_parts(tmp_path, cells_at_once):
     sheets = list(Opener(["text"]).parts(file, cells_at_once))
     assert np.concatenate([sheet.columns[0] for sheet in sheets]).tolist() == texts
     assert sheets[-1].notes[-1].code == "trailing_empty_rows"
+
+
+def test_the_notes_on_the_parts_of_a_file_are_merged_by_their_subject(number_model):
+    chunks = [{"a": [None], "b": [0.0]}, {"a": [0.0, None], "b": [None, 0.0]}]
+    notes = [note for rows in chunks for note in number_model.reader.whole(rows | {"c": 0}).notes]
+    assert [note.fields["column"] for note in notes] == ["a", "a", "b"]
+    on_a, on_b = merged_notes(notes)
+    assert on_a.startswith(f"{notes[0]} ")
+    assert on_b == str(notes[2])
 
 
 def test_training_leaves_out_a_total_but_not_an_id_named_sum(read, tmp_path):

@@ -70,7 +70,7 @@ class Inputs:
             raise UserError(f"These inputs are no table, so they have no column {name} to keep.")
         return self.sheet.columns[self.sheet.find(name, "is to be kept")]
 
-    def errors(self, outputs: Mapping[str, np.ndarray], marks: bool) -> np.ndarray:
+    def errors(self, outputs: Mapping[str, np.ndarray], marks_bad_rows: bool) -> np.ndarray:
         """Return why each input has no answer, or an empty text for one that has.
 
         An input on which the model's `outputs` overflowed is refused, unless bad rows are marked.
@@ -81,7 +81,7 @@ class Inputs:
             overflows = np.isnan(outputs["log_probs"]).any(axis=1)
         scores = [array for name, array in outputs.items() if name.startswith("score_")]
         overflows |= np.isnan(scores).any(axis=0)
-        if overflows.any() and not marks:
+        if overflows.any() and not marks_bad_rows:
             first = self.names[int(overflows.argmax())]
             raise UserError(f"The model overflows on input {first}. {_CHECK_SCALE}")
         errors = np.full(len(overflows), "", object)

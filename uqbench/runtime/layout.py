@@ -215,7 +215,7 @@ class Layout:
 
     def arranged(self, sheet: Sheet) -> Sheet:
         """Return the sheet, with its columns named as in training if neither had a header."""
-        if self.places and sheet.width:
+        if self.places and not sheet.has_header:
             return sheet.in_place_of(*self.places)
         return sheet
 

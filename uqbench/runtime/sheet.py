@@ -41,6 +41,11 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def has_header(self) -> bool:
+        """Whether its columns came with names. Otherwise they are named by position, from 0."""
+        return self.width is None
+
     def take(self, kept: np.ndarray | slice) -> "Sheet":
         """Return a sheet of some rows, which keep their numbers."""
         columns = [column[kept] for column in self.columns]
@@ -94,7 +99,7 @@ class Sheet:
         return replace(self, names=names, columns=columns)
 
     def _describe_columns(self) -> str:
-        if not self.width:
+        if self.has_header:
             return f"Its columns are: {listed(self.names, 40)}."
         first_row = listed((column[0] for column in self.columns), 6)
         return (

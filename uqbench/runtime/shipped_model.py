@@ -108,11 +108,13 @@ class ShippedModel:
 
     def answer(self, inputs: Inputs, keep: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """Return the columns of a file of predictions, with the input's columns named in `keep`."""
-        marks = self.reader.marks
+        marks_bad_rows = self.reader.marks
         kept = {name: inputs.column(name) for name in keep}
-        answers = self.answerer(inputs, self._run_graph(inputs), marks, self._run_graph_on_sheet)
+        outputs = self._run_graph(inputs)
+        answers = self.answerer(inputs, outputs, marks_bad_rows, self._run_graph_on_sheet)
         columns = answers.columns(self.manifest.class_names)
-        return table_of(np.asarray(inputs.names), kept, columns, answers.errors if marks else None)
+        errors = answers.errors if marks_bad_rows else None
+        return table_of(np.asarray(inputs.names), kept, columns, errors)
 
     def read_file(self, file: Path) -> Iterator[Inputs]:
         """Yield the inputs in a file of delimited text or of arrays, a chunk at a time."""
@@ -162,14 +164,14 @@ def main(folder: Path) -> None:
     parser.add_argument("input", type=Path, help="a CSV, .npy or .npz file")
     add_file_options(parser)
     args = parser.parse_args()
-    marks = args.bad_rows == "mark"
+    marks_bad_rows = args.bad_rows == "mark"
     sys.setswitchinterval(2e-4)  # a worker needs the interpreter briefly between its batches
     gc.set_threshold(10**6)  # or the collector would walk each chunk's rows again and again
     notes_by_chunk = []
 
     def answered_chunks() -> Iterator[dict[str, np.ndarray]]:
         """Let the model work on some chunks while the last is written and the next is read."""
-        model = ShippedModel(folder, marks, shares_cores=True)
+        model = ShippedModel(folder, marks_bad_rows, shares_cores=True)
         pending: deque[Future[dict[str, np.ndarray]]] = deque()
         with ThreadPoolExecutor(_WORKERS) as workers:
             for inputs in model.read_file(args.input):
@@ -182,7 +184,7 @@ def main(folder: Path) -> None:
 
     try:
         require_room_for_predictions(args.out, args.input)
-        summary = write_predictions(args.out, answered_chunks(), marks)
+        summary = write_predictions(args.out, answered_chunks(), marks_bad_rows)
     except (UserError, ValueError, OSError, KeyError) as error:
         sys.exit(f"Error: {error}")
     sys.stderr.writelines(f"Warning: {note}\n" for note in merged_notes(chain(*notes_by_chunk)))

@@ -10,8 +10,10 @@ import pytest
 from tests.data.samples import birds, saved
 from uqbench import UserError
 from uqbench.data.readers.inputs import read_inputs
+from uqbench.runtime.decoding import SAMPLE_BYTES, open_text
 from uqbench.runtime.spelling import parse_number
 
+pytestmark = pytest.mark.quick
 BIRDS = birds()
 CLEAN = BIRDS.to_csv(index=False, lineterminator="\n")
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -74,6 +76,8 @@ def test_a_variant_reads_like_the_clean_file(read, tmp_path, name):
     ("encoding", "names"),
     [
         ("cp1252", ["Möwe", "Sterne élégante", "Skúa"]),
+        ("cp1252", ["Århus", "Tromsø", "Bern"]),
+        ("cp1252", ["5°C", "12 µg/m²", "none"]),
         ("cp1251", ["Серебристая чайка", "Крачка", "Поморник"]),
         ("cp932", ["カモメの仲間", "アジサシ", "盗賊かもめ"]),
         ("gbk", ["海鸥", "普通燕鸥", "北方的贼鸥"]),
@@ -84,6 +88,14 @@ def test_windows_encodings(read, tmp_path, encoding, names):
     table = BIRDS.drop(columns="site").assign(kind=names * 20).to_csv(index=False)
     data = read("table", saved(tmp_path / "t.csv", table.encode(encoding)), label="kind")
     assert data.class_names == tuple(sorted(names))
+    assert "code_page" in [note.code for note in data.notes]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_encoding_may_show_only_late_in_a_file(tmp_path, encoding):
+    text = "Bay\n" * (SAMPLE_BYTES // 3) + "Côte d'Émeraude\n"
+    with open_text(saved(tmp_path / "t.csv", text.encode(encoding)), "t.csv") as lines:
+        assert lines.readlines()[-1] == "Côte d'Émeraude\n"
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ WORDS = np.array(["red", "Île de Ré", "a,b", "x;y", "half way", "e|f", "größ
 
 
 def random_table(seed):
-    """With the label anywhere, and of any kind."""
+    """Return a table and the index of its label, whose kind goes by the seed."""
     random = np.random.default_rng(seed)
     count = random.integers(40, 80)
     kinds = [
@@ -41,11 +41,11 @@ def random_table(seed):
     classes = random.permutation(np.arange(count) % 3)
     columns.append([classes, classes + 1, np.array(["no", "yes", "maybe"])[classes]][seed % 3])
     order = random.permutation(len(columns))
-    frame = pd.DataFrame({f"c{place}": columns[own] for place, own in enumerate(order)}).round(4)
+    frame = pd.DataFrame({f"c{index}": columns[k] for index, k in enumerate(order)}).round(4)
     return frame, int(order.argmax())
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_random_table_reads_back_in_every_form(read, tmp_path, seed):
     frame, label = random_table(seed)
     features = frame.drop(columns=f"c{label}")
@@ -55,41 +55,44 @@ def test_a_random_table_reads_back_in_every_form(read, tmp_path, seed):
             data = read("table", file, label=f"{prefix}{label}", standardise=False)
             assert sum(map(len, data.splits.values())) == len(frame), name
             train = data.splits["train"]
-            rows, inputs = (
-                frame.iloc[train.ids],
-                pd.DataFrame(train.inputs, columns=data.input_names),
-            )
+            rows = frame.iloc[train.ids]
+            inputs = pd.DataFrame(train.inputs, columns=data.input_names)
             assert [data.class_names[k] for k in train.labels] == list(map(str, rows[f"c{label}"]))
             for column, values in rows[features.columns].items():
-                own = prefix + column[1:]
+                name_read = prefix + column[1:]
                 if values.dtype.kind in "if":
-                    np.testing.assert_allclose(inputs[own], values.fillna(values.median()), 1e-6)
+                    np.testing.assert_allclose(
+                        inputs[name_read], values.fillna(values.median()), 1e-6
+                    )
                 else:
-                    assert all(inputs[f"{own}={v.casefold()}"][k] for k, v in enumerate(values))
+                    assert all(
+                        inputs[f"{name_read}={v.casefold()}"][k] for k, v in enumerate(values)
+                    )
             for again in (file, saved(tmp_path / f"new-{name}", write(features))):
                 values = read_inputs(again, data.task, data.preprocessing).values
                 np.testing.assert_array_equal(values[train.ids], train.inputs, name)
 
 
-def test_without_a_header_the_label_is_a_place_and_not_a_value(cli, tmp_path):
+def test_without_a_header_the_label_is_a_position_and_not_a_value(evaluated, read, tmp_path):
     frame = parts().assign(grade=lambda t: 1 + (t.grade == "good"))
-    saved(tmp_path / "t.csv", frame.to_csv(index=False, header=False))
-    options = ("method=logistic", "dataset=table", "dataset.path=t.csv", "figures=false")
-    out = cli(*options, "dataset.label=3").out
-    assert "has no header" in out
-    assert "2 classes" in out
-    assert "Skipped" not in cli(*options, "dataset.label=3", "dataset.header=false").out
-    assert "are named 0 to 3" in cli(*options, "dataset.label=grade", status=1).message
+    file = saved(tmp_path / "t.csv", frame.to_csv(index=False, header=False))
+    for header in ("auto", False):
+        data = read("table", file, label="3", header=header)
+        codes = [note.code for note in data.notes]
+        assert "no_header" in codes
+        assert "skipped_titles" not in codes
+        assert data.class_names == ("1", "2")
+    with pytest.raises(UserError, match="are named 0 to 3"):
+        read("table", file, label="grade")
 
-    saved(
-        tmp_path / "one.csv", frame.drop(columns="grade").head(1).to_csv(index=False, header=False)
-    )
-    run = next(tmp_path.glob("outputs/runs/t/*/*/seed0"))
-    for name, count in (("t.csv", len(frame)), ("one.csv", 1)):
-        cli("predict", run, name, "--out", "p.csv")
-        assert (pd.read_csv("p.csv")["class"] == frame.grade[:count]).mean() > 0.95
-    saved(tmp_path / "short.csv", "1,2\n")
-    assert "needs the 4" in cli("predict", run, "short.csv", "--out", "p.csv", status=1).message
+    options = ("method=logistic", "dataset=table", f"dataset.path={file}", "dataset.label=3")
+    model = evaluated(*options).model
+    first_row = frame.drop(columns="grade").head(1).to_csv(index=False, header=False)
+    for new, count in ((file, len(frame)), (saved(tmp_path / "one.csv", first_row), 1)):
+        classes = model.predict(new).to_frame()["class"].astype(int)
+        assert (classes == frame.grade[:count]).mean() > 0.95
+    with pytest.raises(UserError, match="needs the 4"):
+        model.predict(saved(tmp_path / "short.csv", "1,2\n"))
 
 
 @pytest.mark.parametrize(

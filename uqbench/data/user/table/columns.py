@@ -277,7 +277,7 @@ class ColumnOptions(Options):
         layout = Layout(
             encoders, list(self.missing), self.keep_case, sheet.delimiter, mark, sheet.encoding
         )
-        if sheet.width:  # it has no header, so its columns are named by their numbers
+        if not sheet.has_header:  # so its columns are named by their numbers
             n_columns = int(sheet.names[-1]) + 1
             layout = replace(layout, places=(n_columns, int(sheet.names[label_position])))
         return layout

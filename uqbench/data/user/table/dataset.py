@@ -80,7 +80,7 @@ class Table(TableOptions):
             target_name=None if self.target is None else sheet.names[label_position],
         )
         notes = [*data.notes, *sheet.notes, *_abridge(column_notes)]
-        if sheet.width:
+        if not sheet.has_header:
             template = "{source} has no header, so its columns are counted from 0."
             notes.append(Notice("no_header", template, source=sheet.source))
         notes += [*parsed.labels.notes, *parsed.notes]
