@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: run install test smoke lint bench gpu-check results published
+.PHONY: run install test test-quick smoke lint bench gpu-check results published
 
 run: $(READY)
 	$(BIN)/uqbench experiment=quickstart dataset=noisy_moons
@@ -17,6 +17,11 @@ $(READY): pyproject.toml
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The most telling tests, in under a minute. Collecting the other files would take a third of that.
+test-quick: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m quick \
+		$$(grep -rl --include='test_*.py' 'mark\.quick' tests)
 
 # In a fresh folder, or finished runs would be skipped.
 smoke: $(READY)

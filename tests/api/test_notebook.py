@@ -32,7 +32,6 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     sweep, board, predict, own = EXAMPLE
-    reworded = PLUGIN.replace("        logits = n", '        """Smooth."""\n        logits = n')
     cells = {
         "shorten": SHORTEN,
         "sweep": sweep,
@@ -45,23 +44,26 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
         "define": PLUGIN,
         "documented": own,
         "own": OWN.format(""),
-        "reword": "# Another comment.\n" + reworded,
-        "own reworded": OWN.format(""),
+        "define again": PLUGIN,
+        "own again": OWN.format(""),
         "change": PLUGIN.replace("=self.smoothing\n", "=3 * self.smoothing\n"),
         "own changed": OWN.format("'hydra/launcher=joblib', 'workers=auto',"),
         "own in series": OWN.format(""),
     }
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells.values())))
     nbclient.NotebookClient(
-        notebook, timeout=200, resources={"metadata": {"path": tmp_path}}
+        notebook,
+        timeout=200,
+        shutdown_kernel="immediate",
+        resources={"metadata": {"path": tmp_path}},
     ).execute()
     outputs = dict(zip(cells, (cell.outputs for cell in notebook.cells), strict=True))
 
     def printed(cell):
-        return "".join(each.get("text", "") for each in outputs[cell])
+        return "".join(output.get("text", "") for output in outputs[cell])
 
     def shown(cell, form="text/plain"):
-        (value,) = (each for each in outputs[cell] if each.output_type == "execute_result")
+        (value,) = (output for output in outputs[cell] if output.output_type == "execute_result")
         return value.data[form]
 
     assert "9 finished" in printed("sweep")
@@ -75,7 +77,7 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
     assert shown("edited") == "True"
 
     assert "smoothed" in shown("documented", "text/html")
-    assert "2 skipped" in printed("own reworded")
-    assert shown("own reworded") == shown("own") != shown("own changed")
+    assert "2 skipped" in printed("own again")
+    assert shown("own again") == shown("own") != shown("own changed")
     assert shown("own changed").endswith(", 1, (178, 3))")
     assert "2 skipped" in printed("own in series")

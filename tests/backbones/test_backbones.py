@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import job, task
+from tests.support import experiment, task
 from uqbench.core.spectral_stage import SpectralStage
 from uqbench.maths.spectral import SpectralBound
 from uqbench.methods.dropout import DropoutStage, Mask
@@ -17,7 +17,7 @@ TINY = {
 
 
 def built(name, *overrides, shape=(3, 32, 32), classes=10):
-    return job(f"backbone={name}", *overrides).backbone.build(task(shape, (1,) * classes))
+    return experiment(f"backbone={name}", *overrides).backbone.build(task(shape, (1,) * classes))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,8 @@ def test_dropout_and_spectral_bounds_fit_every_backbone(name, shape):
 
 
 @pytest.mark.parametrize(("name", "shortcut"), [("resnet18", "conv"), ("wide_resnet", "pool")])
-def test_the_residual_networks_learn_digits(fit, name, shortcut):
+def test_the_residual_networks_learn_digits(evaluated, name, shortcut):
     backbone = (f"backbone={name}", *TINY[name], f"backbone.shortcut={shortcut}")
     trainer = ("trainer.epochs=4", "trainer.batch_size=32", "trainer.lr=0.01")
-    assert fit("method=softmax", "evaluate=val", *backbone, *trainer).metrics["accuracy"] > 0.8
+    result = evaluated("method=softmax", "evaluate=val", *backbone, *trainer)
+    assert result.metrics["accuracy"] > 0.8

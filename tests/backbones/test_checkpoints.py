@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import uqbench
-from tests.support import QUICK, job, notices, only_run, runs, task
+from tests.support import QUICK, experiment, notices, only_run, runs, task
 from uqbench.backbones import Custom
 from uqbench.core.stage import Batch, Progress
 from uqbench.methods.duq import KernelStage
@@ -185,8 +185,10 @@ def test_a_library_model_without_normalisation_gets_a_warning(read, nets):
     np.savez("colour.npz", x=IMAGES[:50, None].repeat(3, 1), y=LABELS[:50])
     words = ("backbone.network=torchvision.models.resnet18", "+backbone.args.num_classes=10")
     for mean, count in (("null", 1), ("0", 0)):
-        own = job("backbone=custom", *words, "backbone.weights=w.pt", f"backbone.mean={mean}")
-        remarks = own.backbone.inspect(read("arrays", "colour.npz"))
+        asked = experiment(
+            "backbone=custom", *words, "backbone.weights=w.pt", f"backbone.mean={mean}"
+        )
+        remarks = asked.backbone.inspect(read("arrays", "colour.npz"))
         assert len(notices(remarks, "unnormalised_inputs")) == count
 
 
@@ -204,15 +206,16 @@ def test_checkpoints_share_a_leaderboard_and_know_their_classes(cli, nets):
 @pytest.mark.parametrize(
     "method", ["laplace method.weights=all", "ddu", "sngp", "batch_ensemble"], ids=lambda m: m[:7]
 )
-def test_a_method_says_which_layers_it_leaves_out(cli, nets, method):
+def test_a_method_says_which_layers_it_leaves_out(evaluated, nets, method):
     options = (*f"method={method}".split(), *OPTIONS[:-1], "backbone.network=saved_nets.Recurrent")
-    assert "lstm (LSTM)" in cli(*options).err
+    result = evaluated(*options, "trainer.max_steps=1")
+    assert any("lstm (LSTM)" in str(notice.fields) for notice in notices(result))
 
 
 def test_duq_differentiates_attention_twice_and_a_vit_takes_another_size():
     pytest.importorskip("timm")
     words = ("backbone.name=test_vit.r160_in1k", "backbone.frozen=false", "backbone.size=32")
-    backbone = job("backbone=pretrained", *words, "backbone.crop=true").backbone
+    backbone = experiment("backbone=pretrained", *words, "backbone.crop=true").backbone
     stage = KernelStage(embedding=4, length_scale=0.5, momentum=0.9, gradient_penalty=1)
     network = stage.build(backbone.build(TEN_CLASSES), TEN_CLASSES)
     assert network.encoder.margin == 1

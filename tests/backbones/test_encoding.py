@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import job
+from tests.support import experiment
 from uqbench.backbones.feedforward import NumberEncoding
 from uqbench.core.data import Data, Preprocessing, Split
 
@@ -55,7 +55,9 @@ def test_the_bins_suit_the_size_of_the_data(rows, numbers, bins):
 
 @pytest.mark.parametrize("name", ["mlp", "resffn"])
 def test_a_network_starts_blind_to_the_bins(name):
-    encoding, first, *_ = job(f"backbone={name}").backbone.build(task_of(np.arange(200))).encoder
+    encoding, first, *_ = (
+        experiment(f"backbone={name}").backbone.build(task_of(np.arange(200))).encoder
+    )
     assert len(encoding.columns) == 4
     assert first.weight[:, 0].all()
     assert not first.weight[:, 1:].any()

@@ -10,7 +10,7 @@ from torch import nn
 
 import uqbench
 from tests.data.samples import image_classes
-from tests.support import QUICK, only_run, runs
+from tests.support import QUICK, codes, only_run, runs
 from uqbench.backbones import Custom, Pretrained
 from uqbench.core.data import Task
 from uqbench.system.revisions import code_versions
@@ -159,10 +159,10 @@ def test_frozen_features_are_computed_once_and_a_run_needs_no_weights(cli, resne
     torch.save(resnet_weights.state_dict(), "w.pth")
     data = ("dataset=image_folder", "dataset.path=photos", "data_dir=data")
     backbone = ("backbone=pretrained", "backbone.size=16", "backbone.weights=w.pth")
-    out = cli("-m", "method=ddu,softmax", *data, *backbone, *QUICK).out
+    out = cli("-m", "method=ddu,softmax", "workers=1", *data, *backbone, *QUICK).out
     assert out.count("Computing the frozen features of train") == 1
     (ddu,) = (run for run in runs() if run.record().method == "ddu")
-    assert any("density alone" in warning for warning in ddu.record().warnings)
+    assert "encoder_not_trained" in codes(ddu)
 
     Path("w.pth").unlink()
     shutil.rmtree("outputs/cache")

@@ -11,8 +11,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from tests.data.samples import requests, saved
-from tests.support import job
+from tests.support import experiment
 from uqbench import UserError
 from uqbench.backbones.embedding_config import read_embedding_config
 from uqbench.backbones.transformer import TransformerEncoder, fetch_transformer
@@ -32,9 +31,10 @@ def write(folder, name, content):
 
 
 def with_modules(folder, *kinds):
+    paths = {"Transformer": ""} | {kind: f"{index}_{kind}" for index, kind in enumerate(kinds, 1)}
     modules = [
-        {"path": f"{place}_{kind}" * bool(place), "type": f"sentence_transformers.models.{kind}"}
-        for place, kind in enumerate(["Transformer", *kinds])
+        {"path": path, "type": f"sentence_transformers.models.{kind}"}
+        for kind, path in paths.items()
     ]
     write(folder, "modules.json", modules)
 
@@ -64,8 +64,8 @@ def states(folder, text):
     return transformers.BertModel.from_pretrained(folder)(ids).last_hidden_state[0]
 
 
-def assert_along(found, wanted):
-    np.testing.assert_allclose(found, normalize(wanted, dim=0), atol=1e-5)
+def assert_along(embedding, direction):
+    np.testing.assert_allclose(embedding, normalize(direction, dim=0), atol=1e-5)
 
 
 @pytest.mark.parametrize(("is_pooled", "first"), [(True, 0), (False, 3)])
@@ -83,7 +83,7 @@ def test_a_long_text_is_read_up_to_the_models_own_limit(folder, settings):
 
 
 def test_pooling_and_dense_layers_are_followed_and_an_edit_in_them_counts(folder):
-    backbone = job(*TEXT, f"backbone.name={folder}").backbone
+    backbone = experiment(*TEXT, f"backbone.name={folder}").backbone
     with_modules(folder, "Pooling", "Dense")
     write(folder, "2_Dense/config.json", {"activation_function": "torch.nn.Tanh"})
     torch.save(
@@ -103,10 +103,10 @@ def test_pooling_and_dense_layers_are_followed_and_an_edit_in_them_counts(folder
         (POOLING, {"pooling_mode_weightedmean_tokens": True}, "needs the pooling"),
     ],
 )
-def test_a_model_that_would_be_misread_is_refused(cli, tmp_path, folder, file, edit, words):
-    saved(tmp_path / "t.csv", requests(90))
+def test_a_model_that_would_be_misread_is_refused(folder, file, edit, words):
     write(folder, file, edit)
-    assert words in cli("method=logistic", *TEXT, f"backbone.name={folder}", status=1).message
+    with pytest.raises(UserError, match=words):
+        embedded(folder, "a")
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def test_entropy_picks_rows_at_the_boundary_and_random_picks_run_beside_it(cli, 
     first, _, by_entropy, same, _, at_random = labelled
     assert first.ids.tolist() == same.ids.tolist()
     assert len(set(by_entropy.ids)) == 80
-    gaps = [abs(each.inputs[50:, :2].sum(axis=1)).mean() for each in (by_entropy, at_random)]
+    gaps = [abs(split.inputs[50:, :2].sum(axis=1)).mean() for split in (by_entropy, at_random)]
     assert gaps[0] < gaps[1] / 2
 
 

@@ -17,14 +17,14 @@ TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_")
 
 
 def tensors_in(*trees):
-    """It runs for every call and kernel, and is several times quicker than torch's tree_leaves."""
-    found = []
+    """Return the tensors in nested containers, several times as quickly as torch's tree_leaves."""
+    tensors = []
     for tree in trees:
         if isinstance(tree, torch.Tensor):
-            found.append(tree)
+            tensors.append(tree)
         elif isinstance(tree, (list, tuple, dict)):
-            found += tensors_in(*(tree.values() if isinstance(tree, dict) else tree))
-    return found
+            tensors += tensors_in(*(tree.values() if isinstance(tree, dict) else tree))
+    return tensors
 
 
 def side_of(tensor):
@@ -58,13 +58,13 @@ class Gpu:
 class Transfer(torch.autograd.Function):
     @staticmethod
     def forward(ctx, tensor, gpu, side, dtype):
-        ctx.way_back = gpu, side_of(tensor), tensor.dtype
+        ctx.origin = gpu, side_of(tensor), tensor.dtype
         with gpu.making(side):
             return gpu.tag(torch.ops.aten._to_copy(tensor, dtype=dtype, non_blocking=True), side)
 
     @staticmethod
     def backward(ctx, gradient):
-        return Transfer.apply(gradient, *ctx.way_back), None, None, None
+        return Transfer.apply(gradient, *ctx.origin), None, None, None
 
 
 class Calls(TorchFunctionMode):
@@ -83,8 +83,10 @@ class Calls(TorchFunctionMode):
                 return answers[attribute]
         if name in ("__get__", "__set__", "_parse_to"):
             return function(*arguments, **options)
-        if name in ("to", "cpu"):
-            return self.moved(*arguments, *["cpu"] * (name == "cpu"), **options)
+        if name == "cpu":
+            return self.moved(*arguments, "cpu", **options)
+        if name == "to":
+            return self.moved(*arguments, **options)
         if name in ("numpy", "__array__") and is_there and not options.get("force"):
             raise TypeError(f"A tensor on {gpu.device} has no NumPy view")
 
@@ -97,7 +99,7 @@ class Calls(TorchFunctionMode):
         with gpu.making(side):
             result = function(*arguments, **options)
         is_new = asked or name in ("new_tensor", "__deepcopy__")
-        if is_new and not any(result is given for given in arguments):
+        if is_new and not any(result is argument for argument in arguments):
             gpu.tag(result, side)
         return result
 
@@ -106,7 +108,9 @@ class Calls(TorchFunctionMode):
             side, dtype = side_of(where[0]), where[0].dtype
         else:
             device, dtype, *_ = torch._C._nn._parse_to(*where, **options)
-            side = side_of(tensor) if not device else HOST if device.type == "cpu" else DEVICE
+            side = side_of(tensor)
+            if device:
+                side = HOST if device.type == "cpu" else DEVICE
         if side != side_of(tensor):
             tensor = Transfer.apply(tensor, self.gpu, side, dtype or tensor.dtype)
         return tensor.to(dtype or tensor.dtype, copy=copy, memory_format=memory_format)
@@ -131,8 +135,10 @@ class Kernels(TorchDispatchMode):
                     raise NotImplementedError("MPS has no kernel for take")
                 gpu.kernels += 1
                 gpu.waits += name == "_local_scalar_dense"
-                if strays := [t for t in operands if self.is_stray(t, kernel, name, arguments)]:
-                    shape = tuple(strays[0].shape)
+                if misplaced := [
+                    t for t in operands if self.is_misplaced(t, kernel, name, arguments)
+                ]:
+                    shape = tuple(misplaced[0].shape)
                     raise RuntimeError(f"{kernel} got a tensor {shape} that is not on {gpu.device}")
                 side = DEVICE
             elif name == "lift_fresh" or not operands:
@@ -143,7 +149,7 @@ class Kernels(TorchDispatchMode):
                 side = EITHER if sides == {EITHER} else HOST
             return gpu.tag(kernel(*arguments, **options), side)
 
-    def is_stray(self, tensor, kernel, name, arguments):
+    def is_misplaced(self, tensor, kernel, name, arguments):
         if side_of(tensor) != HOST:
             return False
         if tensor is arguments[0] and (name.endswith("_") or name in TAKE_HOST_INDICES):
@@ -175,6 +181,6 @@ def simulated(kind):
         mock.patch("torch.autocast", lambda _, *rest, **more: autocast("cpu", *rest, **more)),
     ]
     with ExitStack() as stack:
-        for each in (*patches, Calls(gpu), Kernels(gpu)):
-            stack.enter_context(each)
+        for context in (*patches, Calls(gpu), Kernels(gpu)):
+            stack.enter_context(context)
         yield gpu

@@ -1,56 +1,72 @@
-import shutil
+"""What is reused from the cache, and that reuse and resuming change no result."""
+
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from tests.support import QUICK, only_run, runs, same_predictions
+from tests.support import QUICK, experiment, fewer, only_run, runs
 from uqbench.data.builtin import digits
 from uqbench.engine import loop
+from uqbench.engine.cache import FolderCache, MemoryCache
+from uqbench.pipeline.evaluate import evaluate
 
 SMALL = (*QUICK, "backbone.width=16")
 
 
-def counts(output_dir="outputs"):
-    records = (run.record() for run in runs(output_dir))
+def counts():
+    records = (run.record() for run in runs())
     return {r.method: (r.networks_trained, r.networks_reused) for r in records}
 
 
-def test_methods_share_the_plain_network_and_warm_equals_cold(cli):
-    cli("-m", "method=softmax,laplace,natpn,ensemble,swag", *SMALL)
-    assert counts() == {
+def assert_same_predictions(first, second):
+    assert first.predictions.keys() == second.predictions.keys()
+    for split, outputs in first.predictions.items():
+        np.testing.assert_array_equal(outputs.log_probs, second.predictions[split].log_probs)
+        np.testing.assert_equal(dict(outputs.scores), dict(second.predictions[split].scores))
+
+
+def small(method, *overrides):
+    options = (f"method={method}", *SMALL, "examples=false")
+    return experiment(*options, *fewer(*options), *overrides)
+
+
+def test_methods_share_the_plain_network_and_warm_equals_cold():
+    cache = MemoryCache()
+    methods = ("softmax", "laplace", "natpn", "ensemble", "swag")
+    warm = {method: evaluate(small(method), cache) for method in methods}
+    records = {method: result.record for method, result in warm.items()}
+    assert {method: (r.networks_trained, r.networks_reused) for method, r in records.items()} == {
         "softmax": (1, 0),
         "laplace": (0, 1),
         "natpn": (3, 1),
-        "ensemble": (4, 1),
+        "ensemble": (1, 1),
         "swag": (1, 1),
     }
-    warm = {run.record().method: run for run in runs()}
-    assert warm["laplace"].record().seconds["train"] == warm["softmax"].record().seconds["train"]
-    assert warm["laplace"].history() == warm["softmax"].history()
+    assert records["laplace"].seconds["train"] == records["softmax"].seconds["train"]
+    assert warm["laplace"].history == warm["softmax"].history
     for method in ("laplace", "natpn", "swag"):
-        cli(f"method={method}", f"output_dir={method}", *SMALL)
-        assert same_predictions(only_run(method), warm[method]), method
+        assert_same_predictions(evaluate(small(method), MemoryCache()), warm[method])
 
 
-def test_neighbouring_seeds_share_no_ensemble_member(cli):
-    cli("-m", "method=ensemble", "method.members=3", "seed=0,1,2", *SMALL)
-    assert len({stage.key for run in runs() for stage in run.record().stages}) == 9
+def test_neighbouring_seeds_share_no_ensemble_member(evaluated):
+    options = ("method=ensemble", "method.members=3", "trainer.max_steps=1", *SMALL)
+    results = [evaluated(*options, f"seed={seed}") for seed in range(3)]
+    assert len({stage.key for result in results for stage in result.record.stages}) == 9
 
 
 @pytest.mark.parametrize("kind", ["networks", "features"])
-def test_a_damaged_entry_is_rebuilt(cli, kind):
-    cli("method=knn", *SMALL)
-    shutil.move("outputs/runs", "first")
-    (entry,) = Path("outputs/cache", kind).glob("*.bin")
+def test_a_damaged_entry_is_rebuilt(tmp_path, capsys, kind):
+    cache = FolderCache(tmp_path)
+    first = evaluate(small("knn"), cache)
+    (entry,) = (tmp_path / kind).glob("*.bin")
     content = bytearray(entry.read_bytes())
     content[len(content) // 2] ^= 1
     entry.write_bytes(content)
-    assert "damaged" in cli("method=knn", *SMALL).err
-    Path("kept").mkdir()
-    shutil.move("first", "kept/runs")
-    assert same_predictions(only_run(), only_run("kept"))
+    assert_same_predictions(evaluate(small("knn"), cache), first)
+    assert "damaged" in capsys.readouterr().err
+    assert entry.read_bytes() != content
 
 
 @pytest.mark.parametrize(
@@ -82,39 +98,58 @@ def test_a_forced_sweep_retrains_once(cli):
 
 def test_changed_data_is_never_answered_from_the_cache(cli, monkeypatch):
     cli("method=softmax", *SMALL)
-    rows = np.loadtxt(digits._embedded_file(), delimiter=",")
+    rows = np.loadtxt(digits._file_in_scikit_learn(), delimiter=",")
     rows[:, 0] = 1
     np.savetxt("edited.csv", rows, fmt="%d", delimiter=",")
-    monkeypatch.setattr(digits, "_embedded_file", lambda: "edited.csv")
+    monkeypatch.setattr(digits, "_file_in_scikit_learn", lambda: Path("edited.csv"))
     assert "Skipped" not in cli("method=softmax", *SMALL).out
     assert counts() == {"softmax": (1, 0)}
 
 
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        "method=ddu backbone=cnn trainer.patience=9",
-        "method=swag method.samples=2",
-        "method=dropout",
-        "method=ivon method.samples=2 trainer.average=0.9",
-    ],
-)
-def test_training_continues_from_a_checkpoint_to_the_same_result(cli, monkeypatch, overrides):
-    command = (*overrides.split(), *SMALL, "trainer.checkpoint_seconds=0")
-    cli(*command, "output_dir=unbroken")
+def stop_at_each_checkpoint(patch):
     save = loop.Loop._save
 
     def save_and_stop(*arguments):
         save(*arguments)
         raise KeyboardInterrupt
 
+    patch.setattr(loop.Loop, "_save", save_and_stop)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "n_stops"),
+    [
+        ("method=ddu backbone=cnn backbone.channels=4 trainer.patience=9", 2),
+        ("method=swag method.samples=2", 3),  # the last is in its second stage
+        ("method=dropout method.samples=2", 2),
+        ("method=ivon method.samples=2 trainer.average=0.9", 2),
+    ],
+)
+def test_training_continues_from_a_checkpoint_to_the_same_result(
+    tmp_path, monkeypatch, capsys, overrides, n_stops
+):
+    asked = experiment(*overrides.split(), *SMALL, "trainer.checkpoint_seconds=0", "examples=false")
+    unbroken = evaluate(asked, MemoryCache())
+    cache = FolderCache(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(loop.Loop, "_save", save_and_stop)
-        for _ in range(2 + ("swag" in overrides)):
-            assert "same command" in cli(*command, status=130).message
-    assert not runs()
+        stop_at_each_checkpoint(patch)
+        for _ in range(n_stops):
+            with pytest.raises(KeyboardInterrupt):
+                evaluate(asked, cache)
+    capsys.readouterr()
     torch.manual_seed(1)
+    resumed = evaluate(asked, cache)
+    assert "Resuming" in capsys.readouterr().out
+    assert_same_predictions(resumed, unbroken)
+    assert resumed.history == unbroken.history
+    assert not list((tmp_path / "checkpoints").iterdir())
+
+
+def test_an_interrupted_command_stores_no_run_and_the_same_command_goes_on(cli, monkeypatch):
+    command = ("method=softmax", *SMALL, "trainer.checkpoint_seconds=0")
+    with monkeypatch.context() as patch:
+        stop_at_each_checkpoint(patch)
+        assert "same command" in cli(*command, status=130).message
+    assert not runs()
     assert "Resuming" in cli(*command).out
-    assert same_predictions(only_run(), only_run("unbroken"))
-    assert only_run().history() == only_run("unbroken").history()
-    assert not list(Path("outputs/cache/checkpoints").iterdir())
+    assert only_run().record().status == "finished"

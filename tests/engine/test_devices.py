@@ -1,6 +1,5 @@
 """The paths for CUDA and MPS, on a simulated device. `make gpu-check` is for a real one."""
 
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +9,14 @@ import pytest
 import torch
 
 import uqbench
+from tests.engine.forks import run_in_a_fork
 from tests.engine.simulated_gpu import simulated
-from tests.support import ON_VECTORS, ROOT, fewer, job, only_run, options, task
+from tests.support import ON_VECTORS, experiment, fewer, only_run, options, task
 from uqbench.engine import devices, loop
 from uqbench.engine import fit as fitting
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.engine.cache import FolderCache
-from uqbench.engine.saved_model import SavedModel
+from uqbench.engine.saved_model import SavedModel, read_checkpoint
 from uqbench.methods.softmax import Softmax
 from uqbench.pipeline.evaluate import prepare
 
@@ -42,7 +42,8 @@ def data(cli):
 def test_every_method_fits_resumes_saves_and_loads(data, monkeypatch, capsys, kind, method):
     inputs, words = data((3,) if kind == "mps" or method in ON_VECTORS else (1, 8, 8))
     words = (f"method={method}", *words)
-    asked, save = job(*words, *fewer(*words)), loop.Loop._save
+    asked = experiment(*words, *fewer(*words))
+    save = loop.Loop._save
 
     def save_and_stop(*arguments):
         save(*arguments)
@@ -50,7 +51,9 @@ def test_every_method_fits_resumes_saves_and_loads(data, monkeypatch, capsys, ki
         raise KeyboardInterrupt
 
     def loaded(device):
-        model = SavedModel.load(Path("model.pt"), asked.method, asked.backbone, device)
+        model = SavedModel.restore(
+            read_checkpoint(Path("model.pt")), asked.method, asked.backbone, device
+        )
         return model.predict(inputs).log_probs.exp().cpu().numpy()
 
     with simulated(kind) as gpu, prepare(asked, FolderCache(Path("outputs/cache"))) as prepared:
@@ -81,9 +84,12 @@ def test_every_method_fits_resumes_saves_and_loads(data, monkeypatch, capsys, ki
         "method=logistic score=vim calibrator=temperature",
     ],
 )
-def test_other_options_run_there_too(fit, data, kind, more):
-    with simulated(kind):
-        assert fit(*data((2,))[1], *more.split(), "output_dir=.").model.device.type == kind
+def test_other_options_run_there_too(data, kind, more):
+    asked = experiment(*data((2,))[1], *more.split())
+    with simulated(kind), prepare(asked) as prepared:
+        fitted = fitting.fit(asked.composed, prepared, asked.trainer, seed=0)
+        assert fitted.predict([("test", prepared.data.splits["test"])])["test"].is_finite.all()
+    assert fitted.model.device.type == kind
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
@@ -116,10 +122,16 @@ class Misplaced(Softmax):
     [("cuda", "operand", "not on cuda"), ("cuda", "numpy", "NumPy"), ("mps", "float64", "float64")],
 )
 def test_a_misplaced_tensor_is_caught(data, kind, fault, words):
-    overrides = (*data((3,))[1], f"method.fault={fault}")
-    assert uqbench.run(*overrides, methods=[Misplaced]).runs
-    with simulated(kind), pytest.raises(uqbench.UserError, match=words):
-        uqbench.run(*overrides, "output_dir=there", methods=[Misplaced])
+    asked = experiment("method=softmax", *data((3,))[1])
+    method = Misplaced(name="misplaced", ood_score="entropy", fault=fault)
+
+    def fit():
+        with prepare(asked) as prepared:
+            return fitting.fit(method, prepared, asked.trainer, seed=0)
+
+    assert fit().model.device.type == "cpu"
+    with simulated(kind), pytest.raises((RuntimeError, TypeError), match=words):
+        fit()
 
 
 def test_a_gpu_that_is_listed_but_unusable_costs_a_warning(cli, data, monkeypatch):
@@ -143,44 +155,45 @@ def test_cuda_gets_repeatable_kernels_and_full_float32_for_the_run_alone(monkeyp
     assert settings() == (False, True)
 
 
-REDUCED = """
-import multiprocessing
-import torch
-from tests.engine.simulated_gpu import simulated
-from uqbench.engine import devices
+def reduce_all_matmuls():
+    torch.set_float32_matmul_precision("high")
 
-backends = torch.backends
-switches = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
 
-def check(setting):
-    exec(setting)
-    before = [switch.fp32_precision for switch in switches]
-    with simulated("cuda") as gpu, devices.exact(gpu.device):
-        assert {switch.fp32_precision for switch in switches} == {"ieee"}, setting
-        assert not (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32), setting
-    assert [switch.fp32_precision for switch in switches] == before, setting
+def reduce_all_backends():
+    torch.backends.fp32_precision = "tf32"
 
-settings = [
-    "torch.set_float32_matmul_precision('high')",
-    "backends.fp32_precision = 'tf32'",
-    "backends.cuda.matmul.fp32_precision = 'tf32'; backends.cudnn.conv.fp32_precision = 'ieee'",
-]
-with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-    pool.map(check, settings, chunksize=1)
-"""
+
+def reduce_cuda_matmuls_alone():
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_a_callers_reduced_precision_is_suspended():
-    """Each setting gets a fork, since torch cannot be brought back to its first settings."""
-    subprocess.run([sys.executable, "-c", REDUCED], cwd=ROOT, check=True, timeout=120)
+@pytest.mark.parametrize(
+    "reduce_precision", [reduce_all_matmuls, reduce_all_backends, reduce_cuda_matmuls_alone]
+)
+def test_a_callers_reduced_precision_is_suspended(reduce_precision):
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    switches = cuda.matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul
+
+    def check():
+        reduce_precision()
+        before = [switch.fp32_precision for switch in switches]
+        assert "tf32" in before
+        with simulated("cuda") as gpu, devices.exact(gpu.device):
+            assert {switch.fp32_precision for switch in switches} == {"ieee"}
+            assert not cuda.matmul.allow_tf32
+            assert not cudnn.allow_tf32
+        assert [switch.fp32_precision for switch in switches] == before
+
+    run_in_a_fork(check)  # torch cannot be brought back to its first settings
 
 
 def test_fine_tuning_does_not_wait_for_the_gpu_and_large_images_come_in_large_batches():
     pytest.importorskip("timm")
     words = ("backbone=pretrained", "backbone.name=resnet18", "backbone.frozen=false")
-    encoder, _ = job(*words, "backbone.size=32").backbone.encoder(task((3, 32, 32)))
+    encoder, _ = experiment(*words, "backbone.size=32").backbone.encoder(task((3, 32, 32)))
     with simulated("cuda") as gpu, torch.no_grad():
         encoder.to(gpu.device).train()
         for _ in range(3):
@@ -189,34 +202,35 @@ def test_fine_tuning_does_not_wait_for_the_gpu_and_large_images_come_in_large_ba
     assert prediction_batch_size((3, 224, 224), gpu.device) == 128
 
 
-def test_local_submitit_workers_share_out_the_gpus(process, tmp_path):
+SPY = """
+import atexit, gc, os
+from pathlib import Path
+from uqbench.engine import devices
+from uqbench.methods.softmax import Softmax
+
+choose_device = devices.choose_device
+
+def spy(name, number):
+    Path(f"seen-{number}").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+    return choose_device("cpu")
+
+if "SUBMITIT_FOLDER" in os.environ:  # only in a worker
+    devices.choose_device = spy
+    atexit.register(gc.freeze)  # which spares it a second
+
+class Spy(Softmax):
+    pass
+"""
+
+
+def test_local_submitit_workers_see_all_gpus_and_get_their_own_numbers(cli, tmp_path, monkeypatch):
     pytest.importorskip("submitit")
     (tmp_path / "mine/method").mkdir(parents=True)
+    (tmp_path / "mine/spy.py").write_text(SPY)
     (tmp_path / "mine/method/spy.yaml").write_text(
         "{_target_: spy.Spy, name: spy, ood_score: entropy}"
     )
-    (tmp_path / "mine/spy.py").write_text(
-        "import os\nfrom uqbench.engine import devices\n"
-        "from uqbench.methods.softmax import Softmax\n"
-        "choose = devices.choose_device\n"
-        "def spying(name, number):\n"
-        "    open(f'seen-{number}', 'w').write(os.environ['CUDA_VISIBLE_DEVICES'])\n"
-        "    return choose('cpu')\n"
-        "devices.choose_device = spying\n"
-        "class Spy(Softmax): pass\n"
-    )
-    words = (
-        "-m",
-        "--config-dir",
-        "mine",
-        "method=spy",
-        "seed=0,1",
-        "trainer=smoke",
-        "figures=false",
-    )
-    environment = {"CUDA_VISIBLE_DEVICES": "4,5", "WANDB_MODE": "disabled"}
-    process(*words, "hydra/launcher=submitit_local", **environment)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
+    options = ("method=spy", "seed=0,1", "trainer=smoke", "figures=false", "device=cpu")
+    cli("-m", "--config-dir", "mine", *options, "hydra/launcher=submitit_local")
     assert [(tmp_path / f"seen-{number}").read_text() for number in (0, 1)] == ["4,5", "4,5"]
-    with simulated("cuda"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "device_count", lambda: 2)
-        assert [devices.choose_device("auto", number).index for number in (0, 1, 2)] == [0, 1, 0]

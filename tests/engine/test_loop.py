@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 from functools import partial
 
@@ -6,8 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-import uqbench
-from tests.support import QUICK, job, only_run, runs, same_predictions
+from tests.support import QUICK, experiment, only_run, runs
 from uqbench.core.data import Augmentation, Preprocessing, Split
 from uqbench.core.likelihoods import Categorical
 from uqbench.core.stage import Batch
@@ -16,8 +16,9 @@ from uqbench.engine.averaging import WeightAverage
 from uqbench.engine.batches import Batches, Scaling, augment
 from uqbench.engine.loop import _EpochOutputs
 from uqbench.engine.optimiser import Optimiser, learning_rate
+from uqbench.pipeline.evaluate import evaluate
 
-SMALL = ("method=softmax", "backbone.width=32", *QUICK[1:])
+SMALL = ("method=softmax", "backbone.width=32")
 CPU = torch.device("cpu")
 
 
@@ -25,7 +26,7 @@ CPU = torch.device("cpu")
 def test_an_epoch_shows_each_example_once_and_never_ends_in_a_batch_of_one(count, sizes):
     split = Split(np.arange(count, dtype=np.uint8)[:, None], np.arange(count), np.arange(count))
     batches = Batches.of(split, Scaling(Preprocessing((1.0,), (2.0,)), CPU))
-    steps = replace(job().trainer, batch_size=4).steps_per_epoch(count)
+    steps = replace(experiment().trainer, batch_size=4).steps_per_epoch(count)
     batches = list(batches.shuffled(4, steps))
     inputs, labels = (torch.cat(parts) for parts in zip(*batches, strict=True))
     assert [len(batch.labels) for batch in batches] == sizes
@@ -34,12 +35,15 @@ def test_an_epoch_shows_each_example_once_and_never_ends_in_a_batch_of_one(count
 
 
 def test_an_epochs_figures_weigh_each_example_alike_even_if_it_is_cut_short():
-    logits, labels, running = torch.randn(10, 3), torch.randint(3, (10,)), _EpochOutputs(14)
-    for own, true in zip(logits.split(4), labels.split(4), strict=True):
-        running.add(Batch(own, true), cross_entropy(own, true), own)
-    nll, accuracy = cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).sum() / 10
-    wanted = {"val_loss": nll, "val_nll": nll, "val_accuracy": accuracy.item()}
-    assert running.means("val", Categorical()) == pytest.approx(wanted)
+    torch.manual_seed(0)
+    logits, labels = torch.randn(10, 3), torch.randint(3, (10,))
+    outputs = _EpochOutputs(capacity=14)
+    for batch in map(Batch, logits.split(4), labels.split(4)):
+        outputs.add(batch, cross_entropy(*batch), batch.inputs)
+    nll = cross_entropy(logits, labels).item()
+    accuracy = (logits.argmax(1) == labels).float().mean().item()
+    expected = {"val_loss": nll, "val_nll": nll, "val_accuracy": accuracy}
+    assert outputs.means("val", Categorical()) == pytest.approx(expected)
 
 
 def test_augmentation_gives_each_image_one_of_the_crops_or_its_mirror():
@@ -62,10 +66,11 @@ def test_augmentation_gives_each_image_one_of_the_crops_or_its_mirror():
         ("sgd", torch.optim.SGD, {"momentum": 0.8}),
     ],
 )
+@pytest.mark.quick
 def test_updates_match_the_optimiser_classes_of_torch(float64, name, oracle, options):
     start = torch.randn(3, 5)
     ours, theirs = ([torch.nn.Parameter(row.clone()) for row in start] for _ in range(2))
-    trainer = replace(job().trainer, optimizer=name, momentum=0.8, weight_decay=0.3)
+    trainer = replace(experiment().trainer, optimizer=name, momentum=0.8, weight_decay=0.3)
     optimiser = Optimiser(ours, undecayed=ours[:1], trainer=trainer)
     groups = [{"params": theirs[:1], "weight_decay": 0}, {"params": theirs[1:]}]
     expected = oracle(groups, lr=0.1, weight_decay=0.3, **options)
@@ -79,7 +84,7 @@ def test_updates_match_the_optimiser_classes_of_torch(float64, name, oracle, opt
 
 
 def test_schedules():
-    long, default = job("trainer=long").trainer, job().trainer
+    long, default = experiment("trainer=long").trainer, experiment().trainer
     assert [learning_rate(long, epoch / 350) for epoch in (149, 150, 249, 250)] == pytest.approx(
         [0.1, 0.01, 0.01, 0.001]
     )
@@ -88,21 +93,24 @@ def test_schedules():
     ] == pytest.approx([0.04, 1, 0.5, 0])
 
 
-def test_early_stopping_keeps_the_best_epoch(cli):
-    cli(*SMALL, "trainer.patience=2", "trainer.lr=0.05", "trainer.schedule=constant")
-    run = only_run()
-    losses = [epoch["val_nll"] for epoch in run.history()]
+def validation_nll(result):
+    (nll,) = (row.value for row in result.metric_rows if row[:3] == ("val", "", "nll"))
+    return nll
+
+
+@pytest.mark.quick
+def test_early_stopping_keeps_the_best_epoch(evaluated):
+    result = evaluated(*SMALL, "trainer.patience=2", "trainer.lr=0.05", "trainer.schedule=constant")
+    losses = [epoch["val_nll"] for epoch in result.history]
     assert np.argmin(losses) == len(losses) - 3
-    (stored,) = (row.value for row in run.metrics() if row[:3] == ("val", "", "nll"))
-    assert stored == pytest.approx(min(losses), rel=1e-5)
+    assert validation_nll(result) == pytest.approx(min(losses), rel=1e-5)
 
 
-def test_the_best_epoch_of_the_average_is_kept(cli):
-    cli(*SMALL, "trainer=early_stopping", "trainer.epochs=best", "trainer.lr=0.05")
-    losses = [epoch["val_nll"] for epoch in only_run().history()]
+def test_the_best_epoch_of_the_average_is_kept(evaluated):
+    result = evaluated(*SMALL, "trainer=early_stopping", "trainer.epochs=best", "trainer.lr=0.05")
+    losses = [epoch["val_nll"] for epoch in result.history]
     assert np.argmin(losses) == len(losses) - 21
-    (stored,) = (row.value for row in only_run().metrics() if row[:3] == ("val", "", "nll"))
-    assert stored == pytest.approx(min(losses), rel=1e-4)
+    assert validation_nll(result) == pytest.approx(min(losses), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +118,7 @@ def test_the_best_epoch_of_the_average_is_kept(cli):
     [(200, 20, 6000, 20), (12_800, 900, 120, 6), (10**6, 10**5, 80, 2), (12_800, 0, 12, None)],
 )
 def test_best_is_spelled_out_for_the_size_of_the_data(n_train, n_val, epochs, patience):
-    trainer = job("trainer.epochs=best").trainer.settled(n_train, n_val)
+    trainer = experiment("trainer.epochs=best").trainer.settled(n_train, n_val)
     assert (trainer.epochs, trainer.patience) == (epochs, patience)
 
 
@@ -137,14 +145,14 @@ def test_encoder_decay_shrinks_only_the_encoders_matrices(optimizer, shrunk):
     parameters = [torch.nn.Parameter(torch.ones(shape)) for shape in [(1, 1), (1,), (1, 1)]]
     for parameter in parameters:
         parameter.grad = torch.zeros_like(parameter)
-    Optimiser(parameters, [], job(*words).trainer, encoder=parameters[:2]).step(0.1)
+    Optimiser(parameters, [], experiment(*words).trainer, encoder=parameters[:2]).step(0.1)
     assert [parameter.item() for parameter in parameters] == pytest.approx([shrunk, 1, 1])
 
 
-def test_many_epochs_are_all_validated_only_if_the_best_is_kept(fit):
+def test_many_epochs_are_all_validated_only_if_the_best_is_kept(evaluated):
     def validated(*words):
         settings = ("dataset=two_moons", "dataset.train=20", "backbone.width=4")
-        history = fit("method=softmax", *settings, *words).log.history
+        history = evaluated("method=softmax", *settings, *words).history
         return [epoch["epoch"] for epoch in history if "val_nll" in epoch]
 
     assert validated("trainer.epochs=53") == [1, 10, 20, 30, 40, 50, 53]
@@ -152,20 +160,20 @@ def test_many_epochs_are_all_validated_only_if_the_best_is_kept(fit):
     assert validated("trainer.epochs=12") == list(range(1, 13))
 
 
-def test_training_stops_at_the_goal(cli):
-    cli(*SMALL, "trainer.stop_at_accuracy=0.8")
-    *earlier, last = (epoch["train_accuracy"] for epoch in only_run().history())
+def test_training_stops_at_the_goal(evaluated):
+    history = evaluated(*SMALL, "trainer.stop_at_accuracy=0.8").history
+    *earlier, last = (epoch["train_accuracy"] for epoch in history)
     assert max(earlier) < 0.8 <= last
 
 
-def test_each_trainer_option_changes_the_result(fit):
+def test_each_trainer_option_changes_the_result(evaluated):
     changes = (
         "lr=0.01 batch_size=64 optimizer=sgd optimizer=adam schedule=cosine momentum=0.5 "
         "weight_decay=1 clip_norm=0.01 precision=bf16 max_steps=1 average=0.9"
     )
 
     def log_probs(*overrides):
-        return fit(*SMALL, "trainer.epochs=2", *overrides).outputs["test"].log_probs
+        return evaluated(*SMALL, "trainer.epochs=2", *overrides).predictions["test"].log_probs
 
     default = log_probs()
     for change in changes.split():
@@ -173,7 +181,7 @@ def test_each_trainer_option_changes_the_result(fit):
 
 
 def test_a_nan_loss_stops_the_run(cli):
-    message = cli(*SMALL, "trainer.optimizer=sgd", "trainer.lr=1e30", status=1).message
+    message = cli(*SMALL, *QUICK, "trainer.optimizer=sgd", "trainer.lr=1e30", status=1).message
     assert "nan" in message
     assert "trainer.lr" in message
     assert only_run().record().status == "failed"
@@ -182,11 +190,8 @@ def test_a_nan_loss_stops_the_run(cli):
 def test_parallel_jobs_take_gpus_in_turn(monkeypatch):
     monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))  # they all work
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [str(devices.choose_device("auto", job)) for job in range(3)] == [
-        "cuda:0",
-        "cuda:1",
-        "cuda:0",
-    ]
+    chosen = [str(devices.choose_device("auto", number)) for number in range(3)]
+    assert chosen == ["cuda:0", "cuda:1", "cuda:0"]
     assert str(devices.choose_device("cuda:1", 0)) == "cuda:1"
 
 
@@ -196,7 +201,7 @@ def test_every_method_runs_on_a_gpu(cli):
     assert {run.record().device for run in runs()} == {"cuda:0"}
 
 
-def test_compiling_wraps_the_encoder_for_training_alone(cli, monkeypatch):
+def test_compiling_wraps_the_encoder_for_training_alone(monkeypatch):
     graphs = []
 
     def as_traced(graph, _):  # the default backend would spend a minute in a C++ compiler
@@ -204,9 +209,13 @@ def test_compiling_wraps_the_encoder_for_training_alone(cli, monkeypatch):
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=as_traced))
-    cli("method=softmax", *QUICK, "output_dir=eager")
+    eager = evaluate(experiment(*SMALL, *QUICK))
     assert not graphs
-    cli("method=softmax", *QUICK, "trainer.compile=true")
+    compiled = evaluate(experiment(*SMALL, *QUICK, "trainer.compile=true"))
     assert graphs
-    assert same_predictions(only_run(), only_run("eager"))
-    assert uqbench.load(only_run().path).class_names == tuple("01234567")
+    np.testing.assert_array_equal(*(r.predictions["test"].log_probs for r in (eager, compiled)))
+    inputs = np.zeros((3, 1, 8, 8), np.uint8)
+    n_graphs = len(graphs)
+    restored = pickle.loads(pickle.dumps(compiled.model))
+    np.testing.assert_array_equal(restored.predict(inputs).probs, eager.model.predict(inputs).probs)
+    assert len(graphs) == n_graphs

@@ -9,7 +9,7 @@ from sklearn.covariance import LedoitWolf
 
 from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 
 
 def fitted(features, labels, jitter=0.0):
@@ -50,9 +50,9 @@ def test_automatic_shrinkage_is_ledoit_and_wolfs(count):
     density = ClassGaussians(shrinkage="auto")
     used = density.fit(features, torch.zeros(count).long())
     oracle = LedoitWolf().fit(features)
-    wanted = multivariate_normal(oracle.location_, oracle.covariance_ * count / (count - 1))
+    expected = multivariate_normal(oracle.location_, oracle.covariance_ * count / (count - 1))
     assert tuple(used.values()) == pytest.approx((0, 0, oracle.shrinkage_))
-    np.testing.assert_allclose(density(new), -wanted.logpdf(new))
+    np.testing.assert_allclose(density(new), -expected.logpdf(new))
 
 
 def test_two_examples_of_a_class_still_give_a_well_conditioned_covariance():
@@ -73,14 +73,14 @@ def test_without_class_priors_the_gaussians_are_summed():
     labels = (torch.arange(200) >= 180).long()
     features, new = torch.randn(200, 3) + 2 * labels[:, None], 2 * torch.randn(9, 3)
     groups = (features[labels == k] for k in (0, 1))
-    wanted = sum(multivariate_normal(rows.mean(0), np.cov(rows.T)).pdf(new) for rows in groups)
+    expected = sum(multivariate_normal(rows.mean(0), np.cov(rows.T)).pdf(new) for rows in groups)
     density = ClassGaussians(class_priors=False)
     density.fit(features, labels)
-    np.testing.assert_allclose(density(new), -np.log(wanted))
+    np.testing.assert_allclose(density(new), -np.log(expected))
 
 
 def test_only_the_shortest_tenth_is_lengthened():
     scale = Lengthened()
     scale.fit(torch.arange(100.0)[:, None] * torch.tensor([0.6, 0.8]))
-    found = scale(torch.tensor([[0.3, 0.4], [30, 40], [0, 0]]))
-    np.testing.assert_allclose(found, [[6, 8], [30, 40], [0, 0]])
+    lengthened = scale(torch.tensor([[0.3, 0.4], [30, 40], [0, 0]]))
+    np.testing.assert_allclose(lengthened, [[6, 8], [30, 40], [0, 0]])

@@ -31,10 +31,11 @@ def exact(points, targets, new):
     return mean, deviation**2
 
 
+@pytest.mark.quick
 def test_with_every_point_inducing_it_is_scikit_learns():
     (points, targets), (new, _) = wave(120), wave(30)
-    found = posterior(points, targets, inducing=500)(new)
-    for ours, theirs in zip(found, exact(points, targets, new), strict=True):
+    predicted = posterior(points, targets, inducing=500)(new)
+    for ours, theirs in zip(predicted, exact(points, targets, new), strict=True):
         np.testing.assert_allclose(ours[:, 0], theirs, atol=1e-4)
 
 
@@ -42,9 +43,8 @@ def test_with_fewer_it_is_near_that_and_far_away_it_is_the_prior():
     (points, targets), (new, _) = wave(1200), wave(50)
     fitted = posterior(points, targets, inducing=300)
     assert np.median(abs(fitted(new)[0][:, 0].numpy() - exact(points, targets, new)[0])) < 0.02
-    assert [value.item() for value in fitted(torch.full((1, 2), 99.0))] == pytest.approx(
-        [0, SIGNAL]
-    )
+    mean, variance = fitted(torch.full((1, 2), 99.0))
+    assert (mean.item(), variance.item()) == pytest.approx((0, SIGNAL))
 
 
 def test_blurred_points_give_nearly_the_exact_posterior():
@@ -65,7 +65,7 @@ def test_on_mps_no_tensor_is_moved_and_widened_in_one_step(monkeypatch):
     (points, targets), process = wave(40), Process("rows")
     process.points.fit(points.numpy())
     process.prior, process.posterior = targets.mean(0), posterior(points, targets, inducing=40)
-    wanted, move = process(points), Calls.moved
+    expected, move = process(points), Calls.moved
 
     def checked(calls, tensor, *where, **options):
         moved = move(calls, tensor, *where, **options)
@@ -75,4 +75,4 @@ def test_on_mps_no_tensor_is_moved_and_widened_in_one_step(monkeypatch):
     monkeypatch.setattr(Calls, "moved", checked)
     with simulated("mps") as gpu:
         outputs = place(process, gpu.device)(points.to(gpu.device))
-    torch.testing.assert_close(outputs, wanted)
+    torch.testing.assert_close(outputs, expected)

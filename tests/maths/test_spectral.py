@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from uqbench.engine.cache import snapshot
 from uqbench.maths.spectral import bound_spectral_norms, was_bound_active
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 LAYERS = {
     "linear": (lambda: nn.Linear(6, 5), (6,)),
     "conv": (lambda: nn.Conv2d(2, 3, 3, padding=1), (2, 4, 4)),

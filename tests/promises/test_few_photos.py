@@ -9,7 +9,8 @@ from uqbench.engine.averaging import RunningStatistics
 
 def faint_pictures(file, count):
     """The class is a faint tint, so that the features vary far less than BatchNorm assumes."""
-    random, labels = np.random.default_rng(0), np.arange(count) % 3
+    random = np.random.default_rng(0)
+    labels = np.arange(count) % 3
     pixels = random.normal(120, 12, (count, 12, 12, 3)) + 10 * np.eye(3)[labels][:, None, None]
     np.savez(file, x=pixels.round().astype(np.uint8), y=labels)
     return "dataset=arrays", f"dataset.path={file}", "backbone=cnn", "backbone.channels=8"
@@ -24,9 +25,11 @@ def faint_pictures(file, count):
         (433, "method=softmax trainer.epochs=10"),  # the second batch has four images
     ],
 )
-def test_a_few_steps_give_a_network_that_works_outside_training(fit, tmp_path, count, options):
-    fitted = fit(*faint_pictures(tmp_path / "a.npz", count), *options.split())
-    assert fitted.metrics["accuracy"] > 0.9
+def test_a_few_steps_give_a_network_that_works_outside_training(
+    evaluated, tmp_path, count, options
+):
+    result = evaluated(*faint_pictures(tmp_path / "a.npz", count), *options.split())
+    assert result.metrics["accuracy"] > 0.9
 
 
 def test_after_one_epoch_the_statistics_are_those_of_its_examples():

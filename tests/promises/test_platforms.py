@@ -15,13 +15,16 @@ from torch.overrides import TorchFunctionMode
 import uqbench
 from tests.data.samples import answers, saved
 from tests.engine.simulated_gpu import simulated
-from tests.support import only_run
+from tests.support import experiment
 from uqbench.engine import devices
+from uqbench.engine.fit import fit
 from uqbench.pipeline import processes, resources
+from uqbench.pipeline.evaluate import prepare
 
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
 
 SWEEP_AFTER_OPENMP = """
+import gc
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier as Boosting
 
@@ -34,12 +37,14 @@ np.savez("a.npz", x=x, y=x[:, 0] > 0)
 options = "dataset=arrays dataset.path=a.npz seed=0,1 workers=2 threads=2 figures=false"
 results = uqbench.run(*options.split(), "wandb.mode=disabled", methods=[Boosting(max_iter=3)])
 print(len(results.runs), "runs")
+gc.freeze()  # or Python would take a second to exit
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 def test_a_sweep_ends_after_another_library_has_used_its_own_openmp(tmp_path):
-    command, environment = [sys.executable, "-c", SWEEP_AFTER_OPENMP], {"OMP_NUM_THREADS": "2"}
+    command = [sys.executable, "-c", SWEEP_AFTER_OPENMP]
+    environment = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}  # idle threads do not spin
     done = subprocess.run(
         command, cwd=tmp_path, env=os.environ | environment, capture_output=True, timeout=120
     )
@@ -75,15 +80,16 @@ def test_letters_that_the_terminal_lacks_are_escaped(cli, tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(("platform", "threads"), [("darwin", 1), ("linux", 2)])
 def test_lightgbm_takes_one_thread_on_macos(fitted, monkeypatch, platform, threads):
-    asked, start, predict = set(), lightgbm.Booster.__init__, lightgbm.Booster.predict
+    asked = set()
+    start, predict = lightgbm.Booster.__init__, lightgbm.Booster.predict
 
     def started(self, settings, *rest):
         asked.add(settings["num_threads"])
         start(self, settings, *rest)
 
-    def predicted(self, *given, **options):
+    def predicted(self, *arguments, **options):
         asked.add(options["num_threads"])
-        return predict(self, *given, **options)
+        return predict(self, *arguments, **options)
 
     monkeypatch.setattr("uqbench.methods.boosting.sys", SimpleNamespace(platform=platform))
     monkeypatch.setattr(lightgbm.Booster, "__init__", started)
@@ -112,15 +118,15 @@ def test_choose_gives_each_core_a_member_beside_a_gpu(cli, tmp_path, monkeypatch
 
 
 class BatchNormInputs(TorchFunctionMode):
-    """Records whether each input of BatchNorm that lies on the device has the usual layout."""
+    """Records whether each input of BatchNorm that lies on the device is contiguous."""
 
     def __init__(self):
         super().__init__()
-        self.are_usual = set()
+        self.are_contiguous = set()
 
     def __torch_function__(self, function, _, arguments=(), options=None):
         if function is torch.nn.functional.batch_norm and not arguments[0].is_cpu:
-            self.are_usual.add(arguments[0].is_contiguous())
+            self.are_contiguous.add(arguments[0].is_contiguous())
         return function(*arguments, **options or {})
 
 
@@ -133,7 +139,7 @@ class BatchNormInputs(TorchFunctionMode):
         ("mps", "backbone=pretrained backbone.name=resnet18.a1_in1k backbone.size=40"),
     ],
 )
-def test_batchnorm_meets_channels_last_on_cuda_but_not_on_mps(cli, monkeypatch, kind, network):
+def test_batchnorm_meets_channels_last_on_cuda_but_not_on_mps(monkeypatch, kind, network):
     if "pretrained" in network:
         timm = pytest.importorskip("timm")
         create = timm.create_model
@@ -143,12 +149,13 @@ def test_batchnorm_meets_channels_last_on_cuda_but_not_on_mps(cli, monkeypatch, 
 
         monkeypatch.setattr(timm, "create_model", untrained)
     pixels = np.random.default_rng(0).integers(256, size=(24, 12, 12, 3), dtype=np.uint8)
-    np.savez("a.npz", x=pixels, y=np.arange(24) % 2)
-    data = ("dataset=arrays", "dataset.path=a.npz", "trainer.epochs=1", "figures=false")
-    with simulated(kind), BatchNormInputs() as seen:
-        cli("method=softmax", *data, *network.split())
-    assert only_run().record().device.startswith(kind)
-    assert seen.are_usual == {kind == "mps"}
+    options = ("method=softmax", "trainer.epochs=1", *network.split())
+    asked = experiment(*options, data=pixels, label=np.arange(24) % 2)
+    with simulated(kind), BatchNormInputs() as seen, prepare(asked) as prepared:
+        fitted = fit(asked.method, prepared, asked.trainer, seed=0)
+        fitted.predict([("test", prepared.data.splits["test"])])
+    assert fitted.model.device.type == kind
+    assert seen.are_contiguous == {kind == "mps"}
 
 
 def test_attention_takes_the_repeatable_kernel_on_cuda_for_the_run_alone(monkeypatch):

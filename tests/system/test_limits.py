@@ -1,11 +1,11 @@
-import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
-import uqbench
-from tests.support import QUICK, only_run, runs
+from tests.engine.forks import run_in_a_fork
+from tests.support import QUICK, runs
 from uqbench.system import memory
 
 
@@ -30,7 +30,7 @@ def test_too_much_is_refused_at_once_with_the_option_and_its_limit(cli, words, l
 
 
 @pytest.mark.parametrize(
-    ("own", "file"),
+    ("cgroups", "file"),
     [
         ("0::/", "memory.max"),
         ("0::/slurm/job_1/step_0", "slurm/job_1/memory.max"),
@@ -38,29 +38,32 @@ def test_too_much_is_refused_at_once_with_the_option_and_its_limit(cli, words, l
         ("2:memory:/hidden/by/the/container", "memory/memory.limit_in_bytes"),
     ],
 )
-def test_a_limit_on_any_enclosing_cgroup_counts(tmp_path, monkeypatch, own, file):
-    for name, text in {"own": own, "slurm/job_1/step_0/memory.max": "max", file: "4000\n"}.items():
+def test_a_limit_on_any_enclosing_cgroup_counts(tmp_path, monkeypatch, cgroups, file):
+    for name, text in {
+        "cgroups": cgroups,
+        "slurm/job_1/step_0/memory.max": "max",
+        file: "4000\n",
+    }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(memory, "_PROCESS_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_PROCESS_CGROUPS", tmp_path / "cgroups")
     assert memory.usable_bytes() == 3000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
-def test_ulimit_gives_the_one_line_refusal(tmp_path):
-    script = """
-import resource, psutil, torch
-from uqbench.cli.main import main
-limit = psutil.Process().memory_info().vms + 1_024_000_000
-resource.setrlimit(resource.RLIMIT_AS, (limit, limit))  # as ulimit -v does
-main()
-"""
-    command = [sys.executable, "-c", script, "backbone.width=8000", "wandb.mode=disabled"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    (line,) = done.stderr.splitlines()
-    assert "backbone.width=8000" in line
-    assert "needs about 1.3 GB" in line
+def test_ulimit_gives_the_one_line_refusal(cli):
+    import resource
+
+    def check():
+        cli(*QUICK, "backbone.width=8")  # so that all libraries are loaded
+        limit = psutil.Process().memory_info().vms + 1_024_000_000
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))  # as ulimit -v does
+        (line,) = cli("backbone.width=8000", status=1).err.splitlines()
+        assert "backbone.width=8000" in line
+        assert "needs about 1.3 GB" in line
+
+    run_in_a_fork(check)
 
 
 def test_an_allocation_that_fails_anyway_is_explained(cli, monkeypatch):
@@ -68,12 +71,11 @@ def test_an_allocation_that_fails_anyway_is_explained(cli, monkeypatch):
     assert "The memory ran out" in cli(*QUICK, status=1).message
 
 
-def test_predicting_many_classes_advances_a_bar_in_small_steps(cli, monkeypatch):
+def test_predicting_many_classes_advances_a_bar_in_small_steps(evaluated, monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(5000, 2)), np.arange(5000) % 1000
-    np.savez("a.npz", x=x, y=y)
-    cli("method=softmax", "dataset=arrays", "dataset.path=a.npz", "backbone=identity", *QUICK)
+    model = evaluated("method=softmax", "backbone=identity", *QUICK, data=x, label=y).model
     steps = []
     monkeypatch.setattr("tqdm.tqdm.update", lambda _, count: steps.append(count))
-    uqbench.load(only_run().path).predict(x[:2000])
+    model.predict(x[:2000])
     assert sum(steps) == 2000
     assert max(steps) < 300
