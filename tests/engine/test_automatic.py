@@ -1,0 +1,45 @@
+"""What a run settles by itself for speed: the precision, and reading its data once."""
+
+import pytest
+
+from tests.data.samples import loans, saved
+from uqbench.data.readers.tabular.formats import Opener
+
+WIDE = ("backbone.width=400", "trainer=smoke", "trainer.max_steps=1", "evaluate=val")
+
+
+@pytest.mark.parametrize(
+    ("has_bfloat16", "overrides", "used"),
+    [
+        (True, ["method=softmax"], "bf16"),
+        (False, ["method=softmax"], "float32"),
+        (True, ["method=softmax", "backbone.width=96"], "float32"),
+        (True, ["method=gaussian", "dataset=sine"], "float32"),
+        (True, ["method=softmax", "trainer.precision=float32"], "float32"),
+    ],
+)
+def test_auto_takes_bfloat16_where_it_gains_and_shares_that_networks_cache(
+    evaluated, monkeypatch, has_bfloat16, overrides, used
+):
+    monkeypatch.setattr("uqbench.engine.autocast.has_bfloat16", lambda _: has_bfloat16)
+    (stage,) = evaluated(*WIDE, *overrides).record.stages
+    assert stage.precision == used
+    for precision in ("float32", "bf16"):
+        (named,) = evaluated(*WIDE, *overrides, f"trainer.precision={precision}").record.stages
+        assert (named.key == stage.key) == (precision == used)
+
+
+@pytest.mark.parametrize("command", ["choose method=logistic,gp", "-m method=gp dataset.folds=3"])
+def test_a_command_opens_its_table_once(cli, tmp_path, monkeypatch, command):
+    opened = []
+    open_file = Opener.open
+
+    def counting(*arguments):
+        opened.append(arguments)
+        return open_file(*arguments)
+
+    monkeypatch.setattr(Opener, "open", counting)
+    saved(tmp_path / "t.csv", loans(150))
+    table = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", "figures=false")
+    cli(*command.split(), *table, "method.steps=2", "hydra/launcher=basic")
+    assert len(opened) == 1
