@@ -88,6 +88,15 @@ def test_imports_are_followed_whether_or_not_they_ran(tmp_path, imported):
     assert code_versions(module.later) == before != other
 
 
+def test_a_module_that_two_roots_share_is_followed_from_each(tmp_path, imported):
+    (tmp_path / "lazy_parts").mkdir()
+    (tmp_path / "lazy_user.py").write_text("import lazy_parts.inner")
+    (tmp_path / "lazy_parts/inner.py").write_text("import lazy_outer")
+    (tmp_path / "lazy_outer.py").write_text("X = 1")
+    assert "lazy_outer" not in code_versions("lazy_parts.inner")
+    assert "lazy_outer" in code_versions("lazy_parts.inner", "lazy_user")
+
+
 def test_an_edit_counts_only_once_it_is_loaded(tmp_path, imported):
     (file := tmp_path / "lazy_user.py").write_text("def factor():\n    return 1")
     code_versions((module := imported()).factor)

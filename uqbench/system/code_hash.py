@@ -47,7 +47,7 @@ def hashes_of(roots: Iterable[Code]) -> dict[str, str]:
             bases = {base.__module__ for base in getattr(root, "__mro__", ())}
             modules |= {name for name in bases if not is_library(name)}
     for module in modules:
-        _add_module(module, hashes)
+        hashes |= _hash_module(module)
     return hashes
 
 
@@ -65,20 +65,27 @@ def is_library(module: str) -> bool:
 # Code in files
 
 
-def _add_module(module: str, hashes: dict[str, str], within: Path | None = None) -> None:
+def _hash_module(root: str) -> dict[str, str]:
     """Hash a module and the modules of its folder that it imports, even those not loaded yet."""
-    file = _find_source(module)
-    if file is None or module in hashes:
-        return
-    if within is not None and not file.is_relative_to(within):
-        return
-    hashes[module], imports = _parse(_read_source(module, file))
-    if within is None and file.parent.name.endswith("-packages"):
-        return  # the neighbours of a lone installed file are every installed library
-    package = module if file.stem == "__init__" else module.rpartition(".")[0]
-    for statement in imports:
-        for name in _imported_names(statement, package):
-            _add_module(name, hashes, within or file.parent)
+    root_file = _find_source(root)
+    if root_file is None:
+        return {}
+    if root_file.parent.name.endswith("-packages"):  # its neighbours are every installed library
+        return {root: _parse(_read_source(root, root_file))[0]}
+    hashes = {}
+    pending = [(root, root_file)]
+    visited = {root}
+    while pending:
+        module, file = pending.pop()
+        hashes[module], imports = _parse(_read_source(module, file))
+        package = module if file.stem == "__init__" else module.rpartition(".")[0]
+        names = {name for statement in imports for name in _imported_names(statement, package)}
+        for name in names - visited:
+            imported_file = _find_source(name)
+            if imported_file and imported_file.is_relative_to(root_file.parent):
+                pending.append((name, imported_file))
+        visited |= names
+    return hashes
 
 
 def _imported_names(statement: ast.Import | ast.ImportFrom, package: str) -> Iterator[str]:
