@@ -49,7 +49,7 @@ def run_missing(suite: str, split: int) -> None:
         columns = {"suite": suite, "split": split}
         if name == CHOOSE:
             columns["label"] = CHOOSE
-        rows = [*stored_rows(), *(scores.as_row() | columns for scores in results_of(boards))]
+        rows = [*stored_rows(), *(metrics.as_row() | columns for metrics in results_of(boards))]
         keyed = {(r["suite"], r["dataset"], r["label"], str(r["split"])): r for r in rows}
         cells = [[keyed[key].get(column, "") for column in _COLUMNS] for key in sorted(keyed)]
         SUITE_RESULTS.write_text(csv_text(_COLUMNS, cells), "utf-8")

@@ -251,7 +251,7 @@ def test_a_label_can_withhold_the_options_that_are_cells():
             Setting("method.widths", "widths", "[4,2]"),
         )
     )
-    assert str(label.without_cells()) == "ddu missing=(withheld) widths=[4,2]"
+    assert str(label.redacted()) == "ddu missing=(withheld) widths=[4,2]"
 
 
 def test_a_shortened_label_keeps_what_differs():

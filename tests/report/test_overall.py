@@ -7,7 +7,7 @@ from scipy import stats
 from uqbench.reporting.labels import Label
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import overall_rankings
-from uqbench.reporting.results import SplitScores
+from uqbench.reporting.results import SplitMetrics
 
 RANDOM = np.random.default_rng(0)
 NLL = {"softmax": RANDOM.uniform(0.1, 1, 9)}
@@ -15,14 +15,14 @@ NLL["new"] = NLL["softmax"] * RANDOM.uniform(0.6, 1.1, 9)
 AUROC = {label: RANDOM.uniform(0.5, 1, 9) for label in NLL}
 
 
-def scores(dataset, label, values):
-    """Return a row's scores on the data set of this number, whose size grows with it."""
-    return SplitScores(f"set{dataset}", "", 10 * dataset, Label((label,)), values)
+def split_metrics(dataset, label, values):
+    """Return a row's metrics on the data set of this number, whose size grows with it."""
+    return SplitMetrics(f"set{dataset}", "", 10 * dataset, Label((label,)), values)
 
 
 def rankings(*further):
     results = [
-        scores(k, label, {"accuracy": 0.9, "nll": nll, "auroc": AUROC[label][k]})
+        split_metrics(k, label, {"accuracy": 0.9, "nll": nll, "auroc": AUROC[label][k]})
         for label in NLL
         for k, nll in enumerate(NLL[label])
     ]
@@ -48,7 +48,7 @@ def test_a_gain_in_auroc_is_in_points():
 
 @pytest.mark.parametrize(("count", "rank"), [(4, None), (6, (6 * 1 + 3 * 3) / 9)])
 def test_a_row_ranks_last_where_it_is_missing_or_is_left_out(count, rank):
-    best = [scores(k, "some", {"accuracy": 1, "nll": 0}) for k in range(count)]
+    best = [split_metrics(k, "some", {"accuracy": 1, "nll": 0}) for k in range(count)]
     ranking = rankings(*best)["probabilities"]
     assert {row.label: row.rank for row in ranking.rows}.get("some") == pytest.approx(rank)
     assert ranking.left_out == (["some"] if rank is None else [])
@@ -56,7 +56,9 @@ def test_a_row_ranks_last_where_it_is_missing_or_is_left_out(count, rank):
 
 
 def test_the_winner_is_named_for_each_size_of_data_set():
-    small = [scores(k, "small", {"accuracy": 1, "nll": 0.01 if k < 3 else 9}) for k in range(9)]
+    small = [
+        split_metrics(k, "small", {"accuracy": 1, "nll": 0.01 if k < 3 else 9}) for k in range(9)
+    ]
     rows = rankings(*small)["probabilities"].by_size.rows
     assert [row[1] for row in rows] == ["0 to 20", "30 to 50", "60 to 80"]
     assert [row[2].startswith("small (1.0)") for row in rows] == [True, False, False]

@@ -73,7 +73,7 @@ class Board(ComparableEntries):
     """A leaderboard, whose entries are sorted by its main metric, from the best on."""
 
     baseline: Entry | None
-    cells: dict[Metric, dict[Entry, Cell]]  # with gaps: an imported run has no costs, for one
+    cells: dict[Metric, dict[Entry, Cell]]  # with gaps: an imported run has no times, for one
     margins: Margins
 
     def margin(self, metric: Metric) -> float:
@@ -94,13 +94,14 @@ class Board(ComparableEntries):
         return auroc_on(self.ood_splits[0]) if self.ood_splits else None
 
     @property
-    def quality(self) -> list[Metric]:
+    def ranked_metrics(self) -> list[Metric]:
         """The columns in which rows are ranked and tested."""
         return [metric for metric in self.cells if metric.is_ranked]
 
     @property
-    def costs(self) -> list[Metric]:
-        return [metric for metric in self.cells if metric.is_cost]
+    def resource_metrics(self) -> list[Metric]:
+        """The columns of time and size, which are not tested."""
+        return [metric for metric in self.cells if metric.is_resource]
 
     @property
     def challengers(self) -> list[Entry]:
@@ -239,5 +240,6 @@ def _find_baseline(entries: Sequence[Entry], name: str) -> Entry | None:
 
 
 def _distance_from_defaults(run: Run) -> tuple[bool, int, int, int]:
-    # The first release did not count a run's changed options, so its overrides stand in.
+    # `record.departures` counts the options that differ from their defaults. The first release
+    # did not record that, so the number of overrides stands in.
     return run.is_imported, run.trials, run.record.departures or 0, len(run.record.overrides)

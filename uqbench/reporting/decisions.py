@@ -80,8 +80,12 @@ class Decision:
     @cached_property
     def pick(self) -> Entry:
         """The smallest of the quickest rows that are shown to be as good as the best."""
-        useful = [entry for entry in self._ranked if not self._is_useless(entry)] or self._ranked
-        leaders = [entry for entry in useful if self.cells[entry].leads] or useful[:1]
+        useful = [entry for entry in self._ranked if not self._is_useless(entry)]
+        if not useful:
+            useful = self._ranked
+        leaders = [entry for entry in useful if self.cells[entry].leads]
+        if not leaders:
+            return useful[0]
         least_seconds = min(map(_seconds, leaders))
         if math.isinf(least_seconds):
             return leaders[0]
@@ -231,7 +235,7 @@ class Decision:
         if self.goal == "ood":
             return self._mean(entry) <= _CHANCE_AUROC
         if self.goal == "deferral":
-            metric = self.board.lineup.mean_loss
+            metric = self.board.lineup.random_deferral
             random_aurc = abs(metric.perfect - entry.mean(metric))
             return 0 < random_aurc <= self._mean(entry)
         return False
@@ -251,7 +255,7 @@ class Decision:
 def about_keeping(entry: Entry) -> Iterator[str]:
     """Say how many cases a row keeps under `metrics.max_error`, if that was set."""
     for metric in entry.first.measures:
-        max_error = metric.target if metric.is_ceiling else None
+        max_error = metric.target if metric.is_upper_limit else None
         if max_error and entry.has(kept_share(max_error)):
             yield (
                 f"It keeps {entry.mean(kept_share(max_error)):.0%} of the cases, and with 95% "

@@ -127,13 +127,13 @@ class ComparableEntries:
         return self._title(self.variant)
 
     @property
-    def title_without_cells(self) -> str:
-        return self._title(self.variant.without_cells())
+    def redacted_title(self) -> str:
+        return self._title(self.variant.redacted())
 
     @cached_property
     def lineup(self) -> TaskMetrics:
         """Its task's metrics. If all rows have the same decision costs, those judge them."""
-        costs = self.first.costs
+        costs = self.first.decision_costs
         if costs and all(entry.has(decision_cost(costs)) for entry in self.entries):
             return self.first.lineup.judged_by(decision_cost(costs))
         return self.first.lineup
@@ -165,12 +165,12 @@ def group_runs(runs: Iterable[Run]) -> list[ComparableEntries]:
     boards = []
     for same_data in group_by(runs, lambda r: (r.record.dataset, r.record.evaluate, r.budget)):
         rows = [row for same_row in group_by(same_data, _row_key) for row in _rows(same_row)]
-        # One row stands for each distinct set of splits.
-        examples = [same_splits[0] for same_splits in group_by(rows, sorted)]
-        variants = board_labels([[seeds[0] for seeds in row.values()] for row in examples])
-        for example, variant in zip(examples, variants, strict=True):
-            covering = [row for row in rows if row.keys() >= example.keys()]
-            entries = _entries([[row[split] for split in example] for row in covering])
+        by_splits = group_by(rows, lambda row: sorted(row.keys()))
+        representatives = [same_splits[0] for same_splits in by_splits]
+        variants = board_labels([[seeds[0] for seeds in row.values()] for row in representatives])
+        for splits, variant in zip(representatives, variants, strict=True):
+            covering = [row for row in rows if row.keys() >= splits.keys()]
+            entries = _entries([[row[split] for split in splits] for row in covering])
             notes = list(_notes(entries, same_data, has_siblings=bool(variant)))
             boards.append(ComparableEntries(entries, variant, notes))
     return boards

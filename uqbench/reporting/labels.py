@@ -12,7 +12,8 @@ from uqbench.results.privacy import CELL_OPTIONS, WITHHELD
 
 IMPORTED = "(imported)"
 TUNED = "(tuned)"
-_NAME_LETTERS = 4  # that a shortened label keeps of an option's name
+# A shortened label keeps so many letters of an option's name, and of its value.
+_NAME_LETTERS = 4
 _VALUE_LETTERS = 10
 
 Options = Mapping[str, object]  # by dotted name
@@ -52,8 +53,8 @@ class Label:
     def settings(self) -> list[Setting]:
         return [part for part in self.parts if isinstance(part, Setting)]
 
-    def without_cells(self) -> "Label":
-        """Return the label without the values that are cells of the user's table."""
+    def redacted(self) -> "Label":
+        """Return the label without the values that quote the user's table."""
         parts = []
         for part in self.parts:
             if isinstance(part, Setting) and part.key in CELL_OPTIONS:

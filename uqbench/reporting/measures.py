@@ -74,6 +74,8 @@ def threshold_window(
 ) -> ThresholdWindow:
     """Return the window of two standard errors around the threshold that these scores give.
 
+    An example's influence on a quantile is its indicator of lying above it, over the density
+    there. The window holds the probability 2 * step, which gives that density.
     `is_used` marks the examples that set this threshold, if not all of them do.
     """
     if is_used is None:

@@ -19,9 +19,9 @@ DEFERRAL = "Deferral with a guarantee"
 CLASSES = "Rare classes"
 SHIFT = "Shifted inputs"
 CONFORMAL = "Conformal sets"
-COST = "Cost"
+RESOURCES = "Cost"
 # Each topic is a table of its own, in this order.
-TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, COST)
+TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, RESOURCES)
 
 DECISION_COST = "cost"
 _MIN_DECIMALS = 4
@@ -41,18 +41,18 @@ class Metric(NamedTuple):
     larger_is_better: bool = False
     is_fraction: bool = False
     target: float | None = None  # a metric that has a target is to meet it, and is not ranked
-    is_ceiling: bool = False  # whether anything under the target will do
+    is_upper_limit: bool = False  # whether any value under the target will do
     is_signed: bool = False  # whether it can be negative
     has_unit: bool = False  # whether it is in the data's units, so that its margin is relative
 
     @property
-    def is_cost(self) -> bool:
+    def is_resource(self) -> bool:
         """Whether it measures time or size, and not quality."""
-        return self.topic == COST
+        return self.topic == RESOURCES
 
     @property
     def is_ranked(self) -> bool:
-        return not self.is_cost and self.target is None
+        return not self.is_resource and self.target is None
 
     @property
     def perfect(self) -> float:
@@ -64,7 +64,7 @@ class Metric(NamedTuple):
         """A phrase that says which values are good."""
         if self.target is None:
             return "higher is better" if self.larger_is_better else "lower is better"
-        return f"at most {self.target:g}" if self.is_ceiling else f"aims at {self.target:g}"
+        return f"at most {self.target:g}" if self.is_upper_limit else f"aims at {self.target:g}"
 
     def upper_bound(self, n_classes: int) -> float:
         if self.is_fraction:
@@ -83,7 +83,7 @@ class Metric(NamedTuple):
         With `sign="+"`, a positive value shows its sign.
         """
         size = abs(value)
-        if self.is_cost:
+        if self.is_resource:
             if size >= 100 or not value:
                 return f"{value:{sign},.0f}"
             return np.format_float_positional(value, 3, fractional=False, sign=bool(sign), trim="-")
@@ -100,12 +100,12 @@ class Metric(NamedTuple):
         return f"{value:{sign}.{decimals}f}"
 
 
-def _share(name: str, title: str, description: str, topic: str) -> Metric:
+def _fraction_metric(name: str, title: str, description: str, topic: str) -> Metric:
     """Return a metric between 0 and 1, of which more is better."""
     return Metric(name, title, description, topic, larger_is_better=True, is_fraction=True)
 
 
-ACCURACY = _share(
+ACCURACY = _fraction_metric(
     "accuracy", "Accuracy", "The share of examples whose likeliest class is right.", MAIN
 )
 NLL = Metric(
@@ -133,13 +133,18 @@ AURC = Metric(
     "least confident ones are deferred to a person.",
     is_fraction=True,
 )
-MEAN_AUROC = _share("mean_auroc", "Mean AUROC", "The mean over all OOD sets.", DETECTION)
+MEAN_AUROC = _fraction_metric("mean_auroc", "Mean AUROC", "The mean over all OOD sets.", DETECTION)
 TRAIN = Metric(
-    "train_seconds", "Train s", "Seconds to train. A shared network counts in full for each.", COST
+    "train_seconds",
+    "Train s",
+    "Seconds to train. A shared network counts in full for each.",
+    RESOURCES,
 )
-FIT = Metric("fit_seconds", "Fit s", "Seconds of further fitting, after training.", COST)
-LATENCY = Metric("latency_ms", "ms/input", "Milliseconds to predict one input, in a batch.", COST)
-PARAMETERS = Metric("parameters", "Parameters", "The number of network weights.", COST)
+FIT = Metric("fit_seconds", "Fit s", "Seconds of further fitting, after training.", RESOURCES)
+LATENCY = Metric(
+    "latency_ms", "ms/input", "Milliseconds to predict one input, in a batch.", RESOURCES
+)
+PARAMETERS = Metric("parameters", "Parameters", "The number of network weights.", RESOURCES)
 RMSE = Metric("rmse", "RMSE", "The root mean squared error of the mean.", has_unit=True)
 MAE = Metric("mae", "MAE", "Its mean absolute error.", has_unit=True)
 TARGET_NLL = Metric(
@@ -179,7 +184,7 @@ class TaskMetrics(NamedTuple):
     main: Metric  # sorts the rows, and judges the goal `probabilities`
     deferral: Metric  # judges the goal `deferral`
     point: Metric  # judges the point prediction
-    mean_loss: Metric  # gives the risk of deferring at random
+    random_deferral: Metric  # whose distance from perfect is the AURC of deferring at random
     calibration: Metric
     baseline: str  # the method that the others are tested against
 
@@ -197,7 +202,7 @@ CLASSIFICATION = TaskMetrics(
     main=NLL,
     deferral=AURC,
     point=ACCURACY,
-    mean_loss=ACCURACY,
+    random_deferral=ACCURACY,
     calibration=ECE,
     baseline="softmax",
 )
@@ -206,11 +211,11 @@ REGRESSION = TaskMetrics(
     main=CRPS,
     deferral=TARGET_AURC,
     point=RMSE,
-    mean_loss=MAE,
+    random_deferral=MAE,
     calibration=CALIBRATION,
     baseline="gaussian",
 )
-COSTS = (TRAIN, FIT, LATENCY, PARAMETERS)
+RESOURCE_METRICS = (TRAIN, FIT, LATENCY, PARAMETERS)
 
 _IMBALANCE_METRICS = {
     "class_auroc": ("Class AUROC", "How well the probabilities rank a class above the rest."),
@@ -232,13 +237,13 @@ def imbalance_metric(name: str) -> Metric | None:
     if name.startswith(RECALL):
         label = name.removeprefix(RECALL)
         description = f"The share of the class {label} that is found."
-        return _share(name, f"Recall {label}", description, CLASSES)
+        return _fraction_metric(name, f"Recall {label}", description, CLASSES)
     if name.startswith(PRECISION):
         label = name.removeprefix(PRECISION)
         description = f"The share of the answers {label} that are right."
-        return _share(name, f"Precision {label}", description, CLASSES)
+        return _fraction_metric(name, f"Precision {label}", description, CLASSES)
     if name in _IMBALANCE_METRICS:
-        return _share(name, *_IMBALANCE_METRICS[name], CLASSES)
+        return _fraction_metric(name, *_IMBALANCE_METRICS[name], CLASSES)
     return None
 
 
@@ -270,14 +275,14 @@ def auroc_on(ood_split: str) -> Metric:
         f"How often an unfamiliar input, from {source}, gets a higher OOD score than a familiar "
         "one. 1 is perfect and 0.5 is chance."
     )
-    return _share(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
+    return _fraction_metric(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
 
 
 def auroc_on_group(name: str, ood_sets: list[str]) -> Metric:
     """Return the mean AUROC over the `near` or the `far` OOD sets."""
     relation = "resemble the training data" if name == "near" else "are of another kind"
     description = f"The mean over the {name} OOD sets, which {relation}: {', '.join(ood_sets)}."
-    return _share(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
+    return _fraction_metric(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
 
 
 def under_shift(metric: Metric, test_set: str | None) -> Metric:
@@ -293,7 +298,7 @@ def under_shift(metric: Metric, test_set: str | None) -> Metric:
 
 
 def _coverage(name: str, title: str, description: str, topic: str, alpha: float) -> Metric:
-    return _share(name, title, description, topic)._replace(target=round(1 - alpha, 9))
+    return _fraction_metric(name, title, description, topic)._replace(target=round(1 - alpha, 9))
 
 
 class IntervalMetrics(NamedTuple):
@@ -361,13 +366,13 @@ def kept_share(max_error: float) -> Metric:
         "The share of the cases that need not go to a person, if the error among them must be at "
         f"most {level} with 95% confidence."
     )
-    return _share("kept_share", f"Kept at {level}", description, DEFERRAL)
+    return _fraction_metric("kept_share", f"Kept at {level}", description, DEFERRAL)
 
 
 def kept_error(max_error: float) -> Metric:
     """Return the error rate among the cases that deferral keeps."""
     metric = Metric("kept_error", "Error kept", "The error among them.", DEFERRAL, is_fraction=True)
-    return metric._replace(target=max_error, is_ceiling=True)
+    return metric._replace(target=max_error, is_upper_limit=True)
 
 
 @dataclass(frozen=True, kw_only=True)

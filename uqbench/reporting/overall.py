@@ -21,7 +21,7 @@ from uqbench.reporting.metrics import (
     TaskMetrics,
     metric_by_name,
 )
-from uqbench.reporting.results import SplitScores, results_of
+from uqbench.reporting.results import SplitMetrics, results_of
 from uqbench.reporting.standings import Standing
 from uqbench.reporting.statistics import ALPHA, t_half_width
 from uqbench.reporting.text_table import TextTable
@@ -58,7 +58,7 @@ class RankedRow(NamedTuple):
     low: float
     high: float
     standing: Standing
-    leads: int  # the number of data sets on which it is within the margin of the best
+    near_best: int  # the number of data sets on which it is within the margin of the best
     departures: list[str]  # from its paper, on any of them
     gain: Gain | None  # over the baseline
     seconds: float | None  # to train and fit, as a geometric mean
@@ -78,20 +78,20 @@ class OverallRanking:
     """A ranking of rows by one metric over several data sets."""
 
     metric: Metric
-    results: Sequence[SplitScores]  # those without the metric play no part
+    results: Sequence[SplitMetrics]  # those without the metric play no part
     margins: Margins
     baseline: str
     goal: str = ""
     title: str = ""
 
     @cached_property
-    def scores(self) -> dict[tuple[str, str], list[SplitScores]]:
-        """The scores on each split, by data set and label."""
-        scores = defaultdict(list)
+    def splits(self) -> dict[tuple[str, str], list[SplitMetrics]]:
+        """The metrics on each split, by data set and label."""
+        splits = defaultdict(list)
         for split in self.results:
             if self.metric.name in split.values:
-                scores[split.dataset, split.label].append(split)
-        return dict(scores)
+                splits[split.dataset, split.label].append(split)
+        return dict(splits)
 
     @cached_property
     def datasets(self) -> list[str]:
@@ -101,12 +101,12 @@ class OverallRanking:
     @cached_property
     def labels(self) -> list[str]:
         """The rows that are ranked, in alphabetical order."""
-        return sorted({label for _, label in self.scores} - set(self.left_out))
+        return sorted({label for _, label in self.splits} - set(self.left_out))
 
     @cached_property
     def left_out(self) -> list[str]:
         """The rows that have results on fewer than half of the data sets, or on only one."""
-        counts = Counter(label for _, label in self.scores)
+        counts = Counter(label for _, label in self.splits)
         needed = max(len(self.datasets) / 2, 2)
         return sorted(label for label, count in counts.items() if count < needed)
 
@@ -119,7 +119,7 @@ class OverallRanking:
         means = np.full((len(self.datasets), len(self.labels)), np.nan)
         for i, dataset in enumerate(self.datasets):
             for j, label in enumerate(self.labels):
-                splits = self.scores.get((dataset, label))
+                splits = self.splits.get((dataset, label))
                 if splits:
                     means[i, j] = np.mean([split.values.get(name, np.nan) for split in splits])
         return means
@@ -169,7 +169,7 @@ class OverallRanking:
                     low=max(rank - half_width, 1),
                     high=min(rank + half_width, len(self.labels)),
                     standing=self._standing(rank - mean_ranks.min()),
-                    leads=int(self.is_near_best[:, column].sum()),
+                    near_best=int(self.is_near_best[:, column].sum()),
                     departures=list(dict.fromkeys(departures)),
                     gain=self.gain(label, self.baseline),
                     seconds=math.exp(np.log(seconds).mean()) if len(seconds) else None,
@@ -195,8 +195,10 @@ class OverallRanking:
             # A ratio of two losses that hardly matter would outweigh all the others.
             floor = [self.margins.margin(self.metric, loss) or 1e-12 for loss in reference.tolist()]
             gains = np.log(np.maximum(reference, floor) / np.maximum(losses, floor))
-        wins = float(np.mean(np.sign(gains.round(9)) + 1) / 2)
-        figures = gains.mean() + np.array([0, -1, 1]) * t_half_width(gains)
+        rounded = gains.round(9)
+        wins = float(((rounded > 0).sum() + (rounded == 0).sum() / 2) / len(gains))
+        centre, half_width = gains.mean(), t_half_width(gains)
+        figures = np.array([centre, centre - half_width, centre + half_width])
         unit = ""
         if not self.metric.larger_is_better:
             figures = -np.expm1(-figures)  # from a log ratio to the share of the loss that is saved
@@ -216,7 +218,7 @@ class OverallRanking:
         notes = footnotes({row.label: row.departures for row in self.rows})
         for row in self.rows:
             rank = f"{row.rank:.1f} ({row.low:.1f} to {row.high:.1f})"
-            cells = [row.heading, rank, row.standing, f"{row.leads} of {len(self.datasets)}"]
+            cells = [row.heading, rank, row.standing, f"{row.near_best} of {len(self.datasets)}"]
             if has_baseline:
                 cells += [str(row.gain), f"{row.gain.wins:.0%}"] if row.gain else ["", ""]
             cells.append(_two_digits(row.seconds) if row.seconds else "")
@@ -255,8 +257,8 @@ class OverallRanking:
         return TextTable(["Data sets", "Test rows", "Best mean ranks"], rows, [])
 
     @cached_property
-    def _ranked_splits(self) -> list[SplitScores]:
-        return [split for splits in self.scores.values() for split in splits]
+    def _ranked_splits(self) -> list[SplitMetrics]:
+        return [split for splits in self.splits.values() for split in splits]
 
     @cached_property
     def _test_rows(self) -> dict[str, int]:
@@ -272,8 +274,8 @@ class OverallRanking:
         return "behind" if rank_gap > self.critical_difference else "unsettled"
 
 
-def by_task(results: Sequence[SplitScores]) -> Iterator[tuple[TaskMetrics, list[SplitScores]]]:
-    """Yield the scores of classification and of regression, each if it has several data sets."""
+def by_task(results: Sequence[SplitMetrics]) -> Iterator[tuple[TaskMetrics, list[SplitMetrics]]]:
+    """Yield the results of classification and of regression, each if it has several data sets."""
     for task in (CLASSIFICATION, REGRESSION):
         splits = [split for split in results if task.point.name in split.values]
         if len({split.dataset for split in splits}) > 1:
@@ -281,7 +283,7 @@ def by_task(results: Sequence[SplitScores]) -> Iterator[tuple[TaskMetrics, list[
 
 
 def overall_rankings(
-    results: Sequence[SplitScores], margins: Margins, baseline: str | None = None
+    results: Sequence[SplitMetrics], margins: Margins, baseline: str | None = None
 ) -> list[OverallRanking]:
     """Rank the rows for each task and goal that has several data sets and several rows."""
     rankings = []
@@ -302,7 +304,7 @@ def rank_boards(boards: Sequence[Board]) -> list[OverallRanking]:
     return overall_rankings(results_of(boards), boards[0].margins)
 
 
-def _goals(task: TaskMetrics, splits: Sequence[SplitScores]) -> Iterator[tuple[str, str, Metric]]:
+def _goals(task: TaskMetrics, splits: Sequence[SplitMetrics]) -> Iterator[tuple[str, str, Metric]]:
     """Yield the name, title and metric of each ranking. Near and far OOD sets are ranked apart."""
     is_regression = task is REGRESSION
     on_split = ", on validation data" if splits[0].evaluate == "val" else ""

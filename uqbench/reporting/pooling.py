@@ -18,7 +18,8 @@ _OUT_OF_FOLD_PARTS = 8
 class Pooling:
     """The independent units, examples or groups, that a leaderboard's intervals count.
 
-    All rows of a leaderboard share one, so that their terms can be paired unit by unit.
+    Terms are summed within units, as for a cluster-robust variance. All rows of a leaderboard
+    share one `Pooling`, so that their terms can be paired unit by unit.
     """
 
     splits: Sequence[Sequence[Run]]  # all rows' runs on each split of the data
@@ -74,6 +75,8 @@ class Pooling:
             return splits[0]
         units = self._units[name]
         count = units.max() + 1
+        # Each split weighs the same, and the terms are centred so that a unit's size adds no
+        # variance of its own. Times `count`, the mean over units is the mean over examples.
         centre = np.mean([terms.mean(axis=1, keepdims=True) for terms in splits], axis=0)
         weighted = np.hstack([(terms - centre) / terms.shape[1] / len(splits) for terms in splits])
         return np.stack([count * np.bincount(units, seed, count) for seed in weighted])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from uqbench.core.one_standard_error import standard_error
 from uqbench.core.roles import Role, title_of
 from uqbench.reporting.board import Board
 from uqbench.reporting.runs import Run
@@ -36,7 +37,7 @@ def published_table(board: Board) -> TextTable | None:
 
 def mean_and_error(values: list[float]) -> tuple[float, float | None]:
     """Return the mean and its standard error, as papers give it. One value has no error."""
-    error = float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
+    error = standard_error(np.array(values), ddof=1) if len(values) > 1 else None
     return float(np.mean(values)), error
 
 

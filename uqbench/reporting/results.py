@@ -22,7 +22,7 @@ _CSV_FORMAT = ".4g"
 
 
 @dataclass(frozen=True)
-class SplitScores:
+class SplitMetrics:
     """The metrics of one row on one split of a data set, as means over its seeds."""
 
     dataset: str
@@ -52,14 +52,14 @@ class SplitScores:
         row["departures"] = ";".join(self.departures)
         return row
 
-    def rounded(self) -> "SplitScores":
+    def rounded(self) -> "SplitMetrics":
         """Round its values as a CSV file does, so that it ties with an equal earlier result."""
         values = {name: float(format(value, _CSV_FORMAT)) for name, value in self.values.items()}
         return replace(self, values=values)
 
 
-def results_of(boards: Sequence[Board], earlier: Sequence[SplitScores] = ()) -> list[SplitScores]:
-    """Collect the scores that a ranking over data sets can compare.
+def results_of(boards: Sequence[Board], earlier: Sequence[SplitMetrics] = ()) -> list[SplitMetrics]:
+    """Collect the metrics that a ranking over data sets can compare.
 
     A data set counts by its test leaderboard with the most runs. The rows of its other ones join
     it, and then the earlier results, if they were tested on all the same examples. Validation
@@ -67,19 +67,19 @@ def results_of(boards: Sequence[Board], earlier: Sequence[SplitScores] = ()) -> 
     """
     boards = [board for board in boards if not board.first.budget]
     boards = [board for board in boards if board.first.record.evaluate == "test"] or boards
-    scores = []
+    splits = []
     for same_dataset in group_by(boards, lambda board: board.first.record.dataset):
-        scores += _comparable_scores(same_dataset, earlier)
+        splits += _comparable_splits(same_dataset, earlier)
     if earlier:
-        return [split.rounded() for split in scores]
-    return scores
+        return [split.rounded() for split in splits]
+    return splits
 
 
-def read_results(file: Path) -> list[SplitScores]:
+def read_results(file: Path) -> list[SplitMetrics]:
     """Read earlier results, such as those that uqbench comes with."""
     with readable(file, "a table of results"), file.open(newline="", encoding="utf-8") as stream:
         return [
-            SplitScores(
+            SplitMetrics(
                 dataset=row["dataset"],
                 examples_digest=row["examples"],
                 test_rows=int(row["test_rows"]),
@@ -91,18 +91,18 @@ def read_results(file: Path) -> list[SplitScores]:
         ]
 
 
-def _comparable_scores(
-    boards: Iterable[Board], earlier: Sequence[SplitScores]
-) -> list[SplitScores]:
-    """Return the scores of each row that has all the splits of a data set's largest board."""
+def _comparable_splits(
+    boards: Iterable[Board], earlier: Sequence[SplitMetrics]
+) -> list[SplitMetrics]:
+    """Return the metrics of each row that has all the splits of a data set's largest board."""
     boards = sorted(boards, key=lambda board: -sum(len(entry.runs) for entry in board.entries))
     dataset = boards[0].first.record.dataset
     digests = {runs[0].examples_digest for runs in boards[0].entries[0].splits}
-    rows = [list(_entry_scores(board, entry)) for board in boards for entry in board.entries]
+    rows = [list(_entry_splits(board, entry)) for board in boards for entry in board.entries]
     on_dataset = [split for split in earlier if split.dataset == dataset]
     rows += group_by(on_dataset, lambda split: split.label)
 
-    by_label: dict[str, list[SplitScores]] = {}
+    by_label: dict[str, list[SplitMetrics]] = {}
     for row in rows:
         matching = [split for split in row if split.examples_digest in digests]
         if {split.examples_digest for split in matching} == digests:
@@ -110,7 +110,7 @@ def _comparable_scores(
     return [split for row in by_label.values() for split in row]
 
 
-def _entry_scores(board: Board, entry: Entry) -> Iterator[SplitScores]:
+def _entry_splits(board: Board, entry: Entry) -> Iterator[SplitMetrics]:
     name = entry.name
     if entry.first.trials and TUNED not in name.parts:  # a board of tuned rows leaves the mark out
         method, *rest = name.parts
@@ -122,7 +122,7 @@ def _entry_scores(board: Board, entry: Entry) -> Iterator[SplitScores]:
         cells["auroc"] = cells[board.detection.name]
     for runs in entry.splits:
         first = runs[0]
-        yield SplitScores(
+        yield SplitMetrics(
             dataset=first.record.dataset,
             examples_digest=first.examples_digest,
             test_rows=len(first.ids[EVALUATED]),

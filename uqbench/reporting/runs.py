@@ -25,8 +25,8 @@ from uqbench.metrics.suites import suite_of
 from uqbench.reporting.measures import EVALUATED, Measure, Measures, auroc_measures, average
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
-    COSTS,
     MEAN_AUROC,
+    RESOURCE_METRICS,
     TaskMetrics,
     auroc_on,
     auroc_on_group,
@@ -165,7 +165,7 @@ class Run:
         return self.record.options.get("active", {}).get("budget")
 
     @property
-    def costs(self) -> Costs | None:
+    def decision_costs(self) -> Costs | None:
         """The costs of its decisions, if it has any."""
         return Costs(**self.record.costs) if self.record.costs else None
 
@@ -209,7 +209,11 @@ class Run:
                 if role is Role.OOD:
                     values[name].append(value)
         means = {name: float(np.mean(figures)) for name, figures in values.items()}
-        costs = {cost.name: self.measures[cost].value for cost in COSTS if cost in self.measures}
+        costs = {
+            cost.name: self.measures[cost].value
+            for cost in RESOURCE_METRICS
+            if cost in self.measures
+        }
         # Where several scores have a metric, the record has the one that results.csv shows.
         return means | record.metrics | costs
 
@@ -302,7 +306,7 @@ def _measure(
     for split, outputs in further_tests.items():
         for metric, measure in task.measure_shifted(outputs, split, cal, settings).items():
             measures[under_shift(metric, title_of(split))] = measure
-    measures |= _cost_measures(record)
+    measures |= _resource_measures(record)
 
     sets = {EVALUATED: evaluated, **ood, **further_tests}
     if cal:
@@ -349,10 +353,10 @@ def _mean_aurocs(measures: Measures, ood_splits: list[str], record: Finished) ->
     return means
 
 
-def _cost_measures(record: Finished) -> Measures:
+def _resource_measures(record: Finished) -> Measures:
     recorded = cost_columns(record)
     measures = {}
-    for cost in COSTS:
+    for cost in RESOURCE_METRICS:
         value = recorded.get(cost.name)
         if value is not None:
             measures[cost] = Measure(float(value), {})

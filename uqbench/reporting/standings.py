@@ -99,11 +99,12 @@ def compare_rows(
     gaps = {best: Gap("best", 0, (0, 0))} | dict(zip(others, other_gaps, strict=True))
 
     # The pair of the best and the baseline has had both tests.
+    sign = -1.0 if metric.larger_is_better else 1.0  # turns a difference into a loss
     for row in others:
         if best == baseline:
-            gaps[row], differences[row] = _reconcile(gaps[row], differences[row], metric.loss(1))
+            gaps[row], differences[row] = _reconcile(gaps[row], differences[row], sign)
         elif row == baseline:
-            gaps[row], differences[best] = _reconcile(gaps[row], differences[best], metric.loss(-1))
+            gaps[row], differences[best] = _reconcile(gaps[row], differences[best], -sign)
     return gaps, differences
 
 
@@ -157,7 +158,9 @@ class _GapTest:
         """Return the low end of the gap's interval. The test rejects if that is above 0."""
         low = self.gap - self.variance.half_width(alpha)
         if low <= 0 and self.metric.is_fraction:
-            return self._markov_bound(alpha / 2) or low
+            markov_bound = self._markov_bound(alpha / 2)
+            if markov_bound > 0:
+                return markov_bound
         return low
 
     def p_value(self, corrected_alpha: float) -> float:

@@ -20,7 +20,7 @@ Interval = tuple[float, float]
 _ROUNDING = 1e-6  # methods that share a network agree only up to float32 rounding
 _SMALLEST_P = 1e-12
 _BISECTION_STEPS = 26
-_MIN_ROWS_FOR_PRIOR = 4  # that share no network
+_MIN_ROWS_FOR_PRIOR = 4  # rows that share a network count once
 _MAX_PRIOR_DF = 3
 _PRIOR_INFLATION = 3  # a quiet majority must not make the one noisy row look certain
 
@@ -29,7 +29,7 @@ class SplitOverlap(NamedTuple):
     """The correction for a mean over several splits, whose training rows overlap."""
 
     weight: float  # of the variance between splits, as in Nadeau and Bengio (2003)
-    seed_variance: float  # that seeds give one split's mean; 0 with one seed
+    seed_variance: float  # the seeds' part of the variance of one split's mean; 0 with one seed
 
 
 @dataclass(frozen=True, eq=False)

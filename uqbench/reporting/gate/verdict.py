@@ -29,7 +29,7 @@ _CHECKABLE = {
     for metric in (
         *metrics.REGRESSION.quality,
         *metrics.CLASSIFICATION.quality,
-        *metrics.COSTS,
+        *metrics.RESOURCE_METRICS,
         metrics.interval_metrics(alpha=0.1).score,
         metrics.interval_metrics(alpha=0.1).width,
         metrics.kept_share(max_error=0),

@@ -3,9 +3,9 @@
 from uqbench.metrics.settings import Costs
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
-    COSTS,
     MEAN_AUROC,
     REGRESSION,
+    RESOURCE_METRICS,
     TRAIN,
     Metric,
     decision_cost,
@@ -29,7 +29,7 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
     if not candidates:
         return None
     task = REGRESSION if REGRESSION.point.name in choice.test else CLASSIFICATION
-    known = [*task.quality, *COSTS, MEAN_AUROC, decision_cost(Costs())]
+    known = [*task.quality, *RESOURCE_METRICS, MEAN_AUROC, decision_cost(Costs())]
     metric = metric_by_name(choice.metric, known)
     names = dict.fromkeys(name for candidate in candidates for name in candidate.figures)
     others = [metric_by_name(name, known) for name in names if name != choice.metric]

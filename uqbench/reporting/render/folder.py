@@ -13,7 +13,7 @@ from uqbench.reporting.render.comparisons import ranking_plots
 from uqbench.reporting.render.latex import Layout, full_document, paper_document
 from uqbench.reporting.render.page import Section, as_html
 from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
-from uqbench.reporting.results import SplitScores, results_of
+from uqbench.reporting.results import SplitMetrics, results_of
 from uqbench.reporting.runs import Run, read_runs
 from uqbench.results.choice import read_choice
 from uqbench.results.derived import Checksums, write_locked
@@ -45,7 +45,7 @@ def write_report(
     margins: Margins | None = None,
     layout: Layout | None = None,
     named_margins: Sequence[str] = (),
-    earlier: Sequence[SplitScores] = (),
+    earlier: Sequence[SplitMetrics] = (),
 ) -> Report:
     """Rank all runs of an output folder, and write its report.
 
@@ -62,13 +62,13 @@ def write_report(
     store.require_own_report()
     boards = build_boards(survey.runs, baseline, margins)
     _require_used(named_margins, boards)
-    scores = results_of(boards, earlier)
-    if earlier and all(split.cells for split in scores):
+    results = results_of(boards, earlier)
+    if earlier and all(split.cells for split in results):
         raise UserError(
             "No earlier result was tested on the same examples as these runs. Run them with "
             "suite=tables, tables_regression or tables_small, and leave the data's options alone."
         )
-    rankings = overall_rankings(scores, boards[0].margins, baseline)
+    rankings = overall_rankings(results, boards[0].margins, baseline)
 
     has_figures = len(boards) <= _MAX_BOARDS_WITH_FIGURES
     sections = [Section(number, board, has_figures) for number, board in enumerate(boards, 1)]
@@ -78,7 +78,7 @@ def write_report(
         "leaderboard.csv": csv_text(*as_values(boards)),
         "leaderboard.md": as_markdown(boards, rankings),
         "leaderboard.tex": full_document(boards),
-        "table.tex": paper_document(boards, scores, layout or Layout(), baseline),
+        "table.tex": paper_document(boards, results, layout or Layout(), baseline),
         "overall.csv": overall_as_csv(rankings),
         "index.html": as_html(sections, rankings, survey, read_choice(store)),
     }
@@ -89,7 +89,7 @@ def write_report(
 
 
 def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
-    used = {board.margins.option_for(metric) for board in boards for metric in board.quality}
+    used = {board.margins.option_for(metric) for board in boards for metric in board.ranked_metrics}
     for name in margins:
         if name not in used:
             raise UserError(

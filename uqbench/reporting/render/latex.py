@@ -17,7 +17,7 @@ from uqbench.reporting.departures import DAGGER, footnotes
 from uqbench.reporting.grouping import Entry
 from uqbench.reporting.metrics import Metric, metric_by_name
 from uqbench.reporting.overall import OverallRanking, by_task
-from uqbench.reporting.results import SplitScores
+from uqbench.reporting.results import SplitMetrics
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
@@ -74,21 +74,24 @@ def full_document(boards: Sequence[Board]) -> str:
     """Return leaderboard.tex, with every column of every leaderboard, cut to fit the pages."""
     tables = []
     for board in boards:
-        quality = [metric for metric in board.cells if not metric.is_cost]
-        for metrics in [*_chunks(quality, _MAX_METRICS), *_chunks(board.costs, _MAX_METRICS)]:
+        quality = [metric for metric in board.cells if not metric.is_resource]
+        for metrics in [
+            *_chunks(quality, _MAX_METRICS),
+            *_chunks(board.resource_metrics, _MAX_METRICS),
+        ]:
             table = _MetricTable(metrics, is_detailed=True)
             tables += [table.render({board: rows}) for rows in _chunks(board.entries, _MAX_ROWS)]
     return _document(tables)
 
 
 def paper_document(
-    boards: Sequence[Board], scores: Sequence[SplitScores], layout: Layout, baseline: str | None
+    boards: Sequence[Board], results: Sequence[SplitMetrics], layout: Layout, baseline: str | None
 ) -> str:
     """Return table.tex, with methods down, and across them data sets, or on one the metrics."""
     known = {metric.name: metric for board in boards for metric in board.cells}
     names = _chosen_columns(boards, list(known), layout.columns)
     tables: list[str] = []
-    for task, splits in by_task(scores):
+    for task, splits in by_task(results):
         for name in names:
             metric = metric_by_name(name, [*task.quality, *known.values()])
             ranking = OverallRanking(metric, splits, boards[0].margins, baseline or task.baseline)
@@ -136,7 +139,7 @@ class _MetricTable(NamedTuple):
             sentences = ["Means with standard deviations over seeds or folds."]
         else:
             sentences = [r"Means with 95\% intervals."]
-        if not all(metric.is_cost for metric in self.metrics):
+        if not all(metric.is_resource for metric in self.metrics):
             sentences += [f"Bold: {LEADING}.", _VERDICT_LEGEND]
         rows = [(board, entry) for board, entries in blocks.items() for entry in entries]
         cells = [
@@ -233,7 +236,7 @@ def _dataset_tables(ranking: OverallRanking) -> Iterator[str]:
         mean = means[index]
         if math.isnan(mean):
             return "n/a"
-        cell = ranking.scores[dataset, label][0].cells.get(metric.name)
+        cell = ranking.splits[dataset, label][0].cells.get(metric.name)
         return _marked(_short_number(mean, metric, mean), ranking.is_near_best[index], cell)
 
     parts = _fitting_a_page(ranking.datasets)
@@ -272,7 +275,7 @@ def _chunks(items: list[T], size: int) -> list[list[T]]:
 def _short_number(value: float, metric: Metric, mean: float) -> str:
     """Format a value with three decimals, or to three digits of a mean of any other scale."""
     decimals = 3
-    has_any_scale = metric.has_unit or metric.is_cost or abs(mean) >= 10
+    has_any_scale = metric.has_unit or metric.is_resource or abs(mean) >= 10
     if has_any_scale and mean and math.isfinite(value):
         decimals = max(2 - math.floor(math.log10(abs(mean))), 0)
     return f"{value:.{decimals}f}"
@@ -280,7 +283,9 @@ def _short_number(value: float, metric: Metric, mean: float) -> str:
 
 def _marked(number: str, is_bold: bool, cell: Cell | None) -> str:
     text = rf"\textbf{{{number}}}" if is_bold else number
-    return text + _VERDICT_MARKS.get(cell.verdict, "") if cell else text
+    if cell:
+        text += _VERDICT_MARKS.get(cell.verdict, "")
+    return text
 
 
 def _heading(metric: Metric) -> str:

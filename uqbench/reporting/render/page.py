@@ -34,8 +34,8 @@ from uqbench.results.record import Failed, Finished
 from uqbench.results.survey import DAMAGE, Survey, describe_damage
 
 _MAX_DRAWN_ROWS = 30  # tables show all rows
-_MAX_COLUMNS = 8  # of a table, which must fit a printed page
-_MAX_BOARDS_IN_HEADER = 3  # of more, the rankings over them tell enough
+_MAX_COLUMNS = 8  # a table must fit a printed page
+_MAX_BOARDS_IN_HEADER = 3  # with more, the rankings over them tell enough
 
 
 class GroupDetails(NamedTuple):

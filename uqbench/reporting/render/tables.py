@@ -10,7 +10,7 @@ from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import decisions
 from uqbench.reporting.grouping import Entry
-from uqbench.reporting.metrics import CLASSES, COST, DETECTION, MAIN, Metric
+from uqbench.reporting.metrics import CLASSES, DETECTION, MAIN, RESOURCES, Metric
 from uqbench.reporting.published import published_table
 from uqbench.reporting.standings import Gap
 from uqbench.reporting.statistics import Difference, Estimate
@@ -23,7 +23,12 @@ _LEGEND = (
     f"Means with 95% intervals over seeds and examples. Bold: {LEADING}. Question mark: "
     f"{UNSETTLED}. One seed gives no interval and no test."
 )
-_FIRST_TOPICS = (MAIN, CLASSES, DETECTION, COST)  # their columns keep their places in the CSV file
+_FIRST_TOPICS = (
+    MAIN,
+    CLASSES,
+    DETECTION,
+    RESOURCES,
+)  # their columns keep their places in the CSV file
 _OVERALL_COLUMNS = (
     "goal", "datasets", "label", "rank", "low", "high", "standing", "leads", "departures",
     "metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing",
@@ -35,7 +40,7 @@ def as_values(
 ) -> tuple[list[str], list[list[Value]]]:
     """Return the header and the rows of leaderboard.csv, with None where there is no value.
 
-    With `without_cells`, no label or title shows an option whose value is a cell of the data.
+    With `without_cells`, no label or title shows an option whose value quotes the user's data.
     """
     rows = [_csv_row(board, entry, without_cells) for board in boards for entry in board.entries]
     header = list(dict.fromkeys(name for row in rows for name in row))
@@ -76,7 +81,7 @@ def _csv_row(board: Board, entry: Entry, without_cells: bool) -> dict[str, Value
     """Return a row of leaderboard.csv. Newer columns come last, so that older ones stay put."""
 
     def label(row: Entry) -> str:
-        return str(row.name.without_cells()) if without_cells else row.label
+        return str(row.name.redacted()) if without_cells else row.label
 
     record = entry.first.record
     row: dict[str, Value] = {
@@ -86,7 +91,7 @@ def _csv_row(board: Board, entry: Entry, without_cells: bool) -> dict[str, Value
         "config_id": record.config_id,
         "evaluate": record.evaluate,
         "ood_score": record.ood_score,
-        "board": board.title_without_cells if without_cells else board.title,
+        "board": board.redacted_title if without_cells else board.title,
         "label": label(entry),
         "seeds": len(entry.seeds),
         "baseline": label(board.baseline) if board.baseline else None,
@@ -130,7 +135,7 @@ def _overall_row(ranking: overall.OverallRanking, row: overall.RankedRow) -> dic
         "low": row.low,
         "high": row.high,
         "standing": row.standing,
-        "leads": row.leads,
+        "leads": row.near_best,
         "departures": "; ".join(row.departures),
         "metric": ranking.metric.name,
         "seconds": row.seconds,
@@ -163,10 +168,10 @@ def _markdown_blocks(board: Board) -> Iterator[str]:
     if board.baseline and board.challengers:
         yield f"### Differences from {_escaped(board.baseline.label)}"
         rows = (
-            [_escaped(entry.heading), *map(_difference, board.row(entry, board.quality))]
+            [_escaped(entry.heading), *map(_difference, board.row(entry, board.ranked_metrics))]
             for entry in board.challengers
         )
-        yield _table(["Method", *map(_heading, board.quality)], rows)
+        yield _table(["Method", *map(_heading, board.ranked_metrics)], rows)
         yield "Paired differences with 95% intervals and Holm's p-values. Bold: p < 0.05."
     yield from map(_escaped, [*board.notes, *board.tuning_notes])
 

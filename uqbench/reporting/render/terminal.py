@@ -15,8 +15,8 @@ from uqbench.reporting.text_table import TextTable
 from uqbench.system.terminal import say, say_wrapped, show_table, width
 
 _COLUMN_GAP = 3
-_MAX_BOARDS = 6  # of more, the rankings over them tell enough
-_MAX_LABEL_LENGTH = 28  # beyond which a label's words go on lines of their own
+_MAX_BOARDS = 6  # with more, the rankings over them tell enough
+_MAX_LABEL_LENGTH = 28  # a longer label has each word on a line of its own
 _HIDDEN_METRICS = (BRIER, MAE)  # to save room; the files have them
 _VERDICT_MARKS = {"better": "+", "worse": "-"}
 
@@ -134,7 +134,7 @@ def _cell_text(cell: Cell | None) -> str:
 def _legend(board: Board) -> Iterator[str]:
     """Explain those marks that the leaderboard has."""
     main = board.lineup.main
-    cells = [cell for metric in board.quality for cell in board.cells[metric].values()]
+    cells = [cell for metric in board.ranked_metrics for cell in board.cells[metric].values()]
     if any(cell.bounds for cell in cells):
         yield f"Under each mean: its 95% interval over seeds and examples. Sorted by {main.name}."
     if any(cell.leads for cell in cells):

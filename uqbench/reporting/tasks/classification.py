@@ -92,15 +92,15 @@ def set_measures(
     sets = lac_sets(outputs, cal, settings)
     sizes = sets.sum(axis=1).astype(float)
     is_covered = sets[rows, outputs.labels].astype(float)
-    size_by_cal = np.zeros(len(cal))
-    coverage_by_cal = np.zeros(len(cal))
+    size_cal_terms = np.zeros(len(cal))
+    coverage_cal_terms = np.zeros(len(cal))
     for classes in _classes_by_threshold(cal, settings):
         in_window, influence = _near_threshold(outputs, cal, settings.alpha, classes)
-        size_by_cal += in_window.sum(axis=1).mean() * influence
-        coverage_by_cal += in_window[rows, outputs.labels].mean() * influence
+        size_cal_terms += in_window.sum(axis=1).mean() * influence
+        coverage_cal_terms += in_window[rows, outputs.labels].mean() * influence
     return (
-        Measure(float(sizes.mean()), {split: sizes, "cal": size_by_cal}),
-        Measure(float(is_covered.mean()), {split: is_covered, "cal": coverage_by_cal}),
+        Measure(float(sizes.mean()), {split: sizes, "cal": size_cal_terms}),
+        Measure(float(is_covered.mean()), {split: is_covered, "cal": coverage_cal_terms}),
     )
 
 
@@ -110,12 +110,12 @@ def class_coverage(
     """Measure the coverage of LAC sets among the examples of one class."""
     is_member = outputs.labels == label
     terms = within(lac_sets(outputs, cal, settings)[is_member, label], is_member)
-    by_cal = np.zeros(len(cal))
+    cal_terms = np.zeros(len(cal))
     if (cal.labels == label).any():
         (classes,) = (pool for pool in _classes_by_threshold(cal, settings) if label in pool)
         in_window, influence = _near_threshold(outputs, cal, settings.alpha, classes)
-        by_cal = in_window[is_member, label].mean() * influence
-    return Measure(float(terms.mean()), {EVALUATED: terms, "cal": by_cal})
+        cal_terms = in_window[is_member, label].mean() * influence
+    return Measure(float(terms.mean()), {EVALUATED: terms, "cal": cal_terms})
 
 
 def deferral_measures(
@@ -131,9 +131,9 @@ def deferral_measures(
     risk-coverage curve, which is estimated from the cases around the threshold.
     """
     share = float(is_kept.mean())
-    share_by_cal = np.zeros(len(cal))
+    share_cal_terms = np.zeros(len(cal))
     if not share:
-        return Measure(0.0, {EVALUATED: is_kept.astype(float), "cal": share_by_cal}), None
+        return Measure(0.0, {EVALUATED: is_kept.astype(float), "cal": share_cal_terms}), None
     errors = within(~outputs.correct[is_kept], is_kept)
     risk = float(errors.mean())
 
@@ -141,12 +141,13 @@ def deferral_measures(
     kept = int(is_kept.sum())
     radius = max(len(outputs) // 8, 1)
     marginal_risk = is_wrong[max(kept - radius, 0) : kept + radius].mean()
+    # The estimate is noisy, and a slope near 0 would blow up the influence, so it has floors.
     slope = max(marginal_risk - risk, risk, 1 / kept)
     if share < 1:
-        share_by_cal = is_kept_in_cal * (risk - ~cal.correct) / slope
+        share_cal_terms = is_kept_in_cal * (risk - ~cal.correct) / slope
     return (
-        Measure(share, {EVALUATED: is_kept.astype(float), "cal": share_by_cal}),
-        Measure(risk, {EVALUATED: errors, "cal": share_by_cal * slope / share}),
+        Measure(share, {EVALUATED: is_kept.astype(float), "cal": share_cal_terms}),
+        Measure(risk, {EVALUATED: errors, "cal": share_cal_terms * slope / share}),
     )
 
 

@@ -69,6 +69,6 @@ def _conformal_measures(
     measures = {}
     for metric in (intervals.score, intervals.width, intervals.coverage):
         values = terms[metric.name]
-        by_cal = (at_high[metric.name] - at_low[metric.name]).mean() * window.influence
-        measures[metric] = Measure(float(values.mean()), {split: values, "cal": by_cal})
+        cal_terms = (at_high[metric.name] - at_low[metric.name]).mean() * window.influence
+        measures[metric] = Measure(float(values.mean()), {split: values, "cal": cal_terms})
     return measures
