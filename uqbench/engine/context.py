@@ -183,17 +183,20 @@ class RunContext:
             for epoch in entry["history"]:
                 self._log_epoch(epoch)
         if entry["history"]:  # a user's finished classifier has none, and costs nothing
-            cost = StageCost(
-                phase=self.prefix + phase,
-                key=key,
-                reused=reused,
-                seconds=entry["seconds"],
-                device=entry["device"],
-                threads=entry["threads"],
-                precision=entry.get("precision"),
-            )
-            self.log.stages.append(cost)
+            self._log_cost(entry, key, phase, reused)
         return entry
+
+    def _log_cost(self, entry: TrainingEntry, key: str, phase: str, reused: bool) -> None:
+        cost = StageCost(
+            phase=self.prefix + phase,
+            key=key,
+            reused=reused,
+            seconds=entry["seconds"],
+            device=entry["device"],
+            threads=entry["threads"],
+            precision=entry.get("precision"),
+        )
+        self.log.stages.append(cost)
 
     def _log_epoch(self, epoch: Epoch) -> None:
         epoch = epoch | {"phase": self.prefix + epoch["phase"]}
