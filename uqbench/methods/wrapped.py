@@ -34,7 +34,11 @@ from uqbench.metrics.outputs import SplitOutputs
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
+# From the terms to a loss and its gradient. With autograd, the fits took a third of `wrap`'s time.
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
 _N_FOLDS = 10
+_TOLERANCES = {"ftol": 1e-9, "gtol": 1e-7, "maxiter": 100}
 _PRIOR_FLOOR = 1e-3  # the floor e where its term is 0
 _PRIOR_STDS = (1.0, 5.0, 3.0)  # of log a, of b, and of log e or g
 _PRIOR_STD_OF_A_BIAS = 0.7
@@ -75,8 +79,8 @@ class Corrected(Predictor):
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
         outputs = self._model_outputs(inputs)
         if self.is_regression:
-            return Forecast.from_gaussians(*self._moments(outputs, self.terms))
-        logits = self._logits(outputs.exp(), self.terms)
+            return Forecast.from_gaussians(*self._moments(outputs))
+        logits = self._logits(outputs.exp())
         # An exported graph can have no branch on a buffer.
         return Prediction.from_log_probs(outputs + self.is_corrected * (logits - outputs))
 
@@ -86,7 +90,8 @@ class Corrected(Predictor):
         if isinstance(prediction, Prediction):
             nll = nn.functional.cross_entropy(prediction.log_probs, labels, reduction="none")
         else:
-            nll = self._gaussian_nll(self._model_outputs(inputs), labels, self.terms)
+            means, variances = self._moments(self._model_outputs(inputs))
+            nll = ((labels[:, None] - means) ** 2 / variances + variances.log())[:, 0] / 2
         return prediction.with_scores(nll=nll)
 
     def fit(self, inputs: Tensor, labels: Tensor, with_correction: bool) -> Self:
@@ -95,44 +100,89 @@ class Corrected(Predictor):
             self.variance.fill_((labels - inputs[:, -1]).square().mean() + LEAST_VARIANCE)
         if not with_correction:
             return self
-        outputs = self._model_outputs(inputs)
-        probs = outputs.exp()
-        terms = self.terms.clone().requires_grad_()
-        prior_stds = torch.tensor([*_PRIOR_STDS, *[_PRIOR_STD_OF_A_BIAS] * self.n_outputs])
-        optimiser = torch.optim.LBFGS([terms], max_iter=100, line_search_fn="strong_wolfe")
-
-        def negative_log_posterior() -> Tensor:
-            optimiser.zero_grad()
-            prior = (terms / prior_stds).square().sum() / 2
-            if self.is_regression:
-                nll = self._gaussian_nll(outputs, labels, terms)
-            else:
-                logits = self._logits(probs, terms)
-                nll = nn.functional.cross_entropy(logits, labels, reduction="none")
-            loss = (nll.sum() + prior) / len(labels)
-            loss.backward()
-            return loss.detach()
-
-        optimiser.step(negative_log_posterior)
-        self.terms.copy_(terms.detach())
+        outputs = self._model_outputs(inputs).numpy()
+        if self.is_regression:
+            nll = _nll_of_numbers(outputs[:, 0], labels.numpy(), self.variance.item())
+        else:
+            nll = _nll_of_classes(np.exp(outputs), labels.numpy())
+        prior_stds = np.array([*_PRIOR_STDS, *[_PRIOR_STD_OF_A_BIAS] * self.n_outputs])
+        self.terms.copy_(torch.from_numpy(_maximise_posterior(nll, prior_stds, len(labels))))
         self.is_corrected.fill_(1)
         return self
 
     def _model_outputs(self, inputs: Tensor) -> Tensor:
         return precise(inputs[:, -self.n_outputs :])
 
-    def _logits(self, probs: Tensor, terms: Tensor) -> Tensor:
+    def _logits(self, probs: Tensor) -> Tensor:
+        terms = self.terms
         log_probs = (probs + _PRIOR_FLOOR * terms[2].exp()).log()
         return terms[0].exp() * log_probs + terms[1] * probs + terms[3:]
 
-    def _moments(self, numbers: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+    def _moments(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Return the means and the variances, each [N, 1]."""
+        terms = self.terms
         log_factors = terms[2] * (numbers / 2).tanh() + terms[3]
         return terms[0].exp() * numbers + terms[1], self.variance * log_factors.exp()
 
-    def _gaussian_nll(self, numbers: Tensor, targets: Tensor, terms: Tensor) -> Tensor:
-        means, variances = self._moments(numbers, terms)
-        return ((targets[:, None] - means) ** 2 / variances + variances.log())[:, 0] / 2
+
+def _nll_of_classes(probs: np.ndarray, labels: np.ndarray) -> Objective:
+    """Return the summed NLL of the corrected probabilities [N, C], as a function of the terms."""
+    probs = np.ascontiguousarray(probs.T)  # [C, N], since NumPy is slow along a short last axis
+    is_label = np.arange(len(probs))[:, None] == labels
+
+    def nll(terms: np.ndarray) -> tuple[float, np.ndarray]:
+        scale, floor = np.exp(terms[0]), _PRIOR_FLOOR * np.exp(terms[2])
+        floored = probs + floor
+        log_floored = np.log(floored)
+        logits = scale * log_floored + terms[1] * probs + terms[3:, None]
+        logits -= logits.max(axis=0)
+        weights = np.exp(logits)
+        totals = weights.sum(axis=0)
+        residuals = weights / totals - is_label  # the gradient with respect to the logits
+        gradient = [
+            scale * np.vdot(residuals, log_floored),
+            np.vdot(residuals, probs),
+            scale * floor * (residuals / floored).sum(),
+            *residuals.sum(axis=1),
+        ]
+        return np.log(totals).sum() - np.vdot(logits, is_label), np.array(gradient)
+
+    return nll
+
+
+def _nll_of_numbers(numbers: np.ndarray, targets: np.ndarray, variance: float) -> Objective:
+    """Return the summed Gaussian NLL of the corrected numbers [N], as a function of the terms."""
+    levels = np.tanh(numbers / 2)
+
+    def nll(terms: np.ndarray) -> tuple[float, np.ndarray]:
+        scale = np.exp(terms[0])
+        errors = scale * numbers + terms[1] - targets
+        log_variances = np.log(variance) + terms[2] * levels + terms[3]
+        by_mean = errors * np.exp(-log_variances)  # the gradient with respect to each mean
+        by_log_variance = (1 - errors * by_mean) / 2
+        gradient = [
+            scale * (by_mean @ numbers),
+            by_mean.sum(),
+            by_log_variance @ levels,
+            by_log_variance.sum(),
+        ]
+        return (errors @ by_mean + log_variances.sum()) / 2, np.array(gradient)
+
+    return nll
+
+
+def _maximise_posterior(nll: Objective, prior_stds: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return the likeliest terms, under independent Gaussian priors around 0."""
+    from scipy.optimize import minimize  # slow to import
+
+    def loss_per_row(terms: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = nll(terms)
+        prior_gradient = terms / prior_stds**2
+        return (value + terms @ prior_gradient / 2) / n_rows, (gradient + prior_gradient) / n_rows
+
+    start = np.zeros(len(prior_stds))
+    with np.errstate(all="ignore"):  # the line search may try a step that overflows
+        return minimize(loss_per_row, start, method="L-BFGS-B", jac=True, options=_TOLERANCES).x
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,7 +256,7 @@ def _metrics(
 
 
 def _looks_like_training_rows(inputs: Tensor, labels: Tensor, task: Task) -> bool:
-    """Return whether the model errs far less than both trees and a line that have not seen a row."""
+    """Return whether the model errs far less than trees and a line do on rows new to them."""
     rows = torch.randperm(len(labels))[:_MAX_TESTED_ROWS]
     n_outputs = task.n_classes or 1
     features, outputs = inputs[rows, :-n_outputs].numpy(), inputs[rows, -n_outputs:].numpy()

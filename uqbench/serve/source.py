@@ -82,15 +82,29 @@ class Source:
         except (TypeError, AttributeError, pickle.PicklingError) as error:
             raise UserError(f"The wrapped model cannot be pickled: {error}.") from error
 
-    def read_frame(self, sheet: Sheet, missing: Sequence[str], refuse: OnRejection) -> pd.DataFrame:
-        """Return the object's columns of a sheet, in the types and spellings that it knows."""
+    def read_frame(
+        self,
+        sheet: Sheet,
+        missing: Sequence[str],
+        refuse: OnRejection,
+        original: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Return the object's columns of a sheet, in the types and spellings that it knows.
+
+        `original` is the DataFrame that the sheet was made of, if there was one.
+        """
         indices = {name: sheet.find(name, "the model needs") for name in self.schema.columns}
         numbers = {}
         for name, index in indices.items():
             if self.schema.columns[name].is_numeric:
                 cells = Cells(sheet, index, missing)
                 numbers[name] = cells.numbers(cells.shown_mark, "Correct or empty the cell.")
-        frame = self.schema.frame(Table.at(sheet, indices, numbers), refuse)
+        frame = None
+        # A NaN may stand for a marker such as -999, which the original still has.
+        if original is not None and not np.isnan(list(numbers.values())).any():
+            frame = self._columns_if_as_trained(original)
+        if frame is None:  # building it takes most of a single row's time
+            frame = self.schema.frame(Table.at(sheet, indices, numbers), refuse)
         return self.schema.respelled(frame, self._predict)
 
     def outputs(
@@ -118,6 +132,17 @@ class Source:
         for accepted, answers in answered_rows(predict_rows, rows, reject):
             outputs[accepted] = self._as_columns(answers, len(accepted))
         return outputs
+
+    def _columns_if_as_trained(self, frame: pd.DataFrame) -> pd.DataFrame | None:
+        """Return the object's columns, or None unless each has its trained label and dtype."""
+        labels = frame.columns.tolist()
+        dtypes = dict(zip(labels, frame.dtypes.tolist(), strict=True))
+        columns = self.schema.columns.values()
+        for column in columns:
+            if column.label not in dtypes or dtypes[column.label] != column.dtype:
+                return None
+        trained_labels = [column.label for column in columns]
+        return frame if labels == trained_labels else frame[trained_labels]
 
     def _infer_classes(self, inputs: pd.DataFrame, labels: pd.Series) -> tuple[str, ...]:
         """Return the object's `classes_`, or the columns of its output, or the labels' classes."""
@@ -186,12 +211,16 @@ class SourceReader(FileReader):
     """A reader that adds the wrapped object's predictions to each table, as further columns."""
 
     source: Source = field(kw_only=True)
-    matrix: csr_matrix | None = field(default=None, kw_only=True)  # while it reads a sparse one
+    # The inputs as they were given, while a sparse matrix or a DataFrame is being read.
+    matrix: csr_matrix | None = field(default=None, kw_only=True)
+    frame: pd.DataFrame | None = field(default=None, kw_only=True)
 
     def of_object(self, given: object) -> Inputs:
         if issparse(given):
-            reader = replace(self, matrix=csr_matrix(given))
+            reader = self._while_reading(matrix=csr_matrix(given))
             return reader.of_array(as_array(given, "The input"), "The matrix")
+        if isinstance(given, pd.DataFrame) and self.frame is None:
+            return self._while_reading(frame=given).of_object(given)
         return super().of_object(given)
 
     def of_array(self, array: np.ndarray, name: str) -> Inputs:
@@ -209,7 +238,7 @@ class SourceReader(FileReader):
         def refuse(row: int, problem: str) -> None:
             sheet.refuse([sheet.rows[row]], problem)
 
-        frame = self.source.read_frame(sheet, self.layout.missing, refuse)
+        frame = self.source.read_frame(sheet, self.layout.missing, refuse, self.frame)
         readable_rows = np.arange(len(frame))
         if sheet.faults:
             readable_rows = np.flatnonzero(~np.isin(sheet.rows, list(sheet.faults)))
@@ -220,6 +249,13 @@ class SourceReader(FileReader):
             columns=[*sheet.columns, *outputs.T],
         )
         return super().of_sheet(with_outputs, keeps_strays)
+
+    def _while_reading(
+        self, matrix: csr_matrix | None = None, frame: pd.DataFrame | None = None
+    ) -> "SourceReader":
+        reader = replace(self, matrix=matrix, frame=frame)
+        vars(reader)["layout"] = self.layout  # a cached property that is slow to compute again
+        return reader
 
 
 def select_model_columns(fitted: object, inputs: pd.DataFrame) -> pd.DataFrame:
