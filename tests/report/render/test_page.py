@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 import pytest
 from pypdf import PdfReader
 
-from tests.report.simulated import NAMES, SCRIPT, store_runs
+from tests.report.simulated import NAMES, SCRIPT, store_results, store_runs
 from tests.support import QUICK, options
 from uqbench.figures.line_styles import line_styles
 from uqbench.reporting.metrics import MEAN_AUROC
@@ -256,14 +257,27 @@ def test_on_a_phone_each_row_leads_to_its_command(browser):
     assert reachable == [True] * (len(NAMES) + 1)
 
 
-def test_a_report_of_several_data_sets_a_regression_and_a_failure_reads_whole(chrome, cli):
-    sweep = ("-m", "method=ddu,laplace,knn", "seed=0,1", "backbone.width=8", "workers=1", *QUICK)
-    cli(*sweep, "dataset=two_moons,noisy_moons,sine", "dataset.test=100", "shift=true")
+def test_a_report_of_several_data_sets_a_regression_and_a_failure_reads_whole(
+    chrome, cli, evaluated
+):
+    small = ("backbone.width=8", "dataset.test=100", "shift=true", *QUICK)
+    # The second set of classes is there for the overall ranking, and needs no maps of its own.
+    datasets = {"two_moons": "true", "noisy_moons": "false", "sine": "true"}
+    results = [
+        evaluated(
+            f"method={method}", f"seed={seed}", f"dataset={name}", f"examples={shows}", *small
+        )
+        for name, shows in datasets.items()
+        for method in ("ddu", "laplace", "knn")
+        for seed in (0, 1)
+    ]
+    store_results(Path("outputs"), [replace(result, model=None) for result in results])
     cli("-m", "method=dropout", "dataset=sine", "trainer.lr=1e30", *QUICK, status=1)
     page = opened(chrome, Path("outputs").resolve())
     assert "Over all data sets" in texts(page, "nav a")
     assert {"NLL", "CRPS"} <= set(texts(page, "th[title] button")) == set(texts(page, ".terms dt"))
     assert len(texts(page, ".leaderboard tbody tr")) == 9
+    assert {"Maps", "Bands"} <= set(texts(page, "h3"))
     assert "dropout" in texts(page, "#left-out li")[0]
     assert page.execute_script(_LINKS_LEAD_SOMEWHERE)
     assert page.execute_script(_CLASHES) == []
