@@ -18,10 +18,9 @@ $(READY): pyproject.toml
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# The most telling tests, in under a minute. Collecting the other files would take a third of that.
+# The most telling tests, in under a minute. Workers would only import everything again.
 test-quick: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m quick \
-		$$(grep -rl --include='test_*.py' 'mark\.quick' tests)
+	$(BIN)/pytest -m quick
 
 # In a fresh folder, or finished runs would be skipped.
 smoke: $(READY)
