@@ -117,7 +117,7 @@ def test_discriminant_analysis_has_the_densities_of_scipy():
 
     random, labels = np.random.default_rng(0), np.repeat([0, 1], [30, 12])
     inputs = (random.normal(size=(42, 3)) * (1 + labels[:, None])).astype(np.float32)
-    model = Classes().fit(Examples(inputs, labels), 2, pooling=2, sphere=0.1)
+    model = Classes().fit(Examples(inputs, labels), 2, 2, 0.1)
     points = model.points(torch.from_numpy(inputs)).double().numpy()
     parts = [points[labels == k] for k in (0, 1)]
     scatters = [len(part) * np.cov(part.T, bias=True) for part in parts]

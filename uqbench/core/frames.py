@@ -281,14 +281,18 @@ class Schema:
 
     def with_spellings(self, frame: pd.DataFrame, predict: Predict) -> "Schema":
         """Note the levels of those columns of the frame in which the model rejects a new one."""
+        texts = {name: column for name, column in self.columns.items() if column.kind == "text"}
+        row = frame.iloc[:1]
+        new_levels = {column.label: _NEW_LEVEL for column in texts.values()}
+        # Most models take a new level in every column, which a single call shows.
+        if len(texts) > 1 and self._accepts(predict, row, new_levels):
+            return self
         columns = dict(self.columns)
-        for name, column in self.columns.items():
-            if column.kind != "text":
-                continue
+        for name, column in texts.items():
             levels = {value for value in frame[column.label].tolist() if isinstance(value, str)}
             if len(levels) > _MOST_SPELLINGS:
                 continue
-            if not self._accepts(predict, frame.iloc[:1], column.label, _NEW_LEVEL):
+            if not self._accepts(predict, row, {column.label: _NEW_LEVEL}):
                 columns[name] = replace(column, spellings=tuple(sorted(levels)))
         return replace(self, columns=columns)
 
@@ -321,7 +325,7 @@ class Schema:
         for (label, text), spelling in replacements.items():
             # In the row that is tried, this text is the only one that the model may reject.
             has_text = (frame[label].astype(object) == text).to_numpy()
-            if not self._accepts(predict, all_replaced[has_text].iloc[:1], label, text):
+            if not self._accepts(predict, all_replaced[has_text].iloc[:1], {label: text}):
                 needed[label, text] = spelling
         return _replaced(frame, needed)
 
@@ -342,10 +346,11 @@ class Schema:
                     replacements[column.label, text] = column.spellings[index]
         return replacements
 
-    def _accepts(self, predict: Predict, row: pd.DataFrame, label: Hashable, text: str) -> bool:
-        """Say whether the model answers a row that has this text in this column."""
+    def _accepts(self, predict: Predict, row: pd.DataFrame, texts: Mapping[Hashable, str]) -> bool:
+        """Say whether the model answers a row that has these texts in these columns."""
         probe = row.copy()
-        probe[label] = text
+        for label, text in texts.items():
+            probe[label] = text
         return succeeds(predict, self.with_levels(probe))
 
 

@@ -229,6 +229,7 @@ def candidate_formats(
 def _frame_formats(
     estimator: Estimator, layout: Layout, table: Table, inputs: np.ndarray
 ) -> Iterator[RawFrame]:
+    """Yield the raw columns, those with their dates as numbers, and then a booster's format."""
     example_cells = {
         column.name: table.cells[column.name][block.argmax(axis=0)].tolist()
         for column, block in layout.blocks(inputs)

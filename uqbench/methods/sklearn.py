@@ -45,7 +45,7 @@ from uqbench.methods.estimator_inputs import (
 from uqbench.methods.learners import LearnerMethod, with_state
 from uqbench.runtime.bands import shifted_log
 from uqbench.runtime.layout import Layout
-from uqbench.system.code_hash import is_library
+from uqbench.system.code_hash import Code, is_library
 from uqbench.system.errors import UserError, cause
 from uqbench.system.wording import listed
 
@@ -130,6 +130,7 @@ class Fitted:
         return outputs
 
     def _outputs(self, features: Features) -> np.ndarray:
+        """Return the estimator's logits [N, C], or its standardised mean and variance [N, 2]."""
         task = self.task
         if task.target:
             mean, deviation = task.target.scaling
@@ -228,7 +229,7 @@ class Fitting(Learner):
                 "name and method.params, and that its package is installed."
             ) from error
 
-    def outside_code(self) -> list[object]:
+    def outside_code(self) -> list[Code]:
         """Return the estimator's class, and any of its steps and functions that the user wrote."""
         estimator = self.new_estimator()
         parts = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
@@ -307,7 +308,7 @@ class Sklearn(BothTasksMethod, LearnerMethod):
     def learner(self) -> Fitting:
         return self.shared_with(Fitting)
 
-    def outside_code(self) -> list[object]:
+    def outside_code(self) -> list[Code]:
         return self.learner.outside_code()
 
     def require_scores_of_task(self, task: TaskKind) -> None:

@@ -266,6 +266,7 @@ class Layout:
         return Encoded(inputs, has_outlier, notices, numbers)
 
     def _cells(self, sheet: Sheet, position: int, column: Encoder) -> Cells:
+        """Return a sheet's column, to be read with the unit or the spelling that training had."""
         if isinstance(column, Numbers):
             return Cells(sheet, position, self.missing, unit=column.unit)
         return Cells(sheet, position, self.missing, are_codes=column.are_codes)

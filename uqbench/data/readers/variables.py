@@ -58,6 +58,7 @@ def fit_profile(data: Data) -> Profile:
 
 
 def _sample(train: Split) -> Split:
+    """Return the same random rows each time, fewer the wider they are."""
     values_per_row = max(numbers_of(train.inputs)[0].size, 1)
     size = int(np.clip(_SAMPLE_VALUES // values_per_row, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS))
     if len(train) <= size:
@@ -152,6 +153,7 @@ def _channel_variables(inputs: np.ndarray) -> Iterator[Variable]:
 def _table_variables(
     layout: Layout, inputs: np.ndarray, table: Table, as_in_format_2: bool
 ) -> Iterator[Variable]:
+    """Yield each column's raw numbers or encoded categories, and then the length of any text."""
     rounded = _rounded_as_in_format_2 if as_in_format_2 else _rounded
     for column, block in layout.blocks(numbers_of(inputs)):
         if isinstance(column, Categories):

@@ -55,6 +55,7 @@ def check_columns(
 def _refuse_certain_leak(
     column: Column, label: ColumnValues, train: np.ndarray, is_only_column: bool
 ) -> None:
+    """Refuse a column that copies the label, rescales the target, or numbers sorted rows."""
     variable = column.variable.take(train)
     if label.is_category:
         if _is_renamed_label(variable.codes(), label.codes()):

@@ -166,6 +166,7 @@ class ColumnOptions(Options):
         return columns
 
     def _numeric_column(self, cells: Cells, table_mark: Mark | None, is_declared: bool) -> Column:
+        """Parse a column of numbers, and mark it to be dropped if it only identifies the rows."""
         fix = (
             "Correct it, add it to dataset.missing, or name the column in dataset.categorical or "
             "dataset.drop."
@@ -183,6 +184,7 @@ class ColumnOptions(Options):
         return column
 
     def _categorical_column(self, cells: Cells, is_declared: bool) -> Column:
+        """Code a column of texts, and mark it to be dropped if its values are no categories."""
         cells = as_categories(cells, is_declared)
         codes, keys = cells.categories(self.keep_case)
         column = Column(cells, codes, keys, is_declared)
@@ -222,6 +224,7 @@ class ColumnOptions(Options):
         return replace(column, encoder=self._fit_one_hot(column, train))
 
     def _fit_scaler(self, column: Column, train: np.ndarray, val: np.ndarray) -> Numbers:
+        """Fit the imputation and the standardisation, to the training values that are not far."""
         # The limits cover val too, where one far value would decide when training stops.
         seen = column.values[np.concatenate([train, val])]
         low, high = fit_limits(seen)
@@ -254,6 +257,7 @@ class ColumnOptions(Options):
         )
 
     def _fit_one_hot(self, column: Column, train: np.ndarray) -> Categories:
+        """Give an input to each of the `max_categories` categories that training has most often."""
         assert column.keys is not None
         seen, counts = np.unique(column.values[train], return_counts=True)
         most_frequent = np.sort(seen[np.argsort(counts, kind="stable")[-self.max_categories :]])

@@ -262,6 +262,7 @@ class Table(TableOptions):
 def _load_images(
     paths: Cells, splits: Splits, class_names: tuple[str, ...], data_dir: Path
 ) -> Data:
+    """Give each split the images that its rows name as its inputs."""
     files = image_files(paths)
     image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], "auto")
     data = image_format.as_data(files, splits, class_names, data_dir)
@@ -306,6 +307,7 @@ def _describe_dates(dates: Dates) -> Notice:
 
 
 def _describe_column(column: Column) -> Notice:
+    """Return the note on a fitted column: its range or its categories, or why it is dropped."""
     encoder = column.encoder
     if encoder is None:
         template = "  {column}: dropped, since {reason}"

@@ -163,6 +163,7 @@ class TableOptions(UserData, ColumnOptions):
         return from_frame(frame.reset_index(drop=True), self.path)
 
     def opener(self, sheet_name: str | None = None) -> Opener:
+        """Return a reader of files that are written as this table's options say."""
         expected_names = [self.label_column, self.text] if self.text else [self.label_column]
         encoding = None if self.encoding == _AUTO else self.encoding
         return Opener(expected_names, self.header, sheet_name, encoding)
@@ -238,6 +239,7 @@ class TableOptions(UserData, ColumnOptions):
     def _declared_roles(
         self, sheet: Sheet, label_position: int, named: dict[ColumnRole, int]
     ) -> Roles:
+        """Return the roles that the options give. A later one here overrides an earlier one."""
         roles = {sheet.find(name, "dataset.drop names"): ColumnRole.DROPPED for name in self.drop}
         roles |= {position: role for role, position in named.items()}
         roles[label_position] = ColumnRole.LABEL if self.target is None else ColumnRole.TARGET

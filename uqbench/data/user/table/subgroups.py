@@ -35,6 +35,7 @@ def fit_subgroups(column: Column, train: np.ndarray) -> Subgroups:
 
 
 def _by_range(column: Column, train: np.ndarray) -> Subgroups:
+    """Divide a numeric column by its values if it has few, and otherwise at its quartiles."""
     known = column.values[train][~column.is_gap[train]]
     distinct = np.unique(known)
     if len(distinct) <= _FEW_VALUES:
