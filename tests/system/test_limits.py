@@ -48,6 +48,7 @@ def test_a_limit_on_any_enclosing_cgroup_counts(tmp_path, monkeypatch, cgroups, 
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(memory, "_PROCESS_CGROUPS", tmp_path / "cgroups")
+    monkeypatch.setattr(memory, "_machine_limit", memory._machine_limit.__wrapped__)  # uncached
     assert memory.usable_bytes() == 3000
 
 

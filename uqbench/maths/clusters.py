@@ -50,7 +50,7 @@ class Clusters(nn.Module):
             _, _, self.axes = torch.svd_lowrank(points, rank)
         projected = points @ self.axes
         centres = _k_means(_distinct(points) @ self.axes, _MAX_CLUSTERS)
-        assignments = torch.cdist(projected, centres).argmin(1)
+        assignments = _nearest_centres(projected, centres)
 
         offsets = (projected - centres[assignments]).double()
         covariance = offsets.T @ offsets / n_points
@@ -90,9 +90,11 @@ class Clusters(nn.Module):
         residual = 1 + (points - projected @ self.axes.T).square().sum(1) / self.other_variance
         whitened = projected @ self.whitening
         # The expanded square is quick but loses digits, so it only picks the centre.
-        expanded = self.centres.square().sum(1) - 2 * whitened @ self.centres.T
-        expanded = expanded + (whitened.square().sum(1) + residual)[:, None]
-        nearest = (expanded / self.widths).argmin(1)
+        expanded = -2 * whitened @ self.centres.T  # [N, K]
+        expanded += self.centres.square().sum(1)
+        expanded += (whitened.square().sum(1) + residual)[:, None]
+        expanded /= self.widths
+        nearest = _argmin(expanded)
         exact = (whitened - self.centres[nearest]).square().sum(1) + residual
         return (exact / self.widths[nearest]).sqrt()
 
@@ -104,8 +106,21 @@ def cluster_means(points: Tensor) -> Tensor:
 
 def _distinct(points: Tensor) -> Tensor:
     """Return each point once, in the given order. A cluster of copies would be the point itself."""
-    _, first_indices = np.unique(points.numpy(force=True), axis=0, return_index=True)
+    rows = np.ascontiguousarray(points.numpy(force=True) + 0)  # which makes -0.0 equal 0.0
+    as_bytes = rows.view(f"V{rows[0].nbytes}")[:, 0]  # these sort faster than rows of numbers
+    _, first_indices = np.unique(as_bytes, return_index=True)
     return points[np.sort(first_indices)]
+
+
+def _nearest_centres(points: Tensor, centres: Tensor) -> Tensor:
+    return _argmin(torch.cdist(points, centres))
+
+
+def _argmin(matrix: Tensor) -> Tensor:
+    """Return the index of each row's least value. On the CPU, NumPy is five times as quick."""
+    if matrix.is_cpu and not torch.compiler.is_compiling():
+        return torch.from_numpy(matrix.numpy(force=True).argmin(1))
+    return matrix.argmin(1)
 
 
 def _k_means(points: Tensor, max_clusters: int) -> Tensor:
@@ -113,7 +128,7 @@ def _k_means(points: Tensor, max_clusters: int) -> Tensor:
     n_clusters = min(max(len(points) // USUAL_SIZE, 1), max_clusters)
     centres = points[:n_clusters]
     for _ in range(_K_MEANS_ITERATIONS):
-        assignments = torch.cdist(points, centres).argmin(1)
+        assignments = _nearest_centres(points, centres)
         sizes = torch.bincount(assignments, minlength=len(centres))
         means = torch.zeros_like(centres).index_add(0, assignments, points) / sizes[:, None]
         centres = means[sizes >= sizes.max().clamp(max=_MIN_CLUSTER_SIZE)]

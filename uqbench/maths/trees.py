@@ -1,13 +1,17 @@
 """Sums of decision trees as tensors, so that they are saved and run like any network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uqbench.maths.quickscorer import QuickScorer
+
 _PATHS_PER_CHUNK = 2**18  # a path is one input's way down one tree
+_MIN_ROWS_FOR_TABLES = 1024  # fewer do not repay building them
 _STEPS_BETWEEN_CHECKS = 3  # for paths that have ended
 
 
@@ -71,9 +75,25 @@ class Forest(nn.Module):
 
     def sums(self, inputs: Tensor) -> Tensor:
         """Return the offsets plus the values of the leaves that inputs reach, as [N, outputs]."""
-        chunks = inputs.split(max(_PATHS_PER_CHUNK // self.roots.numel(), 1))
-        sums = [self.values[self._leaves(chunk)].sum(1).flatten(1) for chunk in chunks]
+        sums = [values.sum(1).flatten(1) for values in self._leaf_values(inputs)]
         return self.offsets + torch.cat(sums)
+
+    def _leaf_values(self, inputs: Tensor) -> Iterator[Tensor]:
+        """Yield the leaves' values chunk by chunk, as [n, rounds, trees of a round, ...]."""
+        is_worth_tables = inputs.is_cpu and len(inputs) >= _MIN_ROWS_FOR_TABLES
+        if is_worth_tables and self._scorer is not None:
+            values = self.values[self._scorer.leaf_nodes].numpy()
+            for leaves in self._scorer.find_leaves(inputs.numpy(force=True)):
+                yield torch.from_numpy(values.take(leaves.reshape(-1, *self.roots.shape), axis=0))
+        else:
+            for chunk in inputs.split(max(_PATHS_PER_CHUNK // self.roots.numel(), 1)):
+                yield self.values[self._leaves(chunk)]
+
+    @cached_property
+    def _scorer(self) -> QuickScorer | None:
+        """A quicker way to the same leaves, if the trees are as small as those of boosting."""
+        arrays = (self.roots.flatten(), self.columns, self.thresholds, self.branches)
+        return QuickScorer.build(*(tensor.numpy() for tensor in arrays))
 
     def _leaves(self, inputs: Tensor) -> Tensor:
         """Return the leaf that each input reaches in each tree, as [N, rounds, trees of a round].

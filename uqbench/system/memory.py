@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -21,8 +22,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the parameters of glibc's mallo
 
 def usable_bytes() -> int:
     """Return the memory that work may plan on: most of the tightest limit on this process."""
-    limits = [psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits()]
-    return int(min(limits) * _USABLE_SHARE)
+    return int(min([_machine_limit(), *_process_limits()]) * _USABLE_SHARE)
+
+
+@cache
+def _machine_limit() -> int:
+    """Return the machine's or the container's memory. Reading it takes as long as predicting."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
 
 
 def _cgroup_limits() -> Iterator[int]:
@@ -48,11 +54,10 @@ def _process_limits() -> Iterator[int]:
     if sys.platform == "linux":
         import resource
 
-        used = psutil.Process().memory_info()
-        for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+        for kind, usage in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
             limit, _ = resource.getrlimit(kind)
             if limit != resource.RLIM_INFINITY:
-                yield max(limit - taken, 0)
+                yield max(limit - getattr(psutil.Process().memory_info(), usage), 0)
 
 
 def as_refusal(error: BaseException) -> BaseException:
