@@ -18,9 +18,9 @@ def wave(count):
     return points, (2 * points[:, :1]).sin() + 0.1 * torch.randn(count, 1)
 
 
-def posterior(points, targets, inducing, blurs=False):
+def posterior(points, targets, inducing, blur=False):
     kernel = Kernel(*(torch.tensor(np.float64(value)) for value in (LENGTHS, SIGNAL, NOISE)))
-    return Posterior().fit(points, targets, kernel, inducing, blurs)
+    return Posterior().fit(points, targets, kernel, inducing, blur)
 
 
 def exact(points, targets, new):
@@ -49,7 +49,7 @@ def test_with_fewer_it_is_near_that_and_far_away_it_is_the_prior():
 
 def test_blurred_points_give_nearly_the_exact_posterior():
     (points, targets), (new, _) = wave(300), wave(50)
-    blurred = posterior(points, targets, inducing=500, blurs=True)(new)
+    blurred = posterior(points, targets, inducing=500, blur=True)(new)
     for ours, theirs in zip(blurred, exact(points, targets, new), strict=True):
         assert np.median(abs(ours[:, 0].numpy() - theirs)) < 0.01
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from uqbench.engine.averaging import RunningStatistics
+from uqbench.engine.averaging import BatchNormMomenta
 
 
 def faint_pictures(file, count):
@@ -35,11 +35,11 @@ def test_a_few_steps_give_a_network_that_works_outside_training(
 def test_after_one_epoch_the_statistics_are_those_of_its_examples():
     torch.manual_seed(0)
     values, layer = 5 + torch.randn(50, 3), torch.nn.BatchNorm1d(3)
-    statistics, seen = RunningStatistics(layer), 0
+    momenta, seen = BatchNormMomenta(layer), 0
     for batch in values.split(20):
         seen += len(batch)
-        statistics.raise_momenta(len(batch) / seen)
+        momenta.raise_to(len(batch) / seen)
         layer(batch)
     torch.testing.assert_close(layer.running_mean, values.mean(0))
-    statistics.reset_momenta()
+    momenta.reset()
     assert layer.momentum == 0.1

@@ -25,7 +25,7 @@ _MIN_ROWS_PER_CLASS = 2  # in the first round
 class RoundEntry(TypedDict):
     """A finished round, as the cache keeps it."""
 
-    figures: dict[str, float]  # the metrics of its model
+    figures: dict[str, float]  # the metrics of its model, under the name that the cache has
     picks: Tensor  # the rows that are labelled next
 
 
@@ -49,7 +49,7 @@ class Active(Options):
                 "Active learning needs held-out rows. Leave dataset.test and cal above 0."
             )
         rows = self._first_rows(train, seed)
-        if not len(rows) < (self.budget or 0) <= len(train):
+        if self.budget is None or self.budget <= len(rows) or self.budget > len(train):
             raise UserError(
                 f"active.budget={self.budget} must exceed the {len(rows):,} labels to start with, "
                 f"and there are {len(train):,} training examples to pick from."
@@ -69,14 +69,14 @@ class Active(Options):
         train = pool.data.splits["train"]
         rows = self._first_rows(train, seed)
 
-        def play_round() -> RoundEntry:
+        def run_round() -> RoundEntry:
             fitted = fit(_labelled(pool, rows))
             picks = self._pick(fitted, train, rows, seed)
             return RoundEntry(figures=measure(fitted), picks=torch.from_numpy(picks))
 
         rounds = []
         while len(rows) < self.budget:
-            entry, _ = pool.cache.get("features", digest(key, rows.tolist()), play_round)
+            entry, _ = pool.cache.get("features", digest(key, rows.tolist()), run_round)
             rounds.append(_round(len(rows), entry["figures"]))
             rows = np.concatenate([rows, entry["picks"].numpy()])[: self.budget]
         fitted = fit(_labelled(pool, rows))
@@ -123,5 +123,6 @@ def _labelled(pool: PreparedData, rows: np.ndarray) -> PreparedData:
     data = pool.data
     val = data.seen["val"]
     val_rows = np.sort(np.random.default_rng(0).permutation(len(val))[: len(rows)])
+    # A method gets `inner` in place of val, which stays whole for the metrics and thresholds.
     seen = {"train": data.splits["train"].take(rows), "inner": val.take(val_rows)}
     return pool.with_data(replace(data, splits=data.splits | seen))

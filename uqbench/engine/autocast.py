@@ -30,11 +30,11 @@ def quickest_precision(blueprint: Blueprint, device: torch.device) -> Literal["f
         encoder = blueprint.network().encoder
     shapes = [weights.shape for weights in encoder.parameters()]
     if device.type == "cuda":
-        gains = sum(shape.numel() for shape in shapes) >= _MIN_GPU_WEIGHTS
+        is_faster = sum(shape.numel() for shape in shapes) >= _MIN_GPU_WEIGHTS
     else:
         wide = [shape for shape in shapes if len(shape) == 2 and min(shape) >= _MIN_WIDE_SIDE]
-        gains = sum(shape.numel() for shape in wide) >= _MIN_CPU_WEIGHTS
-    return "bf16" if gains else "float32"
+        is_faster = sum(shape.numel() for shape in wide) >= _MIN_CPU_WEIGHTS
+    return "bf16" if is_faster else "float32"
 
 
 class Autocast(nn.Module):

@@ -52,7 +52,7 @@ class WeightAverage:
         _copy(current, into=self.tracked)
 
 
-class RunningStatistics:
+class BatchNormMomenta:
     """The momenta of BatchNorm's layers, raised wherever their memory would outlast the data seen.
 
     At the usual 0.1, the statistics need about fifty steps to forget their arbitrary start, and
@@ -67,12 +67,12 @@ class RunningStatistics:
             if isinstance(layer, _BatchNorm) and layer.training and layer.momentum
         }
 
-    def raise_momenta(self, share: float) -> None:
+    def raise_to(self, share: float) -> None:
         """Give the next batch at least this share of the statistics."""
         for layer, momentum in self._momenta.items():
             layer.momentum = max(momentum, share)
 
-    def reset_momenta(self) -> None:
+    def reset(self) -> None:
         for layer, momentum in self._momenta.items():
             layer.momentum = momentum
 

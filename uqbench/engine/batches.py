@@ -29,15 +29,15 @@ class Scaling:
         self.target = target
         self.offset = torch.tensor(preprocessing.offset, device=device)
         self.factor = 1 / torch.tensor(preprocessing.scale, device=device)
-        self.shifts = any(preprocessing.offset)
-        self.scales = set(preprocessing.scale) != {1}
+        self.has_offset = any(preprocessing.offset)
+        self.has_scale = set(preprocessing.scale) != {1}
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self.device).to(torch.float32, copy=self.shifts or self.scales)
+        inputs = inputs.to(self.device).to(torch.float32, copy=self.has_offset or self.has_scale)
         per_channel = (-1,) + (1,) * (inputs.ndim - 2)
-        if self.shifts:
+        if self.has_offset:
             inputs -= self.offset.view(per_channel)
-        if self.scales:
+        if self.has_scale:
             inputs *= self.factor.view(per_channel)
         return inputs
 

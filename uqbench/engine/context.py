@@ -318,8 +318,8 @@ class CachedStage:
         """Return the batches for a stage that freezes this encoder, and any seconds to bill."""
         train, train_seconds = self._features("train")
         val, val_seconds = self._features("val")
-        unscaled = self.context.prepared.unscaled
-        seen = {"train": Batches(*train, unscaled), "val": Batches(*val, unscaled)}
+        scaling = self.context.prepared.feature_scaling
+        seen = {"train": Batches(*train, scaling), "val": Batches(*val, scaling)}
         if self.entry["encoder_key"] != self.key:  # this stage froze it too, and was billed
             return seen, 0.0
         return seen, train_seconds + val_seconds

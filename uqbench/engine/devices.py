@@ -148,7 +148,7 @@ def _flush_denormals(flushes: bool) -> None:
         loaded_libraries.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
-def memory(device: torch.device) -> float:
+def gpu_memory_bytes(device: torch.device) -> float:
     """Return the bytes of a CUDA GPU, or infinity for a device that shares the host's memory."""
     return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else math.inf
 

@@ -18,7 +18,7 @@ from uqbench.core.likelihoods import Likelihood
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.engine.autocast import Autocast
-from uqbench.engine.averaging import RunningStatistics, WeightAverage
+from uqbench.engine.averaging import BatchNormMomenta, WeightAverage
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import read_entry, snapshot, write_entry
 from uqbench.engine.devices import random_state, reseed_python_and_numpy, set_random_state
@@ -74,7 +74,7 @@ class Loop:
         self.view = _with_encoder(network, encoder)
         self._enter_training_mode()
         self.average = WeightAverage(self.view, trainer.average)
-        self.statistics = RunningStatistics(self.view.encoder)
+        self.momenta = BatchNormMomenta(self.view.encoder)
 
         self.steps_per_epoch = trainer.steps_per_epoch(len(train))
         self.steps = trainer.epochs_for(len(train)) * self.steps_per_epoch
@@ -97,7 +97,7 @@ class Loop:
                     saved_at = time.monotonic()
                 self._add_epoch(state, bar)
                 on_epoch(state.history[-1])
-        self.statistics.reset_momenta()
+        self.momenta.reset()
         self.average.apply()
         if state.best_state is not None:
             self.network.load_state_dict(state.best_state)
@@ -117,24 +117,24 @@ class Loop:
         """Train and validate for one more epoch, and record it in `state`."""
         started = time.perf_counter()
         index = len(state.history)
-        figures = self._train(index, bar)
-        if not math.isfinite(figures["train_loss"]):
+        metrics = self._train(index, bar)
+        if not math.isfinite(metrics["train_loss"]):
             raise UserError(
-                f"The loss became {figures['train_loss']} in epoch {index + 1} of the phase "
+                f"The loss became {metrics['train_loss']} in epoch {index + 1} of the phase "
                 f"'{self.stage.phase}'. Lower trainer.lr, or set trainer.clip_norm=1."
             )
         if self._should_validate(index + 1):
             with self.average.applied():
-                figures |= self._validate(index)
-                value = figures.get("val_nll", figures["val_loss"])
+                metrics |= self._validate(index)
+                value = metrics.get("val_nll", metrics["val_loss"])
                 if self.trainer.patience and value < state.best_value:
                     state.best_value = value
                     state.best_epoch = index + 1
                     state.best_state = snapshot(self.network)
         if not bar.disable:
-            shown = {name: figures[name] for name in figures if name.endswith(("loss", "accuracy"))}
+            shown = {name: metrics[name] for name in metrics if name.endswith(("loss", "accuracy"))}
             bar.set_postfix(shown, refresh=False)
-        state.history.append(cast(Epoch, {"phase": self.stage.phase, "epoch": index + 1} | figures))
+        state.history.append(cast(Epoch, {"phase": self.stage.phase, "epoch": index + 1} | metrics))
         state.seconds += time.perf_counter() - started
 
     def _should_validate(self, epoch: int) -> bool:
@@ -145,7 +145,7 @@ class Loop:
         return epoch in (1, self.epochs) or epoch % _VALIDATION_INTERVAL == 0
 
     def _train(self, index: int, bar: tqdm) -> dict[str, float]:
-        """Take the steps of one epoch, and return its last learning rate and its mean figures."""
+        """Take the steps of one epoch, and return its last learning rate and its mean metrics."""
         reseed_python_and_numpy()
         if not self.view.training:  # switching costs a visit to every layer
             self._enter_training_mode()
@@ -160,7 +160,7 @@ class Loop:
             progress = Progress(index, self.epochs, ends_epoch=step == stop - 1)
             if not self.trainer.compile:  # each new momentum would be compiled again
                 n_seen = outputs.n_rows + len(batch.labels) if index == 0 else n_train
-                self.statistics.raise_momenta(len(batch.labels) / n_seen)
+                self.momenta.raise_to(len(batch.labels) / n_seen)
             loss, logits = self.stage.loss(self.view, batch, progress)
             loss.backward()
             if self.trainer.clip_norm:
@@ -194,7 +194,7 @@ class Loop:
             "optimiser": self.optimiser.state,
             "average": self.average.means,
             "random": random_state(self.device),
-            "course": vars(state),
+            "course": vars(state),  # existing checkpoints have it under this name
         }
         write_entry(checkpoint, saved)
 
@@ -236,14 +236,14 @@ class _EpochOutputs:
         self.n_rows = rows.stop
 
     def means(self, split: Literal["train", "val"], likelihood: Likelihood) -> dict[str, float]:
-        """Return the epoch's figures by their columns in history.csv, such as val_loss."""
+        """Return the epoch's metrics by their columns in history.csv, such as val_loss."""
         filled = {name: column[: self.n_rows] for name, column in self.columns.items()}
-        figures = {"loss": filled["loss"].cpu().double().mean()}
+        metrics = {"loss": filled["loss"].cpu().double().mean()}
         if "logits" in filled:
             logits = filled["logits"]
             labels = filled["labels"].to(logits.device)
-            figures |= likelihood.statistics(logits, labels, with_nll=split == "val")
-        return {f"{split}_{name}": value.item() for name, value in figures.items()}
+            metrics |= likelihood.statistics(logits, labels, with_nll=split == "val")
+        return {f"{split}_{name}": value.item() for name, value in metrics.items()}
 
 
 def _accelerated(encoder: nn.Module, trainer: Trainer) -> nn.Module:

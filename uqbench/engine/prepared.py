@@ -19,7 +19,7 @@ from uqbench.core.splitting import Fold, cross_fitting_folds, row_order, split_r
 from uqbench.core.stage import Trainer
 from uqbench.engine.batches import Batches, Scaling
 from uqbench.engine.cache import Cache
-from uqbench.engine.devices import clock, memory, random_stream
+from uqbench.engine.devices import clock, gpu_memory_bytes, random_stream
 from uqbench.engine.keys import stem_key, text_key, unfamiliarity_key
 from uqbench.engine.rows_cache import by_example
 from uqbench.engine.text_stem import TextStem
@@ -77,7 +77,7 @@ class PreparedData:
     def _set_scalings(self) -> None:
         target = self.data.task.target
         self.scaling = Scaling(self.data.preprocessing, self.device, target)
-        self.unscaled = Scaling(Preprocessing(), self.device, target)  # for features
+        self.feature_scaling = Scaling(Preprocessing(), self.device, target)  # only of labels
 
     @cached_property
     def seen(self) -> dict[str, Batches]:
@@ -116,7 +116,9 @@ class PreparedData:
     def blueprint(self, trainer: Trainer) -> Blueprint:
         n_val = len(self.data.seen["val"])
         stops_early = trainer.epochs == "best"
-        return Blueprint(self.task, self.backbone, n_val, memory(self.device), stops_early)
+        return Blueprint(
+            self.task, self.backbone, n_val, gpu_memory_bytes(self.device), stops_early
+        )
 
     def batches(self, name: str, split: Split) -> Batches:
         """Return any split as the network takes it. A stem's time is billed under `name`."""
@@ -125,7 +127,7 @@ class PreparedData:
             batches = Batches.of(split, self.scaling, augmentation)
         else:
             features = self._stem_features(self.stem, name, split)
-            batches = Batches.of(replace(split, inputs=features), self.unscaled)
+            batches = Batches.of(replace(split, inputs=features), self.feature_scaling)
         return replace(batches, originals=self.originals(split))
 
     def originals(self, split: Split) -> Originals | None:

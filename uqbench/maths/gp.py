@@ -62,8 +62,9 @@ def best_kernel(points: Tensor, targets: Tensor, steps: int) -> Kernel:
     batch_size = min(max(len(points) // 8, _MIN_BATCH_SIZE), _MAX_BATCH_SIZE)
 
     def kernel() -> Kernel:
-        lengths = (logs[0] + log_length_offsets).exp()
-        return Kernel(lengths, logs[1].exp(), logs[2].exp() + _MIN_NOISE)
+        log_length, log_signal, log_noise = logs
+        lengths = (log_length + log_length_offsets).exp()
+        return Kernel(lengths, log_signal.exp(), log_noise.exp() + _MIN_NOISE)
 
     for step in range(steps):
         rows = torch.randperm(len(points))[:batch_size]
@@ -108,7 +109,8 @@ class Posterior(nn.Module):
     """The posterior of the noise-free function, given its values at M inducing points.
 
     With k the correlations of an input with those points, the mean is k^T weights, and the variance
-    is signal * (1 - k^T explaining k). The variance uses only the first R of the points.
+    is signal * (1 - k^T explaining k). The stored matrix `explaining` is
+    K_mm^-1 - noise (noise K_mm + K_mn K_nm)^-1, but it is taken over only the first R points.
     """
 
     def __init__(self) -> None:
@@ -121,40 +123,40 @@ class Posterior(nn.Module):
         self.explaining = fitted_buffer()  # [R, R]
 
     def fit(
-        self, points: Tensor, targets: Tensor, kernel: Kernel, inducing: int, blurs: bool = False
+        self, points: Tensor, targets: Tensor, kernel: Kernel, max_inducing: int, blur: bool = False
     ) -> Self:
-        """Fit with at most `inducing` points, which are training points unless it `blurs` them."""
+        """Fit with inducing points that are training points, or with `blur` lie among them."""
         self.lengths, self.signal, self.noise = kernel
         points = points.double() / kernel.lengths
         targets = targets.double()
-        if blurs:
-            self.inducing = blurred_points(points, inducing)
+        if blur:
+            self.inducing = blurred_points(points, max_inducing)
         else:
-            self.inducing = points[torch.randperm(len(points))[:inducing]]
+            self.inducing = points[torch.randperm(len(points))[:max_inducing]]
         eye = torch.eye(len(self.inducing), dtype=torch.float64)
         root = cholesky(matern(self.inducing, self.inducing) + _JITTER * eye)
 
         # This is a Bayesian linear model on the features inverse(root) @ k.
         precision = kernel.noise * eye
-        moments = targets.new_zeros(len(eye), targets.shape[1])
+        projected_targets = targets.new_zeros(len(eye), targets.shape[1])
         for rows in torch.arange(len(points)).split(_ROWS_PER_CHUNK):
             features = solve_triangular(root, matern(points[rows], self.inducing).T, upper=False)
             precision.addmm_(features, features.T)
-            moments.addmm_(features, targets[rows])
+            projected_targets.addmm_(features, targets[rows])
         noise = kernel.noise
-        if blurs:  # as in FITC, the prior variance that the features leave out is treated as noise
+        if blur:  # as in FITC, the prior variance that the features leave out is treated as noise
             explained_share = (precision.trace() - len(eye) * kernel.noise) / len(points)
             extra_noise = _UNEXPLAINED_AS_NOISE * (1 - explained_share).clamp(min=0)
             noise = noise + extra_noise
             precision = precision + extra_noise * eye
         factor = cholesky(precision)
-        mean = torch.cholesky_solve(moments, factor)
+        mean = torch.cholesky_solve(projected_targets, factor)
         self.weights.data = solve_triangular(root.T, mean, upper=True).contiguous()
 
         # Since `root` is triangular, the first features depend only on the first inducing points.
-        corner = slice(_VARIANCE_POINTS), slice(_VARIANCE_POINTS)
-        whitening = solve_triangular(root[corner], eye[corner], upper=False)
-        explained = eye[corner] - noise * torch.cholesky_inverse(factor[corner])
+        first_block = slice(_VARIANCE_POINTS), slice(_VARIANCE_POINTS)
+        whitening = solve_triangular(root[first_block], eye[first_block], upper=False)
+        explained = eye[first_block] - noise * torch.cholesky_inverse(factor[first_block])
         self.explaining = whitening.T @ explained @ whitening
         return self
 

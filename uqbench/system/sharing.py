@@ -20,16 +20,20 @@ def sharing() -> Iterator[None]:
 
 
 def shared(
-    kind: str, key: object, work: Callable[[], T], most: int = 1, if_: Callable[[T], bool] = bool
+    kind: str,
+    key: object,
+    work: Callable[[], T],
+    max_entries: int = 1,
+    if_: Callable[[T], bool] = lambda _: True,
 ) -> T:
     """Return the result of `work`, which within `sharing` is done once for a kind and key.
 
-    Of each kind, the `most` latest results are kept, and only those that `if_` accepts.
+    Of each kind, the latest `max_entries` results are kept, and only those that `if_` accepts.
     """
     kept = cast(dict[object, T], _results.get({}).setdefault(kind, {}))
     if key in kept:
         return kept[key]
-    if len(kept) == most:
+    if len(kept) == max_entries:
         oldest = next(iter(kept))
         del kept[oldest]
     result = work()
