@@ -94,6 +94,7 @@ class Target:
 
 
 def _mean_and_std(values: np.ndarray) -> tuple[float, float]:
+    """Return the mean and the standard deviation, which counts as 1 for a constant."""
     return float(values.mean()), float(values.std()) or 1.0
 
 
@@ -476,6 +477,7 @@ class Data:
 
 
 def _digest_raw(raw: Table) -> str:
+    """Return a digest of a table's cells, its numbers and the types of its columns."""
     arrays = [*raw.cells.values(), *raw.numbers.values()]
     # The repr of a categorical dtype abridges its levels.
     types = [

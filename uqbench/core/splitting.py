@@ -110,6 +110,7 @@ def row_order(folds: Sequence[Fold]) -> np.ndarray:
 
 
 def _folds_in_time(times: np.ndarray, groups: np.ndarray | None, n_folds: int) -> list[Fold]:
+    """Return folds that each score one period of the later half, and train on earlier rows."""
     edges = np.quantile(times, np.linspace(1 - _SCORED_SHARE, 1, n_folds + 1))
     periods = np.searchsorted(edges, times) - 1  # -1 for the rows that no fold scores
     if groups is not None and _are_enough(groups):

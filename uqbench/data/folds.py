@@ -58,6 +58,7 @@ class Foldable(Options):
         return splits
 
     def _split_by_fold(self, pool: Split, shares: Shares, n_folds: int) -> dict[str, Split]:
+        """Test on the chosen fold, and cut val and cal from the rest."""
         if self.fold is None or self.fold >= n_folds:
             raise UserError(f"Choose a dataset.fold from 0 to {n_folds - 1}.")
         if "test" not in shares:

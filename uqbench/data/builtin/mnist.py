@@ -66,6 +66,7 @@ class AmbiguousMNIST(MNIST):
         return replace(data, splits=splits)
 
     def _with_blends(self, clean: Split, random: np.random.Generator, first_id: int) -> Split:
+        """Return the clean images followed by their blends, all with their true probabilities."""
         n_blends = round(self.blends * len(clean))
         first, second = random.integers(len(clean), size=(2, n_blends))
         if len(np.unique(clean.labels)) > 1:

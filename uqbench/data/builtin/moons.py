@@ -97,6 +97,7 @@ def _on_arc(angles: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _ring(size: int, random: np.random.Generator) -> np.ndarray:
+    """Draw points from a ring that lies far around both arcs."""
     radii = random.uniform(*_RING_RADII, size)
     angles = random.uniform(0, 2 * np.pi, size)
     offsets = radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)

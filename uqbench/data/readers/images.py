@@ -105,6 +105,7 @@ def name_first_files(files: Sequence[Path], root: Path) -> str:
 
 
 def describe_skipped(files: Sequence[Path], root: Path) -> Notice:
+    """Return the note that these files are no images, or lie in no class folder."""
     return Notice(
         "skipped_files",
         "Skipped {count:counted stray file} in {root}",
@@ -210,6 +211,7 @@ def _decode_one(
 def _as_viewed(
     picture: Image.Image, shape: tuple[int, ...], depth: Depth | None
 ) -> tuple[np.ndarray, bool]:
+    """Turn a picture upright and opaque, and scale it to bytes. The result is `_decode_one`'s."""
     # Where colours use all of their 16 bits, the high byte that Pillow keeps is good enough.
     values = deep_values(picture) if depth or has_deep_grey_mode(picture) else None
     if values is None:
@@ -251,6 +253,7 @@ def convert_to_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _to_array(picture: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+    """Convert a picture to the colours and size of `shape`, as uint8 [C, H, W]."""
     channels, height, width = shape
     picture = picture.convert("L" if channels == 1 else "RGB")
     picture = picture.resize((width, height), Image.Resampling.BILINEAR)

@@ -52,6 +52,7 @@ class FileReader(Reader):
 
     @classmethod
     def of(cls, task: Task, preprocessing: Preprocessing) -> "FileReader":
+        """Return the reader of a model with this task and preprocessing."""
         return cls(task.modality, task.input_shape, preprocessing.reading)
 
     def whole(self, source: object) -> Inputs:
@@ -99,6 +100,7 @@ class FileReader(Reader):
         return bool(self.white) and self.shape[0] in (1, 3)
 
     def _read(self, source: object, cells_at_once: int | None) -> Iterator[Inputs]:
+        """Yield the inputs in parts of about so many cells, or with None, as one part."""
         if not isinstance(source, str | PathLike):
             yield self.of_object(source)
             return
@@ -129,6 +131,7 @@ class FileReader(Reader):
             first_row += len(inputs.values)
 
     def _read_sheets(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
+        """Yield the parts of a table's file, or the lines of a plain text file as one part."""
         from uqbench.data.readers.tabular.formats import Opener  # pandas is slow to import
 
         lines = sheet_of_lines(file, self.layout)
@@ -142,22 +145,22 @@ class FileReader(Reader):
         encoding = self.layout.encoding if self.layout else None
         return Opener(columns, usual_encoding=encoding, marks=self.marks).parts(file, cells_at_once)
 
-    def _series_as_frame(self, given: object) -> object:
+    def _series_as_frame(self, source: object) -> object:
         """Turn a pandas Series into a column of texts, or into one row. Leave anything else."""
-        if not self.layout or hasattr(given, "columns"):
-            return given
-        if not (hasattr(given, "to_frame") and hasattr(given, "index")):
-            return given
+        if not self.layout or hasattr(source, "columns"):
+            return source
+        if not (hasattr(source, "to_frame") and hasattr(source, "index")):
+            return source
         text_column = self.layout.text
-        if self.layout.names == [text_column] and text_column not in given.index:
-            return given.to_frame(text_column)
-        return given.to_frame().T  # so that its values are found by name, in whatever order
+        if self.layout.names == [text_column] and text_column not in source.index:
+            return source.to_frame(text_column)
+        return source.to_frame().T  # so that its values are found by name, in whatever order
 
-    def _read_frame(self, given: object) -> Inputs:
+    def _read_frame(self, source: object) -> Inputs:
         """Read a DataFrame of pandas or Polars, or an Arrow table."""
         from uqbench.data.readers.tabular.formats import from_frame  # pandas is slow to import
 
-        frame: pd.DataFrame = given.to_pandas() if hasattr(given, "to_pandas") else given
+        frame: pd.DataFrame = source.to_pandas() if hasattr(source, "to_pandas") else source
         # Where columns are read by their position, an index must not become one of them.
         columns = frame if self.layout else frame.reset_index(drop=True)
         inputs = self.of_sheet(from_frame(columns, "The DataFrame"))
@@ -191,24 +194,24 @@ class FileReader(Reader):
             names = [images.relative_name(file, root) for file in part]
             yield replace(inputs, names=names, notes=[*inputs.notes, *notes])
 
-    def _read_image_objects(self, given: object) -> Inputs | None:
+    def _read_image_objects(self, source: object) -> Inputs | None:
         """Read one image of any size, or a list of them. Return None for any other input."""
-        if isinstance(given, Image.Image):
-            given = [given]
-        elif _is_column_of_objects(given) or isinstance(given, Iterator):  # such as Path.glob
-            given = list(given)
-        elif hasattr(given, "shape") and not hasattr(given, "columns"):
-            return self._read_image_array(given) if self._is_one_image(given.shape) else None
-        if not isinstance(given, list | tuple) or not given:
+        if isinstance(source, Image.Image):
+            source = [source]
+        elif _is_column_of_objects(source) or isinstance(source, Iterator):  # such as Path.glob
+            source = list(source)
+        elif hasattr(source, "shape") and not hasattr(source, "columns"):
+            return self._read_image_array(source) if self._is_one_image(source.shape) else None
+        if not isinstance(source, list | tuple) or not source:
             return None
 
-        if all(isinstance(item, str | PathLike | Image.Image) for item in given):
-            inputs = self._decode([images.as_source(item) for item in given])
-            if any(isinstance(item, Image.Image) for item in given):
-                return replace(inputs, names=np.arange(len(given)))
-            return replace(inputs, names=[images.decode_name(os.fspath(item)) for item in given])
-        if all(getattr(item, "ndim", 0) in (2, 3) for item in given):
-            singles = [self._read_image_array(item) for item in given]
+        if all(isinstance(item, str | PathLike | Image.Image) for item in source):
+            inputs = self._decode([images.as_source(item) for item in source])
+            if any(isinstance(item, Image.Image) for item in source):
+                return replace(inputs, names=np.arange(len(source)))
+            return replace(inputs, names=[images.decode_name(os.fspath(item)) for item in source])
+        if all(getattr(item, "ndim", 0) in (2, 3) for item in source):
+            singles = [self._read_image_array(item) for item in source]
             values = np.concatenate([single.values for single in singles])
             notes = list(dict.fromkeys(note for single in singles for note in single.notes))
             faults = {row: single.faults[0] for row, single in enumerate(singles) if single.faults}
@@ -246,6 +249,7 @@ class FileReader(Reader):
         return columns[sheet.find(self.reading["images"], "the model needs")]
 
     def _decode(self, sources: Sequence[images.ImageSource]) -> Inputs:
+        """Decode images to the training images' size, colours and scale."""
         white = self.white or BYTE_WHITE
         bytes_per_value = 1 if white == BYTE_WHITE else 5  # as uint8, and again as float32
         n_bytes = len(sources) * math.prod(self.shape) * bytes_per_value
@@ -259,12 +263,12 @@ class FileReader(Reader):
         return Inputs(from_bytes(pixels, white), sources, list(warnings), faults)
 
 
-def _is_column_of_objects(given: object) -> TypeGuard[Iterable[object]]:
+def _is_column_of_objects(source: object) -> TypeGuard[Iterable[object]]:
     """Return whether this is a Series, or an array of texts or objects, which may be images."""
-    if not hasattr(given, "shape") or hasattr(given, "columns"):
+    if not hasattr(source, "shape") or hasattr(source, "columns"):
         return False
-    return hasattr(given, "to_numpy") or (
-        isinstance(given, np.ndarray) and given.dtype.kind in ("O", "U")
+    return hasattr(source, "to_numpy") or (
+        isinstance(source, np.ndarray) and source.dtype.kind in ("O", "U")
     )
 
 

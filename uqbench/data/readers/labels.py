@@ -126,6 +126,7 @@ def parse_targets(cells: Cells, decimal_mark: Mark | None) -> np.ndarray:
 
 
 def _parse_classes(cells: Cells, class_names: Sequence[str], keep_case: bool = False) -> np.ndarray:
+    """Return the index of each cell's class among `class_names`, however it is spelled."""
     # A class may be called what marks a gap elsewhere, such as "None".
     folded_names = set(map(folded, class_names))
     missing = [text for text in cells.missing if folded(text) not in folded_names]

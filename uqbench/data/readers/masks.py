@@ -41,6 +41,7 @@ def find_masks(classes: Mapping[Path, Hashable], root: Path) -> set[Path]:
 
 
 def describe_masks(masks: set[Path], root: Path) -> Notice:
+    """Return the note that these masks were left out."""
     return Notice(
         "skipped_masks",
         "Left out {count:counted mask} of other images in {root}",
@@ -52,6 +53,7 @@ def describe_masks(masks: set[Path], root: Path) -> Notice:
 
 
 def _masks_among(files: Sequence[Path], root: Path) -> set[Path]:
+    """Return the masks among the images of one class."""
     files_by_pattern: dict[NamePattern, list[Path]] = defaultdict(list)
     namesakes: dict[tuple[str, ...], dict[NamePattern, Path]] = defaultdict(dict)
     for file, (pattern, identifier) in _split_names(files, root).items():
@@ -115,6 +117,7 @@ def _have_same_size(pair: tuple[Path, Path]) -> bool:
 
 
 def _has_few_levels(file: Path) -> bool:
+    """Return whether an image has few shades, or nearly only its darkest and its brightest."""
     try:
         with images.open_image(file) as picture:
             values = np.asarray(picture.convert("F"))

@@ -164,6 +164,7 @@ class Arrays(UserData):
         labels: np.ndarray,
         class_names: tuple[str, ...],
     ) -> Catalogue:
+        """Return the examples with their groups and times, and x_test's as the test set."""
         size = len(arrays["x"])  # the user's own test set takes no part in the search
         dependence = dependence_in_arrays(
             inputs[:size], labels[:size], arrays, bool(self.group), bool(self.time)
@@ -199,6 +200,7 @@ class Arrays(UserData):
         return Preprocessing(tuple(scaler.mean_.tolist()), tuple(scaler.scale_.tolist()))
 
     def _series_preprocessing(self, train: np.ndarray, is_time_first: bool) -> Preprocessing:
+        """Standardise each channel over all examples and steps."""
         unscaled = Preprocessing(reading={"is_time_first": is_time_first})
         if not self.standardise:
             return unscaled
@@ -208,6 +210,7 @@ class Arrays(UserData):
         return replace(unscaled, offset=tuple(means.tolist()), scale=tuple(scales.tolist()))
 
     def _image_preprocessing(self, train: np.ndarray) -> Preprocessing:
+        """Scale plain pixels so that white is 1, and other images by their range."""
         low, high = float(train.min()), float(train.max())
         is_bytes = train.dtype == np.uint8
         # Image files that come later are scaled to this value of a white pixel.
@@ -263,6 +266,7 @@ def _as_targets(values: np.ndarray, source: str) -> np.ndarray:
 
 
 def _as_class_names(labels: np.ndarray, source: str) -> np.ndarray:
+    """Return each label as text, such as '3' for 3.0."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:

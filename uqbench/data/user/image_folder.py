@@ -76,6 +76,7 @@ class ImageFolder(UserData):
         return None if self.group == "auto" else self.group
 
     def _list_images(self, root: Path) -> _Listing:
+        """Find each image's class and split, and leave out masks and other files."""
         all_files = images.find_files(root)
         placements = place_images(images.images_among(all_files), root, self.class_level)
         if not placements:

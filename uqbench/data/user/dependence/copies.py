@@ -67,6 +67,7 @@ def find_copies(rows: Rows) -> np.ndarray | None:
 
 
 def _find_exact_copies(rows: Rows) -> np.ndarray | None:
+    """Group rows that are equal in all inputs, or in all but the label of their batch."""
     groups = rows.first_copies
     if rows.signals is not None and len(np.unique(groups)) < (1 - _MANY) * len(rows):
         return groups if _would_mislead(groups, rows) else None
@@ -127,6 +128,7 @@ def _batch_labels(rows: Rows) -> Iterator[SearchColumn]:
 
 
 def _find_near_copies(rows: Rows) -> np.ndarray | None:
+    """Group rows that lie far closer together than independent ones would."""
     distinct_rows, distinct_index = np.unique(rows.first_copies, return_inverse=True)
     for points, min_share in _point_clouds(rows):
         clusters = _cluster(points[distinct_rows], min_share, are_columns=rows.signals is None)

@@ -200,6 +200,7 @@ def _years_with_periods(year: SearchColumn, rows: Rows) -> Iterator[TimeOrder]:
 
 
 def _divides_a_year(column: SearchColumn) -> bool:
+    """Return whether a column counts quarters, months or weeks from 1."""
     values = column.values
     return column.is_integer and values.min() == 1 and values.max() in _PERIODS_PER_YEAR
 

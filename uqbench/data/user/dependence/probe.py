@@ -64,6 +64,7 @@ class Probe:
         return float(self._squared_errors(predicted).sum())
 
     def _beats_new_units(self, predicted: np.ndarray) -> bool:
+        """Return whether these predictions err clearly less than those on new units."""
         errors = self._squared_errors(predicted)
         gains = self._squared_errors(self.on_new_units) - errors
         has_classes = self.truth.shape[1] > 1

@@ -105,6 +105,7 @@ class SearchColumn:
 
     @cached_property
     def _difference_by_chance(self) -> float:
+        """The mean difference between two random rows, as `similarity` measures it."""
         if self.is_category:
             return 1 - self.tie_probability
         return 2 * float(self.ranks.var(dtype=np.float64))
@@ -181,4 +182,5 @@ def significant_similarity(pairs: Pairs) -> float:
 
 
 def _selection_step(n_inputs: int) -> int:
+    """Return the stride that leaves at most `_MAX_COMPARED_INPUTS` of these inputs."""
     return max(math.ceil(n_inputs / _MAX_COMPARED_INPUTS), 1)

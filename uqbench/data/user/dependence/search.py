@@ -134,6 +134,7 @@ def _span_time(groups: np.ndarray, times: Times) -> bool:
 
 
 def _with_units(dependence: RowDependence, units: Units, rows: Rows) -> RowDependence:
+    """Record the units, and group by them if later rows will be of new ones."""
     dependence = replace(dependence, unsettled=units, notes=(*dependence.notes, _describe(units)))
     if not units.later_units_are_new:
         return dependence
@@ -145,6 +146,7 @@ def _with_units(dependence: RowDependence, units: Units, rows: Rows) -> RowDepen
 
 
 def _describe(units: Units) -> Notice:
+    """Return the note on how these units are split, with the forest's evidence."""
     evidence = (
         "A quick forest has {on_new} on rows with a new {column}, and {on_known} on further rows "
         "of a known one."
