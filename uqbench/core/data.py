@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal, NotRequired, Self, TypedDict, cast
+from typing import ClassVar, Literal, NamedTuple, NotRequired, Self, TypedDict, cast
 
 import numpy as np
 
@@ -37,6 +37,15 @@ TaskKind = Literal["classification", "regression"]
 Modality = Literal["vector", "image", "series", "text"]
 
 
+class LogScale(NamedTuple):
+    """The shift in log(target + shift), and the training statistics of that logarithm."""
+
+    shift: float
+    mean: float
+    deviation: float
+    maximum: float
+
+
 @dataclass(frozen=True)
 class Target:
     """A number to predict, which networks see standardised on the training split.
@@ -47,8 +56,8 @@ class Target:
         deviation: Its standard deviation there, or 1 if it is constant.
         n_train: The number of training examples.
         floor: 0 if it is never negative, 1 for a rating that starts there, and else None.
-        logs: None, unless networks see log(target + shift). It then holds that shift, and the mean,
-            the standard deviation and the maximum of the logarithms.
+        logs: None, unless networks see log(target + shift). It then holds the values of a
+            `LogScale`, as the plain tuple that model.pt can store.
         ceiling: The upper bound of a share, a percentage or a rating, and else None.
     """
 
@@ -61,12 +70,12 @@ class Target:
     ceiling: float | None = None
 
     @classmethod
-    def fit(cls, name: str, train: "Split", log_scale: bool) -> "Target":
+    def fit(cls, name: str, train: "Split", takes_logs: bool) -> "Target":
         """Measure the targets of the training split."""
         values = train.labels
         floor, ceiling = bounds_of(values, train.times)
         target = cls(name, *_mean_and_std(values), len(values), floor=floor, ceiling=ceiling)
-        if not log_scale:
+        if not takes_logs:
             return target
         shift = float(np.quantile(values[values > 0], _LOG_SHIFT_QUANTILE))
         logs = shifted_log(values, shift)
@@ -74,10 +83,15 @@ class Target:
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
         """Return targets as networks see them."""
-        if self.logs is None:
-            return (values - self.mean) / self.deviation
-        shift, mean, deviation, _ = self.logs
-        return (shifted_log(values, shift) - mean) / deviation
+        if self.log_scale is not None:
+            values = shifted_log(values, self.log_scale.shift)
+        mean, deviation = self.scaling
+        return (values - mean) / deviation
+
+    @property
+    def log_scale(self) -> LogScale | None:
+        """The values of `logs` by name."""
+        return None if self.logs is None else LogScale(*self.logs)
 
     @property
     def bounds(self) -> dict[str, float | None]:
@@ -87,10 +101,8 @@ class Target:
     @property
     def scaling(self) -> tuple[float, float]:
         """The mean and the standard deviation that standardise the target, or its logarithm."""
-        if self.logs is None:
-            return self.mean, self.deviation
-        _, mean, deviation, _ = self.logs
-        return mean, deviation
+        scale = self.log_scale or self
+        return scale.mean, scale.deviation
 
 
 def _mean_and_std(values: np.ndarray) -> tuple[float, float]:
@@ -317,6 +329,7 @@ class Data:
 
     Attributes:
         splits: train, val, cal, test (unless evaluate=val), and each ood_NAME and shifted_NAME.
+            Where val is scored, and so must stay unseen, `inner` takes its place in fitting.
         class_names: The name of each class. It is empty for regression.
         modality: The kind of input.
         preprocessing: The steps from a raw input to a network's input.
@@ -333,7 +346,7 @@ class Data:
         time_column: The column that gives the times, whether it was named or found.
         unsettled_group: A column of which the data cannot tell whether later rows will have its
             known values or new ones. `Dataset.with_other_split` splits for the other case.
-        has_own_test: Whether the user gave the test set, which so need not be like the others.
+        has_own_test: Whether the user gave the test set, which may then be unlike the others.
         target_name: The name of the target, if the labels are numbers to predict.
         scales: The scales that the target may be learned on. The first one is in use.
         label_is_text: Whether labels in memory were given as text, even if they look like numbers.
@@ -390,7 +403,7 @@ class Data:
 
     @property
     def seen(self) -> dict[str, Split]:
-        """The splits that a method gets as train and val. `inner` stands in for a scored val."""
+        """The only splits that a method may see: train, and val or else `inner` as its val."""
         return {"train": self.splits["train"], "val": self.splits.get("inner", self.splits["val"])}
 
     @property
@@ -413,7 +426,7 @@ class Data:
         train = self.splits["train"]
         target = None
         if self.target_name is not None:
-            target = Target.fit(self.target_name, train, log_scale=self._is_log_scale)
+            target = Target.fit(self.target_name, train, takes_logs=self._is_log_scale)
         bins = None
         if self.encodes_numbers:
             offset, scale = self.preprocessing.offset, self.preprocessing.scale

@@ -14,6 +14,7 @@ from uqbench.core.data import Data, Evaluated, Split
 from uqbench.system.errors import UserError
 
 ENOUGH_GROUPS = 10  # to give val and cal whole groups of their own
+HELD_OUT_VAL_SHARE = 0.25  # of the examples that serve as OOD, for evaluate=val
 _MIN_GROUPS_TO_FILL_EVERY_SPLIT = 5  # or distinct times
 _SMALL_CLASS_SIZE = 30  # rows or groups
 _MIN_LATE_SHARE = 0.4  # of the time, where held-out rows must be of new groups too
@@ -67,12 +68,15 @@ def make_folds(
         _, group_of_row = np.unique(groups, return_inverse=True)
     n_groups = group_of_row.max() + 1
     if seed is None:
-        turns = np.arange(n_groups)
+        permutation = np.arange(n_groups)
     else:
-        turns = np.random.default_rng(seed).permutation(n_groups)
-    if strata is not None:
+        permutation = np.random.default_rng(seed).permutation(n_groups)
+    # A group's turn is its position in the order of dealing.
+    if strata is None:
+        turns = permutation
+    else:
         classes = _majority_classes(strata, group_of_row)
-        class_by_class = turns[np.argsort(classes[turns], kind="stable")]
+        class_by_class = permutation[np.argsort(classes[permutation], kind="stable")]
         turns = np.argsort(class_by_class)
 
     fold_of_row = (turns % n_folds)[group_of_row]
@@ -181,16 +185,16 @@ def _grouped_rows(labels: np.ndarray, groups: np.ndarray, shares: Shares, seed: 
     _require_rows_to_train_on(shares)
     _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     classes = _majority_classes(labels, group_of_row)
-    train = len(shares)
+    train_index = len(shares)
     split_of_group = np.empty(len(sizes), np.int8)
     spare_groups: list[int] = []  # those that training can do without
     for members, offset in _classes_with_rounding_offsets(classes, seed):
         midpoints = sizes[members].cumsum() - sizes[members] * (0.5 + offset)
         midpoints /= sizes[members].sum()
         split_of_group[members] = np.searchsorted(_cumulative(shares), midpoints, side="right")
-        split_of_group[members[-1]] = train  # every class keeps a group to train on
+        split_of_group[members[-1]] = train_index  # every class keeps a group to train on
         others = members[:-1]
-        spare_groups += others[split_of_group[others] == train].tolist()
+        spare_groups += others[split_of_group[others] == train_index].tolist()
 
     # A large group can span a whole share, which would then stay empty.
     if len(sizes) >= _MIN_GROUPS_TO_FILL_EVERY_SPLIT:
@@ -265,7 +269,7 @@ def hold_out(
     evaluate: Evaluated,
     seed: int,
     test_groups: np.ndarray | None = None,
-    val_share: float = 0.25,
+    val_share: float = HELD_OUT_VAL_SHARE,
 ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
     """Take the classes named in `holdout` out of a pool, to serve as OOD examples.
 

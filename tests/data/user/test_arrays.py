@@ -137,4 +137,4 @@ def test_dim_images_reach_one_in_training_and_are_doubted_later(arrays, kind):
     np.testing.assert_allclose(as_seen(data, later.values), dim / 15, atol=1e-6)
     assert not later.notes
     (note,) = read_inputs(dim, data.task, arrays(x=PIXELS, y=LABELS).preprocessing).notes
-    assert "no pixel above 15" in note
+    assert (note.code, note.fields["brightest"]) == ("dim_images", 15)

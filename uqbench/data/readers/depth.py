@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-# The values of black and of white. None stands for 0 to 65535, or for 0.0 to 1.0 among floats.
-Depth = tuple[float, float]
+Depth = tuple[float, float]  # the values of black and of white
 
 _UINT16_WHITE = 2**16 - 1
 _MIN_FILLED_SHARE = 1 / 8  # of a range of values, for images to be taken as being on that scale
@@ -48,6 +47,7 @@ def infer_depth(images: Iterable[np.ndarray]) -> Depth | None:
     """Return the range of the least even number of bits that holds these deep images.
 
     If they go below zero, or fill only a narrow band of it, return just the range that they fill.
+    None stands for the default, which is 0 to 65535, or 0.0 to 1.0 for floats.
     """
     lows, highs, are_floats = [], [], []
     for image in images:

@@ -48,8 +48,10 @@ def _from_column(
 ) -> np.ndarray | None:
     if column is None or not sheet.has(column):
         return None
-    if layout and layout.places and sheet.width and sheet.width < layout.places[0]:
-        return None  # a file without a header that is narrower than the training file
+    if layout and layout.places and sheet.width:  # neither this file nor training's has a header
+        training_width, _ = layout.places
+        if sheet.width < training_width:
+            return None
     cells = Cells(sheet, sheet.find(column, "is the label"), layout.missing if layout else ())
     if task.target:
         return parse_targets(cells, layout.decimal if layout else None)

@@ -17,7 +17,7 @@ from uqbench.system.wording import listed
 
 _COPIES_IN_MEMORY = 3  # as read, as float32, and split
 _FORMAT_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, IsADirectoryError)
-_LARGEST_SIDE = 1024  # an array with no more rows may be a single image or series
+_MAX_ROWS_OF_ONE_INPUT = 1024  # an array with no more rows may be a single image or series
 
 
 class _Header(NamedTuple):
@@ -50,7 +50,11 @@ def read_rows(file: Path, rows_at_once: int | None) -> Iterator[np.ndarray]:
         shape, is_fortran_order, dtype = _read_header(streams["x"], str(file))
         is_npy = file.suffix.lower() == ".npy"
         can_be_cut = len(shape) > 1 and (is_npy or not is_fortran_order)
-        if not rows_at_once or not can_be_cut or shape[0] <= max(rows_at_once, _LARGEST_SIDE):
+        if (
+            not rows_at_once
+            or not can_be_cut
+            or shape[0] <= max(rows_at_once, _MAX_ROWS_OF_ONE_INPUT)
+        ):
             yield read_arrays(file, ("x",))["x"]
             return
         for start in range(0, shape[0], rows_at_once):

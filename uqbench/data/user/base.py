@@ -10,7 +10,7 @@ import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Split, Task
 from uqbench.core.roles import Role
-from uqbench.core.splitting import hold_out
+from uqbench.core.splitting import HELD_OUT_VAL_SHARE, hold_out
 from uqbench.core.texts import row_hashes
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing_path
@@ -58,7 +58,8 @@ class UserData(Source, Foldable):
     Attributes:
         path: The file or folder. For data in memory, it is what messages call them.
         scale: The scale on which a numeric target is learned.
-        other_split: Whether `with_other_split` has made this data set. It is no option.
+        other_split: Whether the units that the search finds are kept apart if they otherwise would
+            not be, and the other way round. It is no option, and `with_other_split` sets it.
         in_memory: The data themselves, in place of a file, in a type that each subclass names. It
             is no option either.
     """
@@ -114,7 +115,7 @@ class UserData(Source, Foldable):
         self, catalogue: Catalogue, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Return each split, with ids in place of its inputs, and the classes to train on."""
-        catalogue = self._as_split(catalogue)
+        catalogue = self._with_effective_groups(catalogue)
         pool, class_names, ood = self._hold_out_classes(catalogue, evaluate)
         if catalogue.is_held_out is not None:
             is_held_out = catalogue.is_held_out[pool.ids]
@@ -144,14 +145,14 @@ class UserData(Source, Foldable):
 
     def with_split_details(self, data: Data, catalogue: Catalogue) -> Data:
         """Return the data with the fields that say how `split_ids` has split their examples."""
-        catalogue = self._as_split(catalogue)
+        catalogue = self._with_effective_groups(catalogue)
         dependence = catalogue.dependence
         return replace(
             data,
             split_by=dependence.split_by,
             group_column=dependence.group_name,
             time_column=dependence.time_name,
-            unsettled_group=dependence.unsettled.column.name if dependence.unsettled else "",
+            unsettled_group=dependence.units.column.name if dependence.units else "",
             has_own_test=catalogue.has_test_file or "test" in catalogue.predefined,
             warnings=(*data.warnings, *_warn_of_groups_in_test(catalogue)),
         )
@@ -170,11 +171,11 @@ class UserData(Source, Foldable):
             folds=min(count, _MAX_SUGGESTED_FOLDS),
         )
 
-    def _as_split(self, catalogue: Catalogue) -> Catalogue:
+    def _with_effective_groups(self, catalogue: Catalogue) -> Catalogue:
         """Return the catalogue with the groups that this data set is split by."""
         if not self.other_split:
             return catalogue
-        return replace(catalogue, dependence=catalogue.dependence.with_other_split())
+        return replace(catalogue, dependence=catalogue.dependence.with_unit_split_flipped())
 
     def _hold_out_classes(
         self, catalogue: Catalogue, evaluate: Evaluated
@@ -267,7 +268,7 @@ def _spelled_as_in(class_names: Sequence[str], name: str) -> str:
 
 def _held_out_split(ids: np.ndarray, evaluate: Evaluated) -> Split:
     """Return an OOD split of every fourth example for evaluate=val, and else of all the others."""
-    serves_val = np.arange(len(ids)) % 4 == 0
+    serves_val = np.arange(len(ids)) % round(1 / HELD_OUT_VAL_SHARE) == 0
     ids = ids[serves_val] if evaluate == "val" else ids[~serves_val]
     return replace(Split.unlabelled(ids), ids=ids)
 

@@ -16,12 +16,15 @@ from uqbench.data.user.dependence.probe import probe_units
 from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.units import can_be_held_out
 
-# Shares of the rows that have a copy.
+# The share of the rows that must have a copy, for each kind of copy.
 HARMLESS_REPEAT_SHARE = 0.02  # most real data have some equal rows, which move no figure
-_SOME = 0.1
-_MANY = 0.4
-_MOST = 0.6
-_NEARLY_ALL = 0.8
+_MIN_NEAR_COPY_SHARE = 0.1
+_MIN_BATCH_COPY_SHARE = 0.4
+_MIN_BURST_SHARE = 0.6
+_MIN_SHARE_WITH_DISCRETE_COLUMNS = 0.8
+# From these shares on, copies are judged in another way.
+_MANY_EQUAL_SIGNALS = 0.4
+_NEARLY_ALL_ROWS = 0.8
 
 # Beyond these two, equal rows are just the few values that exist.
 _MIN_DISTINCT_ROWS = 30
@@ -29,6 +32,7 @@ _MAX_COPIES_PER_ROW = 50
 
 _MIN_CLUSTERS = 10
 _MAX_CLUSTER_SHARE = 0.2
+_MAX_CLUSTER_NEIGHBOURHOODS = 4  # a cluster has at most this many times k points
 _CLEAR_CROWDING = 10  # times as many neighbours as chance gives
 _CROWDING_TO_JOIN_SIGNALS = 3
 _MIN_MEMORISING_GAIN = 0.02  # in the similarity of labels
@@ -42,7 +46,7 @@ _MAX_SEARCHED_ROWS = 20_000
 _MAX_BLOCK_SIZE = 10_000
 _MAX_ONE_HOT_WIDTH = 20
 _MAX_COLUMNS_AS_POINTS = 600
-_MAX_COLUMNS_WITH_BATCH_LABEL = 100
+_MAX_COLUMNS_WITH_BATCH_COLUMN = 100
 
 
 class _Neighbours(NamedTuple):
@@ -67,18 +71,20 @@ def find_copies(rows: Rows) -> np.ndarray | None:
 
 
 def _find_exact_copies(rows: Rows) -> np.ndarray | None:
-    """Group rows that are equal in all inputs, or in all but the label of their batch."""
+    """Group rows that are equal in all inputs, or in all but a column that names their batch."""
     groups = rows.first_copies
-    if rows.signals is not None and len(np.unique(groups)) < (1 - _MANY) * len(rows):
+    if rows.signals is not None and len(np.unique(groups)) < (1 - _MANY_EQUAL_SIGNALS) * len(rows):
+        # So many equal images or series may be a few patterns, such as one for each class.
         return groups if _would_mislead(groups, rows) else None
-    if rows.signals is not None or rows.texts is not None:  # which are never equal by chance
+    if rows.signals is not None or rows.texts is not None:
+        # These are never equal by chance, so their number alone decides.
         return groups if _has_many_repeats(groups, HARMLESS_REPEAT_SHARE) else None
     if _has_true_copies(rows, HARMLESS_REPEAT_SHARE):
         return groups
-    for column in _batch_labels(rows):
-        without_label = Rows(rows.labels, rows.inputs_without(column))
-        if _has_true_copies(without_label, _MANY):
-            return without_label.first_copies
+    for column in _batch_columns(rows):
+        without_batch = Rows(rows.labels, rows.inputs_without(column))
+        if _has_true_copies(without_batch, _MIN_BATCH_COPY_SHARE):
+            return without_batch.first_copies
     return None
 
 
@@ -112,9 +118,9 @@ def _memorising_helps(groups: np.ndarray, rows: Rows) -> bool:
     return gain >= _MIN_MEMORISING_GAIN
 
 
-def _batch_labels(rows: Rows) -> Iterator[SearchColumn]:
+def _batch_columns(rows: Rows) -> Iterator[SearchColumn]:
     """Yield each column without which many rows would be equal, such as the wave of a survey."""
-    if not 2 < len(rows.inputs) <= _MAX_COLUMNS_WITH_BATCH_LABEL:
+    if not 2 < len(rows.inputs) <= _MAX_COLUMNS_WITH_BATCH_COLUMN:
         return
     # A row's hash is the sum of its cells' hashes, so one subtraction leaves a column out.
     random = np.random.default_rng(0)
@@ -123,7 +129,7 @@ def _batch_labels(rows: Rows) -> Iterator[SearchColumn]:
     ]
     row_hashes = sum(cell_hashes)
     for column, hashes in zip(rows.inputs, cell_hashes, strict=True):
-        if _has_many_repeats(row_hashes - hashes, _MANY):
+        if _has_many_repeats(row_hashes - hashes, _MIN_BATCH_COPY_SHARE):
             yield column
 
 
@@ -148,13 +154,13 @@ def _point_clouds(rows: Rows) -> Iterator[tuple[np.ndarray, float]]:
     if rows.texts is not None:  # rows with different texts are no copies, whatever their columns
         return
     if rows.signals is not None:
-        yield rows.signals, _SOME
+        yield rows.signals, _MIN_NEAR_COPY_SHARE
         return
     continuous = _continuous_inputs(rows)
     if len(continuous) > 1:
-        yield _as_points(continuous), _SOME
+        yield _as_points(continuous), _MIN_NEAR_COPY_SHARE
     if len(rows.inputs) > max(len(continuous), 1):
-        yield _as_points(rows.inputs), _NEARLY_ALL
+        yield _as_points(rows.inputs), _MIN_SHARE_WITH_DISCRETE_COLUMNS
 
 
 def _continuous_inputs(rows: Rows) -> list[SearchColumn]:
@@ -184,7 +190,7 @@ def _would_mislead(groups: np.ndarray, rows: Rows) -> bool:
     if rows.signals is not None:
         return True
     is_mostly_continuous = 2 * len(_continuous_inputs(rows)) > len(rows.inputs)
-    if is_mostly_continuous and np.mean(sizes[groups] > 1) > _NEARLY_ALL:
+    if is_mostly_continuous and np.mean(sizes[groups] > 1) > _NEARLY_ALL_ROWS:
         return True  # the OOD flag would rest on copies, whatever their labels are
     return probe_units(rows, groups, rows.inputs).inputs_reveal_unit
 
@@ -206,7 +212,9 @@ def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndar
         for block, graph in zip(blocks, graphs, strict=True):
             clusters[block] = block[_connected_components(graph, radius)]
         sizes = np.bincount(clusters)
-        if sizes.max() > min(_MAX_CLUSTER_SHARE * len(points), 4 * radius.k):
+        if sizes.max() > min(
+            _MAX_CLUSTER_SHARE * len(points), _MAX_CLUSTER_NEIGHBOURHOODS * radius.k
+        ):
             continue  # this radius chains different examples together
         n_joined = sizes[sizes > 1].sum()
         is_one_crowd = sizes.max() > _MAX_CLUSTER_SHARE * n_joined  # such as a compact class
@@ -234,7 +242,7 @@ def _crowded_radii(
     for k in ks:
         has_neighbour = distances[:, :1] <= _RELATIVE_RADII * distances[:, k - 1, None]
         # One compact class can fill the wider neighbourhood, so there most rows must be in bursts.
-        required_share = min_share if k == min(ks) else max(min_share, _MOST)
+        required_share = min_share if k == min(ks) else max(min_share, _MIN_BURST_SHARE)
         is_common = has_neighbour.mean(axis=0) >= required_share
         crowding = _crowding(distances, k)
         by_chance = _crowding_of_independent_points(distances, k)

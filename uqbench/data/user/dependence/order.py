@@ -1,4 +1,4 @@
-"""Find an order in time that the data move with: dates, periods, a count, or the rows' own order.
+"""Find an order in time along which rows are correlated: dates, periods, a count or row numbers.
 
 Rows that are near in a measurement are similar too, so similarity alone shows nothing. A column
 must first look like a clock, which here is any column that tells when a row was recorded.
@@ -40,7 +40,7 @@ _MIN_LONG_DIFFERENCE = 0.05
 _SIMILAR_LABELS = 0.1
 _SIMILAR_INPUTS = 0.3
 _NEARLY_EQUAL_INPUTS = 0.5
-_SIGNIFICANT_STANDARD_ERRORS = 2.5  # where each tick counts once
+_STANDARD_ERRORS_OVER_TICKS = 2.5  # where each tick counts once
 
 _N_STRETCHES = 8  # of the rows, which the forest holds out in turn
 _MAX_RUNS_PER_CLASS = 2  # in a file that is sorted by class, or two such files that were joined
@@ -58,9 +58,9 @@ class TimeOrder:
 
 
 def find_time_order(rows: Rows, groups: np.ndarray | None) -> TimeOrder | None:
-    """Return the clock that the data move with most. Rows of one group are no sign of that.
+    """Return the clock along which the rows are most autocorrelated.
 
-    Dates and periods take precedence over bare numbers.
+    Rows of one group are no sign of that. Dates and periods take precedence over bare numbers.
     """
     best, best_strength = None, (False, -np.inf)
     for order in _clocks(rows):
@@ -72,11 +72,11 @@ def find_time_order(rows: Rows, groups: np.ndarray | None) -> TimeOrder | None:
         significant = significant_similarity(pairs)
         if not is_calendar:  # the rows of one tick may all be alike
             n_steps = order.times.ranks.max()
-            significant = max(significant, _SIGNIFICANT_STANDARD_ERRORS / np.sqrt(n_steps))
+            significant = max(significant, _STANDARD_ERRORS_OVER_TICKS / np.sqrt(n_steps))
         min_input_similarity = _SIMILAR_INPUTS if is_calendar else _NEARLY_EQUAL_INPUTS
-        labels_move = label_similarity >= max(_SIMILAR_LABELS, significant)
-        inputs_move = input_similarity >= max(min_input_similarity, significant)
-        if not (labels_move or inputs_move or _residuals_move(order, rows, groups)):
+        labels_correlate = label_similarity >= max(_SIMILAR_LABELS, significant)
+        inputs_correlate = input_similarity >= max(min_input_similarity, significant)
+        if not (labels_correlate or inputs_correlate or _residuals_correlate(order, rows, groups)):
             continue
 
         strength = is_calendar, label_similarity + input_similarity
@@ -130,7 +130,7 @@ def _across_groups(pairs: Pairs, groups: np.ndarray | None) -> Pairs:
     return select_pairs(pairs, groups[first] != groups[second])
 
 
-def _residuals_move(order: TimeOrder, rows: Rows, groups: np.ndarray | None) -> bool:
+def _residuals_correlate(order: TimeOrder, rows: Rows, groups: np.ndarray | None) -> bool:
     """Return whether a forest errs alike at near times. Strong inputs can hide a trend."""
     assert order.column is not None
     if not (order.times.is_calendar or order.column.is_input):
@@ -177,7 +177,7 @@ def _numeric_clocks(column: SearchColumn, rows: Rows) -> Iterator[TimeOrder]:
     calendar = times._replace(is_calendar=True)
     if column.is_integer and _lie_within(present, _FIRST_YEAR, _LAST_YEAR):
         yield from _years_with_periods(column, rows)
-        if _are_periods_of_recording(column, column, rows):
+        if _are_periods_of_recording(clock=column, year=column, rows=rows):
             yield TimeOrder(column, calendar, column.name)
     elif _are_timestamps(present):
         if _is_time_of_recording(times, column, rows):
@@ -229,20 +229,22 @@ def _is_time_of_recording(times: Times, column: SearchColumn, rows: Rows) -> boo
     for other in rows.inputs_without(column):
         if not other.is_category and np.corrcoef(other.ranks, clock.ranks)[0, 1] < _AGE_CORRELATION:
             return False
-    return _ends_abruptly(times.values) or _inputs_walk_along(clock, column, rows)
+    return _ends_abruptly(times.values) or _inputs_are_random_walks(clock, column, rows)
 
 
 def _are_periods_of_recording(clock: SearchColumn, year: SearchColumn, rows: Rows) -> bool:
-    """Return whether these periods are sorted or equally filled, or the inputs walk along them."""
+    """Return whether these periods are sorted or equally filled, or the inputs are random walks."""
     if clock.n_distinct < _MIN_DATES:
         return False
     is_equally_filled = clock.counts.min() == clock.counts.max()
     is_sorted_record = clock.is_sorted and year.n_distinct <= _MAX_RECORDED_YEARS
-    return bool(is_sorted_record or is_equally_filled or _inputs_walk_along(clock, year, rows))
+    return bool(
+        is_sorted_record or is_equally_filled or _inputs_are_random_walks(clock, year, rows)
+    )
 
 
 def _counts_time(column: SearchColumn, rows: Rows) -> bool:
-    """Return whether these numbers tick as a clock does, or the inputs walk along them.
+    """Return whether these numbers tick as a clock does, or the inputs are random walks.
 
     A file may also be sorted by an age, and an experiment may have a grid of speeds. But a clock
     has many even ticks, and either equally many rows at each, or a start that is usual for a count.
@@ -250,8 +252,8 @@ def _counts_time(column: SearchColumn, rows: Rows) -> bool:
     if column.n_distinct < _MIN_TICKS:
         return False
     if column.is_sorted and _is_sorted_by_something_else(rows, column):
-        return False
-    if _inputs_walk_along(column, column, rows):
+        return False  # it may be a row number that was added after the sorting
+    if _inputs_are_random_walks(clock=column, source=column, rows=rows):
         return True
 
     ticks = np.unique(column.values[~column.is_gap])
@@ -268,7 +270,9 @@ def _counts_time(column: SearchColumn, rows: Rows) -> bool:
         and (ticks[0] in (0, 1) or ticks[0] > _FIRST_SERIAL_DAY)
     )
     if column.is_sorted:
+        # A log has as many rows at each tick, or counts on until it is exported.
         return bool(is_equally_filled or (is_count and _ends_abruptly(column.values)))
+    # A shuffled grid of settings is equally filled too, so it must also count, or be unique.
     return bool(is_equally_filled and (is_count or len(ticks) == len(rows)))
 
 
@@ -278,7 +282,7 @@ def _ends_abruptly(times: np.ndarray) -> bool:
     return bool(np.mean(times >= last - _FINAL_SPAN * (last - first)) >= _MIN_FINAL_SHARE)
 
 
-def _inputs_walk_along(clock: SearchColumn, source: SearchColumn, rows: Rows) -> bool:
+def _inputs_are_random_walks(clock: SearchColumn, source: SearchColumn, rows: Rows) -> bool:
     """Return whether most inputs differ far less from one tick to the next than over a long lag.
 
     That is how a random walk moves. Along a measurement, they scatter around a smooth curve.

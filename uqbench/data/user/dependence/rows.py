@@ -118,7 +118,8 @@ class Rows:
     Attributes:
         labels: [N] classes as integers, or targets as floats.
         columns: The columns of a table or of short vectors.
-        signals: [N, D] images, series or embeddings as vectors, which are near only for copies.
+        signals: [N, D] inputs that have no columns with a meaning of their own, as vectors. These
+            are thumbnails, pooled series or embeddings, and only copies lie close together.
         texts: Each row's text, if the rows have one.
     """
 

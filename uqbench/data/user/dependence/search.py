@@ -33,8 +33,8 @@ class RowDependence:
         time_name: The column that gives the times, or a description of their order.
         id_column: The column that the search has found to name the groups. It is no input.
         time_column: The column that the search has found to tell the time.
-        unsettled: Units of which the data cannot tell whether later rows will belong to the known
-            ones or to new ones. The split assumes the likelier case.
+        units: The units that the search has found, if any. The data cannot prove whether later
+            rows will belong to these or to new ones, so the split assumes the likelier case.
         notes: What the search has found, for the terminal.
     """
 
@@ -44,7 +44,7 @@ class RowDependence:
     time_name: str = ""
     id_column: SearchColumn | None = None
     time_column: SearchColumn | None = None
-    unsettled: Units | None = None
+    units: Units | None = None
     notes: tuple[Notice, ...] = ()
 
     @property
@@ -68,22 +68,22 @@ class RowDependence:
         def add_groups(groups: np.ndarray) -> np.ndarray:
             return np.append(groups, groups.max() + 1 + np.arange(n_rows - len(groups)))
 
-        groups, times, units = self.groups, self.times, self.unsettled
+        groups, times, units = self.groups, self.times, self.units
         if groups is not None:
             groups = add_groups(groups)
         if times:
             times = times._replace(ranks=repeat_last(times.ranks), values=repeat_last(times.values))
         if units:
             units = replace(units, groups=add_groups(units.groups))
-        return replace(self, groups=groups, times=times, unsettled=units)
+        return replace(self, groups=groups, times=times, units=units)
 
-    def with_other_split(self) -> "RowDependence":
-        """Group by the unsettled units if the split does not, and stop doing so if it does."""
-        if self.unsettled is None:
+    def with_unit_split_flipped(self) -> "RowDependence":
+        """Group by the found units if the split does not, and stop doing so if it does."""
+        if self.units is None:
             return self
-        if self.unsettled.later_units_are_new:
+        if self.units.later_units_are_new:
             return replace(self, groups=None, group_name="")
-        return replace(self, groups=self.unsettled.groups, group_name=self.unsettled.column.name)
+        return replace(self, groups=self.units.groups, group_name=self.units.column.name)
 
 
 def find_dependence(
@@ -135,7 +135,7 @@ def _span_time(groups: np.ndarray, times: Times) -> bool:
 
 def _with_units(dependence: RowDependence, units: Units, rows: Rows) -> RowDependence:
     """Record the units, and group by them if later rows will be of new ones."""
-    dependence = replace(dependence, unsettled=units, notes=(*dependence.notes, _describe(units)))
+    dependence = replace(dependence, units=units, notes=(*dependence.notes, _describe(units)))
     if not units.later_units_are_new:
         return dependence
     groups = units.groups

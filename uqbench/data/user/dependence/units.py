@@ -70,7 +70,7 @@ class _Similarity(NamedTuple):
     def clipped(self, low: float, high: float) -> "_Similarity":
         return _Similarity(self.inputs.clip(low, high), float(np.clip(self.label, low, high)))
 
-    def beyond(self, baseline: "_Similarity") -> "_Similarity":
+    def rescaled_above(self, baseline: "_Similarity") -> "_Similarity":
         """Rescale this so that the baseline is 0, and full agreement is still 1."""
         return _Similarity(
             (self.inputs - baseline.inputs) / (1 - baseline.inputs),
@@ -138,19 +138,11 @@ def _screen(column: SearchColumn, rows: Rows) -> _Candidate | None:
     if column.is_category:
         excess, is_id = within, True
     else:
-        # Rows with the same measurement are similar too, but so are those of the next value.
-        pairs_between = next_value_pairs(column.codes)
-        # Both kinds of pairs must weigh the values alike, and a common value has few partners.
-        pairs = select_pairs(pairs, np.isin(pairs[0], pairs_between[0]))
-        threshold = max(threshold, significant_similarity(pairs))
-        within = _Similarity.measure(rows, pairs, column)
-        between = _Similarity.measure(rows, pairs_between, column).clipped(0, 1 - _SLIGHTLY_SIMILAR)
-        excess = within.beyond(between)
-        if not _has_enough_numbers(column):
+        evidence = _screen_numbers(column, rows, pairs)
+        if evidence is None:
             return None
-        is_id = _are_mere_names(column, within, between)
-        if not (is_id or _is_fixed_for_each_unit(within, between)):
-            return None
+        excess, is_id, compared_pairs = evidence
+        threshold = max(threshold, significant_similarity(compared_pairs))
     if excess.largest() < threshold or not can_be_held_out(groups, rows):
         return None
 
@@ -158,6 +150,28 @@ def _screen(column: SearchColumn, rows: Rows) -> _Candidate | None:
     shows_in_one_input = excess.inputs.max() >= max(_CLEARLY_SIMILAR, threshold)
     shows_in_inputs = shows_in_most_inputs or shows_in_one_input
     return _Candidate(column, groups, is_id, excess.label, excess.inputs.mean(), shows_in_inputs)
+
+
+def _screen_numbers(
+    column: SearchColumn, rows: Rows, pairs_within: Pairs
+) -> tuple[_Similarity, bool, Pairs] | None:
+    """Tell the numbers of units from a measurement, whose next value's rows are similar too.
+
+    Returns:
+        None for a measurement. Otherwise, how much more similar the rows of one value are than
+        those of neighbouring values, whether the numbers are ids, and the pairs that show this.
+    """
+    if not _has_enough_numbers(column):
+        return None
+    pairs_between = next_value_pairs(column.codes)
+    # Both kinds of pairs must weigh the values alike, and a common value has few partners.
+    pairs = select_pairs(pairs_within, np.isin(pairs_within[0], pairs_between[0]))
+    within = _Similarity.measure(rows, pairs, column)
+    between = _Similarity.measure(rows, pairs_between, column).clipped(0, 1 - _SLIGHTLY_SIMILAR)
+    is_id = _are_mere_names(column, within, between)
+    if not (is_id or _is_fixed_for_each_unit(within, between)):
+        return None
+    return within.rescaled_above(between), is_id, pairs
 
 
 def _is_distributed_like_units(column: SearchColumn) -> bool:
@@ -201,16 +215,17 @@ def _are_mere_names(column: SearchColumn, within: _Similarity, between: _Similar
     if not column.is_integer:
         return False
     if between.inputs.mean() >= _SLIGHTLY_SIMILAR + within.inputs.mean() / 3:
-        return False
+        return False  # over a third of the similarity carries on to the next number
     if column.is_sorted:  # ids may be given out class by class
         return True
+    # This is two standard errors, where each value counts as one observation.
     by_chance = min(2 / np.sqrt(column.n_distinct), _NEARLY_EQUAL)
     return between.label < max(by_chance, _SLIGHTLY_SIMILAR) and not _has_smooth_counts(column)
 
 
 def _is_fixed_for_each_unit(within: _Similarity, between: _Similarity) -> bool:
     """Return whether a measurement is the unit's own, as a height is, and so stands for an id."""
-    fixes_most_inputs = within.beyond(between).inputs.mean() >= _CLEARLY_SIMILAR
+    fixes_most_inputs = within.rescaled_above(between).inputs.mean() >= _CLEARLY_SIMILAR
     fixes_one_input = (within.inputs - between.inputs).max() >= _FIXED_WITHIN_UNIT
     return bool(fixes_most_inputs or fixes_one_input)
 
