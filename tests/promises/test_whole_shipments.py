@@ -86,3 +86,9 @@ def test_files_of_two_shipments_do_not_predict(old, new, tmp_path):
         (folder / name).write_bytes(content)
         with pytest.raises(ValueError, match="from another shipment"):
             probability(folder)
+
+
+def test_a_folder_without_its_package_says_so(new, tmp_path):
+    folder = shutil.copytree(new, tmp_path / "copy", ignore=shutil.ignore_patterns("uqbench_*"))
+    with pytest.raises(ImportError, match="Copy the whole folder"):
+        probability(folder)

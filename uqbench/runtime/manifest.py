@@ -6,7 +6,7 @@ import math
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict
+from typing import Literal, Self, TypedDict
 
 from uqbench.runtime.reader import Reading
 from uqbench.system.errors import UserError
@@ -30,6 +30,15 @@ class TransformerSettings(TypedDict):
     prompt: str
     max_tokens: int
     width: int
+
+
+class StoredColumnStatistics(TypedDict):
+    """What a table's columns were like in training, from which the reason for a flag is worded."""
+
+    ranges: list[list[float] | None]
+    shares: list[list[float]]
+    centre: list[float] | None
+    residuals: list[list[float]] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +65,8 @@ class Manifest:
 
     columns: list[str]  # of the file of predictions
     class_names: list[str]
-    usual: dict[str, Any] | None
-    thresholds: dict[str, Any]
+    usual: StoredColumnStatistics | None
+    thresholds: dict[str, object]  # as `Thresholds.to_dict` gives them
     ood_score: str
     error_score: str
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from uqbench.engine.text_stem import TextStem
 from uqbench.runtime.manifest import (
     MANIFEST_FILE,
     Manifest,
+    StoredColumnStatistics,
     TfIdfSettings,
     TransformerSettings,
     checksum,
@@ -130,6 +131,7 @@ def _write_model(
     thresholds = model.thresholds
     if thresholds.grouping:
         thresholds = replace(thresholds, grouping=thresholds.grouping.hashed(salt))
+    statistics = model.answerer.usual
     n_classes = model.task.n_classes
     max_batch_size = max(_OUTPUTS_PER_BATCH // n_classes if n_classes else 0, _MIN_BATCH_SIZE)
     manifest = Manifest(
@@ -146,7 +148,7 @@ def _write_model(
         levels=list(LEVELS) if "quantiles" in outputs else None,
         columns=columns,
         class_names=list(model.task.class_names),
-        usual=asdict(model.answerer.usual) if model.answerer.usual else None,
+        usual=cast(StoredColumnStatistics, asdict(statistics)) if statistics else None,
         thresholds=thresholds.to_dict(),
         ood_score=model.declared.ood_score,
         error_score=model.declared.error_score,
