@@ -240,7 +240,8 @@ def test_choose_states_the_figures_on_new_machines_and_on_known_ones(cli):
 def test_choose_keeps_the_blend_in_time_and_follows_a_trend_as_far_as_it_was_tested(cli):
     frame = points(560).assign(when=pd.date_range("2020", periods=560).astype(str))
     frame["t"] = frame.a + np.arange(560) * 0.03 + points(560, 1).a / 2
-    choice = uqbench.choose("method=gp,table_network", *QUIET, data=frame[:500], target="t")
+    members = ("method=gp,table_network", "+for_method={gp:{steps:10},table_network:{steps:400}}")
+    choice = uqbench.choose(*members, *QUIET, data=frame[:500], target="t")
     assert choice.method == "blend"
     stated = json.loads((choice.path / "choice.json").read_text())["test"]["rmse"]
     model = choice.load()

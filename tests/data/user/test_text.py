@@ -20,7 +20,7 @@ from uqbench.backbones import tfidf, transformer
 
 REQUESTS = requests(300)
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=intent", "figures=false")
-TEXT = (*TABLE, "dataset.text=message", "trainer.epochs=40", "trainer.lr=0.02")
+TEXT = (*TABLE, "dataset.text=message", "trainer.epochs=20", "trainer.lr=0.02")
 TFIDF = (*TEXT, "backbone.name=tfidf")
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
 
