@@ -63,7 +63,8 @@ class Forecast(Predictive):
             means: The means [N, K].
             noise: The aleatoric variance around each mean, broadcastable to [N, K].
             doubt: The epistemic variance of each mean [N, K], such as the posterior variance of a
-                Gaussian process. It adds to the variance between the means.
+                Gaussian process. It adds to the variance between the means. Pass it as the third
+                argument, or by this name, which released programs use.
 
         Example:
             >>> mean, noise, doubt = torch.tensor([[[0.0]], [[9.0]], [[16.0]]])

@@ -49,7 +49,7 @@ class ExamplesWithOriginals(Examples):
 
 
 class Learned(NamedTuple):
-    """The result of `Learner.learn`. The cache stores it under the names of its fields."""
+    """The result of `Learner.learn`. The cache stores its fields by name, so those stay."""
 
     states: list[State]  # of the models that are kept
     outputs: Tensor  # [M, O], on the rows that each fold scores, fold after fold

@@ -34,7 +34,7 @@ Folds = Annotated[int, Ge(2), Le(MOST_FOLDS)] | Literal["auto"]
 _MANY_ROWS = 5000
 _MAX_CALIBRATION_ROWS = 10_000
 _SMOOTHING = 0.1  # the uniform distribution counts for this part of a row
-_SHARE_BESIDE_VAL = 0.9  # of a fold's rows, since a network cuts its validation split from them
+_TRAIN_SHARE_OF_A_FOLD = 0.9  # a network takes its validation split from the fold's other rows
 
 
 def out_of_fold_scaling() -> TemperatureScaling:
@@ -97,8 +97,9 @@ def cross_fitted(
 ) -> PredictiveT:
     """Predict each fold's scored rows by a small model that is fitted to those of the other folds.
 
-    `fit_on(rows)` fits the model, and returns a function that predicts other rows. Both count among
-    the scored rows, in their order, which is also that of the result. A lone fold fits to itself.
+    `fit_on(rows)` fits the model, and returns a function that predicts other rows. Both get
+    positions among the scored rows, and not in the training split. The result is in the order of
+    those positions. A lone fold is fitted to itself.
     """
     order = torch.from_numpy(row_order(folds))
     by_fold = [torch.full((len(fold.scored),), index) for index, fold in enumerate(folds)]
@@ -164,7 +165,7 @@ class Bag(Method):
 
     def _task_of_one_fold(self, task: Task) -> Task:
         """Return the task with the counts of examples that one fold's network trains on."""
-        share = _SHARE_BESIDE_VAL * (1 - 1 / fold_count(self.folds, task.n_train))
+        share = _TRAIN_SHARE_OF_A_FOLD * (1 - 1 / fold_count(self.folds, task.n_train))
         if task.target:
             return replace(task, target=replace(task.target, n_train=int(share * task.n_train)))
         return replace(task, class_counts=tuple(int(share * n) for n in task.class_counts))

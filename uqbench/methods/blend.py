@@ -37,7 +37,7 @@ from uqbench.system.errors import UserError
 
 MixtureLoss = Callable[[np.ndarray], np.ndarray]  # from T trial weights [T, M] to their losses [T]
 
-_ROWS_FOR_ONE_INITIAL_PICK = 1500  # half as many rows give two, and more rows give none
+_ROWS_FOR_ONE_INITIAL_PICK = 1500  # each good member starts with this // n_rows picks
 _GOOD_LOSS_RATIO = 2  # to the best member's loss
 _MIXTURE_SCORES = (*get_args(SampleScore), *get_args(SplitScore), UNFAMILIARITY)
 
@@ -225,6 +225,7 @@ class Blend(Method):
             mixer = Mixer().fit(predictions_at(fitting_rows), labels[fitting_rows], steps)
             return lambda rows: mixer(predictions_at(rows))
 
+        # It takes in its members below, once their weights are known.
         predictor = BlendPredictor(members.__getitem__, self._score_sources)
         mixture = cross_fitted(folds, partial(mix_on, self.steps))
         best_member = cross_fitted(folds, partial(mix_on, 1))  # which a single greedy step picks

@@ -1,7 +1,8 @@
 """Friedman (1989), Regularized Discriminant Analysis, and a temperature.
 
-Each class is a Student's t distribution, whose covariance is shrunk towards the pooled one and
-towards a sphere. It is the density of DDU, on the inputs in place of a network's features.
+Each class is a Student's t distribution, whose covariance is shrunk towards the pooled one, and
+gets a ridge on its diagonal, which run.json calls `sphere`. It is the density of DDU, on the inputs
+in place of a network's features.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from uqbench.methods.learners import AsinhScaler, LearnerMethod, with_state
 from uqbench.posthoc.temperature import WIDE_PRIOR, fit_temperature
 
 # What is added to each variance, as a share of their mean. Without scored rows, the first is taken.
-_SPHERES = (0.1, 0.01, 1.0)
+_RIDGES = (0.1, 0.01, 1.0)
 
 
 class Classes(nn.Module):
@@ -39,16 +40,16 @@ class Classes(nn.Module):
         super().__init__()
         self.least_rows = least_rows
         self.holds_class_means = least_rows < ROWS_OF_A_MEAN
-        self.points = AsinhScaler()
+        self.points = AsinhScaler()  # model.pt stores the scaler under this name
         self.means = fitted_buffer()  # [C, D]
         self.whitening = fitted_buffer()  # [C, D, D]
         self.offsets = fitted_buffer()  # [C], the log of the class's size and of the normaliser
         self.degrees = fitted_buffer()  # [C], of freedom
 
-    def fit(self, train: Examples, n_classes: int, pooling: float, sphere: float) -> "Classes":
+    def fit(self, train: Examples, n_classes: int, pooling: float, ridge: float) -> "Classes":
         """Fit the densities.
 
-        The pooled covariance counts for `pooling` rows per input in each class's, and `sphere`
+        The pooled covariance counts for `pooling` rows per input in each class's, and `ridge`
         times its mean variance is added to the diagonal.
         """
         points = self.points.fit(train.inputs)(torch.from_numpy(train.inputs)).double()
@@ -68,7 +69,7 @@ class Classes(nn.Module):
         covariances = (scatters + pooling * width * pooled) / effective_sizes[:, None, None]
         mean_variance = pooled.diagonal().mean().item() or 1
         identity = torch.eye(width, dtype=torch.float64)
-        factors = cholesky(covariances + sphere * mean_variance * identity)
+        factors = cholesky(covariances + ridge * mean_variance * identity)
         self.whitening = solve_triangular(factors, identity, upper=False).mT.contiguous()
 
         dof = effective_sizes.clamp(max=n_rows)
@@ -88,7 +89,7 @@ class Classes(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Learner):
-    """Discriminant analysis on each fold, with the sphere that suits the other folds best."""
+    """Discriminant analysis on each fold, with the ridge that suits the other folds best."""
 
     pooling: float
     least_rows: int = 1
@@ -96,21 +97,21 @@ class Analysis(Learner):
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         inputs, labels = map(torch.from_numpy, examples)
         scored_labels = [labels[fold.scored] for fold in folds]
-        spheres = _SPHERES if any(len(fold.scored) for fold in folds) else _SPHERES[:1]
-        states, logits, losses = [], [], []  # by sphere, and then by fold
-        for sphere in spheres:
-            models = [self._fit(examples.take(fold.train), task, sphere) for fold in folds]
+        ridges = _RIDGES if any(len(fold.scored) for fold in folds) else _RIDGES[:1]
+        states, logits, losses = [], [], []  # by ridge, and then by fold
+        for ridge in ridges:
+            models = [self._fit(examples.take(fold.train), task, ridge) for fold in folds]
             pairs = zip(models, folds, strict=True)
             states.append({index: models[index].state_dict() for index in kept(folds)})
             logits.append([model(inputs[fold.scored]) for model, fold in pairs])
             losses.append(_calibrated_losses(logits[-1], scored_labels))
-        best = stopping_losses(np.array(losses), folds).argmin(axis=0)  # each fold's sphere
+        best = stopping_losses(np.array(losses), folds).argmin(axis=0)  # each fold's ridge
         outputs = torch.cat([logits[best[index]][index] for index in range(len(folds))])
         kept_states = [states[best[index]][index] for index in kept(folds)]
-        return Learned(kept_states, outputs, {"sphere": spheres[best[-1]]}, [{"epoch": 1}])
+        return Learned(kept_states, outputs, {"sphere": ridges[best[-1]]}, [{"epoch": 1}])
 
-    def _fit(self, train: Examples, task: Task, sphere: float) -> Classes:
-        return Classes(self.least_rows).fit(train, task.n_classes, self.pooling, sphere)
+    def _fit(self, train: Examples, task: Task, ridge: float) -> Classes:
+        return Classes(self.least_rows).fit(train, task.n_classes, self.pooling, ridge)
 
 
 def _calibrated_losses(logits: list[Tensor], labels: list[Tensor]) -> list[float]:

@@ -92,7 +92,10 @@ class ExtraTrees(Learner):
         return copies
 
     def _overall_values(self, tree: Tree, task: Task) -> np.ndarray:
-        """Return the weighted values at a tree's root, with one more example of each class."""
+        """Return the weighted values at a tree's root, which are the overall ones.
+
+        A class's share p is smoothed by Laplace's rule, to (n p + 1) / (n + C).
+        """
         root = tree.values[0]
         if task.target:
             return root

@@ -42,7 +42,7 @@ class Process(nn.Module):
         if inducing_points == "rows":
             option = "method.inducing_points=blurred"
             self.held_rows = f"the inducing points of gp, which {option} avoids"
-        self.points = AsinhScaler()
+        self.points = AsinhScaler()  # model.pt stores the scaler under this name
         self.posterior = Posterior()
         self.prior = nn.Buffer(torch.empty(0))
 
@@ -56,7 +56,8 @@ class Process(nn.Module):
 class Regression(Learner):
     """Gaussian process regression on the target, or on the classes' indicators.
 
-    Each fold fits a kernel of its own, since length scales can memorise a few rows.
+    Each fold fits a kernel of its own, since length scales can memorise a few rows. The cache
+    knows the class by this name.
     """
 
     steps: int

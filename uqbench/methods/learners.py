@@ -24,7 +24,7 @@ from uqbench.posthoc.temperature import NARROW_PRIOR, TemperatureScaling, fit_te
 class VectorPredictor(Predictor):
     """A model from vectors to outputs [N, O], which become a prediction and get a temperature."""
 
-    held_rows = ""  # where the model keeps training rows, if it does; shipping asks for it
+    held_rows = ""  # a phrase for shipping's refusal, if the model keeps training rows somewhere
 
     def __init__(
         self, model: nn.Module, to_prediction: Callable[[Tensor], Prediction | Forecast]

@@ -36,7 +36,7 @@ _ABSENT_CLASS_LOGIT = -10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Regression(Learner):
-    """Logistic regression on each fold, with one C for all of them."""
+    """Logistic regression on each fold, with one C for all. The cache knows it by this name."""
 
     c: float | Literal["auto"]
 

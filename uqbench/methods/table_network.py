@@ -60,7 +60,7 @@ class PiecewiseLinearEncoding(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plain = AsinhScaler(linear_stds=1)
+        self.plain = AsinhScaler(linear_stds=1)  # model.pt stores the scaler under this name
         self.columns = nn.Buffer(torch.empty(0))
         self.low = nn.Buffer(torch.empty(0))
         self.width = nn.Buffer(torch.empty(0))

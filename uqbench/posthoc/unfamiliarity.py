@@ -54,7 +54,7 @@ class Bounds(nn.Module):
         return self
 
     def forward(self, values: Tensor) -> Tensor:
-        # A constant input has no range, so it scores its plain distance.
+        # A constant input has no range. Its stand-in cancels below, and leaves its distance.
         ranges = torch.where(self.high > self.low, self.high - self.low, RANGE_PARTS)
         excess = (self.low - values).maximum(values - self.high) / ranges
         is_new_category = values @ self.members < 0.5  # it leaves all its column's inputs 0

@@ -1,8 +1,9 @@
 """Gradient-boosted trees (Friedman, 2001) for the mean, and further ones for the noise around it.
 
-The mean is a sum of trees, or a product of single splits if that errs less on the validation split
-by a standard error. A product suits amounts and counts, whose effects multiply, and whose zeros a
-sum can only blur.
+The mean is a sum of trees under the squared error. Its rival is a product: stumps that are boosted
+with a log link, under the Poisson loss. That is taken if it errs less on the validation split by a
+standard error. It suits amounts and counts, whose effects multiply, and whose zeros a sum can only
+blur.
 
 The noise's forest fits the absolute training errors, since squares let a few rows decide it. Trees
 err less on their training rows, so the validation split sets its level.
@@ -32,8 +33,8 @@ from uqbench.methods.boosting import FoldBoosters, LightGBMParameters
 _NOISE_LEAVES = 4
 _NOISE_LEAF_SIZE = 30
 _NOISE_FLOOR = 1e-3  # of the mean squared error, so that no region is left without noise
-_FACTOR_LEAF_SIZE = 2  # the largest amounts are few, and make most of the error
-_FACTOR_L2 = 0.3  # bounds the step of a leaf whose mean is nearly zero
+_STUMP_LEAF_SIZE = 2  # the largest amounts are few, and make most of the error
+_STUMP_L2 = 0.3  # bounds the step of a leaf whose mean is nearly zero
 
 
 class _FittedMean(NamedTuple):
@@ -91,11 +92,11 @@ class MeanAndNoise(boosting.Trees):
         return product if beats_by_one_standard_error(product_errors, additive_errors) else additive
 
     def _fit_product(self, examples: Examples, folds: Sequence[Fold], seed: int) -> _FittedMean:
-        """Boost single splits for the logarithm of the mean's distance from the lowest target."""
+        """Boost stumps for the logarithm of the mean's distance from the lowest target."""
         inputs, targets = examples
         low, high = targets.min(), targets.max()
         stumps = replace(
-            self, leaves=2, leaf_size=_FACTOR_LEAF_SIZE, column_share=1.0, l2=_FACTOR_L2
+            self, leaves=2, leaf_size=_STUMP_LEAF_SIZE, column_share=1.0, l2=_STUMP_L2
         )
         objective: LightGBMParameters = {
             "objective": "poisson",
@@ -154,7 +155,11 @@ def _floored_sizes(errors: np.ndarray) -> np.ndarray:
 
 
 def _with_unit_mean(sizes: np.ndarray, fold: Fold) -> np.ndarray:
-    """Scale the sizes to a mean of 1 over the fold's training rows, and over its scored rows."""
+    """Scale the sizes to a mean of 1 over the fold's training rows, and again over its scored rows.
+
+    Errors are larger on the scored rows. Stopping is to judge only how the noise varies, since its
+    level is fitted afterwards.
+    """
     scaled = sizes / sizes[fold.train].mean()
     if len(fold.scored):
         scaled[fold.scored] /= scaled[fold.scored].mean()
