@@ -138,6 +138,8 @@ def test_the_stored_path_of_a_regressor_gives_the_class_for_both_tasks(name):
         ("method=laplace method.weights=subnetwork", "method.structure=full or diag"),
         ("method=laplace method.predictive=nn", "method.link=mc"),
         ("method=laplace method.weights=all backbone=identity", "last_layer"),
+        ("method=laplace method.prior_precision=val_nll dataset.val=0", "dataset.val"),
+        ("method=laplace method.prior_precision=val_nll dataset=sine dataset.val=0", "dataset.val"),
         ("method=knn method.k=5000", "training examples"),
         ("method=knn method.ood_score=spread", "not a score of knn in classification"),
         ("method=knn dataset=sine method.ood_score=energy", "from: knn_distance, spread"),
@@ -150,6 +152,7 @@ def test_the_stored_path_of_a_regressor_gives_the_class_for_both_tasks(name):
         ("method=ddu dataset=two_moons dataset.train=3", "the class lower has 1"),
     ],
 )
+@pytest.mark.quick
 def test_what_cannot_work_is_refused_before_training(overrides, cause):
     with pytest.raises(UserError, match=cause), prepare(experiment(*overrides.split())):
         pass

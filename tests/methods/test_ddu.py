@@ -10,7 +10,7 @@ from torch import nn
 from tests.support import codes, experiment, notices, task
 from uqbench.core.method import Blueprint
 from uqbench.core.regression import quantile_bins
-from uqbench.maths.gaussians import Directions, Lengthened
+from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened
 from uqbench.posthoc.density import Density
 
 pytestmark = pytest.mark.quick
@@ -91,3 +91,12 @@ def test_by_default_only_the_features_of_images_are_rescaled(normalise, input_sh
     blueprint = Blueprint(task(input_shape), experiment().backbone, n_val=0)
     density = Density(name="density", jitter=0, normalise=normalise).build(blueprint, None)
     assert type(density.scale) is expected
+
+
+def test_the_density_is_the_same_in_the_form_that_is_exported(monkeypatch):
+    features = torch.randn(30, 3, generator=torch.Generator().manual_seed(0)) + 2
+    density = ClassGaussians()
+    density.fit(features, torch.arange(30) % 2)
+    expected = density(features)
+    monkeypatch.setattr("uqbench.maths.gaussians.is_exporting", lambda: True)
+    torch.testing.assert_close(density(features), expected)

@@ -151,3 +151,17 @@ def test_the_evidential_kl_term_anneals_and_spares_the_true_class(float64):
         assert_close(
             stage.loss(network, batch, Progress(epoch, 40, False))[0], math.log(9 / 5) + weight * kl
         )
+
+
+def test_the_entropys_series_agrees_with_scipy_where_both_are_accurate(float64):
+    alpha = torch.tensor([1.1e6, 1.1e6, 3.0, 0.5])
+    expected = stats.dirichlet.entropy(alpha.numpy())
+    assert dirichlet_entropy(alpha).item() == pytest.approx(expected, abs=1e-7)
+
+
+@torch.no_grad()
+def test_a_radial_flow_starts_around_zero_and_keeps_its_centre_in_place(float64):
+    flow = RadialFlows(400, layers=1)
+    centre = flow.centres.view(1, 400)
+    assert centre.mean().abs() < centre.std() / 5
+    assert_close(flow.transform(centre)[0][0], centre)

@@ -10,9 +10,12 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
-from tests.support import codes, experiment
+from tests.support import codes, experiment, task
+from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch
+from uqbench.maths.laplace.last_layer import FactoredHead
+from uqbench.maths.laplace.logits import DenseGaussian
 from uqbench.maths.laplace.posterior import flat_weights
 from uqbench.methods.laplace import LaplacePredictor
 from uqbench.system.errors import UserError
@@ -195,11 +198,12 @@ def test_kron_never_forms_a_covariance_per_input(defaults):
 
 @torch.no_grad()
 @pytest.mark.quick
-def test_the_score_of_a_tuned_prior_is_the_variance_under_the_weakest(defaults):
+@pytest.mark.parametrize("criterion", ["marglik", "val_nll"])
+def test_the_score_of_a_tuned_prior_is_the_variance_under_the_weakest(defaults, criterion):
     network, inputs, labels = problem()
     tuned, weakest, fixed = (
         fitted(defaults, network, inputs, labels, prior_precision=prior)
-        for prior in ("marglik", 1e-4, 0.7)
+        for prior in (criterion, 1e-4, 0.7)
     )
     wanted = weakest(inputs).scores["logit_variance"]
     assert_close(tuned(inputs).scores["logit_variance"], wanted)
@@ -244,6 +248,43 @@ def test_sampling_all_weights_gets_a_prior_that_suits_it_or_is_refused(fit, tmp_
     words += ("backbone.width=64",)
     words += ("method.weights=all", "method.predictive=nn", "method.link=mc", "method.samples=8")
     assert fit(*words).metrics["accuracy"] > 0.85
+    assert fit(*words, "method.prior_precision=1e6").metrics["accuracy"] > 0.85
     for prior in ("marglik", 1):
         with pytest.raises(UserError, match=r"Set method\.prior_precision=val_nll"):
             fit(*words, f"method.prior_precision={prior}")
+
+
+@pytest.mark.quick
+def test_a_small_subnetwork_fits_in_memory_where_all_weights_do_not(defaults):
+    backbone = experiment("backbone.width=64").backbone
+    blueprint = Blueprint(task(), backbone, n_val=10, device_bytes=1e5)
+    replace(defaults, weights="subnetwork", structure="full").check(blueprint)
+    for structure in ("full", "kron", "diag"):
+        with pytest.raises(UserError, match=f"A {structure} Laplace approximation"):
+            replace(defaults, weights="all", structure=structure).check(blueprint)
+
+
+@torch.no_grad()
+@pytest.mark.quick
+def test_tuning_on_validation_matches_each_chunk_with_its_labels(defaults, monkeypatch):
+    network, inputs, _ = problem(count=48)
+    labels = torch.multinomial((network(inputs) / 2).softmax(1), 1)[:, 0]
+    whole = fitted(defaults, network, inputs, labels, prior_precision="val_nll")
+    linearise = FactoredHead.linearise
+
+    def in_small_chunks(posterior, model, batch):
+        for chunk in batch.split(3):
+            yield from linearise(posterior, model, chunk)
+
+    monkeypatch.setattr(FactoredHead, "linearise", in_small_chunks)
+    chunked = fitted(defaults, network, inputs, labels, prior_precision="val_nll")
+    assert 1e-4 < whole.precision.item() < 1e4
+    assert_close(chunked.precision, whole.precision)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("root", [[0.0, 0.0, 0.0], [2.0, 2.0, 0.0]])
+def test_logits_with_a_singular_covariance_can_be_sampled(float64, root):
+    covariance = torch.tensor(root).outer(torch.tensor(root))
+    deviations = DenseGaussian(torch.zeros(1, 3), covariance[None]).sample(torch.eye(3))[:, 0]
+    assert_close(deviations.T @ deviations, covariance)

@@ -190,7 +190,16 @@ def test_a_frozen_encoder_with_batch_norm_stays_bit_identical(fit):
 @pytest.mark.parametrize(
     ("backbone", "expected"), [("identity", ["encoder_not_trained"]), ("mlp", [])]
 )
+@pytest.mark.quick
 def test_joint_training_says_so_if_there_is_no_encoder_to_train(fit, backbone, expected):
     small = (*MOONS, "trainer=smoke", "trainer.max_steps=1")
     fitted = fit("method=natpn", "method.encoder=joint", f"backbone={backbone}", *small)
     assert codes(fitted.log) == expected
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("max_lr", "expected"), [(None, 0.03), (0.02, 0.02), (0.5, 0.03)])
+def test_a_phase_multiplies_the_learning_rate_up_to_its_limit(max_lr, expected):
+    phase = WarmUp(**PHASE | {"lr_factor": 3, "max_lr": max_lr})
+    trainer = experiment("trainer.lr=0.01").trainer
+    assert phase.schedule(trainer, task()).lr == pytest.approx(expected)

@@ -1,4 +1,4 @@
-"""What becomes of a prediction or a forecast after the method has made it."""
+"""Predictions and forecasts as they are logged, calibrated and put into the target's units."""
 
 import math
 
@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from uqbench import Forecast, Prediction
 from uqbench.core.data import Target, Task
+from uqbench.core.likelihoods import Categorical
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 
@@ -61,3 +62,10 @@ def test_a_forecast_of_the_logarithm_becomes_a_log_normal_that_cannot_run_away()
     normal_quantiles = torch.tensor(stats.norm.ppf(Forecast.levels, 2))[None]
     converted = Forecast.from_quantiles(normal_quantiles).in_units_of(task)
     np.testing.assert_allclose(converted.parameters["quantiles"][0], oracle.ppf(Forecast.levels))
+
+
+def test_an_epochs_statistics_are_its_accuracy_and_its_nll():
+    logits, labels = torch.tensor([[3.0, 1.0]] * 4).log(), torch.tensor([0, 0, 0, 1])
+    statistics = Categorical(2).statistics(logits, labels, with_nll=True)
+    expected = {"accuracy": 0.75, "nll": stats.entropy([3, 1])}
+    assert {name: value.item() for name, value in statistics.items()} == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """The maths of the methods for a numeric target, against other libraries and closed forms."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +12,12 @@ from torch.nn.functional import gaussian_nll_loss, softplus
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
+from tests.support import notices
 from uqbench import Batch, Forecast, Network, Progress
 from uqbench.core.data import Target, Task
 from uqbench.core.likelihoods import Normal
 from uqbench.core.priors import LastLayerPrior
+from uqbench.core.regression import residual_variance
 from uqbench.core.sampled_networks import flat_weights
 from uqbench.methods.regression import evidential, laplace, quantile, sngp, vbll
 
@@ -166,7 +169,7 @@ def test_the_spread_of_a_student_t_is_half_its_central_68_percent():
 @pytest.mark.quick
 @pytest.mark.parametrize("criterion", ["marglik", "val_nll"])
 def test_laplace_takes_its_noise_from_validation_and_the_best_prior(fit, criterion):
-    torch.set_default_dtype(torch.float32)
+    torch.set_default_dtype(torch.float32)  # as the fitted network has it
     data = (
         "dataset=sine",
         "dataset.train=20",
@@ -199,3 +202,21 @@ def test_laplace_takes_its_noise_from_validation_and_the_best_prior(fit, criteri
 
     least = min(map(loss, np.geomspace(1e-4, 1e6, 100)))
     assert loss(fitted.log.fitted["prior_precision"]) < least + 1e-5
+
+
+@pytest.mark.quick
+def test_laplace_warns_if_the_evidence_peaks_beyond_the_range_that_it_searches(fit, monkeypatch):
+    monkeypatch.setattr(laplace, "_PRECISION_RANGE", (1e5, 1e6))
+    words = ("dataset=sine", "dataset.train=20", "backbone.width=8", "trainer=smoke")
+    (notice,) = notices(fit("method=laplace", "method.prior_precision=marglik", *words).log)
+    assert (notice.code, notice.fields["value"]) == ("tuned_at_edge", pytest.approx(1e5))
+
+
+@pytest.mark.quick
+def test_a_network_without_errors_still_gets_some_noise():
+    exact = Network(nn.Identity(), nn.Identity(), 1)
+    trained = SimpleNamespace(
+        network=lambda: exact, features=lambda _: Batch(torch.ones(3, 1), torch.ones(3))
+    )
+    ctx = SimpleNamespace(blueprint=SimpleNamespace(n_val=3))
+    assert 0 < residual_variance(ctx, trained) < 1e-5

@@ -63,11 +63,6 @@ class LearnerMethod(Method):
         """Return a predictor that reads the model's outputs by `to_prediction`."""
         return VectorPredictor(model, partial(self.to_prediction, task=task))
 
-    def read(self, outputs: Tensor) -> Prediction | Forecast:
-        if "classification" in self.supported_tasks:
-            return Prediction.from_log_probs(outputs)
-        return Forecast.from_gaussians(outputs[:, :1], outputs[:, 1:])
-
     def check(self, blueprint: Blueprint) -> None:
         blueprint.require_vectors(self.name)
         blueprint.require_examples(1, f"method={self.name}")

@@ -95,9 +95,7 @@ class MeanAndNoise(boosting.Trees):
         """Boost stumps for the logarithm of the mean's distance from the lowest target."""
         inputs, targets = examples
         low, high = targets.min(), targets.max()
-        stumps = replace(
-            self, leaves=2, leaf_size=_STUMP_LEAF_SIZE, column_share=1.0, l2=_STUMP_L2
-        )
+        stumps = replace(self, leaves=2, leaf_size=_STUMP_LEAF_SIZE, column_share=1.0, l2=_STUMP_L2)
         objective: LightGBMParameters = {
             "objective": "poisson",
             "poisson_max_delta_step": 1e-6,
