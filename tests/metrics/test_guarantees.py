@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from uqbench.core.roles import Role
 from uqbench.metrics.classification import deferral_rules
-from uqbench.metrics.conformal import class_coverages, set_threshold
+from uqbench.metrics.conformal import class_coverages, prediction_set_threshold
 from uqbench.metrics.deferral import deferral_threshold, min_kept_rows, rows_needed
 from uqbench.metrics.flag import fit_ood_flag
 from uqbench.metrics.outputs import SplitOutputs
@@ -89,7 +89,7 @@ def test_per_class_sets_cover_a_rare_class_that_marginal_ones_miss():
         cal = draw(1500)
         scores, labels = draw(2000)
         for kind, by_draw in coverages.items():
-            sets = prediction_sets(scores, set_threshold(*cal, 0.1, kind))
+            sets = prediction_sets(scores, prediction_set_threshold(*cal, 0.1, kind))
             by_draw.append(list(class_coverages(sets, labels).values()))
     assert np.mean(coverages["marginal"], axis=0)[1] < 0.3
     common, rare = np.mean(coverages["per_class"], axis=0)
@@ -113,7 +113,9 @@ def test_mapie_gives_the_same_sets(kind):
         cal = cal[: (len(cal) + 1) // 10 * 10 - 1]
         mapie = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac")
         _, expected = mapie.conformalize(x[cal], y[cal]).predict_set(test)
-        threshold = set_threshold(lac_scores(model.predict_proba(x[cal])), y[cal], 0.1, kind)
+        threshold = prediction_set_threshold(
+            lac_scores(model.predict_proba(x[cal])), y[cal], 0.1, kind
+        )
         sets = prediction_sets(lac_scores(model.predict_proba(test)), threshold)
         np.testing.assert_array_equal(sets[:, k], expected[:, k, 0])
 
@@ -148,7 +150,7 @@ def test_the_default_sets_cover_common_and_rare_classes(priors, rows, sharpness)
     is_covered, label_priors, sizes = [], [], []
     for _ in range(300):
         cal, test = random.integers(30_000, size=rows), random.integers(30_000, size=600)
-        threshold = set_threshold(scores[cal], labels[cal], 0.1, "auto")
+        threshold = prediction_set_threshold(scores[cal], labels[cal], 0.1, "auto")
         sets = prediction_sets(scores[test], threshold, allow_empty=False)
         is_covered.append(sets[np.arange(600), labels[test]])
         label_priors.append(np.take(priors, labels[test]))

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from uqbench.core.history import Epoch
 from uqbench.figures.line_styles import LineStyle
 from uqbench.figures.plots import Axis, Plot, Series
 from uqbench.figures.style import BLUE, ORANGE, score_label
 from uqbench.metrics.calibration import Reliability
-from uqbench.metrics.diagnosis import History
 from uqbench.metrics.outputs import SplitForecasts
 from uqbench.metrics.regression import adaptive_terms, conformal_terms
 
@@ -29,12 +29,12 @@ _HEAVY_TAIL = 20  # a range of this many interquartile ranges gets an asinh scal
 _FLOAT32_DIGITS = 7
 
 
-def training_curves(history: History) -> Figure:
+def training_curves(history: Sequence[Epoch]) -> Figure:
     """Draw a panel for each phase's loss, since they differ in scale, and one for the accuracy."""
     # In an ensemble's history, a phase is called MEMBER.PHASE.
-    epochs_by_name: dict[str, list[Mapping[str, object]]] = {}
+    epochs_by_name: dict[str, list[Epoch]] = {}
     for epoch in history:
-        epochs_by_name.setdefault(str(epoch["phase"]), []).append(epoch)
+        epochs_by_name.setdefault(epoch["phase"], []).append(epoch)
     phases = list(dict.fromkeys(name.rpartition(".")[2] for name in epochs_by_name))
     has_accuracy = any("train_accuracy" in epoch for epoch in history)
     panels = len(phases) + 1 if has_accuracy else len(phases)
@@ -63,7 +63,7 @@ def training_curves(history: History) -> Figure:
     return figure
 
 
-def _draw_curves(axes: Axes, numbers: np.ndarray, epochs: History, metric: str) -> None:
+def _draw_curves(axes: Axes, numbers: np.ndarray, epochs: Sequence[Epoch], metric: str) -> None:
     """Draw a metric on the training and the validation data, over the epochs that have it."""
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     for split, colour in (("train", BLUE), ("val", ORANGE)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqbench.metrics.outputs import SplitOutputs
 from uqbench.metrics.ranking import auroc_terms
+from uqbench.metrics.settings import rarest_class
 
 MACRO_AVERAGES = ("class_auroc", "average_precision", "balanced_accuracy")
 # A metric of one class is named by one of these prefixes and the class's name.
@@ -34,7 +35,7 @@ def class_terms(split: SplitOutputs, class_names: Sequence[str]) -> dict[str, np
         return {}
     positives = present
     if len(class_names) == 2:  # the rarer class is the one to find
-        positives = [int(counts[1] <= counts[0])]
+        positives = [rarest_class(counts.tolist())]
 
     recalls = {}
     for k in present:

@@ -1,4 +1,7 @@
-"""The metrics of class probabilities. This module is a `Suite`, which describes its functions."""
+"""The metrics of class probabilities.
+
+This module implements the protocol `Suite`, which documents its functions.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -155,15 +158,15 @@ def lac_sets(split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -
     """Return the split's conformal sets [N, C], of the kind that a saved model gives."""
 
     def predict(rows: Rows, fold_cal: SplitOutputs) -> np.ndarray:
-        groups = None if split.by is None else split.by[rows]
-        return _fit_lac(fold_cal, settings).predict(split.probs[rows], groups)
+        subgroups = None if split.by is None else split.by[rows]
+        return _fit_lac(fold_cal, settings).predict(split.probs[rows], subgroups)
 
     return cross_conformal(split, cal, predict)
 
 
 def _fit_lac(cal: SplitOutputs, settings: MetricSettings) -> ConformalSets:
     scores = lac_scores(cal.probs)
-    threshold = conformal.set_threshold(
+    threshold = conformal.prediction_set_threshold(
         scores, cal.labels, settings.alpha, settings.conformal, Dependence.of(cal)
     )
     label_scores = scores[np.arange(len(cal)), cal.labels]
@@ -184,7 +187,7 @@ def _aps_sets(
 
     def predict(rows: Rows, fold_cal: SplitOutputs) -> np.ndarray:
         cal_scores = _aps_scores("cal", fold_cal)
-        threshold = conformal.set_threshold(
+        threshold = conformal.prediction_set_threshold(
             cal_scores, fold_cal.labels, settings.alpha, kind, Dependence.of(fold_cal)
         )
         return prediction_sets(scores[rows], threshold, allow_empty=bool(settings.empty_sets))

@@ -74,7 +74,7 @@ def aps_scores(probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return scores
 
 
-def set_threshold(
+def prediction_set_threshold(
     scores: np.ndarray,
     labels: np.ndarray,
     alpha: float,
@@ -150,9 +150,9 @@ def _group_members(cal: Outputs, alpha: float) -> dict[str, np.ndarray]:
     if cal.by is None:
         return {}
     members = {}
-    for column, groups in enumerate(cal.by.T):
-        for group in np.unique(groups).tolist():
-            members[group_key([(column, group)])] = groups == group
+    for column, subgroups in enumerate(cal.by.T):
+        for index in np.unique(subgroups).tolist():
+            members[group_key([(column, index)])] = subgroups == index
     combinations, inverse = unique_rows(cal.by)
     for index in np.flatnonzero(np.bincount(inverse) * alpha >= _MIN_EXPECTED_MISSES):
         members[group_key(enumerate(combinations[index].tolist()))] = inverse == index

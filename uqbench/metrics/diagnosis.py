@@ -1,11 +1,12 @@
 """Find what went wrong in training or with a declared score, and say what helps in that case."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
 from uqbench.core.data import Target, Task
+from uqbench.core.history import Epoch
 from uqbench.core.one_standard_error import standard_error
 from uqbench.metrics.calibration import nll_terms
 from uqbench.metrics.outputs import Outputs, SplitForecasts, SplitOutputs
@@ -14,9 +15,8 @@ from uqbench.metrics.regression import widest_level
 from uqbench.metrics.settings import Declared
 from uqbench.system.notice import Notice
 
-History = Sequence[Mapping[str, object]]  # a row of history.csv for each epoch
-# What to blame first for a poor fit: the data, whose checks gave warnings, or the inputs of a
-# network that was trained elsewhere and may expect others.
+# What to blame first for a poor fit. "data" is for data whose checks gave warnings. "inputs" is for
+# a user's own trained network, which may expect its inputs to be scaled in another way.
 Suspect = Literal["data", "inputs"] | None
 
 # A network overfits if its validation NLL ends over its lowest by this factor and by this gap.
@@ -63,7 +63,7 @@ _ADVICE = {
 def diagnose(
     predictions: Mapping[str, Outputs],
     evaluated: str,
-    history: History,
+    history: Sequence[Epoch],
     task: Task,
     keeps_best: bool = False,
     suspect: Suspect = None,
@@ -164,7 +164,7 @@ def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[Notic
             baseline_rmse=baseline_rmse,
             verdict=_verdict(rmse, baseline_rmse),
         )
-    coverage = float(np.mean(split.confidence <= _CHECKED_LEVEL))
+    coverage = float(np.mean(split.covering_level <= _CHECKED_LEVEL))
     is_short = _CHECKED_LEVEL - coverage > max(_CLEAR_SHORTFALL, 1 / np.sqrt(len(split)))
     if is_short and widest_level(split) >= _CHECKED_LEVEL:
         yield Notice(
@@ -239,18 +239,18 @@ def _aurocs_if_entropy_wins(
     score_terms = auroc_terms(negatives[score], positives[score])
     entropy_terms = auroc_terms(negatives["entropy"], positives["entropy"])
     # There is one array of gaps for the negatives and one for the positives, with the same mean.
-    gaps = [ours - theirs for ours, theirs in zip(entropy_terms, score_terms, strict=True)]
+    gaps = [entropy_terms[side] - score_terms[side] for side in (0, 1)]
     error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps))
     if gaps[0].mean() > max(_CLEAR_AUROC_GAP, _CLEAR_STANDARD_ERRORS * error):
         return float(score_terms[0].mean()), float(entropy_terms[0].mean())
     return None
 
 
-def _validation_curve(history: History) -> list[float]:
+def _validation_curve(history: Sequence[Epoch]) -> list[float]:
     """Return the validation NLLs of the first phase that has any, which trains the encoder."""
     epochs = [epoch for epoch in history if "val_nll" in epoch]
     first_phase = [epoch for epoch in epochs if epoch["phase"] == epochs[0]["phase"]]
-    return [cast(float, epoch["val_nll"]) for epoch in first_phase]
+    return [epoch["val_nll"] for epoch in first_phase]
 
 
 def _was_still_improving(val_curve: Sequence[float]) -> bool:

@@ -51,7 +51,9 @@ def _clearest_change(before: Histogram, now: Histogram, group_size: float) -> Ch
     """Test each event of one quantity. The p-value is corrected for those events alone."""
     events, counts_before = _events(before)
     _, counts_now = _events(now)
-    if before.margin:  # the last key's share counts as changed only beyond that margin
+    # The last key pools the rare categories, which later rows fall into more often by chance. So
+    # its share counts as changed only beyond the histogram's margin for that.
+    if before.margin:
         unchanged = counts_now[-1] * before.size / now.size
         counts_before[-1] = np.clip(unchanged, counts_before[-1], counts_before[-1] + before.margin)
 
@@ -61,7 +63,7 @@ def _clearest_change(before: Histogram, now: Histogram, group_size: float) -> Ch
         np.rint(counts_now / group_size),
         np.rint(now.size / group_size),
     )
-    is_binary = before.keys and len(events) == 2  # then the two events are one test
+    is_binary = bool(before.keys) and len(events) == 2  # then the two events are one test
     tests = 1 if is_binary else len(events)
     p_values = (p_values * tests).clip(max=1)
     shares_before, shares_now = counts_before / before.size, counts_now / now.size

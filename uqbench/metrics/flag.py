@@ -33,16 +33,18 @@ def fit_ood_flag(
         return OODFlag()
 
     # This many held-out examples may lie at or above a threshold.
-    alarms = count + 1 - rank_of(count, false_alarm_rate)
-    if alarms == 0:
+    max_alarms = count + 1 - rank_of(count, false_alarm_rate)
+    if max_alarms == 0:
         # With a tail as heavy as 1 / t, the rate is reached this far beyond the largest score.
         threshold = max(unfamiliarity.max(initial=0), 1) / ((count + 1) * false_alarm_rate)
         return OODFlag(false_alarm_rate, with_rounding_margin(threshold))
-    if alarms == 1 or ood_score in DOUBTS:
+    if max_alarms == 1 or ood_score in DOUBTS:
         threshold = conformal_quantile(unfamiliarity, false_alarm_rate)
         return OODFlag(false_alarm_rate, with_rounding_margin(threshold))
     both_scores = np.column_stack([unfamiliarity, _held_out_scores(predictions, ood_score)])
-    on_unfamiliarity, on_score = map(with_rounding_margin, _joint_thresholds(both_scores, alarms))
+    on_unfamiliarity, on_score = map(
+        with_rounding_margin, _joint_thresholds(both_scores, max_alarms)
+    )
     return OODFlag(false_alarm_rate, on_unfamiliarity, on_score)
 
 
@@ -61,12 +63,12 @@ def _held_out_scores(predictions: Mapping[str, Outputs], score: str) -> np.ndarr
     return np.concatenate([np.empty(0), *parts])
 
 
-def _joint_thresholds(scores: np.ndarray, alarms: int) -> list[float]:
+def _joint_thresholds(scores: np.ndarray, max_alarms: int) -> list[float]:
     """Return a threshold for each column of `scores` [N, 2], all at the same rank from the top.
 
-    It is the lowest rank at which at most `alarms` rows reach either threshold.
+    It is the lowest rank at which at most `max_alarms` rows reach either threshold.
     """
     order = np.argsort(-scores, axis=0, kind="stable")
     highest_ranks = np.argsort(order, axis=0).min(axis=1)
-    rank = np.sort(highest_ranks)[alarms] - 1
+    rank = np.sort(highest_ranks)[max_alarms] - 1
     return [scores[order[rank, column], column] for column in range(scores.shape[1])]

@@ -32,9 +32,9 @@ class SplitOutputs:
     ids: np.ndarray  # [N] what identifies each example in its data set
     scores: dict[str, Floats]  # each [N]; larger is more uncertain
     soft_labels: Floats | None = None  # [N, C] the true probabilities, where they are known
-    groups: np.ndarray | None = None  # [N] the examples of one group depend on one another
+    groups: np.ndarray | None = None  # [N] clusters, whose examples depend on one another
     probs_std: Floats | None = None  # [N, C]; never stored
-    by: Integers | None = None  # [N, columns] each example's groups of metrics.by
+    by: Integers | None = None  # [N, columns] each example's subgroups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
 
     def __len__(self) -> int:
@@ -91,9 +91,9 @@ class SplitForecasts:
     ids: np.ndarray  # [N] what identifies each example in its data set
     scores: dict[str, Floats]  # each [N]; `spread`, the standard deviation, is always among them
     soft_labels: Floats | None = None  # [N, 2] the true mean and standard deviation
-    groups: np.ndarray | None = None  # [N] the examples of one group depend on one another
+    groups: np.ndarray | None = None  # [N] clusters, whose examples depend on one another
     floor: float = -math.inf  # the target's lower bound
-    by: Integers | None = None  # [N, columns] each example's groups of metrics.by
+    by: Integers | None = None  # [N, columns] each example's subgroups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
     ceiling: float = math.inf  # the target's upper bound
 
@@ -106,9 +106,14 @@ class SplitForecasts:
         return abs(self.labels - self.mean)
 
     @cached_property
-    def confidence(self) -> Floats:
+    def covering_level(self) -> Floats:
         """The level of the narrowest central interval that holds each target."""
         return abs(2 * self.distribution.cdf(self.labels) - 1)
+
+    @property
+    def confidence(self) -> Floats:
+        """The input of a reliability diagram, which for a forecast is its `covering_level`."""
+        return self.covering_level
 
     @property
     def is_finite(self) -> Mask:

@@ -1,7 +1,7 @@
 """The metrics of forecasts of a number, in the target's own units.
 
-This module is a `Suite`, which describes its functions. A raw interval is the one that a method's
-own distribution gives, with no conformal correction.
+This module implements the protocol `Suite`, which documents its functions. A raw interval is the
+one that a method's own distribution gives, with no conformal correction.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,9 +56,9 @@ def _calibration_error_terms(split: SplitForecasts) -> np.ndarray:
     """
     count = max(np.searchsorted(_CALIBRATION_LEVELS, widest_level(split)), 1)
     levels = _CALIBRATION_LEVELS[:count]
-    signs = np.sign(_observed_coverage(split.confidence, levels) - levels)
+    signs = np.sign(_observed_coverage(split.covering_level, levels) - levels)
     signs_from_level_up = np.append(np.cumsum(signs[::-1])[::-1], 0)
-    first_covering_level = np.searchsorted(levels, split.confidence)
+    first_covering_level = np.searchsorted(levels, split.covering_level)
     return (signs_from_level_up[first_covering_level] - signs @ levels) / len(levels)
 
 
@@ -68,8 +68,8 @@ def reliability(confidence: np.ndarray, losses: np.ndarray, bins: int) -> Reliab
     return Reliability(levels, _observed_coverage(confidence, levels), np.full(bins, 1 / bins))
 
 
-def _observed_coverage(confidence: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.sort(confidence), levels, "right") / len(confidence)
+def _observed_coverage(covering_levels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.sort(covering_levels), levels, "right") / len(covering_levels)
 
 
 def interval_terms(targets: np.ndarray, interval: Interval, alpha: float) -> dict[str, np.ndarray]:
@@ -85,6 +85,7 @@ def interval_terms(targets: np.ndarray, interval: Interval, alpha: float) -> dic
 
 def widest_level(split: SplitForecasts) -> float:
     """Return the level of the widest raw interval. Quantiles say nothing beyond their outermost."""
+    # Only `Quantiles` has levels. Importing that class here would make every run import SciPy.
     levels = getattr(split.distribution, "levels", (0, 1))
     return float(1 - 2 * max(levels[0], 1 - levels[-1]) + 1e-9)
 
@@ -95,9 +96,9 @@ def raw_interval(split: SplitForecasts, alpha: float) -> Interval:
 
 def is_within_own_interval(split: SplitForecasts, alpha: float) -> np.ndarray:
     """Return whether each target is in its raw interval, with no search for a mixture's ends."""
-    if hasattr(split.distribution, "quantiles"):
+    if hasattr(split.distribution, "quantiles"):  # it is a `Quantiles`
         return conformity(split, alpha) <= 0
-    return split.confidence <= 1 - alpha
+    return split.covering_level <= 1 - alpha
 
 
 def detailed_rows(
@@ -169,8 +170,8 @@ def conformal_terms(
     """Return the `interval_terms` of conformal intervals, or none if those would be endless."""
 
     def predict(rows: Rows, fold_cal: SplitForecasts) -> np.ndarray:
-        groups = None if split.by is None else split.by[rows]
-        half_widths = _fit_intervals(fold_cal, alpha).half_widths(groups)
+        subgroups = None if split.by is None else split.by[rows]
+        half_widths = _fit_intervals(fold_cal, alpha).half_widths(subgroups)
         return np.broadcast_to(half_widths, split.labels[rows].shape)
 
     half_widths = cross_conformal(split, cal, predict)
@@ -202,8 +203,8 @@ def adaptive_terms(
 
 
 def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
-    """Return how far each target lies outside its `Band`, in that band's unit."""
-    return _band(split, alpha).conformity_scores(split.labels)
+    """Return each target's nonconformity: how far it is outside its `Band`, in the band's unit."""
+    return _band(split, alpha).nonconformity_scores(split.labels)
 
 
 def conformal_interval(

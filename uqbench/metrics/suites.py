@@ -1,4 +1,4 @@
-"""The seam between the tasks. Classification and regression each have a module of metrics."""
+"""The interface that the metrics of classification and those of regression both implement."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar, cast

@@ -1,4 +1,4 @@
-"""Find the signs, in a run's predictions and metrics, that a number should not be trusted."""
+"""Checks of a run's predictions and metrics, which warn where a figure should not be trusted."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -20,7 +20,7 @@ def interpolation_weights(levels: np.ndarray, level: float) -> np.ndarray:
 
 
 def shifted_log(values: np.ndarray, shift: float | np.ndarray) -> np.ndarray:
-    """Return log(values + shift), kept finite for values below the 0 that training never passed."""
+    """Return log(values + shift), with a floor that keeps it finite for a negative value."""
     return np.log(np.maximum(values + shift, 1e-6 * shift))
 
 
@@ -76,7 +76,7 @@ class Band(NamedTuple):
             return cls(low, high, 1.0)
         return cls(forecast["mean"], forecast["mean"], spread.clip(min=_MIN_SPREAD))
 
-    def conformity_scores(self, targets: np.ndarray) -> np.ndarray:
+    def nonconformity_scores(self, targets: np.ndarray) -> np.ndarray:
         """Return how many units each target lies outside the band, which is negative inside it."""
         if self.shift is not None:
             targets = shifted_log(targets, self.shift)

@@ -24,14 +24,14 @@ class Predicted:
     scaling: list[float] | None = None  # for a number, the target's mean and standard deviation
     is_computed: bool = False  # whether an object gives the columns, so that no file has them
 
-    def read(self, sheet: Sheet, mark: Mark | None) -> np.ndarray:
+    def read(self, sheet: Sheet, decimal_mark: Mark | None) -> np.ndarray:
         """Return log-probabilities [N, C], or the number [N, 1] in the target's standard units.
 
-        `mark` is the decimal mark, unless these columns show their own.
+        `decimal_mark` applies unless these columns show their own.
         """
         positions = [sheet.find(name, "holds predictions") for name in self.names if name]
         columns = [Cells(sheet, position, ()) for position in positions]
-        mark = common_mark(columns) or mark
+        mark = common_mark(columns) or decimal_mark
         values = np.column_stack([cells.numbers(mark, "Correct it.") for cells in columns])
         sheet.refuse(sheet.rows[np.isnan(values).any(axis=1)], "it has no prediction.")
         if self.scaling:

@@ -35,8 +35,8 @@ class Usual:
 
     ranges: list[list[float] | None]  # a numeric column's least and greatest value
     shares: list[list[float]]  # of each category and of the rest, or of a numeric column's gaps
-    # For the scaled numbers x, (asinh(x) - centre) @ residuals gives each one's z-score, given the
-    # others. Both are None in a model that stored no correlations.
+    # `residuals` is a matrix: for the scaled numbers x, (asinh(x) - centre) @ residuals gives each
+    # one's z-score, given the others. Both are None in a model that stored no correlations.
     centre: list[float] | None = None
     residuals: list[list[float]] | None = None
 
@@ -59,9 +59,9 @@ class Usual:
                 surprises[:, index] = np.where(is_known, rarities[block.argmax(1)], _NEVER_SEEN)
                 continue
             values = numbers[column.name]
-            if ends := self.ranges[index]:
-                low, high = ends
-                scale = high - low or column.deviation
+            if training_range := self.ranges[index]:
+                low, high = training_range
+                scale = (high - low) or column.deviation
                 is_outside = is_far(values, low, high, _RANGE_MARGIN, scale)
                 excess = np.maximum(low - values, values - high) / scale
                 surprises[is_outside, index] = _NEVER_SEEN + excess[is_outside]
@@ -70,12 +70,13 @@ class Usual:
 
     def remark(self, index: int, is_empty: bool, surprise: float) -> str:
         """Return the clause that says what is odd about a value of the column at this index."""
-        ends = self.ranges[index]
+        training_range = self.ranges[index]
         if surprise >= _NEVER_SEEN:
-            if ends:
-                return f"where training had {ends[0]:,.6g} to {ends[1]:,.6g}"
+            if training_range:
+                low, high = training_range
+                return f"where training had {low:,.6g} to {high:,.6g}"
             return "which is new"
-        if ends and not is_empty:
+        if training_range and not is_empty:
             return "which is unusual beside the other values"
         return "which is rare" if surprise >= _UNUSUAL else "which is not the usual value"
 
