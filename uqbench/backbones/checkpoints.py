@@ -237,6 +237,7 @@ def _unexpected_keys(unused: list[str], prefix: str) -> list[str]:
 def _notes_on_reading(
     file: str, prefix: str, unused: list[str], copies: tuple[str, ...]
 ) -> tuple[Notice, ...]:
+    """Say where the weights stood, what was left out, and which other `copies` would also fit."""
     notes = []
     if prefix or unused:
         template = (

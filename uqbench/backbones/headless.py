@@ -22,6 +22,8 @@ class _LastLayerReached(Exception):
 
 
 class _Stop(nn.Module):
+    """What takes the place of the last layer."""
+
     def forward(self, features: Tensor) -> NoReturn:
         raise _LastLayerReached(features)
 

@@ -56,7 +56,7 @@ class LearnerEntry(TrainingEntry):
 
     states: list[State]
     outputs: Tensor
-    found: dict[str, object]
+    found: dict[str, object]  # the fitted values, for run.json
 
 
 _EntryT = TypeVar("_EntryT", bound=TrainingEntry)
@@ -216,6 +216,7 @@ class RunContext:
     def _run_stage(
         self, stage: Stage, start: "CachedStage | None", trainer: Trainer, key: str
     ) -> NetworkEntry:
+        """Build a stage's network, afresh or from `start`, and train it."""
         backbone = self.blueprint.backbone
         n_earlier_stages = len(start.stages) if start else 0
         # The stream ignores the stage, so methods start from the same weights at the same seed.
@@ -255,6 +256,7 @@ class RunContext:
         )
 
     def _run_learner(self, learner: Learner, folds: Sequence[Fold]) -> LearnerEntry:
+        """Fit a learner on the CPU, with this context's seed and torch's number of threads."""
         examples = self._examples(learner, with_val=not folds)
         if not folds:  # then one fold trains on the training split and scores the validation split
             n_train = len(self.prepared.seen["train"])

@@ -192,7 +192,8 @@ class _HashingPickler(cloudpickle.Pickler):
         return None
 
     def reducer_override(self, value: Any) -> object:
-        if isinstance(value, _CachedFunction):  # it would count by its name alone
+        """Reduce as cloudpickle does, but let no code of the user's count by its name alone."""
+        if isinstance(value, _CachedFunction):
             return functools.cache, (value.__wrapped__,)
         reduced = super().reducer_override(value)
         if isinstance(value, ModuleType):

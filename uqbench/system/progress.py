@@ -10,7 +10,9 @@ _are_hidden = False
 
 
 class _Bar(tqdm):
-    monitor_interval = 0  # no thread, so that workers can be forked
+    """A bar without tqdm's monitoring thread, so that workers can be forked."""
+
+    monitor_interval = 0
 
 
 def progress_bar(what: str, total: int, done: int = 0, delay: float = 0) -> tqdm:
