@@ -32,8 +32,10 @@ from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import counted, figure, listed
 
-# The files under conf/ that hold the defaults. The last two imply further ones.
+# The files under conf/ that hold the defaults.
 _DEFAULTS = ("method=given/wrapped", "dataset=given/predictions")
+# A target and a column of texts bring further defaults, such as a text encoder. The target's name
+# is a placeholder, so that all tables share one composed config.
 _FOR_A_TARGET = "dataset.target=target"
 _FOR_TEXTS = "dataset.text=text"
 # The guarantee of metrics.max_error needs rows of its own. Otherwise every row serves.
@@ -72,11 +74,11 @@ _METRIC_TITLES = {
 
 @dataclass(frozen=True)
 class _LabelledRows:
-    """The rows that a wrapped model is measured on: a file, or a DataFrame with the answers."""
+    """The rows that a wrapped model is measured on: a file, or a DataFrame with the labels."""
 
     path: str
     frame: pd.DataFrame | None
-    answer_column: object  # the label of the column of classes or targets, if it was given
+    label_column: object  # which holds the classes or the targets; None if an override names it
     has_target: bool
     input_shape: tuple[int, ...] | None = None  # of one input, if they came as an array
     matrix: csr_matrix | None = field(default=None, repr=False)  # if they came as a sparse one
@@ -115,18 +117,19 @@ def wrap(
         model.predict(new_rows).conformal_sets
     """
     columns = [predictions] if isinstance(predictions, str) else list(predictions)
-    if (fitted is None) != bool(columns):
+    has_object = fitted is not None
+    if has_object == bool(columns):  # both, or neither
         raise UserError(
             "Give either a fitted model, or predictions= with the columns that it gave."
         )
     keys = [key_of(override) for override in checked(overrides)]
-    rows = _take_rows(data, label, target, has_object=fitted is not None)
-    _require_effect(keys, rows, has_object=fitted is not None)
+    rows = _take_rows(data, label, target, has_object)
+    _require_effect(keys, rows, has_object)
 
     name = name or _default_name(fitted, rows)
     options: Config = {"method.name": name, "dataset.path": rows.path}
     source = None
-    if fitted is not None:
+    if has_object:
         source, rows, unused_columns = _add_predictions(fitted, rows)
         columns = source.output_names
         options |= {"dataset.classes": list(source.classes), "dataset.drop": unused_columns}
@@ -141,7 +144,7 @@ def wrap(
             job.store.require_writable()
         result = job.signed(evaluate(job.experiment, hardware=replace(job.hardware, device="cpu")))
         assert result.model
-        model = replace(result.model, source=source)
+        model = replace(result.model, wrapped=source)
         _show_summary(model)
         if is_stored:
             folder = save_run(job, replace(result, model=model))
@@ -154,13 +157,13 @@ def _take_rows(data: object, label: object, target: object, has_object: bool) ->
     if label is not None and target is not None:
         raise UserError("Give either label=, for classes, or target=, for a number.")
     has_target = target is not None
-    answers = target if has_target else label
+    labels = target if has_target else label
     if isinstance(data, str | PathLike):
         if has_object:
             raise UserError(
                 "With a fitted model, data= takes a DataFrame or arrays. Read the file first."
             )
-        return _LabelledRows(fspath(data), None, answers, has_target)
+        return _LabelledRows(fspath(data), None, labels, has_target)
 
     input_shape = matrix = None
     if not hasattr(data, "columns"):
@@ -168,8 +171,8 @@ def _take_rows(data: object, label: object, target: object, has_object: bool) ->
             raise UserError("predictions= names columns, so data= must be a DataFrame or a file.")
         matrix = csr_matrix(data) if issparse(data) else None
         data, input_shape = _array_as_frame(data)
-    frame, answer_column = labelled_frame(data, answers)
-    return _LabelledRows("the DataFrame", frame, answer_column, has_target, input_shape, matrix)
+    frame, label_column = labelled_frame(data, labels)
+    return _LabelledRows("the DataFrame", frame, label_column, has_target, input_shape, matrix)
 
 
 def _array_as_frame(data: object) -> tuple[pd.DataFrame, tuple[int, ...]]:
@@ -201,7 +204,7 @@ def _require_effect(keys: Sequence[str], rows: _LabelledRows, has_object: bool) 
                 "that read or split the table."
             )
     is_named_by_override = "dataset.label" in keys or "dataset.target" in keys
-    if rows.frame is not None and rows.answer_column is None and not is_named_by_override:
+    if rows.frame is not None and rows.label_column is None and not is_named_by_override:
         raise UserError("Name the DataFrame's column that holds the class, as in label='y'.")
 
 
@@ -219,15 +222,15 @@ def _add_predictions(
 
     Return it as a `Source`, the rows with its predictions, and the columns that it does not take.
     """
-    frame, answer_column = rows.frame, rows.answer_column
+    frame, label_column = rows.frame, rows.label_column
     assert frame is not None
-    if answer_column not in frame:
+    if label_column not in frame:
         raise UserError(
-            f"data= has no column {answer_column}. Its columns are: {listed(frame, 40)}."
+            f"data= has no column {label_column}. Its columns are: {listed(frame, 40)}."
         )
-    all_inputs = frame.drop(columns=answer_column)
+    all_inputs = frame.drop(columns=label_column)
     inputs = select_model_columns(fitted, all_inputs) if rows.input_shape is None else all_inputs
-    labels = None if rows.has_target else frame[answer_column]
+    labels = None if rows.has_target else frame[label_column]
     source = Source.infer(fitted, inputs, rows.input_shape, labels, rows.matrix is not None)
 
     def refuse(row: int, problem: str) -> None:
@@ -253,10 +256,10 @@ def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) ->
     request = compose(*defaults, *overrides)
 
     program = ["uqbench", "wrap", rows.path]
-    if rows.answer_column is not None:
+    if rows.label_column is not None:
         kind = "target" if rows.has_target else "label"
-        options = options | {f"dataset.{kind}": str(rows.answer_column)}
-        program += [f"--{kind}", str(rows.answer_column)]
+        options = options | {f"dataset.{kind}": str(rows.label_column)}
+        program += [f"--{kind}", str(rows.label_column)]
     program += ["--predictions", ",".join(options["dataset.predictions"])]
     program += ["--name", options["method.name"]]
 
@@ -269,7 +272,7 @@ def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) ->
 
 @lru_cache(maxsize=16)
 def _compose(*overrides: str) -> Request:
-    """Have Hydra compose a config, which takes half as long as all the rest of `wrap`."""
+    """Compose a config once for each process, since Hydra would add half to `wrap`'s time."""
     return single_request(overrides, Objects())
 
 

@@ -29,15 +29,15 @@ def main(arguments: list[str]) -> int:
     count = args.most_uncertain
     if (count is None and args.by) or (count is not None and count < 1):
         parser.error("--most-uncertain takes a number from 1 on, and --by goes with it")
-    out, source = args.out.expanduser(), args.input.expanduser()
-    require_room_for_predictions(out, source)
+    out, input_path = args.out.expanduser(), args.input.expanduser()
+    require_room_for_predictions(out, input_path)
 
     from uqbench.serve.model import InputWarning  # torch, which --help need not wait for
 
     model = load_model(args)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        parts = model.predict_in_parts(source, keep=args.keep, bad_rows=args.bad_rows)
-        tables: Iterable[Arrays] = (part._columns() for part in parts)
+        parts = model.predict_in_parts(input_path, keep=args.keep, bad_rows=args.bad_rows)
+        tables: Iterable[Arrays] = (part.to_arrays() for part in parts)
         if count:
             tables = [_most_uncertain(tables, args.by or model.record.ood_score, count)]
         summary = write_predictions(out, tables, args.bad_rows == "mark")

@@ -23,7 +23,7 @@ class SeenRows:
     @classmethod
     def of(cls, data: Data) -> "SeenRows":
         """Hash the rows that a method can reach. Copies within one group are no chance repeats."""
-        train, val = data.seen.values()
+        train, val = data.seen["train"], data.seen["val"]
         hashes = np.append(_hash_rows(train.inputs), _hash_rows(val.inputs))
         distinct, inverse = np.unique(hashes, return_inverse=True)
 

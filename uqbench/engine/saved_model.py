@@ -201,7 +201,3 @@ class SavedModel(nn.Module):
         if self.unfamiliarity is None:
             return prediction
         return prediction.with_scores(**{UNFAMILIARITY: self.unfamiliarity(features)})
-
-    @classmethod
-    def load(cls, file: Path, method: Method, backbone: Backbone, device: torch.device) -> Self:
-        return cls.restore(read_checkpoint(file), method, backbone, device)  # TRANSITIONAL

@@ -5,7 +5,7 @@ scaling (Guo et al., 2017) and Platt's scaling are special cases, and the floor 
 of 0 be corrected too. A predicted number y gets the mean a y + b, and the variance
 v exp(g tanh(y / 2) + c), where v is the mean squared error and g lets the spread grow with y.
 
-The terms have Gaussian priors around the values that change next to nothing, and are fitted by
+The parameters have Gaussian priors around the values that change next to nothing, and are fitted by
 maximum a posteriori.
 """
 
@@ -34,12 +34,12 @@ from uqbench.metrics.outputs import SplitOutputs
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
-# From the terms to a loss and its gradient. With autograd, the fits took a third of `wrap`'s time.
+# From the parameters to a loss and its gradient. Autograd would make the fits five times as slow.
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _N_FOLDS = 10
 _TOLERANCES = {"ftol": 1e-9, "gtol": 1e-7, "maxiter": 100}
-_PRIOR_FLOOR = 1e-3  # the floor e where its term is 0
+_PRIOR_FLOOR = 1e-3  # the floor e where its parameter is 0
 _PRIOR_STDS = (1.0, 5.0, 3.0)  # of log a, of b, and of log e or g
 _PRIOR_STD_OF_A_BIAS = 0.7
 
@@ -47,6 +47,7 @@ _PRIOR_STD_OF_A_BIAS = 0.7
 _MIN_TESTED_ROWS = 50
 _MAX_TESTED_ROWS = 2000
 _MIN_ROWS_FOR_A_QUICK_TEST = 500
+_MIN_ROWS_OF_A_SECOND_CLASS = 10  # with fewer, a fold might train on a single class
 # The model's squared error, as a share of that of trees that have not seen the row. A forest has
 # about 0.14 on its training rows, 0.3 where a fifth of the rows are fresh, and from 0.4 on fresh
 # rows alone.
@@ -71,9 +72,9 @@ class Corrected(Predictor):
         super().__init__()
         self.n_outputs = task.n_classes or 1
         self.is_regression = task.target is not None
-        # log a, b, then log(e / _PRIOR_FLOOR) or g, and each c. All are 0 until they are fitted.
+        # The parameters: log a, b, then log(e / _PRIOR_FLOOR) or g, and each c.
         self.terms = nn.Buffer(torch.zeros(3 + self.n_outputs, dtype=torch.float64))
-        self.is_corrected = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.is_corrected = nn.Buffer(torch.zeros((), dtype=torch.float64))  # 0 or 1
         self.variance = nn.Buffer(torch.ones((), dtype=torch.float64))  # v
 
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
@@ -95,7 +96,7 @@ class Corrected(Predictor):
         return prediction.with_scores(nll=nll)
 
     def fit(self, inputs: Tensor, labels: Tensor, with_correction: bool) -> Self:
-        """Fit the variance of a number's errors, and the terms if `with_correction`."""
+        """Fit the variance of a number's errors, and the parameters if `with_correction`."""
         if self.is_regression:
             self.variance.fill_((labels - inputs[:, -1]).square().mean() + LEAST_VARIANCE)
         if not with_correction:
@@ -114,36 +115,37 @@ class Corrected(Predictor):
         return precise(inputs[:, -self.n_outputs :])
 
     def _logits(self, probs: Tensor) -> Tensor:
-        terms = self.terms
-        log_probs = (probs + _PRIOR_FLOOR * terms[2].exp()).log()
-        return terms[0].exp() * log_probs + terms[1] * probs + terms[3:]
+        log_a, b, log_e = self.terms[:3].unbind()
+        biases = self.terms[3:]
+        return log_a.exp() * (probs + _PRIOR_FLOOR * log_e.exp()).log() + b * probs + biases
 
     def _moments(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Return the means and the variances, each [N, 1]."""
-        terms = self.terms
-        log_factors = terms[2] * (numbers / 2).tanh() + terms[3]
-        return terms[0].exp() * numbers + terms[1], self.variance * log_factors.exp()
+        log_a, b, g, c = self.terms.unbind()
+        log_factors = g * (numbers / 2).tanh() + c
+        return log_a.exp() * numbers + b, self.variance * log_factors.exp()
 
 
 def _nll_of_classes(probs: np.ndarray, labels: np.ndarray) -> Objective:
-    """Return the summed NLL of the corrected probabilities [N, C], as a function of the terms."""
+    """Return the summed NLL of probabilities [N, C], as a function of the correction."""
     probs = np.ascontiguousarray(probs.T)  # [C, N], since NumPy is slow along a short last axis
     is_label = np.arange(len(probs))[:, None] == labels
 
-    def nll(terms: np.ndarray) -> tuple[float, np.ndarray]:
-        scale, floor = np.exp(terms[0]), _PRIOR_FLOOR * np.exp(terms[2])
-        floored = probs + floor
+    def nll(params: np.ndarray) -> tuple[float, np.ndarray]:
+        log_a, b, log_e = params[:3]
+        a, e = np.exp(log_a), _PRIOR_FLOOR * np.exp(log_e)
+        floored = probs + e
         log_floored = np.log(floored)
-        logits = scale * log_floored + terms[1] * probs + terms[3:, None]
+        logits = a * log_floored + b * probs + params[3:, None]
         logits -= logits.max(axis=0)
         weights = np.exp(logits)
         totals = weights.sum(axis=0)
-        residuals = weights / totals - is_label  # the gradient with respect to the logits
+        grad_logits = weights / totals - is_label
         gradient = [
-            scale * np.vdot(residuals, log_floored),
-            np.vdot(residuals, probs),
-            scale * floor * (residuals / floored).sum(),
-            *residuals.sum(axis=1),
+            a * np.vdot(grad_logits, log_floored),
+            np.vdot(grad_logits, probs),
+            a * e * (grad_logits / floored).sum(),
+            *grad_logits.sum(axis=1),
         ]
         return np.log(totals).sum() - np.vdot(logits, is_label), np.array(gradient)
 
@@ -151,34 +153,35 @@ def _nll_of_classes(probs: np.ndarray, labels: np.ndarray) -> Objective:
 
 
 def _nll_of_numbers(numbers: np.ndarray, targets: np.ndarray, variance: float) -> Objective:
-    """Return the summed Gaussian NLL of the corrected numbers [N], as a function of the terms."""
+    """Return the summed Gaussian NLL of numbers [N], as a function of the correction."""
     levels = np.tanh(numbers / 2)
 
-    def nll(terms: np.ndarray) -> tuple[float, np.ndarray]:
-        scale = np.exp(terms[0])
-        errors = scale * numbers + terms[1] - targets
-        log_variances = np.log(variance) + terms[2] * levels + terms[3]
-        by_mean = errors * np.exp(-log_variances)  # the gradient with respect to each mean
-        by_log_variance = (1 - errors * by_mean) / 2
+    def nll(params: np.ndarray) -> tuple[float, np.ndarray]:
+        log_a, b, g, c = params
+        a = np.exp(log_a)
+        errors = a * numbers + b - targets
+        log_variances = np.log(variance) + g * levels + c
+        grad_means = errors * np.exp(-log_variances)
+        grad_log_variances = (1 - errors * grad_means) / 2
         gradient = [
-            scale * (by_mean @ numbers),
-            by_mean.sum(),
-            by_log_variance @ levels,
-            by_log_variance.sum(),
+            a * (grad_means @ numbers),
+            grad_means.sum(),
+            grad_log_variances @ levels,
+            grad_log_variances.sum(),
         ]
-        return (errors @ by_mean + log_variances.sum()) / 2, np.array(gradient)
+        return (errors @ grad_means + log_variances.sum()) / 2, np.array(gradient)
 
     return nll
 
 
 def _maximise_posterior(nll: Objective, prior_stds: np.ndarray, n_rows: int) -> np.ndarray:
-    """Return the likeliest terms, under independent Gaussian priors around 0."""
+    """Return the likeliest parameters, under independent Gaussian priors around 0."""
     from scipy.optimize import minimize  # slow to import
 
-    def loss_per_row(terms: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = nll(terms)
-        prior_gradient = terms / prior_stds**2
-        return (value + terms @ prior_gradient / 2) / n_rows, (gradient + prior_gradient) / n_rows
+    def loss_per_row(params: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = nll(params)
+        prior_gradient = params / prior_stds**2
+        return (value + params @ prior_gradient / 2) / n_rows, (gradient + prior_gradient) / n_rows
 
     start = np.zeros(len(prior_stds))
     with np.errstate(all="ignore"):  # the line search may try a step that overflows
@@ -209,19 +212,23 @@ class Wrapped(Method):
         folds = ctx.folds(_N_FOLDS)
         # Folds in time score only the later rows, and `cross_fitted` counts among those.
         scored = torch.from_numpy(np.sort(np.concatenate([fold.scored for fold in folds])))
-        plain = _out_of_fold(task, folds, inputs[scored], labels[scored], with_correction=False)
+        uncorrected = _out_of_fold(
+            task, folds, inputs[scored], labels[scored], with_correction=False
+        )
         corrected = _out_of_fold(task, folds, inputs[scored], labels[scored], with_correction=True)
-        plain_nll = plain.scores.pop("nll").numpy()
+        uncorrected_nll = uncorrected.scores.pop("nll").numpy()
         corrected_nll = corrected.scores.pop("nll").numpy()
         if task.target:  # a few far targets can decide a number's NLL, so the gain must be clear
-            is_better = beats_by_one_standard_error(corrected_nll, plain_nll, ddof=1)
+            is_better = beats_by_one_standard_error(corrected_nll, uncorrected_nll, ddof=1)
         else:
-            is_better = bool((plain_nll - corrected_nll).mean() > 0)
+            is_better = bool((uncorrected_nll - corrected_nll).mean() > 0)
 
         rows = thinned(torch.arange(len(labels)))
         predictor = place(Corrected(task).fit(inputs[rows], labels[rows], is_better), ctx.device)
-        predictor.out_of_fold = corrected if is_better else plain
-        ctx.note(is_corrected=is_better, before=_metrics(plain, labels[scored], task, self.bins))
+        predictor.out_of_fold = corrected if is_better else uncorrected
+        ctx.note(
+            is_corrected=is_better, before=_metrics(uncorrected, labels[scored], task, self.bins)
+        )
         if _looks_like_training_rows(inputs, labels, task):
             ctx.warn(_LOOKS_LIKE_TRAINING_ROWS)
         return predictor
@@ -307,7 +314,7 @@ def _beats_linear_model(errors: np.ndarray, features: np.ndarray, truth: np.ndar
         predictions = cross_val_predict(Ridge(), features, truth, cv=folds)
     else:
         second_largest_class = np.sort(truth.sum(axis=0))[-2]
-        if second_largest_class < _N_FOLDS:  # some fold might train on a single class
+        if second_largest_class < _MIN_ROWS_OF_A_SECOND_CLASS:
             return False
         with warnings.catch_warnings(action="ignore"):  # of rare classes and of slow convergence
             predictions = cross_val_predict(

@@ -30,7 +30,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.wording import counted, listed
 
-_ROWS_PER_VAL_ROW = 5
+_VAL_STRIDE = 5  # with metrics.max_error, every fifth row or group goes to val
 
 
 class Calibration(NamedTuple):
@@ -68,7 +68,7 @@ def calibrate(model: Model, labelled: object, settings: MetricSettings) -> Calib
 
     before = _measure(model, fresh)
     after = _measure(calibrated, fresh)
-    # Thresholds flatter the rows that set them, so these judge each row by those of other rows.
+    # Thresholds flatter the rows that set them, so this coverage is cross-validated.
     cal = held_out["cal"]
     terms = suite_of(cal).coverage_terms(cal, cal, settings.settled(model.task))
     for name, values in terms.items():
@@ -81,7 +81,7 @@ def _predict_unseen_rows(model: Model, labelled: object) -> tuple[Outputs, list[
     inputs = model.reader.whole(labelled)
     labels = _read_labels(model, labelled, inputs)
     outputs = model.outputs(inputs.values, inputs.raw)
-    inputs.errors(outputs, False)  # this refuses an input on which the model overflows
+    inputs.errors(outputs, marks_bad_rows=False)  # raises if the model overflows on an input
 
     notices = []
     is_training_row = model.are_training_rows(inputs)
@@ -135,8 +135,8 @@ def _read_labels(model: Model, labelled: object, inputs: Inputs) -> np.ndarray:
     return labels
 
 
-def _is_searched_for(model: Model, option: str) -> bool:
-    """Return whether the "group" or the "time" is looked for, which training may have forbidden."""
+def _may_search_for(model: Model, option: str) -> bool:
+    """Return false if the run turned a search off, by dataset.group=null or dataset.time=null."""
     return model.result.config["dataset"].get(option, "auto") is not None
 
 
@@ -145,8 +145,8 @@ def _dependence_in_arrays(
 ) -> RowDependence:
     """Return the groups and times of these rows: an archive's own, a folder's, or any found."""
     path = Path(labelled).expanduser() if isinstance(labelled, str | PathLike) else None
-    seeks_groups = _is_searched_for(model, "group")
-    seeks_times = _is_searched_for(model, "time")
+    seeks_groups = _may_search_for(model, "group")
+    seeks_times = _may_search_for(model, "time")
     known = {}
     if path and path.suffix.lower() == ".npz":
         arrays = read_arrays(path, (), ("groups", "times"))
@@ -178,8 +178,8 @@ def _dependence_in_table(
     known = RowDependence()
     if group_cells := cells_for("group", record.group_column):
         codes, _ = group_cells.categories(layout.keep_case)
-        # Code 0 is a gap, and each row with one is a group of its own.
-        groups = np.where(codes == 0, len(codes) + 1 + np.arange(len(codes)), codes)
+        unused_codes = len(codes) + 1 + np.arange(len(codes))
+        groups = np.where(codes == 0, unused_codes, codes)  # a row with a gap is its own group
         known = replace(known, groups=groups, group_name=group_cells.name)
     if time_cells := cells_for("time", record.time_column):
         known = replace(known, time_name=time_cells.name)
@@ -200,8 +200,8 @@ def _dependence_in_table(
     return find_dependence(
         Rows(labels, columns, texts=texts),
         known,
-        _is_searched_for(model, "group"),
-        _is_searched_for(model, "time"),
+        _may_search_for(model, "group"),
+        _may_search_for(model, "time"),
     )
 
 
@@ -210,7 +210,7 @@ def _split_into_val_and_cal(fresh: Outputs) -> dict[str, Outputs]:
     units = np.arange(len(fresh))
     if fresh.groups is not None and len(np.unique(fresh.groups)) > 1:
         _, units = np.unique(fresh.groups, return_inverse=True)
-    is_val = units % _ROWS_PER_VAL_ROW == 0
+    is_val = units % _VAL_STRIDE == 0
     return {"val": taken(fresh, is_val), "cal": taken(fresh, ~is_val)}
 
 

@@ -22,7 +22,8 @@ from uqbench.system.notice import Notice
 if TYPE_CHECKING:
     import pandas as pd
 
-# An input's variable goes by its index, since a column may have any name. The others go by name.
+# An input's variable goes by its index, since a column may have any name. The others are "label",
+# "predicted", "score NAME" for each score, and the `_METRICS`.
 Key = int | str
 
 _METRICS = ("accuracy", "mae", "coverage", "kept_error")
@@ -65,21 +66,21 @@ class Drift:
         return pd.DataFrame(self.changes)
 
 
-def detect_drift(model: Model, source: object) -> Drift:
+def detect_drift(model: Model, new_inputs: object) -> Drift:
     """Count the new inputs' variables part by part, and test each against its earlier counts."""
     _require_reference(model)
     before = _reference_histograms(model)
     now = {key: histogram.emptied() for key, histogram in before.items()}
-    estimator = _fit_estimator(model)
+    performance = _fit_performance(model)
     n_rows = n_training_rows = 0
-    for inputs in model.reader.parts(source):
-        labels = labels_of(source, inputs, model.label_column, model.task, model.reader.layout)
+    for inputs in model.reader.parts(new_inputs):
+        labels = labels_of(new_inputs, inputs, model.label_column, model.task, model.reader.layout)
         answers = model.answers(inputs)
         is_fresh = ~model.are_training_rows(inputs)
         for key, variable in _variables(model, inputs, answers, labels, is_fresh).items():
             now[key] = now[key].plus(variable.values) if key in now else Histogram.of(variable)
-        if estimator:
-            estimator.add(answers, is_fresh)
+        if performance:
+            performance.add(answers, is_fresh)
         n_rows += len(is_fresh)
         n_training_rows += int((~is_fresh).sum())
 
@@ -99,15 +100,15 @@ def detect_drift(model: Model, source: object) -> Drift:
         notices.append(_about_training_rows(n_training_rows, n_rows))
     metrics = _metrics(now)
     estimated = {}
-    if estimator and n_training_rows < n_rows:
-        if estimator.unfamiliar_share <= MAX_UNFAMILIAR_SHARE:
-            estimated = estimator.estimate()
+    if performance and n_training_rows < n_rows:
+        if performance.unfamiliar_share <= MAX_UNFAMILIAR_SHARE:
+            estimated = performance.estimate()
         elif not metrics:
             text = (
                 "{share:.0%} of the inputs are unfamiliar, so the model's errors on them cannot be "
                 "estimated. Label some of them."
             )
-            notices.append(Notice("too_unfamiliar", text, share=estimator.unfamiliar_share))
+            notices.append(Notice("too_unfamiliar", text, share=performance.unfamiliar_share))
     return Drift(n_rows, metrics, estimated, notices, changes, _metrics(before))
 
 
@@ -168,6 +169,7 @@ def _output_variables(model: Model, answers: Answers) -> dict[str, Variable]:
     stored_scores = next(iter(model.held_out.values())).scores
     for name in (*model.declared, UNFAMILIARITY):
         if name in stored_scores:
+            # Scores have any scale, so this keeps about three significant digits.
             mantissas, exponents = np.frexp(np.nan_to_num(answers.scores[name]))
             rounded = np.ldexp(mantissas.round(3), exponents)
             by_name[f"score {name}"] = Variable(f"the score {name}", rounded)
@@ -211,8 +213,13 @@ def _outcome_variables(model: Model, answers: Answers, labels: np.ndarray) -> di
 
 
 def _binary_variable(name: str, is_true: np.ndarray, if_true: str, if_false: str) -> Variable:
-    """Return a variable with two keys. The share of the first is the metric that it stands for."""
+    """Return a variable with two keys, of which the first is the true one."""
     return Variable(name, (~is_true).astype(int), [if_true, if_false])
+
+
+def _share(binary: Histogram) -> float:
+    """Return the share of rows in which a `_binary_variable` is true."""
+    return binary.counts[0] / binary.size
 
 
 def _metrics(histograms: Mapping[Key, Histogram]) -> dict[str, float]:
@@ -221,13 +228,12 @@ def _metrics(histograms: Mapping[Key, Histogram]) -> dict[str, float]:
     for name in _METRICS:
         histogram = histograms.get(name)
         if histogram and histogram.size:
-            is_share = bool(histogram.keys)
-            metrics[name] = histogram.counts[0] / histogram.size if is_share else histogram.mean
+            metrics[name] = _share(histogram) if histogram.keys else histogram.mean
     return metrics
 
 
-def _fit_estimator(model: Model) -> PerformanceEstimator | None:
-    """Fit the estimator to the held-out examples, and to val only if there are no others."""
+def _fit_performance(model: Model) -> PerformanceEstimator | None:
+    """Learn the model's errors from cal and test, or from val if it has neither."""
     held_out = model.held_out
     names = [name for name in held_out if name != "val"] or list(held_out)
     if not names:
@@ -244,7 +250,7 @@ def _is_explained_by_folds(key: Key, before: Histogram, now: Histogram) -> bool:
     A model of all rows does better than the models of its folds, and has other scores than they.
     """
     if key in ("accuracy", "coverage"):
-        return now.counts[0] / now.size >= before.counts[0] / before.size
+        return _share(now) >= _share(before)
     if key in ("mae", f"score {UNFAMILIARITY}"):
         return now.mean <= before.mean
     return isinstance(key, str) and key.startswith("score ")

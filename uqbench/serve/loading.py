@@ -30,7 +30,7 @@ from uqbench.results.notices import stored_notices
 from uqbench.results.record import Failed, Finished
 from uqbench.results.result import Result
 from uqbench.runtime.thresholds import Thresholds
-from uqbench.serve.model import HELD_OUT_SPLITS, PROFILE_FILE, SOURCE_FILE, Model
+from uqbench.serve.model import HELD_OUT_SPLITS, PROFILE_FILE, WRAPPED_FILE, Model
 from uqbench.serve.upgrade import StoredModel, upgrade
 from uqbench.system.errors import UserError, readable
 from uqbench.system.user_code import code_folders, importing_from
@@ -81,8 +81,8 @@ def open_run(
     record = _read_record(folder)
     with importing_from(import_dirs):
         method, backbone = _read_options(folder, trust_code)
-        if SOURCE_FILE in record.files:
-            require_trust(folder.path, {"_target_": SOURCE_FILE}, trust_code)
+        if WRAPPED_FILE in record.files:  # a pickle can run any code, as an outside class can
+            require_trust(folder.path, {"_target_": WRAPPED_FILE}, trust_code)
         model = _rebuild(folder, record, method, backbone, device, import_dirs)
     return _apply_overrides(model, overrides, folder)
 
@@ -162,7 +162,7 @@ def _rebuild(
         profile=stored.profile,
         result=stored.result,
         seen=stored.seen,
-        source=stored.source,
+        wrapped=stored.wrapped,
         import_dirs=import_dirs,
         damaged_files=tuple(folder.path / name for name in stored.damaged_files),
         has_rounded_profile=stored.has_rounded_profile,
@@ -208,15 +208,15 @@ def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
         groups=folder.groups() if is_whole("groups.json") else GroupScores(),
         history=folder.history() if is_whole("history.csv") else (),
     )
-    source = _read_source(folder, record) if SOURCE_FILE in record.files else None
-    return StoredModel(result, checkpoint, profile, seen, source, tuple(damaged_files))
+    wrapped = _read_wrapped(folder, record) if WRAPPED_FILE in record.files else None
+    return StoredModel(result, checkpoint, profile, seen, wrapped, tuple(damaged_files))
 
 
-def _read_source(folder: RunFolder, record: Finished) -> "Source":
+def _read_wrapped(folder: RunFolder, record: Finished) -> "Source":
     """Unpickle a wrapped object. That runs code, so the caller must trust the folder."""
-    file = folder.path / SOURCE_FILE
+    file = folder.path / WRAPPED_FILE
     with readable(file, "a pickle that today's libraries open"):
-        if not folder.is_whole(SOURCE_FILE, record):
+        if not folder.is_whole(WRAPPED_FILE, record):
             raise UserError(f"{file} is damaged. Copy the model again.")
         return pickle.loads(file.read_bytes())
 
@@ -244,7 +244,8 @@ def _apply_overrides(model: Model, overrides: Sequence[str], folder: RunFolder) 
     model = model.with_settings(settings)
     if not needs_held_out:
         return model
-    for split in ("cal", "val") if settings.max_error else ("cal",):
+    needed_splits = ["cal", "val"] if settings.max_error else ["cal"]
+    for split in needed_splits:
         if split not in model.held_out:
             raise UserError(
                 f"These thresholds need the predictions on {split}, which {folder.path} lacks. "

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from uqbench.serve.source import Source
 
 PROFILE_FILE = "inputs.json"
-SOURCE_FILE = "wrapped.pkl"
+WRAPPED_FILE = "wrapped.pkl"
 HELD_OUT_SPLITS = ("val", "cal", "test")
 
 BadRows = Literal["refuse", "mark"]
@@ -79,10 +79,11 @@ class Model:
     profile: Profile  # of the training inputs
     result: Result  # of the run that fitted it, with the settings of `thresholds` in its config
     seen: SeenRows | None = None  # recognises the training rows
-    source: "Source | None" = None  # the user's own object, if this model wraps one
+    wrapped: "Source | None" = None  # the user's own object, if this model wraps one
     import_dirs: tuple[str, ...] = ()  # where the user's own code is
     damaged_files: tuple[Path, ...] = ()  # of its folder; it predicts without them
-    # Whether the profile counted a table's numbers after they had been encoded and decoded.
+    # If the profile counted a table's numbers after encoding and decoding them, then drift must
+    # round new numbers alike, or equal values would fall into different bins.
     has_rounded_profile: bool = False
 
     @property
@@ -200,7 +201,8 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {self.record.description}>"
 
-    # The rest is for uqbench itself.
+    # The rest is for uqbench itself. `reader` encodes raw inputs, `outputs` runs the module on
+    # them, `answers` applies the thresholds, and `predict_inputs` presents those to the user.
 
     @property
     def task(self) -> Task:
@@ -229,9 +231,9 @@ class Model:
     @cached_property
     def reader(self) -> FileReader:
         """The schema of the inputs, which reads new ones as the training data were read."""
-        if self.source is None:
+        if self.wrapped is None:
             return FileReader.of(self.task, self.module.preprocessing)
-        return self.source.reader(self.task, self.module.preprocessing)
+        return self.wrapped.reader(self.task, self.module.preprocessing)
 
     @cached_property
     def answerer(self) -> Answerer:
@@ -252,11 +254,11 @@ class Model:
         thresholds = fit_thresholds(held_out, self.declared, settings, self.thresholds.grouping)
         flag = self.thresholds.ood
         if flag.unfamiliarity_threshold is not None and UNFAMILIARITY not in held_out["cal"].scores:
-            # Without that score its threshold has to stay, and the flag keeps the parts it has.
-            on_score = None if flag.score_threshold is None else thresholds.ood.score_threshold
-            flag = replace(
-                flag, false_alarm_rate=settings.false_alarm_rate, score_threshold=on_score
-            )
+            # That threshold cannot be fitted without its score, so it stays. A threshold on the
+            # method's own score is renewed, but none is added.
+            flag = replace(flag, false_alarm_rate=settings.false_alarm_rate)
+            if flag.score_threshold is not None:
+                flag = replace(flag, score_threshold=thresholds.ood.score_threshold)
             thresholds = replace(thresholds, ood=flag)
         return replace(self, thresholds=thresholds)
 
@@ -267,8 +269,8 @@ class Model:
             folder.write_profile(self.profile.as_plain_data())
         if self.seen:
             (folder.path / SEEN_FILE).write_bytes(self.seen.as_bytes())
-        if self.source:
-            (folder.path / SOURCE_FILE).write_bytes(self.source.as_bytes())
+        if self.wrapped:
+            (folder.path / WRAPPED_FILE).write_bytes(self.wrapped.as_bytes())
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -314,6 +316,7 @@ class Model:
     def answers_for_split(self, split: Outputs) -> Answers:
         """Return what the thresholds make of stored predictions."""
         outputs = {name: array for name, array in stored_arrays(split).items() if array.ndim}
+        # The run may have stored no unfamiliarity. Its own rows then count as familiar.
         outputs.setdefault(f"score_{UNFAMILIARITY}", np.zeros(len(split)))
         no_errors = np.full(len(split), "", object)
         return self._with_interval(self.answerer.rules.answers(outputs, no_errors, None, split.by))
@@ -324,12 +327,16 @@ class Model:
         """Predict inputs that `reader` has read, and give no warnings."""
         kept_columns = {name: inputs.column(name) for name in keep}
         answers = self.answers(inputs, mark_bad_rows)
-        errors = answers.errors if mark_bad_rows else None
-        names = np.asarray(inputs.names)
-        fields = (names, errors, answers, kept_columns, inputs.index, self.class_names)
-        if self.task.target:
-            return TargetPredictions(*fields)
-        return ClassPredictions(*fields, self._class_labels)
+        kind = TargetPredictions if self.task.target else ClassPredictions
+        return kind(
+            inputs=np.asarray(inputs.names),
+            errors=answers.errors if mark_bad_rows else None,
+            _answers=answers,
+            _kept_columns=kept_columns,
+            _index=inputs.index,
+            _class_names=self.class_names,
+            _class_labels=self._class_labels,
+        )
 
     def are_training_rows(self, inputs: Inputs) -> np.ndarray:
         """Return which inputs the model was fitted to, as far as it can tell."""

@@ -1,8 +1,9 @@
 """Estimates a model's accuracy or RMSE on inputs without labels, from the losses that it expects.
 
-A model expects a loss for each input: the chance that its class is wrong, or its forecast's
-variance. Held-out examples are binned by that expected loss, and each bin gives the ratio of the
-real loss to the expected one. New inputs' expected losses are scaled by their bins' ratios.
+This is confidence-based performance estimation. A model expects a loss for each input: the chance
+that its class is wrong, or its forecast's variance. Held-out examples are binned by that expected
+loss, and each bin gives the ratio of the real loss to the expected one. New inputs' expected losses
+are scaled by their bins' ratios.
 
 This assumes covariate shift: the inputs have moved, and the answer for a given input has not.
 """
@@ -30,6 +31,7 @@ class PerformanceEstimator:
     def __init__(self, held_out: Sequence[tuple[Outputs, Answers]]) -> None:
         self._is_regression = isinstance(held_out[0][0], SplitForecasts)
         expected = np.concatenate([_expected_losses(answers) for _, answers in held_out])
+        # A split's losses are absolute errors, or 0 and 1 for classes, which squaring keeps.
         losses = np.concatenate([np.square(split.losses, dtype=float) for split, _ in held_out])
         n_bins = int(np.clip(len(losses) // _MIN_ROWS_PER_BIN, 1, _MAX_BINS))
         self._edges = np.quantile(expected, np.arange(1, n_bins) / n_bins)
@@ -42,7 +44,7 @@ class PerformanceEstimator:
         self._squared_residuals = self._sum_by_bin(expected, residuals**2) + pseudo_loss**2
 
         self._new_expected = np.zeros(n_bins)
-        self._gap_loss = 0.0
+        self._gap_loss = 0.0  # what gaps add in columns that had none in training
         self._n_rows = 0
         self._n_unfamiliar = 0
 
@@ -68,9 +70,11 @@ class PerformanceEstimator:
         """
         loss = max(float(self._new_expected @ self._ratios) + self._gap_loss, 0) / self._n_rows
         weights = self._new_expected / self._held_out_expected
+        # The noise of the held-out losses enters by weights**2, and that of the new ones by weights.
         variance = float((weights**2 + weights) @ self._squared_residuals) / self._n_rows**2
         half_width = _Z_95 * math.sqrt(variance + (_LOCAL_RELATIVE_ERROR * loss) ** 2)
-        # The interval is symmetric on a log scale, so that its lower end stays above zero.
+        # An interval of that half-width that is symmetric on a log scale stays above zero. Its
+        # upper end is at least the linear one, which matters where the loss is 0.
         factor = math.exp(math.asinh(half_width / loss)) if loss else 1
         low = loss / factor
         high = max(loss * factor, loss + half_width)

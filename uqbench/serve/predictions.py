@@ -1,4 +1,4 @@
-"""What `Model.predict` returns. The names without an underscore are public."""
+"""What `Model.predict` returns. docs/api.md lists the public members."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,12 +7,13 @@ import numpy as np
 
 from uqbench.runtime.given import table_of
 from uqbench.runtime.rules import Answers, likeliest
+from uqbench.system.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BasePredictions:
     """A model's answers for N inputs, whichever its task.
 
@@ -24,7 +25,8 @@ class BasePredictions:
     _answers: Answers
     _kept_columns: dict[str, np.ndarray]
     _index: "pd.Index | None"  # of the DataFrame that the inputs came in
-    _class_names: tuple[str, ...]
+    _class_names: tuple[str, ...]  # empty for a numeric target
+    _class_labels: np.ndarray  # the same classes, in the type that the training labels had
 
     @property
     def scores(self) -> dict[str, np.ndarray]:
@@ -52,18 +54,19 @@ class BasePredictions:
         """
         import pandas as pd
 
-        return pd.DataFrame(self._columns(), index=self._index)
+        return pd.DataFrame(self.to_arrays(), index=self._index)
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the columns of `to_frame()` by name, without importing pandas."""
         answers = self._answers.columns(self._class_names)
         return table_of(self.inputs, self._kept_columns, answers, self.errors)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {counted(len(self.inputs), 'input')}; see to_frame()>"
 
-@dataclass(frozen=True, eq=False, repr=False)
+
 class ClassPredictions(BasePredictions):
     """A classifier's answers for N inputs, whose C columns are in the order of `class_names`."""
-
-    _class_labels: np.ndarray  # [C] the classes, in the type that the training labels had
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -109,11 +112,7 @@ class ClassPredictions(BasePredictions):
         """[N] the class of least expected cost, or "review", or None without `metrics.costs`."""
         return self._answers.named_decisions(self.class_names)
 
-    def __repr__(self) -> str:
-        return f"<ClassPredictions of {len(self.inputs):,} inputs; see to_frame()>"
 
-
-@dataclass(frozen=True, eq=False, repr=False)
 class TargetPredictions(BasePredictions):
     """A regressor's answers for N inputs, in the target's own units.
 
@@ -141,6 +140,3 @@ class TargetPredictions(BasePredictions):
         """[N] the upper end of each interval."""
         assert self._answers.interval
         return self._answers.interval[1]
-
-    def __repr__(self) -> str:
-        return f"<TargetPredictions of {len(self.inputs):,} inputs; see to_frame()>"

@@ -129,8 +129,8 @@ class Source:
 
         n_outputs = len(self.output_names)
         outputs = np.full((len(inputs), n_outputs), 1 / n_outputs)
-        for accepted, answers in answered_rows(predict_rows, rows, reject):
-            outputs[accepted] = self._as_columns(answers, len(accepted))
+        for accepted, raw_outputs in answered_rows(predict_rows, rows, reject):
+            outputs[accepted] = self._as_columns(raw_outputs, len(accepted))
         return outputs
 
     def _columns_if_as_trained(self, frame: pd.DataFrame) -> pd.DataFrame | None:
@@ -157,9 +157,9 @@ class Source:
             classes = class_order(map(_class_name, pd.unique(labels.dropna())))
         return tuple(map(_class_name, classes))
 
-    def _as_columns(self, answers: object, n_rows: int) -> np.ndarray:
+    def _as_columns(self, raw_outputs: object, n_rows: int) -> np.ndarray:
         """Return what the object gave as a column for each output, or say what is wrong."""
-        values = as_array(answers, "The model's output")
+        values = as_array(raw_outputs, "The model's output")
         values = values.reshape(*values.shape[:1], -1)
         n_classes = len(self.classes)
         if n_classes and values.shape == (n_rows, 1):

@@ -41,7 +41,7 @@ class StoredModel:
     checkpoint: Checkpoint
     profile: Profile
     seen: SeenRows | None
-    source: "Source | None"
+    wrapped: "Source | None"
     damaged_files: tuple[str, ...]  # by name, with any that is missing
     # Only an upgrade sets these two.
     unfamiliarity: nn.Module | None = None  # for a checkpoint that has none
@@ -108,7 +108,8 @@ def _training_bounds(
     if not histograms:
         if not is_standardised:
             return None
-        high = torch.full((width,), _FAR_DEVIATIONS / 3)  # flagged from one more range on
+        # The flag starts one width, 2 * high, beyond the range, and so at 3 * high.
+        high = torch.full((width,), _FAR_DEVIATIONS / 3)
         return Bounds().set(-high, high, {})
 
     category_counts = {}
@@ -137,10 +138,10 @@ def _from_format_2(stored: StoredModel) -> StoredModel:
     """Keep the scores and the profile as they were computed, and give a wrapped object a schema."""
     checkpoint = stored.checkpoint.copy()
     checkpoint["divides_entropy"] = False
-    source = stored.source
-    if source is not None and "schema" not in vars(source):
-        source = _with_schema(source)
-    return replace(stored, checkpoint=checkpoint, source=source, has_rounded_profile=True)
+    wrapped = stored.wrapped
+    if wrapped is not None and "schema" not in vars(wrapped):
+        wrapped = _with_schema(wrapped)
+    return replace(stored, checkpoint=checkpoint, wrapped=wrapped, has_rounded_profile=True)
 
 
 def _with_schema(source: "Source") -> "Source":
@@ -158,6 +159,8 @@ def _with_schema(source: "Source") -> "Source":
         spellings = tuple(level for level in levels if isinstance(level, str))
         columns[tidy(str(label))] = replace(column, spellings=spellings)
     schema = Schema(columns, always_respells=True)
-    if source.shape == () and column.kind == "text":  # it takes a list of texts
+    if (
+        source.shape == () and "text" in columns and columns["text"].kind == "text"
+    ):  # a list of texts
         schema = schema.with_text("text")
     return type(source)(schema=schema, **fields)

@@ -97,7 +97,7 @@ def ship(model: Model, out: Path, with_rows: bool = False) -> Shipped:
 
 
 def _require_shippable(model: Model, with_rows: bool) -> None:
-    if model.source:
+    if model.wrapped:
         raise UserError(
             "A wrapped object needs its own library, so it cannot be shipped. Save it with "
             "model.save, or wrap a table of its predictions and ship that."
