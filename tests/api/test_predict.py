@@ -1,3 +1,5 @@
+"""Loading a run's folder, and predicting with it from Python and by the command."""
+
 import json
 import os
 import shutil
@@ -12,29 +14,28 @@ import yaml
 import uqbench
 from tests.data.samples import birds, saved
 from tests.report.simulated import fail
-from tests.support import only_run
 from uqbench.results.folder import RunFolder
+from uqbench.serve.model import InputWarning
 
 BIRDS = birds(300).replace("skua", "=skua")
 
 
 @pytest.fixture(scope="module")
-def trained():
-    return {}
+def trained(evaluated, tmp_path_factory):
+    """The folder of a run whose training table is gone."""
+    folder = tmp_path_factory.mktemp("trained")
+    table = saved(folder / "train.csv", BIRDS)
+    data = ("dataset=table", f"dataset.path='{table}'", "dataset.label=kind", "dataset.cal=0.3")
+    result = evaluated("method=ddu", *data, "trainer.epochs=30", "backbone.width=16")
+    table.unlink()
+    return result.model.save(folder / "run")
 
 
 @pytest.fixture
-def run(cli, trained, tmp_path, tmp_path_factory):
-    """A copy of a run folder, whose data and cache are gone."""
-    if not trained:
-        saved(tmp_path / "train.csv", BIRDS)
-        data = ("dataset=table", "dataset.path=train.csv", "dataset.label=kind", "dataset.cal=0.3")
-        cli("method=ddu", *data, "trainer.epochs=30", "backbone.width=16", "figures=false")
-        trained["run"] = shutil.move(only_run().path, tmp_path_factory.mktemp("trained"))
-        shutil.rmtree("outputs")
-        Path("train.csv").unlink()
+def run(cli, trained, tmp_path):
+    """A copy of that folder, with new.csv beside it."""
     saved(tmp_path / "new.csv", BIRDS)
-    return RunFolder(shutil.copytree(trained["run"], tmp_path / "copy"))
+    return RunFolder(shutil.copytree(trained, tmp_path / "copy"))
 
 
 def test_the_command_repeats_the_runs_predictions(cli, run):
@@ -62,14 +63,23 @@ def test_python_takes_paths_frames_and_arrays(run):
         np.testing.assert_array_equal(model.predict(inputs).log_probs, expected.log_probs)
     assert model.predict(frame).to_frame().input.iloc[7] == "bird 7"
     np.testing.assert_allclose(model.predict(frame.iloc[7]).probs, expected.probs[7:8], atol=1e-6)
-    assert model.predict(["Bay", 40, 90_000]).is_ood.tolist() == [True]
+    with pytest.warns(InputWarning) as caught:
+        assert model.predict(["Bay", 40, 90_000]).is_ood.tolist() == [True]
+    (notice,) = (warning.message.notice for warning in caught)
+    assert (notice.code, notice.fields["columns"]) == ("far_inputs", ["mass"])
 
 
 def test_what_training_never_saw_gets_a_warning(cli, run):
     saved(Path("new.csv"), "Mass;Site;Length\n3100;Bay;40,5\n\n;Moon;40\n")
-    warnings = cli("predict", run.path, "new.csv", "--out", "p.csv").err
-    assert "column Site: training never saw Moon (1 row, from row 4)" in warnings
-    assert "column Mass: no value" in warnings
+    with pytest.warns(InputWarning) as caught:
+        uqbench.load(run.path).predict("new.csv")
+    notices = {warning.message.notice.code: warning.message.notice for warning in caught}
+    assert notices["new_categories"].fields["column"] == "Site"
+    assert notices["new_gaps"].fields["column"] == "Mass"
+
+    said = cli("predict", run.path, "new.csv", "--out", "p.csv").err
+    assert "Moon (1 row, from row 4)" in said
+    assert all(str(notice) in said for notice in notices.values())
     assert pd.read_csv("p.csv").input.tolist() == [2, 4]
 
 

@@ -1,6 +1,6 @@
 """Thresholds, drift and prediction as a service needs them, through the command and Python."""
 
-import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,11 @@ from PIL import Image
 
 import uqbench
 from tests.data.samples import image_classes, loans, saved
-from tests.support import QUICK, only_run
+from tests.support import QUICK, codes, notices, only_run
+from uqbench.serve.model import InputWarning
 
 LOANS, LATER = loans(4000), loans(2500, seed=1)
+IN_MEMORY = ("method=logistic", "dataset.cal=0.3")
 OPTIONS = (
     "method=logistic",
     "dataset=table",
@@ -24,35 +26,30 @@ OPTIONS = (
 
 @pytest.fixture
 def run(cli, tmp_path):
+    """Run the command on the loans, and return the run's folder."""
     saved(tmp_path / "t.csv", LOANS)
-    saved(tmp_path / "new.csv", LATER)
 
-    def trained(*overrides):
-        said = cli(*OPTIONS, "dataset.cal=0.3", *overrides)
-        return only_run(), said.out + said.err
+    def train(*overrides):
+        cli(*OPTIONS, "dataset.cal=0.3", *overrides)
+        return only_run()
 
-    return trained
+    return train
 
 
 @pytest.fixture(scope="module")
-def folders():
-    return {}
+def stored(evaluated, tmp_path_factory):
+    """Return the folder of a model that is trained once, for the tests that only read it."""
 
-
-@pytest.fixture
-def stored(run, folders):
-    """The folder of a run that is trained once, for the tests that only read it."""
-
+    @cache
     def folder(*overrides):
-        if overrides not in folders:
-            folders[overrides] = run(*overrides)[0].path.resolve()
-        return folders[overrides]
+        result = evaluated(*IN_MEMORY, *overrides, data=LOANS, label="lost")
+        return result.model.save(tmp_path_factory.mktemp("model"))
 
     return folder
 
 
 def test_deferral_keeps_its_promise_from_the_run_to_the_report(cli, run):
-    folder, _ = run("metrics.max_error=0.04", "report=true")
+    folder = run("metrics.max_error=0.04", "report=true")
     metrics = folder.record().metrics
     assert 0.5 < metrics["kept_share"] < 1
     assert metrics["kept_error"] <= 0.04 < 1 - metrics["accuracy"]
@@ -63,24 +60,29 @@ def test_deferral_keeps_its_promise_from_the_run_to_the_report(cli, run):
     assert (~tested).mean() == pytest.approx(metrics["kept_share"], abs=0.003)
 
 
-def test_too_small_a_cal_split_says_how_many_rows_are_needed(cli, run):
-    folder, said = run("metrics.max_error=0.001")
-    assert "cal has 1,200 rows, too few" in said
-    assert "needs 2,995 rows even with no error" in said
-    with pytest.warns(UserWarning, match="Every case is deferred"):
-        assert uqbench.load(folder.path).predict(LATER).defer.all()
-    refused = cli(*OPTIONS, "dataset.cal=0", "metrics.max_error=0.1", status=1)
-    assert "dataset.cal above 0" in refused.message
+def test_too_small_a_cal_split_defers_every_case_and_says_how_many_rows_are_needed(evaluated):
+    loans_in_memory = {"data": LOANS, "label": "lost"}
+    result = evaluated(*IN_MEMORY, "metrics.max_error=0.001", **loans_in_memory)
+    (notice,) = notices(result, "all_deferred")
+    assert notice.fields["cause"] == "small_calibration"
+    assert "1,200 rows" in str(notice)
+    assert "2,995 rows" in str(notice)  # log(0.05) / log(1 - 0.001)
+    with pytest.warns(InputWarning) as caught:
+        assert result.model.predict(LATER).defer.all()
+    assert [warning.message.notice for warning in caught] == [notice]
+    with pytest.raises(uqbench.UserError, match=r"dataset\.cal above 0"):
+        evaluated("method=logistic", "dataset.cal=0", "metrics.max_error=0.1", **loans_in_memory)
 
 
 def test_sets_that_fail_a_class_warn_and_are_mended_without_training(cli, run, monkeypatch):
-    folder, said = run("metrics.conformal=marginal")
-    assert "examples of 1. They promise" in said
+    folder = run("metrics.conformal=marginal")
+    (notice,) = notices(folder, "low_class_coverage")
+    assert "examples of 1" in str(notice)
     before = folder.predictions("test").log_probs
     cli("clean")
     monkeypatch.setattr("uqbench.methods.Logistic.fit", None)
-    folder, said = run("metrics.conformal=per_class", "report=true")
-    assert "They promise" not in said
+    folder = run("metrics.conformal=per_class", "report=true")
+    assert "low_class_coverage" not in codes(folder)
     np.testing.assert_array_equal(folder.predictions("test").log_probs, before)
     sets = uqbench.load(folder.path).predict(LATER).conformal_sets
     board = pd.read_csv("outputs/report/leaderboard.csv")
@@ -89,22 +91,25 @@ def test_sets_that_fail_a_class_warn_and_are_mended_without_training(cli, run, m
         assert board[f"lac_coverage_{k}"][0] == pytest.approx(0.9, abs=0.07)
 
 
-def test_a_copied_run_takes_other_thresholds(cli, run):
-    copy = shutil.copytree(run()[0].path, "copy")
-    shutil.rmtree("outputs")
+def test_a_stored_model_takes_other_thresholds(cli, stored):
+    folder = stored()
+    saved(Path("new.csv"), LATER)
     marginal = ("metrics.alpha=0.3", "metrics.conformal=marginal")
-    assert not uqbench.load(copy, *marginal).predict(LATER).conformal_sets.any(1).all()
+    assert not uqbench.load(folder, *marginal).predict(LATER).conformal_sets.any(1).all()
     options = (*marginal, "metrics.empty_sets=false", "metrics.max_error=0.04")
-    cli("predict", copy, "new.csv", *options, "--out", "p.csv")
+    cli("predict", folder, "new.csv", *options, "--out", "p.csv")
     table = pd.read_csv("p.csv")
     assert table.conformal_set.notna().all()
     assert 0 < table.defer.mean() < 0.5
     for word, problem in (("seed=1", "Only its thresholds"), ("metrics.alpha=2", "less than 1")):
-        assert problem in cli("predict", copy, "new.csv", word, "--out", "p.csv", status=1).message
+        assert (
+            problem in cli("predict", folder, "new.csv", word, "--out", "p.csv", status=1).message
+        )
 
 
 def test_drift_names_what_moved(cli, stored):
     folder = stored()
+    saved(Path("new.csv"), LATER)
     said = cli("drift", folder, "new.csv").out
     assert "No drift found, in 2,500 inputs" in said
     assert "accuracy" in said
@@ -116,15 +121,16 @@ def test_drift_names_what_moved(cli, stored):
     assert "region" in model.drift(LATER.assign(region="west")).moved[:2]
     saved(Path("new.csv"), LATER.assign(age=0))
     assert "age, " in cli("drift", folder, "new.csv", status=1).out.partition("Drift, in")[2]
-    with pytest.warns(UserWarning, match="far outside the training range: age is"):
+    with pytest.warns(InputWarning) as caught:
         model.predict(LATER.assign(age=60 * LATER.age))
+    assert [warning.message.notice.fields["columns"] for warning in caught] == [["age"]]
 
 
-def test_drift_sees_darker_images_and_reads_labels_from_folders(cli, tmp_path):
+def test_drift_sees_darker_images_and_reads_labels_from_folders(cli, evaluated, tmp_path):
     image_classes(tmp_path / "old", count=60)
     image_classes(tmp_path / "new", count=30, seed=1)
-    cli("method=softmax", "dataset=image_folder", "dataset.path=old", "data_dir=d", *QUICK)
-    model = uqbench.load(only_run().path)
+    images = ("dataset=image_folder", "dataset.path=old", "data_dir=d")
+    model = evaluated("method=softmax", *images, *QUICK).model
     assert not (same := model.drift("new")).moved
     assert "accuracy" in same.metrics
     for file in Path("new").rglob("*.png"):
@@ -148,10 +154,10 @@ def test_dicts_labels_and_the_index(stored):
     np.testing.assert_allclose(model.predict(frame.iloc[0].to_dict()).probs, result.probs[:1], 1e-5)
 
 
-def test_labels_that_were_text_stay_text(cli):
+def test_labels_that_were_text_stay_text(evaluated, tmp_path):
     frame = LOANS.assign(lost=LOANS.lost.astype(str))
-    (run,) = uqbench.run("method=logistic", "figures=false", data=frame, label="lost").runs
-    assert (run.load().predict(frame).labels == frame.lost).mean() > 0.8
+    model = evaluated("method=logistic", data=frame, label="lost").model
+    assert (uqbench.load(model.save(tmp_path)).predict(frame).labels == frame.lost).mean() > 0.8
 
 
 def test_bad_rows_can_be_marked(cli, stored):
@@ -176,12 +182,15 @@ def test_bad_rows_can_be_marked(cli, stored):
 def test_a_file_larger_than_memory_is_predicted_in_parts(cli, stored, monkeypatch, name):
     folder = stored("dataset.drop=[region]")
     rows = pd.concat([LATER] * 3, ignore_index=True)[["age", "debt"]]
-    {
+    writers = {
+        "csv": lambda: rows.to_csv(name, index=False),
+        "csv.gz": lambda: rows.to_csv(name, index=False),
         "jsonl": lambda: rows.to_json(name, orient="records", lines=True),
         "parquet": lambda: rows.to_parquet(name),
         "npy": lambda: np.save(name, rows.to_numpy()),
         "npz": lambda: np.savez_compressed(name, x=rows.to_numpy().copy("C"), y=np.zeros(3)),
-    }.get(name[2:], lambda: rows.to_csv(name, index=False))()
+    }
+    writers[name.removeprefix("a.")]()
     model = uqbench.load(folder)
     whole = model.predict(name).to_frame()
     monkeypatch.setattr("uqbench.data.readers.inputs.CELLS_AT_ONCE", 100)

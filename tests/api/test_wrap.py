@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 import uqbench
-from tests.support import runs
+from tests.support import codes, runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
 
@@ -52,7 +52,9 @@ def pipeline(last):
 
 
 def test_a_forest_on_spambase_is_calibrated_as_by_scikit_learn_with_sets_as_mapies():
-    frame, rows = pd.read_csv(real("tables/spambase.csv")), []
+    frame = pd.read_csv(real("tables/spambase.csv"))
+    no_search = "dataset.group=null", "dataset.time=null"
+    rows = []
     for seed in range(3):
         frame = frame.sample(frac=1, random_state=seed)
         x, y = frame.drop(columns="class"), frame["class"].to_numpy()
@@ -60,7 +62,7 @@ def test_a_forest_on_spambase_is_calibrated_as_by_scikit_learn_with_sets_as_mapi
         forest.fit(x[:1500], y[:1500])
         held, new, truth = (x[1500:3000], y[1500:3000]), x[3000:], y[3000:]
         settings = "metrics.conformal=marginal", "metrics.empty_sets=true"
-        ours = uqbench.wrap(forest, *settings, data=held[0], label=held[1]).predict(new)
+        ours = uqbench.wrap(forest, *settings, *no_search, data=held[0], label=held[1]).predict(new)
         probs = CalibratedClassifierCV(FrozenEstimator(forest)).fit(*held).predict_proba(new)
         sets = SplitConformalClassifier(forest).conformalize(*held).predict_set(new)[1][..., 0]
         rows.append(
@@ -112,21 +114,26 @@ def test_only_a_model_that_gains_is_corrected(capsys):
     def chance(times):
         return lambda rows: expit(-times * (2 * rows.x + (rows.town == "A")))  # of well
 
-    exact = uqbench.wrap(chance(1), data=held, label="y").predict(new).probs[:, 0]
-    assert "no gain" in capsys.readouterr().out
-    np.testing.assert_allclose(exact, truth, atol=1e-6)
-    too_sure = uqbench.wrap(chance(4), data=held, label="y").predict(new).probs[:, 0]
-    assert "corrected" in capsys.readouterr().out
-    assert abs(too_sure - truth).mean() < 0.02
+    exact = uqbench.wrap(chance(1), data=held, label="y")
+    assert not exact.record.fitted["is_corrected"]
+    np.testing.assert_allclose(exact.predict(new).probs[:, 0], truth, atol=1e-6)
+    too_sure = uqbench.wrap(chance(4), data=held, label="y")
+    assert too_sure.record.fitted["is_corrected"]
+    assert abs(too_sure.predict(new).probs[:, 0] - truth).mean() < 0.02
+    first_summary, _, second_summary = capsys.readouterr().out.partition("no gain")
+    assert "corrected" not in first_summary
+    assert "corrected" in second_summary
 
 
 def test_a_biased_number_is_corrected_and_its_spread_grows_with_it():
     random = np.random.default_rng(0)
     x = random.uniform(1, 5, (3000, 1))
     y = 3 * x[:, 0] + x[:, 0] * random.normal(size=3000) / 2
-    found = uqbench.wrap(lambda rows: 2 * rows[:, 0] + 1, data=x, target=y).predict([[1.5], [4.5]])
-    np.testing.assert_allclose(found.mean, [4.5, 13.5], atol=0.2)
-    assert (found.high - found.low)[1] > 2 * (found.high - found.low)[0]
+    answers = uqbench.wrap(lambda rows: 2 * rows[:, 0] + 1, data=x, target=y).predict(
+        [[1.5], [4.5]]
+    )
+    np.testing.assert_allclose(answers.mean, [4.5, 13.5], atol=0.2)
+    assert (answers.high - answers.low)[1] > 2 * (answers.high - answers.low)[0]
 
 
 def test_a_model_of_classes_alone_gets_its_rates_of_error():
@@ -137,12 +144,13 @@ def test_a_model_of_classes_alone_gets_its_rates_of_error():
     assert probs == pytest.approx((held.y[said == "sick"] == "sick").mean(), abs=0.02)
 
 
-def test_its_own_training_rows_are_noticed(capsys):
-    (train, _), (held, _) = cases(400), cases(400, 1)
+@pytest.mark.parametrize("n_rows", [200, 600])  # only the larger gets the quick test first
+def test_its_own_training_rows_are_noticed(n_rows):
+    (train, _), (held, _) = cases(n_rows), cases(n_rows, 1)
     fitted = pipeline(RandomForestClassifier(30, random_state=0)).fit(train[["x", "town"]], train.y)
     for rows, is_own in ((train, True), (held, False)):
-        uqbench.wrap(fitted, data=rows, label="y")
-        assert ("own training rows" in capsys.readouterr().err) == is_own
+        model = uqbench.wrap(fitted, data=rows, label="y")
+        assert ("looks_like_training_rows" in codes(model.result)) == is_own
 
 
 class Backwards:
@@ -175,7 +183,9 @@ def test_what_cannot_be_right_is_refused_with_its_cause(fitted, cause):
         uqbench.wrap(fitted, data=cases(300)[0], label="y")
 
 
-def test_two_tables_of_predictions_get_a_paired_test_over_their_rows(cli):
+@pytest.mark.usefixtures("shared_onnx_registry")
+def test_two_tables_of_predictions_get_a_paired_test_over_their_rows(cli, monkeypatch):
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
     frame, truth = cases(1500)
     blurred = expit(frame.x + np.random.default_rng(5).normal(size=1500))
     pd.DataFrame({"y": frame.y, "p_sick": truth}).to_csv("exact.csv", index=False)
@@ -187,18 +197,31 @@ def test_two_tables_of_predictions_get_a_paired_test_over_their_rows(cli):
     assert "no luck" in said
     assert "too few seeds" not in said
     losses = [
-        -found.log_probs[range(1500), found.labels]
-        for found in (run.predictions("test") for run in runs())
+        -split.log_probs[range(1500), split.labels]
+        for split in (run.predictions("test") for run in runs())
     ]
     row = uqbench.report(baseline="rough").leaderboard().set_index("label").loc["exact"]
     wanted = ttest_rel(*losses).confidence_interval()
     assert (row.nll_diff_low, row.nll_diff_high) == pytest.approx(wanted, rel=1e-3)
 
+    assert runs()[0].record().command == (
+        "uqbench wrap exact.csv --label y --predictions p_sick --name exact"
+    )
     cli("ship", runs()[0].path, "--out", "shipped")
     cli("predict", runs()[0].path, "exact.csv", "--out", "out.csv")
     assert "is_ood" not in pd.read_csv("out.csv")
     frame.assign(p=truth).to_csv("vague.csv", index=False)
     assert "prob_well" in cli("wrap", "vague.csv", "--label=y", "--predictions=p", status=1).message
+
+
+def test_one_call_leaves_nothing_in_the_defaults_of_the_next():
+    frame, truth = cases(300)
+    first = frame.assign(p_sick=truth)
+    second = first.rename(columns={"y": "${outcome}", "p_sick": "prob: sick"})
+    uqbench.wrap(data=first, label="y", predictions="p_sick", name="first")
+    model = uqbench.wrap(data=second, label="${outcome}", predictions="prob: sick")
+    assert (model.record.method, model.label_column) == ("predictions", "${outcome}")
+    assert uqbench.load(model.save("saved")).drift(second).metrics["accuracy"] > 0.7
 
 
 def test_every_command_has_its_function():

@@ -1,8 +1,8 @@
 """Every pair of features works, or is refused by name.
 
-A case builds one tiny model from a kind of data, a task, a way to build and some options. It then
-puts that model to every use, in a random order, and each use hands its model on to the next. The
-cases form a covering array, so any two features meet in one of them unless `REFUSED` lists the two.
+A case builds one tiny model from a kind of data, a task, a builder and some options. It then puts
+that model to every use, in a random order, and each use hands its model on to the next. The cases
+form a covering array, so any two features meet in one of them unless `REFUSED` lists the two.
 """
 
 import pickle
@@ -25,13 +25,23 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import uqbench
 from tests.api.conftest import shared_onnx_registry  # noqa: F401
+from tests.support import experiment
+from uqbench.pipeline.evaluate import evaluate
 
 KINDS = ("table", "text", "vectors", "series", "pixels", "folder")
 TASKS = ("classes", "number")
-WAYS = ("run", "choose", "wrap")
+BUILDERS = ("run", "choose", "wrap")
 OPTIONS = ("tuning", "score", "calibrator", "costs", "groups", "time", "by")
 USES = ("predict", "save", "pickle", "calibrate", "drift", "ship")
-SLOW = ("tuning", "ship")  # these are in no more cases than the pairs need
+# What slow features cost, in the pairs that a case must cover to be worth them. A blend is tuned
+# member by member, and its graph is large.
+COSTS = {
+    ("tuning",): 3,
+    ("ship",): 3,
+    ("choose",): 3,
+    ("choose", "tuning"): 8,
+    ("choose", "ship"): 20,
+}
 
 ARRAYS = ("vectors", "series", "pixels")
 # The features that cannot go together, and what the message must say.
@@ -58,8 +68,8 @@ def pairs_in(case):
 
 
 def all_pairs():
-    pairs = pairs_in([*KINDS, *TASKS, *WAYS, *OPTIONS, *USES])
-    return pairs - pairs_in(KINDS) - pairs_in(TASKS) - pairs_in(WAYS)
+    pairs = pairs_in([*KINDS, *TASKS, *BUILDERS, *OPTIONS, *USES])
+    return pairs - pairs_in(KINDS) - pairs_in(TASKS) - pairs_in(BUILDERS)
 
 
 def is_refused(case):
@@ -72,18 +82,22 @@ def covering_array():
     A cheap option's absence counts as a feature too, so that no option can hide another's fault.
     """
     candidates, optional = {}, (*OPTIONS, "ship")
-    for base in product(KINDS, TASKS, WAYS):
+    for base in product(KINDS, TASKS, BUILDERS):
         for chosen in product((False, True), repeat=len(optional)):
             case = (*base, *(name for name, is_on in zip(optional, chosen, strict=True) if is_on))
             if not is_refused(case):
                 case += tuple(use for use in USES[:-1] if not is_refused((*case, use)))
                 absent = [f"no {name}" for name in optional if name not in case]
-                candidates[case] = pairs_in((*case, *absent))
+                candidates[case] = set(combinations((*case, *absent), 2))  # always in this order
     order = list(candidates)
     random.Random(0).shuffle(order)
+    costs = {
+        case: sum(cost for features, cost in COSTS.items() if set(features) <= set(case))
+        for case in candidates
+    }
 
     def gain(case):
-        return len(candidates[case] & missing) - 3 * len(set(case) & set(SLOW))
+        return len(candidates[case] & missing) - costs[case]
 
     cases, missing = [], set().union(*candidates.values())
     while missing:
@@ -180,11 +194,12 @@ def trained(case):
     words += [*options_of(case), "trainer.epochs=12", "trainer.lr=0.03", "trainer.average=0"]
     words += ["figures=false", "workers=1", "data_dir=data"]
     plain = "softmax" if "classes" in case else "gaussian"
+    if "run" in case and "tuning" not in case:
+        return evaluate(experiment(f"method={plain}", *words)).model, None
     if "run" in case:
         (run,) = uqbench.run(f"method={plain}", *words).runs
-        return run.load(), yaml.safe_load((run.path / "config.yaml").read_text())["tune"].get(
-            "chosen"
-        )
+        model = run.load()
+        return model, model.result.config["tune"].get("chosen")
 
     folder = "" if "classes" in case else "regression/"
     other = "forest" if case[0] in ("table", "text", "vectors") else "ddu"
@@ -305,7 +320,8 @@ def test_features_work_together(case):
 @pytest.mark.parametrize("pair", REFUSED, ids="-".join)
 def test_a_pair_that_cannot_work_is_refused_by_name(pair):
     base = [
-        next((name for name in pair if name in names), names[0]) for names in (KINDS, TASKS, WAYS)
+        next((name for name in pair if name in names), names[0])
+        for names in (KINDS, TASKS, BUILDERS)
     ]
     with pytest.raises(uqbench.UserError, match=REFUSED[pair]):
         carry_out((*base, *(name for name in pair if name not in base)))

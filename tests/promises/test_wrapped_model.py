@@ -110,7 +110,7 @@ def test_a_sparse_matrix_stays_sparse():
 def test_a_text_pipeline_is_saved_without_its_texts_and_answers_an_empty_one():
     fitted = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(*reviews(0))
     texts, labels = reviews(1)
-    folder = uqbench.wrap(fitted, data=texts, label=labels).save("saved")
+    folder = uqbench.wrap(fitted, "backbone.name=tfidf", data=texts, label=labels).save("saved")
     assert b"viewer1x" not in (folder / "wrapped.pkl").read_bytes()
     answers = uqbench.load(folder, trust_code=True).predict(["", "NA", "so good"])
     assert np.isfinite(answers.probs).all()
@@ -162,6 +162,17 @@ def test_values_arrive_as_given_from_frames_files_and_dicts():
         assert_frame_equal(ASKED[-1], new, check_exact=True)
 
 
+def test_a_frame_of_the_trained_types_arrives_as_it_is_but_for_markers_of_gaps():
+    frame = pd.DataFrame({"x": np.sin(np.arange(40)), "town": ["A", "B"] * 20})
+    model = uqbench.wrap(spy, "dataset.missing=['-999']", data=frame, label=np.arange(40) // 20)
+    new = frame[:2].set_axis(["first", "second"])
+    model.predict(new.assign(id=[7, 8]).iloc[:, ::-1])
+    assert_frame_equal(ASKED[-1], frame[:2])
+    ASKED.clear()  # later calls try other values in place of the gap
+    model.predict(new.assign(x=[-999.0, 0.5]))
+    assert_frame_equal(ASKED[0], frame[:2].assign(x=[np.nan, 0.5]))
+
+
 def test_a_new_level_follows_the_known_ones():
     model = spied_on(size=pd.Categorical(["S", "L"], ["S", "M", "L"]), code=pd.Categorical([3, 5]))
     model.predict({"size": ["XL", "L", None], "code": ["5", "7", "3"]})
@@ -191,7 +202,7 @@ def test_an_array_keeps_its_dtype_its_shape_and_a_column_that_counts():
     np.testing.assert_array_equal(ASKED[-1], pixels[:3], strict=True)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def dated():
     return spied_on(day=pd.date_range("2022-01-01", periods=40), x=np.sin(np.arange(40)))
 

@@ -28,7 +28,7 @@ def override_settings(stored: Config, overrides: Sequence[str], task: Task) -> O
     if task.target is None:
         allowed += _FOR_CLASSES + _FOR_DECISIONS
 
-    values = {"costs": {}} | stored
+    values: Config = {"costs": {}} | stored
     for override in overrides:
         from uqbench.config.composer import value_of_override  # Hydra is slow to import
 

@@ -28,6 +28,7 @@ from uqbench.posthoc.unfamiliarity import Unfamiliarity
 from uqbench.runtime.table import Table
 from uqbench.runtime.texts import about_cut_texts
 from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds
+from uqbench.system.notice import Notice
 from uqbench.system.progress import progress_bar
 
 _PROGRESS_DELAY_SECONDS = 2
@@ -127,7 +128,7 @@ class SavedModel(nn.Module):
     def predict(
         self,
         inputs: np.ndarray,
-        note: Callable[[str], object] = lambda _: None,
+        note: Callable[[Notice], object] = lambda _: None,
         raw: Table | None = None,
         on_rejection: OnRejection | None = None,
     ) -> Prediction | Forecast:

@@ -155,7 +155,7 @@ def _dependence_in_arrays(
         seeks_times = False  # the files come in the order of their names
         pattern = model.result.config["dataset"].get("group")
         if pattern not in (None, "auto"):
-            known = {"groups": groups_in_paths([inputs.names[row] for row in rows], pattern)}
+            known = {"groups": groups_in_paths([str(inputs.names[row]) for row in rows], pattern)}
     values = numbers_of(inputs.values)[rows]
     return dependence_in_arrays(values, labels, known, seeks_groups, seeks_times)
 
@@ -223,7 +223,7 @@ def _measure(model: Model, split: Outputs) -> dict[str, float]:
         by_row["coverage"] = (low <= labels) & (labels <= high)
         by_row["width"] = high - low
     elif answers.sets is not None:
-        by_row["coverage"] = answers.sets[np.arange(len(labels)), labels]
+        by_row["coverage"] = answers.sets[np.arange(len(labels)), labels.astype(int)]
         by_row["set size"] = answers.sets.sum(axis=1)
     if answers.is_ood is not None:
         by_row["flagged as OOD"] = answers.is_ood

@@ -285,7 +285,7 @@ class Model:
         self,
         values: np.ndarray,
         raw: Table | None = None,
-        note: Callable[[str], object] = lambda _: None,
+        note: Callable[[Notice], object] = lambda _: None,
         on_rejection: OnRejection | None = None,
     ) -> dict[str, np.ndarray]:
         """Return the module's outputs for encoded inputs, by their stored names."""

@@ -70,7 +70,7 @@ class PerformanceEstimator:
         """
         loss = max(float(self._new_expected @ self._ratios) + self._gap_loss, 0) / self._n_rows
         weights = self._new_expected / self._held_out_expected
-        # The noise of the held-out losses enters by weights**2, and that of the new ones by weights.
+        # The held-out losses' noise enters by weights**2, and that of the new ones by weights.
         variance = float((weights**2 + weights) @ self._squared_residuals) / self._n_rows**2
         half_width = _Z_95 * math.sqrt(variance + (_LOCAL_RELATIVE_ERROR * loss) ** 2)
         # An interval of that half-width that is symmetric on a log scale stays above zero. Its

@@ -121,16 +121,18 @@ class Source:
         """
         predict = self._predict_method(has_classes=bool(self.classes))
 
-        def predict_rows(some_rows: np.ndarray) -> object:
+        def predict_rows(some_rows: np.ndarray) -> np.ndarray:
             if self.is_sparse and matrix is not None:
-                return predict(matrix[some_rows])  # to XGBoost, a stored zero is no omitted one
-            frame = inputs if len(some_rows) == len(inputs) else inputs.iloc[some_rows]
-            return predict(self._as_argument(self.schema.with_levels(frame)))
+                raw_outputs = predict(matrix[some_rows])  # XGBoost tells stored zeros from others
+            else:
+                frame = inputs if len(some_rows) == len(inputs) else inputs.iloc[some_rows]
+                raw_outputs = predict(self._as_argument(self.schema.with_levels(frame)))
+            return self._as_columns(raw_outputs, len(some_rows))
 
         n_outputs = len(self.output_names)
         outputs = np.full((len(inputs), n_outputs), 1 / n_outputs)
-        for accepted, raw_outputs in answered_rows(predict_rows, rows, reject):
-            outputs[accepted] = self._as_columns(raw_outputs, len(accepted))
+        for accepted, columns in answered_rows(predict_rows, rows, reject):
+            outputs[accepted] = columns
         return outputs
 
     def _columns_if_as_trained(self, frame: pd.DataFrame) -> pd.DataFrame | None:
