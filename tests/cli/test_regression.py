@@ -78,8 +78,8 @@ def test_every_search_space_is_valid(method):
 
 @pytest.mark.parametrize("method", ["ensemble method.members=3", "laplace", "natpn"])
 def test_on_the_wave_noise_is_followed_and_epistemic_grows_away_from_the_data(evaluated, method):
-    overrides = ("dataset=sine", "backbone.width=64", "trainer.epochs=80", "trainer.batch_size=100")
-    result = evaluated(*f"method={method}".split(), *overrides, "trainer.lr=0.005")
+    overrides = ("dataset=sine", "backbone.width=64", "trainer.epochs=40", "trainer.batch_size=100")
+    result = evaluated(*f"method={method}".split(), *overrides, "trainer.lr=0.01")
     test, far = result.predictions["test"], result.predictions["ood_far"]
     assert np.median(far.scores["epistemic"]) > 3 * np.median(test.scores["epistemic"])
     assert 0.86 < result.metrics["coverage"] < 0.94
