@@ -147,7 +147,7 @@ def test_a_method_that_is_its_rows_ships_only_with_them(cli, of_patients):
         "softmax score=knn",
         "ensemble method.members=2 method@method.base=knn method.base.k=5",
         "bag method.folds=2 method@method.base=gp method.base.steps=3",
-        "blend method.folds=2 method.members.gp.inducing_points=rows",
+        "blend method.folds=2 method.members.gp.inducing_points=rows method.members.gp.steps=3",
     ],
 )
 def test_rows_are_found_in_any_part_of_a_model(of_patients, tmp_path, words):
