@@ -12,7 +12,7 @@ from uqbench.system.notice import Notice
 
 SAMPLE_BYTES = 2**20
 _CODE_PAGES = "cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp932 gb18030 cp949 big5"
-# Without this prior, chardet misreads about one in five small Western European tables.
+# Without this prior, chardet misreads up to a quarter of small Western European tables.
 _PRIOR = {"Windows-1252": 1.5}
 
 
