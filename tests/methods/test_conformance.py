@@ -1,11 +1,20 @@
 """The contract that every built-in method keeps, and the options that each refuses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 import yaml
+from omegaconf import OmegaConf
 
 import uqbench
 from tests.support import ON_FOLDS, ON_VECTORS, experiment, fewer, options
+from uqbench import Method
+from uqbench.backbones.feedforward import Identity
+from uqbench.config.build import build
+from uqbench.engine.cache import MemoryCache
+from uqbench.engine.fit import fit
 from uqbench.methods import regression
 from uqbench.pipeline.evaluate import prepare
 from uqbench.system.errors import UserError
@@ -22,6 +31,19 @@ MOONS = (
 NETWORKS = [name for name in options("method") if name not in (*ON_VECTORS, *ON_FOLDS)]
 
 
+@pytest.fixture(scope="module")
+def cache():
+    return MemoryCache()
+
+
+def with_overrides(options, overrides):
+    return OmegaConf.to_container(OmegaConf.merge(options, OmegaConf.from_dotlist(overrides)))
+
+
+def predict_val(method, prepared, trainer):
+    return fit(method, prepared, trainer, seed=0).model.predict_batches(prepared.seen["val"])
+
+
 def test_every_network_conforms_on_images():
     digits = ["dataset.test=0.05", "dataset.holdout=[4,5,6,7,8,9]"]
     uqbench.check_method(*NETWORKS, overrides=[*digits, *SMALL])
@@ -29,14 +51,8 @@ def test_every_network_conforms_on_images():
 
 def test_learners_and_a_blend_with_all_its_members_conform_on_vectors(tmp_path):
     """The blend gets a file of its own, so that one new process can reload all of them."""
-    small_blend = {"defaults": ["blend", "_self_"]}
-    for override in fewer("method=blend", *MOONS):
-        key, value = override.split("=")
-        *parents, name = key.split(".")[1:]
-        node = small_blend
-        for parent in parents:
-            node = node.setdefault(parent, {})
-        node[name] = int(value)
+    smaller = [word.removeprefix("method.") for word in fewer("method=blend", *MOONS)]
+    small_blend = with_overrides({"defaults": ["blend", "_self_"]}, smaller)
     (tmp_path / "method").mkdir()
     (tmp_path / "method/small_blend.yaml").write_text(yaml.safe_dump(small_blend))
     names = ("small_blend", "boosting", "logistic", "forest", "ddu", "natpn", "batch_ensemble")
@@ -44,11 +60,14 @@ def test_learners_and_a_blend_with_all_its_members_conform_on_vectors(tmp_path):
 
 
 @pytest.mark.parametrize("method", NETWORKS)
-def test_every_method_runs_on_plain_features(fit, method):
+def test_every_method_runs_on_plain_features(cache, method):
     """The same on convolutions is in tests/engine/test_devices.py."""
-    words = (f"method={method}", "trainer=smoke", "backbone=identity", "trainer.max_steps=3")
-    test = fit(*words, *fewer(*words), "dataset.test=0.05", "dataset.holdout=[9]").outputs["test"]
-    assert test.probs.sum(1) == pytest.approx(1)
+    words = (f"method={method}", "trainer=smoke", "trainer.max_steps=3", "dataset.holdout=[9]")
+    plain = replace(experiment(*words, *fewer(*words)), backbone=Identity(name="identity"))
+    with prepare(plain, cache) as prepared:
+        prediction = predict_val(plain.method, prepared, plain.trainer)
+    assert all(values.isfinite().all() for values in prediction.arrays().values())
+    np.testing.assert_allclose(prediction.log_probs.exp().sum(1), 1)
 
 
 CHANGES = {
@@ -68,7 +87,7 @@ CHANGES = {
     "dropout": "rate=0.5 samples=3",
     "duq": "embedding=4 length_scale=1 momentum=0.5 gradient_penalty=0",
     "edl": "evidence=relu error=nll kl_weight=3 annealing_epochs=1",
-    "ensemble": "members=2 base=dropout",
+    "ensemble": "members=2 base._target_=uqbench.methods.Temperature",
     "gvbll": (
         "prior.scale=0.01 prior.dof=99 prior.wishart_scale=99 class_priors=false start=random "
         "noise=3"
@@ -93,22 +112,19 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("method", CHANGES)
-def test_each_option_changes_some_output(fit, method):
-    common = (
-        f"method={method}",
-        "trainer=smoke",
-        "backbone.width=8",
-        *(MOONS if method in ON_VECTORS else ["dataset.holdout=[3,4,5,6,7,8,9]"]),
-        "evaluate=val",
-    )
+def test_each_option_changes_some_output(cache, method):
+    data = MOONS if method in ON_VECTORS else ["dataset.holdout=[3,4,5,6,7,8,9]"]
+    default = experiment(f"method={method}", "trainer=smoke", "backbone.width=8", *data)
+    with prepare(default, cache) as prepared:
 
-    def outputs(*changes):
-        val = fit(*common, *changes).outputs["val"]
-        return np.column_stack([val.log_probs, *val.scores.values()])
+        def outputs(*changes):
+            options = with_overrides(default.as_config()["method"], changes)
+            prediction = predict_val(build(Method, options), prepared, default.trainer)
+            return torch.column_stack([prediction.log_probs, *prediction.scores.values()])
 
-    default = outputs()
-    for change in CHANGES[method].split():
-        assert not np.array_equal(default, outputs(f"method.{change}")), change
+        unchanged = outputs()
+        for change in CHANGES[method].split():
+            assert not torch.equal(unchanged, outputs(change)), change
 
 
 @pytest.mark.parametrize(

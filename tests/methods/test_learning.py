@@ -12,6 +12,10 @@ from tests.support import ON_FOLDS, ON_VECTORS, codes, fewer, options
 SMALL = ("figures=false", "backbone.width=64")
 BRIEF = ("trainer.epochs=24", "trainer.batch_size=128", "trainer.lr=0.01")
 CHEAPER = {
+    "sngp": ("method.random_features=256",),
+    "swag": ("method.epochs=3", "method.samples=5"),
+    "ivon": ("method.samples=5",),
+    "dropout": ("method.samples=5",),
     "ensemble": ("method.members=2",),
     "gp": ("method.steps=5", "method.inducing=300"),
     "table_network": ("method.steps=150",),

@@ -345,7 +345,7 @@ class Method(Options, ABC):
 
     Subclass it as a frozen dataclass whose fields are the hyperparameters, and write `fit` and
     `rebuild`. The report shows the first paragraph of the subclass's docstring. Set
-    `supported_tasks` for a numeric target. Any of the properties below may be overridden by a
+    `supported_tasks` for a numeric target. Each of the properties below may be overridden by a
     plain class attribute, as in `training_effort = 5`.
 
     Args:

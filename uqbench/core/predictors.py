@@ -51,7 +51,7 @@ class ScoredNetwork(HeadPredictor):
 class Average(Predictor):
     """The equal mixture of several predictors.
 
-    Any score of theirs that the mixture does not derive itself is averaged.
+    A score of theirs that the mixture does not derive itself is averaged.
     """
 
     def __init__(self, members: Iterable[Predictor]) -> None:

@@ -38,6 +38,8 @@ _STUMP_L2 = 0.3  # bounds the step of a leaf whose mean is nearly zero
 
 
 class _FittedMean(NamedTuple):
+    """Trees for the mean, which add up or else multiply."""
+
     boosters: FoldBoosters
     predictions: list[np.ndarray]  # each fold's, of all rows
     target_range: Tensor | None = None  # the lowest and highest target, if the trees multiply
@@ -142,7 +144,7 @@ def _scored_rows(folds: Sequence[Fold]) -> np.ndarray:
 
 
 def _on_scored_rows(values_by_fold: Sequence[np.ndarray], folds: Sequence[Fold]) -> np.ndarray:
-    """From each fold's values for all rows, return those of its scored rows, fold after fold."""
+    """Return each fold's values on the rows that it scores, fold after fold."""
     pairs = zip(values_by_fold, folds, strict=True)
     return np.concatenate([values[fold.scored] for values, fold in pairs])
 
