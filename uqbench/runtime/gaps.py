@@ -26,9 +26,13 @@ from uqbench.runtime.sheet import Sheet
 Ask = Callable[[Sheet], Arrays]  # gives the model's outputs on further rows of a table
 
 _N_IMPUTATIONS = 8
-_RARE_GAPS = 0.01  # the most that training's gaps may add up to, as a share of rows, and be new
-_MOVED_PROBABILITY = 0.05  # on average over the imputations, in total variation
-_MOVED_SPREADS = 0.5  # of a forecast's mean; an interval for 90% would then cover 86%
+# A column's gaps taught the model nothing if their share of the training rows, times the number of
+# columns with gaps, is at most this. The product bounds how many ordinary rows get flagged.
+_RARE_GAPS = 0.01
+# An answer has moved if its probabilities change by this much, in mean total variation.
+_MOVED_PROBABILITY = 0.05
+# A forecast has moved if its mean shifts by so many spreads. A 90% interval then covers 86%.
+_MOVED_SPREADS = 0.5
 _ROWS_AT_ONCE = 2048
 
 
@@ -109,7 +113,10 @@ def _columns_without_gaps(layout: Layout, profile: Usual | None) -> dict[int, Nu
     n_with_gaps = sum(column.marks_gaps for column in numeric.values())
 
     def had_hardly_any(index: int) -> bool:
-        return profile is not None and n_with_gaps * profile.shares[index][0] <= _RARE_GAPS
+        if profile is None:
+            return False
+        (share_of_gaps,) = profile.shares[index]
+        return n_with_gaps * share_of_gaps <= _RARE_GAPS
 
     return {
         index: column

@@ -55,8 +55,8 @@ class Encoded(NamedTuple):
 class _Scalers(NamedTuple):
     """The encoders of K numeric columns, as arrays [K]."""
 
-    columns: np.ndarray  # their indices in the layout
-    inputs: np.ndarray  # the index of each one's first input
+    column_indices: np.ndarray  # in the layout
+    input_indices: np.ndarray  # of each one's first input
     mean: np.ndarray
     deviation: np.ndarray
     low: np.ndarray  # between these limits, a value needs nothing but scaling
@@ -216,7 +216,8 @@ class Layout:
     def arranged(self, sheet: Sheet) -> Sheet:
         """Return the sheet, with its columns named as in training if neither had a header."""
         if self.places and not sheet.has_header:
-            return sheet.in_place_of(*self.places)
+            n_columns, label_position = self.places
+            return sheet.in_place_of(n_columns, label_position)
         return sheet
 
     def read(self, sheet: Sheet, keeps_outliers: bool = True) -> Encoded:
@@ -307,14 +308,14 @@ class Layout:
         if sheet.delimiter != "," or self.decimal == ",":
             return {}
         scalers = self._scalers
-        values = np.full((len(scalers.columns), len(sheet)), np.nan)  # [K, N]
-        for index, column_values in zip(scalers.columns.tolist(), values, strict=True):
+        values = np.full((len(scalers.column_indices), len(sheet)), np.nan)  # [K, N]
+        for index, column_values in zip(scalers.column_indices.tolist(), values, strict=True):
             cells = sheet.columns[positions[index]]
             if cells.dtype.kind != "O":
                 column_values[:] = cells
                 continue
             text = _joined(cells)
-            if "," in text:
+            if "," in text:  # it may be a decimal mark, so every column takes the careful path
                 return {}
             # Python's float() would also take 1_000 and booleans.
             if "_" not in text and "True" not in text and "False" not in text:
@@ -326,8 +327,8 @@ class Layout:
         is_plain = is_ordinary.all(axis=0)
         plain = values[is_plain]
         standardised = (plain.T - scalers.mean[is_plain]) / scalers.deviation[is_plain]
-        out[:, scalers.inputs[is_plain]] = standardised
-        return dict(zip(scalers.columns[is_plain].tolist(), plain, strict=True))
+        out[:, scalers.input_indices[is_plain]] = standardised
+        return dict(zip(scalers.column_indices[is_plain].tolist(), plain, strict=True))
 
     def _encode_cached_categories(
         self, sheet: Sheet, positions: list[int], out: np.ndarray
@@ -384,8 +385,8 @@ class Layout:
         mean, deviation, low, high = np.array(parameters, float).reshape(-1, 4).T
         largest_offset = _LARGEST_STANDARDISED * deviation.clip(max=1)
         return _Scalers(
-            columns=np.array(list(encoders), int),
-            inputs=np.array([self.spans[index][0] for index in encoders], int),
+            column_indices=np.array(list(encoders), int),
+            input_indices=np.array([self.spans[index][0] for index in encoders], int),
             mean=mean,
             deviation=deviation,
             low=np.fmax(low, mean - largest_offset),

@@ -17,6 +17,8 @@ class Table:
     gives the matrix that networks get. The table keeps what that matrix loses: nothing here is
     imputed, scaled, pooled or respelled. Reasons and drift tests read it, and a `Schema`
     (core/frames.py) turns it into the DataFrame that a user's estimator gets.
+
+    It is not `uqbench.data.Table`, the data set that reads a user's file and makes these.
     """
 
     cells: Mapping[str, np.ndarray]  # every column [N] as it was given, in the user's order

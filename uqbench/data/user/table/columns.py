@@ -13,7 +13,7 @@ from uqbench.core.options import Count, Options
 from uqbench.data.readers.tabular.times import Times, holds_times, loose_readings, readings
 from uqbench.data.user.column_values import ColumnValues
 from uqbench.data.user.dependence.rows import SearchColumn
-from uqbench.data.user.table.outliers import find_codes, fit_limits
+from uqbench.data.user.table.outliers import find_missing_codes, fit_limits
 from uqbench.data.user.table.spellings import as_categories, find_case_sensitive
 from uqbench.runtime.cells import Cells, Coded, common_mark
 from uqbench.runtime.columns import Categories, Encoder, Numbers
@@ -30,13 +30,17 @@ _FEW_VALUES = 12
 # From these shares of the rows, or of the distinct values, texts among numbers are no typos.
 _MANY_TEXT_ROWS = 0.05
 _MANY_CODES = 0.02
+# Numbers are ticket numbers or the like if this share are integers, beside so many such as A12.
+_MANY_INTEGERS = 0.4
+_FEWEST_CODES = 3
 _WORDS_OF_A_SENTENCE = 4
+_LONGEST_WORD = 8  # characters, in a script that may put no spaces between words
 _EARLIEST_YEAR, _LATEST_YEAR = 1500, 2200
 _MOST_UNITS = 6
 _MOSTLY = 0.9
 _ORDINALS = {"st", "nd", "rd", "th"}
 _MULTIPLES = ("bn", "mn", "mio", "mil", "million", "billion", "thousand", "lakh", "crore")
-_CODE = re.compile(r"([\w./]{1,10} ){0,2}[\w./#-]*\d[\w./-]*")  # such as PC 17599
+_IDENTIFIER = re.compile(r"([\w./]{1,10} ){0,2}[\w./#-]*\d[\w./-]*")  # such as PC 17599
 _PLAIN_WORD = re.compile(r"\b[a-z]{3,} ")
 # These match a column's name, as lower-case words.
 _ID_NAME = re.compile(
@@ -197,7 +201,7 @@ class ColumnOptions(Options):
             return column
         if holds_sentences(cells):
             return replace(column, drop_reason=DropReason.FREE_TEXT)
-        if cells.share(_is_code) > 0.5:
+        if cells.share(_is_identifier) > 0.5:
             return replace(column, drop_reason=DropReason.TEXT_IDS)
         return replace(column, drop_reason=DropReason.RARE_TEXTS)
 
@@ -250,7 +254,7 @@ class ColumnOptions(Options):
             unit=column.cells.unit,
             low=low,
             high=high,
-            codes=find_codes(seen, (low, high)) if has_limits else None,
+            codes=find_missing_codes(seen, (low, high)) if has_limits else None,
             currency=column.cells.currency,
             has_percent=column.cells.has_percent,
             has_truths=column.cells.has_truths,
@@ -312,21 +316,22 @@ def holds_sentences(cells: Cells) -> bool:
 
     def is_sentence(text: str) -> bool:
         has_many_words = len(text.split()) >= _WORDS_OF_A_SENTENCE
-        return has_many_words or (len(text) > 8 and not text.isascii())  # which may have no spaces
+        return has_many_words or (len(text) > _LONGEST_WORD and not text.isascii())
 
     return cells.share(is_sentence) > 0.5
 
 
-def find_units(cells: Cells) -> set[str]:
-    """Return a column's units, or none unless each value is a number with or without a unit."""
+def measurement_units(cells: Cells) -> set[str]:
+    """Return the units, such as kg, of a column whose values are all numbers or quantities."""
+    # A sample rules out a column of words, and spares looking at each of them.
     if cells.share(lambda text: is_number(text) or bool(quantity(text))) <= 0.5:
         return set()
-    return set() if "" in cells.units else cells.units
+    return set() if "" in cells.units else cells.units  # "" stands for any other text
 
 
 def _as_numbers(cells: Cells) -> Cells | None:
     """Return the cells with their unit if they are numbers, and None for texts or codes."""
-    units = find_units(cells) if cells.n_distinct > _ENOUGH_TO_JUDGE else set()
+    units = measurement_units(cells) if cells.n_distinct > _ENOUGH_TO_JUDGE else set()
     if len(units) == 1:
         (unit,) = units
         has_bare_numbers = (
@@ -340,9 +345,11 @@ def _as_numbers(cells: Cells) -> Cells | None:
     if cells.n_distinct <= _FEW_VALUES:  # these may be levels, such as 2, 4 and "more"
         are_levels = sum(cells.strays.values()) >= _MANY_TEXT_ROWS * len(cells.sheet)
         return None if are_levels else cells
-    n_codes = sum(bool(_CODE.fullmatch(text.strip())) for text in cells.strays)
-    has_many_integers = cells.share(lambda text: text.removesuffix(".0").isdecimal()) >= 0.4
-    are_codes = has_many_integers and n_codes >= max(3, _MANY_CODES * cells.n_distinct)
+    n_codes = sum(bool(_IDENTIFIER.fullmatch(text.strip())) for text in cells.strays)
+    has_many_integers = (
+        cells.share(lambda text: text.removesuffix(".0").isdecimal()) >= _MANY_INTEGERS
+    )
+    are_codes = has_many_integers and n_codes >= max(_FEWEST_CODES, _MANY_CODES * cells.n_distinct)
     return None if are_codes else cells
 
 
@@ -350,7 +357,7 @@ def _require_one_unit(cells: Cells) -> None:
     """Refuse amounts such as 10 kg and 900 g, which would otherwise each be a category."""
     if cells.n_distinct <= _FEW_VALUES:
         return
-    units = find_units(cells)
+    units = measurement_units(cells)
     if not units or len(units) > _MOST_UNITS or units <= _ORDINALS:
         return
     # A letter right after a whole number makes a code, as in seat 12A, unless it is a multiple.
@@ -393,8 +400,8 @@ def _is_named_like(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.fullmatch(name_key(_WORD_BREAK.sub(" ", name))))
 
 
-def _is_code(text: str) -> bool:
-    return bool(_CODE.fullmatch(text)) and not _PLAIN_WORD.search(text)
+def _is_identifier(text: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(text)) and not _PLAIN_WORD.search(text)
 
 
 def _are_distinct_integers(values: np.ndarray) -> bool:

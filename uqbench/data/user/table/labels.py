@@ -9,7 +9,7 @@ import numpy as np
 from uqbench.data.readers.labels import parse_targets
 from uqbench.data.user.base import class_order
 from uqbench.data.user.table.checks import list_option
-from uqbench.data.user.table.columns import find_units
+from uqbench.data.user.table.columns import measurement_units
 from uqbench.data.user.table.outliers import (
     find_far_values,
     find_target_codes,
@@ -84,7 +84,7 @@ def read_classes(cells: Cells, keep_case: bool, case_sensitive: Container[str] =
 
 def read_targets(cells: Cells, mark: Mark | None, is_declared: bool) -> Labels:
     """Read a column of numbers. If the user has declared it numeric, its outliers are trusted."""
-    if not (cells.looks_numeric() or find_units(cells)):
+    if not (cells.looks_numeric() or measurement_units(cells)):
         raise UserError(
             f"{cells.sheet.source}: column {cells.name} does not hold numbers. For classes, set "
             f"dataset.label={cells.name} in place of dataset.target."

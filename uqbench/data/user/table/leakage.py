@@ -19,7 +19,7 @@ _MOST_CANDIDATES = 200  # columns in the ridge regression
 _MOST_COLUMNS = 12  # in a rule
 _ROWS_PER_WEIGHT = 10  # with fewer, a rule could be exact by chance
 _FEWEST_MINORITY_ROWS = 30  # outside the commonest class
-_ROUNDING = 0.01  # the mean error of an exact rule, as a share of that of a constant
+_TOLERANCE = 0.01  # the mean error of an exact rule, as a share of that of a constant
 _NARROW_GAP = 0.1  # between two classes, in standard deviations of a sum
 _RIDGE = 1e-4  # spreads the weight over columns that say the same, so that all of them rank high
 
@@ -36,7 +36,7 @@ def find_leaking_columns(columns: np.ndarray, labels: np.ndarray) -> list[int]:
             return leaking
         return _search(_logs(columns[is_positive]), np.log(labels[is_positive]), _is_linear)
     _, labels = np.unique(labels, return_inverse=True)
-    if _count_minority(labels) < _FEWEST_MINORITY_ROWS:
+    if _count_outside_majority(labels) < _FEWEST_MINORITY_ROWS:
         return []
     return (
         _find_argmax_rule(columns, labels)
@@ -55,7 +55,7 @@ def _find_argmax_rule(columns: np.ndarray, labels: np.ndarray) -> list[int]:
     is_largest = votes == votes.max(axis=1, keepdims=True)
     n_errors = np.count_nonzero(~is_largest[np.arange(len(labels)), labels])
     is_tied = is_largest.sum(axis=1) > 1
-    if n_errors > TOLERATED_ERRORS * _count_minority(labels) or is_tied.mean() > 0.5:
+    if n_errors > TOLERATED_ERRORS * _count_outside_majority(labels) or is_tied.mean() > 0.5:
         return []
     return sorted(column_by_class.tolist())
 
@@ -124,12 +124,12 @@ def _is_linear(columns: np.ndarray, targets: np.ndarray) -> bool:
         weights = np.linalg.lstsq(design[is_kept], targets[is_kept])[0]
         errors = abs(design @ weights - targets)
         is_kept = _all_but_largest(errors)
-    return bool(errors[is_kept].mean() < _ROUNDING * errors_of_median[is_kept].mean())
+    return bool(errors[is_kept].mean() < _TOLERANCE * errors_of_median[is_kept].mean())
 
 
 def _is_thresholded_sum(columns: np.ndarray, labels: np.ndarray) -> bool:
     """Say whether each class has one stretch of the sum of several columns, but for a few rows."""
-    n_minority = _count_minority(labels)
+    n_minority = _count_outside_majority(labels)
     if columns.shape[1] < 2 or n_minority < _FEWEST_MINORITY_ROWS:
         return False
     sums = columns.sum(axis=1)
@@ -143,7 +143,7 @@ def _is_thresholded_sum(columns: np.ndarray, labels: np.ndarray) -> bool:
     return bool(steps[is_change].max() <= max(_NARROW_GAP * sums.std(), steps[~is_change].max()))
 
 
-def _count_minority(labels: np.ndarray) -> int:
+def _count_outside_majority(labels: np.ndarray) -> int:
     """Count the rows outside the commonest class."""
     return len(labels) - np.bincount(labels).max()
 

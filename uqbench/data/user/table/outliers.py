@@ -2,6 +2,7 @@
 
 For an input, the concern is a value so far from the others that standardising would flatten them.
 A target is tested more closely, since one typing error spoils every squared error.
+Throughout this module, a code is such a value for "unknown".
 """
 
 import numpy as np
@@ -16,12 +17,13 @@ _MOST_FAR_SHARE = 0.05  # of the rows, at one end, unless they hold a code
 # Both are in units of the range of the other values. Heavy tails have gaps of up to about three.
 _GAP_TO_OUTLIER = 20
 _GAP_TO_CODE = 5
+_LIMIT_MARGIN = 5  # between the ordinary values and the limits, in the same units
 _REPEATS_OF_A_CODE = 5  # from which on a far value is a code, whatever its digits
 
 _NEGATIVE_CODES = (-1, -9)
 _NEIGHBOURS = 6  # the next values, whose steps show whether a negative one continues the scale
 _REPEATS_OF_A_NEGATIVE_CODE = 3
-_WIDE_GAP = 15
+_WIDE_GAP = 15  # in the target's own units, as between -99 and any value that is not negative
 
 _TAIL_SIZE = 30  # distinct values that show how heavy a target's tail is
 _SHORTEST_TAIL = 5
@@ -43,16 +45,16 @@ def fit_limits(values: np.ndarray) -> Limits:
         return None, None
     ordinary = values
     for extreme in values[[0, -1]].tolist():
-        if is_missing_code(extreme) and _is_far_code(extreme, values):
+        if is_missing_code(extreme) and _is_far_missing_code(extreme, values):
             ordinary = ordinary[ordinary != extreme]
     ordinary = _without_outliers(ordinary)
-    margin = _GAP_TO_CODE * np.ptp(ordinary)
+    margin = _LIMIT_MARGIN * np.ptp(ordinary)
     low = float(ordinary[0] - margin) if ordinary[0] > values[0] else None
     high = float(ordinary[-1] + margin) if ordinary[-1] < values[-1] else None
     return low, high
 
 
-def _is_far_code(code: float, ascending: np.ndarray) -> bool:
+def _is_far_missing_code(code: float, ascending: np.ndarray) -> bool:
     """Say whether a value such as 999 is far from the others, however many rows hold it."""
     others = _without_outliers(ascending[abs(ascending) != abs(code)])
     if not len(others):
@@ -83,7 +85,7 @@ def _last_before_gap(ascending: np.ndarray, low: float, high: float) -> float:
     return above[is_wide.argmax()] if is_wide.any() else above[-1]
 
 
-def find_codes(values: np.ndarray, limits: Limits) -> list[float]:
+def find_missing_codes(values: np.ndarray, limits: Limits) -> list[float]:
     """Return an input's far values that stand for "unknown", by their digits or their repeats."""
     far_values, counts = np.unique(values[is_far(values, *limits)], return_counts=True)
     return [
@@ -117,8 +119,10 @@ def _stands_apart(lowest: float, targets: np.ndarray) -> bool:
     gap = neighbours[0] - lowest
     step = np.median(np.diff(neighbours))
     if len(targets) - len(others) >= _REPEATS_OF_A_NEGATIVE_CODE:
+        # A value that repeats is a code unless it is just one more step, as in -1, 0, 1, 2.
         return bool(gap > min(1.5 * step, _WIDE_GAP))
-    # A tail's last value may lie well apart, and be -1 by chance.
+    # A tail's last value may lie well apart, and be -1 by chance. So a lone one needs a gap of many
+    # steps, or one that is twice as wide as the lower half of the other values.
     is_wide = gap > max(_WIDE_GAP, _NEIGHBOURS * step)
     return bool(is_wide or gap > 2 * (np.median(others) - neighbours[0]))
 

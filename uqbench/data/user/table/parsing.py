@@ -45,7 +45,7 @@ class ColumnRole(StrEnum):
     GROUP = "the group"
     DROPPED_GROUP = "the group, and dropped"
     TIME = "the time"  # which may be an input too
-    ORDER = "the time, and no input"
+    TIME_NOT_INPUT = "the time, and no input"
     DROPPED_TIME = "the time, and dropped"
     DROPPED = "dropped"
     UNUSED = "unused"  # beside the images
@@ -142,10 +142,10 @@ class TableOptions(UserData, ColumnOptions):
 
     def identity(self) -> dict[str, object]:
         # What `auto` finds is a fact about the data, which their fingerprint covers.
-        named = replace(self, group=self.named_group, time=self.named_time)
-        if not named.time:
-            named = replace(named, time_as_input=False)
-        identity = UserData.identity(named)
+        without_auto = replace(self, group=self.named_group, time=self.named_time)
+        if not without_auto.time:
+            without_auto = replace(without_auto, time_as_input=False)
+        identity = UserData.identity(without_auto)
         if self.test_path:
             identity["has_test_file"] = True
         return identity
@@ -293,7 +293,7 @@ class TableOptions(UserData, ColumnOptions):
         dependence = replace(parsed.catalogue.dependence, times=times, time_name=cells.name)
         parsed = replace(parsed, catalogue=replace(parsed.catalogue, dependence=dependence))
         if times.form is None and not cells.looks_numeric():  # periods such as 2024-Q1
-            parsed = replace(parsed, roles=parsed.roles | {cells.place: ColumnRole.ORDER})
+            parsed = replace(parsed, roles=parsed.roles | {cells.place: ColumnRole.TIME_NOT_INPUT})
         return parsed
 
     def _with_found_dependence(
@@ -369,5 +369,5 @@ def _found_roles(dependence: RowDependence, parsed: ParsedTable) -> Roles:
         elif dependence.times.form or is_numeric_input:
             roles[position] = ColumnRole.TIME
         else:
-            roles[position] = ColumnRole.ORDER
+            roles[position] = ColumnRole.TIME_NOT_INPUT
     return roles
