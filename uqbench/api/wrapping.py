@@ -6,13 +6,15 @@ evaluated on that table like any other method.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from os import PathLike, fspath
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
+from threadpoolctl import ThreadpoolController
 
 from uqbench.api.arguments import as_user_errors, checked
 from uqbench.api.given_data import labelled_frame
@@ -142,7 +144,9 @@ def wrap(
         is_stored = "output_dir" in keys
         if is_stored:
             job.store.require_writable()
-        result = job.signed(evaluate(job.experiment, hardware=replace(job.hardware, device="cpu")))
+        with _blas_threads().limit(limits=1):
+            result = evaluate(job.experiment, hardware=replace(job.hardware, device="cpu"))
+        result = job.signed(result)
         assert result.model
         model = replace(result.model, wrapped=source)
         _show_summary(model)
@@ -274,6 +278,17 @@ def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) ->
 def _compose(*overrides: str) -> Request:
     """Compose a config once for each process, since Hydra would add half to `wrap`'s time."""
     return single_request(overrides, Objects())
+
+
+@cache
+def _blas_threads() -> ThreadpoolController:
+    """Return the thread pools of NumPy and SciPy.
+
+    `wrap` takes many small steps in those and in torch by turns. A pool's threads spin for a while
+    after each step, which made it three times as slow as with one thread.
+    """
+    import_module("scipy.linalg")  # which loads SciPy's own BLAS
+    return ThreadpoolController().select(internal_api="openblas")
 
 
 def _show_summary(model: Model) -> None:

@@ -28,7 +28,8 @@ class QuickScorer:
 
     columns: np.ndarray  # [K]
     thresholds: np.ndarray  # [K]
-    strides: np.ndarray  # [K, tables], by which exceeding a threshold moves a table's row
+    strides: np.ndarray  # [K], by which exceeding a threshold moves the row of its table
+    table_starts: np.ndarray  # [tables], the first of each table's tests, which are adjacent
     tables: list[np.ndarray]  # each [rows, T], the bits that stay set
     leaf_nodes: np.ndarray  # [T * _MAX_LEAVES], the node behind each bit of each tree
 
@@ -63,7 +64,7 @@ class QuickScorer:
         for index, bits in zip(table_of_column, of_columns, strict=True):
             by_bin = np.bitwise_and.accumulate(np.vstack([untested, bits]))
             tables[index] = (by_bin[:, None] & tables[index]).reshape(-1, n_trees)
-        strides = np.eye(len(tables))[table_of_column] * stride_of_column[:, None]
+        table_of_test = np.repeat(table_of_column, tests_per_column)
 
         leaves = np.setdiff1d(np.arange(n_nodes), splits)
         leaf_nodes = np.zeros(n_trees * _MAX_LEAVES, np.int64)
@@ -71,7 +72,8 @@ class QuickScorer:
         return cls(
             columns=tests[:, 0].astype(np.int64),
             thresholds=tests[:, 1].astype(thresholds.dtype),
-            strides=strides.repeat(tests_per_column, axis=0).astype(np.float32),
+            strides=stride_of_column.repeat(tests_per_column),
+            table_starts=np.searchsorted(table_of_test, np.arange(len(tables))),
             tables=tables,
             leaf_nodes=leaf_nodes,
         )
@@ -83,10 +85,10 @@ class QuickScorer:
         tree_starts = np.arange(n_trees, dtype=np.int32) * _MAX_LEAVES - 127
         chunk_size = max(_PATHS_PER_CHUNK // n_trees, 1)
         for start in range(0, len(inputs), chunk_size):
-            exceeds = (
-                inputs[start : start + chunk_size].take(self.columns, axis=1) > self.thresholds
-            )
-            table_rows = (exceeds.astype(np.float32) @ self.strides).astype(np.intp).T
+            chunk = inputs[start : start + chunk_size]
+            exceeds = chunk.take(self.columns, axis=1) > self.thresholds  # [n, K]
+            # No matrix product: its BLAS threads would fight torch's for the cores.
+            table_rows = np.add.reduceat(exceeds * self.strides, self.table_starts, axis=1).T
             bits = self.tables[0].take(table_rows[0], axis=0)
             for table, rows in zip(self.tables[1:], table_rows[1:], strict=True):
                 bits &= table.take(rows, axis=0)
