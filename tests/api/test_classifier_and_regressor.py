@@ -18,6 +18,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import uqbench
+from tests.support import codes
 from uqbench import Classifier, Regressor
 
 TWO_FOLDS = {"method.folds": 2}
@@ -91,7 +92,8 @@ def test_choose_learns_from_all_rows_and_leaves_no_trace(kind, tmp_path, monkeyp
         assert estimator.score(new, answers(new_risk)) > 0.8
         estimator.predict(new.assign(dose=99.0))
     assert estimator.model_.task.n_train == len(frame)
-    assert (list(tmp_path.iterdir()), tuple(capfd.readouterr())) == ([], ("", ""))
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+    assert tuple(capfd.readouterr()) == ("", "")
     now = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     assert now == streams
 
@@ -164,10 +166,12 @@ def test_a_method_or_an_estimator_of_ones_own_takes_its_options():
     assert set(seen) == {2.0}
 
 
-def test_a_column_that_gives_the_answer_away_stays_an_input_and_is_warned_of():
+def test_columns_that_give_the_answer_away_stay_inputs_and_are_warned_of():
     frame, risk = patients(200)
-    regressor = Regressor("boosting", FEW_ROUNDS).fit(frame.assign(y=risk), risk)
-    assert any("Column y" in warning for warning in regressor.warnings_)
+    frame = frame.assign(y=risk + frame.index % 7, days=frame.index % 7)
+    regressor = Regressor("boosting", FEW_ROUNDS).fit(frame, risk)
+    assert codes(regressor.model_.result) == ["leak"]
+    assert "Columns y and days" in regressor.warnings_[0]
 
 
 def test_a_regressor_works_inside_another_estimator():

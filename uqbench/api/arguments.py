@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from uqbench.core.data import Dataset
 from uqbench.data.user.base import UserData
 from uqbench.system.errors import UserError, cause
 
+PathName = str | PathLike[str]
 
-def folder_of(config_dir: str | PathLike[str] | None) -> str | None:
+
+def folder_of(config_dir: PathName | None) -> str | None:
     return str(Path(config_dir).expanduser()) if config_dir else None
 
 
@@ -22,7 +23,8 @@ def with_data(dataset: Dataset, data: object) -> Dataset:
     return replace(dataset, in_memory=data)
 
 
-def checked(overrides: Sequence[Any]) -> Sequence[str]:
+def checked(overrides: Sequence[str]) -> Sequence[str]:
+    """Return the overrides, once it is certain that they are texts and no flags."""
     for override in overrides:
         if not isinstance(override, str) or override.startswith("-"):
             raise UserError(
@@ -34,6 +36,7 @@ def checked(overrides: Sequence[Any]) -> Sequence[str]:
 
 @contextmanager
 def as_user_errors() -> Iterator[None]:
+    """Raise `UserError` for a file that the block cannot read or write."""
     try:
         yield
     except OSError as error:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from uqbench.api.fitting import fit_in_memory
 from uqbench.runtime.columns import UNKNOWN, Spellings
+from uqbench.runtime.spelling import tidy
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import silenced
 from uqbench.system.wording import listed
@@ -80,7 +81,8 @@ class _Estimator(BaseEstimator):
     def _check_training_data(
         self, X: ArrayLike, y: ArrayLike
     ) -> tuple[pd.DataFrame | np.ndarray, np.ndarray]:
-        vars(self).pop("model_", None)  # a fit that fails must not leave the last one's model
+        if hasattr(self, "model_"):  # a fit that fails must not leave the last one's model
+            del self.model_
         if y is None:
             name = type(self).__name__
             raise InvalidInputError(f"{name} requires y to be passed, but the target y is None.")
@@ -229,7 +231,7 @@ def _quietly() -> Iterator[None]:
 def _columns_of_classes(classes: np.ndarray, class_names: tuple[str, ...]) -> list[int]:
     """Return the model's column for each class. The model knows them by name, in its own order."""
     spellings = Spellings.of(class_names)
-    columns = [spellings.find(str(label)) for label in classes]
+    columns = [spellings.find(tidy(str(label))) for label in classes]
     lost = [
         repr(label)
         for label, column in zip(classes.tolist(), columns, strict=True)

@@ -11,6 +11,7 @@ import pandas as pd
 from uqbench.api.choosing import default_portfolio, portfolio_of
 from uqbench.api.given_classes import method_config
 from uqbench.config.composer import quoted
+from uqbench.config.implied import default_missing_markers
 from uqbench.config.mistakes import no_effect
 from uqbench.config.overrides import key_of
 from uqbench.config.plan import Objects, Plan, single_request
@@ -52,6 +53,8 @@ def fit_in_memory(
     data, about_data = _as_dataset(inputs, answers, answer_kind)
     # Like other estimators it keeps to one process, since a search may run many side by side.
     overrides = [*about_data, f"seed={seed}", "workers=1", "examples=false"]
+    if answer_kind == "label" and isinstance(inputs, pd.DataFrame):
+        overrides += _keeping_every_class(answers)
     overrides += [_as_override(name, value) for name, value in options.items()]
     # In a new context it shares no data with a run that it may itself be a method of.
     return Context().run(_fit, method, overrides, data)
@@ -104,6 +107,14 @@ def _as_dataset(
         column += "_"
     overrides = ["dataset=table", *names, f"dataset.{answer_kind}={quoted(column)}"]
     return inputs.assign(**{column: answers}), overrides
+
+
+def _keeping_every_class(labels: np.ndarray) -> list[str]:
+    """Return the override, if one is needed, by which a class such as NA is no empty cell."""
+    names = {str(label).strip().casefold() for label in np.unique(labels)}
+    markers = default_missing_markers()
+    kept = [marker for marker in markers if marker.casefold() not in names]
+    return [] if kept == markers else [f"dataset.missing={spelled(kept)}"]
 
 
 def _as_override(name: str, value: object) -> str:

@@ -2,7 +2,6 @@
 
 from html import escape
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -20,29 +19,38 @@ from uqbench.system.errors import UserError
 
 
 class Run:
-    """A finished run."""
+    """A finished run, which is stored in the output folder."""
 
     def __init__(self, job: Job, record: Finished) -> None:
-        self._options, self._import_dirs = (
-            (job.experiment.composed, job.experiment.backbone),
-            job.command.import_dirs,
-        )
-        self._store, self._record = Store(job.store.root.resolve()), record
+        self._method, self._backbone = job.experiment.composed, job.experiment.backbone
+        self._import_dirs = job.command.import_dirs
+        self._store = Store(job.store.root.resolve())
+        self._record = record
 
     @property
     def path(self) -> Path:
-        """Its folder, which is under replaced/ once a later run has taken its place."""
-        key, ours = self._record.key, (self._record.finished_at, self._record.fingerprints)
+        """The run's folder, which is under replaced/ once a later run has taken its place."""
+        key = self._record.key
+        identity = self._record.finished_at, self._record.fingerprints
         for folder in (self._store.folder(key), *self._store.replaced(key)):
-            found = folder.finished_record()
-            if found and (found.finished_at, found.fingerprints) == ours:
+            record = folder.finished_record()
+            if record and (record.finished_at, record.fingerprints) == identity:
                 return folder.path
         raise UserError(f"The folder of {key} is no longer in {self._store.root}. Run it again.")
 
     def load(self, *overrides: str, device: str = "cpu") -> Model:
-        """Its model, with the very classes that fitted it, so no trust is asked for."""
+        """Load the run's model, with the very classes that fitted it, so no trust is asked for.
+
+        Args:
+            overrides: Other thresholds, such as "metrics.alpha=0.05".
+            device: Where the model predicts: "cpu", "auto", "cuda" or "mps".
+
+        Example:
+            results.runs[0].load().predict(new_rows)
+        """
+        folder = RunFolder(self.path)
         return load_own_run(
-            RunFolder(self.path), *self._options, overrides, device, self._import_dirs
+            folder, self._method, self._backbone, overrides, device, self._import_dirs
         )
 
     def __repr__(self) -> str:
@@ -57,7 +65,10 @@ class Results:
     failed: list[str]  # each job that failed, with its error
 
     def __init__(self, completed: Completed) -> None:
-        self.runs, self.failed, self._boards, rows = [], [], completed.boards, []
+        self.runs = []
+        self.failed = []
+        self._boards = completed.boards
+        rows = []
         for job, outcome in zip(completed.jobs, completed.outcomes, strict=True):
             if outcome.status == "failed":
                 self.failed.append(f"{outcome.key} failed: {outcome.error}")
@@ -67,7 +78,11 @@ class Results:
         self.table = pd.DataFrame(rows, columns=header_of(rows))
 
     def leaderboard(self) -> pd.DataFrame:
-        """A row for each configuration over its seeds, with the columns of leaderboard.csv."""
+        """Return a row for each configuration over its seeds, as leaderboard.csv has them.
+
+        Example:
+            results.leaderboard()[["label", "nll", "nll_standing"]]
+        """
         header, rows = as_values(self._boards)
         return pd.DataFrame(rows, columns=header)
 
@@ -80,27 +95,42 @@ class Results:
 
 
 class Choice:
-    """The model that `choose` built or picked, and why."""
+    """The model that `choose` built, and why."""
 
     method: str
     members: dict[str, float]  # the weight of each
     reasons: list[str]  # in plain sentences
-    tuned: dict[str, Any]  # the values that tuning chose, by dotted name
-    run: Run  # the one that was scored on the test split
+    tuned: dict[str, object]  # the values that tuning chose, by dotted name
+    run: Run  # the chosen model's
     path: Path  # OUTPUT_DIR/chosen, a copy of that run's folder
 
     def __init__(self, chosen: Chosen) -> None:
-        record, self._board = chosen.record, chosen.ranking.board
-        self.method, self.reasons, self.tuned = record.method, record.reasons, record.tuned
-        self.members = {member.name: member.weight for member in record.members}
-        (self.run,), (job,) = Results(chosen.final).runs, chosen.final.jobs
-        self.path = job.store.chosen.path.resolve()
+        self.method = chosen.record.method
+        self.members = {member.name: member.weight for member in chosen.record.members}
+        self.reasons = chosen.record.reasons
+        self.tuned = chosen.record.tuned
+        (self.run,) = Results(chosen.final).runs
+        self.path = chosen.final.jobs[0].store.chosen.path.resolve()
+        self._board = chosen.ranking.board
 
     def load(self, *overrides: str, device: str = "cpu") -> Model:
+        """Load the chosen model.
+
+        Args:
+            overrides: Other thresholds, such as "metrics.max_error=0.02".
+            device: Where the model predicts: "cpu", "auto", "cuda" or "mps".
+
+        Example:
+            choice.load().predict(new_rows).to_frame()
+        """
         return self.run.load(*overrides, device=device)
 
     def leaderboard(self) -> pd.DataFrame:
-        """The candidates on validation examples, with the columns of leaderboard.csv."""
+        """Return the members and their blend on validation rows, as leaderboard.csv would.
+
+        Example:
+            choice.leaderboard()[["label", "nll"]]
+        """
         header, rows = as_values([self._board])
         return pd.DataFrame(rows, columns=header)
 

@@ -3,14 +3,13 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from uqbench.api.arguments import as_user_errors, checked, folder_of
+from uqbench.api.arguments import PathName, as_user_errors, checked, folder_of
 from uqbench.api.choosing import choose_and_store
 from uqbench.api.display import ProgressDisplay
-from uqbench.api.given_classes import require_all_planned, write_config_files
+from uqbench.api.given_classes import Kind, require_all_planned, write_config_files
 from uqbench.api.given_data import data_overrides
 from uqbench.api.jobs import run_plan
 from uqbench.api.results import Choice, Results
@@ -23,31 +22,44 @@ from uqbench.selection.options import ChooseOptions
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, warn
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
 
 def run(
     *overrides: str,
-    data: Any = None,
-    label: Any = None,
-    target: Any = None,
-    methods: Sequence[Method | type[Method]] = (),
+    data: object = None,
+    label: object = None,
+    target: object = None,
+    methods: Sequence["Method | type[Method] | BaseEstimator"] = (),
     scores: Sequence[Score | type[Score]] = (),
     calibrators: Sequence[Calibrator | type[Calibrator]] = (),
-    config_dir: str | PathLike[str] | None = None,
+    config_dir: PathName | None = None,
 ) -> Results:
-    """Train and score what the overrides ask for, as the command does. Several values sweep.
+    """Train, score and store what the overrides ask for, as the command does.
 
-    `data` is a DataFrame whose column `label` holds the class, or inputs with their labels in
-    `label`. For numbers to predict, give `target` in its place. `methods` are classes or instances
-    of your own, which run beside those that `method=` names. So do `scores` and `calibrators`.
-    `config_dir` is the command's `--config-dir`.
+    Args:
+        overrides: The command's, one text each. Several values, as in "seed=0,1", make a sweep.
+        data: A DataFrame or arrays, in place of `dataset=`.
+        label: The DataFrame's column that holds the class, or the class of each row.
+        target: The same for a number to predict, in place of `label`.
+        methods: Classes or instances of your own, or unfitted scikit-learn estimators. They run
+            beside those that `method=` names.
+        scores: The same for OOD scores, which join every method.
+        calibrators: The same for calibrators.
+        config_dir: A folder of your own YAML files and code, as `--config-dir` names it.
 
-    Raises `UserError` for a mistake, and if no job succeeds.
+    Raises:
+        UserError: For a mistake, and if no job succeeds.
+
+    Example:
+        results = uqbench.run("method=softmax,ddu", "seed=0,1,2", data=wines, label="grape")
+        results.leaderboard()
     """
     with as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, checked(overrides))
-        plan = _planned(
-            [*about_data, *overrides], in_memory, (methods, scores, calibrators), config_dir
-        )
+        choices: dict[Kind, object] = {Method: methods, Score: scores, Calibrator: calibrators}
+        plan = _plan([*about_data, *overrides], in_memory, choices, config_dir)
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
         with ProgressDisplay(shows_progress=True) as display:
@@ -60,9 +72,8 @@ def run(
         say(f"Report: {report.page}")
     results = Results(completed)
     if not results.runs:
-        raise UserError(
-            f"No job succeeded. {completed.outcomes[0].key}: {completed.outcomes[0].error}"
-        )
+        first = completed.outcomes[0]
+        raise UserError(f"No job succeeded. {first.key}: {first.error}")
     return results
 
 
@@ -71,25 +82,36 @@ def choose(
     goal: Goal = "probabilities",
     time: float | None = None,
     single: bool = False,
-    data: Any = None,
-    label: Any = None,
-    target: Any = None,
-    methods: Sequence[Method | type[Method]] = (),
+    data: object = None,
+    label: object = None,
+    target: object = None,
+    methods: Sequence["Method | type[Method] | BaseEstimator"] = (),
     scores: Sequence[Score | type[Score]] = (),
     calibrators: Sequence[Calibrator | type[Calibrator]] = (),
-    config_dir: str | PathLike[str] | None = None,
+    config_dir: PathName | None = None,
 ) -> Choice:
-    """Build the best model for the data, as a blend of several methods, in about `time` seconds.
+    """Build and store the best model for the data, which is usually a blend of several methods.
 
-    With `single`, tune and compare methods, and pick one. `goal` is probabilities, ood or deferral.
-    The other arguments are those of `run`. Raises `UserError` for a mistake, and if no candidate
-    succeeds.
+    The arguments that are not listed here are those of `run`.
+
+    Args:
+        goal: What the members are ranked by: "probabilities", "ood" or "deferral".
+        time: A limit in seconds. Members that are not fitted by then are left out.
+        single: Whether to keep the best member alone, and try no blend.
+
+    Raises:
+        UserError: For a mistake, and if no member can be fitted.
+
+    Example:
+        choice = uqbench.choose(data=loans, label="repaid")
+        choice.load().predict(new_loans).to_frame()
     """
     options = ChooseOptions(goal, single, time)
     with as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, checked(overrides))
-        words = with_portfolios([*about_data, *overrides], bool(methods))
-        plan = _planned(words, in_memory, (methods, scores, calibrators), config_dir)
+        words = with_portfolios([*about_data, *overrides], has_own_methods=bool(methods))
+        choices: dict[Kind, object] = {Method: methods, Score: scores, Calibrator: calibrators}
+        plan = _plan(words, in_memory, choices, config_dir)
         with ProgressDisplay(shows_progress=True) as display:
             chosen = choose_and_store(plan, options, display)
     for message in (*chosen.failures, *chosen.final.all_warnings()):
@@ -98,21 +120,20 @@ def choose(
     return Choice(chosen)
 
 
-def _planned(
+def _plan(
     overrides: Sequence[str],
-    in_memory: Any,
-    given: tuple[Any, Any, Any],
-    config_dir: str | PathLike[str] | None,
+    in_memory: object,
+    choices: dict[Kind, object],
+    config_dir: PathName | None,
 ) -> Plan:
+    """Plan a sweep, with a YAML file for each of the caller's classes, which Hydra needs."""
+    classes: dict[str, type] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        classes = dict[str, type]()
-        for own, kind in zip(given, (Method, Score, Calibrator), strict=True):
-            overrides = write_config_files(own, kind, Path(scratch), overrides, classes)
-        plan = make_plan(
-            overrides,
-            sweeps=True,
-            config_dir=folder_of(config_dir),
-            objects=Objects(in_memory, classes, Path(scratch)),
-        )
-        require_all_planned(plan, Path(scratch))
+        folder = Path(scratch)
+        for kind, of_kind in choices.items():
+            overrides = write_config_files(of_kind, kind, folder, overrides, classes)
+        # Without a further folder, the built-in files are composed once for each process.
+        objects = Objects(in_memory, classes, folder if classes else None)
+        plan = make_plan(overrides, sweeps=True, config_dir=folder_of(config_dir), objects=objects)
+        require_all_planned(plan, folder)
     return plan

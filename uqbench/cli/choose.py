@@ -54,8 +54,9 @@ def main(arguments: list[str]) -> int:
     with ProgressDisplay(shows_progress=True) as display:
         chosen = choose_and_store(plan, options, display)
     (job,), (outcome,) = chosen.final.jobs, chosen.final.outcomes
+    assert outcome.record
     show_ranking(chosen.ranking)
-    for message in (*chosen.failures, *(outcome.record.warnings if outcome.record else ())):
+    for message in (*chosen.failures, *outcome.record.warnings):
         warn(message)
     say("")
     say_wrapped(chosen.record.reasons[0], "bold")

@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser
 from pathlib import Path
 
-from uqbench.api.exchange import choose_data
+from uqbench.api.exchange import read_data
 from uqbench.results.exchange.splits import write_splits
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, show_table, warn
@@ -18,8 +18,9 @@ def main(arguments: list[str]) -> int:
         "the folder to write to",
     )
     args = parser.parse_intermixed_args(arguments)
-    _, _, dataset, data = choose_data(args.overrides, args.config_dir)
-    files = write_splits(args.folder, data, dataset.name)
+    requested = read_data(args.overrides, args.config_dir)
+    data = requested.data
+    files = write_splits(args.folder, data, requested.dataset.name)
     for message in data.warnings:
         warn(message)
     rows = ([name, str(len(data.splits[name])), str(file)] for name, file in files.items())
@@ -32,7 +33,7 @@ def main(arguments: list[str]) -> int:
 
 
 def data_parser(command: str, description: str, folder_help: str) -> ArgumentParser:
-    """What export and score share."""
+    """Return a parser with the arguments that export and score share."""
     parser = ArgumentParser(prog=f"uqbench {command}", description=description)
     parser.add_argument("folder", type=_folder, metavar="DIR", help=folder_help)
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="such as dataset=mnist")

@@ -25,10 +25,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--trust-code", action="store_true")
     args, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
-        hint = " Under wandb agent, use ${args_no_hyphens}." * ("WANDB_SWEEP_ID" in os.environ)
-        raise UserError(
-            f"There is no flag {unknown[0]}. Options are written as in method=ddu.{hint}"
-        )
+        message = f"There is no flag {unknown[0]}. Options are written as in method=ddu."
+        if "WANDB_SWEEP_ID" in os.environ:
+            message += " Under wandb agent, use ${args_no_hyphens}."
+        raise UserError(message)
     with as_config_path(
         args.config_path, args.config_name, args.trust_code, args.config_dir
     ) as config_path:
@@ -41,15 +41,16 @@ def main(arguments: list[str]) -> int:
             return 0
 
         _refuse_idle_flags(args)
-        named = {"--config-path": args.config_path, "--config-name": args.config_name}
-        flags = [word for pair in named.items() if pair[1] for word in pair]
+        sweeps = None  # then a preset decides
+        if args.multirun or args.run:
+            sweeps = args.multirun
         plan = make_plan(
             args.overrides,
-            sweeps=args.multirun or (False if args.run else None),
+            sweeps=sweeps,
             config_dir=args.config_dir,
             config_path=config_path,
             config_name=args.config_name,
-            flags=flags + ["--trust-code"] * args.trust_code,
+            flags=_recorded_flags(args),
         )
         require_usable(plan)
 
@@ -61,8 +62,23 @@ def main(arguments: list[str]) -> int:
     is_sweep = plan.launcher is not None
     with ProgressDisplay(shows_progress=is_sweep) as display:
         completed = run_plan(plan, display, ranks=is_sweep)
-    (show_sweep if is_sweep else show_single)(completed)
+    if is_sweep:
+        show_sweep(completed)
+    else:
+        show_single(completed)
     return int(any(outcome.status == "failed" for outcome in completed.outcomes))
+
+
+def _recorded_flags(args: Namespace) -> list[str]:
+    """Return the flags that a command needs to repeat one of these jobs."""
+    flags = []
+    if args.config_path:
+        flags += ["--config-path", args.config_path]
+    if args.config_name:
+        flags += ["--config-name", args.config_name]
+    if args.trust_code:
+        flags.append("--trust-code")
+    return flags
 
 
 def _refuse_idle_flags(args: Namespace) -> None:
@@ -75,10 +91,12 @@ def _refuse_idle_flags(args: Namespace) -> None:
 
 
 def _ask_hydra(arguments: list[str], config_path: str | None) -> None:
-    """It reads the command line itself, and takes the last --config-path."""
-    own, path = sys.argv, ["--config-path", str(Path(config_path).resolve())] if config_path else []
-    sys.argv = [own[0], *(word for word in arguments if word != "--trust-code"), *path]
+    """Let Hydra answer --help, --cfg and the like. It reads `sys.argv` itself."""
+    original = sys.argv
+    sys.argv = [original[0], *(word for word in arguments if word != "--trust-code")]
+    if config_path:  # Hydra takes the last one
+        sys.argv += ["--config-path", str(Path(config_path).resolve())]
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(lambda _: None)()
     finally:
-        sys.argv = own
+        sys.argv = original

@@ -2,10 +2,12 @@
 
 import shlex
 
-from uqbench.api.display import one_line
-from uqbench.api.exchange import choose_scored, store_predictions
+from uqbench.api.exchange import read_data_to_score, store_predictions
 from uqbench.cli.export import data_parser
+from uqbench.results.record import Finished
 from uqbench.system.terminal import say, warn
+
+_HEADLINE = ("accuracy", "rmse", "nll", "crps", "ece")
 
 
 def main(arguments: list[str]) -> int:
@@ -27,16 +29,21 @@ def main(arguments: list[str]) -> int:
         "have no scores of their own)",
     )
     args = parser.parse_intermixed_args(arguments)
-    chosen = choose_scored(args.overrides, args.config_dir, args.seed)
+    requested = read_data_to_score(args.overrides, args.config_dir, args.seed)
     shown = [word for word in arguments if not word.startswith("output_dir=")]
     command = shlex.join(["uqbench", "score", *shown])
-    folder, record = store_predictions(args.folder, chosen, args.name, args.ood_score, command)
+    folder, record = store_predictions(args.folder, requested, args.name, args.ood_score, command)
 
-    root = chosen.store.root
+    root = requested.store.root
     if record.redone:
         warn(f"This replaces an earlier {record.key}, which is kept in {root / 'replaced'}.")
-    say(f"{record.key}: {one_line(record)}")
+    say(f"{record.key}: {_headline(record)}")
     for message in record.warnings:
         warn(message)
     say(f"Run: {folder.path}\nRank it with: {shlex.join(['uqbench', 'report', str(root)])}")
     return 0
+
+
+def _headline(record: Finished) -> str:
+    names = [name for name in record.metrics if name in _HEADLINE or name.startswith("auroc_")]
+    return ", ".join(f"{name} {record.metrics[name]:.4f}" for name in names)

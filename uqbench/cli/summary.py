@@ -1,4 +1,4 @@
-"""How a run or a sweep ended, in the terminal."""
+"""Shows in the terminal how a run or a sweep ended."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,7 @@ from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
 from uqbench.system.wording import figure, own_words
 
+Values = Mapping[tuple[str, str, str], float]  # by split, score and metric
 _QUALITY = ("rmse", "crps", "coverage", "width", "accuracy", "nll", "ece")
 _KEPT = ("kept_share", "kept_error")
 _EVALUATED = (
@@ -46,32 +47,12 @@ def show_single(completed: Completed) -> None:
 
 
 def show_sweep(completed: Completed) -> None:
-    """The jobs that gave no result, the warnings, and then the leaderboards."""
+    """Show the jobs that gave no result, the warnings, and then the leaderboards."""
     from uqbench.reporting.render.terminal import show_boards
 
-    seeds: dict[tuple[str, str], dict[str, None]] = {}
-    differences = own_words([job.command.overrides for job in completed.jobs])
-    for words, job, outcome in zip(differences, completed.jobs, completed.outcomes, strict=True):
-        if outcome.status == "failed":
-            name = (
-                " ".join(word for word in words if not word.startswith("seed="))
-                or job.experiment.title
-            )
-            seeds.setdefault((name, outcome.error), {})[str(outcome.key.seed)] = None
     say(f"\n{completed.counts()}")
-    for (name, error), each in seeds.items():
-        say(f"Failed: {name}, seed {','.join(each)}: {error}", "red")
-    pairs = zip(completed.jobs, completed.outcomes, strict=True)
-    if absent := {
-        job.experiment.title: end.error for job, end in pairs if end.status == "left out"
-    }:
-        say(f"Left out, since they do not apply here: {', '.join(absent)}")
-        alike: dict[str, list[str]] = {}
-        for name, reason in absent.items():
-            alike.setdefault(reason.replace(f"method={name} ", "method= "), []).append(name)
-        for reason, names in alike.items():
-            reason = reason.replace("method= ", f"method={','.join(names)} ")
-            say_wrapped(f"  {reason}", "dim", indent="    ")
+    _show_failures(completed)
+    _show_left_out(completed)
     for message in completed.all_warnings():
         warn(message)
     show_boards(completed.boards)
@@ -79,34 +60,55 @@ def show_sweep(completed: Completed) -> None:
         say(f"\nReport: {report.page}")
 
 
-def _show_run(folder: RunFolder, record: Finished) -> None:
-    values = {row[:3]: row.value for row in folder.metrics()}
-    metrics, score = record.metrics, record.ood_score
-    say(f"\n{record.description}{record.split_by and ', split '}{record.split_by}\n", "bold")
+def _show_failures(completed: Completed) -> None:
+    """Show a line for each configuration and error, with the seeds that met it."""
+    seeds: dict[tuple[str, str], dict[str, None]] = {}
+    differences = own_words([job.command.overrides for job in completed.jobs])
+    for words, job, outcome in zip(differences, completed.jobs, completed.outcomes, strict=True):
+        if outcome.status == "failed":
+            name = " ".join(word for word in words if not word.startswith("seed="))
+            failure = name or job.experiment.title, outcome.error
+            seeds.setdefault(failure, {})[str(outcome.key.seed)] = None
+    for (name, error), failed_seeds in seeds.items():
+        say(f"Failed: {name}, seed {','.join(failed_seeds)}: {error}", "red")
 
-    shown = [name for name in metrics if name in _EVALUATED]
-    show_table(["split", *shown], [[record.evaluate, *(figure(metrics[n]) for n in shown)]])
-    if any(name.startswith(COVERAGE) for name in metrics):
-        keys = {
-            n: [(record.evaluate, "", kind + n) for kind in (COVERAGE, RECALL, PRECISION)]
-            for n in record.class_names[:_MOST_CLASSES]
-        }
-        rows = [
-            [name, *(figure(values[k]) if k in values else "" for k in row)]
-            for name, row in keys.items()
-            if row[0] in values
-        ]
-        _show(["class", "conformal coverage", "sensitivity", "precision"], rows)
-    if ood := record.ood_splits:
-        rows = [[title_of(s), *(f"{values[s, score, m]:.4f}" for m in _DETECTION)] for s in ood]
-        _show([f"OOD by {score}", *_DETECTION], rows)
-    if shifted := Role.SHIFTED.among(record.splits):
-        names = [n for n in _UNDER_SHIFT if all((split, "", n) in values for split in shifted)]
-        rows = [[title_of(s), *(figure(values[s, "", n]) for n in names)] for s in shifted]
-        _show(["further test set", *names], rows)
+
+def _show_left_out(completed: Completed) -> None:
+    """Name the methods that do not apply, with a line for all that share a reason."""
+    reasons = {
+        job.experiment.title: outcome.error
+        for job, outcome in zip(completed.jobs, completed.outcomes, strict=True)
+        if outcome.status == "left out"
+    }
+    if not reasons:
+        return
+    say(f"Left out, since they do not apply here: {', '.join(reasons)}")
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        without_name = reason.replace(f"method={name} ", "method= ")
+        names_by_reason.setdefault(without_name, []).append(name)
+    for reason, names in names_by_reason.items():
+        reason = reason.replace("method= ", f"method={','.join(names)} ")
+        say_wrapped(f"  {reason}", "dim", indent="    ")
+
+
+def _show_run(folder: RunFolder, record: Finished) -> None:
+    title = record.description
+    if record.split_by:
+        title += f", split {record.split_by}"
+    say(f"\n{title}\n", "bold")
+    names = [name for name in record.metrics if name in _EVALUATED]
+    figures = [figure(record.metrics[name]) for name in names]
+    show_table(["split", *names], [[record.evaluate, *figures]])
+
+    values = {(row.split, row.score, row.metric): row.value for row in folder.metrics()}
+    _show_classes(record, values)
+    _show_detection(record, values)
+    _show_further_test_sets(record, values)
     _show_shift(values)
-    if table := group_table(groups := folder.groups()):
-        _show(table.header, table.rows)
+    groups = folder.groups()
+    if table := group_table(groups):
+        _show_spaced_table(table.header, table.rows)
     for sentence in about_weakest(groups, if_unconfirmed=False, may_quote=True):
         say("")
         say_wrapped(sentence)
@@ -119,19 +121,51 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     say(f"Run: {folder.path}")
 
 
-def _show_shift(values: Mapping[tuple[str, str, str], float]) -> None:
+def _show_classes(record: Finished, values: Values) -> None:
+    if not any(name.startswith(COVERAGE) for name in record.metrics):
+        return
+    rows = []
+    for name in record.class_names[:_MOST_CLASSES]:
+        keys = [(record.evaluate, "", prefix + name) for prefix in (COVERAGE, RECALL, PRECISION)]
+        if keys[0] in values:
+            rows.append([name, *(figure(values[key]) if key in values else "" for key in keys)])
+    _show_spaced_table(["class", "conformal coverage", "sensitivity", "precision"], rows)
+
+
+def _show_detection(record: Finished, values: Values) -> None:
+    score = record.ood_score
+    rows = [
+        [title_of(split), *(f"{values[split, score, metric]:.4f}" for metric in _DETECTION)]
+        for split in record.ood_splits
+    ]
+    if rows:
+        _show_spaced_table([f"OOD by {score}", *_DETECTION], rows)
+
+
+def _show_further_test_sets(record: Finished, values: Values) -> None:
+    splits = Role.SHIFTED.among(record.splits)
+    if not splits:
+        return
+    names = [name for name in _UNDER_SHIFT if all((split, "", name) in values for split in splits)]
+    rows = [
+        [title_of(split), *(figure(values[split, "", name]) for name in names)] for split in splits
+    ]
+    _show_spaced_table(["further test set", *names], rows)
+
+
+def _show_shift(values: Values) -> None:
     cells: dict[str, dict[str, str]] = {}  # by kind of shift, then by level
     names = [name for name in _BY_LEVEL if any(metric == name for _, _, metric in values)]
     for split, _, metric in values:
         if Role.of(split) is Role.SHIFT and metric == names[0]:
             kind, level = shift_of(split)
-            pair = (f"{values[split, '', name]:.3f}" for name in names)
-            cells.setdefault(kind, {})[f"level {level}"] = " / ".join(pair)
+            figures = (f"{values[split, '', name]:.3f}" for name in names)
+            cells.setdefault(kind, {})[f"level {level}"] = " / ".join(figures)
     if cells:
         header = [f"shift: {' / '.join(names)}", *next(iter(cells.values()))]
-        _show(header, [[kind, *levels.values()] for kind, levels in cells.items()])
+        _show_spaced_table(header, [[kind, *levels.values()] for kind, levels in cells.items()])
 
 
-def _show(header: list[str], rows: list[list[str]]) -> None:
+def _show_spaced_table(header: list[str], rows: list[list[str]]) -> None:
     say("")
     show_table(header, rows)

@@ -1,4 +1,4 @@
-"""From YAML and overrides to validated objects."""
+"""Composes configs from YAML files and overrides, and builds validated objects from them."""
 
 from pathlib import Path
 

@@ -4,8 +4,6 @@ import copy
 import pickle
 from collections.abc import Sequence
 from functools import cache
-from itertools import compress
-from operator import not_
 from pathlib import Path
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -40,7 +38,7 @@ class _ParsingOnce(ConfigRepository):
 
 
 class Loader:
-    """Not registered as the global one, which may belong to a Hydra program that calls us."""
+    """Hydra's config loader, kept apart from the global one of any program that calls us."""
 
     def __init__(self, main_folder: Path, further_folders: Sequence[Path] = ()) -> None:
         search_path = create_config_search_path(str(main_folder.resolve()))
@@ -53,14 +51,18 @@ class Loader:
         self._pickled = cache(lambda *key: pickle.dumps(self._compose(*key)))
 
     def load(self, name: str, overrides: Sequence[str], mode: RunMode) -> DictConfig:
-        """Composing files is slow, so it is done once for each choice of them."""
+        """Compose the chosen files, which is slow and so done once, and then set the options."""
         parsed = self.parser.parse_overrides(list(overrides))
-        if any(each.is_hydra_override() for each in parsed):  # it may widen the search path
+        if any(override.is_hydra_override() for override in parsed):  # it may add a search path
             return self._compose(name, tuple(overrides), mode)
-        is_value = [not (each.is_sweep_override() or self._is_choice(each)) for each in parsed]
-        choices = tuple(compress(overrides, map(not_, is_value)))
-        config = pickle.loads(self._pickled(name, choices, mode))  # far quicker than deepcopy
-        ConfigLoaderImpl._apply_overrides_to_config(list(compress(parsed, is_value)), config)
+        choices, options = [], []
+        for text, override in zip(overrides, parsed, strict=True):
+            if override.is_sweep_override() or self._is_choice(override):
+                choices.append(text)
+            else:
+                options.append(override)
+        config = pickle.loads(self._pickled(name, tuple(choices), mode))  # quicker than deepcopy
+        ConfigLoaderImpl._apply_overrides_to_config(options, config)
         return config
 
     def _compose(self, name: str, overrides: tuple[str, ...], mode: RunMode) -> DictConfig:
@@ -71,5 +73,6 @@ class Loader:
 
 
 def grid(overrides: Sequence[Override]) -> list[list[str]]:
+    """Return the overrides of each job of a sweep."""
     (jobs,) = BasicSweeper.split_arguments(list(overrides), max_batch_size=None)
     return jobs

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
-from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from uqbench.config import CONF
 from uqbench.core.options import Config
@@ -16,12 +15,12 @@ _INPUT_DROPOUT = 0.15  # the backbones' default
 PER_METHOD = "for_method"  # a preset's options for single methods
 
 
-def has_target(config: Any) -> bool:
+def has_target(config: Config | DictConfig) -> bool:
     return config["dataset"].get("target") is not None
 
 
-def plain_method(config: Any) -> str:
-    """The network that other methods start from, and are compared with."""
+def plain_method(config: Config) -> str:
+    """Return the name of the network that other methods start from, and are compared with."""
     return "gaussian" if has_target(config) else "softmax"
 
 
@@ -33,24 +32,34 @@ def plain_method_config(config: Config) -> Config:
     return options
 
 
-def implied_choices(config: Any, overrides: Sequence[str]) -> Iterator[str]:
-    """`config` has the command's choices and data set options, and Hydra's record of the former."""
+def default_missing_markers() -> list[str]:
+    """Return the texts that count as empty cells of a table, unless a command says otherwise."""
+    text = (CONF / "dataset" / "table.yaml").read_text("utf-8")
+    return yaml.load(text, yaml.CSafeLoader)["missing"]
+
+
+def implied_choices(config: DictConfig, overrides: Sequence[str]) -> Iterator[str]:
+    """Yield the backbone, trainer and method files that follow from the data set's options."""
     choices = config.hydra.runtime.choices
-    is_default = choices.get("backbone") == "mlp" and "backbone=mlp" not in overrides
-    if config.dataset.get("text") is not None and is_default:
+
+    def has_by_default(group: str, name: str) -> bool:
+        return choices.get(group) == name and f"{group}={name}" not in overrides
+
+    if config.dataset.get("text") is not None and has_by_default("backbone", "mlp"):
         yield "backbone=text"
-    is_default = choices.get("trainer") == "early_stopping"
-    if has_target(config) and is_default and "trainer=early_stopping" not in overrides:
+    if not has_target(config):
+        return
+    if has_by_default("trainer", "early_stopping"):
         yield "trainer=regression"
     bases = [word.partition("=")[2] for word in overrides if word.startswith("method.base=")]
     chosen = {"method": choices.get("method"), "method.base": bases[-1] if bases else None}
     for key, name in chosen.items():
-        if has_target(config) and (CONF / "method" / _VARIANTS / f"{name}.yaml").is_file():
+        if (CONF / "method" / _VARIANTS / f"{name}.yaml").is_file():
             yield f"{key}={_VARIANTS}/{name}"
 
 
-def implied_options(config: Any) -> Iterator[str]:
-    """`config` has the implied choices too."""
+def implied_options(config: DictConfig) -> Iterator[str]:
+    """Yield the options that follow from the choices, the implied ones among them."""
     if config.hydra.runtime.choices.get("backbone") == "text" and not find_spec("transformers"):
         yield "backbone.name=tfidf"
     if has_target(config) and "method" in config.hydra.runtime.choices:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
@@ -12,14 +12,16 @@ from yaml import YAMLError
 
 from uqbench.config import CONF
 from uqbench.config.build import suggestion, unknown_option
+from uqbench.core.options import Config
 from uqbench.system.errors import UserError
 
 
-def flat_options(config: Any, prefix: str = "") -> dict[str, Any]:
-    """Each option and each group of options, by its dotted name."""
-    plain: Any = OmegaConf.to_container(config) if isinstance(config, DictConfig) else config
-    options = {}
-    for key, value in plain.items():
+def flat_options(config: Config | DictConfig, prefix: str = "") -> dict[str, object]:
+    """Return each option and each group of options, by its dotted name."""
+    if isinstance(config, DictConfig):
+        config = cast(Config, OmegaConf.to_container(config))
+    options: dict[str, object] = {}
+    for key, value in config.items():
         if not str(key).startswith("_") and key != "hydra":
             options[f"{prefix}{key}"] = value
             if isinstance(value, dict):
@@ -28,7 +30,7 @@ def flat_options(config: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def refused_option(key: str, known: set[str]) -> UserError:
-    """Says so if the option belongs to another choice in its group."""
+    """Return the error for an unknown option, which names the choices that do have it."""
     group, _, name = key.partition(".")
     files = sorted((CONF / group).glob("*.yaml")) if name else []
     if owners := [f"{group}={file.stem}" for file in files if name in _options_in(file)]:
@@ -41,12 +43,12 @@ def no_effect(option: object, reason: str) -> UserError:
 
 
 def _options_in(file: Path) -> set[str]:
-    content: Any = OmegaConf.load(file)
+    content = cast(DictConfig, OmegaConf.load(file))
     return set(flat_options(content.get(file.parent.name, content)))
 
 
 def _siblings(key: str, known: set[str]) -> set[str]:
-    """The options that `key` may have meant: its name in a group, or those of its own group."""
+    """Return the options that `key` may have meant: its name in a group, or its own group's."""
     parent = key.rpartition(".")[0]
     elsewhere = {other for other in known if other.endswith(f".{key}")}
     beside = {other for other in known if other.rpartition(".")[0] == parent}
@@ -55,6 +57,7 @@ def _siblings(key: str, known: set[str]) -> set[str]:
 
 @contextmanager
 def readable_errors() -> Iterator[None]:
+    """Turn the errors of Hydra, OmegaConf and YAML into short messages."""
     try:
         yield
     except OverrideParseException as error:

@@ -1,11 +1,10 @@
-"""A run's stored config is data from anywhere: its text stays text, and its code needs trust."""
+"""Treats a run's stored config as data from anywhere: text stays text, and code needs trust."""
 
 import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -18,12 +17,11 @@ _FOR_HYDRA = ("defaults", "hydra")  # they would load further files and packages
 
 
 def require_trust(
-    folder: Path, config: Any, trust_code: bool, trusted: Collection[str] = ()
+    folder: Path, config: object, trust_code: bool, trusted: Collection[str] = ()
 ) -> None:
-    """`trusted` names modules that are the user's, and not the run's."""
-    names = [
-        name for name in dict.fromkeys(_outside_code(config)) if name.split(".")[0] not in trusted
-    ]
+    """Refuse a config that names code outside uqbench and the `trusted` modules."""
+    names = list(dict.fromkeys(_outside_code(config)))
+    names = [name for name in names if name.split(".")[0] not in trusted]
     if names and not trust_code:
         raise UserError(
             f"{folder} needs code from outside uqbench: {', '.join(map(repr, names))}. If you "
@@ -35,11 +33,11 @@ def require_trust(
 def as_config_path(
     path: str | None, name: str | None, trust_code: bool, config_dir: str | None
 ) -> Iterator[str | None]:
-    """A folder for Hydra: `path` itself, or for a run one with an inert copy of its config.
+    """Give Hydra `path` itself, or for a run a folder with an inert copy of its config.
 
     Hydra would also take the run's subfolders for config groups.
     """
-    if not path or not any((Path(path) / each).exists() for each in _OF_A_RUN):
+    if not path or not any(Path(path, file).exists() for file in _OF_A_RUN):
         yield path
         return
     file = Path(path, f"{(name or 'config').removesuffix('.yaml')}.yaml")
@@ -47,7 +45,7 @@ def as_config_path(
         stored = yaml.safe_load(file.read_text(encoding="utf-8"))
         config = {key: value for key, value in stored.items() if key not in _FOR_HYDRA}
         require_trust(Path(path), config, trust_code, _modules_in(config_dir, Path(path)))
-        text = as_yaml(_inert(config))
+        text = as_yaml({key: _inert(value) for key, value in config.items()})
     except (OSError, ValueError, AttributeError, RecursionError, yaml.YAMLError) as error:
         raise UserError(f"{file} is missing or damaged. Copy the run again.") from error
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,20 +54,23 @@ def as_config_path(
 
 
 def literal(text: str) -> str:
-    """What OmegaConf reads as exactly this text."""
+    """Escape a text, so that OmegaConf reads no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def _modules_in(config_dir: str | None, run: Path) -> set[str]:
-    """Whoever names a --config-dir asks for its code, unless that is the run's own folder."""
-    if not config_dir or (folder := Path(config_dir).resolve()).is_relative_to(run.resolve()):
+    """Return the modules in --config-dir, which the user trusts unless they are the run's own."""
+    if not config_dir:
+        return set()
+    folder = Path(config_dir).resolve()
+    if folder.is_relative_to(run.resolve()):
         return set()
     packages = {file.parent.name for file in folder.glob("*/__init__.py")}
-    found = packages | {file.stem for file in folder.glob("*.py")}
-    return found - {file.stem for file in run.iterdir()}
+    modules = packages | {file.stem for file in folder.glob("*.py")}
+    return modules - {file.stem for file in run.iterdir()}
 
 
-def _inert(node: Any) -> Any:
+def _inert(node: object) -> object:
     if isinstance(node, dict):
         return {key: _inert(value) for key, value in node.items()}
     if isinstance(node, list):
@@ -77,9 +78,11 @@ def _inert(node: Any) -> Any:
     return literal(node) if isinstance(node, str) else node
 
 
-def _outside_code(node: Any) -> Iterator[str]:
+def _outside_code(node: object) -> Iterator[str]:
+    """Yield the name of each class or file that building this config would run."""
     if isinstance(node, dict) and "_target_" in node:
-        if not _OWN_CLASS.fullmatch(target := str(node["_target_"])):
+        target = str(node["_target_"])
+        if not _OWN_CLASS.fullmatch(target):
             yield target
         elif "network" in node:  # backbone=custom imports it
             yield str(node["network"])

@@ -1,29 +1,31 @@
 """A suite is a YAML file that lists data sets, each with its own options."""
 
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from uqbench.config import CONF
 from uqbench.config.build import suggestion
 from uqbench.config.composer import quoted
+from uqbench.core.options import Config
 from uqbench.system.errors import UserError, readable
 
 _PATHS = ("path", "test_path")
 
 
-def read_suite(name: str, config_dir: str | None) -> list[dict[str, Any]]:
-    """Each data set's options, with `dataset` for its kind. Paths start at the suite's folder."""
+def read_suite(name: str, config_dir: str | None) -> list[Config]:
+    """Return each data set's options, with its kind as `dataset`. Paths start at the file."""
     folders = [Path(folder, "suite") for folder in (config_dir, CONF) if folder]
     named = {file.stem: file for folder in folders[::-1] for file in folder.glob("*.yaml")}
-    if not (file := named.get(name, Path(name.strip("'\"")).expanduser())).is_file():
+    file = named.get(name, Path(name.strip("'\"")).expanduser())
+    if not file.is_file():
         raise UserError(f"suite={name} is no suite and no file. {suggestion(name, named)}")
     with readable(file, "YAML"):
         content = yaml.safe_load(file.read_bytes())
     content = content if isinstance(content, dict) else {"datasets": content}
     listed = content.pop("datasets", None)
-    if not (isinstance(listed, list) and listed and all(isinstance(e, dict) for e in listed)):
+    is_list = isinstance(listed, list) and len(listed) > 0
+    if not (is_list and all(isinstance(entry, dict) for entry in listed)):
         raise UserError(
             f"{file} needs a list of data sets, with a line such as this for each: "
             "- {path: loans.csv, label: repaid}"
@@ -35,7 +37,7 @@ def read_suite(name: str, config_dir: str | None) -> list[dict[str, Any]]:
     return entries
 
 
-def as_override(key: str, value: Any) -> str:
+def as_override(key: str, value: object) -> str:
     return f"dataset.{key}={spelled(value)}"
 
 
@@ -44,7 +46,7 @@ def spelled(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spelled, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{spelled(each)}" for key, each in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{spelled(item)}" for key, item in value.items()) + "}"
     if isinstance(value, str):
         return value if value.isidentifier() and yaml.safe_load(value) == value else quoted(value)
     return yaml.safe_dump(value).partition("\n")[0]

@@ -1,29 +1,74 @@
-"""Fit a method to data, and predict with it: what a run, a trial, a fold and a test all do."""
+"""Fits a method to prepared data, and predicts splits with it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from uqbench.core.data import Split
 from uqbench.core.forecast import Forecast
+from uqbench.core.history import Epoch
 from uqbench.core.method import Method
+from uqbench.core.one_standard_error import beats_by_one_standard_error
 from uqbench.core.prediction import Prediction
 from uqbench.core.stage import Trainer
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.devices import clock, random_stream
-from uqbench.engine.loop import Epoch
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs, outputs_of
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.metrics.outputs import Outputs, SplitForecasts, outputs_of
+from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed
 
 
 class InapplicableError(UserError):
-    """The method itself says that it cannot work on this data or backbone."""
+    """The method itself says that it cannot work on these data or with this backbone."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A fitted method, with the data that it was fitted to and what that cost."""
+
+    model: SavedModel
+    data: PreparedData
+    log: FitLog
+    seconds: dict[str, float]  # of `fit` beyond training, and of predicting each split
+
+    def predict(self, splits: Iterable[tuple[str, Split]]) -> dict[str, Outputs]:
+        """Predict each named split that has examples. Training rows are predicted out of fold."""
+        return {name: self._predict_split(name, split) for name, split in splits if len(split)}
+
+    def crps_on(self, name: str) -> np.ndarray:
+        """Return the CRPS of each example of a split."""
+        forecasts = self._predict_split(name, self.data.data.splits[name])
+        assert isinstance(forecasts, SplitForecasts)
+        return forecasts.distribution.crps(forecasts.labels)
+
+    def _predict_split(self, name: str, split: Split) -> Outputs:
+        if name in self.data.data.out_of_fold:
+            tensors = self._out_of_fold().arrays()
+            self.seconds[name] = 0
+        else:
+            batches = self.data.batches(name, split)
+            started = clock(self.data.device)
+            tensors = self.model.predict_batches(batches).arrays()
+            self.seconds[name] = clock(self.data.device) - started
+        arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
+        arrays.pop("probs_std", None)  # no metric reads it
+        outputs = outputs_of(split.role, arrays | split.known(self.model.task))
+        _require_finite(outputs, name)
+        return outputs
+
+    def _out_of_fold(self) -> Prediction | Forecast:
+        prediction = self.model.predictor.out_of_fold
+        assert prediction is not None
+        if isinstance(prediction, Prediction):
+            prediction = prediction.with_entropy_divided()
+        if self.model.unfamiliarity is not None:
+            unfamiliarity = self.data.unfamiliarity_out_of_fold
+            prediction = prediction.with_scores(**{UNFAMILIARITY: unfamiliarity})
+        return prediction.in_units_of(self.model.task)
 
 
 def check(method: Method, data: PreparedData, trainer: Trainer) -> None:
@@ -46,34 +91,39 @@ def fit(
     trainer: Trainer,
     seed: int,
     on_epoch: Callable[[Epoch], None] = lambda _: None,
-) -> "Fitted":
-    """Nothing is written but the cache. A skewed target is learned on each of its scales."""
-    fitted, split = _fit(method, data, trainer, seed, on_epoch), data.data.to_choose_by
-    for scale in data.data.scales[1:] if split else ():
-        rival = _fit(
-            method, data.with_data(replace(data.data, scales=(scale,))), trainer, seed, on_epoch
-        )
-        gains = fitted.crps_on(split) - rival.crps_on(split)
-        stages, seconds = (
-            fitted.log.stages + rival.log.stages,
-            fitted.seconds["fit"] + rival.seconds["fit"],
-        )
-        fitted = rival if gains.mean() > gains.std() / np.sqrt(len(gains)) else fitted
-        fitted.log.stages, fitted.seconds["fit"] = stages, seconds
-        fitted.log.fitted["scale"] = fitted.data.data.scales[0]
-    return fitted
+) -> Fitted:
+    """Fit the method, and write nothing but the cache.
+
+    A skewed target is learned on each of its scales. A later scale is kept only if its validation
+    CRPS is lower by one standard error, and the cost is that of all the fits.
+    """
+    best = _fit_on_one_scale(method, data, trainer, seed, on_epoch)
+    validation = data.data.to_choose_by
+    if not validation:
+        return best
+    for scale in data.data.scales[1:]:
+        rescaled = data.with_data(replace(data.data, scales=(scale,)))
+        rival = _fit_on_one_scale(method, rescaled, trainer, seed, on_epoch)
+        stages = best.log.stages + rival.log.stages
+        seconds = best.seconds["fit"] + rival.seconds["fit"]
+        if beats_by_one_standard_error(rival.crps_on(validation), best.crps_on(validation)):
+            best = rival
+        best.log.stages = stages
+        best.seconds["fit"] = seconds
+        best.log.fitted["scale"] = best.data.data.scales[0]
+    return best
 
 
-def _fit(
+def _fit_on_one_scale(
     method: Method,
     data: PreparedData,
     trainer: Trainer,
     seed: int,
     on_epoch: Callable[[Epoch], None],
-) -> "Fitted":
+) -> Fitted:
     log, device = FitLog(on_epoch), data.device
-    with log.in_engine(device):
-        started, _ = clock(device), data.seen
+    _ = data.seen  # encodes the inputs now, since that is not the method's own time
+    started = clock(device)
     with random_stream(derive_seed("fit", seed), device):
         predictor = method.fit(RunContext(data, trainer, seed, log))
     seconds = clock(device) - started - log.engine_seconds + log.feature_seconds
@@ -83,45 +133,12 @@ def _fit(
     return Fitted(model, data, log, {"fit": seconds})
 
 
-@dataclass(frozen=True)
-class Fitted:
-    model: SavedModel
-    data: PreparedData
-    log: FitLog
-    seconds: dict[str, float]  # of `fit` beyond training, and of predicting each split
-
-    def predict(self, splits: Iterable[tuple[str, Split]]) -> dict[str, Outputs]:
-        return {name: self._outputs(name, split) for name, split in splits if len(split)}
-
-    def crps_on(self, name: str) -> np.ndarray:
-        found: Any = self._outputs(name, self.data.data.splits[name])
-        return found.distribution.crps(found.labels)
-
-    def _outputs(self, name: str, split: Split) -> Outputs:
-        if name in self.data.data.out_of_fold:
-            arrays, self.seconds[name] = self._out_of_fold().arrays(), 0
-        else:
-            batches, started = self.data.batches(name, split), clock(self.data.device)
-            arrays = self.model.predict_batches(batches).arrays()
-            self.seconds[name] = clock(self.data.device) - started
-        stored = {key: own.cpu().numpy() for key, own in arrays.items() if key != "probs_std"}
-        outputs = outputs_of(split.role, stored | split.known(self.model.task))
-        are_finite = {score: np.isfinite(values) for score, values in outputs.scores.items()}
-        for output, is_finite in {"predictions": outputs.is_finite, **are_finite}.items():
-            if not is_finite.all():
-                raise UserError(
-                    f"The {output} on {name} are not all finite. Check the scale of these inputs, "
-                    "and try a lower trainer.lr."
-                )
-        return outputs
-
-    def _out_of_fold(self) -> Prediction | Forecast:
-        prediction = self.model.predictor.out_of_fold
-        assert prediction is not None
-        if isinstance(prediction, Prediction):
-            prediction = prediction.with_entropy_divided()
-        if self.model.unfamiliarity is not None:
-            prediction = prediction.with_scores(
-                **{UNFAMILIARITY: self.data.unfamiliarity_out_of_fold}
+def _require_finite(outputs: Outputs, split: str) -> None:
+    are_finite = {"predictions": outputs.is_finite}
+    are_finite |= {score: np.isfinite(values) for score, values in outputs.scores.items()}
+    for name, is_finite in are_finite.items():
+        if not is_finite.all():
+            raise UserError(
+                f"The {name} on {split} are not all finite. Check the scale of these inputs, "
+                "and try a lower trainer.lr."
             )
-        return prediction.in_units_of(self.model.task)

@@ -19,6 +19,7 @@ from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Listener, OnNote, Outcome, Status
+from uqbench.results.folder import save_arrays
 from uqbench.results.notices import stored_notices
 from uqbench.results.record import Finished
 from uqbench.results.result import Result
@@ -108,7 +109,7 @@ def _as_entry(result: Result) -> Entry:
 def _pack(outputs: Outputs) -> Tensor:
     """Return the bytes of an NPZ file, since the cache holds tensors and these may be dates."""
     stream = io.BytesIO()
-    np.savez(stream, allow_pickle=False, **stored_arrays(outputs))
+    save_arrays(stream, stored_arrays(outputs))
     return torch.frombuffer(bytearray(stream.getbuffer()), dtype=torch.uint8)
 
 

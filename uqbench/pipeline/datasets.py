@@ -1,4 +1,4 @@
-"""Load a data set once for the jobs that share it."""
+"""Loads a data set once for all jobs that share it."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from uqbench.system.sharing import shared
 
 # What reading a user's files can raise. The job that needs them records it, and others go on.
 DATA_ERRORS = (UserError, OSError, MemoryError)
-_KEPT = 3
+_MOST_KEPT = 3
 
 
 def load_data(
@@ -21,11 +21,18 @@ def load_data(
     out_of_fold: bool = False,
     by: tuple[str, ...] = (),
 ) -> Data:
+    """Read and split a data set, with each example's group in the columns `by`.
+
+    With `out_of_fold`, training rows stand in for the splits that are empty.
+    """
+
     def load() -> Data:
         folder = Path(data_dir).expanduser() if data_dir else user_cache_path("uqbench")
         data = dataset.load(folder, evaluate)
-        data = dataset.with_groups(data, by) if by else data
-        data = with_stand_ins(data, evaluate) if out_of_fold else data
+        if by:
+            data = dataset.with_groups(data, by)
+        if out_of_fold:
+            data = with_stand_ins(data, evaluate)
         if evaluate == "test" and not len(data.splits["test"]):
             raise UserError(
                 "There are no test examples. Raise dataset.test, or use method=bag or "
@@ -33,4 +40,4 @@ def load_data(
             )
         return data
 
-    return shared("data", repr((dataset, data_dir, evaluate, out_of_fold, by)), load, _KEPT)
+    return shared("data", repr((dataset, data_dir, evaluate, out_of_fold, by)), load, _MOST_KEPT)

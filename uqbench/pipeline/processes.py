@@ -7,34 +7,41 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from typing import Any
+from multiprocessing.context import BaseContext
+from multiprocessing.queues import SimpleQueue
+from typing import Any, TypeVar
 
 import cloudpickle
 import torch
 from threadpoolctl import ThreadpoolController
 
-Call = Callable[[int], Any]  # it is given the number of its worker
+T = TypeVar("T")
 Deadline = Callable[[], float | None]  # gives a time on the monotonic clock, or None for not yet
 _OMP_PAUSE_SOFT = 1
 _number = 0
 
 
 class Processes:
+    """A pool of workers that outlives the death of any of them."""
+
     def __init__(self, count: int) -> None:
-        self._count, self._others = count, set(multiprocessing.active_children())
+        self._count = count
+        self._others = set(multiprocessing.active_children())  # which are not ours to kill
         self._pool: ProcessPoolExecutor | None = None
 
     def results(
-        self, calls: Sequence[Call], at_once: int, until: Deadline | None = None
-    ) -> Iterator[tuple[int, Any]]:
-        """Each call's place, and its result or exception, as it ends.
+        self, calls: Sequence[Callable[[int], T]], at_once: int, deadline: Deadline | None = None
+    ) -> Iterator[tuple[int, T | Exception]]:
+        """Yield each call's index, and its result or exception, as it ends.
 
-        A worker's death ends all calls that are under way, and the rest go to new workers. At the
-        deadline, all that have not ended are dropped.
+        A call is given the number of its worker. A worker's death ends all calls that are under
+        way, and the rest go to new workers. At the deadline, all that have not ended are dropped.
         """
-        waiting, running = list(enumerate(calls)), dict[Future[Any], int]()
+        waiting = list(enumerate(calls))
+        running: dict[Future[T], int] = {}
         while waiting or running:
-            timeout = end - time.monotonic() if until and (end := until()) is not None else None
+            end = deadline() if deadline else None
+            timeout = None if end is None else end - time.monotonic()
             if timeout is not None and timeout <= 0:
                 self.close(kills=True)
                 return
@@ -46,13 +53,20 @@ class Processes:
             except BrokenExecutor:
                 self.close()
             for future in wait(running, timeout, FIRST_COMPLETED).done:
-                yield running.pop(future), future.exception() or future.result()
+                error = future.exception()
+                yield (
+                    running.pop(future),
+                    error if isinstance(error, Exception) else future.result(),
+                )
 
     def close(self, kills: bool = False) -> None:
-        if self._pool is not None:
-            for worker in set(multiprocessing.active_children()) - self._others if kills else ():
+        """End the workers: at once if `kills`, and else when their calls have ended."""
+        if self._pool is None:
+            return
+        if kills:
+            for worker in set(multiprocessing.active_children()) - self._others:
                 worker.kill()
-            self._pool.shutdown()
+        self._pool.shutdown()
         self._pool = None
 
     def _started(self) -> ProcessPoolExecutor:
@@ -65,8 +79,8 @@ class Processes:
         return self._pool
 
 
-def _context() -> Any:
-    """A fork shares this process's imports and data. It is safe without threads and GPUs."""
+def _context() -> BaseContext:
+    """Fork, which shares this process's imports and data, unless it has threads or GPUs."""
     is_alone = threading.active_count() == 1 and not torch.cuda.device_count()
     if sys.platform == "linux" and is_alone and _stop_openmp():
         return multiprocessing.get_context("fork")
@@ -89,7 +103,7 @@ def _stop_openmp() -> bool:
     return True
 
 
-def _take_number(numbers: Any) -> None:
+def _take_number(numbers: "SimpleQueue[int]") -> None:
     global _number
     _number = numbers.get()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it

@@ -1,4 +1,4 @@
-"""What jobs share while they run, and leave no trace of afterwards."""
+"""The state that the jobs of one command share, and leave no trace of afterwards."""
 
 import random
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,10 @@ from uqbench.system.user_code import importing_from
 
 @contextmanager
 def session(import_dirs: Iterable[str]) -> Iterator[None]:
+    """Let the block import the user's code from these folders, and read each data set once."""
     with importing_from(import_dirs), sharing(), wandb_session():
-        stream = random.getstate()  # libraries draw their temporary names and ids from it
+        state = random.getstate()  # libraries draw their temporary names and ids from it
         try:
             yield
         finally:
-            random.setstate(stream)
+            random.setstate(state)

@@ -1,8 +1,7 @@
-"""OUTPUT_DIR/chosen/: a copy of the run that `choose` picked, with the reasons in choice.json."""
+"""Stores the run that `choose` picked as OUTPUT_DIR/chosen, with the reasons in choice.json."""
 
 import re
 import shutil
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -18,6 +17,8 @@ _QUOTED_SLICE = re.compile(
 
 
 class Candidate(BaseModel):
+    """A member or the blend, with its value of the deciding metric on validation rows."""
+
     label: str
     value: float
     standing: str
@@ -33,6 +34,8 @@ class Member(BaseModel):
 
 
 class ChoiceRecord(BaseModel):
+    """The content of choice.json."""
+
     format: int = FORMAT
     method: str
     label: str
@@ -41,7 +44,7 @@ class ChoiceRecord(BaseModel):
     is_settled: bool
     reasons: list[str]
     topics: dict[str, list[str]] = {}  # those after the first, by heading; format 1 has none
-    tuned: dict[str, Any]
+    tuned: dict[str, object]
     members: list[Member] = []  # earlier releases chose a single method
     candidates: list[Candidate]  # on validation examples, from the best on
     test: dict[str, float]
@@ -49,7 +52,7 @@ class ChoiceRecord(BaseModel):
 
 
 def store_choice(store: Store, run: RunFolder, record: ChoiceRecord) -> None:
-    """An earlier choice moves to replaced/, unless it is this very one."""
+    """Copy the run into chosen/. An earlier choice moves to replaced/, unless it is this one."""
     name, chosen = store.chosen.path.name, store.chosen
     with store.lock(name), store.staging(name) as staged:
         stored = chosen.finished_record()
@@ -64,6 +67,7 @@ def store_choice(store: Store, run: RunFolder, record: ChoiceRecord) -> None:
 
 
 def read_choice(store: Store) -> ChoiceRecord | None:
+    """Return the output folder's choice, or None if it has none that can be read."""
     try:
         record = ChoiceRecord.model_validate_json((store.chosen.path / _FILE).read_bytes())
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The files of one run."""
+"""Writes and reads the files of one run."""
 
 import csv
 import json
@@ -6,11 +6,13 @@ import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import yaml
 
+from uqbench.core.history import Epoch, Round
+from uqbench.core.options import Config
 from uqbench.core.roles import Role
 from uqbench.metrics.groups import GroupScores
 from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
@@ -22,13 +24,13 @@ from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest_file
 
-HISTORY_COLUMNS = (
-    "phase", "epoch", "lr", "train_loss", "train_accuracy", "val_loss", "val_nll", "val_accuracy",
-)  # fmt: skip
+HISTORY_COLUMNS = tuple(Epoch.__annotations__)
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run. docs/stored-formats.md describes its files."""
+
     path: Path
 
     @property
@@ -78,7 +80,7 @@ class RunFolder:
         )
 
     def write_record(self, record: Record) -> None:
-        """Call last: it lists the files that the run is not whole without."""
+        """Write run.json, with the size and checksum of every other file. Call this last."""
         files = [*self.path.glob("*.*"), *self.path.glob("predictions/*")]
         sizes = {
             file.relative_to(self.path).as_posix(): file.stat().st_size for file in sorted(files)
@@ -90,6 +92,7 @@ class RunFolder:
         (self.path / "run.json").write_text(text + "\n", encoding="utf-8")
 
     def record(self) -> Record:
+        """Read run.json, or raise `UserError` if it is missing, damaged or too new."""
         file = self.path / "run.json"
         try:
             content = json.loads(file.read_text(encoding="utf-8"))
@@ -102,6 +105,7 @@ class RunFolder:
             raise UserError(f"{file} is damaged. Run its command again.") from error
 
     def finished_record(self) -> Finished | None:
+        """Read run.json if the folder holds a finished run, and else return None."""
         try:
             record = self.record()
         except UserError:
@@ -112,7 +116,7 @@ class RunFolder:
         return [name for name in record.files if not self.is_whole(name, record)]
 
     def is_whole(self, name: str, record: Record) -> bool:
-        """Where a run has no checksums, the model and the predictions have their zip format's."""
+        """Tell whether a file is as it was written. Format 1 has only the zip files' checksums."""
         file = self.path / name
         try:
             size = file.stat().st_size
@@ -127,27 +131,27 @@ class RunFolder:
             return False
         return True
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
+    def write_config(self, config: Config) -> None:
         (self.path / "config.yaml").write_text(as_yaml(config), encoding="utf-8")
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
         return yaml.load((self.path / "config.yaml").read_text(encoding="utf-8"), yaml.CSafeLoader)
 
     def settings(self) -> MetricSettings:
         return MetricSettings.restore(self.config()["metrics"])
 
-    def write_profile(self, profile: Mapping[str, Any]) -> None:
+    def write_profile(self, profile: Mapping[str, object]) -> None:
         self._write_json("inputs.json", profile)
 
-    def profile(self) -> dict[str, Any]:
-        """What the training inputs were like. Empty for a run of release 951dc97."""
+    def profile(self) -> Any:
+        """Read what the training inputs were like, which release 951dc97 did not store."""
         return self._read_json("inputs.json")
 
     def write_groups(self, groups: GroupScores) -> None:
         self._write_json("groups.json", groups.to_dict())
 
     def groups(self) -> GroupScores:
-        """Figures by group, and the weakest slice. Empty in format 1."""
+        """Read the figures by group and the weakest slice, which format 1 lacks."""
         return GroupScores.from_dict(self._read_json("groups.json"))
 
     def write_metrics(self, rows: Iterable[MetricRow]) -> None:
@@ -160,39 +164,42 @@ class RunFolder:
             for row in rows
         ]
 
-    def write_history(self, epochs: Iterable[Mapping[str, Any]]) -> None:
+    def write_history(self, epochs: Iterable[Epoch]) -> None:
         rows = ([epoch.get(column) for column in HISTORY_COLUMNS] for epoch in epochs)
         self._write_csv("history.csv", HISTORY_COLUMNS, rows)
 
-    def history(self) -> list[dict[str, Any]]:
-        return [
-            {key: text if key == "phase" else float(text) for key, text in row.items() if text}
-            for row in self._read_csv("history.csv")
-        ]
+    def history(self) -> list[Epoch]:
+        epochs = []
+        for row in self._read_csv("history.csv"):
+            phase, number = row.pop("phase"), int(float(row.pop("epoch")))
+            figures = {name: float(text) for name, text in row.items() if text}
+            epochs.append(cast(Epoch, {"phase": phase, "epoch": number, **figures}))
+        return epochs
 
-    def write_rounds(self, rounds: Sequence[Mapping[str, float | str]]) -> None:
+    def write_rounds(self, rounds: Sequence[Round]) -> None:
         self._write_csv("active.csv", list(rounds[0]), (list(row.values()) for row in rounds))
 
-    def rounds(self) -> list[dict[str, float]]:
-        """Of active learning."""
-        return [{k: float(text) for k, text in row.items()} for row in self._read_csv("active.csv")]
+    def rounds(self) -> list[Round]:
+        """Read the figures of each round of active learning."""
+        rows = self._read_csv("active.csv")
+        return [cast(Round, {name: float(text) for name, text in row.items()}) for row in rows]
 
     def write_predictions(self, split: str, predictions: Outputs) -> None:
         (self.path / "predictions").mkdir(exist_ok=True)
-        np.savez(self._predictions_file(split), allow_pickle=False, **stored_arrays(predictions))
+        save_arrays(self._predictions_file(split), stored_arrays(predictions))
 
     def predictions(
         self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
     ) -> Outputs:
-        """A report reads thousands of files, so it names what it needs of each."""
+        """Read a split's predictions. A report reads thousands, so it names what it needs."""
         with np.load(self._predictions_file(split)) as file:
             return outputs_of(Role.of(split), file, scores, bare=not with_probs)
 
-    def write_examples(self, arrays: Mapping[str, Any]) -> None:
-        np.savez(self.path / "examples.npz", **arrays)
+    def write_examples(self, arrays: Mapping[str, np.ndarray]) -> None:
+        save_arrays(self.path / "examples.npz", arrays)
 
     def examples(self) -> dict[str, np.ndarray]:
-        """Empty for a run that has none, such as an imported one."""
+        """Read the arrays for figures, if the run has any. An imported one has none."""
         if not (self.path / "examples.npz").is_file():
             return {}
         with np.load(self.path / "examples.npz") as file:
@@ -201,14 +208,16 @@ class RunFolder:
     def _predictions_file(self, split: str) -> Path:
         return self.path / "predictions" / f"{safe_name(split)}.npz"
 
-    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
+    def _write_json(self, name: str, content: Mapping[str, object]) -> None:
         (self.path / name).write_text(json.dumps(content) + "\n", encoding="utf-8")
 
-    def _read_json(self, name: str) -> dict[str, Any]:
+    def _read_json(self, name: str) -> Any:
         file = self.path / name
         return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
 
-    def _write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def _write_csv(
+        self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]
+    ) -> None:
         with (self.path / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([header, *rows])
 
@@ -217,8 +226,12 @@ class RunFolder:
             return list(csv.DictReader(file))
 
 
-def as_yaml(config: Mapping[str, Any]) -> str:
-    """OmegaConf reads more strings as numbers than PyYAML does (1e3), so those are quoted."""
+def save_arrays(file: Path | BinaryIO, arrays: Mapping[str, Any]) -> None:
+    np.savez(file, **arrays)
+
+
+def as_yaml(config: Config) -> str:
+    """Return the config as YAML, with quotes on any text that OmegaConf would read as a number."""
     return yaml.dump(dict(config), Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
 
 

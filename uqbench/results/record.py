@@ -1,4 +1,4 @@
-"""run.json: what a run was asked to do, and how it ended."""
+"""The content of run.json: what a run was asked to do, and how it ended."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from uqbench.core.options import Config
 from uqbench.core.roles import Role
 from uqbench.system.files import safe_name
 
@@ -44,6 +45,8 @@ class Fingerprints(_Stored):
 
 
 class StageCost(_Stored):
+    """What one stage of training cost, when it was first trained."""
+
     phase: str
     key: str  # in the cache
     reused: bool
@@ -74,7 +77,7 @@ class Origin(_Stored):
     ood_score: str
     command: str = ""  # reproduces this run alone, if a command made it
     overrides: list[str] = []
-    options: dict[str, Any]  # what the config id hashes
+    options: Config  # what the config id hashes
     parts: list[str] = []  # the names of its score and its calibrator
     about: str = ""  # the method, in a sentence
     departures: int | None = None  # how many options differ from their defaults
@@ -105,7 +108,7 @@ class Scored(_Stored):
     warnings: list[str]
     notices: list[StoredNotice] | None = None  # one for each warning; formats 1 and 2 have none
     class_names: list[str]
-    costs: dict[str, Any] | None = None  # the matrix behind the metric `cost`, and a review's
+    costs: Config | None = None  # the matrix behind the metric `cost`, and a review's
     modality: str = ""  # earlier releases did not record it
     split_by: str = ""  # in words, unless the examples were split at random
     group_column: str = ""  # what gave the groups; formats 1 and 2 did not say
@@ -122,7 +125,7 @@ class Scored(_Stored):
 class Fitting(_Stored):
     """What fitting found and cost. An imported run has none of it."""
 
-    fitted: dict[str, Any] = {}
+    fitted: dict[str, Any] = {}  # what the method noted, such as a temperature
     seconds: dict[str, float] = {}
     networks_trained: int = 0
     networks_reused: int = 0
@@ -135,6 +138,8 @@ class Fitting(_Stored):
 
 
 class Finished(Fitting, Scored, Origin):
+    """The record of a run that has a result."""
+
     status: Literal["finished"] = "finished"
     fingerprints: Fingerprints
     calibrated_on: int | None = None  # so many fresh rows, which then are its val and cal
@@ -153,6 +158,8 @@ class Finished(Fitting, Scored, Origin):
 
 
 class Failed(Origin):
+    """The record of a run that ended in an error."""
+
     status: Literal["failed"] = "failed"
     error: str
     fingerprints: Fingerprints | None = None  # None if the data could not be read

@@ -1,4 +1,4 @@
-"""The output folder. A run is built beside its place and renamed into it when complete."""
+"""The output folder, in which a run is built beside its place and renamed when it is whole."""
 
 import glob
 import os
@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -27,6 +26,8 @@ from uqbench.system.terminal import warn
 
 @dataclass(frozen=True)
 class Store:
+    """An output folder, with its runs, its cache, its table and its choice."""
+
     root: Path
 
     @property
@@ -54,10 +55,12 @@ class Store:
         require_own(self.root, [TABLE])
 
     def require_own_report(self) -> None:
+        """Refuse to go on if writing the report would replace files that are not ours."""
         self._require_folders("report", "report/figures")
         require_own(self.root, REPORT)
 
     def require_own_choice(self) -> None:
+        """Refuse to go on if storing a choice would replace files that are not ours."""
         self._require_folders("chosen", "tuning")
         path = self.chosen.path
         is_ours = (path / "choice.json").is_file() or self.chosen.finished_record()
@@ -73,22 +76,22 @@ class Store:
         return RunFolder(self.root / "runs" / key.path)
 
     def folders(self) -> list[RunFolder]:
-        """Every run's folder, finished or not."""
+        """Return every run's folder, finished or not."""
         return [RunFolder(self.root / path) for path in self._run_paths()]
 
     def replaced(self, key: RunKey) -> list[RunFolder]:
-        """The runs that gave way at this place, from the latest back."""
+        """Return the runs that gave way to a later one with this key, from the latest back."""
         place = self.root / "replaced" / key.path
         return [RunFolder(path) for path in sorted(place.parent.glob(f"{place.name}-*"))[::-1]]
 
     def lock(self, name: object) -> FileLock:
-        """The system releases it when its holder dies."""
+        """Return the lock of a run or a file, which the system releases if its holder dies."""
         (self.root / ".locks").mkdir(exist_ok=True)
         return FileLock(self.root / ".locks" / digest(name))
 
     @contextmanager
     def staging(self, key: RunKey | str) -> Iterator[RunFolder]:
-        """An empty folder to build a run in, removed unless it is published. Hold `lock(key)`."""
+        """Give an empty folder, which is removed unless it is published. Hold `lock(key)`."""
         path = self.root / ".partial" / digest(key)
         shutil.rmtree(path, ignore_errors=True)  # what a killed process left
         path.mkdir(parents=True)
@@ -132,6 +135,7 @@ class Store:
         return folder
 
     def set_aside(self, key: RunKey | str, folder: RunFolder) -> RunFolder:
+        """Move a folder under replaced/, with the time in its name."""
         place = key if isinstance(key, str) else key.path
         target = self.root / "replaced" / f"{place}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -161,8 +165,8 @@ class Store:
                 "program has it open, close that and run the command again."
             )
 
-    def _row(self, path: str) -> dict[str, Any] | None:
-        """The report names damaged runs and copies. They must not stop a new one."""
+    def _row(self, path: str) -> table.ResultRow | None:
+        """Return a run's row, or None for a damaged run or a copy, which the report names."""
         if (record := RunFolder(self.root / path).finished_record()) is None:
             return None
         home = self.folder(record.key).path
@@ -170,6 +174,6 @@ class Store:
         return None if is_copy else table.row_of(record, path)
 
     def _run_paths(self) -> list[str]:
-        """Relative to the root. Strings, since `Path.glob` is slow over thousands of runs."""
-        found = glob.glob("runs/*/*/*/*/", root_dir=self.root)  # noqa: PTH207
-        return sorted(path[:-1].replace(os.sep, "/") for path in found)
+        """List the runs relative to the root, as texts, since `Path.glob` is slow on thousands."""
+        paths = glob.glob("runs/*/*/*/*/", root_dir=self.root)  # noqa: PTH207
+        return sorted(path[:-1].replace(os.sep, "/") for path in paths)

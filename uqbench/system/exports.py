@@ -14,8 +14,12 @@ def lazy_exports(package: str, **homes: str) -> Callable[[str], Any]:
     """Return a module `__getattr__` that finds `TwoWords` in `homes`, `twowords` or `two_words`."""
 
     def find(name: str) -> Any:
-        spellings = [name.lower(), re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()]
-        for home in [homes[name]] if name in homes else spellings * name[:1].isupper():
+        candidates = []
+        if name in homes:
+            candidates = [homes[name]]
+        elif name[:1].isupper():
+            candidates = [name.lower(), re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()]
+        for home in candidates:
             if find_spec(module := f"{package}.{home}"):
                 return getattr(import_module(module), name)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
