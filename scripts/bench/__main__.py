@@ -16,6 +16,7 @@ NAMES = (
     "best_model",
     "dependence",
     "against_release",
+    "in_python",
     "decisions",
     "shipping",
     "faults",

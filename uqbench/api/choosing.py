@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from uqbench.api.jobs import executor_for, job_of
 from uqbench.config.build import build
@@ -13,12 +14,14 @@ from uqbench.pipeline.outcome import Listener
 from uqbench.pipeline.session import session
 from uqbench.pipeline.sweep import Completed, distinct, run_jobs
 from uqbench.reporting.decisions import Decision
-from uqbench.reporting.render.folder import Report, write_report
 from uqbench.results.choice import ChoiceRecord, store_choice
 from uqbench.selection.account import describe_choice
 from uqbench.selection.choosing import failure_of_last_step, select
 from uqbench.selection.options import ChooseOptions
 from uqbench.selection.portfolio import Portfolio, with_all_rows
+
+if TYPE_CHECKING:
+    from uqbench.reporting.render.folder import Report
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,14 @@ class Chosen:
     record: ChoiceRecord
     ranking: Decision  # of the candidates, by the goal
     final: Completed  # the chosen model's run
-    report: Report
+    report: "Report"
     failures: list[str]
 
 
 def choose_and_store(plan: Plan, options: ChooseOptions, listener: Listener) -> Chosen:
     """Select the best model, store its run and the choice, and write the report."""
+    from uqbench.reporting.render.folder import write_report  # matplotlib is slow to import
+
     with session(plan.requests[0].import_dirs):
         portfolio = portfolio_of(plan)
         with executor_for(portfolio.members, plan.launcher, listener) as executor:

@@ -100,7 +100,7 @@ class Report:
     problems: list[str]  # the runs that failed or are damaged
 
     def __init__(self, written: rendering.Report) -> None:
-        self.page, self.problems = written.page, written.reading.problems
+        self.page, self.problems = written.page, written.survey.problems
         self._boards, self._rankings = written.boards, written.rankings
 
     def leaderboard(self) -> pd.DataFrame:

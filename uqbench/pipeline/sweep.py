@@ -44,7 +44,7 @@ class Completed:
         else:
             labelled = [(record.title, record) for record in records]
         of_runs = map(str, merged_warnings(labelled))
-        damaged = [message for report in self.reports for message in report.reading.damaged]
+        damaged = [message for report in self.reports for message in report.survey.damaged]
         return list(dict.fromkeys([*of_runs, *self.warnings, *damaged]))
 
 

@@ -1,5 +1,7 @@
 """A task as another process takes it on, and the reply that it sends back."""
 
+import atexit
+import gc
 import os
 import threading
 import time
@@ -105,6 +107,7 @@ def _settle_in(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
             os.environ[GPUS] = parent.gpus
     keep_freed_memory()
     hide_bars()
+    atexit.register(gc.freeze)  # the last collection would walk all of torch
     stack = ExitStack()
     stack.enter_context(session(import_dirs))
     Finalize(None, stack.close, exitpriority=0)  # a forked process skips `atexit`

@@ -165,7 +165,7 @@ class Store:
                 "program has it open, close that and run the command again."
             )
 
-    def _row(self, path: str) -> table.ResultRow | None:
+    def _row(self, path: str) -> table.Row | None:
         """Return a run's row, or None for a damaged run or a copy, which the report names."""
         if (record := RunFolder(self.root / path).finished_record()) is None:
             return None

@@ -61,7 +61,7 @@ def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
 
 def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
     cell, lineup = ranking.cells[entry], ranking.board.lineup
-    metrics = [metric for metric in (lineup.plain, LATENCY) if entry.has(metric)]
+    metrics = [metric for metric in (lineup.point, LATENCY) if entry.has(metric)]
     return Candidate(
         label=entry.label,
         value=cell.estimate.mean,
@@ -77,7 +77,7 @@ def _about_figures(board: Board, final: Result, goal: Goal) -> str:
     by_goal = {"probabilities": lineup.main, "ood": board.detection, "deferral": lineup.deferral}
     figures = " and ".join(
         f"{'accuracy' if metric == ACCURACY else metric.title} {metric.text(entry.mean(metric))}"
-        for metric in (by_goal[goal], lineup.plain)
+        for metric in (by_goal[goal], lineup.point)
         if metric
     )
     if "test" not in final.record.out_of_fold:
