@@ -124,6 +124,12 @@ def resnet_weights():
 
 
 @pytest.fixture
+def no_figure_files(monkeypatch):
+    """Spare a report the seconds that its PDF and PNG files take. Its page keeps its figures."""
+    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
+
+
+@pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr("uqbench.system.memory.usable_bytes", lambda: 5000)
 

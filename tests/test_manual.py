@@ -22,7 +22,7 @@ def blocks(page, languages):
 
 
 @pytest.fixture
-def follow(cli, capsys, monkeypatch, tmp_path):
+def follow(cli, capsys, monkeypatch, tmp_path, no_figure_files):
     """Runs blocks in order, and gives the names of their code and all that they print."""
     monkeypatch.syspath_prepend(tmp_path)
 

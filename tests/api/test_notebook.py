@@ -31,12 +31,14 @@ own.table["nll"][0], record["networks_trained"], own.runs[0].load().predict(wine
 def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    sweep, board, predict, own = EXAMPLE
+    sweep, board, predict, own, cross_validate, fit = EXAMPLE
     cells = {
         "shorten": SHORTEN,
         "sweep": sweep,
         "board": board,
         "predict": predict,
+        "cross-validate": cross_validate,
+        "fit": fit,
         "again": sweep[sweep.index("results =") :],
         "edited": "first = results\nwines.loc[:40, 'alcohol'] += 3\n"
         + sweep[sweep.index("results =") :]

@@ -10,11 +10,7 @@ from tests.support import QUICK, only_run, runs
 
 HERE = ("hydra/launcher=basic", "backbone.width=16", *QUICK)
 TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y")
-
-
-@pytest.fixture(autouse=True)
-def _without_figure_files(monkeypatch):
-    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_figure_files")
 
 
 def rings(count, seed):

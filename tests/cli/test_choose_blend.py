@@ -13,11 +13,7 @@ from uqbench.results.folder import RunFolder
 
 TABLE = ("dataset=table", "dataset.path=train.csv", "dataset.label=y", "figures=false")
 HERE = ("method=logistic,forest", "method.trees=20", "hydra/launcher=basic")
-
-
-@pytest.fixture(autouse=True)
-def _without_figure_files(monkeypatch):
-    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_figure_files")
 
 
 def rows(count, seed, bend=3):

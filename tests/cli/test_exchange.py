@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support import QUICK, notices, only_run, runs
-from uqbench.cli.export import choose_data
+from uqbench.api.exchange import read_data
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.system.errors import UserError
 
@@ -25,7 +25,7 @@ def ids(cli):
 @pytest.fixture
 def refusal(ids):
     """Give the message that refuses the files in theirs/, without the time of a command."""
-    data = choose_data([MOONS], None).data
+    data = read_data([MOONS], None).data
 
     def refuse(ood_score=None):
         with pytest.raises(UserError) as refused:

@@ -18,6 +18,7 @@ from uqbench.reporting.results import FIGURES, read_results, results_of
 from uqbench.reporting.runs import read_runs
 
 SWEEP = ("-m", "suite=data/mine.yaml", *QUICK)
+pytestmark = pytest.mark.usefixtures("no_figure_files")
 
 
 @pytest.fixture

@@ -15,9 +15,8 @@ TABLE = ("dataset=table", "dataset.path=t.csv", "figures=false", "workers=1")
 
 
 @pytest.fixture
-def choose(cli, tmp_path, monkeypatch):
+def choose(cli, tmp_path, no_figure_files):
     """Choose among the members of a portfolio in which the forest is refitted, and may be wide."""
-    monkeypatch.setattr("uqbench.reporting.render.folder.save_plot", lambda *_: None)
     (tmp_path / "mine/method").mkdir(parents=True)
 
     def run(*overrides, widest=100):
