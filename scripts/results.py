@@ -13,7 +13,7 @@ from scripts.showcases import CORE, OUTPUT, swept
 from uqbench.config import SUITE_RESULTS
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import OverallRanking, overall_rankings
-from uqbench.reporting.results import FIGURES, read_results, results_of
+from uqbench.reporting.split_metrics import FIGURES, collect_split_metrics, read_split_metrics
 from uqbench.results.table import csv_text
 
 CHOOSE = "choose"
@@ -49,7 +49,10 @@ def run_missing(suite: str, split: int) -> None:
         columns = {"suite": suite, "split": split}
         if name == CHOOSE:
             columns["label"] = CHOOSE
-        rows = [*stored_rows(), *(metrics.as_row() | columns for metrics in results_of(boards))]
+        rows = [
+            *stored_rows(),
+            *(metrics.as_row() | columns for metrics in collect_split_metrics(boards)),
+        ]
         keyed = {(r["suite"], r["dataset"], r["label"], str(r["split"])): r for r in rows}
         cells = [[keyed[key].get(column, "") for column in _COLUMNS] for key in sorted(keyed)]
         SUITE_RESULTS.write_text(csv_text(_COLUMNS, cells), "utf-8")
@@ -85,7 +88,7 @@ def ranks(rankings: Sequence[OverallRanking]) -> str:
 
 def tables() -> dict[str, str]:
     """Return the tables of the docs, by the names of their places there."""
-    rankings = overall_rankings(read_results(SUITE_RESULTS), Margins())
+    rankings = overall_rankings(read_split_metrics(SUITE_RESULTS), Margins())
     classification = [ranking for ranking in rankings if not ranking.is_regression]
     regression = [ranking for ranking in rankings if ranking.is_regression]
     by_size = classification[0].by_size

@@ -75,7 +75,7 @@ def draw_moons(board: Board) -> None:
 def images(boards: Sequence[Board]) -> str:
     header, rows = ["method"], defaultdict(list)
     for board in boards:
-        for metric in (board.lineup.main, auroc_on(board.ood_splits[0])):
+        for metric in (board.task_metrics.main, auroc_on(board.ood_splits[0])):
             header.append(f"{board.first.record.dataset}: {metric.title}")
             for entry in board.entries:
                 rows[entry.heading].append(f"{entry.mean(metric):.3f}")

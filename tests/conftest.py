@@ -170,7 +170,7 @@ def evaluated():
 @pytest.fixture(scope="session")
 def fit():
     """Fits in memory what the overrides say. All tests share its cache of networks."""
-    from tests.support import Fit, job
+    from tests.support import Fit, experiment
     from uqbench.engine.cache import MemoryCache
     from uqbench.engine.fit import fit
     from uqbench.pipeline.evaluate import prepare
@@ -178,7 +178,7 @@ def fit():
     cache = MemoryCache()
 
     def run(*overrides):
-        asked = job(*overrides)
+        asked = experiment(*overrides)
         with prepare(asked, cache) as data:
             fitted = fit(asked.composed, data, asked.trainer, asked.seed)
             outputs = fitted.predict(own for own in data.data.splits.items() if own[0] != "train")

@@ -1,6 +1,7 @@
 """What tests of the command share."""
 
 import sys
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,6 +79,7 @@ def codes(holder):
     return [notice.code for notice in notices(holder)]
 
 
+@cache
 def fewer(*overrides):
     """Overrides that cut the samples, members and steps of the method that these name."""
     least = {"samples": 3, "members": 2, "epochs": 2, "random_features": 32, "k": 5}
@@ -92,7 +94,7 @@ def fewer(*overrides):
                 is_slow = (method.name, name) == ("gp", "steps")
                 yield f"{path}.{name}={3 if is_slow else least[name]}"
 
-    return list(within(job(*overrides).method, "method"))
+    return tuple(within(experiment(*overrides).method, "method"))
 
 
 def runs(output_dir="outputs"):
@@ -121,9 +123,6 @@ def experiment(*overrides, data=None, label=None, target=None):
 
     in_memory, about_data = data_overrides(data, label, target, overrides)
     return job_from([*about_data, *overrides], in_memory).experiment
-
-
-job = experiment
 
 
 def config_id_of(config):

@@ -159,7 +159,7 @@ def test_a_command_of_the_manual_runs(manual, command):
 
     _, *words = shlex.split(replaced(command, NEEDS_THE_OUTSIDE | SMALLER))
     if words[0] == "choose":
-        words += [*fewer("method=blend"), "figures=false", "workers=1"]
+        words += TINY if "--single" in words else [*fewer("method=blend"), *TINY]
     elif words[0] not in SUBCOMMANDS and not {"--help", "--config-path"} & set(words):
         words += TINY
     assert manual(*words).out.strip()

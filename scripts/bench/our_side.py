@@ -14,7 +14,7 @@ from uqbench.api.jobs import job_from
 from uqbench.core.method import Blueprint
 from uqbench.core.stage import Stage
 from uqbench.engine.context import FitLog, RunContext
-from uqbench.engine.saved_model import SavedModel
+from uqbench.engine.inference import InferenceModule
 from uqbench.metrics.calibration import ece, nll_terms
 from uqbench.pipeline.evaluate import prepare
 from uqbench.pipeline.experiment import Experiment
@@ -53,7 +53,7 @@ def laplace(structure: str) -> dict[str, float]:
         features.unlink()
     ctx.train(Stage())  # fingerprints the data, which the peer's timing has no part like
     started = time.perf_counter()
-    model = SavedModel(
+    model = InferenceModule(
         None, experiment.method.fit(ctx), data.task, data.preprocessing, ctx.prepared.device
     )
     log_probs = model.predict(data.splits["test"].inputs).log_probs.numpy()
@@ -73,7 +73,7 @@ def laplace(structure: str) -> dict[str, float]:
 def hetnet() -> dict[str, float]:
     experiment, ctx = context("experiment=tutorial_hetnet")
     predictor = experiment.method.rebuild(Blueprint(ctx.task, experiment.backbone, 0))
-    model = SavedModel(
+    model = InferenceModule(
         None, predictor, ctx.task, experiment.data().preprocessing, ctx.prepared.device
     )
     axis = torch.linspace(-3, 3, 200)

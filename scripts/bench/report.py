@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from uqbench.metrics.scoring import headline, score_run
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import RunKey
 from uqbench.results.store import Store
@@ -60,7 +60,7 @@ def copy_with_noise(
 ) -> None:
     shutil.copytree(original.path, copy.path, ignore=shutil.ignore_patterns("model.pt"))
     record, predictions = original.record(), {}
-    declared = Declared(record.ood_score, record.score_for_errors)
+    declared = DeclaredScores(record.ood_score, record.score_for_errors)
     for name in ("cal", "test", *record.ood_splits):
         split = original.predictions(name)
         logits = split.log_probs + 0.5 * random.normal(size=split.log_probs.shape)

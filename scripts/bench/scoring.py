@@ -8,18 +8,18 @@ from scipy.special import log_softmax
 
 from scripts.bench.measure import REPEATS
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.scoring import score_run
 from uqbench.metrics.settings import MetricSettings
 
 _SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
 
 
-def predictions(name: str, count: int, generator: np.random.Generator) -> SplitOutputs:
+def predictions(name: str, count: int, generator: np.random.Generator) -> ClassificationOutputs:
     log_probs = log_softmax(3 * generator.normal(size=(count, 10)), axis=1)
     labels = (log_probs + generator.gumbel(size=log_probs.shape)).argmax(axis=1)
     scores = {f"score{index}": generator.normal(size=count) for index in range(4)}
-    return SplitOutputs(Role.of(name), log_probs, labels, np.arange(count), scores)
+    return ClassificationOutputs(Role.of(name), log_probs, labels, np.arange(count), scores)
 
 
 def seconds(count: int) -> float:

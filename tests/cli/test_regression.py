@@ -242,7 +242,7 @@ def test_a_target_has_its_own_defaults_unless_the_command_names_others():
     default = experiment("dataset=sine")
     assert (default.backbone.input_dropout, default.trainer.batch_size) == (0, "auto")
     assert [default.trainer.batch_size_for(n) for n in (100, 2500, 10**6)] == [32, 100, 256]
-    assert default.trainer.settled(800, 100).patience == 60
+    assert default.trainer.resolved(800, 100).patience == 60
     named = experiment("dataset=sine", "trainer=early_stopping", "backbone.input_dropout=0.15")
     assert (named.backbone.input_dropout, named.trainer.batch_size) == (0.15, 256)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import QUICK, job, only_run, options, runs, same_predictions
+from tests.support import QUICK, experiment, only_run, options, runs, same_predictions
 from uqbench.results.folder import RunFolder
 
 
@@ -88,7 +88,7 @@ def test_the_config_id_follows_only_what_shapes_the_model():
         "method.ood_score=energy wandb.mode=disabled trainer.checkpoint_seconds=1 "
         "trainer.lr=3e-3"
     )
-    assert job(*same.split()).key.config_id == job().key.config_id
+    assert experiment(*same.split()).key.config_id == experiment().key.config_id
     changes = [
         "trainer.lr=0.1",
         "method.coefficient=2",
@@ -96,15 +96,18 @@ def test_the_config_id_follows_only_what_shapes_the_model():
         "dataset.val=0.2",
         "trainer.precision=bf16",
     ]
-    assert len({job(change).key.config_id for change in [*changes, "seed=0"]}) == len(changes) + 1
-    assert "compile" not in job().identity()["trainer"]  # at a default that changes nothing
+    assert (
+        len({experiment(change).key.config_id for change in [*changes, "seed=0"]})
+        == len(changes) + 1
+    )
+    assert "compile" not in experiment().identity()["trainer"]  # at a default that changes nothing
 
 
 @pytest.mark.parametrize(
     "name", [name for name in options("experiment") if name.startswith("tutorial")]
 )
 def test_each_tutorial_preset_chooses_its_method(name):
-    assert job(f"experiment={name}").method.name == name.removeprefix("tutorial_")
+    assert experiment(f"experiment={name}").method.name == name.removeprefix("tutorial_")
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 from tests.data.samples import answers, houses, saved
-from tests.support import QUICK, job, runs
+from tests.support import QUICK, experiment, runs
 from uqbench.cli import report
 from uqbench.config import SUITE_RESULTS
 from uqbench.config.suites import read_suite
 from uqbench.data.builtin.public_table import FILES
 from uqbench.reporting.board import build_boards
-from uqbench.reporting.results import FIGURES, read_results, results_of
 from uqbench.reporting.runs import read_runs
+from uqbench.reporting.split_metrics import FIGURES, collect_split_metrics, read_split_metrics
 
 SWEEP = ("-m", "suite=data/mine.yaml", *QUICK)
 pytestmark = pytest.mark.usefixtures("no_figure_files")
@@ -67,7 +67,7 @@ def test_the_papers_table_has_data_sets_across_and_compiles(cli, suite):
 
 def test_earlier_results_join_only_runs_on_the_same_examples(cli, suite, monkeypatch):
     cli(*SWEEP, "method=knn,ddu", "output_dir=earlier")
-    results = results_of(build_boards(read_runs(runs("earlier")).runs))
+    results = collect_split_metrics(build_boards(read_runs(runs("earlier")).runs))
     pd.DataFrame(result.as_row() for result in results).to_csv("earlier.csv")
     monkeypatch.setattr(report, "SUITE_RESULTS", Path("earlier.csv"))
     cli(*SWEEP, "method=softmax")
@@ -84,7 +84,10 @@ def test_each_table_of_the_built_in_suites_has_a_checksum_and_results():
         for name in ("tables", "tables_small", "tables_regression")
     }
     assert set(files["tables_small"]) < set(files["tables"])
-    every, results = {*files["tables"], *files["tables_regression"]}, read_results(SUITE_RESULTS)
+    every, results = (
+        {*files["tables"], *files["tables_regression"]},
+        read_split_metrics(SUITE_RESULTS),
+    )
     assert every == {result.dataset for result in results} <= set(FILES)
     assert {name for result in results for name in result.values} == set(FIGURES)
 
@@ -105,7 +108,7 @@ def test_a_faulty_suite_is_named(cli, content, words, cause):
 
 def table(file, frame, *more):
     words = ("dataset=table", f"dataset.path='{saved(file, frame)}'", "dataset.label=y")
-    return job(*words, *more).data()
+    return experiment(*words, *more).data()
 
 
 def test_the_ood_sets_of_a_table_are_what_they_are_called(tmp_path):

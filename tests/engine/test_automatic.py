@@ -3,7 +3,7 @@
 import pytest
 
 from tests.data.samples import loans, saved
-from uqbench.data.readers.tabular.formats import Opener
+from uqbench.data.readers.tabular.table_files import TableFileReader
 
 WIDE = ("backbone.width=400", "trainer=smoke", "trainer.max_steps=1", "evaluate=val")
 
@@ -32,13 +32,13 @@ def test_auto_takes_bfloat16_where_it_gains_and_shares_that_networks_cache(
 @pytest.mark.parametrize("command", ["choose method=logistic,gp", "-m method=gp dataset.folds=3"])
 def test_a_command_opens_its_table_once(cli, tmp_path, monkeypatch, command):
     opened = []
-    open_file = Opener.open
+    open_file = TableFileReader.open
 
     def counting(*arguments):
         opened.append(arguments)
         return open_file(*arguments)
 
-    monkeypatch.setattr(Opener, "open", counting)
+    monkeypatch.setattr(TableFileReader, "open", counting)
     saved(tmp_path / "t.csv", loans(150))
     table = ("dataset=table", "dataset.path=t.csv", "dataset.label=lost", "figures=false")
     cli(*command.split(), *table, "method.steps=2", "hydra/launcher=basic")

@@ -16,7 +16,7 @@ from uqbench.engine import devices, loop
 from uqbench.engine import fit as fitting
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.engine.cache import FolderCache
-from uqbench.engine.saved_model import SavedModel, read_checkpoint
+from uqbench.engine.inference import InferenceModule, read_checkpoint
 from uqbench.methods.softmax import Softmax
 from uqbench.pipeline.evaluate import prepare
 
@@ -51,7 +51,7 @@ def test_every_method_fits_resumes_saves_and_loads(data, monkeypatch, capsys, ki
         raise KeyboardInterrupt
 
     def loaded(device):
-        model = SavedModel.restore(
+        model = InferenceModule.restore(
             read_checkpoint(Path("model.pt")), asked.method, asked.backbone, device
         )
         return model.predict(inputs).log_probs.exp().cpu().numpy()
@@ -181,7 +181,7 @@ def test_a_callers_reduced_precision_is_suspended(reduce_precision):
         reduce_precision()
         before = [switch.fp32_precision for switch in switches]
         assert "tf32" in before
-        with simulated("cuda") as gpu, devices.exact(gpu.device):
+        with simulated("cuda") as gpu, devices.full_precision(gpu.device):
             assert {switch.fp32_precision for switch in switches} == {"ieee"}
             assert not cuda.matmul.allow_tf32
             assert not cudnn.allow_tf32

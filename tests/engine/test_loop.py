@@ -118,7 +118,7 @@ def test_the_best_epoch_of_the_average_is_kept(evaluated):
     [(200, 20, 6000, 20), (12_800, 900, 120, 6), (10**6, 10**5, 80, 2), (12_800, 0, 12, None)],
 )
 def test_best_is_spelled_out_for_the_size_of_the_data(n_train, n_val, epochs, patience):
-    trainer = experiment("trainer.epochs=best").trainer.settled(n_train, n_val)
+    trainer = experiment("trainer.epochs=best").trainer.resolved(n_train, n_val)
     assert (trainer.epochs, trainer.patience) == (epochs, patience)
 
 

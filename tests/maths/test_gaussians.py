@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.covariance import LedoitWolf
 
-from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened
+from uqbench.maths.gaussians import ClassGaussians, MinimumLength, UnitLength
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 
@@ -63,7 +63,7 @@ def test_two_examples_of_a_class_still_give_a_well_conditioned_covariance():
 
 def test_a_normalised_density_sees_directions_alone():
     features, new, labels = torch.randn(60, 4) + 1, torch.randn(5, 4), torch.arange(60) % 2
-    density = ClassGaussians(Directions())
+    density = ClassGaussians(UnitLength())
     density.fit(features * torch.rand(60, 1), labels)
     plain, _ = fitted(features / features.norm(dim=1, keepdim=True), labels)
     np.testing.assert_allclose(density(7 * new), plain(new / new.norm(dim=1, keepdim=True)))
@@ -80,7 +80,7 @@ def test_without_class_priors_the_gaussians_are_summed():
 
 
 def test_only_the_shortest_tenth_is_lengthened():
-    scale = Lengthened()
+    scale = MinimumLength()
     scale.fit(torch.arange(100.0)[:, None] * torch.tensor([0.6, 0.8]))
     lengthened = scale(torch.tensor([[0.3, 0.4], [30, 40], [0, 0]]))
     np.testing.assert_allclose(lengthened, [[6, 8], [30, 40], [0, 0]])

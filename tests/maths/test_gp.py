@@ -5,9 +5,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from tests.engine.simulated_gpu import DEVICE, Calls, side_of, simulated
-from uqbench.maths.gp import Kernel, Posterior, best_kernel
-from uqbench.maths.precision import place
-from uqbench.methods.gp import Process
+from uqbench.maths.gp import Kernel, Posterior, fit_kernel
+from uqbench.maths.precision import to_device
+from uqbench.methods.gp import GaussianProcess
 
 LENGTHS, SIGNAL, NOISE = np.array([0.7, 3.0]), 2.0, 0.05
 
@@ -55,14 +55,14 @@ def test_blurred_points_give_nearly_the_exact_posterior():
 
 
 def test_the_kernel_finds_the_noise_and_the_input_that_matters():
-    lengths, signal, noise = best_kernel(*wave(250), steps=60)
+    lengths, signal, noise = fit_kernel(*wave(250), steps=60)
     assert lengths[1] > 5 * lengths[0]
     assert (signal * noise).sqrt().item() == pytest.approx(0.1, rel=0.3)
 
 
 def test_on_mps_no_tensor_is_moved_and_widened_in_one_step(monkeypatch):
     """There, torch answers that with an error or with garbage."""
-    (points, targets), process = wave(40), Process("rows")
+    (points, targets), process = wave(40), GaussianProcess("rows")
     process.points.fit(points.numpy())
     process.prior, process.posterior = targets.mean(0), posterior(points, targets, inducing=40)
     expected, move = process(points), Calls.moved
@@ -74,5 +74,5 @@ def test_on_mps_no_tensor_is_moved_and_widened_in_one_step(monkeypatch):
 
     monkeypatch.setattr(Calls, "moved", checked)
     with simulated("mps") as gpu:
-        outputs = place(process, gpu.device)(points.to(gpu.device))
+        outputs = to_device(process, gpu.device)(points.to(gpu.device))
     torch.testing.assert_close(outputs, expected)

@@ -5,7 +5,7 @@ import pytest
 from sklearn.tree import ExtraTreeRegressor
 
 from uqbench.maths.quickscorer import QuickScorer
-from uqbench.maths.trees import Tree, state_of
+from uqbench.maths.trees import Tree, forest_state
 
 
 def rows(count, seed):
@@ -27,7 +27,7 @@ def tabulate(estimators):
         )
         for tree in (estimator.tree_ for estimator in estimators)
     ]
-    state = {name: tensor.numpy() for name, tensor in state_of(trees, np.zeros(1)).items()}
+    state = {name: tensor.numpy() for name, tensor in forest_state(trees, np.zeros(1)).items()}
     roots = state["roots"].ravel()
     return QuickScorer.build(roots, state["columns"], state["thresholds"], state["branches"]), roots
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 
-from uqbench.maths.trees import Forest, Tree, state_of
+from uqbench.maths.trees import Forest, Tree, forest_state
 
 
 @pytest.mark.parametrize(("max_leaves", "has_tables"), [(12, True), (200, False)])
@@ -15,7 +15,7 @@ def test_sums_are_scikit_learns_however_many_rows_come_at_once(max_leaves, has_t
     for tree in (estimator.tree_ for estimator in oracle.estimators_):
         branches = np.column_stack([tree.children_left, tree.children_right])
         trees.append(Tree(tree.feature, tree.threshold, branches, tree.value.ravel()))
-    forest = Forest(state_of(trees, offsets=np.zeros(1)))
+    forest = Forest(forest_state(trees, offsets=np.zeros(1)))
     assert (forest._scorer is not None) == has_tables
 
     rows = torch.tensor(inputs)

@@ -17,11 +17,11 @@ from uqbench.core.data import Split
 from uqbench.core.forecast import Forecast
 from uqbench.core.learner import stopping_losses
 from uqbench.core.prediction import Prediction
-from uqbench.core.splitting import Fold, folds_of, scored_rows
+from uqbench.core.splitting import Fold, scored_rows, split_into_folds
 from uqbench.engine.fit import fit as fit_method
-from uqbench.methods.bag import Bag, cross_fitted
+from uqbench.methods.bag import Bag, cross_fit_predict
 from uqbench.methods.blend import greedy_weights, mixture_crps, mixture_nll
-from uqbench.metrics.distributions import distribution_of
+from uqbench.metrics.distributions import distribution_from_arrays
 from uqbench.pipeline.evaluate import prepare
 from uqbench.system.errors import UserError
 
@@ -43,7 +43,7 @@ def noise(count, seed=0):
 def test_folds_score_each_row_once_and_keep_groups_and_time(tie, count):
     ties, rows = RANDOM(0).integers(30, size=200), np.arange(200)
     pool = Split(rows, rows % 3, rows, **({tie: ties} if tie else {}))
-    folds = folds_of(pool, count)
+    folds = split_into_folds(pool, count)
     assert sorted(np.concatenate([fold.scored for fold in folds])) == list(scored_rows(pool))
     assert len(scored_rows(pool)) == ((ties > np.median(ties)).sum() if tie == "times" else 200)
     for train, scored in folds:
@@ -53,7 +53,7 @@ def test_folds_score_each_row_once_and_keep_groups_and_time(tie, count):
 
 def test_a_fold_is_stopped_by_the_others_and_cross_fitted_on_them():
     rows = np.arange(40)
-    folds = folds_of(Split(rows, rows % 2, rows), 3)
+    folds = split_into_folds(Split(rows, rows % 2, rows), 3)
     assert stopping_losses(np.array([[1.0, 2, 4]]), folds).tolist() == [[6, 5, 3]]
     alone = [folds[0], Fold(rows, rows[:0])]  # as with one period to score
     assert stopping_losses(np.array([3.0, 0]), alone).tolist() == [3, 3]
@@ -67,7 +67,7 @@ def test_a_fold_is_stopped_by_the_others_and_cross_fitted_on_them():
 
         return predict
 
-    scores = cross_fitted(folds, fitted_on).scores
+    scores = cross_fit_predict(folds, fitted_on).scores
     assert scores["row"].tolist() == list(rows)
     assert not scores["seen"].any()
 
@@ -82,7 +82,9 @@ def test_a_weighted_mixture_has_the_crps_and_nll_of_scoringrules():
     (means, scales, members), weights = gaussians(), np.array([0.7, 0.3, 0.0])
     targets, tiled = RANDOM(2).normal(size=50), np.tile(weights, (50, 1))
     mixed = Forecast.weighted_mixture(members, torch.tensor(weights))
-    mixture = distribution_of({name: array.numpy() for name, array in mixed.arrays().items()})
+    mixture = distribution_from_arrays(
+        {name: array.numpy() for name, array in mixed.arrays().items()}
+    )
     wanted = crps_mixnorm(targets, means, scales, tiled)
     np.testing.assert_allclose(mixture.crps(targets), wanted)
     np.testing.assert_allclose(mixture.nll(targets), logs_mixnorm(targets, means, scales, tiled))

@@ -10,7 +10,7 @@ from torch import nn
 from tests.support import codes, experiment, notices, task
 from uqbench.core.method import Blueprint
 from uqbench.core.regression import quantile_bins
-from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened
+from uqbench.maths.gaussians import ClassGaussians, MinimumLength, UnitLength
 from uqbench.posthoc.density import Density
 
 pytestmark = pytest.mark.quick
@@ -79,11 +79,11 @@ def test_a_jitter_that_shapes_the_score_is_warned_of(fit):
 @pytest.mark.parametrize(
     ("normalise", "input_shape", "expected"),
     [
-        ("faint", (1, 4, 4), Lengthened),
+        ("faint", (1, 4, 4), MinimumLength),
         ("faint", (4,), nn.Identity),
-        ("auto", (1, 4, 4), Directions),
+        ("auto", (1, 4, 4), UnitLength),
         ("auto", (4,), nn.Identity),
-        (True, (4,), Directions),
+        (True, (4,), UnitLength),
         (False, (1, 4, 4), nn.Identity),
     ],
 )

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import uqbench
 from tests.support import only_run
 from uqbench.core.learner import Examples
-from uqbench.methods.discriminant import Classes
+from uqbench.methods.discriminant import ClassDensities
 
 TABLE = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "figures=false")
 SEEN = []
@@ -117,7 +117,7 @@ def test_discriminant_analysis_has_the_densities_of_scipy():
 
     random, labels = np.random.default_rng(0), np.repeat([0, 1], [30, 12])
     inputs = (random.normal(size=(42, 3)) * (1 + labels[:, None])).astype(np.float32)
-    model = Classes().fit(Examples(inputs, labels), 2, 2, 0.1)
+    model = ClassDensities().fit(Examples(inputs, labels), 2, 2, 0.1)
     points = model.points(torch.from_numpy(inputs)).double().numpy()
     parts = [points[labels == k] for k in (0, 1)]
     scatters = [len(part) * np.cov(part.T, bias=True) for part in parts]

@@ -25,7 +25,7 @@ def test_new_probabilities_move_a_dirichlets_mean_and_keep_its_concentration():
 def test_the_parts_of_the_entropy_keep_their_shares_when_it_changes():
     prediction = Prediction.from_samples(3 * torch.randn(10, 5, 3))
     share = prediction.scores["mutual_information"] / prediction.scores["entropy"]
-    scores = prediction.with_logits(prediction.log_probs / 3).with_entropy_divided().scores
+    scores = prediction.with_logits(prediction.log_probs / 3).with_entropy_decomposed().scores
     assert_close(scores["mutual_information"], share * scores["entropy"], rtol=1e-4, atol=0)
     assert_close(scores["expected_entropy"] + scores["mutual_information"], scores["entropy"])
 
@@ -34,7 +34,7 @@ def test_a_certain_prediction_can_be_softened_and_sharpened_again():
     certain = Prediction.from_samples(torch.tensor([[[40.0, 0.0]], [[41.0, 0.0]]]))
     uncertain = Prediction.from_dirichlet(torch.ones(1, 2))
     for prediction, other in ((certain, uncertain), (uncertain, certain)):
-        moved = prediction.with_logits(other.log_probs).with_entropy_divided()
+        moved = prediction.with_logits(other.log_probs).with_entropy_decomposed()
         assert all(values.isfinite().all() for values in moved.arrays().values())
         assert 0 <= moved.scores["mutual_information"] <= moved.scores["entropy"]
 

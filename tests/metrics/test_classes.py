@@ -6,15 +6,17 @@ from scipy.special import log_softmax
 from sklearn import metrics as oracle
 
 from uqbench.core.roles import Role
-from uqbench.metrics.classes import class_terms, headline_names
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.metrics.per_class import class_terms, headline_class_metrics
 
 
 def outputs(shares, count=300):
     random = np.random.default_rng(0)
     labels = random.choice(len(shares), count, p=shares)
     logits = (random.normal(size=(count, len(shares))) + np.eye(len(shares))[labels]).round(1)
-    return SplitOutputs(Role.TEST, log_softmax(logits, 1).round(6), labels, np.arange(count), {})
+    return ClassificationOutputs(
+        Role.TEST, log_softmax(logits, 1).round(6), labels, np.arange(count), {}
+    )
 
 
 def by_scikit_learn(split, positives, weights=None):
@@ -55,6 +57,6 @@ def test_a_class_without_examples_is_left_out():
 
 
 def test_only_imbalanced_classes_reach_the_headline():
-    assert headline_names("ab", (60, 40)) == []
-    recalls = headline_names("abcdef", (90, 5, 50, 7, 60, 70))[3:]
+    assert headline_class_metrics("ab", (60, 40)) == []
+    recalls = headline_class_metrics("abcdef", (90, 5, 50, 7, 60, 70))[3:]
     assert recalls == ["recall_b", "recall_d", "recall_c", "recall_e", "precision_b"]

@@ -13,9 +13,9 @@ from uqbench.core.roles import Role
 from uqbench.metrics.adaptive import adaptive_half_widths
 from uqbench.metrics.classification import lac_sets
 from uqbench.metrics.distributions import LogNormal, Mixture
-from uqbench.metrics.groups import GroupScores, score_groups
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.settings import MetricSettings
+from uqbench.metrics.subgroups import GroupReport, score_groups
 from uqbench.runtime.bands import forecast_median
 
 RANDOM = np.random.default_rng
@@ -33,7 +33,9 @@ def outputs(count, random, overconfidence=2.5):
         logits / np.where(by[:, 0], overconfidence, 1)
     )
     log_probs = stats.logistic.logcdf(np.column_stack([-logits, logits]))
-    return SplitOutputs(Role.TEST, log_probs, labels.astype(int), np.arange(count), {}, by=by)
+    return ClassificationOutputs(
+        Role.TEST, log_probs, labels.astype(int), np.arange(count), {}, by=by
+    )
 
 
 @pytest.mark.parametrize("conformal", ["marginal", "auto"])
@@ -79,9 +81,9 @@ def test_the_scores_of_groups_are_read_back_as_they_were_written():
     scores = score_groups(test, cal, settings(), {"a": "xy", "b": "pqrs"}, columns)
     stored = json.loads(json.dumps(scores.to_dict()))
     assert len(scores.groups) == 6
-    assert GroupScores.from_dict(stored) == scores
+    assert GroupReport.from_dict(stored) == scores
     del stored["weakest"]["column"]  # as in format 2
-    assert GroupScores.from_dict(stored) == scores
+    assert GroupReport.from_dict(stored) == scores
 
 
 def test_adaptive_thresholds_follow_a_trend_and_never_see_their_own_time():

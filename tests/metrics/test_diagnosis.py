@@ -6,8 +6,8 @@ import pytest
 from tests.support import codes, notices, task
 from uqbench.core.roles import Role
 from uqbench.metrics.diagnosis import diagnose, diagnose_scores
-from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared
+from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.metrics.settings import DeclaredScores
 
 TASK = task(counts=(50, 50))
 LABELS = np.arange(400) % 2
@@ -16,7 +16,7 @@ LABELS = np.arange(400) % 2
 def outputs(accuracy, confidence, **scores):
     predicted = np.where(np.arange(400) < 400 * accuracy, LABELS, 1 - LABELS)
     probs = np.where(np.eye(2, dtype=bool)[predicted], confidence, 1 - confidence)
-    return SplitOutputs(Role.VAL, np.log(probs), LABELS, np.arange(400), scores)
+    return ClassificationOutputs(Role.VAL, np.log(probs), LABELS, np.arange(400), scores)
 
 
 def diagnosis(accuracy, confidence, val_curve, **options):
@@ -91,8 +91,8 @@ def test_a_score_gets_a_warning_only_if_entropy_is_clearly_better():
     is_error = np.arange(400) >= 320
     val = outputs(0.8, 0.8, **scores(2 * is_error))
     ood = {"far": outputs(0, 0.8, **scores(2))}
-    assert not list(diagnose_scores(val, ood, Declared("twin", "twin")))
-    warnings = list(diagnose_scores(val, ood, Declared("blind", "blind")))
+    assert not list(diagnose_scores(val, ood, DeclaredScores("twin", "twin")))
+    warnings = list(diagnose_scores(val, ood, DeclaredScores("blind", "blind")))
     assert [notice.code for notice in warnings] == ["weak_ood_score", "weak_error_score"]
     assert [notice.fields["score"] for notice in warnings] == ["blind", "blind"]
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import fisher_exact
 
 from uqbench.core.histograms import Histogram, Variable
-from uqbench.metrics.drift import compare
+from uqbench.metrics.two_sample import compare
 
 
 def table(random, rows):

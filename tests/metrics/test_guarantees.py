@@ -15,9 +15,9 @@ from uqbench.core.roles import Role
 from uqbench.metrics.classification import deferral_rules
 from uqbench.metrics.conformal import class_coverages, prediction_set_threshold
 from uqbench.metrics.deferral import deferral_threshold, min_kept_rows, rows_needed
-from uqbench.metrics.flag import fit_ood_flag
-from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.ood_flag import fit_ood_flag
+from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.runtime.thresholds import lac_scores, prediction_sets
 
 
@@ -164,7 +164,9 @@ def outputs(is_wrong=None, groups=None, **scores):
     size = len(scores["unfamiliarity"])
     labels = np.zeros(size, int) if is_wrong is None else is_wrong.astype(int)
     log_probs = np.broadcast_to(np.log([0.9, 0.1]), (size, 2))
-    return SplitOutputs(Role.CAL, log_probs, labels, np.arange(size), scores, groups=groups)
+    return ClassificationOutputs(
+        Role.CAL, log_probs, labels, np.arange(size), scores, groups=groups
+    )
 
 
 @pytest.mark.parametrize("rows", [5, 18, 19, 39, 60, 400])
@@ -203,7 +205,7 @@ def test_deferral_keeps_its_promise_where_errors_come_in_groups(count, size):
     thresholds = np.empty(300)
     for k in range(len(thresholds)):
         predictions = {"val": draw(), "cal": draw()}
-        rules = deferral_rules(predictions, Declared("entropy", "entropy"), settings)
+        rules = deferral_rules(predictions, DeclaredScores("entropy", "entropy"), settings)
         thresholds[k] = min(rules.thresholds.deferral.threshold, 1)
     assert np.mean(0.08 * thresholds > 0.05) <= 0.05  # the error up to t is 0.08 t
     assert count < 600 or np.mean(thresholds > 0) > 0.4

@@ -13,11 +13,11 @@ from sklearn import metrics as oracle
 
 from uqbench.core.roles import Role
 from uqbench.metrics import calibration, conformal
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.ranking import abstention_metrics, ood_metrics, rank_correlation
+from uqbench.metrics.sanity_checks import find_warnings
 from uqbench.metrics.scoring import headline, score_run
-from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.metrics.warnings import find_warnings
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.system.errors import UserError
 
 pytestmark = pytest.mark.quick
@@ -33,7 +33,7 @@ def split(count=200, seed=0, offset=0.0, sharpness=3.0, soft=False):
     log_probs = log_softmax(3 * random.normal(size=(count, 3)), axis=1)
     labels = (log_probs * sharpness + random.gumbel(size=(count, 3))).argmax(1)
     truth = softmax(log_probs * sharpness, axis=1) if soft else None
-    return SplitOutputs(
+    return ClassificationOutputs(
         Role.TEST,
         log_probs,
         labels,
@@ -162,7 +162,7 @@ def test_proper_scores_and_known_truth_match_their_oracles():
 
 def test_ambiguous_inputs_are_compared_with_ood_ones_alone():
     truth = np.array([[1, 0], [1, 0], [0.5, 0.5], [0.6, 0.4]])
-    familiar = SplitOutputs(
+    familiar = ClassificationOutputs(
         Role.TEST,
         np.log(np.full((4, 2), 0.5)),
         np.zeros(4, int),
@@ -170,7 +170,7 @@ def test_ambiguous_inputs_are_compared_with_ood_ones_alone():
         {"s": np.array([0.0, 0, 1, 3])},
         truth,
     )
-    ood = SplitOutputs(
+    ood = ClassificationOutputs(
         Role.OOD, familiar.log_probs[:1], np.array([-1]), np.arange(1), {"s": np.array([2.0])}
     )
     rows = scored({"test": familiar, "ood_x": ood})
@@ -186,7 +186,7 @@ def test_a_group_is_the_mean_of_its_sets():
     summary = headline(
         score_run(with_roles(predictions), "test", SETTINGS, {"far": ("a", "b")}),
         "test",
-        Declared("s", "s"),
+        DeclaredScores("s", "s"),
     )
     assert summary["auroc_far"] == pytest.approx((summary["auroc_a"] + summary["auroc_b"]) / 2)
 
@@ -241,5 +241,5 @@ def test_each_fault_gets_one_warning(changes, codes):
     sound = {"test": split(), "cal": split(), "ood_x": split(seed=1, offset=2)}
     predictions = with_roles(sound | changes)
     rows = score_run(predictions, "test", SETTINGS, {})
-    warnings = find_warnings(predictions, rows, "test", Declared("s", "s"), SETTINGS)
+    warnings = find_warnings(predictions, rows, "test", DeclaredScores("s", "s"), SETTINGS)
     assert [notice.code for notice in warnings] == codes

@@ -11,9 +11,9 @@ from uqbench.core.levels import LEVELS
 from uqbench.core.roles import Role
 from uqbench.metrics import regression
 from uqbench.metrics.distributions import Mixture, Quantiles, StudentT
-from uqbench.metrics.outputs import outputs_of, stored_arrays
+from uqbench.metrics.outputs import outputs_from_arrays, stored_arrays
 from uqbench.metrics.scoring import fit_thresholds, score_run
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 
 RANDOM = np.random.default_rng(0)
 Y, MEANS, SCALES = (
@@ -40,7 +40,7 @@ def forecasts(targets, mean, spread, role=Role.TEST, **form):
         "mean": mean,
         "score_spread": spread,
     }
-    return outputs_of(role, known | form)
+    return outputs_from_arrays(role, known | form)
 
 
 def test_a_mixture_matches_scipy_and_scoringrules():
@@ -163,7 +163,7 @@ def test_mapie_gives_the_same_conformal_intervals(form):
             parameters = {"quantiles": quantiles, "levels": [0.05, 0.95]}
         return forecasts(y[rows], mean, np.full(len(mean), 0.7), **parameters)
 
-    thresholds = fit_thresholds({"cal": predict(cal)}, Declared("spread", "spread"), SETTINGS)
+    thresholds = fit_thresholds({"cal": predict(cal)}, DeclaredScores("spread", "spread"), SETTINGS)
     interval = thresholds.predict_interval(stored_arrays(predict(test)))
     _, expected = mapie.conformalize(x[cal], y[cal]).predict_interval(x[test], **options)
     np.testing.assert_allclose(np.column_stack(interval), expected[:, :, 0])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support import ROOT
-from uqbench.runtime.groups import unique_rows
+from uqbench.runtime.mondrian import unique_rows
 from uqbench.runtime.thresholds import ConformalSets, OODFlag, Thresholds
 
 

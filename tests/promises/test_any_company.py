@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import uqbench
 from tests.data.samples import requests, saved
-from uqbench.data.readers.tabular.formats import Opener
+from uqbench.data.readers.tabular.table_files import TableFileReader
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PIECES = ["pizza", "hotel", "card", "text", "Total", "de\u0301ja\u0300", "5", " ", *"\",;|\t\n'#"]
@@ -126,7 +126,7 @@ def test_a_row_has_one_answer_in_any_company(model, script, shipped, folder, row
 def test_a_written_table_reads_back_row_for_row(folder, texts, names, delimiter):
     rows = [{name: {"text": text, "id": "Sum"}.get(name, "") for name in names} for text in texts]
     file = saved(folder / "written.csv", as_csv(rows, delimiter))
-    (sheet,) = Opener(["text"], marks=True).parts(file, None)
+    (sheet,) = TableFileReader(["text"], marks_bad_rows=True).parts(file, None)
     if sheet.faults:  # only a quoted text whose lines look like rows can mean two things
         assert delimiter in "\t|"
         assert any("\n" in text and delimiter in text for text in texts)
@@ -140,5 +140,5 @@ def test_a_written_table_reads_back_row_for_row(folder, texts, names, delimiter)
 def test_an_unquoted_tsv_loses_no_row(folder, texts):
     lines = [f"{number}\t{text}\n" for number, text in enumerate(["first", *texts])]
     file = saved(folder / "unquoted.tsv", "id\ttext\n" + "".join(lines))
-    (sheet,) = Opener(["text"], marks=True).parts(file, None)
+    (sheet,) = TableFileReader(["text"], marks_bad_rows=True).parts(file, None)
     assert sheet.columns[0].tolist() == [str(number) for number in range(len(lines))]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.api.conftest import shared_onnx_registry, simple_unfamiliarity  # noqa: F401
-from uqbench.core.bounds import bounds_of
+from uqbench.core.bounds import infer_bounds
 
 
 def shares(count, seed):
@@ -54,19 +54,19 @@ def draws(make):
 @pytest.mark.parametrize("kind", BOUNDED)
 def test_a_scale_is_found(kind):
     make, bounds = BOUNDED[kind]
-    assert sum(bounds_of(values, None) == bounds for values in draws(make)) >= 18
+    assert sum(infer_bounds(values, None) == bounds for values in draws(make)) >= 18
 
 
 @pytest.mark.parametrize("kind", UNBOUNDED)
 def test_the_largest_value_seen_is_no_ceiling(kind):
-    assert sum(bounds_of(values, None)[1] is None for values in draws(UNBOUNDED[kind])) >= 19
+    assert sum(infer_bounds(values, None)[1] is None for values in draws(UNBOUNDED[kind])) >= 19
 
 
 def test_a_trend_that_has_just_reached_100_has_no_ceiling():
     times = np.arange(500)
-    assert bounds_of(times / 5, None) == (0, 100)
-    assert bounds_of(times / 5, times) == (0, None)
-    assert bounds_of(np.random.default_rng(0).uniform(0, 100, 500), times) == (0, 100)
+    assert infer_bounds(times / 5, None) == (0, 100)
+    assert infer_bounds(times / 5, times) == (0, None)
+    assert infer_bounds(np.random.default_rng(0).uniform(0, 100, 500), times) == (0, 100)
 
 
 @pytest.mark.filterwarnings("ignore:Some values lie far outside")

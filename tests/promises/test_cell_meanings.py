@@ -11,7 +11,7 @@ from tests.data.samples import answers, points, saved, walks
 from uqbench.data.readers.inputs import read_inputs
 from uqbench.data.user.table.columns import DropReason
 from uqbench.data.user.table.outliers import find_target_codes, find_target_outliers
-from uqbench.runtime.dates import parse_unambiguous_date
+from uqbench.runtime.date_features import parse_unambiguous_date
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = np.random.default_rng(0)

@@ -10,17 +10,17 @@ from tests.support import experiment
 from uqbench.core.roles import Role
 from uqbench.metrics import regression
 from uqbench.metrics.conformal import conformal_quantile
-from uqbench.metrics.dependence import Dependence, effective_size, periods_of
-from uqbench.metrics.groups import score_groups
-from uqbench.metrics.outputs import outputs_of
-from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.dependence import Dependence, effective_size, split_into_periods
+from uqbench.metrics.outputs import outputs_from_arrays
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
+from uqbench.metrics.subgroups import score_groups
+from uqbench.metrics.suites import metric_suite
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.reporting.metrics import RMSE
 from uqbench.reporting.runs import measure_result
 
 SETTINGS = MetricSettings(bins=15, alpha=0.1, risk=0.01, false_alarm_rate=0.05)
-DECLARED = Declared("spread", "spread")
+DECLARED = DeclaredScores("spread", "spread")
 FOREST = ("method=bag", "method.base=forest", "method.base.trees=10", "method.refit=true")
 OUT_OF_FOLD = ("method.folds=4", "dataset.test=0", "dataset.val=0", "dataset.cal=0")
 
@@ -30,7 +30,7 @@ def forecasts(errors, **dependence):
     count = len(errors)
     form = {"means": np.zeros((count, 1)), "scales": np.ones((count, 1))}
     known = {"labels": errors, "ids": np.arange(count), "score_spread": np.ones(count)}
-    return outputs_of(Role.CAL, {"mean": np.zeros(count)} | form | known | dependence)
+    return outputs_from_arrays(Role.CAL, {"mean": np.zeros(count)} | form | known | dependence)
 
 
 def two_classes(shortfalls, **dependence):
@@ -38,7 +38,7 @@ def two_classes(shortfalls, **dependence):
     labels = np.arange(len(shortfalls)) % 2
     probs = np.where(np.eye(2)[labels], 1 - shortfalls[:, None], shortfalls[:, None])
     known = {"labels": labels, "ids": np.arange(len(labels))}
-    return outputs_of(Role.CAL, {"log_probs": np.log(probs)} | known | dependence)
+    return outputs_from_arrays(Role.CAL, {"log_probs": np.log(probs)} | known | dependence)
 
 
 def saved_half_width(cal):
@@ -47,7 +47,7 @@ def saved_half_width(cal):
 
 def is_covered(cal):
     """Return whether each row is covered, as a run states it for rows that are also its cal."""
-    return suite_of(cal).group_terms(cal, cal, SETTINGS)["coverage"]
+    return metric_suite(cal).group_terms(cal, cal, SETTINGS)["coverage"]
 
 
 def walks(seed, count=336):
@@ -207,7 +207,7 @@ def test_groups_and_times_together_get_the_higher_threshold():
 def test_rows_of_one_date_share_a_period_and_all_are_scored(times):
     days = np.random.default_rng(0).integers(times, size=400)
     dates = np.datetime64("2020-01-01", "s") + days * 86400
-    assert pd.Series(periods_of(dates)).groupby(days).nunique().max() == 1
+    assert pd.Series(split_into_periods(dates)).groupby(days).nunique().max() == 1
     covered = is_covered(forecasts(np.random.default_rng(1).normal(size=400), dates=dates))
     assert len(covered) == 400
     assert 0.85 < covered.mean() < 0.97
@@ -223,7 +223,7 @@ def test_rows_too_few_to_spare_any_state_no_coverage():
 def test_a_saved_model_covers_a_later_test_period_whose_figure_it_does_not_change(split):
     sizes, dates = np.random.default_rng(0).uniform(0.5, 0.6, 200), np.arange(200)
     cal, test = split(sizes, dates=dates), split(sizes + 0.3, dates=dates + 200)
-    suite = suite_of(cal)
+    suite = metric_suite(cal)
     assert not suite.group_terms(test, cal, SETTINGS)["coverage"].any()
 
     def saved_threshold(cal):

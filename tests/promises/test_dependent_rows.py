@@ -17,7 +17,7 @@ from tests.data.samples import answers, points, saved
 from tests.support import experiment
 from uqbench import UserError
 from uqbench.core.data import Split
-from uqbench.core.splitting import folds_of, scored_rows, split_up
+from uqbench.core.splitting import scored_rows, split_into_folds, split_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = ("figures=false", "wandb.mode=disabled", "workers=1")
@@ -174,7 +174,7 @@ def test_groups_and_time_together_score_later_rows_of_new_groups(staggered):
     times = random.integers(100, size=1000) + 50 * staggered * groups
     pool = Split(np.zeros(1000), np.zeros(1000), np.arange(1000), groups=groups, times=times)
     splits = split_up(pool, {"test": 0.2, "val": 0.1, "cal": 0.1}, seed=0)
-    folds = folds_of(pool, 5)
+    folds = split_into_folds(pool, 5)
     pairs = [(splits["train"].ids, splits[name].ids) for name in ("val", "cal", "test")]
     for train, scored in [*pairs, *folds]:
         assert len(train) > 250
@@ -214,7 +214,9 @@ def test_the_accuracy_on_the_folds_is_that_on_fresh_rows(loaded, simulate):
             (stated, pool),
             (at_random, replace(pool, groups=None, times=None)),
         ):
-            folds = [(pool.ids[train], pool.ids[scored]) for train, scored in folds_of(split, 4)]
+            folds = [
+                (pool.ids[train], pool.ids[scored]) for train, scored in split_into_folds(split, 4)
+            ]
             hits = [predicted(train, x[scored]) == y[scored] for train, scored in folds]
             accuracies.append(np.concatenate(hits).mean())
         real.append(

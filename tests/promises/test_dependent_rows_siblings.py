@@ -130,7 +130,7 @@ def test_shops_stay_an_input_and_do_not_hide_their_trend(table):
     frame, _ = stores_by_week()
     frame["y"] += 30 * RANDOM(5).normal(size=20)[frame.s.str[1:].astype(int)]
     data = table(frame.sample(frac=0.95, random_state=0))
-    assert (data.split_by, data.unsettled_group) == ("in the order of w", "s")
+    assert (data.split_by, data.ambiguous_unit_column) == ("in the order of w", "s")
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_a_balanced_category_stays_an_input(table):
     variety = np.repeat(np.arange(12), 30)
     frame = noise(0, 360).assign(v=[f"sort {chr(97 + k)}" for k in variety])
     data = table(frame.assign(y=frame.x0 + 5 * RANDOM(1).normal(size=12)[variety]))
-    assert (data.split_by, data.unsettled_group, len(data.one_hot)) == ("", "v", 1)
+    assert (data.split_by, data.ambiguous_unit_column, len(data.one_hot)) == ("", "v", 1)
 
 
 def test_a_rare_class_that_comes_late_does_not_cancel_the_order(table):

@@ -10,7 +10,7 @@ import pytest
 import uqbench
 from tests.data.samples import answers, saved
 from uqbench.core.histograms import Histogram
-from uqbench.metrics.drift import compare
+from uqbench.metrics.two_sample import compare
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarning")
 

@@ -9,8 +9,8 @@ import pytest
 
 import uqbench
 from tests.data.samples import answers, birds, requests, saved
-from uqbench.data.readers.tabular.formats import Opener
-from uqbench.runtime.writing import merged_notes
+from uqbench.data.readers.tabular.table_files import TableFileReader
+from uqbench.runtime.predictions_file import merged_notes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TEXTS = requests(200).set_axis(["text", "y"], axis=1).replace("dinner", "dîner déjà", regex=True)
@@ -165,14 +165,16 @@ def test_a_file_has_the_same_rows_in_parts(tmp_path, cells_at_once):
     texts = [['"open', "", "two\nlines", "Total"][row % 4] for row in range(3000)]
     lines = [f'"{text}"\t\n' if "\n" in text else f"{text}\t\n" for text in texts]
     file = saved(tmp_path / "t.tsv", "text\ty\n" + "".join(lines) + "\t\n" * 2500)
-    sheets = list(Opener(["text"]).parts(file, cells_at_once))
+    sheets = list(TableFileReader(["text"]).parts(file, cells_at_once))
     assert np.concatenate([sheet.columns[0] for sheet in sheets]).tolist() == texts
     assert sheets[-1].notes[-1].code == "trailing_empty_rows"
 
 
 def test_the_notes_on_the_parts_of_a_file_are_merged_by_their_subject(number_model):
     chunks = [{"a": [None], "b": [0.0]}, {"a": [0.0, None], "b": [None, 0.0]}]
-    notes = [note for rows in chunks for note in number_model.reader.whole(rows | {"c": 0}).notes]
+    notes = [
+        note for rows in chunks for note in number_model.reader.read_all(rows | {"c": 0}).notes
+    ]
     assert [note.fields["column"] for note in notes] == ["a", "a", "b"]
     on_a, on_b = merged_notes(notes)
     assert on_a.startswith(f"{notes[0]} ")

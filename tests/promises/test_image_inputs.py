@@ -36,8 +36,8 @@ def assert_same(model, given, files):
     expected = np.concatenate([model.predict(file).probs for file in files])
     np.testing.assert_allclose(model.predict(given()).probs, expected, atol=1e-5)
     reader = model.reader
-    pixels = np.concatenate([reader.whole(file).values for file in files])
-    np.testing.assert_allclose(reader.whole(given()).values, pixels, atol=1)
+    pixels = np.concatenate([reader.read_all(file).values for file in files])
+    np.testing.assert_allclose(reader.read_all(given()).values, pixels, atol=1)
 
 
 def turned():

@@ -49,7 +49,7 @@ def test_a_moved_dirichlet_has_the_spread_of_one_with_its_concentration(temperat
 def test_extreme_logits_and_temperatures_stay_within_the_bounds(size, temperature):
     logits = size * torch.randn(5, 200, 4, generator=torch.Generator().manual_seed(0))
     before = Prediction.from_samples(logits)
-    after = before.with_logits(before.log_probs / temperature).with_entropy_divided()
+    after = before.with_logits(before.log_probs / temperature).with_entropy_decomposed()
     probs, scores = after.log_probs.exp(), after.scores
     assert (after.probs_std.square() <= probs * (1 - probs) + 1e-12).all()
     assert (scores["expected_entropy"] >= 0).all()
@@ -60,5 +60,5 @@ def test_a_prediction_that_nothing_has_moved_keeps_its_parts():
     plain = Prediction.from_samples(
         torch.randn(5, 50, 3, generator=torch.Generator().manual_seed(0))
     )
-    same = plain.with_logits(plain.log_probs).with_entropy_divided()
+    same = plain.with_logits(plain.log_probs).with_entropy_decomposed()
     torch.testing.assert_close(same.arrays(), plain.arrays())

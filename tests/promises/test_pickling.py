@@ -20,8 +20,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::uqbench.serve.model.InputWarnin
 ROWS, NEW_ROWS = answers(100), answers(9, seed=1)
 SMALL = ("trainer=smoke", "dataset.group=null", "dataset.time=null")
 # What a copy holds does not depend on these sizes.
-SIZES = {"samples": 3, "members": 2, "epochs": 2, "random_features": 16, "k": 5, "flow_layers": 2}
-SIZES |= {"rounds": 5, "folds": 2, "trees": 5, "steps": 3}
+SCALE_NAMES = {
+    "samples": 3,
+    "members": 2,
+    "epochs": 2,
+    "random_features": 16,
+    "k": 5,
+    "flow_layers": 2,
+}
+SCALE_NAMES |= {"rounds": 5, "folds": 2, "trees": 5, "steps": 3}
 
 
 def small_sizes(group, path="method"):
@@ -32,8 +39,8 @@ def small_sizes(group, path="method"):
         elif name == "members" and isinstance(value, dict):
             for key, member in value.items():
                 yield from small_sizes(member, f"{path}.members.{key}")
-        elif name in SIZES:
-            yield f"{path}.{name}", SIZES[name]
+        elif name in SCALE_NAMES:
+            yield f"{path}.{name}", SCALE_NAMES[name]
 
 
 @pytest.fixture(scope="module")

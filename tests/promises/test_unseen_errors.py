@@ -12,7 +12,7 @@ import torch
 import uqbench
 from tests.data.samples import saved
 from uqbench.posthoc.temperature import TemperaturePrior, fit_temperature
-from uqbench.reporting.statistics import Estimate, allowing_for_unseen_errors
+from uqbench.reporting.statistics import Estimate, widen_for_unseen_errors
 
 
 def nearly_apart(count, seed):
@@ -55,5 +55,5 @@ def test_a_bag_is_not_surer_than_its_rows_can_show(evaluated):
 
 def test_an_interval_that_errors_have_widened_stays_as_it_is():
     noisy, clean = Estimate(0.3, (0.25, 0.36)), Estimate(0.006, (0.003, 0.012))
-    assert allowing_for_unseen_errors(noisy, 344) == noisy
-    assert allowing_for_unseen_errors(clean, 344).interval == pytest.approx((0.003, 0.0626), 1e-3)
+    assert widen_for_unseen_errors(noisy, 344) == noisy
+    assert widen_for_unseen_errors(clean, 344).interval == pytest.approx((0.003, 0.0626), 1e-3)

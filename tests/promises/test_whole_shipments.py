@@ -8,7 +8,7 @@ import pytest
 
 from tests.api.conftest import shared_onnx_registry  # noqa: F401
 from tests.shipments import shared_shipment, shipped_predict
-from uqbench.serve.shipping.folder import _publish, _require_no_foreign_files, _shipped_files
+from uqbench.serve.shipping.shipment import _publish, _require_no_foreign_files, _shipped_files
 
 ROW = {"a": 0.3, "b": -0.1, "c": 0.0, "town": "Köln"}
 pytestmark = pytest.mark.usefixtures("shared_onnx_registry")

@@ -58,7 +58,7 @@ def reviews(seed, count=80):
 
 def given_probs(model, inputs):
     """Return what the wrapped object answered, before any correction."""
-    return np.exp(model.reader.whole(inputs).values[:, -2:])
+    return np.exp(model.reader.read_all(inputs).values[:, -2:])
 
 
 FITS = {

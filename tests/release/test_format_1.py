@@ -10,7 +10,7 @@ import pytest
 from scipy.special import softmax
 
 import uqbench
-from tests.support import QUICK, config_id_of, job, only_run, runs
+from tests.support import QUICK, config_id_of, experiment, only_run, runs
 from uqbench.config.composer import Composer
 from uqbench.results.folder import RunFolder
 
@@ -188,7 +188,7 @@ def test_a_config_keeps_its_id_and_its_choice_keeps_its_keys(overrides):
 
 @pytest.mark.parametrize("preset", [name for name in CONFIGS if "tutorial" in name])
 def test_a_recipe_keeps_its_id(preset):
-    assert job(preset, "trainer.precision=float32").key.config_id == CONFIGS[preset][0]
+    assert experiment(preset, "trainer.precision=float32").key.config_id == CONFIGS[preset][0]
 
 
 @pytest.mark.parametrize("command", INTERFACE["flags"])

@@ -7,8 +7,8 @@ from scipy.special import log_expit
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.reporting.measures import auroc_measures
 from uqbench.reporting.runs import Run
 from uqbench.reporting.tasks.classification import quality_measures
@@ -66,7 +66,9 @@ class World:
 def _outputs(role, margin, score):
     log_probs = np.stack([log_expit(margin), log_expit(-margin)], axis=1)
     labels = np.full(len(margin), -1 if role is Role.OOD else 0)
-    return SplitOutputs(role, log_probs, labels, np.arange(len(margin)), {"entropy": score})
+    return ClassificationOutputs(
+        role, log_probs, labels, np.arange(len(margin)), {"entropy": score}
+    )
 
 
 def measure(test, ood, bins):
@@ -144,7 +146,7 @@ def simulate(
         result = score_predictions(
             {evaluate: outputs["test"], f"ood_{ood}": outputs["ood_far"]},
             data,
-            Declared(score, "entropy"),
+            DeclaredScores(score, "entropy"),
             settings,
             origin=origin,
             config={"metrics": asdict(settings), "examples": True},

@@ -7,7 +7,7 @@ from scipy import stats
 from uqbench.reporting.labels import Label
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import overall_rankings
-from uqbench.reporting.results import SplitMetrics
+from uqbench.reporting.split_metrics import SplitMetrics
 
 RANDOM = np.random.default_rng(0)
 NLL = {"softmax": RANDOM.uniform(0.1, 1, 9)}

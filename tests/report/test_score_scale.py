@@ -28,8 +28,8 @@ def test_each_tick_reads_as_its_own_place(centre, spread, outlier):
         (Axis("", -0.31, 0.21), "-0.3 -0.2 -0.1 0 0.1 0.2"),
         (Axis("", 0.06, 3, is_log=True), "0.1 0.2 0.5 1 2"),
         (Axis("", 0.002, 300, is_log=True), "0.01 0.1 1 10 100"),
-        (Axis("", -0.004, 0.09, even_within=0.005), "0 0.005 0.05"),
-        (Axis("", -0.3, 30, even_within=0.01), "-0.1 0 0.1 1 10"),
+        (Axis("", -0.004, 0.09, linear_width=0.005), "0 0.005 0.05"),
+        (Axis("", -0.3, 30, linear_width=0.01), "-0.1 0 0.1 1 10"),
     ],
 )
 def test_ticks_are_round_and_within_the_axis(axis, texts):

@@ -6,9 +6,9 @@ from scipy import stats
 
 from tests.report.simulated import World, measure
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.multiple_testing import holm
+from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.settings import MetricSettings
-from uqbench.metrics.testing import holm
 from uqbench.reporting.measures import average
 from uqbench.reporting.metrics import AURC, ECE, NLL, auroc_on
 from uqbench.reporting.standings import gaps_to_best
@@ -85,7 +85,7 @@ def test_conformal_terms_allow_for_the_luck_of_the_cal_split():
     def outputs(count):
         probs = random.dirichlet(np.full(5, 0.5), count)
         labels = (probs.cumsum(axis=1) < random.random((count, 1))).sum(axis=1)
-        return SplitOutputs(Role.TEST, np.log(probs), labels, np.arange(count), {})
+        return ClassificationOutputs(Role.TEST, np.log(probs), labels, np.arange(count), {})
 
     for _ in range(300):
         settings = MetricSettings(bins=15, alpha=0.1, risk=0, false_alarm_rate=0.1)
@@ -99,13 +99,13 @@ def test_example_terms_agree_with_the_jackknife():
     world, random = World(examples=150), np.random.default_rng(1)
     known, far = world.predictions(world.test_set(random), world.network(random), -0.5).values()
     known.scores["entropy"] = known.scores["entropy"].round(1)  # with ties
-    near = SplitOutputs(
+    near = ClassificationOutputs(
         far.role, far.log_probs, far.labels, far.ids, {"entropy": far.scores["entropy"] - 1}
     )
 
     def measured(rows):
         scores = {"entropy": known.scores["entropy"][rows]}
-        part = SplitOutputs(
+        part = ClassificationOutputs(
             known.role, known.log_probs[rows], known.labels[rows], known.ids[rows], scores
         )
         measures = measure(part, {"ood_far": far, "ood_near": near}, 3)

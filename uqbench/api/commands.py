@@ -19,7 +19,7 @@ from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render import folder as rendering
 from uqbench.reporting.render.latex import Layout
 from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
-from uqbench.reporting.results import read_results
+from uqbench.reporting.split_metrics import read_split_metrics
 from uqbench.results.exchange.splits import write_splits
 from uqbench.results.store import Store
 from uqbench.system.terminal import warn
@@ -139,7 +139,7 @@ def report(
     """
     store, margins = Store(Path(output_dir).expanduser()), margins or {}
     with as_user_errors():
-        earlier = read_results(SUITE_RESULTS) if published else []
+        earlier = read_split_metrics(SUITE_RESULTS) if published else []
         all_margins, layout = build(Margins, margins, "margins"), Layout(tuple(columns), spread)
         written = rendering.write_report(store, baseline, all_margins, layout, [*margins], earlier)
     return Report(written)

@@ -19,7 +19,7 @@ from uqbench.core.method import Method
 from uqbench.core.options import Config
 from uqbench.core.prediction import Prediction
 from uqbench.engine.cache import Cache, MemoryCache, snapshot
-from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs
 from uqbench.pipeline.evaluate import Hardware, evaluate
 from uqbench.pipeline.experiment import Experiment
 from uqbench.pipeline.session import session
@@ -104,7 +104,7 @@ def _fit_and_store(name: str, config: Config, cache: Cache, path: Path) -> _Stor
 def _check_outputs(name: str, outputs: Outputs, experiment: Experiment) -> None:
     task = experiment.data().task
     shape = (len(outputs), task.n_classes)
-    if isinstance(outputs, SplitOutputs):
+    if isinstance(outputs, ClassificationOutputs):
         _require(outputs.log_probs.shape == shape, f"{name} must give log_probs of shape {shape}")
         _require(np.allclose(outputs.probs.sum(1), 1), f"{name}'s probabilities do not sum to 1")
     _require(

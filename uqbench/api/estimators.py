@@ -73,7 +73,7 @@ class _Estimator(BaseEstimator):
         check_is_fitted(self)
         inputs = self._check_inputs(X, reset=False)
         with _quietly():
-            read = self.model_.reader.whole(inputs)
+            read = self.model_.reader.read_all(inputs)
             outputs = self.model_.outputs(read.values, read.raw)
             read.errors(outputs, False)
         return outputs

@@ -10,7 +10,7 @@ from uqbench.config.composer import Composer
 from uqbench.core.data import Data, Dataset
 from uqbench.core.options import Config
 from uqbench.metrics.diagnosis import diagnose
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.results.exchange.splits import require_same_data
@@ -99,14 +99,14 @@ def _score(source: Path, requested: RequestedData, name: str, ood_score: str | N
     if not isinstance(seed, int) or seed < 0:
         raise UserError(f"The seed {seed} is not valid. It should be a whole number from 0 on.")
     settings = build(MetricSettings, config["metrics"], "metrics")
-    settings.require_fit(data.task, can_calibrate=True)
+    settings.require_compatible(data.task, can_calibrate=True)
     examples = examples_option(config)
     require_same_data(source, data)
 
     predictions, ood_score, warnings = import_predictions(source, data, evaluated, ood_score)
     if settings.max_error and not {"val", "cal"} <= predictions.keys():
         raise UserError(f"metrics.max_error needs predictions on val and cal too, in {source}.")
-    declared = Declared(ood_score, str(config["method"]["error_score"]))
+    declared = DeclaredScores(ood_score, str(config["method"]["error_score"]))
     scores = predictions[evaluated].scores
     if declared.error_score not in scores:
         raise UserError(

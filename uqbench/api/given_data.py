@@ -9,7 +9,7 @@ import pandas as pd
 from uqbench.config.composer import quoted
 from uqbench.config.overrides import key_of
 from uqbench.data.user.arrays import OPTIONAL_ARRAYS
-from uqbench.runtime.reader import as_array
+from uqbench.runtime.input_reader import as_array
 from uqbench.system.errors import UserError
 
 

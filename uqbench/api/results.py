@@ -12,7 +12,7 @@ from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_valu
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store
-from uqbench.results.table import header_of, row_of
+from uqbench.results.table import results_header, results_row
 from uqbench.serve.loading import load_own_run
 from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
@@ -74,8 +74,8 @@ class Results:
                 self.failed.append(f"{outcome.key} failed: {outcome.error}")
             elif outcome.record:
                 self.runs.append(Run(job, outcome.record))
-                rows.append(row_of(outcome.record, f"runs/{outcome.key.path.as_posix()}"))
-        self.table = pd.DataFrame(rows, columns=header_of(rows))
+                rows.append(results_row(outcome.record, f"runs/{outcome.key.path.as_posix()}"))
+        self.table = pd.DataFrame(rows, columns=results_header(rows))
 
     def leaderboard(self) -> pd.DataFrame:
         """Return a row for each configuration over its seeds, as leaderboard.csv has them.

@@ -26,13 +26,13 @@ from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.execute import save_run
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.session import session
-from uqbench.reporting.groups import about_weakest, group_table
-from uqbench.runtime.reader import as_array
+from uqbench.reporting.groups import describe_weakest_slice, group_table
+from uqbench.runtime.input_reader import as_array
 from uqbench.serve.model import Model
 from uqbench.serve.source import Source, select_model_columns
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
-from uqbench.system.wording import counted, figure, listed
+from uqbench.system.wording import counted, format_number, listed
 
 # The files under conf/ that hold the defaults.
 _DEFAULTS = ("method=given/wrapped", "dataset=given/predictions")
@@ -299,8 +299,8 @@ def _show_summary(model: Model) -> None:
     for metric, title in _METRIC_TITLES.items():
         # A predicted number has no NLL of its own to compare with.
         if metric in record.metrics and (metric != "nll" or metric in before):
-            earlier = figure(before[metric]) if metric in before else ""
-            rows.append([title, earlier, figure(record.metrics[metric])])
+            earlier = format_number(before[metric]) if metric in before else ""
+            rows.append([title, earlier, format_number(record.metrics[metric])])
     show_table([f"on {counted(len(model.held_out['test']), 'row')}", "before", "after"], rows)
     if by_group := group_table(groups):
         show_table(by_group.header, by_group.rows)
@@ -315,7 +315,7 @@ def _show_summary(model: Model) -> None:
         sentences.append(f"The rows depend on one another, so they were split {record.split_by}.")
     if model.thresholds.ood.unfamiliarity_threshold is None:
         sentences.append("There is no OOD flag, since the table has none of the model's inputs.")
-    sentences += about_weakest(groups, if_unconfirmed=False, may_quote=True)
+    sentences += describe_weakest_slice(groups, if_unconfirmed=False, may_quote=True)
     say_wrapped(" ".join(sentences))
     for notice in model.result.warnings:
         warn(notice)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from uqbench.core.texts import PortableEncoder, TextEncoder
-from uqbench.runtime.texts import TERMS, Embedded, TfIdf
+from uqbench.runtime.text_embedding import ANALYZERS, Embedded, TfIdf
 from uqbench.system.errors import UserError
 
 _MAX_TERMS = 10_000  # of each kind
@@ -38,7 +38,7 @@ def fit_tfidf(training_texts: Sequence[str]) -> TfIdfState:
     texts = [unicodedata.normalize("NFC", text) for text in sample]
     vocabularies: dict[str, Vocabulary] = {}
     matrices = []
-    for kind, analyzer in TERMS.items():
+    for kind, analyzer in ANALYZERS.items():
         vectoriser = TfidfVectorizer(
             analyzer=analyzer, max_features=_MAX_TERMS, sublinear_tf=True, dtype=np.float32
         )

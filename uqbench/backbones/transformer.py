@@ -18,7 +18,7 @@ from torch.nn.functional import linear, normalize
 
 from uqbench.backbones.embedding_config import DenseLayer, EmbeddingConfig, read_embedding_config
 from uqbench.core.texts import PortableEncoder, TextEncoder
-from uqbench.runtime.texts import Embedded, by_length
+from uqbench.runtime.text_embedding import Embedded, embed_by_length
 from uqbench.system.errors import UserError, cause, import_extra
 from uqbench.system.progress import progress_bar
 from uqbench.system.wording import listed
@@ -203,7 +203,7 @@ class TransformerEncoder(TextEncoder):
                 return self._network(torch.from_numpy(ids).to(device)).numpy(force=True)
 
             batch_tokens = _TOKENS_PER_BATCH[device.type]
-            return by_length(tokens, self._max_tokens, self.width, batch_tokens, encode)
+            return embed_by_length(tokens, self._max_tokens, self.width, batch_tokens, encode)
 
     def portable(self) -> PortableEncoder:
         return {

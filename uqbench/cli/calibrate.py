@@ -4,7 +4,7 @@ from pathlib import Path
 
 from uqbench.cli.stored_model import load_model, model_parser
 from uqbench.system.terminal import say, show_table, warn
-from uqbench.system.wording import counted, figure
+from uqbench.system.wording import counted, format_number
 
 
 def main(arguments: list[str]) -> int:
@@ -32,8 +32,8 @@ def main(arguments: list[str]) -> int:
         say(notice)
     rows = []
     for name, value in calibration.after.items():
-        before = figure(calibration.before[name]) if name in calibration.before else ""
-        rows.append([name, before, figure(value)])
+        before = format_number(calibration.before[name]) if name in calibration.before else ""
+        rows.append([name, before, format_number(value)])
     show_table([f"on the {counted(calibration.n_rows, 'labelled input')}", "before", "now"], rows)
     for notice in calibration.model.notices:
         warn(notice)

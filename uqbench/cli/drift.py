@@ -4,9 +4,9 @@ import math
 from typing import TYPE_CHECKING
 
 from uqbench.cli.stored_model import load_model, model_parser
-from uqbench.metrics.drift import Change
+from uqbench.metrics.two_sample import Change
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
-from uqbench.system.wording import abridged, counted, figure, in_words
+from uqbench.system.wording import abridged, counted, format_number, in_words
 
 if TYPE_CHECKING:
     from uqbench.serve.drift import Drift
@@ -71,15 +71,17 @@ def _row(change: Change) -> list[str]:
 
 
 def _show_metrics(drift: "Drift") -> None:
-    before = {name: figure(value) for name, value in drift.metrics_before.items()}
-    rows = [[name, before.get(name, ""), figure(value)] for name, value in drift.metrics.items()]
+    before = {name: format_number(value) for name, value in drift.metrics_before.items()}
+    rows = [
+        [name, before.get(name, ""), format_number(value)] for name, value in drift.metrics.items()
+    ]
     show_table(["with labels", "in the run", "new"], rows)
     say("")
 
 
 def _show_estimate(estimated: dict[str, float]) -> None:
     name = "accuracy" if "accuracy" in estimated else "rmse"
-    value, low, high = (figure(estimated[name + suffix]) for suffix in ("", "_low", "_high"))
+    value, low, high = (format_number(estimated[name + suffix]) for suffix in ("", "_low", "_high"))
     say_wrapped(
         f"Expected {name} on these inputs: {value} (95% interval {low} to {high}). This assumes "
         "that only the mix of inputs has changed, and not the right answer for a given one."

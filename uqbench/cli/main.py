@@ -9,7 +9,7 @@ import sys
 from importlib import import_module
 
 from uqbench.system.errors import UserError
-from uqbench.system.memory import as_refusal, keep_freed_memory
+from uqbench.system.memory import explain_out_of_memory, keep_freed_memory
 
 # Each is a module in this package with `main(arguments) -> exit status`.
 SUBCOMMANDS = (
@@ -39,7 +39,7 @@ def main() -> None:
     try:
         status = _dispatch(sys.argv[1:])
     except Exception as raised:
-        error = as_refusal(raised)
+        error = explain_out_of_memory(raised)
         if not isinstance(error, UserError | OSError) or os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         print(f"Error: {error}", file=sys.stderr)

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from uqbench.cli.stored_model import load_model, model_parser
-from uqbench.runtime.rules import Arrays
-from uqbench.runtime.writing import (
+from uqbench.runtime.predictions_file import (
     add_file_options,
     merged_notes,
-    require_room_for_predictions,
+    refuse_to_overwrite,
     write_predictions,
 )
+from uqbench.runtime.rules import Arrays
 from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, warn
 
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     if (count is None and args.by) or (count is not None and count < 1):
         parser.error("--most-uncertain takes a number from 1 on, and --by goes with it")
     out, input_path = args.out.expanduser(), args.input.expanduser()
-    require_room_for_predictions(out, input_path)
+    refuse_to_overwrite(out, input_path)
 
     from uqbench.serve.model import InputWarning  # torch, which --help need not wait for
 

@@ -9,7 +9,7 @@ from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render.folder import Report, write_report
 from uqbench.reporting.render.latex import Layout
 from uqbench.reporting.render.terminal import show_boards
-from uqbench.reporting.results import read_results
+from uqbench.reporting.split_metrics import read_split_metrics
 from uqbench.results.store import Store
 from uqbench.system.terminal import say, warn
 
@@ -65,7 +65,7 @@ def main(arguments: list[str]) -> int:
         margins=build(Margins, margins, "margins"),
         layout=Layout(columns, args.spread),
         named_margins=list(margins),
-        earlier=read_results(SUITE_RESULTS) if args.published else [],
+        earlier=read_split_metrics(SUITE_RESULTS) if args.published else [],
     )
     show_report(report)
     return 0

@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
         help="ship a model that holds training rows, such as knn, with those rows",
     )
     args = parser.parse_intermixed_args(arguments)
-    from uqbench.serve.shipping.folder import ship  # torch, which --help need not wait for
+    from uqbench.serve.shipping.shipment import ship  # torch, which --help need not wait for
 
     model = load_model(args)
     shipped = ship(model, args.out.expanduser(), args.with_rows)

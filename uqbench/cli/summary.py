@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from uqbench.core.roles import Role, shift_of, title_of
-from uqbench.metrics.classes import COVERAGE, PRECISION, RECALL
+from uqbench.core.roles import Role, parse_shift_split, split_title
+from uqbench.metrics.per_class import COVERAGE, PRECISION, RECALL
 from uqbench.pipeline.sweep import Completed
-from uqbench.reporting.groups import about_weakest, group_table
+from uqbench.reporting.groups import describe_weakest_slice, group_table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.system.terminal import say, say_wrapped, show_table, warn
-from uqbench.system.wording import figure, own_words
+from uqbench.system.wording import distinguishing_words, format_number
 
 Values = Mapping[tuple[str, str, str], float]  # by split, score and metric
 _QUALITY = ("rmse", "crps", "coverage", "width", "accuracy", "nll", "ece")
@@ -63,7 +63,7 @@ def show_sweep(completed: Completed) -> None:
 def _show_failures(completed: Completed) -> None:
     """Show a line for each configuration and error, with the seeds that met it."""
     seeds: dict[tuple[str, str], dict[str, None]] = {}
-    differences = own_words([job.command.overrides for job in completed.jobs])
+    differences = distinguishing_words([job.command.overrides for job in completed.jobs])
     for words, job, outcome in zip(differences, completed.jobs, completed.outcomes, strict=True):
         if outcome.status == "failed":
             name = " ".join(word for word in words if not word.startswith("seed="))
@@ -98,7 +98,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
         title += f", split {record.split_by}"
     say(f"\n{title}\n", "bold")
     names = [name for name in record.metrics if name in _EVALUATED]
-    figures = [figure(record.metrics[name]) for name in names]
+    figures = [format_number(record.metrics[name]) for name in names]
     show_table(["split", *names], [[record.evaluate, *figures]])
 
     values = {(row.split, row.score, row.metric): row.value for row in folder.metrics()}
@@ -109,7 +109,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
     groups = folder.groups()
     if table := group_table(groups):
         _show_spaced_table(table.header, table.rows)
-    for sentence in about_weakest(groups, if_unconfirmed=False, may_quote=True):
+    for sentence in describe_weakest_slice(groups, if_unconfirmed=False, may_quote=True):
         say("")
         say_wrapped(sentence)
 
@@ -128,14 +128,16 @@ def _show_classes(record: Finished, values: Values) -> None:
     for name in record.class_names[:_MOST_CLASSES]:
         keys = [(record.evaluate, "", prefix + name) for prefix in (COVERAGE, RECALL, PRECISION)]
         if keys[0] in values:
-            rows.append([name, *(figure(values[key]) if key in values else "" for key in keys)])
+            rows.append(
+                [name, *(format_number(values[key]) if key in values else "" for key in keys)]
+            )
     _show_spaced_table(["class", "conformal coverage", "sensitivity", "precision"], rows)
 
 
 def _show_detection(record: Finished, values: Values) -> None:
     score = record.ood_score
     rows = [
-        [title_of(split), *(f"{values[split, score, metric]:.4f}" for metric in _DETECTION)]
+        [split_title(split), *(f"{values[split, score, metric]:.4f}" for metric in _DETECTION)]
         for split in record.ood_splits
     ]
     if rows:
@@ -148,7 +150,8 @@ def _show_further_test_sets(record: Finished, values: Values) -> None:
         return
     names = [name for name in _UNDER_SHIFT if all((split, "", name) in values for split in splits)]
     rows = [
-        [title_of(split), *(figure(values[split, "", name]) for name in names)] for split in splits
+        [split_title(split), *(format_number(values[split, "", name]) for name in names)]
+        for split in splits
     ]
     _show_spaced_table(["further test set", *names], rows)
 
@@ -158,7 +161,7 @@ def _show_shift(values: Values) -> None:
     names = [name for name in _BY_LEVEL if any(metric == name for _, _, metric in values)]
     for split, _, metric in values:
         if Role.of(split) is Role.SHIFT and metric == names[0]:
-            kind, level = shift_of(split)
+            kind, level = parse_shift_split(split)
             figures = (f"{values[split, '', name]:.3f}" for name in names)
             cells.setdefault(kind, {})[f"level {level}"] = " / ".join(figures)
     if cells:

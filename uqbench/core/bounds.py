@@ -11,7 +11,7 @@ _EXPECTED_BEYOND = 5
 _N_NEAREST = 10  # values that show how closely a target approaches a limit
 
 
-def bounds_of(values: np.ndarray, times: np.ndarray | None) -> tuple[float | None, float | None]:
+def infer_bounds(values: np.ndarray, times: np.ndarray | None) -> tuple[float | None, float | None]:
     """Return the floor and the ceiling of a target, each None where its values show none.
 
     The floor is 0 if no value is negative, or 1 for a rating that starts there. The largest value

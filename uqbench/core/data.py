@@ -14,16 +14,16 @@ from typing import ClassVar, Literal, NamedTuple, NotRequired, Self, TypedDict, 
 import numpy as np
 
 from uqbench.core.bins import Bin, quantile_bins
-from uqbench.core.bounds import bounds_of
+from uqbench.core.bounds import infer_bounds
 from uqbench.core.histograms import Variable
 from uqbench.core.options import Count, Natural, Options
 from uqbench.core.profile import Profile
-from uqbench.core.roles import Role, title_of
-from uqbench.core.texts import numbers_of
+from uqbench.core.roles import Role, split_title
+from uqbench.core.texts import numeric_part
 from uqbench.runtime.bands import shifted_log
-from uqbench.runtime.groups import Grouping
+from uqbench.runtime.input_reader import Reading
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.reader import Reading
+from uqbench.runtime.mondrian import Grouping
 from uqbench.runtime.table import Table
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest, digest_array
@@ -73,7 +73,7 @@ class Target:
     def fit(cls, name: str, train: "Split", takes_logs: bool) -> "Target":
         """Measure the targets of the training split."""
         values = train.labels
-        floor, ceiling = bounds_of(values, train.times)
+        floor, ceiling = infer_bounds(values, train.times)
         target = cls(name, *_mean_and_std(values), len(values), floor=floor, ceiling=ceiling)
         if not takes_logs:
             return target
@@ -244,7 +244,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def known(self, task: Task) -> dict[str, np.ndarray | float | None]:
+    def ground_truth(self, task: Task) -> dict[str, np.ndarray | float | None]:
         """Return what is stored beside the predictions on this split, by its stored names."""
         bounds = task.target.bounds if task.target else {}
         return {
@@ -337,15 +337,15 @@ class Data:
         ood_groups: The names of the OOD sets in each group of them, such as "near" and "far".
         input_names: The name of each input feature, if they have names, as those of a table do.
         one_hot: The start and end of each span of features that a new category leaves all zero.
-        n_aside: How many of the last features are times or another model's predictions. Those never
-            make an input unfamiliar.
-        is_predicted: Whether the very last features are another model's predictions.
+        n_auxiliary_inputs: How many of the last features are times or another model's predictions.
+            Those never make an input unfamiliar.
+        ends_with_predictions: Whether the very last features are another model's predictions.
         encodes_numbers: Whether networks see each number through its quantile bins.
         split_by: How the examples were split, in words, or an empty text if at random.
         group_column: The column that gives the groups, whether it was named or found.
         time_column: The column that gives the times, whether it was named or found.
-        unsettled_group: A column of which the data cannot tell whether later rows will have its
-            known values or new ones. `Dataset.with_other_split` splits for the other case.
+        ambiguous_unit_column: A column of which the data cannot tell whether later rows will have
+            its known values or new ones. `Dataset.with_other_split` splits for the other case.
         has_own_test: Whether the user gave the test set, which may then be unlike the others.
         target_name: The name of the target, if the labels are numbers to predict.
         scales: The scales that the target may be learned on. The first one is in use.
@@ -367,13 +367,13 @@ class Data:
     ood_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
     input_names: tuple[str, ...] = ()
     one_hot: tuple[tuple[int, int], ...] = ()
-    n_aside: int = 0
-    is_predicted: bool = False
+    n_auxiliary_inputs: int = 0
+    ends_with_predictions: bool = False
     encodes_numbers: bool = False
     split_by: str = ""
     group_column: str = ""
     time_column: str = ""
-    unsettled_group: str = ""
+    ambiguous_unit_column: str = ""
     has_own_test: bool = False
     target_name: str | None = None
     scales: tuple[str, ...] = ("linear",)
@@ -391,13 +391,13 @@ class Data:
         for name, split in self.splits.items():
             role = Role.of(name)
             if role is Role.VAL_OOD:
-                val_ood[title_of(name)] = replace(split, role=role)
+                val_ood[split_title(name)] = replace(split, role=role)
             else:
                 splits[name] = replace(split, role=role)
         object.__setattr__(self, "splits", splits)
         object.__setattr__(self, "val_ood", val_ood)
 
-    def having(self, role: Role) -> dict[str, Split]:
+    def splits_with_role(self, role: Role) -> dict[str, Split]:
         """Return the splits that have this role."""
         return {name: split for name, split in self.splits.items() if split.role is role}
 
@@ -407,7 +407,7 @@ class Data:
         return {"train": self.splits["train"], "val": self.splits.get("inner", self.splits["val"])}
 
     @property
-    def to_choose_by(self) -> str:
+    def selection_split(self) -> str:
         """The name of the split that decides between fits, or an empty text if there is none."""
         if len(self.splits["val"]):
             return "val"
@@ -432,7 +432,7 @@ class Data:
             offset, scale = self.preprocessing.offset, self.preprocessing.scale
             bins = quantile_bins(train.inputs, np.array(offset), np.array(scale))
         return Task(
-            input_shape=numbers_of(train.inputs).shape[1:],
+            input_shape=numeric_part(train.inputs).shape[1:],
             class_names=self.class_names,
             class_counts=self.class_counts,
             modality=self.modality,
@@ -470,7 +470,9 @@ class Data:
     def split_fingerprints(self) -> dict[str, str]:
         """A digest of each split. Only runs that agree in these are compared with one another."""
         splits = self.splits
-        if self.is_predicted:  # each wrapped model brings inputs of its own, so those do not count
+        if (
+            self.ends_with_predictions
+        ):  # each wrapped model brings inputs of its own, so those do not count
             splits = {name: replace(split, inputs=split.ids) for name, split in splits.items()}
         return {name: split.fingerprint for name, split in splits.items()}
 
@@ -525,7 +527,7 @@ class Dataset(Options, ABC):
         """Read and split the data. With evaluate="val", no example of any test set is in them."""
 
     def with_other_split(self) -> Self:
-        """Return this data set split the other way with regard to `Data.unsettled_group`.
+        """Return this data set split the other way with regard to `Data.ambiguous_unit_column`.
 
         If it was split by that column, the result is not, and the other way round. A data set with
         no such column gives the same splits as before.

@@ -11,15 +11,15 @@ from torch import Tensor
 from uqbench.core.data import Task
 from uqbench.core.levels import LEVELS
 from uqbench.core.predictive import Predictive, concatenate_by_name, mean_by_name, take_by_name
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 
 # Every forecast has a `spread`. Some split it, so that spread^2 = aleatoric^2 + epistemic^2.
 SpreadScore = Literal["spread"]
-SplitScore = Literal[SpreadScore, "aleatoric", "epistemic"]
+DecomposedScore = Literal[SpreadScore, "aleatoric", "epistemic"]
 
 # Under y -> a y + b, locations become a x + b, and scales become a x. The others stay.
 _LOCATIONS = ("mean", "means", "quantiles")
-SIZES = ("scales", "scale", "spread", "aleatoric", "epistemic")
+SCALE_NAMES = ("scales", "scale", "spread", "aleatoric", "epistemic")
 
 # These keep the exponential of a forecast of log(y) from running away from the data.
 _MAX_LOG_EXCESS = 1.0  # over the largest training target
@@ -72,14 +72,14 @@ class Forecast(Predictive):
             >>> {name: values.item() for name, values in scores.items()}
             {'spread': 5.0, 'aleatoric': 3.0, 'epistemic': 4.0}
         """
-        means = precise(means)
+        means = as_float64(means)
         mean = means.mean(1)
-        noise = precise(noise).expand_as(means)
+        noise = as_float64(noise).expand_as(means)
         variances = noise
         epistemic_variance = (means - mean[:, None]).square().mean(1)
         if doubt is not None:
-            variances = variances + precise(doubt)
-            epistemic_variance = epistemic_variance + precise(doubt).mean(1)
+            variances = variances + as_float64(doubt)
+            epistemic_variance = epistemic_variance + as_float64(doubt).mean(1)
         if doubt is None and means.shape[1] == 1:
             scores = {"spread": (noise.mean(1) + epistemic_variance).sqrt()}
         else:
@@ -103,7 +103,7 @@ class Forecast(Predictive):
             >>> round(Forecast.from_student_t(mean, scale, dof).scores["spread"].item(), 2)
             2.0
         """
-        mean, scale, dof = map(precise, (mean, scale, dof))
+        mean, scale, dof = map(as_float64, (mean, scale, dof))
         spread = scale * (1 + (1 / 2 + 1 / (3 * dof)) / dof)
         return cls({"mean": mean, "scale": scale, "dof": dof}, {"spread": spread})
 
@@ -121,7 +121,7 @@ class Forecast(Predictive):
             >>> round(Forecast.from_quantiles(uniform).parameters["mean"].item(), 2)
             0.5
         """
-        quantiles = precise(quantiles).sort(1).values
+        quantiles = as_float64(quantiles).sort(1).values
         # Each quantile stands for the probability between the midpoints to its neighbours.
         edges = [0, *((lower + upper) / 2 for lower, upper in pairwise(LEVELS)), 1]
         mean = quantiles @ quantiles.new_tensor([upper - lower for lower, upper in pairwise(edges)])
@@ -192,7 +192,7 @@ class Forecast(Predictive):
         def stretched(name: str, values: Tensor) -> Tensor:
             if name in _LOCATIONS and name != "mean":
                 return mean + factor * (values - mean)
-            return factor * values if name in SIZES else values
+            return factor * values if name in SCALE_NAMES else values
 
         return type(self)(
             {name: stretched(name, values) for name, values in self.parameters.items()},
@@ -210,7 +210,7 @@ class Forecast(Predictive):
             >>> list(forecast.with_scores(distance=torch.ones(1)).scores)
             ['spread', 'distance']
         """
-        added = {name: precise(score) for name, score in scores.items()}
+        added = {name: as_float64(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)
 
     def in_units_of(self, task: Task) -> Self:
@@ -237,7 +237,7 @@ class Forecast(Predictive):
         def converted(name: str, values: Tensor) -> Tensor:
             if name in _LOCATIONS:
                 return (values + shift) * factor
-            return values * factor if name in SIZES else values
+            return values * factor if name in SCALE_NAMES else values
 
         return type(self)(
             {name: converted(name, values) for name, values in self.parameters.items()},
@@ -268,7 +268,9 @@ class Forecast(Predictive):
             forecast = type(self)(parameters, {"spread": spread})
         # The aleatoric and the epistemic part keep their shares of the spread.
         growth = forecast.scores["spread"] / log_spread
-        scaled = {name: growth * values for name, values in self.scores.items() if name in SIZES}
+        scaled = {
+            name: growth * values for name, values in self.scores.items() if name in SCALE_NAMES
+        }
         return replace(forecast, scores=self.scores | scaled)
 
 

@@ -34,7 +34,7 @@ class ExamplesWithOriginals(Examples):
     exact_labels: np.ndarray
 
     @classmethod
-    def of(
+    def from_examples(
         cls, examples: Examples, originals: Originals | None, exact_labels: np.ndarray
     ) -> "ExamplesWithOriginals":
         """Return `examples` with their unscaled rows and labels added."""
@@ -45,7 +45,7 @@ class ExamplesWithOriginals(Examples):
 
     def take(self, rows: np.ndarray) -> "ExamplesWithOriginals":
         originals = None if self.originals is None else self.originals.take(rows)
-        return self.of(super().take(rows), originals, self.exact_labels[rows])
+        return self.from_examples(super().take(rows), originals, self.exact_labels[rows])
 
 
 class Learned(NamedTuple):
@@ -72,7 +72,7 @@ class Learner(Options, ABC):
         """Fit a model to each fold, and return the states of those that predict new inputs."""
 
 
-def kept(folds: Sequence[Fold]) -> list[int]:
+def kept_fold_indices(folds: Sequence[Fold]) -> list[int]:
     """Return the indices of the folds whose models predict new inputs.
 
     That is all of them, unless the last scores no rows. It is then a refit on all rows, which

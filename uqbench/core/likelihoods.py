@@ -11,7 +11,7 @@ from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast
 from uqbench.core.prediction import Prediction
 
-LEAST_VARIANCE = 1e-6  # of the standardised target
+MIN_VARIANCE = 1e-6  # of the standardised target
 DEFAULT_BETA = 0.5
 
 
@@ -77,14 +77,14 @@ class Normal(Likelihood):
         return Forecast.from_gaussians(mean[:, None], variance[:, None])
 
 
-def likelihood_of(task: Task) -> Likelihood:
+def default_likelihood(task: Task) -> Likelihood:
     """Return the likelihood that the plain network has in this task."""
     return Normal() if task.target else Categorical(task.n_classes)
 
 
 def mean_and_variance(outputs: Tensor) -> tuple[Tensor, Tensor]:
     """Read two outputs [N, 2] as a mean [N] and, through a softplus, a variance [N]."""
-    return outputs[:, 0], softplus(outputs[:, 1]) + LEAST_VARIANCE
+    return outputs[:, 0], softplus(outputs[:, 1]) + MIN_VARIANCE
 
 
 def normal_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task, TaskKind
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.learner import Learned, Learner
 from uqbench.core.network import Backbone, Network, has_weights
 from uqbench.core.options import Options, SearchSpace
@@ -33,7 +33,7 @@ MAX_SCORED_NETWORKS = 5  # a score is fitted to at most so many networks of one 
 
 _BYTES_PER_WEIGHT = 20  # the weight, its gradient, Adam's two moments and a snapshot
 _SCORES_OF_THE_OTHER_TASK = {
-    "classification": get_args(SplitScore),
+    "classification": get_args(DecomposedScore),
     "regression": get_args(Literal[LogitScore, SampleScore]),
 }
 
@@ -191,7 +191,7 @@ class Blueprint:
                 f"class {name} has {count}. Add examples, or leave the class out."
             )
 
-    def require_task_of(self, choice: "Method | Part") -> None:
+    def require_supported_task(self, choice: "Method | Part") -> None:
         """Refuse a method, a score or a calibrator that is meant for the other task."""
         kind = self.task.kind
         if kind not in choice.supported_tasks:
@@ -303,7 +303,7 @@ class Context(Protocol):
             `networks = [ctx.member(i).train(Stage()).network() for i in range(5)]`
         """
 
-    def noting_as(self, name: str) -> "Context":
+    def with_log_prefix(self, name: str) -> "Context":
         """Return a context whose notes and training phases are logged under the prefix `name.`."""
 
     def batches(self, split: Seen, as_in_training: bool = False) -> Iterator[Batch]:

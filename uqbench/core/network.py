@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from uqbench.core.data import Data, Task
-from uqbench.core.likelihoods import Categorical, Likelihood, likelihood_of
+from uqbench.core.likelihoods import Categorical, Likelihood, default_likelihood
 from uqbench.core.options import Options
 from uqbench.core.texts import TextEncoder
 from uqbench.system.errors import UserError
@@ -73,7 +73,7 @@ class Backbone(Options, ABC):
     def build(self, task: Task) -> Network:
         """Return a fresh network with a linear head. Behind a stem, `task` is about its output."""
         encoder, width = self.encoder(task)
-        likelihood = likelihood_of(task)
+        likelihood = default_likelihood(task)
         network = Network(encoder, nn.Linear(width, likelihood.outputs), width)
         network.likelihood = likelihood
         return network

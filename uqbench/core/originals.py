@@ -48,7 +48,7 @@ class Originals:
         return replace(self, rows=self.rows[rows])
 
 
-def link(batch: Tensor, originals: Originals | None) -> Tensor:
+def link_originals(batch: Tensor, originals: Originals | None) -> Tensor:
     """Link a batch to the rows that it encodes, and return the batch."""
     if originals is not None:
         _ORIGINALS_BY_TENSOR[batch] = originals

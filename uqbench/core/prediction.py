@@ -11,7 +11,7 @@ from torch import Tensor
 from uqbench.core.data import Task
 from uqbench.core.predictive import Predictive, concatenate_by_name, mean_by_name, take_by_name
 from uqbench.maths.dirichlet import dirichlet_entropy
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 
 # The scores that `from_log_probs`, `from_logits`, `from_samples` and `from_dirichlet` give.
 ProbabilityScore = Literal["entropy", "one_minus_max_prob"]
@@ -60,7 +60,7 @@ class Prediction(Predictive):
             >>> round(prediction.scores["one_minus_max_prob"].item(), 2)
             0.25
         """
-        log_probs = precise(log_probs).log_softmax(-1)
+        log_probs = as_float64(log_probs).log_softmax(-1)
         probs = log_probs.exp()
         entropy = -(probs * log_probs.clamp(min=_MIN_LOG_PROB)).sum(-1)
         # Summing the other classes keeps confident rows apart where 1 - max would round to 0.
@@ -78,7 +78,7 @@ class Prediction(Predictive):
             >>> Prediction.from_logits(torch.tensor([[2.0, 0.0]])).scores["neg_max_logit"].item()
             -2.0
         """
-        logits = precise(logits)
+        logits = as_float64(logits)
         return cls.from_log_probs(logits).with_scores(
             neg_max_logit=-logits.amax(-1), energy=-logits.logsumexp(-1)
         )
@@ -122,7 +122,7 @@ class Prediction(Predictive):
             >>> Prediction.from_dirichlet(torch.tensor([[7.0, 1.0]])).scores["vacuity"].item()
             0.25
         """
-        alpha = precise(alpha)
+        alpha = as_float64(alpha)
         total = alpha.sum(-1, keepdim=True)
         probs = alpha / total
         expected_entropy = (probs * ((total + 1).digamma() - (alpha + 1).digamma())).sum(-1)
@@ -211,7 +211,7 @@ class Prediction(Predictive):
             probs_std = probs_std.minimum(new_bound.sqrt())
         return type(self)(new.log_probs, self.scores | new.scores, probs_std)
 
-    def with_entropy_divided(self) -> Self:
+    def with_entropy_decomposed(self) -> Self:
         """Make the expected entropy and the mutual information add up to the entropy again.
 
         Calibration changes the entropy, and not these two parts of it. They keep their shares.
@@ -238,7 +238,7 @@ class Prediction(Predictive):
             >>> prediction.with_scores(distance=torch.ones(1)).scores["distance"].item()
             1.0
         """
-        added = {name: precise(score) for name, score in scores.items()}
+        added = {name: as_float64(score) for name, score in scores.items()}
         return replace(self, scores=self.scores | added)
 
 
@@ -253,7 +253,7 @@ class _SampleSums(NamedTuple):
     @classmethod
     def from_logits(cls, logits: Tensor) -> "_SampleSums":
         # As [S, C, N], a softmax over few classes still runs along long rows.
-        log_probs = precise(logits.mT).contiguous().log_softmax(1).clamp(min=_MIN_LOG_PROB)
+        log_probs = as_float64(logits.mT).contiguous().log_softmax(1).clamp(min=_MIN_LOG_PROB)
         # Relative to the likeliest sample, one exponential serves all sums and none underflows.
         log_largest = log_probs.amax(0)
         ratios = (log_probs - log_largest).exp()

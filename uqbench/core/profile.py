@@ -9,7 +9,7 @@ import numpy as np
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.runtime.far_values import is_far
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.reasons import Usual
+from uqbench.runtime.reasons import ColumnProfile
 from uqbench.system.notice import Notice
 from uqbench.system.wording import counted
 
@@ -66,7 +66,7 @@ class Profile:
             stored["residuals"] = self.residuals
         return stored
 
-    def for_reasons(self, layout: Layout | None) -> Usual | None:
+    def for_reasons(self, layout: Layout | None) -> ColumnProfile | None:
         """Return the part that explains a flag, and is shipped. Only a table's model has one."""
         if layout is None or not self.histograms:
             return None
@@ -80,7 +80,7 @@ class Profile:
                 ranges.append(None)
                 counts = histogram.counts
             shares.append([count / histogram.size for count in counts])
-        return Usual(ranges, shares, self.centre, self.residuals)
+        return ColumnProfile(ranges, shares, self.centre, self.residuals)
 
     def warn_of_far_values(
         self, variables: Iterable[Variable], input_names: Sequence[object] | np.ndarray

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from uqbench.core.data import Task, TaskKind
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.method import Context, Method, Seen, Trained
 from uqbench.core.network import Network
 from uqbench.core.stage import Batch, Progress, Stage
@@ -56,7 +56,7 @@ def noise_split(ctx: Context) -> Seen:
 def residual_variance(ctx: Context, trained: Trained) -> float:
     """Return the mean squared error of a network that a `MeanStage` trained."""
     features, targets = trained.features(noise_split(ctx))
-    return mse_loss(trained.network().head(features)[:, 0], targets).item() + LEAST_VARIANCE
+    return mse_loss(trained.network().head(features)[:, 0], targets).item() + MIN_VARIANCE
 
 
 def note_noise(ctx: Context, variance: float) -> None:

@@ -32,7 +32,7 @@ class Role(StrEnum):
         return [split for split in splits if Role.of(split) is self]
 
 
-def title_of(split: str) -> str:
+def split_title(split: str) -> str:
     """Return what the user calls a split: `noise` for `ood_noise`, and `test` for `test`."""
     return split.partition("_")[2] or split
 
@@ -42,7 +42,7 @@ def shift_split(corruption: str, level: int) -> str:
     return Role.SHIFT.named(f"{corruption}_{level}")
 
 
-def shift_of(split: str) -> tuple[str, int]:
+def parse_shift_split(split: str) -> tuple[str, int]:
     """Return the corruption and the level that the name of a corrupted split spells."""
-    corruption, _, level = title_of(split).rpartition("_")
+    corruption, _, level = split_title(split).rpartition("_")
     return corruption, int(level)

@@ -7,7 +7,7 @@ from hashlib import blake2b
 import numpy as np
 
 from uqbench.core.data import Data
-from uqbench.core.texts import numbers_of
+from uqbench.core.texts import numeric_part
 
 SEEN_FILE = "seen.npz"
 _MIN_Z_SCORE = 4  # by which the share of matching rows must exceed what chance gives
@@ -21,7 +21,7 @@ class SeenRows:
     repeat_rate: float  # the share of fresh rows that equal one of them by chance
 
     @classmethod
-    def of(cls, data: Data) -> "SeenRows":
+    def from_data(cls, data: Data) -> "SeenRows":
         """Hash the rows that a method can reach. Copies within one group are no chance repeats."""
         train, val = data.seen["train"], data.seen["val"]
         hashes = np.append(_hash_rows(train.inputs), _hash_rows(val.inputs))
@@ -64,6 +64,6 @@ def _hash_rows(inputs: np.ndarray) -> np.ndarray:
     texts = inputs["text"] if inputs.dtype.names else [""] * len(inputs)
     digests = (
         blake2b(row.tobytes() + text.encode(errors="replace"), digest_size=8).digest()
-        for row, text in zip(numbers_of(inputs), texts, strict=True)
+        for row, text in zip(numeric_part(inputs), texts, strict=True)
     )
     return np.frombuffer(b"".join(digests), "<u8")

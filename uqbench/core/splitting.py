@@ -86,7 +86,7 @@ def make_folds(
     ]
 
 
-def folds_of(split: Split, n_folds: int, seed: int = 0) -> list[Fold]:
+def split_into_folds(split: Split, n_folds: int, seed: int = 0) -> list[Fold]:
     """Cut a split into folds that respect its classes, its groups and its times."""
     return make_folds(
         len(split), n_folds, strata=split.strata, groups=split.groups, times=split.times, seed=seed
@@ -97,7 +97,7 @@ def cross_fitting_folds(train: Split, n_folds: int) -> list[Fold]:
     """Return at most `n_folds` folds of the training split, each of which scores some rows."""
     if train.times is not None:
         n_folds = min(n_folds, _MAX_FITTED_FOLDS_IN_TIME)
-    folds = [fold for fold in folds_of(train, n_folds) if len(fold.scored)]
+    folds = [fold for fold in split_into_folds(train, n_folds) if len(fold.scored)]
     if not (folds and len(folds[0].train)):
         raise UserError("Folds need training examples of at least two groups or times.")
     return folds
@@ -105,7 +105,7 @@ def cross_fitting_folds(train: Split, n_folds: int) -> list[Fold]:
 
 def scored_rows(split: Split) -> np.ndarray:
     """Return the rows that some fold scores, which are the same for any number of folds."""
-    return folds_of(split, 1)[0].scored
+    return split_into_folds(split, 1)[0].scored
 
 
 def row_order(folds: Sequence[Fold]) -> np.ndarray:
@@ -147,9 +147,9 @@ def split_up(pool: Split, shares: Shares, seed: int, by_group: bool = True) -> d
     """
     groups = pool.groups if by_group else None
     if pool.times is not None and groups is not None:
-        rows = grouped_and_ordered_rows(groups, pool.times, shares)
+        rows = split_rows_by_group_and_time(groups, pool.times, shares)
     elif pool.times is not None:
-        rows = ordered_rows(pool.times, shares)
+        rows = split_rows_in_time(pool.times, shares)
     elif groups is not None:
         rows = _grouped_rows(pool.strata, groups, shares, seed)
     else:
@@ -157,7 +157,7 @@ def split_up(pool: Split, shares: Shares, seed: int, by_group: bool = True) -> d
     return {name: pool.take(rows[name]) for name in ("train", "val", "cal", "test") if name in rows}
 
 
-def split_rest(rest: Split, shares: Shares, seed: int) -> dict[str, Split]:
+def split_val_and_cal(rest: Split, shares: Shares, seed: int) -> dict[str, Split]:
     """Cut val and cal from what a test split has left, and by group only if there are enough."""
     by_group = rest.groups is not None and _are_enough(rest.groups)
     if set(shares) == {"val"} and rest.times is not None:
@@ -205,7 +205,7 @@ def _grouped_rows(labels: np.ndarray, groups: np.ndarray, shares: Shares, seed: 
     return _rows_by_split(split_of_group[group_of_row], shares)
 
 
-def ordered_rows(times: np.ndarray, shares: Shares) -> RowsBySplit:
+def split_rows_in_time(times: np.ndarray, shares: Shares) -> RowsBySplit:
     """Give the earliest rows to train, and then to val, cal and test. Equal times stay together."""
     _require_rows_to_train_on(shares)
     latest_first = {name: shares[name] for name in ("test", "cal", "val") if name in shares}
@@ -222,28 +222,30 @@ def ordered_rows(times: np.ndarray, shares: Shares) -> RowsBySplit:
     return _rows_by_split(split_of_time[time_of_row], latest_first)
 
 
-def grouped_and_ordered_rows(groups: np.ndarray, times: np.ndarray, shares: Shares) -> RowsBySplit:
+def split_rows_by_group_and_time(
+    groups: np.ndarray, times: np.ndarray, shares: Shares
+) -> RowsBySplit:
     """Hold out the latest groups, so that a held-out row is both later and of a new group.
 
     Their early rows, and the late rows of the groups that are trained on, belong to no split.
     """
-    by_group = ordered_rows(_rank_groups_by_time(groups, times), shares)
+    by_group = split_rows_in_time(_rank_groups_by_time(groups, times), shares)
     is_in_held_out_group = ~np.isin(np.arange(len(times)), by_group["train"])
     is_early = np.zeros(len(times), bool)
-    is_early[ordered_rows(times, shares)["train"]] = True
+    is_early[split_rows_in_time(times, shares)["train"]] = True
 
     wanted_share = sum(shares.values())
     reached_share = np.mean(is_in_held_out_group & ~is_early)
     if 0 < wanted_share < _MIN_LATE_SHARE and reached_share < wanted_share / 2:
         # The groups last the whole time, so the share of the groups and that of the time multiply.
-        is_early[ordered_rows(times, {"test": _MIN_LATE_SHARE})["test"]] = False
+        is_early[split_rows_in_time(times, {"test": _MIN_LATE_SHARE})["test"]] = False
     return {
         name: rows[is_early[rows]] if name == "train" else rows[~is_early[rows]]
         for name, rows in by_group.items()
     }
 
 
-def with_stand_ins(data: Data, evaluate: Evaluated) -> Data:
+def fill_from_out_of_fold(data: Data, evaluate: Evaluated) -> Data:
     """Fill the empty splits with the training rows, for a method that predicts those out of fold.
 
     One of val and cal is enough to set thresholds on, so val stays empty unless cal is held out.
@@ -312,7 +314,7 @@ def _divide_held_out(
     """
     shares = {"val": val_share}
     if held_out.times is not None:
-        rows = ordered_rows(-held_out.times, shares)
+        rows = split_rows_in_time(-held_out.times, shares)
     elif held_out.groups is not None:
         rows = _grouped_rows(held_out.labels, held_out.groups, shares, seed)
     else:

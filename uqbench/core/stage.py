@@ -138,18 +138,18 @@ class Trainer(Options):
             return self.epochs
         return max(AUTO_EPOCHS, math.ceil(AUTO_STEPS / self.steps_per_epoch(n_train)))
 
-    def lasting(self, factor: float, n_train: int) -> "Trainer":
+    def with_epochs_scaled(self, factor: float, n_train: int) -> "Trainer":
         """Return a copy with `factor` times the epochs. `epochs=best` still stops early."""
         patience = self.patience
         if patience is None and self.epochs == "best":
             patience = self._automatic_patience(n_train)
         return replace(self, epochs=math.ceil(factor * self.epochs_for(n_train)), patience=patience)
 
-    def settled(self, n_train: int, n_val: int) -> "Trainer":
+    def resolved(self, n_train: int, n_val: int) -> "Trainer":
         """Return a copy in which `epochs=best` has become a number of epochs and a patience."""
         trainer = self
         if self.epochs == "best":
-            trainer = self.lasting(_BEST_MAX_FACTOR if n_val else 1, n_train)
+            trainer = self.with_epochs_scaled(_BEST_MAX_FACTOR if n_val else 1, n_train)
         if not n_val:  # nothing could tell when to stop
             trainer = replace(trainer, patience=None)
         return trainer

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 
 from uqbench.runtime.manifest import TransformerSettings
-from uqbench.runtime.texts import Embedded, TfIdf
+from uqbench.runtime.text_embedding import Embedded, TfIdf
 
 if TYPE_CHECKING:
     import torch
 
 
-def numbers_of(inputs: np.ndarray) -> np.ndarray:
+def numeric_part(inputs: np.ndarray) -> np.ndarray:
     """Return the inputs without their texts, if they have any."""
     return inputs["columns"] if inputs.dtype.names else inputs
 
@@ -24,7 +24,7 @@ def numbers_of(inputs: np.ndarray) -> np.ndarray:
 def row_hashes(inputs: np.ndarray) -> list[int]:
     """Return a hash of each input. Equal inputs have equal hashes, but only within one process."""
     texts = inputs["text"] if inputs.dtype.names else [""] * len(inputs)
-    rows = np.asarray(numbers_of(inputs))
+    rows = np.asarray(numeric_part(inputs))
     return [hash((text, row.tobytes())) for text, row in zip(texts, rows, strict=True)]
 
 

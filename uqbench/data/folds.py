@@ -13,7 +13,7 @@ from annotated_types import Ge, Le
 from uqbench.core.data import Data, Evaluated, Split
 from uqbench.core.options import MOST_FOLDS, Fraction, Natural, Options
 from uqbench.core.roles import Role
-from uqbench.core.splitting import Shares, folds_of, split_rest, split_up
+from uqbench.core.splitting import Shares, split_into_folds, split_up, split_val_and_cal
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
@@ -52,7 +52,7 @@ class Foldable(Options):
         elif "test" in shares:
             splits = split_up(pool, shares, self.split_seed)
         else:
-            splits = split_rest(pool, shares, self.split_seed)
+            splits = split_val_and_cal(pool, shares, self.split_seed)
         if evaluate == "val":
             splits.pop("test", None)
         return splits
@@ -72,7 +72,7 @@ class Foldable(Options):
         # The shares are of the whole pool, except in time, where each fold has another amount left.
         scale = n_folds / (n_folds - 1) if pool.times is None else 1
         rest_shares = {name: scale * share for name, share in shares.items() if name != "test"}
-        return split_rest(rest, rest_shares, self.split_seed) | {"test": test}
+        return split_val_and_cal(rest, rest_shares, self.split_seed) | {"test": test}
 
 
 def with_inner_fold(data: Data, fold: int, n_folds: int) -> Data:
@@ -93,12 +93,12 @@ def with_inner_fold(data: Data, fold: int, n_folds: int) -> Data:
         scored = scored.take(~is_untrained)
         if not len(scored):
             raise UserError(f"The data are too few to fill {counted(n_folds, 'inner fold')}.")
-    fitted = split_rest(rest, {"val": val_share}, _INNER_SEED)
+    fitted = split_val_and_cal(rest, {"val": val_share}, _INNER_SEED)
     splits = {"train": fitted["train"], "inner": fitted["val"], "val": scored}
-    return replace(data, splits=splits | data.having(Role.OOD))
+    return replace(data, splits=splits | data.splits_with_role(Role.OOD))
 
 
 def _take_fold(pool: Split, fold: int, n_folds: int, seed: int) -> tuple[Split, Split]:
     """Return the examples that one fold trains on, and those that it scores."""
-    train, scored = folds_of(pool, n_folds, seed)[fold]
+    train, scored = split_into_folds(pool, n_folds, seed)[fold]
     return pool.take(train), pool.take(scored)

@@ -12,7 +12,7 @@ from uqbench.core.roles import Role
 from uqbench.data.folds import with_inner_fold
 from uqbench.data.readers.inputs import read_inputs
 from uqbench.data.readers.variables import fit_profile, split_variables
-from uqbench.runtime.reader import Reader
+from uqbench.runtime.input_reader import Reader
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 

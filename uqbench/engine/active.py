@@ -13,7 +13,7 @@ from uqbench.core.history import Round
 from uqbench.core.options import Count, Options
 from uqbench.engine.fit import Fitted
 from uqbench.engine.prepared import PreparedData
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from uqbench.core.data import Augmentation, Preprocessing, Split, Target
-from uqbench.core.originals import Originals, link
+from uqbench.core.originals import Originals, link_originals
 from uqbench.core.stage import Batch
 
 _VALUES_PER_BATCH = 2**19  # keeps a prediction batch's activations near the CPU cache's size
@@ -88,7 +88,9 @@ class Batches:
         for start in range(0, len(self), size):
             rows = slice(start, start + size)
             originals = None if self.originals is None else self.originals.take(rows)
-            yield Batch(link(self.scaling(self.inputs[rows]), originals), self.labels[rows])
+            yield Batch(
+                link_originals(self.scaling(self.inputs[rows]), originals), self.labels[rows]
+            )
 
     def shuffled(self, batch_size: int, steps: int) -> Iterator[Batch]:
         """Yield an epoch of `steps` augmented batches, the last of which takes all that remain."""

@@ -173,11 +173,11 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 def load_state(module: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Load a state dict, giving empty placeholders the shape and type that were saved."""
     for name, part in module.named_modules():
-        if hasattr(part, "keep_parts"):  # how many it has was decided in fitting
+        if hasattr(part, "restore_children"):  # how many it has was decided in fitting
             prefix = f"{name}." if name else ""
             keys = [key.removeprefix(prefix) for key in state if key.startswith(prefix)]
             with torch.random.fork_rng(devices=[]):  # new parts draw initial weights
-                part.keep_parts([*dict.fromkeys(key.partition(".")[0] for key in keys)])
+                part.restore_children([*dict.fromkeys(key.partition(".")[0] for key in keys)])
     for name, tensor in (*module.named_buffers(), *module.named_parameters()):
         if not tensor.numel() and name in state:
             tensor.data = torch.empty_like(state[name], device=tensor.device)

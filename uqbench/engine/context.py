@@ -26,7 +26,7 @@ from uqbench.engine.devices import clock, random_stream
 from uqbench.engine.keys import learner_key, network_key
 from uqbench.engine.loop import Loop, TrainingState
 from uqbench.engine.prepared import FeaturesEntry, PreparedData, timed_features
-from uqbench.maths.precision import place
+from uqbench.maths.precision import to_device
 from uqbench.results.record import StageCost
 from uqbench.system.files import remove_leftovers
 from uqbench.system.fingerprint import derive_seed, digest, digest_array
@@ -110,9 +110,9 @@ class RunContext:
 
     def member(self, index: int) -> "RunContext":
         seed = derive_seed("member", self.seed, index) if index else self.seed
-        return replace(self, seed=seed).noting_as(f"member{index}")
+        return replace(self, seed=seed).with_log_prefix(f"member{index}")
 
-    def noting_as(self, name: str) -> "RunContext":
+    def with_log_prefix(self, name: str) -> "RunContext":
         return replace(self, prefix=f"{self.prefix}{name}.")
 
     def batches(self, split: Seen, as_in_training: bool = False) -> Iterator[Batch]:
@@ -133,7 +133,7 @@ class RunContext:
         training_rows = [fold.train for fold in self.folds(count)]
         training_rows.append(np.arange(self.task.n_train))
         prepared = self.prepared.training_on(training_rows[index])
-        return replace(self, prepared=prepared, seed=seed).noting_as(f"fold{index}")
+        return replace(self, prepared=prepared, seed=seed).with_log_prefix(f"fold{index}")
 
     def rows(self, rows: np.ndarray) -> Iterator[Batch]:
         return self.prepared.seen["train"].take(rows).ordered()
@@ -206,7 +206,7 @@ class RunContext:
     def _trainer_for(self, stage: Stage) -> Trainer:
         """Return the settings that a stage really trains with, which its cache key covers."""
         trainer = stage.schedule(self.trainer, self.task)
-        trainer = trainer.settled(self.task.n_train, self.blueprint.n_val)
+        trainer = trainer.resolved(self.task.n_train, self.blueprint.n_val)
         if self.blueprint.backbone.loads_weights:  # the decay would erase what they know
             trainer = replace(trainer, encoder_decay=0.0)
         if trainer.precision == "auto":
@@ -225,9 +225,9 @@ class RunContext:
                 network = backbone.build(self.task)
                 backbone.initialise(network)
             else:
-                network = place(start.network(), torch.device("cpu"))
+                network = to_device(start.network(), torch.device("cpu"))
             encoder = network.encoder
-            network = place(stage.build(network, self.task), self.device)
+            network = to_device(stage.build(network, self.task), self.device)
 
             # A stage that freezes an earlier one's encoder trains on that encoder's features.
             frozen_start = start if encoder in stage.frozen(network) else None
@@ -290,7 +290,9 @@ class RunContext:
             return examples
         seen = self.prepared.data.seen
         split = seen["train"].followed_by(seen["val"]) if with_val else seen["train"]
-        return ExamplesWithOriginals.of(examples, self.prepared.originals(split), split.labels)
+        return ExamplesWithOriginals.from_examples(
+            examples, self.prepared.originals(split), split.labels
+        )
 
 
 @dataclass(frozen=True)
@@ -307,7 +309,7 @@ class CachedStage:
         with random_stream(0, device):  # the initial weights are overwritten
             network = self.context.blueprint.network(*self.stages)
         load_state(network, self.entry["state"])
-        return place(network, device).eval()
+        return to_device(network, device).eval()
 
     def features(self, split: Seen) -> Batch:
         log = self.context.log

@@ -71,12 +71,12 @@ def set_up(device: torch.device, threads: int | None) -> Iterator[None]:
         was_flushing = sys.float_info.min / 2 == 0  # torch has no getter
         undo.callback(_flush_denormals, was_flushing)
         _flush_denormals(True)  # Adam's moments decay into denormals, which CPUs crawl through
-        undo.enter_context(exact(device))
+        undo.enter_context(full_precision(device))
         yield
 
 
 @contextmanager
-def exact(device: torch.device) -> Iterator[None]:
+def full_precision(device: torch.device) -> Iterator[None]:
     """Compute in full float32 within the block, and on CUDA with deterministic kernels."""
     with ExitStack() as undo:
         undo.enter_context(_full_float32(device))

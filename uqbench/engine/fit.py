@@ -14,9 +14,9 @@ from uqbench.core.prediction import Prediction
 from uqbench.core.stage import Trainer
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.devices import clock, random_stream
+from uqbench.engine.inference import InferenceModule
 from uqbench.engine.prepared import PreparedData
-from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs, SplitForecasts, outputs_of
+from uqbench.metrics.outputs import Outputs, RegressionOutputs, outputs_from_arrays
 from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed
@@ -30,7 +30,7 @@ class InapplicableError(UserError):
 class Fitted:
     """A fitted method, with the data that it was fitted to and what that cost."""
 
-    model: SavedModel
+    model: InferenceModule
     data: PreparedData
     log: FitLog
     seconds: dict[str, float]  # of `fit` beyond training, and of predicting each split
@@ -42,7 +42,7 @@ class Fitted:
     def crps_on(self, name: str) -> np.ndarray:
         """Return the CRPS of each example of a split."""
         forecasts = self._predict_split(name, self.data.data.splits[name])
-        assert isinstance(forecasts, SplitForecasts)
+        assert isinstance(forecasts, RegressionOutputs)
         return forecasts.distribution.crps(forecasts.labels)
 
     def _predict_split(self, name: str, split: Split) -> Outputs:
@@ -56,7 +56,7 @@ class Fitted:
             self.seconds[name] = clock(self.data.device) - started
         arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
         arrays.pop("probs_std", None)  # no metric reads it
-        outputs = outputs_of(split.role, arrays | split.known(self.model.task))
+        outputs = outputs_from_arrays(split.role, arrays | split.ground_truth(self.model.task))
         _require_finite(outputs, name)
         return outputs
 
@@ -64,7 +64,7 @@ class Fitted:
         prediction = self.model.predictor.out_of_fold
         assert prediction is not None
         if isinstance(prediction, Prediction):
-            prediction = prediction.with_entropy_divided()
+            prediction = prediction.with_entropy_decomposed()
         if self.model.unfamiliarity is not None:
             unfamiliarity = self.data.unfamiliarity_out_of_fold
             prediction = prediction.with_scores(**{UNFAMILIARITY: unfamiliarity})
@@ -79,7 +79,7 @@ def check(method: Method, data: PreparedData, trainer: Trainer) -> None:
         if trainer.patience:
             blueprint.require_validation("trainer.patience")
         try:
-            blueprint.require_task_of(method)
+            blueprint.require_supported_task(method)
             method.check(blueprint)
         except UserError as error:
             raise InapplicableError(str(error)) from error
@@ -98,7 +98,7 @@ def fit(
     CRPS is lower by one standard error, and the cost is that of all the fits.
     """
     best = _fit_on_one_scale(method, data, trainer, seed, on_epoch)
-    validation = data.data.to_choose_by
+    validation = data.data.selection_split
     if not validation:
         return best
     for scale in data.data.scales[1:]:
@@ -127,7 +127,7 @@ def _fit_on_one_scale(
     with random_stream(derive_seed("fit", seed), device):
         predictor = method.fit(RunContext(data, trainer, seed, log))
     seconds = clock(device) - started - log.engine_seconds + log.feature_seconds
-    model = SavedModel(data.stem, predictor, data.data.task, data.data.preprocessing, device)
+    model = InferenceModule(data.stem, predictor, data.data.task, data.data.preprocessing, device)
     if UNFAMILIARITY in (method.ood_score, method.error_score):
         model.unfamiliarity = data.unfamiliarity()
     return Fitted(model, data, log, {"fit": seconds})

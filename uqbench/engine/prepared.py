@@ -15,7 +15,7 @@ from uqbench.core.method import Blueprint
 from uqbench.core.network import Backbone
 from uqbench.core.originals import Originals
 from uqbench.core.roles import Role
-from uqbench.core.splitting import Fold, cross_fitting_folds, row_order, split_rest
+from uqbench.core.splitting import Fold, cross_fitting_folds, row_order, split_val_and_cal
 from uqbench.core.stage import Trainer
 from uqbench.engine.batches import Batches, Scaling
 from uqbench.engine.cache import Cache
@@ -23,9 +23,9 @@ from uqbench.engine.devices import clock, gpu_memory_bytes, random_stream
 from uqbench.engine.keys import stem_key, text_key, unfamiliarity_key
 from uqbench.engine.rows_cache import by_example
 from uqbench.engine.text_stem import TextStem
-from uqbench.maths.precision import place
+from uqbench.maths.precision import to_device
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
-from uqbench.runtime.texts import about_cut_texts, beside_columns
+from uqbench.runtime.text_embedding import join_with_columns, truncation_notice
 from uqbench.system.fingerprint import digest_array
 from uqbench.system.notice import Notice
 from uqbench.system.terminal import say
@@ -67,7 +67,7 @@ class PreparedData:
             self.stem = self._text_stem()
         else:
             self.stem = backbone.stem(data.task, with_weights=True)
-        self.task = task_behind(self.stem, data.task)
+        self.task = task_after_stem(self.stem, data.task)
         if self.stem is not None:
             self.stem.to(device)
         self._set_scalings()
@@ -94,7 +94,7 @@ class PreparedData:
         """
         splits = {"train": self.data.splits["train"].take(rows), "val": self.data.seen["val"]}
         if not len(splits["val"]):
-            splits = split_rest(splits["train"], {"val": _VAL_SHARE_OF_A_FOLD}, seed=0)
+            splits = split_val_and_cal(splits["train"], {"val": _VAL_SHARE_OF_A_FOLD}, seed=0)
         subset = self._copy_with(replace(self.data, splits=splits))
         subset.stem_seconds = {}
         subset.warnings = []
@@ -103,7 +103,7 @@ class PreparedData:
     def with_data(self, data: Data) -> "PreparedData":
         """Return a copy with other rows or another scale, their own task, and the same stem."""
         other = self._copy_with(data)
-        other.task = task_behind(self.stem, data.task)
+        other.task = task_after_stem(self.stem, data.task)
         other._set_scalings()
         return other
 
@@ -149,8 +149,13 @@ class PreparedData:
         with random_stream(0, torch.device("cpu")):
             sample = train.take(candidates[torch.randperm(len(candidates))[:size]])
             score = Unfamiliarity()
-            score.fit(sample.ordered(), one_hot, self.data.modality == "text", self.data.n_aside)
-            return place(score, self.device).eval()
+            score.fit(
+                sample.ordered(),
+                one_hot,
+                self.data.modality == "text",
+                self.data.n_auxiliary_inputs,
+            )
+            return to_device(score, self.device).eval()
 
     @cached_property
     def unfamiliarity_out_of_fold(self) -> Tensor:
@@ -206,9 +211,9 @@ class PreparedData:
         self.stem_seconds[name] = entry["seconds"]
         n_cut = int(entry["is_cut"].sum())
         if n_cut and split.role is Role.TRAIN:
-            warning = about_cut_texts(n_cut, f"the {len(split):,} training texts")
+            warning = truncation_notice(n_cut, f"the {len(split):,} training texts")
             self.warnings.append(Notice.of(warning))
-        return beside_columns(entry["features"].numpy(), split.inputs)
+        return join_with_columns(entry["features"].numpy(), split.inputs)
 
     def _text_stem(self) -> TextStem:
         """Return the text encoder, which is fitted or fetched unless the cache has it."""
@@ -222,7 +227,7 @@ class PreparedData:
         return TextStem(self.backbone, content)
 
 
-def task_behind(stem: nn.Module | None, task: Task) -> Task:
+def task_after_stem(stem: nn.Module | None, task: Task) -> Task:
     """Return the task that remains for the network behind a stem, which is frozen for good."""
     if stem is None:
         return task

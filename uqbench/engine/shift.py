@@ -12,7 +12,7 @@ from torch.nn import functional
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role, shift_split
 from uqbench.engine.batches import as_tensor, prediction_batch_size
-from uqbench.runtime.texts import with_texts
+from uqbench.runtime.text_embedding import text_records
 from uqbench.system.fingerprint import derive_seed
 
 # A corruption takes the inputs, its strength and a source of randomness.
@@ -64,7 +64,7 @@ def _shifted_texts(split: Split) -> Iterator[tuple[str, np.ndarray]]:
         for level, share in enumerate(shares, 1):
             random = Random(derive_seed("shift", name, level))
             texts = [corrupt(text, share, random) for text in split.inputs["text"]]
-            yield shift_split(name, level), with_texts(texts, split.inputs["columns"])
+            yield shift_split(name, level), text_records(texts, split.inputs["columns"])
 
 
 def rotate(images: Tensor, degrees: float, _: torch.Generator) -> Tensor:

@@ -10,7 +10,7 @@ from uqbench.core.network import Backbone
 from uqbench.core.texts import TextEncoder
 from uqbench.engine.cache import CHECKSUM_BYTES, opened, read_entry
 from uqbench.engine.devices import random_stream
-from uqbench.runtime.texts import Embedded, beside_columns
+from uqbench.runtime.text_embedding import Embedded, join_with_columns
 from uqbench.system.errors import UserError
 from uqbench.system.files import link_or_copy
 
@@ -52,7 +52,7 @@ class TextStem(nn.Module):
     def embed(self, inputs: np.ndarray, device: torch.device) -> Embedded:
         """Return each text's embedding, joined with any other columns of its row."""
         embedded = self.encoder.embed(inputs["text"].tolist(), device)
-        return embedded._replace(vectors=beside_columns(embedded.vectors, inputs))
+        return embedded._replace(vectors=join_with_columns(embedded.vectors, inputs))
 
     def save(self, file: Path) -> None:
         """Store the encoder's weights, as a hard link where that is possible."""

@@ -15,7 +15,7 @@ from uqbench.figures.line_styles import LineStyle
 from uqbench.figures.plots import Axis, Plot, Series
 from uqbench.figures.style import BLUE, ORANGE, score_label
 from uqbench.metrics.calibration import Reliability
-from uqbench.metrics.outputs import SplitForecasts
+from uqbench.metrics.outputs import RegressionOutputs
 from uqbench.metrics.regression import adaptive_terms, conformal_terms
 
 DRAWN_DEVIATIONS = 2  # error bars and bands go so many standard deviations from the mean
@@ -83,7 +83,7 @@ def reliability_plot(reliability: Reliability, has_classes: bool, colour: str) -
     return Plot("reliability", "Reliability", "legend", x, y, [bins], has_diagonal=True)
 
 
-def against_truth_plot(split: SplitForecasts, colour: str) -> Plot:
+def against_truth_plot(split: RegressionOutputs, colour: str) -> Plot:
     """Return a plot of a sample of the predicted means against their targets, with error bars."""
     rows = slice(None, None, len(split) // _MAX_POINTS + 1)
     targets, means = split.labels[rows], split.mean[rows]
@@ -95,7 +95,7 @@ def against_truth_plot(split: SplitForecasts, colour: str) -> Plot:
 
 
 def coverage_in_time_plot(
-    split: SplitForecasts, cal: SplitForecasts, alpha: float, colour: str
+    split: RegressionOutputs, cal: RegressionOutputs, alpha: float, colour: str
 ) -> Plot | None:
     """Return the coverage of the fixed and the adaptive intervals by period, if there are dates."""
     adaptive = adaptive_terms(split, cal, alpha)

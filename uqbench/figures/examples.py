@@ -1,6 +1,6 @@
 """Figures of inputs: the most uncertain images, the band over one input, and maps of 2-D data.
 
-They are drawn from the arrays of a run's examples.npz, which `uqbench.engine.examples` makes.
+They are drawn from the arrays of a run's examples.npz, which `uqbench.engine.figure_data` makes.
 """
 
 import math

@@ -22,7 +22,7 @@ class Axis:
     high: float
     is_log: bool = False
     text: Callable[[float], str] = "{:g}".format  # writes a tick's label
-    even_within: float | None = None  # for asinh: about linear so far from 0, and then logarithmic
+    linear_width: float | None = None  # for asinh: about linear so far from 0, and then logarithmic
     max_ticks: int = 99  # set it lower where the labels are long
 
     @classmethod
@@ -40,15 +40,15 @@ class Axis:
         return (self._scaled(np.clip(values, self.low, self.high)) - low) / (high - low)
 
     def _scaled(self, values: ArrayLike) -> np.ndarray:
-        if self.even_within:
-            return np.arcsinh(np.divide(values, self.even_within))
+        if self.linear_width:
+            return np.arcsinh(np.divide(values, self.linear_width))
         return np.log(values) if self.is_log else np.asarray(values)
 
     def ticks(self, count: int) -> list[float]:
         """Return round values within the axis, about `count` of them at most."""
         count = min(count, self.max_ticks)
-        if self.even_within:
-            ticks = self._asinh_ticks(count, self.even_within)
+        if self.linear_width:
+            ticks = self._asinh_ticks(count, self.linear_width)
         elif self.is_log:
             ticks = self._log_ticks(count)
         else:

@@ -9,8 +9,8 @@ from uqbench.figures import charts, examples
 from uqbench.figures.paper import as_figure
 from uqbench.figures.plots import Plot
 from uqbench.figures.style import BLUE, COLOURS, house_style
-from uqbench.metrics.outputs import Outputs, SplitForecasts
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.outputs import Outputs, RegressionOutputs
+from uqbench.metrics.suites import metric_suite
 from uqbench.results.folder import RunFolder
 from uqbench.results.privacy import shows_examples
 from uqbench.results.record import Finished
@@ -35,8 +35,8 @@ def coverage_in_time(folder: RunFolder, record: Finished, colour: str) -> Plot |
         return None
     split = folder.predictions(record.evaluate, scores=())
     cal = folder.predictions("cal", scores=())
-    assert isinstance(split, SplitForecasts)
-    assert isinstance(cal, SplitForecasts)
+    assert isinstance(split, RegressionOutputs)
+    assert isinstance(cal, RegressionOutputs)
     return charts.coverage_in_time_plot(split, cal, folder.settings().alpha, colour)
 
 
@@ -63,7 +63,7 @@ def _reliability_figure(split: Outputs, record: Finished, bins: int) -> Figure:
         title = f"ECE {record.metrics['ece']:.4f} with {bins} bins (larger dots hold more)"
     else:
         title = "The method's own intervals"
-    reliability = suite_of(split).reliability(split.confidence, split.losses, bins)
+    reliability = metric_suite(split).reliability(split.confidence, split.losses, bins)
     return as_figure(charts.reliability_plot(reliability, has_classes, BLUE), title)
 
 
@@ -71,7 +71,7 @@ def _figures_of_examples(
     folder: RunFolder, record: Finished, split: Outputs
 ) -> Iterator[NamedFigure]:
     """Yield the figures that show single inputs or targets, which may be private."""
-    if isinstance(split, SplitForecasts):
+    if isinstance(split, RegressionOutputs):
         plot = charts.against_truth_plot(split, BLUE)
         yield plot.name, as_figure(plot, f"{plot.caption}, with two spreads")
     arrays, class_names = folder.examples(), record.class_names

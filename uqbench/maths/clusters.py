@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-ROWS_OF_A_MEAN = 3  # the mean of one or two rows gives them away
-USUAL_SIZE = 10  # k-means starts with one centre for so many points
+MIN_ROWS_PER_MEAN = 3  # the mean of one or two rows gives them away
+POINTS_PER_CLUSTER = 10  # k-means starts with one centre for so many points
 _MIN_CLUSTER_SIZE = 5
 _MAX_CLUSTERS = 256
 _MAX_SPHERICAL_CLUSTERS = 1024
@@ -70,7 +70,7 @@ class Clusters(nn.Module):
         self._set_unit(points)
         return self
 
-    def fit_round(self, points: Tensor) -> Self:
+    def fit_spherical(self, points: Tensor) -> Self:
         """Fit spheres of one size, for embeddings whose Euclidean distances are meaningful."""
         self.axes = torch.eye(points.shape[1])
         self.whitening = torch.eye(points.shape[1])
@@ -125,7 +125,7 @@ def _argmin(matrix: Tensor) -> Tensor:
 
 def _k_means(points: Tensor, max_clusters: int) -> Tensor:
     """Return the centres that Lloyd's algorithm finds, dropping clusters of only a few points."""
-    n_clusters = min(max(len(points) // USUAL_SIZE, 1), max_clusters)
+    n_clusters = min(max(len(points) // POINTS_PER_CLUSTER, 1), max_clusters)
     centres = points[:n_clusters]
     for _ in range(_K_MEANS_ITERATIONS):
         assignments = _nearest_centres(points, centres)

@@ -38,14 +38,14 @@ def evidence(log_evidence: Tensor) -> Tensor:
     return (clamped + (log_evidence - log_evidence.detach())).exp()
 
 
-def of_labels(values: Tensor, labels: Tensor) -> Tensor:
+def gather_labels(values: Tensor, labels: Tensor) -> Tensor:
     """Return, from values [N, C], each row's value [N] in the column of its label."""
     return values.gather(1, labels.to(values.device)[:, None])[:, 0]
 
 
 def expected_nll(alpha: Tensor, labels: Tensor) -> Tensor:
     """Return E[-log p_y] under Dir(alpha), for each label y."""
-    return alpha.sum(1).digamma() - of_labels(alpha, labels).digamma()
+    return alpha.sum(1).digamma() - gather_labels(alpha, labels).digamma()
 
 
 def bayesian_loss(alpha: Tensor, labels: Tensor, entropy_weight: float) -> Tensor:
@@ -57,7 +57,7 @@ def expected_squared_error(alpha: Tensor, labels: Tensor) -> Tensor:
     """Return E||y - p||^2 under Dir(alpha), for each one-hot label y."""
     total = alpha.sum(1, keepdim=True)
     probs = alpha / total
-    return 1 - 2 * of_labels(probs, labels) + (probs * (alpha + 1) / (total + 1)).sum(1)
+    return 1 - 2 * gather_labels(probs, labels) + (probs * (alpha + 1) / (total + 1)).sum(1)
 
 
 def kl_from_uniform(alpha: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 
 _MAX_LOG_SCALE = math.log(1000)
 
@@ -89,4 +89,4 @@ def _masked_linear(layer: nn.Linear, columns: Tensor) -> Tensor:
 
 def _log_density(image: Tensor, log_det: Tensor) -> Tensor:
     """Apply the change of variables in float64, where the squares of far points do not overflow."""
-    return precise(log_det) - (precise(image).square() + math.log(2 * math.pi)).sum(-1) / 2
+    return as_float64(log_det) - (as_float64(image).square() + math.log(2 * math.pi)).sum(-1) / 2

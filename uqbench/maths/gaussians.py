@@ -9,7 +9,7 @@ from annotated_types import Ge, Le
 from torch import Tensor, nn
 
 from uqbench.maths.exporting import is_exporting
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.precision import as_float64, fitted_buffer
 from uqbench.system.errors import UserError
 
 _ROWS_PER_CHUNK = 8192
@@ -20,14 +20,14 @@ _MIN_LENGTH_QUANTILE = 0.1
 Shrinkage = Annotated[float, Ge(0), Le(1)] | Literal["auto"]
 
 
-class Directions(nn.Module):
+class UnitLength(nn.Module):
     """Scales features to length 1, so that a faint input does not pass for a typical one."""
 
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.normalize(features)
 
 
-class Lengthened(nn.Module):
+class MinimumLength(nn.Module):
     """Stretches short features to a length that nine in ten training features reach.
 
     Ambiguous inputs have somewhat short features too, and at length 1 they would look unfamiliar.
@@ -73,7 +73,7 @@ class ClassGaussians(nn.Module):
 
     def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
         """Fit to features [N, D], and return the jitter and the mean shrinkage that were used."""
-        if isinstance(self.scale, Lengthened):
+        if isinstance(self.scale, MinimumLength):
             self.scale.fit(features)
         features = self.scale(features)
         n_classes = int(labels.max()) + 1
@@ -97,7 +97,7 @@ class ClassGaussians(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return the negative log densities [N] of features [N, D]."""
-        features = precise(self.scale(features))
+        features = as_float64(self.scale(features))
         if is_exporting():  # one product takes more memory, but makes a far smaller graph
             whitened = (features.to(self.means) - self.means[:, None]) @ self.whiteners
             squared_distances = whitened.square().sum(2).T
@@ -112,16 +112,16 @@ class ClassGaussians(nn.Module):
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     """Return the mean [D] of features [N, D], and their scatter matrix [D, D] about it."""
-    sums = [precise(chunk).sum(0) for chunk in features.split(_ROWS_PER_CHUNK)]
+    sums = [as_float64(chunk).sum(0) for chunk in features.split(_ROWS_PER_CHUNK)]
     mean = torch.stack(sums).sum(0) / len(features)
-    return mean, scatter_about(features, mean)
+    return mean, scatter_matrix(features, mean)
 
 
-def scatter_about(features: Tensor, origin: Tensor) -> Tensor:
+def scatter_matrix(features: Tensor, origin: Tensor) -> Tensor:
     """Return the scatter matrix [D, D], the sum of (h - origin)(h - origin)^T over features h."""
     scatter = origin.new_zeros(len(origin), len(origin))
     for chunk in features.split(_ROWS_PER_CHUNK):
-        centred = precise(chunk) - origin
+        centred = as_float64(chunk) - origin
         scatter.addmm_(centred.T, centred)
     return scatter
 
@@ -132,7 +132,11 @@ def _class_moments(
     """Return each class's count [C], mean [C, D] and scatter matrix [C, D, D]."""
     by_class = [moments(features[labels == k]) for k in range(n_classes)]
     means, scatters = zip(*by_class, strict=True)
-    return precise(labels.bincount(minlength=n_classes)), torch.stack(means), torch.stack(scatters)
+    return (
+        as_float64(labels.bincount(minlength=n_classes)),
+        torch.stack(means),
+        torch.stack(scatters),
+    )
 
 
 def shrink(scatter: Tensor, groups: Sequence[tuple[Tensor, Tensor]], shrinkage: Shrinkage) -> float:
@@ -154,7 +158,7 @@ def _ledoit_wolf_shrinkage(scatter: Tensor, groups: Sequence[tuple[Tensor, Tenso
     if n_points <= 2:  # two points lie equally far from their mean, which looks like no noise
         return _SHRINKAGE_FOR_A_PAIR
     fourth_powers = sum(
-        (precise(chunk) - mean).square().sum(1).square().sum()
+        (as_float64(chunk) - mean).square().sum(1).square().sum()
         for features, mean in groups
         for chunk in features.split(_ROWS_PER_CHUNK)
     )

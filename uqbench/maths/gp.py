@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.linalg import cholesky, solve_triangular
 
 from uqbench.maths.exporting import chunks
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.precision import as_float64, fitted_buffer
 
 # Fitting the kernel
 _MIN_BATCH_SIZE, _MAX_BATCH_SIZE = 256, 400
@@ -49,7 +49,7 @@ def matern(first: Tensor, second: Tensor) -> Tensor:
     return (1 + r + r.square() / 3) * (-r).exp()
 
 
-def best_kernel(points: Tensor, targets: Tensor, steps: int) -> Kernel:
+def fit_kernel(points: Tensor, targets: Tensor, steps: int) -> Kernel:
     """Maximise the marginal likelihood of random batches by Adam. Targets [N, O] share a kernel."""
     initial_logs = [
         math.log(points.var(0, correction=0).sum().item() or 1) / 2,
@@ -163,7 +163,7 @@ class Posterior(nn.Module):
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Return the means [N, O] at points [N, D], and the variance [N, 1] that they share."""
         means, explained = [], []
-        for chunk in chunks(precise(points) / self.lengths, _ROWS_PER_CHUNK):
+        for chunk in chunks(as_float64(points) / self.lengths, _ROWS_PER_CHUNK):
             correlations = matern(chunk, self.inducing)
             leading = correlations[:, : self.explaining.shape[0]]
             means.append(correlations @ self.weights)

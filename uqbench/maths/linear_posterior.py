@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.maths.laplace.posterior import decompose
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.precision import as_float64, fitted_buffer
 
 
 class LinearPosterior(nn.Module):
@@ -23,7 +23,7 @@ class LinearPosterior(nn.Module):
         self.prior: Tensor = nn.Buffer(torch.ones((), dtype=torch.float64))  # a precision
 
     def fit(self, batches: Iterable[Tensor], noise: float) -> None:
-        scatter = sum(batch.T @ batch for batch in map(precise, batches))
+        scatter = sum(batch.T @ batch for batch in map(as_float64, batches))
         assert isinstance(scatter, Tensor)
         self.eigenvalues, self.basis = decompose(scatter)
         self.noise = scatter.new_tensor(noise)
@@ -32,9 +32,9 @@ class LinearPosterior(nn.Module):
     def forward(self, features: Tensor, prior: float | None = None) -> Tensor:
         """Return the epistemic variance [N, 1] of the output, under its own prior or this one."""
         precisions = self.eigenvalues / self.noise + (self.prior if prior is None else prior)
-        return (precise(features) @ self.basis).square() @ (1 / precisions[:, None])
+        return (as_float64(features) @ self.basis).square() @ (1 / precisions[:, None])
 
     def log_evidence(self, weights: Tensor, prior: float) -> float:
         """Return the log marginal likelihood, less the log likelihood of the training data."""
         log_det_ratio = (self.eigenvalues / self.noise / prior).log1p().sum()
-        return -(log_det_ratio + prior * precise(weights).square().sum()).item() / 2
+        return -(log_det_ratio + prior * as_float64(weights).square().sum()).item() / 2

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
-def precise(tensor: Tensor) -> Tensor:
+def as_float64(tensor: Tensor) -> Tensor:
     """Return a tensor in float64: on its own device, or on the CPU if that device is MPS."""
     return (tensor.cpu() if tensor.is_mps else tensor).double()
 
 
-def place(module: ModuleT, device: torch.device) -> ModuleT:
+def to_device(module: ModuleT, device: torch.device) -> ModuleT:
     """Move a module to `device`. On MPS, its float64 tensors stay on the CPU."""
     if device.type != "mps":
         return module.to(device)

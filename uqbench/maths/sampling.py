@@ -31,6 +31,6 @@ def normal_draws(samples: int, dimensions: int) -> Tensor:
     return torch.special.ndtri(engine.draw(samples, dtype=torch.float64).clamp(1e-9, 1 - 1e-9))
 
 
-def in_chunks(draws: Tensor, logits: Tensor) -> Iterable[Tensor]:
+def chunk_draws(draws: Tensor, logits: Tensor) -> Iterable[Tensor]:
     """Split the draws so that each chunk's sampled logits stay small."""
     return chunks(draws, _VALUES_PER_CHUNK // logits.numel())

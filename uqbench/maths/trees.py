@@ -24,7 +24,9 @@ class Tree(NamedTuple):
     values: np.ndarray  # [nodes] or [nodes, outputs]
 
 
-def state_of(trees: Sequence[Tree], offsets: np.ndarray, per_round: int = 1) -> dict[str, Tensor]:
+def forest_state(
+    trees: Sequence[Tree], offsets: np.ndarray, per_round: int = 1
+) -> dict[str, Tensor]:
     """Return the state dict of a `Forest` that adds these trees to `offsets`.
 
     A round has `per_round` trees, one for each output, or a single tree with values for all.

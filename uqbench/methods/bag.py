@@ -16,17 +16,17 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Task, TaskKind
 from uqbench.core.forecast import Forecast
-from uqbench.core.learner import kept
+from uqbench.core.learner import kept_fold_indices
 from uqbench.core.method import BOTH_TASKS, Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import MOST_FOLDS, Count
 from uqbench.core.prediction import Prediction
 from uqbench.core.predictive import PredictiveT, concatenate
 from uqbench.core.splitting import Fold, row_order
-from uqbench.maths.precision import place
+from uqbench.maths.precision import to_device
 from uqbench.methods.learners import LearnerMethod
 from uqbench.posthoc.temperature import SMOOTHED_PRIOR, TemperatureScaling
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
 
 Folds = Annotated[int, Ge(2), Le(MOST_FOLDS)] | Literal["auto"]
@@ -49,7 +49,7 @@ class FoldModels(nn.ModuleList):
         super().__init__(models)
         self.new_model = new_model
 
-    def keep_parts(self, names: Sequence[str]) -> None:
+    def restore_children(self, names: Sequence[str]) -> None:
         """Grow to the number of models that a saved state names."""
         while len(self) < len(names):
             self.append(self.new_model().train(self.training))
@@ -92,7 +92,7 @@ def scored_labels(ctx: Context, folds: Sequence[Fold]) -> Tensor:
     return torch.cat([batch.labels for batch in ctx.rows(rows)]).cpu()
 
 
-def cross_fitted(
+def cross_fit_predict(
     folds: Sequence[Fold], fit_on: Callable[[Tensor], Callable[[Tensor], PredictiveT]]
 ) -> PredictiveT:
     """Predict each fold's scored rows by a small model that is fitted to those of the other folds.
@@ -108,13 +108,15 @@ def cross_fitted(
     parts = []
     for index in range(len(folds)):
         other_rows = rows[fold_of_row != index] if len(folds) > 1 else rows
-        predict = fit_on(thinned(other_rows))
+        predict = fit_on(calibration_subset(other_rows))
         parts.append(predict(rows[fold_of_row == index]))
     return concatenate(parts).take(order)
 
 
-def thinned(rows: Tensor) -> Tensor:
+def calibration_subset(rows: Tensor) -> Tensor:
     """Return a fixed random subset of the rows, in order, that is enough to fit a calibrator."""
+    if len(rows) <= _MAX_CALIBRATION_ROWS:
+        return rows
     shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
     return rows[shuffled[:_MAX_CALIBRATION_ROWS].sort().values]
 
@@ -158,7 +160,7 @@ class Bag(Method):
         task = blueprint.task
         if self.widest and task.input_shape[0] * max(task.n_classes, 1) > self.widest:
             raise UserError(f"{self.name} would take too long on so many inputs and classes.")
-        blueprint.require_task_of(self.base)
+        blueprint.require_supported_task(self.base)
         if not isinstance(self.base, LearnerMethod):  # those cope with a class that a fold lacks
             task = self._task_of_one_fold(task)
         self.base.check(replace(blueprint, task=task, n_val=blueprint.n_val or 1))
@@ -186,10 +188,12 @@ class Bag(Method):
             scaling.fit(uncalibrated.take(fitting_rows), labels[fitting_rows])
             return lambda rows: scaling(uncalibrated.take(rows))
 
-        predictor = place(self._predictor(models, ctx.blueprint), ctx.device)
-        rows = thinned(torch.arange(len(labels)))
-        ctx.noting_as("bag").note(**predictor.scaling.fit(uncalibrated.take(rows), labels[rows]))
-        predictor.out_of_fold = cross_fitted(folds, calibrate_on)
+        predictor = to_device(self._predictor(models, ctx.blueprint), ctx.device)
+        rows = calibration_subset(torch.arange(len(labels)))
+        ctx.with_log_prefix("bag").note(
+            **predictor.scaling.fit(uncalibrated.take(rows), labels[rows])
+        )
+        predictor.out_of_fold = cross_fit_predict(folds, calibrate_on)
         return predictor.eval()
 
     def _fit_folds(
@@ -202,8 +206,8 @@ class Bag(Method):
             return models, self.base.to_prediction(learned.outputs, ctx.task)
         models, predictions = [], []
         for index, fold in enumerate(folds):
-            model = place(self._fit_fold(index, ctx), ctx.device).eval()
-            if index in kept(folds):
+            model = to_device(self._fit_fold(index, ctx), ctx.device).eval()
+            if index in kept_fold_indices(folds):
                 models.append(model)
             with torch.no_grad():
                 predictions += [model(batch.inputs) for batch in ctx.rows(fold.scored)]

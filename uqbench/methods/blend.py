@@ -15,31 +15,31 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
 from uqbench.core.data import TaskKind
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.method import BOTH_TASKS, Blueprint, Context, Method, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Few
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.predictive import Predictive, PredictiveT
-from uqbench.maths.precision import fitted_buffer, place
+from uqbench.maths.precision import fitted_buffer, to_device
 from uqbench.methods.bag import (
     Bag,
     Folds,
-    cross_fitted,
+    calibration_subset,
+    cross_fit_predict,
     fold_count,
     out_of_fold_scaling,
     scored_labels,
-    thinned,
 )
-from uqbench.metrics.distributions import distribution_of, mean_distance, mutual_distances
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.metrics.distributions import distribution_from_arrays, mean_distance, mutual_distances
+from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
 
 MixtureLoss = Callable[[np.ndarray], np.ndarray]  # from T trial weights [T, M] to their losses [T]
 
 _ROWS_FOR_ONE_INITIAL_PICK = 1500  # each good member starts with this // n_rows picks
 _GOOD_LOSS_RATIO = 2  # to the best member's loss
-_MIXTURE_SCORES = (*get_args(SampleScore), *get_args(SplitScore), UNFAMILIARITY)
+_MIXTURE_SCORES = (*get_args(SampleScore), *get_args(DecomposedScore), UNFAMILIARITY)
 
 
 def mixture_nll(members: Sequence[Prediction], labels: Tensor) -> MixtureLoss:
@@ -67,7 +67,7 @@ def _mean_loss(mixture: Prediction | Forecast, labels: Tensor) -> float:
     if isinstance(mixture, Prediction):
         return nll_loss(mixture.log_probs, labels).item()
     arrays = {name: values.numpy() for name, values in mixture.parameters.items()}
-    return float(distribution_of(arrays).crps(labels.numpy()).mean())
+    return float(distribution_from_arrays(arrays).crps(labels.numpy()).mean())
 
 
 def greedy_weights(loss: MixtureLoss, n_members: int, steps: int, n_rows: int) -> np.ndarray:
@@ -116,7 +116,7 @@ class Members(nn.ModuleDict):
         super().__init__()
         self.get_member = get_member
 
-    def keep_parts(self, names: Sequence[str]) -> None:
+    def restore_children(self, names: Sequence[str]) -> None:
         """Hold exactly the members of these names, in this order, which is that of the weights."""
         self.clear()
         self.update({name: self.get_member(name).train(self.training) for name in names})
@@ -201,7 +201,10 @@ class Blend(Method):
         return ()  # they depend on the members that the data allow, so `check` tests them
 
     def check(self, blueprint: Blueprint) -> None:
-        scores = [*get_args(SplitScore if blueprint.task.target else SampleScore), UNFAMILIARITY]
+        scores = [
+            *get_args(DecomposedScore if blueprint.task.target else SampleScore),
+            UNFAMILIARITY,
+        ]
         scores += [bag.ood_score for bag in self._usable_bags(blueprint).values()]
         if self.ood_score not in scores:
             raise UserError(
@@ -210,7 +213,7 @@ class Blend(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         bags = self._usable_bags(ctx.blueprint)
-        members = {name: bag.fit(ctx.noting_as(name)) for name, bag in bags.items()}
+        members = {name: bag.fit(ctx.with_log_prefix(name)) for name, bag in bags.items()}
         ctx.note(left_out=[name for name in self.members if name not in bags])
         out_of_fold = {
             name: cast(Predictive, member.out_of_fold) for name, member in members.items()
@@ -227,22 +230,24 @@ class Blend(Method):
 
         # It takes in its members below, once their weights are known.
         predictor = BlendPredictor(members.__getitem__, self._score_sources)
-        mixture = cross_fitted(folds, partial(mix_on, self.steps))
-        best_member = cross_fitted(folds, partial(mix_on, 1))  # which a single greedy step picks
+        mixture = cross_fit_predict(folds, partial(mix_on, self.steps))
+        best_member = cross_fit_predict(
+            folds, partial(mix_on, 1)
+        )  # which a single greedy step picks
         predictor.out_of_fold = predictor.with_members_scores(mixture, out_of_fold)
         ctx.note(gain=_mean_loss(best_member, labels) - _mean_loss(mixture, labels))
 
-        rows = thinned(torch.arange(len(labels)))
+        rows = calibration_subset(torch.arange(len(labels)))
         mixer = predictor.mixer.fit(predictions_at(rows), labels[rows], self.steps)
         weights = {
             name: weight
             for name, weight in zip(members, mixer.weights.tolist(), strict=True)
             if weight > 0 or name in self._score_sources.values()
         }
-        predictor.members.keep_parts(list(weights))
+        predictor.members.restore_children(list(weights))
         mixer.weights = mixer.weights.new_tensor(list(weights.values()))
         ctx.note(weights=weights, temperature=mixer.scaling.temperature.item())
-        return place(predictor, ctx.device).eval()
+        return to_device(predictor, ctx.device).eval()
 
     def independent_fits(self) -> list[Callable[[Context], object]]:
         fits: list[Callable[[Context], object]] = []

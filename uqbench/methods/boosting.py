@@ -21,7 +21,7 @@ from uqbench.core.learner import (
     Learned,
     Learner,
     State,
-    kept,
+    kept_fold_indices,
     stopping_losses,
 )
 from uqbench.core.method import Predictor
@@ -29,7 +29,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, NonNegative, Positive
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.splitting import Fold
-from uqbench.maths.trees import Forest, Tree, as_logits, state_of
+from uqbench.maths.trees import Forest, Tree, as_logits, forest_state
 from uqbench.methods.learners import LogitLearnerMethod
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class FoldBoosters(NamedTuple):
         booster = self.boosters[fold]
         _header, *tree_texts = booster.model_to_string(self.rounds[fold]).split("\nTree=")
         n_outputs = booster.num_model_per_iteration()
-        return state_of(list(map(_parse_tree, tree_texts)), np.zeros(n_outputs), n_outputs)
+        return forest_state(list(map(_parse_tree, tree_texts)), np.zeros(n_outputs), n_outputs)
 
     def history(self, loss_name: str) -> list[HistoryRow]:
         """Return a row of history.csv for each round, or only the last if no rows were scored."""
@@ -110,7 +110,7 @@ class Trees(Learner):
             for index, fold in enumerate(folds)
         ]
         logits = as_logits(torch.from_numpy(np.concatenate(scores)))
-        states = [boosted.state(index) for index in kept(folds)]
+        states = [boosted.state(index) for index in kept_fold_indices(folds)]
         return Learned(states, logits, {"rounds": boosted.rounds[-1]}, boosted.history("val_nll"))
 
     def boost(

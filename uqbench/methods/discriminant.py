@@ -15,13 +15,20 @@ from torch.linalg import cholesky, solve_triangular
 from torch.nn.functional import cross_entropy, one_hot
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, Learned, Learner, State, kept, stopping_losses
+from uqbench.core.learner import (
+    Examples,
+    Learned,
+    Learner,
+    State,
+    kept_fold_indices,
+    stopping_losses,
+)
 from uqbench.core.method import Blueprint, Predictor
 from uqbench.core.options import Count, Positive
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.splitting import Fold
-from uqbench.maths.clusters import ROWS_OF_A_MEAN
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.clusters import MIN_ROWS_PER_MEAN
+from uqbench.maths.precision import as_float64, fitted_buffer
 from uqbench.methods.learners import AsinhScaler, LearnerMethod, with_state
 from uqbench.posthoc.temperature import WIDE_PRIOR, fit_temperature
 
@@ -29,7 +36,7 @@ from uqbench.posthoc.temperature import WIDE_PRIOR, fit_temperature
 _RIDGES = (0.1, 0.01, 1.0)
 
 
-class Classes(nn.Module):
+class ClassDensities(nn.Module):
     """A Student's t density for each class, which maps inputs to log N_k p(x | k) + a constant.
 
     A class with fewer than `least_rows` rows contributes no mean and no scatter, since those would
@@ -39,14 +46,16 @@ class Classes(nn.Module):
     def __init__(self, least_rows: int = 1) -> None:
         super().__init__()
         self.least_rows = least_rows
-        self.holds_class_means = least_rows < ROWS_OF_A_MEAN
+        self.holds_class_means = least_rows < MIN_ROWS_PER_MEAN
         self.points = AsinhScaler()  # model.pt stores the scaler under this name
         self.means = fitted_buffer()  # [C, D]
         self.whitening = fitted_buffer()  # [C, D, D]
         self.offsets = fitted_buffer()  # [C], the log of the class's size and of the normaliser
         self.degrees = fitted_buffer()  # [C], of freedom
 
-    def fit(self, train: Examples, n_classes: int, pooling: float, ridge: float) -> "Classes":
+    def fit(
+        self, train: Examples, n_classes: int, pooling: float, ridge: float
+    ) -> "ClassDensities":
         """Fit the densities.
 
         The pooled covariance counts for `pooling` rows per input in each class's, and `ridge`
@@ -80,7 +89,7 @@ class Classes(nn.Module):
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:
-        points = precise(self.points(inputs))
+        points = as_float64(self.points(inputs))
         whitened = (points - self.means[:, None]) @ self.whitening
         squared_distances = whitened.square().sum(2).T  # [N, C]
         exponents = (self.degrees + points.shape[1]) / 2
@@ -102,16 +111,16 @@ class Analysis(Learner):
         for ridge in ridges:
             models = [self._fit(examples.take(fold.train), task, ridge) for fold in folds]
             pairs = zip(models, folds, strict=True)
-            states.append({index: models[index].state_dict() for index in kept(folds)})
+            states.append({index: models[index].state_dict() for index in kept_fold_indices(folds)})
             logits.append([model(inputs[fold.scored]) for model, fold in pairs])
             losses.append(_calibrated_losses(logits[-1], scored_labels))
         best = stopping_losses(np.array(losses), folds).argmin(axis=0)  # each fold's ridge
         outputs = torch.cat([logits[best[index]][index] for index in range(len(folds))])
-        kept_states = [states[best[index]][index] for index in kept(folds)]
+        kept_states = [states[best[index]][index] for index in kept_fold_indices(folds)]
         return Learned(kept_states, outputs, {"sphere": ridges[best[-1]]}, [{"epoch": 1}])
 
-    def _fit(self, train: Examples, task: Task, ridge: float) -> Classes:
-        return Classes(self.least_rows).fit(train, task.n_classes, self.pooling, ridge)
+    def _fit(self, train: Examples, task: Task, ridge: float) -> ClassDensities:
+        return ClassDensities(self.least_rows).fit(train, task.n_classes, self.pooling, ridge)
 
 
 def _calibrated_losses(logits: list[Tensor], labels: list[Tensor]) -> list[float]:
@@ -146,4 +155,4 @@ class Discriminant(LearnerMethod):
         blueprint.require_memory(n_bytes, what, "Choose another method.")
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return self.vector_predictor(with_state(Classes(self.least_rows), state), task)
+        return self.vector_predictor(with_state(ClassDensities(self.least_rows), state), task)

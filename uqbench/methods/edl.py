@@ -18,7 +18,7 @@ from uqbench.core.options import Count, NonNegative
 from uqbench.core.prediction import DirichletScore, Prediction
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths import dirichlet
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.methods.single_stage import SingleStage
 
 Evidence = Literal["softplus", "relu", "exp"]
@@ -27,7 +27,7 @@ Error = Literal["squared", "expected_nll", "nll"]
 
 def concentrations(logits: Tensor, evidence: Evidence) -> Tensor:
     """Return the Dirichlet's alpha = 1 + evidence [N, C], by the named activation."""
-    logits = precise(logits)
+    logits = as_float64(logits)
     if evidence == "exp":
         return 1 + dirichlet.evidence(logits)
     if evidence == "softplus":
@@ -52,7 +52,7 @@ class EvidentialStage(Stage):
         elif self.error == "expected_nll":
             error = dirichlet.expected_nll(alpha, labels)
         else:
-            error = alpha.sum(1).log() - dirichlet.of_labels(alpha, labels).log()
+            error = alpha.sum(1).log() - dirichlet.gather_labels(alpha, labels).log()
         misleading = alpha.scatter(1, labels[:, None], 1)  # without the true class's evidence
         weight = self.kl_weight * min(1, progress.epoch / self.annealing_epochs)
         return (error + weight * dirichlet.kl_from_uniform(misleading)).mean(), alpha.log()

@@ -12,7 +12,7 @@ from typing import Annotated, cast, get_args
 from annotated_types import Ge
 
 from uqbench.core.data import TaskKind
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.method import BOTH_TASKS, Blueprint, Context, Method, Predictor
 from uqbench.core.options import Few
 from uqbench.core.prediction import Prediction, SampleScore
@@ -63,7 +63,7 @@ class Ensemble(Method):
         if task != "regression":
             names += [*get_args(SampleScore), *of_base, "top_class_variance"]
         if task != "classification":
-            names += [*get_args(SplitScore), *of_base]
+            names += [*get_args(DecomposedScore), *of_base]
         return tuple(dict.fromkeys(names))
 
     def check(self, blueprint: Blueprint) -> None:
@@ -76,7 +76,7 @@ class Ensemble(Method):
             )
         if self.mixture is not None and not blueprint.task.target:
             raise UserError("method.mixture is for a numeric target. Leave it out.")
-        blueprint.require_task_of(self.base)
+        blueprint.require_supported_task(self.base)
         scores = self.score_names(blueprint.task.kind)
         if self.base.score_names() and self.ood_score not in scores:
             raise UserError(f"method.ood_score should be one of: {', '.join(scores)}.")

@@ -12,7 +12,7 @@ import pandas as pd
 from uqbench.core.frames import Schema
 from uqbench.core.originals import Originals
 from uqbench.core.rejection import OnRejection, succeeds
-from uqbench.core.texts import numbers_of
+from uqbench.core.texts import numeric_part
 from uqbench.runtime.cells import cell_text
 from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.layout import Layout
@@ -105,7 +105,7 @@ class RawFrame(InputFormat):
         frame = self._frame(originals.raw or self._decode(originals.values), rows.refuse)
         if self.encodes_dates:
             start = self.layout.columns_width
-            frame[self.layout.input_names[start:]] = numbers_of(originals.values)[:, start:]
+            frame[self.layout.input_names[start:]] = numeric_part(originals.values)[:, start:]
         for label, fill in self.fills.items():
             if frame[label].hasnans:
                 frame[label] = frame[label].astype(float).fillna(fill)
@@ -138,7 +138,7 @@ class RawFrame(InputFormat):
 
     def _decode(self, values: np.ndarray) -> Table:
         """Approximate the cells of rows that exist only encoded, as a shifted test set's do."""
-        layout, inputs = self.layout, numbers_of(values).astype(float)
+        layout, inputs = self.layout, numeric_part(values).astype(float)
         cells, numbers = {}, {}
         for column, block in layout.blocks(inputs):
             if isinstance(column, Numbers):
@@ -220,7 +220,7 @@ def candidate_formats(
     if originals is not None:
         table = originals.raw
         if layout and table:
-            yield from _frame_formats(estimator, layout, table, numbers_of(originals.values))
+            yield from _frame_formats(estimator, layout, table, numeric_part(originals.values))
         if layout is None or layout.text is not None:
             yield RawArray()
     yield EncodedArray()

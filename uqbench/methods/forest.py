@@ -16,14 +16,14 @@ from torch import Tensor
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SpreadScore
-from uqbench.core.learner import Examples, Learned, Learner, State, kept
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.learner import Examples, Learned, Learner, State, kept_fold_indices
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.options import Count
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
 from uqbench.maths import trees
-from uqbench.maths.clusters import ROWS_OF_A_MEAN
+from uqbench.maths.clusters import MIN_ROWS_PER_MEAN
 from uqbench.maths.trees import Tree
 from uqbench.methods.boosting import Share
 from uqbench.methods.learners import LearnerMethod
@@ -49,8 +49,8 @@ class ExtraTrees(Learner):
             model = self._fit(examples.take(fold.train), task, (seed + index) % 2**32)
             grown = self._copy_trees(model, task)
             overall = self._overall_values(grown[0], task)
-            if index in kept(folds):
-                states.append(trees.state_of(grown, overall))
+            if index in kept_fold_indices(folds):
+                states.append(trees.forest_state(grown, overall))
             if len(fold.scored):
                 leaves = model.apply(examples.inputs[fold.scored]).T  # [trees, N]
                 reached = (tree.values[nodes] for tree, nodes in zip(grown, leaves, strict=True))
@@ -121,8 +121,8 @@ class Forest(BothTasksMethod, LearnerMethod):
     def predictor(self, task: Task, state: State | None) -> Predictor:
         predictor = self.vector_predictor(trees.Forest(state), task)
         # A row's target marks its leaf in every tree, and those leaves overlap only around the row.
-        if task.target and self.leaf_size < ROWS_OF_A_MEAN:
-            option = f"method.leaf_size={ROWS_OF_A_MEAN}"
+        if task.target and self.leaf_size < MIN_ROWS_PER_MEAN:
+            option = f"method.leaf_size={MIN_ROWS_PER_MEAN}"
             predictor.held_rows = f"the leaves of forest, which {option} avoids"
         return predictor
 
@@ -130,5 +130,5 @@ class Forest(BothTasksMethod, LearnerMethod):
         if not task.target:
             return Prediction.from_log_probs(outputs.log())
         mean, mean_square = outputs.split(1, dim=1)
-        variance = (mean_square - mean.square()).clamp(min=LEAST_VARIANCE)
+        variance = (mean_square - mean.square()).clamp(min=MIN_VARIANCE)
         return Forecast.from_gaussians(mean, variance)

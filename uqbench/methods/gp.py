@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot, softplus
 
 from uqbench.core.data import Task
-from uqbench.core.forecast import Forecast, SplitScore
-from uqbench.core.learner import Examples, Learned, Learner, State, kept
+from uqbench.core.forecast import DecomposedScore, Forecast
+from uqbench.core.learner import Examples, Learned, Learner, State, kept_fold_indices
 from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.options import Count, Natural
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.splitting import Fold
-from uqbench.maths.gp import Posterior, best_kernel
-from uqbench.maths.precision import precise
+from uqbench.maths.gp import Posterior, fit_kernel
+from uqbench.maths.precision import as_float64
 from uqbench.methods.learners import AsinhScaler, LearnerMethod, with_state
 
 InducingPoints = Literal["rows", "blurred"]
@@ -32,7 +32,7 @@ _MAX_OPERATIONS = 1.5e10  # rows times the square of the inducing points
 _SOFTPLUS_SCALE = 0.05  # below about this, an indicator's estimate is read as a log-probability
 
 
-class Process(nn.Module):
+class GaussianProcess(nn.Module):
     """A Gaussian process, whose outputs are the means, their variance and that of the noise."""
 
     prior: Tensor  # the prior mean of each output
@@ -49,7 +49,7 @@ class Process(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         means, variance = self.posterior(self.points(inputs))
         noise = (self.posterior.signal * self.posterior.noise).expand_as(variance)
-        return torch.cat([means + precise(self.prior), variance, noise], 1)
+        return torch.cat([means + as_float64(self.prior), variance, noise], 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,18 +70,18 @@ class Regression(Learner):
         is_blurred = self.inducing_points == "blurred"
         states, outputs = [], []
         for index, fold in enumerate(folds):
-            process = Process(self.inducing_points)
+            process = GaussianProcess(self.inducing_points)
             process.points.fit(examples.inputs[fold.train])
             process.prior = targets[fold.train].mean(0)
             points = process.points(inputs[fold.train])
             centred = targets[fold.train] - process.prior
             # Two classes' indicators say the same, and would count twice.
             distinct = centred[:, :1] if task.n_classes == 2 else centred
-            kernel = best_kernel(points, distinct, self.steps)
+            kernel = fit_kernel(points, distinct, self.steps)
             n_inducing = min(self.inducing, math.isqrt(int(_MAX_OPERATIONS / len(points))))
             process.posterior.fit(points, centred, kernel, n_inducing, is_blurred)
             outputs.append(process(inputs[fold.scored]))
-            if index in kept(folds):
+            if index in kept_fold_indices(folds):
                 states.append(process.state_dict())
         of_last_fold = {
             "is_exact": n_inducing >= len(points) and not is_blurred,
@@ -96,7 +96,7 @@ class GP(BothTasksMethod, LearnerMethod):
 
     training_effort = 2
 
-    ood_score: Literal[ProbabilityScore, SplitScore, "gp_variance"]
+    ood_score: Literal[ProbabilityScore, DecomposedScore, "gp_variance"]
     steps: Annotated[Natural, Le(10_000)]
     inducing: Annotated[Count, Le(10_000)]
     inducing_points: InducingPoints = "rows"
@@ -106,7 +106,7 @@ class GP(BothTasksMethod, LearnerMethod):
         return self.shared_with(Regression)
 
     def predictor(self, task: Task, state: State | None) -> Predictor:
-        return self.vector_predictor(with_state(Process(self.inducing_points), state), task)
+        return self.vector_predictor(with_state(GaussianProcess(self.inducing_points), state), task)
 
     def to_prediction(self, outputs: Tensor, task: Task) -> Prediction | Forecast:
         means, variance, noise = outputs[:, :-2], outputs[:, -2:-1], outputs[:, -1:]

@@ -23,7 +23,7 @@ from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.priors import Initialisation, LastLayerPrior
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.gaussians import gaussian_kl
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.methods.single_stage import SingleStage
 
 _NARROW_LOG_STD = -3.0
@@ -59,15 +59,15 @@ class GenerativeHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return log p(h, k) [N, C], with the means integrated out."""
-        log_variances = precise(2 * self.log_std).logaddexp(precise(2 * self.log_noise_std))
+        log_variances = as_float64(2 * self.log_std).logaddexp(as_float64(2 * self.log_noise_std))
         # Expanding (h - m)^2 avoids an [N, C, D] tensor, but needs float64.
-        features = precise(features)
-        means = precise(self.means)
+        features = as_float64(features)
+        means = as_float64(self.means)
         precisions = (-log_variances).exp()
         constant = (means * means * precisions + log_variances + _LOG_2_PI).sum(1)
         with_linear_term = torch.addmm(constant, features, (means * precisions).T, alpha=-2)
         twice_nll = with_linear_term.addmm(features * features, precisions.T)
-        return precise(self.log_class_priors) - twice_nll / 2
+        return as_float64(self.log_class_priors) - twice_nll / 2
 
     def predict(self, features: Tensor) -> Prediction:
         log_joint = self(features)
@@ -85,7 +85,7 @@ class GenerativeHead(nn.Module):
         offsets = features - self.means.index_select(0, labels)
         expected = constant[labels] - (offsets * offsets) @ (-2 * self.log_noise_std).exp() / 2
         log_joint = self(features)
-        return precise(expected) - log_joint.logsumexp(1), log_joint
+        return as_float64(expected) - log_joint.logsumexp(1), log_joint
 
     def penalty(self) -> Tensor:
         """Return the means' KL from their prior less the noise's log prior, per example."""
@@ -93,7 +93,7 @@ class GenerativeHead(nn.Module):
         kl = gaussian_kl(
             self.means, log_variances.exp().sum(), log_variances.sum(), self.prior.scale
         )
-        return precise(kl - self.prior.log_wishart(2 * self.log_noise_std)) / self.n_train
+        return as_float64(kl - self.prior.log_wishart(2 * self.log_noise_std)) / self.n_train
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import Many, Positive, Size
 from uqbench.core.prediction import Prediction, ProbabilityScore
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.maths.sampling import in_chunks, normal_draws
+from uqbench.maths.sampling import chunk_draws, normal_draws
 from uqbench.methods.single_stage import SingleStage
 
 _MIN_SCALE = 1e-3
@@ -124,7 +124,7 @@ class HetNetPredictor(Predictor):
 
     def forward(self, inputs: Tensor) -> Prediction:
         noise = self.network(inputs)
-        chunks = (noise.sample(draws).mT for draws in in_chunks(self.draws, noise.mean))
+        chunks = (noise.sample(draws).mT for draws in chunk_draws(self.draws, noise.mean))
         sampled = Prediction.from_samples(chunks)
         variance = noise.scale.square().sum(0) + noise.factors.square().sum((0, 1))  # the trace
         # Built anew, to drop the mutual information, which would pass for an epistemic score.

@@ -27,7 +27,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.stage import Batch, Stage
-from uqbench.maths.dirichlet import of_labels
+from uqbench.maths.dirichlet import gather_labels
 from uqbench.maths.exporting import is_exporting
 from uqbench.maths.laplace.last_layer import FactoredHead, FullHead
 from uqbench.maths.laplace.logits import LogitGaussian
@@ -38,7 +38,7 @@ from uqbench.maths.laplace.posterior import (
     covered_parameters,
     flat_weights,
 )
-from uqbench.maths.sampling import in_chunks, new_seed, normal_draws
+from uqbench.maths.sampling import chunk_draws, new_seed, normal_draws
 from uqbench.maths.search import minimise
 from uqbench.system.errors import UserError
 
@@ -272,7 +272,7 @@ class LaplacePredictor(Predictor):
 
     def _sample_logits(self, gaussian: LogitGaussian) -> Prediction:
         draws = self.draws.to(gaussian.mean.device)
-        return Prediction.from_samples(map(gaussian.sample, in_chunks(draws, gaussian.mean)))
+        return Prediction.from_samples(map(gaussian.sample, chunk_draws(draws, gaussian.mean)))
 
     def _sample_networks(self, inputs: Tensor, precision: float) -> Tensor:
         """Return the logits [S, N, C] of sampled networks, which are the same for every batch."""
@@ -304,9 +304,12 @@ def _require_accurate_samples(predictor: LaplacePredictor, batch: Batch) -> None
     The evidence is that of the linearised network, which bears far more noise than the real one.
     """
     plain = (
-        of_labels(predictor.model(batch.inputs).log_softmax(1), batch.labels).exp().mean().item()
+        gather_labels(predictor.model(batch.inputs).log_softmax(1), batch.labels)
+        .exp()
+        .mean()
+        .item()
     )
-    sampled = of_labels(predictor(batch.inputs).log_probs, batch.labels).exp().mean().item()
+    sampled = gather_labels(predictor(batch.inputs).log_probs, batch.labels).exp().mean().item()
     if plain - sampled > _MAX_LOST_PROBABILITY:
         raise UserError(
             f"method.prior_precision={predictor.options.prior_precision} is too weak for "

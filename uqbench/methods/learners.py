@@ -17,7 +17,7 @@ from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.prediction import LogitScore, Prediction
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.regression import warn_if_noise_is_from_training
-from uqbench.maths.precision import ModuleT, place
+from uqbench.maths.precision import ModuleT, to_device
 from uqbench.posthoc.temperature import NARROW_PRIOR, TemperatureScaling, fit_temperature
 
 
@@ -69,7 +69,7 @@ class LearnerMethod(Method):
 
     def fit(self, ctx: Context) -> Predictor:
         learned = ctx.learn(self.learner)
-        predictor = place(self.predictor(ctx.task, learned.states[0]), ctx.device)
+        predictor = to_device(self.predictor(ctx.task, learned.states[0]), ctx.device)
         assert isinstance(predictor, VectorPredictor)
         if ctx.blueprint.n_val:
             labels = torch.cat([batch.labels for batch in ctx.batches("val")])
@@ -97,7 +97,7 @@ class LogitLearnerMethod(LearnerMethod):
         (network,) = self.predictor(ctx.task, state).networks()
         temperature = 1.0
         if ctx.blueprint.n_val:
-            place(network, ctx.device)
+            to_device(network, ctx.device)
             batches = list(ctx.batches("val"))
             with torch.no_grad():
                 logits = torch.cat([network(batch.inputs) for batch in batches])

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
 from uqbench.core.data import Task
-from uqbench.core.learner import Examples, HistoryRow, Learned, Learner, State, kept
+from uqbench.core.learner import Examples, HistoryRow, Learned, Learner, State, kept_fold_indices
 from uqbench.core.method import Predictor
 from uqbench.core.network import Network
 from uqbench.core.one_standard_error import within_one_standard_error
@@ -61,7 +61,7 @@ class Regression(Learner):
                 break  # weaker priors take long, and would do worse still
 
         best = _choose_c(np.array(losses)) if len(path) > 1 else 0
-        kept_states = [states[best][index] for index in kept(folds)]
+        kept_states = [states[best][index] for index in kept_fold_indices(folds)]
         return Learned(kept_states, logits[best], {"c": path[best]}, _history(losses))
 
     def _path(self, has_scored_rows: bool) -> tuple[float, ...]:

@@ -26,8 +26,8 @@ from uqbench.core.predictors import HeadPredictor
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
 from uqbench.maths.dirichlet import bayesian_loss, evidence
 from uqbench.maths.flows import MaskedAutoregressiveFlow, RadialFlows
-from uqbench.maths.gaussians import Directions
-from uqbench.maths.precision import precise
+from uqbench.maths.gaussians import UnitLength
+from uqbench.maths.precision import as_float64
 from uqbench.system.notice import Notice
 
 Budget = Literal["constant", "exp_half", "exp", "normal"]
@@ -79,7 +79,7 @@ class NatPNHead(nn.Module):
         super().__init__()
         self.project = nn.Sequential()
         if options.normalise:
-            self.project.append(Directions())
+            self.project.append(UnitLength())
         self.project.append(nn.Linear(width, options.latent))
         self.project.append(nn.BatchNorm1d(options.latent) if options.batch_norm else nn.Identity())
         self.classify = nn.Linear(options.latent, n_outputs)
@@ -107,7 +107,7 @@ class NatPNHead(nn.Module):
         outputs = self.classify(z)
         if self.plain is not None:
             outputs = outputs + self.plain(features)
-        return precise(outputs), evidence(log_density + self.log_budget), log_density[:, 0]
+        return as_float64(outputs), evidence(log_density + self.log_budget), log_density[:, 0]
 
     def loss(
         self, features: Tensor, labels: Tensor, entropy_weight: float
@@ -146,7 +146,7 @@ class Phase(Stage):
 
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
         rate = min(self.lr_factor * trainer.lr, self.max_lr or math.inf)
-        return replace(trainer.lasting(self.length, task.n_train), lr=rate)
+        return replace(trainer.with_epochs_scaled(self.length, task.n_train), lr=rate)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from uqbench.core.prediction import DirichletScore, Prediction
 from uqbench.core.stage import Batch, Progress, Stage
 from uqbench.maths.dirichlet import bayesian_loss, evidence
 from uqbench.maths.flows import RadialFlows
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.methods.single_stage import SingleStage
 
 
@@ -36,11 +36,11 @@ class PostNetHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return the log evidence, log N_k p(z | k) [N, C]."""
-        return precise(self.counts).log() + self.flows(self.project(features))
+        return as_float64(self.counts).log() + self.flows(self.project(features))
 
     def predict(self, features: Tensor) -> Prediction:
         log_evidence = self(features)
-        log_density = log_evidence.logsumexp(1) - precise(self.counts).sum().log()
+        log_density = log_evidence.logsumexp(1) - as_float64(self.counts).sum().log()
         return Prediction.from_dirichlet(1 + evidence(log_evidence)).with_scores(
             neg_log_density=-log_density
         )

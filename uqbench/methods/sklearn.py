@@ -24,8 +24,15 @@ from torch import Tensor, nn
 from uqbench.core.data import Task, TaskKind
 from uqbench.core.forecast import SpreadScore
 from uqbench.core.labels import class_labels
-from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner, State, kept
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.learner import (
+    Examples,
+    ExamplesWithOriginals,
+    Learned,
+    Learner,
+    State,
+    kept_fold_indices,
+)
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.originals import Originals, linked_originals
 from uqbench.core.prediction import ProbabilityScore
@@ -255,12 +262,12 @@ class Fitting(Learner):
                 errors = outputs[:, 0] - examples.labels[scored_rows]
             else:  # no row is held out, so the training errors must do
                 errors = first(examples.inputs, examples.originals)[:, 0] - examples.labels
-            variance = float(np.mean(errors**2)) + LEAST_VARIANCE
+            variance = float(np.mean(errors**2)) + MIN_VARIANCE
             outputs[:, 1] = variance
             for model in models:
                 model.variance = variance
 
-        states = [Pickled.state_for(models[index]) for index in kept(folds)]
+        states = [Pickled.state_for(models[index]) for index in kept_fold_indices(folds)]
         facts = {"gets_typed_columns": input_format.is_typed}
         return Learned(states, torch.from_numpy(outputs), facts, [{"epoch": 1}])
 

@@ -21,7 +21,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import NonNegative, Positive, Size
 from uqbench.core.prediction import LogitScore, Prediction
 from uqbench.core.spectral_stage import SpectralStage
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.precision import as_float64, fitted_buffer
 from uqbench.maths.spectral import was_bound_active
 from uqbench.system.notice import Notice
 
@@ -71,18 +71,18 @@ class SNGPPredictor(Predictor):
 
     def fit(self, features: Tensor, ridge: float) -> None:
         """Compute the posterior covariance from the encoder's training features."""
-        identity = precise(torch.ones_like(self.network.head.phases)).diag()
+        identity = as_float64(torch.ones_like(self.network.head.phases)).diag()
         precision = identity.clone()
         for part in features.split(_ROWS_AT_ONCE):
-            phi = precise(self.network.head.expand(part))
+            phi = as_float64(self.network.head.expand(part))
             precision.addmm_(phi.T, phi, alpha=1 / ridge)
         factor = torch.linalg.cholesky(precision)
         self.root = torch.linalg.solve_triangular(factor, identity, upper=False).T.contiguous()
 
     def forward(self, inputs: Tensor) -> Prediction:
         phi = self.network.head.expand(self.network.encoder(inputs))
-        variance = (precise(phi) @ self.root).square().sum(1)
-        mean_logits = precise(self.network.head.output(phi))
+        variance = (as_float64(phi) @ self.root).square().sum(1)
+        mean_logits = as_float64(self.network.head.output(phi))
         logits = mean_logits / (1 + self.mean_field * variance[:, None]).sqrt()
         # This is C / (C + sum exp(logits)), without overflow.
         dempster_shafer = (math.log(logits.shape[1]) - logits.logsumexp(1)).sigmoid()

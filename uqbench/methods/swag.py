@@ -17,7 +17,7 @@ from annotated_types import Ge
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.forecast import SplitScore
+from uqbench.core.forecast import DecomposedScore
 from uqbench.core.method import Blueprint, BothTasksMethod, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Many, Positive, Size
@@ -29,7 +29,7 @@ from uqbench.core.sampled_networks import (
     unfitted_average,
 )
 from uqbench.core.stage import Batch, Progress, Stage, Trainer
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -51,7 +51,7 @@ class Moments(nn.Module):
     def add(self, weights: Tensor) -> None:
         """Take in one snapshot."""
         count = int(self.count)
-        weights = precise(weights)
+        weights = as_float64(weights)
         self.mean.lerp_(weights, 1 / (count + 1))
         self.mean_square.lerp_(weights.square(), 1 / (count + 1))
         self.deviations[count % len(self.deviations)] = (weights - self.mean).float()
@@ -65,7 +65,7 @@ class Moments(nn.Module):
         deviations = self.deviations[: int(self.count)]
         diagonal = self.variance().sqrt() * torch.randn_like(self.mean)
         low_rank = torch.randn_like(deviations[:, 0]) @ deviations / math.sqrt(len(deviations) - 1)
-        return self.mean + (diagonal + precise(low_rank)) / math.sqrt(2)
+        return self.mean + (diagonal + as_float64(low_rank)) / math.sqrt(2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ class SWAG(BothTasksMethod):
 
     training_effort = 0.9
 
-    ood_score: Literal[SampleScore, LogitScore, SplitScore]
+    ood_score: Literal[SampleScore, LogitScore, DecomposedScore]
     epochs: Count
     lr: Positive | Literal["auto"]
     rank: Annotated[Size, Ge(2)]

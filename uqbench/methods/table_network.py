@@ -29,10 +29,10 @@ from uqbench.core.learner import (
     Learned,
     Learner,
     State,
-    kept,
+    kept_fold_indices,
     stopping_losses,
 )
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.method import BothTasksMethod, Predictor
 from uqbench.core.options import Few, Fraction, Many, Natural, NonNegative, Positive, Size
 from uqbench.core.prediction import ProbabilityScore
@@ -138,7 +138,7 @@ def _average(outputs: Tensor, task: Task) -> Tensor:
 
 
 def _variance(outputs: Tensor) -> Tensor:
-    return outputs[..., 1].clamp(max=_MAX_LOG_VARIANCE).exp() + LEAST_VARIANCE
+    return outputs[..., 1].clamp(max=_MAX_LOG_VARIANCE).exp() + MIN_VARIANCE
 
 
 def _errors(outputs: Tensor, labels: Tensor, task: Task) -> Tensor:
@@ -221,7 +221,7 @@ class Training(Learner):
         model.encoding.fit(examples.inputs[training_rows], self.bins)
         inputs = model.encoding(torch.from_numpy(examples.inputs))
 
-        kept_networks = kept(folds)
+        kept_networks = kept_fold_indices(folds)
         if len(kept_networks) < len(folds):  # the last fold is a refit, which gets several networks
             *scoring_folds, refit = folds
             folds = scoring_folds + [refit] * _N_REFITS

@@ -20,11 +20,11 @@ from uqbench.core.options import Many
 from uqbench.core.prediction import Prediction, SampleScore
 from uqbench.core.priors import Initialisation, LastLayerPrior
 from uqbench.core.stage import Batch, Progress, Stage
-from uqbench.maths.dirichlet import of_labels
+from uqbench.maths.dirichlet import gather_labels
 from uqbench.maths.gaussians import gaussian_kl
 from uqbench.maths.laplace.logits import RotatedGaussian
-from uqbench.maths.precision import precise
-from uqbench.maths.sampling import in_chunks, normal_draws
+from uqbench.maths.precision import as_float64
+from uqbench.maths.sampling import chunk_draws, normal_draws
 from uqbench.methods.single_stage import SingleStage
 
 Covariance = Literal["diagonal", "dense"]
@@ -93,7 +93,7 @@ class DiscriminativeStage(Stage):
     def loss(self, network: Network, batch: Batch, progress: Progress) -> tuple[Tensor, Tensor]:
         means, variances = network(batch.inputs)
         # By Jensen's inequality, this is at most the expected log-softmax of the label.
-        bound = of_labels(means, batch.labels) - (means + variances / 2).logsumexp(1)
+        bound = gather_labels(means, batch.labels) - (means + variances / 2).logsumexp(1)
         return network.head.penalty() - bound.mean(), means
 
     def undecayed(self, network: Network) -> Iterable[nn.Parameter]:
@@ -109,9 +109,9 @@ class VBLLPredictor(Predictor):
         self.draws = nn.Buffer(normal_draws(samples, len(network.head.means)))
 
     def forward(self, inputs: Tensor) -> Prediction:
-        means, variances = map(precise, self.network(inputs))
+        means, variances = map(as_float64, self.network(inputs))
         gaussian = RotatedGaussian(means, variances, rotation=None)
-        return Prediction.from_samples(map(gaussian.sample, in_chunks(self.draws, means)))
+        return Prediction.from_samples(map(gaussian.sample, chunk_draws(self.draws, means)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,17 +20,17 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.method import Blueprint, Context, Method, Predictor
 from uqbench.core.one_standard_error import beats_by_one_standard_error
 from uqbench.core.options import Many
 from uqbench.core.prediction import Prediction
 from uqbench.core.roles import Role
 from uqbench.core.splitting import Fold, make_folds
-from uqbench.maths.precision import place, precise
-from uqbench.methods.bag import cross_fitted, thinned
+from uqbench.maths.precision import as_float64, to_device
+from uqbench.methods.bag import calibration_subset, cross_fit_predict
 from uqbench.metrics.classification import quality_terms
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -98,7 +98,7 @@ class Corrected(Predictor):
     def fit(self, inputs: Tensor, labels: Tensor, with_correction: bool) -> Self:
         """Fit the variance of a number's errors, and the parameters if `with_correction`."""
         if self.is_regression:
-            self.variance.fill_((labels - inputs[:, -1]).square().mean() + LEAST_VARIANCE)
+            self.variance.fill_((labels - inputs[:, -1]).square().mean() + MIN_VARIANCE)
         if not with_correction:
             return self
         outputs = self._model_outputs(inputs).numpy()
@@ -112,7 +112,7 @@ class Corrected(Predictor):
         return self
 
     def _model_outputs(self, inputs: Tensor) -> Tensor:
-        return precise(inputs[:, -self.n_outputs :])
+        return as_float64(inputs[:, -self.n_outputs :])
 
     def _logits(self, probs: Tensor) -> Tensor:
         log_a, b, log_e = self.terms[:3].unbind()
@@ -210,7 +210,7 @@ class Wrapped(Method):
         labels = torch.cat([batch_labels for _, batch_labels in batches]).cpu()
 
         folds = ctx.folds(_N_FOLDS)
-        # Folds in time score only the later rows, and `cross_fitted` counts among those.
+        # Folds in time score only the later rows, and `cross_fit_predict` counts among those.
         scored = torch.from_numpy(np.sort(np.concatenate([fold.scored for fold in folds])))
         uncorrected = _out_of_fold(
             task, folds, inputs[scored], labels[scored], with_correction=False
@@ -223,8 +223,10 @@ class Wrapped(Method):
         else:
             is_better = bool((uncorrected_nll - corrected_nll).mean() > 0)
 
-        rows = thinned(torch.arange(len(labels)))
-        predictor = place(Corrected(task).fit(inputs[rows], labels[rows], is_better), ctx.device)
+        rows = calibration_subset(torch.arange(len(labels)))
+        predictor = to_device(
+            Corrected(task).fit(inputs[rows], labels[rows], is_better), ctx.device
+        )
         predictor.out_of_fold = corrected if is_better else uncorrected
         ctx.note(
             is_corrected=is_better, before=_metrics(uncorrected, labels[scored], task, self.bins)
@@ -246,7 +248,7 @@ def _out_of_fold(
         model = Corrected(task).fit(inputs[train], labels[train], with_correction)
         return lambda rows: model.with_nll(inputs[rows], labels[rows])
 
-    return cross_fitted(folds, fit_on)
+    return cross_fit_predict(folds, fit_on)
 
 
 def _metrics(
@@ -258,7 +260,7 @@ def _metrics(
         errors = task.target.deviation * (prediction.parameters["mean"] - labels)
         return {"rmse": errors.square().mean().sqrt().item(), "mae": errors.abs().mean().item()}
     ids = np.arange(len(labels))
-    split = SplitOutputs(Role.TEST, prediction.log_probs.numpy(), labels.numpy(), ids, {})
+    split = ClassificationOutputs(Role.TEST, prediction.log_probs.numpy(), labels.numpy(), ids, {})
     return {name: float(terms.mean()) for name, terms in quality_terms(split, bins).items()}
 
 

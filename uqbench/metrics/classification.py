@@ -9,13 +9,13 @@ import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.metrics import calibration, conformal, ranking
-from uqbench.metrics.classes import COVERAGE, class_terms
 from uqbench.metrics.cross_conformal import Rows, cross_conformal
 from uqbench.metrics.deferral import deferral_threshold, independent_rows
 from uqbench.metrics.dependence import Dependence, cal_for_saved_model
-from uqbench.metrics.flag import fit_ood_flag
-from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
+from uqbench.metrics.ood_flag import fit_ood_flag
+from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.metrics.per_class import COVERAGE, class_terms
+from uqbench.metrics.settings import DeclaredScores, MetricRow, MetricSettings, metric_rows
 from uqbench.runtime.rules import Rules
 from uqbench.runtime.thresholds import (
     ConformalSets,
@@ -29,14 +29,14 @@ from uqbench.system.fingerprint import derive_seed, digest_array
 reliability = calibration.reliability
 
 
-def quality(split: SplitOutputs, settings: MetricSettings) -> dict[str, float]:
+def quality(split: ClassificationOutputs, settings: MetricSettings) -> dict[str, float]:
     terms = quality_terms(split, settings.bins) | cost_terms(split, settings)
     means = {name: float(values.mean()) for name, values in terms.items()}
     means["adaptive_ece"] = calibration.adaptive_ece(split.confidence, split.correct, settings.bins)
     return means
 
 
-def quality_terms(split: SplitOutputs, bins: int) -> dict[str, np.ndarray]:
+def quality_terms(split: ClassificationOutputs, bins: int) -> dict[str, np.ndarray]:
     """Return each example's term in the accuracy, the NLL, the Brier score and the ECE."""
     bin_indices = calibration.equal_width_bins(split.confidence, bins)
     return {
@@ -47,7 +47,7 @@ def quality_terms(split: SplitOutputs, bins: int) -> dict[str, np.ndarray]:
     }
 
 
-def cost_terms(split: SplitOutputs, settings: MetricSettings) -> dict[str, np.ndarray]:
+def cost_terms(split: ClassificationOutputs, settings: MetricSettings) -> dict[str, np.ndarray]:
     """Return what the decision on each example costs, or nothing without `metrics.costs`."""
     costs = settings.cost_matrix
     if costs is None:
@@ -56,7 +56,7 @@ def cost_terms(split: SplitOutputs, settings: MetricSettings) -> dict[str, np.nd
 
 
 def coverage_terms(
-    split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings
+    split: ClassificationOutputs, cal: ClassificationOutputs, settings: MetricSettings
 ) -> dict[str, np.ndarray]:
     sets = lac_sets(split, cal, settings)
     return {
@@ -66,7 +66,7 @@ def coverage_terms(
 
 
 def group_terms(
-    split: SplitOutputs, cal: SplitOutputs | None, settings: MetricSettings
+    split: ClassificationOutputs, cal: ClassificationOutputs | None, settings: MetricSettings
 ) -> dict[str, np.ndarray]:
     terms = quality_terms(split, settings.bins) | cost_terms(split, settings)
     del terms["brier"]
@@ -76,7 +76,7 @@ def group_terms(
 
 
 def detailed_rows(
-    name: str, split: SplitOutputs, settings: MetricSettings, class_names: Sequence[str]
+    name: str, split: ClassificationOutputs, settings: MetricSettings, class_names: Sequence[str]
 ) -> Iterator[MetricRow]:
     for score, values in split.scores.items():
         metrics = ranking.abstention_metrics(values, split.correct, settings.risk)
@@ -87,7 +87,7 @@ def detailed_rows(
             yield MetricRow(name, "", metric, float(terms.mean()))
 
 
-def _soft_label_rows(name: str, split: SplitOutputs) -> Iterator[MetricRow]:
+def _soft_label_rows(name: str, split: ClassificationOutputs) -> Iterator[MetricRow]:
     """Compare the predictions with the true probabilities, where the data set has those."""
     if split.soft_labels is None:
         return
@@ -103,11 +103,11 @@ def _soft_label_rows(name: str, split: SplitOutputs) -> Iterator[MetricRow]:
 
 
 def guarantee_rows(
-    predictions: Mapping[str, SplitOutputs],
+    predictions: Mapping[str, ClassificationOutputs],
     names: Sequence[str],
     settings: MetricSettings,
     class_names: Sequence[str],
-    declared: Declared | None,
+    declared: DeclaredScores | None,
 ) -> Iterator[MetricRow]:
     for name in names:
         yield from _set_rows(name, predictions[name], predictions["cal"], settings, class_names)
@@ -116,7 +116,7 @@ def guarantee_rows(
         return
     for name in names:
         split = predictions[name]
-        is_kept = kept_by(rules, split)
+        is_kept = kept_mask(rules, split)
         yield MetricRow(name, "", "kept_share", float(is_kept.mean()))
         if is_kept.any():
             yield MetricRow(name, "", "kept_error", float(split.losses[is_kept].mean()))
@@ -124,8 +124,8 @@ def guarantee_rows(
 
 def _set_rows(
     name: str,
-    split: SplitOutputs,
-    cal: SplitOutputs,
+    split: ClassificationOutputs,
+    cal: ClassificationOutputs,
     settings: MetricSettings,
     class_names: Sequence[str],
 ) -> Iterator[MetricRow]:
@@ -142,7 +142,9 @@ def _set_rows(
 
 
 def fit_guarantees(
-    predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
+    predictions: Mapping[str, ClassificationOutputs],
+    declared: DeclaredScores,
+    settings: MetricSettings,
 ) -> Thresholds:
     if "cal" not in predictions:
         return Thresholds()
@@ -154,17 +156,19 @@ def fit_guarantees(
     )
 
 
-def lac_sets(split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings) -> np.ndarray:
+def lac_sets(
+    split: ClassificationOutputs, cal: ClassificationOutputs, settings: MetricSettings
+) -> np.ndarray:
     """Return the split's conformal sets [N, C], of the kind that a saved model gives."""
 
-    def predict(rows: Rows, fold_cal: SplitOutputs) -> np.ndarray:
+    def predict(rows: Rows, fold_cal: ClassificationOutputs) -> np.ndarray:
         subgroups = None if split.by is None else split.by[rows]
         return _fit_lac(fold_cal, settings).predict(split.probs[rows], subgroups)
 
     return cross_conformal(split, cal, predict)
 
 
-def _fit_lac(cal: SplitOutputs, settings: MetricSettings) -> ConformalSets:
+def _fit_lac(cal: ClassificationOutputs, settings: MetricSettings) -> ConformalSets:
     scores = lac_scores(cal.probs)
     threshold = conformal.prediction_set_threshold(
         scores, cal.labels, settings.alpha, settings.conformal, Dependence.of(cal)
@@ -179,13 +183,13 @@ def _fit_lac(cal: SplitOutputs, settings: MetricSettings) -> ConformalSets:
 
 
 def _aps_sets(
-    name: str, split: SplitOutputs, cal: SplitOutputs, settings: MetricSettings
+    name: str, split: ClassificationOutputs, cal: ClassificationOutputs, settings: MetricSettings
 ) -> np.ndarray:
     """Return adaptive prediction sets. No saved model gives them, so `auto` means the paper's."""
     kind = "marginal" if settings.conformal == "auto" else settings.conformal
     scores = _aps_scores(name, split)
 
-    def predict(rows: Rows, fold_cal: SplitOutputs) -> np.ndarray:
+    def predict(rows: Rows, fold_cal: ClassificationOutputs) -> np.ndarray:
         cal_scores = _aps_scores("cal", fold_cal)
         threshold = conformal.prediction_set_threshold(
             cal_scores, fold_cal.labels, settings.alpha, kind, Dependence.of(fold_cal)
@@ -195,7 +199,7 @@ def _aps_sets(
     return cross_conformal(split, cal, predict)
 
 
-def _aps_scores(name: str, split: SplitOutputs) -> np.ndarray:
+def _aps_scores(name: str, split: ClassificationOutputs) -> np.ndarray:
     # The draws follow from the data, so every method gets the same ones, in any row order.
     order = np.argsort(split.ids)
     seed = derive_seed("aps", name, digest_array(split.labels[order]))
@@ -205,7 +209,9 @@ def _aps_scores(name: str, split: SplitOutputs) -> np.ndarray:
 
 
 def deferral_rules(
-    predictions: Mapping[str, SplitOutputs], declared: Declared, settings: MetricSettings
+    predictions: Mapping[str, ClassificationOutputs],
+    declared: DeclaredScores,
+    settings: MetricSettings,
 ) -> Rules | None:
     """Return rules that keep the error under `metrics.max_error`, or None if that is not set.
 
@@ -228,7 +234,7 @@ def deferral_rules(
     return Rules(Thresholds(ood=flag, deferral=Deferral(settings.max_error, threshold)), *declared)
 
 
-def kept_by(rules: Rules | None, split: SplitOutputs) -> np.ndarray:
+def kept_mask(rules: Rules | None, split: ClassificationOutputs) -> np.ndarray:
     """Return whether each example is answered by the model, and not deferred to a person."""
     defer = rules.defer(split.scores) if rules else None
     return np.ones(len(split), bool) if defer is None else ~defer

@@ -14,7 +14,7 @@ import numpy as np
 from uqbench.metrics.dependence import INDEPENDENT, Dependence
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.settings import ConformalKind
-from uqbench.runtime.groups import SetThreshold, group_key, unique_rows
+from uqbench.runtime.mondrian import SetThreshold, group_key, unique_rows
 
 _ROWS_AT_ONCE = 4096  # keeps the intermediate arrays in the processor's cache
 # A combination of groups gets a threshold of its own if it can expect so many misses in cal.
@@ -23,7 +23,7 @@ _RELATIVE_ROUNDING = 1e-4  # by which a score differs in another batch, or in an
 
 
 @lru_cache(maxsize=1024)  # each class asks, and fractions are slow
-def rank_of(count: int, alpha: float) -> int:
+def conformal_rank(count: int, alpha: float) -> int:
     """Return the rank of the conformal quantile among `count` scores, from the least.
 
     It is ceil((count + 1)(1 - alpha)), which exceeds `count` if the scores are too few.
@@ -36,7 +36,7 @@ def conformal_quantile(
     scores: np.ndarray, alpha: float, dependence: Dependence = INDEPENDENT
 ) -> float:
     """Return the value that a further score exceeds with probability at most `alpha`."""
-    rank = rank_of(len(scores), alpha)
+    rank = conformal_rank(len(scores), alpha)
     if rank > len(scores):
         return math.inf
     quantile = float(np.partition(scores, rank - 1)[rank - 1])

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from uqbench.core.splitting import make_folds
-from uqbench.metrics.dependence import periods_of
-from uqbench.metrics.outputs import Outputs, OutputsT, taken
+from uqbench.metrics.dependence import split_into_periods
+from uqbench.metrics.outputs import Outputs, OutputsT, take_rows
 
 Rows = np.ndarray | slice
 _FOLDS = 8
@@ -27,7 +27,7 @@ def cross_conformal(
     if not _are_the_same_examples(split, cal):
         return predict(slice(None), cal)
     parts = list(_parts(cal))
-    results = [predict(rows, taken(cal, cal_rows)) for rows, cal_rows in parts]
+    results = [predict(rows, take_rows(cal, cal_rows)) for rows, cal_rows in parts]
     original_order = np.concatenate([rows for rows, _ in parts]).argsort()
     return np.concatenate(results)[original_order]
 
@@ -43,7 +43,7 @@ def _parts(cal: Outputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     A period gets the earlier ones. The first has none, and gets the second. A fold has whole
     groups, and gets the other folds.
     """
-    periods = None if cal.dates is None else periods_of(cal.dates, min_periods=2)
+    periods = None if cal.dates is None else split_into_periods(cal.dates, min_periods=2)
     if periods is not None and periods.max() > 0:
         yield np.flatnonzero(periods == 0), np.flatnonzero(periods == 1)
         for period in range(1, periods.max() + 1):

@@ -34,7 +34,7 @@ class Dependence:
             dates=None if self.dates is None else self.dates[rows],
         )
 
-    def units(self) -> np.ndarray | None:
+    def clusters(self) -> np.ndarray | None:
         """Return each example's cluster for a metric's interval: its period or its group.
 
         It takes whichever are fewer. A period is named by its first date, so that the periods of
@@ -42,7 +42,7 @@ class Dependence:
         """
         if self.dates is None:
             return self.groups
-        periods = periods_of(self.dates)
+        periods = split_into_periods(self.dates)
         count = periods.max() + 1
         if count < _MIN_PERIODS_FOR_INTERVAL:
             return self.groups
@@ -95,7 +95,7 @@ def effective_size(scores: np.ndarray, groups: np.ndarray) -> float:
     return float(max(len(scores) / max(design_effect, 1), size_if_alike))
 
 
-def periods_of(dates: np.ndarray, min_periods: int = 1) -> np.ndarray:
+def split_into_periods(dates: np.ndarray, min_periods: int = 1) -> np.ndarray:
     """Cut the dates into periods of about equal size, and return each example's, from 0 on.
 
     The examples of one date share their period.
@@ -130,7 +130,7 @@ def _threshold_for_every_period(scores: np.ndarray, dates: np.ndarray, alpha: fl
 
     Without that allowance, the unluckiest period would widen the answers of data that never change.
     """
-    periods = periods_of(dates)
+    periods = split_into_periods(dates)
     threshold = -math.inf
     for period in range(periods.max() + 1):
         period_scores = scores[periods == period]

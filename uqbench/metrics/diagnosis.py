@@ -9,10 +9,10 @@ from uqbench.core.data import Target, Task
 from uqbench.core.history import Epoch
 from uqbench.core.one_standard_error import standard_error
 from uqbench.metrics.calibration import nll_terms
-from uqbench.metrics.outputs import Outputs, SplitForecasts, SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs, RegressionOutputs
 from uqbench.metrics.ranking import auroc_terms
 from uqbench.metrics.regression import widest_level
-from uqbench.metrics.settings import Declared
+from uqbench.metrics.settings import DeclaredScores
 from uqbench.system.notice import Notice
 
 # What to blame first for a poor fit. "data" is for data whose checks gave warnings. "inputs" is for
@@ -79,11 +79,11 @@ def diagnose(
         suspect: What to blame first for a poor fit.
     """
     split, val = predictions[evaluated], predictions.get("val")
-    if isinstance(split, SplitForecasts):
+    if isinstance(split, RegressionOutputs):
         assert task.target
         yield from _diagnose_forecasts(split, task.target)
         return
-    assert not isinstance(val, SplitForecasts)
+    assert not isinstance(val, RegressionOutputs)
     val_curve = _validation_curve(history)
     overfits = not keeps_best and _overfits(val_curve, val)
     if overfits:
@@ -120,7 +120,7 @@ def diagnose(
     )
 
 
-def _overfits(val_curve: Sequence[float], val: SplitOutputs | None) -> bool:
+def _overfits(val_curve: Sequence[float], val: ClassificationOutputs | None) -> bool:
     if not val_curve or not val:
         return False
     # The final model counts, since a temperature may have mended what the curve shows.
@@ -130,7 +130,7 @@ def _overfits(val_curve: Sequence[float], val: SplitOutputs | None) -> bool:
 
 
 def _cause_in_training(
-    split: SplitOutputs, val_curve: Sequence[float], keeps_best: bool, suspect: Suspect
+    split: ClassificationOutputs, val_curve: Sequence[float], keeps_best: bool, suspect: Suspect
 ) -> str:
     """Return the key of `_ADVICE` for a poor NLL that neither overfitting nor a shift explains."""
     majority_share = np.bincount(split.labels).max() / len(split)
@@ -151,7 +151,7 @@ def _cause_in_training(
     return "converged" if val_curve else "no_signal"
 
 
-def _diagnose_forecasts(split: SplitForecasts, target: Target) -> Iterator[Notice]:
+def _diagnose_forecasts(split: RegressionOutputs, target: Target) -> Iterator[Notice]:
     rmse = float(np.sqrt(np.mean((split.labels - split.mean) ** 2)))
     baseline_rmse = float(np.sqrt(np.mean((split.labels - target.mean) ** 2)))
     if rmse >= (1 - _MIN_GAIN) * baseline_rmse:
@@ -183,7 +183,7 @@ def _verdict(loss: float, baseline_loss: float) -> str:
 def has_learned(split: Outputs, task: Task) -> bool:
     """Return whether a model beats the training mean or class shares by two standard errors."""
     gains: np.ndarray
-    if isinstance(split, SplitForecasts):
+    if isinstance(split, RegressionOutputs):
         assert task.target
         gains = (split.labels - task.target.mean) ** 2 - split.losses**2
     else:
@@ -197,13 +197,13 @@ def has_learned(split: Outputs, task: Task) -> bool:
 
 
 def diagnose_scores(
-    val: Outputs, val_ood: Mapping[str, Outputs], declared: Declared
+    val: Outputs, val_ood: Mapping[str, Outputs], declared: DeclaredScores
 ) -> Iterator[Notice]:
     """Yield a warning for each declared score that does clearly worse than plain entropy.
 
     It sees validation data alone, so that following the advice picks nothing by its test result.
     """
-    if not isinstance(val, SplitOutputs) or "entropy" not in val.scores:
+    if not isinstance(val, ClassificationOutputs) or "entropy" not in val.scores:
         return
     for name, ood in val_ood.items():
         if aurocs := _aurocs_if_entropy_wins(val.scores, ood.scores, declared.ood_score):
@@ -262,11 +262,11 @@ def _was_still_improving(val_curve: Sequence[float]) -> bool:
     return val_curve[-1] < (1 - _STILL_FALLING) * min(first_three_quarters)
 
 
-def _nll(split: SplitOutputs) -> float:
+def _nll(split: ClassificationOutputs) -> float:
     return float(nll_terms(split.log_probs, split.labels).mean())
 
 
-def _baseline_nll(split: SplitOutputs, task: Task) -> float:
+def _baseline_nll(split: ClassificationOutputs, task: Task) -> float:
     """Return the NLL of always predicting the classes' shares in the training data."""
     shares = np.maximum(task.class_counts, 1) / sum(task.class_counts)
     return float(-np.log(shares[split.labels]).mean())

@@ -178,7 +178,7 @@ class LogNormal:
 Distribution = Mixture | StudentT | Quantiles | LogNormal
 
 
-def distribution_of(arrays: Mapping[str, np.ndarray | float | None]) -> Distribution:
+def distribution_from_arrays(arrays: Mapping[str, np.ndarray | float | None]) -> Distribution:
     """Return the distribution whose parameters are among these arrays, by their stored names."""
 
     def array(name: str) -> np.ndarray:

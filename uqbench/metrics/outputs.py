@@ -23,7 +23,7 @@ _NOT_PER_EXAMPLE = ("floor", "ceiling", "levels")  # the stored arrays that all 
 
 
 @dataclass(frozen=True, eq=False)
-class SplitOutputs:
+class ClassificationOutputs:
     """A classifier's predictions on the N examples of one split, over C classes."""
 
     role: Role
@@ -81,7 +81,7 @@ class SplitOutputs:
 
 
 @dataclass(frozen=True, eq=False)
-class SplitForecasts:
+class RegressionOutputs:
     """A regressor's predictive distributions on one split's N examples, in the target's units."""
 
     role: Role
@@ -141,20 +141,20 @@ class SplitForecasts:
         return arrays
 
 
-Outputs = SplitOutputs | SplitForecasts
+Outputs = ClassificationOutputs | RegressionOutputs
 OutputsT = TypeVar("OutputsT", bound=Outputs)
 
 
-def outputs_of(
+def outputs_from_arrays(
     role: Role,
     arrays: Mapping[str, np.ndarray | float | None],
     scores: Collection[str] | None = None,
-    bare: bool = False,
+    without_probs: bool = False,
 ) -> Outputs:
     """Build a split's outputs from arrays under their stored names.
 
     `arrays` may be an open .npz file, where each access is a read. So only the named `scores` are
-    read if they are given, and with `bare` a classifier's probabilities are left empty.
+    read if they are given, and with `without_probs` a classifier's probabilities are left empty.
     """
 
     def required(name: str) -> np.ndarray:
@@ -168,9 +168,9 @@ def outputs_of(
         scores = [name.removeprefix("score_") for name in arrays if name.startswith("score_")]
     score_arrays = {name: required(f"score_{name}") for name in scores}
     if "mean" not in arrays:
-        return SplitOutputs(
+        return ClassificationOutputs(
             role=role,
-            log_probs=np.empty((0, 0)) if bare else required("log_probs"),
+            log_probs=np.empty((0, 0)) if without_probs else required("log_probs"),
             labels=required("labels"),
             ids=required("ids"),
             scores=score_arrays,
@@ -181,13 +181,13 @@ def outputs_of(
             dates=optional("dates"),
         )
 
-    from uqbench.metrics.distributions import distribution_of  # SciPy is slow to import
+    from uqbench.metrics.distributions import distribution_from_arrays  # SciPy is slow to import
 
     floor, ceiling = optional("floor"), optional("ceiling")
-    return SplitForecasts(
+    return RegressionOutputs(
         role=role,
         mean=required("mean"),
-        distribution=distribution_of(arrays),
+        distribution=distribution_from_arrays(arrays),
         labels=required("labels"),
         ids=required("ids"),
         scores=score_arrays | {"spread": required("score_spread")},
@@ -201,7 +201,7 @@ def outputs_of(
 
 
 def stored_arrays(split: Outputs) -> dict[str, np.ndarray]:
-    """Return the arrays of a split's .npz file, from which `outputs_of` builds it again."""
+    """Return the arrays of a split's .npz file, which `outputs_from_arrays` takes back."""
     arrays = split.arrays() | {"labels": split.labels, "ids": split.ids}
     for name, array in {"groups": split.groups, "by": split.by, "dates": split.dates}.items():
         if array is not None:
@@ -211,13 +211,13 @@ def stored_arrays(split: Outputs) -> dict[str, np.ndarray]:
     return arrays
 
 
-def taken(split: OutputsT, rows: np.ndarray) -> OutputsT:
+def take_rows(split: OutputsT, rows: np.ndarray) -> OutputsT:
     """Return the examples that `rows` selects, by index or by mask."""
     subset = {
         name: array if name in _NOT_PER_EXAMPLE else array[rows]
         for name, array in stored_arrays(split).items()
     }
-    return cast(OutputsT, outputs_of(split.role, subset))
+    return cast(OutputsT, outputs_from_arrays(split.role, subset))
 
 
 def concatenate_outputs(first: OutputsT, second: OutputsT) -> OutputsT:
@@ -228,4 +228,4 @@ def concatenate_outputs(first: OutputsT, second: OutputsT) -> OutputsT:
         for name, array in stored_arrays(first).items()
         if name in second_arrays
     }
-    return cast(OutputsT, outputs_of(first.role, joined))
+    return cast(OutputsT, outputs_from_arrays(first.role, joined))

@@ -14,15 +14,15 @@ from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.conformal import conformal_quantile, thresholds_by_group
 from uqbench.metrics.cross_conformal import Rows, cross_conformal
 from uqbench.metrics.dependence import Dependence, cal_for_saved_model
-from uqbench.metrics.outputs import SplitForecasts
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
+from uqbench.metrics.outputs import RegressionOutputs
+from uqbench.metrics.settings import DeclaredScores, MetricRow, MetricSettings, metric_rows
 from uqbench.runtime.bands import Band, Interval
 from uqbench.runtime.thresholds import ConformalIntervals, Thresholds
 
 _CALIBRATION_LEVELS = np.arange(1, 100) / 100
 
 
-def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]:
+def quality(split: RegressionOutputs, settings: MetricSettings) -> dict[str, float]:
     terms = quality_terms(split)
     if 1 - settings.alpha <= widest_level(split):
         raw = interval_terms(split.labels, raw_interval(split, settings.alpha), settings.alpha)
@@ -30,7 +30,7 @@ def quality(split: SplitForecasts, settings: MetricSettings) -> dict[str, float]
     return {name: float(values.mean()) for name, values in terms.items()}
 
 
-def quality_terms(split: SplitForecasts) -> dict[str, np.ndarray]:
+def quality_terms(split: RegressionOutputs) -> dict[str, np.ndarray]:
     """Return each example's term in the RMSE, MAE, NLL, CRPS and calibration error."""
     terms = {"rmse": _rmse_terms(split), "mae": split.losses}
     nll = split.distribution.nll(split.labels)
@@ -41,14 +41,14 @@ def quality_terms(split: SplitForecasts) -> dict[str, np.ndarray]:
     return terms
 
 
-def _rmse_terms(split: SplitForecasts) -> np.ndarray:
+def _rmse_terms(split: RegressionOutputs) -> np.ndarray:
     """Linearise the square root about the mean squared error, as the delta method does."""
     squared_errors = split.losses**2
     rmse = np.sqrt(squared_errors.mean())
     return (rmse + squared_errors / rmse) / 2 if rmse else squared_errors
 
 
-def _calibration_error_terms(split: SplitForecasts) -> np.ndarray:
+def _calibration_error_terms(split: RegressionOutputs) -> np.ndarray:
     """Return the terms of the mean of |observed coverage - level| over central intervals.
 
     An example's term is the mean, over the levels, of (whether it is covered - level), each signed
@@ -83,26 +83,26 @@ def interval_terms(targets: np.ndarray, interval: Interval, alpha: float) -> dic
     }
 
 
-def widest_level(split: SplitForecasts) -> float:
+def widest_level(split: RegressionOutputs) -> float:
     """Return the level of the widest raw interval. Quantiles say nothing beyond their outermost."""
     # Only `Quantiles` has levels. Importing that class here would make every run import SciPy.
     levels = getattr(split.distribution, "levels", (0, 1))
     return float(1 - 2 * max(levels[0], 1 - levels[-1]) + 1e-9)
 
 
-def raw_interval(split: SplitForecasts, alpha: float) -> Interval:
+def raw_interval(split: RegressionOutputs, alpha: float) -> Interval:
     return split.distribution.quantile(alpha / 2), split.distribution.quantile(1 - alpha / 2)
 
 
-def is_within_own_interval(split: SplitForecasts, alpha: float) -> np.ndarray:
+def is_within_raw_interval(split: RegressionOutputs, alpha: float) -> np.ndarray:
     """Return whether each target is in its raw interval, with no search for a mixture's ends."""
     if hasattr(split.distribution, "quantiles"):  # it is a `Quantiles`
-        return conformity(split, alpha) <= 0
+        return nonconformity(split, alpha) <= 0
     return split.covering_level <= 1 - alpha
 
 
 def detailed_rows(
-    name: str, split: SplitForecasts, settings: MetricSettings, class_names: Sequence[str]
+    name: str, split: RegressionOutputs, settings: MetricSettings, class_names: Sequence[str]
 ) -> Iterator[MetricRow]:
     _, oracle_risks = ranking.risk_coverage(split.losses, split.losses)
     for score, values in split.scores.items():
@@ -118,7 +118,7 @@ def detailed_rows(
 
 
 def coverage_terms(
-    split: SplitForecasts, cal: SplitForecasts, settings: MetricSettings
+    split: RegressionOutputs, cal: RegressionOutputs, settings: MetricSettings
 ) -> dict[str, np.ndarray]:
     terms = conformal_terms(split, cal, settings.alpha)
     terms.pop("interval_score", None)
@@ -126,7 +126,7 @@ def coverage_terms(
 
 
 def group_terms(
-    split: SplitForecasts, cal: SplitForecasts | None, settings: MetricSettings
+    split: RegressionOutputs, cal: RegressionOutputs | None, settings: MetricSettings
 ) -> dict[str, np.ndarray]:
     terms = {
         "rmse": _rmse_terms(split),
@@ -139,11 +139,11 @@ def group_terms(
 
 
 def guarantee_rows(
-    predictions: Mapping[str, SplitForecasts],
+    predictions: Mapping[str, RegressionOutputs],
     names: Sequence[str],
     settings: MetricSettings,
     class_names: Sequence[str],
-    declared: Declared | None,
+    declared: DeclaredScores | None,
 ) -> Iterator[MetricRow]:
     for name in names:
         terms = conformal_terms(predictions[name], predictions["cal"], settings.alpha)
@@ -153,7 +153,7 @@ def guarantee_rows(
 
 
 def fit_guarantees(
-    predictions: Mapping[str, SplitForecasts], declared: Declared, settings: MetricSettings
+    predictions: Mapping[str, RegressionOutputs], declared: DeclaredScores, settings: MetricSettings
 ) -> Thresholds:
     intervals = None
     if "cal" in predictions:
@@ -165,11 +165,11 @@ def fit_guarantees(
 
 
 def conformal_terms(
-    split: SplitForecasts, cal: SplitForecasts, alpha: float
+    split: RegressionOutputs, cal: RegressionOutputs, alpha: float
 ) -> dict[str, np.ndarray]:
     """Return the `interval_terms` of conformal intervals, or none if those would be endless."""
 
-    def predict(rows: Rows, fold_cal: SplitForecasts) -> np.ndarray:
+    def predict(rows: Rows, fold_cal: RegressionOutputs) -> np.ndarray:
         subgroups = None if split.by is None else split.by[rows]
         half_widths = _fit_intervals(fold_cal, alpha).half_widths(subgroups)
         return np.broadcast_to(half_widths, split.labels[rows].shape)
@@ -181,7 +181,7 @@ def conformal_terms(
 
 
 def adaptive_terms(
-    split: SplitForecasts, cal: SplitForecasts, alpha: float
+    split: RegressionOutputs, cal: RegressionOutputs, alpha: float
 ) -> dict[str, np.ndarray]:
     """Return the terms of intervals that learn from each label once its time has passed.
 
@@ -189,35 +189,35 @@ def adaptive_terms(
     """
     if split.dates is None or cal.dates is None:
         return {}
-    cal_scores = conformity(cal, alpha)
+    cal_scores = nonconformity(cal, alpha)
     if np.isinf(conformal_quantile(cal_scores, alpha, Dependence.of(cal))):
         return {}
     # Rows out of fold are both the split and cal, and then none of cal is earlier.
     earlier = np.flatnonzero(cal.dates < split.dates.min())
     earlier = earlier[np.argsort(cal.dates[earlier], kind="stable")]
     half_widths = adaptive_half_widths(
-        cal_scores[earlier], conformity(split, alpha), split.dates, alpha, window=len(cal)
+        cal_scores[earlier], nonconformity(split, alpha), split.dates, alpha, window=len(cal)
     )
     terms = interval_terms(split.labels, conformal_interval(split, alpha, half_widths), alpha)
     return {"adaptive_coverage": terms["coverage"], "adaptive_width": terms["width"]}
 
 
-def conformity(split: SplitForecasts, alpha: float) -> np.ndarray:
+def nonconformity(split: RegressionOutputs, alpha: float) -> np.ndarray:
     """Return each target's nonconformity: how far it is outside its `Band`, in the band's unit."""
     return _band(split, alpha).nonconformity_scores(split.labels)
 
 
 def conformal_interval(
-    split: SplitForecasts, alpha: float, half_width: float | np.ndarray
+    split: RegressionOutputs, alpha: float, half_width: float | np.ndarray
 ) -> Interval:
     return _band(split, alpha).widened(half_width, split.floor, split.ceiling)
 
 
-def _fit_intervals(cal: SplitForecasts, alpha: float) -> ConformalIntervals:
-    scores = conformity(cal, alpha)
+def _fit_intervals(cal: RegressionOutputs, alpha: float) -> ConformalIntervals:
+    scores = nonconformity(cal, alpha)
     half_width = conformal_quantile(scores, alpha, Dependence.of(cal))
     return ConformalIntervals(half_width, thresholds_by_group(scores, cal, half_width, alpha))
 
 
-def _band(split: SplitForecasts, alpha: float) -> Band:
+def _band(split: RegressionOutputs, alpha: float) -> Band:
     return Band.of(split.arrays(), split.scores["spread"], alpha)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.core.roles import Role, title_of
+from uqbench.core.roles import Role, split_title
 from uqbench.metrics import ranking
-from uqbench.metrics.classes import is_class_metric
-from uqbench.metrics.flag import fit_ood_flag
+from uqbench.metrics.ood_flag import fit_ood_flag
 from uqbench.metrics.outputs import Outputs
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings, metric_rows
-from uqbench.metrics.suites import suite_of
-from uqbench.runtime.groups import Grouping
+from uqbench.metrics.per_class import is_class_metric
+from uqbench.metrics.settings import DeclaredScores, MetricRow, MetricSettings, metric_rows
+from uqbench.metrics.suites import metric_suite
+from uqbench.runtime.mondrian import Grouping
 from uqbench.runtime.thresholds import Thresholds
 from uqbench.system.errors import UserError
 
@@ -26,7 +26,7 @@ def score_run(
     settings: MetricSettings,
     ood_groups: Mapping[str, tuple[str, ...]],
     class_names: Sequence[str] = (),
-    declared: Declared | None = None,
+    declared: DeclaredScores | None = None,
 ) -> list[MetricRow]:
     """Return the rows of metrics.csv.
 
@@ -38,7 +38,7 @@ def score_run(
         class_names: Without these, there are no metrics for single classes.
         declared: Without these scores, there are no metrics of deferral.
     """
-    suite = suite_of(predictions[evaluated])
+    suite = metric_suite(predictions[evaluated])
     rows = []
     for name, split in predictions.items():
         rows.append(MetricRow(name, "", "examples", len(split)))
@@ -58,7 +58,10 @@ def score_run(
 
 
 def headline(
-    rows: list[MetricRow], evaluated: str, declared: Declared, class_metrics: Sequence[str] = ()
+    rows: list[MetricRow],
+    evaluated: str,
+    declared: DeclaredScores,
+    class_metrics: Sequence[str] = (),
 ) -> dict[str, float]:
     """Return the figures of results.csv: those of no score, and those of the declared scores.
 
@@ -74,19 +77,19 @@ def headline(
         if split == evaluated:
             summary[metric] = value
         elif metric == "auroc":
-            summary[f"auroc_{title_of(split)}"] = value
+            summary[f"auroc_{split_title(split)}"] = value
     values = {row.metric: row.value for row in rows if row.split == evaluated}
     return summary | {name: values[name] for name in class_metrics if name in values}
 
 
 def fit_thresholds(
     predictions: Mapping[str, Outputs],
-    declared: Declared,
+    declared: DeclaredScores,
     settings: MetricSettings,
     grouping: Grouping | None = None,
 ) -> Thresholds:
     """Return the thresholds that a saved model needs for its sets or intervals, and its flags."""
-    suite = suite_of(next(iter(predictions.values())))
+    suite = metric_suite(next(iter(predictions.values())))
     return replace(
         suite.fit_guarantees(predictions, declared, settings),
         ood=fit_ood_flag(predictions, declared.ood_score, settings.false_alarm_rate),

@@ -82,7 +82,7 @@ class MetricSettings(Options):
         options["costs"] = Costs(**stored.get("costs", {}))
         return cls(**options)
 
-    def settled(self, task: Task) -> "MetricSettings":
+    def with_cost_matrix(self, task: Task) -> "MetricSettings":
         """Return these settings with any costs as a matrix, which is how scoring takes them."""
         has_costs = self.costs != Costs()
         if task.target and (has_costs or self.positive is not None):
@@ -119,9 +119,9 @@ class MetricSettings(Options):
             return self.conformal != "auto"
         return self.empty_sets
 
-    def require_fit(self, task: Task, can_calibrate: bool) -> None:
+    def require_compatible(self, task: Task, can_calibrate: bool) -> None:
         """Raise a `UserError` if these settings do not suit the task or its splits."""
-        self.settled(task)
+        self.with_cost_matrix(task)
         if task.target and (self.max_error or self.conformal == "per_class"):
             option = "max_error" if self.max_error else "conformal=per_class"
             raise UserError(f"metrics.{option} is for classes, and {task.target.name} is a number.")
@@ -137,7 +137,7 @@ def rarest_class(counts: Sequence[int]) -> int:
     return min(reversed(range(len(counts))), key=counts.__getitem__, default=0)
 
 
-class Declared(NamedTuple):
+class DeclaredScores(NamedTuple):
     """The scores that a method is judged by, which it names before it sees any result."""
 
     ood_score: str

@@ -7,8 +7,8 @@ import numpy as np
 
 from uqbench.metrics import classification, regression
 from uqbench.metrics.calibration import Reliability
-from uqbench.metrics.outputs import Outputs, OutputsT, SplitForecasts, SplitOutputs
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs, OutputsT, RegressionOutputs
+from uqbench.metrics.settings import DeclaredScores, MetricRow, MetricSettings
 from uqbench.runtime.thresholds import Thresholds
 
 _Split = TypeVar("_Split", bound=Outputs, contravariant=True)
@@ -44,21 +44,21 @@ class Suite(Protocol[_Split]):
         names: Sequence[str],
         settings: MetricSettings,
         class_names: Sequence[str],
-        declared: Declared | None,
+        declared: DeclaredScores | None,
     ) -> Iterator[MetricRow]:
         """Yield how the thresholds from cal fare on the named splits."""
 
     def fit_guarantees(
-        self, predictions: Mapping[str, _Split], declared: Declared, settings: MetricSettings
+        self, predictions: Mapping[str, _Split], declared: DeclaredScores, settings: MetricSettings
     ) -> Thresholds:
         """Return the thresholds of this task alone: those of sets and deferral, or of intervals."""
 
 
-_CLASSIFICATION: Suite[SplitOutputs] = classification
-_REGRESSION: Suite[SplitForecasts] = regression
+_CLASSIFICATION: Suite[ClassificationOutputs] = classification
+_REGRESSION: Suite[RegressionOutputs] = regression
 
 
-def suite_of(outputs: OutputsT) -> Suite[OutputsT]:
+def metric_suite(outputs: OutputsT) -> Suite[OutputsT]:
     """Return the module of metrics for the task that gave these outputs."""
-    suite = _REGRESSION if isinstance(outputs, SplitForecasts) else _CLASSIFICATION
+    suite = _REGRESSION if isinstance(outputs, RegressionOutputs) else _CLASSIFICATION
     return cast(Suite[OutputsT], suite)

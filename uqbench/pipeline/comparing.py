@@ -11,9 +11,9 @@ from torch import Tensor
 from uqbench.core.roles import Role
 from uqbench.engine.cache import Entry
 from uqbench.engine.fit import InapplicableError
-from uqbench.metrics.groups import GroupScores
-from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
+from uqbench.metrics.outputs import Outputs, outputs_from_arrays, stored_arrays
 from uqbench.metrics.settings import MetricRow
+from uqbench.metrics.subgroups import GroupReport
 from uqbench.pipeline.datasets import DATA_ERRORS
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.executor import Executor
@@ -25,7 +25,7 @@ from uqbench.results.record import Finished
 from uqbench.results.result import Result
 from uqbench.system.errors import cause
 from uqbench.system.fingerprint import digest
-from uqbench.system.memory import as_refusal
+from uqbench.system.memory import explain_out_of_memory
 
 _KIND = "results"
 
@@ -71,7 +71,7 @@ def _evaluate(job: Job, _: OnNote) -> Result | Outcome:
     except Exception as error:  # one failure must not cost the other results
         is_left_out = job.command.is_optional and isinstance(error, InapplicableError)
         status: Status = "left out" if is_left_out else "failed"
-        return Outcome(job.key, status, error=cause(as_refusal(error)))
+        return Outcome(job.key, status, error=cause(explain_out_of_memory(error)))
     return result
 
 
@@ -89,7 +89,7 @@ def _cached(job: Job) -> Result | None:
         predictions={split: _unpack(split, data) for split, data in entry["predictions"].items()},
         metric_rows=[MetricRow(*row) for row in json.loads(entry["metric_rows"])],
         warnings=stored_notices(record),
-        groups=GroupScores.from_dict(json.loads(entry["groups"])),
+        groups=GroupReport.from_dict(json.loads(entry["groups"])),
     )
 
 
@@ -115,4 +115,4 @@ def _pack(outputs: Outputs) -> Tensor:
 
 def _unpack(split: str, data: Tensor) -> Outputs:
     with np.load(io.BytesIO(data.numpy().tobytes())) as arrays:
-        return outputs_of(Role.of(split), arrays)
+        return outputs_from_arrays(Role.of(split), arrays)

@@ -5,7 +5,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from uqbench.core.data import Data, Dataset, Evaluated
-from uqbench.core.splitting import with_stand_ins
+from uqbench.core.splitting import fill_from_out_of_fold
 from uqbench.system.errors import UserError
 from uqbench.system.sharing import shared
 
@@ -32,7 +32,7 @@ def load_data(
         if by:
             data = dataset.with_groups(data, by)
         if out_of_fold:
-            data = with_stand_ins(data, evaluate)
+            data = fill_from_out_of_fold(data, evaluate)
         if evaluate == "test" and not len(data.splits["test"]):
             raise UserError(
                 "There are no test examples. Raise dataset.test, or use method=bag or "

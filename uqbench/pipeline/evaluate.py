@@ -16,9 +16,9 @@ import torch
 from uqbench.core.data import Data
 from uqbench.core.history import Epoch, Round
 from uqbench.core.network import Remarks
-from uqbench.core.roles import Role, title_of
+from uqbench.core.roles import Role, split_title
 from uqbench.core.seen import SeenRows
-from uqbench.engine import devices, examples
+from uqbench.engine import devices, figure_data
 from uqbench.engine.cache import Cache, MemoryCache
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.fit import Fitted, check, fit
@@ -27,7 +27,7 @@ from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import Suspect, diagnose, diagnose_scores
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import fit_thresholds, headline, score_run
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.suites import metric_suite
 from uqbench.pipeline.experiment import Experiment
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
@@ -106,7 +106,7 @@ def headline_metrics(experiment: Experiment, cache: Cache, hardware: Hardware) -
     """Fit the method, and return only the metrics that results.csv would get, as a trial needs."""
     with prepare(experiment, cache, hardware) as prepared:
         predictions = _predict(experiment, _fit(experiment, prepared))
-    settings = experiment.metrics.settled(prepared.data.task)
+    settings = experiment.metrics.with_cost_matrix(prepared.data.task)
     rows = score_run(predictions, experiment.evaluate, settings, ood_groups={})
     return headline(rows, experiment.evaluate, experiment.declared)
 
@@ -152,7 +152,7 @@ def _require_splits(experiment: Experiment, prepared: PreparedData) -> None:
     can_calibrate = has_cal and len(data.splits["val"]) > 0
     # The thresholds of an inner fold are never used.
     is_inner_fold = experiment.dataset.inner_fold is not None
-    experiment.metrics.require_fit(data.task, can_calibrate or is_inner_fold)
+    experiment.metrics.require_compatible(data.task, can_calibrate or is_inner_fold)
 
 
 def _fit(
@@ -163,11 +163,11 @@ def _fit(
 
 def _learn_actively(experiment: Experiment, pool: PreparedData) -> tuple[Fitted, list[Round]]:
     evaluated, active = experiment.evaluate, experiment.active_learning
-    settings = experiment.metrics.settled(pool.data.task)
+    settings = experiment.metrics.with_cost_matrix(pool.data.task)
 
     def measure(fitted: Fitted) -> dict[str, float]:
         outputs = fitted.predict([(evaluated, pool.data.splits[evaluated])])[evaluated]
-        return suite_of(outputs).quality(outputs, settings)
+        return metric_suite(outputs).quality(outputs, settings)
 
     # The key leaves out the budget, so that a larger one goes on from a smaller.
     options = experiment.identity() | {"active": replace(active, budget=None).identity()}
@@ -218,12 +218,12 @@ def _diagnose(
     # Scores are checked only on OOD examples that are in no test set.
     ood: dict[str, Outputs] = {}
     if experiment.evaluate == "val":
-        ood = {name: predictions[name] for name in data.having(Role.OOD)}
+        ood = {name: predictions[name] for name in data.splits_with_role(Role.OOD)}
     if experiment.declared.ood_score != "entropy":
         ood |= fitted.predict(
             (Role.VAL_OOD.named(name), split) for name, split in data.val_ood.items()
         )
-    ood_by_title = {title_of(name): outputs for name, outputs in ood.items()}
+    ood_by_title = {split_title(name): outputs for name, outputs in ood.items()}
     return [*warnings, *diagnose_scores(predictions["val"], ood_by_title, experiment.declared)]
 
 
@@ -262,7 +262,9 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
     dataset, arrays = experiment.dataset, {}
     if experiment.shows_examples:
         outputs, score = result.predictions[experiment.evaluate], experiment.declared.ood_score
-        arrays = examples.for_figures(data, fitted.model, outputs, score, experiment.figure_grid)
+        arrays = figure_data.figure_arrays(
+            data, fitted.model, outputs, score, experiment.figure_grid
+        )
     result = replace(result, examples=arrays)
     model = Model(
         module=fitted.model,
@@ -270,7 +272,7 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
         profile=dataset.fit_profile(data),
         result=result,
         # A wrapped model was fitted to other rows, and nobody calibrates on a built-in data set.
-        seen=None if data.is_predicted or dataset.is_public else SeenRows.of(data),
+        seen=None if data.ends_with_predictions or dataset.is_public else SeenRows.from_data(data),
     )
     return replace(result, model=model)
 
@@ -278,5 +280,5 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
 def thresholds_for(experiment: Experiment, result: Result) -> Thresholds:
     """Fit the thresholds of the model's sets or intervals and flags to its held-out predictions."""
     data = experiment.data()
-    settings = experiment.metrics.settled(data.task)
+    settings = experiment.metrics.with_cost_matrix(data.task)
     return fit_thresholds(result.predictions, experiment.declared, settings, data.grouping)

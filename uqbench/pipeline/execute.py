@@ -19,7 +19,7 @@ from uqbench.results.record import Failed, Fingerprints
 from uqbench.results.result import Result
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
-from uqbench.system.memory import as_refusal
+from uqbench.system.memory import explain_out_of_memory
 from uqbench.system.notice import Notice
 
 
@@ -46,7 +46,7 @@ def execute(job: Job, note: OnNote) -> Outcome:
                 return Outcome(job.key, "left out", error=str(error))
             if progress.logger is None and not job.command.in_sweep:
                 raise  # it was refused before any work, so there is nothing to record
-            outcome = record_failure(job, as_refusal(error), fingerprints)
+            outcome = record_failure(job, explain_out_of_memory(error), fingerprints)
             (progress.logger or _start_logger(job)).finish(failed=True)
             return outcome
     assert progress.logger

@@ -15,7 +15,7 @@ from uqbench.core.posthoc import Calibrator, Part, Score
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
 from uqbench.engine.active import Active
-from uqbench.metrics.settings import Declared, MetricSettings
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.posthoc.composed import compose
 from uqbench.results.record import Fingerprints, Origin, RunKey
@@ -89,9 +89,9 @@ class Experiment(Options):
         return "+".join([self.method.name, *(part.name for part in self.parts)])
 
     @property
-    def declared(self) -> Declared:
+    def declared(self) -> DeclaredScores:
         method = self.composed
-        return Declared(method.ood_score, method.error_score or method.ood_score)
+        return DeclaredScores(method.ood_score, method.error_score or method.ood_score)
 
     @property
     def active_learning(self) -> Active:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from uqbench.metrics.sanity_checks import find_warnings
 from uqbench.metrics.scoring import score_run
-from uqbench.metrics.warnings import find_warnings
 from uqbench.pipeline.evaluate import thresholds_for
 from uqbench.pipeline.experiment import Experiment
 from uqbench.results.folder import RunFolder

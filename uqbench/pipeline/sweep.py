@@ -13,7 +13,7 @@ from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.store import Store
 from uqbench.results.wandb_logger import WandbLogger
 from uqbench.system.errors import UserError, cause
-from uqbench.system.wording import own_words
+from uqbench.system.wording import distinguishing_words
 
 if TYPE_CHECKING:
     from uqbench.reporting.board import Board
@@ -110,7 +110,7 @@ def distinct(jobs: Sequence[Job]) -> list[Job]:
             job.experiment, **{name: getattr(first.experiment, name) for name in unused}
         )
         if (first.experiment, first.settings) != (alike, job.settings):
-            ours, theirs = own_words([first.command.overrides, job.command.overrides])
+            ours, theirs = distinguishing_words([first.command.overrides, job.command.overrides])
             raise UserError(
                 f"Jobs that differ only in {', '.join(ours + theirs)} share one run folder. Give "
                 "each its own output_dir or dataset.name, or choose one of them; metrics.csv has "
@@ -147,7 +147,7 @@ def _conclude(store: Store, completed: Completed, ranks: bool) -> None:
         if command.in_sweep and any(outcome.status == "finished" for outcome in outcomes):
             name = "leaderboard"
             logger = WandbLogger(settings.wandb, store.root, name, {}, command.invocation, name)
-            logger.log_table(name, *as_values(boards, without_cells=True))
+            logger.log_table(name, *as_values(boards, redacted=True))
             logger.finish()
     if any(job.settings.report for job in jobs):
         from uqbench.reporting.render.folder import write_report

@@ -22,7 +22,7 @@ from uqbench.core.predictive import Predictive, concatenate
 from uqbench.core.predictors import ScoredNetwork
 from uqbench.core.regression import quantile_bins
 from uqbench.core.stage import Stage
-from uqbench.maths.precision import place
+from uqbench.maths.precision import to_device
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -151,7 +151,7 @@ class Composition(Method):
     def check(self, blueprint: Blueprint) -> None:
         for part in (self.base, self.score, self.calibrator):
             if part is not None:
-                blueprint.require_task_of(part)
+                blueprint.require_supported_task(part)
                 part.check(blueprint)
         if self.calibrator:
             blueprint.require_validation(f"calibrator={self.calibrator.name}")
@@ -166,15 +166,15 @@ class Composition(Method):
     def fit(self, ctx: Context) -> Predictor:
         base = self.base.fit(ctx)
         composed = ComposedPredictor(base, self.score, self.calibrator, ctx.blueprint)
-        place(composed, ctx.device).eval()
+        to_device(composed, ctx.device).eval()
         if composed.scores and hasattr(composed.scores[0], "fit"):
             by_batch, labels = _map_batches(ctx, "train", composed.score_inputs)
             for module, batches in zip(composed.scores, zip(*by_batch, strict=True), strict=True):
-                fit_score(ctx.noting_as("score"), module, torch.cat(batches), labels)
+                fit_score(ctx.with_log_prefix("score"), module, torch.cat(batches), labels)
         if self.calibrator:
             predictions, labels = _map_batches(ctx, "val", base)
             fitted = _fit_module(composed.calibrator, concatenate(predictions), labels)
-            ctx.noting_as("calibrator").note(**fitted)
+            ctx.with_log_prefix("calibrator").note(**fitted)
         return composed
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:

@@ -14,7 +14,7 @@ from uqbench.core.network import Network
 from uqbench.core.options import NonNegative
 from uqbench.core.posthoc import Score
 from uqbench.core.regression import MAX_TARGET_BINS
-from uqbench.maths.gaussians import ClassGaussians, Directions, Lengthened, Shrinkage
+from uqbench.maths.gaussians import ClassGaussians, MinimumLength, Shrinkage, UnitLength
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class Density(Score):
         `faint` is like `auto`, but lengthens only the shortest features of an image encoder.
         """
         if self.normalise == "faint" and blueprint.task.modality == "image":
-            return Lengthened()
+            return MinimumLength()
         if blueprint.normalises("auto" if self.normalise == "faint" else self.normalise):
-            return Directions()
+            return UnitLength()
         return None

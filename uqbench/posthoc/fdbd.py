@@ -16,7 +16,7 @@ from uqbench.core.data import TaskKind
 from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.posthoc import Score
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.precision import as_float64, fitted_buffer
 
 _TINY = 1e-12
 
@@ -32,15 +32,15 @@ class BoundaryDistance(nn.Module):
 
     @torch.no_grad()
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        weight = precise(self.head.weight)
-        self.mean = precise(features.mean(0))
+        weight = as_float64(self.head.weight)
+        self.mean = as_float64(features.mean(0))
         self.gaps = torch.cdist(weight, weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits = precise(self.head(features))
+        logits = as_float64(self.head(features))
         top, predicted = logits.max(1, keepdim=True)
         distances = (top - logits) / self.gaps[predicted[:, 0]].clamp(min=_TINY)  # 0 at k = c
-        distance_from_mean = (precise(features) - self.mean).norm(dim=1).clamp(min=_TINY)
+        distance_from_mean = (as_float64(features) - self.mean).norm(dim=1).clamp(min=_TINY)
         return -distances.sum(1) / (logits.shape[1] - 1) / distance_from_mean
 
 

@@ -14,7 +14,7 @@ from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Probability
 from uqbench.core.posthoc import Score
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 
 
 class GeneralisedEntropy(nn.Module):
@@ -27,7 +27,7 @@ class GeneralisedEntropy(nn.Module):
         self.n_classes = n_classes
 
     def forward(self, features: Tensor) -> Tensor:
-        log_probs = precise(self.head(features)).log_softmax(1).sort(1, descending=True).values
+        log_probs = as_float64(self.head(features)).log_softmax(1).sort(1, descending=True).values
         log_complements = (-log_probs.exp()).log1p()
         # For the likeliest class, 1 - p would round to 0.
         log_complements[:, 0] = log_probs[:, 1:].logsumexp(1)

@@ -16,10 +16,10 @@ from uqbench.core.method import Blueprint, Normalise
 from uqbench.core.network import Network, has_weights
 from uqbench.core.options import Count
 from uqbench.core.posthoc import Score
-from uqbench.maths.clusters import USUAL_SIZE, cluster_means
+from uqbench.maths.clusters import POINTS_PER_CLUSTER, cluster_means
 from uqbench.maths.exporting import chunks
-from uqbench.maths.gaussians import Directions
-from uqbench.maths.precision import precise
+from uqbench.maths.gaussians import UnitLength
+from uqbench.maths.precision import as_float64
 from uqbench.system.errors import UserError
 
 _VALUES_AT_ONCE = 2**23
@@ -32,8 +32,8 @@ class NeighbourDistance(nn.Module):
 
     def __init__(self, k: int, normalise: bool = True, use_means: bool = False) -> None:
         super().__init__()
-        self.k = math.ceil(k / USUAL_SIZE) if use_means else k
-        self.scale = Directions() if normalise else nn.Identity()
+        self.k = math.ceil(k / POINTS_PER_CLUSTER) if use_means else k
+        self.scale = UnitLength() if normalise else nn.Identity()
         self.use_means = use_means
         if not use_means:
             self.held_rows = "the neighbours of knn, which score=knn score.neighbours=means avoids"
@@ -54,7 +54,7 @@ class NeighbourDistance(nn.Module):
         parts = chunks(queries, _VALUES_AT_ONCE // len(self.bank))
         neighbours = torch.cat([argmax_kth(offsets.addmm(part, self.bank.T), k) for part in parts])
         # From the difference, since the similarity of close neighbours rounds to 1.
-        return (precise(queries) - precise(self.bank[neighbours])).norm(dim=1)
+        return (as_float64(queries) - as_float64(self.bank[neighbours])).norm(dim=1)
 
 
 def argmax_kth(values: Tensor, k: int) -> Tensor:

@@ -18,8 +18,8 @@ from uqbench.core.method import Blueprint, Normalise
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative
 from uqbench.core.posthoc import Score
-from uqbench.maths.gaussians import Directions, Shrinkage, moments, shrink, whiten
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.gaussians import Shrinkage, UnitLength, moments, shrink, whiten
+from uqbench.maths.precision import as_float64, fitted_buffer
 
 
 class PooledDistance(nn.Module):
@@ -43,7 +43,7 @@ class PooledDistance(nn.Module):
         return used_jitter | {"shrinkage": used_shrinkage}
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.cdist(precise(features) @ self.whitener, self.centres).amin(1).square()
+        return torch.cdist(as_float64(features) @ self.whitener, self.centres).amin(1).square()
 
 
 class MahalanobisScore(nn.Module):
@@ -55,7 +55,7 @@ class MahalanobisScore(nn.Module):
         self, relative: bool, normalise: bool = False, jitter: float = 0, shrinkage: Shrinkage = 0
     ) -> None:
         super().__init__()
-        self.scale = Directions() if normalise else nn.Identity()
+        self.scale = UnitLength() if normalise else nn.Identity()
         self.classes = PooledDistance()
         self.background = PooledDistance() if relative else None
         self.jitter = jitter

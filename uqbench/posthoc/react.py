@@ -18,7 +18,7 @@ from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.options import Probability
 from uqbench.core.posthoc import Score
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 
 
 class ClippedEnergy(nn.Module):
@@ -36,7 +36,7 @@ class ClippedEnergy(nn.Module):
         return {"activation_limit": self.limit.item()}
 
     def forward(self, features: Tensor) -> Tensor:
-        return -precise(self.head(features.minimum(self.limit))).logsumexp(1)
+        return -as_float64(self.head(features.minimum(self.limit))).logsumexp(1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,9 +21,9 @@ from uqbench.core.method import Blueprint, Context, Trained
 from uqbench.core.posthoc import Calibrator
 from uqbench.core.prediction import Prediction
 from uqbench.core.predictive import Predictive
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.maths.search import minimise
-from uqbench.metrics.distributions import distribution_of
+from uqbench.metrics.distributions import distribution_from_arrays
 
 # Symmetric about 1 on a log scale, so the search tries 1, and the loss can never get worse.
 _TEMPERATURE_RANGE = (0.05, 20.0)
@@ -66,7 +66,7 @@ def fit_temperature(
     logits: Tensor, labels: Tensor, prior: TemperaturePrior = DEFAULT_PRIOR
 ) -> float:
     """Return the most probable temperature, given held-out logits [N, C] and their labels."""
-    logits = precise(logits)
+    logits = as_float64(logits)
     labels = labels.to(logits.device)
     bounded_log_probs = logits.log_softmax(1).clamp(min=_MIN_LOG_PROB)
 
@@ -94,7 +94,9 @@ def fit_widening(forecast: Forecast, targets: Tensor) -> float:
 
     def loss(factor: float) -> float:
         arrays = forecast.widened(factor).arrays()
-        widened = distribution_of({name: values.cpu().numpy() for name, values in arrays.items()})
+        widened = distribution_from_arrays(
+            {name: values.cpu().numpy() for name, values in arrays.items()}
+        )
         nll = widened.nll(observed)
         # Quantiles have no density. The log of their mean CRPS is like the NLL of Laplace noise.
         misfit = math.log(widened.crps(observed).mean()) if nll is None else nll.mean()

@@ -14,7 +14,7 @@ from torch.nn.functional import avg_pool2d
 from uqbench.core.stage import Batch
 from uqbench.maths.clusters import Clusters
 
-RANGE_PARTS = 4  # a value scores 1 when it lies 1 / 4 of its training range beyond that range
+SCORE_PER_RANGE = 4  # a value scores 1 when it lies 1 / 4 of its training range beyond that range
 _RARE_CHANCE = 0.05  # a new category scores 1 in a column where this share of rows has one
 _MAX_CLUSTERED_ROWS = 6000
 _N_PATCHES = 256  # that an image or a series is averaged down to
@@ -55,10 +55,12 @@ class Bounds(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         # A constant input has no range. Its stand-in cancels below, and leaves its distance.
-        ranges = torch.where(self.high > self.low, self.high - self.low, RANGE_PARTS)
+        ranges = torch.where(self.high > self.low, self.high - self.low, SCORE_PER_RANGE)
         excess = (self.low - values).maximum(values - self.high) / ranges
         is_new_category = values @ self.members < 0.5  # it leaves all its column's inputs 0
-        return (RANGE_PARTS * excess.amax(1)).maximum((is_new_category * self.surprises).amax(1))
+        return (SCORE_PER_RANGE * excess.amax(1)).maximum(
+            (is_new_category * self.surprises).amax(1)
+        )
 
 
 class Unfamiliarity(nn.Module):
@@ -122,7 +124,7 @@ class Unfamiliarity(nn.Module):
 
         shuffled = points[torch.randperm(len(points))]
         if is_text:
-            self.clusters.fit_round(self.standardised(shuffled))
+            self.clusters.fit_spherical(self.standardised(shuffled))
         else:
             self.clusters.fit(self.standardised(shuffled[:_MAX_CLUSTERED_ROWS]))
 

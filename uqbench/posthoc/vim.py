@@ -18,8 +18,8 @@ from uqbench.core.method import Blueprint
 from uqbench.core.network import Network
 from uqbench.core.options import Fraction
 from uqbench.core.posthoc import Score
-from uqbench.maths.gaussians import scatter_about
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.gaussians import scatter_matrix
+from uqbench.maths.precision import as_float64, fitted_buffer
 
 _ROWS_AT_ONCE = 8192
 _RANK_TOLERANCE = 1e-12  # eigenvalues below this share of the largest are float32 noise
@@ -38,24 +38,24 @@ class VirtualLogit(nn.Module):
 
     @torch.no_grad()
     def fit(self, features: Tensor, labels: Tensor) -> dict[str, float]:
-        weight = precise(self.head.weight)
-        bias = precise(self.head(torch.zeros_like(features[0])))  # also of a head without one
+        weight = as_float64(self.head.weight)
+        bias = as_float64(self.head(torch.zeros_like(features[0])))  # also of a head without one
         self.origin = -weight.pinverse() @ bias
-        eigenvalues, eigenvectors = torch.linalg.eigh(scatter_about(features, self.origin))
+        eigenvalues, eigenvectors = torch.linalg.eigh(scatter_matrix(features, self.origin))
         rank = int((eigenvalues > _RANK_TOLERANCE * eigenvalues[-1]).sum())
         n_residual = len(eigenvalues) - int(self.principal_share * rank)
         self.residual_basis = eigenvectors[:, :n_residual].contiguous()
         norms = torch.cat([self._residual_norm(part) for part in features.split(_ROWS_AT_ONCE)])
-        self.scale = precise(self.head(features).amax(1)).mean() / norms.mean()
+        self.scale = as_float64(self.head(features).amax(1)).mean() / norms.mean()
         return {"residual_dimensions": n_residual, "logit_scale": self.scale.item()}
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.scale * self._residual_norm(features) - precise(self.head(features)).logsumexp(
-            1
-        )
+        return self.scale * self._residual_norm(features) - as_float64(
+            self.head(features)
+        ).logsumexp(1)
 
     def _residual_norm(self, features: Tensor) -> Tensor:
-        return ((precise(features) - self.origin) @ self.residual_basis).norm(dim=1)
+        return ((as_float64(features) - self.origin) @ self.residual_basis).norm(dim=1)
 
 
 @dataclass(frozen=True, kw_only=True)

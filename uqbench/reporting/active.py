@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.reporting.board import Board
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.statistics import t_half_width
 from uqbench.reporting.text_table import TextTable, format_mean, format_with_interval
@@ -42,7 +42,7 @@ def rounds_table(board: Board) -> TextTable | None:
     budget = board.first.budget
     if not budget:
         return None
-    metric, main = board.lineup.point, board.lineup.main
+    metric, main = board.task_metrics.point, board.task_metrics.main
     curves = {entry: learning_curve(entry, metric) for entry in board.entries}
     level = max(metric.loss(curve.values).min(axis=1).max() for curve in curves.values())
     counts = (budget // 3, 2 * budget // 3, budget)

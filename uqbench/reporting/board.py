@@ -8,7 +8,7 @@ import numpy as np
 
 from uqbench.reporting import statistics
 from uqbench.reporting.departures import footnotes
-from uqbench.reporting.grouping import ComparableEntries, Entry, group_runs
+from uqbench.reporting.entries import ComparableEntries, Entry, group_runs
 from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.metrics import MEAN_AUROC, NLL, TOPICS, Margins, Metric, auroc_on
 from uqbench.reporting.runs import Run, measure_result
@@ -177,10 +177,10 @@ def build_boards(
 
 
 def _board(rows: ComparableEntries, baseline_name: str | None, margins: Margins) -> Board:
-    entries = sorted(rows.entries, key=lambda entry: entry.mean(rows.lineup.main))
-    baseline = _find_baseline(rows.entries, baseline_name or rows.lineup.baseline)
+    entries = sorted(rows.entries, key=lambda entry: entry.mean(rows.task_metrics.main))
+    baseline = _find_baseline(rows.entries, baseline_name or rows.task_metrics.baseline)
     measured = [metric for entry in entries for metric in entry.first.measures]
-    metrics = dict.fromkeys([*rows.lineup.quality, *measured])
+    metrics = dict.fromkeys([*rows.task_metrics.quality, *measured])
     cells = {}
     for metric in sorted(metrics, key=lambda metric: TOPICS.index(metric.topic)):
         having = [entry for entry in entries if entry.has(metric)]
@@ -205,7 +205,7 @@ def _column(
     for entry, sample in samples.items():
         estimate = statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed)
         if metric == NLL and entry.first.ids:
-            estimate = statistics.allowing_for_unseen_errors(estimate, _example_count(entry))
+            estimate = statistics.widen_for_unseen_errors(estimate, _example_count(entry))
         cells[entry] = Cell(
             metric,
             _clipped(estimate, bound),

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.core.roles import Role, shift_of
+from uqbench.core.roles import Role, parse_shift_split
 from uqbench.metrics.ranking import Ranking, risk_coverage
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import auroc_on
 from uqbench.reporting.runs import Run
 
@@ -50,12 +50,12 @@ def _mean_shift_curves(entry: Entry) -> ShiftCurves:
 
 
 def _shift_curves(run: Run) -> ShiftCurves:
-    names = run.lineup.point.name, run.lineup.calibration.name
+    names = run.task_metrics.point.name, run.task_metrics.calibration.name
     rows = [row for row in run.content.metrics() if row.metric in names]
     clean = {row.metric: row.value for row in rows if row.split == run.record.evaluate}
     curves: ShiftCurves = {}
     for row in rows:  # they run from the mildest level on
         if Role.of(row.split) is Role.SHIFT:
-            corruption, _ = shift_of(row.split)
+            corruption, _ = parse_shift_split(row.split)
             curves.setdefault((corruption, row.metric), [clean[row.metric]]).append(row.value)
     return curves

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-from uqbench.metrics.classes import PRECISION, RECALL
+from uqbench.metrics.per_class import PRECISION, RECALL
 from uqbench.reporting.board import Board, Cell
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import (
     DECISION_COST,
     FIT,
@@ -63,9 +63,9 @@ class Decision:
     def metric(self) -> Metric:
         """The metric that judges the goal."""
         if self.goal == "probabilities":
-            return self.board.lineup.main
+            return self.board.task_metrics.main
         if self.goal == "deferral":
-            return self.board.lineup.deferral
+            return self.board.task_metrics.deferral
         assert self.board.detection
         return self.board.detection
 
@@ -127,9 +127,9 @@ class Decision:
         """The sentences that follow the headline."""
         reasons: list[str] = []
         if self.goal == "deferral":
-            reasons += about_keeping(self.pick)
+            reasons += describe_kept_share(self.pick)
         if self.goal == "probabilities":
-            reasons += about_rare_class(self.pick)
+            reasons += describe_rare_class(self.pick)
         if self.with_standing("best"):  # else nothing was tested
             reasons += self._describe_gain()
             reasons += self._describe_ties()
@@ -235,7 +235,7 @@ class Decision:
         if self.goal == "ood":
             return self._mean(entry) <= _CHANCE_AUROC
         if self.goal == "deferral":
-            metric = self.board.lineup.random_deferral
+            metric = self.board.task_metrics.random_deferral
             random_aurc = abs(metric.perfect - entry.mean(metric))
             return 0 < random_aurc <= self._mean(entry)
         return False
@@ -252,7 +252,7 @@ class Decision:
         return size / _BASELINE_SIZE_FACTOR if entry is self.board.baseline else size
 
 
-def about_keeping(entry: Entry) -> Iterator[str]:
+def describe_kept_share(entry: Entry) -> Iterator[str]:
     """Say how many cases a row keeps under `metrics.max_error`, if that was set."""
     for metric in entry.first.measures:
         max_error = metric.target if metric.is_upper_limit else None
@@ -263,7 +263,7 @@ def about_keeping(entry: Entry) -> Iterator[str]:
             )
 
 
-def about_rare_class(entry: Entry) -> Iterator[str]:
+def describe_rare_class(entry: Entry) -> Iterator[str]:
     """Give the sensitivity and precision for the rarest class, which accuracy would hide."""
     recalls = [name for name in entry.first.record.metrics if name.startswith(RECALL)]
     if not recalls:
@@ -278,7 +278,7 @@ def about_rare_class(entry: Entry) -> Iterator[str]:
         yield f"For the rare class {rarest}, its likeliest class has {in_words(figures)}."
 
 
-def about_cost(entry: Entry) -> str:
+def describe_cost(entry: Entry) -> str:
     """Give a row's times, with no test: the machine's load moves them more than seeds do."""
     if math.isinf(_seconds(entry)):
         return ""

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from uqbench.metrics.groups import GroupScores
+from uqbench.metrics.subgroups import GroupReport
 from uqbench.reporting.text_table import TextTable, format_with_interval
 from uqbench.system.wording import abridged, counted
 
 
-def group_table(scores: GroupScores) -> TextTable | None:
+def group_table(scores: GroupReport) -> TextTable | None:
     """Tabulate the metrics of a run's groups, if it has any."""
     if not scores.groups:
         return None
@@ -23,8 +23,8 @@ def group_table(scores: GroupScores) -> TextTable | None:
     return TextTable(["group", "examples", *metrics], rows, ["In brackets is a 95% interval."])
 
 
-def about_weakest(
-    scores: GroupScores, if_unconfirmed: bool = True, may_quote: bool = False
+def describe_weakest_slice(
+    scores: GroupReport, if_unconfirmed: bool = True, may_quote: bool = False
 ) -> Iterator[str]:
     """Yield a sentence on the slice where coverage is worst, if the run has one.
 

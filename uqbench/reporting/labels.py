@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from uqbench.core.roles import title_of
+from uqbench.core.roles import split_title
 from uqbench.reporting.runs import Run
 from uqbench.results.privacy import CELL_OPTIONS, WITHHELD
 
@@ -222,7 +222,7 @@ def _data_options(runs: Sequence[Run]) -> Options:
     for name in first.split_options:
         options[name] = _joined_values(run.split_options.get(name) for run in runs)
     options["metrics.bins"] = first.bins
-    options["ood"] = sorted(map(title_of, first.record.ood_splits))
+    options["ood"] = sorted(map(split_title, first.record.ood_splits))
     return options
 
 

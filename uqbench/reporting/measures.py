@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.metrics import conformal, ranking
-from uqbench.metrics.classes import within
 from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.per_class import subset_mean_terms
 from uqbench.reporting.metrics import Metric, auroc_on
 
 EVALUATED = "known"  # stands for the evaluated split, be it test or val, among a measure's terms
@@ -84,4 +84,4 @@ def threshold_window(
     step = min(2 * np.sqrt(alpha * (1 - alpha) / len(used)), alpha, 1 - alpha)
     low, high = np.quantile(used, np.clip([1 - alpha - step, 1 - alpha + step], 0, 1))
     is_above = used > conformal.conformal_quantile(used, alpha)
-    return ThresholdWindow(low, high, within(is_above, is_used) / (2 * step))
+    return ThresholdWindow(low, high, subset_mean_terms(is_above, is_used) / (2 * step))

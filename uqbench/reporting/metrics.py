@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from uqbench.core.options import Options, Positive
-from uqbench.core.roles import title_of
-from uqbench.metrics.classes import COVERAGE, PRECISION, RECALL
+from uqbench.core.roles import split_title
+from uqbench.metrics.per_class import COVERAGE, PRECISION, RECALL
 from uqbench.metrics.settings import Costs
 
 MAIN = "Probabilities and deferral"
@@ -188,10 +188,6 @@ class TaskMetrics(NamedTuple):
     calibration: Metric
     baseline: str  # the method that the others are tested against
 
-    @property
-    def plain(self) -> Metric:
-        return self.point
-
     def judged_by(self, metric: Metric) -> "TaskMetrics":
         """Return the same columns behind `metric`, which becomes the main one."""
         return self._replace(quality=(metric, *self.quality), main=metric)
@@ -269,7 +265,7 @@ def metric_by_name(name: str, known: Iterable[Metric] = ()) -> Metric:
 
 def auroc_on(ood_split: str) -> Metric:
     """Return the AUROC of telling one OOD split from the evaluated split."""
-    name = title_of(ood_split)
+    name = split_title(ood_split)
     source = _OOD_SETS.get(name, f"the set {name}")
     description = (
         f"How often an unfamiliar input, from {source}, gets a higher OOD score than a familiar "

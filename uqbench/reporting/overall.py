@@ -21,7 +21,7 @@ from uqbench.reporting.metrics import (
     TaskMetrics,
     metric_by_name,
 )
-from uqbench.reporting.results import SplitMetrics, results_of
+from uqbench.reporting.split_metrics import SplitMetrics, collect_split_metrics
 from uqbench.reporting.standings import Standing
 from uqbench.reporting.statistics import ALPHA, t_half_width
 from uqbench.reporting.text_table import TextTable
@@ -301,7 +301,7 @@ def rank_boards(boards: Sequence[Board]) -> list[OverallRanking]:
     """Rank the rows of these leaderboards over their data sets, against the default baseline."""
     if len({board.first.record.dataset for board in boards}) < 2:
         return []
-    return overall_rankings(results_of(boards), boards[0].margins)
+    return overall_rankings(collect_split_metrics(boards), boards[0].margins)
 
 
 def _goals(task: TaskMetrics, splits: Sequence[SplitMetrics]) -> Iterator[tuple[str, str, Metric]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from uqbench.core.one_standard_error import standard_error
-from uqbench.core.roles import Role, title_of
+from uqbench.core.roles import Role, split_title
 from uqbench.reporting.board import Board
 from uqbench.reporting.runs import Run
 from uqbench.reporting.text_table import TextTable
@@ -44,7 +44,7 @@ def mean_and_error(values: list[float]) -> tuple[float, float | None]:
 def preset_metrics(run: Run) -> dict[str, float]:
     """Return a run's metrics as presets name them: as in results.csv, or as METRIC_OODSET."""
     return run.record.metrics | {
-        f"{row.metric}_{title_of(row.split)}": row.value
+        f"{row.metric}_{split_title(row.split)}": row.value
         for row in run.content.metrics()
         if Role.of(row.split) is Role.OOD and row.score == run.record.ood_score
     }

@@ -15,13 +15,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from uqbench.core.options import Config
-from uqbench.core.roles import Role, title_of
+from uqbench.core.roles import Role, split_title
 from uqbench.metrics.calibration import Reliability
 from uqbench.metrics.dependence import Dependence
-from uqbench.metrics.groups import GroupScores
-from uqbench.metrics.outputs import Outputs, SplitForecasts
-from uqbench.metrics.settings import Costs, Declared, MetricRow, MetricSettings
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.outputs import Outputs, RegressionOutputs
+from uqbench.metrics.settings import Costs, DeclaredScores, MetricRow, MetricSettings
+from uqbench.metrics.subgroups import GroupReport
+from uqbench.metrics.suites import metric_suite
 from uqbench.reporting.measures import EVALUATED, Measure, Measures, auroc_measures, average
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
@@ -56,7 +56,7 @@ class RunContent(Protocol):
 
     def metrics(self) -> Sequence[MetricRow]: ...
 
-    def groups(self) -> GroupScores: ...
+    def groups(self) -> GroupReport: ...
 
     def rounds(self) -> Sequence[Mapping[str, object]]: ...
 
@@ -89,7 +89,7 @@ class Run:
     ids: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     plot_data: PlotData | None = None
-    lineup: TaskMetrics = CLASSIFICATION
+    task_metrics: TaskMetrics = CLASSIFICATION
     examples_digest: str = ""  # of the ids and labels that it is scored on
 
     @property
@@ -205,7 +205,7 @@ class Run:
             elif score == record.ood_score and name != "mean":
                 role = Role.of(split)
                 if role in (Role.OOD, Role.GROUP):
-                    values[f"{name}_{title_of(split)}"].append(value)
+                    values[f"{name}_{split_title(split)}"].append(value)
                 if role is Role.OOD:
                     values[name].append(value)
         means = {name: float(np.mean(figures)) for name, figures in values.items()}
@@ -259,7 +259,7 @@ class _InMemory:
     def metrics(self) -> Sequence[MetricRow]:
         return self._result.metric_rows
 
-    def groups(self) -> GroupScores:
+    def groups(self) -> GroupReport:
         return self._result.groups
 
     def rounds(self) -> Sequence[Mapping[str, object]]:
@@ -276,7 +276,7 @@ def _measure(
     content: RunContent, record: Finished, settings: MetricSettings, predicted: Sequence[str]
 ) -> Run:
     """Measure a run. `predicted` has the `safe_name` of each split that has predictions."""
-    ood_score, error_score = declared = Declared(record.ood_score, record.score_for_errors)
+    ood_score, error_score = declared = DeclaredScores(record.ood_score, record.score_for_errors)
     evaluated = content.predictions(record.evaluate, declared)
     cal = content.predictions("cal", [error_score]) if "cal" in predicted else None
     ood = {
@@ -289,7 +289,7 @@ def _measure(
         for split in Role.SHIFTED.among(record.splits)
         if safe_name(split) in predicted
     }
-    task: ModuleType = regression if isinstance(evaluated, SplitForecasts) else classification
+    task: ModuleType = regression if isinstance(evaluated, RegressionOutputs) else classification
 
     measures: Measures = task.measure(evaluated, cal, record, settings, content.predictions)
     measures |= auroc_measures(evaluated, ood, ood_score)
@@ -305,13 +305,13 @@ def _measure(
             measures[under_shift(metric, None)] = average([copy[metric] for copy in corrupted])
     for split, outputs in further_tests.items():
         for metric, measure in task.measure_shifted(outputs, split, cal, settings).items():
-            measures[under_shift(metric, title_of(split))] = measure
+            measures[under_shift(metric, split_title(split))] = measure
     measures |= _resource_measures(record)
 
     sets = {EVALUATED: evaluated, **ood, **further_tests}
     if cal:
         sets["cal"] = cal
-    groups = {name: Dependence.of(outputs).units() for name, outputs in sets.items()}
+    groups = {name: Dependence.of(outputs).clusters() for name, outputs in sets.items()}
     return Run(
         content,
         record,
@@ -320,7 +320,7 @@ def _measure(
         ids={name: outputs.ids for name, outputs in sets.items()},
         groups={name: units for name, units in groups.items() if units is not None},
         plot_data=_plot_data(evaluated, ood, record),
-        lineup=task.METRICS,
+        task_metrics=task.METRICS,
         examples_digest=digest(digest_array(evaluated.ids), digest_array(evaluated.labels))[:8],
     )
 
@@ -345,7 +345,7 @@ def _mean_aurocs(measures: Measures, ood_splits: list[str], record: Finished) ->
     aurocs = {split: measures[auroc_on(split)] for split in ood_splits}
     means = {}
     for group, ood_sets in record.ood_groups.items():
-        members = [auroc for split, auroc in aurocs.items() if title_of(split) in ood_sets]
+        members = [auroc for split, auroc in aurocs.items() if split_title(split) in ood_sets]
         if members:
             means[auroc_on_group(group, ood_sets)] = average(members)
     if len(aurocs) > 1 and len(aurocs) == len(record.ood_splits):
@@ -370,7 +370,7 @@ def _plot_data(evaluated: Outputs, ood: Mapping[str, Outputs], record: Finished)
         evaluated.losses,
         error_scores=evaluated.scores[record.score_for_errors],
         ood_scores={name: outputs.scores[record.ood_score] for name, outputs in splits.items()},
-        reliability=suite_of(evaluated).reliability,
+        reliability=metric_suite(evaluated).reliability,
     )
 
 

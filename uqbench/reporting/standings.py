@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from scipy.special import ndtri
 
-from uqbench.metrics.testing import holm
+from uqbench.metrics.multiple_testing import holm
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.statistics import (
     ALPHA,

@@ -281,7 +281,7 @@ def _wilson_interval(mean: float, half_width: float, example_df: float, alpha: f
     return max(centre - radius, 0), min(centre + radius, 1)
 
 
-def allowing_for_unseen_errors(nll: Estimate, count: int) -> Estimate:
+def widen_for_unseen_errors(nll: Estimate, count: int) -> Estimate:
     """Widen the interval of an NLL on `count` examples to the errors that they may have missed.
 
     Its spread knows nothing of those. An event can be absent from the examples and yet be expected

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uqbench.reporting.text_table import TextTable
 from uqbench.results.notices import stored_notices
 from uqbench.results.record import Finished
-from uqbench.system.wording import figures_in, in_words, without_figures
+from uqbench.system.wording import in_words, mask_numbers, numbers_in
 
 
 class RunWarning(NamedTuple):
@@ -40,7 +40,7 @@ class MergedWarning(NamedTuple):
     @property
     def table(self) -> TextTable:
         """The figures in each run's message."""
-        rows = [[run.label, str(run.seed), ", ".join(figures_in(run.message))] for run in self.runs]
+        rows = [[run.label, str(run.seed), ", ".join(numbers_in(run.message))] for run in self.runs]
         return TextTable(["Method", "Seed", "The warning's figures"], rows, [])
 
     def __str__(self) -> str:
@@ -57,6 +57,6 @@ def merged_warnings(runs: Iterable[tuple[str, Finished]]) -> list[MergedWarning]
     for label, record in runs:
         for notice in stored_notices(record):
             message = str(notice)
-            warning = merged.setdefault((notice.code, without_figures(message)), MergedWarning([]))
+            warning = merged.setdefault((notice.code, mask_numbers(message)), MergedWarning([]))
             warning.runs.append(RunWarning(label, record.seed, message))
     return list(merged.values())

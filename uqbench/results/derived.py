@@ -35,10 +35,10 @@ def require_own(root: Path, names: Iterable[str]) -> None:
     """Raise `UserError` if one of these files exists under `root`, and uqbench did not write it."""
     for name in names:
         if (root / name).exists() and not _was_written_by_us(root / name, name):
-            raise foreign(root / name)
+            raise foreign_file_error(root / name)
 
 
-def foreign(path: Path) -> UserError:
+def foreign_file_error(path: Path) -> UserError:
     """Return the error for a file or folder of somebody else's that is in the way."""
     return UserError(
         f"uqbench did not write {path}, and would replace it. Move it, or use another output_dir."
@@ -66,7 +66,7 @@ class Checksums:
         """Tell whether a file is as uqbench left it."""
         return file.is_file() and self._checksums.get(self._name(file)) == digest_file(file)
 
-    def make_way(self, file: Path) -> None:
+    def back_up_if_edited(self, file: Path) -> None:
         """Copy a file that is about to be replaced to replaced/, if somebody has changed it."""
         if file.is_file() and file.stat().st_size and not self.match(file):
             copy = self._root / "replaced" / self._name(file)

@@ -14,9 +14,9 @@ import yaml
 from uqbench.core.history import Epoch, Round
 from uqbench.core.options import Config
 from uqbench.core.roles import Role
-from uqbench.metrics.groups import GroupScores
-from uqbench.metrics.outputs import Outputs, outputs_of, stored_arrays
+from uqbench.metrics.outputs import Outputs, outputs_from_arrays, stored_arrays
 from uqbench.metrics.settings import MetricRow, MetricSettings
+from uqbench.metrics.subgroups import GroupReport
 from uqbench.results.notices import stored_notices
 from uqbench.results.record import FORMAT, RECORD, Finished, Record
 from uqbench.results.result import Result
@@ -147,12 +147,12 @@ class RunFolder:
         """Read what the training inputs were like, which release 951dc97 did not store."""
         return self._read_json("inputs.json")
 
-    def write_groups(self, groups: GroupScores) -> None:
+    def write_groups(self, groups: GroupReport) -> None:
         self._write_json("groups.json", groups.to_dict())
 
-    def groups(self) -> GroupScores:
+    def groups(self) -> GroupReport:
         """Read the figures by group and the weakest slice, which format 1 lacks."""
-        return GroupScores.from_dict(self._read_json("groups.json"))
+        return GroupReport.from_dict(self._read_json("groups.json"))
 
     def write_metrics(self, rows: Iterable[MetricRow]) -> None:
         self._write_csv("metrics.csv", MetricRow._fields, rows)
@@ -193,7 +193,7 @@ class RunFolder:
     ) -> Outputs:
         """Read a split's predictions. A report reads thousands, so it names what it needs."""
         with np.load(self._predictions_file(split)) as file:
-            return outputs_of(Role.of(split), file, scores, bare=not with_probs)
+            return outputs_from_arrays(Role.of(split), file, scores, without_probs=not with_probs)
 
     def write_examples(self, arrays: Mapping[str, np.ndarray]) -> None:
         save_arrays(self.path / "examples.npz", arrays)

@@ -11,12 +11,12 @@ from uqbench.core.data import Data
 from uqbench.core.histograms import Variable
 from uqbench.core.history import Epoch, Round
 from uqbench.core.options import Config
-from uqbench.metrics.classes import headline_names
-from uqbench.metrics.groups import GroupScores, score_groups
 from uqbench.metrics.outputs import Outputs
+from uqbench.metrics.per_class import headline_class_metrics
+from uqbench.metrics.sanity_checks import find_warnings
 from uqbench.metrics.scoring import headline, score_run
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
-from uqbench.metrics.warnings import find_warnings
+from uqbench.metrics.settings import DeclaredScores, MetricRow, MetricSettings
+from uqbench.metrics.subgroups import GroupReport, score_groups
 from uqbench.results.notices import as_stored
 from uqbench.results.record import Fingerprints, Finished, Fitting, Origin, Scored
 from uqbench.system.notice import Notice
@@ -34,7 +34,7 @@ class Result:
     predictions: Mapping[str, Outputs]  # by split; `record.out_of_fold` names training rows
     metric_rows: Sequence[MetricRow]  # every metric, for each split and score
     warnings: Sequence[Notice]
-    groups: GroupScores  # the figures by group, and the weakest slice
+    groups: GroupReport  # the figures by group, and the weakest slice
     history: Sequence[Epoch] = ()
     rounds: Sequence[Round] = ()  # of active learning
     examples: Mapping[str, np.ndarray] | None = None  # what figures need besides the predictions
@@ -53,7 +53,7 @@ class Result:
 def score_predictions(
     predictions: Mapping[str, Outputs],
     data: Data,
-    declared: Declared,
+    declared: DeclaredScores,
     settings: MetricSettings,
     *,
     origin: Origin,
@@ -69,14 +69,14 @@ def score_predictions(
     `variables` are the columns by which weak slices of the evaluated split can be named.
     """
     evaluated, names = origin.evaluate, data.class_names
-    settings = settings.settled(data.task)
+    settings = settings.with_cost_matrix(data.task)
     rows = score_run(predictions, evaluated, settings, data.ood_groups, names, declared)
     groups = score_groups(
         predictions[evaluated], predictions.get("cal"), settings, data.group_names, variables
     )
     about_metrics = find_warnings(predictions, rows, evaluated, declared, settings, names)
     notices = [Notice.of(warning) for warning in (*warnings, *data.warnings, *about_metrics)]
-    class_metrics = headline_names(names, data.class_counts, settings.conformal)
+    class_metrics = headline_class_metrics(names, data.class_counts, settings.conformal)
     costs = settings.cost_matrix
     scored = Scored(
         error_score=declared.error_score,

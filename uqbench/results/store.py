@@ -14,7 +14,14 @@ from filelock import FileLock
 
 from uqbench.core.options import Config
 from uqbench.results import table
-from uqbench.results.derived import REPORT, TABLE, Checksums, foreign, require_own, write_locked
+from uqbench.results.derived import (
+    REPORT,
+    TABLE,
+    Checksums,
+    foreign_file_error,
+    require_own,
+    write_locked,
+)
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Failed, RunKey
 from uqbench.results.result import Result
@@ -65,12 +72,12 @@ class Store:
         path = self.chosen.path
         is_ours = (path / "choice.json").is_file() or self.chosen.finished_record()
         if not is_ours and any(path.glob("*")):
-            raise foreign(path)
+            raise foreign_file_error(path)
 
     def _require_folders(self, *names: str) -> None:
         for path in (self.root / name for name in names):
             if path.is_file():
-                raise foreign(path)
+                raise foreign_file_error(path)
 
     def folder(self, key: RunKey) -> RunFolder:
         return RunFolder(self.root / "runs" / key.path)
@@ -148,7 +155,7 @@ class Store:
             with self.lock(TABLE):
                 require_own(self.root, [TABLE])
                 checksums, listed = Checksums(self.root, TABLE), []
-                checksums.make_way(file)
+                checksums.back_up_if_edited(file)
                 with suppress(UserError, OSError, ValueError):
                     if checksums.match(file):  # any other is built again from the runs
                         listed = table.read_rows(file, required=["path"])
@@ -171,7 +178,7 @@ class Store:
             return None
         home = self.folder(record.key).path
         is_copy = home != self.root / path and home.is_dir()
-        return None if is_copy else table.row_of(record, path)
+        return None if is_copy else table.results_row(record, path)
 
     def _run_paths(self) -> list[str]:
         """List the runs relative to the root, as texts, since `Path.glob` is slow on thousands."""

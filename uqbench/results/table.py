@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from uqbench.results.record import Finished
-from uqbench.runtime.writing import FORMULA, as_text_cell
+from uqbench.runtime.predictions_file import FORMULA, as_text_cell
 from uqbench.system.errors import UserError
 
 Value = str | float | None  # of a cell
@@ -21,7 +21,7 @@ _LAST_COLUMNS = (
 )  # fmt: skip
 
 
-def row_of(record: Finished, path: str) -> dict[str, Value]:
+def results_row(record: Finished, path: str) -> dict[str, Value]:
     """Return a run's row of results.csv. `path` is its folder, relative to the output folder."""
     row: dict[str, Value] = asdict(record.key)
     if record.fold is not None:
@@ -46,7 +46,7 @@ def cost_columns(record: Finished) -> dict[str, float | None]:
     return {**seconds, "latency_ms": record.latency_ms, "parameters": record.parameters}
 
 
-def header_of(rows: Sequence[Row]) -> list[str]:
+def results_header(rows: Sequence[Row]) -> list[str]:
     """Return the columns of these rows: what identifies a run, its metrics, and then the rest."""
     names = dict.fromkeys(name for row in rows for name in row)
     first = [*_FIRST_COLUMNS, *(name for name in _OPTIONAL_COLUMNS if name in names)]
@@ -56,7 +56,7 @@ def header_of(rows: Sequence[Row]) -> list[str]:
 
 def as_csv(rows: Sequence[Row]) -> str:
     """Return the text of results.csv."""
-    header = header_of(rows)
+    header = results_header(rows)
     return csv_text(header, ([row.get(name) for name in header] for row in rows))
 
 

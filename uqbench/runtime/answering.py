@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqbench.runtime.gaps import Ask, new_gaps
-from uqbench.runtime.given import Inputs
-from uqbench.runtime.groups import Grouping
+from uqbench.runtime.gaps import PredictSheet, measure_new_gaps
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.reasons import Usual, explain_flags
+from uqbench.runtime.model_inputs import Inputs
+from uqbench.runtime.mondrian import Grouping
+from uqbench.runtime.reasons import ColumnProfile, explain_flags
 from uqbench.runtime.rules import Answers, Arrays, Rules
 
 GAP_LOSS = "gap_loss"  # a further output where rows have new gaps: the loss that those add
@@ -22,20 +22,20 @@ class Answerer:
     rules: Rules
     class_names: Sequence[str]
     layout: Layout | None  # None unless the model reads a table
-    usual: Usual | None
+    usual: ColumnProfile | None
 
     @property
     def grouping(self) -> Grouping | None:
         return self.rules.thresholds.grouping
 
-    def groups_of(self, inputs: Inputs) -> np.ndarray | None:
+    def group_indices(self, inputs: Inputs) -> np.ndarray | None:
         """Return each input's groups of `metrics.by` as [N, columns], if the model has any."""
         if self.grouping and inputs.sheet:
-            return self.grouping.places(inputs.sheet)
+            return self.grouping.group_indices(inputs.sheet)
         return None
 
     def __call__(
-        self, inputs: Inputs, outputs: Arrays, mark_bad_rows: bool, predict_rows: Ask
+        self, inputs: Inputs, outputs: Arrays, mark_bad_rows: bool, predict_rows: PredictSheet
     ) -> Answers:
         """Return the answers for `inputs`, on which the model gave `outputs`.
 
@@ -43,16 +43,20 @@ class Answerer:
         model on further rows, in which other values stand in for the new gaps.
         """
         errors = inputs.errors(outputs, mark_bad_rows)
-        always_flagged = inputs.is_stray
+        always_flagged = inputs.has_outlier
         gaps = None
         if self.layout:
-            gaps = new_gaps(inputs, outputs, self.layout, self.usual, predict_rows)
+            gaps = measure_new_gaps(inputs, outputs, self.layout, self.usual, predict_rows)
         decisive_gaps = {}
         if gaps:
-            always_flagged = gaps.matter if always_flagged is None else always_flagged | gaps.matter
+            always_flagged = (
+                gaps.is_decisive if always_flagged is None else always_flagged | gaps.is_decisive
+            )
             outputs = {**outputs, GAP_LOSS: gaps.added_loss}
-            decisive_gaps = {name: is_gap & gaps.matter for name, is_gap in gaps.by_column.items()}
-        answers = self.rules.answers(outputs, errors, always_flagged, self.groups_of(inputs))
+            decisive_gaps = {
+                name: is_gap & gaps.is_decisive for name, is_gap in gaps.by_column.items()
+            }
+        answers = self.rules.answers(outputs, errors, always_flagged, self.group_indices(inputs))
         reasons = explain_flags(
             answers, inputs, self.layout, self.usual, self.class_names, decisive_gaps
         )

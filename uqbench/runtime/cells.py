@@ -14,9 +14,9 @@ from uqbench.runtime.columns import Numbers
 from uqbench.runtime.far_values import is_far
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import (
-    MARKS,
-    TRUTHS,
-    Mark,
+    BOOLEAN_WORDS,
+    DECIMAL_MARKS,
+    DecimalMark,
     caseless,
     currency_sign,
     folded,
@@ -24,13 +24,15 @@ from uqbench.runtime.spelling import (
     is_number,
     is_percentage,
     parse_number,
-    quantity,
+    split_unit,
     tidy,
     trimmed,
 )
 from uqbench.system.wording import abridged
 
-Coded = tuple[np.ndarray, list[str]]  # each row's index among the sorted categories, and those
+CodedColumn = tuple[
+    np.ndarray, list[str]
+]  # each row's index among the sorted categories, and those
 _Problems = dict[int, str]  # what is wrong with a text, by its index among the distinct ones
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -61,18 +63,18 @@ class Cells:
     """One column of a sheet, with all that can be told from its cells and the ways to read them."""
 
     sheet: Sheet
-    place: int  # the column's index in the sheet
+    position: int  # the column's index in the sheet
     missing: Sequence[str]  # the texts that count as empty
     unit: str = ""  # which its numbers may carry
     are_codes: bool = False  # if so, 250.0 is another category than 250
 
     @property
     def name(self) -> str:
-        return self.sheet.names[self.place]
+        return self.sheet.names[self.position]
 
     # --- What kind of column it is
 
-    def share(self, fits: Callable[[str], bool]) -> float:
+    def sampled_share(self, fits: Callable[[str], bool]) -> float:
         """Return the share that pass a test, in a sample of the distinct values without gaps."""
         step = math.ceil(len(self._uniques) / _VALUES_SAMPLED)
         sample = [str(value).strip() for value in self._uniques[::step]]
@@ -80,10 +82,10 @@ class Cells:
         return sum(verdicts) / max(len(verdicts), 1)
 
     def looks_numeric(self) -> bool:
-        return self.share(is_number) > 0.5
+        return self.sampled_share(is_number) > 0.5
 
     def looks_like_dates(self) -> bool:
-        return self.share(is_date) > 0.5
+        return self.sampled_share(is_date) > 0.5
 
     @property
     def n_distinct(self) -> int:
@@ -96,7 +98,7 @@ class Cells:
         return np.array([isinstance(cell, str) for cell in self._column.tolist()])
 
     @cached_property
-    def strays(self) -> dict[str, int]:
+    def non_numeric_counts(self) -> dict[str, int]:
         """The texts that are neither numbers nor empty, with how many rows have each."""
         if self._has_numeric_dtype:
             return {}
@@ -110,7 +112,7 @@ class Cells:
     @cached_property
     def units(self) -> set[str]:
         """The units of the texts that are no bare numbers, with '' for any that is no quantity."""
-        return {split[1] if split else "" for split in map(quantity, self.strays)}
+        return {split[1] if split else "" for split in map(split_unit, self.non_numeric_counts)}
 
     @cached_property
     def currency(self) -> str:
@@ -129,18 +131,20 @@ class Cells:
             return False
         texts = (text for text in self._uniques if not self._means_no_number(text))
         first = next(texts, "")
-        return folded(first) in TRUTHS and all(folded(text) in TRUTHS for text in texts)
+        return folded(first) in BOOLEAN_WORDS and all(
+            folded(text) in BOOLEAN_WORDS for text in texts
+        )
 
     @cached_property
-    def shown_mark(self) -> Mark | None:
+    def proven_mark(self) -> DecimalMark | None:
         """The decimal mark that the values prove, if any: 1.5 does, and 1.500 does not."""
         if self._has_numeric_dtype:
             return None
-        votes: list[Mark] = []
+        votes: list[DecimalMark] = []
         for text in self._uniques:
             if "." not in text and "," not in text:
                 continue
-            fitting = [mark for mark in MARKS if parse_number(text, mark) is not None]
+            fitting = [mark for mark in DECIMAL_MARKS if parse_number(text, mark) is not None]
             if len(fitting) == 1:
                 votes += fitting
             if len(votes) == _VALUES_SAMPLED:
@@ -149,7 +153,7 @@ class Cells:
 
     # --- As categories or as text
 
-    def categories(self, keep_case: bool, apart: Container[str] = ()) -> Coded:
+    def categories(self, keep_case: bool, apart: Container[str] = ()) -> CodedColumn:
         """Return each row's index among the sorted categories, and those. A gap's category is ''.
 
         The spellings in `apart` keep their case in any event.
@@ -196,7 +200,7 @@ class Cells:
 
     # --- As numbers
 
-    def numbers(self, mark: Mark | None, fix: str, takes_truths: bool = False) -> np.ndarray:
+    def numbers(self, mark: DecimalMark | None, fix: str, takes_truths: bool = False) -> np.ndarray:
         """Read a whole column, whose values must be written alike. An empty cell gives NaN.
 
         Without a decimal `mark`, a value that the two marks would read differently is refused.
@@ -210,7 +214,9 @@ class Cells:
             problems |= self._find_mixed_percentages(values)
         return self._values_by_row(values, problems, ambiguities)
 
-    def numbers_like(self, trained: Numbers, mark: Mark | None, shown: Mark | None) -> np.ndarray:
+    def numbers_like(
+        self, trained: Numbers, mark: DecimalMark | None, shown: DecimalMark | None
+    ) -> np.ndarray:
         """Read each cell as a value of the trained column, whatever the other rows hold.
 
         Only a value such as 1,500 needs a decimal mark. `mark` is the one that training gives it,
@@ -219,9 +225,9 @@ class Cells:
         if self._has_numeric_dtype:
             values = self._without_markers_or_overflow(self._column.astype(np.float64))
             if trained.has_percent:
-                self.refuse_rows(self._lacks_percent(values, trained), _LACKS_PERCENT)
+                self.reject_rows(self._lacks_percent(values, trained), _LACKS_PERCENT)
             return values
-        marks = MARKS[::-1] if (mark or shown) == "," else MARKS
+        marks = DECIMAL_MARKS[::-1] if (mark or shown) == "," else DECIMAL_MARKS
         currency = trained.currency or self.currency
         values, problems = self._parse(marks, trained.takes_truths, currency, _CORRECT_CELL)
         ambiguities = self._find_ambiguous(mark, shown, _WRITE_PLAINLY)
@@ -229,17 +235,17 @@ class Cells:
             problems |= self._find_other_scale(values, trained)
         return self._values_by_row(values, problems, ambiguities)
 
-    def refuse_rows(self, is_bad: np.ndarray, problem: str) -> None:
+    def reject_rows(self, is_bad: np.ndarray, problem: str) -> None:
         """Refuse or mark the rows in a mask, with a message that starts with the cell's text."""
         for row in np.flatnonzero(is_bad).tolist():
-            self._refuse_row(row, problem)
+            self._reject_row(row, problem)
 
-    def _refuse_row(self, row: int, problem: str) -> None:
+    def _reject_row(self, row: int, problem: str) -> None:
         text = abridged(str(self._column[row]))
-        self.sheet.refuse([self.sheet.rows[row]], f"{text!r} {problem}", self.name)
+        self.sheet.reject([self.sheet.rows[row]], f"{text!r} {problem}", self.name)
 
     def _parse(
-        self, marks: Sequence[Mark], takes_truths: bool, currency: str, fix: str
+        self, marks: Sequence[DecimalMark], takes_truths: bool, currency: str, fix: str
     ) -> tuple[np.ndarray, _Problems]:
         """Read each distinct text by the first decimal mark that fits it."""
         texts = self._uniques
@@ -252,7 +258,7 @@ class Cells:
                 if value is not None:
                     break
             if value is None and takes_truths:
-                value = TRUTHS.get(folded(text))
+                value = BOOLEAN_WORDS.get(folded(text))
             if value is None:
                 if not self._means_no_number(text):
                     kind = f"a number in {self.unit}" if self.unit else "a number"
@@ -266,10 +272,12 @@ class Cells:
                 values[code] = value
         return values, problems
 
-    def _find_ambiguous(self, mark: Mark | None, shown: Mark | None, fix: str) -> _Problems:
+    def _find_ambiguous(
+        self, mark: DecimalMark | None, shown: DecimalMark | None, fix: str
+    ) -> _Problems:
         """Find the texts such as 1,500 whose decimal mark is unknown, or is in dispute."""
         problems = {}
-        for sign in MARKS:
+        for sign in DECIMAL_MARKS:
             expected = mark
             if mark is None and sign == "." and self.sheet.delimiter == ",":
                 expected = "."  # between commas, a number without quotes has a decimal point
@@ -328,7 +336,7 @@ class Cells:
             is_bad |= np.isin(codes, list(problems))
         messages = ambiguities | problems
         for row in np.flatnonzero(is_bad).tolist():
-            self._refuse_row(row, messages[codes[row]])
+            self._reject_row(row, messages[codes[row]])
         values[is_bad] = np.nan
         return self._without_markers_or_overflow(values)
 
@@ -337,7 +345,7 @@ class Cells:
         for marker in self._missing_numbers:
             values[values == marker] = np.nan
         is_huge = np.abs(values) > LARGEST_FLOAT
-        self.refuse_rows(is_huge, f"is infinite or too large. {_CORRECT_CELL}")
+        self.reject_rows(is_huge, f"is infinite or too large. {_CORRECT_CELL}")
         values[is_huge] = np.nan
         return values
 
@@ -345,7 +353,7 @@ class Cells:
 
     @property
     def _column(self) -> np.ndarray:
-        return self.sheet.columns[self.place]
+        return self.sheet.columns[self.position]
 
     @cached_property
     def _has_numeric_dtype(self) -> bool:
@@ -385,7 +393,7 @@ class Cells:
         return np.bincount(self._codes, minlength=len(self._uniques))
 
     def _without_unit(self, text: str) -> str:
-        digits, unit = quantity(text) or (text, "")
+        digits, unit = split_unit(text) or (text, "")
         return digits if unit == self.unit else text
 
     @cached_property
@@ -410,7 +418,7 @@ class Cells:
 
     @property
     def _missing_numbers(self) -> list[float]:
-        return numbers_among(tuple(self.missing))
+        return numeric_markers(tuple(self.missing))
 
     @cached_property
     def _missing_keys(self) -> set[str]:
@@ -421,9 +429,9 @@ class Cells:
         return key in self._missing_keys or key in _NO_NUMBER
 
 
-def common_mark(columns: Iterable[Cells]) -> Mark | None:
+def common_decimal_mark(columns: Iterable[Cells]) -> DecimalMark | None:
     """Return the decimal mark of a whole table, if its columns agree on one."""
-    marks = {column.shown_mark for column in columns} - {None}
+    marks = {column.proven_mark for column in columns} - {None}
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -436,7 +444,7 @@ def cell_text(cell: object) -> str:
 
 
 @cache
-def numbers_among(missing: tuple[str, ...]) -> list[float]:
+def numeric_markers(missing: tuple[str, ...]) -> list[float]:
     """Return those of the markers of a gap that are numbers, such as -999."""
     values = (parse_number(text, ".") for text in missing)
     return [value for value in values if value is not None and not math.isnan(value)]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from uqbench.runtime.far_values import is_far, is_missing_code
-from uqbench.runtime.spelling import Mark, caseless, folded, value_of
+from uqbench.runtime.spelling import DecimalMark, caseless, folded, numeric_value
 
 UNKNOWN = -1  # the index of a text that is not among the known ones
 _LEADING_ZERO = re.compile(r"0\d")
@@ -40,7 +40,9 @@ class Numbers:
     currency: str = ""
     has_percent: bool = False  # whether training wrote its values as 45%
     has_truths: bool = False  # whether training wrote its values as words, such as yes and no
-    decimal: Mark | None = None  # this column's decimal mark, if the table's columns differ in it
+    decimal: DecimalMark | None = (
+        None  # this column's decimal mark, if the table's columns differ in it
+    )
 
     @property
     def takes_truths(self) -> bool:
@@ -149,7 +151,7 @@ class Spellings:
 
     def hashed(self, salt: str) -> "Spellings":
         """Return an index that finds the same texts, but does not hold them."""
-        hashes = {salted(salt, form): index for form, index in self.index_by_form.items()}
+        hashes = {salted_hash(salt, form): index for form, index in self.index_by_form.items()}
         return replace(self, index_by_form=hashes, salt=salt)
 
     def find(self, text: str) -> int:
@@ -166,7 +168,7 @@ class Spellings:
 
     def _first_known(self, forms: Iterator[str]) -> int:
         for form in forms:
-            key = salted(self.salt, form) if self.salt else form
+            key = salted_hash(self.salt, form) if self.salt else form
             if key in self.index_by_form:
                 return self.index_by_form[key]
         return UNKNOWN
@@ -178,11 +180,11 @@ class Spellings:
 
 
 def _value_forms(text: str) -> Iterator[str]:
-    value = value_of(text)
+    value = numeric_value(text)
     if value is not None:
         yield f"#{value}"
 
 
-def salted(salt: str, text: str) -> str:
+def salted_hash(salt: str, text: str) -> str:
     """Return a short hash of a text, which a shipped model holds in its place."""
     return hashlib.sha256(f"{salt}{text}".encode(errors="replace")).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """The one reader of CSV and other delimited text, as people and programs really save it.
 
 It finds the delimiter, splits lines into cells so that a stray quote never swallows other rows, and
-hands chunks of rows to `header.py`, which finds the table among them.
+hands chunks of rows to `header_search.py`, which finds the table among them.
 """
 
 import csv
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple, TextIO
 import numpy as np
 
 from uqbench.runtime.decoding import SAMPLE_BYTES, encoding_notes, open_text
-from uqbench.runtime.header import (
+from uqbench.runtime.header_search import (
     HEADER_WITHIN,
     TOO_MANY_CELLS,
     Grid,
@@ -117,7 +117,7 @@ def _read_sheets(
         )
         sheet = sheet_from_grid(grid, wanted, source, header, marks_bad_rows)
         for row, problem in chunk.problems.items():
-            sheet.refuse([row], problem)
+            sheet.reject([row], problem)
         if trailing_empty_rows and next_chunk is None:
             template = "Skipped the empty rows that end {source}: row {rows}."
             numbers = listed(trailing_empty_rows, 3)

@@ -16,14 +16,14 @@ import numpy as np
 
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories, Numbers
-from uqbench.runtime.dates import Dates
-from uqbench.runtime.given import Inputs
+from uqbench.runtime.date_features import Dates
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.reasons import Usual
+from uqbench.runtime.model_inputs import Inputs
+from uqbench.runtime.reasons import ColumnProfile
 from uqbench.runtime.rules import Arrays
 from uqbench.runtime.sheet import Sheet
 
-Ask = Callable[[Sheet], Arrays]  # gives the model's outputs on further rows of a table
+PredictSheet = Callable[[Sheet], Arrays]  # gives the model's outputs on further rows of a table
 
 _N_IMPUTATIONS = 8
 # A column's gaps taught the model nothing if their share of the training rows, times the number of
@@ -39,7 +39,7 @@ _ROWS_AT_ONCE = 2048
 class NewGaps(NamedTuple):
     """The effect of new gaps on N rows."""
 
-    matter: np.ndarray  # [N] whether the row's answer rests on them
+    is_decisive: np.ndarray  # [N] whether the row's answer rests on them
     added_loss: np.ndarray  # [N] the chance of an error, or the squared error, that they add
     by_column: dict[str, np.ndarray]  # [N] for each column with a new gap: where it has one
 
@@ -58,12 +58,16 @@ class _Imputation(NamedTuple):
         return np.where(self.is_gap[repeated], substitutes, self.values[repeated])
 
 
-def new_gaps(
-    inputs: Inputs, outputs: Arrays, layout: Layout, profile: Usual | None, ask: Ask
+def measure_new_gaps(
+    inputs: Inputs,
+    outputs: Arrays,
+    layout: Layout,
+    profile: ColumnProfile | None,
+    ask: PredictSheet,
 ) -> NewGaps | None:
     """Return the effect of these inputs' new gaps on the outputs, or None if they have none."""
     assert inputs.sheet is not None
-    sheet = layout.arranged(inputs.sheet)
+    sheet = layout.with_training_names(inputs.sheet)
     imputations = _plan_imputations(inputs, sheet, layout, profile)
     pooled_gaps = _find_pooled_gaps(inputs, sheet, layout)
     if not (imputations or pooled_gaps):
@@ -84,7 +88,7 @@ def new_gaps(
 
 
 def _plan_imputations(
-    inputs: Inputs, sheet: Sheet, layout: Layout, profile: Usual | None
+    inputs: Inputs, sheet: Sheet, layout: Layout, profile: ColumnProfile | None
 ) -> dict[str, _Imputation]:
     """Return an imputation for each column of numbers or dates that has a new gap."""
     assert inputs.raw is not None
@@ -105,7 +109,7 @@ def _plan_imputations(
     return imputations
 
 
-def _columns_without_gaps(layout: Layout, profile: Usual | None) -> dict[int, Numbers]:
+def _columns_without_gaps(layout: Layout, profile: ColumnProfile | None) -> dict[int, Numbers]:
     """Return, by index, the numeric columns that had no gaps in training, or too few to learn."""
     numeric = {
         index: column for index, column in enumerate(layout.columns) if isinstance(column, Numbers)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from uqbench.runtime.cells import Cells, Coded, common_mark, numbers_among
+from uqbench.runtime.cells import Cells, CodedColumn, common_decimal_mark, numeric_markers
 from uqbench.runtime.columns import UNKNOWN, Categories, Encoder, Numbers, Spellings
-from uqbench.runtime.dates import Dates
+from uqbench.runtime.date_features import Dates
 from uqbench.runtime.predicted import Predicted
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import Mark
+from uqbench.runtime.spelling import DecimalMark
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.wording import listed
@@ -34,7 +34,7 @@ class StoredLayout(TypedDict):
     missing: list[str]
     keep_case: bool
     delimiter: str
-    decimal: Mark | None
+    decimal: DecimalMark | None
     encoding: str | None
     places: NotRequired[tuple[int, int]]
     text: NotRequired[str]
@@ -76,7 +76,7 @@ class Layout:
     keep_case: bool
     # How the training file was written, for a later file that leaves it in doubt.
     delimiter: str
-    decimal: Mark | None
+    decimal: DecimalMark | None
     encoding: str | None
     # If that file had no header: its number of columns, and the label's position among them.
     places: tuple[int, int] | None = None
@@ -143,7 +143,7 @@ class Layout:
         return [name for name in (self.text, *names) if name]
 
     @property
-    def wanted(self) -> list[str]:
+    def expected_header(self) -> list[str]:
         """The names that a later file's header should have."""
         return [] if self.places else self.names
 
@@ -173,7 +173,7 @@ class Layout:
         return list(pairwise(np.cumsum([0, *widths]).tolist()))
 
     @cached_property
-    def numbers(self) -> list[int]:
+    def numeric_indices(self) -> list[int]:
         """The indices of the numeric columns."""
         return [index for index, column in enumerate(self.columns) if isinstance(column, Numbers)]
 
@@ -182,7 +182,9 @@ class Layout:
         for column, (start, end) in zip(self.columns, self.spans, strict=True):
             yield column, inputs[:, start:end]
 
-    def encode(self, values: Sequence[np.ndarray | Coded], size: int, source: str) -> np.ndarray:
+    def encode(
+        self, values: Sequence[np.ndarray | CodedColumn], size: int, source: str
+    ) -> np.ndarray:
         """Return float32 inputs [size, D] from each column's numbers or coded categories.
 
         The inputs of the dates and predictions are left at zero.
@@ -213,11 +215,11 @@ class Layout:
             is_gap = block[:, 1:].any(axis=1)
             yield column.name, np.where(is_gap, np.nan, values), None
 
-    def arranged(self, sheet: Sheet) -> Sheet:
+    def with_training_names(self, sheet: Sheet) -> Sheet:
         """Return the sheet, with its columns named as in training if neither had a header."""
         if self.places and not sheet.has_header:
             n_columns, label_position = self.places
-            return sheet.in_place_of(n_columns, label_position)
+            return sheet.named_as_in_training(n_columns, label_position)
         return sheet
 
     def read(self, sheet: Sheet, keeps_outliers: bool = True) -> Encoded:
@@ -225,7 +227,7 @@ class Layout:
 
         A test set is read without `keeps_outliers`, which makes its outliers gaps as in training.
         """
-        sheet = self.arranged(sheet)
+        sheet = self.with_training_names(sheet)
         inputs = np.zeros((len(sheet), self.width), np.float32)
         positions = [sheet.find(column.name, "the model needs") for column in self.columns]
 
@@ -239,7 +241,9 @@ class Layout:
             if index not in done
         }
 
-        shown_mark = common_mark(remaining[index] for index in self.numbers if index in remaining)
+        proven_mark = common_decimal_mark(
+            remaining[index] for index in self.numeric_indices if index in remaining
+        )
         # A file that was written in another way than that of training may have another mark.
         is_like_training = sheet.is_in_memory or sheet.delimiter == self.delimiter
         has_outlier = np.zeros(len(sheet), bool)
@@ -248,7 +252,7 @@ class Layout:
             column, block = self.columns[index], inputs[:, slice(*self.spans[index])]
             if isinstance(column, Numbers):
                 trained_mark = (column.decimal or self.decimal) if is_like_training else None
-                values = _parse_numbers(column, cells, trained_mark, shown_mark)
+                values = _parse_numbers(column, cells, trained_mark, proven_mark)
                 column.encode(values, block, keeps_outliers)
                 numbers[column.name] = values
                 has_outlier |= column.is_outlier(values)
@@ -257,7 +261,7 @@ class Layout:
             else:
                 notices += self._encode_categories(index, column, cells, block)
 
-        mark = shown_mark or (self.decimal if is_like_training else None)
+        mark = proven_mark or (self.decimal if is_like_training else None)
         if self.dates:
             cells = Cells(sheet, sheet.find(self.dates.name, "the model needs"), self.missing)
             calendar = self.dates.encode(self.dates.read(cells, mark))
@@ -287,7 +291,7 @@ class Layout:
 
         cache = self._cached_categories[index]
         if len(indices) <= _FEW_ROWS and len(cache) < _MOST_CACHED_TEXTS:
-            raw_cells = cells.sheet.columns[cells.place].tolist()
+            raw_cells = cells.sheet.columns[cells.position].tolist()
             for cell, category in zip(raw_cells, indices.tolist(), strict=True):
                 if type(cell) is str and category != UNKNOWN:
                     cache[cell] = category
@@ -322,7 +326,7 @@ class Layout:
                 with suppress(ValueError, TypeError, OverflowError):
                     column_values[:] = cells.astype(float)
         is_ordinary = (scalers.low <= values.T) & (scalers.high >= values.T)  # [N, K]
-        for marker in numbers_among(tuple(self.missing)):
+        for marker in numeric_markers(tuple(self.missing)):
             is_ordinary &= marker != values.T
         is_plain = is_ordinary.all(axis=0)
         plain = values[is_plain]
@@ -346,7 +350,7 @@ class Layout:
                 done.add(index)
         return done
 
-    def _category_indices(self, index: int, coded: Coded) -> np.ndarray:
+    def _category_indices(self, index: int, coded: CodedColumn) -> np.ndarray:
         """Return each row's index among the keys of a categorical column, or `UNKNOWN`."""
         codes, texts = coded
         return np.array(list(map(self._spellings[index].find, texts)))[codes]
@@ -402,26 +406,26 @@ def read_by_position(sheet: Sheet, width: int) -> np.ndarray:
             f"{width} numbers per row."
         )
     columns = [Cells(sheet, position, ()) for position in range(width)]
-    shown_mark = common_mark(columns)
+    proven_mark = common_decimal_mark(columns)
     unscaled = Numbers("", fill=0, mean=0, deviation=1, marks_gaps=False)
     inputs = np.column_stack(
-        [_parse_numbers(unscaled, cells, None, shown_mark) for cells in columns]
+        [_parse_numbers(unscaled, cells, None, proven_mark) for cells in columns]
     )
     for row, position in np.argwhere(np.isnan(inputs)):
         problem = "there is no number, and this model cannot fill gaps."
-        sheet.refuse([sheet.rows[row]], problem, sheet.names[position])
+        sheet.reject([sheet.rows[row]], problem, sheet.names[position])
     return np.nan_to_num(inputs).astype(np.float32)
 
 
 def _parse_numbers(
-    column: Numbers, cells: Cells, trained_mark: Mark | None, shown_mark: Mark | None
+    column: Numbers, cells: Cells, trained_mark: DecimalMark | None, proven_mark: DecimalMark | None
 ) -> np.ndarray:
-    """Read later cells as values of a trained column. `shown_mark` is that of their whole table."""
+    """Read later cells as values of a trained column. `proven_mark` is their whole table's."""
     if column.decimal:  # it had a mark of its own, so the other columns say nothing about it
-        shown_mark = None
-    values = cells.numbers_like(column, trained_mark, cells.shown_mark or shown_mark)
+        proven_mark = None
+    values = cells.numbers_like(column, trained_mark, cells.proven_mark or proven_mark)
     is_huge = abs(values - column.mean) > _LARGEST_STANDARDISED * column.deviation
-    cells.refuse_rows(is_huge, "is too large to scale.")
+    cells.reject_rows(is_huge, "is too large to scale.")
     values[is_huge] = np.nan
     return values
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, Self, TypedDict
 
-from uqbench.runtime.reader import Reading
+from uqbench.runtime.input_reader import Reading
 from uqbench.system.errors import UserError
 
 MANIFEST_FILE = "manifest.json"

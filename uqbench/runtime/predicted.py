@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqbench.runtime.cells import Cells, common_mark
+from uqbench.runtime.cells import Cells, common_decimal_mark
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import Mark
+from uqbench.runtime.spelling import DecimalMark
 
 _MIN_PROBABILITY = 1e-15
 # A row's probabilities may miss a sum of 1 by this much, and by a little more for each class,
@@ -24,16 +24,16 @@ class Predicted:
     scaling: list[float] | None = None  # for a number, the target's mean and standard deviation
     is_computed: bool = False  # whether an object gives the columns, so that no file has them
 
-    def read(self, sheet: Sheet, decimal_mark: Mark | None) -> np.ndarray:
+    def read(self, sheet: Sheet, decimal_mark: DecimalMark | None) -> np.ndarray:
         """Return log-probabilities [N, C], or the number [N, 1] in the target's standard units.
 
         `decimal_mark` applies unless these columns show their own.
         """
         positions = [sheet.find(name, "holds predictions") for name in self.names if name]
         columns = [Cells(sheet, position, ()) for position in positions]
-        mark = common_mark(columns) or decimal_mark
+        mark = common_decimal_mark(columns) or decimal_mark
         values = np.column_stack([cells.numbers(mark, "Correct it.") for cells in columns])
-        sheet.refuse(sheet.rows[np.isnan(values).any(axis=1)], "it has no prediction.")
+        sheet.reject(sheet.rows[np.isnan(values).any(axis=1)], "it has no prediction.")
         if self.scaling:
             mean, deviation = self.scaling
             return np.nan_to_num((values - mean) / deviation)
@@ -52,4 +52,4 @@ def _require_probabilities(values: np.ndarray, sheet: Sheet) -> None:
     for row in np.flatnonzero(is_invalid):
         fault = f"sum to {sums[row]:.4g}, not 1" if values[row].min() >= 0 else "leave 0 to 1"
         problem = f"its probabilities {fault}. Turn logits or scores into probabilities first."
-        sheet.refuse([sheet.rows[row]], problem)
+        sheet.reject([sheet.rows[row]], problem)

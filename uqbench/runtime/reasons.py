@@ -14,9 +14,9 @@ import numpy as np
 from uqbench.runtime.cells import cell_text
 from uqbench.runtime.columns import Categories, Numbers
 from uqbench.runtime.far_values import is_far
-from uqbench.runtime.given import Inputs
-from uqbench.runtime.groups import unique_rows
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.model_inputs import Inputs
+from uqbench.runtime.mondrian import unique_rows
 from uqbench.runtime.rules import Answers, Arrays
 from uqbench.runtime.spelling import folded
 from uqbench.runtime.table import Table
@@ -30,7 +30,7 @@ _UNLIKE = "It is unlike the training examples"
 
 
 @dataclass(frozen=True)
-class Usual:
+class ColumnProfile:
     """What a table's columns were like in training, in the order of its layout."""
 
     ranges: list[list[float] | None]  # a numeric column's least and greatest value
@@ -45,12 +45,12 @@ class Usual:
 
         `encoded` [N, D] is what the layout gives, and `numbers` has the numeric columns unscaled.
         """
-        starts = [layout.spans[index][0] for index in layout.numbers]
+        starts = [layout.spans[index][0] for index in layout.numeric_indices]
         z_scores = np.arcsinh(encoded[:, starts].astype(float))
         if self.residuals:
             z_scores = (z_scores - self.centre) @ np.array(self.residuals)
         surprises = np.zeros((len(encoded), len(layout.columns)))
-        surprises[:, layout.numbers] = abs(z_scores).clip(max=_NEVER_SEEN / 2)
+        surprises[:, layout.numeric_indices] = abs(z_scores).clip(max=_NEVER_SEEN / 2)
 
         for index, (column, block) in enumerate(layout.blocks(encoded)):
             rarities = np.sqrt(-2 * np.log(np.clip(self.shares[index], 1e-6, 1)))
@@ -85,7 +85,7 @@ def explain_flags(
     answers: Answers,
     inputs: Inputs,
     layout: Layout | None,
-    profile: Usual | None,
+    profile: ColumnProfile | None,
     class_names: Sequence[str],
     decisive_gaps: Arrays,
 ) -> np.ndarray:
@@ -134,7 +134,7 @@ def _explain_gaps(column_names: Sequence[str]) -> str:
 
 
 def _explain_values(
-    inputs: np.ndarray, table: Table, layout: Layout, profile: Usual
+    inputs: np.ndarray, table: Table, layout: Layout, profile: ColumnProfile
 ) -> tuple[list[str], np.ndarray]:
     """Name each row's most surprising values. Also return whether training never had those."""
     encoded = inputs["columns"] if layout.text else inputs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.runtime.bands import Interval, forecast_median
-from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds  # noqa: F401
+from uqbench.runtime.thresholds import Thresholds
 
 REVIEW = "review"  # the decision that leaves a case to a person
 Arrays = Mapping[str, np.ndarray]

@@ -30,7 +30,7 @@ class Sheet:
     encoding: str | None = None
     notes: list[Notice] = field(default_factory=list)
     width: int | None = None  # only if it has no header: its columns, with the empty ones
-    categories: frozenset[int] = frozenset()  # the columns that its format declares categorical
+    declared_categorical: frozenset[int] = frozenset()  # the columns that its format calls so
     folder: Path = Path()  # where the paths in it start
     # What is wrong with each bad row, by row number. With None, a bad row is refused instead.
     faults: dict[int, str] | None = None
@@ -51,7 +51,7 @@ class Sheet:
         columns = [column[kept] for column in self.columns]
         return replace(self, columns=columns, rows=self.rows[kept])
 
-    def refuse(self, rows: Iterable[int], problem: str, column: str | None = None) -> None:
+    def reject(self, rows: Iterable[int], problem: str, column: str | None = None) -> None:
         """Raise for the first of these row numbers, or note them all if bad rows are marked."""
         for row in rows:
             if self.faults is None:
@@ -78,7 +78,7 @@ class Sheet:
             raise UserError(f"{self.source}: columns {numbers} are all named {name}. Rename them.")
         return indices[0]
 
-    def in_place_of(self, width: int, label: int) -> "Sheet":
+    def named_as_in_training(self, width: int, label: int) -> "Sheet":
         """Name the columns of a sheet without a header as those of the training file were named.
 
         That file had `width` columns and its label at the index `label`. This one may lack that.
@@ -117,7 +117,7 @@ class Sheet:
         return _indices(map(name_key, self.names))
 
 
-def sheet_of_dicts(dicts: Dicts, source: str) -> Sheet:
+def sheet_from_dicts(dicts: Dicts, source: str) -> Sheet:
     """Return the sheet for a list of rows, for one row, or for a dict of columns."""
     if not isinstance(dicts, Mapping):
         if not all(isinstance(row, Mapping) for row in dicts):
@@ -135,7 +135,7 @@ def sheet_of_dicts(dicts: Dicts, source: str) -> Sheet:
     return Sheet(source, names, columns, np.arange(n_rows), is_in_memory=True)
 
 
-def sheet_of_array(array: np.ndarray, names: Sequence[str], source: str) -> Sheet:
+def sheet_from_array(array: np.ndarray, names: Sequence[str], source: str) -> Sheet:
     """Return the sheet for an array of one or more rows, whose columns get these names."""
     rows = array.reshape(-1, 1) if len(names) == 1 and array.ndim < 2 else np.atleast_2d(array)
     if rows.shape[1:] != (len(names),):
@@ -143,7 +143,7 @@ def sheet_of_array(array: np.ndarray, names: Sequence[str], source: str) -> Shee
             f"{source} has the shape {array.shape}, but the model needs {len(names)} columns: "
             f"{listed(names, 40)}."
         )
-    return sheet_of_dicts(dict(zip(names, rows.T, strict=True)), source)
+    return sheet_from_dicts(dict(zip(names, rows.T, strict=True)), source)
 
 
 def _indices(names: Iterable[str]) -> dict[str, list[int]]:

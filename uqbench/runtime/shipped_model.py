@@ -19,29 +19,29 @@ import numpy as np
 import onnxruntime
 
 from uqbench.runtime.answering import Answerer
-from uqbench.runtime.columns import salted
+from uqbench.runtime.columns import salted_hash
 from uqbench.runtime.delimited import read_delimited_file
-from uqbench.runtime.given import Inputs, table_of
+from uqbench.runtime.input_reader import Reader
 from uqbench.runtime.manifest import Manifest, TfIdfSettings, TransformerSettings
-from uqbench.runtime.reader import Reader
-from uqbench.runtime.reasons import Usual
-from uqbench.runtime.rules import Arrays, Rules
-from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.texts import (
-    Embedded,
-    TfIdf,
-    about_cut_texts,
-    beside_columns,
-    by_length,
-    sheet_of_lines,
-)
-from uqbench.runtime.thresholds import Thresholds
-from uqbench.runtime.writing import (
+from uqbench.runtime.model_inputs import Inputs, prediction_columns
+from uqbench.runtime.predictions_file import (
     add_file_options,
     merged_notes,
-    require_room_for_predictions,
+    refuse_to_overwrite,
     write_predictions,
 )
+from uqbench.runtime.reasons import ColumnProfile
+from uqbench.runtime.rules import Arrays, Rules
+from uqbench.runtime.sheet import Sheet
+from uqbench.runtime.text_embedding import (
+    Embedded,
+    TfIdf,
+    embed_by_length,
+    join_with_columns,
+    sheet_from_lines,
+    truncation_notice,
+)
+from uqbench.runtime.thresholds import Thresholds
 from uqbench.system.errors import UserError
 
 Embed = Callable[[list[str]], Embedded]
@@ -83,7 +83,7 @@ class ShippedModel:
         )
         thresholds = Thresholds.from_dict(manifest.thresholds)
         rules = Rules(thresholds, manifest.ood_score, manifest.error_score)
-        usual = Usual(**manifest.usual) if manifest.usual else None
+        usual = ColumnProfile(**manifest.usual) if manifest.usual else None
         self.answerer = Answerer(rules, manifest.class_names, self.reader.layout, usual)
         self.session = _open_session(folder / "model.onnx", shares_cores)
         self.embed: Embed | None = None
@@ -99,7 +99,7 @@ class ShippedModel:
             return []
         if hasattr(rows, "columns"):
             rows = rows.to_dict("list")
-        inputs = self.reader.of_object(rows)
+        inputs = self.reader.read_object(rows)
         table = self.answer(inputs)
         for note in inputs.notes:
             warnings.warn(str(note), stacklevel=4)  # past the decorator and predict.py
@@ -108,45 +108,45 @@ class ShippedModel:
 
     def answer(self, inputs: Inputs, keep: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """Return the columns of a file of predictions, with the input's columns named in `keep`."""
-        marks_bad_rows = self.reader.marks
+        marks_bad_rows = self.reader.marks_bad_rows
         kept = {name: inputs.column(name) for name in keep}
         outputs = self._run_graph(inputs)
         answers = self.answerer(inputs, outputs, marks_bad_rows, self._run_graph_on_sheet)
         columns = answers.columns(self.manifest.class_names)
         errors = answers.errors if marks_bad_rows else None
-        return table_of(np.asarray(inputs.names), kept, columns, errors)
+        return prediction_columns(np.asarray(inputs.names), kept, columns, errors)
 
     def read_file(self, file: Path) -> Iterator[Inputs]:
         """Yield the inputs in a file of delimited text or of arrays, a chunk at a time."""
         source, suffix, layout = str(file), file.suffix.lower(), self.reader.layout
         if suffix in (".npy", ".npz"):
             content = np.load(file)
-            yield self.reader.of_array(content["x"] if suffix == ".npz" else content, source)
+            yield self.reader.read_array(content["x"] if suffix == ".npz" else content, source)
             return
         if suffix in _UNSUPPORTED:
             raise UserError(f"This script reads no {suffix} file. Save {source} as CSV.")
-        if (texts := sheet_of_lines(file, layout)) is not None:
-            yield self.reader.of_sheet(texts)
+        if (texts := sheet_from_lines(file, layout)) is not None:
+            yield self.reader.read_sheet(texts)
             return
         sheets = read_delimited_file(
             file,
-            layout.wanted if layout else [],
+            layout.expected_header if layout else [],
             training_encoding=layout.encoding if layout else None,
-            marks_bad_rows=self.reader.marks,
+            marks_bad_rows=self.reader.marks_bad_rows,
             cells_at_once=_CELLS_PER_CHUNK,
         )
-        yield from map(self.reader.of_sheet, sheets)
+        yield from map(self.reader.read_sheet, sheets)
 
     def _run_graph_on_sheet(self, sheet: Sheet) -> Arrays:
-        return self._run_graph(self.reader.of_sheet(sheet))
+        return self._run_graph(self.reader.read_sheet(sheet))
 
     def _run_graph(self, inputs: Inputs) -> Arrays:
         values, size = inputs.values, self.manifest.batch_size
         if self.embed:
             vectors, is_cut = self.embed(values["text"].tolist())
             if is_cut.any():
-                inputs.notes.append(about_cut_texts(int(is_cut.sum()), "the texts"))
-            values = beside_columns(vectors, values)
+                inputs.notes.append(truncation_notice(int(is_cut.sum()), "the texts"))
+            values = join_with_columns(vectors, values)
         batches = [
             self.session.run(None, {"inputs": values[start : start + size].astype(np.float32)})
             for start in range(0, len(values), size)
@@ -183,7 +183,7 @@ def main(folder: Path) -> None:
                 yield future.result()
 
     try:
-        require_room_for_predictions(args.out, args.input)
+        refuse_to_overwrite(args.out, args.input)
         summary = write_predictions(args.out, answered_chunks(), marks_bad_rows)
     except (UserError, ValueError, OSError, KeyError) as error:
         sys.exit(f"Error: {error}")
@@ -194,7 +194,7 @@ def main(folder: Path) -> None:
 
 def _load_tfidf(folder: Path, settings: TfIdfSettings) -> Embed:
     arrays = np.load(folder / "encoder.npz")
-    hash_term = lru_cache(2**16)(partial(salted, settings["salt"]))
+    hash_term = lru_cache(2**16)(partial(salted_hash, settings["salt"]))
     basis = arrays["basis"].astype(np.float32)
     return TfIdf(settings["terms"], arrays["weights"], basis, hash_term, settings["accents"]).embed
 
@@ -208,7 +208,7 @@ def _load_transformer(folder: Path, settings: TransformerSettings) -> Embed:
     session = _open_session(folder / "encoder.onnx")
 
     def embed(texts: list[str]) -> Embedded:
-        return by_length(
+        return embed_by_length(
             tokenizer.encode_batch([settings["prompt"] + text for text in texts]),
             settings["max_tokens"],
             settings["width"],

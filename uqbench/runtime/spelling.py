@@ -9,10 +9,10 @@ import unicodedata
 from functools import lru_cache
 from typing import Literal
 
-Mark = Literal[".", ","]  # the decimal mark
-MARKS: tuple[Mark, Mark] = (".", ",")
+DecimalMark = Literal[".", ","]  # the decimal mark
+DECIMAL_MARKS: tuple[DecimalMark, DecimalMark] = (".", ",")
 # As programs write them, and as spreadsheets do in several languages.
-TRUTHS = {
+BOOLEAN_WORDS = {
     **dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero"), 1.0),
     **dict.fromkeys(("false", "no", "falsch", "faux", "falso"), 0.0),
 }
@@ -41,7 +41,7 @@ _UNIT_BEFORE = re.compile(
 )
 
 
-def _number_pattern(decimal: Mark, thousands: Mark) -> re.Pattern[str]:
+def _number_pattern(decimal: DecimalMark, thousands: DecimalMark) -> re.Pattern[str]:
     plain = r"\d+"
     in_thousands = rf"[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+"  # 1,234,567
     in_lakhs = rf"[1-9]\d?([{thousands}]\d\d)+[{thousands}]\d{{3}}"  # 12,34,567
@@ -84,7 +84,7 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_]+", " ", folded(name))
 
 
-def value_of(text: str) -> float | None:
+def numeric_value(text: str) -> float | None:
     """Return the number that a category stands for, if any.
 
     It is the same for True and 1, and for 01067 and 1067, which saving a table can swap.
@@ -92,8 +92,8 @@ def value_of(text: str) -> float | None:
     key = folded(text)
     if len(key) > _EXACT_DIGITS:
         return None
-    if key in TRUTHS:
-        return TRUTHS[key]
+    if key in BOOLEAN_WORDS:
+        return BOOLEAN_WORDS[key]
     value = parse_number(key, ".")
     return parse_number(key, ",") if value is None else value
 
@@ -107,7 +107,7 @@ def is_number(text: str) -> bool:
     return parse_number(text, ".") is not None or parse_number(text, ",") is not None
 
 
-def parse_number(text: str, mark: Mark) -> float | None:
+def parse_number(text: str, mark: DecimalMark) -> float | None:
     """Return the number that a text means with this decimal mark, or None.
 
     It may have thousands separators, a currency sign or a % sign. Both (12) and 12- mean -12.
@@ -141,7 +141,7 @@ def currency_sign(text: str) -> str:
     return match[1] if match else ""
 
 
-def quantity(text: str) -> tuple[str, str] | None:
+def split_unit(text: str) -> tuple[str, str] | None:
     """Split a text such as `40.6 mm` or `USD 12` into its digits and its unit, or return None."""
     text = _visible(text)
     match = _UNIT_BEFORE.fullmatch(text) or _UNIT_AFTER.fullmatch(text)

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from uqbench.runtime.bands import Band, Interval
-from uqbench.runtime.groups import Grouping, SetThreshold, thresholds_by_row
+from uqbench.runtime.mondrian import Grouping, SetThreshold, thresholds_by_row
 
 UNFAMILIARITY = "unfamiliarity"  # the score that every saved model has beside its method's
 

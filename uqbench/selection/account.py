@@ -4,19 +4,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from uqbench.metrics.classes import RECALL
+from uqbench.metrics.per_class import RECALL
 from uqbench.pipeline.evaluate import headline_metrics
 from uqbench.reporting.board import Board, leaderboard
-from uqbench.reporting.decisions import Decision, Goal, about_cost, about_keeping, about_rare_class
-from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import about_weakest
+from uqbench.reporting.decisions import (
+    Decision,
+    Goal,
+    describe_cost,
+    describe_kept_share,
+    describe_rare_class,
+)
+from uqbench.reporting.entries import Entry
+from uqbench.reporting.groups import describe_weakest_slice
 from uqbench.reporting.metrics import ACCURACY, FIT, LATENCY, NLL, TRAIN
 from uqbench.results.choice import Candidate, ChoiceRecord, Member
 from uqbench.results.result import Result
 from uqbench.selection.choosing import Selection
 from uqbench.selection.verdict import FEW_ERRORS
 from uqbench.system.errors import UserError
-from uqbench.system.wording import abridged, counted, figure
+from uqbench.system.wording import abridged, counted, format_number
 
 _TITLES = {"nll": "NLL", "accuracy": "accuracy", "rmse": "RMSE"}
 
@@ -33,8 +39,8 @@ def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
             _about_figures(board, final, goal),
             *_about_other_split(selection, weights),
             *_about_few_errors(board, final),
-            *about_keeping(entry),
-            about_cost(entry),
+            *describe_kept_share(entry),
+            describe_cost(entry),
         ],
         "Where it is weak": list(_weaknesses(entry, final))
         or ["No weak class or slice was found."],
@@ -60,8 +66,8 @@ def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
 
 
 def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
-    cell, lineup = ranking.cells[entry], ranking.board.lineup
-    metrics = [metric for metric in (lineup.point, LATENCY) if entry.has(metric)]
+    cell, task_metrics = ranking.cells[entry], ranking.board.task_metrics
+    metrics = [metric for metric in (task_metrics.point, LATENCY) if entry.has(metric)]
     return Candidate(
         label=entry.label,
         value=cell.estimate.mean,
@@ -73,11 +79,15 @@ def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
 
 
 def _about_figures(board: Board, final: Result, goal: Goal) -> str:
-    (entry,), lineup = board.entries, board.lineup
-    by_goal = {"probabilities": lineup.main, "ood": board.detection, "deferral": lineup.deferral}
+    (entry,), task_metrics = board.entries, board.task_metrics
+    by_goal = {
+        "probabilities": task_metrics.main,
+        "ood": board.detection,
+        "deferral": task_metrics.deferral,
+    }
     figures = " and ".join(
         f"{'accuracy' if metric == ACCURACY else metric.title} {metric.text(entry.mean(metric))}"
-        for metric in (by_goal[goal], lineup.point)
+        for metric in (by_goal[goal], task_metrics.point)
         if metric
     )
     if "test" not in final.record.out_of_fold:
@@ -92,7 +102,7 @@ def _about_other_split(selection: Selection, weights: dict[str, float]) -> Itera
     """Give a second figure where later rows may be of known units, or of new ones."""
     verdict = selection.verdict
     data = selection.job.experiment.data()
-    column = data.unsettled_group
+    column = data.ambiguous_unit_column
     if not column:
         return
     job, subject = verdict.candidate(verdict.pick).job, "it"
@@ -113,7 +123,7 @@ def _about_other_split(selection: Selection, weights: dict[str, float]) -> Itera
         yield f"That holds for {stated}, and not for {other}."
         return
     names = ["rmse"] if "rmse" in metrics else ["nll", "accuracy"]
-    figures = " and ".join(f"{_TITLES[name]} {figure(metrics[name])}" for name in names)
+    figures = " and ".join(f"{_TITLES[name]} {format_number(metrics[name])}" for name in names)
     yield (
         f"That holds for {stated}. On {other}, {subject} has {figures}. If your later rows will be "
         f"such, choose again with dataset.group={option}."
@@ -135,8 +145,8 @@ def _about_few_errors(board: Board, final: Result) -> Iterator[str]:
 
 
 def _weaknesses(entry: Entry, final: Result) -> Iterator[str]:
-    yield from list(about_rare_class(entry)) or _about_hardest_class(final)
-    yield from about_weakest(final.groups, if_unconfirmed=False)
+    yield from list(describe_rare_class(entry)) or _about_hardest_class(final)
+    yield from describe_weakest_slice(final.groups, if_unconfirmed=False)
     if not final.record.ood_splits:
         yield "Its OOD flag is untested, since the data have no OOD set."
     if final.warnings:

@@ -146,7 +146,9 @@ def _require_one_decision(members: Sequence[Job], options: ChooseOptions) -> Non
         swept.append("output_dir")
     if swept:
         raise UserError(f"choose makes one decision, so it takes one {swept[0]}, not a sweep.")
-    if options.goal == "ood" and not with_all_rows(members[0]).experiment.data().having(Role.OOD):
+    if options.goal == "ood" and not with_all_rows(members[0]).experiment.data().splits_with_role(
+        Role.OOD
+    ):
         message = f"To choose for OOD detection, uqbench needs {NO_OOD}"
         if first.dataset.ood:
             message += " The sets in dataset.ood are kept for the final test."

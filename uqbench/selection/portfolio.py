@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from uqbench.core.method import Method
 from uqbench.methods.bag import Bag
 from uqbench.methods.blend import Blend
-from uqbench.metrics.flag import DOUBTS
+from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
 from uqbench.pipeline.experiment import Tuning
 from uqbench.pipeline.job import Job
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.runtime.thresholds import UNFAMILIARITY
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Portfolio:
         """Return the job that blends these bags. It finds their training in the cache."""
         bags = [job.experiment.method for job in jobs if isinstance(job.experiment.method, Bag)]
         ood_score = self.named_score or self.blend.ood_score
-        if ood_score not in (*(bag.ood_score for bag in bags), *DOUBTS):
+        if ood_score not in (*(bag.ood_score for bag in bags), *AMBIGUITY_SCORES):
             ood_score = UNFAMILIARITY  # the member that gives it was left out
         members: dict[str, Method] = {bag.name: bag.base for bag in bags}
         blend = replace(

@@ -4,9 +4,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from uqbench.core.roles import Role
-from uqbench.metrics.flag import DOUBTS
+from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
 from uqbench.results.result import Result
-from uqbench.runtime.rules import UNFAMILIARITY
+from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.selection.verdict import Verdict
 
 _CLEAR_SHARE = 0.02  # by which another score must lower the AURC of the declared one
@@ -32,7 +32,7 @@ def best_scores(verdict: Verdict, named_score: str | None) -> Scores:
             f"(AUROC {aurocs[ood_score]:.3f})"
         )
     else:
-        ood_score = UNFAMILIARITY if declared.ood_score in DOUBTS else declared.ood_score
+        ood_score = UNFAMILIARITY if declared.ood_score in AMBIGUITY_SCORES else declared.ood_score
         reason = "since there are no validation OOD examples to choose another by"
 
     aurcs = _mean_by_score(result, "aurc", Role.VAL)

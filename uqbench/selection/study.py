@@ -23,7 +23,7 @@ from uqbench.results.trials import Trial, TrialLog
 from uqbench.selection.sampler import Values, sampler_for
 from uqbench.system.errors import UserError, cause
 from uqbench.system.fingerprint import digest
-from uqbench.system.memory import as_refusal
+from uqbench.system.memory import explain_out_of_memory
 from uqbench.system.progress import progress_bar
 
 _ENOUGH_TO_SCORE = 500  # a smaller validation split is too noisy, so train and val are folded
@@ -64,7 +64,7 @@ class Study:
             raise
         except Exception as error:  # one failure must not cost the other studies
             is_left_out = job.command.is_optional and isinstance(error, InapplicableError)
-            message = cause(as_refusal(error))
+            message = cause(explain_out_of_memory(error))
             return Tuned(self.subject, job.key, error=message, is_left_out=is_left_out)
 
     def first_fits(self, job: Job) -> list[Job]:
@@ -124,7 +124,7 @@ class Study:
     def _rounds(self, job: Job) -> Rounds:
         """Return the rounds in their order: the probabilities' options, and then the score's."""
         metric = job.experiment.tune.metric
-        has_ood = bool(on_validation_data(job.experiment).data().having(Role.OOD))
+        has_ood = bool(on_validation_data(job.experiment).data().splits_with_role(Role.OOD))
         if metric == "auroc" and not has_ood:
             raise UserError(f"tune.metric=auroc needs {NO_OOD}")
         rounds: Rounds = {}
@@ -205,7 +205,7 @@ class _Trials:
         try:
             by_fold = [headline_metrics(fold, cache, hardware) for fold in folds]
         except Exception as error:
-            if isinstance(error, OSError) or as_refusal(error) is not error:
+            if isinstance(error, OSError) or explain_out_of_memory(error) is not error:
                 raise  # a full disk or memory says nothing of these values
             if self.count == 1 and isinstance(error, InapplicableError):
                 raise

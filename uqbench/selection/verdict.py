@@ -11,7 +11,7 @@ from uqbench.pipeline.job import Job
 from uqbench.reporting import statistics
 from uqbench.reporting.board import Board
 from uqbench.reporting.decisions import Decision
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import LATENCY, Metric
 from uqbench.results.result import Result
 from uqbench.selection.options import ChooseOptions

@@ -10,21 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.core.roles import Role
-from uqbench.core.texts import numbers_of
-from uqbench.data.readers.labels import labels_of
+from uqbench.core.texts import numeric_part
+from uqbench.data.readers.labels import read_labels
 from uqbench.data.readers.npz import read_arrays
-from uqbench.data.readers.tabular.times import only_reading
-from uqbench.data.user.dependence.arrays import dependence_in_arrays
+from uqbench.data.readers.tabular.time_order import parse_time_column
+from uqbench.data.user.dependence.from_arrays import dependence_in_arrays
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.image_folder import groups_in_paths
 from uqbench.data.user.table.columns import untyped_column
-from uqbench.metrics.outputs import Outputs, outputs_of, taken
+from uqbench.metrics.outputs import Outputs, outputs_from_arrays, take_rows
 from uqbench.metrics.settings import MetricSettings
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.suites import metric_suite
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import UNKNOWN
-from uqbench.runtime.given import Inputs
+from uqbench.runtime.model_inputs import Inputs
 from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
@@ -70,7 +70,7 @@ def calibrate(model: Model, labelled: object, settings: MetricSettings) -> Calib
     after = _measure(calibrated, fresh)
     # Thresholds flatter the rows that set them, so this coverage is cross-validated.
     cal = held_out["cal"]
-    terms = suite_of(cal).coverage_terms(cal, cal, settings.settled(model.task))
+    terms = metric_suite(cal).coverage_terms(cal, cal, settings.with_cost_matrix(model.task))
     for name, values in terms.items():
         after[name.replace("_", " ")] = float(values.mean())
     return Calibration(calibrated, len(fresh), before, after, notices)
@@ -78,7 +78,7 @@ def calibrate(model: Model, labelled: object, settings: MetricSettings) -> Calib
 
 def _predict_unseen_rows(model: Model, labelled: object) -> tuple[Outputs, list[Notice]]:
     """Predict those inputs that have a label and that the model was not fitted to."""
-    inputs = model.reader.whole(labelled)
+    inputs = model.reader.read_all(labelled)
     labels = _read_labels(model, labelled, inputs)
     outputs = model.outputs(inputs.values, inputs.raw)
     inputs.errors(outputs, marks_bad_rows=False)  # raises if the model overflows on an input
@@ -100,10 +100,10 @@ def _predict_unseen_rows(model: Model, labelled: object) -> tuple[Outputs, list[
         **(target.bounds if target else {}),
         "labels": np.nan_to_num(labels).astype(float if target else np.int64),
         "ids": np.arange(len(labels)),
-        "by": model.answerer.groups_of(inputs),
+        "by": model.answerer.group_indices(inputs),
     }
     rows = np.flatnonzero(~np.isnan(labels) & ~is_training_row)
-    fresh = taken(outputs_of(Role.CAL, arrays), rows)
+    fresh = take_rows(outputs_from_arrays(Role.CAL, arrays), rows)
     if not len(fresh):
         return fresh, notices
 
@@ -121,7 +121,7 @@ def _predict_unseen_rows(model: Model, labelled: object) -> tuple[Outputs, list[
 def _read_labels(model: Model, labelled: object, inputs: Inputs) -> np.ndarray:
     """Return each input's class index or target, or NaN for a gap. Refuse a new class."""
     column = model.label_column
-    labels = labels_of(labelled, inputs, column, model.task, model.reader.layout)
+    labels = read_labels(labelled, inputs, column, model.task, model.reader.layout)
     if labels is None:
         where = f"the column {column}" if column else "an array y, or folders"
         raise UserError(f"To calibrate, the inputs need their labels, in {where}.")
@@ -156,7 +156,7 @@ def _dependence_in_arrays(
         pattern = model.result.config["dataset"].get("group")
         if pattern not in (None, "auto"):
             known = {"groups": groups_in_paths([str(inputs.names[row]) for row in rows], pattern)}
-    values = numbers_of(inputs.values)[rows]
+    values = numeric_part(inputs.values)[rows]
     return dependence_in_arrays(values, labels, known, seeks_groups, seeks_times)
 
 
@@ -167,7 +167,7 @@ def _dependence_in_table(
     layout, record = model.reader.layout, model.record
     assert layout is not None
     assert inputs.sheet is not None
-    sheet = layout.arranged(inputs.sheet).take(rows)
+    sheet = layout.with_training_names(inputs.sheet).take(rows)
 
     def cells_for(option: str, column_found_in_training: str) -> Cells | None:
         name = record.options["dataset"].get(option) or column_found_in_training
@@ -184,7 +184,7 @@ def _dependence_in_table(
     if time_cells := cells_for("time", record.time_column):
         known = replace(known, time_name=time_cells.name)
         with suppress(UserError):  # a row without a time can be predicted, and so can calibrate
-            known = replace(known, times=only_reading(time_cells, layout.decimal))
+            known = replace(known, times=parse_time_column(time_cells, layout.decimal))
 
     input_indices = {sheet.find(column.name, "the model needs") for column in layout.columns}
     unsearched = [model.label_column, layout.text]
@@ -211,7 +211,7 @@ def _split_into_val_and_cal(fresh: Outputs) -> dict[str, Outputs]:
     if fresh.groups is not None and len(np.unique(fresh.groups)) > 1:
         _, units = np.unique(fresh.groups, return_inverse=True)
     is_val = units % _VAL_STRIDE == 0
-    return {"val": taken(fresh, is_val), "cal": taken(fresh, ~is_val)}
+    return {"val": take_rows(fresh, is_val), "cal": take_rows(fresh, ~is_val)}
 
 
 def _measure(model: Model, split: Outputs) -> dict[str, float]:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uqbench.core.histograms import Histogram, Variable
-from uqbench.data.readers.labels import labels_of
+from uqbench.data.readers.labels import read_labels
 from uqbench.data.readers.variables import variables
-from uqbench.metrics.drift import Change, compare
+from uqbench.metrics.two_sample import Change, compare
 from uqbench.runtime.columns import UNKNOWN
-from uqbench.runtime.given import Inputs
+from uqbench.runtime.model_inputs import Inputs
 from uqbench.runtime.rules import Answers
 from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.serve.model import Model
@@ -74,7 +74,9 @@ def detect_drift(model: Model, new_inputs: object) -> Drift:
     performance = _fit_performance(model)
     n_rows = n_training_rows = 0
     for inputs in model.reader.parts(new_inputs):
-        labels = labels_of(new_inputs, inputs, model.label_column, model.task, model.reader.layout)
+        labels = read_labels(
+            new_inputs, inputs, model.label_column, model.task, model.reader.layout
+        )
         answers = model.answers(inputs)
         is_fresh = ~model.are_training_rows(inputs)
         for key, variable in _variables(model, inputs, answers, labels, is_fresh).items():

@@ -20,10 +20,10 @@ from uqbench.core.posthoc import Calibrator, Score
 from uqbench.core.profile import Profile
 from uqbench.core.seen import SEEN_FILE, SeenRows
 from uqbench.engine.devices import choose_device
-from uqbench.engine.saved_model import SavedModel, read_checkpoint
+from uqbench.engine.inference import InferenceModule, read_checkpoint
 from uqbench.engine.text_stem import ENCODER_FILE, TextStem
-from uqbench.maths.precision import place
-from uqbench.metrics.groups import GroupScores
+from uqbench.maths.precision import to_device
+from uqbench.metrics.subgroups import GroupReport
 from uqbench.posthoc.composed import compose
 from uqbench.results.folder import RunFolder
 from uqbench.results.notices import stored_notices
@@ -152,9 +152,9 @@ def _rebuild(
         if checkpoint["task"]["modality"] == "text":
             encoder_file = folder.path / ENCODER_FILE
             text_stem = TextStem(backbone, encoder_file.read_bytes(), origin=encoder_file)
-        module = SavedModel.restore(checkpoint, method, backbone, device, text_stem)
+        module = InferenceModule.restore(checkpoint, method, backbone, device, text_stem)
         if stored.unfamiliarity is not None:
-            module.unfamiliarity = place(stored.unfamiliarity, device)
+            module.unfamiliarity = to_device(stored.unfamiliarity, device)
         thresholds = Thresholds.from_dict(checkpoint["thresholds"])
     return Model(
         module=module,
@@ -205,7 +205,7 @@ def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
         predictions=held_out,
         metric_rows=folder.metrics() if is_whole("metrics.csv") else (),
         warnings=stored_notices(record),
-        groups=folder.groups() if is_whole("groups.json") else GroupScores(),
+        groups=folder.groups() if is_whole("groups.json") else GroupReport(),
         history=folder.history() if is_whole("history.csv") else (),
     )
     wrapped = _read_wrapped(folder, record) if WRAPPED_FILE in record.files else None

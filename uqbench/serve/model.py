@@ -23,17 +23,17 @@ from uqbench.core.rejection import OnRejection
 from uqbench.core.seen import SEEN_FILE, SeenRows
 from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.variables import variables
-from uqbench.engine.devices import exact
-from uqbench.engine.saved_model import SavedModel
+from uqbench.engine.devices import full_precision
+from uqbench.engine.inference import InferenceModule
 from uqbench.metrics.outputs import Outputs, stored_arrays
+from uqbench.metrics.sanity_checks import all_deferred
 from uqbench.metrics.scoring import fit_thresholds
-from uqbench.metrics.settings import Declared, MetricSettings
-from uqbench.metrics.warnings import all_deferred
+from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.result import Result
 from uqbench.runtime.answering import Answerer
-from uqbench.runtime.given import Inputs
+from uqbench.runtime.model_inputs import Inputs
 from uqbench.runtime.rules import Answers, Rules
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.table import Table
@@ -74,7 +74,7 @@ class Model:
         model.predict(new_rows).to_frame()
     """
 
-    module: SavedModel  # from encoded inputs to probabilities or forecasts, and scores
+    module: InferenceModule  # from encoded inputs to probabilities or forecasts, and scores
     thresholds: Thresholds  # from those to sets or intervals, flags and decisions
     profile: Profile  # of the training inputs
     result: Result  # of the run that fitted it, with the settings of `thresholds` in its config
@@ -107,7 +107,7 @@ class Model:
             predictions = model.predict("new.csv", keep="id")
             predictions.probs, predictions.conformal_sets, predictions.is_ood
         """
-        return self._predict_and_warn(self._reader_for(bad_rows).whole(inputs), keep, bad_rows)
+        return self._predict_and_warn(self._reader_for(bad_rows).read_all(inputs), keep, bad_rows)
 
     def predict_in_parts(
         self, inputs: object, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
@@ -194,7 +194,7 @@ class Model:
         Example:
             model.ship("shipped")  # then: python shipped/predict.py new.csv --out answers.csv
         """
-        from uqbench.serve.shipping.folder import ship
+        from uqbench.serve.shipping.shipment import ship
 
         return ship(self, Path(folder).expanduser(), with_rows).folder
 
@@ -213,8 +213,8 @@ class Model:
         return self.result.record
 
     @property
-    def declared(self) -> Declared:
-        return Declared(self.record.ood_score, self.record.score_for_errors)
+    def declared(self) -> DeclaredScores:
+        return DeclaredScores(self.record.ood_score, self.record.score_for_errors)
 
     @property
     def held_out(self) -> dict[str, Outputs]:
@@ -232,7 +232,7 @@ class Model:
     def reader(self) -> FileReader:
         """The schema of the inputs, which reads new ones as the training data were read."""
         if self.wrapped is None:
-            return FileReader.of(self.task, self.module.preprocessing)
+            return FileReader.for_task(self.task, self.module.preprocessing)
         return self.wrapped.reader(self.task, self.module.preprocessing)
 
     @cached_property
@@ -245,12 +245,14 @@ class Model:
     def with_settings(self, settings: MetricSettings) -> Self:
         """Return a copy that has these settings in its config, and their costs."""
         config = self.result.config | {"metrics": settings.as_config()}
-        thresholds = replace(self.thresholds, costs=settings.settled(self.task).cost_matrix)
+        thresholds = replace(
+            self.thresholds, costs=settings.with_cost_matrix(self.task).cost_matrix
+        )
         return replace(self, result=replace(self.result, config=config), thresholds=thresholds)
 
     def with_thresholds_from(self, held_out: Mapping[str, Outputs]) -> Self:
         """Return a copy whose thresholds are fitted to these predictions on cal, and any val."""
-        settings = self.result.settings.settled(self.task)
+        settings = self.result.settings.with_cost_matrix(self.task)
         thresholds = fit_thresholds(held_out, self.declared, settings, self.thresholds.grouping)
         flag = self.thresholds.ood
         if flag.unfamiliarity_threshold is not None and UNFAMILIARITY not in held_out["cal"].scores:
@@ -278,7 +280,7 @@ class Model:
         with ExitStack() as stack:
             if self.import_dirs:
                 stack.enter_context(importing_from(self.import_dirs))
-            stack.enter_context(exact(self.module.device))
+            stack.enter_context(full_precision(self.module.device))
             yield
 
     def outputs(
@@ -306,7 +308,7 @@ class Model:
             faults.setdefault(row, problem)
 
         def predict_sheet(sheet: Sheet) -> dict[str, np.ndarray]:
-            rows = self._reader_for("mark").of_sheet(sheet)
+            rows = self._reader_for("mark").read_sheet(sheet)
             return self.outputs(rows.values, rows.raw, on_rejection=lambda *_: None)
 
         outputs = self.outputs(inputs.values, inputs.raw, inputs.notes.append, reject)
@@ -382,7 +384,7 @@ class Model:
 
     @cached_property
     def _marking_reader(self) -> FileReader:
-        return replace(self.reader, marks=True)
+        return replace(self.reader, marks_bad_rows=True)
 
     def _predict_and_warn(
         self, inputs: Inputs, keep: str | Sequence[str], bad_rows: BadRows
@@ -401,11 +403,13 @@ class Model:
         """Give a forecast without a conformal interval the central interval of its distribution."""
         if self.task.target is None or answers.interval is not None:
             return answers
-        from uqbench.metrics.distributions import distribution_of  # SciPy is slow to import
+        from uqbench.metrics.distributions import (
+            distribution_from_arrays,  # SciPy is slow to import
+        )
 
         alpha = self.thresholds.alpha
         assert alpha is not None
-        distribution = distribution_of(answers.outputs)
+        distribution = distribution_from_arrays(answers.outputs)
         low = distribution.quantile(alpha / 2).clip(*answers.bounds)
         high = distribution.quantile(1 - alpha / 2).clip(*answers.bounds)
         return answers._replace(interval=(low, high))

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uqbench.metrics.outputs import Outputs, SplitForecasts
+from uqbench.metrics.outputs import Outputs, RegressionOutputs
 from uqbench.runtime.answering import GAP_LOSS
 from uqbench.runtime.rules import Answers
 
@@ -29,7 +29,7 @@ class PerformanceEstimator:
     """Learns from held-out splits and their answers, and then hears new inputs part by part."""
 
     def __init__(self, held_out: Sequence[tuple[Outputs, Answers]]) -> None:
-        self._is_regression = isinstance(held_out[0][0], SplitForecasts)
+        self._is_regression = isinstance(held_out[0][0], RegressionOutputs)
         expected = np.concatenate([_expected_losses(answers) for _, answers in held_out])
         # A split's losses are absolute errors, or 0 and 1 for classes, which squaring keeps.
         losses = np.concatenate([np.square(split.losses, dtype=float) for split, _ in held_out])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uqbench.runtime.given import table_of
+from uqbench.runtime.model_inputs import prediction_columns
 from uqbench.runtime.rules import Answers, likeliest
 from uqbench.system.wording import counted
 
@@ -59,7 +59,7 @@ class BasePredictions:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the columns of `to_frame()` by name, without importing pandas."""
         answers = self._answers.columns(self._class_names)
-        return table_of(self.inputs, self._kept_columns, answers, self.errors)
+        return prediction_columns(self.inputs, self._kept_columns, answers, self.errors)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {counted(len(self.inputs), 'input')}; see to_frame()>"

@@ -16,9 +16,9 @@ from uqbench.data.readers.inputs import FileReader
 from uqbench.data.user.base import class_order
 from uqbench.runtime.cells import Cells, cell_text
 from uqbench.runtime.columns import UNKNOWN, Spellings
-from uqbench.runtime.given import Inputs
-from uqbench.runtime.reader import as_array
-from uqbench.runtime.sheet import Sheet, sheet_of_array
+from uqbench.runtime.input_reader import as_array
+from uqbench.runtime.model_inputs import Inputs
+from uqbench.runtime.sheet import Sheet, sheet_from_array
 from uqbench.runtime.spelling import tidy
 from uqbench.runtime.table import Table
 from uqbench.system.errors import UserError, cause
@@ -98,7 +98,7 @@ class Source:
         for name, index in indices.items():
             if self.schema.columns[name].is_numeric:
                 cells = Cells(sheet, index, missing)
-                numbers[name] = cells.numbers(cells.shown_mark, "Correct or empty the cell.")
+                numbers[name] = cells.numbers(cells.proven_mark, "Correct or empty the cell.")
         frame = None
         # A NaN may stand for a marker such as -999, which the original still has.
         if original is not None and not np.isnan(list(numbers.values())).any():
@@ -217,28 +217,28 @@ class SourceReader(FileReader):
     matrix: csr_matrix | None = field(default=None, kw_only=True)
     frame: pd.DataFrame | None = field(default=None, kw_only=True)
 
-    def of_object(self, given: object) -> Inputs:
+    def read_object(self, given: object) -> Inputs:
         if issparse(given):
             reader = self._while_reading(matrix=csr_matrix(given))
-            return reader.of_array(as_array(given, "The input"), "The matrix")
+            return reader.read_array(as_array(given, "The input"), "The matrix")
         if isinstance(given, pd.DataFrame) and self.frame is None:
-            return self._while_reading(frame=given).of_object(given)
-        return super().of_object(given)
+            return self._while_reading(frame=given).read_object(given)
+        return super().read_object(given)
 
-    def of_array(self, array: np.ndarray, name: str) -> Inputs:
+    def read_array(self, array: np.ndarray, name: str) -> Inputs:
         """Read an array with the object's columns, which may be more than the OOD flag reads."""
         names = list(self.source.schema.columns)
         if self.source.shape is not None and len(self.source.shape) > 1:
             array = array.reshape(-1, len(names))
-        return self.of_sheet(sheet_of_array(array, names, name))
+        return self.read_sheet(sheet_from_array(array, names, name))
 
-    def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
+    def read_sheet(self, sheet: Sheet, keeps_outliers: bool = True) -> Inputs:
         assert self.layout
-        if self.marks:
+        if self.marks_bad_rows:
             sheet = replace(sheet, faults=sheet.faults or {})
 
         def refuse(row: int, problem: str) -> None:
-            sheet.refuse([sheet.rows[row]], problem)
+            sheet.reject([sheet.rows[row]], problem)
 
         frame = self.source.read_frame(sheet, self.layout.missing, refuse, self.frame)
         readable_rows = np.arange(len(frame))
@@ -250,7 +250,7 @@ class SourceReader(FileReader):
             names=[*sheet.names, *self.source.output_names],
             columns=[*sheet.columns, *outputs.T],
         )
-        return super().of_sheet(with_outputs, keeps_strays)
+        return super().read_sheet(with_outputs, keeps_outliers)
 
     def _while_reading(
         self, matrix: csr_matrix | None = None, frame: pd.DataFrame | None = None

@@ -16,11 +16,11 @@ from uqbench.core.histograms import Histogram
 from uqbench.core.profile import Profile
 from uqbench.core.seen import SeenRows
 from uqbench.engine.batches import Scaling
-from uqbench.engine.saved_model import Checkpoint, restore_task
-from uqbench.metrics.flag import DOUBTS
+from uqbench.engine.inference import Checkpoint, restore_task
+from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
 from uqbench.metrics.scoring import fit_thresholds
-from uqbench.metrics.settings import Declared
-from uqbench.posthoc.unfamiliarity import RANGE_PARTS, Bounds
+from uqbench.metrics.settings import DeclaredScores
+from uqbench.posthoc.unfamiliarity import SCORE_PER_RANGE, Bounds
 from uqbench.results.result import Result
 from uqbench.runtime.columns import Categories
 from uqbench.runtime.spelling import tidy
@@ -80,17 +80,17 @@ def _from_format_1(stored: StoredModel) -> StoredModel:
     thresholds = Thresholds.from_dict(checkpoint["thresholds"])
     held_out = stored.result.predictions
     if "val" in held_out and "cal" in held_out:
-        declared = Declared(record.ood_score, record.score_for_errors)
-        settings = stored.result.settings.settled(restore_task(checkpoint))
+        declared = DeclaredScores(record.ood_score, record.score_for_errors)
+        settings = stored.result.settings.with_cost_matrix(restore_task(checkpoint))
         thresholds = fit_thresholds(held_out, declared, settings, thresholds.grouping)
 
     is_standardised = bool(record.options["dataset"].get("standardise"))
     bounds = _training_bounds(checkpoint, stored.profile.histograms, is_standardised)
     if bounds is not None:
         # This flags a value that lies further outside the training range than that is wide.
-        threshold = max(thresholds.ood.unfamiliarity_threshold or 0, RANGE_PARTS)
+        threshold = max(thresholds.ood.unfamiliarity_threshold or 0, SCORE_PER_RANGE)
         flag = replace(thresholds.ood, unfamiliarity_threshold=threshold)
-        if record.ood_score in DOUBTS:
+        if record.ood_score in AMBIGUITY_SCORES:
             flag = replace(flag, score_threshold=None)
         thresholds = replace(thresholds, ood=flag)
     checkpoint["thresholds"] = thresholds.to_dict()

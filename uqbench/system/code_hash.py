@@ -32,7 +32,7 @@ _CachedFunction = type(functools.cache(len))
 _loaded_sources: dict[str, tuple[ModuleSpec, bytes]] = {}
 
 
-def hashes_of(roots: Iterable[Code]) -> dict[str, str]:
+def hash_user_code(roots: Iterable[Code]) -> dict[str, str]:
     """Return the hashes of the user's modules and definitions that `roots` rest on, by name."""
     hashes: dict[str, str] = {}
     modules: set[str] = set()

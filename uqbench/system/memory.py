@@ -60,7 +60,7 @@ def _process_limits() -> Iterator[int]:
                 yield max(limit - getattr(psutil.Process().memory_info(), usage), 0)
 
 
-def as_refusal(error: BaseException) -> BaseException:
+def explain_out_of_memory(error: BaseException) -> BaseException:
     """Return a failed allocation as a `UserError`, and any other error as it is.
 
     torch and other compiled libraries have no class for it, so only their message tells.

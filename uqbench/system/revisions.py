@@ -1,6 +1,6 @@
 """The versions of the code behind a result, which decide whether a stored one is still current."""
 
-from uqbench.system.code_hash import Code, hashes_of
+from uqbench.system.code_hash import Code, hash_user_code
 
 # Raise a module's number when an edit changes what a stored config gives. It counts for the classes
 # that the module defines and for their subclasses, so name each module whose results have changed.
@@ -31,4 +31,4 @@ def code_versions(*roots: Code) -> dict[str, str]:
     modules = {root for root in roots if isinstance(root, str)}
     modules |= {base.__module__ for root in roots for base in getattr(root, "__mro__", ())}
     ours = {name: f"revision {REVISIONS[name]}" for name in modules & REVISIONS.keys()}
-    return dict(sorted((ours | hashes_of(roots)).items()))
+    return dict(sorted((ours | hash_user_code(roots)).items()))

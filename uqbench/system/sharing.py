@@ -24,11 +24,11 @@ def shared(
     key: object,
     work: Callable[[], T],
     max_entries: int = 1,
-    if_: Callable[[T], bool] = lambda _: True,
+    keep_if: Callable[[T], bool] = lambda _: True,
 ) -> T:
     """Return the result of `work`, which within `sharing` is done once for a kind and key.
 
-    Of each kind, the latest `max_entries` results are kept, and only those that `if_` accepts.
+    Of each kind, the latest `max_entries` results are kept, and only those that `keep_if` accepts.
     """
     kept = cast(dict[object, T], _results.get({}).setdefault(kind, {}))
     if key in kept:
@@ -37,6 +37,6 @@ def shared(
         oldest = next(iter(kept))
         del kept[oldest]
     result = work()
-    if if_(result):
+    if keep_if(result):
         kept[key] = result
     return result

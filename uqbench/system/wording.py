@@ -64,7 +64,7 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def own_words(phrases: Sequence[Sequence[str]]) -> list[list[str]]:
+def distinguishing_words(phrases: Sequence[Sequence[str]]) -> list[list[str]]:
     """Return the words of each phrase that are not in all phrases, and so tell it apart."""
     common = set.intersection(*map(set, phrases))
     return [[word for word in phrase if word not in common] for phrase in phrases]
@@ -79,16 +79,16 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 1):.0f} s"
 
 
-def figures_in(message: str) -> list[str]:
+def numbers_in(message: str) -> list[str]:
     """Return the numbers in a message, as they are written."""
     return [match[0].rstrip(",") for match in _NUMBER.finditer(message)]
 
 
-def without_figures(message: str) -> str:
+def mask_numbers(message: str) -> str:
     """Return a message with # for each number, so that messages of one kind become equal."""
     return _NUMBER.sub("#", message)
 
 
-def figure(value: float) -> str:
+def format_number(value: float) -> str:
     """Format a number with four decimals, or with three significant digits if it is tiny."""
     return f"{value:.3g}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"

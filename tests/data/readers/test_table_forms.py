@@ -20,7 +20,7 @@ from uqbench.data.readers.inputs import read_inputs
 from uqbench.data.user.table.columns import DropReason
 from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.sheet import sheet_of_dicts
+from uqbench.runtime.sheet import sheet_from_dicts
 from uqbench.system.errors import cause
 from uqbench.system.wording import listed
 
@@ -232,7 +232,7 @@ def test_ordinary_numbers_are_read_at_once_as_they_are_one_by_one(cells):
     layout = Layout(columns, ["NA", "-999"], False, ",", ".", None)
 
     def outcome():
-        sheet = sheet_of_dicts({"a": cells[:2], "b": cells[2:4], "c": cells[4:]}, "rows")
+        sheet = sheet_from_dicts({"a": cells[:2], "b": cells[2:4], "c": cells[4:]}, "rows")
         sheet.faults = {}
         read = layout.read(sheet)
         return read.inputs.tolist(), read.has_outlier.tolist(), sheet.faults

@@ -11,7 +11,7 @@ from tests.support import experiment
 from uqbench.core.histograms import Variable
 from uqbench.core.profile import Profile
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.sheet import sheet_of_dicts
+from uqbench.runtime.sheet import sheet_from_dicts
 
 pytestmark = pytest.mark.quick
 
@@ -45,7 +45,7 @@ def test_a_layout_and_a_profile_come_back_from_json(data, profile):
 
 def test_a_pickled_layout_holds_no_cell_that_it_has_read(data):
     layout = data.task.layout
-    sheet = sheet_of_dicts({"site": "BAY", "length": 41.0, "mass": 3000.0}, "The input")
+    sheet = sheet_from_dicts({"site": "BAY", "length": 41.0, "mass": 3000.0}, "The input")
     inputs = layout.read(sheet).inputs
     content = pickle.dumps(layout)
     assert b"BAY" not in content

@@ -190,7 +190,7 @@ def test_each_text_is_encoded_once_for_all_folds_and_trials(cli, tiny_encoder, m
     monkeypatch.setattr(
         transformer.TransformerEncoder, "embed", lambda *a: seen.extend(a[1]) or embed(*a)
     )
-    monkeypatch.setattr("uqbench.engine.saved_model.SavedModel.latency_ms", lambda *_: 1.0)
+    monkeypatch.setattr("uqbench.engine.inference.InferenceModule.latency_ms", lambda *_: 1.0)
     said = cli(
         "-m",
         "method=softmax,logistic",

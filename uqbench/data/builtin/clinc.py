@@ -11,7 +11,7 @@ from uqbench.core.options import Fraction, Natural
 from uqbench.core.splitting import stratified_rows
 from uqbench.data.builtin.published import PublishedFile, plain_layout
 from uqbench.data.source import Source
-from uqbench.runtime.texts import with_texts
+from uqbench.runtime.text_embedding import text_records
 
 _FILE = PublishedFile(
     "clinc150.json",
@@ -37,7 +37,7 @@ class CLINC150(Source):
 
         def read_part(name: str) -> Split:
             texts, intents = zip(*parts[name], strict=True)
-            inputs = with_texts(list(texts))
+            inputs = text_records(list(texts))
             first_id = _IDS_PER_PART * sorted(parts).index(name)
             if name.startswith("oos"):
                 return Split.unlabelled(inputs, first_id)

@@ -15,14 +15,14 @@ from uqbench.core.data import Preprocessing, Task
 from uqbench.data.readers import images
 from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.readers.npz import read_rows
-from uqbench.data.readers.tabular.image_paths import image_files, names_images
-from uqbench.data.readers.tabular.room import require_room_for_inputs
+from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
+from uqbench.data.readers.tabular.memory_checks import require_memory_for_inputs
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.delimited import CELLS_AT_ONCE
-from uqbench.runtime.given import Inputs
-from uqbench.runtime.reader import BYTE_WHITE, Reader, as_array, from_bytes
+from uqbench.runtime.input_reader import BYTE_WHITE, Reader, as_array, rescale_byte_pixels
+from uqbench.runtime.model_inputs import Inputs
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.texts import sheet_of_lines
+from uqbench.runtime.text_embedding import sheet_from_lines
 from uqbench.system.errors import UserError
 from uqbench.system.memory import require_memory
 from uqbench.system.wording import abridged
@@ -44,18 +44,18 @@ def existing_path(path: str | PathLike[str]) -> Path:
 
 def read_inputs(source: object, task: Task, preprocessing: Preprocessing) -> Inputs:
     """Read a path or an object in memory as the training inputs of `task` were read."""
-    return FileReader.of(task, preprocessing).whole(source)
+    return FileReader.for_task(task, preprocessing).read_all(source)
 
 
 class FileReader(Reader):
     """A reader that also takes files of every format, folders, images, texts and DataFrames."""
 
     @classmethod
-    def of(cls, task: Task, preprocessing: Preprocessing) -> "FileReader":
+    def for_task(cls, task: Task, preprocessing: Preprocessing) -> "FileReader":
         """Return the reader of a model with this task and preprocessing."""
         return cls(task.modality, task.input_shape, preprocessing.reading)
 
-    def whole(self, source: object) -> Inputs:
+    def read_all(self, source: object) -> Inputs:
         """Read all inputs of a file, a folder of images, an array, a DataFrame or dicts at once."""
         (inputs,) = self._read(source, cells_at_once=None)
         return inputs
@@ -64,7 +64,7 @@ class FileReader(Reader):
         """Yield the inputs in parts where their form allows, so that a file may exceed memory."""
         return self._read(source, CELLS_AT_ONCE)
 
-    def of_object(self, given: object) -> Inputs:
+    def read_object(self, given: object) -> Inputs:
         if self._takes_images:
             inputs = self._read_image_objects(given)
             if inputs is not None:
@@ -72,20 +72,20 @@ class FileReader(Reader):
         given = self._series_as_frame(given)
         if hasattr(given, "columns"):
             return self._read_frame(given)
-        return super().of_object(given)
+        return super().read_object(given)
 
-    def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
+    def read_sheet(self, sheet: Sheet, keeps_outliers: bool = True) -> Inputs:
         if self._takes_images:
             return self._read_listed_images(sheet)
         if self.layout:
-            require_room_for_inputs(self.layout, sheet)
-        return super().of_sheet(sheet, keeps_strays)
+            require_memory_for_inputs(self.layout, sheet)
+        return super().read_sheet(sheet, keeps_outliers)
 
-    def of_array(self, array: np.ndarray, name: str) -> Inputs:
+    def read_array(self, array: np.ndarray, name: str) -> Inputs:
         has_channels_last = array.ndim == 3 and array.shape[2] in _IMAGE_CHANNELS
         if self._takes_images and has_channels_last and array.shape[1:] != self.shape[1:]:
             array = array[None]  # it is one image, and no batch of grey ones
-        return super().of_array(array, name)
+        return super().read_array(array, name)
 
     def resized(self, pixels: np.ndarray, name: str) -> np.ndarray:
         if not self._takes_images or pixels.shape[1] not in _IMAGE_CHANNELS:
@@ -102,7 +102,7 @@ class FileReader(Reader):
     def _read(self, source: object, cells_at_once: int | None) -> Iterator[Inputs]:
         """Yield the inputs in parts of about so many cells, or with None, as one part."""
         if not isinstance(source, str | PathLike):
-            yield self.of_object(source)
+            yield self.read_object(source)
             return
         may_be_a_text = self.modality == "text" and isinstance(source, str)
         if may_be_a_text and not os.path.lexists(Path(source).expanduser()):
@@ -121,29 +121,33 @@ class FileReader(Reader):
         elif path.suffix.lower() in (".npz", ".npy"):
             yield from self._read_array_file(path, rows_at_once)
         else:
-            yield from map(self.of_sheet, self._read_sheets(path, cells_at_once))
+            yield from map(self.read_sheet, self._read_sheets(path, cells_at_once))
 
     def _read_array_file(self, file: Path, rows_at_once: int | None) -> Iterator[Inputs]:
         first_row = 0
         for array in read_rows(file, rows_at_once):
-            inputs = self.of_array(array, str(file))
+            inputs = self.read_array(array, str(file))
             yield replace(inputs, names=first_row + np.arange(len(inputs.values)))
             first_row += len(inputs.values)
 
     def _read_sheets(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
         """Yield the parts of a table's file, or the lines of a plain text file as one part."""
-        from uqbench.data.readers.tabular.formats import Opener  # pandas is slow to import
+        from uqbench.data.readers.tabular.table_files import (
+            TableFileReader,  # pandas is slow to import
+        )
 
-        lines = sheet_of_lines(file, self.layout)
+        lines = sheet_from_lines(file, self.layout)
         if lines is not None:
             return iter([lines])
-        columns = list(self.layout.wanted) if self.layout else []
+        columns = list(self.layout.expected_header) if self.layout else []
         if "images" in self.reading:
             columns.append(self.reading["images"])
         if self.modality == "image" and cells_at_once:  # each row stands for many pixels
             cells_at_once = 1
         encoding = self.layout.encoding if self.layout else None
-        return Opener(columns, usual_encoding=encoding, marks=self.marks).parts(file, cells_at_once)
+        return TableFileReader(
+            columns, training_encoding=encoding, marks_bad_rows=self.marks_bad_rows
+        ).parts(file, cells_at_once)
 
     def _series_as_frame(self, source: object) -> object:
         """Turn a pandas Series into a column of texts, or into one row. Leave anything else."""
@@ -158,12 +162,14 @@ class FileReader(Reader):
 
     def _read_frame(self, source: object) -> Inputs:
         """Read a DataFrame of pandas or Polars, or an Arrow table."""
-        from uqbench.data.readers.tabular.formats import from_frame  # pandas is slow to import
+        from uqbench.data.readers.tabular.table_files import (
+            sheet_from_frame,  # pandas is slow to import
+        )
 
         frame: pd.DataFrame = source.to_pandas() if hasattr(source, "to_pandas") else source
         # Where columns are read by their position, an index must not become one of them.
         columns = frame if self.layout else frame.reset_index(drop=True)
-        inputs = self.of_sheet(from_frame(columns, "The DataFrame"))
+        inputs = self.read_sheet(sheet_from_frame(columns, "The DataFrame"))
         return replace(inputs, names=frame.index.to_numpy(), index=frame.index)
 
     def _read_folder(self, path: Path, files_at_once: int | None) -> Iterator[Inputs]:
@@ -225,20 +231,20 @@ class FileReader(Reader):
         return len(shape) == 3 and self.shape[0] == 3 and shape[0] in (3, 4)
 
     def _read_image_array(self, image: object) -> Inputs:
-        return self.of_array(as_array(image, "The image")[None], "The image")
+        return self.read_array(as_array(image, "The image")[None], "The image")
 
     def _read_listed_images(self, sheet: Sheet) -> Inputs:
         """Read the image files that one column of a table lists."""
-        if self.marks:
+        if self.marks_bad_rows:
             sheet = replace(sheet, faults=sheet.faults or {})
         decoded = self._decode(image_files(self._column_of_paths(sheet)))
-        inputs = Inputs.of_sheet(sheet, decoded.values, None, decoded.notes)
+        inputs = Inputs.from_sheet(sheet, decoded.values, None, decoded.notes)
         return replace(inputs, faults={**decoded.faults, **inputs.faults})
 
     def _column_of_paths(self, sheet: Sheet) -> Cells:
         """Return the only column of image paths, or else the one that training used."""
         columns = [Cells(sheet, index, ()) for index in range(len(sheet.names))]
-        candidates = list(filter(names_images, columns))
+        candidates = list(filter(holds_image_paths, columns))
         if len(candidates) == 1:
             return candidates[0]
         if "images" not in self.reading:
@@ -257,10 +263,10 @@ class FileReader(Reader):
         pixels = np.zeros((len(sources), *self.shape), np.uint8)
         faults: dict[int, str] = {}
         depth = self.reading.get("depth")
-        warnings = images.decode(sources, pixels, depth, faults if self.marks else None)
+        warnings = images.decode(sources, pixels, depth, faults if self.marks_bad_rows else None)
         readable = [source for row, source in enumerate(sources) if row not in faults]
         warnings += images.describe_pages([file for file in readable if isinstance(file, Path)])
-        return Inputs(from_bytes(pixels, white), sources, list(warnings), faults)
+        return Inputs(rescale_byte_pixels(pixels, white), sources, list(warnings), faults)
 
 
 def _is_column_of_objects(source: object) -> TypeGuard[Iterable[object]]:

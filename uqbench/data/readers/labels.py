@@ -16,16 +16,16 @@ from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.npz import read_arrays
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import UNKNOWN, Spellings
-from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.model_inputs import Inputs
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import Mark, folded, tidy
+from uqbench.runtime.spelling import DecimalMark, folded, tidy
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.wording import listed
 
 
-def labels_of(
+def read_labels(
     source: object, inputs: Inputs, column: str | None, task: Task, layout: Layout | None
 ) -> np.ndarray | None:
     """Return the labels of the inputs that were read from `source`, or None if it has none.
@@ -107,8 +107,8 @@ def read_labelled(
         requirement = "with a target" if data.target_name else "of a class that is trained on"
         raise UserError(f"{sheet.source} has no row {requirement}.")
 
-    reader = FileReader.of(data.task, data.preprocessing)
-    inputs = reader.of_sheet(sheet.take(rows), keeps_strays=False)
+    reader = FileReader.for_task(data.task, data.preprocessing)
+    inputs = reader.read_sheet(sheet.take(rows), keeps_outliers=False)
     template = "Read {count:counted row} from {source}."
     n_left_out = len(sheet) - len(rows)
     if n_left_out:
@@ -119,12 +119,12 @@ def read_labelled(
     return Split(inputs.values, labels, rows, raw=inputs.raw), [note, *map(Notice.of, inputs.notes)]
 
 
-def parse_targets(cells: Cells, decimal_mark: Mark | None) -> np.ndarray:
+def parse_targets(cells: Cells, decimal_mark: DecimalMark | None) -> np.ndarray:
     """Return a column of targets, which may all carry one unit, with NaN for each gap."""
     if len(cells.units) == 1:
         cells = replace(cells, unit=min(cells.units))
     fix = "Correct it, or add it to dataset.missing."
-    return cells.numbers(cells.shown_mark or decimal_mark, fix)
+    return cells.numbers(cells.proven_mark or decimal_mark, fix)
 
 
 def _parse_classes(cells: Cells, class_names: Sequence[str], keep_case: bool = False) -> np.ndarray:

@@ -14,10 +14,10 @@ import numpy as np
 from uqbench.core.data import Data, Split
 from uqbench.core.histograms import Histogram, Variable
 from uqbench.core.profile import Profile
-from uqbench.core.texts import numbers_of
+from uqbench.core.texts import numeric_part
 from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.input_reader import Reader
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.reader import Reader
 from uqbench.runtime.table import Table
 
 # Histograms count a sample of about so many values, from at least and at most so many rows.
@@ -51,15 +51,15 @@ def fit_profile(data: Data) -> Profile:
                 histograms[index] = Histogram.of(variable)
 
     profile = Profile(tuple(histograms), data.label_is_text, _group_size(train.groups))
-    if reader.layout and 0 < len(reader.layout.numbers) <= _MOST_RELATED_COLUMNS:
-        centre, residuals = _fit_gaussian(reader.layout, numbers_of(sample.inputs))
+    if reader.layout and 0 < len(reader.layout.numeric_indices) <= _MOST_RELATED_COLUMNS:
+        centre, residuals = _fit_gaussian(reader.layout, numeric_part(sample.inputs))
         profile = replace(profile, centre=centre.tolist(), residuals=residuals.round(5).tolist())
     return profile
 
 
 def _sample(train: Split) -> Split:
     """Return the same random rows each time, fewer the wider they are."""
-    values_per_row = max(numbers_of(train.inputs)[0].size, 1)
+    values_per_row = max(numeric_part(train.inputs)[0].size, 1)
     size = int(np.clip(_SAMPLE_VALUES // values_per_row, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS))
     if len(train) <= size:
         return train
@@ -96,7 +96,7 @@ def _fit_gaussian(layout: Layout, inputs: np.ndarray) -> tuple[np.ndarray, np.nd
     With the precision matrix P, the standardised residual of z_k given the others is
     (P z)_k / sqrt(P_kk).
     """
-    numeric_inputs = [layout.spans[index][0] for index in layout.numbers]
+    numeric_inputs = [layout.spans[index][0] for index in layout.numeric_indices]
     values = np.arcsinh(inputs[:, numeric_inputs].astype(float))
     covariance = np.atleast_2d(np.cov(values.T, bias=True))
     variances = np.where(np.ptp(values, axis=0), covariance.diagonal(), 1)
@@ -155,7 +155,7 @@ def _table_variables(
 ) -> Iterator[Variable]:
     """Yield each column's raw numbers or encoded categories, and then the length of any text."""
     rounded = _rounded_as_in_format_2 if as_in_format_2 else _rounded
-    for column, block in layout.blocks(numbers_of(inputs)):
+    for column, block in layout.blocks(numeric_part(inputs)):
         if isinstance(column, Categories):
             yield Variable(column.name, *column.decode(block))
         else:

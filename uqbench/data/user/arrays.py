@@ -10,9 +10,9 @@ import numpy as np
 from uqbench.core.data import Data, Evaluated, Modality, Preprocessing
 from uqbench.core.roles import Role
 from uqbench.data.readers.npz import read_arrays
-from uqbench.data.user.base import Catalogue, UserData, class_order
-from uqbench.data.user.dependence.arrays import dependence_in_arrays
-from uqbench.runtime.reader import BYTE_WHITE, DIM_PIXEL, as_inputs, as_series
+from uqbench.data.user.base import ExampleIndex, UserData, class_order
+from uqbench.data.user.dependence.from_arrays import dependence_in_arrays
+from uqbench.runtime.input_reader import BYTE_WHITE, DIM_PIXEL, as_inputs, as_series
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.wording import counted
@@ -163,14 +163,14 @@ class Arrays(UserData):
         inputs: np.ndarray,
         labels: np.ndarray,
         class_names: tuple[str, ...],
-    ) -> Catalogue:
+    ) -> ExampleIndex:
         """Return the examples with their groups and times, and x_test's as the test set."""
         size = len(arrays["x"])  # the user's own test set takes no part in the search
         dependence = dependence_in_arrays(
             inputs[:size], labels[:size], arrays, bool(self.group), bool(self.time)
         )
         predefined = {"test": np.arange(size, len(labels))} if "x_test" in arrays else {}
-        return Catalogue(labels, class_names, predefined, dependence.extended(len(labels)))
+        return ExampleIndex(labels, class_names, predefined, dependence.extended(len(labels)))
 
     def _read_soft_labels(self, arrays: NamedArrays, n_classes: int) -> np.ndarray | None:
         if "soft_labels" not in arrays:

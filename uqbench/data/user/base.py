@@ -28,7 +28,7 @@ _COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class ExampleIndex:
     """All that is needed to split the examples of a source, before any input is read.
 
     Attributes:
@@ -52,7 +52,7 @@ class Catalogue:
 class UserData(Source, Foldable):
     """A user's own data set.
 
-    A subclass's `read` makes a `Catalogue`, calls `split_ids`, puts in each split's inputs, and
+    A subclass's `read` makes a `ExampleIndex`, calls `split_ids`, puts in each split's inputs, and
     returns `with_split_details`.
 
     Attributes:
@@ -112,7 +112,7 @@ class UserData(Source, Foldable):
         return ("linear",)
 
     def split_ids(
-        self, catalogue: Catalogue, evaluate: Evaluated
+        self, catalogue: ExampleIndex, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Return each split, with ids in place of its inputs, and the classes to train on."""
         catalogue = self._with_effective_groups(catalogue)
@@ -143,7 +143,7 @@ class UserData(Source, Foldable):
                 raise self._cannot_fill(name, catalogue)
         return splits | ood, class_names
 
-    def with_split_details(self, data: Data, catalogue: Catalogue) -> Data:
+    def with_split_details(self, data: Data, catalogue: ExampleIndex) -> Data:
         """Return the data with the fields that say how `split_ids` has split their examples."""
         catalogue = self._with_effective_groups(catalogue)
         dependence = catalogue.dependence
@@ -152,12 +152,12 @@ class UserData(Source, Foldable):
             split_by=dependence.split_by,
             group_column=dependence.group_name,
             time_column=dependence.time_name,
-            unsettled_group=dependence.units.column.name if dependence.units else "",
+            ambiguous_unit_column=dependence.units.column.name if dependence.units else "",
             has_own_test=catalogue.has_test_file or "test" in catalogue.predefined,
             warnings=(*data.warnings, *_warn_of_groups_in_test(catalogue)),
         )
 
-    def too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> Notice:
+    def warn_of_too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> Notice:
         """Return the warning that the groups were too few to fill the splits named in `empty`."""
         count = len(np.unique(groups))
         return Notice(
@@ -171,14 +171,14 @@ class UserData(Source, Foldable):
             folds=min(count, _MAX_SUGGESTED_FOLDS),
         )
 
-    def _with_effective_groups(self, catalogue: Catalogue) -> Catalogue:
+    def _with_effective_groups(self, catalogue: ExampleIndex) -> ExampleIndex:
         """Return the catalogue with the groups that this data set is split by."""
         if not self.other_split:
             return catalogue
         return replace(catalogue, dependence=catalogue.dependence.with_unit_split_flipped())
 
     def _hold_out_classes(
-        self, catalogue: Catalogue, evaluate: Evaluated
+        self, catalogue: ExampleIndex, evaluate: Evaluated
     ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
         """Return the examples of the classes to train on, those classes, and the OOD splits."""
         ids = np.arange(len(catalogue.labels))
@@ -207,7 +207,7 @@ class UserData(Source, Foldable):
         if len(np.unique(targets)) < 2:
             raise UserError(f"The target in {self.path} needs at least two different values.")
 
-    def _require_valid_classes(self, catalogue: Catalogue) -> None:
+    def _require_valid_classes(self, catalogue: ExampleIndex) -> None:
         names, n_examples = catalogue.class_names, len(catalogue.labels)
         if len(names) < 2:
             content = f"a single class, {names[0]}" if names else "no labelled example"
@@ -228,12 +228,12 @@ class UserData(Source, Foldable):
                 "Add some, or name the class in dataset.holdout."
             )
 
-    def _cannot_fill(self, split: str, catalogue: Catalogue) -> UserError:
+    def _cannot_fill(self, split: str, catalogue: ExampleIndex) -> UserError:
         """Return the error for a split that is needed but has stayed empty."""
         groups, times = catalogue.dependence.groups, catalogue.dependence.times
         has_share = split in self.shares
         if has_share and groups is not None and times is None:
-            return UserError(str(self.too_few_groups(groups, [split])))
+            return UserError(str(self.warn_of_too_few_groups(groups, [split])))
         lacking = "examples" if times is None else "times"
         if catalogue.class_names:
             lacking += " per class"
@@ -297,7 +297,7 @@ def _describe_splits(data: Data) -> Notice:
     return Notice("split_summary", template, split_by=data.split_by, sizes=", ".join(sizes))
 
 
-def _warn_of_groups_in_test(catalogue: Catalogue) -> list[Notice]:
+def _warn_of_groups_in_test(catalogue: ExampleIndex) -> list[Notice]:
     """Return a warning if the user's own test set shares groups with the other examples."""
     groups, test_ids = catalogue.dependence.groups, catalogue.predefined.get("test")
     if groups is None or test_ids is None:

@@ -13,7 +13,7 @@ from uqbench.core.data import Augmentation, Data, Evaluated
 from uqbench.core.options import Size
 from uqbench.data.readers import images
 from uqbench.data.readers.masks import describe_masks, find_masks
-from uqbench.data.user.base import Catalogue, UserData
+from uqbench.data.user.base import ExampleIndex, UserData
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.folder_layout import (
@@ -34,7 +34,7 @@ class _Listing(NamedTuple):
     """The images of a folder, before any is decoded."""
 
     files: list[Path]  # in the order of their ids
-    catalogue: Catalogue
+    catalogue: ExampleIndex
     notes: list[Notice]
 
 
@@ -102,7 +102,7 @@ class ImageFolder(UserData):
             notes.append(Notice("val_folder_is_test", text))
         class_of_file = [placement.class_name for placement in placements.values()]
         class_names, labels = np.unique(class_of_file, return_inverse=True)
-        catalogue = Catalogue(labels, tuple(class_names.tolist()), predefined)
+        catalogue = ExampleIndex(labels, tuple(class_names.tolist()), predefined)
         return _Listing(list(placements), catalogue, notes)
 
     def _find_groups(

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
-from uqbench.core.texts import numbers_of
+from uqbench.core.texts import numeric_part
 from uqbench.data.user.table.dataset import Table
 from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.predicted import Predicted
-from uqbench.runtime.spelling import value_of
-from uqbench.runtime.texts import with_texts
+from uqbench.runtime.spelling import numeric_value
+from uqbench.runtime.text_embedding import text_records
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
@@ -28,6 +28,7 @@ class Predictions(Table):
     """The data set of a wrapped model, whose predictions follow the table's other inputs."""
 
     needs_inputs = False
+    warns_of_columns = False
 
     predictions: tuple[str, ...]  # the columns that hold them
     classes: tuple[str, ...] | None = None  # of those columns, where an object has computed them
@@ -70,8 +71,8 @@ class Predictions(Table):
             data,
             splits=splits,
             preprocessing=Preprocessing.for_table(layout),
-            n_aside=layout.width - layout.columns_width,
-            is_predicted=True,
+            n_auxiliary_inputs=layout.width - layout.columns_width,
+            ends_with_predictions=True,
             warnings=(),  # they are about training
         )
 
@@ -106,9 +107,9 @@ class Predictions(Table):
 
 
 def _with_more_inputs(split: Split, outputs: np.ndarray, layout: Layout) -> Split:
-    inputs = np.hstack([numbers_of(split.inputs), outputs], dtype=np.float32)
+    inputs = np.hstack([numeric_part(split.inputs), outputs], dtype=np.float32)
     if layout.text:
-        inputs = with_texts(split.inputs["text"], inputs)
+        inputs = text_records(split.inputs["text"], inputs)
     return replace(split, inputs=inputs)
 
 
@@ -137,7 +138,7 @@ def _find_positive_class(column: str, labels: tuple[str, ...]) -> int:
         index = known.find(column[start:].rstrip(_CLOSING))
         if index != UNKNOWN:
             return index
-    values = list(map(value_of, labels))
+    values = list(map(numeric_value, labels))
     if 1 in values and set(values) <= {-1, 0, 1}:
         return values.index(1)
     raise UserError(

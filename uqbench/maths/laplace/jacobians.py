@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, unfold
 
 from uqbench.maths.laplace.posterior import covered_layers
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 
 _VALUES_PER_CHUNK = 2**23
 
@@ -101,11 +101,11 @@ def _linearise(model: nn.Module, inputs: Tensor) -> tuple[Tensor, list[Block]]:
         if not patches:  # a layer that is never called gets one position of zeros
             patches.append(logits.new_zeros(len(logits), 1, layer.weight[0].numel()))
             gradients.append(logits.new_zeros(*logits.shape, 1, len(layer.weight)))
-        block = Block(precise(torch.cat(patches, 1)), precise(torch.cat(gradients, 2)))
+        block = Block(as_float64(torch.cat(patches, 1)), as_float64(torch.cat(gradients, 2)))
         blocks.append(block)
         if layer.bias is not None:
             blocks.append(Block(torch.ones_like(block.inputs[..., :1]), block.gradients))
-    return precise(logits.detach()), blocks
+    return as_float64(logits.detach()), blocks
 
 
 def _patches(layer: nn.Linear | nn.Conv2d, inputs: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from uqbench.maths.exporting import chunks
 from uqbench.maths.laplace.logits import LogitGaussian, RotatedGaussian
-from uqbench.maths.laplace.posterior import AtPrecision, Posterior, decompose
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.laplace.posterior import GaussianByPrior, Posterior, decompose
+from uqbench.maths.precision import as_float64, fitted_buffer
 
 _VALUES_PER_CHUNK = 2**22
 _NEGLIGIBLE = 1e-12
@@ -30,7 +30,7 @@ class FactoredHead(Posterior):
         self.feature_basis = fitted_buffer()  # [D, D]
 
     def fit(self, model: nn.Module, batches: Iterable[Tensor]) -> None:
-        pairs = ((precise(model(batch)).softmax(1), precise(batch)) for batch in batches)
+        pairs = ((as_float64(model(batch)).softmax(1), as_float64(batch)) for batch in batches)
         of_weight, of_bias = self._fit_kron(pairs) if self.kron else self._fit_diag(pairs)
         self.eigenvalues = _join_weight_and_bias(of_weight, of_bias, model)
 
@@ -55,9 +55,9 @@ class FactoredHead(Posterior):
             of_bias = of_bias + curvature.sum(0)
         return of_weight, of_bias
 
-    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
+    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[GaussianByPrior]:
         for chunk in chunks(inputs, _VALUES_PER_CHUNK // 8 // _head(model).out_features):
-            logits, features = precise(model(chunk)), precise(chunk)
+            logits, features = as_float64(model(chunk)), as_float64(chunk)
             if self.kron:
                 features = features @ self.feature_basis
             yield partial(self._gaussian, logits, features**2)
@@ -92,9 +92,9 @@ class FullHead(Posterior):
         head = _head(model)
         n_classes = head.out_features
         width = head.in_features if head.bias is None else head.in_features + 1
-        blocks = precise(head.weight.new_zeros(n_classes, n_classes, width, width))
+        blocks = as_float64(head.weight.new_zeros(n_classes, n_classes, width, width))
         for batch in batches:
-            probs, features = precise(model(batch)).softmax(1), _with_bias_input(batch, head)
+            probs, features = as_float64(model(batch)).softmax(1), _with_bias_input(batch, head)
             norms = features.square().sum(1)
             # Two unlikely classes add nothing that would survive rounding next to the rest.
             floor = _NEGLIGIBLE * (norms * (probs * (1 - probs)).sum(1)).mean() / n_classes**2
@@ -109,11 +109,11 @@ class FullHead(Posterior):
         self.eigenvalues, basis = decompose(blocks.transpose(1, 2).reshape(n_classes * width, -1))
         self.basis = basis.view(n_classes, width, -1)
 
-    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
+    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[GaussianByPrior]:
         n_classes, _, n_weights = self.basis.shape
         for features in chunks(inputs, _VALUES_PER_CHUNK // (n_classes * n_weights)):
             jacobians = (_with_bias_input(features, _head(model)) @ self.basis).transpose(0, 1)
-            yield partial(self.dense_gaussian, precise(model(features)), jacobians)
+            yield partial(self.dense_gaussian, as_float64(model(features)), jacobians)
 
     def rotate(self, model: nn.Module, coordinates: Tensor) -> Tensor:
         by_class = self.basis @ coordinates
@@ -128,7 +128,9 @@ def _head(model: nn.Module) -> nn.Linear:
 
 def _with_bias_input(features: Tensor, head: nn.Linear) -> Tensor:
     """Return the features in float64, followed by a constant 1 if the head has a bias."""
-    return precise(features if head.bias is None else nn.functional.pad(features, (0, 1), value=1))
+    return as_float64(
+        features if head.bias is None else nn.functional.pad(features, (0, 1), value=1)
+    )
 
 
 def _split_weight_and_bias(values: Tensor, n_classes: int, width: int) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from uqbench.maths.laplace.jacobians import Block, factored_jacobians
 from uqbench.maths.laplace.logits import DenseGaussian, LogitGaussian
 from uqbench.maths.laplace.posterior import (
-    AtPrecision,
+    GaussianByPrior,
     Posterior,
     covered_parameters,
     decompose,
@@ -45,7 +45,7 @@ class Layerwise(Posterior):
             eigenvalues = sums
         self.eigenvalues = torch.cat([values.flatten() for values in eigenvalues])
 
-    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
+    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[GaussianByPrior]:
         shapes = _matrix_shapes(model)
         for logits, blocks in factored_jacobians(model, inputs):
             if self.kron:
@@ -142,7 +142,7 @@ class Selected(Posterior):
         else:
             self.eigenvalues = curvature
 
-    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
+    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[GaussianByPrior]:
         for logits, blocks in factored_jacobians(model, inputs, len(self.indices)):
             jacobians = self._jacobian(blocks)
             if self.full:

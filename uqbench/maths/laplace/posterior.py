@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.maths.laplace.logits import DenseGaussian, LogitGaussian
-from uqbench.maths.precision import fitted_buffer, precise
+from uqbench.maths.precision import as_float64, fitted_buffer
 
-AtPrecision = Callable[[float], LogitGaussian]  # takes the precision of the prior
+GaussianByPrior = Callable[[float], LogitGaussian]  # takes the precision of the prior
 
 
 class Posterior(nn.Module, ABC):
@@ -28,7 +28,7 @@ class Posterior(nn.Module, ABC):
         """Sum G over batches of the model's training inputs, and decompose it."""
 
     @abstractmethod
-    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[AtPrecision]:
+    def linearise(self, model: nn.Module, inputs: Tensor) -> Iterator[GaussianByPrior]:
         """Yield the Gaussian over the logits of each chunk of the inputs, for any prior."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ def covered_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
 
 def flat_weights(model: nn.Module) -> Tensor:
     """Return the parameters of all covered layers as one vector, in float64."""
-    return torch.cat([precise(p.detach()).flatten() for p in covered_parameters(model).values()])
+    return torch.cat([as_float64(p.detach()).flatten() for p in covered_parameters(model).values()])
 
 
 def decompose(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Task
 from uqbench.core.forecast import Forecast, SpreadScore
-from uqbench.core.learner import Examples, Learned, Learner, State, kept
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.learner import Examples, Learned, Learner, State, kept_fold_indices
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.method import Context, Predictor
 from uqbench.core.one_standard_error import beats_by_one_standard_error
 from uqbench.core.regression import RegressionMethod, warn_if_noise_is_from_training
@@ -66,7 +66,7 @@ class MeanAndNoise(boosting.Trees):
         errors = [examples.labels - predictions for predictions in mean.predictions]
         noise = self._fit_noise(examples.inputs, errors, folds, seed)
 
-        states = [_fold_state(index, mean, noise) for index in kept(folds)]
+        states = [_fold_state(index, mean, noise) for index in kept_fold_indices(folds)]
         outputs = torch.from_numpy(np.column_stack([scored_means, noise.scored_variances]))
         fitted = {
             "rounds": mean.boosters.rounds[-1],
@@ -151,7 +151,7 @@ def _on_scored_rows(values_by_fold: Sequence[np.ndarray], folds: Sequence[Fold])
 
 def _floored_sizes(errors: np.ndarray) -> np.ndarray:
     """Return the absolute errors, kept smoothly away from zero."""
-    return np.sqrt(errors**2 + _NOISE_FLOOR * np.mean(errors**2) + LEAST_VARIANCE)
+    return np.sqrt(errors**2 + _NOISE_FLOOR * np.mean(errors**2) + MIN_VARIANCE)
 
 
 def _with_unit_mean(sizes: np.ndarray, fold: Fold) -> np.ndarray:

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.forecast import Forecast, SplitScore
-from uqbench.core.likelihoods import LEAST_VARIANCE, normal_nll
+from uqbench.core.forecast import DecomposedScore, Forecast
+from uqbench.core.likelihoods import MIN_VARIANCE, normal_nll
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Fraction, Many
 from uqbench.core.regression import MeanStage, RegressionMethod, noise_split, note_noise
 from uqbench.core.stage import Batch
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.maths.search import minimise
 from uqbench.methods.dropout import DropoutPredictor, DropoutStage
 
@@ -50,13 +50,13 @@ class DropoutRegressor(DropoutPredictor):
     def fit_noise(self, batches: Iterable[Batch]) -> float:
         """Set the variance that maximises the likelihood of the batches, and return it."""
         pairs = [(self.means(batch.inputs), batch.labels) for batch in batches]
-        means, targets = (precise(torch.cat(parts)) for parts in zip(*pairs, strict=True))
+        means, targets = (as_float64(torch.cat(parts)) for parts in zip(*pairs, strict=True))
 
         def nll(noise: float) -> float:
             log_densities = -normal_nll(means, means.new_tensor(noise), targets[:, None])
             return -log_densities.logsumexp(1).mean().item()
 
-        noise = minimise(nll, LEAST_VARIANCE, _MAX_NOISE)
+        noise = minimise(nll, MIN_VARIANCE, _MAX_NOISE)
         self.noise.fill_(noise)
         return noise
 
@@ -70,7 +70,7 @@ class DropoutRegressor(DropoutPredictor):
 class Dropout(RegressionMethod):
     """The average of the predictions of one network with random units switched off."""
 
-    ood_score: SplitScore
+    ood_score: DecomposedScore
     rate: Fraction
     samples: Many
 

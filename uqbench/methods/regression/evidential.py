@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from uqbench.core.data import Task
-from uqbench.core.forecast import Forecast, SplitScore
-from uqbench.core.likelihoods import LEAST_VARIANCE
+from uqbench.core.forecast import DecomposedScore, Forecast
+from uqbench.core.likelihoods import MIN_VARIANCE
 from uqbench.core.network import Network
 from uqbench.core.options import NonNegative
 from uqbench.core.regression import RegressionMethod
@@ -44,7 +44,7 @@ class EvidenceHead(nn.Module):
 
     def forward(self, features: Tensor) -> EvidentialOutputs:
         outputs = self.linear(features)
-        positive = softplus(outputs[:, 1:]) + LEAST_VARIANCE
+        positive = softplus(outputs[:, 1:]) + MIN_VARIANCE
         return EvidentialOutputs(outputs[:, 0], *positive.unbind(1))
 
     def predict(self, features: Tensor) -> Forecast:
@@ -83,5 +83,5 @@ class Evidential(RegressionMethod, SingleStage):
 
     stage_type = EvidenceStage
 
-    ood_score: SplitScore
+    ood_score: DecomposedScore
     weight: NonNegative

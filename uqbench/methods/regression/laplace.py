@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from uqbench.core.fitting import warn_if_at_edge
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.likelihoods import normal_nll
 from uqbench.core.method import Blueprint, Context, Predictor, Trained
 from uqbench.core.network import Network
 from uqbench.core.options import Positive
 from uqbench.core.regression import MeanStage, RegressionMethod, note_noise, residual_variance
 from uqbench.maths.linear_posterior import LinearPosterior
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.maths.search import minimise
 
 _PRECISION_RANGE = (1e-4, 1e6)
@@ -47,8 +47,8 @@ class LastLayer(Predictor):
     def nll(self, features: Tensor, targets: Tensor, prior: float) -> float:
         """Return the mean NLL of the targets under this prior precision."""
         variances = self.posterior(_with_bias(features), prior) + self.posterior.noise
-        means = precise(self.network.head(features))
-        return normal_nll(means, variances, precise(targets)[:, None]).mean().item()
+        means = as_float64(self.network.head(features))
+        return normal_nll(means, variances, as_float64(targets)[:, None]).mean().item()
 
     def forward(self, inputs: Tensor) -> Forecast:
         features = self.network.encoder(inputs)
@@ -60,7 +60,7 @@ class LastLayer(Predictor):
 class Laplace(RegressionMethod):
     """A network for the mean, with a Gaussian over its last layer that is fitted after training."""
 
-    ood_score: SplitScore
+    ood_score: DecomposedScore
     prior_precision: Positive | Literal["marglik", "val_nll"]
 
     def check(self, blueprint: Blueprint) -> None:

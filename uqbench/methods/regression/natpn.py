@@ -12,11 +12,11 @@ from typing import ClassVar, Literal, NamedTuple
 from torch import Tensor
 
 from uqbench.core.data import Task
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.likelihoods import mean_and_variance
 from uqbench.core.network import Network
 from uqbench.core.regression import RegressionMethod
-from uqbench.maths.precision import precise
+from uqbench.maths.precision import as_float64
 from uqbench.methods import natpn
 
 _PRIOR_VARIANCE = 100.0  # of the standardised target
@@ -82,7 +82,7 @@ class NormalHead(natpn.NatPNHead):
 
     def loss(self, features: Tensor, labels: Tensor, entropy_weight: float) -> tuple[Tensor, None]:
         posterior, _ = self.posterior(features)
-        losses = posterior.expected_nll(precise(labels)) - entropy_weight * posterior.entropy()
+        losses = posterior.expected_nll(as_float64(labels)) - entropy_weight * posterior.entropy()
         return losses.mean(), None
 
     def predict(self, features: Tensor) -> Forecast:
@@ -105,4 +105,4 @@ class NatPN(RegressionMethod, natpn.NatPN):
 
     architecture_type: ClassVar[type[natpn.Architecture]] = NormalArchitecture
 
-    ood_score: Literal["neg_log_density", SplitScore]  # type: ignore[assignment]
+    ood_score: Literal["neg_log_density", DecomposedScore]  # type: ignore[assignment]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uqbench.core.data import Task
 from uqbench.core.fitting import warn_of_unbounded_layers
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.options import Positive, Size
@@ -61,7 +61,7 @@ class SNGPRegressor(Predictor):
 class SNGP(RegressionMethod):
     """A smoothed network whose last layer approximates a Gaussian process."""
 
-    ood_score: SplitScore
+    ood_score: DecomposedScore
     coefficient: Positive
     random_features: Size
     length_scale: Positive

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Task
-from uqbench.core.forecast import Forecast, SplitScore
+from uqbench.core.forecast import DecomposedScore, Forecast
 from uqbench.core.likelihoods import normal_nll
 from uqbench.core.network import Network
 from uqbench.core.priors import LastLayerPrior
@@ -95,6 +95,6 @@ class VBLL(RegressionMethod, SingleStage):
 
     stage_type = BayesianStage
 
-    ood_score: SplitScore
+    ood_score: DecomposedScore
     prior: LastLayerPrior
     covariance: Covariance

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.reporting.grouping import group_by
+from uqbench.reporting.entries import group_by
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store
 from uqbench.results.survey import survey
 from uqbench.system.errors import UserError
-from uqbench.system.wording import own_words
+from uqbench.system.wording import distinguishing_words
 
 _IDENTITY = ("dataset", "backbone", "method", "config_id", "evaluate")
 _REQUIRED = (
@@ -121,7 +121,9 @@ def read_side(path: Path, model_overrides: OverrideFilter) -> Side:
 
 def _read_run(folder: RunFolder, record: Finished) -> RunRow:
     ood_fingerprints = {split: record.splits[split] for split in record.ood_splits}
-    return RunRow(table.row_of(record, ""), ood_fingerprints, folder.config()["metrics"]["bins"])
+    return RunRow(
+        table.results_row(record, ""), ood_fingerprints, folder.config()["metrics"]["bins"]
+    )
 
 
 def _read_table(file: Path) -> list[RunRow]:
@@ -145,7 +147,7 @@ def _configurations(
 def _labelled(configurations: Iterable[Configuration]) -> Iterator[Configuration]:
     """Label each by its title, and by what sets it apart from others with that title."""
     for peers in group_by(configurations, lambda configuration: configuration.name):
-        differences = own_words([peer.overrides for peer in peers])
+        differences = distinguishing_words([peer.overrides for peer in peers])
         requests = [peer.request for peer in peers]
         for configuration, overrides in zip(peers, differences, strict=True):
             words = [configuration.title, *overrides]

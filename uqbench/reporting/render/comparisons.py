@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uqbench.core.roles import title_of
+from uqbench.core.roles import split_title
 from uqbench.figures.line_styles import line_styles
 from uqbench.figures.plots import Axis, Plot, Series
 from uqbench.reporting.active import learning_curve
 from uqbench.reporting.board import Board
 from uqbench.reporting.curves import COVERAGES, FALSE_POSITIVE_RATES, Curves
 from uqbench.reporting.decisions import Decision, decisions
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on
 from uqbench.reporting.overall import OverallRanking
@@ -55,8 +55,8 @@ def board_comparisons(
     if not curves:
         return []
     plots = _BoardPlots(board, curves, styles)
-    lineup = board.lineup
-    learning_metrics = (lineup.point, lineup.main) if board.first.budget else ()
+    task_metrics = board.task_metrics
+    learning_metrics = (task_metrics.point, task_metrics.main) if board.first.budget else ()
     comparisons = [
         Comparison(
             "Active learning",
@@ -165,19 +165,19 @@ class _BoardPlots:
         bounds = [bound for gap in gaps.values() for bound in gap.interval]
         low = 1.3 * min([-margin / 2, *bounds])
         high = 1.3 * max([1.5 * margin, *bounds])
-        x = Axis(f"gap in {metric.title}", low, high, even_within=margin)
+        x = Axis(f"gap in {metric.title}", low, high, linear_width=margin)
         y = Axis("", 0, len(gaps))
         caption = f"{decision.title}, with a margin of {margin:g}"
         return Plot(f"gaps-{decision.goal}", caption, "rows", x, y, series, band=(0, margin))
 
     def against_costs(self) -> Iterator[Plot]:
-        for metric in filter(None, (self.board.lineup.main, self.board.detection)):
+        for metric in filter(None, (self.board.task_metrics.main, self.board.detection)):
             for cost in _COSTS:
                 if plot := self._against_cost(metric, cost):
                     yield plot
 
     def risk_coverage(self) -> Plot:
-        metric = self.board.lineup.deferral
+        metric = self.board.task_metrics.deferral
         series = [
             self._curve(entry, metric, COVERAGES, self.curves[entry].risk, _LABELLED_COVERAGES)
             for entry in self._drawn(metric)
@@ -198,13 +198,13 @@ class _BoardPlots:
         for entry in self._drawn(metric):
             tpr = np.append(0, self.curves[entry].roc[split])
             series.append(self._curve(entry, metric, fpr, tpr, _LABELLED_FALSE_POSITIVE_RATES))
-        name = title_of(split)
+        name = split_title(split)
         x = Axis("false alarms", 0, 1)
         y = Axis("OOD caught", 0, 1)
         return Plot(safe_name(f"roc-{name}"), name, "legend", x, y, series, has_diagonal=True)
 
     def under_shifts(self) -> Iterator[Plot]:
-        metrics = {metric.name: metric for metric in self.board.lineup.quality}
+        metrics = {metric.name: metric for metric in self.board.task_metrics.quality}
         keys = dict.fromkeys(key for curves in self.curves.values() for key in curves.shift)
         for corruption, name in keys:
             yield self._under_shift(corruption, metrics[name])
@@ -222,7 +222,7 @@ class _BoardPlots:
         if not series:
             return None
         spans = np.array([point.interval or (point.y, point.y) for point in series])
-        is_log = metric == self.board.lineup.main and 0 < 20 * spans.min() < spans.max()
+        is_log = metric == self.board.task_metrics.main and 0 < 20 * spans.min() < spans.max()
         x = Axis.around(cost.title, np.array([point.x for point in series]), is_log=True)
         y = Axis.around(metric.title, spans, is_log)
         caption = f"{metric.title} ({metric.direction}) against {cost.title}"

@@ -13,8 +13,8 @@ from uqbench.reporting.render.comparisons import ranking_plots
 from uqbench.reporting.render.latex import Layout, full_document, paper_document
 from uqbench.reporting.render.page import Section, as_html
 from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
-from uqbench.reporting.results import SplitMetrics, results_of
 from uqbench.reporting.runs import Run, read_runs
+from uqbench.reporting.split_metrics import SplitMetrics, collect_split_metrics
 from uqbench.results.choice import read_choice
 from uqbench.results.derived import Checksums, write_locked
 from uqbench.results.store import Store
@@ -33,10 +33,6 @@ class Report(NamedTuple):
     boards: list[Board]
     survey: Survey[Run]  # the runs that it read, and those that failed or are damaged
     rankings: list[OverallRanking]
-
-    @property
-    def reading(self) -> Survey[Run]:
-        return self.survey
 
 
 def write_report(
@@ -62,7 +58,7 @@ def write_report(
     store.require_own_report()
     boards = build_boards(survey.runs, baseline, margins)
     _require_used(named_margins, boards)
-    results = results_of(boards, earlier)
+    results = collect_split_metrics(boards, earlier)
     if earlier and all(split.cells for split in results):
         raise UserError(
             "No earlier result was tested on the same examples as these runs. Run them with "
@@ -119,7 +115,7 @@ def _write(folder: Path, texts: dict[str, str], figures: list[tuple[Plot, Path]]
     files = [*(folder / name for name in texts), *images]
     checksums = Checksums(folder.parent, "report")
     for file in files:
-        checksums.make_way(file)
+        checksums.back_up_if_edited(file)
     _remove_earlier_figures(folder / "figures", checksums)
     for name, text in texts.items():
         write_locked(folder / name, text)

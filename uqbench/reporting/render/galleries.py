@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from uqbench.core.roles import title_of
+from uqbench.core.roles import split_title
 from uqbench.figures import charts, embedded, examples
 from uqbench.figures.plots import Plot
 from uqbench.figures.run import coverage_in_time
 from uqbench.figures.svg import as_small_svg
-from uqbench.metrics.outputs import SplitForecasts
+from uqbench.metrics.outputs import RegressionOutputs
 from uqbench.reporting.board import Board
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import Metric, auroc_on
 from uqbench.reporting.runs import Run
 from uqbench.results.privacy import shows_examples
@@ -91,16 +91,18 @@ def _reliability(board: Board, entry: Entry, colour: str) -> Panel:
         guide = "How often a method's own interval of each level holds the target."
     guide += " A calibrated one lies on the diagonal, and an overconfident one below it."
     plot = charts.reliability_plot(reliability, has_classes, colour)
-    caption = _figure(board, entry, board.lineup.calibration)
+    caption = _figure(board, entry, board.task_metrics.calibration)
     return _small_panel(entry, "Reliability", guide, plot, caption)
 
 
 def _against_truth(board: Board, entry: Entry, colour: str) -> Panel:
     forecasts = entry.first.content.predictions(entry.first.record.evaluate, scores=())
-    assert isinstance(forecasts, SplitForecasts)
+    assert isinstance(forecasts, RegressionOutputs)
     plot = charts.against_truth_plot(forecasts, colour)
     guide = "Some examples at the first seed. A perfect mean lies on the diagonal."
-    return _small_panel(entry, plot.caption, guide, plot, _figure(board, entry, board.lineup.point))
+    return _small_panel(
+        entry, plot.caption, guide, plot, _figure(board, entry, board.task_metrics.point)
+    )
 
 
 def _ood_scores(entry: Entry, split: str, colour: str) -> Panel:
@@ -110,9 +112,9 @@ def _ood_scores(entry: Entry, split: str, colour: str) -> Panel:
     plot = charts.scores_plot(scores, "score", [colour])
     guide = (
         "Each method's score at the first seed: filled grey for familiar examples, and a "
-        f"coloured outline for {title_of(split)}, which should lie to the right."
+        f"coloured outline for {split_title(split)}, which should lie to the right."
     )
-    return _small_panel(entry, f"OOD scores: {title_of(split)}", guide, plot, record.ood_score)
+    return _small_panel(entry, f"OOD scores: {split_title(split)}", guide, plot, record.ood_score)
 
 
 def _maps(entry: Entry, arrays: Arrays) -> Panel:

@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple, TypeVar
 
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.departures import DAGGER, footnotes
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import Metric, metric_by_name
 from uqbench.reporting.overall import OverallRanking, by_task
-from uqbench.reporting.results import SplitMetrics
+from uqbench.reporting.split_metrics import SplitMetrics
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 

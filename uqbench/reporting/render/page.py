@@ -14,9 +14,9 @@ from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import Board
 from uqbench.reporting.curves import Curves, mean_curves
-from uqbench.reporting.decisions import about_cost, decisions
-from uqbench.reporting.grouping import Entry
-from uqbench.reporting.groups import about_weakest, group_table
+from uqbench.reporting.decisions import decisions, describe_cost
+from uqbench.reporting.entries import Entry
+from uqbench.reporting.groups import describe_weakest_slice, group_table
 from uqbench.reporting.metrics import DETECTION, MAIN, Metric
 from uqbench.reporting.published import published_table
 from uqbench.reporting.render.candidates import candidates_table
@@ -89,7 +89,7 @@ class Section:
             self.curves[entry] = mean_curves(entry)
             content = entry.first.content
             groups = content.groups()
-            weakest = about_weakest(groups, may_quote=shows_examples(entry.first.config))
+            weakest = describe_weakest_slice(groups, may_quote=shows_examples(entry.first.config))
             details = GroupDetails(group_table(groups), list(weakest))
         except DAMAGE as error:
             problem = describe_damage(entry.first.folder.path.parent, error)
@@ -152,7 +152,7 @@ def _template() -> Template:
     environment.globals.update(
         format_p_value=format_p_value,
         as_svg=as_svg,
-        describe_cost=about_cost,
+        describe_cost=describe_cost,
         ranking_plots=ranking_plots,
     )
     return environment.get_template("page.html")

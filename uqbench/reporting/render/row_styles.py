@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from uqbench.figures.line_styles import LineStyle, line_styles
 from uqbench.reporting.board import Board
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
 
 MAX_LABEL_LENGTH = 26  # in a figure

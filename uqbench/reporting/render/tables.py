@@ -9,7 +9,7 @@ from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import decisions
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import CLASSES, DETECTION, MAIN, RESOURCES, Metric
 from uqbench.reporting.published import published_table
 from uqbench.reporting.standings import Gap
@@ -36,13 +36,13 @@ _OVERALL_COLUMNS = (
 
 
 def as_values(
-    boards: Sequence[Board], without_cells: bool = False
+    boards: Sequence[Board], redacted: bool = False
 ) -> tuple[list[str], list[list[Value]]]:
     """Return the header and the rows of leaderboard.csv, with None where there is no value.
 
-    With `without_cells`, no label or title shows an option whose value quotes the user's data.
+    With `redacted`, no label or title shows an option whose value quotes the user's data.
     """
-    rows = [_csv_row(board, entry, without_cells) for board in boards for entry in board.entries]
+    rows = [_csv_row(board, entry, redacted) for board in boards for entry in board.entries]
     header = list(dict.fromkeys(name for row in rows for name in row))
     return header, [[row.get(name) for name in header] for row in rows]
 
@@ -77,11 +77,11 @@ def format_p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def _csv_row(board: Board, entry: Entry, without_cells: bool) -> dict[str, Value]:
+def _csv_row(board: Board, entry: Entry, redacted: bool) -> dict[str, Value]:
     """Return a row of leaderboard.csv. Newer columns come last, so that older ones stay put."""
 
     def label(row: Entry) -> str:
-        return str(row.name.redacted()) if without_cells else row.label
+        return str(row.name.redacted()) if redacted else row.label
 
     record = entry.first.record
     row: dict[str, Value] = {
@@ -91,7 +91,7 @@ def _csv_row(board: Board, entry: Entry, without_cells: bool) -> dict[str, Value
         "config_id": record.config_id,
         "evaluate": record.evaluate,
         "ood_score": record.ood_score,
-        "board": board.redacted_title if without_cells else board.title,
+        "board": board.redacted_title if redacted else board.title,
         "label": label(entry),
         "seeds": len(entry.seeds),
         "baseline": label(board.baseline) if board.baseline else None,

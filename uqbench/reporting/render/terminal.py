@@ -7,7 +7,7 @@ from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.departures import with_dagger
-from uqbench.reporting.grouping import Entry
+from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
 from uqbench.reporting.published import published_table
@@ -133,7 +133,7 @@ def _cell_text(cell: Cell | None) -> str:
 
 def _legend(board: Board) -> Iterator[str]:
     """Explain those marks that the leaderboard has."""
-    main = board.lineup.main
+    main = board.task_metrics.main
     cells = [cell for metric in board.ranked_metrics for cell in board.cells[metric].values()]
     if any(cell.bounds for cell in cells):
         yield f"Under each mean: its 95% interval over seeds and examples. Sorted by {main.name}."

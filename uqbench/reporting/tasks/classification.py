@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from uqbench.metrics import conformal, ranking
-from uqbench.metrics.classes import class_terms, within
 from uqbench.metrics.classification import (
     cost_terms,
     deferral_rules,
-    kept_by,
+    kept_mask,
     lac_sets,
     quality_terms,
 )
-from uqbench.metrics.outputs import SplitOutputs
-from uqbench.metrics.settings import Costs, Declared, MetricSettings
+from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.metrics.per_class import class_terms, subset_mean_terms
+from uqbench.metrics.settings import Costs, DeclaredScores, MetricSettings
 from uqbench.reporting import metrics
 from uqbench.reporting.measures import EVALUATED, Measure, Measures, mean_measures, threshold_window
 from uqbench.reporting.metrics import ACCURACY, ECE, NLL
@@ -26,11 +26,11 @@ METRICS = metrics.CLASSIFICATION
 
 
 def measure(
-    outputs: SplitOutputs,
-    cal: SplitOutputs | None,
+    outputs: ClassificationOutputs,
+    cal: ClassificationOutputs | None,
     record: Finished,
     settings: MetricSettings,
-    read_split: Callable[[str], SplitOutputs],
+    read_split: Callable[[str], ClassificationOutputs],
 ) -> Measures:
     """Measure the evaluated split. `read_split` gives any split with all of its scores."""
     measures = quality_measures(outputs, record.score_for_errors, settings.bins)
@@ -54,10 +54,10 @@ def measure(
 
     if settings.max_error and "kept_share" in record.metrics:
         held_out = {"val": read_split("val"), "cal": read_split("cal")}
-        declared = Declared(record.ood_score, record.score_for_errors)
+        declared = DeclaredScores(record.ood_score, record.score_for_errors)
         rules = deferral_rules(dict(held_out), declared, settings)
-        is_kept = kept_by(rules, read_split(record.evaluate))
-        is_kept_in_cal = kept_by(rules, held_out["cal"])
+        is_kept = kept_mask(rules, read_split(record.evaluate))
+        is_kept_in_cal = kept_mask(rules, held_out["cal"])
         share, error = deferral_measures(
             outputs, cal, declared.error_score, is_kept, is_kept_in_cal
         )
@@ -68,7 +68,10 @@ def measure(
 
 
 def measure_shifted(
-    outputs: SplitOutputs, split: str, cal: SplitOutputs | None, settings: MetricSettings
+    outputs: ClassificationOutputs,
+    split: str,
+    cal: ClassificationOutputs | None,
+    settings: MetricSettings,
 ) -> Measures:
     """Measure shifted inputs, whose terms go under the name `split`."""
     measures = mean_measures((ACCURACY, NLL, ECE), quality_terms(outputs, settings.bins), split)
@@ -78,14 +81,14 @@ def measure_shifted(
     return measures
 
 
-def quality_measures(outputs: SplitOutputs, error_score: str, bins: int) -> Measures:
+def quality_measures(outputs: ClassificationOutputs, error_score: str, bins: int) -> Measures:
     """Measure the accuracy, the NLL, the Brier score, the ECE and the AURC."""
     aurc = ranking.aurc_terms(outputs.scores[error_score], outputs.losses)
     return mean_measures(METRICS.quality, quality_terms(outputs, bins) | {"aurc": aurc})
 
 
 def set_measures(
-    outputs: SplitOutputs, split: str, cal: SplitOutputs, settings: MetricSettings
+    outputs: ClassificationOutputs, split: str, cal: ClassificationOutputs, settings: MetricSettings
 ) -> tuple[Measure, Measure]:
     """Measure the size and the coverage of LAC sets. Both also vary with the cal split."""
     rows = np.arange(len(outputs))
@@ -105,11 +108,11 @@ def set_measures(
 
 
 def class_coverage(
-    outputs: SplitOutputs, cal: SplitOutputs, settings: MetricSettings, label: int
+    outputs: ClassificationOutputs, cal: ClassificationOutputs, settings: MetricSettings, label: int
 ) -> Measure:
     """Measure the coverage of LAC sets among the examples of one class."""
     is_member = outputs.labels == label
-    terms = within(lac_sets(outputs, cal, settings)[is_member, label], is_member)
+    terms = subset_mean_terms(lac_sets(outputs, cal, settings)[is_member, label], is_member)
     cal_terms = np.zeros(len(cal))
     if (cal.labels == label).any():
         (classes,) = (pool for pool in _classes_by_threshold(cal, settings) if label in pool)
@@ -119,8 +122,8 @@ def class_coverage(
 
 
 def deferral_measures(
-    outputs: SplitOutputs,
-    cal: SplitOutputs,
+    outputs: ClassificationOutputs,
+    cal: ClassificationOutputs,
     error_score: str,
     is_kept: np.ndarray,
     is_kept_in_cal: np.ndarray,
@@ -134,7 +137,7 @@ def deferral_measures(
     share_cal_terms = np.zeros(len(cal))
     if not share:
         return Measure(0.0, {EVALUATED: is_kept.astype(float), "cal": share_cal_terms}), None
-    errors = within(~outputs.correct[is_kept], is_kept)
+    errors = subset_mean_terms(~outputs.correct[is_kept], is_kept)
     risk = float(errors.mean())
 
     is_wrong = ~outputs.correct[np.argsort(outputs.scores[error_score], kind="stable")]
@@ -151,7 +154,7 @@ def deferral_measures(
     )
 
 
-def _classes_by_threshold(cal: SplitOutputs, settings: MetricSettings) -> list[list[int]]:
+def _classes_by_threshold(cal: ClassificationOutputs, settings: MetricSettings) -> list[list[int]]:
     """Return, for each conformal threshold that cal sets, the classes that share it."""
     counts = np.bincount(cal.labels, minlength=cal.log_probs.shape[1]).tolist()
     labels = range(len(counts))
@@ -159,13 +162,15 @@ def _classes_by_threshold(cal: SplitOutputs, settings: MetricSettings) -> list[l
         return [list(labels)]
     pooled = []
     if settings.conformal == "auto":  # these are too rare for a threshold of their own
-        pooled = [k for k in labels if conformal.rank_of(counts[k], settings.alpha) > counts[k]]
+        pooled = [
+            k for k in labels if conformal.conformal_rank(counts[k], settings.alpha) > counts[k]
+        ]
     pools = [pooled, *([k] for k in labels if k not in pooled)]
     return [pool for pool in pools if any(counts[k] for k in pool)]
 
 
 def _near_threshold(
-    outputs: SplitOutputs, cal: SplitOutputs, alpha: float, classes: list[int]
+    outputs: ClassificationOutputs, cal: ClassificationOutputs, alpha: float, classes: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return which scores lie in the window around these classes' threshold, as [N, C].
 

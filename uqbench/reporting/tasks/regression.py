@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from uqbench.metrics import ranking, regression
-from uqbench.metrics.outputs import SplitForecasts
+from uqbench.metrics.outputs import RegressionOutputs
 from uqbench.metrics.settings import MetricSettings
 from uqbench.reporting.measures import EVALUATED, Measure, Measures, mean_measures, threshold_window
 from uqbench.reporting.metrics import CALIBRATION, CRPS, REGRESSION, RMSE, interval_metrics
@@ -13,18 +13,18 @@ METRICS = REGRESSION
 
 
 def measure(
-    outputs: SplitForecasts,
-    cal: SplitForecasts | None,
+    outputs: RegressionOutputs,
+    cal: RegressionOutputs | None,
     record: Finished,
     settings: MetricSettings,
-    read_split: Callable[[str], SplitForecasts],
+    read_split: Callable[[str], RegressionOutputs],
 ) -> Measures:
     """Measure the evaluated split. No other split is needed, so `read_split` is not used."""
     alpha = settings.alpha
     terms = regression.quality_terms(outputs)
     terms["aurc"] = ranking.aurc_terms(outputs.scores[record.score_for_errors], outputs.losses)
     if 1 - alpha <= regression.widest_level(outputs):
-        terms["raw_coverage"] = regression.is_within_own_interval(outputs, alpha).astype(float)
+        terms["raw_coverage"] = regression.is_within_raw_interval(outputs, alpha).astype(float)
     if cal:
         terms |= regression.adaptive_terms(outputs, cal, alpha)
 
@@ -38,7 +38,7 @@ def measure(
 
 
 def measure_shifted(
-    outputs: SplitForecasts, split: str, cal: SplitForecasts | None, settings: MetricSettings
+    outputs: RegressionOutputs, split: str, cal: RegressionOutputs | None, settings: MetricSettings
 ) -> Measures:
     """Measure shifted inputs, whose terms go under the name `split`."""
     measures = mean_measures((RMSE, CRPS, CALIBRATION), regression.quality_terms(outputs), split)
@@ -50,7 +50,7 @@ def measure_shifted(
 
 
 def _conformal_measures(
-    outputs: SplitForecasts, split: str, cal: SplitForecasts | None, alpha: float
+    outputs: RegressionOutputs, split: str, cal: RegressionOutputs | None, alpha: float
 ) -> Measures:
     """Measure the conformal intervals' score, width and coverage, which also vary with cal."""
     if cal is None:
@@ -58,7 +58,7 @@ def _conformal_measures(
     terms = regression.conformal_terms(outputs, cal, alpha)
     if not terms:
         return {}
-    window = threshold_window(regression.conformity(cal, alpha), alpha)
+    window = threshold_window(regression.nonconformity(cal, alpha), alpha)
     at_low, at_high = (
         regression.interval_terms(
             outputs.labels, regression.conformal_interval(outputs, alpha, threshold), alpha

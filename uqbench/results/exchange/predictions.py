@@ -9,7 +9,7 @@ from scipy.special import entr, log_softmax, ndtri
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
-from uqbench.metrics.outputs import Outputs, SplitOutputs, outputs_of
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs, outputs_from_arrays
 from uqbench.results.exchange.formats import Arrays, PredictionFile, read_prediction_file
 from uqbench.results.exchange.splits import is_exported
 from uqbench.system.errors import UserError
@@ -42,7 +42,7 @@ def import_predictions(folder: Path, data: Data, evaluate: str, ood_score: str |
         split = data.splits[name]
         rows = _matching_rows(file, split)
         arrays = _class_arrays(file, rows) if data.class_names else _forecast_arrays(file, rows)
-        predictions[name] = outputs_of(split.role, arrays | split.known(data.task))
+        predictions[name] = outputs_from_arrays(split.role, arrays | split.ground_truth(data.task))
     declared = _declared_score(ood_score, list(predictions[evaluate].scores), files[evaluate])
     return Imported(predictions, declared, list(_warnings(data, evaluate, predictions)))
 
@@ -177,7 +177,7 @@ def _quantile_arrays(file: PredictionFile, rows: np.ndarray) -> Arrays:
 
 
 def _warnings(data: Data, evaluate: str, predictions: Mapping[str, Outputs]) -> Iterator[Notice]:
-    for split in data.having(Role.OOD):
+    for split in data.splits_with_role(Role.OOD):
         if split not in predictions:
             yield Notice(
                 "no_ood_predictions",
@@ -185,7 +185,7 @@ def _warnings(data: Data, evaluate: str, predictions: Mapping[str, Outputs]) -> 
                 split=split,
             )
     outputs = predictions[evaluate]
-    if not isinstance(outputs, SplitOutputs):
+    if not isinstance(outputs, ClassificationOutputs):
         return
     of_true_class = outputs.log_probs[np.arange(len(outputs)), outputs.labels]
     count = int((of_true_class == np.log(_MIN_PROBABILITY)).sum())

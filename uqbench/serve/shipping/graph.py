@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from uqbench.core.texts import TextEncoder
 from uqbench.engine.batches import as_tensor
-from uqbench.engine.saved_model import SavedModel
+from uqbench.engine.inference import InferenceModule
 from uqbench.engine.text_stem import TextStem
 from uqbench.maths.gaussians import ClassGaussians
 from uqbench.maths.precision import ModuleT
 from uqbench.maths.trees import Forest
-from uqbench.runtime.columns import salted
+from uqbench.runtime.columns import salted_hash
 from uqbench.runtime.manifest import TfIdfSettings, TransformerSettings
-from uqbench.runtime.texts import TfIdf
+from uqbench.runtime.text_embedding import TfIdf
 from uqbench.serve.shipping.onnx_forests import fill_in_forests, use_placeholders_for_forests
 from uqbench.serve.shipping.onnx_operators import PortableOperators
 from uqbench.system.errors import import_extra
@@ -34,7 +34,7 @@ _MAX_INLINE_BYTES = 2**30  # of weights; a file of ONNX holds under 2 GiB
 class _EndToEnd(nn.Module):
     """A model from inputs as a split holds them, in float32, to the arrays that a run stores."""
 
-    def __init__(self, model: SavedModel) -> None:
+    def __init__(self, model: InferenceModule) -> None:
         super().__init__()
         self.model = model
 
@@ -44,7 +44,7 @@ class _EndToEnd(nn.Module):
 
 
 @torch.no_grad()
-def write_graph(file: Path, model: SavedModel, examples: np.ndarray) -> None:
+def write_graph(file: Path, model: InferenceModule, examples: np.ndarray) -> None:
     """Trace a copy of the model on `examples`, and write its graph."""
     model = _frozen_copy(model)
     inputs = as_tensor(examples).float()
@@ -75,7 +75,7 @@ def _write_tfidf(folder: Path, tfidf: TfIdf, salt: str) -> TfIdfSettings:
     """Write the weights, and return the terms as hashes, since they are the user's own words."""
     np.savez(folder / "encoder.npz", weights=tfidf.weights, basis=tfidf.basis.astype(np.float16))
     terms = {
-        analyzer: {salted(salt, term): row for term, row in rows.items()}
+        analyzer: {salted_hash(salt, term): row for term, row in rows.items()}
         for analyzer, rows in tfidf.rows.items()
     }
     return TfIdfSettings(terms=terms, salt=salt, accents=tfidf.accents)

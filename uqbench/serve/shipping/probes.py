@@ -8,9 +8,9 @@ from numpy.random import Generator
 from uqbench.core.data import Preprocessing
 from uqbench.core.histograms import Histogram
 from uqbench.runtime.columns import Categories, Numbers
+from uqbench.runtime.input_reader import Reader
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.predicted import Predicted
-from uqbench.runtime.reader import Reader
 from uqbench.serve.model import Model
 
 Probes = list[dict[str, object]] | np.ndarray

@@ -8,14 +8,14 @@ A stored run has no data to search its weights for, so a module declares it by a
 
 from collections.abc import Iterator
 
-from uqbench.engine.saved_model import SavedModel
+from uqbench.engine.inference import InferenceModule
 from uqbench.system.errors import UserError
 from uqbench.system.wording import counted
 
 _MIN_CLASS_ROWS = 5  # so that a model of one fold still has three of them
 
 
-def require_no_rows(model: SavedModel, title: str) -> None:
+def require_no_rows(model: InferenceModule, title: str) -> None:
     """Refuse a model that holds training rows, and say which of its parts do."""
     parts = list(dict.fromkeys(_parts_with_rows(model)))
     if parts:
@@ -26,7 +26,7 @@ def require_no_rows(model: SavedModel, title: str) -> None:
         )
 
 
-def _parts_with_rows(model: SavedModel) -> Iterator[str]:
+def _parts_with_rows(model: InferenceModule) -> Iterator[str]:
     classes = zip(model.task.class_counts, model.task.class_names, strict=True)
     n_rows, rarest = min(classes, default=(_MIN_CLASS_ROWS, ""))
     for module in model.modules():

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import MARKS, is_number, parse_number
+from uqbench.runtime.spelling import DECIMAL_MARKS, is_number, parse_number
 from uqbench.system.notice import Notice
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -52,7 +52,7 @@ def _is_footer(sheet: Sheet, row: int) -> bool:
 
 def _adds_up(column: np.ndarray, row: int) -> bool:
     """Say whether a cell is about the sum of those above it, with either decimal mark."""
-    for mark in MARKS:
+    for mark in DECIMAL_MARKS:
         if total := parse_number(column[row], mark):
             above = sum(parse_number(text, mark) or 0 for text in column[:row])
             if np.isclose(total, above, rtol=0.01, atol=0):

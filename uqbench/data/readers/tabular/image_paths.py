@@ -9,21 +9,21 @@ from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
 
-def names_images(cells: Cells) -> bool:
+def holds_image_paths(cells: Cells) -> bool:
     """Say whether most of a column's texts end as the names of image files do."""
-    return cells.share(lambda text: is_image(Path(text))) > 0.5
+    return cells.sampled_share(lambda text: is_image(Path(text))) > 0.5
 
 
 def image_files(cells: Cells) -> list[Path]:
     """Return the file that each row names, and refuse the rows whose file does not exist."""
     sheet = cells.sheet
-    paths = [Path(str(text).strip().replace("\\", "/")) for text in sheet.columns[cells.place]]
+    paths = [Path(str(text).strip().replace("\\", "/")) for text in sheet.columns[cells.position]]
     root = _find_root(cells, paths)
     files = [root / path for path in paths]
     for row, file in zip(sheet.rows, files, strict=True):
         if not _is_file(file):
             problem = f"there is no file {file}. Paths start from the table's folder."
-            sheet.refuse([row], problem, cells.name)
+            sheet.reject([row], problem, cells.name)
     return files
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uqbench.data.readers.tabular.room import require_room_for_cells
-from uqbench.runtime.header import HEADER_WITHIN, Grid, count_wanted
+from uqbench.data.readers.tabular.memory_checks import require_memory_for_cells
+from uqbench.runtime.header_search import HEADER_WITHIN, Grid, count_wanted
 from uqbench.runtime.spelling import name_key
 from uqbench.system.errors import UserError, import_extra, readable
 from uqbench.system.notice import Notice
@@ -34,7 +34,7 @@ def read_workbook(
     with readable(source, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
         with zipfile.ZipFile(file) as archive:
             xml_bytes = sum(member.file_size for member in archive.infolist())
-        require_room_for_cells(source, xml_bytes / _XML_BYTES_PER_CELL)
+        require_memory_for_cells(source, xml_bytes / _XML_BYTES_PER_CELL)
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             titles = [worksheet.title for worksheet in book.worksheets]
             candidates = [w for w in book.worksheets if _is_candidate(w, sheet_name)]
@@ -44,7 +44,7 @@ def read_workbook(
             rows = dict(_filled_rows(worksheet))
 
     columns = sorted(set().union(*rows.values()))
-    require_room_for_cells(source, len(rows) * len(columns))
+    require_memory_for_cells(source, len(rows) * len(columns))
     cells = [[row.get(column, "") for column in columns] for row in rows.values()]
     texts = np.array(cells, object).reshape(len(rows), len(columns))
     grid = Grid(texts, np.array(list(rows), int), columns)

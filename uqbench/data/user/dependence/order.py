@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqbench.core.splitting import grouped_and_ordered_rows, ordered_rows
-from uqbench.data.readers.tabular.times import Times
+from uqbench.core.splitting import split_rows_by_group_and_time, split_rows_in_time
+from uqbench.data.readers.tabular.time_order import Times
 from uqbench.data.user.column_values import Pairs, adjacent_pairs, next_value_pairs, select_pairs
 from uqbench.data.user.dependence.probe import probe_units, sample_residuals
 from uqbench.data.user.dependence.rows import Rows, SearchColumn, significant_similarity
@@ -108,9 +108,9 @@ def trains_every_class(times: Times, groups: np.ndarray | None, rows: Rows) -> b
     if not rows.label.is_category:
         return True
     if groups is None:
-        early = ordered_rows(times.ranks, _LATER_HALF)["train"]
+        early = split_rows_in_time(times.ranks, _LATER_HALF)["train"]
     else:
-        early = grouped_and_ordered_rows(groups, times.ranks, _LATER_HALF)["train"]
+        early = split_rows_by_group_and_time(groups, times.ranks, _LATER_HALF)["train"]
     return bool(np.isin(rows.labels, rows.labels[early]).all())
 
 
@@ -148,7 +148,7 @@ def _with_late_classes_first(times: Times, rows: Rows) -> Times:
     """Count the rows of rare classes that only come late as the earliest, so that they train."""
     if not rows.label.is_category:
         return times
-    early = ordered_rows(times.ranks, _LATER_HALF)["train"]
+    early = split_rows_in_time(times.ranks, _LATER_HALF)["train"]
     has_late_class = ~np.isin(rows.labels, rows.labels[early])
     if has_late_class.mean() > _MAX_LATE_CLASS_SHARE:
         return times

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from uqbench.core.texts import row_hashes
-from uqbench.data.readers.tabular.times import Times
+from uqbench.data.readers.tabular.time_order import Times
 from uqbench.data.user.column_values import ColumnValues, Pairs, mid_ranks
 
 _MAX_COMPARED_INPUTS = 30

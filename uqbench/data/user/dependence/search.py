@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uqbench.data.readers.tabular.times import Times
+from uqbench.data.readers.tabular.time_order import Times
 from uqbench.data.user.column_values import ColumnValues, tied_pairs
 from uqbench.data.user.dependence.copies import HARMLESS_REPEAT_SHARE, find_copies
 from uqbench.data.user.dependence.order import (

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uqbench.data.readers.tabular.image_paths import names_images
+from uqbench.data.readers.tabular.image_paths import holds_image_paths
 from uqbench.data.user.column_values import ColumnValues, adjacent_pairs
 from uqbench.data.user.table.columns import Column
 from uqbench.data.user.table.leakage import MOST_ROWS, TOLERATED_ERRORS, find_leaking_columns
@@ -27,7 +27,11 @@ _MOST_WARNINGS = 6
 
 
 def check_columns(
-    columns: Sequence[Column], labels: np.ndarray, train: np.ndarray, in_distribution: np.ndarray
+    columns: Sequence[Column],
+    labels: np.ndarray,
+    train: np.ndarray,
+    in_distribution: np.ndarray,
+    with_warnings: bool = True,
 ) -> list[Notice]:
     """Refuse a column that is sure to mislead, and return warnings of those that may.
 
@@ -44,6 +48,8 @@ def check_columns(
             _refuse_certain_leak(column, label, train, is_only_column=len(columns) == 1)
             suspects.append(column)
         warnings += _warn_of_far_values(column, in_distribution)
+    if not with_warnings:  # the search for leaks is the slow part
+        return []
     warnings = [*_warn_of_leaks(suspects, labels, train), *warnings]
     if len(warnings) <= _MOST_WARNINGS:
         return warnings
@@ -203,7 +209,7 @@ def _warn_of_far_values(column: Column, rows: np.ndarray) -> Iterator[Notice]:
 
 def _warn_of_unused_images(column: Column) -> Iterator[Notice]:
     """Yield a warning if a dropped column names images, which were probably meant as the inputs."""
-    if not column.is_numeric and names_images(column.cells):
+    if not column.is_numeric and holds_image_paths(column.cells):
         yield Notice(
             "unused_images",
             "Column {column} names images, which are not used. To train on them in place of the "

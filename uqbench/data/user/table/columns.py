@@ -10,21 +10,26 @@ from typing import Literal
 import numpy as np
 
 from uqbench.core.options import Count, Options
-from uqbench.data.readers.tabular.times import Times, holds_times, loose_readings, readings
+from uqbench.data.readers.tabular.time_order import (
+    Times,
+    approximate_time_parses,
+    holds_times,
+    possible_time_parses,
+)
 from uqbench.data.user.column_values import ColumnValues
 from uqbench.data.user.dependence.rows import SearchColumn
 from uqbench.data.user.table.outliers import find_missing_codes, fit_limits
 from uqbench.data.user.table.spellings import as_categories, find_case_sensitive
-from uqbench.runtime.cells import Cells, Coded, common_mark
+from uqbench.runtime.cells import Cells, CodedColumn, common_decimal_mark
 from uqbench.runtime.columns import Categories, Encoder, Numbers
 from uqbench.runtime.far_values import is_far
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
-from uqbench.runtime.spelling import Mark, is_number, name_key, parse_number, quantity
+from uqbench.runtime.spelling import DecimalMark, is_number, name_key, parse_number, split_unit
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 
-_DECIMAL_MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
+_DECIMAL_MARKS: dict[str, DecimalMark] = {"point": ".", "comma": ","}
 _ENOUGH_TO_JUDGE = 10  # rows, or distinct values
 _FEW_VALUES = 12
 # From these shares of the rows, or of the distinct values, texts among numbers are no typos.
@@ -85,7 +90,7 @@ class Column:
     @property
     def position(self) -> int:
         """Its index among the sheet's columns."""
-        return self.cells.place
+        return self.cells.position
 
     @property
     def is_numeric(self) -> bool:
@@ -96,7 +101,7 @@ class Column:
         return np.isnan(self.values) if self.is_numeric else self.values == 0
 
     @property
-    def parsed(self) -> np.ndarray | Coded:
+    def parsed(self) -> np.ndarray | CodedColumn:
         """Its values as `Layout.encode` takes them."""
         return self.values if self.keys is None else (self.values, self.keys)
 
@@ -136,7 +141,7 @@ class ColumnOptions(Options):
     decimal: Literal["auto", "point", "comma"]
 
     @property
-    def declared_mark(self) -> Mark | None:
+    def declared_mark(self) -> DecimalMark | None:
         """The decimal mark that the user has set, if any."""
         return _DECIMAL_MARKS.get(self.decimal)
 
@@ -150,32 +155,36 @@ class ColumnOptions(Options):
 
         numeric: dict[int, Cells] = {}
         for cells in all_cells:
-            if cells.place in as_numeric:
-                numeric[cells.place] = _as_numbers(cells) or cells
-            elif cells.place in as_categorical or cells.place in sheet.categories:
+            if cells.position in as_numeric:
+                numeric[cells.position] = _as_numbers(cells) or cells
+            elif cells.position in as_categorical or cells.position in sheet.declared_categorical:
                 continue
             elif with_unit := _as_numbers(cells):
-                numeric[cells.place] = with_unit
+                numeric[cells.position] = with_unit
             else:
                 _require_one_unit(cells)
 
-        table_mark = self.declared_mark or common_mark(numeric.values())
+        table_mark = self.declared_mark or common_decimal_mark(numeric.values())
         columns = []
         for cells in all_cells:
-            if cells.place in numeric:
-                is_declared = cells.place in as_numeric
-                columns.append(self._numeric_column(numeric[cells.place], table_mark, is_declared))
+            if cells.position in numeric:
+                is_declared = cells.position in as_numeric
+                columns.append(
+                    self._numeric_column(numeric[cells.position], table_mark, is_declared)
+                )
             else:
-                columns.append(self._categorical_column(cells, cells.place in as_categorical))
+                columns.append(self._categorical_column(cells, cells.position in as_categorical))
         return columns
 
-    def _numeric_column(self, cells: Cells, table_mark: Mark | None, is_declared: bool) -> Column:
+    def _numeric_column(
+        self, cells: Cells, table_mark: DecimalMark | None, is_declared: bool
+    ) -> Column:
         """Parse a column of numbers, and mark it to be dropped if it only identifies the rows."""
         fix = (
             "Correct it, add it to dataset.missing, or name the column in dataset.categorical or "
             "dataset.drop."
         )
-        mark = self.declared_mark or cells.shown_mark or table_mark
+        mark = self.declared_mark or cells.proven_mark or table_mark
         values = cells.numbers(mark, fix, cells.has_truths)
         column = Column(cells, values, is_declared=is_declared)
         if is_declared or len(values) < _ENOUGH_TO_JUDGE:
@@ -194,14 +203,14 @@ class ColumnOptions(Options):
         column = Column(cells, codes, keys, is_declared)
         if is_declared:
             return column
-        if cells.looks_like_dates() and cells.place not in cells.sheet.categories:
+        if cells.looks_like_dates() and cells.position not in cells.sheet.declared_categorical:
             return replace(column, drop_reason=DropReason.DATES)
         filled = codes[~column.is_gap]
         if len(np.unique(filled)) <= max(_ENOUGH_TO_JUDGE, len(filled) / 2):
             return column
         if holds_sentences(cells):
             return replace(column, drop_reason=DropReason.FREE_TEXT)
-        if cells.share(_is_identifier) > 0.5:
+        if cells.sampled_share(_is_identifier) > 0.5:
             return replace(column, drop_reason=DropReason.TEXT_IDS)
         return replace(column, drop_reason=DropReason.RARE_TEXTS)
 
@@ -275,11 +284,11 @@ class ColumnOptions(Options):
     def build_layout(self, sheet: Sheet, columns: Sequence[Column], label_position: int) -> Layout:
         """Collect the columns' encoders, and note how the training file was written."""
         numeric = (column.cells for column in columns if column.is_numeric)
-        mark = self.declared_mark or common_mark(numeric)
+        mark = self.declared_mark or common_decimal_mark(numeric)
         encoders: list[Encoder] = []
         for column in columns:
             if isinstance(column.encoder, Numbers) and mark is None:
-                encoders.append(replace(column.encoder, decimal=column.cells.shown_mark))
+                encoders.append(replace(column.encoder, decimal=column.cells.proven_mark))
             elif column.encoder:
                 encoders.append(column.encoder)
         layout = Layout(
@@ -296,7 +305,7 @@ def untyped_column(cells: Cells, is_input: bool) -> SearchColumn:
     column = None
     if cells.looks_numeric():
         with suppress(UserError):
-            column = Column(cells, cells.numbers(cells.shown_mark, ""))
+            column = Column(cells, cells.numbers(cells.proven_mark, ""))
     if column is None:
         column = Column(cells, *cells.categories(keep_case=False))
     return replace(column.for_search(), is_input=is_input)
@@ -307,8 +316,8 @@ def _read_as_dates(cells: Cells) -> list[Times]:
     dates: list[Times] = []
     if holds_times(cells):
         with suppress(UserError):
-            dates = readings(cells, None)
-    return dates or loose_readings(cells)
+            dates = possible_time_parses(cells, None)
+    return dates or approximate_time_parses(cells)
 
 
 def holds_sentences(cells: Cells) -> bool:
@@ -318,13 +327,13 @@ def holds_sentences(cells: Cells) -> bool:
         has_many_words = len(text.split()) >= _WORDS_OF_A_SENTENCE
         return has_many_words or (len(text) > _LONGEST_WORD and not text.isascii())
 
-    return cells.share(is_sentence) > 0.5
+    return cells.sampled_share(is_sentence) > 0.5
 
 
 def measurement_units(cells: Cells) -> set[str]:
     """Return the units, such as kg, of a column whose values are all numbers or quantities."""
     # A sample rules out a column of words, and spares looking at each of them.
-    if cells.share(lambda text: is_number(text) or bool(quantity(text))) <= 0.5:
+    if cells.sampled_share(lambda text: is_number(text) or bool(split_unit(text))) <= 0.5:
         return set()
     return set() if "" in cells.units else cells.units  # "" stands for any other text
 
@@ -335,7 +344,7 @@ def _as_numbers(cells: Cells) -> Cells | None:
     if len(units) == 1:
         (unit,) = units
         has_bare_numbers = (
-            cells.share(lambda text: is_number(text) and parse_number(text, ".") != 0) > 0
+            cells.sampled_share(lambda text: is_number(text) and parse_number(text, ".") != 0) > 0
         )
         # Among bare numbers, 12A is a code and 3k a thousand times more.
         if not has_bare_numbers or (len(unit) > 1 and unit not in _MULTIPLES):
@@ -343,11 +352,11 @@ def _as_numbers(cells: Cells) -> Cells | None:
     if not cells.looks_numeric():
         return None
     if cells.n_distinct <= _FEW_VALUES:  # these may be levels, such as 2, 4 and "more"
-        are_levels = sum(cells.strays.values()) >= _MANY_TEXT_ROWS * len(cells.sheet)
+        are_levels = sum(cells.non_numeric_counts.values()) >= _MANY_TEXT_ROWS * len(cells.sheet)
         return None if are_levels else cells
-    n_codes = sum(bool(_IDENTIFIER.fullmatch(text.strip())) for text in cells.strays)
+    n_codes = sum(bool(_IDENTIFIER.fullmatch(text.strip())) for text in cells.non_numeric_counts)
     has_many_integers = (
-        cells.share(lambda text: text.removesuffix(".0").isdecimal()) >= _MANY_INTEGERS
+        cells.sampled_share(lambda text: text.removesuffix(".0").isdecimal()) >= _MANY_INTEGERS
     )
     are_codes = has_many_integers and n_codes >= max(_FEWEST_CODES, _MANY_CODES * cells.n_distinct)
     return None if are_codes else cells
@@ -361,7 +370,7 @@ def _require_one_unit(cells: Cells) -> None:
     if not units or len(units) > _MOST_UNITS or units <= _ORDINALS:
         return
     # A letter right after a whole number makes a code, as in seat 12A, unless it is a multiple.
-    are_codes = cells.share(lambda text: bool(re.fullmatch(r"\d+[^\W\d]?", text))) == 1
+    are_codes = cells.sampled_share(lambda text: bool(re.fullmatch(r"\d+[^\W\d]?", text))) == 1
     if are_codes and not units <= {"k", "K", "M"}:
         return
     names = sorted(units) if len(units) > 1 else [*units, "none"]

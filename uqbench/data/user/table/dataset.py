@@ -12,8 +12,8 @@ from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.readers.labels import read_labelled
-from uqbench.data.readers.tabular.image_paths import image_files, names_images
-from uqbench.data.readers.tabular.room import require_room_for_inputs
+from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
+from uqbench.data.readers.tabular.memory_checks import require_memory_for_inputs
 from uqbench.data.user.image_format import ImageFormat
 from uqbench.data.user.table.checks import check_columns
 from uqbench.data.user.table.columns import Column, holds_sentences
@@ -22,12 +22,12 @@ from uqbench.data.user.table.parsing import ColumnRole, ParsedTable, TableOption
 from uqbench.data.user.table.subgroups import fit_subgroups
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
-from uqbench.runtime.dates import Dates
-from uqbench.runtime.groups import Grouping
+from uqbench.runtime.date_features import Dates
 from uqbench.runtime.layout import Layout
+from uqbench.runtime.mondrian import Grouping
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.table import Table as RawTable
-from uqbench.runtime.texts import with_text_of
+from uqbench.runtime.text_embedding import attach_text_column
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest_array
 from uqbench.system.notice import Notice
@@ -50,6 +50,7 @@ class Table(TableOptions):
     """
 
     needs_inputs: ClassVar[bool] = True
+    warns_of_columns: ClassVar[bool] = True
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         parsed = self.parse(data_dir)
@@ -100,7 +101,7 @@ class Table(TableOptions):
         empty = [name for name, share in shares.items() if share and not len(splits[name])]
         if groups is None or not empty:
             return []
-        return [self.too_few_groups(groups, empty)]
+        return [self.warn_of_too_few_groups(groups, empty)]
 
     def _fit_columns(
         self, parsed: ParsedTable, splits: Splits
@@ -117,10 +118,11 @@ class Table(TableOptions):
                 for column in parsed.columns
                 if column.position not in parsed.roles
             ]
-            return columns, check_columns(columns, labels, train, in_distribution)
+            warnings = check_columns(columns, labels, train, in_distribution, self.warns_of_columns)
+            return columns, warnings
 
         key = self.parsing_key, *map(digest_array, (train, val, in_distribution))
-        return shared("columns", key, fit, if_=lambda _: parsed.is_small)
+        return shared("columns", key, fit, keep_if=lambda _: parsed.is_small)
 
     def _find_images(self, parsed: ParsedTable, columns: list[Column]) -> int | None:
         """Return the position of the column of images, if it is named or no other input is left."""
@@ -128,7 +130,7 @@ class Table(TableOptions):
             return self.find_named_columns(parsed.sheet).get(ColumnRole.IMAGES)
         if any(column.encoder for column in columns):
             return None
-        of_images = [column for column in columns if names_images(column.cells)]
+        of_images = [column for column in columns if holds_image_paths(column.cells)]
         if len(of_images) == 1:
             return of_images[0].position
 
@@ -160,7 +162,7 @@ class Table(TableOptions):
         if times is None or position is None or not self.time_as_input:
             return None
         name = parsed.sheet.names[position]
-        dates = Dates.of(name, times.form, times.values[splits["train"].ids])
+        dates = Dates.fit(name, times.form, times.values[splits["train"].ids])
         if times.form is None and self.named_time is None:
             # Its user took it for a plain input, so it keeps its position in an array of rows.
             earlier = [
@@ -182,14 +184,14 @@ class Table(TableOptions):
         """Give each split its encoded inputs, and its raw columns beside them."""
         sheet, times = parsed.sheet, parsed.catalogue.dependence.times
         columns = [column for column in columns if column.encoder]
-        require_room_for_inputs(layout, sheet)
+        require_memory_for_inputs(layout, sheet)
         inputs = layout.encode([column.parsed for column in columns], len(sheet), sheet.source)
         if layout.dates and times:
             inputs[:, layout.columns_width :] = layout.dates.encode(times.values)
         form = counted(layout.width, "input")
         if layout.text is not None:
             form = f"a text and {form}" if columns else "a text"
-            inputs = with_text_of(layout, sheet, inputs)
+            inputs = attach_text_column(layout, sheet, inputs)
         numbers = {column.name: column.values for column in columns if column.is_numeric}
         table = RawTable.of(layout, sheet, numbers)
         note = Notice(
@@ -208,7 +210,7 @@ class Table(TableOptions):
             "vector" if layout.text is None else "text",
             Preprocessing.for_table(layout),
             input_names=tuple(layout.input_names),
-            n_aside=layout.width - layout.columns_width,
+            n_auxiliary_inputs=layout.width - layout.columns_width,
             one_hot=tuple(
                 span
                 for span, column in zip(layout.spans, layout.columns, strict=True)
@@ -248,7 +250,7 @@ class Table(TableOptions):
         for name, split in splits.items():
             if split.role is not Role.OOD and len(split):
                 rows = self._sheet_of_split(name, sheet).take(split.ids)
-                splits[name] = replace(split, by=grouping.places(rows))
+                splits[name] = replace(split, by=grouping.group_indices(rows))
         names = {division.encoder.name: division.names for division in divisions}
         return replace(data, splits=splits, grouping=grouping, group_names=names)
 

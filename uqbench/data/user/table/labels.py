@@ -17,7 +17,7 @@ from uqbench.data.user.table.outliers import (
 )
 from uqbench.data.user.table.spellings import as_labels
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.spelling import TRUTHS, Mark, folded, is_number
+from uqbench.runtime.spelling import BOOLEAN_WORDS, DecimalMark, folded, is_number
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.wording import counted, listed
@@ -82,7 +82,7 @@ def read_classes(cells: Cells, keep_case: bool, case_sensitive: Container[str] =
     return Labels(labels[is_labelled], is_labelled, names, notes, warnings)
 
 
-def read_targets(cells: Cells, mark: Mark | None, is_declared: bool) -> Labels:
+def read_targets(cells: Cells, mark: DecimalMark | None, is_declared: bool) -> Labels:
     """Read a column of numbers. If the user has declared it numeric, its outliers are trusted."""
     if not (cells.looks_numeric() or measurement_units(cells)):
         raise UserError(
@@ -151,7 +151,7 @@ def _refuse_ambiguous_marker(cells: Cells, names: tuple[str, ...]) -> None:
     """Refuse a label such as NA that may be a class, unless the user has set dataset.missing."""
     if tuple(cells.missing) != _DEFAULT_MARKERS:
         return
-    classes_are_words = not all(is_number(name) or folded(name) in TRUTHS for name in names)
+    classes_are_words = not all(is_number(name) or folded(name) in BOOLEAN_WORDS for name in names)
     classes_are_abbreviations = all(map(_ABBREVIATION.fullmatch, names))
     for text, count in cells.spellings().items():
         is_common = count >= _MANY_ROWS * len(cells.sheet)

@@ -10,10 +10,10 @@ import pandas as pd
 
 from uqbench.core.roles import Role
 from uqbench.core.splitting import ENOUGH_GROUPS
-from uqbench.data.readers.tabular.formats import Opener, from_frame
-from uqbench.data.readers.tabular.image_paths import image_files, names_images
-from uqbench.data.readers.tabular.times import only_reading
-from uqbench.data.user.base import Catalogue, UserData
+from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
+from uqbench.data.readers.tabular.table_files import TableFileReader, sheet_from_frame
+from uqbench.data.readers.tabular.time_order import parse_time_column
+from uqbench.data.user.base import ExampleIndex, UserData
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.image_format import read_thumbnails
@@ -22,7 +22,7 @@ from uqbench.data.user.table.labels import Labels, read_classes, read_targets
 from uqbench.data.user.table.ood import mark_held_out_rows
 from uqbench.data.user.table.spellings import find_case_sensitive
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.header import Header
+from uqbench.runtime.header_search import Header
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import folded, tidy
 from uqbench.system.errors import UserError
@@ -63,7 +63,7 @@ class ParsedTable:
     labels: Labels
     columns: list[Column]  # all but those that an option has given a role
     roles: Roles
-    catalogue: Catalogue
+    catalogue: ExampleIndex
     notes: tuple[Notice, ...] = ()
 
     @property
@@ -160,13 +160,13 @@ class TableOptions(UserData, ColumnOptions):
         named = (self.label_column, self.named_group, self.named_time)
         levels = [name for name in frame.index.names if name and name in named]
         frame = frame.reset_index([name for name in levels if name not in frame])
-        return from_frame(frame.reset_index(drop=True), self.path)
+        return sheet_from_frame(frame.reset_index(drop=True), self.path)
 
-    def opener(self, sheet_name: str | None = None) -> Opener:
+    def opener(self, sheet_name: str | None = None) -> TableFileReader:
         """Return a reader of files that are written as this table's options say."""
         expected_names = [self.label_column, self.text] if self.text else [self.label_column]
         encoding = None if self.encoding == _AUTO else self.encoding
-        return Opener(expected_names, self.header, sheet_name, encoding)
+        return TableFileReader(expected_names, self.header, sheet_name, encoding)
 
     def find_label(self, sheet: Sheet) -> int:
         """Return the position of the column to predict."""
@@ -198,7 +198,7 @@ class TableOptions(UserData, ColumnOptions):
     def parse(self, data_dir: Path) -> ParsedTable:
         """Parse the table, or reuse it if another job of this command has."""
         parse = partial(self._parse, data_dir)
-        return shared("table", self.parsing_key, parse, if_=lambda parsed: parsed.is_small)
+        return shared("table", self.parsing_key, parse, keep_if=lambda parsed: parsed.is_small)
 
     def _parse(self, data_dir: Path) -> ParsedTable:
         sheet = self.open_sheet()
@@ -223,7 +223,9 @@ class TableOptions(UserData, ColumnOptions):
             if case_sensitive:
                 labels = read_classes(label_cells, self.keep_case, case_sensitive)
 
-        catalogue = Catalogue(labels.values, labels.class_names, has_test_file=bool(self.test_path))
+        catalogue = ExampleIndex(
+            labels.values, labels.class_names, has_test_file=bool(self.test_path)
+        )
         row_ids = np.flatnonzero(labels.is_labelled)
         parsed = ParsedTable(sheet, row_ids, labels, columns, roles, catalogue)
         if ColumnRole.GROUP in named:
@@ -253,13 +255,13 @@ class TableOptions(UserData, ColumnOptions):
         if self.target is None:
             return read_classes(cells, self.keep_case)
         declared = (cells.sheet.find(name, "dataset.numeric names") for name in self.numeric)
-        return read_targets(cells, self.declared_mark, is_declared=cells.place in declared)
+        return read_targets(cells, self.declared_mark, is_declared=cells.position in declared)
 
     def _with_group(self, parsed: ParsedTable, cells: Cells) -> ParsedTable:
         """Add the groups of `dataset.group`, and the test set of `dataset.test_groups`."""
         groups, keys = cells.categories(self.keep_case)
         problem = f"the group column {cells.name} is empty. Give every row a group."
-        cells.sheet.refuse(cells.sheet.rows[groups == keys.index("")], problem)
+        cells.sheet.reject(cells.sheet.rows[groups == keys.index("")], problem)
         dependence = RowDependence(groups, group_name=cells.name)
         catalogue = replace(parsed.catalogue, dependence=dependence)
         if not self.test_groups:
@@ -289,11 +291,13 @@ class TableOptions(UserData, ColumnOptions):
 
     def _with_time(self, parsed: ParsedTable, cells: Cells) -> ParsedTable:
         """Add the order of `dataset.time`."""
-        times = only_reading(cells, self.declared_mark)
+        times = parse_time_column(cells, self.declared_mark)
         dependence = replace(parsed.catalogue.dependence, times=times, time_name=cells.name)
         parsed = replace(parsed, catalogue=replace(parsed.catalogue, dependence=dependence))
         if times.form is None and not cells.looks_numeric():  # periods such as 2024-Q1
-            parsed = replace(parsed, roles=parsed.roles | {cells.place: ColumnRole.TIME_NOT_INPUT})
+            parsed = replace(
+                parsed, roles=parsed.roles | {cells.position: ColumnRole.TIME_NOT_INPUT}
+            )
         return parsed
 
     def _with_found_dependence(
@@ -340,7 +344,7 @@ class TableOptions(UserData, ColumnOptions):
             return Rows(parsed.labels.values, columns, texts=texts.tolist())
         paths = [Cells(sheet, named[ColumnRole.IMAGES], ())] if ColumnRole.IMAGES in named else []
         if not any(column.is_input for column in columns):
-            paths += [column.cells for column in parsed.columns if names_images(column.cells)]
+            paths += [column.cells for column in parsed.columns if holds_image_paths(column.cells)]
         thumbnails = read_thumbnails(image_files(paths[0]), data_dir) if len(paths) == 1 else None
         return Rows(parsed.labels.values, columns, thumbnails)
 

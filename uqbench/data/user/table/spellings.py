@@ -9,7 +9,7 @@ import numpy as np
 
 from uqbench.data.user.column_values import ColumnValues
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.spelling import TRUTHS, tidy
+from uqbench.runtime.spelling import BOOLEAN_WORDS, tidy
 
 _FEWEST_ROWS = 5  # of a spelling, for it to be tested
 _LONGEST_SYMBOL = 2  # letters, as in the genotype Aa
@@ -70,7 +70,7 @@ def find_case_sensitive(
     varied = {
         word: variants
         for word, variants in variants_by_word.items()
-        if len(variants) > 1 and word not in TRUTHS
+        if len(variants) > 1 and word not in BOOLEAN_WORDS
     }
     # Where every word comes in several cases, the case tells who typed it.
     if len(varied) == len(variants_by_word) > 1 and max(map(len, varied)) > _LONGEST_SYMBOL:

@@ -18,7 +18,7 @@ import numpy as np
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.decoding import open_text
 from uqbench.runtime.layout import Layout
-from uqbench.runtime.sheet import Sheet, sheet_of_dicts
+from uqbench.runtime.sheet import Sheet, sheet_from_dicts
 from uqbench.system.notice import Notice
 
 
@@ -38,7 +38,7 @@ class Tokens(Protocol):
     def __len__(self) -> int: ...
 
 
-def with_texts(texts: np.ndarray | list[str], columns: np.ndarray | None = None) -> np.ndarray:
+def text_records(texts: np.ndarray | list[str], columns: np.ndarray | None = None) -> np.ndarray:
     """Return the structured array of N texts and, if there are any, their encoded `columns`."""
     if columns is None:
         columns = np.empty((len(texts), 0))
@@ -48,34 +48,34 @@ def with_texts(texts: np.ndarray | list[str], columns: np.ndarray | None = None)
     return records
 
 
-def with_text_of(layout: Layout, sheet: Sheet, inputs: np.ndarray) -> np.ndarray:
+def attach_text_column(layout: Layout, sheet: Sheet, inputs: np.ndarray) -> np.ndarray:
     """Join a sheet's encoded columns with its column of text, if the layout has one."""
     if layout.text is None:
         return inputs
     cells = Cells(sheet, sheet.find(layout.text, "the model needs"), missing=())
-    return with_texts(cells.texts(), inputs)
+    return text_records(cells.texts(), inputs)
 
 
-def sheet_of_lines(file: Path, layout: Layout | None) -> Sheet | None:
+def sheet_from_lines(file: Path, layout: Layout | None) -> Sheet | None:
     """Read a .txt file as one text on each line, if the model takes nothing else."""
-    if layout is None or layout.wanted != [layout.text] or file.suffix.lower() != ".txt":
+    if layout is None or layout.expected_header != [layout.text] or file.suffix.lower() != ".txt":
         return None
-    (name,) = layout.wanted
+    (name,) = layout.expected_header
     with open_text(file, str(file), training_encoding=layout.encoding) as lines:
         texts = {row: line.strip() for row, line in enumerate(lines, 1) if line.strip()}
     if texts.get(1) == name:  # a header
         del texts[1]
-    sheet = sheet_of_dicts({name: list(texts.values())}, str(file))
+    sheet = sheet_from_dicts({name: list(texts.values())}, str(file))
     return replace(sheet, rows=np.array(list(texts)))
 
 
-def beside_columns(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:
+def join_with_columns(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:
     """Join embeddings of length 1 with the records' other columns, at the scale of those."""
     scaled = vectors * np.float32(math.sqrt(vectors.shape[1]))
     return np.hstack([scaled, records["columns"]], dtype=np.float32)
 
 
-def about_cut_texts(count: int, among: str) -> Notice:
+def truncation_notice(count: int, among: str) -> Notice:
     """Return the warning that `count` texts were truncated. `among` is such as "the 90 texts"."""
     template = (
         "{count:,} of {among} are longer than the encoder takes, so only their beginnings are "
@@ -84,7 +84,7 @@ def about_cut_texts(count: int, among: str) -> Notice:
     return Notice("truncated_texts", template, count=count, among=among)
 
 
-def by_length(
+def embed_by_length(
     tokens: Sequence[Tokens],
     max_tokens: int,
     width: int,
@@ -124,7 +124,7 @@ def _character_ngrams(text: str) -> Iterator[str]:
 
 
 # The ways to cut a text into terms, by the names of scikit-learn's analyzers.
-TERMS: dict[str, Callable[[str], Iterable[str]]] = {
+ANALYZERS: dict[str, Callable[[str], Iterable[str]]] = {
     "word": _word_ngrams,
     "char_wb": _character_ngrams,
 }
@@ -148,7 +148,7 @@ class TfIdf:
         vectors = np.zeros((len(texts), self.basis.shape[1]), np.float32)
         for text, vector in zip(texts, vectors, strict=True):
             normalised = unicodedata.normalize(self.accents, text)
-            for name, analyzer in TERMS.items():
+            for name, analyzer in ANALYZERS.items():
                 keys = map(self.key, analyzer(normalised))
                 counts = Counter(map(self.rows[name].get, keys))  # None counts the unknown terms
                 rows = [row for row in counts if row is not None]

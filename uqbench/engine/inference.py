@@ -12,21 +12,21 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Preprocessing, StoredTask, Task
 from uqbench.core.forecast import Forecast
-from uqbench.core.likelihoods import likelihood_of
+from uqbench.core.likelihoods import default_likelihood
 from uqbench.core.method import Blueprint, Method, Predictor
 from uqbench.core.network import Backbone
-from uqbench.core.originals import Originals, link
+from uqbench.core.originals import Originals, link_originals
 from uqbench.core.prediction import Prediction
 from uqbench.core.rejection import OnRejection
 from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch_size
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
-from uqbench.engine.prepared import task_behind
+from uqbench.engine.prepared import task_after_stem
 from uqbench.engine.text_stem import ENCODER_FILE, TextStem
-from uqbench.maths.precision import place
+from uqbench.maths.precision import to_device
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
 from uqbench.runtime.table import Table
-from uqbench.runtime.texts import about_cut_texts
+from uqbench.runtime.text_embedding import truncation_notice
 from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds
 from uqbench.system.notice import Notice
 from uqbench.system.progress import progress_bar
@@ -59,7 +59,7 @@ def restore_task(checkpoint: Checkpoint) -> Task:
     return Task.restore(checkpoint["task"], Preprocessing(**checkpoint["preprocessing"]))
 
 
-class SavedModel(nn.Module):
+class InferenceModule(nn.Module):
     """A fitted predictor with all that surrounds it: the scaling, any stem, and the unfamiliarity.
 
     It takes inputs as a `Split` holds them, and predicts a target in that target's own units.
@@ -81,8 +81,8 @@ class SavedModel(nn.Module):
         self.device = device
         self.scaling = Scaling(preprocessing, device)
         self.unfamiliarity: nn.Module | None = None  # a score of the stem's outputs
-        self.divides_entropy = True  # see `Prediction.with_entropy_divided`
-        place(self, device).eval()
+        self.divides_entropy = True  # see `Prediction.with_entropy_decomposed`
+        to_device(self, device).eval()
 
     @classmethod
     def restore(
@@ -97,13 +97,13 @@ class SavedModel(nn.Module):
         task = restore_task(checkpoint)
         with random_stream(0, device):
             stem = text_stem or backbone.stem(task, with_weights=False)
-            predictor = method.rebuild(Blueprint(task_behind(stem, task), backbone, n_val=0))
+            predictor = method.rebuild(Blueprint(task_after_stem(stem, task), backbone, n_val=0))
         module = cls(stem, predictor, task, Preprocessing(**checkpoint["preprocessing"]), device)
         if any(key.startswith("unfamiliarity.") for key in checkpoint["state"]):
             module.unfamiliarity = Unfamiliarity()
         load_state(module, checkpoint["state"])
         module.divides_entropy = checkpoint["divides_entropy"]
-        return place(module, device)
+        return to_device(module, device)
 
     def save(self, file: Path, thresholds: Thresholds | None = None) -> None:
         """Write the module and any thresholds to `file`, and a text encoder beside it."""
@@ -140,7 +140,7 @@ class SavedModel(nn.Module):
         if isinstance(self.stem, TextStem):
             embeddings, is_cut = self.stem.embed(inputs, self.device)
             if is_cut.any():
-                note(about_cut_texts(int(is_cut.sum()), f"the {len(inputs):,} texts"))
+                note(truncation_notice(int(is_cut.sum()), f"the {len(inputs):,} texts"))
             size = prediction_batch_size(embeddings.shape[1:], self.device)
             batches = (batch.to(self.device) for batch in as_tensor(embeddings).split(size))
         else:
@@ -179,7 +179,7 @@ class SavedModel(nn.Module):
         self, batches: Iterable[Tensor], n_rows: int, originals: Originals | None
     ) -> Prediction | Forecast:
         """Predict batches of the stem's outputs, and join the predictions."""
-        n_outputs = likelihood_of(self.task).outputs
+        n_outputs = default_likelihood(self.task).outputs
         rows_per_call = max(_MAX_OUTPUTS_PER_CALL // n_outputs, _MIN_ROWS_PER_CALL)
         predictions: list[Any] = []  # all of one type, which only the predictor knows
         start = 0
@@ -189,7 +189,7 @@ class SavedModel(nn.Module):
                 for features in batch.split(rows_per_call):
                     end = start + len(features)
                     if originals is not None:
-                        link(features, originals.take(slice(start, end)))
+                        link_originals(features, originals.take(slice(start, end)))
                     predictions.append(self._predict_features(features))
                     bar.update(len(features))
                     start = end
@@ -198,7 +198,7 @@ class SavedModel(nn.Module):
     def _predict_features(self, features: Tensor) -> Prediction | Forecast:
         prediction = self.predictor(features)
         if self.divides_entropy and isinstance(prediction, Prediction):
-            prediction = prediction.with_entropy_divided()
+            prediction = prediction.with_entropy_decomposed()
         if self.unfamiliarity is None:
             return prediction
         return prediction.with_scores(**{UNFAMILIARITY: self.unfamiliarity(features)})

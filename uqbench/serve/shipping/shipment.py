@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from uqbench.core.data import Target
-from uqbench.core.forecast import SIZES
+from uqbench.core.forecast import SCALE_NAMES
 from uqbench.core.levels import LEVELS
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.engine.text_stem import TextStem
@@ -73,7 +73,7 @@ def ship(model: Model, out: Path, with_rows: bool = False) -> Shipped:
     _require_shippable(model, with_rows)
     method = model.record.method
     probes = make_probes(model)
-    inputs = model.reader.whole(probes)
+    inputs = model.reader.read_all(probes)
     expected = model.predict_inputs(inputs).to_frame().drop(columns="input")
     with tempfile.TemporaryDirectory() as scratch, model.running():
         built = Path(scratch)
@@ -193,7 +193,7 @@ def _relative_error(
     if target and column in ("mean", "median", "low", "high"):
         scale = np.maximum(abs(expected - target.mean), target.deviation)
     else:
-        unit = target.deviation if target and column.removeprefix("score_") in SIZES else 1
+        unit = target.deviation if target and column.removeprefix("score_") in SCALE_NAMES else 1
         scale = np.maximum(abs(expected), max(np.median(abs(expected)), unit))
     with np.errstate(invalid="ignore"):  # equal infinities have no difference
         return float(np.where(expected == actual, 0, abs(expected - actual) / scale).max())

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbench.core.histograms import Variable
-from uqbench.metrics.outputs import Outputs, taken
+from uqbench.metrics.outputs import Outputs, take_rows
 from uqbench.metrics.settings import MetricSettings
-from uqbench.metrics.suites import suite_of
+from uqbench.metrics.suites import metric_suite
 
 _Z_95 = 1.96
 _PROPORTIONS = ("accuracy", "coverage")  # the metrics that get Wilson's interval
@@ -51,14 +51,14 @@ class WeakestSlice:
 
 
 @dataclass(frozen=True)
-class GroupScores:
+class GroupReport:
     """The content of groups.json."""
 
     groups: tuple[GroupMetrics, ...] = ()
     weakest: WeakestSlice | None = None
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "GroupScores":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "GroupReport":
         """Read groups.json in any format. Format 1 has no such file, which reads as `{}`."""
         groups = []
         for group in stored.get("groups", ()):
@@ -82,7 +82,7 @@ def score_groups(
     settings: MetricSettings,
     group_names: Mapping[str, Sequence[str]],
     variables: Sequence[Variable],
-) -> GroupScores:
+) -> GroupReport:
     """Score each group of `metrics.by`, and search the data for a slice with poor coverage.
 
     Args:
@@ -93,14 +93,14 @@ def score_groups(
         variables: The split's columns, which are cut into slices.
     """
     if not (group_names or variables):
-        return GroupScores()
+        return GroupReport()
     # These come from the whole split, so that no group is scored by thresholds that it set itself.
-    coverage_terms = {} if cal is None else suite_of(split).coverage_terms(split, cal, settings)
+    coverage_terms = {} if cal is None else metric_suite(split).coverage_terms(split, cal, settings)
     groups = tuple(_metrics_by_group(split, coverage_terms, settings, group_names))
     if cal is None or not variables or "coverage" not in coverage_terms:
-        return GroupScores(groups)
+        return GroupReport(groups)
     weakest = _weakest_slice(split, coverage_terms["coverage"], variables, settings.alpha, len(cal))
-    return GroupScores(groups, weakest)
+    return GroupReport(groups, weakest)
 
 
 def _metrics_by_group(
@@ -114,8 +114,8 @@ def _metrics_by_group(
     for (column, names), indices in zip(group_names.items(), split.by.T, strict=False):
         for index in np.unique(indices).tolist():
             is_member = indices == index
-            members = taken(split, is_member)
-            terms = suite_of(split).group_terms(members, None, settings)
+            members = take_rows(split, is_member)
+            terms = metric_suite(split).group_terms(members, None, settings)
             terms |= {name: values[is_member] for name, values in coverage_terms.items()}
             metrics = {}
             for name, values in terms.items():

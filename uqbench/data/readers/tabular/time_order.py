@@ -10,8 +10,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.dates import parse_date, timestamps
-from uqbench.runtime.spelling import Mark
+from uqbench.runtime.date_features import parse_date, timestamps
+from uqbench.runtime.spelling import DecimalMark
 from uqbench.system.errors import UserError
 
 _WRITE_AS_ISO = "Write them as in 2024-12-31."
@@ -54,26 +54,26 @@ class Times(NamedTuple):
 
 def holds_times(cells: Cells) -> bool:
     """Say whether most of a column's texts are dates, months, quarters or weeks."""
-    return cells.looks_like_dates() or cells.share(_is_period) > 0.5
+    return cells.looks_like_dates() or cells.sampled_share(_is_period) > 0.5
 
 
-def only_reading(cells: Cells, mark: Mark | None) -> Times:
+def parse_time_column(cells: Cells, mark: DecimalMark | None) -> Times:
     """Read the column that the user named as the time. It must allow one order, and have no gap."""
-    times, *others = readings(cells, mark)
+    times, *others = possible_time_parses(cells, mark)
     if any((other.ranks != times.ranks).any() for other in others):
         raise UserError(
             f"{cells.sheet.source}, column {cells.name}: its dates may start with the day or with "
             f"the month. {_WRITE_AS_ISO}"
         )
     problem = f"the time column {cells.name} is empty. Give every row a time."
-    cells.sheet.refuse(cells.sheet.rows[times.ranks < 0], problem)
+    cells.sheet.reject(cells.sheet.rows[times.ranks < 0], problem)
     return times
 
 
-def readings(cells: Cells, mark: Mark | None) -> list[Times]:
+def possible_time_parses(cells: Cells, mark: DecimalMark | None) -> list[Times]:
     """Return each way in which all of a column's cells can be read as times."""
     if cells.looks_numeric():
-        numbers = cells.numbers(mark or cells.shown_mark, "Correct it.")
+        numbers = cells.numbers(mark or cells.proven_mark, "Correct it.")
         return [Times(_ranks(numbers), numbers, None)]
     codes, (_, *texts) = cells.categories(keep_case=True)  # the empty text sorts first
     periods = list(map(_period_as_number, texts))
@@ -99,9 +99,9 @@ def readings(cells: Cells, mark: Mark | None) -> list[Times]:
     return possible
 
 
-def loose_readings(cells: Cells) -> list[Times]:
+def approximate_time_parses(cells: Cells) -> list[Times]:
     """Read dates in any form, of which a few may be wrong. That gives an order, but no input."""
-    if cells.share(lambda text: bool(_DATE_WITHIN_TEXT.search(text))) < _MIN_DATE_SHARE:
+    if cells.sampled_share(lambda text: bool(_DATE_WITHIN_TEXT.search(text))) < _MIN_DATE_SHARE:
         return []
     codes, texts = cells.categories(keep_case=True)
     matches = map(_DATE_WITHIN_TEXT.search, texts)

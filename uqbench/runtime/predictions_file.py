@@ -47,7 +47,7 @@ def add_file_options(parser: ArgumentParser) -> None:
     )
 
 
-def require_room_for_predictions(out: Path, source: Path) -> None:
+def refuse_to_overwrite(out: Path, source: Path) -> None:
     """Refuse to overwrite anything but an empty file or earlier predictions."""
     if not out.exists():
         return

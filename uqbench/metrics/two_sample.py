@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.core.histograms import Histogram
-from uqbench.metrics.testing import holm
+from uqbench.metrics.multiple_testing import holm
 from uqbench.system.wording import abridged
 
 _FALSE_ALARM_RATE = 0.05

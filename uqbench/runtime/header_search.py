@@ -74,7 +74,7 @@ def sheet_from_grid(
         headings = [names[k] or f"column {grid.columns[k] + 1}" for k in used]
         sheet = Sheet(source, headings, columns, rows, faults=faults)
         # A value to the right of the header means that its row's cells have moved.
-        sheet.refuse(rows[is_filled[is_data, _header_width(names) :].any(axis=1)], TOO_MANY_CELLS)
+        sheet.reject(rows[is_filled[is_data, _header_width(names) :].any(axis=1)], TOO_MANY_CELLS)
         if not names[0] and is_filled[header_row, 0]:
             template = "{source} has a name too few, so its first column names the rows."
             sheet.notes.append(Notice("row_names", template, source=source))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.runtime.cells import Cells
-from uqbench.runtime.spelling import Mark
+from uqbench.runtime.spelling import DecimalMark
 
 
 class _Cycle(NamedTuple):
@@ -47,7 +47,7 @@ class Dates:
     horizon: float = 0.0  # how far a later time may go on, as a share of the training period
 
     @classmethod
-    def of(cls, name: str, form: str | None, training: np.ndarray) -> "Dates":
+    def fit(cls, name: str, form: str | None, training: np.ndarray) -> "Dates":
         """Fit the encoder to training times. It gets the cycles that they go through in full."""
         times = training[~np.isnan(training)]
         cycles = []
@@ -70,15 +70,15 @@ class Dates:
             return repr(time)
         return (_EPOCH + timedelta(seconds=time)).replace(tzinfo=None).isoformat(" ", "seconds")
 
-    def read(self, cells: Cells, mark: Mark | None) -> np.ndarray:
+    def read(self, cells: Cells, mark: DecimalMark | None) -> np.ndarray:
         """Return each row's time in seconds, or its number. A gap gives NaN."""
         if self.form is None:
-            return cells.numbers(cells.shown_mark or mark, "Correct or empty the cell.")
+            return cells.numbers(cells.proven_mark or mark, "Correct or empty the cell.")
         codes, texts = cells.categories(keep_case=True)
         dates = [parse_unambiguous_date(text, self.form) if text else None for text in texts]
         times = timestamps(dates)[codes]
         problem = "is no date, or one whose day and month are in doubt. Write it as in 2024-12-31."
-        cells.refuse_rows(np.isnan(times) & (codes > 0), problem)
+        cells.reject_rows(np.isnan(times) & (codes > 0), problem)
         return times
 
     def encode(self, times: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.data.readers.tabular.times import Times
+from uqbench.data.readers.tabular.time_order import Times
 from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.dependence.signals import to_signals

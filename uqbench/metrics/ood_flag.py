@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uqbench.metrics.conformal import conformal_quantile, rank_of, with_rounding_margin
+from uqbench.metrics.conformal import conformal_quantile, conformal_rank, with_rounding_margin
 from uqbench.metrics.outputs import Outputs
 from uqbench.runtime.thresholds import UNFAMILIARITY, OODFlag
 
 # These scores are highest between the classes, or where the noise is, and not far from the data.
 # An ambiguous input is no new one, so the flag does not go by them.
-DOUBTS = {
+AMBIGUITY_SCORES = {
     "entropy", "one_minus_max_prob", "neg_max_logit", "energy", "generalised_entropy",
     "clipped_energy", "neg_boundary_distance", "dempster_shafer", "expected_entropy",
     "mutual_information", "top_class_variance", "mean_sample_entropy", "noise_variance",
@@ -33,12 +33,12 @@ def fit_ood_flag(
         return OODFlag()
 
     # This many held-out examples may lie at or above a threshold.
-    max_alarms = count + 1 - rank_of(count, false_alarm_rate)
+    max_alarms = count + 1 - conformal_rank(count, false_alarm_rate)
     if max_alarms == 0:
         # With a tail as heavy as 1 / t, the rate is reached this far beyond the largest score.
         threshold = max(unfamiliarity.max(initial=0), 1) / ((count + 1) * false_alarm_rate)
         return OODFlag(false_alarm_rate, with_rounding_margin(threshold))
-    if max_alarms == 1 or ood_score in DOUBTS:
+    if max_alarms == 1 or ood_score in AMBIGUITY_SCORES:
         threshold = conformal_quantile(unfamiliarity, false_alarm_rate)
         return OODFlag(false_alarm_rate, with_rounding_margin(threshold))
     both_scores = np.column_stack([unfamiliarity, _held_out_scores(predictions, ood_score)])

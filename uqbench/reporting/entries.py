@@ -131,12 +131,12 @@ class ComparableEntries:
         return self._title(self.variant.redacted())
 
     @cached_property
-    def lineup(self) -> TaskMetrics:
+    def task_metrics(self) -> TaskMetrics:
         """Its task's metrics. If all rows have the same decision costs, those judge them."""
         costs = self.first.decision_costs
         if costs and all(entry.has(decision_cost(costs)) for entry in self.entries):
-            return self.first.lineup.judged_by(decision_cost(costs))
-        return self.first.lineup
+            return self.first.task_metrics.judged_by(decision_cost(costs))
+        return self.first.task_metrics
 
     def _title(self, variant: Label) -> str:
         first = self.first

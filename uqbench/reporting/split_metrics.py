@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from uqbench.reporting.board import Board, Cell
-from uqbench.reporting.grouping import Entry, group_by
+from uqbench.reporting.entries import Entry, group_by
 from uqbench.reporting.labels import TUNED, Label
 from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.runs import Run
@@ -39,7 +39,7 @@ class SplitMetrics:
         return str(self.name)
 
     def as_row(self) -> dict[str, object]:
-        """Return its row in a CSV file that `read_results` reads."""
+        """Return its row in a CSV file that `read_split_metrics` reads."""
         row: dict[str, object] = {
             "dataset": self.dataset,
             "examples": self.examples_digest,
@@ -58,7 +58,9 @@ class SplitMetrics:
         return replace(self, values=values)
 
 
-def results_of(boards: Sequence[Board], earlier: Sequence[SplitMetrics] = ()) -> list[SplitMetrics]:
+def collect_split_metrics(
+    boards: Sequence[Board], earlier: Sequence[SplitMetrics] = ()
+) -> list[SplitMetrics]:
     """Collect the metrics that a ranking over data sets can compare.
 
     A data set counts by its test leaderboard with the most runs. The rows of its other ones join
@@ -75,7 +77,7 @@ def results_of(boards: Sequence[Board], earlier: Sequence[SplitMetrics] = ()) ->
     return splits
 
 
-def read_results(file: Path) -> list[SplitMetrics]:
+def read_split_metrics(file: Path) -> list[SplitMetrics]:
     """Read earlier results, such as those that uqbench comes with."""
     with readable(file, "a table of results"), file.open(newline="", encoding="utf-8") as stream:
         return [

@@ -9,7 +9,7 @@ import numpy as np
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.table import Table
-from uqbench.runtime.texts import with_text_of
+from uqbench.runtime.text_embedding import attach_text_column
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -30,20 +30,20 @@ class Inputs:
     faults: Mapping[int, str] = field(default_factory=dict)
     sheet: Sheet | None = None  # if they came from a table
     index: "Index | None" = None  # if they came from a DataFrame
-    is_stray: np.ndarray | None = None  # [N] whether a row has an outlier like training's
+    has_outlier: np.ndarray | None = None  # [N] whether a row has an outlier like training's
     raw: Table | None = None  # the columns that `values` encode, if training read a table
 
     @classmethod
     def from_table(cls, layout: Layout, sheet: Sheet, keeps_outliers: bool = True) -> "Inputs":
         """Read a sheet by the names of its columns, as the training table was read."""
         encoded = layout.read(sheet, keeps_outliers)
-        arranged = layout.arranged(sheet)
-        values = with_text_of(layout, arranged, encoded.inputs)
-        inputs = cls.of_sheet(sheet, values, encoded.has_outlier, encoded.notes)
+        arranged = layout.with_training_names(sheet)
+        values = attach_text_column(layout, arranged, encoded.inputs)
+        inputs = cls.from_sheet(sheet, values, encoded.has_outlier, encoded.notes)
         return replace(inputs, raw=Table.of(layout, arranged, encoded.numbers))
 
     @classmethod
-    def of_sheet(
+    def from_sheet(
         cls,
         sheet: Sheet,
         values: np.ndarray,
@@ -61,7 +61,7 @@ class Inputs:
             [*sheet.notes, *notes],
             faults,
             sheet,
-            is_stray=has_outlier,
+            has_outlier=has_outlier,
         )
 
     def column(self, name: str) -> np.ndarray:
@@ -90,7 +90,7 @@ class Inputs:
         return errors
 
 
-def table_of(
+def prediction_columns(
     names: np.ndarray,
     kept: Mapping[str, np.ndarray],
     answers: Mapping[str, np.ndarray],

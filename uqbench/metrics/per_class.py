@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uqbench.metrics.outputs import SplitOutputs
+from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.ranking import auroc_terms
 from uqbench.metrics.settings import rarest_class
 
@@ -24,7 +24,7 @@ def is_class_metric(metric: str) -> bool:
     return metric in MACRO_AVERAGES or metric.startswith((RECALL, PRECISION, COVERAGE))
 
 
-def class_terms(split: SplitOutputs, class_names: Sequence[str]) -> dict[str, np.ndarray]:
+def class_terms(split: ClassificationOutputs, class_names: Sequence[str]) -> dict[str, np.ndarray]:
     """Return the terms of each class's recall and precision, and of their macro averages.
 
     Each class stands against the rest. A class with no example is left out.
@@ -40,7 +40,7 @@ def class_terms(split: SplitOutputs, class_names: Sequence[str]) -> dict[str, np
     recalls = {}
     for k in present:
         is_member = split.labels == k
-        recalls[RECALL + class_names[k]] = within(split.correct[is_member], is_member)
+        recalls[RECALL + class_names[k]] = subset_mean_terms(split.correct[is_member], is_member)
     predicted = split.log_probs.argmax(axis=1)
     aurocs, average_precisions, precisions = [], [], {}
     for k in positives:
@@ -48,7 +48,7 @@ def class_terms(split: SplitOutputs, class_names: Sequence[str]) -> dict[str, np
         aurocs.append(_auroc_terms(split.log_probs[:, k], is_member))
         average_precisions.append(_average_precision_terms(split.log_probs[:, k], is_member))
         if is_predicted.any():
-            precisions[PRECISION + class_names[k]] = within(
+            precisions[PRECISION + class_names[k]] = subset_mean_terms(
                 split.correct[is_predicted], is_predicted
             )
     return {
@@ -60,7 +60,7 @@ def class_terms(split: SplitOutputs, class_names: Sequence[str]) -> dict[str, np
     }
 
 
-def headline_names(
+def headline_class_metrics(
     class_names: Sequence[str], training_counts: Sequence[int], conformal: str = "marginal"
 ) -> list[str]:
     """Return the class metrics that a leaderboard shows, which are those of the rarest classes.
@@ -76,7 +76,7 @@ def headline_names(
     return metrics if conformal == "marginal" else metrics + coverages
 
 
-def within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
+def subset_mean_terms(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
     """Return terms over all N examples for the mean of `values`, which only the members have."""
     mean = values.mean()
     terms = np.full(len(is_member), mean)
@@ -86,7 +86,11 @@ def within(values: np.ndarray, is_member: np.ndarray) -> np.ndarray:
 
 def _auroc_terms(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
     negatives, positives = auroc_terms(scores[~is_positive], scores[is_positive])
-    return within(negatives, ~is_positive) + within(positives, is_positive) - positives.mean()
+    return (
+        subset_mean_terms(negatives, ~is_positive)
+        + subset_mean_terms(positives, is_positive)
+        - positives.mean()
+    )
 
 
 def _average_precision_terms(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
@@ -104,4 +108,4 @@ def _average_precision_terms(scores: np.ndarray, is_positive: np.ndarray) -> np.
     weighted_precisions = np.cumsum(positives * precision / flagged)
 
     influence = (is_positive * weights[ranks] - weighted_precisions[ranks]) / is_positive.mean()
-    return within(precision[ranks[is_positive]], is_positive) + influence
+    return subset_mean_terms(precision[ranks[is_positive]], is_positive) + influence

@@ -7,8 +7,8 @@ import numpy as np
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
-from uqbench.engine.saved_model import SavedModel
-from uqbench.metrics.outputs import Outputs, SplitOutputs
+from uqbench.engine.inference import InferenceModule
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs
 from uqbench.runtime.columns import Numbers
 from uqbench.system.errors import UserError
 from uqbench.system.wording import abridged
@@ -22,18 +22,18 @@ _NEAR_MARGIN = 0.3  # of the data's range, on either side
 Arrays = dict[str, np.ndarray]  # by their names in examples.npz
 
 
-def for_figures(
-    data: Data, model: SavedModel, outputs: Outputs, score: str, grid_side: int
+def figure_arrays(
+    data: Data, model: InferenceModule, outputs: Outputs, score: str, grid_side: int
 ) -> Arrays:
     """Return what suits the kind of inputs, given the `outputs` of the evaluated split."""
     split = data.splits[outputs.role]
-    ood = data.having(Role.OOD).values()
-    has_classes = isinstance(outputs, SplitOutputs)
+    ood = data.splits_with_role(Role.OOD).values()
+    has_classes = isinstance(outputs, ClassificationOutputs)
     most_uncertain = np.argsort(-outputs.scores[score], kind="stable")[:_N_EXAMPLES]
     if data.modality == "text":
         texts = [abridged(text, _MAX_TEXT_LENGTH) for text in split.inputs["text"][most_uncertain]]
         return {"texts": np.array(texts, str), "text_rows": most_uncertain}
-    if data.modality == "image" and isinstance(outputs, SplitOutputs):
+    if data.modality == "image" and isinstance(outputs, ClassificationOutputs):
         return {
             "images": _thumbnails(split.inputs[most_uncertain]),
             "image_labels": split.labels[most_uncertain],
@@ -59,7 +59,7 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
     return (255 * (images - images.min()) / (np.ptp(images) or 1)).round().astype(np.uint8)
 
 
-def _on_plane(model: SavedModel, split: Split, ood: Iterable[Split], side: int) -> Arrays:
+def _on_plane(model: InferenceModule, split: Split, ood: Iterable[Split], side: int) -> Arrays:
     """Predict on a grid that is fine near the data, and reaches out to the OOD sets."""
     low, high = split.inputs.min(axis=0), split.inputs.max(axis=0)
     extent = np.where(high > low, high - low, 1)
@@ -94,7 +94,9 @@ def _grid_axis(near: np.ndarray, low: float, high: float, n_points: int) -> np.n
     return np.concatenate([below, within, above])
 
 
-def _along_line(model: SavedModel, split: Split, ood: Iterable[Split], n_points: int) -> Arrays:
+def _along_line(
+    model: InferenceModule, split: Split, ood: Iterable[Split], n_points: int
+) -> Arrays:
     """Predict along the only input, out to the OOD sets."""
     low, high = split.inputs.min(), split.inputs.max()
     margin = _NEAR_MARGIN * ((high - low) or 1)
@@ -113,7 +115,7 @@ def _along_line(model: SavedModel, split: Split, ood: Iterable[Split], n_points:
     return arrays
 
 
-def _column_scale(model: SavedModel) -> tuple[float, float]:
+def _column_scale(model: InferenceModule) -> tuple[float, float]:
     """Return the mean and deviation by which a table's only column was scaled as it was read."""
     layout = model.preprocessing.layout
     if layout and layout.columns and isinstance(layout.columns[0], Numbers):

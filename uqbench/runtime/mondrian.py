@@ -34,7 +34,7 @@ class Grouping:
         """Return a grouping that finds the same groups, but names no category."""
         return replace(self, layout=self.layout.hashed(salt))
 
-    def places(self, sheet: Sheet) -> np.ndarray:
+    def group_indices(self, sheet: Sheet) -> np.ndarray:
         """Return the index of each row's group in each column, as [N, columns]."""
         inputs = self.layout.read(sheet).inputs
         indices = []

@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from uqbench.runtime.cells import LARGEST_FLOAT
-from uqbench.runtime.given import Inputs
 from uqbench.runtime.layout import Layout, StoredLayout, read_by_position
-from uqbench.runtime.sheet import Sheet, sheet_of_array, sheet_of_dicts
+from uqbench.runtime.model_inputs import Inputs
+from uqbench.runtime.sheet import Sheet, sheet_from_array, sheet_from_dicts
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -41,7 +41,9 @@ class Reader:
     modality: str
     shape: tuple[int, ...]  # of one input
     reading: Reading
-    marks: bool = False  # whether an input that cannot be read is noted in `faults`, or refused
+    marks_bad_rows: bool = (
+        False  # whether an input that cannot be read is noted in `faults`, or refused
+    )
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -54,37 +56,37 @@ class Reader:
         """The value of a white pixel, if the inputs are plain pixels."""
         return self.reading.get("white", BYTE_WHITE) if self.modality == "image" else None
 
-    def of_object(self, given: Any) -> Inputs:
+    def read_object(self, given: Any) -> Inputs:
         """Read a dict, a list of dicts, or whatever forms an array."""
         first = given[0] if isinstance(given, list | tuple) and given else given
         if isinstance(first, Mapping):
-            return self.of_sheet(sheet_of_dicts(given, "The input"))
+            return self.read_sheet(sheet_from_dicts(given, "The input"))
         # A table's rows may mix numbers and texts, all of which NumPy would turn into texts.
         dtype = object if self.layout and isinstance(given, list) else None
-        return self.of_array(as_array(given, "The input", dtype), "The array")
+        return self.read_array(as_array(given, "The input", dtype), "The array")
 
-    def of_sheet(self, sheet: Sheet, keeps_strays: bool = True) -> Inputs:
+    def read_sheet(self, sheet: Sheet, keeps_outliers: bool = True) -> Inputs:
         """Read a sheet by its column names if training read a table, and else by position.
 
         A set to be tested on keeps no outliers, but has them read as gaps, as training had.
         """
-        if self.marks:
+        if self.marks_bad_rows:
             sheet = replace(sheet, faults=sheet.faults or {})
         if self.layout:
-            return Inputs.from_table(self.layout, sheet, keeps_strays)
+            return Inputs.from_table(self.layout, sheet, keeps_outliers)
         if self.modality != "vector":
             raise UserError(
                 f"{sheet.source} is a table, but the training inputs were arrays of the shape "
                 f"{self.shape}. Give an .npz file."
             )
-        return Inputs.of_sheet(sheet, read_by_position(sheet, self.shape[0]), None, [])
+        return Inputs.from_sheet(sheet, read_by_position(sheet, self.shape[0]), None, [])
 
-    def of_array(self, array: np.ndarray, name: str) -> Inputs:
+    def read_array(self, array: np.ndarray, name: str) -> Inputs:
         """Read an array. For a model of a table, it has the raw columns in their training order."""
         if self.layout:
-            return self.of_sheet(sheet_of_array(array, self.layout.names, name))
-        if self.marks and array.dtype.kind == "f" and not np.isfinite(array).all():
-            inputs = self.of_array(np.nan_to_num(array, posinf=0, neginf=0), name)
+            return self.read_sheet(sheet_from_array(array, self.layout.names, name))
+        if self.marks_bad_rows and array.dtype.kind == "f" and not np.isfinite(array).all():
+            inputs = self.read_array(np.nan_to_num(array, posinf=0, neginf=0), name)
             is_finite = np.isfinite(array).reshape(len(inputs.values), -1).all(axis=1)
             bad = np.flatnonzero(~is_finite).tolist()
             return replace(inputs, faults=dict.fromkeys(bad, "It has a NaN or infinite value."))
@@ -138,7 +140,7 @@ class Reader:
             if values.shape[1:] == self.shape:
                 return values * np.float32(white / given_white)
             values = (values * (BYTE_WHITE / given_white)).round().astype(np.uint8)
-        return from_bytes(self.resized(values, name), white)
+        return rescale_byte_pixels(self.resized(values, name), white)
 
 
 def as_array(given: Any, name: str, dtype: type | None = None) -> np.ndarray:
@@ -152,7 +154,7 @@ def as_array(given: Any, name: str, dtype: type | None = None) -> np.ndarray:
         raise UserError(f"{name} does not form an array ({error}).") from error
 
 
-def from_bytes(pixels: np.ndarray, white: float) -> np.ndarray:
+def rescale_byte_pixels(pixels: np.ndarray, white: float) -> np.ndarray:
     """Rescale pixels that go from 0 to 255, so that they go from 0 to `white`."""
     return pixels if white == BYTE_WHITE else pixels / np.float32(BYTE_WHITE / white)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from uqbench.core.roles import Role
-from uqbench.metrics.classes import COVERAGE
-from uqbench.metrics.conformal import rank_of
+from uqbench.metrics.conformal import conformal_rank
 from uqbench.metrics.deferral import independent_rows, min_kept_rows, rows_needed
-from uqbench.metrics.flag import DOUBTS
-from uqbench.metrics.outputs import Outputs, SplitOutputs
-from uqbench.metrics.settings import Declared, MetricRow, MetricSettings
+from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs
+from uqbench.metrics.per_class import COVERAGE
+from uqbench.metrics.settings import DeclaredScores, MetricRow, MetricSettings
 from uqbench.system.notice import Notice
 from uqbench.system.wording import in_words, listed
 
@@ -26,7 +26,7 @@ def find_warnings(
     predictions: Mapping[str, Outputs],
     rows: list[MetricRow],
     evaluated: str,
-    declared: Declared,
+    declared: DeclaredScores,
     settings: MetricSettings,
     class_names: Sequence[str] = (),
 ) -> list[Notice]:
@@ -55,7 +55,7 @@ def find_warnings(
 
 def _inverted_ood_score(rows: list[MetricRow], ood_score: str) -> Iterator[Notice]:
     # It is known that these scores fade far from the data, and the leaderboard shows it.
-    if ood_score in DOUBTS:
+    if ood_score in AMBIGUITY_SCORES:
         return
     for split, score, metric, value in rows:
         if metric == "auroc" and score == ood_score and value < 0.5 and Role.of(split) is Role.OOD:
@@ -97,9 +97,9 @@ def _min_calibration_size(alpha: float) -> int:
 
 
 def _small_calibration(cal: Outputs, settings: MetricSettings) -> Iterator[Notice]:
-    if rank_of(len(cal), settings.alpha) <= len(cal):
+    if conformal_rank(len(cal), settings.alpha) <= len(cal):
         return
-    if settings.conformal == "auto" and isinstance(cal, SplitOutputs):
+    if settings.conformal == "auto" and isinstance(cal, ClassificationOutputs):
         effect = "sets rest on the probabilities"
     else:
         effect = "sets and intervals rule nothing out"

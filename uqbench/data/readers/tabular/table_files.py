@@ -20,11 +20,14 @@ import pandas as pd
 
 from uqbench.data.readers.images import is_visible
 from uqbench.data.readers.tabular.footers import without_footers
-from uqbench.data.readers.tabular.room import require_room_for_cells, require_room_for_text
+from uqbench.data.readers.tabular.memory_checks import (
+    require_memory_for_cells,
+    require_memory_for_text,
+)
 from uqbench.data.readers.tabular.workbook import read_workbook
 from uqbench.runtime.decoding import encoding_notes, open_text
 from uqbench.runtime.delimited import MIN_CHUNK_ROWS, read_delimited_file
-from uqbench.runtime.header import Header, sheet_from_grid
+from uqbench.runtime.header_search import Header, sheet_from_grid
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import tidy
 from uqbench.system.errors import UserError, import_extra, readable
@@ -43,15 +46,15 @@ _ARFF_DATA = re.compile(r"(?im)^\s*@data\s*$")
 
 
 @dataclass(frozen=True)
-class Opener:
+class TableFileReader:
     """A reader of table files, which goes by a file's suffix, and unpacks it if need be."""
 
     wanted: Sequence[str]  # names that help to find the header, the delimiter and the worksheet
     header: Header = "auto"
     sheet_name: str | None = None
     encoding: str | None = None  # which the user named
-    usual_encoding: str | None = None  # the training file's, for a file that is not Unicode
-    marks: bool = False  # whether a bad row is noted in `Sheet.faults`, or refused
+    training_encoding: str | None = None  # the training file's, for a file that is not Unicode
+    marks_bad_rows: bool = False  # whether a bad row is noted in `Sheet.faults`, or refused
 
     def open(self, file: Path) -> Sheet:
         """Read the examples of a labelled table, without any totals or remarks below them."""
@@ -79,21 +82,21 @@ class Opener:
             yield from _read_parquet(file, source, cells_at_once)
         elif suffix in (".xlsx", ".xlsm"):
             grid, notes = read_workbook(file, source, self.wanted, self.sheet_name)
-            sheet = sheet_from_grid(grid, self.wanted, source, self.header, self.marks)
+            sheet = sheet_from_grid(grid, self.wanted, source, self.header, self.marks_bad_rows)
             yield replace(sheet, notes=sheet.notes + notes)
         elif suffix == ".arff" or suffix in _JSON_SUFFIXES:
             yield from self._read_typed_text(file, source, cells_at_once)
         else:
             if not cells_at_once:
-                require_room_for_text(file, source)
+                require_memory_for_text(file, source)
             yield from read_delimited_file(
                 file,
                 self.wanted,
                 source=source,
                 header=self.header,
                 encoding=self.encoding,
-                training_encoding=self.usual_encoding,
-                marks_bad_rows=self.marks,
+                training_encoding=self.training_encoding,
+                marks_bad_rows=self.marks_bad_rows,
                 cells_at_once=cells_at_once,
             )
 
@@ -105,8 +108,8 @@ class Opener:
         if suffix in (".arff", ".json"):
             cells_at_once = None
         if not cells_at_once:
-            require_room_for_text(file, source)
-        with open_text(file, source, self.encoding, self.usual_encoding) as lines:
+            require_memory_for_text(file, source)
+        with open_text(file, source, self.encoding, self.training_encoding) as lines:
             if suffix == ".arff":
                 sheets = iter([_read_arff(lines.read(), source)])
             else:
@@ -115,7 +118,7 @@ class Opener:
                 yield replace(sheet, encoding=lines.encoding, notes=encoding_notes(lines, source))
 
 
-def from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
+def sheet_from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sheet:
     """Return a DataFrame's cells as a sheet. A named index counts among its columns."""
     if frame.empty:
         raise UserError(f"{source} has no rows.")
@@ -187,15 +190,15 @@ def _read_parquet(file: Path, source: str, cells_at_once: int | None) -> Iterato
         width = content.metadata.num_columns
         n_cells = content.metadata.num_rows * width
         if cells_at_once and n_cells > cells_at_once:
-            require_room_for_cells(source, cells_at_once)
+            require_memory_for_cells(source, cells_at_once)
             chunks = content.iter_batches(max(cells_at_once // width, MIN_CHUNK_ROWS))
         else:
-            require_room_for_cells(source, n_cells)
+            require_memory_for_cells(source, n_cells)
             chunks = [content.read()]
         first_row = 1
         for chunk in chunks:
             chunk.validate(full=True)
-            yield from_frame(chunk.to_pandas(), source, first_row)
+            yield sheet_from_frame(chunk.to_pandas(), source, first_row)
             first_row += len(chunk)
 
 
@@ -205,10 +208,10 @@ def _read_arff(text: str, source: str) -> Sheet:
     with readable(source, "ARFF"):
         content = arff.loads(_as_strict_arff(text))
         names, types = zip(*content["attributes"], strict=True)
-        sheet = from_frame(pd.DataFrame(content["data"], columns=names), source, first_row=1)
+        sheet = sheet_from_frame(pd.DataFrame(content["data"], columns=names), source, first_row=1)
     # The type of a nominal attribute is the list of its values.
     nominal = frozenset(index for index, kind in enumerate(types) if isinstance(kind, list))
-    return replace(sheet, categories=nominal)
+    return replace(sheet, declared_categorical=nominal)
 
 
 def _as_strict_arff(text: str) -> str:
@@ -242,10 +245,10 @@ def _read_json(lines: TextIO, source: str, cells_at_once: int | None) -> Iterato
         if not all(isinstance(record, dict) for record in records):
             raise UserError(f'{source} needs an object for each row, as in {{"length": 40.5}}.')
         n_keys = len(set().union(*records))
-        require_room_for_cells(source, len(records) * n_keys)
+        require_memory_for_cells(source, len(records) * n_keys)
         if records or first_row == 1:
             with readable(source, "JSON"):
                 frame = pd.json_normalize(records)
             names = list(dict.fromkeys([*names, *frame]))  # a key that a chunk lacks is a gap
-            yield from_frame(frame.reindex(columns=names), source, first_row)
+            yield sheet_from_frame(frame.reindex(columns=names), source, first_row)
             first_row += len(records)
