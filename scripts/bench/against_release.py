@@ -14,7 +14,6 @@ import pandas as pd
 from scripts.bench.best_model import WITH_A_NUMBER, WITH_CLASSES, ours, write_outer_split
 from scripts.bench.measure import ROOT, last_release, measure
 
-_RELEASE = "aa382d5"
 # It reads the table in a fresh process, with the search and without, so that imports count too.
 _TIMING_THE_SEARCH = """
 import json, sys, time
@@ -62,6 +61,6 @@ def summary(rows: pd.DataFrame) -> str:
 
 
 if __name__ == "__main__":
-    with last_release(_RELEASE) as source:
+    with last_release() as source:
         names = sys.argv[1:] or (*WITH_CLASSES, *WITH_A_NUMBER)
         print(summary(pd.DataFrame(compared(name, source) for name in names)))

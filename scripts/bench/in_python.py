@@ -10,9 +10,17 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from scripts.bench.measure import ROOT, UQBENCH, Cost, alternate, last_release, measure, typical
+from scripts.bench.measure import (
+    RELEASE,
+    ROOT,
+    UQBENCH,
+    Cost,
+    alternate,
+    last_release,
+    measure,
+    typical,
+)
 
-_RELEASE = "aa382d5"
 _ADULT = Path(os.environ.get("UQBENCH_DATA", ""), "tables", "adult-train.csv").resolve()
 
 _TIMER = """
@@ -85,10 +93,10 @@ def wrapping(release: Path) -> None:
         now, then = alternate(sides).values()
         wrap_now, wrap_then = typical_ms(now, "wrap"), typical_ms(then, "wrap")
         print(
-            f"{title}: wrap takes {wrap_now:.0f} ms; release {_RELEASE}: {wrap_then:.0f} ms "
+            f"{title}: wrap takes {wrap_now:.0f} ms; release {RELEASE}: {wrap_then:.0f} ms "
             f"({wrap_then / wrap_now:.2f} times)"
         )
-        for name, costs in (("now", now), (f"release {_RELEASE}", then)):
+        for name, costs in (("now", now), (f"release {RELEASE}", then)):
             row, alone = typical_ms(costs, "row"), typical_ms(costs, "alone")
             print(f"  one row, {name}: {row:.2f} ms, or {row - alone:.2f} over the model alone")
 
@@ -104,7 +112,7 @@ def many_rows(release: Path) -> None:
         measure(*UQBENCH, "choose", *table, "figures=false", folder=folder, source=release)
         measure(sys.executable, "-c", _WRITING_MANY_ROWS, _ADULT, folder=folder)
         in_python = (sys.executable, "-c", _TIMER + _TIMING_MANY_ROWS, "outputs/chosen")
-        for name, source in (("now", ROOT), (f"release {_RELEASE}", release)):
+        for name, source in (("now", ROOT), (f"release {RELEASE}", release)):
             shipped = folder / f"shipped {name}"
             measure(
                 *UQBENCH, "ship", "outputs/chosen", "--out", shipped, folder=folder, source=source
@@ -125,6 +133,6 @@ def many_rows(release: Path) -> None:
 
 if __name__ == "__main__":
     parts = {"wrapping": wrapping, "many_rows": many_rows}
-    with last_release(_RELEASE) as source:
+    with last_release() as source:
         for part in sys.argv[1:] or parts:
             parts[part](source)

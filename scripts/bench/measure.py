@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = "6920b99"
+RELEASE = "aa382d5"
 REPEATS = int(os.environ.get("REPEATS", "3"))
 UQBENCH = (sys.executable, "-m", "uqbench")
 _RSS_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -40,11 +40,11 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def last_release(commit: str = RELEASE) -> Iterator[Path]:
-    """Its source, from this clone's history."""
+def last_release() -> Iterator[Path]:
+    """Give a folder with the last release's source, from this clone's history."""
     with tempfile.TemporaryDirectory() as folder:
         files = subprocess.run(
-            ["git", "archive", commit], cwd=ROOT, capture_output=True, check=True
+            ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True
         )
         subprocess.run(["tar", "-x", "-C", folder], input=files.stdout, check=True)
         yield Path(folder)

@@ -57,6 +57,10 @@ def beside(release: Path, *overrides: str) -> None:
     print(f"{now}; release {RELEASE}: {then} ({then.seconds / now.seconds:.2f} times)")
 
 
+def single_run(release: Path) -> None:
+    beside(release)
+
+
 def tutorials(release: Path) -> None:
     beside(release, "-m", f"experiment={','.join(f'tutorial_{name}' for name in _CORE)}")
 
@@ -96,7 +100,7 @@ def shipped(release: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (tutorials, folds, make_run, reading, shipped)}
+    parts = {f.__name__: f for f in (single_run, tutorials, folds, make_run, reading, shipped)}
     with last_release() as source:
         for part in sys.argv[1:] or parts:
             print(f"-- {part}", flush=True)

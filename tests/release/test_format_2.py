@@ -51,6 +51,16 @@ def test_a_stored_model_predicts_what_it_did(cli, name):
     pd.testing.assert_frame_equal(now[list(then)], then, rtol=1e-4, atol=1e-4)
 
 
+def test_a_method_that_was_stored_by_its_module_still_opens(held):
+    """The release stored an instance's class by its module, some of which are gone."""
+    folder, new = RunFolder(Path("models/blend-masses")), pd.read_csv("new.csv")
+    wanted, config = uqbench.load(folder.path).predict(new).mean, folder.config()
+    for name, path in {"forest": "forest.Forest", "gp": "gp.GP"}.items():
+        config["method"]["members"][name]["_target_"] = f"uqbench.methods.regression.{path}"
+    folder.write_config(config)
+    np.testing.assert_array_equal(uqbench.load(folder.path).predict(new).mean, wanted)
+
+
 @pytest.mark.parametrize("name", ["blend-kinds", "blend-masses", "calibrated", "wrapped-kind"])
 def test_a_stored_model_still_checks_for_drift_calibrates_and_saves(name, tmp_path):
     fresh = pd.read_csv(RELEASE / "fresh.csv")

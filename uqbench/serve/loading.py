@@ -31,7 +31,7 @@ from uqbench.results.record import Failed, Finished
 from uqbench.results.result import Result
 from uqbench.runtime.thresholds import Thresholds
 from uqbench.serve.model import HELD_OUT_SPLITS, PROFILE_FILE, WRAPPED_FILE, Model
-from uqbench.serve.upgrade import StoredModel, upgrade
+from uqbench.serve.upgrade import StoredModel, upgrade, upgrade_config
 from uqbench.system.errors import UserError, readable
 from uqbench.system.user_code import code_folders, importing_from
 
@@ -130,7 +130,7 @@ def _read_options(folder: RunFolder, trust_code: bool) -> tuple[Method, Backbone
             f"{folder.path / 'config.yaml'} is missing or damaged. Copy the run again, or repeat "
             "it."
         ) from error
-    options = build(_ModelOptions, nodes)
+    options = build(_ModelOptions, upgrade_config(nodes))
     return compose(options.method, options.score, options.calibrator), options.backbone
 
 

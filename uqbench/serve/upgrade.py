@@ -4,6 +4,7 @@ Nothing else in the package asks which format a model has. The folder itself is 
 a model that is saved again keeps its format's number, so every step here can be repeated.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
     from uqbench.serve.source import Source
 
 _FAR_DEVIATIONS = 10  # at most 1% of any column lies beyond, by Chebyshev's inequality
+# Up to format 2, a method that was given as an instance was stored by the path of its module.
+_FORMER_MODULES = re.compile(
+    r"^(uqbench\.methods\.regression\.)(?:forest|gp|table_network|variants)\."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,16 @@ def upgrade(stored: StoredModel) -> StoredModel:
     if stored_format <= 2:
         stored = _from_format_2(stored)
     return stored
+
+
+def upgrade_config(node: object) -> object:
+    """Return a stored config, or a part of one, with today's path for each class that has moved."""
+    if not isinstance(node, dict):
+        return node
+    upgraded = {name: upgrade_config(value) for name, value in node.items()}
+    if "_target_" in node:
+        upgraded["_target_"] = _FORMER_MODULES.sub(r"\1", str(node["_target_"]))
+    return upgraded
 
 
 def _from_format_1(stored: StoredModel) -> StoredModel:
@@ -159,8 +174,7 @@ def _with_schema(source: "Source") -> "Source":
         spellings = tuple(level for level in levels if isinstance(level, str))
         columns[tidy(str(label))] = replace(column, spellings=spellings)
     schema = Schema(columns, always_respells=True)
-    if (
-        source.shape == () and "text" in columns and columns["text"].kind == "text"
-    ):  # a list of texts
+    takes_texts = source.shape == () and "text" in columns and columns["text"].kind == "text"
+    if takes_texts:
         schema = schema.with_text("text")
     return type(source)(schema=schema, **fields)
