@@ -20,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import uqbench
 from tests.support import codes
 from uqbench import Classifier, Regressor
+from uqbench.pipeline.session import session
 
 TWO_FOLDS = {"method.folds": 2}
 FEW_ROUNDS = {"method.rounds": 10}
@@ -196,3 +197,13 @@ def test_a_mistake_is_named_and_leaves_no_earlier_model(method, options, words):
     with pytest.raises(uqbench.UserError, match=words):
         classifier.set_params(method=method, options=options).fit(*rings(40))
     assert not hasattr(classifier, "model_")
+
+
+def test_fits_inside_a_run_share_no_data():
+    points, labels = rings(60)
+    with session(()):  # as around a method that itself uses these estimators
+        first, second = (Classifier("logistic").fit(points, y) for y in (labels, points[:, 0] > 0))
+    assert (first.model_.class_names, second.model_.class_names) == (
+        ("far", "near"),
+        ("False", "True"),
+    )

@@ -200,3 +200,10 @@ def test_a_file_larger_than_memory_is_predicted_in_parts(cli, stored, monkeypatc
     cli("predict", folder, name, "--out", "p.csv")
     columns = ["input", "prob_1"]
     pd.testing.assert_frame_equal(pd.read_csv("p.csv")[columns], whole[columns], atol=1e-6)
+
+
+def test_calibrating_for_deferral_needs_rows_for_val_too(stored):
+    model, fresh = uqbench.load(stored()), loans(10, seed=5)
+    assert model.calibrate(fresh).record.calibrated_on == 10
+    with pytest.raises(uqbench.UserError, match="needs 12 labelled rows"):
+        model.calibrate(fresh, "metrics.max_error=0.3")

@@ -240,3 +240,24 @@ def test_every_command_has_its_function():
     verdict = uqbench.compare("good_runs", "bad_runs", tolerance={"nll": 0.0})
     assert not verdict
     assert verdict.to_frame().set_index("metric").is_regression["nll"]
+
+
+def test_a_lone_certain_probability_is_not_taken_for_the_class_1():
+    def chance_of_2(rows):
+        return expit(2 * rows.x.to_numpy())
+
+    frame, _ = cases(300)
+    frame = frame.assign(y=np.where(frame.y == "sick", 2, 1))
+    model = uqbench.wrap(chance_of_2, data=frame, label="y")
+    assert chance_of_2(certain := frame[:1].assign(x=40.0)) == 1
+    assert model.predict(certain).labels.tolist() == [2]
+
+
+def test_dropped_columns_add_to_those_that_the_model_does_not_take():
+    frame, _ = cases(300)
+    frame = frame.assign(z=frame.x**2, ward=frame.index % 4)
+    fitted = LogisticRegression().fit(frame[["x", "z"]], frame.y)
+    model = uqbench.wrap(fitted, "dataset.drop=[ward]", data=frame, label="y")
+    assert len(model.predict(frame[["x", "z"]]).labels) == len(frame)
+    with pytest.raises(uqbench.UserError, match="label='y'"):
+        uqbench.wrap(fitted, "dataset.label=y", data=frame)

@@ -206,3 +206,10 @@ def test_other_groups_are_other_data_though_no_split_shows_them(tmp_path):
         bagged = experiment("method=bag", *table(tmp_path, frame), "dataset.group=site")
         fingerprints.add(bagged.data().fingerprint)
     assert len(fingerprints) == 2
+
+
+def test_a_score_whose_member_is_left_out_is_refused_before_training(fit, tmp_path):
+    words = ("method=blend", *table(tmp_path, noise(90)), "+method.widest.gp=1")
+    scores = ("method.members.gp.ood_score=gp_variance", "method.error_score=gp_variance")
+    with pytest.raises(UserError, match="comes from the member gp"):
+        fit(*words, *scores)

@@ -228,3 +228,9 @@ def test_a_revision_redoes_only_what_it_can_alter(cli, monkeypatch):
     assert ("1 finished, 1 skipped" in printed, trained) == (True, [1, 0])
     monkeypatch.setitem(REVISIONS, "uqbench.engine.context", 1)
     assert sweep()[1] == [1, 1]
+
+
+def test_a_relative_import_outside_a_package_is_passed_over(tmp_path, imported):
+    source = "try:\n    from . import parts\nexcept ImportError:\n    pass\ndef later(): ..."
+    (tmp_path / "lazy_user.py").write_text(source)
+    assert list(code_versions(imported().later)) == ["lazy_user"]

@@ -13,7 +13,6 @@ from uqbench.api.exchange import read_data, read_data_to_score, store_prediction
 from uqbench.api.given_data import data_overrides
 from uqbench.config import SUITE_RESULTS
 from uqbench.config.build import build
-from uqbench.config.overrides import model_overrides
 from uqbench.reporting.gate.verdict import Verdict, compare_paths
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.render import folder as rendering
@@ -186,4 +185,4 @@ def compare(
     """
     tolerances = {"": tolerance} if isinstance(tolerance, int | float) else tolerance or {}
     with as_user_errors():
-        return Comparison(compare_paths(baseline, candidate, tolerances, model_overrides))
+        return Comparison(compare_paths(baseline, candidate, tolerances))

@@ -1,7 +1,6 @@
 """Fits a method, or `choose`'s portfolio, to all of a caller's rows, with nothing written."""
 
 from collections.abc import Mapping
-from contextvars import Context
 from dataclasses import replace
 from typing import Literal
 
@@ -56,11 +55,6 @@ def fit_in_memory(
     if answer_kind == "label" and isinstance(inputs, pd.DataFrame):
         overrides += _keeping_every_class(answers)
     overrides += [_as_override(name, value) for name, value in options.items()]
-    # In a new context it shares no data with a run that it may itself be a method of.
-    return Context().run(_fit, method, overrides, data)
-
-
-def _fit(method: object, overrides: list[str], data: object) -> Result:
     with silenced(), session(()):
         portfolio = _portfolio(method, overrides, data)
         cache = MemoryCache()

@@ -207,7 +207,8 @@ def _require_effect(keys: Sequence[str], rows: _LabelledRows, has_object: bool) 
                 "table. Leave it out. It takes metrics.*, output_dir, and the dataset.* options "
                 "that read or split the table."
             )
-    is_named_by_override = "dataset.label" in keys or "dataset.target" in keys
+    # An object is asked for its predictions before any override is read.
+    is_named_by_override = not has_object and ("dataset.label" in keys or "dataset.target" in keys)
     if rows.frame is not None and rows.label_column is None and not is_named_by_override:
         raise UserError("Name the DataFrame's column that holds the class, as in label='y'.")
 
@@ -241,6 +242,8 @@ def _add_predictions(
         raise UserError(f"data=, row {row}: {problem}")
 
     outputs = source.outputs(inputs, np.arange(len(inputs)), refuse, rows.matrix)
+    if source.classes:
+        source = replace(source, gives_probabilities=bool((outputs % 1).any()))
     frame = frame.assign(**dict(zip(source.output_names, outputs.T, strict=True)))
     unused_columns = [str(column) for column in all_inputs if column not in inputs]
     return source, replace(rows, frame=frame), unused_columns
@@ -271,7 +274,11 @@ def _make_job(rows: _LabelledRows, options: Config, overrides: Sequence[str]) ->
     request = replace(
         request, program=tuple(program), overrides=users_overrides, objects=Objects(rows.frame)
     )
-    return job_of(request.with_values({key: options[key] for key in options if key not in keys}))
+    values = {key: value for key, value in options.items() if key not in keys}
+    dropped = request.config["dataset"]["drop"]
+    if "dataset.drop" in options and isinstance(dropped, list):  # the user's add to the unused
+        values["dataset.drop"] = list(dict.fromkeys([*options["dataset.drop"], *dropped]))
+    return job_of(request.with_values(values))
 
 
 @lru_cache(maxsize=16)

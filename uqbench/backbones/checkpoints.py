@@ -42,7 +42,7 @@ _SECOND_COPY = re.compile("ema|swa|teacher")
 _TRAINING_STATE = re.compile(
     "criterion|loss|metric|acc|n_averaged|optim|sched|scaler|rng|epoch|step|best"
 )
-_OPTIONAL = "num_batches_tracked"
+_OPTIONAL = "num_batches_tracked"  # BatchNorm's counter, which a checkpoint may have or lack
 _FIX = "Check backbone.network and backbone.args."
 
 

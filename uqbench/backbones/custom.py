@@ -111,7 +111,9 @@ class Custom(Backbone):
         last = encoder.load_uncut(state)
         # One logit z becomes (0, z), whose softmax is the sigmoid of z.
         head.weight.zero_()[-last.out_features :] = last.weight
-        head.bias.zero_()[-last.out_features :] = 0 if last.bias is None else last.bias
+        head.bias.zero_()
+        if last.bias is not None:
+            head.bias[-last.out_features :] = last.bias
         return remarks
 
     def _factory(self) -> Callable[..., object]:

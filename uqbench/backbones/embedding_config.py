@@ -35,7 +35,7 @@ class EmbeddingConfig:
     max_tokens: int | None = None
     poolings: list[str] = field(default_factory=lambda: ["mean"])
     layers: list[DenseLayer] = field(default_factory=list)  # after the pooling
-    width: int | None = None  # the embedding is cut to so many values
+    width: int | None = None  # the embedding is cut to this many values
 
 
 def read_embedding_config(model: str) -> EmbeddingConfig:
@@ -47,12 +47,12 @@ def read_embedding_config(model: str) -> EmbeddingConfig:
     if not modules:
         return EmbeddingConfig()
     general = _read_json(model, "config_sentence_transformers.json")
-    of_transformer = _read_json(model, "sentence_bert_config.json")
+    bert_config = _read_json(model, "sentence_bert_config.json")
     prompts = general.get("prompts") or {}
     config = EmbeddingConfig(
         prompt=prompts.get(general.get("default_prompt_name")) or "",
-        lower_case=bool(of_transformer.get("do_lower_case")),
-        max_tokens=of_transformer.get("max_seq_length"),
+        lower_case=bool(bert_config.get("do_lower_case")),
+        max_tokens=bert_config.get("max_seq_length"),
         width=general.get("truncate_dim"),
     )
     for module in modules:

@@ -12,7 +12,7 @@ from uqbench.core.network import Backbone
 from uqbench.core.options import Few, Fraction, Size
 
 _MAX_SQUARABLE = 1e18  # in float32
-_LINEAR_WITHIN = 5.0  # standard deviations; a tighter asinh hides a class that lies just outside
+_LINEAR_STDS = 5.0  # standard deviations; a tighter asinh hides a class that lies just outside
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class NumberEncoding(nn.Module):
         by_bin = inputs.gather(1, self.columns.expand(inputs.shape[0], -1))
         filled = ((by_bin - self.lows) / self.widths).clamp(0, 1)
         asinh = _vectorised_asinh if self.training else torch.asinh
-        squashed = _LINEAR_WITHIN * asinh(inputs / _LINEAR_WITHIN)
+        squashed = _LINEAR_STDS * asinh(inputs / _LINEAR_STDS)
         encoded = torch.cat([squashed, filled - self.means], dim=1)
         if self.training and self.dropout:
             return encoded * torch.rand_like(encoded).ge_(self.dropout).div_(1 - self.dropout)

@@ -18,11 +18,11 @@ class LinearShape(NamedTuple):
 
 
 class _LastLayerReached(Exception):
-    """Ends the user's forward pass at its last layer, and carries that layer's inputs."""
+    """The signal that ends a user's forward pass at its last layer, with that layer's inputs."""
 
 
 class _Stop(nn.Module):
-    """What takes the place of the last layer."""
+    """A stand-in for the last layer, which raises `_LastLayerReached` with its inputs."""
 
     def forward(self, features: Tensor) -> NoReturn:
         raise _LastLayerReached(features)
@@ -132,7 +132,7 @@ def _returned_tensors(output: object) -> Iterator[Tensor]:
 
 
 def _is_made_from(output: Tensor, logits: Tensor) -> bool:
-    """Return whether an output is these logits, their softmax or its log, or one's sigmoid."""
+    """Return whether an output is these logits, their (log-)softmax, or a lone logit's sigmoid."""
     if not output.numel() == logits.numel() == _PROBE_ROWS * logits.shape[-1]:
         return False
     logits = logits.reshape(_PROBE_ROWS, -1)

@@ -35,5 +35,5 @@ class Residual(nn.Module):
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    """Return a padded 3x3 convolution with no bias, which the normalisation after it cancels."""
+    """Return a padded 3x3 convolution. It has no bias, since normalisation would cancel one."""
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)

@@ -113,8 +113,8 @@ def _blocks(inputs: int, widths: Sequence[int], repeats: int) -> Iterator[tuple[
     """Yield each block's input channels, output channels and stride."""
     for group, outputs in enumerate(widths):
         for block in range(repeats):
-            downsamples = group > 0 and block == 0
-            yield inputs, outputs, 2 if downsamples else 1
+            stride = 2 if group > 0 and block == 0 else 1
+            yield inputs, outputs, stride
             inputs = outputs
 
 

@@ -84,7 +84,7 @@ class TfIdfEncoder(TextEncoder):
 
 
 def _normal_form(terms: list[str]) -> Literal["NFC", "NFD"]:
-    """Return the Unicode form of most accents. Formats 1 and 2 kept the texts' spelling."""
+    """Return the Unicode form that most terms have, since formats 1 and 2 did not normalise."""
     composed = sum(not unicodedata.is_normalized("NFD", term) for term in terms)
     decomposed = sum(not unicodedata.is_normalized("NFC", term) for term in terms)
     return "NFD" if decomposed > composed else "NFC"

@@ -41,7 +41,7 @@ class TransformerState(TypedDict):
     layers: list[DenseLayer]
     cut_side: NotRequired[str]  # where a long text loses its tokens
     prompt: NotRequired[str]
-    unpooled: NotRequired[int]  # so many leading tokens, the prompt's, are left out of the pooling
+    unpooled: NotRequired[int]  # how many leading tokens (the prompt's) the pooling leaves out
     width: NotRequired[int | None]
 
 

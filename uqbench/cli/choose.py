@@ -1,4 +1,4 @@
-"""`uqbench choose [--for GOAL] [--time SECONDS | --single] [OVERRIDE ...]`: data to a model."""
+"""`uqbench choose [--for GOAL] [--time SECONDS] [--single] [OVERRIDE ...]` builds a model."""
 
 from argparse import ArgumentParser
 

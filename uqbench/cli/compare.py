@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser
 
-from uqbench.config.overrides import model_overrides
 from uqbench.reporting.gate.verdict import DEFAULT_TOLERANCE, Check, compare_paths
 from uqbench.system.terminal import say, show_table
 
@@ -30,7 +29,7 @@ def main(arguments: list[str]) -> int:
     for argument in args.tolerance:
         metric, _, value = argument.rpartition("=")  # the metric is empty for the default
         tolerances[metric] = value
-    verdict = compare_paths(args.baseline, args.candidate, tolerances, model_overrides)
+    verdict = compare_paths(args.baseline, args.candidate, tolerances)
 
     if verdict.checks:
         header = ["method", "metric", "baseline", "candidate", "allowed", ""]

@@ -42,7 +42,11 @@ def main(arguments: list[str]) -> int:
             tables = [_most_uncertain(tables, args.by or model.record.ood_score, count)]
         summary = write_predictions(out, tables, args.bad_rows == "mark")
     messages = [warning.message for warning in caught]
-    for note in merged_notes(m.notice if isinstance(m, InputWarning) else str(m) for m in messages):
+    notes = [
+        message.notice if isinstance(message, InputWarning) else str(message)
+        for message in messages
+    ]
+    for note in merged_notes(notes):
         warn(note)
     if not model.thresholds.sets and not model.thresholds.intervals:
         summary += " The run had no cal split, so nothing is conformal."

@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> int:
             _ask_hydra(arguments, config_path)
             return 0
 
-        _refuse_idle_flags(args)
+        _refuse_flags_without_effect(args)
         sweeps = None  # then a preset decides
         if args.multirun or args.run:
             sweeps = args.multirun
@@ -81,7 +81,7 @@ def _recorded_flags(args: Namespace) -> list[str]:
     return flags
 
 
-def _refuse_idle_flags(args: Namespace) -> None:
+def _refuse_flags_without_effect(args: Namespace) -> None:
     if args.package or args.resolve:
         raise no_effect("--package" if args.package else "--resolve", "it goes with --cfg")
     if args.trust_code and not args.config_path:

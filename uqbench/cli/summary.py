@@ -1,4 +1,4 @@
-"""Shows in the terminal how a run or a sweep ended."""
+"""Show in the terminal how a run or a sweep ended."""
 
 from collections.abc import Mapping
 

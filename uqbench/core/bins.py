@@ -12,9 +12,9 @@ import numpy as np
 # It is a plain tuple, since model.pt holds no classes.
 Bin = tuple[int, float, float, float]
 
-_MOST_BINS_PER_INPUT = 32
-_MOST_BINS = 2048
-_MOST_INPUTS = 256  # more are an embedding or pixels, in which no single number has steps
+_MAX_BINS_PER_INPUT = 32
+_MAX_BINS = 2048
+_MAX_INPUTS = 256  # more are an embedding or pixels, in which no single number has steps
 _ROWS_PER_BIN = 50  # with fewer, a network learns the bins by heart
 _SAMPLE_SIZE = 50_000
 
@@ -25,9 +25,9 @@ def quantile_bins(inputs: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> 
         inputs = inputs[np.random.default_rng(0).choice(len(inputs), _SAMPLE_SIZE, replace=False)]
     is_between_extremes = (inputs > inputs.min(axis=0)) & (inputs < inputs.max(axis=0))
     columns = np.flatnonzero(is_between_extremes.any(axis=0)).tolist()
-    if not 0 < len(columns) <= _MOST_INPUTS:
+    if not 0 < len(columns) <= _MAX_INPUTS:
         return ()
-    n_bins = min(_MOST_BINS_PER_INPUT, _MOST_BINS // len(columns), len(inputs) // _ROWS_PER_BIN)
+    n_bins = min(_MAX_BINS_PER_INPUT, _MAX_BINS // len(columns), len(inputs) // _ROWS_PER_BIN)
     if n_bins < 2:
         return ()
     offset = np.broadcast_to(offset, inputs.shape[1])

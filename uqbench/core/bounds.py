@@ -5,8 +5,8 @@ from statistics import NormalDist
 import numpy as np
 
 _ENDS_OF_SCALES = (1.0, 5.0, 7.0, 10.0, 100.0)
-# A limit is believed if an unbounded target would have had so many values beyond it. The chance of
-# seeing none is then exp(-5), or 0.7%.
+# A limit is accepted if an unbounded target would have had this many values beyond it. The chance
+# of seeing none is then exp(-5), or 0.7%.
 _EXPECTED_BEYOND = 5
 _N_NEAREST = 10  # values that show how closely a target approaches a limit
 
@@ -27,7 +27,8 @@ def infer_bounds(values: np.ndarray, times: np.ndarray | None) -> tuple[float | 
     if times is not None and not _stops_at(ceiling, values[times <= np.median(times)]):
         return 0.0, None
     starts_at_one = values.min() == 1 and _piles_up_at(-1, -values)
-    return 1.0 if starts_at_one else 0.0, ceiling
+    floor = 1.0 if starts_at_one else 0.0
+    return floor, ceiling
 
 
 def _stops_at(ceiling: float, values: np.ndarray) -> bool:
@@ -37,7 +38,7 @@ def _stops_at(ceiling: float, values: np.ndarray) -> bool:
 
 
 def _piles_up_at(ceiling: float, values: np.ndarray) -> bool:
-    """Say whether so many values equal the ceiling that a geometric tail would go a step on."""
+    """Say whether so many values equal the ceiling that a geometric tail would exceed it."""
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) < 2 or levels[-1] != ceiling or counts[-1] < _N_NEAREST:
         return False

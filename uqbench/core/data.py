@@ -90,7 +90,7 @@ class Target:
 
     @property
     def log_scale(self) -> LogScale | None:
-        """The values of `logs` by name."""
+        """The shift and the statistics of the target's logarithm, if networks see that."""
         return None if self.logs is None else LogScale(*self.logs)
 
     @property
@@ -448,7 +448,7 @@ class Data:
 
     @cached_property
     def training_fingerprint(self) -> str:
-        """A digest of what a method may see, and of nothing else. The cache goes by it."""
+        """A digest of what a method may see, and of nothing else. Cache keys are built on it."""
         parts: list[object] = [
             [split.fingerprint for split in self.seen.values()],
             (self.preprocessing.offset, self.preprocessing.scale),
@@ -470,9 +470,8 @@ class Data:
     def split_fingerprints(self) -> dict[str, str]:
         """A digest of each split. Only runs that agree in these are compared with one another."""
         splits = self.splits
-        if (
-            self.ends_with_predictions
-        ):  # each wrapped model brings inputs of its own, so those do not count
+        # Each wrapped model brings inputs of its own, so those do not count.
+        if self.ends_with_predictions:
             splits = {name: replace(split, inputs=split.ids) for name, split in splits.items()}
         return {name: split.fingerprint for name, split in splits.items()}
 

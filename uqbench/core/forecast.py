@@ -83,7 +83,7 @@ class Forecast(Predictive):
         if doubt is None and means.shape[1] == 1:
             scores = {"spread": (noise.mean(1) + epistemic_variance).sqrt()}
         else:
-            scores = _split_scores(noise.mean(1), epistemic_variance)
+            scores = _decomposed_scores(noise.mean(1), epistemic_variance)
         return cls({"mean": mean, "means": means, "scales": variances.sqrt()}, scores)
 
     @classmethod
@@ -143,7 +143,7 @@ class Forecast(Predictive):
         means = _stacked_means(members)
         scales = _stacked_score(members, "spread")
         mean = means @ weights
-        scores = _split_scores(
+        scores = _decomposed_scores(
             aleatoric_variance=scales.square() @ weights,
             epistemic_variance=(means - mean[:, None]).square() @ weights,
         )
@@ -274,7 +274,7 @@ class Forecast(Predictive):
         return replace(forecast, scores=self.scores | scaled)
 
 
-def _split_scores(aleatoric_variance: Tensor, epistemic_variance: Tensor) -> dict[str, Tensor]:
+def _decomposed_scores(aleatoric_variance: Tensor, epistemic_variance: Tensor) -> dict[str, Tensor]:
     return {
         "spread": (aleatoric_variance + epistemic_variance).sqrt(),
         "aleatoric": aleatoric_variance.sqrt(),

@@ -36,14 +36,14 @@ _KIND_BY_INFERRED_DTYPE: dict[str, Kind] = {
 }
 _BOOLEANS = {"true": True, "false": False}
 _BOOLEANS_AND_BITS = _BOOLEANS | {"1": True, "0": False}
-_GAPS_OF_PANDAS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+_PANDAS_NA_VALUES = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 _INTEGER = re.compile(r"\s*[+-]?\d+\s*")
-_SIGN_OF_A_FLOAT = re.compile(r"[.eE]")
+_FLOAT_CHARACTER = re.compile(r"[.eE]")
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d\d){1,2}(?!\d)")  # such as 01/04/2022
 _LARGEST_EXACT = 2**53  # of the integers that float64 holds
 _MONTHS = 12
 _FEW_LEVELS = 10
-_MOST_SPELLINGS = 1000
+_MAX_SPELLINGS = 1000
 _NEW_LEVEL = "a level that no table has"
 
 
@@ -70,7 +70,7 @@ class ColumnType:
         is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
         values = column.dtype.categories if is_categorical else column
         kind = _KIND_BY_INFERRED_DTYPE.get(infer_dtype(values), "other")
-        gaps = {"", *map(folded, (*missing, *_GAPS_OF_PANDAS))}
+        gaps = {"", *map(folded, (*missing, *_PANDAS_NA_VALUES))}
         if kind in ("text", "other"):
             texts = set(map(str, column.dropna()))
             is_free_text = not column.hasnans and len(texts) > max(len(column) / 2, _FEW_LEVELS)
@@ -85,7 +85,7 @@ class ColumnType:
         gaps = frozenset({"", *map(folded, missing)})
         if numbers is not None:
             are_whole = cells.dtype.kind != "f" and (numbers % 1 == 0).all()
-            if are_whole and not _SIGN_OF_A_FLOAT.search("".join(map(str, cells.tolist()))):
+            if are_whole and not _FLOAT_CHARACTER.search("".join(map(str, cells.tolist()))):
                 return cls(name, np.dtype(np.int64), "integer", gaps)
             return cls(name, np.dtype(np.float64), "float", gaps)
         texts = {folded(text) for text in set(map(cell_text, cells))}
@@ -165,7 +165,7 @@ class ColumnType:
         ]
 
     def _parse_value(self, text: str) -> str | float:
-        """Return a text's value. One that has none of this kind is left for the model to judge."""
+        """Parse a text as this column's kind, or return it unchanged for the model to judge."""
         if self.kind == "boolean":
             return _BOOLEANS_AND_BITS.get(folded(text), text)
         if self.is_numeric and succeeds(float, text):
@@ -173,7 +173,7 @@ class ColumnType:
         return text
 
     def _from_numbers(self, cells: np.ndarray, numbers: np.ndarray) -> pd.Series:
-        """Type parsed numbers. Integers get 64 bits, since they need not fit the trained dtype."""
+        """Give parsed numbers this column's type. Integers get 64 bits, so that none overflows."""
         if self.kind == "float":
             return pd.Series(numbers, dtype=self.dtype if self.dtype.kind == "f" else None)
         is_nullable = self.dtype.kind in "iu" and not isinstance(self.dtype, np.dtype)
@@ -188,11 +188,9 @@ class ColumnType:
                 for cell, number in zip(cells, numbers, strict=True)
             ]
             return pd.Series(exact)
-        return (
-            pd.Series(numbers).astype("Int64")
-            if is_nullable
-            else pd.Series(numbers.astype(np.int64))
-        )
+        if is_nullable:
+            return pd.Series(numbers).astype("Int64")
+        return pd.Series(numbers.astype(np.int64))
 
     def _parse_dates(self, texts: Sequence[str | None], refuse: OnRejection) -> pd.Series:
         """Parse dates, and refuse those that could have their day or their month first.
@@ -218,8 +216,10 @@ class ColumnType:
             date = pd.to_datetime(text, dayfirst=is_day_first, format="mixed", errors="coerce")
             if pd.isna(date):
                 problems[text] = "is not a date"
+            elif date.tz and zone:
+                dates[text] = date.tz_convert(zone)
             else:
-                dates[text] = date.tz_convert(zone) if date.tz and zone else date.tz_localize(zone)
+                dates[text] = date.tz_localize(zone)
         for row, cell in enumerate(texts):
             if cell in problems:
                 refuse(row, f"{self.label} is {cell}, which {problems[cell]}. Write 2024-12-31.")
@@ -244,7 +244,7 @@ class Schema:
     """
 
     columns: Mapping[str, ColumnType]
-    # Models of format 2 were always given a known spelling in place of a like one.
+    # Models stored in format 2 always got the known spelling in place of a similar one.
     always_respells: bool = field(default=False, repr=False)
 
     @classmethod
@@ -290,14 +290,14 @@ class Schema:
         columns = dict(self.columns)
         for name, column in texts.items():
             levels = {value for value in frame[column.label].tolist() if isinstance(value, str)}
-            if len(levels) > _MOST_SPELLINGS:
+            if len(levels) > _MAX_SPELLINGS:
                 continue
             if not self._accepts(predict, row, {column.label: _NEW_LEVEL}):
                 columns[name] = replace(column, spellings=tuple(sorted(levels)))
         return replace(self, columns=columns)
 
     def frame(self, table: Table, refuse: OnRejection) -> pd.DataFrame:
-        """Return the model's columns, of which `with_levels` has yet to type the categorical."""
+        """Return the model's columns. `with_levels` gives the categorical ones their dtype."""
         converted = {}
         for name, column in self.columns.items():
             dtype = None if table.frame_types is None else table.frame_types[name][1]

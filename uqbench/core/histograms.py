@@ -42,7 +42,9 @@ class Histogram:
         known = variable.values[~np.isnan(variable.values)]
         levels = np.linspace(0, 1, _N_QUANTILES + 1)
         quantiles = np.quantile(known, levels, method="nearest") if len(known) else []
-        edges = np.unique([*quantiles, *(extremes or ())]).tolist() or [0.0]
+        edges = np.unique([*quantiles, *(extremes or ())]).tolist()
+        if not edges:  # every value is missing
+            edges = [0.0]
         empty = cls(variable.name, [0] * (2 * len(edges) + 2), edges=edges)
         return empty.plus(variable.values)
 

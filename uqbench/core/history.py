@@ -17,7 +17,7 @@ class Epoch(TypedDict, total=False):
 
 
 class Round(TypedDict, total=False):
-    """A row of active.csv: how good the model is with so many labels.
+    """A row of active.csv: how good the model is with a given number of labels.
 
     It has the metrics of the task's quality, of which those that every run has are listed here.
     """

@@ -29,7 +29,7 @@ Seen = Literal["train", "val"]  # the only splits that a method can reach
 Normalise = bool | Literal["auto"]  # whether features are scaled to length 1
 
 BOTH_TASKS: tuple[TaskKind, ...] = ("classification", "regression")
-MAX_SCORED_NETWORKS = 5  # a score is fitted to at most so many networks of one predictor
+MAX_SCORED_NETWORKS = 5  # a score is fitted to at most this many networks of one predictor
 
 _BYTES_PER_WEIGHT = 20  # the weight, its gradient, Adam's two moments and a snapshot
 _SCORES_OF_THE_OTHER_TASK = {
@@ -288,7 +288,10 @@ class Context(Protocol):
         """
 
     def fold(self, index: int, count: int) -> "Context":
-        """Return a context that trains on fold `index` of `count`, or on all rows at `count`."""
+        """Return a context that trains on `folds(count)[index]`.
+
+        The index after the last fold gives a context that trains on all rows.
+        """
 
     def rows(self, rows: np.ndarray) -> Iterator[Batch]:
         """Yield the training examples at these indices, in batches and in this order."""
@@ -383,27 +386,27 @@ class Method(Options, ABC):
 
     @property
     def trains_network(self) -> bool:
-        """Whether the trainer and the backbone's encoder shape its result."""
+        """Whether the trainer and the backbone's encoder affect the method's result."""
         return True
 
     @property
     def training_effort(self) -> float:
-        """About how many plain networks its time would train. Sweeps start with the longest."""
+        """The rough fitting time, in plain networks. Sweeps start with the slowest methods."""
         return 1
 
     @property
     def predicts_out_of_fold(self) -> bool:
-        """Whether its predictor has `out_of_fold`, which can stand in for an empty split."""
+        """Whether the predictor has `out_of_fold`, which can stand in for an empty split."""
         return False
 
     @property
     def fits_on_folds(self) -> bool:
-        """Whether it fits a model to each of several folds of the training rows."""
+        """Whether the method fits a model to each of several folds of the training rows."""
         return self.predicts_out_of_fold
 
     @property
     def reads_originals(self) -> bool:
-        """Whether it reads a table's raw cells, so that a change to any of them redoes its runs."""
+        """Whether the method reads a table's raw cells, so that changing one redoes its runs."""
         return False
 
     def check(self, blueprint: Blueprint) -> None:
@@ -449,7 +452,7 @@ class Method(Options, ABC):
         return ()
 
     def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
-        """Return the names of its scores in a task, or in any. Empty means that they are unknown.
+        """Return the method's score names in one task, or in any. Empty means unknown.
 
         By default, they come from the `Literal` that `ood_score` is annotated with.
         """

@@ -99,7 +99,7 @@ class Backbone(Options, ABC):
 
     @property
     def fits_stem(self) -> bool:
-        """Whether its stem is fitted to the training inputs."""
+        """Whether the backbone's stem is fitted to the training inputs."""
         return False
 
     @property

@@ -53,7 +53,7 @@ class Options:
         return values
 
     def as_config(self) -> Config:
-        """Return the plain data from which `build` would make these options again."""
+        """Return the plain data from which config/build.py would make these options again."""
         hints = option_hints(type(self))
         return {name: _as_plain(getattr(self, name), hint) for name, hint in hints.items()}
 
@@ -68,13 +68,14 @@ class Options:
         """Return the groups of options inside this one, at any depth, such as a bag's base."""
         groups = []
         for value in vars(self).values():
-            for member in value.values() if isinstance(value, dict) else [value]:
+            members = value.values() if isinstance(value, dict) else [value]
+            for member in members:
                 if isinstance(member, Options):
                     groups += [member, *member.nested()]
         return groups
 
     def outside_code(self) -> list[Code]:
-        """Return the classes, functions and named modules outside uqbench that shape its result."""
+        """Return the classes, functions and modules outside uqbench that affect the model."""
         return []
 
     def shared_with(self, kind: type[OptionsT]) -> OptionsT:

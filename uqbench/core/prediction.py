@@ -134,7 +134,7 @@ class Prediction(Predictive):
 
     @classmethod
     def from_moments(cls, log_mean: Tensor, mean_square: Tensor, expected_entropy: Tensor) -> Self:
-        """Build it from log E[p], E[p^2] and E[H(p)] of a distribution over probabilities p."""
+        """Build a prediction from log E[p], E[p^2] and E[H(p)] of random probabilities p."""
         mean = cls.from_log_probs(log_mean)
         variance = (mean_square - (2 * mean.log_probs).exp()).clamp(min=0)
         return replace(mean, probs_std=variance.sqrt()).with_scores(

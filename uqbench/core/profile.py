@@ -14,7 +14,7 @@ from uqbench.system.notice import Notice
 from uqbench.system.wording import counted
 
 _FAR_MARGIN = 1.0  # of the training range: a value that is further outside it gets a warning
-_MOST_NAMED_COLUMNS = 3
+_MAX_NAMED_COLUMNS = 3
 
 
 class StoredProfile(TypedDict, total=False):
@@ -102,9 +102,9 @@ class Profile:
                 )
         if not columns:
             return []
-        quoted = "; ".join(examples[:_MOST_NAMED_COLUMNS])
-        if len(columns) > _MOST_NAMED_COLUMNS:
-            n_more = len(columns) - _MOST_NAMED_COLUMNS
+        quoted = "; ".join(examples[:_MAX_NAMED_COLUMNS])
+        if len(columns) > _MAX_NAMED_COLUMNS:
+            n_more = len(columns) - _MAX_NAMED_COLUMNS
             quoted += f", and so on in {counted(n_more, 'more column')}"
         notice = Notice(
             "far_inputs",

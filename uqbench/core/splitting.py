@@ -181,7 +181,7 @@ def stratified_rows(labels: np.ndarray, shares: Shares, seed: int) -> RowsBySpli
 
 
 def _grouped_rows(labels: np.ndarray, groups: np.ndarray, shares: Shares, seed: int) -> RowsBySplit:
-    """Split as `stratified_rows` does, but whole groups, each as its majority class."""
+    """Split whole groups as `stratified_rows` splits rows. A group has its majority class."""
     _require_rows_to_train_on(shares)
     _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     classes = _majority_classes(labels, group_of_row)
@@ -239,10 +239,9 @@ def split_rows_by_group_and_time(
     if 0 < wanted_share < _MIN_LATE_SHARE and reached_share < wanted_share / 2:
         # The groups last the whole time, so the share of the groups and that of the time multiply.
         is_early[split_rows_in_time(times, {"test": _MIN_LATE_SHARE})["test"]] = False
-    return {
-        name: rows[is_early[rows]] if name == "train" else rows[~is_early[rows]]
-        for name, rows in by_group.items()
-    }
+    kept = {name: rows[~is_early[rows]] for name, rows in by_group.items()}
+    kept["train"] = by_group["train"][is_early[by_group["train"]]]
+    return kept
 
 
 def fill_from_out_of_fold(data: Data, evaluate: Evaluated) -> Data:

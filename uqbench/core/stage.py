@@ -12,7 +12,7 @@ from uqbench.core.data import Task
 from uqbench.core.network import Network
 from uqbench.core.options import Count, Fraction, NonNegative, Options, Positive, SearchSpace
 
-# epochs=auto takes so many epochs, or more where small data would get fewer than so many steps.
+# epochs=auto takes AUTO_EPOCHS, or more where small data would get fewer than AUTO_STEPS steps.
 AUTO_EPOCHS = 8
 AUTO_STEPS = 600
 
@@ -81,11 +81,11 @@ class Trainer(Options):
         momentum: SGD's momentum, or Adam's first beta.
         weight_decay: The weight decay of all parameters but the stage's `undecayed` ones.
         clip_norm: The largest norm of the gradient, if any.
-        patience: Stop after so many epochs with no better validation NLL, and keep the best.
+        patience: Stop after this many epochs with no better validation NLL, and keep the best.
         stop_at_accuracy: Stop once an epoch's training accuracy reaches this.
         max_steps: The most steps of a stage, if there is a limit.
         checkpoint_seconds: The time between checkpoints, from which a killed run resumes.
-        precision: That of the encoder in training. `auto` takes `bf16` where it is faster.
+        precision: The encoder's precision in training. `auto` takes `bf16` where it is faster.
         compile: Whether to `torch.compile` the encoder for training.
         encoder_decay: With AdamW, further decay of the encoder's matrices, unless pretrained.
         average: The decay per step of a moving average of the weights, which is kept. 0 is none.

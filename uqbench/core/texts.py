@@ -40,8 +40,8 @@ class PortableEncoder(TypedDict, total=False):
 class TextEncoder(ABC):
     """A frozen encoder of texts. It is built from plain data and tensors, which a run keeps."""
 
-    width: int  # of its vectors
-    parameters: int  # how many it has
+    width: int  # the length of each vector
+    parameters: int  # the number of weights
 
     @abstractmethod
     def embed(self, texts: list[str], device: "torch.device") -> Embedded:

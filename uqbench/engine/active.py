@@ -25,7 +25,7 @@ _MIN_ROWS_PER_CLASS = 2  # in the first round
 class RoundEntry(TypedDict):
     """A finished round, as the cache keeps it."""
 
-    figures: dict[str, float]  # the metrics of its model, under the name that the cache has
+    figures: dict[str, float]  # its model's metrics; cached rounds have this key
     picks: Tensor  # the rows that are labelled next
 
 

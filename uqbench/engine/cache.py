@@ -150,7 +150,8 @@ def read_entry(source: Path | bytes) -> Entry | None:
     with opened(source) as stream:
         checksum, content = stream.read(CHECKSUM_BYTES), stream.read()
     if hashlib.sha256(content).digest() != checksum:
-        warn(f"The cache entry {source!s} is damaged, and is rebuilt.")
+        if isinstance(source, Path):
+            warn(f"The cache entry {source} is damaged, and is rebuilt.")
         return None
     return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
@@ -173,7 +174,7 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 def load_state(module: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Load a state dict, giving empty placeholders the shape and type that were saved."""
     for name, part in module.named_modules():
-        if hasattr(part, "restore_children"):  # how many it has was decided in fitting
+        if hasattr(part, "restore_children"):  # fitting decided which children it has
             prefix = f"{name}." if name else ""
             keys = [key.removeprefix(prefix) for key in state if key.startswith(prefix)]
             with torch.random.fork_rng(devices=[]):  # new parts draw initial weights

@@ -25,7 +25,7 @@ Arrays = dict[str, np.ndarray]  # by their names in examples.npz
 def figure_arrays(
     data: Data, model: InferenceModule, outputs: Outputs, score: str, grid_side: int
 ) -> Arrays:
-    """Return what suits the kind of inputs, given the `outputs` of the evaluated split."""
+    """Return the arrays for this modality's figures, given the evaluated split's `outputs`."""
     split = data.splits[outputs.role]
     ood = data.splits_with_role(Role.OOD).values()
     has_classes = isinstance(outputs, ClassificationOutputs)

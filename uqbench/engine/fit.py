@@ -1,4 +1,4 @@
-"""Fits a method to prepared data, and predicts splits with it."""
+"""Fit a method to prepared data, and predict splits with it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace

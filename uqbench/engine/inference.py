@@ -134,8 +134,8 @@ class InferenceModule(nn.Module):
     ) -> Prediction | Forecast:
         """Predict any number of inputs, with the `raw` columns that they encode.
 
-        `note` hears of texts that were cut short. A row that a user's estimator rejects goes to
-        `on_rejection`, and has NaN for its outputs.
+        `note` is called with a notice if any text was truncated. A row that a user's estimator
+        rejects goes to `on_rejection`, and has NaN for its outputs.
         """
         if isinstance(self.stem, TextStem):
             embeddings, is_cut = self.stem.embed(inputs, self.device)

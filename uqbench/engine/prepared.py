@@ -32,7 +32,7 @@ from uqbench.system.terminal import say
 
 _VAL_SHARE_OF_A_FOLD = 0.1
 _UNFAMILIARITY_FOLDS = 8
-# The unfamiliarity is fitted to a sample of about so many values, within limits on its rows.
+# The unfamiliarity is fitted to a sample of about this many values, within limits on its rows.
 _UNFAMILIARITY_VALUES = 5_000_000
 _MIN_UNFAMILIARITY_ROWS, _MAX_UNFAMILIARITY_ROWS = 4096, 50_000
 
@@ -138,7 +138,7 @@ class PreparedData:
         return None
 
     def unfamiliarity(self, rows: np.ndarray | None = None) -> nn.Module:
-        """Fit the unfamiliarity to the training inputs, or these of them, whatever the method."""
+        """Fit the unfamiliarity score to the training inputs, or to just these rows of them."""
         train = self.seen["train"]
         embedding_width = self.task.input_shape[0] - self.data.task.input_shape[0]
         # A text's embedding stands before the table's columns.

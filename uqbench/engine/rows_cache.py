@@ -25,7 +25,7 @@ def by_example(
     with cache.lock("stems", key):
         entry = cache.read("stems", key)
         cached: dict[str, Tensor] = entry["rows"] if entry else {}
-        cached_hashes = cached["marks"].tolist() if cached else []  # as the cache names them
+        cached_hashes = cached["marks"].tolist() if cached else []  # "marks" is the stored key
         row_by_hash = {value: row for row, value in enumerate(cached_hashes)}
         new: dict[int, int] = {}  # the first example with each new hash
         for index, value in enumerate(hashes):

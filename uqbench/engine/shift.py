@@ -32,7 +32,8 @@ def _shifted_numbers(split: Split, data: Data) -> Iterator[tuple[str, np.ndarray
     is_image = data.modality == "image"
     origin, unit = _scale(split, data)
     batches = as_tensor(split.inputs).split(prediction_batch_size(split.inputs.shape[1:]))
-    for name, (corrupt, strengths) in (IMAGE_SHIFTS if is_image else VECTOR_SHIFTS).items():
+    shifts = IMAGE_SHIFTS if is_image else VECTOR_SHIFTS
+    for name, (corrupt, strengths) in shifts.items():
         for level, strength in enumerate(strengths, 1):
             generator = torch.Generator().manual_seed(derive_seed("shift", name, level))
             corrupted_batches = []
@@ -48,7 +49,7 @@ def _shifted_numbers(split: Split, data: Data) -> Iterator[tuple[str, np.ndarray
 
 
 def _scale(split: Split, data: Data) -> tuple[float, Tensor]:
-    """Return the origin and unit that put pixels in [0, 1], and features in training deviations."""
+    """Return the origin and unit that map pixels to [0, 1], or give features a deviation of 1."""
     train = data.splits["train"].inputs
     if data.modality != "image":
         deviations = torch.from_numpy(train.std(axis=0, dtype=np.float64)).float()

@@ -101,6 +101,9 @@ def coverage_in_time_plot(
     adaptive = adaptive_terms(split, cal, alpha)
     if split.dates is None or not adaptive:
         return None
+    fixed = conformal_terms(split, cal, alpha)
+    if not fixed:  # too few rows set them, so they are endless
+        return None
     times = split.dates.astype(float)
     count = int(np.clip(len(times) // _MIN_PERIOD_ROWS, 2, _MAX_PERIODS))
     periods = np.array_split(np.argsort(times, kind="stable"), count)
@@ -109,7 +112,7 @@ def coverage_in_time_plot(
         return np.array([values[rows].mean() for rows in periods])
 
     middles = by_period(times)
-    fixed_coverage = by_period(conformal_terms(split, cal, alpha)["coverage"])
+    fixed_coverage = by_period(fixed["coverage"])
     adaptive_coverage = by_period(adaptive["adaptive_coverage"])
     series = [
         Series("fixed", LineStyle(_MID_GREY), middles, fixed_coverage),
@@ -152,7 +155,9 @@ class ScoreScale:
     def __init__(self, typical: np.ndarray, everything: np.ndarray) -> None:
         lower_quartile, self.centre, upper_quartile = np.quantile(typical, [0.25, 0.5, 0.75])
         self.range = float(np.ptp(everything))
-        self.unit = upper_quartile - lower_quartile or 1e-9 * self.range
+        self.unit = upper_quartile - lower_quartile
+        if not self.unit:  # most of the typical values are equal
+            self.unit = 1e-9 * self.range
         # Bounded scores such as the entropy have a range under 10, and read best as they are.
         self.is_compressed = self.range > max(_HEAVY_TAIL * self.unit, 10)
 

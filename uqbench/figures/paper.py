@@ -33,7 +33,10 @@ def save_plot(plot: Plot, folder: Path) -> None:
 
 
 def as_figure(plot: Plot, title: str = "") -> Figure:
-    """Draw the plot. Matplotlib's axes run from 0 to 1, so the scales and ticks are the page's."""
+    """Draw a plot as a Matplotlib figure.
+
+    Its axes run from 0 to 1 and `Axis` places the values, so scales and ticks are as in the SVG.
+    """
     figure, axes = _empty_figure(plot, has_title=bool(title))
     for drawn_axis, axis in ((axes.xaxis, plot.x), (axes.yaxis, plot.y)):
         ticks = axis.ticks(6) if axis.title else []

@@ -31,7 +31,7 @@ class Axis:
         low, high = float(np.min(values)), float(np.max(values))
         if is_log:
             return cls(title, low / 1.6, high * 1.6, is_log)
-        margin = 0.05 * (high - low) or 0.01
+        margin = 0.05 * (high - low) if high > low else 0.01
         return cls(title, low - margin, high + margin)
 
     def position(self, values: ArrayLike) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 MIN_ROWS_PER_MEAN = 3  # the mean of one or two rows gives them away
-POINTS_PER_CLUSTER = 10  # k-means starts with one centre for so many points
+POINTS_PER_CLUSTER = 10  # k-means starts with one centre for this many points
 _MIN_CLUSTER_SIZE = 5
 _MAX_CLUSTERS = 256
 _MAX_SPHERICAL_CLUSTERS = 1024
@@ -131,5 +131,6 @@ def _k_means(points: Tensor, max_clusters: int) -> Tensor:
         assignments = _nearest_centres(points, centres)
         sizes = torch.bincount(assignments, minlength=len(centres))
         means = torch.zeros_like(centres).index_add(0, assignments, points) / sizes[:, None]
-        centres = means[sizes >= sizes.max().clamp(max=_MIN_CLUSTER_SIZE)]
+        min_size = sizes.max().clamp(max=_MIN_CLUSTER_SIZE)  # the largest cluster always stays
+        centres = means[sizes >= min_size]
     return centres

@@ -21,14 +21,14 @@ Shrinkage = Annotated[float, Ge(0), Le(1)] | Literal["auto"]
 
 
 class UnitLength(nn.Module):
-    """Scales features to length 1, so that a faint input does not pass for a typical one."""
+    """A layer that scales features to length 1, so that a faint input does not look typical."""
 
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.normalize(features)
 
 
 class MinimumLength(nn.Module):
-    """Stretches short features to a length that nine in ten training features reach.
+    """A layer that stretches short features to a length that 90% of training features reach.
 
     Ambiguous inputs have somewhat short features too, and at length 1 they would look unfamiliar.
     """
@@ -53,7 +53,7 @@ class ClassGaussians(nn.Module):
     `scale` first. `shrink` explains `shrinkage`, and `whiten` explains `jitter`.
     """
 
-    holds_class_means = True
+    holds_class_means = True  # read by serve/shipping/training_rows.py
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class ClassGaussians(nn.Module):
         return jitter | {"shrinkage": sum(shrinkages) / n_classes}
 
     def lighten(self) -> None:
-        """Switch to float32 for shipping, which halves the time. The features have no more."""
+        """Cast the Gaussians to float32, the features' own precision, to halve the shipped time."""
         self.means = self.means.float()
         self.whiteners = self.whiteners.float()
 
@@ -153,7 +153,7 @@ def shrink(scatter: Tensor, groups: Sequence[tuple[Tensor, Tensor]], shrinkage: 
 
 
 def _ledoit_wolf_shrinkage(scatter: Tensor, groups: Sequence[tuple[Tensor, Tensor]]) -> float:
-    """Return the noise in a scatter over its distance from a sphere (Ledoit and Wolf, 2004)."""
+    """Return the shrinkage of Ledoit and Wolf (2004) towards a multiple of the identity."""
     n_points = sum(len(features) for features, _ in groups)
     if n_points <= 2:  # two points lie equally far from their mean, which looks like no noise
         return _SHRINKAGE_FOR_A_PAIR
@@ -169,7 +169,7 @@ def _ledoit_wolf_shrinkage(scatter: Tensor, groups: Sequence[tuple[Tensor, Tenso
 
 
 def whiten(covariances: Tensor, relative_jitter: float) -> tuple[Tensor, dict[str, float]]:
-    """Return matrices W with W W^T = (covariance + jitter I)^-1, and the one jitter of all.
+    """Return matrices W with W W^T = (covariance + jitter I)^-1, and the jitter that they share.
 
     The least jitter that merely factorises would let dead features dominate every distance, so it
     starts from `relative_jitter` times the mean variance, and grows tenfold until it works. The

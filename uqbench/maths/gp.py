@@ -22,11 +22,11 @@ _LOG_LENGTH_PRIOR_STD = 1.0  # around the mean of the log length scales
 _MIN_NOISE = 1e-4  # as a share of the signal's variance
 
 # Blurring the inducing points
-_NEIGHBOURS = 5  # a blurred point starts as the mean of so many rows
+_NEIGHBOURS = 5  # a blurred point starts as the mean of this many rows
 _MAX_NEIGHBOUR_CANDIDATES = 20_000
 _POINTS_PER_ROW = 1.5  # blurred points explain less than the rows themselves, so there are more
 _BLUR = 0.7  # the noise, as a share of the distance from a row to the mean of its neighbours
-_UNEXPLAINED_AS_NOISE = 0.5
+_UNEXPLAINED_AS_NOISE = 0.5  # the share of the unexplained prior variance that counts as noise
 
 # The posterior
 _JITTER = 1e-8

@@ -60,8 +60,8 @@ class QuickScorer:
 
         untested = np.full((1, n_trees), _ALL_LEAVES)
         tables = [untested] * len(table_sizes)
-        of_columns = np.split(kept_bits, np.cumsum(tests_per_column)[:-1])
-        for index, bits in zip(table_of_column, of_columns, strict=True):
+        bits_by_column = np.split(kept_bits, np.cumsum(tests_per_column)[:-1])
+        for index, bits in zip(table_of_column, bits_by_column, strict=True):
             by_bin = np.bitwise_and.accumulate(np.vstack([untested, bits]))
             tables[index] = (by_bin[:, None] & tables[index]).reshape(-1, n_trees)
         table_of_test = np.repeat(table_of_column, tests_per_column)

@@ -33,7 +33,7 @@ Folds = Annotated[int, Ge(2), Le(MOST_FOLDS)] | Literal["auto"]
 
 _MANY_ROWS = 5000
 _MAX_CALIBRATION_ROWS = 10_000
-_SMOOTHING = 0.1  # the uniform distribution counts for this part of a row
+_SMOOTHING = 0.1  # the weight of the uniform distribution, in rows
 _TRAIN_SHARE_OF_A_FOLD = 0.9  # a network takes its validation split from the fold's other rows
 
 
@@ -80,7 +80,7 @@ class BagPredictor(Predictor):
 
 
 def fold_count(folds: Folds, n_train: int) -> int:
-    """Return the number of folds. Many rows get fewer: they take long, and lose little by it."""
+    """Return the number of folds. `auto` gives large data fewer, since each fit is slow there."""
     if folds != "auto":
         return folds
     return 8 if n_train < _MANY_ROWS else 5

@@ -37,7 +37,8 @@ from uqbench.system.errors import UserError
 
 MixtureLoss = Callable[[np.ndarray], np.ndarray]  # from T trial weights [T, M] to their losses [T]
 
-_ROWS_FOR_ONE_INITIAL_PICK = 1500  # each good member starts with this // n_rows picks
+# With this many rows, each good member starts with one pick. With half as many, it gets two.
+_ROWS_FOR_ONE_INITIAL_PICK = 1500
 _GOOD_LOSS_RATIO = 2  # to the best member's loss
 _MIXTURE_SCORES = (*get_args(SampleScore), *get_args(DecomposedScore), UNFAMILIARITY)
 
@@ -96,7 +97,7 @@ class Mixer(nn.Module):
         self.scaling = out_of_fold_scaling()
 
     def fit(self, members: Sequence[Predictive], labels: Tensor, steps: int) -> "Mixer":
-        """Fit it to the members' predictions of held-out rows."""
+        """Fit the weights and the temperature to the members' predictions of held-out rows."""
         if isinstance(members[0], Forecast):
             loss = mixture_crps(cast(Sequence[Forecast], members), labels)
         else:
@@ -201,15 +202,22 @@ class Blend(Method):
         return ()  # they depend on the members that the data allow, so `check` tests them
 
     def check(self, blueprint: Blueprint) -> None:
-        scores = [
-            *get_args(DecomposedScore if blueprint.task.target else SampleScore),
-            UNFAMILIARITY,
-        ]
-        scores += [bag.ood_score for bag in self._usable_bags(blueprint).values()]
+        if blueprint.task.target:
+            scores = [*get_args(DecomposedScore), UNFAMILIARITY]
+        else:
+            scores = [*get_args(SampleScore), UNFAMILIARITY]
+        usable = self._usable_bags(blueprint)
+        scores += [bag.ood_score for bag in usable.values()]
         if self.ood_score not in scores:
             raise UserError(
                 f"method.ood_score should be one of: {', '.join(dict.fromkeys(scores))}."
             )
+        for score, member in self._score_sources.items():
+            if member not in usable:
+                raise UserError(
+                    f"The score {score} comes from the member {member}, which cannot work on these "
+                    "data. Name another score, or remove that member."
+                )
 
     def fit(self, ctx: Context) -> Predictor:
         bags = self._usable_bags(ctx.blueprint)
@@ -231,9 +239,8 @@ class Blend(Method):
         # It takes in its members below, once their weights are known.
         predictor = BlendPredictor(members.__getitem__, self._score_sources)
         mixture = cross_fit_predict(folds, partial(mix_on, self.steps))
-        best_member = cross_fit_predict(
-            folds, partial(mix_on, 1)
-        )  # which a single greedy step picks
+        # A single greedy step picks the best member.
+        best_member = cross_fit_predict(folds, partial(mix_on, 1))
         predictor.out_of_fold = predictor.with_members_scores(mixture, out_of_fold)
         ctx.note(gain=_mean_loss(best_member, labels) - _mean_loss(mixture, labels))
 

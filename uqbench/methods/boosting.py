@@ -48,9 +48,9 @@ _MAX_BINS = 16_384  # over all inputs; embeddings have hundreds, and need no fin
 
 
 def _threads() -> int:
-    """Return LightGBM's thread count. On macOS, more than one crash beside torch's OpenMP runtime.
+    """Return the number of threads for LightGBM.
 
-    That is LightGBM's issue 6595.
+    On macOS, several threads crash beside torch's OpenMP runtime (LightGBM's issue 6595).
     """
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 

@@ -129,7 +129,8 @@ def _calibrated_losses(logits: list[Tensor], labels: list[Tensor]) -> list[float
     if len(all_labels):
         all_logits /= fit_temperature(all_logits, all_labels, WIDE_PRIOR)
     losses = cross_entropy(all_logits, all_labels, reduction="none")
-    return [part.sum().item() for part in losses.split([len(fold) for fold in labels])]
+    fold_sizes = [len(fold_labels) for fold_labels in labels]
+    return [part.sum().item() for part in losses.split(fold_sizes)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ _INITIAL_CENTROID_STD = 0.05
 class KernelHead(nn.Module):
     """The kernels K_k = exp(-mean((W_k h - e_k)^2) / (2 length_scale^2)), with centroids e_k."""
 
-    holds_class_means = True
+    holds_class_means = True  # read by serve/shipping/training_rows.py
 
     def __init__(
         self, width: int, n_classes: int, embedding_size: int, length_scale: float

@@ -58,12 +58,12 @@ class Ensemble(Method):
         return self.base.reads_originals
 
     def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
-        of_base = self.base.score_names(task)
+        base_scores = self.base.score_names(task)
         names: list[str] = []
         if task != "regression":
-            names += [*get_args(SampleScore), *of_base, "top_class_variance"]
+            names += [*get_args(SampleScore), *base_scores, "top_class_variance"]
         if task != "classification":
-            names += [*get_args(DecomposedScore), *of_base]
+            names += [*get_args(DecomposedScore), *base_scores]
         return tuple(dict.fromkeys(names))
 
     def check(self, blueprint: Blueprint) -> None:
@@ -91,7 +91,7 @@ class Ensemble(Method):
             ctx.warn(Notice("encoder_not_trained", template))
         members = [self._fit_member(index, ctx) for index in range(self.members)]
         first, second = (member.state_dict() for member in members[:2])
-        if all(first[name].equal(second[name]) for name in first):
+        if all(name in second and first[name].equal(second[name]) for name in first):
             template = "The members are identical, since no seed changes {base} here."
             ctx.warn(Notice("identical_members", template, base=self.base.name))
         return self._predictor(members)

@@ -260,7 +260,7 @@ def _frame_formats(
 
 
 def needs_cat_features(estimator: Estimator) -> bool:
-    """Say whether it is CatBoost, and its user has not told it which columns are categorical."""
+    """Say whether the estimator is CatBoost, and its user has not set `cat_features`."""
     return _is_catboost(estimator) and estimator.get_params().get("cat_features") is None
 
 

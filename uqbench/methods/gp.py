@@ -83,11 +83,11 @@ class Regression(Learner):
             outputs.append(process(inputs[fold.scored]))
             if index in kept_fold_indices(folds):
                 states.append(process.state_dict())
-        of_last_fold = {
+        last_fold_fit = {
             "is_exact": n_inducing >= len(points) and not is_blurred,
             "noise_share": kernel.noise.item(),
         }
-        return Learned(states, torch.cat(outputs), of_last_fold, [{"epoch": self.steps}])
+        return Learned(states, torch.cat(outputs), last_fold_fit, [{"epoch": self.steps}])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,10 @@ class GenerativeHead(nn.Module):
             log_noise_std = torch.full((width,), math.log(noise))
         self.log_std = nn.Parameter(log_std)  # log sqrt(S)
         self.log_noise_std = nn.Parameter(log_noise_std)  # log sqrt(v)
-        counts = torch.tensor(task.class_counts if options.class_priors else [1] * task.n_classes)
+        if options.class_priors:
+            counts = torch.tensor(task.class_counts)
+        else:
+            counts = torch.tensor([1] * task.n_classes)
         self.log_class_priors = nn.Buffer((counts / counts.sum()).log())  # log pi
         self.prior = options.prior
         self.n_train = task.n_train

@@ -135,7 +135,7 @@ class Laplace(Method):
 
     @property
     def samples_encoder(self) -> bool:
-        """Whether it predicts with networks whose encoder's weights are sampled too."""
+        """Whether predictions come from networks whose encoder's weights are sampled too."""
         return self.predictive == "nn" and self.weights != "last_layer"
 
     def split_network(self, network: Network) -> tuple[nn.Module, nn.Module]:
@@ -303,12 +303,8 @@ def _require_accurate_samples(predictor: LaplacePredictor, batch: Batch) -> None
 
     The evidence is that of the linearised network, which bears far more noise than the real one.
     """
-    plain = (
-        gather_labels(predictor.model(batch.inputs).log_softmax(1), batch.labels)
-        .exp()
-        .mean()
-        .item()
-    )
+    plain_log_probs = predictor.model(batch.inputs).log_softmax(1)
+    plain = gather_labels(plain_log_probs, batch.labels).exp().mean().item()
     sampled = gather_labels(predictor(batch.inputs).log_probs, batch.labels).exp().mean().item()
     if plain - sampled > _MAX_LOST_PROBABILITY:
         raise UserError(

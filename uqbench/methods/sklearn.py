@@ -2,7 +2,7 @@
 
 A regressor gives the mean of a Gaussian, whose one variance is that of its held-out errors.
 
-It gets the user's data as they were given, or where it cannot take those, in a processed format.
+The estimator gets the user's data as given, or in a processed format if it cannot take those.
 A saved model holds it as a pickle, which is opened only with the user's trust.
 """
 
@@ -64,7 +64,7 @@ _ALIASES = {
     "random_state": ("random_seed", "seed"),
     "verbose": ("silent", "logging_level", "verbose_eval"),
 }
-_WAYS_TO_PREDICT = {
+_PREDICT_METHODS = {
     "classification": ["predict_proba", "decision_function"],
     "regression": ["predict"],
 }
@@ -73,7 +73,7 @@ _N_SEEDS = 2**31  # that every library takes
 
 @dataclass
 class Fitted:
-    """A user's estimator, with all that is needed to ask it. Stored pickles name this class."""
+    """A user's estimator, with all that predicting needs. Stored pickles name this class."""
 
     estimator: Estimator
     task: Task
@@ -148,9 +148,8 @@ class Fitted:
             probs[:, self.classes] = self.estimator.predict_proba(features)
         else:
             margins = torch.tensor(self.estimator.decision_function(features))
-            probs[:, self.classes] = (
-                as_logits(margins.reshape(len(features), -1)).softmax(1).numpy()
-            )
+            logits = as_logits(margins.reshape(len(features), -1))
+            probs[:, self.classes] = logits.softmax(1).numpy()
         smoothing = 1 / (task.n_classes * task.n_train)  # as from one more example
         return np.log(probs + smoothing)
 
@@ -321,7 +320,7 @@ class Sklearn(BothTasksMethod, LearnerMethod):
     def require_scores_of_task(self, task: TaskKind) -> None:
         """Refuse an estimator that cannot do this task, before its scores are blamed for that."""
         estimator = self.learner.new_estimator()
-        for alternatives in (["fit"], ["get_params"], _WAYS_TO_PREDICT[task]):
+        for alternatives in (["fit"], ["get_params"], _PREDICT_METHODS[task]):
             if not any(hasattr(estimator, name) for name in alternatives):
                 raise UserError(f"{self.estimator} has no {alternatives[0]}, which {task} needs.")
         if task == "regression" and hasattr(estimator, "predict_proba"):

@@ -38,10 +38,10 @@ from uqbench.system.notice import Notice
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _N_FOLDS = 10
-_TOLERANCES = {"ftol": 1e-9, "gtol": 1e-7, "maxiter": 100}
+_LBFGS_OPTIONS = {"ftol": 1e-9, "gtol": 1e-7, "maxiter": 100}
 _PRIOR_FLOOR = 1e-3  # the floor e where its parameter is 0
 _PRIOR_STDS = (1.0, 5.0, 3.0)  # of log a, of b, and of log e or g
-_PRIOR_STD_OF_A_BIAS = 0.7
+_BIAS_PRIOR_STD = 0.7
 
 # The test of whether the rows are the model's own training rows:
 _MIN_TESTED_ROWS = 50
@@ -51,8 +51,8 @@ _MIN_ROWS_OF_A_SECOND_CLASS = 10  # with fewer, a fold might train on a single c
 # The model's squared error, as a share of that of trees that have not seen the row. A forest has
 # about 0.14 on its training rows, 0.3 where a fifth of the rows are fresh, and from 0.4 on fresh
 # rows alone.
-_SUSPECT_SHARE_OF_TREES = 0.35
-_SUSPECT_SHARE_OF_LINEAR = 0.55  # the same for a linear model, which may err by the noise alone
+_SUSPECT_RATIO_TO_TREES = 0.35
+_SUSPECT_RATIO_TO_LINEAR = 0.55  # the same for a linear model, which may err by the noise alone
 _LOOKS_LIKE_TRAINING_ROWS = Notice(
     "looks_like_training_rows",
     "These rows look like the model's own training rows: it errs far less on them than extra trees "
@@ -62,7 +62,7 @@ _LOOKS_LIKE_TRAINING_ROWS = Notice(
 
 
 class Corrected(Predictor):
-    """The correction. Its last inputs are the other model's log-probabilities, or its number."""
+    """A correction of another model's log-probabilities or number, which are the last inputs."""
 
     terms: Tensor
     is_corrected: Tensor
@@ -106,7 +106,7 @@ class Corrected(Predictor):
             nll = _nll_of_numbers(outputs[:, 0], labels.numpy(), self.variance.item())
         else:
             nll = _nll_of_classes(np.exp(outputs), labels.numpy())
-        prior_stds = np.array([*_PRIOR_STDS, *[_PRIOR_STD_OF_A_BIAS] * self.n_outputs])
+        prior_stds = np.array([*_PRIOR_STDS, *[_BIAS_PRIOR_STD] * self.n_outputs])
         self.terms.copy_(torch.from_numpy(_maximise_posterior(nll, prior_stds, len(labels))))
         self.is_corrected.fill_(1)
         return self
@@ -185,7 +185,7 @@ def _maximise_posterior(nll: Objective, prior_stds: np.ndarray, n_rows: int) -> 
 
     start = np.zeros(len(prior_stds))
     with np.errstate(all="ignore"):  # the line search may try a step that overflows
-        return minimize(loss_per_row, start, method="L-BFGS-B", jac=True, options=_TOLERANCES).x
+        return minimize(loss_per_row, start, method="L-BFGS-B", jac=True, options=_LBFGS_OPTIONS).x
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,9 +224,8 @@ class Wrapped(Method):
             is_better = bool((uncorrected_nll - corrected_nll).mean() > 0)
 
         rows = calibration_subset(torch.arange(len(labels)))
-        predictor = to_device(
-            Corrected(task).fit(inputs[rows], labels[rows], is_better), ctx.device
-        )
+        correction = Corrected(task).fit(inputs[rows], labels[rows], is_better)
+        predictor = to_device(correction, ctx.device)
         predictor.out_of_fold = corrected if is_better else uncorrected
         ctx.note(
             is_corrected=is_better, before=_metrics(uncorrected, labels[scored], task, self.bins)
@@ -265,7 +264,7 @@ def _metrics(
 
 
 def _looks_like_training_rows(inputs: Tensor, labels: Tensor, task: Task) -> bool:
-    """Return whether the model errs far less than trees and a line do on rows new to them."""
+    """Return whether the model errs far less than cross-validated trees and a linear model."""
     rows = torch.randperm(len(labels))[:_MAX_TESTED_ROWS]
     n_outputs = task.n_classes or 1
     features, outputs = inputs[rows, :-n_outputs].numpy(), inputs[rows, -n_outputs:].numpy()
@@ -293,14 +292,14 @@ def _beats_trees(errors: np.ndarray, features: np.ndarray, truth: np.ndarray) ->
         few_trees = ExtraTreesRegressor(3, max_features=0.5, random_state=0)
         predictions = few_trees.fit(features[:half], truth[:half]).predict(features[half:])
         trees_error = np.square(predictions - truth[half:]).sum()
-        if errors.mean() >= _SUSPECT_SHARE_OF_TREES * trees_error / predictions.size:
+        if errors.mean() >= _SUSPECT_RATIO_TO_TREES * trees_error / predictions.size:
             return False
 
     forest = ExtraTreesRegressor(
         60, max_features=0.5, bootstrap=True, oob_score=True, random_state=0
     )
     trees_error = np.square(forest.fit(features, truth).oob_prediction_ - truth).sum()
-    return bool(errors.sum() < _SUSPECT_SHARE_OF_TREES * trees_error)
+    return bool(errors.sum() < _SUSPECT_RATIO_TO_TREES * trees_error)
 
 
 def _beats_linear_model(errors: np.ndarray, features: np.ndarray, truth: np.ndarray) -> bool:
@@ -327,4 +326,4 @@ def _beats_linear_model(errors: np.ndarray, features: np.ndarray, truth: np.ndar
                 method="predict_proba",
             )
         truth = truth[:, truth.any(axis=0)]  # it predicts only the classes that occur
-    return bool(errors.sum() < _SUSPECT_SHARE_OF_LINEAR * np.square(predictions - truth).sum())
+    return bool(errors.sum() < _SUSPECT_RATIO_TO_LINEAR * np.square(predictions - truth).sum())

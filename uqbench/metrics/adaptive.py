@@ -1,4 +1,4 @@
-"""Gibbs and Candès (2021), Adaptive Conformal Inference Under Distribution Shift.
+"""Adaptive conformal inference (Gibbs and Candès, 2021): intervals that follow a shift in time.
 
 The threshold is the 1 - alpha_t quantile of the latest scores, and after each label
 

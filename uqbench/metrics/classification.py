@@ -88,7 +88,7 @@ def detailed_rows(
 
 
 def _soft_label_rows(name: str, split: ClassificationOutputs) -> Iterator[MetricRow]:
-    """Compare the predictions with the true probabilities, where the data set has those."""
+    """Yield the metrics against the true probabilities, where the data set has those."""
     if split.soft_labels is None:
         return
     truth = split.soft_labels.astype(np.float64)
@@ -185,7 +185,10 @@ def _fit_lac(cal: ClassificationOutputs, settings: MetricSettings) -> ConformalS
 def _aps_sets(
     name: str, split: ClassificationOutputs, cal: ClassificationOutputs, settings: MetricSettings
 ) -> np.ndarray:
-    """Return adaptive prediction sets. No saved model gives them, so `auto` means the paper's."""
+    """Return the split's adaptive prediction sets [N, C] (APS; Romano et al., 2020).
+
+    No saved model gives them, so `auto` means the paper's marginal threshold and empty sets.
+    """
     kind = "marginal" if settings.conformal == "auto" else settings.conformal
     scores = _aps_scores(name, split)
 

@@ -22,7 +22,7 @@ _MIN_EXPECTED_MISSES = 3
 _RELATIVE_ROUNDING = 1e-4  # by which a score differs in another batch, or in another library
 
 
-@lru_cache(maxsize=1024)  # each class asks, and fractions are slow
+@lru_cache(maxsize=1024)  # it is called for each class, and `Fraction` is slow
 def conformal_rank(count: int, alpha: float) -> int:
     """Return the rank of the conformal quantile among `count` scores, from the least.
 
@@ -107,8 +107,9 @@ def _pooled_thresholds(
 ) -> np.ndarray:
     """Return LAC thresholds [C] from one threshold on p(k | x) / p(k), fitted to the rare classes.
 
-    On that ratio, the rarest classes gain too. A calibrated model puts it under alpha for at most
-    that share of a class, by Markov's inequality, which stands in where even the pool is too small.
+    Dividing by the prior p(k) puts the rare classes on one scale. By Markov's inequality, a
+    calibrated model's ratio is under alpha for at most that share of a class. So where even the
+    pool is too small, the threshold is alpha, or the least ratio if that is lower.
     """
     priors = probs.mean(axis=0)
     rows = np.flatnonzero(is_rare[labels])

@@ -40,8 +40,8 @@ def _are_the_same_examples(split: Outputs, cal: Outputs) -> bool:
 def _parts(cal: Outputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the rows of each period or fold, with the rows that set its thresholds.
 
-    A period gets the earlier ones. The first has none, and gets the second. A fold has whole
-    groups, and gets the other folds.
+    A period is calibrated on the earlier periods, and the first one on the second. A fold has
+    whole groups, and is calibrated on the other folds.
     """
     periods = None if cal.dates is None else split_into_periods(cal.dates, min_periods=2)
     if periods is not None and periods.max() > 0:

@@ -1,4 +1,4 @@
-"""Find what went wrong in training or with a declared score, and say what helps in that case."""
+"""Warnings on a poor fit or a weak declared score, each with advice for its likeliest cause."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Metrics that give a rare class its due, each as one term for each example.
+"""Per-class metrics and their macro averages, each as one term for each example.
 
 A term is the metric plus that example's influence on it, so their spread gives its variance.
 """

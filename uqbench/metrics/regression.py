@@ -42,7 +42,7 @@ def quality_terms(split: RegressionOutputs) -> dict[str, np.ndarray]:
 
 
 def _rmse_terms(split: RegressionOutputs) -> np.ndarray:
-    """Linearise the square root about the mean squared error, as the delta method does."""
+    """Return each example's term in the RMSE, linearised about the MSE by the delta method."""
     squared_errors = split.losses**2
     rmse = np.sqrt(squared_errors.mean())
     return (rmse + squared_errors / rmse) / 2 if rmse else squared_errors

@@ -1,4 +1,4 @@
-"""From the predictions on all splits to a run's metrics and thresholds, whatever the task."""
+"""Compute a run's metrics and thresholds from its predictions on all splits, for either task."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

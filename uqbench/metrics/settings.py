@@ -106,7 +106,7 @@ class MetricSettings(Options):
 
     @property
     def cost_matrix(self) -> CostMatrix | None:
-        """The costs as a saved model has them, once `settled` has made them a matrix."""
+        """The costs as a saved model has them, once `with_cost_matrix` has made them a matrix."""
         return CostMatrix(self.costs.matrix, self.costs.review) if self.costs.matrix else None
 
     @property

@@ -132,7 +132,8 @@ def _weakest_slice(
     Measured where it was found, the worst of many slices would look bad by chance alone.
     """
     _, units = np.unique(split.ids if split.groups is None else split.groups, return_inverse=True)
-    is_searched = (np.random.default_rng(0).permutation(units.max() + 1) % 2 == 0)[units]
+    is_unit_searched = np.random.default_rng(0).permutation(units.max() + 1) % 2 == 0
+    is_searched = is_unit_searched[units]
     worst = _search_slices(covered, is_searched, variables)
     if worst is None:
         return None

@@ -10,9 +10,13 @@ from uqbench.system.user_code import importing_from
 
 
 @contextmanager
-def session(import_dirs: Iterable[str]) -> Iterator[None]:
-    """Let the block import the user's code from these folders, and read each data set once."""
-    with importing_from(import_dirs), sharing(), wandb_session():
+def session(import_dirs: Iterable[str], in_worker: bool = False) -> Iterator[None]:
+    """Let the block import the user's code from these folders, and read each data set once.
+
+    A worker goes on with its parent's data. Any other session starts afresh, since a method may
+    itself call uqbench, on other data with the same options.
+    """
+    with importing_from(import_dirs), sharing(afresh=not in_worker), wandb_session():
         state = random.getstate()  # libraries draw their temporary names and ids from it
         try:
             yield

@@ -109,7 +109,7 @@ def _settle_in(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
     hide_bars()
     atexit.register(gc.freeze)  # the last collection would walk all of torch
     stack = ExitStack()
-    stack.enter_context(session(import_dirs))
+    stack.enter_context(session(import_dirs, in_worker=True))
     Finalize(None, stack.close, exitpriority=0)  # a forked process skips `atexit`
 
 

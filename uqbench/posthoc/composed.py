@@ -133,7 +133,7 @@ class Composition(Method):
 
     @property
     def predicts_out_of_fold(self) -> bool:
-        """Always false, since the parts are fitted once, and a score has seen every training row.
+        """A composition never predicts out of fold, since its score has seen every training row.
 
         To get such predictions, make the composition the base of a `Bag`.
         """

@@ -31,7 +31,7 @@ class PooledDistance(nn.Module):
         self.centres = fitted_buffer()  # [groups, D], the whitened means
 
     def fit(self, groups: list[Tensor], jitter: float, shrinkage: Shrinkage) -> dict[str, float]:
-        """Fit it to each group's features, and return the jitter and the shrinkage that it used."""
+        """Fit each group's mean and one covariance, and return the jitter and shrinkage used."""
         means = []
         pooled_scatter = torch.tensor(0.0)
         for mean, scatter in map(moments, groups):
@@ -49,7 +49,7 @@ class PooledDistance(nn.Module):
 class MahalanobisScore(nn.Module):
     """The distance to the nearest class, less that to all features if it is `relative`."""
 
-    holds_class_means = True
+    holds_class_means = True  # read by serve/shipping/training_rows.py
 
     def __init__(
         self, relative: bool, normalise: bool = False, jitter: float = 0, shrinkage: Shrinkage = 0

@@ -36,7 +36,7 @@ class MatrixScaling(nn.Module):
         self.bias: Tensor = nn.Buffer(torch.zeros(n_classes, dtype=torch.float64))
 
     def fit(self, prediction: Prediction, labels: Tensor) -> dict[str, float]:
-        """Fit it to held-out examples, and return the temperature and the prior for run.json."""
+        """Fit the map to held-out examples, and return the temperature and prior for run.json."""
         labels = labels.cpu()
         z = _centred(prediction.log_probs).cpu()
         temperature = fit_temperature(z, labels)

@@ -124,7 +124,7 @@ class TemperatureScaling(nn.Module):
             self.even = nn.Buffer(torch.zeros((), dtype=torch.float64))  # the uniform's share
 
     def fit(self, prediction: Predictive, labels: Tensor) -> dict[str, float]:
-        """Fit it to held-out examples, and return the temperature for run.json."""
+        """Fit the temperature to held-out examples, and return it for run.json."""
         if isinstance(prediction, Forecast):
             self.temperature.fill_(fit_widening(prediction, labels))
         else:

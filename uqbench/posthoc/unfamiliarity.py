@@ -18,7 +18,7 @@ SCORE_PER_RANGE = 4  # a value scores 1 when it lies 1 / 4 of its training range
 _RARE_CHANCE = 0.05  # a new category scores 1 in a column where this share of rows has one
 _MAX_CLUSTERED_ROWS = 6000
 _N_PATCHES = 256  # that an image or a series is averaged down to
-_LINEAR_STDS = 2  # beyond so many standard deviations, a heavy tail counts by its logarithm
+_LINEAR_STDS = 2  # beyond this many standard deviations, a heavy tail counts by its logarithm
 _MAX_MAGNITUDE = 1e15  # whose square float32 still holds
 _MIN_LOG_LENGTH_RANGE = 0.4
 
@@ -26,7 +26,7 @@ Span = tuple[int, int]  # the start and the end of one categorical column's inpu
 
 
 class Bounds(nn.Module):
-    """The two terms that need only each value's range, and how often a category is new."""
+    """A score of values beyond their training range, and of categories that are new."""
 
     low: Tensor  # [D]
     high: Tensor  # [D]
@@ -58,9 +58,9 @@ class Bounds(nn.Module):
         ranges = torch.where(self.high > self.low, self.high - self.low, SCORE_PER_RANGE)
         excess = (self.low - values).maximum(values - self.high) / ranges
         is_new_category = values @ self.members < 0.5  # it leaves all its column's inputs 0
-        return (SCORE_PER_RANGE * excess.amax(1)).maximum(
-            (is_new_category * self.surprises).amax(1)
-        )
+        range_score = SCORE_PER_RANGE * excess.amax(1)
+        category_score = (is_new_category * self.surprises).amax(1)
+        return range_score.maximum(category_score)
 
 
 class Unfamiliarity(nn.Module):
@@ -91,7 +91,7 @@ class Unfamiliarity(nn.Module):
     def fit(
         self, batches: Iterable[Batch], one_hot: Sequence[Span], is_text: bool, n_auxiliary: int = 0
     ) -> None:
-        """Fit it to the training inputs.
+        """Fit the bounds and the clusters to the training inputs.
 
         Args:
             batches: The training examples.
@@ -147,7 +147,10 @@ def _patch_means(images: Tensor) -> Tensor:
     height, width = images.shape[2:]
     patches_per_side = math.sqrt(_N_PATCHES)
     patch_height = math.ceil(height / patches_per_side)
-    patch_width = math.ceil(width / (patches_per_side if height > 1 else _N_PATCHES))
+    if height > 1:
+        patch_width = math.ceil(width / patches_per_side)
+    else:  # a series has all its patches in one row
+        patch_width = math.ceil(width / _N_PATCHES)
     return avg_pool2d(images, (patch_height, patch_width)).flatten(1)
 
 

@@ -50,9 +50,8 @@ class VirtualLogit(nn.Module):
         return {"residual_dimensions": n_residual, "logit_scale": self.scale.item()}
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.scale * self._residual_norm(features) - as_float64(
-            self.head(features)
-        ).logsumexp(1)
+        virtual_logit = self.scale * self._residual_norm(features)
+        return virtual_logit - as_float64(self.head(features)).logsumexp(1)
 
     def _residual_norm(self, features: Tensor) -> Tensor:
         return ((as_float64(features) - self.origin) @ self.residual_basis).norm(dim=1)

@@ -1,4 +1,4 @@
-"""Active learning over seeds: each row's learning curve, and the labels that a level takes."""
+"""Active learning: each row's learning curve, and how many labels it needs to reach a level."""
 
 import math
 from typing import NamedTuple
@@ -25,13 +25,14 @@ class LearningCurve(NamedTuple):
 
 def learning_curve(entry: Entry, metric: Metric) -> LearningCurve:
     """Return a row's curve, with all its runs interpolated to the rounds of the first."""
-    counts, values = [], []
-    for run in entry.runs:
-        rounds = run.content.rounds()
-        counts.append(np.array([row["labels"] for row in rounds]))
-        figures = np.array([row[metric.name] for row in rounds])
-        values.append(np.interp(counts[0], counts[-1], figures))
-    return LearningCurve(counts[0], np.array(values))
+    runs = [run.content.rounds() for run in entry.runs]
+    label_counts = np.array([row["labels"] for row in runs[0]])
+    values = []
+    for rounds in runs:
+        run_counts = np.array([row["labels"] for row in rounds])
+        run_values = np.array([row[metric.name] for row in rounds])
+        values.append(np.interp(label_counts, run_counts, run_values))
+    return LearningCurve(label_counts, np.array(values))
 
 
 def rounds_table(board: Board) -> TextTable | None:

@@ -73,7 +73,7 @@ class Board(ComparableEntries):
     """A leaderboard, whose entries are sorted by its main metric, from the best on."""
 
     baseline: Entry | None
-    cells: dict[Metric, dict[Entry, Cell]]  # with gaps: an imported run has no times, for one
+    cells: dict[Metric, dict[Entry, Cell]]  # some are missing, such as an imported run's times
     margins: Margins
 
     def margin(self, metric: Metric) -> float:
@@ -231,7 +231,7 @@ def _clipped(figure: WithInterval, bound: float) -> WithInterval:
 def _find_baseline(entries: Sequence[Entry], name: str) -> Entry | None:
     """Return the row with this label, or else the row of this method nearest to the defaults.
 
-    No result can sway that choice.
+    The choice goes by the options alone, and never by a result.
     """
     candidates = [entry for entry in entries if entry.label == name]
     if not candidates:

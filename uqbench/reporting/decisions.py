@@ -1,4 +1,4 @@
-"""Which row of a leaderboard to use for each goal, in sentences that the tests support."""
+"""Pick a leaderboard's row for each goal, and say why, as far as significance tests support."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ Goal = Literal["probabilities", "ood", "deferral"]
 GOALS: tuple[Goal, ...] = get_args(Goal)
 
 _CHANCE_AUROC = 0.5
-# Their sum is in seconds, in which the latency in ms stands for a thousand predictions.
+# Their sum is the seconds to train, to fit and to predict 1,000 inputs, as the latency is in ms.
 _TIMES = (TRAIN, FIT, LATENCY)
 # Times drift, so a row within this factor and this many seconds of the quickest counts as quick.
 _TIME_FACTOR = 1.5
@@ -35,7 +35,10 @@ _BASELINE_SIZE_FACTOR = 1.1  # the baseline is preferred unless it is this much 
 
 def decisions(board: Board) -> list["Decision"]:
     """Return a decision for each goal that the leaderboard has a metric for."""
-    return [Decision(board, goal) for goal in GOALS if goal != "ood" or board.detection]
+    goals = list(GOALS)
+    if not board.detection:
+        goals.remove("ood")
+    return [Decision(board, goal) for goal in goals]
 
 
 def goal_title(goal: Goal, is_regression: bool = False) -> str:
@@ -115,8 +118,8 @@ class Decision:
         if len(self.cells) == 1:
             return f"{pick.label} has {figure}, with no other method to compare."
         if not self.with_standing("best"):
-            level = [entry.label for entry in self.cells if self._mean(entry) == self._mean(pick)]
-            subject = f"{level[0]} shows" if len(level) == 1 else f"{in_words(level)} share"
+            equal = [entry.label for entry in self.cells if self._mean(entry) == self._mean(pick)]
+            subject = f"{equal[0]} shows" if len(equal) == 1 else f"{in_words(equal)} share"
             return f"{subject} the best {figure}, but there are too few seeds to choose."
         if self.is_settled:
             return f"Use {pick.label}: {figure}."
@@ -288,5 +291,5 @@ def describe_cost(entry: Entry) -> str:
 
 
 def _seconds(entry: Entry) -> float:
-    """Return a row's time to fit and to predict, or infinity for an imported run, with none."""
+    """Return a row's time to fit and to predict. An imported run has no times, and gets inf."""
     return entry.total(_TIMES) if all(map(entry.has, _TIMES)) else math.inf

@@ -1,4 +1,4 @@
-"""Which runs are the seeds and splits of one row, and which rows may share a leaderboard."""
+"""Group runs into rows, over their seeds and splits, and rows into leaderboards."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from uqbench.config.overrides import with_seeds_joined, without_override
 from uqbench.reporting.departures import find_departures, with_dagger
 from uqbench.reporting.labels import Label, as_text, board_labels, row_labels, varying_options
 from uqbench.reporting.metrics import Metric, TaskMetrics, decision_cost
@@ -19,7 +20,6 @@ T = TypeVar("T")
 RunsBySplit = dict[str, list[Run]]  # one configuration's seeds, by the `_data_key` of their split
 
 _CONFIDENCE_SCORES = ("entropy", "one_minus_max_prob", "spread")
-_UNSWEEPABLE = {"--run", "score", "wrap"}  # a command with one of these words takes no -m
 _SHOWN_IN_LABELS = ("method.", "score.", "calibrator.", "backbone.", "active.")
 
 
@@ -85,28 +85,16 @@ class Entry:
         return sum(map(self.mean, costs))
 
     def commands(self) -> list[str]:
-        """Return the commands that reproduce its runs, as sweeps where those give just these."""
+        """Return the commands that reproduce the row's runs, with seeds joined into sweeps."""
         has_every_seed = len(self.runs) == len(self.seeds) * len(self.splits)
         has_every_fold = has_every_seed and len(self.splits) == self.first.outer_folds
-        # The commands by seed, for each command that is left without its seed.
-        sweeps: dict[tuple[str, ...], dict[int, str]] = {}
+        commands = []
         for run in self.runs:
-            words = run.record.command.split(" ")
+            command = run.record.command
             if has_every_fold:  # a command that names no fold runs them all
-                fold = f"dataset.fold={run.options.get('dataset.fold')}"
-                words = [word for word in words if word not in (fold, f"+{fold}", f"++{fold}")]
-            unseeded = tuple(word for word in words if word != f"seed={run.record.seed}")
-            sweeps.setdefault(unseeded, {})[run.record.seed] = " ".join(words)
-
-        commands: list[str] = []
-        for (program, *arguments), by_seed in sweeps.items():
-            can_sweep = _UNSWEEPABLE.isdisjoint(arguments)
-            if len(by_seed) > 1 and can_sweep:
-                seeds = ",".join(map(str, by_seed))
-                commands.append(" ".join([program, "-m", *arguments, f"seed={seeds}"]))
-            else:
-                commands += by_seed.values()
-        return commands
+                command = without_override(command, "dataset.fold", run.options.get("dataset.fold"))
+            commands.append((command, run.record.seed))
+        return with_seeds_joined(commands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,14 +222,16 @@ def _notes(entries: Sequence[Entry], same_data: list[Run], has_siblings: bool) -
         return ", ".join(entry.label for entry in among if applies(entry))
 
     yield from _unequal_training(ours)
-    if fixed := labels(entries, lambda e: len(e.runs) == 1 and e.first.is_fitted_elsewhere):
+    fixed = labels(entries, lambda entry: len(entry.runs) == 1 and entry.first.is_fitted_elsewhere)
+    if fixed:
         yield (
             f"The intervals and tests of {fixed} are over the examples alone. They speak of the "
             "very model that was fitted, and not of how it was made."
         )
-    if other := labels(
-        entries, lambda e: e.first.record.score_for_errors not in _CONFIDENCE_SCORES
-    ):
+    other = labels(
+        entries, lambda entry: entry.first.record.score_for_errors not in _CONFIDENCE_SCORES
+    )
+    if other:
         yield f"The AURC of {other} ranks errors by another score than its confidence."
     if mixed := labels(ours, _mixes_code_versions):
         yield (

@@ -14,7 +14,7 @@ from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.per_class import subset_mean_terms
 from uqbench.reporting.metrics import Metric, auroc_on
 
-EVALUATED = "known"  # stands for the evaluated split, be it test or val, among a measure's terms
+EVALUATED = "known"  # the key of the evaluated split, be it test or val, in `Measure.terms`
 
 
 class Measure(NamedTuple):

@@ -189,7 +189,7 @@ class TaskMetrics(NamedTuple):
     baseline: str  # the method that the others are tested against
 
     def judged_by(self, metric: Metric) -> "TaskMetrics":
-        """Return the same columns behind `metric`, which becomes the main one."""
+        """Return these metrics with `metric` as the first column and the main one."""
         return self._replace(quality=(metric, *self.quality), main=metric)
 
 
@@ -225,7 +225,13 @@ _OOD_SETS = {
     "shuffled": "test rows whose columns were shuffled",
     "far": "a set that lies far from all training examples",
 }
-_LARGER_IS_BETTER = ("accuracy", "coverage", "spearman", "kept_share")  # as parts of a name
+_LARGER_IS_BETTER = (
+    "accuracy",
+    "auroc",
+    "coverage",
+    "spearman",
+    "kept_share",
+)  # as parts of a name
 
 
 def imbalance_metric(name: str) -> Metric | None:
@@ -259,8 +265,9 @@ def metric_by_name(name: str, known: Iterable[Metric] = ()) -> Metric:
         return Metric(
             name, title, "", DETECTION, larger_is_better=kind != "fpr95", is_fraction=True
         )
-    is_gain = any(part in name for part in _LARGER_IS_BETTER)
-    return Metric(name, name.replace("_", " "), "", larger_is_better=is_gain, has_unit=True)
+    larger_is_better = any(part in name for part in _LARGER_IS_BETTER)
+    title = name.replace("_", " ")
+    return Metric(name, title, "", larger_is_better=larger_is_better, has_unit=True)
 
 
 def auroc_on(ood_split: str) -> Metric:

@@ -1,4 +1,4 @@
-"""From a row's runs to a `Sample`, whose examples are joined over splits and within groups."""
+"""Pool a row's runs into a `Sample`, whose examples are joined over splits and within groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -52,7 +52,7 @@ class RunContent(Protocol):
     def predictions(
         self, split: str, scores: Collection[str] | None = None, with_probs: bool = True
     ) -> Outputs:
-        """Return a split's outputs. `scores` and `with_probs` say what the caller can spare."""
+        """Return a split's outputs. `scores` and `with_probs` say what the caller needs."""
 
     def metrics(self) -> Sequence[MetricRow]: ...
 
@@ -245,7 +245,7 @@ def read_runs(folders: Iterable[RunFolder]) -> Survey[Run]:
 
 
 class _InMemory:
-    """A `Result` as `RunContent`."""
+    """An adapter that gives a `Result` in memory the interface `RunContent`."""
 
     def __init__(self, result: Result) -> None:
         self._result = result
@@ -276,7 +276,8 @@ def _measure(
     content: RunContent, record: Finished, settings: MetricSettings, predicted: Sequence[str]
 ) -> Run:
     """Measure a run. `predicted` has the `safe_name` of each split that has predictions."""
-    ood_score, error_score = declared = DeclaredScores(record.ood_score, record.score_for_errors)
+    declared = DeclaredScores(record.ood_score, record.score_for_errors)
+    ood_score, error_score = declared
     evaluated = content.predictions(record.evaluate, declared)
     cal = content.predictions("cal", [error_score]) if "cal" in predicted else None
     ood = {

@@ -34,7 +34,9 @@ Row = TypeVar("Row")
 _SEED_COUNTS = (3, 4, 5, 7, 10, 15, 20, 30)
 _DATA_FACTORS = (2, 3, 5, 10, 20, 50, 100)
 _GAP_FRACTIONS = np.geomspace(1e-6, 1, 200)
-_STAKE = 0.9  # below 1, so that one perfect seed does not cancel the evidence of the others
+# The share that the e-value bets on each seed. It is below 1, so that one perfect seed does not
+# cancel the evidence of the others.
+_STAKE = 0.9
 
 
 class SampleSize(NamedTuple):
@@ -124,7 +126,7 @@ def gaps_to_best(
     lowest = -math.inf if metric.is_signed else -abs(best.mean - metric.perfect)
     gaps = []
     for test in tests:
-        # The prior could lend a noisy row the calm of the others, and so a tie.
+        # The prior may shrink a noisy row's variance, so a tie must also hold without it.
         unmoderated = variance_of_difference(test.row, best, None) if prior else test.variance
         low = max(test.lower_bound(alpha), lowest)
         high = test.gap + max(test.variance.half_width(), unmoderated.half_width())
@@ -171,7 +173,7 @@ class _GapTest:
     def _markov_bound(self, alpha: float) -> float:
         """Bound the gap between a nearly perfect best and a row whose few seeds scatter widely.
 
-        A t test fears that the next seed is as far above the best as these are below, but none can
+        A t test allows the next seed to be as far above the best as these are below, but none can
         be better than perfect. By Markov's inequality, a row that is within some gap of the best
         rarely falls short of perfection many times as far, and the product over seeds is an
         e-value. This returns the largest gap that it rules out, or 0.
@@ -229,7 +231,10 @@ def _needed_size(test: _GapTest, unmoderated: Variance, margin: float, alpha: fl
 def _differences_from_baseline(
     samples: Mapping[Row, Sample], baseline: Row | None, prior: VariancePrior | None
 ) -> dict[Row, Difference]:
-    """Return the differences with Holm's p-values, and intervals at his last step's level."""
+    """Return each row's difference from the baseline, with Holm's adjusted p-value.
+
+    The intervals are at the level of the last step of Holm's procedure.
+    """
     if baseline is None or baseline not in samples:
         return {}
     reference = samples[baseline]

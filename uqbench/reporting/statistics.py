@@ -22,7 +22,7 @@ _SMALLEST_P = 1e-12
 _BISECTION_STEPS = 26
 _MIN_ROWS_FOR_PRIOR = 4  # rows that share a network count once
 _MAX_PRIOR_DF = 3
-_PRIOR_INFLATION = 3  # a quiet majority must not make the one noisy row look certain
+_PRIOR_INFLATION = 3  # so that many rows of low variance do not make one noisy row look certain
 
 
 class SplitOverlap(NamedTuple):
@@ -329,7 +329,10 @@ def have_equal_means(first: Sample, second: Sample) -> bool:
 
 
 def t_half_width(values: np.ndarray) -> np.ndarray:
-    """Return the half-width of Student's 95% interval for the mean over axis 0, or 0 for one."""
+    """Return the half-width of Student's 95% interval for the mean over axis 0.
+
+    It is 0 if that axis has a single value.
+    """
     count = len(values)
     if count < 2:
         return np.zeros(values.shape[1:])

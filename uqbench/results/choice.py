@@ -1,4 +1,4 @@
-"""Stores the run that `choose` picked as OUTPUT_DIR/chosen, with the reasons in choice.json."""
+"""Store the run that `choose` picked as OUTPUT_DIR/chosen, with the reasons in choice.json."""
 
 import re
 import shutil
@@ -53,7 +53,8 @@ class ChoiceRecord(BaseModel):
 
 def store_choice(store: Store, run: RunFolder, record: ChoiceRecord) -> None:
     """Copy the run into chosen/. An earlier choice moves to replaced/, unless it is this one."""
-    name, chosen = store.chosen.path.name, store.chosen
+    chosen = store.chosen
+    name = chosen.path.name
     with store.lock(name), store.staging(name) as staged:
         stored = chosen.finished_record()
         is_whole = stored and stored == run.record() and not chosen.damaged_files(stored)

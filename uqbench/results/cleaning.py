@@ -1,4 +1,4 @@
-"""Frees the cache, whose files are KIND/KEY.bin. Whoever reads or writes one holds its lock."""
+"""Free the cache, whose files are KIND/KEY.bin. Whoever reads or writes one holds its lock."""
 
 import re
 from pathlib import Path

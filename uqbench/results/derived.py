@@ -1,4 +1,4 @@
-"""Guards results.csv and the report, which are rewritten often, in a folder that others use too.
+"""Guard results.csv and the report, which are rewritten often, in a folder that others use too.
 
 A file that is as uqbench left it is simply replaced. One that was edited or re-saved is first
 copied to replaced/, and someone else's is refused.

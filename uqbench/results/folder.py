@@ -1,4 +1,4 @@
-"""Writes and reads the files of one run."""
+"""Write and read the files of one run."""
 
 import csv
 import json

@@ -37,7 +37,7 @@ class _Stored(BaseModel):
 
 
 class Fingerprints(_Stored):
-    """A finished run is current while all of these match."""
+    """The hashes of a run's data, code and evaluation. It is up to date while all three match."""
 
     data: str
     code: str | None = None  # None for an imported run
@@ -60,11 +60,11 @@ class StoredNotice(_Stored):
     """What run.json keeps of a `Notice`, besides its sentence."""
 
     code: str
-    finding: str | None = None  # if the sentence quotes the data, its start, which does not
+    finding: str | None = None  # if the sentence quotes the data, the part before the quotation
 
 
 class Origin(_Stored):
-    """What is known before the run starts."""
+    """The fields of run.json that are known before the run starts."""
 
     format: int = FORMAT
     dataset: str
@@ -100,7 +100,7 @@ class Origin(_Stored):
 
 
 class Scored(_Stored):
-    """What follows from the predictions, whichever library made them."""
+    """The fields of run.json that follow from the predictions, whichever library made them."""
 
     error_score: str | None = None  # release 951dc97 ranked errors by the OOD score
     finished_at: str
@@ -123,7 +123,7 @@ class Scored(_Stored):
 
 
 class Fitting(_Stored):
-    """What fitting found and cost. An imported run has none of it."""
+    """The fields of run.json on what fitting found and cost. An imported run has none of them."""
 
     fitted: dict[str, Any] = {}  # what the method noted, such as a temperature
     seconds: dict[str, float] = {}
@@ -142,7 +142,7 @@ class Finished(Fitting, Scored, Origin):
 
     status: Literal["finished"] = "finished"
     fingerprints: Fingerprints
-    calibrated_on: int | None = None  # so many fresh rows, which then are its val and cal
+    calibrated_on: int | None = None  # the number of fresh rows that became its val and cal
     files: dict[str, int] = {}  # the size of each file that the run is not whole without
     checksums: dict[str, str] = {}  # of the same files; release 951dc97 stored none
 

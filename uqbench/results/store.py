@@ -1,4 +1,4 @@
-"""The output folder, in which a run is built beside its place and renamed when it is whole."""
+"""The output folder. A run is written to a staging folder, and renamed once it is complete."""
 
 import glob
 import os
@@ -150,12 +150,14 @@ class Store:
 
     def refresh_table(self, changed: Iterable[RunKey]) -> None:
         """Bring results.csv in line with runs/, reading only the changed and unlisted runs."""
-        file, stale = self.root / TABLE, {f"runs/{key.path.as_posix()}" for key in changed}
+        file = self.root / TABLE
+        stale = {f"runs/{key.path.as_posix()}" for key in changed}
         try:
             with self.lock(TABLE):
                 require_own(self.root, [TABLE])
-                checksums, listed = Checksums(self.root, TABLE), []
+                checksums = Checksums(self.root, TABLE)
                 checksums.back_up_if_edited(file)
+                listed = []
                 with suppress(UserError, OSError, ValueError):
                     if checksums.match(file):  # any other is built again from the runs
                         listed = table.read_rows(file, required=["path"])
@@ -164,7 +166,7 @@ class Store:
                 rows = (known.get(path) or self._row(path) for path in self._run_paths())
                 write_locked(file, table.as_csv([row for row in rows if row]))
                 checksums.set([file])
-        except UserError as error:  # the file came while the run trained
+        except UserError as error:  # somebody else's results.csv appeared while the run trained
             warn(f"{error} The runs are stored.")
         except OSError as error:
             warn(
@@ -174,10 +176,11 @@ class Store:
 
     def _row(self, path: str) -> table.Row | None:
         """Return a run's row, or None for a damaged run or a copy, which the report names."""
-        if (record := RunFolder(self.root / path).finished_record()) is None:
+        record = RunFolder(self.root / path).finished_record()
+        if record is None:
             return None
-        home = self.folder(record.key).path
-        is_copy = home != self.root / path and home.is_dir()
+        expected_path = self.folder(record.key).path
+        is_copy = expected_path != self.root / path and expected_path.is_dir()
         return None if is_copy else table.results_row(record, path)
 
     def _run_paths(self) -> list[str]:

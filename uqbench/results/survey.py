@@ -1,4 +1,4 @@
-"""Reads many stored runs. One that failed or is damaged is named, and the others are still read."""
+"""Read many stored runs. One that failed or is damaged is named, and the others are still read."""
 
 import csv
 import tokenize
@@ -17,7 +17,7 @@ from uqbench.system.errors import UserError, cause
 
 T = TypeVar("T")
 
-# What reading a damaged file of a run raises.
+# The exceptions that reading a damaged file of a run may raise.
 DAMAGE = (
     UserError,
     OSError,

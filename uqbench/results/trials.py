@@ -41,7 +41,7 @@ def _as_plain_data(trial: Trial) -> dict[str, object]:
 
 
 def _read(file: Path) -> list[Trial]:
-    """Return no trials if the file is absent or damaged."""
+    """Read a study's trials. There are none if the file is absent or damaged."""
     trials = []
     try:
         for stored in json.loads(file.read_text(encoding="utf-8")):

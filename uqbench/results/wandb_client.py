@@ -1,4 +1,4 @@
-"""Decides whether W&B's client can go online, and puts a time limit on all that it does."""
+"""Decide whether W&B's client can go online, and put a time limit on all that it does."""
 
 import os
 import threading
@@ -81,7 +81,10 @@ def warn_once(topic: str, message: str) -> None:
 
 @cache
 def _resolve_mode(requested: str) -> Mode:
-    """Return the client's mode, but online only with a key that works, or it prompts or retries."""
+    """Return the mode in which the client logs.
+
+    It is online only with an API key that works, since otherwise the client prompts or retries.
+    """
     if is_disabled(requested):
         return "disabled"  # without the seconds that the import takes
     if requested != "auto":

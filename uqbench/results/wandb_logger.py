@@ -1,4 +1,4 @@
-"""Logs runs to W&B. Local files are the record, so nothing here may raise, prompt or hang.
+"""Log runs to W&B. Local files are the record, so nothing here may raise, prompt or hang.
 
 No example or cell of a user's own data goes there, whatever `examples` says.
 """

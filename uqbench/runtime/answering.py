@@ -17,12 +17,12 @@ GAP_LOSS = "gap_loss"  # a further output where rows have new gaps: the loss tha
 
 @dataclass(frozen=True)
 class Answerer:
-    """Applies a model's rules, flags the rows that rest on a new gap, and gives the reasons."""
+    """The step that applies a model's rules, flags rows that rest on a new gap, and says why."""
 
     rules: Rules
     class_names: Sequence[str]
     layout: Layout | None  # None unless the model reads a table
-    usual: ColumnProfile | None
+    profile: ColumnProfile | None  # what that table's columns were like in training
 
     @property
     def grouping(self) -> Grouping | None:
@@ -35,29 +35,30 @@ class Answerer:
         return None
 
     def __call__(
-        self, inputs: Inputs, outputs: Arrays, mark_bad_rows: bool, predict_rows: PredictSheet
+        self, inputs: Inputs, outputs: Arrays, marks_bad_rows: bool, predict_rows: PredictSheet
     ) -> Answers:
         """Return the answers for `inputs`, on which the model gave `outputs`.
 
-        A row without an answer raises an error, unless `mark_bad_rows`. `predict_rows` runs the
+        A row without an answer raises an error, unless `marks_bad_rows`. `predict_rows` runs the
         model on further rows, in which other values stand in for the new gaps.
         """
-        errors = inputs.errors(outputs, mark_bad_rows)
+        errors = inputs.errors(outputs, marks_bad_rows)
         always_flagged = inputs.has_outlier
         gaps = None
         if self.layout:
-            gaps = measure_new_gaps(inputs, outputs, self.layout, self.usual, predict_rows)
+            gaps = measure_new_gaps(inputs, outputs, self.layout, self.profile, predict_rows)
         decisive_gaps = {}
         if gaps:
-            always_flagged = (
-                gaps.is_decisive if always_flagged is None else always_flagged | gaps.is_decisive
-            )
+            if always_flagged is None:
+                always_flagged = gaps.is_decisive
+            else:
+                always_flagged = always_flagged | gaps.is_decisive
             outputs = {**outputs, GAP_LOSS: gaps.added_loss}
             decisive_gaps = {
                 name: is_gap & gaps.is_decisive for name, is_gap in gaps.by_column.items()
             }
         answers = self.rules.answers(outputs, errors, always_flagged, self.group_indices(inputs))
         reasons = explain_flags(
-            answers, inputs, self.layout, self.usual, self.class_names, decisive_gaps
+            answers, inputs, self.layout, self.profile, self.class_names, decisive_gaps
         )
         return answers._replace(reasons=reasons)

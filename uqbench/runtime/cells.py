@@ -30,9 +30,7 @@ from uqbench.runtime.spelling import (
 )
 from uqbench.system.wording import abridged
 
-CodedColumn = tuple[
-    np.ndarray, list[str]
-]  # each row's index among the sorted categories, and those
+CodedColumn = tuple[np.ndarray, list[str]]  # each row's code, and the sorted categories
 _Problems = dict[int, str]  # what is wrong with a text, by its index among the distinct ones
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -153,17 +151,17 @@ class Cells:
 
     # --- As categories or as text
 
-    def categories(self, keep_case: bool, apart: Container[str] = ()) -> CodedColumn:
-        """Return each row's index among the sorted categories, and those. A gap's category is ''.
+    def categories(self, keep_case: bool, case_sensitive: Container[str] = ()) -> CodedColumn:
+        """Return each row's code, and the sorted categories that they index. A gap's is ''.
 
-        The spellings in `apart` keep their case in any event.
+        The spellings in `case_sensitive` keep their case in any event.
         """
         keys = []
         for value in self._uniques:
             text = self._spelling(str(value))
             if folded(text) in self._missing_keys:
                 keys.append("")
-            elif keep_case or text in apart:
+            elif keep_case or text in case_sensitive:
                 keys.append(text)
             else:
                 keys.append(self.folded(text))
@@ -215,22 +213,22 @@ class Cells:
         return self._values_by_row(values, problems, ambiguities)
 
     def numbers_like(
-        self, trained: Numbers, mark: DecimalMark | None, shown: DecimalMark | None
+        self, trained: Numbers, mark: DecimalMark | None, proven: DecimalMark | None
     ) -> np.ndarray:
         """Read each cell as a value of the trained column, whatever the other rows hold.
 
         Only a value such as 1,500 needs a decimal mark. `mark` is the one that training gives it,
-        and `shown` is the one that this table's other values prove. They must not disagree.
+        and `proven` is the one that this table's other values prove. They must not disagree.
         """
         if self._has_numeric_dtype:
             values = self._without_markers_or_overflow(self._column.astype(np.float64))
             if trained.has_percent:
                 self.reject_rows(self._lacks_percent(values, trained), _LACKS_PERCENT)
             return values
-        marks = DECIMAL_MARKS[::-1] if (mark or shown) == "," else DECIMAL_MARKS
+        marks = DECIMAL_MARKS[::-1] if (mark or proven) == "," else DECIMAL_MARKS
         currency = trained.currency or self.currency
         values, problems = self._parse(marks, trained.takes_truths, currency, _CORRECT_CELL)
-        ambiguities = self._find_ambiguous(mark, shown, _WRITE_PLAINLY)
+        ambiguities = self._find_ambiguous(mark, proven, _WRITE_PLAINLY)
         if trained.has_percent or self.has_percent:
             problems |= self._find_other_scale(values, trained)
         return self._values_by_row(values, problems, ambiguities)
@@ -273,7 +271,7 @@ class Cells:
         return values, problems
 
     def _find_ambiguous(
-        self, mark: DecimalMark | None, shown: DecimalMark | None, fix: str
+        self, mark: DecimalMark | None, proven: DecimalMark | None, fix: str
     ) -> _Problems:
         """Find the texts such as 1,500 whose decimal mark is unknown, or is in dispute."""
         problems = {}
@@ -281,7 +279,7 @@ class Cells:
             expected = mark
             if mark is None and sign == "." and self.sheet.delimiter == ",":
                 expected = "."  # between commas, a number without quotes has a decimal point
-            is_settled = len({expected, shown} - {None}) == 1  # by one of them, or by both alike
+            is_settled = len({expected, proven} - {None}) == 1  # by one of them, or by both alike
             if is_settled:
                 continue
             for code, text in enumerate(self._uniques):

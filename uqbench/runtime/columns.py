@@ -40,9 +40,7 @@ class Numbers:
     currency: str = ""
     has_percent: bool = False  # whether training wrote its values as 45%
     has_truths: bool = False  # whether training wrote its values as words, such as yes and no
-    decimal: DecimalMark | None = (
-        None  # this column's decimal mark, if the table's columns differ in it
-    )
+    decimal: DecimalMark | None = None  # its own decimal mark, if the table's columns differ in it
 
     @property
     def takes_truths(self) -> bool:

@@ -331,7 +331,7 @@ def _has_stray_quotes(sample: str, delimiter: str) -> bool:
 
 
 def _take_rows(rows: Iterator[list[str]], count: int) -> list[list[str]]:
-    """Take rows with cells of any length. The limit is the whole process's, so it is put back."""
+    """Return the next `count` rows, with `csv`'s global limit on a cell's size lifted meanwhile."""
     limit = csv.field_size_limit(2**31 - 1)
     try:
         return list(islice(rows, count))

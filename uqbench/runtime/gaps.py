@@ -63,7 +63,7 @@ def measure_new_gaps(
     outputs: Arrays,
     layout: Layout,
     profile: ColumnProfile | None,
-    ask: PredictSheet,
+    predict_sheet: PredictSheet,
 ) -> NewGaps | None:
     """Return the effect of these inputs' new gaps on the outputs, or None if they have none."""
     assert inputs.sheet is not None
@@ -81,8 +81,8 @@ def measure_new_gaps(
     rows_with_gaps = np.flatnonzero(has_gap)
     for start in range(0, len(rows_with_gaps), _ROWS_AT_ONCE):
         rows = rows_with_gaps[start : start + _ROWS_AT_ONCE]
-        imputed_outputs = ask(_imputed_sheet(sheet, rows, imputations, layout))
-        movement[rows], added_loss[rows] = _effect(outputs, rows, imputed_outputs)
+        imputed_outputs = predict_sheet(_imputed_sheet(sheet, rows, imputations, layout))
+        movement[rows], added_loss[rows] = _movement_and_loss(outputs, rows, imputed_outputs)
     has_moved = (movement > 1) | np.isnan(movement)  # it is NaN if the model rejects a substitute
     return NewGaps(has_moved | has_pooled_gap, np.nan_to_num(added_loss), gaps | pooled_gaps)
 
@@ -205,7 +205,9 @@ def _imputed_sheet(
     )
 
 
-def _effect(outputs: Arrays, rows: np.ndarray, imputed: Arrays) -> tuple[np.ndarray, np.ndarray]:
+def _movement_and_loss(
+    outputs: Arrays, rows: np.ndarray, imputed: Arrays
+) -> tuple[np.ndarray, np.ndarray]:
     """Return how far each row's answer moved, which matters above 1, and the loss that it adds."""
     if "mean" in outputs:
         shifts = imputed["mean"].reshape(_N_IMPUTATIONS, -1) - outputs["mean"][rows]

@@ -41,9 +41,7 @@ class Reader:
     modality: str
     shape: tuple[int, ...]  # of one input
     reading: Reading
-    marks_bad_rows: bool = (
-        False  # whether an input that cannot be read is noted in `faults`, or refused
-    )
+    marks_bad_rows: bool = False  # whether an unreadable input is noted in `faults`, or refused
 
     @cached_property
     def layout(self) -> Layout | None:

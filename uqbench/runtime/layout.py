@@ -133,7 +133,7 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        """The names of the raw columns that it reads, in the order that an array must have."""
+        """The names of the raw columns that the layout reads, in the order an array must have."""
         names = [column.name for column in self.columns]
         if self.dates:
             position = len(names) if self.dates.place is None else self.dates.place

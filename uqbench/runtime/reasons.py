@@ -151,7 +151,9 @@ def _explain_values(
     # One wild value makes its neighbours look odd, and a text may be the cause itself. In both
     # cases only new values are named. Otherwise those near the largest surprise are.
     min_surprise = np.minimum(np.maximum(largest / 2, _UNUSUAL), largest)
-    min_surprise[has_new_value | bool(layout.text)] = _NEVER_SEEN
+    min_surprise[has_new_value] = _NEVER_SEEN
+    if layout.text:
+        min_surprise[:] = _NEVER_SEEN
     is_named = top_surprises >= min_surprise[:, None]
 
     # For each row, the values that are named, under the remark that they share.

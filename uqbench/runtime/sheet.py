@@ -43,7 +43,7 @@ class Sheet:
 
     @property
     def has_header(self) -> bool:
-        """Whether its columns came with names. Otherwise they are named by position, from 0."""
+        """Whether the columns came with names. Otherwise they are named by position, from 0."""
         return self.width is None
 
     def take(self, kept: np.ndarray | slice) -> "Sheet":
@@ -81,7 +81,8 @@ class Sheet:
     def named_as_in_training(self, width: int, label: int) -> "Sheet":
         """Name the columns of a sheet without a header as those of the training file were named.
 
-        That file had `width` columns and its label at the index `label`. This one may lack that.
+        That file had `width` columns, with its label at the index `label`. This sheet may lack the
+        label's column.
         """
         cells_by_position = dict(zip(map(int, self.names), self.columns, strict=True))
         # Empty columns at its right end may or may not be meant.

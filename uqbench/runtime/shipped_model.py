@@ -83,8 +83,8 @@ class ShippedModel:
         )
         thresholds = Thresholds.from_dict(manifest.thresholds)
         rules = Rules(thresholds, manifest.ood_score, manifest.error_score)
-        usual = ColumnProfile(**manifest.usual) if manifest.usual else None
-        self.answerer = Answerer(rules, manifest.class_names, self.reader.layout, usual)
+        profile = ColumnProfile(**manifest.usual) if manifest.usual else None
+        self.answerer = Answerer(rules, manifest.class_names, self.reader.layout, profile)
         self.session = _open_session(folder / "model.onnx", shares_cores)
         self.embed: Embed | None = None
         if manifest.tfidf:

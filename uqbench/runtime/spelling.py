@@ -9,7 +9,7 @@ import unicodedata
 from functools import lru_cache
 from typing import Literal
 
-DecimalMark = Literal[".", ","]  # the decimal mark
+DecimalMark = Literal[".", ","]
 DECIMAL_MARKS: tuple[DecimalMark, DecimalMark] = (".", ",")
 # As programs write them, and as spreadsheets do in several languages.
 BOOLEAN_WORDS = {

@@ -76,7 +76,10 @@ def join_with_columns(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:
 
 
 def truncation_notice(count: int, among: str) -> Notice:
-    """Return the warning that `count` texts were truncated. `among` is such as "the 90 texts"."""
+    """Return the warning that `count` texts were truncated.
+
+    `among` is a phrase for all the texts, such as "the 90 texts".
+    """
     template = (
         "{count:,} of {among} are longer than the encoder takes, so only their beginnings are "
         "read. backbone.max_tokens raises that limit, up to the model's own."

@@ -1,4 +1,4 @@
-"""Fits a model's thresholds anew, to fresh labelled inputs that take the place of val and cal."""
+"""Fit a model's thresholds anew, to fresh labelled inputs that take the place of val and cal."""
 
 import math
 from contextlib import suppress
@@ -48,6 +48,8 @@ def calibrate(model: Model, labelled: object, settings: MetricSettings) -> Calib
     calibrated = model.with_settings(settings)
     fresh, notices = _predict_unseen_rows(model, labelled)
     min_rows = math.ceil(1 / settings.alpha) - 1
+    if settings.max_error:  # a part of them becomes val
+        min_rows = math.ceil(min_rows * _VAL_STRIDE / (_VAL_STRIDE - 1))
     if len(fresh) < min_rows:
         problem = (
             f"Calibrating at metrics.alpha={settings.alpha} needs {min_rows} labelled rows, and "

@@ -1,4 +1,4 @@
-"""Compares new inputs with the training data: by column, by the model's scores, and by label."""
+"""Compare new inputs with the training data: by column, by the model's scores, and by label."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Loads a run's model from its folder, without its data or the cache, and without trusting it."""
+"""Load a run's model from its folder, without its data or the cache, and without trusting it."""
 
 import pickle
 from collections.abc import Iterator, Sequence
@@ -145,7 +145,7 @@ def _rebuild(
     """Read the folder, bring it to today's format, and make the model of it."""
     device = choose_device(device_name)
     stored = _read_files(folder, record)
-    with _blaming_the_checkpoint(folder):
+    with _checkpoint_errors_as_user_errors(folder):
         stored = upgrade(stored)
         checkpoint = stored.checkpoint
         text_stem = None
@@ -174,7 +174,7 @@ def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
     for name in (folder.model_file.name, ENCODER_FILE):
         if name in record.files and not folder.is_whole(name, record):
             raise UserError(f"{folder.path / name} is damaged. Copy the run again, or repeat it.")
-    with _blaming_the_checkpoint(folder):
+    with _checkpoint_errors_as_user_errors(folder):
         checkpoint = read_checkpoint(folder.model_file)
 
     def is_whole(name: str) -> bool:
@@ -222,7 +222,7 @@ def _read_wrapped(folder: RunFolder, record: Finished) -> "Source":
 
 
 @contextmanager
-def _blaming_the_checkpoint(folder: RunFolder) -> Iterator[None]:
+def _checkpoint_errors_as_user_errors(folder: RunFolder) -> Iterator[None]:
     """Turn torch's many errors for a file that it cannot or will not load into one `UserError`."""
     try:
         yield

@@ -230,7 +230,7 @@ class Model:
 
     @cached_property
     def reader(self) -> FileReader:
-        """The schema of the inputs, which reads new ones as the training data were read."""
+        """The reader that encodes new inputs as the training data were encoded."""
         if self.wrapped is None:
             return FileReader.for_task(self.task, self.module.preprocessing)
         return self.wrapped.reader(self.task, self.module.preprocessing)
@@ -298,12 +298,12 @@ class Model:
             outputs["levels"] = np.array(LEVELS)
         return outputs
 
-    def answers(self, inputs: Inputs, mark_bad_rows: bool = False) -> Answers:
+    def answers(self, inputs: Inputs, marks_bad_rows: bool = False) -> Answers:
         """Return the outputs, sets or intervals, and flags for inputs that `reader` has read."""
         faults = dict(inputs.faults)
 
         def reject(row: int, problem: str) -> None:
-            if not mark_bad_rows:
+            if not marks_bad_rows:
                 raise UserError(f"Input {inputs.names[row]}: {problem}")
             faults.setdefault(row, problem)
 
@@ -313,7 +313,7 @@ class Model:
 
         outputs = self.outputs(inputs.values, inputs.raw, inputs.notes.append, reject)
         inputs = replace(inputs, faults=faults)
-        return self._with_interval(self.answerer(inputs, outputs, mark_bad_rows, predict_sheet))
+        return self._with_interval(self.answerer(inputs, outputs, marks_bad_rows, predict_sheet))
 
     def answers_for_split(self, split: Outputs) -> Answers:
         """Return what the thresholds make of stored predictions."""
@@ -324,15 +324,15 @@ class Model:
         return self._with_interval(self.answerer.rules.answers(outputs, no_errors, None, split.by))
 
     def predict_inputs(
-        self, inputs: Inputs, keep: Sequence[str] = (), mark_bad_rows: bool = False
+        self, inputs: Inputs, keep: Sequence[str] = (), marks_bad_rows: bool = False
     ) -> ClassPredictions | TargetPredictions:
         """Predict inputs that `reader` has read, and give no warnings."""
         kept_columns = {name: inputs.column(name) for name in keep}
-        answers = self.answers(inputs, mark_bad_rows)
+        answers = self.answers(inputs, marks_bad_rows)
         kind = TargetPredictions if self.task.target else ClassPredictions
         return kind(
             inputs=np.asarray(inputs.names),
-            errors=answers.errors if mark_bad_rows else None,
+            errors=answers.errors if marks_bad_rows else None,
             _answers=answers,
             _kept_columns=kept_columns,
             _index=inputs.index,
@@ -403,9 +403,7 @@ class Model:
         """Give a forecast without a conformal interval the central interval of its distribution."""
         if self.task.target is None or answers.interval is not None:
             return answers
-        from uqbench.metrics.distributions import (
-            distribution_from_arrays,  # SciPy is slow to import
-        )
+        from uqbench.metrics.distributions import distribution_from_arrays  # slow to import
 
         alpha = self.thresholds.alpha
         assert alpha is not None

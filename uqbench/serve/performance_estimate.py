@@ -1,4 +1,4 @@
-"""Estimates a model's accuracy or RMSE on inputs without labels, from the losses that it expects.
+"""Estimate a model's accuracy or RMSE on inputs without labels, from the losses that it expects.
 
 This is confidence-based performance estimation. A model expects a loss for each input: the chance
 that its class is wrong, or its forecast's variance. Held-out examples are binned by that expected
@@ -26,7 +26,7 @@ _LOCAL_RELATIVE_ERROR = 0.1
 
 
 class PerformanceEstimator:
-    """Learns from held-out splits and their answers, and then hears new inputs part by part."""
+    """An estimator of accuracy or RMSE, fitted to held-out splits and given new inputs in parts."""
 
     def __init__(self, held_out: Sequence[tuple[Outputs, Answers]]) -> None:
         self._is_regression = isinstance(held_out[0][0], RegressionOutputs)

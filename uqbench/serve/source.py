@@ -42,6 +42,7 @@ class Source:
     shape: tuple[int, ...] | None  # of one input if it takes an array, and None for a DataFrame
     classes: tuple[str, ...] = ()  # in the order of its outputs; empty for a numeric target
     is_sparse: bool = False  # whether that array is a sparse matrix
+    gives_probabilities: bool = False  # if so, a lone 1.0 is a certainty, and not the class 1
 
     @classmethod
     def infer(
@@ -67,7 +68,7 @@ class Source:
 
     @property
     def output_names(self) -> list[str]:
-        """The names of the columns of predictions that it adds to a table."""
+        """The names of the columns in which the object's predictions are added to a table."""
         return [f"(prediction {index})" for index in range(len(self.classes) or 1)]
 
     def reader(self, task: Task, preprocessing: Preprocessing) -> "SourceReader":
@@ -167,7 +168,7 @@ class Source:
         if n_classes and values.shape == (n_rows, 1):
             spellings = Spellings.of(self.classes)
             indices = np.array([spellings.find(_class_name(value)) for value in values[:, 0]])
-            if UNKNOWN not in indices:  # it gives classes, and no probabilities
+            if UNKNOWN not in indices and not self.gives_probabilities:  # it gives classes
                 return np.eye(n_classes)[indices]
             if n_classes == 2 and values.dtype.kind == "f":  # the second class's probability
                 return np.hstack([1 - values, values])
@@ -176,7 +177,7 @@ class Source:
 
         wanted = f"a probability for each of {listed(self.classes)}" if n_classes else "a number"
         # A model of texts iterates over its input, which for a DataFrame gives the columns' names.
-        if len(values) == len(self.schema.columns) != n_rows:
+        if len(values) != n_rows and len(values) == len(self.schema.columns):
             wanted += ". If the model takes texts, give them as a list or a Series"
         raise UserError(
             f"For {n_rows:,} rows the model gives {values.dtype} values of the shape "

@@ -1,4 +1,4 @@
-"""Brings a model that an earlier release stored into today's form, as it is loaded.
+"""Bring a model that an earlier release stored into today's form, as it is loaded.
 
 Nothing else in the package asks which format a model has. The folder itself is left as it is, and
 a model that is saved again keeps its format's number, so every step here can be repeated.

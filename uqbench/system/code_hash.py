@@ -92,7 +92,7 @@ def _imported_names(statement: ast.Import | ast.ImportFrom, package: str) -> Ite
     """Yield the full name of everything in an import statement that may be a module."""
     if isinstance(statement, ast.Import):
         yield from (alias.name for alias in statement.names)
-    else:
+    elif package or not statement.level:  # a relative import outside a package can only fail
         origin = resolve_name("." * statement.level + (statement.module or ""), package)
         yield origin
         yield from (f"{origin}.{alias.name}" for alias in statement.names)

@@ -11,7 +11,11 @@ from typing import Any
 
 
 def lazy_exports(package: str, **homes: str) -> Callable[[str], Any]:
-    """Return a module `__getattr__` that finds `TwoWords` in `homes`, `twowords` or `two_words`."""
+    """Return a `__getattr__` for a package, which imports a class from its module on first use.
+
+    `homes` gives the module for a class's name. Without an entry there, a class `TwoWords` is
+    looked for in the modules `twowords` and `two_words`.
+    """
 
     def find(name: str) -> Any:
         candidates = []

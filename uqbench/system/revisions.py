@@ -27,7 +27,7 @@ REVISIONS = {
 
 
 def code_versions(*roots: Code) -> dict[str, str]:
-    """Of these classes, functions and named modules: our revisions, and hashes of a user's code."""
+    """Return our revisions and the hashes of a user's code, for classes, functions and modules."""
     modules = {root for root in roots if isinstance(root, str)}
     modules |= {base.__module__ for root in roots for base in getattr(root, "__mro__", ())}
     ours = {name: f"revision {REVISIONS[name]}" for name in modules & REVISIONS.keys()}

@@ -10,9 +10,12 @@ _results: ContextVar[dict[str, dict[object, object]]] = ContextVar("results")  #
 
 
 @contextmanager
-def sharing() -> Iterator[None]:
-    """Keep the results of `shared` within the block, and no longer, since files may change."""
-    token = _results.set(_results.get({}))  # a forked worker keeps those of its parent
+def sharing(afresh: bool = False) -> Iterator[None]:
+    """Keep the results of `shared` within the block, and no longer, since files may change.
+
+    Unless `afresh`, it goes on with those of any block around it, or of a forked worker's parent.
+    """
+    token = _results.set({} if afresh else _results.get({}))
     try:
         yield
     finally:

@@ -13,6 +13,7 @@ from pypdf import PdfReader
 
 from tests.report.simulated import NAMES, store_runs
 from tests.support import runs
+from uqbench.reporting.metrics import metric_by_name
 
 
 def test_csv_cells_are_never_formulas(folder):
@@ -84,3 +85,8 @@ def test_each_comparison_is_also_a_pdf_and_a_png(folder):
     )
     text = PdfReader(figures / "gaps-probabilities.pdf").pages[0].extract_text()
     assert all(word in text for word in ("softmax", "x|y", "behind", "gap in NLL"))
+
+
+@pytest.mark.parametrize(("name", "is_gain"), [("error_auroc", True), ("aurc", False)])
+def test_a_column_that_no_leaderboard_has_points_the_right_way(name, is_gain):
+    assert metric_by_name(name).larger_is_better == is_gain

@@ -109,7 +109,7 @@ def _downloaded(remote: Remote, name: str, folder: str) -> Path:
 
 
 def _install(published: Path, file: Path) -> None:
-    """Copy the published file into place. It replaces only itself, whole or cut short."""
+    """Copy the published file into place, but overwrite only a whole or truncated copy of it."""
     if file.exists() and not published.read_bytes().startswith(file.read_bytes()):
         raise UserError(
             f"{file} is not the published file of that name, so it is not replaced. "

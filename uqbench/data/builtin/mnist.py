@@ -90,7 +90,7 @@ class AmbiguousMNIST(MNIST):
 
 
 def _with_noise(splits: dict[str, Split], evaluate: Evaluated) -> dict[str, Split]:
-    """Add an OOD set of uniform noise, which is another one for evaluate=val."""
+    """Add an OOD set of uniform noise. evaluate=val and evaluate=test get different draws."""
     random = np.random.default_rng(derive_seed("noise", evaluate))
     shape = (_N_NOISE_IMAGES, *splits["train"].inputs.shape[1:])
     noise = random.integers(256, size=shape, dtype=np.uint8)

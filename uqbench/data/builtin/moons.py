@@ -51,7 +51,7 @@ class Moons(Synthetic):
         return (_on_arc(angles, labels) + noise).astype(np.float32), labels
 
     def posterior(self, points: np.ndarray) -> np.ndarray:
-        """Return p(class | x). A class's density is the mean of the noise's along its arc."""
+        """Return p(class | x). A class's density is the noise density, averaged over its arc."""
         angles = (np.arange(_POINTS_PER_ARC) + 0.5) * np.pi / _POINTS_PER_ARC
         arcs = [_on_arc(angles, np.full(_POINTS_PER_ARC, label)) for label in (0, 1)]
         centres = np.concatenate(arcs)

@@ -69,7 +69,12 @@ def infer_depth(images: Iterable[np.ndarray]) -> Depth | None:
 
 def scale_to_bytes(values: np.ndarray, depth: Depth | None) -> tuple[np.ndarray, bool]:
     """Return deep pixels as uint8, and whether they seem to be of that depth."""
-    black, white = depth or (0, 1 if values.dtype.kind == "f" else _UINT16_WHITE)
+    if depth:
+        black, white = depth
+    elif values.dtype.kind == "f":
+        black, white = 0, 1
+    else:
+        black, white = 0, _UINT16_WHITE
     scaled = (values - float(black)) / (white - black)
     if depth is None and not 0 <= scaled.min() <= scaled.max() <= 1:
         raise ValueError("unlike the training images, it has neither 16 bits nor floats up to 1")

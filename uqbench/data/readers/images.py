@@ -211,7 +211,7 @@ def _decode_one(
 def _as_viewed(
     picture: Image.Image, shape: tuple[int, ...], depth: Depth | None
 ) -> tuple[np.ndarray, bool]:
-    """Turn a picture upright and opaque, and scale it to bytes. The result is `_decode_one`'s."""
+    """Return a picture upright and opaque as uint8 [C, H, W], and whether it fits `depth`."""
     # Where colours use all of their 16 bits, the high byte that Pillow keeps is good enough.
     values = deep_values(picture) if depth or has_deep_grey_mode(picture) else None
     if values is None:

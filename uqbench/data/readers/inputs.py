@@ -132,9 +132,8 @@ class FileReader(Reader):
 
     def _read_sheets(self, file: Path, cells_at_once: int | None) -> Iterator[Sheet]:
         """Yield the parts of a table's file, or the lines of a plain text file as one part."""
-        from uqbench.data.readers.tabular.table_files import (
-            TableFileReader,  # pandas is slow to import
-        )
+        # This imports pandas, which is slow.
+        from uqbench.data.readers.tabular.table_files import TableFileReader
 
         lines = sheet_from_lines(file, self.layout)
         if lines is not None:
@@ -162,9 +161,8 @@ class FileReader(Reader):
 
     def _read_frame(self, source: object) -> Inputs:
         """Read a DataFrame of pandas or Polars, or an Arrow table."""
-        from uqbench.data.readers.tabular.table_files import (
-            sheet_from_frame,  # pandas is slow to import
-        )
+        # This imports pandas, which is slow.
+        from uqbench.data.readers.tabular.table_files import sheet_from_frame
 
         frame: pd.DataFrame = source.to_pandas() if hasattr(source, "to_pandas") else source
         # Where columns are read by their position, an index must not become one of them.

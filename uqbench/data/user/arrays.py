@@ -57,8 +57,8 @@ class Arrays(UserData):
         self._require_matching_rows(arrays)
         inputs, is_time_first = self._read_inputs(arrays, source)
         labels, all_class_names = self._read_labels(arrays, source)
-        catalogue = self._catalogue(arrays, inputs, labels, all_class_names)
-        splits, class_names = self.split_ids(catalogue, evaluate)
+        example_index = self._index_examples(arrays, inputs, labels, all_class_names)
+        splits, class_names = self.split_ids(example_index, evaluate)
 
         soft_labels = self._read_soft_labels(arrays, len(all_class_names))
         is_kept_class = np.isin(all_class_names, class_names)
@@ -91,9 +91,9 @@ class Arrays(UserData):
             encodes_numbers=self.encode_numbers and modality == "vector",
             target_name="y" if self.target else None,
             label_is_text=arrays["y"].dtype.kind in "SU",
-            notes=(note, *catalogue.dependence.notes),
+            notes=(note, *example_index.dependence.notes),
         )
-        return self.with_split_details(data, catalogue)
+        return self.with_split_details(data, example_index)
 
     def _require_matching_rows(self, arrays: NamedArrays) -> None:
         has_soft_labels = any(name.startswith("soft_labels") for name in arrays)
@@ -144,7 +144,8 @@ class Arrays(UserData):
         # Channels may have different units. An image's rows have one, unless a margin is blank.
         time_axis = 1 if shape[1] == long else 2
         stds = as_images[:, 0].std(axis=(0, time_axis))
-        return as_images.min() < 0 and stds.max() > _MIN_RATIO_OF_CHANNEL_SCALES * stds.min() > 0
+        scales_differ = stds.min() > 0 and stds.max() > _MIN_RATIO_OF_CHANNEL_SCALES * stds.min()
+        return as_images.min() < 0 and scales_differ
 
     def _read_labels(self, arrays: NamedArrays, source: str) -> tuple[np.ndarray, tuple[str, ...]]:
         """Return y followed by y_test, as targets or as indices of classes, and those classes."""
@@ -157,7 +158,7 @@ class Arrays(UserData):
         class_names = class_order(alphabetical.tolist())
         return np.argsort(np.array(class_names))[codes], class_names
 
-    def _catalogue(
+    def _index_examples(
         self,
         arrays: NamedArrays,
         inputs: np.ndarray,

@@ -52,8 +52,8 @@ class ExampleIndex:
 class UserData(Source, Foldable):
     """A user's own data set.
 
-    A subclass's `read` makes a `ExampleIndex`, calls `split_ids`, puts in each split's inputs, and
-    returns `with_split_details`.
+    A subclass's `read` makes an `ExampleIndex`, calls `split_ids`, fills in each split's inputs,
+    and returns the result of `with_split_details`.
 
     Attributes:
         path: The file or folder. For data in memory, it is what messages call them.
@@ -112,23 +112,23 @@ class UserData(Source, Foldable):
         return ("linear",)
 
     def split_ids(
-        self, catalogue: ExampleIndex, evaluate: Evaluated
+        self, example_index: ExampleIndex, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Return each split, with ids in place of its inputs, and the classes to train on."""
-        catalogue = self._with_effective_groups(catalogue)
-        pool, class_names, ood = self._hold_out_classes(catalogue, evaluate)
-        if catalogue.is_held_out is not None:
-            is_held_out = catalogue.is_held_out[pool.ids]
+        example_index = self._with_effective_groups(example_index)
+        pool, class_names, ood = self._hold_out_classes(example_index, evaluate)
+        if example_index.is_held_out is not None:
+            is_held_out = example_index.is_held_out[pool.ids]
             ood[Role.OOD.named("range")] = _held_out_split(pool.ids[is_held_out], evaluate)
             pool = pool.take(~is_held_out)
 
         splits = {}
-        for name, ids in catalogue.predefined.items():
+        for name, ids in example_index.predefined.items():
             is_in_split = np.isin(pool.ids, ids)
             # Chosen groups are no random sample of groups, so intervals speak of just these.
             splits[name] = replace(pool.take(is_in_split), groups=None)
             pool = pool.take(~is_in_split)
-        predefined = [*splits, "test"] if catalogue.has_test_file else list(splits)
+        predefined = [*splits, "test"] if example_index.has_test_file else list(splits)
         splits |= self.split_pool(pool, evaluate, predefined)
         self._require_every_class(splits["train"], class_names)
 
@@ -137,24 +137,24 @@ class UserData(Source, Foldable):
         }
         # A share of 0 asks for an empty split, which folds of the training rows then fill.
         if evaluate in splits and not len(splits[evaluate]) and self.shares[evaluate]:
-            raise self._cannot_fill(evaluate, catalogue)
+            raise self._cannot_fill(evaluate, example_index)
         for name, split in ood.items():
             if not len(split):
-                raise self._cannot_fill(name, catalogue)
+                raise self._cannot_fill(name, example_index)
         return splits | ood, class_names
 
-    def with_split_details(self, data: Data, catalogue: ExampleIndex) -> Data:
+    def with_split_details(self, data: Data, example_index: ExampleIndex) -> Data:
         """Return the data with the fields that say how `split_ids` has split their examples."""
-        catalogue = self._with_effective_groups(catalogue)
-        dependence = catalogue.dependence
+        example_index = self._with_effective_groups(example_index)
+        dependence = example_index.dependence
         return replace(
             data,
             split_by=dependence.split_by,
             group_column=dependence.group_name,
             time_column=dependence.time_name,
             ambiguous_unit_column=dependence.units.column.name if dependence.units else "",
-            has_own_test=catalogue.has_test_file or "test" in catalogue.predefined,
-            warnings=(*data.warnings, *_warn_of_groups_in_test(catalogue)),
+            has_own_test=example_index.has_test_file or "test" in example_index.predefined,
+            warnings=(*data.warnings, *_warn_of_groups_in_test(example_index)),
         )
 
     def warn_of_too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> Notice:
@@ -171,31 +171,31 @@ class UserData(Source, Foldable):
             folds=min(count, _MAX_SUGGESTED_FOLDS),
         )
 
-    def _with_effective_groups(self, catalogue: ExampleIndex) -> ExampleIndex:
-        """Return the catalogue with the groups that this data set is split by."""
+    def _with_effective_groups(self, example_index: ExampleIndex) -> ExampleIndex:
+        """Return the example index with the groups that this data set is split by."""
         if not self.other_split:
-            return catalogue
-        return replace(catalogue, dependence=catalogue.dependence.with_unit_split_flipped())
+            return example_index
+        return replace(example_index, dependence=example_index.dependence.with_unit_split_flipped())
 
     def _hold_out_classes(
-        self, catalogue: ExampleIndex, evaluate: Evaluated
+        self, example_index: ExampleIndex, evaluate: Evaluated
     ) -> tuple[Split, tuple[str, ...], dict[str, Split]]:
         """Return the examples of the classes to train on, those classes, and the OOD splits."""
-        ids = np.arange(len(catalogue.labels))
-        pool = Split(ids, catalogue.labels, ids, groups=catalogue.dependence.groups)
-        if times := catalogue.dependence.times:
+        ids = np.arange(len(example_index.labels))
+        pool = Split(ids, example_index.labels, ids, groups=example_index.dependence.groups)
+        if times := example_index.dependence.times:
             pool = replace(pool, times=times.ranks, dates=times.dates)
-        if catalogue.labels.dtype.kind == "f":
-            self._require_valid_target(catalogue.labels)
+        if example_index.labels.dtype.kind == "f":
+            self._require_valid_target(example_index.labels)
             return pool, (), {}
 
-        self._require_valid_classes(catalogue)
-        holdout = [_spelled_as_in(catalogue.class_names, name) for name in self.holdout]
+        self._require_valid_classes(example_index)
+        holdout = [_spelled_as_in(example_index.class_names, name) for name in self.holdout]
         test_groups = None
         if pool.groups is not None:
-            test_groups = pool.groups[catalogue.predefined.get("test", [])]
+            test_groups = pool.groups[example_index.predefined.get("test", [])]
         return hold_out(
-            pool, catalogue.class_names, holdout, evaluate, self.split_seed, test_groups
+            pool, example_index.class_names, holdout, evaluate, self.split_seed, test_groups
         )
 
     def _require_valid_target(self, targets: np.ndarray) -> None:
@@ -207,8 +207,8 @@ class UserData(Source, Foldable):
         if len(np.unique(targets)) < 2:
             raise UserError(f"The target in {self.path} needs at least two different values.")
 
-    def _require_valid_classes(self, catalogue: ExampleIndex) -> None:
-        names, n_examples = catalogue.class_names, len(catalogue.labels)
+    def _require_valid_classes(self, example_index: ExampleIndex) -> None:
+        names, n_examples = example_index.class_names, len(example_index.labels)
         if len(names) < 2:
             content = f"a single class, {names[0]}" if names else "no labelled example"
             raise UserError(f"{self.path} has {content}. A classifier needs at least two classes.")
@@ -228,14 +228,14 @@ class UserData(Source, Foldable):
                 "Add some, or name the class in dataset.holdout."
             )
 
-    def _cannot_fill(self, split: str, catalogue: ExampleIndex) -> UserError:
+    def _cannot_fill(self, split: str, example_index: ExampleIndex) -> UserError:
         """Return the error for a split that is needed but has stayed empty."""
-        groups, times = catalogue.dependence.groups, catalogue.dependence.times
+        groups, times = example_index.dependence.groups, example_index.dependence.times
         has_share = split in self.shares
         if has_share and groups is not None and times is None:
             return UserError(str(self.warn_of_too_few_groups(groups, [split])))
         lacking = "examples" if times is None else "times"
-        if catalogue.class_names:
+        if example_index.class_names:
             lacking += " per class"
         fix = f"Add more, or raise dataset.{split}." if has_share else "Add more."
         return UserError(f"{self.path} has too few {lacking} to fill {split}. {fix}")
@@ -297,9 +297,9 @@ def _describe_splits(data: Data) -> Notice:
     return Notice("split_summary", template, split_by=data.split_by, sizes=", ".join(sizes))
 
 
-def _warn_of_groups_in_test(catalogue: ExampleIndex) -> list[Notice]:
+def _warn_of_groups_in_test(example_index: ExampleIndex) -> list[Notice]:
     """Return a warning if the user's own test set shares groups with the other examples."""
-    groups, test_ids = catalogue.dependence.groups, catalogue.predefined.get("test")
+    groups, test_ids = example_index.dependence.groups, example_index.predefined.get("test")
     if groups is None or test_ids is None:
         return []
     count = int(np.isin(groups[test_ids], np.delete(groups, test_ids)).sum())

@@ -34,7 +34,7 @@ class _Listing(NamedTuple):
     """The images of a folder, before any is decoded."""
 
     files: list[Path]  # in the order of their ids
-    catalogue: ExampleIndex
+    example_index: ExampleIndex
     notes: list[Notice]
 
 
@@ -51,10 +51,10 @@ class ImageFolder(UserData):
         root = self.location
         if not root.is_dir():
             raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
-        files, catalogue, notes = self._list_images(root)
-        dependence = self._find_groups(files, catalogue.labels, root, data_dir)
-        catalogue = replace(catalogue, dependence=dependence)
-        splits, class_names = self.split_ids(catalogue, evaluate)
+        files, example_index, notes = self._list_images(root)
+        dependence = self._find_groups(files, example_index.labels, root, data_dir)
+        example_index = replace(example_index, dependence=dependence)
+        splits, class_names = self.split_ids(example_index, evaluate)
 
         image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], self.size)
         data = image_format.as_data(files, splits, class_names, data_dir)
@@ -66,7 +66,7 @@ class ImageFolder(UserData):
             form=str(image_format),
         )
         return replace(
-            self.with_split_details(data, catalogue),
+            self.with_split_details(data, example_index),
             augmentation=Augmentation(flip=self.flip),
             notes=(summary, *notes, *dependence.notes),
         )
@@ -102,8 +102,8 @@ class ImageFolder(UserData):
             notes.append(Notice("val_folder_is_test", text))
         class_of_file = [placement.class_name for placement in placements.values()]
         class_names, labels = np.unique(class_of_file, return_inverse=True)
-        catalogue = ExampleIndex(labels, tuple(class_names.tolist()), predefined)
-        return _Listing(list(placements), catalogue, notes)
+        example_index = ExampleIndex(labels, tuple(class_names.tolist()), predefined)
+        return _Listing(list(placements), example_index, notes)
 
     def _find_groups(
         self, files: Sequence[Path], labels: np.ndarray, root: Path, data_dir: Path

@@ -66,7 +66,7 @@ class Predictions(Table):
                 outputs = np.empty((0, len(predicted.names)))
             if name == "train" and target is None:
                 _require_class_order(np.exp(outputs), split.labels, data.class_names)
-            splits[name] = _with_more_inputs(split, outputs, layout)
+            splits[name] = _with_predictions(split, outputs, layout)
         return replace(
             data,
             splits=splits,
@@ -79,7 +79,8 @@ class Predictions(Table):
     def _match_columns(self, columns: list[str], labels: tuple[str, ...]) -> dict[str, str]:
         """Return each class's column, first for the labels and then for classes that no row has.
 
-        Of two classes, one may have no column. It gets an empty name, and what the other leaves.
+        Of two classes, one may have no column. Its column's name is then empty, and its probability
+        is 1 minus that of the other.
         """
         if len(columns) == 1 and len(labels) == 2:
             column_by_class = dict.fromkeys(labels, "")
@@ -106,7 +107,7 @@ class Predictions(Table):
         )
 
 
-def _with_more_inputs(split: Split, outputs: np.ndarray, layout: Layout) -> Split:
+def _with_predictions(split: Split, outputs: np.ndarray, layout: Layout) -> Split:
     inputs = np.hstack([numeric_part(split.inputs), outputs], dtype=np.float32)
     if layout.text:
         inputs = text_records(split.inputs["text"], inputs)

@@ -68,13 +68,17 @@ class FactoredHead(Posterior):
         shape = len(self.class_basis), len(self.feature_basis)
         weight, bias = _split_weight_and_bias(coordinates, *shape)
         weight = self.class_basis @ weight @ self.feature_basis.T
-        return torch.cat([weight.flatten(), self.class_basis @ bias if len(bias) else bias])
+        if len(bias):
+            bias = self.class_basis @ bias
+        return torch.cat([weight.flatten(), bias])
 
     def _gaussian(self, logits: Tensor, squares: Tensor, precision: float) -> LogitGaussian:
         """Return the Gaussian over the logits, from the squares [N, D] of the rotated features."""
         variances = 1 / (self.eigenvalues + precision)
         weight, bias = _split_weight_and_bias(variances, logits.shape[1], squares.shape[1])
-        spectrum = squares @ weight.T + (bias if len(bias) else 0)
+        spectrum = squares @ weight.T
+        if len(bias):
+            spectrum = spectrum + bias
         return RotatedGaussian(logits, spectrum, self.class_basis if self.kron else None)
 
 
@@ -128,9 +132,9 @@ def _head(model: nn.Module) -> nn.Linear:
 
 def _with_bias_input(features: Tensor, head: nn.Linear) -> Tensor:
     """Return the features in float64, followed by a constant 1 if the head has a bias."""
-    return as_float64(
-        features if head.bias is None else nn.functional.pad(features, (0, 1), value=1)
-    )
+    if head.bias is not None:
+        features = nn.functional.pad(features, (0, 1), value=1)
+    return as_float64(features)
 
 
 def _split_weight_and_bias(values: Tensor, n_classes: int, width: int) -> tuple[Tensor, Tensor]:

@@ -84,5 +84,6 @@ def decompose(matrix: Tensor) -> tuple[Tensor, Tensor]:
     live = matrix.diagonal().nonzero()[:, 0]
     values = matrix.new_zeros(len(matrix))
     vectors = torch.eye(len(matrix)).to(matrix)
-    values[live], vectors[live[:, None], live] = torch.linalg.eigh(matrix[live[:, None], live])
+    live_block = live[:, None], live
+    values[live], vectors[live_block] = torch.linalg.eigh(matrix[live_block])
     return values.clamp(min=0), vectors

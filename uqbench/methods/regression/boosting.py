@@ -38,7 +38,7 @@ _STUMP_L2 = 0.3  # bounds the step of a leaf whose mean is nearly zero
 
 
 class _FittedMean(NamedTuple):
-    """Trees for the mean, which add up or else multiply."""
+    """Trees for the mean, whose outputs are added, or multiplied under a log link."""
 
     boosters: FoldBoosters
     predictions: list[np.ndarray]  # each fold's, of all rows
@@ -118,20 +118,23 @@ class MeanAndNoise(boosting.Trees):
         boosters = small.boost({"objective": "poisson"}, inputs, labels, folds, seed)
         unscaled = [np.exp(2 * logs) for logs in _raw_scores(boosters, inputs)]
         ratios = [size**2 / variance for size, variance in zip(sizes, unscaled, strict=True)]
-        level = np.mean(_on_scored_rows(ratios, folds) if len(_scored_rows(folds)) else ratios[0])
+        if len(_scored_rows(folds)):
+            level = np.mean(_on_scored_rows(ratios, folds))
+        else:  # no row is held out, so the training errors must do
+            level = np.mean(ratios[0])
         return _FittedNoise(boosters, level, level * _on_scored_rows(unscaled, folds))
 
 
 def _fold_state(index: int, mean: _FittedMean, noise: _FittedNoise) -> State:
     """Return one fold's trees as the state of a `BoostedGaussian`."""
-    of_mean = mean.boosters.state(index)
+    mean_state = mean.boosters.state(index)
     if mean.target_range is not None:
-        of_mean["span"] = mean.target_range
-    of_noise = noise.boosters.state(index)  # whose sums now become log variances
-    of_noise["values"] *= 2
-    of_noise["offsets"] += np.log(noise.level)
-    state = {f"mean.{name}": tensor for name, tensor in of_mean.items()}
-    return state | {f"noise.{name}": tensor for name, tensor in of_noise.items()}
+        mean_state["span"] = mean.target_range
+    noise_state = noise.boosters.state(index)  # whose sums now become log variances
+    noise_state["values"] *= 2
+    noise_state["offsets"] += np.log(noise.level)
+    state = {f"mean.{name}": tensor for name, tensor in mean_state.items()}
+    return state | {f"noise.{name}": tensor for name, tensor in noise_state.items()}
 
 
 def _raw_scores(boosted: FoldBoosters, inputs: np.ndarray) -> list[np.ndarray]:

@@ -58,9 +58,9 @@ class NormalInverseGamma(NamedTuple):
         """Return the joint differential entropy of mu and sigma^2 [N]."""
         alpha = self.evidence / 2
         exact = alpha + alpha.lgamma() - (alpha + 1.5) * alpha.digamma()
-        of_shape = exact.where(alpha < _LARGE_ALPHA, _NORMAL_ENTROPY - 2 * alpha.log())
-        of_scales = 1.5 * (alpha * self.variance).log() - self.evidence.log() / 2
-        return _NORMAL_ENTROPY + of_shape + of_scales
+        shape_term = exact.where(alpha < _LARGE_ALPHA, _NORMAL_ENTROPY - 2 * alpha.log())
+        scale_term = 1.5 * (alpha * self.variance).log() - self.evidence.log() / 2
+        return _NORMAL_ENTROPY + shape_term + scale_term
 
     def forecast(self) -> Forecast:
         """Return the posterior predictive distribution, a Student's t."""

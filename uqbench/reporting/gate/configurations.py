@@ -1,12 +1,13 @@
 """The runs on one side of a comparison, from an output folder or from its results.csv alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from uqbench.config.overrides import model_overrides
 from uqbench.reporting.entries import group_by
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
@@ -21,9 +22,6 @@ _REQUIRED = (
     "dataset", "backbone", "method", "config_id", "seed", "ood_score", "evaluate",
     "data_fingerprint",
 )  # fmt: skip
-
-# Given the column `overrides` of results.csv, it returns those that can change the fitted model.
-OverrideFilter = Callable[[str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ class Side(NamedTuple):
     problems: list[str]  # a sentence on each run that failed or is damaged
 
 
-def read_side(path: Path, model_overrides: OverrideFilter) -> Side:
+def read_side(path: Path) -> Side:
     """Read an output folder, or a results.csv, or a folder that has only that file."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Name an output folder or its results.csv.")
@@ -116,7 +114,7 @@ def read_side(path: Path, model_overrides: OverrideFilter) -> Side:
         rows = _read_table(path / "results.csv" if path.is_dir() else path)
     if not rows and not problems:
         raise UserError(f"There are no runs in {path}. Name an output folder or its results.csv.")
-    return Side(list(_labelled(_configurations(rows, model_overrides))), problems)
+    return Side(list(_labelled(_configurations(rows))), problems)
 
 
 def _read_run(folder: RunFolder, record: Finished) -> RunRow:
@@ -135,9 +133,7 @@ def _read_table(file: Path) -> list[RunRow]:
     return [RunRow(row) for row in rows]
 
 
-def _configurations(
-    rows: Sequence[RunRow], model_overrides: OverrideFilter
-) -> Iterator[Configuration]:
+def _configurations(rows: Sequence[RunRow]) -> Iterator[Configuration]:
     columns = (*_IDENTITY, "ood_score")
     for seeds in group_by(rows, lambda row: [row.text(column) for column in columns]):
         by_seed = {int(row.text("seed")): row for row in seeds}
@@ -145,7 +141,7 @@ def _configurations(
 
 
 def _labelled(configurations: Iterable[Configuration]) -> Iterator[Configuration]:
-    """Label each by its title, and by what sets it apart from others with that title."""
+    """Label each configuration by its title, and by what sets it apart from its namesakes."""
     for peers in group_by(configurations, lambda configuration: configuration.name):
         differences = distinguishing_words([peer.overrides for peer in peers])
         requests = [peer.request for peer in peers]

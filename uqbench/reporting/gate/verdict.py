@@ -1,4 +1,4 @@
-"""Whether a candidate's runs are worse than a baseline's, beyond seed noise and a tolerance.
+"""Test whether a candidate's runs are worse than a baseline's, beyond seed noise and a tolerance.
 
 Both sides share one test set, so only the seeds are a source of noise.
 """
@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 from uqbench.core.roles import Role
 from uqbench.metrics.settings import Costs
 from uqbench.reporting import metrics
-from uqbench.reporting.gate.configurations import Configuration, OverrideFilter, Side, read_side
+from uqbench.reporting.gate.configurations import Configuration, Side, read_side
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.statistics import ALPHA
 from uqbench.system.errors import UserError
@@ -92,14 +92,13 @@ def compare_paths(
     baseline: str | PathLike[str],
     candidate: str | PathLike[str],
     tolerances: Mapping[str, str | float],
-    model_overrides: OverrideFilter,
 ) -> Verdict:
     """Compare two output folders or results.csv files.
 
     `tolerances` are by metric. The one under the empty name is for all that have none.
     """
-    before = read_side(Path(baseline).expanduser(), model_overrides)
-    after = read_side(Path(candidate).expanduser(), model_overrides)
+    before = read_side(Path(baseline).expanduser())
+    after = read_side(Path(candidate).expanduser())
     if not before.configurations:
         raise UserError(f"There are no finished runs in the baseline {baseline}.")
     by_metric = {name: _valid_tolerance(name, value, before) for name, value in tolerances.items()}

@@ -1,1 +1,1 @@
-"""Renders leaderboards as HTML, LaTeX, Markdown, CSV and terminal text."""
+"""Render leaderboards as HTML, LaTeX, Markdown, CSV and terminal text."""

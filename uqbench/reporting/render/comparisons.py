@@ -184,7 +184,9 @@ class _BoardPlots:
         ]
         # A logarithmic axis keeps one poor method from flattening all the others.
         risks = np.concatenate([curves.risk for curves in self.curves.values()])
-        highest = 1.2 * float(risks.max()) or 0.01
+        highest = 1.2 * float(risks.max())
+        if not highest:  # no row makes any error
+            highest = 0.01
         lowest = min(risks[risks > 0].min(initial=highest), highest / 30)
         title = "mean absolute error" if metric.has_unit else "error rate"
         x = Axis("share of the cases kept", 0, 1)
@@ -222,7 +224,8 @@ class _BoardPlots:
         if not series:
             return None
         spans = np.array([point.interval or (point.y, point.y) for point in series])
-        is_log = metric == self.board.task_metrics.main and 0 < 20 * spans.min() < spans.max()
+        has_wide_range = spans.min() > 0 and spans.max() > 20 * spans.min()
+        is_log = metric == self.board.task_metrics.main and has_wide_range
         x = Axis.around(cost.title, np.array([point.x for point in series]), is_log=True)
         y = Axis.around(metric.title, spans, is_log)
         caption = f"{metric.title} ({metric.direction}) against {cost.title}"

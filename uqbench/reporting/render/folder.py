@@ -1,4 +1,4 @@
-"""Writes the report/ folder of an output folder."""
+"""Write the report/ folder of an output folder."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -91,7 +91,7 @@ def _reliability(board: Board, entry: Entry, colour: str) -> Panel:
         guide = "How often a method's own interval of each level holds the target."
     guide += " A calibrated one lies on the diagonal, and an overconfident one below it."
     plot = charts.reliability_plot(reliability, has_classes, colour)
-    caption = _figure(board, entry, board.task_metrics.calibration)
+    caption = _caption(board, entry, board.task_metrics.calibration)
     return _small_panel(entry, "Reliability", guide, plot, caption)
 
 
@@ -101,7 +101,7 @@ def _against_truth(board: Board, entry: Entry, colour: str) -> Panel:
     plot = charts.against_truth_plot(forecasts, colour)
     guide = "Some examples at the first seed. A perfect mean lies on the diagonal."
     return _small_panel(
-        entry, plot.caption, guide, plot, _figure(board, entry, board.task_metrics.point)
+        entry, plot.caption, guide, plot, _caption(board, entry, board.task_metrics.point)
     )
 
 
@@ -139,8 +139,8 @@ def _band(entry: Entry, arrays: Arrays) -> Panel:
     html = _IMAGE.format(picture, f"The mean and spread of {entry.label}")
     guide = (
         "At the first seed: the mean, with two spreads on either side. Where a method splits "
-        "its spread, the inner band is the noise, and the rest is its doubt, which should "
-        "grow away from the data."
+        "its spread, the inner band is the noise, and the rest is the model's uncertainty, "
+        "which should grow away from the data."
     )
     return Panel(Gallery("Bands", guide), html)
 
@@ -171,7 +171,7 @@ def _small_panel(entry: Entry, title: str, guide: str, plot: Plot, caption: str 
     return Panel(Gallery(title, guide, "small"), Markup(svg), caption)
 
 
-def _figure(board: Board, entry: Entry, metric: Metric) -> str:
+def _caption(board: Board, entry: Entry, metric: Metric) -> str:
     return f"{metric.title} {board.cells[metric][entry].text}"
 
 

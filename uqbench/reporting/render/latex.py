@@ -87,7 +87,7 @@ def full_document(boards: Sequence[Board]) -> str:
 def paper_document(
     boards: Sequence[Board], results: Sequence[SplitMetrics], layout: Layout, baseline: str | None
 ) -> str:
-    """Return table.tex, with methods down, and across them data sets, or on one the metrics."""
+    """Return table.tex, whose columns are the data sets, or the metrics if there is just one."""
     known = {metric.name: metric for board in boards for metric in board.cells}
     names = _chosen_columns(boards, list(known), layout.columns)
     tables: list[str] = []
@@ -239,7 +239,7 @@ def _dataset_tables(ranking: OverallRanking) -> Iterator[str]:
         cell = ranking.splits[dataset, label][0].cells.get(metric.name)
         return _marked(_short_number(mean, metric, mean), ranking.is_near_best[index], cell)
 
-    parts = _fitting_a_page(ranking.datasets)
+    parts = _split_to_page_width(ranking.datasets)
     for datasets in parts:
         has_ranks = datasets is parts[-1]
         header = ["Method", *map(_escaped, datasets)]
@@ -254,8 +254,8 @@ def _dataset_tables(ranking: OverallRanking) -> Iterator[str]:
         yield _table(" ".join(sentences), header, body, is_tall=False)
 
 
-def _fitting_a_page(datasets: Sequence[str]) -> list[list[str]]:
-    """Cut the data sets into runs whose columns fit side by side."""
+def _split_to_page_width(datasets: Sequence[str]) -> list[list[str]]:
+    """Cut the data sets into groups whose columns fit side by side on a page."""
     parts: list[list[str]] = []
     room = 0
     for name in datasets:

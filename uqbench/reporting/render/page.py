@@ -82,7 +82,7 @@ class Section:
         return tables
 
     def _try_to_draw(self, entry: Entry) -> None:
-        """Draw a row. A damaged file that only figures need must not cost the tables."""
+        """Draw a row's figures. If a file that they need is damaged, note that and go on."""
         try:
             with house_style():
                 panels = list(row_panels(self.board, entry, self.styles[entry].line.colour))

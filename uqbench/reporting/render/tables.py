@@ -23,12 +23,8 @@ _LEGEND = (
     f"Means with 95% intervals over seeds and examples. Bold: {LEADING}. Question mark: "
     f"{UNSETTLED}. One seed gives no interval and no test."
 )
-_FIRST_TOPICS = (
-    MAIN,
-    CLASSES,
-    DETECTION,
-    RESOURCES,
-)  # their columns keep their places in the CSV file
+# The columns of these topics keep their places in the CSV file.
+_FIRST_TOPICS = (MAIN, CLASSES, DETECTION, RESOURCES)
 _OVERALL_COLUMNS = (
     "goal", "datasets", "label", "rank", "low", "high", "standing", "leads", "departures",
     "metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing",

@@ -96,7 +96,7 @@ def _labels(entries: Sequence[Entry]) -> list[str]:
 
 
 def _column_blocks(board: Board) -> list[list[Column]]:
-    """Return the columns of each topic, behind the number of seeds if the rows differ in that."""
+    """Return the columns of each topic, after a column of seed counts if the rows' differ."""
     blocks = []
     seeds = [str(len(entry.seeds)) for entry in board.entries]
     if len(set(seeds)) > 1:

@@ -38,9 +38,9 @@ def measure(
         costs = Costs(**record.costs)
         terms = cost_terms(outputs, replace(settings, costs=costs))
         measures |= mean_measures([metrics.decision_cost(costs)], terms)
-    for_imbalance = list(filter(None, map(metrics.imbalance_metric, record.metrics)))
-    if for_imbalance:
-        measures |= mean_measures(for_imbalance, class_terms(outputs, record.class_names))
+    class_metrics = [metric for metric in map(metrics.imbalance_metric, record.metrics) if metric]
+    if class_metrics:
+        measures |= mean_measures(class_metrics, class_terms(outputs, record.class_names))
     if cal is None:
         return measures
 

@@ -1,4 +1,4 @@
-"""Reads another library's NPZ or CSV file into arrays, and remembers where each row came from."""
+"""Read another library's NPZ or CSV file into arrays, and remember where each row came from."""
 
 import re
 from collections.abc import Sequence

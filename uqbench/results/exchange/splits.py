@@ -21,7 +21,7 @@ _IN_EVERY_MANIFEST = {"format", "dataset", "class_names", "augmentation", "split
 
 
 class _EarlierExport(NamedTuple):
-    """What is read back from a manifest."""
+    """The fingerprints and checksums in the manifest of an earlier export."""
 
     fingerprints: dict[str, str]  # by split
     checksums: dict[str, str]  # by file name; empty if the export was interrupted or is old
@@ -31,7 +31,7 @@ def write_splits(folder: Path, data: Data, name: str) -> dict[str, Path]:
     """Export each split, and return its file. An earlier export is replaced, and nothing else."""
     splits = {split_name: split for split_name, split in data.splits.items() if len(split)}
     files = {split_name: _split_file(folder, split_name) for split_name in splits}
-    _make_way(folder, list(files.values()))
+    _clear_earlier_export(folder, list(files.values()))
     manifest = {
         "format": FORMAT,
         "dataset": name,
@@ -76,7 +76,7 @@ def is_exported(file: Path) -> bool:
         return False
 
 
-def _make_way(folder: Path, files: list[Path]) -> None:
+def _clear_earlier_export(folder: Path, files: list[Path]) -> None:
     """Remove an earlier export's other files, or raise if these would replace somebody else's."""
     export = _read_manifest(folder)
     if export is None and (folder / MANIFEST).exists():

@@ -60,7 +60,9 @@ def _attributes(forest: Forest) -> dict[str, int | list[int] | list[float] | lis
     children = np.where(is_leaf[:, None], 0, branches - roots[tree_ids, None])
 
     values = forest.values.numpy().reshape(len(nodes), -1)
-    is_listed = (values != 0) | (values.shape[1] == 1)  # a leaf with several values omits its zeros
+    is_listed = np.ones(values.shape, bool)
+    if values.shape[1] > 1:  # a leaf with several values omits its zeros
+        is_listed = values != 0
     leaves, columns = np.nonzero(is_leaf[:, None] & is_listed)
     # A tree gives either all outputs, or the one that its turn in a round of boosting stands for.
     targets = columns + tree_ids[leaves] % forest.roots.shape[1]

@@ -131,9 +131,11 @@ def _write_model(
     thresholds = model.thresholds
     if thresholds.grouping:
         thresholds = replace(thresholds, grouping=thresholds.grouping.hashed(salt))
-    statistics = model.answerer.usual
+    statistics = model.answerer.profile
     n_classes = model.task.n_classes
-    max_batch_size = max(_OUTPUTS_PER_BATCH // n_classes if n_classes else 0, _MIN_BATCH_SIZE)
+    max_batch_size = _MIN_BATCH_SIZE
+    if n_classes:
+        max_batch_size = max(_OUTPUTS_PER_BATCH // n_classes, _MIN_BATCH_SIZE)
     manifest = Manifest(
         uqbench=version("uqbench"),
         run=record.model_dump(include={"method", "dataset", "config_id", "seed", "metrics"}),

@@ -212,9 +212,8 @@ def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndar
         for block, graph in zip(blocks, graphs, strict=True):
             clusters[block] = block[_connected_components(graph, radius)]
         sizes = np.bincount(clusters)
-        if sizes.max() > min(
-            _MAX_CLUSTER_SHARE * len(points), _MAX_CLUSTER_NEIGHBOURHOODS * radius.k
-        ):
+        max_size = min(_MAX_CLUSTER_SHARE * len(points), _MAX_CLUSTER_NEIGHBOURHOODS * radius.k)
+        if sizes.max() > max_size:
             continue  # this radius chains different examples together
         n_joined = sizes[sizes > 1].sum()
         is_one_crowd = sizes.max() > _MAX_CLUSTER_SHARE * n_joined  # such as a compact class

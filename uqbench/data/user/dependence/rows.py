@@ -80,7 +80,7 @@ class SearchColumn:
 
     @cached_property
     def is_sorted(self) -> bool:
-        """Whether its numbers only rise, or only fall, from each row to the next."""
+        """Whether the column's numbers only rise, or only fall, from each row to the next."""
         steps = np.diff(self.codes[~self.is_gap])
         return not self.is_category and bool((steps >= 0).all() or (steps <= 0).all())
 
@@ -168,7 +168,7 @@ class Rows:
 
     @cached_property
     def _compared_inputs(self) -> list[SearchColumn]:
-        """An evenly spaced selection of the input columns, and one of the signals' dimensions."""
+        """Evenly spaced selections of the input columns and of the signals' dimensions."""
         columns = self.inputs[:: _selection_step(len(self.inputs))]
         if self.signals is not None:
             dimensions = self.signals.T[:: _selection_step(self.signals.shape[1])]

@@ -60,7 +60,7 @@ class RowDependence:
         return " and ".join(phrases)
 
     def extended(self, n_rows: int) -> "RowDependence":
-        """Pad this to `n_rows` rows. Each new row is a group by itself, and has the last time."""
+        """Pad the groups and times to `n_rows`. A new row is its own group, with the last time."""
 
         def repeat_last(values: np.ndarray) -> np.ndarray:
             return np.pad(values, (0, n_rows - len(values)), mode="edge")
@@ -118,7 +118,7 @@ def find_dependence(
 
 def _reconcile_with_order(units: Units, order: TimeOrder) -> Units | None:
     """Return what is left of the units once the rows are split in time."""
-    if units.column is order.column or not _span_time(units.groups, order.times):
+    if units.column is order.column or not _groups_span_time(units.groups, order.times):
         return None  # they are stretches of time, as days are, which the order keeps apart already
     if np.median(units.column.counts) > _MANY_ROWS_PER_UNIT:
         # These are followed through time, as shops are, so later rows will mostly be theirs.
@@ -126,7 +126,7 @@ def _reconcile_with_order(units: Units, order: TimeOrder) -> Units | None:
     return units
 
 
-def _span_time(groups: np.ndarray, times: Times) -> bool:
+def _groups_span_time(groups: np.ndarray, times: Times) -> bool:
     """Return whether the rows of one group lie far apart in time, on average."""
     ranks = ColumnValues(times.ranks, is_category=False).ranks()
     first, second = tied_pairs(groups)
@@ -197,7 +197,7 @@ def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
     if groups is None:
         return dependence
     times = dependence.times
-    if times and not (_span_time(groups, times) and trains_every_class(times, groups, rows)):
+    if times and not (_groups_span_time(groups, times) and trains_every_class(times, groups, rows)):
         return dependence
     note = Notice(
         "copies_kept_together",

@@ -71,7 +71,7 @@ class _Similarity(NamedTuple):
         return _Similarity(self.inputs.clip(low, high), float(np.clip(self.label, low, high)))
 
     def rescaled_above(self, baseline: "_Similarity") -> "_Similarity":
-        """Rescale this so that the baseline is 0, and full agreement is still 1."""
+        """Rescale the similarities so that the baseline is 0, and full agreement is still 1."""
         return _Similarity(
             (self.inputs - baseline.inputs) / (1 - baseline.inputs),
             (self.label - baseline.label) / (1 - baseline.label),
@@ -168,7 +168,7 @@ def _screen_numbers(
     pairs = select_pairs(pairs_within, np.isin(pairs_within[0], pairs_between[0]))
     within = _Similarity.measure(rows, pairs, column)
     between = _Similarity.measure(rows, pairs_between, column).clipped(0, 1 - _SLIGHTLY_SIMILAR)
-    is_id = _are_mere_names(column, within, between)
+    is_id = _are_ids(column, within, between)
     if not (is_id or _is_fixed_for_each_unit(within, between)):
         return None
     return within.rescaled_above(between), is_id, pairs
@@ -210,7 +210,7 @@ def _has_enough_numbers(column: SearchColumn) -> bool:
     return (column.is_integer and is_even) or column.n_distinct >= _MIN_NUMERIC_UNITS
 
 
-def _are_mere_names(column: SearchColumn, within: _Similarity, between: _Similarity) -> bool:
+def _are_ids(column: SearchColumn, within: _Similarity, between: _Similarity) -> bool:
     """Return whether a column's numbers are ids, which say nothing of the next number's rows."""
     if not column.is_integer:
         return False

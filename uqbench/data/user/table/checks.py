@@ -21,7 +21,7 @@ _ENOUGH_EVIDENCE = 30  # rows, distinct values or expected changes of label, for
 _FEWEST_MINORITY_ROWS = 10  # outside the commonest class, to tell that a column copies the label
 _FEW_CHANGES = 0.03  # of label between neighbours, as a share of those that chance would give
 _SAME_ORDER = 0.9999  # the rank correlation of a target with itself in other units
-_MOSTLY = 0.95
+_MIN_MONOTONE_SHARE = 0.95  # of a counter's steps, which go in one direction
 _MOST_RULES = 3
 _MOST_WARNINGS = 6
 
@@ -66,7 +66,7 @@ def _refuse_certain_leak(
     if label.is_category:
         if _is_renamed_label(variable.codes(), label.codes()):
             raise _leak_error(column, "is the label under other names")
-        if column.is_numeric and _numbers_sorted_rows(column, label):
+        if column.is_numeric and _is_counter_in_sorted_file(column, label):
             raise _leak_error(column, "seems to number the rows, which are sorted by their label")
     elif column.is_numeric and not is_only_column and _has_same_order(variable, label):
         raise _leak_error(column, "is the target in other units")
@@ -103,12 +103,13 @@ def _has_same_order(variable: ColumnValues, target: ColumnValues) -> bool:
     return abs(np.corrcoef(variable.ranks(), target.ranks())[0, 1]) > _SAME_ORDER
 
 
-def _numbers_sorted_rows(column: Column, label: ColumnValues) -> bool:
+def _is_counter_in_sorted_file(column: Column, label: ColumnValues) -> bool:
     """Say whether the column is a counter, in a file that is sorted by its label."""
     if len(label.values) < _ENOUGH_EVIDENCE:
         return False
     steps = np.diff(column.values)
-    is_counter = not (steps % 1).any() and max((steps > 0).mean(), (steps < 0).mean()) > _MOSTLY
+    monotone_share = max((steps > 0).mean(), (steps < 0).mean())
+    is_counter = not (steps % 1).any() and monotone_share > _MIN_MONOTONE_SHARE
     is_sorted = np.count_nonzero(np.diff(label.values)) < len(np.unique(label.values))
     return bool(is_counter and is_sorted) and not column.looks_like_time
 
@@ -116,7 +117,10 @@ def _numbers_sorted_rows(column: Column, label: ColumnValues) -> bool:
 def _warn_of_leaks(
     columns: Sequence[Column], labels: np.ndarray, train: np.ndarray
 ) -> Iterator[Notice]:
-    """Yield a warning for each rule that gives the answer. It may be a fair one, so none stops."""
+    """Yield a warning for each set of columns that decides the label or the target.
+
+    Such columns may be legitimate inputs, so this raises no error.
+    """
     label = ColumnValues.of_labels(labels).take(train)
     answer = "label" if label.is_category else "target"
     numeric = []

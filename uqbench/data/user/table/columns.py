@@ -42,7 +42,7 @@ _WORDS_OF_A_SENTENCE = 4
 _LONGEST_WORD = 8  # characters, in a script that may put no spaces between words
 _EARLIEST_YEAR, _LATEST_YEAR = 1500, 2200
 _MOST_UNITS = 6
-_MOSTLY = 0.9
+_MIN_UNIT_STEP_SHARE = 0.9  # of a counter's steps within a class, which are exactly 1
 _ORDINALS = {"st", "nd", "rd", "th"}
 _MULTIPLES = ("bn", "mn", "mio", "mil", "million", "billion", "thousand", "lakh", "crore")
 _IDENTIFIER = re.compile(r"([\w./]{1,10} ){0,2}[\w./#-]*\d[\w./-]*")  # such as PC 17599
@@ -89,7 +89,7 @@ class Column:
 
     @property
     def position(self) -> int:
-        """Its index among the sheet's columns."""
+        """The column's index in its sheet."""
         return self.cells.position
 
     @property
@@ -102,7 +102,7 @@ class Column:
 
     @property
     def parsed(self) -> np.ndarray | CodedColumn:
-        """Its values as `Layout.encode` takes them."""
+        """The column's values, as `Layout.encode` takes them."""
         return self.values if self.keys is None else (self.values, self.keys)
 
     @property
@@ -111,14 +111,17 @@ class Column:
 
     @property
     def looks_like_time(self) -> bool:
-        """Whether its numbers are years or the like, which rise from row to row but are no ids."""
+        """Whether the column holds years or the like, which rise with the rows but are no ids."""
         if _is_named_like(_ID_NAME, self.name):
             return False
         are_years = self.values.min() >= _EARLIEST_YEAR and self.values.max() <= _LATEST_YEAR
         return bool(are_years) or _is_named_like(_TIME_NAME, self.name)
 
     def for_search(self) -> SearchColumn:
-        """Describe it for the search for dependent rows, in which a declared one stays an input."""
+        """Return the column as the search for dependent rows takes it.
+
+        A column whose type the user has declared is never taken for an id or a time.
+        """
         # Without an age beside them, evenly spread births look just like the dates of a record.
         may_be_id_or_time = not (self.is_declared or _is_named_like(_BIRTH_NAME, self.name))
         dates = _read_as_dates(self.cells) if may_be_id_or_time and not self.is_numeric else []
@@ -391,7 +394,7 @@ def _counts_within_classes(column: Column, labels: np.ndarray) -> bool:
         return False
     order = np.lexsort((values, labels))
     steps = np.diff(values[order])[np.diff(labels[order]) == 0]
-    return bool(steps.all() and (steps == 1).mean() >= _MOSTLY)
+    return bool(steps.all() and (steps == 1).mean() >= _MIN_UNIT_STEP_SHARE)
 
 
 def _mean_and_deviation(values: np.ndarray) -> tuple[float, float]:

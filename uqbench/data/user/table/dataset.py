@@ -55,7 +55,7 @@ class Table(TableOptions):
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         parsed = self.parse(data_dir)
         sheet = parsed.sheet
-        splits, class_names = self.split_ids(parsed.catalogue, evaluate)
+        splits, class_names = self.split_ids(parsed.example_index, evaluate)
         warnings = [*parsed.labels.warnings, *self._warn_of_empty_splits(parsed, splits)]
         columns, column_warnings = self._fit_columns(parsed, splits)
 
@@ -73,7 +73,7 @@ class Table(TableOptions):
 
         label_position = self.find_label(sheet)
         data = replace(
-            self.with_split_details(data, parsed.catalogue),
+            self.with_split_details(data, parsed.example_index),
             splits={
                 name: replace(split, ids=parsed.row_ids[split.ids])
                 for name, split in data.splits.items()
@@ -96,7 +96,7 @@ class Table(TableOptions):
         return data
 
     def _warn_of_empty_splits(self, parsed: ParsedTable, splits: Splits) -> list[Notice]:
-        groups = parsed.catalogue.dependence.groups
+        groups = parsed.example_index.dependence.groups
         shares = {"val": self.val, "cal": self.cal}
         empty = [name for name, share in shares.items() if share and not len(splits[name])]
         if groups is None or not empty:
@@ -156,7 +156,7 @@ class Table(TableOptions):
         self, parsed: ParsedTable, columns: list[Column], splits: Splits
     ) -> Dates | None:
         """Return the encoder of the time column, if there is one that serves as an input."""
-        times = parsed.catalogue.dependence.times
+        times = parsed.example_index.dependence.times
         position_by_role = {role: position for position, role in parsed.roles.items()}
         position = position_by_role.get(ColumnRole.TIME)
         if times is None or position is None or not self.time_as_input:
@@ -182,7 +182,7 @@ class Table(TableOptions):
         class_names: tuple[str, ...],
     ) -> Data:
         """Give each split its encoded inputs, and its raw columns beside them."""
-        sheet, times = parsed.sheet, parsed.catalogue.dependence.times
+        sheet, times = parsed.sheet, parsed.example_index.dependence.times
         columns = [column for column in columns if column.encoder]
         require_memory_for_inputs(layout, sheet)
         inputs = layout.encode([column.parsed for column in columns], len(sheet), sheet.source)

@@ -25,7 +25,7 @@ from uqbench.system.wording import counted, listed
 _DEFAULT_MARKERS = ("NA", "N/A", "NaN", "NULL", "#N/A", "?")  # those of dataset.missing
 _MAY_BE_A_CLASS = ("na", "null")  # North America, sodium, or no activity
 _NOT_APPLICABLE = "n/a"  # an answer that people give, even beside yes and no
-_MANY_ROWS = 0.05
+_MIN_COMMON_SHARE = 0.05  # of the rows, for a label to count as common
 _MOST_ODD_CLASSES = 20  # that look like fractions or lists
 _MOST_NUMBERED_CLASSES = 30
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
@@ -118,7 +118,7 @@ def _refuse_outliers(cells: Cells, targets: np.ndarray) -> None:
 
 
 def _refuse_lists_of_labels(cells: Cells, names: tuple[str, ...]) -> None:
-    """Name the cause where lists such as 3,4 make too many classes. A few of them are classes."""
+    """Refuse a column with many lists of labels, such as 3,4. A few such lists count as classes."""
     lists = [name for name in names if _LIST_SEPARATOR.search(name)]
     if len(lists) <= _MOST_ODD_CLASSES:
         return
@@ -154,7 +154,7 @@ def _refuse_ambiguous_marker(cells: Cells, names: tuple[str, ...]) -> None:
     classes_are_words = not all(is_number(name) or folded(name) in BOOLEAN_WORDS for name in names)
     classes_are_abbreviations = all(map(_ABBREVIATION.fullmatch, names))
     for text, count in cells.spellings().items():
-        is_common = count >= _MANY_ROWS * len(cells.sheet)
+        is_common = count >= _MIN_COMMON_SHARE * len(cells.sheet)
         if folded(text) in _MAY_BE_A_CLASS:
             is_ambiguous = classes_are_words and (classes_are_abbreviations or is_common)
         else:

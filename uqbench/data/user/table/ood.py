@@ -19,7 +19,7 @@ _OOD_GROUPS = {"near": ("holdout", "range"), "far": ("wrong_unit", "shuffled")}
 
 
 def mark_held_out_rows(column: Column) -> np.ndarray:
-    """Mark the rows in the top tenth of a number, or in the rarest of the common categories."""
+    """Mark the rows in a numeric column's top tenth, or in the rarest of the common categories."""
     if column.is_numeric:
         is_held_out = column.values > np.nanquantile(column.values, 1 - _TOP_SHARE, method="lower")
     else:

@@ -63,7 +63,7 @@ class ParsedTable:
     labels: Labels
     columns: list[Column]  # all but those that an option has given a role
     roles: Roles
-    catalogue: ExampleIndex
+    example_index: ExampleIndex
     notes: tuple[Notice, ...] = ()
 
     @property
@@ -223,11 +223,11 @@ class TableOptions(UserData, ColumnOptions):
             if case_sensitive:
                 labels = read_classes(label_cells, self.keep_case, case_sensitive)
 
-        catalogue = ExampleIndex(
+        example_index = ExampleIndex(
             labels.values, labels.class_names, has_test_file=bool(self.test_path)
         )
         row_ids = np.flatnonzero(labels.is_labelled)
-        parsed = ParsedTable(sheet, row_ids, labels, columns, roles, catalogue)
+        parsed = ParsedTable(sheet, row_ids, labels, columns, roles, example_index)
         if ColumnRole.GROUP in named:
             parsed = self._with_group(parsed, Cells(sheet, named[ColumnRole.GROUP], self.missing))
         if ColumnRole.TIME in named:
@@ -263,9 +263,9 @@ class TableOptions(UserData, ColumnOptions):
         problem = f"the group column {cells.name} is empty. Give every row a group."
         cells.sheet.reject(cells.sheet.rows[groups == keys.index("")], problem)
         dependence = RowDependence(groups, group_name=cells.name)
-        catalogue = replace(parsed.catalogue, dependence=dependence)
+        example_index = replace(parsed.example_index, dependence=dependence)
         if not self.test_groups:
-            return replace(parsed, catalogue=catalogue)
+            return replace(parsed, example_index=example_index)
 
         test_keys = [tidy(name) if self.keep_case else folded(name) for name in self.test_groups]
         absent = [key for key in test_keys if not key or key not in keys]
@@ -278,22 +278,22 @@ class TableOptions(UserData, ColumnOptions):
         n_other_groups = len(np.unique(groups[~is_tested]))
         if not n_other_groups:
             raise UserError("dataset.test_groups names every group, which leaves none to train on.")
-        catalogue = replace(catalogue, predefined={"test": np.flatnonzero(is_tested)})
+        example_index = replace(example_index, predefined={"test": np.flatnonzero(is_tested)})
         if n_other_groups >= ENOUGH_GROUPS or self.named_time:
-            return replace(parsed, catalogue=catalogue)
+            return replace(parsed, example_index=example_index)
         note = Notice(
             "few_training_groups",
             "With only {count:counted other group}, val and cal are rows of the groups that are "
             "trained on. Conformal sets may cover less on the test groups.",
             count=n_other_groups,
         )
-        return replace(parsed, catalogue=catalogue, notes=(*parsed.notes, note))
+        return replace(parsed, example_index=example_index, notes=(*parsed.notes, note))
 
     def _with_time(self, parsed: ParsedTable, cells: Cells) -> ParsedTable:
         """Add the order of `dataset.time`."""
         times = parse_time_column(cells, self.declared_mark)
-        dependence = replace(parsed.catalogue.dependence, times=times, time_name=cells.name)
-        parsed = replace(parsed, catalogue=replace(parsed.catalogue, dependence=dependence))
+        dependence = replace(parsed.example_index.dependence, times=times, time_name=cells.name)
+        parsed = replace(parsed, example_index=replace(parsed.example_index, dependence=dependence))
         if times.form is None and not cells.looks_numeric():  # periods such as 2024-Q1
             parsed = replace(
                 parsed, roles=parsed.roles | {cells.position: ColumnRole.TIME_NOT_INPUT}
@@ -306,13 +306,13 @@ class TableOptions(UserData, ColumnOptions):
         """Add the groups and the order in time that `auto` finds."""
         dependence = find_dependence(
             self._rows_to_search(parsed, named, data_dir),
-            parsed.catalogue.dependence,
+            parsed.example_index.dependence,
             seeks_groups=self.group == _AUTO,
             seeks_times=self.time == _AUTO,
         )
         return replace(
             parsed,
-            catalogue=replace(parsed.catalogue, dependence=dependence),
+            example_index=replace(parsed.example_index, dependence=dependence),
             roles=parsed.roles | _found_roles(dependence, parsed),
             notes=(*parsed.notes, *dependence.notes),
         )
@@ -353,8 +353,10 @@ class TableOptions(UserData, ColumnOptions):
         position = parsed.sheet.find(name, "dataset.holdout_column names")
         for column in parsed.columns:
             if column.position == position:
-                catalogue = replace(parsed.catalogue, is_held_out=mark_held_out_rows(column))
-                return replace(parsed, catalogue=catalogue)
+                example_index = replace(
+                    parsed.example_index, is_held_out=mark_held_out_rows(column)
+                )
+                return replace(parsed, example_index=example_index)
         raise UserError(f"dataset.holdout_column={name} is no input.")
 
 
