@@ -77,6 +77,7 @@ def test_the_seed_decides_the_result_and_a_stored_config_or_command_repeats_it(
     assert not same_predictions(first, only_run("other"))
 
 
+@pytest.mark.quick
 def test_evaluate_val_touches_no_test_set(cli):
     cli("evaluate=val", *QUICK)
     assert {row.split for row in only_run().metrics()} == {"val", "cal", "ood_holdout"}

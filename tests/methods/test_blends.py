@@ -209,7 +209,11 @@ def test_other_groups_are_other_data_though_no_split_shows_them(tmp_path):
 
 
 def test_a_score_whose_member_is_left_out_is_refused_before_training(fit, tmp_path):
-    words = ("method=blend", *table(tmp_path, noise(90)), "+method.widest.gp=1")
+    words = (
+        "method=blend",
+        *table(tmp_path, noise(90).assign(y=np.arange(90) % 3)),
+        "+method.widest.gp=1",
+    )
     scores = ("method.members.gp.ood_score=gp_variance", "method.error_score=gp_variance")
     with pytest.raises(UserError, match="comes from the member gp"):
         fit(*words, *scores)

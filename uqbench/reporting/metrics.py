@@ -225,13 +225,8 @@ _OOD_SETS = {
     "shuffled": "test rows whose columns were shuffled",
     "far": "a set that lies far from all training examples",
 }
-_LARGER_IS_BETTER = (
-    "accuracy",
-    "auroc",
-    "coverage",
-    "spearman",
-    "kept_share",
-)  # as parts of a name
+# These are parts of a name.
+_LARGER_IS_BETTER = ("accuracy", "auroc", "coverage", "spearman", "kept_share")
 
 
 def imbalance_metric(name: str) -> Metric | None:
