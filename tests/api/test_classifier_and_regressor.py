@@ -207,3 +207,33 @@ def test_fits_inside_a_run_share_no_data():
         ("far", "near"),
         ("False", "True"),
     )
+
+
+def test_every_column_of_a_matrix_is_an_input_and_a_frame_names_those_that_are_not():
+    ranks = np.random.default_rng(0).permutation(120)
+    matrix = np.column_stack([ranks, np.random.default_rng(1).normal(size=120)])
+    assert Classifier("logistic").fit(matrix, ranks > 60).score(matrix, ranks > 60) > 0.95
+    frame = pd.DataFrame({"row": np.arange(120), "a": matrix[:, 1]})
+    (warning,) = Classifier("logistic").fit(frame, frame.a + ranks / 60 > 1).warnings_
+    assert "The column row is no input" in warning
+
+
+def test_a_categorical_column_of_numbers_holds_categories_and_an_index_is_no_input():
+    random = np.random.default_rng(0)
+    wards = random.integers(0, 3, 150)
+    labels = (wards == 1) ^ (random.random(150) < 0.05)
+    frame = pd.DataFrame({"ward": pd.Categorical(wards), "a": random.normal(size=150)})
+    frame.index = pd.Index(random.normal(size=150), name="visit")
+    classifier = Classifier("logistic").fit(frame, labels)
+    assert classifier.score(frame.reset_index(drop=True), labels) > 0.9
+    assert classifier.model_.task.layout.names == ["ward", "a"]
+
+
+@pytest.mark.parametrize("method", ["sklearn", LogisticRegression()], ids=["named", "given"])
+def test_an_option_may_be_a_dict(method):
+    frame, risk = patients(120)
+    options = {"method.estimator": "sklearn.linear_model.LogisticRegression"}
+    options |= {"method.params": {"C": 1e-9}, "metrics.costs": {"missed": 5}}
+    config = Classifier(method, options).fit(frame, risk > 1).model_.result.config
+    assert config["method"]["base"]["params"] == {"C": 1e-9}
+    assert config["metrics"]["costs"]["missed"] == 5

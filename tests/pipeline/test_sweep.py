@@ -1,5 +1,6 @@
 import csv
 import os
+import pickle
 import signal
 import subprocess
 import time
@@ -213,3 +214,39 @@ def test_workers_end_when_their_parent_is_killed(cli, fragile):
         sweep.stdout.read()  # ends when the last of them has let go of it
     assert workers
     assert not runs()
+
+
+CRASHING = """
+from dataclasses import dataclass
+from uqbench.data import TwoMoons
+
+@dataclass(frozen=True, kw_only=True)
+class Crashing(TwoMoons):
+    def load(self, data_dir, evaluate):
+        raise KeyError("column")
+"""
+
+
+def test_a_data_set_that_crashes_costs_only_its_own_jobs(cli):
+    Path("mine/dataset").mkdir(parents=True)
+    Path("mine/crashing.py").write_text(CRASHING)
+    Path("mine/dataset/bad.yaml").write_text(
+        "{defaults: [two_moons, _self_], _target_: crashing.Crashing, name: bad}"
+    )
+    words = ("--config-dir", "mine", "method=softmax", "dataset=two_moons,bad", "workers=2")
+    printed = cli("-m", *words, *SMALL, status=1).out
+    assert "1 finished, 0 skipped, 1 failed" in printed
+    assert "KeyError: 'column'" in printed
+
+
+def test_a_job_that_is_sent_away_hashes_the_code_that_it_finds_there():
+    (request,) = make_plan(["method=softmax"], sweeps=False).requests
+    experiment = job_of(request).experiment
+    assert experiment.code
+    assert "code" not in vars(pickle.loads(pickle.dumps(experiment)))
+
+
+def test_a_member_of_choose_that_crashes_leaves_its_traceback(cli, fragile, no_figure_files):
+    cli("choose", "--single", *fragile, "method.fault=none,odd", "workers=1")
+    (failed,) = (run for run in runs() if run.record().status == "failed")
+    assert "in fit" in failed.traceback_file.read_text()

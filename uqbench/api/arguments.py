@@ -23,7 +23,7 @@ def with_data(dataset: Dataset, data: object) -> Dataset:
     return replace(dataset, in_memory=data)
 
 
-def checked(overrides: Sequence[str]) -> Sequence[str]:
+def validate_overrides(overrides: Sequence[str]) -> Sequence[str]:
     """Return the overrides, once it is certain that they are texts and no flags."""
     for override in overrides:
         if not isinstance(override, str) or override.startswith("-"):

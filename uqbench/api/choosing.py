@@ -66,7 +66,7 @@ def portfolio_of(plan: Plan) -> Portfolio:
     text = _choose_command(plan)
     members = [job_of(request) for request in requests]
     members = [replace(job, command=replace(job.command, text=text)) for job in distinct(members)]
-    return Portfolio(_on_the_cpu_if_all_are(members), blend)
+    return Portfolio(_on_cpu_unless_any_needs_gpu(members), blend)
 
 
 def default_portfolio(request: Request) -> str:
@@ -96,7 +96,7 @@ def _members_of(request: Request) -> list[Request]:
     ]
 
 
-def _on_the_cpu_if_all_are(jobs: list[Job]) -> list[Job]:
+def _on_cpu_unless_any_needs_gpu(jobs: list[Job]) -> list[Job]:
     """Keep members that have no use for a GPU off it, so that each core can take one."""
     if any(job.settings.device != "auto" or job.experiment.gains_from_a_gpu for job in jobs):
         return jobs

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pandas as pd
 
-from uqbench.api.arguments import PathName, as_user_errors, checked, folder_of
+from uqbench.api.arguments import PathName, as_user_errors, folder_of, validate_overrides
 from uqbench.api.exchange import read_data, read_data_to_score, store_predictions
 from uqbench.api.given_data import data_overrides
 from uqbench.config import SUITE_RESULTS
@@ -45,7 +45,7 @@ def export(
         train = np.load(files["train"])
     """
     with as_user_errors():
-        in_memory, about_data = data_overrides(data, label, target, checked(overrides))
+        in_memory, about_data = data_overrides(data, label, target, validate_overrides(overrides))
         requested = read_data([*about_data, *overrides], folder_of(config_dir), in_memory)
         return write_splits(Path(folder).expanduser(), requested.data, requested.dataset.name)
 
@@ -76,7 +76,7 @@ def score(
         uqbench.score("predictions", name="xgboost", data=loans, label="repaid")["nll"]
     """
     with as_user_errors():
-        in_memory, about_data = data_overrides(data, label, target, checked(overrides))
+        in_memory, about_data = data_overrides(data, label, target, validate_overrides(overrides))
         requested = read_data_to_score(
             [*about_data, *overrides], folder_of(config_dir), seed, in_memory
         )

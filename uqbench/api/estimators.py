@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from uqbench.api.fitting import fit_in_memory
+from uqbench.api.fitting import as_table, fit_in_memory
 from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.spelling import tidy
 from uqbench.system.errors import UserError
@@ -72,6 +72,8 @@ class _Estimator(BaseEstimator):
         """Return the model's bare outputs, without the cost of its flags and their reasons."""
         check_is_fitted(self)
         inputs = self._check_inputs(X, reset=False)
+        if inputs.ndim == 2:
+            inputs = self._with_known_names(as_table(inputs))
         with _quietly():
             read = self.model_.reader.read_all(inputs)
             outputs = self.model_.outputs(read.values, read.raw)
@@ -95,21 +97,20 @@ class _Estimator(BaseEstimator):
         return inputs, answers
 
     def _check_inputs(self, X: ArrayLike, reset: bool) -> pd.DataFrame | np.ndarray:
-        """Return a table as a DataFrame, and images or series as an array."""
-        if hasattr(X, "columns"):  # its columns may hold categories, dates and texts
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            frame = X.to_pandas() if hasattr(X, "to_pandas") else X
-            assert isinstance(frame, pd.DataFrame)
-        else:
-            array = validate_data(
+        """Return an array as an array, and a DataFrame with the names that the model knows."""
+        if not hasattr(X, "columns"):
+            return validate_data(
                 self, X, reset=reset, dtype=None, allow_nd=True, ensure_all_finite="allow-nan"
             )
-            if array.ndim > 2:
-                return array
-            frame = pd.DataFrame(array).infer_objects()
-        # scikit-learn matches columns by position, and has checked any names.
+        validate_data(self, X, reset=reset, skip_check_array=True)  # it may hold any cells
+        frame = X.to_pandas() if hasattr(X, "to_pandas") else X
+        assert isinstance(frame, pd.DataFrame)
+        return self._with_known_names(frame)
+
+    def _with_known_names(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Name the columns by position, as scikit-learn matches them, and drop the index."""
         names = getattr(self, "feature_names_in_", range(frame.shape[1]))
-        return frame.set_axis([str(name) for name in names], axis="columns")
+        return frame.set_axis(list(map(str, names)), axis="columns").reset_index(drop=True)
 
 
 class Classifier(ClassifierMixin, _Estimator):
@@ -128,7 +129,8 @@ class Classifier(ClassifierMixin, _Estimator):
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
         model_: The whole model, as `uqbench.load` gives it, with sets, scores and flags.
-        warnings_: What a run would have warned of, such as a column that gives the answer away.
+        warnings_: What a run would have warned of, such as a column that gives the answer away,
+            and each column that was left out.
 
     Example:
         >>> from sklearn.datasets import load_iris
@@ -189,7 +191,8 @@ class Regressor(RegressorMixin, _Estimator):
 
     Attributes:
         model_: The whole model, as `uqbench.load` gives it, with intervals, scores and flags.
-        warnings_: What a run would have warned of, such as a column that gives the answer away.
+        warnings_: What a run would have warned of, such as a column that gives the answer away,
+            and each column that was left out.
 
     Example:
         >>> from sklearn.datasets import load_diabetes
@@ -225,7 +228,10 @@ def _quietly() -> Iterator[None]:
         with silenced():
             yield
     except UserError as error:
-        raise InvalidInputError(str(error)) from error
+        message = str(error)
+        if "'dataset." in message or " dataset." in message:
+            message += " An estimator takes such options as options={'dataset.NAME': VALUE}."
+        raise InvalidInputError(message) from error
 
 
 def _columns_of_classes(classes: np.ndarray, class_names: tuple[str, ...]) -> list[int]:

@@ -1,6 +1,6 @@
 """Fits a method, or `choose`'s portfolio, to all of a caller's rows, with nothing written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -13,7 +13,7 @@ from uqbench.config.composer import quoted
 from uqbench.config.implied import default_missing_markers
 from uqbench.config.mistakes import no_effect
 from uqbench.config.overrides import key_of
-from uqbench.config.plan import Objects, Plan, single_request
+from uqbench.config.plan import Objects, Plan, Request, single_request
 from uqbench.config.portfolios import FOR_VECTORS
 from uqbench.config.suites import spelled
 from uqbench.engine.cache import MemoryCache
@@ -25,15 +25,16 @@ from uqbench.pipeline.session import session
 from uqbench.results.result import Result
 from uqbench.selection.choosing import select
 from uqbench.selection.options import ChooseOptions
-from uqbench.selection.portfolio import Portfolio
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 from uqbench.system.terminal import silenced
 
-_WRITES_NOTHING = "an estimator writes nothing"
-# Each stands for the options below it, too.
+_WRITING = ("output_dir", "force", "figures", "report", "wandb")
+_HOLDING_OUT = ("dataset.folds", "dataset.fold", "dataset.holdout", "evaluate")
+# The reason for each option, and for those below it.
 _WITHOUT_EFFECT = {
-    **dict.fromkeys(("output_dir", "force", "figures", "report", "wandb"), _WRITES_NOTHING),
-    **dict.fromkeys(("dataset.folds", "dataset.fold", "evaluate"), "it learns from all rows"),
+    **dict.fromkeys(_WRITING, "an estimator writes nothing"),
+    **dict.fromkeys(_HOLDING_OUT, "an estimator learns from all rows"),
     **dict.fromkeys(("dataset.path", "dataset.label", "dataset.target"), "X and y are the data"),
     "seed": "random_state is the seed",
     "hydra": "an estimator is no sweep",
@@ -48,44 +49,54 @@ def fit_in_memory(
     options: Mapping[str, object],
     seed: int,
 ) -> Result:
-    """Return the result of a bag of the method, or for "choose" of the best bag or blend."""
+    """Return the result of a bag of the method, or for "choose" of the best bag or blend.
+
+    Its warnings also name each column that was dropped, since nobody sees the notes.
+    """
     data, about_data = _as_dataset(inputs, answers, answer_kind)
     # Like other estimators it keeps to one process, since a search may run many side by side.
-    overrides = [*about_data, f"seed={seed}", "workers=1", "examples=false"]
-    if answer_kind == "label" and isinstance(inputs, pd.DataFrame):
-        overrides += _keeping_every_class(answers)
-    overrides += [_as_override(name, value) for name, value in options.items()]
+    defaults = [*about_data, f"seed={seed}", "workers=1", "examples=false"]
     with silenced(), session(()):
-        portfolio = _portfolio(method, overrides, data)
+        request = _request(method, data, defaults, dict(_flattened(options)))
+        portfolio = portfolio_of(Plan([request], launcher=None))
         cache = MemoryCache()
         members = [replace(member, cache=cache) for member in portfolio.members]
+        portfolio = replace(portfolio, members=members)
         if len(members) == 1 and not members[0].experiment.tune.is_due:
             job = portfolio.bag(members[0])  # there is nothing to compare it with
         else:
-            listener, portfolio = Listener(), replace(portfolio, members=members)
+            listener = Listener()
             with Executor(resources_for(members, None), listener.note) as executor:
                 job = select(portfolio, ChooseOptions(), executor, listener).job
-        return evaluate(job.experiment, cache, job.hardware)
+        result = evaluate(job.experiment, cache, job.hardware)
+        dropped = [note for note in job.experiment.data().notes if note.code == "dropped_column"]
+    template = "The column {column} is no input, since {reason}."
+    notices = [Notice(note.code, template, **note.fields) for note in dropped]
+    return replace(result, warnings=[*notices, *result.warnings])
 
 
-def _portfolio(method: object, overrides: list[str], data: object) -> Portfolio:
+def _request(
+    method: object, data: object, defaults: list[str], options: Mapping[str, object]
+) -> Request:
+    """Compose the config of a named method or portfolio, or of one of the caller's own."""
     classes: dict[str, type] = {}
     objects = Objects(data, classes)
-    of_method = [word for word in overrides if key_of(word).startswith("method.")]
-    others = [word for word in overrides if word not in of_method]
+    of_method = {name: options[name] for name in options if key_of(name).startswith("method.")}
+    others = {name: value for name, value in options.items() if name not in of_method}
+    overrides = [*defaults, *_as_overrides(others)]
     if isinstance(method, str):
         if method == "choose":
-            method = default_portfolio(single_request([f"method={FOR_VECTORS}", *others], objects))
-        request = single_request([f"method={method}", *overrides], objects)
-        return portfolio_of(Plan([request], launcher=None))
+            method = default_portfolio(
+                single_request([f"method={FOR_VECTORS}", *overrides], objects)
+            )
+        return single_request([f"method={method}", *overrides, *_as_overrides(of_method)], objects)
 
     # A method of the caller's own has no YAML file, so its options are set on its config.
-    request = single_request(others, objects)
+    request = single_request(overrides, objects)
     error_score = {"error_score": request.config["method"]["error_score"]}
     request = request.with_values({"method": error_score | method_config(method, classes)})
-    for override in of_method:
-        request = request.overridden(override)
-    return portfolio_of(Plan([request], launcher=None))
+    values = {key_of(name): value for name, value in of_method.items()}
+    return request.with_values(values).with_overrides(_as_overrides(of_method))
 
 
 def _as_dataset(
@@ -93,31 +104,57 @@ def _as_dataset(
 ) -> tuple[object, list[str]]:
     """Return the data as `dataset=table` or `dataset=arrays` reads them, with the overrides."""
     names = ["dataset.path=X", "dataset.name=data"]
-    if isinstance(inputs, np.ndarray):
+    if isinstance(inputs, np.ndarray) and inputs.ndim > 2:
         target = ["dataset.target=y"] if answer_kind == "target" else []
         return {"x": inputs, "y": answers}, ["dataset=arrays", *names, *target]
+
+    frame = as_table(inputs)
     column = "y"
-    while column in {name.strip().casefold() for name in inputs.columns}:
+    while column in {name.strip().casefold() for name in frame.columns}:
         column += "_"
     overrides = ["dataset=table", *names, f"dataset.{answer_kind}={quoted(column)}"]
-    return inputs.assign(**{column: answers}), overrides
+    if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "iuf":
+        # A matrix of numbers has been prepared already, so none of its columns is an id.
+        overrides.append(f"dataset.numeric={spelled(list(range(frame.shape[1])))}")
+    if answer_kind == "label":
+        overrides += _keeping_every_class(answers)
+    return frame.assign(**{column: answers}), overrides
+
+
+def as_table(inputs: pd.DataFrame | np.ndarray) -> pd.DataFrame:
+    """Return a DataFrame as it is, and a matrix with its columns named by their numbers."""
+    if isinstance(inputs, np.ndarray):
+        return pd.DataFrame(inputs).infer_objects().rename(columns=str)
+    return inputs
 
 
 def _keeping_every_class(labels: np.ndarray) -> list[str]:
-    """Return the override, if one is needed, by which a class such as NA is no empty cell."""
+    """Return an override that stops a label such as NA from being read as missing, or none."""
     names = {str(label).strip().casefold() for label in np.unique(labels)}
     markers = default_missing_markers()
     kept = [marker for marker in markers if marker.casefold() not in names]
     return [] if kept == markers else [f"dataset.missing={spelled(kept)}"]
 
 
-def _as_override(name: str, value: object) -> str:
-    key = key_of(name)
+def _flattened(options: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    """Yield each option with a plain value, and the entries of a dict as options of their own."""
+    for name, value in options.items():
+        _require_effect(key_of(name))
+        if isinstance(value, Mapping):  # its keys may be new, as an estimator's parameters are
+            yield from _flattened({f"++{key_of(name)}.{key}": value[key] for key in value})
+        elif isinstance(value, np.generic | np.ndarray):  # as a grid search gives them
+            yield name, value.tolist()
+        else:
+            yield name, value
+
+
+def _require_effect(key: str) -> None:
     if key in ("method", "dataset"):
         raise UserError(f"options cannot set {key}, which the estimator's own arguments give.")
     for option, reason in _WITHOUT_EFFECT.items():
         if key == option or key.startswith((f"{option}.", f"{option}/")):
             raise no_effect(key, reason)
-    if isinstance(value, np.generic | np.ndarray):  # as a grid search gives them
-        value = value.tolist()
-    return f"{name}={spelled(value)}"
+
+
+def _as_overrides(options: Mapping[str, object]) -> list[str]:
+    return [f"{name}={spelled(value)}" for name, value in options.items()]

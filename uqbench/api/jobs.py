@@ -65,12 +65,13 @@ def job_of(request: Request) -> Job:
         overrides=request.overrides,
         options_set=request.keys,
         config=request.config,
-        built=(experiment, settings),
+        experiment=experiment,
+        settings=settings,
         invocation=request.invocation,
         import_dirs=request.import_dirs,
         has_classes_in_memory=bool(request.objects.classes),
         in_sweep=request.in_sweep,
-        departures=request.departures,
+        n_changed_options=request.n_changed_options,
         is_optional=request.is_optional,
     )
     store = Store(Path(settings.output_dir).expanduser())

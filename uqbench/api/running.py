@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from uqbench.api.arguments import PathName, as_user_errors, checked, folder_of
+from uqbench.api.arguments import PathName, as_user_errors, folder_of, validate_overrides
 from uqbench.api.choosing import choose_and_store
 from uqbench.api.display import ProgressDisplay
 from uqbench.api.given_classes import Kind, require_all_planned, write_config_files
@@ -57,7 +57,7 @@ def run(
         results.leaderboard()
     """
     with as_user_errors():
-        in_memory, about_data = data_overrides(data, label, target, checked(overrides))
+        in_memory, about_data = data_overrides(data, label, target, validate_overrides(overrides))
         choices: dict[Kind, object] = {Method: methods, Score: scores, Calibrator: calibrators}
         plan = _plan([*about_data, *overrides], in_memory, choices, config_dir)
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
@@ -108,7 +108,7 @@ def choose(
     """
     options = ChooseOptions(goal, single, time)
     with as_user_errors():
-        in_memory, about_data = data_overrides(data, label, target, checked(overrides))
+        in_memory, about_data = data_overrides(data, label, target, validate_overrides(overrides))
         words = with_portfolios([*about_data, *overrides], has_own_methods=bool(methods))
         choices: dict[Kind, object] = {Method: methods, Score: scores, Calibrator: calibrators}
         plan = _plan(words, in_memory, choices, config_dir)

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 from threadpoolctl import ThreadpoolController
 
-from uqbench.api.arguments import as_user_errors, checked
+from uqbench.api.arguments import as_user_errors, validate_overrides
 from uqbench.api.given_data import labelled_frame
 from uqbench.api.jobs import job_of
 from uqbench.config.overrides import key_of
@@ -124,7 +124,7 @@ def wrap(
         raise UserError(
             "Give either a fitted model, or predictions= with the columns that it gave."
         )
-    keys = [key_of(override) for override in checked(overrides)]
+    keys = [key_of(override) for override in validate_overrides(overrides)]
     rows = _take_rows(data, label, target, has_object)
     _require_effect(keys, rows, has_object)
 
@@ -146,7 +146,7 @@ def wrap(
             job.store.require_writable()
         with _blas_threads().limit(limits=1):
             result = evaluate(job.experiment, hardware=replace(job.hardware, device="cpu"))
-        result = job.signed(result)
+        result = job.with_command(result)
         assert result.model
         model = replace(result.model, wrapped=source)
         _show_summary(model)

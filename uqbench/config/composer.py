@@ -134,7 +134,7 @@ class Composer:
             if not (is_used(override.key_or_group) or override.key_or_group in interpolated):
                 raise no_effect(override.input_line, reason)
 
-    def departures(self, overrides: Sequence[str]) -> int:
+    def count_changed_options(self, overrides: Sequence[str]) -> int:
         """Count the options of a job's model that differ from the defaults on its data."""
         choices = [word for word in overrides if word.startswith((*_CHOICES, *IMPLYING))]
         others = set(overrides) - set(choices)

@@ -45,7 +45,7 @@ class Request:
     import_dirs: tuple[str, ...] = ()  # where the user's own code lives
     objects: Objects = field(default_factory=Objects)
     in_sweep: bool = False
-    departures: int = 0  # how many options of its model differ from their defaults
+    n_changed_options: int = 0  # how many options of its model differ from their defaults
     is_optional: bool = False  # a pattern chose its method, so it is left out if it does not apply
 
     @property
@@ -148,7 +148,7 @@ def make_plan(
             import_dirs=import_dirs,
             objects=objects,
             in_sweep=is_sweep,
-            departures=composer.departures(words),
+            n_changed_options=composer.count_changed_options(words),
             is_optional=is_optional,
         )
         for words, config in jobs

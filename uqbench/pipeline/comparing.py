@@ -16,14 +16,15 @@ from uqbench.metrics.settings import MetricRow
 from uqbench.metrics.subgroups import GroupReport
 from uqbench.pipeline.datasets import DATA_ERRORS
 from uqbench.pipeline.evaluate import evaluate
+from uqbench.pipeline.execute import record_failure
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.job import Job
-from uqbench.pipeline.outcome import Listener, OnNote, Outcome, Status
+from uqbench.pipeline.outcome import Listener, OnNote, Outcome
 from uqbench.results.folder import save_arrays
 from uqbench.results.notices import stored_notices
 from uqbench.results.record import Finished
 from uqbench.results.result import Result
-from uqbench.system.errors import cause
+from uqbench.system.errors import UserError, cause
 from uqbench.system.fingerprint import digest
 from uqbench.system.memory import explain_out_of_memory
 
@@ -69,10 +70,18 @@ def _evaluate(job: Job, _: OnNote) -> Result | Outcome:
         with job.cache.lock(_KIND, _cache_key(job)):
             job.cache.write(_KIND, _cache_key(job), _as_entry(result))
     except Exception as error:  # one failure must not cost the other results
-        is_left_out = job.command.is_optional and isinstance(error, InapplicableError)
-        status: Status = "left out" if is_left_out else "failed"
-        return Outcome(job.key, status, error=cause(explain_out_of_memory(error)))
+        return _without_result(job, explain_out_of_memory(error))
     return result
+
+
+def _without_result(job: Job, error: BaseException) -> Outcome:
+    """Say why the job has no result. A crash is stored as a failed run, for its traceback."""
+    if job.command.is_optional and isinstance(error, InapplicableError):
+        return Outcome(job.key, "left out", error=cause(error))
+    if isinstance(error, UserError) or not job.may_write:
+        return Outcome(job.key, "failed", error=cause(error))
+    with job.store.lock(job.key):
+        return record_failure(job, error)
 
 
 def _cached(job: Job) -> Result | None:

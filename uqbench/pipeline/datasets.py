@@ -6,12 +6,18 @@ from platformdirs import user_cache_path
 
 from uqbench.core.data import Data, Dataset, Evaluated
 from uqbench.core.splitting import fill_from_out_of_fold
-from uqbench.system.errors import UserError
+from uqbench.system.errors import UserError, cause
 from uqbench.system.sharing import shared
 
-# What reading a user's files can raise. The job that needs them records it, and others go on.
-DATA_ERRORS = (UserError, OSError, MemoryError)
 _MOST_KEPT = 3
+
+
+class DatasetCrashError(Exception):
+    """A data set's code, be it ours or a plug-in's, has raised an error that it did not expect."""
+
+
+# All that loading data can raise. The job that needs those data records it, and others go on.
+DATA_ERRORS = (UserError, OSError, MemoryError, DatasetCrashError)
 
 
 def load_data(
@@ -28,7 +34,12 @@ def load_data(
 
     def load() -> Data:
         folder = Path(data_dir).expanduser() if data_dir else user_cache_path("uqbench")
-        data = dataset.load(folder, evaluate)
+        try:
+            data = dataset.load(folder, evaluate)
+        except DATA_ERRORS:
+            raise
+        except Exception as error:
+            raise DatasetCrashError(f"Reading {dataset.name} failed with {cause(error)}") from error
         if by:
             data = dataset.with_groups(data, by)
         if out_of_fold:

@@ -49,13 +49,13 @@ class Hardware:
 
 
 class Observer:
-    """Hears how an evaluation goes. This one ignores it."""
+    """Callbacks for one evaluation. The defaults do nothing."""
 
     def fit_started(self, remarks: Remarks) -> None:
-        """Hear that all checks have passed, and what the backbone remarks on the data."""
+        """Take the backbone's remarks on the data, once all checks have passed."""
 
     def epoch_ended(self, epoch: Epoch) -> None:
-        """Hear the figures of an epoch, whether it was trained or came from the cache."""
+        """Take the figures of an epoch, whether it was trained or came from the cache."""
 
 
 def evaluate(

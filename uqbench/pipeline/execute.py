@@ -34,7 +34,7 @@ def execute(job: Job, note: OnNote) -> Outcome:
             if reasons == []:
                 return _skip(job)
             progress.reasons_to_redo = reasons or []
-            result = job.signed(_evaluate_or_rescore(job, fingerprints, progress))
+            result = job.with_command(_evaluate_or_rescore(job, fingerprints, progress))
             record = result.record.model_copy(update={"redone": reasons or []})
             folder = _save(job, replace(result, record=record))
         except KeyboardInterrupt:
@@ -66,7 +66,7 @@ def save_run(job: Job, result: Result) -> RunFolder:
 
 
 def skip_or_announce(job: Job, note: OnNote) -> Outcome | None:
-    """Spare a finished job its launch. For any other, say now what its worker would say late."""
+    """Return a skipped outcome if the stored run is current, and else show the data's notes."""
     try:
         reasons = reasons_to_redo(job, job.experiment.fingerprints())
     except DATA_ERRORS:

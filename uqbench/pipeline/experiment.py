@@ -75,6 +75,10 @@ class Experiment(Options):
                 f"Choose from: {', '.join(scores)}."
             )
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave `code` behind, since a queued job imports the user's files as they are then."""
+        return {name: value for name, value in vars(self).items() if name != "code"}
+
     @property
     def composed(self) -> Method:
         """The method with its score and its calibrator, which is what gets fitted."""

@@ -8,7 +8,7 @@ from typing import Literal
 from uqbench.core.method import Method
 from uqbench.core.options import Config, Few, Options
 from uqbench.core.search_space import Dimension, Subject
-from uqbench.engine.cache import Cache
+from uqbench.engine.cache import Cache, FolderCache
 from uqbench.pipeline.evaluate import Hardware
 from uqbench.pipeline.experiment import Experiment
 from uqbench.reporting.metrics import Margins
@@ -55,12 +55,13 @@ class Command:
     overrides: tuple[str, ...]  # only ever stored and shown
     options_set: frozenset[str]  # by dotted name; neither tuning nor `choose` changes these
     config: Config  # as it was composed, with values as the user spelled them
-    built: tuple[Experiment, RunSettings]  # from that config
+    experiment: Experiment  # as it was built from that config, before any tuning or bagging
+    settings: RunSettings  # likewise
     invocation: str  # an id that all jobs of one command share
     import_dirs: tuple[str, ...]  # where the user's own code lives
     has_classes_in_memory: bool  # as a notebook's are
     in_sweep: bool
-    departures: int  # how many options of its model differ from their defaults
+    n_changed_options: int  # how many options of its model differ from their defaults
     is_optional: bool  # if so, a method that does not apply is left out, and does not fail
 
 
@@ -100,6 +101,11 @@ class Job:
         return Store(Path(self.settings.output_dir).expanduser())
 
     @property
+    def may_write(self) -> bool:
+        """Whether it uses the output folder. An estimator's job keeps even its cache in memory."""
+        return isinstance(self.cache, FolderCache)
+
+    @property
     def hardware(self) -> Hardware:
         threads = self.settings.threads or self.share_of_threads
         return Hardware(self.settings.device, threads, self.worker)
@@ -107,7 +113,8 @@ class Job:
     def config(self) -> Config:
         """Return what config.yaml holds: the composed config, with any later change to the job."""
         config = self.command.config
-        for before, now in zip(self.command.built, (self.experiment, self.settings), strict=True):
+        pairs = [(self.command.experiment, self.experiment), (self.command.settings, self.settings)]
+        for before, now in pairs:
             if now is not before:
                 config = _with_changes(config, before.as_config(), now.as_config())
         return config
@@ -118,19 +125,19 @@ class Job:
         about_command = {
             "command": self.command.text,
             "overrides": list(self.command.overrides),
-            "departures": self.command.departures,
+            "departures": self.command.n_changed_options,
             "published": {} if self.experiment.parts else published.figures_for(self.key),
             "published_by": published.source,
         }
         return self.experiment.origin().model_copy(update=about_command)
 
-    def signed(self, result: Result) -> Result:
+    def with_command(self, result: Result) -> Result:
         """Return the experiment's result with this job's command and whole config."""
         record = result.record.model_copy(update=dict(self.origin()))
-        signed = replace(result, record=record, config=self.config(), model=None)
+        completed = replace(result, record=record, config=self.config(), model=None)
         if result.model is None:
-            return signed
-        return replace(signed, model=replace(result.model, result=signed))
+            return completed
+        return replace(completed, model=replace(result.model, result=completed))
 
 
 def _with_changes(config: Config, before: Config, now: Config) -> Config:

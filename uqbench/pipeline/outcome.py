@@ -38,16 +38,16 @@ class Tuned:
 
 
 class Listener:
-    """Hears how a command goes. This one ignores it."""
+    """Callbacks for a command's progress. The defaults do nothing."""
 
     def note(self, message: Notice | str) -> None:
-        """Hear what was read, or is about to be done."""
+        """Take a note on what was read, or is about to be done."""
 
     def expect(self, fits: int) -> None:
-        """Hear that about so many more models are to be fitted."""
+        """Add about this many fits to those that are expected."""
 
     def study_ended(self, tuned: Tuned, fits: int) -> None:
-        """Hear that a trainer, a method or one of its parts has been tuned."""
+        """Take the end of the tuning of a trainer, a method or one of its parts."""
 
     def job_ended(self, outcome: Outcome) -> None:
-        """Hear that a job of a sweep, or a member of a portfolio, has ended."""
+        """Take the outcome of a sweep's job, or of a portfolio's member."""

@@ -38,7 +38,7 @@ class Resources(NamedTuple):
 
     workers: int = 1  # jobs at once; on this machine, one means this process
     threads: int | None = None  # of each
-    slots: int = 1  # for workers on this machine, which parts of jobs fill where jobs do not
+    slots: int = 1  # local processes; those that no job fills train single folds or members
     cluster: Launcher | None = None
 
     def stragglers(self, jobs: Sequence[Job]) -> Iterator[Job]:

@@ -65,7 +65,7 @@ class Assignment(Generic[T]):
 
     def __call__(self, worker: int | None = None) -> Reply[T]:
         """Do the work. A local worker gives its own number, so that it keeps to one GPU."""
-        _settle_in(self.import_dirs, self.parent)
+        _initialise_worker(self.import_dirs, self.parent)
         work, job = cloudpickle.loads(self.pickled_task())
         if worker is not None:
             job = replace(job, worker=worker)
@@ -98,7 +98,7 @@ class _PickledLate:
 
 
 @cache
-def _settle_in(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
+def _initialise_worker(import_dirs: tuple[str, ...], parent: Parent | None) -> None:
     """Set a worker up, once. It serves one command, so its session lasts as long as it does."""
     if parent:
         threading.Thread(target=_end_with, args=(parent.pid,), daemon=True).start()

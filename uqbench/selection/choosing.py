@@ -85,9 +85,11 @@ def _evaluate(
 ) -> tuple[list[Candidate], list[Outcome]]:
     """Evaluate the jobs on validation rows, and return those with a result and those without."""
     # A portfolio lists the cheapest first. Without a time limit, the longest should start first.
-    step = -1 if until is None else 1
     on_validation = [_for_comparison(job) for job in jobs]
-    endings = evaluate_all(on_validation[::step], executor, listener, until)[::step]
+    if until is None:
+        endings = evaluate_all(on_validation[::-1], executor, listener)[::-1]
+    else:
+        endings = evaluate_all(on_validation, executor, listener, until)
     candidates, absent = [], []
     for job, ending in zip(jobs, endings, strict=True):
         if isinstance(ending, Result):

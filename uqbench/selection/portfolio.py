@@ -27,7 +27,7 @@ class Portfolio:
     def bag(self, member: Job) -> Job:
         """Return the job that fits a member, with its parts, on folds of all rows."""
         experiment = with_all_rows(member).experiment
-        if experiment.method.fits_on_folds:
+        if len(self.members) == 1 and experiment.composed.predicts_out_of_fold:  # it is one already
             return member.with_experiment(replace(experiment, tune=Tuning(), evaluate="test"))
         ood_score, error_score = experiment.declared
         base = experiment.composed
@@ -73,17 +73,19 @@ def with_all_rows(job: Job, keeps_val: bool = False) -> Job:
     It is evaluated on val, since a plain method without a test split would be refused.
     """
     experiment, dataset = job.experiment, job.experiment.dataset
-    pooled = set()
+    merged_into_train = set()
     if not (dataset.is_public or experiment.shift):
-        pooled.add("test")
+        merged_into_train.add("test")
     # A stem that has learned from the training rows makes them unlike new ones. And data that bring
     # their own val may have collected it, like their test set, apart from the training rows.
     if hasattr(dataset, "val") and not experiment.backbone.fits_stem:
-        pooled |= {"val"} if experiment.metrics.max_error else {"val", "cal"}
-    pooled -= {name for name in pooled if f"dataset.{name}" in job.command.options_set}
+        merged_into_train |= {"val"} if experiment.metrics.max_error else {"val", "cal"}
+    merged_into_train -= {
+        name for name in merged_into_train if f"dataset.{name}" in job.command.options_set
+    }
     # Without val, cal would take other rows, and the trials have seen those.
-    has_cal = bool(getattr(dataset, "cal", 0)) and "cal" not in pooled
+    has_cal = bool(getattr(dataset, "cal", 0)) and "cal" not in merged_into_train
     if keeps_val or (experiment.tune.trials and has_cal):
-        pooled.discard("val")
-    shares = {f"dataset.{name}": 0 for name in sorted(pooled) if hasattr(dataset, name)}
+        merged_into_train.discard("val")
+    shares = {f"dataset.{name}": 0 for name in sorted(merged_into_train) if hasattr(dataset, name)}
     return job.with_options({**shares, "evaluate": "val"})

@@ -17,17 +17,17 @@ _SIGNIFICANT_DIGITS = 3
 
 
 class Sampler(Protocol):
-    """Proposes values and hears their losses. The same losses give the same proposals."""
+    """Proposes values and is told their losses. The same losses give the same proposals."""
 
     @property
-    def n_blind(self) -> int:
+    def n_startup_trials(self) -> int:
         """How many of the first proposals depend on no loss."""
 
     def ask(self) -> Values | None:
         """Return the next proposal, or None if none is left."""
 
     def tell(self, loss: float) -> None:
-        """Hear the loss of the last proposal."""
+        """Take the loss of the last proposal."""
 
 
 def sampler_for(dimensions: list[Dimension], budget: int) -> Sampler:
@@ -43,7 +43,7 @@ class _Grid:
         names = [dimension.name for dimension in dimensions]
         points = itertools.product(*(dimension.values for dimension in dimensions))
         self._proposals: list[Values] = [dict(zip(names, point, strict=True)) for point in points]
-        self.n_blind = len(self._proposals)
+        self.n_startup_trials = len(self._proposals)
 
     def ask(self) -> Values | None:
         return self._proposals.pop(0) if self._proposals else None
@@ -59,7 +59,7 @@ class _TPE:
         import optuna  # it takes a while to import
 
         self._dimensions = dimensions
-        self.n_blind = min(budget, _RANDOM_TRIALS)
+        self.n_startup_trials = min(budget, _RANDOM_TRIALS)
         sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=_RANDOM_TRIALS)
         with _without_logging():
             self._study = optuna.create_study(sampler=sampler)

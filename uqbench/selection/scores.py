@@ -25,7 +25,7 @@ def best_scores(verdict: Verdict, named_score: str | None) -> Scores:
 
     if named_score:
         ood_score, reason = named_score, "as the command says"
-    elif aurocs := _aurocs_on_offer(verdict):
+    elif aurocs := _available_aurocs(verdict):
         ood_score = max(aurocs, key=aurocs.__getitem__)
         reason = (
             f"the best of {len(aurocs)} on the validation OOD examples "
@@ -46,7 +46,7 @@ def best_scores(verdict: Verdict, named_score: str | None) -> Scores:
     return Scores(ood_score, error_score, reasons)
 
 
-def _aurocs_on_offer(verdict: Verdict) -> dict[str, float]:
+def _available_aurocs(verdict: Verdict) -> dict[str, float]:
     """Return the AUROC of each score that the picked model has, or can borrow."""
     aurocs = _mean_by_score(verdict.candidate(verdict.pick).result, "auroc", Role.OOD)
     if not aurocs:

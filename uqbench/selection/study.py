@@ -11,7 +11,6 @@ import numpy as np
 
 from uqbench.core.roles import Role
 from uqbench.core.search_space import Dimension, Subject
-from uqbench.engine.cache import FolderCache
 from uqbench.engine.devices import choose_device
 from uqbench.engine.fit import InapplicableError
 from uqbench.pipeline.datasets import DATA_ERRORS
@@ -37,7 +36,7 @@ NO_OOD = (
 Rounds = dict[str, list[Dimension]]  # the options to tune, by the metric that judges them
 
 
-class NotTriedError(Exception):
+class TrialNotStoredError(Exception):
     """A study that may only read its stored trials needs another one."""
 
 
@@ -60,7 +59,7 @@ class Study:
             file = _trials_file(job)
             with job.store.lock(file.name) if file else nullcontext():
                 return self._search(job, _Trials(job, TrialLog(file), self.may_train))
-        except NotTriedError:
+        except TrialNotStoredError:
             raise
         except Exception as error:  # one failure must not cost the other studies
             is_left_out = job.command.is_optional and isinstance(error, InapplicableError)
@@ -74,15 +73,21 @@ class Study:
             return []  # its trials share one network
         trials = _Trials(job, TrialLog(None), may_train=False)
         try:
-            rounds = self._rounds(job)
+            return self._first_fits(job, trials)
         except DATA_ERRORS:
             return []  # the study reports the error
+
+    def _first_fits(self, job: Job, trials: "_Trials") -> list[Job]:
+        rounds = self._rounds(job)
         if not rounds:
             return []
         start = _configured_values(rounds)
         budget = math.ceil((job.experiment.tune.trials - 1) / len(rounds))
         sampler = sampler_for(next(iter(rounds.values())), budget)
-        proposals = [start, *(start | (sampler.ask() or {}) for _ in range(sampler.n_blind))]
+        proposals = [
+            start,
+            *(start | (sampler.ask() or {}) for _ in range(sampler.n_startup_trials)),
+        ]
         distinct = list({digest(values): values for values in proposals}.values())[: budget + 1]
         return [job.with_experiment(fold) for values in distinct for fold in trials.folds(values)]
 
@@ -168,7 +173,7 @@ class _Trials:
             if outlasts_command or trial.invocation == invocation:
                 return trial
         if not self._may_train:
-            raise NotTriedError
+            raise TrialNotStoredError
         trial = self._measure(Trial(values, invocation))
         self._log.add(trial)
         return trial
@@ -229,9 +234,9 @@ def _configured_values(rounds: Rounds) -> Values:
 def _trials_file(job: Job) -> Path | None:
     """Return the study's file, whose name hashes all that its figures rest on.
 
-    A job whose cache is in memory writes nothing, and so has none.
+    A job that may write nothing has none.
     """
-    if not isinstance(job.cache, FolderCache):
+    if not job.may_write:
         return None
     experiment = on_validation_data(job.experiment)
     fingerprints = experiment.fingerprints()

@@ -14,7 +14,7 @@ from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Listener, Outcome, Tuned
 from uqbench.selection.sampler import Values
-from uqbench.selection.study import NotTriedError, Study, on_validation_data
+from uqbench.selection.study import Study, TrialNotStoredError, on_validation_data
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import digest
 
@@ -108,7 +108,7 @@ def _run_studies(studies: Sequence[_Pending], executor: Executor) -> Iterator[tu
     tasks = {number: (study, job) for number, (study, job, _) in enumerate(studies)}
     if executor.has_workers:
         for number, (study, job) in list(tasks.items()):
-            with suppress(NotTriedError):  # a finished study needs no worker
+            with suppress(TrialNotStoredError):  # a finished study needs no worker
                 yield number, replace(study, may_train=False)(job, lambda _: None)
                 del tasks[number]
     if len(tasks) < executor.resources.slots:

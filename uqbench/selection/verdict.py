@@ -53,8 +53,11 @@ class Verdict:
 
     @cached_property
     def blend(self) -> Entry | None:
-        blends = (entry for entry in self.board.entries if "weights" in entry.first.record.fitted)
-        return next(blends, None)
+        """The row of the members' blend, if one was tried. It is the last candidate."""
+        if self.options.is_single or len(self.candidates) == 1:
+            return None
+        key = self.candidates[-1].result.record.key
+        return next(entry for entry in self.board.entries if entry.first.record.key == key)
 
     @cached_property
     def best_member(self) -> Entry:

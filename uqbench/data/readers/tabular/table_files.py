@@ -131,7 +131,9 @@ def sheet_from_frame(frame: pd.DataFrame, source: str, first_row: int = 0) -> Sh
         columns.append(column.to_numpy() if is_numeric else column.to_numpy(object))
         frame_types[name] = (label, column.dtype)
     rows = first_row + np.arange(len(frame))
-    return Sheet(source, names, columns, rows, is_in_memory=True, frame_types=frame_types)
+    sheet = Sheet(source, names, columns, rows, is_in_memory=True, frame_types=frame_types)
+    is_categorical = [isinstance(dtype, pd.CategoricalDtype) for dtype in frame.dtypes]
+    return replace(sheet, declared_categorical=frozenset(np.flatnonzero(is_categorical).tolist()))
 
 
 @contextmanager
