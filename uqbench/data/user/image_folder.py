@@ -120,7 +120,7 @@ class ImageFolder(UserData):
 
 
 def groups_in_paths(paths: Sequence[str], pattern: str) -> np.ndarray:
-    """Number the files by what the pattern captures in their paths, or else by all it matches."""
+    """Group the files by what the pattern captures in their paths, or else by all it matches."""
     try:
         expression = re.compile(pattern)
     except re.error as error:
