@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import uqbench
@@ -213,9 +213,22 @@ def test_every_column_of_a_matrix_is_an_input_and_a_frame_names_those_that_are_n
     ranks = np.random.default_rng(0).permutation(120)
     matrix = np.column_stack([ranks, np.random.default_rng(1).normal(size=120)])
     assert Classifier("logistic").fit(matrix, ranks > 60).score(matrix, ranks > 60) > 0.95
-    frame = pd.DataFrame({"row": np.arange(120), "a": matrix[:, 1]})
-    (warning,) = Classifier("logistic").fit(frame, frame.a + ranks / 60 > 1).warnings_
-    assert "The column row is no input" in warning
+    frame = pd.DataFrame({"dose": np.arange(120), "a": matrix[:, 1]})
+    frame["remark"] = [f"seen on ward {rank} by the doctor on call that night" for rank in ranks]
+    targets = 2 * frame.dose + 9 * np.sin(ranks)
+    regressor = Regressor(Ridge()).fit(frame, targets)
+    assert regressor.score(frame, targets) > 0.95
+    assert "The column remark is no input" in regressor.warnings_[0]
+    in_time = Regressor(Ridge(), {"dataset.time": "dose"}).fit(frame, targets)
+    assert in_time.model_.record.time_column == "dose"
+
+
+def test_the_model_finds_fresh_labels_under_the_name_of_y_and_a_sparse_matrix_is_taken():
+    (frame, risk), (new, new_risk) = patients(150), patients(100, seed=1)
+    model = Classifier("logistic").fit(frame, (risk > 1).rename("sick")).model_
+    assert model.drift(new.assign(sick=new_risk > 1)).metrics
+    pipeline = make_pipeline(OneHotEncoder(), Classifier("logistic"))
+    assert pipeline.fit(frame[["ward"]], risk > 1).score(new[["ward"]], new_risk > 1) > 0.65
 
 
 def test_a_categorical_column_of_numbers_holds_categories_and_an_index_is_no_input():

@@ -1,5 +1,6 @@
 """`Classifier` and `Regressor`: any method, or `choose`, as a scikit-learn estimator."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse, sparray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -17,6 +19,7 @@ from uqbench.api.fitting import as_table, fit_in_memory
 from uqbench.runtime.columns import UNKNOWN, Spellings
 from uqbench.runtime.spelling import tidy
 from uqbench.system.errors import UserError
+from uqbench.system.memory import require_memory
 from uqbench.system.terminal import silenced
 from uqbench.system.wording import listed
 
@@ -51,13 +54,14 @@ class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         tags.input_tags.three_d_array = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _fit(self, inputs: pd.DataFrame | np.ndarray, y: np.ndarray) -> "Model":
+    def _fit(self, inputs: pd.DataFrame | np.ndarray, y: pd.Series) -> "Model":
         if isinstance(self.random_state, Integral):
             seed = int(self.random_state)
         else:
@@ -98,6 +102,8 @@ class _Estimator(BaseEstimator):
 
     def _check_inputs(self, X: ArrayLike, reset: bool) -> pd.DataFrame | np.ndarray:
         """Return an array as an array, and a DataFrame with the names that the model knows."""
+        if issparse(X):
+            X = _as_dense(X)
         if not hasattr(X, "columns"):
             return validate_data(
                 self, X, reset=reset, dtype=None, allow_nd=True, ensure_all_finite="allow-nan"
@@ -157,7 +163,7 @@ class Classifier(ClassifierMixin, _Estimator):
         self.classes_ = np.unique(labels)
         if len(self.classes_) == 1:
             raise InvalidInputError("y has only one class, and a classifier needs two or more.")
-        model = self._fit(inputs, labels)
+        model = self._fit(inputs, pd.Series(labels, name=_column_name(y)))
         self._columns = _columns_of_classes(self.classes_, model.class_names)
         self.model_ = model
         return self
@@ -214,12 +220,25 @@ class Regressor(RegressorMixin, _Estimator):
             y: The number to predict for each row.
         """
         inputs, targets = self._check_training_data(X, y)
-        self.model_ = self._fit(inputs, targets.astype(np.float64))
+        self.model_ = self._fit(inputs, pd.Series(targets, name=_column_name(y), dtype=np.float64))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the mean of each row's predictive distribution."""
         return self._outputs(X)["mean"]
+
+
+def _column_name(y: object) -> str:
+    """Return the column in which the model's `drift` and `calibrate` will look for the answers."""
+    name = getattr(y, "name", None)
+    return name if isinstance(name, str) and name.strip() else "y"
+
+
+def _as_dense(matrix: sparray) -> np.ndarray:
+    size = math.prod(matrix.shape) * matrix.dtype.itemsize
+    with _quietly():
+        require_memory(size, "Making X dense", "Give it fewer columns, as TruncatedSVD does.")
+    return matrix.toarray()
 
 
 @contextmanager

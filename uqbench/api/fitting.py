@@ -1,6 +1,6 @@
 """Fits a method, or `choose`'s portfolio, to all of a caller's rows, with nothing written."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -16,6 +16,7 @@ from uqbench.config.overrides import key_of
 from uqbench.config.plan import Objects, Plan, Request, single_request
 from uqbench.config.portfolios import FOR_VECTORS
 from uqbench.config.suites import spelled
+from uqbench.data.user.table.parsing import ColumnRole
 from uqbench.engine.cache import MemoryCache
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.executor import Executor
@@ -29,6 +30,8 @@ from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.terminal import silenced
 
+_ROLES_WITHOUT_INPUT = (ColumnRole.GROUP, ColumnRole.TIME_NOT_INPUT)
+_NAMING_COLUMNS = ("dataset.drop", "dataset.categorical", "dataset.group", "dataset.time")
 _WRITING = ("output_dir", "force", "figures", "report", "wandb")
 _HOLDING_OUT = ("dataset.folds", "dataset.fold", "dataset.holdout", "evaluate")
 # The reason for each option, and for those below it.
@@ -44,16 +47,16 @@ _WITHOUT_EFFECT = {
 def fit_in_memory(
     method: object,
     inputs: pd.DataFrame | np.ndarray,
-    answers: np.ndarray,
+    answers: pd.Series,
     answer_kind: Literal["label", "target"],
     options: Mapping[str, object],
     seed: int,
 ) -> Result:
     """Return the result of a bag of the method, or for "choose" of the best bag or blend.
 
-    Its warnings also name each column that was dropped, since nobody sees the notes.
+    Its warnings also name each column that is no input, since nobody sees the notes.
     """
-    data, about_data = _as_dataset(inputs, answers, answer_kind)
+    data, about_data = _as_dataset(inputs, answers, answer_kind, options)
     # Like other estimators it keeps to one process, since a search may run many side by side.
     defaults = [*about_data, f"seed={seed}", "workers=1", "examples=false"]
     with silenced(), session(()):
@@ -69,10 +72,18 @@ def fit_in_memory(
             with Executor(resources_for(members, None), listener.note) as executor:
                 job = select(portfolio, ChooseOptions(), executor, listener).job
         result = evaluate(job.experiment, cache, job.hardware)
-        dropped = [note for note in job.experiment.data().notes if note.code == "dropped_column"]
-    template = "The column {column} is no input, since {reason}."
-    notices = [Notice(note.code, template, **note.fields) for note in dropped]
-    return replace(result, warnings=[*notices, *result.warnings])
+        unused = _unused_columns(job.experiment.data().notes)
+    return replace(result, warnings=[*unused, *result.warnings])
+
+
+def _unused_columns(notes: Iterable[Notice]) -> Iterator[Notice]:
+    for note in notes:
+        if note.code == "dropped_column":
+            yield Notice(
+                note.code, "The column {column} is no input, since {reason}.", **note.fields
+            )
+        elif note.code == "column_role" and note.fields["role"] in _ROLES_WITHOUT_INPUT:
+            yield Notice(note.code, "The column {column} only divides the folds.", **note.fields)
 
 
 def _request(
@@ -100,25 +111,46 @@ def _request(
 
 
 def _as_dataset(
-    inputs: pd.DataFrame | np.ndarray, answers: np.ndarray, answer_kind: str
+    inputs: pd.DataFrame | np.ndarray,
+    answers: pd.Series,
+    answer_kind: str,
+    options: Mapping[str, object],
 ) -> tuple[object, list[str]]:
     """Return the data as `dataset=table` or `dataset=arrays` reads them, with the overrides."""
     names = ["dataset.path=X", "dataset.name=data"]
     if isinstance(inputs, np.ndarray) and inputs.ndim > 2:
         target = ["dataset.target=y"] if answer_kind == "target" else []
-        return {"x": inputs, "y": answers}, ["dataset=arrays", *names, *target]
+        return {"x": inputs, "y": answers.to_numpy()}, ["dataset=arrays", *names, *target]
 
     frame = as_table(inputs)
-    column = "y"
-    while column in {name.strip().casefold() for name in frame.columns}:
+    column = str(answers.name)
+    while column.strip().casefold() in {name.strip().casefold() for name in frame.columns}:
         column += "_"
     overrides = ["dataset=table", *names, f"dataset.{answer_kind}={quoted(column)}"]
-    if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "iuf":
-        # A matrix of numbers has been prepared already, so none of its columns is an id.
-        overrides.append(f"dataset.numeric={spelled(list(range(frame.shape[1])))}")
+    if features := _certain_features(inputs, options):
+        overrides.append(f"dataset.numeric={spelled(features)}")
     if answer_kind == "label":
-        overrides += _keeping_every_class(answers)
+        overrides += _keeping_every_class(answers.to_numpy())
     return frame.assign(**{column: answers}), overrides
+
+
+def _certain_features(
+    inputs: pd.DataFrame | np.ndarray, options: Mapping[str, object]
+) -> list[str]:
+    """Return the columns of numbers that a file's reader might take for ids or row numbers.
+
+    A caller has picked the columns of X, and has prepared a matrix whole. So these are features,
+    unless an option gives them another role.
+    """
+    frame = as_table(inputs)
+    numeric = frame.select_dtypes("number")
+    if isinstance(inputs, pd.DataFrame):
+        numeric = numeric.loc[:, (numeric.diff().iloc[1:] == 1).all()]
+    named: set[str] = set()
+    for name, value in options.items():
+        if key_of(name) in _NAMING_COLUMNS:
+            named.update(map(str, value if isinstance(value, list | tuple) else [value]))
+    return [column for column in numeric.columns if column not in named]
 
 
 def as_table(inputs: pd.DataFrame | np.ndarray) -> pd.DataFrame:
