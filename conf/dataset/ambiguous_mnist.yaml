@@ -9,3 +9,4 @@ download: true
 skip_ood: []  # OOD sets to leave out, and so not to download
 ood: {}
 val_ood: {}
+near: []

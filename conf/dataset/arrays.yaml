@@ -12,7 +12,8 @@ encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and
 group: auto  # finds units and copies, unless there is an array groups; null turns that off
 time: auto  # finds an order in time, unless there is an array times; null turns that off
 holdout: []  # classes that serve as OOD
-test: 0.2  # unless the file has x_test
+test_path: null  # test on the x and y of this file
+test: 0.2  # unless x_test or test_path gives the test set
 val: 0.1
 cal: 0.1
 split_seed: 0
@@ -20,3 +21,5 @@ folds: null  # cross-validate, in place of one test split
 fold: null  # run only this one of the folds, counted from 0
 ood: {}
 val_ood: {}
+near: []  # the OOD sets that resemble these data; the rest are then far
+shifted: {}  # further labelled test sets, as in +dataset.shifted.NAME=PATH

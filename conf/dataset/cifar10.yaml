@@ -16,3 +16,4 @@ dataset:
   skip_ood: []  # OOD sets to leave out, and so not to download
   ood: {}
   val_ood: {}
+  near: []

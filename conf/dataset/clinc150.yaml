@@ -9,3 +9,4 @@ split_seed: 0
 download: true
 ood: {}
 val_ood: {}
+near: []

@@ -9,3 +9,4 @@ folds: null  # cross-validate, in place of one test split
 fold: null  # run only this one of the folds, counted from 0
 ood: {}
 val_ood: {}
+near: []

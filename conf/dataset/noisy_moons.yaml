@@ -10,3 +10,4 @@ far: 2000  # the OOD ring
 split_seed: 0
 ood: {}
 val_ood: {}
+near: []

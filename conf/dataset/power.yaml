@@ -14,3 +14,4 @@ split_seed: 0  # which of the 20 standard splits
 download: true
 ood: {}
 val_ood: {}
+near: []

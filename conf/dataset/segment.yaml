@@ -16,3 +16,4 @@ fold: null  # run only this one of the folds, counted from 0
 download: true
 ood: {}
 val_ood: {}
+near: []

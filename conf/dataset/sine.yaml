@@ -12,3 +12,4 @@ far: 500  # each OOD set: the gap, and the points beyond both ends
 split_seed: 0
 ood: {}
 val_ood: {}
+near: []

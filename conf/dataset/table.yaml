@@ -37,4 +37,5 @@ folds: null  # cross-validate, in place of one test split
 fold: null  # run only this one of the folds, counted from 0
 ood: {}
 val_ood: {}
+near: []  # the OOD sets that resemble these data; the rest are then far
 shifted: {}  # further labelled test sets, as in +dataset.shifted.NAME=PATH

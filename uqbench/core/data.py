@@ -222,6 +222,8 @@ class Split:
         dates: [N] those times as dates, or as the numbers that the user gave.
         by: [N, columns] each example's group in each column of metrics.by.
         raw: The columns of a table, which `inputs` encode.
+        files: [N] each image's path within its folder, or as its table lists it. No fingerprint
+            covers these names.
     """
 
     inputs: np.ndarray
@@ -234,6 +236,7 @@ class Split:
     dates: np.ndarray | None = None
     by: np.ndarray | None = None
     raw: Table | None = None
+    files: np.ndarray | None = None
 
     @classmethod
     def unlabelled(cls, inputs: np.ndarray, first_id: int = 0, raw: Table | None = None) -> "Split":
@@ -254,6 +257,7 @@ class Split:
             "groups": self.groups,
             "dates": self.dates,
             "by": self.by,
+            "files": self.files,
             **bounds,
         }
 
@@ -509,16 +513,18 @@ class Dataset(Options, ABC):
         name: The name of its folder among the runs.
         ood: The file or folder of each further OOD test set, by its name.
         val_ood: The same for OOD sets to tune and choose on.
+        near: The names of the OOD sets that resemble the training data. With any, the rest are far.
         inner_fold: With [k, n], evaluate=val cuts train and val into n folds, scores the k-th, and
             fits to the others.
     """
 
-    unhashed: ClassVar[tuple[str, ...]] = ("name", "path", "ood", "val_ood")
+    unhashed: ClassVar[tuple[str, ...]] = ("name", "path", "ood", "val_ood", "near")
     is_public: ClassVar[bool] = False  # whether its examples may be shown unasked
 
     name: str
     ood: dict[str, str] = field(default_factory=dict)
     val_ood: dict[str, str] = field(default_factory=dict)
+    near: tuple[str, ...] = ()
     inner_fold: tuple[Natural, Count] | None = None
 
     @abstractmethod

@@ -8,13 +8,16 @@ from pathlib import Path
 from uqbench.core.data import Data, Dataset, Evaluated, Split
 from uqbench.core.histograms import Variable
 from uqbench.core.profile import Profile
-from uqbench.core.roles import Role
+from uqbench.core.roles import Role, split_title
 from uqbench.data.folds import with_inner_fold
 from uqbench.data.readers.inputs import read_inputs
 from uqbench.data.readers.variables import fit_profile, split_variables
 from uqbench.runtime.input_reader import Reader
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
+from uqbench.system.wording import listed
+
+HELD_OUT_SETS = ("holdout", "range")  # OOD sets that are cut from the data themselves, and so near
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,13 @@ class Source(Dataset):
     def load(self, data_dir: Path, evaluate: Evaluated) -> Data:
         data = self.read(data_dir, evaluate)
         self._require_distinct_ood_sets(data)
+        data = self._with_own_ood_sets(data, evaluate)
+        if self.near:
+            data = replace(data, ood_groups=self._near_and_far(data))
+        return with_inner_fold(data, *self.inner_fold) if self.inner_fold else data
+
+    def _with_own_ood_sets(self, data: Data, evaluate: Evaluated) -> Data:
+        """Add the sets of `dataset.ood` and `dataset.val_ood`, as far as this evaluation may."""
         if evaluate == "test":
             if self.inner_fold:
                 raise UserError("dataset.inner_fold scores no test example: add evaluate=val.")
@@ -43,8 +53,30 @@ class Source(Dataset):
                 names=list(self.ood),
             )
             data = replace(data, notes=(*data.notes, note))
-        data = _with_ood_files(data, self.val_ood, "val_ood", Role.OOD)
-        return with_inner_fold(data, *self.inner_fold) if self.inner_fold else data
+        return _with_ood_files(data, self.val_ood, "val_ood", Role.OOD)
+
+    def _near_and_far(self, data: Data) -> dict[str, tuple[str, ...]]:
+        """Divide the OOD sets as `dataset.near` says. One that is near by nature stays so."""
+        names = list(map(split_title, data.splits_with_role(Role.OOD)))
+        known = list(dict.fromkeys([*names, *self.ood, *self.val_ood]))
+        if unknown := [name for name in self.near if name not in known]:
+            raise UserError(
+                f"dataset.near names {listed(unknown)}, but the OOD sets are: "
+                f"{listed(known) or 'none'}. Add one as +dataset.ood.NAME=PATH."
+            )
+        near = {*self.near, *data.ood_groups.get("near", ()), *HELD_OUT_SETS}
+        groups = {
+            "near": tuple(name for name in names if name in near),
+            "far": tuple(name for name in names if name not in near),
+        }
+        # Sets and groups share the columns auroc_NAME, so a set may stand only for itself.
+        for group, members in groups.items():
+            if group in names and members != (group,):
+                raise UserError(
+                    f"dataset.near cannot go with an OOD set that is called {group}, unless that "
+                    f"is the only {group} one. Rename the set, or leave dataset.near out."
+                )
+        return {group: sets for group, sets in groups.items() if sets and group not in names}
 
     def fit_profile(self, data: Data) -> Profile:
         return fit_profile(data)
@@ -90,9 +122,10 @@ def _with_ood_files(data: Data, paths: Mapping[str, str], option: str, role: Rol
             path=path,
             split=split,
         )
+        examples = Split.unlabelled(inputs.values, raw=inputs.raw)
         data = replace(
             data,
-            splits=data.splits | {split: Split.unlabelled(inputs.values, raw=inputs.raw)},
+            splits=data.splits | {split: replace(examples, files=inputs.files)},
             notes=(*data.notes, note, *map(Notice.of, inputs.notes)),
         )
     return data

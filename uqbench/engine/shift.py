@@ -25,7 +25,7 @@ def shifted_splits(split: Split, data: Data) -> Iterator[tuple[str, Split]]:
     """Yield the name and the content of each corrupted copy, one at a time to spare memory."""
     copies = _shifted_texts(split) if data.modality == "text" else _shifted_numbers(split, data)
     for name, inputs in copies:
-        yield name, Split(inputs, split.labels, split.ids, role=Role.SHIFT)
+        yield name, Split(inputs, split.labels, split.ids, role=Role.SHIFT, files=split.files)
 
 
 def _shifted_numbers(split: Split, data: Data) -> Iterator[tuple[str, np.ndarray]]:

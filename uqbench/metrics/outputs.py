@@ -36,6 +36,7 @@ class ClassificationOutputs:
     probs_std: Floats | None = None  # [N, C]; never stored
     by: Integers | None = None  # [N, columns] each example's subgroups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
+    files: np.ndarray | None = None  # [N] the name of each image's file
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,6 +97,7 @@ class RegressionOutputs:
     by: Integers | None = None  # [N, columns] each example's subgroups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
     ceiling: float = math.inf  # the target's upper bound
+    files: np.ndarray | None = None  # [N] the name of each image's file
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -179,6 +181,7 @@ def outputs_from_arrays(
             probs_std=optional("probs_std"),
             by=optional("by"),
             dates=optional("dates"),
+            files=optional("files"),
         )
 
     from uqbench.metrics.distributions import distribution_from_arrays  # SciPy is slow to import
@@ -195,6 +198,7 @@ def outputs_from_arrays(
         groups=optional("groups"),
         by=optional("by"),
         dates=optional("dates"),
+        files=optional("files"),
         floor=-math.inf if floor is None else float(floor),
         ceiling=math.inf if ceiling is None else float(ceiling),
     )
@@ -203,7 +207,8 @@ def outputs_from_arrays(
 def stored_arrays(split: Outputs) -> dict[str, np.ndarray]:
     """Return the arrays of a split's .npz file, which `outputs_from_arrays` takes back."""
     arrays = split.arrays() | {"labels": split.labels, "ids": split.ids}
-    for name, array in {"groups": split.groups, "by": split.by, "dates": split.dates}.items():
+    optional = {"groups": split.groups, "by": split.by, "dates": split.dates, "files": split.files}
+    for name, array in optional.items():
         if array is not None:
             arrays[name] = array
     for name, values in split.scores.items():

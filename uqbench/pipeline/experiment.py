@@ -178,6 +178,8 @@ class Experiment(Options):
         evaluation += filter(None, [self.composed.ood_score, self.method.error_score])
         if self.examples != "auto":
             evaluation.append(self.examples)
+        if self.dataset.near:
+            evaluation.append(data.ood_groups)
         return Fingerprints(
             data=data_fingerprint,
             code=digest(self.code, self.backbone.fingerprint()),

@@ -28,7 +28,7 @@ def reasons_to_redo(job: Job, now: Fingerprints) -> list[str] | None:
 
 
 def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
-    """Tell whether the stored run's predictions still hold, and only `metrics` has changed."""
+    """Tell whether the stored run's predictions still hold, and only their scoring has changed."""
     experiment, folder = job.experiment, job.store.folder(job.key)
     record = folder.finished_record()
     if job.settings.force or record is None or folder.damaged_files(record):
@@ -36,8 +36,10 @@ def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
     # An earlier format's model would lack today's parts, and rounds hold metrics of their own.
     if record.format < FORMAT or experiment.active.budget:
         return False
-    groups = {name.partition(".")[0] for name in _changed_settings(experiment, folder)}
-    return groups == {"metrics"} and not changed_inputs(experiment, now, record)
+    changed = _changed_settings(experiment, folder)
+    if not changed or changed_inputs(experiment, now, record):
+        return False
+    return all(name.startswith(("metrics.", "dataset.near")) for name in changed)
 
 
 def changed_inputs(experiment: Experiment, now: Fingerprints, record: Finished) -> list[str]:
@@ -65,12 +67,14 @@ def _changed_settings(experiment: Experiment, folder: RunFolder) -> list[str]:
         stored = {name: config[name] for name in ("evaluate", "shift", "figure_grid")}
         stored["examples"] = examples_option(config)
         stored_scores = {name: config["method"].get(name) for name in ("ood_score", "error_score")}
+        stored_near = {"near": tuple(map(str, config["dataset"].get("near", ())))}
         stored_metrics = vars(folder.settings())
     except (OSError, YAMLError, KeyError, TypeError, ValueError):
         return []  # its config.yaml is damaged, which is a reason of its own
     groups = [
         ("", stored, experiment),
         ("method.", stored_scores, experiment.method),
+        ("dataset.", stored_near, experiment.dataset),
         ("metrics.", stored_metrics, experiment.metrics),
     ]
     return [

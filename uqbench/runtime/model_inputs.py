@@ -32,6 +32,7 @@ class Inputs:
     index: "Index | None" = None  # if they came from a DataFrame
     has_outlier: np.ndarray | None = None  # [N] whether a row has an outlier like training's
     raw: Table | None = None  # the columns that `values` encode, if training read a table
+    files: np.ndarray | None = None  # [N] each image's path, if a folder or a table listed them
 
     @classmethod
     def from_table(cls, layout: Layout, sheet: Sheet, keeps_outliers: bool = True) -> "Inputs":

@@ -15,7 +15,7 @@ from uqbench.core.data import Preprocessing, Task
 from uqbench.data.readers import images
 from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.readers.npz import read_rows
-from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
+from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files, listed_names
 from uqbench.data.readers.tabular.memory_checks import require_memory_for_inputs
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.delimited import CELLS_AT_ONCE
@@ -196,7 +196,8 @@ class FileReader(Reader):
             part = files[start : start + step]
             inputs = self._decode(part)
             names = [images.relative_name(file, root) for file in part]
-            yield replace(inputs, names=names, notes=[*inputs.notes, *notes])
+            all_notes = [*inputs.notes, *notes]
+            yield replace(inputs, names=names, notes=all_notes, files=np.array(names))
 
     def _read_image_objects(self, source: object) -> Inputs | None:
         """Read one image of any size, or a list of them. Return None for any other input."""
@@ -235,9 +236,12 @@ class FileReader(Reader):
         """Read the image files that one column of a table lists."""
         if self.marks_bad_rows:
             sheet = replace(sheet, faults=sheet.faults or {})
-        decoded = self._decode(image_files(self._column_of_paths(sheet)))
+        paths = self._column_of_paths(sheet)
+        decoded = self._decode(image_files(paths))
         inputs = Inputs.from_sheet(sheet, decoded.values, None, decoded.notes)
-        return replace(inputs, faults={**decoded.faults, **inputs.faults})
+        return replace(
+            inputs, faults={**decoded.faults, **inputs.faults}, files=listed_names(paths)
+        )
 
     def _column_of_paths(self, sheet: Sheet) -> Cells:
         """Return the only column of image paths, or else the one that training used."""

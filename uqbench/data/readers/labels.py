@@ -116,7 +116,8 @@ def read_labelled(
     note = Notice(
         "read_test_table", template, count=len(rows), source=sheet.source, left_out=n_left_out
     )
-    return Split(inputs.values, labels, rows, raw=inputs.raw), [note, *map(Notice.of, inputs.notes)]
+    split = Split(inputs.values, labels, rows, raw=inputs.raw, files=inputs.files)
+    return split, [note, *map(Notice.of, inputs.notes)]
 
 
 def parse_targets(cells: Cells, decimal_mark: DecimalMark | None) -> np.ndarray:

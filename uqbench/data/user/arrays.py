@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from uqbench.core.data import Data, Evaluated, Modality, Preprocessing
+from uqbench.core.data import Data, Evaluated, Modality, Preprocessing, Split
 from uqbench.core.roles import Role
+from uqbench.data.readers.inputs import FileReader, existing_path
 from uqbench.data.readers.npz import read_arrays
-from uqbench.data.user.base import ExampleIndex, UserData, class_order
+from uqbench.data.user.base import ExampleIndex, UserData, class_order, describe_test_set
 from uqbench.data.user.dependence.from_arrays import dependence_in_arrays
 from uqbench.runtime.input_reader import BYTE_WHITE, DIM_PIXEL, as_inputs, as_series
 from uqbench.system.errors import UserError
@@ -93,7 +94,28 @@ class Arrays(UserData):
             label_is_text=arrays["y"].dtype.kind in "SU",
             notes=(note, *example_index.dependence.notes),
         )
-        return self.with_split_details(data, example_index)
+        data = self.with_split_details(data, example_index)
+        if evaluate == "test":
+            for name, path in self.test_files.items():
+                data = self._with_test_file(data, name, existing_path(path))
+        return data
+
+    def _with_test_file(self, data: Data, name: str, file: Path) -> Data:
+        """Add the arrays x and y of a further file as the split `name`."""
+        arrays, source = read_arrays(file, ("x", "y")), str(file)
+        inputs = FileReader.for_task(data.task, data.preprocessing).read_array(arrays["x"], source)
+        convert = _as_targets if self.target else _as_class_names
+        labels = convert(arrays["y"], f"y in {source}")
+        if len(labels) != len(inputs.values):
+            raise UserError(f"{source} has {len(inputs.values):,} x, but {len(labels):,} y.")
+        if self.target:
+            split = Split(inputs.values, labels, np.arange(len(labels)))
+            note = describe_test_set(source, len(labels), len(labels))
+        else:
+            split, note = self.index_test_set(source, labels, data.class_names)
+            split = replace(split, inputs=inputs.values[split.ids])
+        notes = (*data.notes, note, *map(Notice.of, inputs.notes))
+        return replace(data, splits=data.splits | {name: split}, notes=notes)
 
     def _require_matching_rows(self, arrays: NamedArrays) -> None:
         has_soft_labels = any(name.startswith("soft_labels") for name in arrays)

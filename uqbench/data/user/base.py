@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from uqbench.core.data import Data, Evaluated, Split, Task
+from uqbench.core.data import OOD_LABEL, Data, Evaluated, Split, Task
 from uqbench.core.roles import Role
 from uqbench.core.splitting import HELD_OUT_VAL_SHARE, hold_out
 from uqbench.core.texts import row_hashes
@@ -37,7 +37,6 @@ class ExampleIndex:
         predefined: The ids of each split that the user has made, by the split's name.
         dependence: The groups and times that the splits must respect.
         is_held_out: [N] whether each example serves as OOD, whatever its class.
-        has_test_file: Whether the test set is in another file, so that no example here is in it.
     """
 
     labels: np.ndarray
@@ -45,7 +44,6 @@ class ExampleIndex:
     predefined: Mapping[str, np.ndarray] = field(default_factory=dict)
     dependence: RowDependence = field(default_factory=RowDependence)
     is_held_out: np.ndarray | None = None
-    has_test_file: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +55,8 @@ class UserData(Source, Foldable):
 
     Attributes:
         path: The file or folder. For data in memory, it is what messages call them.
+        test_path: A labelled file or folder to test on, in place of a part of `path`.
+        shifted: The file or folder of each further labelled test set, by its name.
         scale: The scale on which a numeric target is learned.
         other_split: Whether the units that the search finds are kept apart if they otherwise would
             not be, and the other way round. It is no option, and `with_other_split` sets it.
@@ -64,10 +64,12 @@ class UserData(Source, Foldable):
             is no option either.
     """
 
-    unhashed = (*Source.unhashed, "in_memory")
+    unhashed = (*Source.unhashed, "in_memory", "test_path", "shifted")
     is_public = False
 
     path: str
+    test_path: str | None = None
+    shifted: dict[str, str] = field(default_factory=dict)
     scale: Literal["auto", "linear", "log"] = "linear"
     other_split: bool = field(default=False, metadata={"stored": False})
     in_memory: object = field(default=None, repr=False, compare=False, metadata={"stored": False})
@@ -75,6 +77,14 @@ class UserData(Source, Foldable):
     def __post_init__(self) -> None:
         if not self.name:
             object.__setattr__(self, "name", _default_name(Path(self.path).expanduser()))
+        if len({name.lower() for name in self.shifted}) < len(self.shifted):
+            raise UserError("The names in dataset.shifted must differ in more than their case.")
+
+    @property
+    def test_files(self) -> dict[str, str]:
+        """The paths of the further labelled sets, by the name of the split that each gives."""
+        files = {"test": self.test_path} if self.test_path else {}
+        return files | {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
 
     @property
     def location(self) -> Path:
@@ -98,6 +108,8 @@ class UserData(Source, Foldable):
         identity = super().identity()
         if not getattr(self, "target", None):  # classes have no scale
             identity.pop("scale", None)
+        if self.test_path:
+            identity["has_test_file"] = True
         return identity
 
     def _candidate_scales(self, targets: np.ndarray) -> tuple[str, ...]:
@@ -115,6 +127,11 @@ class UserData(Source, Foldable):
         self, example_index: ExampleIndex, evaluate: Evaluated
     ) -> tuple[dict[str, Split], tuple[str, ...]]:
         """Return each split, with ids in place of its inputs, and the classes to train on."""
+        if self.test_path and "test" in example_index.predefined:
+            raise UserError(
+                f"{self.path} has a test set of its own, and dataset.test_path gives another. "
+                f"To test on both, write +dataset.shifted.NAME={self.test_path} instead."
+            )
         example_index = self._with_effective_groups(example_index)
         pool, class_names, ood = self._hold_out_classes(example_index, evaluate)
         if example_index.is_held_out is not None:
@@ -128,7 +145,7 @@ class UserData(Source, Foldable):
             # Chosen groups are no random sample of groups, so intervals speak of just these.
             splits[name] = replace(pool.take(is_in_split), groups=None)
             pool = pool.take(~is_in_split)
-        predefined = [*splits, "test"] if example_index.has_test_file else list(splits)
+        predefined = [*splits, "test"] if self.test_path else list(splits)
         splits |= self.split_pool(pool, evaluate, predefined)
         self._require_every_class(splits["train"], class_names)
 
@@ -153,9 +170,33 @@ class UserData(Source, Foldable):
             group_column=dependence.group_name,
             time_column=dependence.time_name,
             ambiguous_unit_column=dependence.units.column.name if dependence.units else "",
-            has_own_test=example_index.has_test_file or "test" in example_index.predefined,
+            has_own_test=bool(self.test_path) or "test" in example_index.predefined,
             warnings=(*data.warnings, *_warn_of_groups_in_test(example_index)),
         )
+
+    def index_test_set(
+        self, source: str, classes: np.ndarray, class_names: Sequence[str]
+    ) -> tuple[Split, Notice]:
+        """Return a further test set with ids in place of its inputs, and a note on what it has.
+
+        `classes` names the class of each example in `source`. Those of held-out classes are left
+        out, and any other class that is not among `class_names` is refused.
+        """
+        names, codes = np.unique(classes, return_inverse=True)
+        label_of = {name: label for label, name in enumerate(class_names)}
+        label_of |= {name: OOD_LABEL for name in self.holdout if name not in label_of}
+        spelled = [_spelled_as_in(list(label_of), name) for name in names.tolist()]
+        if unknown := [name for name in spelled if name not in label_of]:
+            raise UserError(
+                f"{source} has the classes {listed(unknown, 5)}, but training had "
+                f"{listed(class_names)}. Spell them alike, or give new classes as "
+                "+dataset.ood.NAME=PATH."
+            )
+        labels = np.array([label_of[name] for name in spelled], np.int64)[codes]
+        ids = np.flatnonzero(labels != OOD_LABEL)
+        if not len(ids):
+            raise UserError(f"{source} has no example of a class that is trained on.")
+        return Split(ids, labels[ids], ids), describe_test_set(source, len(ids), len(labels))
 
     def warn_of_too_few_groups(self, groups: np.ndarray, empty: Sequence[str]) -> Notice:
         """Return the warning that the groups were too few to fill the splits named in `empty`."""
@@ -239,6 +280,19 @@ class UserData(Source, Foldable):
             lacking += " per class"
         fix = f"Add more, or raise dataset.{split}." if has_share else "Add more."
         return UserError(f"{self.path} has too few {lacking} to fill {split}. {fix}")
+
+
+def with_file_names(splits: Mapping[str, Split], names: np.ndarray) -> dict[str, Split]:
+    """Give each example the name of its file, which `names` has at the example's id."""
+    return {title: replace(split, files=names[split.ids]) for title, split in splits.items()}
+
+
+def describe_test_set(source: str, count: int, total: int) -> Notice:
+    """Return the note that `count` of a further test set's examples were read."""
+    template = "Read {count:counted example} from {source}."
+    if count < total:
+        template += " Left out {left_out:,} of held-out classes."
+    return Notice("read_test_set", template, count=count, source=source, left_out=total - count)
 
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:

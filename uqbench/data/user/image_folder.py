@@ -12,8 +12,9 @@ import numpy as np
 from uqbench.core.data import Augmentation, Data, Evaluated
 from uqbench.core.options import Size
 from uqbench.data.readers import images
+from uqbench.data.readers.inputs import existing_path
 from uqbench.data.readers.masks import describe_masks, find_masks
-from uqbench.data.user.base import ExampleIndex, UserData
+from uqbench.data.user.base import ExampleIndex, UserData, with_file_names
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
 from uqbench.data.user.folder_layout import (
@@ -49,12 +50,11 @@ class ImageFolder(UserData):
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         root = self.location
-        if not root.is_dir():
-            raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
         files, example_index, notes = self._list_images(root)
         dependence = self._find_groups(files, example_index.labels, root, data_dir)
         example_index = replace(example_index, dependence=dependence)
         splits, class_names = self.split_ids(example_index, evaluate)
+        splits = with_file_names(splits, _relative_names(files, root))
 
         image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], self.size)
         data = image_format.as_data(files, splits, class_names, data_dir)
@@ -65,19 +65,53 @@ class ImageFolder(UserData):
             root=str(root),
             form=str(image_format),
         )
-        return replace(
+        data = replace(
             self.with_split_details(data, example_index),
             augmentation=Augmentation(flip=self.flip),
             notes=(summary, *notes, *dependence.notes),
+        )
+        if evaluate == "test":
+            for name, path in self.test_files.items():
+                data = self._with_test_folder(data, name, path, image_format, data_dir)
+        return data
+
+    def _with_test_folder(
+        self, data: Data, name: str, path: str, image_format: ImageFormat, data_dir: Path
+    ) -> Data:
+        """Add a folder of classes as the split `name`. Any splits within it count as one."""
+        root = existing_path(path)
+        placements, notes = self._place_images(root)
+        files = list(placements)
+        classes = np.array([placement.class_name for placement in placements.values()])
+        split, note = self.index_test_set(str(root), classes, data.class_names)
+        splits = with_file_names({name: split}, _relative_names(files, root))
+        decoded = image_format.as_data(files, splits, data.class_names, data_dir)
+        return replace(
+            data,
+            splits=data.splits | decoded.splits,
+            notes=(*data.notes, note, *notes),
+            warnings=(*data.warnings, *decoded.warnings),
         )
 
     @property
     def _group_pattern(self) -> str | None:
         return None if self.group == "auto" else self.group
 
-    def _list_images(self, root: Path) -> _Listing:
+    def _find_files(self, root: Path) -> list[Path]:
+        """Return the files in a folder, but for those of a further test set that lies within it."""
+        if not root.is_dir():
+            raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
+        files = images.find_files(root)
+        for path in self.test_files.values():
+            folder = Path(path).expanduser().resolve()
+            if root.resolve() in folder.parents:
+                inside = root / folder.relative_to(root.resolve())
+                files = [file for file in files if not file.is_relative_to(inside)]
+        return files
+
+    def _place_images(self, root: Path) -> tuple[dict[Path, Placement], list[Notice]]:
         """Find each image's class and split, and leave out masks and other files."""
-        all_files = images.find_files(root)
+        all_files = self._find_files(root)
         placements = place_images(images.images_among(all_files), root, self.class_level)
         if not placements:
             raise UserError(f"{root} has no class folders with images, such as {root}/cat/1.jpg.")
@@ -89,6 +123,11 @@ class ImageFolder(UserData):
         if masks := find_masks(classes, root):
             placements = {file: placements[file] for file in placements if file not in masks}
             notes.append(describe_masks(masks, root))
+        return placements, notes
+
+    def _list_images(self, root: Path) -> _Listing:
+        """List the images of the main folder, with the splits that its subfolders give."""
+        placements, notes = self._place_images(root)
         if self.class_level == "auto" and not self._group_pattern:
             require_unambiguous_classes(placements, root)
 
@@ -96,7 +135,7 @@ class ImageFolder(UserData):
         predefined = {
             name: np.flatnonzero(splits == name) for name in ("test", "val") if name in splits
         }
-        if list(predefined) == ["val"]:
+        if list(predefined) == ["val"] and not self.test_path:
             predefined = {"test": predefined["val"]}
             text = "No test folder has classes, so the validation folder serves as the test set."
             notes.append(Notice("val_folder_is_test", text))
@@ -110,13 +149,16 @@ class ImageFolder(UserData):
     ) -> RowDependence:
         """Group the files by the pattern in their paths, or with group=auto, as near-copies."""
         if self._group_pattern:
-            paths = [images.relative_name(file, root) for file in files]
-            groups = groups_in_paths(paths, self._group_pattern)
+            groups = groups_in_paths(_relative_names(files, root).tolist(), self._group_pattern)
             return RowDependence(groups, group_name="their paths")
         if not self.group:
             return RowDependence()
         rows = Rows(labels, signals=read_thumbnails(files, data_dir))
         return find_dependence(rows, RowDependence(), seeks_times=False)
+
+
+def _relative_names(files: Sequence[Path], root: Path) -> np.ndarray:
+    return np.array([images.relative_name(file, root) for file in files])
 
 
 def groups_in_paths(paths: Sequence[str], pattern: str) -> np.ndarray:

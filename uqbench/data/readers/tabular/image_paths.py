@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from uqbench.data.readers.images import is_image, is_visible
 from uqbench.runtime.cells import Cells
 from uqbench.system.errors import UserError
@@ -14,10 +16,16 @@ def holds_image_paths(cells: Cells) -> bool:
     return cells.sampled_share(lambda text: is_image(Path(text))) > 0.5
 
 
+def listed_names(cells: Cells) -> np.ndarray:
+    """Return each row's path as the table has it, but with forward slashes."""
+    texts = cells.sheet.columns[cells.position]
+    return np.array([str(text).strip().replace("\\", "/") for text in texts], str)
+
+
 def image_files(cells: Cells) -> list[Path]:
     """Return the file that each row names, and refuse the rows whose file does not exist."""
     sheet = cells.sheet
-    paths = [Path(str(text).strip().replace("\\", "/")) for text in sheet.columns[cells.position]]
+    paths = [Path(name) for name in listed_names(cells).tolist()]
     root = _find_root(cells, paths)
     files = [root / path for path in paths]
     for row, file in zip(sheet.rows, files, strict=True):

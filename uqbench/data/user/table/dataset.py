@@ -12,8 +12,9 @@ from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.readers.labels import read_labelled
-from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
+from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files, listed_names
 from uqbench.data.readers.tabular.memory_checks import require_memory_for_inputs
+from uqbench.data.user.base import with_file_names
 from uqbench.data.user.image_format import ImageFormat
 from uqbench.data.user.table.checks import check_columns
 from uqbench.data.user.table.columns import Column, holds_sentences
@@ -265,7 +266,7 @@ def _load_images(
     paths: Cells, splits: Splits, class_names: tuple[str, ...], data_dir: Path
 ) -> Data:
     """Give each split the images that its rows name as its inputs."""
-    files = image_files(paths)
+    files, splits = image_files(paths), with_file_names(splits, listed_names(paths))
     image_format = ImageFormat.fit([files[row] for row in splits["train"].ids], "auto")
     data = image_format.as_data(files, splits, class_names, data_dir)
     reading = data.preprocessing.reading | {"images": paths.name}

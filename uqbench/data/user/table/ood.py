@@ -6,6 +6,7 @@ import numpy as np
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
+from uqbench.data.source import HELD_OUT_SETS
 from uqbench.data.user.table.columns import Column
 from uqbench.runtime.columns import Numbers
 from uqbench.runtime.layout import Layout
@@ -15,7 +16,7 @@ from uqbench.system.errors import UserError
 _TOP_SHARE = 0.1  # of a numeric column's values, which are held out
 _SMALLEST_CATEGORY = 0.05  # that may be held out, as a share of the rows
 _WRONG_UNIT = 10  # the factor by which a number is too large
-_OOD_GROUPS = {"near": ("holdout", "range"), "far": ("wrong_unit", "shuffled")}
+_OOD_GROUPS = {"near": HELD_OUT_SETS, "far": ("wrong_unit", "shuffled")}
 
 
 def mark_held_out_rows(column: Column) -> np.ndarray:

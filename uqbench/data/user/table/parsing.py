@@ -1,6 +1,6 @@
 """A table's options, and all that is read from it before its rows are split."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uqbench.core.roles import Role
 from uqbench.core.splitting import ENOUGH_GROUPS
 from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
 from uqbench.data.readers.tabular.table_files import TableFileReader, sheet_from_frame
@@ -75,7 +74,7 @@ class ParsedTable:
 class TableOptions(UserData, ColumnOptions):
     """The options of `dataset=table`, which conf/dataset/table.yaml explains, and its parsing."""
 
-    unhashed = (*UserData.unhashed, "test_path", "shifted", "faults")
+    unhashed = (*UserData.unhashed, "faults")
 
     label: str | None
     target: str | None = None
@@ -87,13 +86,11 @@ class TableOptions(UserData, ColumnOptions):
     header: Header = "auto"
     images: str | None = None
     text: str | None = None
-    test_path: str | None = None
     time: str | None = None
     time_as_input: bool = False
     holdout_column: str | None = None
     faults: bool = False
     test_groups: tuple[str, ...] = ()
-    shifted: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,8 +108,6 @@ class TableOptions(UserData, ColumnOptions):
             )
         if self.faults and (self.text or self.images):
             raise UserError("dataset.faults is for columns of numbers and categories alone.")
-        if len({name.lower() for name in self.shifted}) < len(self.shifted):
-            raise UserError("The names in dataset.shifted must differ in more than their case.")
 
     @property
     def label_column(self) -> str:
@@ -134,21 +129,12 @@ class TableOptions(UserData, ColumnOptions):
         """The columns that hold a model's outputs, and no data of the rows."""
         return ()
 
-    @property
-    def test_files(self) -> dict[str, str]:
-        """The paths of further labelled tables, by the name of the split that each gives."""
-        files = {"test": self.test_path} if self.test_path else {}
-        return files | {Role.SHIFTED.named(name): path for name, path in self.shifted.items()}
-
     def identity(self) -> dict[str, object]:
         # What `auto` finds is a fact about the data, which their fingerprint covers.
         without_auto = replace(self, group=self.named_group, time=self.named_time)
         if not without_auto.time:
             without_auto = replace(without_auto, time_as_input=False)
-        identity = UserData.identity(without_auto)
-        if self.test_path:
-            identity["has_test_file"] = True
-        return identity
+        return UserData.identity(without_auto)
 
     def open_sheet(self) -> Sheet:
         """Read the user's file, or their DataFrame."""
@@ -223,9 +209,7 @@ class TableOptions(UserData, ColumnOptions):
             if case_sensitive:
                 labels = read_classes(label_cells, self.keep_case, case_sensitive)
 
-        example_index = ExampleIndex(
-            labels.values, labels.class_names, has_test_file=bool(self.test_path)
-        )
+        example_index = ExampleIndex(labels.values, labels.class_names)
         row_ids = np.flatnonzero(labels.is_labelled)
         parsed = ParsedTable(sheet, row_ids, labels, columns, roles, example_index)
         if ColumnRole.GROUP in named:
