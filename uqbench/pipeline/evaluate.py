@@ -22,6 +22,7 @@ from uqbench.engine import devices, figure_data
 from uqbench.engine.cache import Cache, MemoryCache
 from uqbench.engine.context import FitLog, RunContext
 from uqbench.engine.fit import Fitted, check, fit
+from uqbench.engine.points import labelled_rows
 from uqbench.engine.prepared import PreparedData
 from uqbench.engine.shift import shifted_splits
 from uqbench.metrics.diagnosis import Suspect, diagnose, diagnose_scores
@@ -273,6 +274,8 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
         result=result,
         # A wrapped model was fitted to other rows, and nobody calibrates on a built-in data set.
         seen=None if data.ends_with_predictions or dataset.is_public else SeenRows.from_data(data),
+        # A benchmark's many runs are spared these, unless they could review all their labels.
+        labelled=None if dataset.is_public and not data.out_of_fold else labelled_rows(fitted.data),
     )
     return replace(result, model=model)
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from uqbench.config.threshold_overrides import override_settings
 from uqbench.core.data import Task
+from uqbench.core.labelled import LABELLED_FILE, LabelledRows
 from uqbench.core.labels import class_labels
 from uqbench.core.levels import LEVELS
 from uqbench.core.profile import Profile
@@ -79,6 +80,7 @@ class Model:
     profile: Profile  # of the training inputs
     result: Result  # of the run that fitted it, with the settings of `thresholds` in its config
     seen: SeenRows | None = None  # recognises the training rows
+    labelled: LabelledRows | None = None  # the run's examples, as points
     wrapped: "Source | None" = None  # the user's own object, if this model wraps one
     import_dirs: tuple[str, ...] = ()  # where the user's own code is
     damaged_files: tuple[Path, ...] = ()  # of its folder; it predicts without them
@@ -271,6 +273,8 @@ class Model:
             folder.write_profile(self.profile.as_plain_data())
         if self.seen:
             (folder.path / SEEN_FILE).write_bytes(self.seen.as_bytes())
+        if self.labelled:
+            (folder.path / LABELLED_FILE).write_bytes(self.labelled.as_bytes())
         if self.wrapped:
             (folder.path / WRAPPED_FILE).write_bytes(self.wrapped.as_bytes())
 

@@ -15,6 +15,14 @@ from uqbench.data.user.column_values import tied_pairs
 from uqbench.data.user.dependence.probe import probe_units
 from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.units import can_be_held_out
+from uqbench.maths.neighbours import (
+    SAMPLE_SIZE,
+    Neighbours,
+    blocks_of_near_points,
+    intrinsic_dimension,
+    nearest_neighbours,
+    squared_distances,
+)
 
 # The share of the rows that must have a copy, for each kind of copy.
 HARMLESS_REPEAT_SHARE = 0.02  # most real data have some equal rows, which move no figure
@@ -41,19 +49,10 @@ _RELATIVE_RADII = np.arange(0.75, 0.04, -0.05)
 _MIN_CONTINUOUS_VALUES = 20  # the effective number of a continuous column's values
 
 # Limits on the cost.
-_SAMPLE_SIZE = 400
 _MAX_SEARCHED_ROWS = 20_000
-_MAX_BLOCK_SIZE = 10_000
 _MAX_ONE_HOT_WIDTH = 20
 _MAX_COLUMNS_AS_POINTS = 600
 _MAX_COLUMNS_WITH_BATCH_COLUMN = 100
-
-
-class _Neighbours(NamedTuple):
-    """The nearest other points of each of n points, from the nearest on."""
-
-    distances: np.ndarray  # [n, k]
-    indices: np.ndarray  # [n, k]
 
 
 class _Radius(NamedTuple):
@@ -109,9 +108,9 @@ def _has_true_copies(rows: Rows, min_share: float) -> bool:
 def _memorising_helps(groups: np.ndarray, rows: Rows) -> bool:
     """Return whether a row's copy has its label more often than the nearest other row does."""
     random = np.random.default_rng(0)
-    sample, copies = random.permutation(tied_pairs(groups), axis=1)[:, : 2 * _SAMPLE_SIZE]
+    sample, copies = random.permutation(tied_pairs(groups), axis=1)[:, : 2 * SAMPLE_SIZE]
     others = random.permutation(np.unique(groups))[:_MAX_SEARCHED_ROWS]
-    squares = _squared_distances(_as_points(rows.inputs, sample), _as_points(rows.inputs, others))
+    squares = squared_distances(_as_points(rows.inputs, sample), _as_points(rows.inputs, others))
     squares[groups[sample, None] == others] = np.inf
     nearest = others[squares.argmin(axis=1)]
     gain = rows.label.similarity((sample, copies)) - rows.label.similarity((sample, nearest))
@@ -197,7 +196,7 @@ def _would_mislead(groups: np.ndarray, rows: Rows) -> bool:
 
 def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndarray | None:
     """Return the first point of each point's cluster of near-copies, or None if few have one."""
-    blocks = list(_blocks(points, np.arange(len(points))))
+    blocks = list(blocks_of_near_points(points, np.arange(len(points))))
     first_block = points[blocks[0]]
     if len(first_block) < _MIN_DISTINCT_ROWS:
         return None
@@ -206,7 +205,7 @@ def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndar
     if not radii:
         return None
 
-    graphs = [_nearest(points[block], np.arange(len(block)), max(ks)) for block in blocks]
+    graphs = [nearest_neighbours(points[block], np.arange(len(block)), max(ks)) for block in blocks]
     for radius in sorted(radii, reverse=True):
         clusters = np.empty(len(points), int)
         for block, graph in zip(blocks, graphs, strict=True):
@@ -227,15 +226,15 @@ def _crowded_radii(
     points: np.ndarray, ks: Sequence[int], min_share: float, are_columns: bool
 ) -> list[_Radius]:
     """Return the radii within which a sample of points has far more neighbours than by chance."""
-    sample = np.random.default_rng(0).permutation(len(points))[:_SAMPLE_SIZE]
-    distances = _nearest(points, sample, 2 * max(ks)).distances
+    sample = np.random.default_rng(0).permutation(len(points))[:SAMPLE_SIZE]
+    distances = nearest_neighbours(points, sample, 2 * max(ks)).distances
     # Once signals have copies, to join too many costs little. A forest must still judge columns.
     crowding_to_join = _CLEAR_CROWDING if are_columns else _CROWDING_TO_JOIN_SIGNALS
 
     @cache
     def shuffled_distances() -> np.ndarray:
         shuffled = np.random.default_rng(0).permuted(points, axis=0)
-        return _nearest(shuffled, sample, max(ks)).distances
+        return nearest_neighbours(shuffled, sample, max(ks)).distances
 
     radii = []
     for k in ks:
@@ -244,7 +243,7 @@ def _crowded_radii(
         required_share = min_share if k == min(ks) else max(min_share, _MIN_BURST_SHARE)
         is_common = has_neighbour.mean(axis=0) >= required_share
         crowding = _crowding(distances, k)
-        by_chance = _crowding_of_independent_points(distances, k)
+        by_chance = k * _RELATIVE_RADII ** intrinsic_dimension(distances, k)
         if are_columns and (is_common & (crowding > _CLEAR_CROWDING * by_chance)).any():
             # Tied values crowd rows together, as they still do when each column is shuffled.
             by_chance = np.maximum(by_chance, _crowding(shuffled_distances(), k))
@@ -260,14 +259,7 @@ def _crowding(distances: np.ndarray, k: int) -> np.ndarray:
     return (distances[:, :k, None] <= radii[:, None]).sum(axis=1).mean(axis=0)
 
 
-def _crowding_of_independent_points(distances: np.ndarray, k: int) -> np.ndarray:
-    """Return k r^D, with D from how much further the 2k-th neighbour is than the k-th."""
-    log_ratios = np.log((distances[:, 2 * k - 1] + 1e-12) / (distances[:, k - 1] + 1e-12))
-    dimension = np.log(2) / max(np.median(log_ratios), 1e-3)
-    return k * _RELATIVE_RADII**dimension
-
-
-def _connected_components(graph: _Neighbours, radius: _Radius) -> np.ndarray:
+def _connected_components(graph: Neighbours, radius: _Radius) -> np.ndarray:
     """Join points that lie within each other's radius, and return each component's first point."""
     from scipy.sparse import coo_array, csgraph  # slow to import
 
@@ -279,33 +271,3 @@ def _connected_components(graph: _Neighbours, radius: _Radius) -> np.ndarray:
     _, components = csgraph.connected_components(edges, directed=False)
     _, first_points = np.unique(components, return_index=True)
     return first_points[components]
-
-
-def _nearest(points: np.ndarray, queries: np.ndarray, k: int) -> _Neighbours:
-    """Return the k nearest other points of the points with the indices `queries`."""
-    distances, indices = [], []
-    for batch in np.array_split(queries, 1 + len(queries) // _SAMPLE_SIZE):
-        squares = _squared_distances(points[batch], points)
-        squares[np.arange(len(batch)), batch] = np.inf
-        unsorted = np.argpartition(squares, k - 1, axis=1)[:, :k]
-        order = np.take_along_axis(squares, unsorted, axis=1).argsort(axis=1)
-        nearest = np.take_along_axis(unsorted, order, axis=1)
-        indices.append(nearest)
-        distances.append(np.sqrt(np.take_along_axis(squares, nearest, axis=1).clip(min=0)))
-    return _Neighbours(np.concatenate(distances), np.concatenate(indices))
-
-
-def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    first, second = first.astype(float), second.astype(float)
-    return (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
-
-
-def _blocks(points: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Halve large data along their first principal component, which seldom parts near points."""
-    if len(rows) <= _MAX_BLOCK_SIZE:
-        yield rows
-        return
-    sample = points[rows[:: len(rows) // _SAMPLE_SIZE]]
-    direction = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False).Vh[0]
-    for half in np.array_split(rows[np.argsort(points[rows] @ direction)], 2):
-        yield from _blocks(points, half)
