@@ -37,6 +37,8 @@ REQUIRED = {
     "dataset=arrays": ["dataset.path=a.npz"],
     "dataset=image_folder": ["dataset.path=a"],
     "dataset=public_table": ["dataset.file=sonar", "dataset.label=Class"],
+    "dataset=public_photos": ["dataset.source=signs"],
+    "dataset=public_texts": ["dataset.source=trec"],
     "backbone=custom": ["backbone.network=nets.Net"],
 }
 COMMANDS = ("choose", "report", "compare", "predict", "ship", "drift", "export", "score", "clean")

@@ -161,13 +161,13 @@ def test_export_replaces_only_an_unchanged_export(cli):
 
 
 def test_a_download_replaces_only_what_was_cut_short(tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "_downloaded", lambda *_: tmp_path / "published")
+    monkeypatch.setattr(downloads, "_download", lambda *_: tmp_path / "published")
     plant(tmp_path / "published", text="1 2 3")
     remote = downloads.Remote(["http://127.0.0.1/a"], f"md5:{hashlib.md5(b'1 2 3').hexdigest()}")
     plant(file := tmp_path / "a.txt", text="1 2")
-    downloads._fetch(remote, file)
+    remote.fetch(file)
     assert file.read_text() == "1 2 3"
     theirs = plant(file, text="1 2 4")
     with pytest.raises(UserError, match="is not the published file"):
-        downloads._fetch(remote, file)
+        remote.fetch(file)
     assert contents(theirs) == theirs

@@ -13,7 +13,7 @@ from uqbench.data.builtin.published import PublishedFile, plain_layout
 from uqbench.data.source import Source
 from uqbench.runtime.text_embedding import text_records
 
-_FILE = PublishedFile(
+FILE = PublishedFile(
     "clinc150.json",
     "clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de/data/data_full.json",
     "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
@@ -32,7 +32,7 @@ class CLINC150(Source):
     download: bool
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        parts = json.loads(_FILE.fetch(data_dir, self.download).read_text(encoding="utf-8"))
+        parts = json.loads(FILE.fetch(data_dir, self.download).read_text(encoding="utf-8"))
         class_names = tuple(sorted({intent for _, intent in parts["train"]}))
 
         def read_part(name: str) -> Split:

@@ -1,11 +1,14 @@
 """Read a data set's files, after downloading those that are missing or cut short."""
 
+import hashlib
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tarfile import TarError
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
+from zipfile import BadZipFile
 
 from filelock import FileLock
 
@@ -34,11 +37,78 @@ class Remote(NamedTuple):
     urls: Sequence[str]  # its mirrors
     checksum: str  # ALGORITHM:DIGEST
 
+    def fetch(self, file: Path) -> None:
+        """Download the file unless it is whole, and unpack a .gz beside it. This needs a lock."""
+        from pooch.hashes import hash_matches  # which imports requests
+
+        with TemporaryDirectory() as scratch:
+            if not (file.is_file() and hash_matches(file, self.checksum)):
+                _install(self._downloaded(file.name, scratch), file)
+            if file.suffix == ".gz":
+                unpacked = _unpacked(file, scratch)
+                for part in filter(Path.is_file, unpacked.rglob("*")):
+                    _install(part, file.parent / part.relative_to(unpacked))
+
+    def _downloaded(self, name: str, folder: str) -> Path:
+        """Download the file into `folder` from the first mirror that gives it whole."""
+        causes = []
+        for url in self.urls:
+            try:
+                return _download(url, name, self.checksum, folder)
+            except (OSError, ValueError) as error:  # the latter is for a wrong checksum
+                causes.append(f"{url}: {cause(error)}")
+        raise ConnectionError("; ".join(causes))
+
+
+class RemoteFolder(NamedTuple):
+    """Files that come in an archive. They are checked in its place, since its bytes may change."""
+
+    archives: Mapping[str, str]  # by each mirror's address, a glob for the folder in its archive
+    patterns: Sequence[str]  # globs for the files in that folder that are kept
+    sha256: str  # the `checksum` of those files
+
+    def files(self, folder: Path) -> list[str]:
+        """Return the sorted paths, within `folder`, of the files that match the patterns."""
+        matches = (file for pattern in self.patterns for file in folder.glob(pattern))
+        visible = (file for file in matches if not file.name.startswith("."))
+        return sorted(file.relative_to(folder).as_posix() for file in visible)
+
+    def checksum(self, folder: Path) -> str:
+        """Return the SHA-256 of a listing of the files, as `sha256sum FILES` would print it."""
+        listing = hashlib.sha256()
+        for name in self.files(folder):
+            content = (folder / name).read_bytes()
+            listing.update(f"{hashlib.sha256(content).hexdigest()}  {name}\n".encode())
+        return listing.hexdigest()
+
+    def fetch(self, folder: Path) -> None:
+        """Fill the folder from the first mirror that has the right files. This needs a lock."""
+        causes = []
+        for url, inner_folder in self.archives.items():
+            with TemporaryDirectory() as scratch:
+                try:
+                    archive = _download(url, url.rpartition("/")[2], None, scratch)
+                    published = self._verified(_unpacked(archive, scratch).glob(inner_folder))
+                except (OSError, ValueError, EOFError, BadZipFile, TarError) as error:
+                    causes.append(f"{url}: {cause(error)}")
+                    continue
+                for name in self.files(published):
+                    _install(published / name, folder / name)
+                return
+        raise ConnectionError("; ".join(causes))
+
+    def _verified(self, folders: Iterable[Path]) -> Path:
+        """Return the one of these folders whose files have the right checksum."""
+        for folder in folders:
+            if self.checksum(folder) == self.sha256:
+                return folder
+        raise ValueError("its files do not match the known checksum")
+
 
 def read_or_download(
     name: str,
     read: Callable[[], Content],
-    remotes: Callable[[], Mapping[str, Remote]],
+    remotes: Callable[[], Mapping[str, Remote | RemoteFolder]],
     folder: Path,
     download: bool,
     fix: str,
@@ -66,46 +136,37 @@ def read_or_download(
                 return read()  # another job fetched it while we waited
             say(f"Downloading {name} to {folder}")
             for path, remote in remotes().items():
-                _fetch(remote, folder / path)
+                remote.fetch(folder / path)
             return read()
     except (OSError, BadFileError) as error:
         raise UserError(f"{problem}, and downloading it failed ({error}). {fix}") from error
 
 
-def _fetch(remote: Remote, file: Path) -> None:
-    """Download a file unless it is whole already, and unpack a .gz beside it. This needs a lock."""
-    from pooch.hashes import hash_matches  # which imports requests
-
-    with TemporaryDirectory() as scratch:
-        if not (file.is_file() and hash_matches(file, remote.checksum)):
-            _install(_downloaded(remote, file.name, scratch), file)
-        if file.suffix == ".gz":
-            from torchvision.datasets.utils import extract_archive
-
-            unpacked = Path(scratch, "unpacked")
-            unpacked.mkdir()
-            extract_archive(file, unpacked)
-            for part in filter(Path.is_file, unpacked.rglob("*")):
-                _install(part, file.parent / part.relative_to(unpacked))
-
-
-def _downloaded(remote: Remote, name: str, folder: str) -> Path:
-    """Download a file into `folder` from the first mirror that gives it whole."""
+def _download(url: str, name: str, checksum: str | None, folder: str) -> Path:
+    """Download a file into `folder`, with retries. A wrong checksum raises `ValueError`."""
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
-    causes = []
-    for url in remote.urls:
-        mirror = pooch.create(
-            folder, "", registry={name: remote.checksum}, urls={name: url}, retry_if_failed=_RETRIES
-        )
-        try:
-            with progress_bar(name, 1, delay=1) as bar:  # pooch sets its total
-                downloader = pooch.HTTPDownloader(bar, _CHUNK_BYTES, timeout=_STALL_SECONDS)
-                return Path(mirror.fetch(name, downloader=downloader))
-        except (OSError, ValueError) as error:  # the latter is for a wrong checksum
-            causes.append(f"{url}: {cause(error)}")
-    raise ConnectionError("; ".join(causes))
+    mirror = pooch.create(
+        folder, "", registry={name: checksum}, urls={name: url}, retry_if_failed=_RETRIES
+    )
+    with progress_bar(name, 1, delay=1) as bar:  # pooch sets its total
+        downloader = pooch.HTTPDownloader(bar, _CHUNK_BYTES, timeout=_STALL_SECONDS)
+        return Path(mirror.fetch(name, downloader=downloader))
+
+
+def _unpacked(archive: Path, scratch: str) -> Path:
+    """Unpack an archive or a compressed file into a new folder within `scratch`."""
+    from torchvision.datasets.utils import extract_archive
+
+    folder = Path(scratch, "unpacked")
+    folder.mkdir()
+    if archive.suffix == ".tgz":
+        # It is not yet verified, and the filter keeps its members within the folder.
+        shutil.unpack_archive(archive, folder, filter="data")
+    else:
+        extract_archive(archive, folder)
+    return folder
 
 
 def _install(published: Path, file: Path) -> None:
