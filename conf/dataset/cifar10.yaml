@@ -5,6 +5,7 @@ defaults:
 dataset:
   _target_: uqbench.data.CIFAR10
   name: cifar10
+  labels: clean  # of train, val and cal; aggregate and worst are CIFAR-10N's, 9% and 40% wrong
   crop_padding: 4
   flip: true
   deviations: null  # to divide each colour by, from 0 to 1; null takes the training images' own

@@ -10,6 +10,7 @@ scale: auto  # of a target: linear or log; auto tries both on a skewed one, and 
 header: auto  # false names the columns 0, 1, and so on
 text: null  # a column of sentences, for backbone=text to read beside the other columns
 images: null  # a column of image paths to train on, in place of the other columns
+votes: []  # a column for each class that counts its raters; they are no inputs
 drop: []  # columns to leave out
 categorical: []  # columns to read as categories, whatever they look like
 numeric: []  # columns to read as measurements, even if they look like row numbers

@@ -120,4 +120,5 @@ def test_the_verdict_names_them(cli, case, answer, flags):
     cli("choose", *flags, *data, *quick, "workers=1")
     headline = json.loads(Path("outputs/chosen/choice.json").read_text())["reasons"][0]
     assert "gives the answer away" in headline
-    assert f"dataset.drop=[{','.join(columns.split())}]" in headline
+    option = "votes" if case == "the largest of three" else "drop"
+    assert f"dataset.{option}=[{','.join(columns.split())}]" in headline

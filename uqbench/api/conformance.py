@@ -31,7 +31,7 @@ from uqbench.system.user_code import code_folders
 Arrays = dict[str, np.ndarray]  # by their stored names
 # Another batch size reorders float32 sums, and densities magnify the difference.
 _TOLERANCE = 1e-3
-_NOT_PREDICTED = ("soft_labels", "levels", "floor", "ceiling")
+_NOT_PREDICTED = ("soft_labels", "votes", "levels", "floor", "ceiling")
 _SMALL_BATCHES = (slice(0, 1), slice(1, 8))
 
 

@@ -224,6 +224,7 @@ class Split:
         raw: The columns of a table, which `inputs` encode.
         files: [N] each image's path within its folder, or as its table lists it. No fingerprint
             covers these names.
+        votes: [N, classes] how many raters chose each class, as int64. A row may have no vote.
     """
 
     inputs: np.ndarray
@@ -237,6 +238,7 @@ class Split:
     by: np.ndarray | None = None
     raw: Table | None = None
     files: np.ndarray | None = None
+    votes: np.ndarray | None = None
 
     @classmethod
     def unlabelled(cls, inputs: np.ndarray, first_id: int = 0, raw: Table | None = None) -> "Split":
@@ -250,10 +252,14 @@ class Split:
     def ground_truth(self, task: Task) -> dict[str, np.ndarray | float | None]:
         """Return what is stored beside the predictions on this split, by its stored names."""
         bounds = task.target.bounds if task.target else {}
+        soft_labels = self.soft_labels
+        if self.votes is not None:
+            soft_labels = self.votes / self.votes.sum(axis=1, keepdims=True).clip(min=1)
         return {
             "labels": self.labels,
             "ids": self.ids,
-            "soft_labels": self.soft_labels,
+            "soft_labels": soft_labels,
+            "votes": self.votes,
             "groups": self.groups,
             "dates": self.dates,
             "by": self.by,
@@ -491,6 +497,9 @@ class Data:
             train = self.splits["train"]
             arrays = (train.groups, train.times)
             parts += [digest_array(array) for array in arrays if array is not None]
+        # Votes are in no split's fingerprint, so that runs with and without them are compared.
+        votes = [split.votes for split in self.splits.values()]
+        parts += [digest_array(array) for array in votes if array is not None]
         return digest(*parts)
 
 

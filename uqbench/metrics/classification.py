@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from uqbench.core.roles import Role
-from uqbench.metrics import calibration, conformal, ranking
+from uqbench.metrics import calibration, conformal, ranking, raters
 from uqbench.metrics.cross_conformal import Rows, cross_conformal
 from uqbench.metrics.deferral import deferral_threshold, independent_rows
 from uqbench.metrics.dependence import Dependence, cal_for_saved_model
@@ -82,6 +82,7 @@ def detailed_rows(
         metrics = ranking.abstention_metrics(values, split.correct, settings.risk)
         yield from metric_rows(name, score, metrics)
     yield from _soft_label_rows(name, split)
+    yield from _rater_rows(name, split)
     if class_names:
         for metric, terms in class_terms(split, class_names).items():
             yield MetricRow(name, "", metric, float(terms.mean()))
@@ -89,17 +90,27 @@ def detailed_rows(
 
 def _soft_label_rows(name: str, split: ClassificationOutputs) -> Iterator[MetricRow]:
     """Yield the metrics against the true probabilities, where the data set has those."""
-    if split.soft_labels is None:
+    if split.soft_labels is None or not split.soft_labels.any():
         return
-    truth = split.soft_labels.astype(np.float64)
-    is_possible = truth > 0
-    true_entropy = -(truth * np.log(np.where(is_possible, truth, 1))).sum(axis=1)
-    cross_entropy = -(truth * np.where(is_possible, split.log_probs, 0)).sum(axis=1)
+    is_known = split.soft_labels.any(axis=1)  # nobody has rated the others
+    truth = split.soft_labels[is_known].astype(np.float64)
+    true_entropy = raters.entropy(truth)
+    cross_entropy = -(truth * np.where(truth > 0, split.log_probs[is_known], 0)).sum(axis=1)
     yield MetricRow(name, "", "kl_from_truth", float((cross_entropy - true_entropy).mean()))
     for score, values in split.scores.items():
-        correlation = ranking.rank_correlation(values, true_entropy)
+        correlation = ranking.rank_correlation(values[is_known], true_entropy)
         if correlation is not None:
             yield MetricRow(name, score, "spearman_with_truth", correlation)
+
+
+def _rater_rows(name: str, split: ClassificationOutputs) -> Iterator[MetricRow]:
+    """Yield the agreement with raters and its ceiling, where the data set has their votes."""
+    if split.votes is None:
+        return
+    terms = raters.agreement_terms(split.scores, split.votes)
+    if terms is not None:
+        yield MetricRow(name, "", raters.AGREEMENT, float(terms.mean()))
+        yield MetricRow(name, "", raters.CEILING, raters.noise_ceiling(split.votes))
 
 
 def guarantee_rows(

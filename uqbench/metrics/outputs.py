@@ -31,12 +31,13 @@ class ClassificationOutputs:
     labels: Integers  # [N], -1 for an OOD input
     ids: np.ndarray  # [N] what identifies each example in its data set
     scores: dict[str, Floats]  # each [N]; larger is more uncertain
-    soft_labels: Floats | None = None  # [N, C] the true probabilities, where they are known
+    soft_labels: Floats | None = None  # [N, C] the true probabilities, or the shares of `votes`
     groups: np.ndarray | None = None  # [N] clusters, whose examples depend on one another
     probs_std: Floats | None = None  # [N, C]; never stored
     by: Integers | None = None  # [N, columns] each example's subgroups of metrics.by
     dates: np.ndarray | None = None  # [N], where the splits follow one another in time
     files: np.ndarray | None = None  # [N] the name of each image's file
+    votes: Integers | None = None  # [N, C] how many raters chose each class
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,7 +68,8 @@ class ClassificationOutputs:
     def is_ambiguous(self) -> Mask:
         if self.soft_labels is None:
             return np.zeros(len(self), bool)
-        return self.soft_labels.max(axis=1) < AMBIGUOUS_BELOW
+        largest = self.soft_labels.max(axis=1)  # 0 for an example that nobody has rated
+        return (largest > 0) & (largest < AMBIGUOUS_BELOW)
 
     def in_words(self, row: int, class_names: Sequence[str]) -> tuple[str, str]:
         """Return an example's label and its prediction, as texts."""
@@ -78,6 +80,8 @@ class ClassificationOutputs:
         arrays = {"log_probs": self.log_probs}
         if self.soft_labels is not None:
             arrays["soft_labels"] = self.soft_labels
+        if self.votes is not None:
+            arrays["votes"] = self.votes
         return arrays
 
 
@@ -182,6 +186,7 @@ def outputs_from_arrays(
             by=optional("by"),
             dates=optional("dates"),
             files=optional("files"),
+            votes=optional("votes"),
         )
 
     from uqbench.metrics.distributions import distribution_from_arrays  # SciPy is slow to import

@@ -152,3 +152,28 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
             return None
         mid_ranks.append((np.cumsum(ties) - ties / 2)[ranks])
     return float(np.asarray(np.corrcoef(mid_ranks))[0, 1])
+
+
+def rank_correlation_terms(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+    """Return influence values whose mean is Spearman's correlation, or None as above.
+
+    An example moves the correlation through its own ranks, and by raising those of larger values.
+    """
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return None
+    ones = np.ones(len(first))
+    u, v = (0.5 - _mean_where_larger(values, ones) for values in (first, second))  # centred ranks
+    covariance = u * v + _mean_where_larger(first, v) + _mean_where_larger(second, u)
+    u_variance = u * u + 2 * _mean_where_larger(first, u)
+    v_variance = v * v + 2 * _mean_where_larger(second, v)
+    scale = np.sqrt(u.var() * v.var())
+    correlation = (u * v).mean() / scale
+    influence = covariance / scale - correlation / 2 * (u_variance / u.var() + v_variance / v.var())
+    return np.asarray(influence - influence.mean() + correlation)
+
+
+def _mean_where_larger(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return for each value the sum of the larger ones' weights, over N. A tie counts half."""
+    _, ranks = np.unique(values, return_inverse=True)
+    by_rank = np.bincount(ranks, weights)
+    return (by_rank.sum() - np.cumsum(by_rank) + by_rank / 2)[ranks] / len(values)

@@ -86,7 +86,10 @@ def test_a_given_test_set_with_soft_labels_and_a_held_out_class(arrays):
         ({"x": VECTORS, "y": LABELS / 2}, "0.5 in row 1"),
         ({"x": VECTORS, "y": np.eye(2)[LABELS]}, "one-hot"),
         ({"x": VECTORS, "y": LABELS.astype(object)}, "never unpickles"),
-        ({"x": VECTORS, "y": LABELS, "soft_labels": np.ones((40, 2))}, "Row 0 of soft_labels"),
+        (
+            {"x": VECTORS, "y": LABELS, "soft_labels": np.ones((40, 2)) * 0.7},
+            "Row 0 of soft_labels",
+        ),
     ],
 )
 def test_bad_arrays_name_the_cause(arrays, content, message):

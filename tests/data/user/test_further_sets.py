@@ -124,7 +124,7 @@ def test_arrays_take_a_test_file_and_shifted_ones(read, tmp_path, target):
         assert np.allclose(data.splits[name].inputs, x[50:])
         assert np.array_equal(data.splits[name].labels, y[50:] if target else y[50:] - 5)
     np.savez(later, x=x[50:], y=y[51:])
-    with pytest.raises(UserError, match="has 10 x, but 9 y"):
+    with pytest.raises(UserError, match="needs one row per example"):
         read("arrays", tmp_path / "main.npz", **options)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from annotated_types import Le
@@ -12,6 +12,7 @@ from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
 from uqbench.core.options import Natural, Positive
 from uqbench.data.builtin import archives
 from uqbench.data.builtin.archives import Archive
+from uqbench.data.builtin.cifar_raters import NoisyLabels, with_noisy_labels, with_votes
 from uqbench.data.builtin.public_images import PublicImages
 
 _CIFAR10_CLASSES = (
@@ -57,8 +58,13 @@ class CIFAR(PublicImages):
 class CIFAR10(CIFAR):
     """60,000 colour images of 32x32 pixels in 10 classes."""
 
+    labels: Literal["clean", NoisyLabels] = "clean"
+
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        return self._read(archives.CIFAR10, archives.CIFAR100, _CIFAR10_CLASSES, data_dir, evaluate)
+        data = self._read(archives.CIFAR10, archives.CIFAR100, _CIFAR10_CLASSES, data_dir, evaluate)
+        if self.labels != "clean":
+            data = with_noisy_labels(data, self.labels, data_dir, self.download)
+        return with_votes(data, data_dir, self.download)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,13 +13,13 @@ from uqbench.data.readers.inputs import FileReader, existing_path
 from uqbench.data.readers.npz import read_arrays
 from uqbench.data.user.base import ExampleIndex, UserData, class_order, describe_test_set
 from uqbench.data.user.dependence.from_arrays import dependence_in_arrays
+from uqbench.data.user.votes import with_soft_labels
 from uqbench.runtime.input_reader import BYTE_WHITE, DIM_PIXEL, as_inputs, as_series
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.wording import counted
 
 OPTIONAL_ARRAYS = ("x_test", "y_test", "soft_labels", "soft_labels_test", "groups", "times")
-_SUM_TOLERANCE = 0.01  # of a row of soft labels
 
 # These tell series [N, A, B] from grey images.
 _FEW_CHANNELS = 4
@@ -61,13 +61,16 @@ class Arrays(UserData):
         example_index = self._index_examples(arrays, inputs, labels, all_class_names)
         splits, class_names = self.split_ids(example_index, evaluate)
 
-        soft_labels = self._read_soft_labels(arrays, len(all_class_names))
         is_kept_class = np.isin(all_class_names, class_names)
         for name, split in splits.items():
             splits[name] = replace(split, inputs=inputs[split.ids])
-            if soft_labels is not None and split.role is not Role.OOD:
-                kept = _renormalised(soft_labels[split.ids][:, is_kept_class])
-                splits[name] = replace(splits[name], soft_labels=kept)
+            array, rows = "soft_labels", split.ids
+            if name == "test" and "x_test" in arrays:
+                array, rows = "soft_labels_test", split.ids - len(arrays["x"])
+            if array in arrays and split.role is not Role.OOD:
+                splits[name] = with_soft_labels(
+                    splits[name], rows, arrays[array], is_kept_class, f"{array} in {self.path}"
+                )
 
         train = splits["train"].inputs
         modality: Modality
@@ -97,39 +100,40 @@ class Arrays(UserData):
         data = self.with_split_details(data, example_index)
         if evaluate == "test":
             for name, path in self.test_files.items():
-                data = self._with_test_file(data, name, existing_path(path))
+                data = self._with_test_file(data, name, existing_path(path), is_kept_class)
         return data
 
-    def _with_test_file(self, data: Data, name: str, file: Path) -> Data:
-        """Add the arrays x and y of a further file as the split `name`."""
-        arrays, source = read_arrays(file, ("x", "y")), str(file)
+    def _with_test_file(self, data: Data, name: str, file: Path, is_kept_class: np.ndarray) -> Data:
+        """Add the arrays x, y and any soft_labels of a further file as the split `name`."""
+        arrays, source = read_arrays(file, ("x", "y"), ("soft_labels",)), str(file)
         inputs = FileReader.for_task(data.task, data.preprocessing).read_array(arrays["x"], source)
         convert = _as_targets if self.target else _as_class_names
         labels = convert(arrays["y"], f"y in {source}")
-        if len(labels) != len(inputs.values):
-            raise UserError(f"{source} has {len(inputs.values):,} x, but {len(labels):,} y.")
+        _require_equal_lengths(arrays, source)
         if self.target:
             split = Split(inputs.values, labels, np.arange(len(labels)))
             note = describe_test_set(source, len(labels), len(labels))
         else:
             split, note = self.index_test_set(source, labels, data.class_names)
             split = replace(split, inputs=inputs.values[split.ids])
+        if "soft_labels" in arrays:
+            split = with_soft_labels(
+                split, split.ids, arrays["soft_labels"], is_kept_class, f"soft_labels in {source}"
+            )
         notes = (*data.notes, note, *map(Notice.of, inputs.notes))
         return replace(data, splits=data.splits | {name: split}, notes=notes)
 
     def _require_matching_rows(self, arrays: NamedArrays) -> None:
-        has_soft_labels = any(name.startswith("soft_labels") for name in arrays)
-        stems = ["x", "y", "soft_labels"] if has_soft_labels else ["x", "y"]
         for suffix in _suffixes(arrays):
-            names = [stem + suffix for stem in stems]
+            names = [f"x{suffix}", f"y{suffix}"]
+            if "soft_labels" in arrays or f"soft_labels{suffix}" in arrays:
+                names.append(f"soft_labels{suffix}")
             if not suffix:
                 names += [name for name in ("groups", "times") if name in arrays]
             for name in names:
                 if name not in arrays:
                     raise UserError(f"{self.path} has {', '.join(arrays)}, so it needs {name} too.")
-            if len({arrays[name].shape[:1] for name in names}) > 1:
-                shapes = ", ".join(f"{name} is {arrays[name].shape}" for name in names)
-                raise UserError(f"{self.path} needs one row per example in each array: {shapes}.")
+            _require_equal_lengths({name: arrays[name] for name in names}, self.path)
 
     def _read_inputs(self, arrays: NamedArrays, source: str) -> tuple[np.ndarray, bool]:
         """Return x followed by x_test, and whether they were series with time as the first axis."""
@@ -195,25 +199,6 @@ class Arrays(UserData):
         predefined = {"test": np.arange(size, len(labels))} if "x_test" in arrays else {}
         return ExampleIndex(labels, class_names, predefined, dependence.extended(len(labels)))
 
-    def _read_soft_labels(self, arrays: NamedArrays, n_classes: int) -> np.ndarray | None:
-        if "soft_labels" not in arrays:
-            return None
-        names = [f"soft_labels{suffix}" for suffix in _suffixes(arrays)]
-        for name in names:
-            probs = arrays[name]
-            if probs.shape[1:] != (n_classes,) or probs.dtype.kind not in "iuf":
-                raise UserError(
-                    f"{name} in {self.path} needs a column of numbers for each of the {n_classes} "
-                    f"classes, but its shape is {probs.shape}."
-                )
-            is_valid = (probs >= 0).all(axis=1) & (abs(probs.sum(axis=1) - 1) <= _SUM_TOLERANCE)
-            if not is_valid.all():
-                raise UserError(
-                    f"Row {is_valid.argmin()} of {name} in {self.path} must hold probabilities "
-                    "that sum to 1."
-                )
-        return np.concatenate([arrays[name] for name in names], dtype=np.float64)
-
     def _vector_preprocessing(self, train: np.ndarray) -> Preprocessing:
         if not self.standardise:
             return Preprocessing()
@@ -252,6 +237,12 @@ class Arrays(UserData):
         else:
             offset, scale = low, (high - low or 1.0)
         return Preprocessing((offset,), (scale,), reading={"white": white, "is_dim": is_dim})
+
+
+def _require_equal_lengths(arrays: NamedArrays, source: str) -> None:
+    if len({array.shape[:1] for array in arrays.values()}) > 1:
+        shapes = ", ".join(f"{name} is {array.shape}" for name, array in arrays.items())
+        raise UserError(f"{source} needs one row per example in each array: {shapes}.")
 
 
 def _suffixes(arrays: NamedArrays) -> list[str]:
@@ -309,10 +300,3 @@ def _as_class_names(labels: np.ndarray, source: str) -> np.ndarray:
             )
         labels = labels.astype(np.int64)
     return labels.astype(str)
-
-
-def _renormalised(soft_labels: np.ndarray) -> np.ndarray:
-    """Return the probabilities of the kept classes, given that the true class is one of them."""
-    if not soft_labels.any(axis=1).all():
-        raise UserError("Some soft labels give all of their weight to classes in dataset.holdout.")
-    return soft_labels / soft_labels.sum(axis=1, keepdims=True)

@@ -66,6 +66,9 @@ class Predictions(Table):
                 outputs = np.empty((0, len(predicted.names)))
             if name == "train" and target is None:
                 _require_class_order(np.exp(outputs), split.labels, data.class_names)
+            if split.votes is not None:  # nobody voted for a class that only the model knows
+                n_further = len(data.class_names) - split.votes.shape[1]
+                split = replace(split, votes=np.pad(split.votes, ((0, 0), (0, n_further))))
             splits[name] = _with_predictions(split, outputs, layout)
         return replace(
             data,

@@ -16,7 +16,7 @@ from uqbench.system.fingerprint import digest_file
 
 MANIFEST = "manifest.json"
 _REQUIRED_ARRAYS = {"inputs", "labels", "ids"}
-_OPTIONAL_ARRAYS = {"soft_labels", "groups", "times", "dates", "by", "texts", "files"}
+_OPTIONAL_ARRAYS = {"soft_labels", "votes", "groups", "times", "dates", "by", "texts", "files"}
 _IN_EVERY_MANIFEST = {"format", "dataset", "class_names", "augmentation", "splits"}
 
 

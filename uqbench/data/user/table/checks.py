@@ -10,7 +10,12 @@ import numpy as np
 from uqbench.data.readers.tabular.image_paths import holds_image_paths
 from uqbench.data.user.column_values import ColumnValues, adjacent_pairs
 from uqbench.data.user.table.columns import Column
-from uqbench.data.user.table.leakage import MOST_ROWS, TOLERATED_ERRORS, find_leaking_columns
+from uqbench.data.user.table.leakage import (
+    MOST_ROWS,
+    TOLERATED_ERRORS,
+    find_leaking_columns,
+    find_vote_columns,
+)
 from uqbench.data.user.table.outliers import fit_limits
 from uqbench.runtime.columns import Numbers
 from uqbench.runtime.far_values import is_far
@@ -123,13 +128,16 @@ def _warn_of_leaks(
     """
     label = ColumnValues.of_labels(labels).take(train)
     answer = "label" if label.is_category else "target"
+    rows = np.random.default_rng(0).permutation(train)[:MOST_ROWS]
+    if label.is_category and (votes := _find_votes(columns, labels, rows)):
+        yield _votes_warning(votes)
+        columns = [column for column in columns if column not in votes]
     numeric = []
     for column in columns:
         if label.is_category and _decides_alone(column, label, train):
             yield _leak_warning([column], answer)
         elif column.is_numeric:
             numeric.append(column)
-    rows = np.random.default_rng(0).permutation(train)[:MOST_ROWS]
     # Another rule may hide behind the first, and would leak once the advice is followed.
     for _ in range(_MOST_RULES):
         if not numeric:
@@ -140,6 +148,26 @@ def _warn_of_leaks(
             return
         yield _leak_warning([numeric[index] for index in leaking], answer)
         numeric = [column for index, column in enumerate(numeric) if index not in leaking]
+
+
+def _find_votes(columns: Sequence[Column], labels: np.ndarray, rows: np.ndarray) -> list[Column]:
+    numeric = [column for column in columns if column.is_numeric]
+    if not numeric:
+        return []
+    values = np.array([column.values[rows] for column in numeric]).T
+    return [numeric[index] for index in sorted(find_vote_columns(values, labels[rows]))]
+
+
+def _votes_warning(columns: Sequence[Column]) -> Notice:
+    names = [column.name for column in columns]
+    return Notice(
+        "leak",
+        "Columns {columns:in words} seem to count raters' votes, which gives the answer away. "
+        "Unless they are known before the label is, add {option}. They are then no inputs, and "
+        "show how well each method agrees with the raters.",
+        columns=names,
+        option=list_option("votes", names),
+    )
 
 
 def _without_far_values(column: Column, rows: np.ndarray) -> np.ndarray:

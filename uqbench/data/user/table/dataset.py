@@ -21,6 +21,7 @@ from uqbench.data.user.table.columns import Column, holds_sentences
 from uqbench.data.user.table.ood import with_faults
 from uqbench.data.user.table.parsing import ColumnRole, ParsedTable, TableOptions
 from uqbench.data.user.table.subgroups import fit_subgroups
+from uqbench.data.user.votes import with_votes
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
 from uqbench.runtime.date_features import Dates
@@ -57,6 +58,10 @@ class Table(TableOptions):
         parsed = self.parse(data_dir)
         sheet = parsed.sheet
         splits, class_names = self.split_ids(parsed.example_index, evaluate)
+        vote_notes = []
+        if parsed.votes is not None:
+            splits, note = with_votes(splits, parsed.votes, self.votes, class_names)
+            vote_notes.append(note)
         warnings = [*parsed.labels.warnings, *self._warn_of_empty_splits(parsed, splits)]
         columns, column_warnings = self._fit_columns(parsed, splits)
 
@@ -85,7 +90,7 @@ class Table(TableOptions):
         if not sheet.has_header:
             template = "{source} has no header, so its columns are counted from 0."
             notes.append(Notice("no_header", template, source=sheet.source))
-        notes += [*parsed.labels.notes, *parsed.notes]
+        notes += [*vote_notes, *parsed.labels.notes, *parsed.notes]
         data = replace(data, notes=tuple(notes), warnings=(*warnings, *data.warnings))
 
         if evaluate == "test":
@@ -230,6 +235,11 @@ class Table(TableOptions):
             labels = Cells(sheet, self.find_label(sheet), self.missing)
             splits[name], file_notes = read_labelled(labels, self.keep_case, data, held_out)
             notes += file_notes
+            if self.votes and name == "test":
+                votes = self.read_votes(sheet)
+                rated, note = with_votes({name: splits[name]}, votes, self.votes, data.class_names)
+                splits |= rated
+                notes.append(note)
         return replace(data, splits=splits, notes=tuple(notes))
 
     def with_groups(self, data: Data, by: tuple[str, ...]) -> Data:

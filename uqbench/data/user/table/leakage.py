@@ -19,6 +19,8 @@ _MOST_CANDIDATES = 200  # columns in the ridge regression
 _MOST_COLUMNS = 12  # in a rule
 _ROWS_PER_WEIGHT = 10  # with fewer, a rule could be exact by chance
 _FEWEST_MINORITY_ROWS = 30  # outside the commonest class
+_USUAL_TOTAL = 0.8  # the share of the rows that have the planned number of raters, at least
+_MAJORITY_IS_LABEL = 0.6  # the share of each class's rows that raters get right, on average
 _TOLERANCE = 0.01  # the mean error of an exact rule, as a share of that of a constant
 _NARROW_GAP = 0.1  # between two classes, in standard deviations of a sum
 _RIDGE = 1e-4  # spreads the weight over columns that say the same, so that all of them rank high
@@ -46,9 +48,43 @@ def find_leaking_columns(columns: np.ndarray, labels: np.ndarray) -> list[int]:
     )
 
 
+def find_vote_columns(columns: np.ndarray, labels: np.ndarray) -> list[int]:
+    """Return a column for each class, if those of the columns [N, D] seem to count raters' votes.
+
+    The label is then their majority. Or it mostly is, and they add up to a number of raters that
+    is nearly constant or has a column of its own.
+    """
+    _, labels = np.unique(labels, return_inverse=True)
+    columns = np.nan_to_num(columns)
+    candidates = np.flatnonzero(((columns >= 0) & (columns % 1 == 0)).all(axis=0))
+    if len(candidates) <= labels.max() or _count_outside_majority(labels) < _FEWEST_MINORITY_ROWS:
+        return []
+    counts = columns[:, candidates]
+    by_class = _column_by_class(counts, labels)
+    votes = counts[:, by_class]  # [N, C]
+    totals = votes.sum(axis=1)
+    is_rated = totals > 0
+    if len(set(by_class)) < len(by_class) or totals.max() < 2:
+        return []
+    _, sizes = np.unique(totals[is_rated], return_counts=True)
+    is_total = (counts == totals[:, None]).all(axis=0)
+    has_total = is_total.any() or sizes.max() >= _USUAL_TOTAL * is_rated.sum()
+    is_right = votes.argmax(axis=1) == labels
+    rated_per_class = np.bincount(labels, is_rated).clip(min=1)
+    recall = np.mean(np.bincount(labels, is_right & is_rated) / rated_per_class)
+    if (has_total and recall >= _MAJORITY_IS_LABEL) or _find_argmax_rule(votes, labels):
+        return candidates[by_class].tolist()
+    return []
+
+
+def _column_by_class(columns: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the column that each class correlates with most."""
+    return np.asarray((_standardised(columns).T @ _label_matrix(labels)).argmax(axis=0))
+
+
 def _find_argmax_rule(columns: np.ndarray, labels: np.ndarray) -> list[int]:
     """Return a column for each class, if a row's class has the largest of them, as with votes."""
-    column_by_class = (_standardised(columns).T @ _label_matrix(labels)).argmax(axis=0)
+    column_by_class = _column_by_class(columns, labels)
     if len(set(column_by_class)) < len(column_by_class):
         return []
     votes = np.nan_to_num(columns[:, column_by_class], nan=-np.inf)  # [N, C]

@@ -20,6 +20,7 @@ from uqbench.data.user.table.columns import Column, ColumnOptions, untyped_colum
 from uqbench.data.user.table.labels import Labels, read_classes, read_targets
 from uqbench.data.user.table.ood import mark_held_out_rows
 from uqbench.data.user.table.spellings import find_case_sensitive
+from uqbench.data.user.votes import read_votes
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.header_search import Header
 from uqbench.runtime.sheet import Sheet
@@ -27,7 +28,7 @@ from uqbench.runtime.spelling import folded, tidy
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 from uqbench.system.sharing import shared
-from uqbench.system.wording import listed
+from uqbench.system.wording import counted, listed
 
 _AUTO = "auto"
 _CLEAR_DIFFERENCE = 0.4  # Cramér's V, from which two spellings of a label are two classes
@@ -46,6 +47,8 @@ class ColumnRole(StrEnum):
     TIME = "the time"  # which may be an input too
     TIME_NOT_INPUT = "the time, and no input"
     DROPPED_TIME = "the time, and dropped"
+    VOTES = "raters' votes, and no input"
+    RATERS = "the number of raters, and no input"
     DROPPED = "dropped"
     UNUSED = "unused"  # beside the images
 
@@ -64,6 +67,7 @@ class ParsedTable:
     roles: Roles
     example_index: ExampleIndex
     notes: tuple[Notice, ...] = ()
+    votes: np.ndarray | None = None  # [rows, columns of dataset.votes]
 
     @property
     def is_small(self) -> bool:
@@ -91,6 +95,7 @@ class TableOptions(UserData, ColumnOptions):
     holdout_column: str | None = None
     faults: bool = False
     test_groups: tuple[str, ...] = ()
+    votes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,6 +111,8 @@ class TableOptions(UserData, ColumnOptions):
             raise UserError(
                 "dataset.test_groups and dataset.test_path both give the test set. Keep one."
             )
+        if self.votes and self.target is not None:
+            raise UserError("dataset.votes counts votes for classes, so it needs dataset.label.")
         if self.faults and (self.text or self.images):
             raise UserError("dataset.faults is for columns of numbers and categories alone.")
 
@@ -173,6 +180,18 @@ class TableOptions(UserData, ColumnOptions):
             if name is not None
         }
 
+    def read_votes(self, sheet: Sheet) -> np.ndarray:
+        """Return the counts in the columns of `dataset.votes`."""
+        return read_votes(
+            [Cells(sheet, column, self.missing) for column in self._find_votes(sheet)]
+        )
+
+    def _find_votes(self, sheet: Sheet) -> list[int]:
+        positions = [sheet.find(name, "dataset.votes names") for name in self.votes]
+        if len({*positions, self.find_label(sheet)}) <= len(positions):
+            raise UserError("dataset.votes must name different columns, and not the label.")
+        return positions
+
     @property
     def parsing_key(self) -> str:
         """A key for the parsed table, which is the same for all of its splits and folds."""
@@ -212,6 +231,8 @@ class TableOptions(UserData, ColumnOptions):
         example_index = ExampleIndex(labels.values, labels.class_names)
         row_ids = np.flatnonzero(labels.is_labelled)
         parsed = ParsedTable(sheet, row_ids, labels, columns, roles, example_index)
+        if self.votes:
+            parsed = self._with_votes(parsed)
         if ColumnRole.GROUP in named:
             parsed = self._with_group(parsed, Cells(sheet, named[ColumnRole.GROUP], self.missing))
         if ColumnRole.TIME in named:
@@ -240,6 +261,27 @@ class TableOptions(UserData, ColumnOptions):
             return read_classes(cells, self.keep_case)
         declared = (cells.sheet.find(name, "dataset.numeric names") for name in self.numeric)
         return read_targets(cells, self.declared_mark, is_declared=cells.position in declared)
+
+    def _with_votes(self, parsed: ParsedTable) -> ParsedTable:
+        """Take the columns of `dataset.votes` from the inputs, and any column with their sum."""
+        sheet, class_names = parsed.sheet, parsed.labels.class_names
+        if len(self.votes) != len(class_names):
+            raise UserError(
+                f"dataset.votes names {counted(len(self.votes), 'column')}, but needs one for each "
+                f"of the classes {listed(class_names)}, with the number of raters who chose it."
+            )
+        if self.test_path and not any(map(sheet.has, self.votes)):
+            return parsed  # only the test set was rated
+        votes = self.read_votes(sheet)
+        roles = parsed.roles | dict.fromkeys(self._find_votes(sheet), ColumnRole.VOTES)
+        # A hard case often gets more raters, and a new one has had none.
+        n_raters = votes.sum(axis=1)
+        for column in parsed.columns:
+            is_sum = column.is_numeric and np.array_equal(np.nan_to_num(column.values), n_raters)
+            if is_sum and not column.is_declared:
+                roles.setdefault(column.position, ColumnRole.RATERS)
+        columns = [column for column in parsed.columns if column.position not in roles]
+        return replace(parsed, votes=votes, roles=roles, columns=columns)
 
     def _with_group(self, parsed: ParsedTable, cells: Cells) -> ParsedTable:
         """Add the groups of `dataset.group`, and the test set of `dataset.test_groups`."""
