@@ -1,12 +1,13 @@
 """`uqbench compare`, against a baseline's folder and against its results.csv alone."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.report.simulated import fail, store_runs
+from tests.report.simulated import fail, simulate, store_results, store_runs
 from uqbench.reporting.gate.verdict import seed_noise
 
 OLD, NEW = Path("old"), Path("new")
@@ -135,3 +136,21 @@ def test_few_baseline_seeds_are_said_to_weaken_the_gate(compare):
     assert "to that seed" in compare("--tolerance", "0").out
     store_runs(OLD, "ddu", seeds=[1], skill=-0.3)
     assert "large losses can pass" in compare().out
+
+
+def test_shifted_sets_are_gated_as_the_test_set_is_and_coverage_if_named(compare):
+    before = {"lac_coverage": 0.9, "lac_coverage_shifted_night": 0.8, "nll_shift": 1.0}
+    after = {"lac_coverage": 0.85, "lac_coverage_shifted_night": 0.7, "nll_shift": 1.2}
+    for root, figures in ((OLD, before), (NEW, after)):
+        (result,) = simulate("ddu", seeds=[0])
+        record = result.record.model_copy(update={"metrics": result.metrics | figures})
+        store_results(root, [replace(result, record=record)])
+
+    def worse(*tolerances):
+        result = compare(*(f"--tolerance={tolerance}" for tolerance in tolerances), status=1)
+        return [line.partition(" went")[0].split()[-1] for line in failures(result)]
+
+    assert worse() == ["nll_shift"]
+    assert worse("nll=0.3", "coverage=0.02") == ["lac_coverage", "lac_coverage_shifted_night"]
+    assert worse("nll_shift=0.3", "lac_coverage=0.06") == ["lac_coverage_shifted_night"]
+    compare("--tolerance=0.3", "--tolerance=lac_coverage_shifted_night=0.11")

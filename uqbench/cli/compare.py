@@ -11,7 +11,7 @@ def main(arguments: list[str]) -> int:
         prog="uqbench compare",
         description="Exit with 1 if a method's error, nll, calibration or AUROC is worse than in "
         "the baseline by more than both seed noise and a tolerance, or if a run is missing or "
-        "failed.",
+        "failed. Shifted test sets are checked too.",
     )
     for side in ("baseline", "candidate"):
         parser.add_argument(side, metavar=side.upper(), help="an output folder, or its results.csv")
@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
         metavar="[METRIC=]VALUE",
         help=f"the loss to accept (default: {DEFAULT_TOLERANCE}), which for rmse and crps is a "
         "share. With a metric's name, it is in that metric's unit. Repeat it for several metrics. "
-        "Naming a further one, such as brier or latency_ms, checks it too",
+        "Naming a further one, such as coverage or latency_ms, checks it too",
     )
     args = parser.parse_args(arguments)
     tolerances = {}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from uqbench.core.roles import Role, parse_shift_split, split_title
 from uqbench.metrics.per_class import COVERAGE, PRECISION, RECALL
+from uqbench.metrics.raters import AGREEMENT, CEILING
 from uqbench.pipeline.sweep import Completed
 from uqbench.reporting.groups import describe_weakest_slice, group_table
 from uqbench.results.folder import RunFolder
@@ -103,6 +104,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
 
     values = {(row.split, row.score, row.metric): row.value for row in folder.metrics()}
     _show_classes(record, values)
+    _show_agreement(record)
     _show_detection(record, values)
     _show_further_test_sets(record, values)
     _show_shift(values)
@@ -122,7 +124,7 @@ def _show_run(folder: RunFolder, record: Finished) -> None:
 
 
 def _show_classes(record: Finished, values: Values) -> None:
-    if not any(name.startswith(COVERAGE) for name in record.metrics):
+    if not any(COVERAGE + name in record.metrics for name in record.class_names):
         return
     rows = []
     for name in record.class_names[:_MOST_CLASSES]:
@@ -132,6 +134,12 @@ def _show_classes(record: Finished, values: Values) -> None:
                 [name, *(format_number(values[key]) if key in values else "" for key in keys)]
             )
     _show_spaced_table(["class", "conformal coverage", "sensitivity", "precision"], rows)
+
+
+def _show_agreement(record: Finished) -> None:
+    if AGREEMENT in record.metrics:
+        figures = [format_number(record.metrics[name]) for name in (AGREEMENT, CEILING)]
+        _show_spaced_table(["raters", AGREEMENT, CEILING], [[record.evaluate, *figures]])
 
 
 def _show_detection(record: Finished, values: Values) -> None:

@@ -18,6 +18,9 @@ from uqbench.system.errors import UserError
 
 # These judge the uncertainty about familiar inputs, which an OOD score need not track.
 _ERROR_SCORE_METRICS = (*ranking.ABSTENTION_METRICS, "spearman_with_truth")
+_SHIFTED_METRICS = (
+    "accuracy", "nll", "ece", "lac_coverage", "rmse", "crps", "calibration_error", "coverage",
+)  # fmt: skip
 
 
 def score_run(
@@ -79,7 +82,23 @@ def headline(
         elif metric == "auroc":
             summary[f"auroc_{split_title(split)}"] = value
     values = {row.metric: row.value for row in rows if row.split == evaluated}
-    return summary | {name: values[name] for name in class_metrics if name in values}
+    summary |= {name: values[name] for name in class_metrics if name in values}
+    return summary | _shifted_figures(rows)
+
+
+def shifted_name(metric: str, test_set: str | None) -> str:
+    """Name a metric on a further test set, or with None its mean over all corrupted copies."""
+    return f"{metric}_{Role.SHIFTED.named(test_set) if test_set else Role.SHIFT}"
+
+
+def _shifted_figures(rows: list[MetricRow]) -> dict[str, float]:
+    """Return the main metrics on each further test set, and over all corrupted copies."""
+    values: dict[str, list[float]] = {}
+    for split, _, metric, value in rows:
+        if metric in _SHIFTED_METRICS and Role.of(split) in (Role.SHIFT, Role.SHIFTED):
+            test_set = split_title(split) if Role.of(split) is Role.SHIFTED else None
+            values.setdefault(shifted_name(metric, test_set), []).append(value)
+    return {name: float(np.mean(figures)) for name, figures in values.items()}
 
 
 def fit_thresholds(

@@ -10,6 +10,8 @@ import numpy as np
 from uqbench.core.options import Options, Positive
 from uqbench.core.roles import split_title
 from uqbench.metrics.per_class import COVERAGE, PRECISION, RECALL
+from uqbench.metrics.raters import AGREEMENT, CEILING
+from uqbench.metrics.scoring import shifted_name
 from uqbench.metrics.settings import Costs
 
 MAIN = "Probabilities and deferral"
@@ -17,11 +19,12 @@ INTERVALS = "Intervals"
 DETECTION = "OOD detection"
 DEFERRAL = "Deferral with a guarantee"
 CLASSES = "Rare classes"
+RATERS = "Agreement with raters"
 SHIFT = "Shifted inputs"
 CONFORMAL = "Conformal sets"
 RESOURCES = "Cost"
 # Each topic is a table of its own, in this order.
-TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, SHIFT, CONFORMAL, RESOURCES)
+TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, RATERS, SHIFT, CONFORMAL, RESOURCES)
 
 DECISION_COST = "cost"
 _MIN_DECIMALS = 4
@@ -44,6 +47,7 @@ class Metric(NamedTuple):
     is_upper_limit: bool = False  # whether any value under the target will do
     is_signed: bool = False  # whether it can be negative
     has_unit: bool = False  # whether it is in the data's units, so that its margin is relative
+    describes_data: bool = False  # whether it is a fact of the data, and the same for every row
 
     @property
     def is_resource(self) -> bool:
@@ -52,7 +56,7 @@ class Metric(NamedTuple):
 
     @property
     def is_ranked(self) -> bool:
-        return not self.is_resource and self.target is None
+        return not self.is_resource and not self.describes_data and self.target is None
 
     @property
     def perfect(self) -> float:
@@ -67,7 +71,7 @@ class Metric(NamedTuple):
         return f"at most {self.target:g}" if self.is_upper_limit else f"aims at {self.target:g}"
 
     def upper_bound(self, n_classes: int) -> float:
-        if self.is_fraction:
+        if self.is_fraction or self.topic == RATERS:
             return 1.0
         if self.topic == CONFORMAL:  # the size of a set
             return float(n_classes)
@@ -134,6 +138,25 @@ AURC = Metric(
     is_fraction=True,
 )
 MEAN_AUROC = _fraction_metric("mean_auroc", "Mean AUROC", "The mean over all OOD sets.", DETECTION)
+RATER_AGREEMENT = Metric(
+    AGREEMENT,
+    "Agreement",
+    "Spearman's correlation of a method's aleatoric score with how much the raters disagree. The "
+    "score is its expected entropy, or its entropy if it has none. 0 is chance.",
+    RATERS,
+    larger_is_better=True,
+    is_signed=True,
+)
+RATER_CEILING = Metric(
+    CEILING,
+    "Ceiling",
+    "What a model that knew each example's true probabilities would reach, since a few votes are "
+    "noisy. It is estimated from the votes, and only roughly with fewer than five raters.",
+    RATERS,
+    larger_is_better=True,
+    is_signed=True,
+    describes_data=True,
+)
 TRAIN = Metric(
     "train_seconds",
     "Train s",
@@ -285,11 +308,10 @@ def auroc_on_group(name: str, ood_sets: list[str]) -> Metric:
 
 def under_shift(metric: Metric, test_set: str | None) -> Metric:
     """Return a metric on a further test set, or with None its mean over all corrupted copies."""
+    name = shifted_name(metric.name, test_set)
     if test_set:
-        name = f"{metric.name}_shifted_{test_set}"
         description = f"{metric.title} on the further test set {test_set}."
     else:
-        name = f"{metric.name}_shift"
         description = f"{metric.title} over all corrupted copies."
     title = f"{metric.title} {test_set or 'shift'}"
     return metric._replace(name=name, title=title, description=description, topic=SHIFT)

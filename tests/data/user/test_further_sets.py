@@ -11,6 +11,8 @@ from PIL import Image
 from tests.data.samples import birds, image_classes, saved
 from tests.support import QUICK, only_run
 from uqbench import UserError
+from uqbench.reporting.metrics import SHIFT
+from uqbench.reporting.runs import measure_result
 
 CLASSES = ("dark", "light", "white")
 PHOTOS = ("method=softmax", "dataset=image_folder", "dataset.path=photos", "data_dir=data", *QUICK)
@@ -161,3 +163,15 @@ def test_naming_the_near_sets_later_scores_the_same_run_anew(cli, monkeypatch):
     near = (float(row["auroc_a"]) + float(row["auroc_c"])) / 2
     assert float(row["auroc_near"]) == pytest.approx(near)
     assert row["auroc_far"] == row["auroc_b"]
+
+
+@pytest.mark.parametrize("answer", ["label", "target"])
+def test_the_headline_has_the_leaderboards_shifted_figures(evaluated, tmp_path, answer):
+    frame, column = birds(300), {"label": "kind", "target": "mass"}[answer]
+    later = saved(tmp_path / "later.csv", birds(90).assign(length=lambda rows: rows.length + 5))
+    options = "method=forest", "method.trees=5", "shift=true", f"+dataset.shifted.later={later}"
+    result = evaluated(*options, data=frame, **{answer: column})
+    measures = measure_result(result).measures
+    shifted = {metric.name: measures[metric].value for metric in measures if metric.topic == SHIFT}
+    assert len(shifted) == 7
+    assert {name: result.metrics[name] for name in shifted} == pytest.approx(shifted)

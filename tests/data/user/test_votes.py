@@ -1,13 +1,15 @@
 """Raters' votes in tables and arrays, from the file to the leaderboard."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
-from scipy.stats import entropy
+from scipy.stats import entropy, spearmanr
 
 from tests.data.samples import saved
-from tests.support import notices
+from tests.support import QUICK, notices, runs
 from uqbench import UserError
 
 COLUMNS = ["n_owl", "n_cat", "n_dog"]  # not in the order of the classes
@@ -127,3 +129,25 @@ def test_unrated_rows_count_in_no_figure_of_the_votes(evaluated):
     )
     assert not test.is_ambiguous[~is_rated].any()
     assert 0.4 < result.metrics["spearman_with_raters"] < result.metrics["spearman_ceiling"] + 0.1
+
+
+def test_the_leaderboard_shows_the_agreement_beside_its_ceiling(cli, no_figure_files):
+    saved(Path("t.csv"), rated())
+    data = "dataset=table", "dataset.path=t.csv", "dataset.label=y"
+    sweep = "method=softmax,dropout", "seed=0,1", "workers=1", "report=true", *QUICK
+    shown = cli("-m", *data, f"dataset.votes=[{','.join(COLUMNS)}]", *sweep).out
+    assert "with_raters" in shown
+    assert "Agreement with raters" in Path("outputs/report/index.html").read_text("utf-8")
+
+    board = pd.read_csv("outputs/report/leaderboard.csv", index_col="label")
+    for run in runs():
+        record, test = run.record(), run.predictions("test")
+        score = test.scores["entropy" if record.method == "softmax" else "expected_entropy"]
+        expected = spearmanr(score, entropy(np.sort(test.votes), axis=1).round(9)).statistic
+        assert record.metrics["spearman_with_raters"] == pytest.approx(expected)
+        row = board.loc[record.method]
+        assert (
+            row.spearman_with_raters_low < row.spearman_with_raters < row.spearman_with_raters_high
+        )
+        assert row.spearman_ceiling == pytest.approx(record.metrics["spearman_ceiling"], abs=1e-4)
+    assert "spearman_ceiling_standing" not in board

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.config.overrides import model_overrides
+from uqbench.core.roles import Role
 from uqbench.reporting.entries import group_by
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
@@ -29,7 +30,7 @@ class RunRow:
     """A run's row of results.csv, with what only its folder knows."""
 
     cells: Mapping[str, table.Value]
-    ood_fingerprints: Mapping[str, str] = field(default_factory=dict)
+    set_fingerprints: Mapping[str, str] = field(default_factory=dict)  # of OOD and shifted sets
     bins: int | None = None
 
     def text(self, column: str) -> str:
@@ -85,10 +86,10 @@ class Configuration:
             ) from error
 
     def saw_same_data(self, other: "Configuration") -> bool:
-        """Tell whether all runs of both agree on the evaluated split, and on the known OOD sets."""
+        """Tell whether all runs of both agree on the evaluated split, and on the further sets."""
         seen: dict[str, str] = {}
         for row in (*self.rows.values(), *other.rows.values()):
-            fingerprints = {"evaluated": row.text("data_fingerprint"), **row.ood_fingerprints}
+            fingerprints = {"evaluated": row.text("data_fingerprint"), **row.set_fingerprints}
             for split, fingerprint in fingerprints.items():
                 if seen.setdefault(split, fingerprint) != fingerprint:
                     return False
@@ -118,9 +119,10 @@ def read_side(path: Path) -> Side:
 
 
 def _read_run(folder: RunFolder, record: Finished) -> RunRow:
-    ood_fingerprints = {split: record.splits[split] for split in record.ood_splits}
+    splits = [*record.ood_splits, *Role.SHIFTED.among(record.splits)]
+    set_fingerprints = {split: record.splits[split] for split in splits}
     return RunRow(
-        table.results_row(record, ""), ood_fingerprints, folder.config()["metrics"]["bins"]
+        table.results_row(record, ""), set_fingerprints, folder.config()["metrics"]["bins"]
     )
 
 

@@ -4,6 +4,7 @@ Both sides share one test set, so only the seeds are a source of noise.
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
+from uqbench.metrics.per_class import COVERAGE
 from uqbench.metrics.settings import Costs
 from uqbench.reporting import metrics
 from uqbench.reporting.gate.configurations import Configuration, Side, read_side
@@ -32,10 +34,15 @@ _CHECKABLE = {
         *metrics.RESOURCE_METRICS,
         metrics.interval_metrics(alpha=0.1).score,
         metrics.interval_metrics(alpha=0.1).width,
+        metrics.interval_metrics(alpha=0.1).coverage,
+        metrics.set_coverage(alpha=0.1),
+        metrics.set_size(alpha=0.1, per_class=False),
+        metrics.RATER_AGREEMENT,
         metrics.kept_share(max_error=0),
         metrics.decision_cost(Costs()),
     )
 }
+_UNDER_SHIFT = re.compile(r"(?P<metric>.+?)_shift(ed_(?P<test_set>.+))?")
 
 
 class Check(NamedTuple):
@@ -78,14 +85,18 @@ class Verdict(NamedTuple):
 
 class _Tolerances(NamedTuple):
     default: float  # for a metric in the target's units, this is a share of its value
-    by_metric: Mapping[str, float]  # each in its metric's units; `auroc` means each OOD set
+    by_metric: Mapping[str, float]  # each in its metric's units, by any of a column's `_names`
 
     def for_column(self, column: str) -> float | None:
         """Return a column's tolerance, or None if it is not to be checked."""
-        tolerances = dict.fromkeys(_ALWAYS_CHECKED, self.default) | dict(self.by_metric)
-        if column not in tolerances and column.startswith("auroc_"):
-            return tolerances["auroc"]
-        return tolerances.get(column)
+        named = self.named(column)
+        if named is None and not set(_names(column)).isdisjoint(_ALWAYS_CHECKED):
+            return self.default
+        return named
+
+    def named(self, column: str) -> float | None:
+        """Return the tolerance that is given under the column's most specific name, if any."""
+        return next((self.by_metric[n] for n in _names(column) if n in self.by_metric), None)
 
 
 def compare_paths(
@@ -226,7 +237,7 @@ def _check_metrics(
             missing.append(column)
             continue
         old_mean, new_mean = float(before.mean()), float(after.mean())
-        if metric.has_unit and column not in tolerances.by_metric:
+        if metric.has_unit and tolerances.named(column) is None:
             tolerance = float(f"{tolerance * abs(old_mean):.3g}")
         noise = seed_noise(before, len(after))
         checks.append(Check(new.label, metric, old_mean, new_mean, noise, tolerance))
@@ -237,14 +248,34 @@ def _checkable_metric(column: str) -> Metric | None:
     kind, _, ood_set = column.partition("_")
     if kind == "auroc" and ood_set:
         return metrics.auroc_on(Role.OOD.named(ood_set))
+    shifted = _UNDER_SHIFT.fullmatch(column)
+    if shifted and shifted["metric"] in _CHECKABLE:
+        return metrics.under_shift(_CHECKABLE[shifted["metric"]], shifted["test_set"])
+    if column.startswith(COVERAGE):
+        return metrics.class_coverage(column.removeprefix(COVERAGE), alpha=0.1)
     return _CHECKABLE.get(column) or metrics.imbalance_metric(column)
+
+
+def _names(column: str) -> list[str]:
+    """Return the names under which a tolerance applies to a column, from the most specific on.
+
+    >>> _names("lac_coverage_shifted_night"), _names("auroc_far")
+    (['lac_coverage_shifted_night', 'lac_coverage', 'coverage'], ['auroc_far', 'auroc'])
+    """
+    names = [column]
+    if column.startswith("auroc_"):
+        return [*names, "auroc"]
+    shifted = _UNDER_SHIFT.fullmatch(column)
+    if shifted and shifted["metric"] in _CHECKABLE:
+        names.append(shifted["metric"])
+    if names[-1] == "lac_coverage":
+        names.append("coverage")
+    return names
 
 
 def _valid_tolerance(name: str, value: str | float, baseline: Side) -> float:
     columns = {column for old in baseline.configurations for column in old.first.cells}
-    choices = {column for column in columns if _checkable_metric(column)}
-    if any(column.startswith("auroc_") for column in choices):
-        choices.add("auroc")
+    choices = {name for column in filter(_checkable_metric, columns) for name in _names(column)}
     if name and name not in choices:
         raise UserError(
             f"--tolerance cannot check {name}. Choose from: {', '.join(sorted(choices))}."

@@ -290,7 +290,7 @@ def _marked(number: str, is_bold: bool, cell: Cell | None) -> str:
 
 def _heading(metric: Metric) -> str:
     title = _escaped(metric.title)
-    if metric.target:
+    if metric.target or metric.describes_data:
         return title
     return rf"{title} $\uparrow$" if metric.larger_is_better else rf"{title} $\downarrow$"
 

@@ -174,7 +174,7 @@ def _markdown_blocks(board: Board) -> Iterator[str]:
 
 def _heading(metric: Metric) -> str:
     title = _escaped(metric.title)
-    if metric.target:
+    if metric.target or metric.describes_data:
         return title
     return f"{title} ↑" if metric.larger_is_better else f"{title} ↓"
 

@@ -9,7 +9,17 @@ from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
-from uqbench.reporting.metrics import BRIER, CONFORMAL, DETECTION, FIT, MAE, MAIN, TRAIN, Metric
+from uqbench.reporting.metrics import (
+    BRIER,
+    CONFORMAL,
+    DETECTION,
+    FIT,
+    MAE,
+    MAIN,
+    RATERS,
+    TRAIN,
+    Metric,
+)
 from uqbench.reporting.published import published_table
 from uqbench.reporting.text_table import TextTable
 from uqbench.system.terminal import say, say_wrapped, show_table, width
@@ -124,7 +134,7 @@ def _cell_text(cell: Cell | None) -> str:
         marks = "?"
     marks += _VERDICT_MARKS.get(cell.verdict, "")
     mean = f"{cell.text} {marks}" if marks else cell.text
-    if cell.metric.topic not in (MAIN, DETECTION) or not cell.bounds:
+    if cell.metric.topic not in (MAIN, DETECTION, RATERS) or not cell.bounds:
         return mean
     low, high = (bound.removeprefix("0") for bound in cell.bounds)
     separator = " to " if low.startswith("-") else "-"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.metrics import conformal, ranking
+from uqbench.metrics import conformal, ranking, raters
 from uqbench.metrics.classification import (
     cost_terms,
     deferral_rules,
@@ -41,6 +41,8 @@ def measure(
     class_metrics = [metric for metric in map(metrics.imbalance_metric, record.metrics) if metric]
     if class_metrics:
         measures |= mean_measures(class_metrics, class_terms(outputs, record.class_names))
+    if raters.AGREEMENT in record.metrics:
+        measures |= rater_measures(read_split(record.evaluate), record.metrics[raters.CEILING])
     if cal is None:
         return measures
 
@@ -85,6 +87,17 @@ def quality_measures(outputs: ClassificationOutputs, error_score: str, bins: int
     """Measure the accuracy, the NLL, the Brier score, the ECE and the AURC."""
     aurc = ranking.aurc_terms(outputs.scores[error_score], outputs.losses)
     return mean_measures(METRICS.quality, quality_terms(outputs, bins) | {"aurc": aurc})
+
+
+def rater_measures(outputs: ClassificationOutputs, ceiling: float) -> Measures:
+    """Measure the agreement with raters, and put the recorded ceiling beside it."""
+    terms = None if outputs.votes is None else raters.agreement_terms(outputs.scores, outputs.votes)
+    if terms is None:
+        return {}
+    return {
+        metrics.RATER_AGREEMENT: Measure(float(terms.mean()), {EVALUATED: terms}),
+        metrics.RATER_CEILING: Measure(ceiling, {}),
+    }
 
 
 def set_measures(
