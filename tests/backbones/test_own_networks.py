@@ -127,7 +127,7 @@ def test_pretrained_features_are_those_of_timm(resnet_weights):
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     expected = resnet_weights(normalised := (grey - mean) / std)
 
-    stem = pretrained().stem(task, with_weights=True).eval()
+    stem = pretrained().stem(task, pretrained().stem_weights(task)).eval()
     torch.testing.assert_close(stem(grey), expected, atol=1e-4, rtol=1e-4)
     with pytest.raises(uqbench.UserError, match=r"backbone\.standardised=true"):
         stem(normalised)
@@ -149,8 +149,8 @@ def test_the_name_of_a_pretrained_model_counts():
     pytest.importorskip("timm")
     assert pretrained(name="resnet50").identity() != pretrained().identity()
     with pytest.raises(uqbench.UserError, match=r"Try resnet18\.a1_in1k"):
-        pretrained(name="hf-hub:timm/resnet18.a1_in1k").stem(
-            Task((3, 8, 8), (), (), "image"), False
+        pretrained(name="hf-hub:timm/resnet18.a1_in1k").stem_weights(
+            Task((3, 8, 8), (), (), "image")
         )
 
 

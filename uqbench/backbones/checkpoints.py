@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from uqbench.core.network import Remarks
-from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.system.errors import UserError, cause
 from uqbench.system.notice import Notice
 from uqbench.system.wording import listed
 
@@ -95,7 +96,7 @@ class _InertMapping:
 def _load(file: Path) -> object:
     """Load a checkpoint, with an inert stand-in for each class or function that it names."""
     if file.suffix == ".safetensors":
-        return import_extra("safetensors.torch", "pretrained").load_file(file)
+        return load_file(file)
     is_zip = zipfile.is_zipfile(file)
     names = get_unsafe_globals_in_checkpoint(file) if is_zip else _COMMON_IN_OLD_FILES
     stand_ins: list[Callable[..., object] | tuple[Callable[..., object], str]] = [

@@ -12,10 +12,11 @@ from torch.nn.functional import interpolate
 from uqbench.backbones.checkpoints import weights_file
 from uqbench.backbones.normalisation import IMAGENET_MEAN, IMAGENET_STD
 from uqbench.core.data import Task
-from uqbench.core.network import Backbone, Network
+from uqbench.core.image_backbone import ImageBackbone, Weights
+from uqbench.core.network import Network
 from uqbench.core.options import Size
 from uqbench.maths.exporting import chunks, is_exporting
-from uqbench.system.errors import UserError, cause, import_extra
+from uqbench.system.errors import UserError, cause
 from uqbench.system.fingerprint import digest, digest_file
 
 # Small images come in large batches, which would not fit in memory once they are enlarged.
@@ -24,7 +25,7 @@ _MIN_PIXEL = -0.5  # anything below shows that the images are standardised
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pretrained(Backbone):
+class Pretrained(ImageBackbone):
     """The timm model `name`, as a stem if it is `frozen`, and otherwise as a trained encoder."""
 
     unhashed = ("weights",)  # the name chooses the model, so here it counts
@@ -43,8 +44,16 @@ class Pretrained(Backbone):
     def loads_weights(self) -> bool:
         return not self.frozen
 
-    def stem(self, task: Task, with_weights: bool) -> nn.Module | None:
-        return self._extractor(task, with_weights) if self.frozen else None
+    def stem_weights(self, task: Task) -> Weights:
+        return self._extractor(task, with_weights=True).state_dict()
+
+    def stem_weights_identity(self, task: Task) -> object:
+        return self.cache_identity(), self.fingerprint(), task.modality
+
+    def stem(self, task: Task, weights: Weights, dtype: torch.dtype = torch.float32) -> nn.Module:
+        extractor = self._extractor(task, with_weights=False)
+        extractor.load_state_dict(weights)
+        return extractor
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
         if self.frozen:
@@ -65,29 +74,18 @@ class Pretrained(Backbone):
 
     def _extractor(self, task: Task, with_weights: bool) -> "Extractor":
         shape, _ = self.as_images(task)
-        if shape[0] not in (1, 3):
-            raise UserError(
-                f"{self.name} takes grey or colour images, but these have {shape[0]} channels. "
-                "Use backbone=cnn."
-            )
+        require_grey_or_colour(self.name, shape[0])
         model = self._model(with_weights)
         standardised = self.standardised or task.modality == "series"
         side = self.size or model.pretrained_cfg["input_size"][-1]
         crop_share = model.pretrained_cfg.get("crop_pct", 1.0) if self.crop else 1.0
-        return Extractor(model, side, standardised, self.frozen, crop_share)
+        return Extractor(model, (side, side), standardised, self.frozen, crop_share)
 
     def _model(self, with_weights: bool) -> Any:
         """Return timm's model without its classifier."""
-        timm = import_extra("timm", "pretrained")
-        # Only timm's own names: for a hub address, even restoring a run would need the network.
-        known = timm.list_pretrained()
-        if self.name not in {*known, *(name.partition(".")[0] for name in known)}:
-            closest = difflib.get_close_matches(self.name.rpartition("/")[2], known, n=3)
-            raise UserError(
-                f"backbone.name={self.name} is not a pretrained model of timm. "
-                f"Try {' or '.join(closest) or 'resnet18.a1_in1k'}."
-            )
-        settings = timm.get_pretrained_cfg(self.name)
+        import timm
+
+        settings = timm_settings(self.name, "backbone.name")
         resizing = {}
         if settings.fixed_input_size and self.size not in (None, settings.input_size[-1]):
             resizing = {"img_size": self.size}  # timm then resamples the position embeddings
@@ -117,19 +115,48 @@ class Pretrained(Backbone):
             ) from error
 
 
+def timm_settings(name: str, option: str) -> Any:
+    """Return what timm knows of a pretrained model. `option` is where the user has named it."""
+    import timm
+
+    # Only timm's own names: for a hub address, even restoring a run would need the network.
+    known = timm.list_pretrained()
+    if name not in {*known, *(tagged.partition(".")[0] for tagged in known)}:
+        closest = difflib.get_close_matches(name.rpartition("/")[2], known, n=3)
+        raise UserError(
+            f"{option}={name} is not a pretrained model of timm. "
+            f"Try {' or '.join(closest) or 'resnet18.a1_in1k'}."
+        )
+    return timm.get_pretrained_cfg(name)
+
+
+def require_grey_or_colour(name: str, n_channels: int) -> None:
+    if n_channels not in (1, 3):
+        raise UserError(
+            f"{name} takes grey or colour images, but these have {n_channels} channels. "
+            "Use backbone=cnn."
+        )
+
+
 class Extractor(nn.Module):
     """A timm model behind the resizing and the normalisation that it was trained with.
 
-    The images end `side` pixels wide, after a centre crop that keeps `crop_share` of each side.
+    The images end with these `sides`, after a centre crop that keeps `crop_share` of each side.
     `standardised` says that they come with a mean of 0 and a deviation of 1, not from 0 to 1.
     """
 
     def __init__(
-        self, model: Any, side: int, standardised: bool, is_chunked: bool, crop_share: float = 1.0
+        self,
+        model: Any,
+        sides: tuple[int, int],
+        standardised: bool,
+        is_chunked: bool,
+        crop_share: float = 1.0,
     ) -> None:
         super().__init__()
         self.model = model
-        self.side = side
+        self.sides = sides
+        side = min(sides)
         self.margin = max(0, round((side / crop_share - side) / 2))
         self.standardised = standardised
         # Chunks bound the memory, but a method may need a batch whole, as dropout's masks do.
@@ -159,22 +186,27 @@ class Extractor(nn.Module):
             return
         if images.min() < _MIN_PIXEL:
             raise UserError(
-                "backbone=pretrained expects pixels from 0 to 1, but these images are standardised "
-                "already, as CIFAR's are. Add backbone.standardised=true."
+                "A pretrained encoder expects pixels from 0 to 1, but these images are "
+                "standardised already, as CIFAR's are. Add backbone.standardised=true."
             )
 
     def _features(self, images: Tensor) -> Tensor:
         if images.ndim == 3:  # a series becomes a grey image
             images = images[:, None]
         images = (images - self.mean) / self.std  # which gives a grey image three channels
-        uncropped = self.side + 2 * self.margin
-        if images.shape[2:] != (uncropped, uncropped):
-            images = interpolate(images, (uncropped, uncropped), mode=self.mode, antialias=True)
-        centre = slice(self.margin, self.margin + self.side)
-        images = images[:, :, centre, centre]
+        height, width = self.sides
+        margin = self.margin
+        uncropped = height + 2 * margin, width + 2 * margin
+        if images.shape[2:] != uncropped:
+            images = interpolate(images, uncropped, mode=self.mode, antialias=True)
+        images = images[:, :, margin : margin + height, margin : margin + width]
         # MPS has given BatchNorm wrong gradients in the channels-last layout.
         layout = torch.contiguous_format if images.is_mps else torch.channels_last
-        return self.model(images.contiguous(memory_format=layout))
+        return self.encode(images.contiguous(memory_format=layout))
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Return the features of images that are resized and normalised."""
+        return self.model(images)
 
 
 def _per_channel(values: tuple[float, ...]) -> Tensor:

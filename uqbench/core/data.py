@@ -150,6 +150,7 @@ class Task:
         target: The number to predict, or None for classification.
         layout: The encoders of a table's columns, if the inputs came from a table.
         label_is_text: Whether the labels were given as text, even if they look like numbers.
+        feature_blocks: Behind image encoders, the width of each kind of feature, in their order.
 
     Example:
         >>> task = Task((3, 32, 32), ("cat", "dog"), (400, 100), "image")
@@ -165,6 +166,7 @@ class Task:
     target: Target | None = None
     layout: Layout | None = field(default=None, compare=False, repr=False)
     label_is_text: bool = field(default=False, compare=False, repr=False)
+    feature_blocks: tuple[int, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def restore(cls, stored: StoredTask, preprocessing: "Preprocessing") -> "Task":

@@ -58,8 +58,8 @@ class Network(nn.Module):
 class Backbone(Options, ABC):
     """The options of a network's architecture, and the means to build it.
 
-    A subclass needs only `encoder`. It may also put a stem ahead of the network: a frozen feature
-    extractor, such as a pretrained model, whose outputs are computed once and cached.
+    A subclass needs only `encoder`. It may also put a stem ahead of the network: a frozen encoder
+    whose outputs are computed once and cached. For images, that takes an `ImageBackbone`.
     """
 
     unhashed: ClassVar[tuple[str, ...]] = ("name",)
@@ -80,10 +80,6 @@ class Backbone(Options, ABC):
 
     def initialise(self, network: Network) -> None:
         """Load the weights that training starts from, if the backbone has any."""
-
-    def stem(self, task: Task, with_weights: bool) -> nn.Module | None:
-        """Return the stem for inputs other than texts, if the backbone has one."""
-        return None
 
     def text_encoder_state(self, training_texts: Sequence[str]) -> Mapping[str, object]:
         """Fit or fetch the stem for texts, and return it as plain data and tensors."""

@@ -134,13 +134,18 @@ class MemoryCache(Cache):
         return self
 
     def _keep(self, kind: str, key: str, entry: Mapping[str, object]) -> None:
-        self.entries[kind, key] = b"".join(_checksum_and_content(entry))
+        self.entries[kind, key] = entry_bytes(entry)
 
 
 def write_entry(file: Path, entry: Mapping[str, object]) -> None:
     """Write an entry behind its checksum. Call this under the entry's lock."""
     with atomic_path(file, is_locked=True) as path, path.open("wb") as stream:
         stream.writelines(_checksum_and_content(entry))
+
+
+def entry_bytes(entry: Mapping[str, object]) -> bytes:
+    """Return what the entry's file would hold."""
+    return b"".join(_checksum_and_content(entry))
 
 
 def read_entry(source: Path | bytes) -> Entry | None:

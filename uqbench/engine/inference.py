@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from uqbench.core.data import Preprocessing, StoredTask, Task
 from uqbench.core.forecast import Forecast
+from uqbench.core.image_backbone import ImageBackbone
 from uqbench.core.likelihoods import default_likelihood
 from uqbench.core.method import Blueprint, Method, Predictor
 from uqbench.core.network import Backbone
@@ -21,10 +22,13 @@ from uqbench.core.rejection import OnRejection
 from uqbench.engine.batches import Batches, Scaling, as_tensor, prediction_batch_size
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
-from uqbench.engine.prepared import task_after_stem
-from uqbench.engine.text_stem import ENCODER_FILE, TextStem
+from uqbench.engine.encoder_file import EncoderFile
+from uqbench.engine.image_stem import ImageStem
+from uqbench.engine.prepared import Stem, task_after_stem
+from uqbench.engine.text_stem import TextStem
 from uqbench.maths.precision import to_device
 from uqbench.posthoc.unfamiliarity import Unfamiliarity
+from uqbench.results.record import ENCODER_FILE
 from uqbench.runtime.table import Table
 from uqbench.runtime.text_embedding import truncation_notice
 from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds
@@ -67,7 +71,7 @@ class InferenceModule(nn.Module):
 
     def __init__(
         self,
-        stem: nn.Module | None,
+        stem: Stem | None,
         predictor: Predictor,
         task: Task,
         preprocessing: Preprocessing,
@@ -91,12 +95,16 @@ class InferenceModule(nn.Module):
         method: Method,
         backbone: Backbone,
         device: torch.device,
-        text_stem: TextStem | None = None,
+        encoder: EncoderFile | None = None,
     ) -> Self:
-        """Rebuild the module that `save` stored. A model of texts needs its `text_stem`."""
+        """Rebuild the module that `save` stored. One with a stem needs its `encoder`."""
         task = restore_task(checkpoint)
+        stem: Stem | None = None
+        if encoder and isinstance(backbone, ImageBackbone):
+            stem = ImageStem(backbone, task, encoder)
+        elif encoder:
+            stem = TextStem(backbone, encoder)
         with random_stream(0, device):
-            stem = text_stem or backbone.stem(task, with_weights=False)
             predictor = method.rebuild(Blueprint(task_after_stem(stem, task), backbone, n_val=0))
         module = cls(stem, predictor, task, Preprocessing(**checkpoint["preprocessing"]), device)
         if any(key.startswith("unfamiliarity.") for key in checkpoint["state"]):
@@ -106,7 +114,7 @@ class InferenceModule(nn.Module):
         return to_device(module, device)
 
     def save(self, file: Path, thresholds: Thresholds | None = None) -> None:
-        """Write the module and any thresholds to `file`, and a text encoder beside it."""
+        """Write the module and any thresholds to `file`, and any frozen encoder beside it."""
         checkpoint = Checkpoint(
             task=self.task.as_plain_data(),
             preprocessing=asdict(self.preprocessing),
@@ -117,8 +125,8 @@ class InferenceModule(nn.Module):
         # Given a path, torch would hide a full disk behind its own error.
         with file.open("wb") as stream:
             torch.save(checkpoint, stream)
-        if isinstance(self.stem, TextStem):
-            self.stem.save(file.with_name(ENCODER_FILE))
+        if isinstance(self.stem, Stem):
+            self.stem.file.save(file.with_name(ENCODER_FILE))
 
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
         """Predict one batch with tensor operations alone, as an exported graph needs."""
@@ -159,20 +167,31 @@ class InferenceModule(nn.Module):
 
     def latency_ms(self, inputs: np.ndarray, raw: Table | None = None) -> float:
         """Return the median milliseconds per input of one batch, through every layer."""
+        if isinstance(self.stem, ImageStem):  # it was timed once, since a batch takes seconds
+            features = torch.zeros(min(len(inputs), _LATENCY_BATCH_SIZE), self.stem.size["width"])
+            features = features.to(self.device)
+            with torch.no_grad():
+                seconds = self._median_seconds(
+                    lambda: self._predict_all([features], len(features), None)
+                )
+            return 1000 * (self.stem.size["seconds_per_image"] + seconds / len(features))
         size = min(_LATENCY_BATCH_SIZE, prediction_batch_size(self.task.input_shape, self.device))
         inputs = inputs[:size]
         if raw is not None:
             raw = raw.take(slice(len(inputs)))
+        return 1000 * self._median_seconds(lambda: self.predict(inputs, raw=raw)) / len(inputs)
+
+    def _median_seconds(self, work: Callable[[], object]) -> float:
         seconds: list[float] = []
         while len(seconds) < _LATENCY_MAX_REPEATS and sum(seconds) < _LATENCY_MAX_SECONDS:
             started = clock(self.device)
-            self.predict(inputs, raw=raw)
+            work()
             seconds.append(clock(self.device) - started)
-        return 1000 * statistics.median(seconds) / len(inputs)
+        return statistics.median(seconds)
 
     def parameter_count(self) -> int:
-        """Return the number of weights, with those of a frozen text encoder."""
-        n_frozen = self.stem.encoder.parameters if isinstance(self.stem, TextStem) else 0
+        """Return the number of weights, with those of a frozen encoder."""
+        n_frozen = self.stem.n_weights if isinstance(self.stem, Stem) else 0
         return n_frozen + sum(parameter.numel() for parameter in self.parameters())
 
     def _predict_all(

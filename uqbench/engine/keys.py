@@ -44,15 +44,16 @@ def unfamiliarity_key(folds: Sequence[Fold], backbone: Backbone, data: Data) -> 
     return digest(_digest_inputs(folds, backbone, data), data.one_hot, code)
 
 
-def stem_key(backbone: Backbone, data: Data) -> str:
+def stem_key(backbone: Backbone, data: Data, is_bfloat16: bool) -> str:
     """Return the key of a frozen stem's features, which all data sets of one scale share."""
     scaling = data.preprocessing.offset, data.preprocessing.scale, data.task.input_shape
     code = code_versions(_FROZEN_FEATURES, type(backbone))
-    return digest(backbone.cache_identity(), backbone.fingerprint(), scaling, code)
+    key = digest(backbone.cache_identity(), backbone.fingerprint(), scaling, code)
+    return digest(key, "bf16") if is_bfloat16 else key
 
 
-def text_key(backbone: Backbone, encoder: object) -> str:
-    """Return the key of a text encoder by its identity, or of its embeddings by its checksum."""
+def encoder_key(backbone: Backbone, encoder: object) -> str:
+    """Return the key of an encoder by its identity, or of its embeddings by its checksum."""
     return digest(encoder, code_versions(_FROZEN_FEATURES, type(backbone)))
 
 

@@ -4,13 +4,13 @@ import copy
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uqbench.core.data import Data, Preprocessing, Split, Task
+from uqbench.core.image_backbone import ImageBackbone
 from uqbench.core.method import Blueprint
 from uqbench.core.network import Backbone
 from uqbench.core.originals import Originals
@@ -20,7 +20,10 @@ from uqbench.core.stage import Trainer
 from uqbench.engine.batches import Batches, Scaling
 from uqbench.engine.cache import Cache
 from uqbench.engine.devices import clock, gpu_memory_bytes, random_stream
-from uqbench.engine.keys import stem_key, text_key, unfamiliarity_key
+from uqbench.engine.encoder_file import EncoderFile
+from uqbench.engine.image_features import FeaturesEntry, image_features
+from uqbench.engine.image_stem import ImageStem
+from uqbench.engine.keys import encoder_key, unfamiliarity_key
 from uqbench.engine.rows_cache import by_example
 from uqbench.engine.text_stem import TextStem
 from uqbench.maths.precision import to_device
@@ -28,7 +31,6 @@ from uqbench.posthoc.unfamiliarity import Unfamiliarity
 from uqbench.runtime.text_embedding import join_with_columns, truncation_notice
 from uqbench.system.fingerprint import digest_array
 from uqbench.system.notice import Notice
-from uqbench.system.terminal import say
 
 _VAL_SHARE_OF_A_FOLD = 0.1
 # A fit to fewer rows finds the others less familiar, which lowers the rate of false alarms. Four
@@ -40,11 +42,7 @@ _UNFAMILIARITY_VALUES = 5_000_000
 _MIN_UNFAMILIARITY_ROWS, _MAX_UNFAMILIARITY_ROWS = 4096, 50_000
 
 
-class FeaturesEntry(TypedDict):
-    """An encoder's outputs, as the cache keeps them."""
-
-    features: Tensor  # [N, D]
-    seconds: float
+Stem = TextStem | ImageStem
 
 
 class EmbeddingsEntry(FeaturesEntry):
@@ -65,14 +63,12 @@ class PreparedData:
         self.cache = cache
         self.device = device
         self.remarks = backbone.inspect(data)
-        self.stem: nn.Module | None
+        self.stem: Stem | None = None
         if data.modality == "text":
             self.stem = self._text_stem()
-        else:
-            self.stem = backbone.stem(data.task, with_weights=True)
+        elif isinstance(backbone, ImageBackbone) and backbone.has_stem:
+            self.stem = ImageStem.cached(backbone, data.task, cache, device)
         self.task = task_after_stem(self.stem, data.task)
-        if self.stem is not None:
-            self.stem.to(device)
         self._set_scalings()
         self.stem_seconds: dict[str, float] = {}  # what each split's features first cost
         self.warnings: list[Notice] = []
@@ -178,22 +174,13 @@ class PreparedData:
         entry, _ = self.cache.get("features", key, compute)
         return entry["values"]
 
-    def _stem_features(self, stem: nn.Module, name: str, split: Split) -> np.ndarray:
+    def _stem_features(self, stem: Stem, name: str, split: Split) -> np.ndarray:
         if not len(split):
             return np.empty((0, *self.task.input_shape), np.float32)
         if isinstance(stem, TextStem):
             return self._text_features(stem, name, split)
-        return self._image_features(stem, name, split)
-
-    def _image_features(self, stem: nn.Module, name: str, split: Split) -> np.ndarray:
-        def compute(rows: np.ndarray) -> FeaturesEntry:
-            say(f"Computing the frozen features of {name} ({len(rows):,} inputs).")
-            uncached = split if len(rows) == len(split) else split.take(rows)
-            batches = Batches.of(uncached, self.scaling)
-            return timed_features(stem, batches, self.task.input_shape[0])
-
-        contents = (row.tobytes() for row in split.inputs)
-        entry = by_example(self.cache, stem_key(self.backbone, self.data), contents, compute)
+        assert isinstance(self.backbone, ImageBackbone)
+        entry = image_features(self.backbone, self.data, split, name, self.cache, self.device)
         self.stem_seconds[name] = entry["seconds"]
         return entry["features"].numpy()
 
@@ -211,7 +198,8 @@ class PreparedData:
             )
 
         contents = (text.encode(errors="replace") for text in texts)
-        entry = by_example(self.cache, text_key(self.backbone, stem.checksum), contents, compute)
+        key = encoder_key(self.backbone, stem.file.checksum)
+        entry = by_example(self.cache, key, contents, compute)
         self.stem_seconds[name] = entry["seconds"]
         n_cut = int(entry["is_cut"].sum())
         if n_cut and split.role is Role.TRAIN:
@@ -222,25 +210,23 @@ class PreparedData:
     def _text_stem(self) -> TextStem:
         """Return the text encoder, which is fitted or fetched unless the cache has it."""
         texts = self.data.splits["train"].inputs["text"]
-        key = text_key(self.backbone, self.backbone.text_encoder_identity(digest_array(texts)))
-        # With force=true, the command's id would go into the entry, and change its checksum.
-        cache = self.cache.without_refresh()
-        cache.get("encoders", key, lambda: self.backbone.text_encoder_state(texts.tolist()))
-        content = cache.content("encoders", key)
-        assert content is not None
-        return TextStem(self.backbone, content)
+        backbone = self.backbone
+        key = encoder_key(backbone, backbone.text_encoder_identity(digest_array(texts)))
+        file = EncoderFile.cached(
+            self.cache, key, lambda: backbone.text_encoder_state(texts.tolist())
+        )
+        return TextStem(backbone, file)
 
 
-def task_after_stem(stem: nn.Module | None, task: Task) -> Task:
-    """Return the task that remains for the network behind a stem, which is frozen for good."""
+def task_after_stem(stem: Stem | None, task: Task) -> Task:
+    """Return the task that remains for the network behind a stem."""
     if stem is None:
         return task
     if isinstance(stem, TextStem):
         width = stem.encoder.width + task.input_shape[0]
         return replace(task, input_shape=(width,), modality="vector")
-    with torch.no_grad():
-        output = stem.eval().requires_grad_(False)(torch.zeros(1, *task.input_shape))
-    return replace(task, input_shape=tuple(output.shape[1:]), modality="vector", bins=None)
+    width, blocks = stem.size["width"], stem.size["block_widths"]
+    return replace(task, input_shape=(width,), modality="vector", bins=None, feature_blocks=blocks)
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from uqbench.core.launcher import Launcher
+from uqbench.pipeline.encoding import encode_ahead
 from uqbench.pipeline.evaluate import train_ahead
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import OnNote
@@ -51,6 +52,8 @@ class Executor:
                 yield key, work(job, self._note)
             return
 
+        if not self.resources.cluster:
+            encode_ahead(job for _, job in tasks.values())
         keys = list(tasks)
         keys = [keys[index] for index in starting_order([job for _, job in tasks.values()])]
         for index, reply in self._replies([tasks[key] for key in keys], deadline):
@@ -79,6 +82,7 @@ class Executor:
         for jobs in jobs_by_task:
             of_task = [part for job in jobs for part in _training_parts(job)]
             if len(of_task) > 1:  # they divide the threads of one job
+                encode_ahead(jobs)
                 threads = max((self.resources.threads or 1) // len(of_task), 1)
                 parts += [(work, replace(job, share_of_threads=threads)) for work, job in of_task]
         assignments = [Assignment.of(work, job, Parent.this()) for work, job in parts]

@@ -70,7 +70,7 @@ def _nested_methods(options: object) -> Iterator[dict[str, object]]:
 
 def _has_plain_inputs(run: Run) -> bool:
     """Tell whether a run's network saw vectors: no images, texts or frozen encoder's features."""
-    if run.options.get("backbone.frozen"):
+    if run.options.get("backbone.frozen") or run.options.get("backbone.encoders"):
         return False
     if run.record.modality:
         return run.record.modality not in ("image", "text")

@@ -6,8 +6,9 @@ import shutil
 from pydantic import BaseModel
 
 from uqbench.results.folder import RunFolder
-from uqbench.results.record import FORMAT
+from uqbench.results.record import ENCODER_FILE, FORMAT
 from uqbench.results.store import Store
+from uqbench.system.files import link_or_copy
 
 _FILE = "choice.json"
 _LAST_QUOTING_FORMAT = 2
@@ -60,7 +61,10 @@ def store_choice(store: Store, run: RunFolder, record: ChoiceRecord) -> None:
         is_whole = stored and stored == run.record() and not chosen.damaged_files(stored)
         if is_whole and read_choice(store) == record:
             return
-        shutil.copytree(run.path, staged.path, dirs_exist_ok=True)
+        without_encoder = shutil.ignore_patterns(ENCODER_FILE)
+        shutil.copytree(run.path, staged.path, ignore=without_encoder, dirs_exist_ok=True)
+        if (run.path / ENCODER_FILE).is_file():
+            link_or_copy(run.path / ENCODER_FILE, staged.path / ENCODER_FILE)
         (staged.path / _FILE).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
         if chosen.path.exists():
             store.set_aside(name, chosen)

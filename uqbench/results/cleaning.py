@@ -18,6 +18,7 @@ class FileInfo(NamedTuple):
     file: Path
     size: int
     last_used: float
+    n_links: int
 
 
 class Freed(NamedTuple):
@@ -34,7 +35,7 @@ def list_files(folder: Path) -> list[FileInfo]:
                 status = file.stat()
             except FileNotFoundError:  # a running sweep has just removed it
                 continue
-            files.append(FileInfo(file, status.st_size, status.st_mtime))
+            files.append(FileInfo(file, status.st_size, status.st_mtime, status.st_nlink))
     return files
 
 
@@ -50,8 +51,15 @@ def cache_entries(store: Store) -> list[FileInfo]:
 
 
 def free_cache(store: Store, keep_bytes: float, dry_run: bool = False) -> Freed:
-    """Delete entries, from the least recently used on, until at most `keep_bytes` are left."""
-    entries = cache_entries(store)
+    """Delete entries, from the least recently used on, until at most `keep_bytes` are left.
+
+    An encoder that runs link to stays. Deleting it would free nothing, and cost a second copy.
+    """
+    entries = [
+        entry
+        for entry in cache_entries(store)
+        if entry.n_links == 1 or entry.file.parent.name != "encoders"
+    ]
     excess = sum(entry.size for entry in entries) - keep_bytes
     freed = in_use = 0
     for entry in sorted(entries, key=lambda entry: entry.last_used):

@@ -11,6 +11,7 @@ from uqbench.core.roles import Role
 from uqbench.system.files import safe_name
 
 FORMAT = 3
+ENCODER_FILE = "encoder.bin"  # a frozen encoder's weights, which runs share as a hard link
 
 
 @dataclass(frozen=True)

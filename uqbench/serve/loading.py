@@ -20,14 +20,14 @@ from uqbench.core.posthoc import Calibrator, Score
 from uqbench.core.profile import Profile
 from uqbench.core.seen import SEEN_FILE, SeenRows
 from uqbench.engine.devices import choose_device
+from uqbench.engine.encoder_file import EncoderFile
 from uqbench.engine.inference import InferenceModule, read_checkpoint
-from uqbench.engine.text_stem import ENCODER_FILE, TextStem
 from uqbench.maths.precision import to_device
 from uqbench.metrics.subgroups import GroupReport
 from uqbench.posthoc.composed import compose
 from uqbench.results.folder import RunFolder
 from uqbench.results.notices import stored_notices
-from uqbench.results.record import Failed, Finished
+from uqbench.results.record import ENCODER_FILE, Failed, Finished
 from uqbench.results.result import Result
 from uqbench.runtime.thresholds import Thresholds
 from uqbench.serve.model import HELD_OUT_SPLITS, PROFILE_FILE, WRAPPED_FILE, Model
@@ -148,11 +148,11 @@ def _rebuild(
     with _checkpoint_errors_as_user_errors(folder):
         stored = upgrade(stored)
         checkpoint = stored.checkpoint
-        text_stem = None
-        if checkpoint["task"]["modality"] == "text":
-            encoder_file = folder.path / ENCODER_FILE
-            text_stem = TextStem(backbone, encoder_file.read_bytes(), origin=encoder_file)
-        module = InferenceModule.restore(checkpoint, method, backbone, device, text_stem)
+        encoder = stored.encoder
+        if backbone.has_stem and encoder is None:
+            file = folder.path / ENCODER_FILE
+            encoder = EncoderFile(file.read_bytes(), origin=file)
+        module = InferenceModule.restore(checkpoint, method, backbone, device, encoder)
         if stored.unfamiliarity is not None:
             module.unfamiliarity = to_device(stored.unfamiliarity, device)
         thresholds = Thresholds.from_dict(checkpoint["thresholds"])

@@ -17,6 +17,8 @@ from uqbench.core.histograms import Histogram
 from uqbench.core.profile import Profile
 from uqbench.core.seen import SeenRows
 from uqbench.engine.batches import Scaling
+from uqbench.engine.cache import entry_bytes
+from uqbench.engine.encoder_file import EncoderFile
 from uqbench.engine.inference import Checkpoint, restore_task
 from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
 from uqbench.metrics.scoring import fit_thresholds
@@ -48,7 +50,8 @@ class StoredModel:
     seen: SeenRows | None
     wrapped: "Source | None"
     damaged_files: tuple[str, ...]  # by name, with any that is missing
-    # Only an upgrade sets these two.
+    # Only an upgrade sets these.
+    encoder: EncoderFile | None = None  # for a folder without its file
     unfamiliarity: nn.Module | None = None  # for a checkpoint that has none
     has_rounded_profile: bool = False
 
@@ -60,7 +63,7 @@ def upgrade(stored: StoredModel) -> StoredModel:
         stored = _from_format_1(stored)
     if stored_format <= 2:
         stored = _from_format_2(stored)
-    return stored
+    return _with_encoder_apart(stored)
 
 
 def upgrade_config(node: object) -> object:
@@ -71,6 +74,22 @@ def upgrade_config(node: object) -> object:
     if "_target_" in node:
         upgraded["_target_"] = _FORMER_MODULES.sub(r"\1", str(node["_target_"]))
     return upgraded
+
+
+def _with_encoder_apart(stored: StoredModel) -> StoredModel:
+    """Take a frozen image encoder out of the checkpoint, where each run once had a copy."""
+    weights, state = {}, {}
+    for key, tensor in stored.checkpoint["state"].items():
+        if key.startswith("stem."):
+            weights[key.removeprefix("stem.")] = tensor
+        else:
+            state[key] = tensor
+    if not weights:
+        return stored
+    checkpoint = stored.checkpoint.copy()
+    checkpoint["state"] = state
+    encoder = EncoderFile(entry_bytes({"weights": weights}))
+    return replace(stored, checkpoint=checkpoint, encoder=encoder)
 
 
 def _from_format_1(stored: StoredModel) -> StoredModel:

@@ -1,0 +1,199 @@
+"""Frozen image encoders from timm (Wightman), with their features side by side."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
+
+import torch
+from annotated_types import MinLen
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from uqbench.backbones.acceleration import accelerated
+from uqbench.backbones.pretrained import Extractor, require_grey_or_colour, timm_settings
+from uqbench.core.data import Task
+from uqbench.core.image_backbone import ImageBackbone, Precision, Weights
+from uqbench.core.options import Size
+from uqbench.system.errors import UserError, cause
+
+_WEIGHTS_FILE = "model.safetensors"
+_RANDOM_FILLS = {"uniform_", "normal_", "erfinv_", "kaiming_uniform_", "kaiming_normal_"}
+
+
+class MissingWeightsError(UserError):
+    """An encoder's weights are not on this machine, and cannot be downloaded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frozen(ImageBackbone):
+    """The timm models `encoders` as a stem. conf/backbone/frozen.yaml explains the options."""
+
+    encoders: Annotated[tuple[str, ...], MinLen(1)]
+    size: Size | tuple[Size, ...]
+    standardised: bool
+    precision: Precision
+
+    def __post_init__(self) -> None:
+        if len(self.sizes) != len(self.encoders):
+            raise UserError("backbone.size must be one number, or one for each of the encoders.")
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.size,) * len(self.encoders) if isinstance(self.size, int) else self.size
+
+    @property
+    def title(self) -> str:
+        pairs = zip(self.encoders, self.sizes, strict=True)
+        return " and ".join(f"{name} at {size} pixels" for name, size in pairs)
+
+    @property
+    def has_stem(self) -> bool:
+        return True
+
+    @property
+    def stem_parts(self) -> list[Self]:
+        pairs = zip(self.encoders, self.sizes, strict=True)
+        return [replace(self, encoders=(name,), size=size) for name, size in pairs]
+
+    @property
+    def stem_precision(self) -> Precision:
+        return self.precision
+
+    def encoder(self, task: Task) -> tuple[nn.Module, int]:
+        return nn.Flatten(), task.input_shape[0]
+
+    def stem_weights(self, task: Task) -> Weights:
+        self._image_sides(task)  # other inputs are refused before any download
+        return {
+            f"{name}/{key}": tensor
+            for name in dict.fromkeys(self.encoders)
+            for key, tensor in _published_weights(name).items()
+        }
+
+    def stem_weights_identity(self, task: Task) -> object:
+        return self.encoders
+
+    def stem(self, task: Task, weights: Weights, dtype: torch.dtype = torch.float32) -> nn.Module:
+        height, width = self._image_sides(task)
+        standardised = self.standardised or task.modality == "series"
+        extractors = []
+        for name, size in zip(self.encoders, self.sizes, strict=True):
+            prefix = f"{name}/"
+            own = {
+                key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)
+            }
+            sides = _resized(height, width, size, _patch_side(name))
+            model = accelerated(_build(name, own, sides), dtype)
+            extractors.append(TokenExtractor(model, sides, standardised, is_chunked=True))
+        return SideBySide(extractors)
+
+    def _image_sides(self, task: Task) -> tuple[int, int]:
+        (channels, height, width), _ = self.as_images(task)
+        require_grey_or_colour(self.encoders[0], channels)
+        return height, width
+
+
+class TokenExtractor(Extractor):
+    """An extractor that adds the mean of the patch tokens to a vision transformer's class token."""
+
+    @property
+    def has_tokens(self) -> bool:
+        return getattr(self.model, "has_class_token", False)
+
+    @property
+    def block_widths(self) -> tuple[int, ...]:
+        if self.has_tokens:
+            return (self.model.num_features,) * 2
+        return (getattr(self.model, "head_hidden_size", self.model.num_features),)
+
+    def encode(self, images: Tensor) -> Tensor:
+        model = self.model
+        images = images.to(next(model.parameters()).dtype)
+        if not self.has_tokens:
+            return model(images).float()
+        tokens = model.forward_features(images).float()  # [N, tokens, D]
+        return torch.cat([tokens[:, 0], tokens[:, model.num_prefix_tokens :].mean(1)], dim=1)
+
+
+class SideBySide(nn.Module):
+    """Several extractors of the same images, whose features are joined."""
+
+    def __init__(self, extractors: Sequence[TokenExtractor]) -> None:
+        super().__init__()
+        self.extractors = nn.ModuleList(extractors)
+        self.block_widths = tuple(width for part in extractors for width in part.block_widths)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([extractor(images) for extractor in self.extractors], dim=1)
+
+
+def _published_weights(name: str) -> dict[str, Tensor]:
+    """Return a model's weights from the hub's cache, and use the network only if they lack."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from safetensors.torch import load_file
+
+    repository = timm_settings(name, "backbone.encoders").hf_hub_id
+    if not repository:
+        raise UserError(f"{name} is not on the Hugging Face hub. Use backbone=pretrained for it.")
+    try:
+        file = try_to_load_from_cache(repository, _WEIGHTS_FILE)
+        return load_file(
+            file if isinstance(file, str) else hf_hub_download(repository, _WEIGHTS_FILE)
+        )
+    except Exception as error:  # the hub's client and the file format have errors of their own
+        raise MissingWeightsError(
+            f"The weights of {name} cannot be had ({cause(error)}). Fetch them with `hf download "
+            f"{repository} {_WEIGHTS_FILE}`, if need be on another machine, and copy its "
+            "~/.cache/huggingface here."
+        ) from error
+
+
+def _patch_side(name: str) -> int:
+    """Return the side of a transformer's patches, which timm's names give, and else 1."""
+    match = re.search(r"_patch(\d+)", name)
+    return int(match[1]) if match else 1
+
+
+def _resized(height: int, width: int, size: int, patch: int) -> tuple[int, int]:
+    """Return the sides, in whole patches, that keep the proportions and have `size`² pixels."""
+    patches_per_pixel = size / math.sqrt(height * width) / patch
+    rows, columns = (max(round(side * patches_per_pixel), 1) for side in (height, width))
+    return rows * patch, columns * patch
+
+
+def _build(name: str, weights: dict[str, Tensor], sides: tuple[int, int]) -> Any:
+    """Return timm's model without its classifier, for images with these sides."""
+    import timm
+
+    # timm then resamples the position embeddings.
+    is_fixed = timm_settings(name, "backbone.encoders").fixed_input_size
+    resizing = {"img_size": sides} if is_fixed else {}
+    try:
+        with _WithoutRandomWeights():
+            overlay = {"state_dict": weights}
+            return timm.create_model(
+                name, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay, **resizing
+            )
+    except (TypeError, AssertionError) as error:
+        raise UserError(
+            f"{name} cannot take {sides[1]}x{sides[0]} pixels ({cause(error)}). Use "
+            "backbone=pretrained for it."
+        ) from error
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """A context that skips drawing initial weights, which takes longer than loading real ones."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in _RANDOM_FILLS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
