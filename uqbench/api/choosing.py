@@ -49,7 +49,7 @@ def choose_and_store(plan: Plan, options: ChooseOptions, listener: Listener) -> 
             raise failure_of_last_step(outcome)
         record = describe_choice(selection, job.store.load(job.key))
         store_choice(job.store, job.store.folder(job.key), record)
-        report = write_report(job.store, margins=job.settings.margins)
+        report = write_report(job.store, margins=job.settings.margins, is_for_choice=True)
     ranking = Decision(verdict.board, options.goal)
     return Chosen(record, ranking, final, report, list(verdict.failures))
 

@@ -46,6 +46,7 @@ def main(arguments: list[str]) -> int:
     # These import torch, which help need not wait for.
     from uqbench.api.choosing import choose_and_store
     from uqbench.api.display import ProgressDisplay
+    from uqbench.reporting.model_card import describe_subject
     from uqbench.reporting.render.terminal import show_ranking
 
     overrides = with_portfolios(args.overrides)
@@ -56,12 +57,18 @@ def main(arguments: list[str]) -> int:
     (job,), (outcome,) = chosen.final.jobs, chosen.final.outcomes
     assert outcome.record
     show_ranking(chosen.ranking)
+    topics = chosen.record.topics
+    for heading, (_, *details) in topics.items():
+        if details:
+            say(f"\n{heading}", "bold")
+            say_wrapped(" ".join(details), "dim")
     for message in (*chosen.failures, *outcome.record.warnings):
         warn(message)
-    say("")
+
+    # The answer comes last, where the eye rests.
+    say(f"\n{describe_subject(outcome.record)}")
     say_wrapped(chosen.record.reasons[0], "bold")
-    for heading, sentences in chosen.record.topics.items():
-        say(f"\n{heading}", "bold")
-        say_wrapped(" ".join(sentences))
+    for first, *_ in topics.values():
+        say_wrapped(first, indent="  ")
     say(f"\nReport: {chosen.report.page}\nModel:  {job.store.chosen.path}")
     return 0

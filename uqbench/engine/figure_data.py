@@ -1,9 +1,9 @@
-"""The arrays that figures need besides the predictions: uncertain examples, or a grid's outputs."""
+"""The arrays that figures need besides the predictions: notable examples, or a grid's outputs."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 
 from uqbench.core.data import Data, Split
 from uqbench.core.roles import Role
@@ -14,7 +14,7 @@ from uqbench.system.errors import UserError
 from uqbench.system.wording import abridged
 
 _N_EXAMPLES = 12
-_THUMBNAIL_SIDE = 64
+_THUMBNAIL_SIDE = 96
 _MAX_TEXT_LENGTH = 240
 _MAX_POINTS = 600
 _NEAR_MARGIN = 0.3  # of the data's range, on either side
@@ -29,16 +29,25 @@ def figure_arrays(
     split = data.splits[outputs.role]
     ood = data.splits_with_role(Role.OOD).values()
     has_classes = isinstance(outputs, ClassificationOutputs)
-    most_uncertain = np.argsort(-outputs.scores[score], kind="stable")[:_N_EXAMPLES]
+    unfamiliar = np.argsort(-outputs.scores[score], kind="stable")[:_N_EXAMPLES]
+    errors = _most_confident_errors(outputs)
     if data.modality == "text":
-        texts = [abridged(text, _MAX_TEXT_LENGTH) for text in split.inputs["text"][most_uncertain]]
-        return {"texts": np.array(texts, str), "text_rows": most_uncertain}
-    if data.modality == "image" and isinstance(outputs, ClassificationOutputs):
         return {
-            "images": _thumbnails(split.inputs[most_uncertain]),
-            "image_labels": split.labels[most_uncertain],
-            "image_probs": np.exp(outputs.log_probs[most_uncertain]),
-            "image_scores": outputs.scores[score][most_uncertain],
+            "texts": _excerpts(split.inputs["text"][unfamiliar]),
+            "text_rows": unfamiliar,
+            "error_texts": _excerpts(split.inputs["text"][errors]),
+            "error_rows": errors,
+        }
+    if data.modality == "image" and isinstance(outputs, ClassificationOutputs):
+        thumbnails = _thumbnails(split.inputs[np.concatenate([unfamiliar, errors])])
+        return {
+            "images": thumbnails[: len(unfamiliar)],
+            "image_rows": unfamiliar,
+            "image_labels": split.labels[unfamiliar],
+            "image_probs": np.exp(outputs.log_probs[unfamiliar]),
+            "image_scores": outputs.scores[score][unfamiliar],
+            "error_images": thumbnails[len(unfamiliar) :],
+            "error_rows": errors,
         }
     try:
         if data.task.input_shape == (1,):
@@ -50,13 +59,30 @@ def figure_arrays(
     return {}
 
 
+def _most_confident_errors(outputs: Outputs) -> np.ndarray:
+    """Return the rows whose wrong class has the highest probability. A forecast has none."""
+    if not isinstance(outputs, ClassificationOutputs):
+        return np.zeros(0, int)
+    wrong = np.flatnonzero(outputs.losses)
+    return wrong[np.argsort(-outputs.confidence[wrong], kind="stable")[:_N_EXAMPLES]]
+
+
+def _excerpts(texts: Iterable[str]) -> np.ndarray:
+    return np.array([abridged(text, _MAX_TEXT_LENGTH) for text in texts], str)
+
+
 def _thumbnails(images: np.ndarray) -> np.ndarray:
     """Return small copies of the images, in uint8."""
-    step = math.ceil(max(images.shape[2:]) / _THUMBNAIL_SIDE)
-    images = images[:, :, ::step, ::step]
-    if images.dtype == np.uint8:
-        return images
-    return (255 * (images - images.min()) / (np.ptp(images) or 1)).round().astype(np.uint8)
+    pixels = images.astype(np.float32)
+    if images.dtype != np.uint8:
+        pixels = 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    scale = _THUMBNAIL_SIDE / max(images.shape[2:])
+    if scale < 1:
+        size = [max(round(scale * side), 1) for side in images.shape[2:]]
+        pixels = torch.nn.functional.interpolate(
+            torch.from_numpy(pixels), size, mode="area"
+        ).numpy()
+    return pixels.round().astype(np.uint8)
 
 
 def _on_plane(model: InferenceModule, split: Split, ood: Iterable[Split], side: int) -> Arrays:

@@ -7,11 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+_MAX_LOSSLESS_SIDE = 32  # a larger photo takes a fifth of the bytes as a JPEG
+
 
 def thumbnail(image: np.ndarray) -> str:
     """Return the data URI of an image of uint8 pixels [C, H, W], in colour or grey."""
     pixels = image.transpose(1, 2, 0) if len(image) == 3 else image[0]
-    return _data_uri(Image.fromarray(pixels))
+    is_tiny = max(image.shape[1:]) <= _MAX_LOSSLESS_SIDE
+    return _data_uri(Image.fromarray(pixels), "png" if is_tiny else "jpeg")
 
 
 def picture(figure: Figure) -> str:
@@ -19,10 +22,10 @@ def picture(figure: Figure) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 0})
     # A palette makes the file a third of the size.
-    return _data_uri(Image.open(file).convert("RGB").quantize(dither=Image.Dither.NONE))
+    return _data_uri(Image.open(file).convert("RGB").quantize(dither=Image.Dither.NONE), "png")
 
 
-def _data_uri(image: Image.Image) -> str:
+def _data_uri(image: Image.Image, kind: str) -> str:
     file = io.BytesIO()
-    image.save(file, format="png")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    image.save(file, format=kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

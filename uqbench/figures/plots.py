@@ -26,13 +26,19 @@ class Axis:
     max_ticks: int = 99  # set it lower where the labels are long
 
     @classmethod
-    def around(cls, title: str, values: ArrayLike, is_log: bool = False) -> "Axis":
-        """Return an axis that spans the values, with a margin."""
+    def around(
+        cls,
+        title: str,
+        values: ArrayLike,
+        is_log: bool = False,
+        within: tuple[float, float] = (-np.inf, np.inf),
+    ) -> "Axis":
+        """Return an axis that spans the values, with a margin that stays `within` some limits."""
         low, high = float(np.min(values)), float(np.max(values))
         if is_log:
             return cls(title, low / 1.6, high * 1.6, is_log)
         margin = 0.05 * (high - low) if high > low else 0.01
-        return cls(title, low - margin, high + margin)
+        return cls(title, max(low - margin, within[0]), min(high + margin, within[1]))
 
     def position(self, values: ArrayLike) -> np.ndarray:
         """Return where the values lie on the axis, from 0 to 1. Those beyond it lie at its ends."""

@@ -23,17 +23,19 @@ _BASELINE = 3.5  # how far a text's baseline lies under its middle
 _AXES_WIDTH = 200
 _MIN_AXES_HEIGHT = 160
 _SMALL_AXES = 140, 120
+_CARD_AXES = 240, 110
+_CARD_AXES_WIDTH = 160
 
 
-def as_svg(plot: Plot) -> str:
+def as_svg(plot: Plot, width: int = _AXES_WIDTH) -> str:
     """Draw a plot with its labels. Each series is a group that the page finds by its row's id."""
     all_series = plot.series
     height = _LINE_HEIGHT * len(all_series)
     if plot.layout == "rows":
         left = 8 + _CHARACTER_WIDTH * max(len(series.label) for series in all_series)
-        chart = _Chart(plot, _AXES_WIDTH, height, left)
+        chart = _Chart(plot, width, height, left)
     else:
-        chart = _Chart(plot, _AXES_WIDTH, max(height, _MIN_AXES_HEIGHT))
+        chart = _Chart(plot, width, max(height, _MIN_AXES_HEIGHT))
     if plot.layout == "ends":
         all_series = sorted(all_series, key=lambda series: -np.ravel(series.y)[-1])
         _, last_ys = chart.pixels(0, [np.ravel(series.y)[-1] for series in all_series])
@@ -45,9 +47,16 @@ def as_svg(plot: Plot) -> str:
     return chart.svg(plot.caption)
 
 
-def as_small_svg(plot: Plot, description: str) -> str:
+def as_card_svg(plot: Plot) -> str:
+    """Draw a plot for a decision's card, which is narrow. Only rows get labels."""
+    if plot.layout == "rows":
+        return as_svg(plot, _CARD_AXES_WIDTH)
+    return as_small_svg(plot, plot.caption, _CARD_AXES)
+
+
+def as_small_svg(plot: Plot, description: str, size: tuple[int, int] = _SMALL_AXES) -> str:
     """Draw a plot for a gallery, without labels and intervals."""
-    chart = _Chart(plot, *_SMALL_AXES)
+    chart = _Chart(plot, *size)
     for series in plot.series:
         chart.add(series)
     return chart.svg(description)
@@ -91,11 +100,14 @@ class _Chart:
         parts += self._intervals(series)
         parts += self._label(series, label_y)
         parts += self._readings(series)
-        self._elements.append(
-            _tag(
-                "g", "".join(parts), color=series.style.colour, class_="named", data_row=series.row
-            )
+        group = _tag(
+            "g",
+            "".join(parts),
+            color=series.style.colour,
+            class_="named",
+            data_row=series.row or None,
         )
+        self._elements.append(group)
 
     def svg(self, description: str) -> str:
         box = f"0 0 {self.right + self._right_margin} {self.bottom + _BOTTOM_MARGIN}"

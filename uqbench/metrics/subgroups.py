@@ -119,7 +119,7 @@ def _metrics_by_group(
             terms |= {name: values[is_member] for name, values in coverage_terms.items()}
             metrics = {}
             for name, values in terms.items():
-                interval = _wilson_interval if name in _PROPORTIONS else _normal_interval
+                interval = wilson_interval if name in _PROPORTIONS else _normal_interval
                 metrics[name] = interval(values, members.groups)
             yield GroupMetrics(column, names[index], len(members), metrics)
 
@@ -138,7 +138,7 @@ def _weakest_slice(
     if worst is None:
         return None
     rows = worst.is_member & ~is_searched
-    coverage = _wilson_interval(covered[rows], None if split.groups is None else units[rows])
+    coverage = wilson_interval(covered[rows], None if split.groups is None else units[rows])
     level = 1 - alpha
     # The coverage of all rows varies by this much with the draw of cal.
     threshold_error = math.sqrt(level * alpha / cal_size)
@@ -203,7 +203,7 @@ def _normal_interval(terms: np.ndarray, clusters: np.ndarray | None) -> MeanInte
     return MeanInterval(mean, max(mean - half_width, 0), mean + half_width)
 
 
-def _wilson_interval(terms: np.ndarray, clusters: np.ndarray | None) -> MeanInterval:
+def wilson_interval(terms: np.ndarray, clusters: np.ndarray | None) -> MeanInterval:
     """Return a proportion with Wilson's interval, at the effective number of examples."""
     mean = float(terms.mean())
     variance = _variance_of_mean(terms, clusters)
@@ -215,7 +215,8 @@ def _wilson_interval(terms: np.ndarray, clusters: np.ndarray | None) -> MeanInte
     centre = mean + shrinkage / 2
     half_width = math.sqrt(shrinkage * mean * (1 - mean) + shrinkage**2 / 4)
     scale = 1 + shrinkage
-    return MeanInterval(mean, (centre - half_width) / scale, (centre + half_width) / scale)
+    low, high = (centre - half_width) / scale, (centre + half_width) / scale
+    return MeanInterval(mean, max(min(low, mean), 0), min(max(high, mean), 1))  # against rounding
 
 
 def _variance_of_mean(terms: np.ndarray, clusters: np.ndarray | None) -> float:

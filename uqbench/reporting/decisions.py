@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
+import numpy as np
+
 from uqbench.metrics.per_class import PRECISION, RECALL
 from uqbench.reporting.board import Board, Cell
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import (
     DECISION_COST,
+    ECE,
     FIT,
     LATENCY,
     TRAIN,
@@ -272,13 +275,30 @@ def describe_rare_class(entry: Entry) -> Iterator[str]:
     if not recalls:
         return
     rarest = recalls[0].removeprefix(RECALL)  # a run records them from the rarest class on
-    figures = []
-    for title, prefix in (("sensitivity", RECALL), ("precision", PRECISION)):
-        metric = imbalance_metric(prefix + rarest)
-        if metric and entry.has(metric):
-            figures.append(f"a {title} of {entry.mean(metric):.0%}")
-    if figures:
-        yield f"For the rare class {rarest}, its likeliest class has {in_words(figures)}."
+    recall, precision = (imbalance_metric(prefix + rarest) for prefix in (RECALL, PRECISION))
+    if not (recall and entry.has(recall)):
+        return
+    sentence = f"For the rare class {rarest}, it finds {entry.mean(recall):.0%} of the cases"
+    if precision and entry.has(precision):
+        sentence += f", and is right {entry.mean(precision):.0%} of the times that it names it"
+    yield f"{sentence}."
+
+
+def describe_calibration(entry: Entry) -> Iterator[str]:
+    """Say whether a row is as often right as it says, which its NLL or CRPS alone does not tell."""
+    runs = [run.plot_data for run in entry.runs if run.plot_data]
+    if runs and entry.has(ECE):
+        confidence = np.mean([run.confidence.mean() for run in runs])
+        yield (
+            f"It is {confidence:.1%} sure on average, and its confidence is off by about "
+            f"{100 * entry.mean(ECE):.1f} points (ECE)."
+        )
+    for metric in entry.first.measures:
+        if metric.name == "raw_coverage" and metric.target and entry.has(metric):
+            yield (
+                f"Its own {100 * metric.target:g}% intervals hold {entry.mean(metric):.1%} of the "
+                "targets."
+            )
 
 
 def describe_cost(entry: Entry) -> str:

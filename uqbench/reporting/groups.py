@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from uqbench.metrics.subgroups import GroupReport
+from uqbench.reporting.metrics import Metric
 from uqbench.reporting.text_table import TextTable, format_with_interval
 from uqbench.system.wording import abridged, counted
 
@@ -21,6 +22,25 @@ def group_table(scores: GroupReport) -> TextTable | None:
         for group in scores.groups
     ]
     return TextTable(["group", "examples", *metrics], rows, ["In brackets is a 95% interval."])
+
+
+def describe_unequal_groups(scores: GroupReport, point: Metric) -> Iterator[str]:
+    """Yield a sentence for each column of `metrics.by` in which one group is clearly worst off."""
+    for column in dict.fromkeys(group.column for group in scores.groups):
+        groups = [group for group in scores.groups if group.column == column]
+        # Each group's interval as losses, from its better end. A tiny group then leads neither way.
+        losses = [sorted(map(point.loss, group.metrics[point.name][1:])) for group in groups]
+        worst = max(range(len(groups)), key=lambda index: losses[index][0])
+        best = min(range(len(groups)), key=lambda index: losses[index][1])
+        if losses[worst][0] <= losses[best][1]:
+            continue
+        figures = []
+        for group in (groups[worst], groups[best]):
+            mean = group.metrics[point.name].mean
+            figure = f"{mean:.0%}" if point.is_fraction else point.text(mean)
+            figures.append(f"{figure} where {abridged(column)} is {abridged(group.group)}")
+        opening = "It is right on only" if point.is_fraction else f"Its {point.title} is"
+        yield f"{opening} {figures[0]}, against {figures[1]}."
 
 
 def describe_weakest_slice(

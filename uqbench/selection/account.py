@@ -10,13 +10,21 @@ from uqbench.reporting.board import Board, leaderboard
 from uqbench.reporting.decisions import (
     Decision,
     Goal,
+    describe_calibration,
     describe_cost,
     describe_kept_share,
     describe_rare_class,
 )
 from uqbench.reporting.entries import Entry
-from uqbench.reporting.groups import describe_weakest_slice
+from uqbench.reporting.groups import describe_unequal_groups, describe_weakest_slice
 from uqbench.reporting.metrics import ACCURACY, FIT, LATENCY, NLL, TRAIN
+from uqbench.reporting.model_card import (
+    QUALITY,
+    THE_MODEL,
+    WEAKNESSES,
+    describe_beside_a_guess,
+    describe_useless_scores,
+)
 from uqbench.results.choice import Candidate, ChoiceRecord, Member
 from uqbench.results.result import Result
 from uqbench.selection.choosing import Selection
@@ -33,17 +41,20 @@ def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
     weights = final.record.fitted.get("weights", {verdict.pick.label: 1.0})
     (board,) = leaderboard([final])
     (entry,) = board.entries
+    tested = final.predictions["test"]
+    weaknesses = [*_about_other_split(selection, weights), *_weaknesses(board, final)]
+    # The first sentences of each topic are those that a reader sees first.
     topics = {
-        "The model": [*verdict.reasons(weights), *selection.scores.reasons],
-        "How well it does": [
-            _about_figures(board, final, goal),
-            *_about_other_split(selection, weights),
+        THE_MODEL: [*verdict.reasons(weights), *selection.scores.reasons],
+        QUALITY: [
+            describe_beside_a_guess(tested, verdict.task),
             *_about_few_errors(board, final),
             *describe_kept_share(entry),
+            *describe_calibration(entry),
+            _about_figures(board, final, goal),
             describe_cost(entry),
         ],
-        "Where it is weak": list(_weaknesses(entry, final))
-        or ["No weak class or slice was found."],
+        WEAKNESSES: weaknesses or ["No weak class or slice was found."],
     }
     warnings = selection.job.experiment.data().warnings
     leaks = [str(warning) for warning in warnings if warning.code == "leak"]
@@ -120,13 +131,13 @@ def _about_other_split(selection: Selection, weights: dict[str, float]) -> Itera
     try:
         metrics = headline_metrics(experiment, job.cache, job.hardware)
     except UserError:  # these data cannot be split that way
-        yield f"That holds for {stated}, and not for {other}."
+        yield f"Its figures hold for {stated}, and not for {other}."
         return
     names = ["rmse"] if "rmse" in metrics else ["nll", "accuracy"]
     figures = " and ".join(f"{_TITLES[name]} {format_number(metrics[name])}" for name in names)
     yield (
-        f"That holds for {stated}. On {other}, {subject} has {figures}. If your later rows will be "
-        f"such, choose again with dataset.group={option}."
+        f"Its figures hold for {stated}. On {other}, {subject} has {figures}. If your later rows "
+        f"will be such, choose again with dataset.group={option}."
     )
 
 
@@ -144,7 +155,10 @@ def _about_few_errors(board: Board, final: Result) -> Iterator[str]:
         )
 
 
-def _weaknesses(entry: Entry, final: Result) -> Iterator[str]:
+def _weaknesses(board: Board, final: Result) -> Iterator[str]:
+    (entry,) = board.entries
+    yield from describe_unequal_groups(final.groups, board.task_metrics.point)
+    yield from describe_useless_scores(board, final.predictions["test"])
     yield from list(describe_rare_class(entry)) or _about_hardest_class(final)
     yield from describe_weakest_slice(final.groups, if_unconfirmed=False)
     if not final.record.ood_splits:

@@ -108,6 +108,8 @@ class Verdict:
         yield from self.failures
         if self.late:
             yield f"There was no time for {in_words(self.late)}."
+        if self.pick is not self.blend and (about := self.pick.first.record.about):
+            yield f"{self.pick.label}: {about}"
         if self.blend is None:
             yield from self._about_runner_up()
         elif self.pick is self.best_member:
@@ -134,12 +136,9 @@ class Verdict:
         versus = f"the best single method, {member.label} ({self._text(member)})"
         gain = statistics.difference(member.sample(metric), blend.sample(metric))
         if gain.mean > 0:
-            amount, luck = metric.text(gain.mean), "may be"
-            if gain.interval:
-                low, high = gain.interval
-                amount += f" ({metric.text(low, '+')} to {metric.text(high, '+')})"
-                luck = "is no" if low > 0 else "may be"
-            return f"It gains {amount} over {versus}, which {luck} luck."
+            if gain.interval and gain.interval[0] > 0:
+                return f"It clearly beats {versus}."
+            return f"It leads {versus}, which may be luck."
         if self._has_few_errors:
             return (
                 f"It trails {versus}, but these rows hold too few errors to rank the methods, and "
@@ -148,8 +147,8 @@ class Verdict:
         if self._has_dependent_rows:
             return f"It trails {versus}, but on rows that depend on one another that may be luck."
         return (
-            f"It trails {versus}, but that one was picked on these very rows. Its predictions "
-            "beat those of one that other rows pick."
+            f"It trails {versus}, but only in hindsight. A single method that is picked on some "
+            "rows does worse than the blend on the others."
         )
 
     def _text(self, entry: Entry) -> str:

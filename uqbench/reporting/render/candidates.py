@@ -1,5 +1,9 @@
-"""The table of the candidates that `uqbench choose` compared, as its choice.json has them."""
+"""The candidates that `uqbench choose` compared, as its choice.json has them."""
 
+from uqbench.core.roles import Role
+from uqbench.figures.line_styles import LineStyle
+from uqbench.figures.plots import Axis, Plot, Series
+from uqbench.figures.style import BLUE, GREY
 from uqbench.metrics.settings import Costs
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
@@ -8,12 +12,16 @@ from uqbench.reporting.metrics import (
     RESOURCE_METRICS,
     TRAIN,
     Metric,
+    auroc_on,
     decision_cost,
     metric_by_name,
 )
 from uqbench.reporting.text_table import TextTable
 from uqbench.results.choice import Candidate, ChoiceRecord
+from uqbench.system.wording import abridged
 
+_MAX_DRAWN = 8
+_MAX_LABEL_LENGTH = 24
 _STANDINGS = {
     "best": "“best” has the best mean",
     "tied": "“tied” is shown to be within the margin of the best",
@@ -28,11 +36,9 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
     candidates = choice.candidates
     if not candidates:
         return None
-    task = REGRESSION if REGRESSION.point.name in choice.test else CLASSIFICATION
-    known = [*task.quality, *RESOURCE_METRICS, MEAN_AUROC, decision_cost(Costs())]
-    metric = metric_by_name(choice.metric, known)
+    metric = choice_metric(choice, choice.metric)
     names = dict.fromkeys(name for candidate in candidates for name in candidate.figures)
-    others = [metric_by_name(name, known) for name in names if name != choice.metric]
+    others = [choice_metric(choice, name) for name in names if name != choice.metric]
     has_seconds = any(candidate.seconds is not None for candidate in candidates)
 
     header = ["Candidate", metric.title, "Standing", *(other.title for other in others)]
@@ -49,6 +55,32 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
             row.append(_text(TRAIN, candidate.seconds))
         rows.append(row)
     return TextTable(header, rows, [_explanation(candidates, metric)])
+
+
+def candidates_plot(choice: ChoiceRecord) -> Plot | None:
+    """Plot the best candidates with their intervals, and the chosen one in colour."""
+    if len(choice.candidates) < 2:
+        return None
+    metric, shown = choice_metric(choice, choice.metric), choice.candidates[:_MAX_DRAWN]
+    series = []
+    for index, candidate in enumerate(shown):
+        style = LineStyle(BLUE if candidate.label == choice.label else GREY)
+        label, y = abridged(candidate.label, _MAX_LABEL_LENGTH), len(shown) - index - 0.5
+        note = metric.text(candidate.value)
+        series.append(Series(label, style, candidate.value, y, note, candidate.interval))
+    ends = [candidate.interval or (candidate.value, candidate.value) for candidate in shown]
+    x = Axis.around(f"{metric.title} ({metric.direction})", ends)
+    caption = "The best candidates, with 95% intervals. The chosen one is blue."
+    return Plot("candidates", caption, "rows", x, Axis("", 0, len(shown)), series)
+
+
+def choice_metric(choice: ChoiceRecord, name: str) -> Metric:
+    """Return the metric that has this name in a choice's task."""
+    task = REGRESSION if REGRESSION.point.name in choice.test else CLASSIFICATION
+    known = [*task.quality, *RESOURCE_METRICS, MEAN_AUROC, decision_cost(Costs())]
+    if name.startswith("auroc_"):
+        known.append(auroc_on(Role.OOD.named(name.removeprefix("auroc_"))))
+    return metric_by_name(name, known)
 
 
 def _explanation(candidates: list[Candidate], metric: Metric) -> str:

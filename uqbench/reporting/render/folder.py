@@ -9,13 +9,13 @@ from uqbench.figures.plots import Plot
 from uqbench.reporting.board import Board, build_boards
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import OverallRanking, overall_rankings
+from uqbench.reporting.render.choice import ChoiceView
 from uqbench.reporting.render.comparisons import ranking_plots
 from uqbench.reporting.render.latex import Layout, full_document, paper_document
 from uqbench.reporting.render.page import Section, as_html
 from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
 from uqbench.reporting.runs import Run, read_runs
 from uqbench.reporting.split_metrics import SplitMetrics, collect_split_metrics
-from uqbench.results.choice import read_choice
 from uqbench.results.derived import Checksums, write_locked
 from uqbench.results.store import Store
 from uqbench.results.survey import Survey
@@ -42,11 +42,13 @@ def write_report(
     layout: Layout | None = None,
     named_margins: Sequence[str] = (),
     earlier: Sequence[SplitMetrics] = (),
+    is_for_choice: bool = False,
 ) -> Report:
     """Rank all runs of an output folder, and write its report.
 
     `layout` shapes table.tex. `named_margins` are those that the user set, and each must apply to
-    some column. The `earlier` results join the rankings over data sets.
+    some column. The `earlier` results join the rankings over data sets. The page opens with the
+    folder's choice if it `is_for_choice`, or if no run is newer than that.
     """
     survey = read_runs(store.folders())
     if not survey.runs:
@@ -67,20 +69,30 @@ def write_report(
     rankings = overall_rankings(results, boards[0].margins, baseline)
 
     has_figures = len(boards) <= _MAX_BOARDS_WITH_FIGURES
-    sections = [Section(number, board, has_figures) for number, board in enumerate(boards, 1)]
+    choice = ChoiceView.read(store)
+    sections = [
+        Section(number, board, has_figures, choice) for number, board in enumerate(boards, 1)
+    ]
     for section in sections:
         survey.damaged += section.damaged
+    opens_with_choice = False
+    if choice:
+        survey.damaged += choice.damaged
+        opens_with_choice = is_for_choice or choice.is_newer_than(survey.runs)
     texts = {
         "leaderboard.csv": csv_text(*as_values(boards)),
         "leaderboard.md": as_markdown(boards, rankings),
         "leaderboard.tex": full_document(boards),
         "table.tex": paper_document(boards, results, layout or Layout(), baseline),
         "overall.csv": overall_as_csv(rankings),
-        "index.html": as_html(sections, rankings, survey, read_choice(store)),
+        "index.html": as_html(sections, rankings, survey, choice, opens_with_choice),
     }
     folder = store.root / "report"
+    for_paper = sections
+    if choice and is_for_choice:  # the files would take longer than the rest of its report
+        for_paper = [section for section in sections if not choice.is_on(section.board)]
     with store.lock("report"):
-        _write(folder, texts, list(_figures(sections, rankings, folder / "figures")))
+        _write(folder, texts, list(_figures(for_paper, rankings, folder / "figures")))
     return Report(folder / "index.html", boards, survey, rankings)
 
 

@@ -1,6 +1,7 @@
 """The figures that cannot share a chart, so that each row gets a panel of its own."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,19 +12,16 @@ from uqbench.figures import charts, embedded, examples
 from uqbench.figures.plots import Plot
 from uqbench.figures.run import coverage_in_time
 from uqbench.figures.svg import as_small_svg
-from uqbench.metrics.outputs import RegressionOutputs
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs, RegressionOutputs
 from uqbench.reporting.board import Board
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import Metric, auroc_on
 from uqbench.reporting.runs import Run
 from uqbench.results.privacy import shows_examples
 
-_MAX_EXAMPLES = 8
+_EXAMPLES_IN_A_ROW = 6  # of a leaderboard; the model of a choice shows all that are stored
 _IMAGE = Markup('<img src="{}" alt="{}">')  # its `format` escapes what it is given
-_MOST_UNCERTAIN_GUIDE = (
-    "By the OOD score at the first seed, with the true answer, and the predicted one where it "
-    "differs."
-)
+_ANSWERS_GUIDE = "Each has its label, and after an arrow the model's answer where that differs."
 
 Arrays = Mapping[str, np.ndarray]  # as in a run's examples.npz
 
@@ -42,7 +40,7 @@ class Panel(NamedTuple):
     caption: str = ""
 
 
-def row_panels(board: Board, entry: Entry, colour: str) -> Iterator[Panel]:
+def row_panels(board: Board, entry: Entry, colour: str, with_examples: bool) -> Iterator[Panel]:
     """Draw a stored row's panels.
 
     All but the reliability show its first seed alone, since each network's scores have their own
@@ -71,28 +69,62 @@ def row_panels(board: Board, entry: Entry, colour: str) -> Iterator[Panel]:
         yield _maps(entry, arrays)
     if "line_mean" in arrays:
         yield _band(entry, arrays)
-    if "images" in arrays:
-        yield _uncertain_images(arrays, run.record.class_names)
-    if "texts" in arrays:
-        yield _uncertain_texts(arrays, run)
+    if with_examples:
+        yield from example_panels(run, _EXAMPLES_IN_A_ROW)
+
+
+def example_panels(run: Run, count: int | None = None) -> Iterator[Panel]:
+    """Show a run's most confident errors and its most unfamiliar inputs, if it stored any."""
+    arrays, record = run.content.examples(), run.record
+    kind = "images" if "images" in arrays else "texts"
+    if kind not in arrays:
+        return
+    outputs = run.content.predictions(record.evaluate, scores=())
+
+    def examples_at(inputs: np.ndarray, rows: np.ndarray) -> list[_Example]:
+        pairs = zip(inputs[:count], rows, strict=False)
+        return [_example(shown, outputs, row, record.class_names) for shown, row in pairs]
+
+    if len(arrays.get("error_rows", ())):
+        guide = (
+            f"The wrong answers that the model is surest of. {_ANSWERS_GUIDE} Check their labels."
+        )
+        errors = examples_at(arrays[f"error_{kind}"], arrays["error_rows"])
+        yield Panel(Gallery("Most confident errors", guide), _as_html(errors, kind))
+
+    rows = arrays.get("image_rows", arrays.get("text_rows"))
+    if rows is None:  # formats 1 and 2 stored the answers for images, and not their rows
+        labels, answers = arrays["image_labels"], arrays["image_probs"].argmax(axis=1)
+        unfamiliar = [
+            _Example(image, record.class_names[label], record.class_names[answer])
+            for image, label, answer in zip(arrays["images"][:count], labels, answers, strict=False)
+        ]
+    else:
+        unfamiliar = examples_at(arrays[kind], rows)
+    guide = f"The {kind} with the highest OOD score, among those that were scored. {_ANSWERS_GUIDE}"
+    yield Panel(Gallery(f"Most unfamiliar {kind}", guide), _as_html(unfamiliar, kind))
+
+
+def reliability_of(runs: Sequence[Run], colour: str) -> Plot:
+    """Return the reliability diagram of these runs together, with a guide as its caption."""
+    plot_data = [run.plot_data for run in runs if run.plot_data]
+    confidence = np.concatenate([data.confidence for data in plot_data])
+    losses = np.concatenate([data.losses for data in plot_data])
+    reliability = plot_data[0].reliability(confidence, losses, runs[0].bins)
+    has_classes = bool(runs[0].record.class_names)
+    if has_classes:
+        guide = "How often it is right at each confidence. Larger dots hold more examples."
+    else:
+        guide = "How often its own interval of each level holds the target."
+    guide += " The dashed diagonal is calibrated, and below it is too sure."
+    return replace(charts.reliability_plot(reliability, has_classes, colour), caption=guide)
 
 
 def _reliability(board: Board, entry: Entry, colour: str) -> Panel:
-    runs = [run.plot_data for run in entry.runs if run.plot_data]
-    confidence = np.concatenate([run.confidence for run in runs])
-    losses = np.concatenate([run.losses for run in runs])
-    reliability = runs[0].reliability(confidence, losses, entry.first.bins)
-    has_classes = bool(entry.first.record.class_names)
-    if has_classes:
-        guide = (
-            "How often a method is right at each confidence, with larger dots for more examples."
-        )
-    else:
-        guide = "How often a method's own interval of each level holds the target."
-    guide += " A calibrated one lies on the diagonal, and an overconfident one below it."
-    plot = charts.reliability_plot(reliability, has_classes, colour)
+    plot = reliability_of(entry.runs, colour)
     caption = _caption(board, entry, board.task_metrics.calibration)
-    return _small_panel(entry, "Reliability", guide, plot, caption)
+    guide, plot = plot.caption, replace(plot, caption="Reliability")
+    return _small_panel(entry, plot.caption, guide, plot, caption)
 
 
 def _against_truth(board: Board, entry: Entry, colour: str) -> Panel:
@@ -145,25 +177,37 @@ def _band(entry: Entry, arrays: Arrays) -> Panel:
     return Panel(Gallery("Bands", guide), html)
 
 
-def _uncertain_images(arrays: Arrays, class_names: Sequence[str]) -> Panel:
-    items = Markup()
-    for index, pixels in enumerate(arrays["images"][:_MAX_EXAMPLES]):
-        truth = class_names[arrays["image_labels"][index]]
-        prediction = class_names[arrays["image_probs"][index].argmax()]
-        image = _IMAGE.format(embedded.thumbnail(pixels), f"An image of {truth}")
-        items += Markup("<div>{}{}</div>").format(image, _answers(truth, prediction))
-    html = Markup('<div class="thumbnails">{}</div>').format(items)
-    return Panel(Gallery("Most uncertain images", _MOST_UNCERTAIN_GUIDE), html)
+class _Example(NamedTuple):
+    shown: np.ndarray  # an image's pixels, or a text
+    truth: str
+    prediction: str
+    confidence: float | None = None
+    file: str = ""
 
 
-def _uncertain_texts(arrays: Arrays, run: Run) -> Panel:
-    outputs = run.content.predictions(run.record.evaluate, scores=())
+def _example(shown: np.ndarray, outputs: Outputs, row: int, class_names: Sequence[str]) -> _Example:
+    example = _Example(shown, *outputs.in_words(row, class_names))
+    if isinstance(outputs, ClassificationOutputs):
+        example = example._replace(confidence=float(outputs.confidence[row]))
+    if outputs.files is not None:
+        example = example._replace(file=str(outputs.files[row]))
+    return example
+
+
+def _as_html(shown: Sequence[_Example], kind: str) -> Markup:
     items = Markup()
-    for text, row in zip(arrays["texts"][:_MAX_EXAMPLES], arrays["text_rows"], strict=False):
-        answers = _answers(*outputs.in_words(row, run.record.class_names))
-        items += Markup("<li><q>{}</q> <small>{}</small></li>").format(str(text), answers)
-    html = Markup('<ol class="texts">{}</ol>').format(items)
-    return Panel(Gallery("Most uncertain texts", _MOST_UNCERTAIN_GUIDE), html)
+    for example in shown:
+        answers = _answers(example.truth, example.prediction)
+        if example.confidence is not None:
+            answers += Markup(" <span>{:.0%}&nbsp;sure</span>").format(example.confidence)
+        if kind == "texts":
+            items += Markup("<li><q>{}</q> <small>{}</small></li>").format(example.shown, answers)
+        else:
+            image = _IMAGE.format(embedded.thumbnail(example.shown), f"An image of {example.truth}")
+            items += Markup("<li>{}{}<small>{}</small></li>").format(image, answers, example.file)
+    return Markup('<ol class="{}">{}</ol>').format(
+        "thumbnails" if kind == "images" else kind, items
+    )
 
 
 def _small_panel(entry: Entry, title: str, guide: str, plot: Plot, caption: str = "") -> Panel:

@@ -9,17 +9,17 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from uqbench.figures.style import house_style
-from uqbench.figures.svg import as_svg
+from uqbench.figures.svg import as_card_svg, as_svg
 from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import Board
 from uqbench.reporting.curves import Curves, mean_curves
 from uqbench.reporting.decisions import decisions, describe_cost
 from uqbench.reporting.entries import Entry
-from uqbench.reporting.groups import describe_weakest_slice, group_table
+from uqbench.reporting.groups import describe_unequal_groups, describe_weakest_slice, group_table
 from uqbench.reporting.metrics import DETECTION, MAIN, Metric
 from uqbench.reporting.published import published_table
-from uqbench.reporting.render.candidates import candidates_table
+from uqbench.reporting.render.choice import ChoiceView
 from uqbench.reporting.render.comparisons import board_comparisons, ranking_plots
 from uqbench.reporting.render.galleries import Gallery, Panel, row_panels
 from uqbench.reporting.render.row_styles import row_styles
@@ -27,7 +27,6 @@ from uqbench.reporting.render.tables import format_p_value
 from uqbench.reporting.runs import Run, RunContent
 from uqbench.reporting.text_table import TextTable
 from uqbench.reporting.warnings import merged_warnings
-from uqbench.results.choice import ChoiceRecord
 from uqbench.results.notices import stored_notices
 from uqbench.results.privacy import shows_examples, warning_without_cells
 from uqbench.results.record import Failed, Finished
@@ -48,7 +47,9 @@ class GroupDetails(NamedTuple):
 class Section:
     """All that the page shows of one leaderboard of stored runs."""
 
-    def __init__(self, number: int, board: Board, has_figures: bool) -> None:
+    def __init__(
+        self, number: int, board: Board, has_figures: bool, choice: ChoiceView | None
+    ) -> None:
         self.id = f"board-{number}"
         self.board = board
         self.decisions = decisions(board)
@@ -65,7 +66,8 @@ class Section:
         self.damaged: list[str] = []
         if has_figures:
             for entry in board.entries[:_MAX_DRAWN_ROWS]:
-                self._try_to_draw(entry)
+                is_chosen = choice is not None and choice.is_of(entry.first)
+                self._try_to_draw(entry, with_examples=not is_chosen)
         self.comparisons = board_comparisons(board, self.curves, self.styles)
 
     @property
@@ -81,16 +83,18 @@ class Section:
                 tables.append((title, metrics[start : start + _MAX_COLUMNS]))
         return tables
 
-    def _try_to_draw(self, entry: Entry) -> None:
+    def _try_to_draw(self, entry: Entry, with_examples: bool) -> None:
         """Draw a row's figures. If a file that they need is damaged, note that and go on."""
         try:
+            colour = self.styles[entry].line.colour
             with house_style():
-                panels = list(row_panels(self.board, entry, self.styles[entry].line.colour))
+                panels = list(row_panels(self.board, entry, colour, with_examples))
             self.curves[entry] = mean_curves(entry)
             content = entry.first.content
             groups = content.groups()
+            unequal = describe_unequal_groups(groups, self.board.task_metrics.point)
             weakest = describe_weakest_slice(groups, may_quote=shows_examples(entry.first.config))
-            details = GroupDetails(group_table(groups), list(weakest))
+            details = GroupDetails(group_table(groups), [*unequal, *weakest])
         except DAMAGE as error:
             problem = describe_damage(entry.first.folder.path.parent, error)
             self.damaged.append(f"No figures for {entry.label}: {problem}")
@@ -105,38 +109,40 @@ def as_html(
     sections: Sequence[Section],
     rankings: Sequence[overall.OverallRanking],
     survey: Survey[Run],
-    choice: ChoiceRecord | None,
+    choice: ChoiceView | None,
+    opens_with_choice: bool,
 ) -> str:
-    """Render the page. `choice` is that of `uqbench choose`, if the output folder has one."""
+    """Render the page. It opens with the `choice` of `uqbench choose`, or else with decisions."""
     return _template().render(
         sections=sections,
-        header_sections=_header_sections(sections, bool(rankings), bool(choice)),
+        header_sections=_header_sections(sections, bool(rankings), choice),
         rankings=rankings,
         rankings_legend=overall.LEGEND,
         survey=survey,
         failures=[(record, _shareable_error(record, run)) for run, record in survey.failed.items()],
         choice=choice,
-        candidates=candidates_table(choice) if choice else None,
+        opens_with_choice=opens_with_choice,
         version=version("uqbench"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
 
 
 def _header_sections(
-    sections: Sequence[Section], has_rankings: bool, has_choice: bool
+    sections: Sequence[Section], has_rankings: bool, choice: ChoiceView | None
 ) -> list[Section]:
     """Return the sections whose decisions open the page."""
     if has_rankings and len(sections) > _MAX_BOARDS_IN_HEADER:
         return []
-    if not has_choice:
+    if choice is None:
         return list(sections)
-    # The choice has already decided on its own run, and on the members of its blend, which
-    # earlier releases stored as runs out of fold.
-    return [
-        section
-        for section in sections
-        if len(section.board.entries) > 1 and not section.board.first.record.out_of_fold
-    ]
+
+    def is_decided(board: Board) -> bool:
+        if len(board.entries) == 1:
+            return choice.is_on(board)
+        # Earlier releases stored the members of a blend as runs, which were scored on val.
+        return "val" in board.first.record.out_of_fold and board.first.record.evaluate == "val"
+
+    return [section for section in sections if not is_decided(section.board)]
 
 
 @cache
@@ -152,6 +158,7 @@ def _template() -> Template:
     environment.globals.update(
         format_p_value=format_p_value,
         as_svg=as_svg,
+        as_card_svg=as_card_svg,
         describe_cost=describe_cost,
         ranking_plots=ranking_plots,
     )
