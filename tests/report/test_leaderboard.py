@@ -11,11 +11,12 @@ from tests.report.simulated import simulate, store_results
 from tests.support import QUICK
 from uqbench.reporting.board import build_boards, leaderboard
 from uqbench.reporting.decisions import Decision
-from uqbench.reporting.labels import Label, Setting, shortened
+from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import AURC, NLL, Margins
 from uqbench.reporting.overall import rank_boards
 from uqbench.reporting.render.tables import as_markdown, as_values
 from uqbench.reporting.runs import measure_result, read_runs
+from uqbench.results.labels import Label, Setting
 from uqbench.system.errors import UserError
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from uqbench.reporting.labels import Label
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import overall_rankings
 from uqbench.reporting.split_metrics import SplitMetrics
+from uqbench.results.labels import Label
 
 RANDOM = np.random.default_rng(0)
 NLL = {"softmax": RANDOM.uniform(0.1, 1, 9)}

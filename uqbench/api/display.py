@@ -4,7 +4,7 @@ import time
 from typing import Self
 
 from uqbench.pipeline.outcome import Listener, Outcome, Tuned
-from uqbench.reporting.labels import as_text
+from uqbench.results.labels import as_text
 from uqbench.system.notice import Notice
 from uqbench.system.progress import progress_bar
 from uqbench.system.terminal import say, say_wrapped

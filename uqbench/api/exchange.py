@@ -88,7 +88,9 @@ def store_predictions(
     with store.lock(key):
         redone = ["it was imported again"] if store.folder(key).finished_record() else []
         record = result.record.model_copy(update={"command": command, "redone": redone})
-        return store.save(replace(result, record=record)), record
+        folder = store.save(replace(result, record=record))
+    store.refresh_table()
+    return folder, record
 
 
 def _score(source: Path, requested: RequestedData, name: str, ood_score: str | None) -> Result:

@@ -9,10 +9,11 @@ from uqbench.api.choosing import Chosen
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.sweep import Completed
 from uqbench.reporting.render.tables import as_html_tables, as_markdown, as_values
+from uqbench.results.configured_run import ConfiguredRun
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
 from uqbench.results.store import Store
-from uqbench.results.table import results_header, results_row
+from uqbench.results.table import distinguishing_cells, results_header, results_row
 from uqbench.serve.loading import load_own_run
 from uqbench.serve.model import Model
 from uqbench.system.errors import UserError
@@ -68,13 +69,17 @@ class Results:
         self.runs = []
         self.failed = []
         self._boards = completed.boards
-        rows = []
+        finished = []
         for job, outcome in zip(completed.jobs, completed.outcomes, strict=True):
             if outcome.status == "failed":
                 self.failed.append(f"{outcome.key} failed: {outcome.error}")
             elif outcome.record:
                 self.runs.append(Run(job, outcome.record))
-                rows.append(results_row(outcome.record, f"runs/{outcome.key.path.as_posix()}"))
+                finished.append(ConfiguredRun(job, outcome.record))
+        rows = [
+            results_row(run.record, f"runs/{run.record.key.path.as_posix()}") | cells
+            for run, cells in zip(finished, distinguishing_cells(finished), strict=True)
+        ]
         self.table = pd.DataFrame(rows, columns=results_header(rows))
 
     def leaderboard(self) -> pd.DataFrame:

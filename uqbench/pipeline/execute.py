@@ -59,6 +59,7 @@ def save_run(job: Job, result: Result) -> RunFolder:
     """Store a result that was evaluated elsewhere in the job's place, and log it."""
     with job.store.lock(job.key):
         folder = _save(job, result)
+    job.store.refresh_table()
     logger = _start_logger(job)
     logger.log_results(folder, result.record)
     logger.finish()

@@ -9,11 +9,12 @@ import numpy as np
 
 from uqbench.config.overrides import with_seeds_joined, without_override
 from uqbench.reporting.departures import find_departures, with_dagger
-from uqbench.reporting.labels import Label, as_text, board_labels, row_labels, varying_options
+from uqbench.reporting.labels import board_labels
 from uqbench.reporting.metrics import Metric, TaskMetrics, decision_cost
 from uqbench.reporting.pooling import Pooling
 from uqbench.reporting.runs import Run
 from uqbench.reporting.statistics import Sample
+from uqbench.results.labels import Label, as_text, row_labels, varying_options
 from uqbench.system.wording import counted
 
 T = TypeVar("T")
@@ -173,13 +174,8 @@ def group_by(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
 
 
 def _row_key(run: Run) -> tuple[object, ...]:
-    """Return what the runs of one row have in common."""
-    record = run.record
-    # A method that uses no backbone is the same row in every backbone's folder.
-    backbone = record.backbone if "backbone" in record.options or run.is_imported else ""
-    ood_score = "" if "method.ood_score" in run.tuned else record.ood_score
-    scoring = ood_score, record.score_for_errors, run.bins, sorted(record.splits)
-    return record.title, backbone, sorted(run.row_options.items()), scoring
+    """Return what the runs of one row have in common, if they were also scored alike."""
+    return *run.row_key, run.bins, sorted(run.record.splits)
 
 
 def _data_key(run: Run) -> str:

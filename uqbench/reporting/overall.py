@@ -12,7 +12,6 @@ import numpy as np
 from uqbench.reporting.board import Board
 from uqbench.reporting.decisions import goal_title
 from uqbench.reporting.departures import footnotes, with_dagger
-from uqbench.reporting.labels import Label
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
     REGRESSION,
@@ -25,6 +24,7 @@ from uqbench.reporting.split_metrics import SplitMetrics, collect_split_metrics
 from uqbench.reporting.standings import Standing
 from uqbench.reporting.statistics import ALPHA, t_half_width
 from uqbench.reporting.text_table import TextTable
+from uqbench.results.labels import Label
 from uqbench.system.wording import in_words
 
 LEGEND = (

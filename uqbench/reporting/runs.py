@@ -33,6 +33,7 @@ from uqbench.reporting.metrics import (
     under_shift,
 )
 from uqbench.reporting.tasks import classification, regression
+from uqbench.results.configured_run import ConfiguredRun
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished, RunKey
 from uqbench.results.result import Result
@@ -42,7 +43,6 @@ from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest, digest_array
 
-_SPLIT_OPTIONS = ("dataset.split_seed", "dataset.fold", "dataset.inner_fold")
 _DEFAULT_TEST_SHARE = 0.2
 
 
@@ -76,7 +76,7 @@ class PlotData(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Run(ConfiguredRun):
     """A finished run, measured for a leaderboard.
 
     `ids` and `groups` belong to the examples behind the measures' terms, under the same names.
@@ -98,49 +98,6 @@ class Run:
         assert isinstance(self.content, RunFolder)
         return self.content
 
-    @cached_property
-    def options(self) -> dict[str, object]:
-        """The options that its config id hashes, by dotted name."""
-        return _flattened(self.record.options)
-
-    @cached_property
-    def row_options(self) -> dict[str, object]:
-        """The options that define its row: not which split it ran on, nor what tuning chose."""
-        left_out = {*_SPLIT_OPTIONS, *self.tuned}
-        options = {
-            name: value
-            for name, value in self.options.items()
-            if name not in left_out and not name.startswith("tune.chosen.")
-        }
-        if self.folds:
-            options["dataset.folds"] = self.folds
-        return options
-
-    @property
-    def split_options(self) -> dict[str, object]:
-        """The options that say which split of the data it ran on."""
-        return {name: self.options[name] for name in _SPLIT_OPTIONS if name in self.options}
-
-    @cached_property
-    def config(self) -> Config:
-        """Its whole config. YAML is slow to parse, so prefer `options`."""
-        return self.content.config()
-
-    @cached_property
-    def flat_config(self) -> dict[str, object]:
-        """Its whole config, by dotted name."""
-        return _flattened(self.config)
-
-    @property
-    def outer_folds(self) -> int | None:
-        return self.record.options.get("dataset", {}).get("folds")
-
-    @property
-    def folds(self) -> int | None:
-        """The number of folds of the cross-validation that it is part of, if any."""
-        _, inner_folds = self.record.options.get("dataset", {}).get("inner_fold", (0, 1))
-        return inner_folds if inner_folds > 1 else self.outer_folds
-
     @property
     def test_share(self) -> float:
         """The share of the data that it is scored on."""
@@ -148,21 +105,6 @@ class Run:
             return 1 / self.folds
         test = self.record.options.get("dataset", {}).get("test", 1)
         return test if test < 1 else _DEFAULT_TEST_SHARE  # generated data give a count
-
-    @property
-    def trials(self) -> int:
-        """The budget of its tuning, or 0."""
-        return self.record.options.get("tune", {}).get("trials", 0)
-
-    @property
-    def tuned(self) -> Mapping[str, object]:
-        """The values that tuning chose, by dotted name."""
-        return self.record.options.get("tune", {}).get("chosen", {})
-
-    @property
-    def budget(self) -> int | None:
-        """The number of labels that active learning may ask for, or None without it."""
-        return self.record.options.get("active", {}).get("budget")
 
     @property
     def decision_costs(self) -> Costs | None:
@@ -173,11 +115,6 @@ class Run:
     def networks(self) -> frozenset[str]:
         """The cache keys of the networks that it trained or reused."""
         return frozenset(stage.key for stage in self.record.stages)
-
-    @property
-    def is_imported(self) -> bool:
-        """Whether another library made its predictions."""
-        return not self.record.device
 
     @property
     def is_fitted_elsewhere(self) -> bool:
@@ -373,13 +310,3 @@ def _plot_data(evaluated: Outputs, ood: Mapping[str, Outputs], record: Finished)
         ood_scores={name: outputs.scores[record.ood_score] for name, outputs in splits.items()},
         reliability=metric_suite(evaluated).reliability,
     )
-
-
-def _flattened(options: Mapping[str, object], prefix: str = "") -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            flat |= _flattened(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = value
-    return flat

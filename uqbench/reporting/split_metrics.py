@@ -8,9 +8,9 @@ from statistics import fmean
 
 from uqbench.reporting.board import Board, Cell
 from uqbench.reporting.entries import Entry, group_by
-from uqbench.reporting.labels import TUNED, Label
 from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.runs import Run
+from uqbench.results.labels import TUNED, Label
 from uqbench.system.errors import readable
 
 # The columns of figures in a CSV file of earlier results.

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from uqbench.core.options import Config
 from uqbench.results import table
+from uqbench.results.configured_run import ConfiguredRun
 from uqbench.results.derived import (
     REPORT,
     TABLE,
@@ -25,6 +26,7 @@ from uqbench.results.derived import (
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Failed, RunKey
 from uqbench.results.result import Result
+from uqbench.results.survey import DAMAGE
 from uqbench.system.errors import UserError
 from uqbench.system.files import safe_name
 from uqbench.system.fingerprint import digest
@@ -138,7 +140,7 @@ class Store:
         if folder.path.exists():
             self.set_aside(key, folder)
         staged.path.rename(folder.path)
-        self.refresh_table([key])
+        self.refresh_table([key], with_labels=False)
         return folder
 
     def set_aside(self, key: RunKey | str, folder: RunFolder) -> RunFolder:
@@ -148,8 +150,12 @@ class Store:
         target.parent.mkdir(parents=True, exist_ok=True)
         return RunFolder(folder.path.rename(target))
 
-    def refresh_table(self, changed: Iterable[RunKey]) -> None:
-        """Bring results.csv in line with runs/, reading only the changed and unlisted runs."""
+    def refresh_table(self, changed: Iterable[RunKey] = (), with_labels: bool = True) -> None:
+        """Bring results.csv in line with runs/, reading only the changed and unlisted runs.
+
+        Labels and swept options depend on all runs of a data set. So they are left for the end of
+        a command, which reads the data sets that have a row without a label, or have lost one.
+        """
         file = self.root / TABLE
         stale = {f"runs/{key.path.as_posix()}" for key in changed}
         try:
@@ -163,8 +169,14 @@ class Store:
                         listed = table.read_rows(file, required=["path"])
                 checksums.set([])  # if the writing fails, its rows are out of date
                 known = {row["path"]: row for row in listed if row["path"] not in stale}
-                rows = (known.get(path) or self._row(path) for path in self._run_paths())
-                write_locked(file, table.as_csv([row for row in rows if row]))
+                found = (known.get(path) or self._row(path) for path in self._run_paths())
+                rows = {str(row["path"]): row for row in found if row}
+                if with_labels:
+                    outdated = {row["dataset"] for row in listed if row["path"] not in rows}
+                    outdated |= {str(row["dataset"]) for row in rows.values() if "label" not in row}
+                    paths = [path for path, row in rows.items() if row["dataset"] in outdated]
+                    rows |= self._labelled_rows(paths)
+                write_locked(file, table.as_csv(list(rows.values())))
                 checksums.set([file])
         except UserError as error:  # somebody else's results.csv appeared while the run trained
             warn(f"{error} The runs are stored.")
@@ -182,6 +194,22 @@ class Store:
         expected_path = self.folder(record.key).path
         is_copy = expected_path != self.root / path and expected_path.is_dir()
         return None if is_copy else table.results_row(record, path)
+
+    def _labelled_rows(self, paths: Iterable[str]) -> dict[str, table.Row]:
+        """Return the whole rows of these runs, by path."""
+        runs = {}
+        for path in paths:
+            folder = RunFolder(self.root / path)
+            if record := folder.finished_record():
+                runs[path] = ConfiguredRun(folder, record)
+        try:
+            cells = table.distinguishing_cells(list(runs.values()))
+        except DAMAGE:  # of a config.yaml, which the report names
+            return {}
+        return {
+            path: table.results_row(run.record, path) | further
+            for (path, run), further in zip(runs.items(), cells, strict=True)
+        }
 
     def _run_paths(self) -> list[str]:
         """List the runs relative to the root, as texts, since `Path.glob` is slow on thousands."""

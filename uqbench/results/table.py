@@ -5,7 +5,10 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
+from uqbench.results.configured_run import ConfiguredRun
+from uqbench.results.labels import as_text, row_labels, varying_options
 from uqbench.results.record import Finished
 from uqbench.runtime.predictions_file import FORMULA, as_text_cell
 from uqbench.system.errors import UserError
@@ -14,7 +17,12 @@ Value = str | float | None  # of a cell
 Row = Mapping[str, Value]
 
 _FIRST_COLUMNS = ("dataset", "backbone", "method", "config_id", "seed")
-_OPTIONAL_COLUMNS = ("fold", "parts")  # they follow the first ones, if any row has them
+_OPTIONAL_COLUMNS = ("fold", "parts", "label")  # they follow the first ones, if any row has them
+# The options in these groups shape a result, and so get a column if they are swept.
+_OPTION_GROUPS = (
+    "experiment", "dataset", "backbone", "method", "score", "calibrator", "trainer", "tune",
+    "active", "metrics", "shift",
+)  # fmt: skip
 _LAST_COLUMNS = (
     "train_seconds", "fit_seconds", "predict_seconds", "latency_ms", "parameters",
     "ood_score", "evaluate", "overrides", "data_fingerprint", "path",
@@ -40,6 +48,55 @@ def results_row(record: Finished, path: str) -> dict[str, Value]:
     }
 
 
+def distinguishing_cells(runs: Sequence[ConfiguredRun]) -> list[dict[str, Value]]:
+    """Return each run's label, and its value of each option that is swept on its data set."""
+    cells: dict[ConfiguredRun, dict[str, Value]] = {}
+    by_dataset: dict[str, list[ConfiguredRun]] = {}
+    for run in runs:
+        by_dataset.setdefault(run.record.dataset, []).append(run)
+    for peers in by_dataset.values():
+        labels, overrides = _labels(peers), [_overrides(run) for run in peers]
+        swept = list(filter(_is_option_column, varying_options(overrides)))
+        for run, given in zip(peers, overrides, strict=True):
+            values = {name: _option_value(run, name, given) for name in swept}
+            cells[run] = {"label": labels[run], **values}
+    return [cells[run] for run in runs]
+
+
+def _labels(runs: Sequence[ConfiguredRun]) -> dict[ConfiguredRun, str]:
+    """Label each run as a leaderboard does, among the rows that saw the same examples."""
+    boards: dict[str, dict[str, list[ConfiguredRun]]] = {}  # the seeds, by examples and by row
+    for run in runs:
+        rows = boards.setdefault(repr((sorted(run.record.splits.items()), run.budget)), {})
+        rows.setdefault(repr(run.row_key), []).append(run)
+    labels = {}
+    for rows in boards.values():
+        firsts = [seeds[0] for seeds in rows.values()]
+        for seeds, label in zip(rows.values(), row_labels(firsts), strict=True):
+            labels |= dict.fromkeys(seeds, str(label))
+    return labels
+
+
+def _overrides(run: ConfiguredRun) -> dict[str, str]:
+    parts = (word.partition("=") for word in run.record.overrides)
+    return {key.lstrip("+~"): value for key, _, value in parts}
+
+
+def _is_option_column(name: str) -> bool:
+    has_other_column = name in (*_FIRST_COLUMNS, "dataset.fold")
+    return name.partition(".")[0] in _OPTION_GROUPS and not has_other_column
+
+
+def _option_value(run: ConfiguredRun, name: str, overrides: Mapping[str, str]) -> Value:
+    """Return an option's value, also if it is a default, or the name of a group's chosen file."""
+    options = run.options if name in run.options else run.flat_config
+    if name not in options:
+        return overrides.get(name)
+    value = options[name]
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return cast(float, value) if is_number else as_text(value)
+
+
 def cost_columns(record: Finished) -> dict[str, float | None]:
     """Return a run's times and size, by their columns. An imported run has none of them."""
     seconds = {f"{step}_seconds": value for step, value in record.seconds.items()}
@@ -50,6 +107,7 @@ def results_header(rows: Sequence[Row]) -> list[str]:
     """Return the columns of these rows: what identifies a run, its metrics, and then the rest."""
     names = dict.fromkeys(name for row in rows for name in row)
     first = [*_FIRST_COLUMNS, *(name for name in _OPTIONAL_COLUMNS if name in names)]
+    first += sorted(filter(_is_option_column, names))
     metrics = [name for name in names if name not in first and name not in _LAST_COLUMNS]
     return [*first, *metrics, *_LAST_COLUMNS]
 
