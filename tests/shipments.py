@@ -19,12 +19,13 @@ from tests.support import experiment
 
 TOWNS = np.random.default_rng(1).choice(["Zürich", "Köln", "ann@example.org"], 1000)
 TABLE = answers().assign(town=TOWNS)
-# Runs predict.py where all but NumPy, onnxruntime and the standard library fails to import.
+# Runs predict.py where all but the named packages and the standard library fails to import.
 _ALONE = """
 import runpy, sys
+packages = sys.argv.pop(1).split()
 class Only:
     def find_spec(self, name, *_):
-        is_allowed = name.partition(".")[0] in {"numpy", "onnxruntime", *sys.stdlib_module_names}
+        is_allowed = name.partition(".")[0] in {*packages, *sys.stdlib_module_names}
         if not (is_allowed or name.startswith("uqbench_runtime")):
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Only())
@@ -38,9 +39,9 @@ class Shipment(NamedTuple):
     folder: Path
 
 
-def alone(*arguments, folder="shipped"):
-    """Run a folder's predict.py in a new process that has only NumPy and onnxruntime."""
-    command = [sys.executable, "-c", _ALONE, f"{folder}/predict.py", *arguments]
+def alone(*arguments, folder="shipped", packages="numpy onnxruntime"):
+    """Run a folder's predict.py in a new process that has only these packages."""
+    command = [sys.executable, "-c", _ALONE, packages, f"{folder}/predict.py", *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

@@ -97,7 +97,7 @@ def test_the_shipped_script_keeps_to_a_cpu_quota(monkeypatch, tmp_path, files, c
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         saved(tmp_path / name, content)
-    monkeypatch.setattr("uqbench.runtime.shipped_model._CGROUP", tmp_path)
+    monkeypatch.setattr("uqbench.runtime.cores._CGROUP", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr("os.cpu_count", lambda: 128)
     monkeypatch.setattr("onnxruntime.InferenceSession", lambda _, options, providers: options)

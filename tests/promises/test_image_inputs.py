@@ -50,6 +50,10 @@ def turned():
 FORMS = {
     "PIL": lambda file: Image.fromarray(PIXELS),
     "opened": Image.open,
+    "bytes": lambda file: file.read_bytes(),
+    "upload": lambda file: io.BytesIO(file.read_bytes()),
+    "list of bytes": lambda file: [bytearray(file.read_bytes())],
+    "list of a folder": lambda file: [file.parent],
     "RGBA": lambda file: Image.fromarray(PIXELS).convert("RGBA"),
     "EXIF": lambda file: turned(),
     "array": lambda file: PIXELS,
@@ -88,6 +92,7 @@ def test_images_of_several_sizes_get_an_answer_each(model, tmp_path):
 def test_a_large_jpeg_is_decoded_alike_from_its_path_and_from_pillow(model, tmp_path):
     Image.fromarray(PIXELS).resize((640, 480)).save(file := tmp_path / "large.jpg")
     assert_same(model, lambda: Image.open(file), [file])
+    assert_same(model, lambda: Image.open(io.BytesIO(file.read_bytes())), [file])
 
 
 def test_a_batch_stays_a_batch(model):

@@ -11,8 +11,8 @@ from tests.data.samples import houses, image_classes, requests, saved
 from tests.support import QUICK, ROOT, only_run, runs
 from uqbench.config.build import build
 from uqbench.core.data import Dataset
-from uqbench.data.readers.images import describe_pages
 from uqbench.results import privacy
+from uqbench.runtime.image_decoding import describe_pages
 
 TABLE = ("dataset=table", "dataset.path=t.csv")
 HOUSES = ("method=gaussian", *TABLE, "dataset.target=price")

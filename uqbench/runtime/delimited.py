@@ -80,7 +80,7 @@ def read_delimited_file(
     with open_text(file, source, encoding, training_encoding) as lines:
         for sheet in _read_sheets(lines, source, wanted, header, marks_bad_rows, cells_at_once):
             notes = [*sheet.notes, *encoding_notes(lines, source)]
-            yield replace(sheet, encoding=lines.encoding, notes=notes)
+            yield replace(sheet, encoding=lines.encoding, notes=notes, folder=file.parent)
 
 
 def _read_sheets(

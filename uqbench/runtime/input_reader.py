@@ -1,9 +1,11 @@
 """Reading arrays, dicts and tables as a model's inputs, just as its training inputs were."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
@@ -18,6 +20,7 @@ from uqbench.system.notice import Notice
 BYTE_WHITE = 255.0
 DIM_PIXEL = 64  # a set of images with none brighter is not on the scale from 0 to 255
 _MAX_CHANNELS = 4
+_NEEDS_PILLOW = "Reading image files needs Pillow: run pip install pillow."
 
 
 class Reading(TypedDict, total=False):
@@ -26,6 +29,7 @@ class Reading(TypedDict, total=False):
     table: StoredLayout
     images: str  # the column of a table that lists the image files
     depth: tuple[float, float]  # the values of black and white, in images of over eight bits
+    aspect: float  # the width over the height that images are padded to; without it, they stretch
     white: float | None  # the value of a white pixel, or None if the arrays are not plain pixels
     is_dim: bool  # whether the training images had no bright pixel
     is_time_first: bool  # whether series were given as [time, channels]
@@ -35,7 +39,7 @@ class Reading(TypedDict, total=False):
 class Reader:
     """A reader of new inputs for one model, in the forms that need only NumPy.
 
-    `FileReader` (data/readers/) adds DataFrames, images and files of every format.
+    `ImageReader` adds images, and `FileReader` (data/readers/) DataFrames and all other files.
     """
 
     modality: str
@@ -54,9 +58,16 @@ class Reader:
         """The value of a white pixel, if the inputs are plain pixels."""
         return self.reading.get("white", BYTE_WHITE) if self.modality == "image" else None
 
+    @property
+    def takes_images(self) -> bool:
+        """Whether the training inputs were plain grey or colour pixels, as an image file has."""
+        return bool(self.white) and self.shape[0] in (1, 3)
+
     def read_object(self, given: Any) -> Inputs:
         """Read a dict, a list of dicts, or whatever forms an array."""
         first = given[0] if isinstance(given, list | tuple) and given else given
+        if self.takes_images and isinstance(first, str | bytes | PathLike):
+            raise UserError(_NEEDS_PILLOW)
         if isinstance(first, Mapping):
             return self.read_sheet(sheet_from_dicts(given, "The input"))
         # A table's rows may mix numbers and texts, all of which NumPy would turn into texts.
@@ -98,6 +109,15 @@ class Reader:
             brightest = float(array.max())
             inputs.notes.append(Notice("dim_images", template, source=name, brightest=brightest))
         return inputs
+
+    def read_folder(self, path: Path, files_at_once: int | None = None) -> Iterator[Inputs]:
+        """Yield the images of a folder or a file. NumPy alone cannot, so here they are refused."""
+        if self.takes_images:
+            raise UserError(_NEEDS_PILLOW)
+        raise UserError(
+            f"{path} is a folder or an image, but the training inputs were not plain images. "
+            "Give a table or an .npz file like the training data."
+        )
 
     def resized(self, pixels: np.ndarray, name: str) -> np.ndarray:
         """Bring images to the training size. NumPy alone cannot, so here they stay as they are."""

@@ -1,13 +1,12 @@
 """A shipped model, which runs on onnxruntime, and the command line of its predict.py."""
 
 import gc
-import math
 import os
 import sys
 import warnings
 from argparse import ArgumentParser
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
@@ -20,7 +19,9 @@ import onnxruntime
 
 from uqbench.runtime.answering import Answerer
 from uqbench.runtime.columns import salted_hash
+from uqbench.runtime.cores import usable_cores
 from uqbench.runtime.delimited import read_delimited_file
+from uqbench.runtime.image_files import is_image_file
 from uqbench.runtime.input_reader import Reader
 from uqbench.runtime.manifest import Manifest, TfIdfSettings, TransformerSettings
 from uqbench.runtime.model_inputs import Inputs, prediction_columns
@@ -48,11 +49,9 @@ Embed = Callable[[list[str]], Embedded]
 
 _TOKENS_PER_BATCH = 1024
 _CELLS_PER_CHUNK = 250_000
+_BATCHES_PER_CHUNK = 4  # of images
 _WORKERS = 2
 _UNSUPPORTED = (".arff", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
-_CGROUP = Path("/sys/fs/cgroup")
-# The files that give a CPU quota and its period, in the two versions of Linux's control groups.
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 @contextmanager
@@ -78,7 +77,7 @@ class ShippedModel:
     def __init__(self, folder: str | Path, marks: bool = False, shares_cores: bool = False) -> None:
         folder = Path(folder)
         self.manifest = manifest = Manifest.load(folder)
-        self.reader = Reader(
+        self.reader = _reader_class(manifest.modality)(
             manifest.modality, tuple(manifest.input_shape), manifest.reading, marks
         )
         thresholds = Thresholds.from_dict(manifest.thresholds)
@@ -94,17 +93,21 @@ class ShippedModel:
 
     @_raising_value_errors()
     def predict(self, rows: Any) -> list[dict[str, object]]:
-        """Return a dict of answers for each row of a dict, list of dicts, DataFrame or array."""
-        if len(rows) == 0 and not isinstance(rows, Mapping):
-            return []
-        if hasattr(rows, "columns"):
-            rows = rows.to_dict("list")
-        inputs = self.reader.read_object(rows)
-        table = self.answer(inputs)
-        for note in inputs.notes:
-            warnings.warn(str(note), stacklevel=4)  # past the decorator and predict.py
-        columns = [column.tolist() for column in table.values()]
-        return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+        """Return a dict of answers for each input.
+
+        Args:
+            rows: A dict, a list of dicts, a DataFrame or an array. A model of images also takes a
+                file, a folder, a file's bytes, a PIL image, or a list of those.
+        """
+        answers, notes = [], []
+        for inputs in self._read(rows):
+            table = self.answer(inputs)
+            notes += inputs.notes
+            columns = [column.tolist() for column in table.values()]
+            answers += [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+        for note in merged_notes(notes):
+            warnings.warn(note, stacklevel=4)  # past the decorator and predict.py
+        return answers
 
     def answer(self, inputs: Inputs, keep: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """Return the columns of a file of predictions, with the input's columns named in `keep`."""
@@ -117,8 +120,13 @@ class ShippedModel:
         return prediction_columns(np.asarray(inputs.names), kept, columns, errors)
 
     def read_file(self, file: Path) -> Iterator[Inputs]:
-        """Yield the inputs in a file of delimited text or of arrays, a chunk at a time."""
+        """Yield the inputs in delimited text, arrays, an image or a folder, a chunk at a time."""
+        if not file.exists():
+            raise UserError(f"{file.absolute()} does not exist.")
         source, suffix, layout = str(file), file.suffix.lower(), self.reader.layout
+        if file.is_dir() or is_image_file(file):
+            yield from self.reader.read_folder(file, self.manifest.batch_size * _BATCHES_PER_CHUNK)
+            return
         if suffix in (".npy", ".npz"):
             content = np.load(file)
             yield self.reader.read_array(content["x"] if suffix == ".npz" else content, source)
@@ -133,9 +141,20 @@ class ShippedModel:
             layout.expected_header if layout else [],
             training_encoding=layout.encoding if layout else None,
             marks_bad_rows=self.reader.marks_bad_rows,
-            cells_at_once=_CELLS_PER_CHUNK,
+            # A row that names an image stands for many pixels.
+            cells_at_once=1 if self.reader.takes_images else _CELLS_PER_CHUNK,
         )
         yield from map(self.reader.read_sheet, sheets)
+
+    def _read(self, given: Any) -> Iterator[Inputs]:
+        if isinstance(given, str | os.PathLike) and self.reader.takes_images:
+            yield from self.read_file(Path(given).expanduser())
+            return
+        # Neither an empty dict nor an empty upload may pass for no inputs at all.
+        is_sequence = isinstance(given, Sized) and not isinstance(given, Mapping | bytes)
+        if is_sequence and len(given) == 0:
+            return
+        yield self.reader.read_object(given.to_dict("list") if hasattr(given, "columns") else given)
 
     def _run_graph_on_sheet(self, sheet: Sheet) -> Arrays:
         return self._run_graph(self.reader.read_sheet(sheet))
@@ -161,7 +180,7 @@ class ShippedModel:
 def main(folder: Path) -> None:
     """Run predict.py's command line on the model in `folder`."""
     parser = ArgumentParser(description="Predict with the model in this folder.")
-    parser.add_argument("input", type=Path, help="a CSV, .npy or .npz file")
+    parser.add_argument("input", type=Path, help="a CSV, .npy or .npz file, an image or a folder")
     add_file_options(parser)
     args = parser.parse_args()
     marks_bad_rows = args.bad_rows == "mark"
@@ -190,6 +209,16 @@ def main(folder: Path) -> None:
     sys.stderr.writelines(f"Warning: {note}\n" for note in merged_notes(chain(*notes_by_chunk)))
     encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows lacks most letters
     sys.stdout.write(f"{summary}\n".encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _reader_class(modality: str) -> type[Reader]:
+    """Return the reader of images where it is of use and Pillow is there, or else the plain one."""
+    if modality == "image":
+        with suppress(ModuleNotFoundError):
+            from uqbench.runtime.image_reader import ImageReader
+
+            return ImageReader
+    return Reader
 
 
 def _load_tfidf(folder: Path, settings: TfIdfSettings) -> Embed:
@@ -221,23 +250,10 @@ def _load_transformer(folder: Path, settings: TransformerSettings) -> Embed:
 
 def _open_session(file: Path, shares_cores: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    cores = _usable_cores()
+    cores = usable_cores()
     # Left to itself, onnxruntime starts a thread for each of the host's physical cores.
     if shares_cores:
         options.intra_op_num_threads = max(cores // _WORKERS, 1)
     elif cores < (os.cpu_count() or 1):
         options.intra_op_num_threads = cores
     return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
-
-
-def _usable_cores() -> int:
-    """Count the cores within the process's affinity and its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1]
-    for files in _QUOTA_FILES:
-        with suppress(OSError, ValueError):  # there is no such file, or its quota is "max"
-            words = " ".join((_CGROUP / file).read_text() for file in files).split()
-            quota, period = map(int, words)
-            if quota > 0:
-                limits.append(math.ceil(quota / period))
-    return min(limits)

@@ -8,14 +8,21 @@ from PIL import ExifTags, Image
 
 from tests.data.samples import image_classes, saved
 from uqbench import UserError
-from uqbench.data.readers import images
 from uqbench.data.user import image_format
+from uqbench.data.user.image_format import ImageFormat
+from uqbench.runtime.image_decoding import Decoder, read_header
 
 
-def decoded(file, shape=(3, 2, 2)):
-    pixels = np.empty((1, *shape), np.uint8)
-    images.decode([file], pixels)
-    return pixels[0]
+def decoded(file, shape=(3, 2, 2), aspect=None):
+    decoder = Decoder(shape, aspect=aspect)
+    return decoder.pixels(decoder.view(file).picture)
+
+
+def blank_images(folder, sizes):
+    files = [folder / f"{number}.png" for number in range(len(sizes))]
+    for file, size in zip(files, sizes, strict=True):
+        Image.new("1", size).save(file)
+    return files
 
 
 @pytest.mark.parametrize(
@@ -34,12 +41,49 @@ def test_colour_modes(tmp_path, picture, colour):
     assert tuple(decoded(tmp_path / "a.tif")[:, 0, 0]) == colour
 
 
-def test_exif_rotation(tmp_path):
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_exif_rotation(tmp_path, name):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # to be turned a quarter clockwise
-    Image.fromarray(np.uint8([[1, 2, 3], [4, 5, 6]])).save(tmp_path / "a.png", exif=exif)
-    assert images.upright_size(tmp_path / "a.png") == (2, 3)
-    assert decoded(tmp_path / "a.png", (1, 3, 2))[0].tolist() == [[4, 1], [5, 2], [6, 3]]
+    Image.fromarray(np.uint8([[1, 2, 3], [4, 5, 6]])).save(tmp_path / name, exif=exif)
+    assert read_header(tmp_path / name).size == (2, 3)
+    assert decoded(tmp_path / name, (1, 3, 2))[0].tolist() == [[4, 1], [5, 2], [6, 3]]
+
+
+@pytest.mark.parametrize("size", [(400, 300), (300, 400), (640, 360), (200, 200), (150, 600)])
+@pytest.mark.parametrize(("shape", "stretch"), [((1, 90, 120), 1), ((1, 120, 120), 3 / 4)])
+def test_a_square_comes_out_alike_from_photos_of_any_proportions(tmp_path, size, shape, stretch):
+    photo = Image.new("L", size, 200)
+    photo.paste(0, (10, 10, 140, 140))
+    photo.save(tmp_path / "a.jpg")
+    is_square = decoded(tmp_path / "a.jpg", shape, aspect=4 / 3)[0] < 64
+    width, height = is_square.any(axis=0).sum(), is_square.any(axis=1).sum()
+    assert width / height == pytest.approx(stretch, abs=0.07)
+
+
+def test_a_model_that_noted_no_proportions_stretches_as_its_release_did(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(200, 500, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as photo:
+        photo.draft(None, (60, 60))
+        expected = np.asarray(photo.resize((20, 30), Image.Resampling.BILINEAR))
+    assert (decoded(tmp_path / "a.jpg", (3, 30, 20)) == expected.transpose(2, 0, 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "sides", "aspect"),
+    [
+        ([(300, 20)] * 6 + [(9, 9)], (20, 300), 15),
+        ([(1200, 900)] * 6 + [(900, 1200)], (196, 252), 4 / 3),
+        ([(1200, 900), (900, 1200)] * 2, (224, 224), 1),
+        ([(30, 60), (31, 50), (28, 55), (33, 52), (29, 49)], (53, 30), 9 / 16),
+    ],
+)
+def test_the_format_is_typical_and_stays_when_a_folder_grows(tmp_path, sizes, sides, aspect):
+    files = blank_images(tmp_path, [*sizes * 3, (35, 47)])
+    fitted = ImageFormat.fit(files[:-1], "auto")
+    assert (fitted.shape, fitted.aspect) == ((1, *sides), pytest.approx(aspect))
+    assert ImageFormat.fit(files, "auto") == fitted
 
 
 def test_mixed_sizes_and_stray_files(read, tmp_path):
@@ -70,19 +114,30 @@ def test_split_folders(read, tmp_path, folders, sizes):
     assert {name: len(split) for name, split in data.splits.items()} == sizes
 
 
-def test_images_are_decoded_once_and_mapped_when_large(read, tmp_path, monkeypatch):
-    root, counts, decode = image_classes(tmp_path / "photos"), [], images.decode
+def test_each_file_is_decoded_once_and_large_splits_are_mapped(read, tmp_path, monkeypatch):
+    root, viewed, view = image_classes(tmp_path / "photos"), [], Decoder.view
+    monkeypatch.setattr(Decoder, "view", lambda self, file: viewed.append(file) or view(self, file))
     first = read("image_folder", root)
-    monkeypatch.setattr(images, "decode", lambda f, *a: counts.append(len(f)) or decode(f, *a))
+    assert sorted(viewed) == sorted(root.glob("*/*.png"))
+
+    viewed.clear()
     monkeypatch.setattr(image_format, "_MIN_MAPPED_BYTES", 1000)
     second = read("image_folder", root)
-    assert not counts
+    assert not viewed
     assert second.fingerprint == first.fingerprint
-    assert isinstance(second.splits["train"].inputs, np.memmap)
+    assert isinstance(second.splits["train"].inputs.base, np.memmap)
 
-    Image.new("RGB", (8, 8)).save(root / "dark" / "0.png")
+    changed = [root / "dark" / "0.png", root / "light" / "new.png"]
+    for file in changed:
+        Image.new("RGB", (8, 8)).save(file)
     assert read("image_folder", root).fingerprint != first.fingerprint
-    assert counts == [20, 12]  # the thumbnails of all, and the one split that has the file
+    assert sorted(viewed) == changed
+
+
+def test_a_cached_image_that_was_cut_short_is_decoded_again(read, tmp_path):
+    first = read("image_folder", root := image_classes(tmp_path / "photos"))
+    next((tmp_path / "data" / "decoded").glob("*/*")).write_bytes(b"")
+    assert read("image_folder", root).fingerprint == first.fingerprint
 
 
 def test_bad_folders_name_the_cause(read, tmp_path, monkeypatch):

@@ -11,8 +11,8 @@ from uqbench.core.options import Count, Fraction, Natural
 from uqbench.core.roles import Role
 from uqbench.core.splitting import split_up, stratified_rows
 from uqbench.data.builtin.archives import Archive
-from uqbench.data.readers.images import convert_to_shape
 from uqbench.data.source import Source
+from uqbench.runtime.image_decoding import Decoder
 from uqbench.system.errors import UserError
 
 # Both are taken from the start of an OOD set's training part, so neither is ever tested on.
@@ -67,11 +67,11 @@ class PublicImages(Source):
                 data_dir, train=evaluate == "val", download=self.download, other_fix=how_to_skip
             )
             images = ood.inputs if evaluate == "test" else _first(ood, _OOD_SIZE_WITH_EVALUATE_VAL)
-            images = convert_to_shape(images, shape)
+            images = Decoder(shape).convert(images)
             splits[Role.OOD.named(name)] = Split.unlabelled(images, first_id=int(ood.ids[0]))
             if with_val_ood and evaluate == "test":
                 training_part = ood_archive.read(data_dir, train=True, download=self.download)
-                images = convert_to_shape(_first(training_part, _VAL_OOD_SIZE), shape)
+                images = Decoder(shape).convert(_first(training_part, _VAL_OOD_SIZE))
                 splits[Role.VAL_OOD.named(name)] = Split.unlabelled(images)
         return splits
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from uqbench.data.readers.images import decode_name
+from uqbench.runtime.image_files import decode_name
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 

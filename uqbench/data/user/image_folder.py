@@ -11,9 +11,7 @@ import numpy as np
 
 from uqbench.core.data import Augmentation, Data, Evaluated
 from uqbench.core.options import Size
-from uqbench.data.readers import images
 from uqbench.data.readers.inputs import existing_path
-from uqbench.data.readers.masks import describe_masks, find_masks
 from uqbench.data.user.base import ExampleIndex, UserData, with_file_names
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
@@ -24,6 +22,14 @@ from uqbench.data.user.folder_layout import (
     require_unambiguous_classes,
 )
 from uqbench.data.user.image_format import ImageFormat, read_thumbnails
+from uqbench.runtime.image_files import (
+    describe_skipped,
+    find_files,
+    images_among,
+    is_image,
+    relative_name,
+)
+from uqbench.runtime.masks import describe_masks, find_masks
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -101,7 +107,7 @@ class ImageFolder(UserData):
         """Return the files in a folder, but for those of a further test set that lies within it."""
         if not root.is_dir():
             raise UserError(f"{root} is a file. dataset=image_folder needs a folder of classes.")
-        files = images.find_files(root)
+        files = find_files(root)
         for path in self.test_files.values():
             folder = Path(path).expanduser().resolve()
             if root.resolve() in folder.parents:
@@ -112,13 +118,13 @@ class ImageFolder(UserData):
     def _place_images(self, root: Path) -> tuple[dict[Path, Placement], list[Notice]]:
         """Find each image's class and split, and leave out masks and other files."""
         all_files = self._find_files(root)
-        placements = place_images(images.images_among(all_files), root, self.class_level)
+        placements = place_images(images_among(all_files), root, self.class_level)
         if not placements:
             raise UserError(f"{root} has no class folders with images, such as {root}/cat/1.jpg.")
         notes = []
         if skipped := [file for file in all_files if file not in placements]:
             _require_no_lost_class(skipped, placements)
-            notes.append(images.describe_skipped(skipped, root))
+            notes.append(describe_skipped(skipped, root))
         classes = {file: (split, name) for file, (split, name, _) in placements.items()}
         if masks := find_masks(classes, root):
             placements = {file: placements[file] for file in placements if file not in masks}
@@ -153,12 +159,12 @@ class ImageFolder(UserData):
             return RowDependence(groups, group_name="their paths")
         if not self.group:
             return RowDependence()
-        rows = Rows(labels, signals=read_thumbnails(files, data_dir))
+        rows = Rows(labels, signals=read_thumbnails(files, data_dir, self.size))
         return find_dependence(rows, RowDependence(), seeks_times=False)
 
 
 def _relative_names(files: Sequence[Path], root: Path) -> np.ndarray:
-    return np.array([images.relative_name(file, root) for file in files])
+    return np.array([relative_name(file, root) for file in files])
 
 
 def groups_in_paths(paths: Sequence[str], pattern: str) -> np.ndarray:
@@ -187,7 +193,7 @@ def _require_no_lost_class(skipped: Sequence[Path], placements: Mapping[Path, Pl
     parents_of_classes = {folder.parent for folder in class_sizes}
     counts: Counter[tuple[Path, str]] = Counter()
     for file in skipped:
-        if images.is_image(file) or file.suffix.lower() in _ANNOTATION_SUFFIXES:
+        if is_image(file) or file.suffix.lower() in _ANNOTATION_SUFFIXES:
             continue
         for folder in file.parents:
             if folder.parent in parents_of_classes and folder not in class_sizes:

@@ -1,51 +1,68 @@
-"""Decode a user's image files at the size, colours and depth of the training images, just once."""
+"""Choose the size, colours and depth for a user's images, and decode each file just once."""
 
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
-from filelock import FileLock
-from PIL import Image
 
 from uqbench.core.data import Data, Preprocessing, Split
-from uqbench.data.readers import images
-from uqbench.data.readers.depth import Depth, deep_values, infer_depth
 from uqbench.data.user.dependence.signals import THUMBNAIL_SHAPE, to_signals
+from uqbench.runtime.cores import in_threads
+from uqbench.runtime.image_decoding import (
+    MAX_STRETCH,
+    Decoder,
+    Header,
+    describe_pages,
+    open_image,
+    read_header,
+)
+from uqbench.runtime.image_depth import deep_values, infer_depth
+from uqbench.runtime.input_reader import Reading
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
 from uqbench.system.fingerprint import digest
 from uqbench.system.memory import require_memory
+from uqbench.system.progress import progress_bar
 from uqbench.system.revisions import code_versions
 
-_MAX_AUTO_SIDE = 224
-_SAMPLE_SIZE = 200
+Outcome = TypeVar("Outcome")
+
+_MAX_AUTO_SIDE = 224  # of a square with as many pixels
+_PATCH = 14  # DINOv2's, of which it needs a whole number
+_MIN_PATCHES = 8  # along a side, for it to be rounded to them
+_ASPECT_STEP = 4 / 3  # its powers are the usual formats of photos: 9:16, 3:4, 1:1, 4:3 and 16:9
+_SIDE_STEP = math.sqrt(2)
+_DEPTH_SAMPLE_SIZE = 200
+_MAX_REMEMBERED_FILES = 2**17
 _MIN_MAPPED_BYTES = 2**28
+_THUMBNAIL = Decoder(THUMBNAIL_SHAPE)
+_THUMBNAIL_BYTES = math.prod(THUMBNAIL_SHAPE)
 _HOW_TO_MAKE_ROOM = "Lower dataset.size, or set data_dir to a folder with room."
 
 
 @dataclass(frozen=True)
-class ImageFormat:
-    """The form that all images of a data set are decoded to."""
-
-    shape: tuple[int, int, int]  # channels, height and width
-    depth: Depth | None
+class ImageFormat(Decoder):
+    """The decoder of a data set's images, with a cache of each file's pixels."""
 
     @classmethod
-    def fit(cls, training: Sequence[Path], size: int | Literal["auto"]) -> "ImageFormat":
-        """Take the form from the training images. With size="auto", it has their median sides."""
-        channels = 1 if all(map(_is_grey, training)) else 3
-        sample = _sample(training)
-        depth = infer_depth(_deep_images(sample))
-        if size != "auto":
-            return cls((channels, size, size), depth)
-        width, height = np.median([images.upright_size(file) for file in sample], axis=0)
-        shrink = min(1, _MAX_AUTO_SIDE / max(width, height))
-        return cls((channels, max(1, round(height * shrink)), max(1, round(width * shrink))), depth)
+    def fit(cls, training: Sequence[Path], size: int | Literal["auto"]) -> Self:
+        """Take the format from the training images. A `size` is the side of a square."""
+        headers = list(_tracked("opening images", map(_header, training), len(training)))
+        channels = 1 if all(header.is_grey for header in headers) else 3
+        deep = [file for file, header in zip(training, headers, strict=True) if header.is_deep]
+        sample = deep[:: math.ceil(len(deep) / _DEPTH_SAMPLE_SIZE) or 1]
+        depth = infer_depth(_tracked("opening images", in_threads(_extremes, sample), len(sample)))
+        sizes = np.array([header.size for header in headers])
+        aspect = _typical_aspect(sizes)
+        width, height = _typical_size(sizes, aspect) if size == "auto" else (size, size)
+        return cls((channels, height, width), depth, aspect)
 
     def __str__(self) -> str:
         channels, height, width = self.shape
@@ -67,66 +84,161 @@ class ImageFormat:
             name: replace(split, inputs=self.decode([files[row] for row in split.ids], data_dir))
             for name, split in splits.items()
         }
-        preprocessing = Preprocessing(scale=(255.0,))
+        reading = Reading()
         if self.depth:
-            preprocessing = replace(preprocessing, reading={"depth": self.depth})
-        warnings = tuple(images.describe_pages(files))
+            reading["depth"] = self.depth
+        if self.aspect:
+            reading["aspect"] = self.aspect
+        preprocessing = Preprocessing(scale=(255.0,), reading=reading)
+        warnings = tuple(describe_pages(files))
         return Data(decoded, class_names, "image", preprocessing, warnings=warnings)
 
     def decode(self, files: Sequence[Path], data_dir: Path) -> np.ndarray:
-        """Return the images as uint8 [N, *shape]. data_dir keeps them until a file changes."""
+        """Return the images as uint8 [N, *shape]. Many of them lie in a file, not in memory."""
         shape = (len(files), *self.shape)
         n_bytes = math.prod(shape)
         folder = data_dir / "decoded"
-        if not files or not _is_writable(folder):
+        rows = (entry[_THUMBNAIL_BYTES:] for entry in self._entries(files, folder))
+        if n_bytes < _MIN_MAPPED_BYTES or not _is_writable(folder):
             action = f"Decoding {len(files):,} images without a writable data_dir"
             require_memory(n_bytes, action, _HOW_TO_MAKE_ROOM)
             pixels = np.empty(shape, np.uint8)
-            images.decode(files, pixels, self.depth)
+            for index, row in enumerate(rows):
+                pixels[index] = np.frombuffer(row, np.uint8).reshape(self.shape)
             return pixels
+        _require_disk_space(n_bytes, len(files), folder)
+        with tempfile.TemporaryFile(dir=folder) as stream:  # which lasts as long as its map
+            stream.writelines(rows)
+            stream.flush()
+            # Copy-on-write, since torch would copy a read-only array into memory.
+            return np.asarray(np.memmap(stream, np.uint8, "c", shape=shape))
 
-        key = digest(list(map(_stamp, files)), shape, self.depth, code_versions(images.__name__))
-        cached = folder / f"{key}.npy"
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(cached.with_suffix(".lock")):
-            if not (cached.is_file() and cached.stat().st_size > n_bytes):
-                _require_disk_space(n_bytes, len(files), folder)
-                with atomic_path(cached) as partial:
-                    pixels = np.lib.format.open_memmap(partial, "w+", np.uint8, shape)
-                    images.decode(files, pixels, self.depth)
-                    del pixels  # which closes the file before it is moved
-        # Copy-on-write, since torch would copy a read-only array into memory.
-        return np.load(cached, mmap_mode="c" if n_bytes >= _MIN_MAPPED_BYTES else None)
+    def thumbnails(self, files: Sequence[Path], data_dir: Path) -> np.ndarray:
+        """Return the images as small grey squares without padding, uint8 [N, *THUMBNAIL_SHAPE]."""
+        entries = self._entries(files, data_dir / "decoded")
+        content = b"".join(entry[:_THUMBNAIL_BYTES] for entry in entries)
+        return np.frombuffer(content, np.uint8).reshape(-1, *THUMBNAIL_SHAPE)
 
+    def _entries(self, files: Sequence[Path], folder: Path) -> Iterator[bytes]:
+        """Yield each file's thumbnail and then its pixels. `folder` keeps them until it changes."""
+        if not _is_writable(folder):
+            yield from self._decode_files(files)
+            return
+        folder /= digest(self.shape, self.depth, self.aspect, code_versions(Decoder))
+        n_bytes = _THUMBNAIL_BYTES + math.prod(self.shape)
+        cached = {file: folder / digest(_Stamp.of(file)) for file in files}
+        new = [file for file, entry in cached.items() if not _has_size(entry, n_bytes)]
+        _require_disk_space(len(new) * n_bytes, len(new), folder)
+        for file, content in zip(new, self._decode_files(new), strict=True):
+            with atomic_path(cached[file]) as partial:
+                partial.write_bytes(content)
+        for file in files:
+            yield cached[file].read_bytes()
 
-def read_thumbnails(files: Sequence[Path], data_dir: Path) -> np.ndarray:
-    """Return the vectors that the search for near-copies compares, one for each file."""
-    depth = infer_depth(_deep_images(_sample(files)))
-    return to_signals(ImageFormat(THUMBNAIL_SHAPE, depth).decode(files, data_dir))
+    def _decode_files(self, files: Sequence[Path]) -> Iterator[bytes]:
+        return _tracked("decoding images", in_threads(self._decode_file, files), len(files))
 
-
-def _sample(files: Sequence[Path]) -> Sequence[Path]:
-    return files[:: math.ceil(len(files) / _SAMPLE_SIZE)]
-
-
-def _deep_images(files: Sequence[Path]) -> Iterator[np.ndarray]:
-    """Yield the pixels of those images that have more than eight bits."""
-    for file in files:
-        with images.open_image(file) as picture:
-            values = deep_values(picture)
-        if values is not None:
-            yield values
-
-
-def _is_grey(file: Path) -> bool:
-    with images.open_image(file) as picture:
-        return picture.mode != "P" and Image.getmodebase(picture.mode) == "L"
+    def _decode_file(self, file: Path) -> bytes:
+        picture = self.view(file).picture
+        return _THUMBNAIL.pixels(picture).tobytes() + self.pixels(picture).tobytes()
 
 
-def _stamp(file: Path) -> tuple[str, int, int]:
-    """Return what changes when a file does: its path, its size and the time of its last edit."""
-    stat = file.stat()
-    return str(file.absolute()), stat.st_size, stat.st_mtime_ns
+def read_thumbnails(
+    files: Sequence[Path], data_dir: Path, size: int | Literal["auto"] = "auto"
+) -> np.ndarray:
+    """Return the vectors that the search for near-copies compares, one for each file.
+
+    The format of all files is nearly always that of the training files, which are not known yet.
+    So the files are decoded for that format, and the splits then find their pixels in the cache.
+    """
+    return to_signals(ImageFormat.fit(files, size).thumbnails(files, data_dir))
+
+
+# Both of the following move in coarse steps. A folder that grows then keeps its format, and with it
+# all of its cached pixels and features.
+
+
+def _typical_aspect(sizes: np.ndarray) -> float:
+    """Return the width over the height that most images share, or else a format near their mean."""
+    aspects = sizes[:, 0] / sizes[:, 1]
+    low, median, high = np.quantile(aspects, [0.25, 0.5, 0.75], method="lower")
+    if low == high:
+        return float(median)
+    if high / low < MAX_STRETCH:
+        return _nearest_power(median, math.sqrt(MAX_STRETCH))
+    return _nearest_power(np.exp(np.log(aspects).mean()), _ASPECT_STEP)
+
+
+def _typical_size(sizes: np.ndarray, aspect: float) -> tuple[int, int]:
+    """Return the width and height that most images share, or else about their median area."""
+    low, high = np.quantile(sizes, [0.25, 0.75], axis=0, method="lower").tolist()
+    if low == high and math.prod(low) <= _MAX_AUTO_SIDE**2:
+        return low[0], low[1]
+    share = math.sqrt(np.median(sizes.prod(axis=1))) / _MAX_AUTO_SIDE
+    side = _MAX_AUTO_SIDE * min(_nearest_power(share, _SIDE_STEP), 1)
+    return _rounded(side * math.sqrt(aspect)), _rounded(side / math.sqrt(aspect))
+
+
+def _nearest_power(value: float, base: float) -> float:
+    return float(base ** round(math.log(value, base)))
+
+
+def _rounded(side: float) -> int:
+    if side >= _MIN_PATCHES * _PATCH:
+        return _PATCH * round(side / _PATCH)
+    return max(round(side), 1)
+
+
+def _tracked(what: str, outcomes: Iterable[Outcome], total: int) -> Iterator[Outcome]:
+    """Yield the outcomes, and count them on a progress bar."""
+    with progress_bar(what, total, delay=0.3) as bar:
+        for outcome in outcomes:
+            bar.update()
+            yield outcome
+
+
+class _Stamp(NamedTuple):
+    """What changes when a file does."""
+
+    path: str
+    size: int
+    edited: int  # in nanoseconds
+
+    @classmethod
+    def of(cls, file: Path) -> "_Stamp":
+        try:
+            stat = file.stat()
+        except OSError as error:  # such as a link to a file that has moved
+            raise UserError(
+                f"The image {file} cannot be read ({error.strerror}). Replace it or remove it."
+            ) from error
+        return cls(str(file.absolute()), stat.st_size, stat.st_mtime_ns)
+
+
+def _header(file: Path) -> Header:
+    return _remembered_header(_Stamp.of(file))
+
+
+@lru_cache(_MAX_REMEMBERED_FILES)
+def _remembered_header(stamp: _Stamp) -> Header:
+    return read_header(Path(stamp.path))
+
+
+def _extremes(file: Path) -> np.ndarray:
+    return _remembered_extremes(_Stamp.of(file))
+
+
+@lru_cache(_MAX_REMEMBERED_FILES)
+def _remembered_extremes(stamp: _Stamp) -> np.ndarray:
+    """Return the least and the greatest value of a deep image, in the type of its pixels."""
+    with open_image(Path(stamp.path)) as picture:
+        values = deep_values(picture)
+    assert values is not None
+    return np.array([values.min(), values.max()])
+
+
+def _has_size(file: Path, n_bytes: int) -> bool:
+    return file.is_file() and file.stat().st_size == n_bytes
 
 
 def _is_writable(folder: Path) -> bool:
@@ -136,6 +248,7 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _require_disk_space(n_bytes: int, n_images: int, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     free = shutil.disk_usage(folder).free
     if n_bytes > free:
         raise UserError(

@@ -18,7 +18,6 @@ from typing import IO, TextIO
 import numpy as np
 import pandas as pd
 
-from uqbench.data.readers.images import is_visible
 from uqbench.data.readers.tabular.footers import without_footers
 from uqbench.data.readers.tabular.memory_checks import (
     require_memory_for_cells,
@@ -28,6 +27,7 @@ from uqbench.data.readers.tabular.workbook import read_workbook
 from uqbench.runtime.decoding import encoding_notes, open_text
 from uqbench.runtime.delimited import MIN_CHUNK_ROWS, read_delimited_file
 from uqbench.runtime.header_search import Header, sheet_from_grid
+from uqbench.runtime.image_files import is_visible
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import tidy
 from uqbench.system.errors import UserError, import_extra, readable

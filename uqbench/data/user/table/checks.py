@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uqbench.data.readers.tabular.image_paths import holds_image_paths
 from uqbench.data.user.column_values import ColumnValues, adjacent_pairs
 from uqbench.data.user.table.columns import Column
 from uqbench.data.user.table.leakage import (
@@ -19,6 +18,7 @@ from uqbench.data.user.table.leakage import (
 from uqbench.data.user.table.outliers import fit_limits
 from uqbench.runtime.columns import Numbers
 from uqbench.runtime.far_values import is_far
+from uqbench.runtime.image_paths import holds_image_paths
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 

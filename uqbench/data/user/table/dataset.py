@@ -12,7 +12,6 @@ from uqbench.core.data import Data, Evaluated, Preprocessing, Split
 from uqbench.core.roles import Role
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.readers.labels import read_labelled
-from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files, listed_names
 from uqbench.data.readers.tabular.memory_checks import require_memory_for_inputs
 from uqbench.data.user.base import with_file_names
 from uqbench.data.user.image_format import ImageFormat
@@ -25,6 +24,7 @@ from uqbench.data.user.votes import with_votes
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.columns import Categories
 from uqbench.runtime.date_features import Dates
+from uqbench.runtime.image_paths import holds_image_paths, image_files, listed_names
 from uqbench.runtime.layout import Layout
 from uqbench.runtime.mondrian import Grouping
 from uqbench.runtime.sheet import Sheet

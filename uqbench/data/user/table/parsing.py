@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from uqbench.core.splitting import ENOUGH_GROUPS
-from uqbench.data.readers.tabular.image_paths import holds_image_paths, image_files
 from uqbench.data.readers.tabular.table_files import TableFileReader, sheet_from_frame
 from uqbench.data.readers.tabular.time_order import parse_time_column
 from uqbench.data.user.base import ExampleIndex, UserData
@@ -23,6 +22,7 @@ from uqbench.data.user.table.spellings import find_case_sensitive
 from uqbench.data.user.votes import read_votes
 from uqbench.runtime.cells import Cells
 from uqbench.runtime.header_search import Header
+from uqbench.runtime.image_paths import holds_image_paths, image_files
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.spelling import folded, tidy
 from uqbench.system.errors import UserError

@@ -23,6 +23,11 @@ def has_deep_grey_mode(picture: Image.Image) -> bool:
     return picture.mode.startswith(("I", "F"))
 
 
+def is_deep(picture: Image.Image) -> bool:
+    """Return whether a picture that has not been loaded yet has more than eight bits."""
+    return has_deep_grey_mode(picture) or _has_16_bit_colours(picture)
+
+
 def deep_values(picture: Image.Image) -> np.ndarray | None:
     """Return a deep image's upright pixels as [H, W] or [H, W, 3], or None for eight bits.
 
@@ -36,7 +41,8 @@ def deep_values(picture: Image.Image) -> np.ndarray | None:
     if not isinstance(picture, ImageFile.ImageFile) or not _has_16_bit_colours(picture):
         return None
     # Pillow keeps only the high byte of a colour. In the other byte order, it keeps the low one.
-    with Image.open(picture.filename) as swapped:
+    assert picture.fp
+    with Image.open(picture.fp) as swapped:
         swapped.tile = [_with_swapped_bytes(tile) for tile in swapped.tile]
         low_bytes = np.asarray(ImageOps.exif_transpose(swapped), np.uint16)
     high_bytes = np.asarray(ImageOps.exif_transpose(picture), np.uint16)
@@ -82,8 +88,10 @@ def scale_to_bytes(values: np.ndarray, depth: Depth | None) -> tuple[np.ndarray,
     return (255 * scaled.clip(0, 1)).round().astype(np.uint8), bool(fits)
 
 
-def _has_16_bit_colours(picture: ImageFile.ImageFile) -> bool:
-    if picture.mode not in ("RGB", "RGBA") or not picture.filename or not picture.tile:
+def _has_16_bit_colours(picture: Image.Image) -> bool:
+    if not isinstance(picture, ImageFile.ImageFile):
+        return False
+    if picture.mode not in ("RGB", "RGBA") or not picture.fp or not picture.tile:
         return False
     return ";16" in _raw_mode(picture.tile[0])
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uqbench.data.readers.images import is_image, is_visible
 from uqbench.runtime.cells import Cells
+from uqbench.runtime.image_files import is_image, is_visible
 from uqbench.system.errors import UserError
 from uqbench.system.wording import listed
 

@@ -15,7 +15,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from uqbench.data.readers import images
+from uqbench.runtime.image_decoding import open_image, read_header
+from uqbench.runtime.image_files import name_first_files
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 
@@ -48,7 +49,7 @@ def describe_masks(masks: set[Path], root: Path) -> Notice:
         quoting=": {files}",
         count=len(masks),
         root=str(root),
-        files=images.name_first_files(sorted(masks), root),
+        files=name_first_files(sorted(masks), root),
     )
 
 
@@ -110,7 +111,7 @@ def _holds_for_most(test: Callable[[Item], bool], items: Sequence[Item]) -> bool
 def _have_same_size(pair: tuple[Path, Path]) -> bool:
     """Return whether two images have the same sides, though one of them may be turned."""
     try:
-        first, second = (sorted(images.upright_size(file)) for file in pair)
+        first, second = (sorted(read_header(file).size) for file in pair)
     except UserError:  # a damaged file is reported when it is decoded
         return False
     return first == second
@@ -119,7 +120,7 @@ def _have_same_size(pair: tuple[Path, Path]) -> bool:
 def _has_few_levels(file: Path) -> bool:
     """Return whether an image has few shades, or nearly only its darkest and its brightest."""
     try:
-        with images.open_image(file) as picture:
+        with open_image(file) as picture:
             values = np.asarray(picture.convert("F"))
     except UserError:
         return False
