@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from uqbench.backbones.acceleration import accelerated
+from uqbench.backbones.padding import Padding, without_padding
 from uqbench.backbones.pretrained import Extractor, require_grey_or_colour, timm_settings
 from uqbench.core.data import Task
 from uqbench.core.image_backbone import ImageBackbone, Precision, Weights
@@ -34,6 +35,7 @@ class Frozen(ImageBackbone):
     size: Size | tuple[Size, ...]
     standardised: bool
     precision: Precision
+    padding: Padding = "keep"
 
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.encoders):
@@ -87,7 +89,7 @@ class Frozen(ImageBackbone):
             sides = _resized(height, width, size, _patch_side(name))
             model = accelerated(_build(name, own, sides), dtype)
             extractors.append(TokenExtractor(model, sides, standardised, is_chunked=True))
-        return SideBySide(extractors)
+        return SideBySide(extractors, self.padding if task.modality == "image" else "keep")
 
     def _image_sides(self, task: Task) -> tuple[int, int]:
         (channels, height, width), _ = self.as_images(task)
@@ -120,12 +122,14 @@ class TokenExtractor(Extractor):
 class SideBySide(nn.Module):
     """Several extractors of the same images, whose features are joined."""
 
-    def __init__(self, extractors: Sequence[TokenExtractor]) -> None:
+    def __init__(self, extractors: Sequence[TokenExtractor], padding: Padding) -> None:
         super().__init__()
+        self.padding = padding
         self.extractors = nn.ModuleList(extractors)
         self.block_widths = tuple(width for part in extractors for width in part.block_widths)
 
     def forward(self, images: Tensor) -> Tensor:
+        images = without_padding(images, self.padding)
         return torch.cat([extractor(images) for extractor in self.extractors], dim=1)
 
 

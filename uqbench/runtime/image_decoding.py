@@ -29,9 +29,9 @@ from uqbench.system.wording import listed
 
 ImageSource = Path | bytes | Image.Image
 
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # of EXIF
 MAX_STRETCH = 1.05  # proportions that differ by less count as equal
-_PADDING_SHADE = 128
+PADDING_SHADE = 128
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # of EXIF
 _DRAFT_MARGIN = 1.5  # a JPEG's own shrinking is coarse, so the last step is left to a good filter
 
 
@@ -114,7 +114,7 @@ def _padded(picture: Image.Image, size: tuple[int, int], aspect: float) -> Image
         height = max(round(height / excess), 1)
     elif excess < 1 / MAX_STRETCH:
         width = max(round(width * excess), 1)
-    canvas = Image.new("L", size, _PADDING_SHADE).convert(picture.mode)
+    canvas = Image.new("L", size, PADDING_SHADE).convert(picture.mode)
     corner = (canvas.width - width) // 2, (canvas.height - height) // 2
     canvas.paste(picture.resize((width, height), Image.Resampling.BICUBIC), corner)
     return canvas

@@ -75,7 +75,7 @@ class ImageReader(Reader):
             yield from super().read_folder(path)
             return
         root = path if path.is_dir() else path.parent
-        files, notes = _list_folder(path) if path.is_dir() else ([path], [])
+        files, notes = list_folder(path) if path.is_dir() else ([path], [])
         step = files_at_once or len(files)
         with self.progress(len(files)) as advance:
             for start in range(0, len(files), step):
@@ -124,7 +124,7 @@ class ImageReader(Reader):
         for item in items:
             source = as_source(item)
             if isinstance(source, Path) and source.is_dir():
-                files, folder_notes = _list_folder(source)
+                files, folder_notes = list_folder(source)
                 sources += files
                 paths += map(str, files)
                 notes += folder_notes
@@ -215,7 +215,7 @@ class ImageReader(Reader):
         return Inputs(rescale_byte_pixels(pixels, white), names, notes, faults)
 
 
-def _list_folder(folder: Path) -> tuple[list[Path], list[Notice]]:
+def list_folder(folder: Path) -> tuple[list[Path], list[Notice]]:
     """Return the images at any depth of a folder, and notes on the files that were left out."""
     all_files = find_files(folder)
     files = images_among(all_files)
