@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from uqbench.reporting.metrics import NLL, auroc_on
-from uqbench.reporting.standings import compare_rows
-from uqbench.reporting.statistics import Sample, VariancePrior
+from uqbench.reporting.standings import Ranges, compare_rows
+from uqbench.reporting.statistics import Sample, VariancePrior, estimate
 
 
 def column(random, metric):
@@ -25,15 +25,16 @@ def test_marks_follow_from_the_intervals_and_both_tests_agree(metric, margin, mo
     random, seen = np.random.default_rng(0), Counter()
     for _ in range(300):
         samples = column(random, metric)
-        gaps, differences = compare_rows(
-            metric, samples, 0, margin, VariancePrior.fit(samples.values())
-        )
-        best = next(iter(gaps))
+        own = {row: estimate(each, metric.is_fraction).interval for row, each in samples.items()}
+        prior, ranges = VariancePrior.fit(samples.values()), Ranges(metric.limits(2), own)
+        gaps, differences = compare_rows(metric, samples, 0, margin, prior, ranges)
+        best = next(row for row, gap in gaps.items() if gap.interval == (0, 0))
         for row, gap in gaps.items():
             low, high = gap.interval
             assert low <= gap.mean <= high
             drawn = "tied" if high <= margin else "behind" if low > 0 else "unsettled"
-            assert gap.standing == (drawn if gap.mean else "best")
+            looks_best = metric.text(samples[row].mean) == metric.text(samples[best].mean)
+            assert gap.standing == ("best" if looks_best else drawn)
             seen[gap.standing] += 1
             if row != best and 0 in (row, best):
                 assert (differences[row or best].p < 0.05) == (low > 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from uqbench.reporting.entries import ComparableEntries, Entry, group_runs
 from uqbench.reporting.measures import EVALUATED
 from uqbench.reporting.metrics import MEAN_AUROC, NLL, TOPICS, Margins, Metric, auroc_on
 from uqbench.reporting.runs import Run, measure_result
-from uqbench.reporting.standings import Gap, Standing, compare_rows
+from uqbench.reporting.standings import Gap, Ranges, Standing, compare_rows
 from uqbench.reporting.statistics import ALPHA, Difference, Estimate, VariancePrior
 from uqbench.results.result import Result
 from uqbench.system.errors import UserError
@@ -23,7 +23,6 @@ LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
 
 Verdict = Literal["better", "worse", "unclear", "untested"]
-WithInterval = TypeVar("WithInterval", Estimate, Gap | None, Difference | None)
 
 
 class Cell(NamedTuple):
@@ -78,8 +77,8 @@ class Board(ComparableEntries):
 
     def margin(self, metric: Metric) -> float:
         """Return the largest gap in a column that still counts as a tie."""
-        smallest = min(cell.estimate.mean for cell in self.cells[metric].values())
-        return self.margins.margin(metric, smallest)
+        means = (cell.estimate.mean for cell in self.cells[metric].values())
+        return self.margins.margin(metric, min(means, key=metric.loss))
 
     @property
     def ood_splits(self) -> list[str]:
@@ -193,39 +192,34 @@ def _column(
     metric: Metric, entries: Sequence[Entry], baseline: Entry | None, margins: Margins
 ) -> dict[Entry, Cell]:
     samples = {entry: entry.sample(metric) for entry in entries}
-    gaps: dict[Entry, Gap] = {}
-    differences: dict[Entry, Difference] = {}
-    if metric.is_ranked:
-        margin = margins.margin(metric, min(sample.mean for sample in samples.values()))
-        prior = VariancePrior.fit(samples.values())
-        gaps, differences = compare_rows(metric, samples, baseline, margin, prior)
-
-    bound = metric.upper_bound(len(entries[0].first.record.class_names))
-    cells = {}
+    floor, ceiling = limits = metric.limits(len(entries[0].first.record.class_names))
+    estimates, intervals = {}, {}
     for entry, sample in samples.items():
         estimate = statistics.estimate(sample, metric.is_fraction, is_signed=metric.is_signed)
         if metric == NLL and entry.first.ids:
             estimate = statistics.widen_for_unseen_errors(estimate, _example_count(entry))
-        cells[entry] = Cell(
-            metric,
-            _clipped(estimate, bound),
-            _clipped(gaps.get(entry), bound),
-            _clipped(differences.get(entry), bound),
-        )
-    return cells
+        if estimate.interval:
+            low, high = estimate.interval
+            intervals[entry] = max(low, floor), min(high, ceiling)
+        estimates[entry] = Estimate(estimate.mean, intervals.get(entry))
+
+    gaps: dict[Entry, Gap] = {}
+    differences: dict[Entry, Difference] = {}
+    if metric.is_ranked:
+        best = min((sample.mean for sample in samples.values()), key=metric.loss)
+        margin = margins.margin(metric, best)
+        prior = VariancePrior.fit(samples.values())
+        ranges = Ranges(limits, intervals)
+        gaps, differences = compare_rows(metric, samples, baseline, margin, prior, ranges)
+    return {
+        entry: Cell(metric, estimates[entry], gaps.get(entry), differences.get(entry))
+        for entry in samples
+    }
 
 
 def _example_count(entry: Entry) -> int:
     """Count the distinct examples that a row was scored on, over all its splits."""
     return len(np.unique(np.concatenate([runs[0].ids[EVALUATED] for runs in entry.splits])))
-
-
-def _clipped(figure: WithInterval, bound: float) -> WithInterval:
-    """Clip an interval to a metric's upper bound, which no gap between two values exceeds."""
-    if figure is None or figure.interval is None:
-        return figure
-    low, high = figure.interval
-    return figure._replace(interval=(max(low, -bound), min(high, bound)))
 
 
 def _find_baseline(entries: Sequence[Entry], name: str) -> Entry | None:

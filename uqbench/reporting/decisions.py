@@ -105,7 +105,7 @@ class Decision:
         if not self.cells[self.pick].leads or self._may_be_chance:
             return False
         margin = self.board.margin(self.metric)
-        gaps = [self.cells[entry].gap for entry in self.with_standing("unsettled")]
+        gaps = [self.cells[entry].gap for entry in self.with_standing("best", "unsettled")]
         return all(gap.interval[0] >= -margin for gap in gaps if gap)
 
     @property
@@ -121,7 +121,7 @@ class Decision:
         if len(self.cells) == 1:
             return f"{pick.label} has {figure}, with no other method to compare."
         if not self.with_standing("best"):
-            equal = [entry.label for entry in self.cells if self._mean(entry) == self._mean(pick)]
+            equal = [entry.label for entry, other in self.cells.items() if other.text == cell.text]
             subject = f"{equal[0]} shows" if len(equal) == 1 else f"{in_words(equal)} share"
             return f"{subject} the best {figure}, but there are too few seeds to choose."
         if self.is_settled:
@@ -129,45 +129,57 @@ class Decision:
         return f"Use {pick.label} for now: {figure}."
 
     @property
-    def reasons(self) -> list[str]:
-        """The sentences that follow the headline."""
-        reasons: list[str] = []
-        if self.goal == "deferral":
-            reasons += describe_kept_share(self.pick)
-        if self.goal == "probabilities":
-            reasons += describe_rare_class(self.pick)
+    def summary(self) -> str:
+        """What the pick gains over the baseline, and what else its goal depends on."""
+        sentences = []
         if self.with_standing("best"):  # else nothing was tested
-            reasons += self._describe_gain()
-            reasons += self._describe_ties()
-            reasons += self._describe_weakness()
-            reasons += self._describe_open_questions()
-        reasons += self._describe_losers()
-        return reasons
+            sentences += self._describe_gain()
+        if self.goal == "probabilities":
+            sentences += describe_calibration(self.pick)
+        if self.goal == "deferral":
+            sentences += describe_kept_share(self.pick)
+        return " ".join(sentences)
+
+    @property
+    def details(self) -> list[str]:
+        """How the other rows stand, and where the pick is weak."""
+        details: list[str] = []
+        if self.goal == "probabilities":
+            details += describe_rare_class(self.pick)
+        if self.with_standing("best"):
+            details += self._describe_ties()
+            details += self._describe_weakness()
+            details += self._describe_open_questions()
+        details += self._describe_losers()
+        return details
+
+    @property
+    def reasons(self) -> list[str]:
+        """All sentences that follow the headline."""
+        return [sentence for sentence in (self.summary, *self.details) if sentence]
 
     def _describe_gain(self) -> Iterator[str]:
         """Say how the pick compares with the baseline."""
         baseline = self.board.baseline
         cell = self.cells[self.pick]
         if baseline is self.pick:
-            yield "It is the baseline."
+            yield "It is the baseline, which no other method clearly beats by enough to matter."
             return
         if baseline is None or self._is_useless(self.pick):
             return
         if cell.difference is None or cell.difference.interval is None:
             return
-        text = self.metric.text
         gain = -self.metric.loss(cell.difference.mean)
-        low, high = sorted(-self.metric.loss(bound) for bound in cell.difference.interval)
+        least_gain = min(-self.metric.loss(bound) for bound in cell.difference.interval)
         versus = f"{baseline.label}, the baseline ({self.cells[baseline].text})"
-        amount = f"{text(gain)} ({text(low, '+')} to {text(high, '+')})"
-        if cell.difference.p == 1 and abs(gain) < 1e-6:
+        if cell.text == self.cells[baseline].text:
             yield f"It is level with {versus}."
-        elif gain > 0 and cell.verdict == "better":
-            yield f"It beats {versus}, by {amount}, which is no luck."
+        elif cell.verdict == "better":
+            yield f"It beats {versus}, by at least {self.metric.text(least_gain)}."
         elif gain > 0:
-            yield f"It leads {versus}, by {amount}, which may be luck."
+            yield f"It leads {versus}, but that may be luck."
         else:
-            yield f"It trails {versus}, by {text(-gain)}, which matters little."
+            yield f"It trails {versus}, by too little to matter."
 
     def _describe_ties(self) -> Iterator[str]:
         best = self.with_standing("best")
@@ -205,14 +217,12 @@ class Decision:
         rivals = [entry for entry in self.with_standing("unsettled") if entry is not self.pick]
         if rivals:
             gap = self.cells[rivals[0]].gap
-            assert gap
-            assert gap.needed
             data_name = "test data" if self.board.first.record.evaluate == "test" else "data"
             nearest = "it" if len(rivals) == 1 else rivals[0].label
-            yield (
-                f"Too noisy to tell from the best: {self._with_means(rivals)}. Settling {nearest} "
-                f"would take {gap.needed.in_words(data_name)}."
-            )
+            sentence = f"Too noisy to tell from the best: {self._with_means(rivals)}."
+            if gap and gap.needed:
+                sentence += f" Settling {nearest} would take {gap.needed.in_words(data_name)}."
+            yield sentence
         if untested := self.with_standing("untested"):
             yield f"Not tested, for want of seeds: {self._with_means(untested)}."
 

@@ -70,12 +70,15 @@ class Metric(NamedTuple):
             return "higher is better" if self.larger_is_better else "lower is better"
         return f"at most {self.target:g}" if self.is_upper_limit else f"aims at {self.target:g}"
 
-    def upper_bound(self, n_classes: int) -> float:
-        if self.is_fraction or self.topic == RATERS:
-            return 1.0
+    def limits(self, n_classes: int) -> tuple[float, float]:
+        """Return the least and the greatest value that it can take."""
+        if self.is_signed:
+            return -math.inf, math.inf
+        if self.is_fraction:
+            return 0, 1
         if self.topic == CONFORMAL:  # the size of a set
-            return float(n_classes)
-        return 2.0 if self.name == BRIER.name else math.inf
+            return 0, n_classes
+        return 0, 2 if self.name == BRIER.name else math.inf
 
     def loss(self, value: Values) -> Values:
         """Return the value with the sign that makes smaller better."""

@@ -1,13 +1,14 @@
 """The tests within one column of a leaderboard: each row against the best, and the baseline.
 
-Every mark can be read off an interval, so no mark disagrees with the figures beside it.
+Each pair of rows gets one interval, and every mark is read off that. So no mark disagrees with the
+figures beside it, and a pair reads the same in every table and figure.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
@@ -21,9 +22,10 @@ from uqbench.reporting.statistics import (
     Sample,
     Variance,
     VariancePrior,
+    are_identical,
     difference,
+    difference_of_means,
     estimate,
-    have_equal_means,
     smallest_rejecting_alpha,
     variance_of_difference,
 )
@@ -74,12 +76,26 @@ class Gap(NamedTuple):
     needed: SampleSize | None = None  # to settle an unsettled row
     p_value: Callable[[], float] | None = None  # slow, and valid only if the interval is above 0
 
-    def with_lower_bound(self, low: float) -> "Gap":
-        """Return the gap with another test's lower bound, which may show that it is behind."""
-        gap = self._replace(interval=(low, self.interval[1]))
-        if low > 0 and self.standing == "unsettled":
-            return gap._replace(standing="behind", needed=None)
-        return gap
+
+@dataclass(frozen=True)
+class Ranges(Generic[Row]):
+    """The values that a column's metric can take, and those that each row's interval allows."""
+
+    metric: Interval
+    rows: Mapping[Row, Interval]
+
+    def of_difference(self, first: Row, second: Row) -> Interval:
+        """Return the limits of the first row minus the second.
+
+        No row can gain more over another than that one lacks of perfection. The limits always hold
+        zero, so they never make a difference significant.
+        """
+        floor, ceiling = self.metric
+        (first_low, first_high), (second_low, second_high) = self.rows[first], self.rows[second]
+        return (
+            max(floor - second_high, first_low - ceiling),
+            min(ceiling - second_low, first_high - floor),
+        )
 
 
 def compare_rows(
@@ -88,26 +104,164 @@ def compare_rows(
     baseline: Row | None,
     margin: float,
     prior: VariancePrior | None,
+    ranges: Ranges[Row],
 ) -> tuple[dict[Row, Gap], dict[Row, Difference]]:
     """Return each testable row's gap to the best, and each row's difference from the baseline."""
-    differences = _differences_from_baseline(samples, baseline, prior)
-    testable = [row for row, sample in samples.items() if sample.is_testable]
+    differences = {}
+    if baseline is not None and baseline in samples:
+        for row, sample in samples.items():
+            if row != baseline:
+                differences[row] = Difference(difference_of_means(sample, samples[baseline]))
+    testable = {row: sample for row, sample in samples.items() if sample.is_testable}
     if len(testable) < 2:
         return {}, differences
-    best, *others = sorted(testable, key=lambda row: metric.loss(samples[row].mean))
-    other_gaps = gaps_to_best(
-        samples[best], [samples[row] for row in others], metric, margin, prior
-    )
-    gaps = {best: Gap("best", 0, (0, 0))} | dict(zip(others, other_gaps, strict=True))
 
-    # The pair of the best and the baseline has had both tests.
-    sign = -1.0 if metric.larger_is_better else 1.0  # turns a difference into a loss
-    for row in others:
-        if best == baseline:
-            gaps[row], differences[row] = _reconcile(gaps[row], differences[row], sign)
-        elif row == baseline:
-            gaps[row], differences[best] = _reconcile(gaps[row], differences[best], -sign)
+    # Rows with the very same predictions, as two scores on one network have, are tested once.
+    originals: dict[Row, Row] = {}
+    for row in sorted(testable, key=lambda row: row != baseline):
+        twins = (other for other in originals if are_identical(testable[row], testable[other]))
+        originals[row] = next(twins, row)
+    distinct = {row: testable[row] for row in originals.values()}
+    column = _Column(metric, distinct, baseline, margin, prior, ranges)
+
+    gaps = {row: column.gap(original) for row, original in originals.items()}
+    if baseline in testable:
+        for row in testable.keys() - {baseline}:
+            differences[row] = column.difference(originals[row])
     return gaps, differences
+
+
+class _Contrast(NamedTuple):
+    """How much worse one row is than another, with the interval and the p-value of that."""
+
+    mean: float = 0
+    low: float = 0
+    high: float = 0
+    p: float = 1
+
+    @property
+    def is_significant(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    def negated(self) -> "_Contrast":
+        return _Contrast(0 - self.mean, 0 - self.high, 0 - self.low, self.p)  # never -0.0
+
+    def widened(self, low: float, high: float) -> "_Contrast":
+        wider = self._replace(low=min(self.low, low), high=max(self.high, high))
+        return wider if wider.is_significant else wider._replace(p=max(self.p, ALPHA))
+
+
+class _Column(Generic[Row]):
+    """The contrasts of distinct, testable rows with the best one and with the baseline."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        samples: Mapping[Row, Sample],
+        baseline: Row | None,
+        margin: float,
+        prior: VariancePrior | None,
+        ranges: Ranges[Row],
+    ) -> None:
+        self._metric, self._margin, self._ranges = metric, margin, ranges
+        self._texts = {row: metric.text(sample.mean) for row, sample in samples.items()}
+        self._baseline = baseline if baseline in samples else None
+        ranked = sorted(samples, key=lambda row: metric.loss(samples[row].mean))
+        self._best = ranked[0]
+        if self._baseline is not None and self._look_equal(self._baseline, self._best):
+            self._best = self._baseline
+        self._contrasts = {(row, row): _Contrast() for row in samples}
+        self._needed: dict[Row, SampleSize | None] = {}
+
+        if self._baseline is not None:
+            for row, tested in _differences_from_baseline(samples, self._baseline, prior).items():
+                assert tested.interval
+                assert tested.p is not None
+                contrast = _Contrast(tested.mean, *tested.interval, tested.p)
+                self._set(row, self._baseline, self._as_loss(contrast))
+        others = [row for row in ranked if row != self._best]
+        if others:
+            rivals = [samples[row] for row in others]
+            gaps = gaps_to_best(samples[self._best], rivals, metric, margin, prior)
+            for row, gap in zip(others, gaps, strict=True):
+                self._add_gap(row, gap)
+        while self._unify_marks():  # the pair of the best and the baseline is in both tests
+            pass
+
+    def gap(self, row: Row) -> Gap:
+        mean, low, high, _ = self._contrasts[row, self._best]
+        standing = self._standing(row)
+        needed = self._needed[row] if standing == "unsettled" else None
+        return Gap(standing, mean, (low, high), needed)
+
+    def difference(self, row: Row) -> Difference:
+        assert self._baseline is not None
+        mean, low, high, p = self._as_loss(self._contrasts[row, self._baseline])
+        return Difference(mean, (low, high), p)
+
+    def _add_gap(self, row: Row, gap: Gap) -> None:
+        """Record a gap. If the pair was tested against the baseline too, either test counts."""
+        assert gap.p_value
+        contrast = _Contrast(gap.mean, *gap.interval)
+        if earlier := self._contrasts.get((row, self._best)):
+            is_newly_significant = earlier.low <= 0 < contrast.low
+            p = gap.p_value() if is_newly_significant else earlier.p
+            contrast = contrast._replace(low=max(contrast.low, earlier.low), p=p)
+        self._set(row, self._best, contrast)
+        self._needed[row] = gap.needed
+
+    def _set(self, row: Row, other: Row, contrast: _Contrast) -> None:
+        """Record a contrast, within the values that are possible and that the digits can show."""
+        limits = self._as_loss(_Contrast(0, *self._ranges.of_difference(row, other)))
+        contrast = contrast._replace(
+            low=max(contrast.low, limits.low), high=min(contrast.high, limits.high)
+        )
+        if self._look_equal(row, other):
+            contrast = contrast.widened(0, 0)
+        self._store(row, other, contrast)
+
+    def _store(self, row: Row, other: Row, contrast: _Contrast) -> None:
+        self._contrasts[row, other] = contrast
+        self._contrasts[other, row] = contrast.negated()
+
+    def _unify_marks(self) -> bool:
+        """Widen the intervals of equal means until their marks agree. Tell whether any changed."""
+        before = dict(self._contrasts)
+        for text in dict.fromkeys(self._texts.values()):
+            rows = [row for row in self._texts if self._texts[row] == text]
+            if len(set(map(self._standing, rows))) > 1:
+                self._widen_together(rows, self._best)
+            if self._baseline is not None:
+                verdicts = {self._contrasts[row, self._baseline].is_significant for row in rows}
+                if len(verdicts) > 1:
+                    self._widen_together(rows, self._baseline)
+        return self._contrasts != before
+
+    def _widen_together(self, rows: Sequence[Row], other: Row) -> None:
+        contrasts = [self._contrasts[row, other] for row in rows]
+        low = min(contrast.low for contrast in contrasts)
+        high = max(contrast.high for contrast in contrasts)
+        for row, contrast in zip(rows, contrasts, strict=True):
+            self._store(row, other, contrast.widened(low, high))
+
+    def _standing(self, row: Row) -> Standing:
+        if self._look_equal(row, self._best):
+            return "best"
+        contrast = self._contrasts[row, self._best]
+        return _standing_of_gap(contrast.low, contrast.high, self._margin)
+
+    def _look_equal(self, row: Row, other: Row) -> bool:
+        return self._texts[row] == self._texts[other]
+
+    def _as_loss(self, contrast: _Contrast) -> _Contrast:
+        """Turn a difference in the metric into one in the loss, or the other way round."""
+        return contrast.negated() if self._metric.larger_is_better else contrast
+
+
+def _standing_of_gap(low: float, high: float, margin: float) -> Standing:
+    if high <= margin:
+        return "tied"
+    return "behind" if low > 0 else "unsettled"
 
 
 def gaps_to_best(
@@ -122,21 +276,14 @@ def gaps_to_best(
         _GapTest(row, best, metric, variance_of_difference(row, best, prior)) for row in others
     ]
     alpha = _step_down_alpha(tests)
-    # No row is better than perfect, which limits how far a gap can be below zero.
-    lowest = -math.inf if metric.is_signed else -abs(best.mean - metric.perfect)
     gaps = []
     for test in tests:
         # The prior may shrink a noisy row's variance, so a tie must also hold without it.
         unmoderated = variance_of_difference(test.row, best, None) if prior else test.variance
-        low = max(test.lower_bound(alpha), lowest)
+        low = test.lower_bound(alpha)
         high = test.gap + max(test.variance.half_width(), unmoderated.half_width())
-        standing: Standing = "behind"
-        needed = None
-        if high <= margin:
-            standing = "tied" if test.gap else "best"
-        elif low <= 0:
-            standing = "unsettled"
-            needed = _needed_size(test, unmoderated, margin, alpha)
+        standing = _standing_of_gap(low, high, margin)
+        needed = _needed_size(test, unmoderated, margin, alpha) if standing == "unsettled" else None
         gaps.append(Gap(standing, test.gap, (low, high), needed, partial(test.p_value, alpha)))
     return gaps
 
@@ -152,9 +299,7 @@ class _GapTest:
 
     @property
     def gap(self) -> float:
-        if have_equal_means(self.row, self.best):
-            return 0
-        return self.metric.loss(self.row.mean - self.best.mean)
+        return self.metric.loss(difference_of_means(self.row, self.best))
 
     def lower_bound(self, alpha: float) -> float:
         """Return the low end of the gap's interval. The test rejects if that is above 0."""
@@ -229,41 +374,25 @@ def _needed_size(test: _GapTest, unmoderated: Variance, margin: float, alpha: fl
 
 
 def _differences_from_baseline(
-    samples: Mapping[Row, Sample], baseline: Row | None, prior: VariancePrior | None
+    samples: Mapping[Row, Sample], baseline: Row, prior: VariancePrior | None
 ) -> dict[Row, Difference]:
-    """Return each row's difference from the baseline, with Holm's adjusted p-value.
+    """Return each testable row's difference from the baseline, with Holm's adjusted p-value.
 
-    The intervals are at the level of the last step of Holm's procedure.
+    As with a gap, only the end of the interval that decides the test allows for the number of rows.
+    It is at the level of the last step of Holm's procedure.
     """
-    if baseline is None or baseline not in samples:
-        return {}
     reference = samples[baseline]
-    others = {row: sample for row, sample in samples.items() if row != baseline}
-    unadjusted = {}
-    for row, sample in others.items():
-        p = difference(sample, reference, prior).p
-        if p is not None:
-            unadjusted[row] = p
-    adjusted = dict(zip(unadjusted, holm(list(unadjusted.values())), strict=True))
-    not_rejected = sum(p >= ALPHA for p in adjusted.values())
-    alpha = ALPHA / max(not_rejected, 1)
-    return {
-        row: difference(sample, reference, prior, alpha)._replace(p=adjusted.get(row))
-        for row, sample in others.items()
-    }
-
-
-def _reconcile(gap: Gap, from_baseline: Difference, sign: float) -> tuple[Gap, Difference]:
-    """Give a pair's gap and its difference the stronger of their two lower bounds.
-
-    The difference times `sign` is the gap.
-    """
-    assert from_baseline.interval
-    assert from_baseline.p is not None
-    assert gap.p_value
-    holm_low, holm_high = sorted(sign * bound for bound in from_baseline.interval)
-    low = max(holm_low, gap.interval[0])
-    only_gap_rejects = holm_low <= 0 < low
-    p = gap.p_value() if only_gap_rejects else from_baseline.p
-    first, second = sorted((sign * low, sign * holm_high))
-    return gap.with_lower_bound(low), Difference(from_baseline.mean, (first, second), p)
+    plain = {row: difference(samples[row], reference, prior) for row in samples if row != baseline}
+    adjusted = holm([1 if tested.p is None else tested.p for tested in plain.values()])
+    alpha = ALPHA / max(sum(p >= ALPHA for p in adjusted), 1)
+    differences = {}
+    for (row, (mean, interval, _)), p in zip(plain.items(), adjusted, strict=True):
+        assert interval
+        half_width = variance_of_difference(samples[row], reference, prior).half_width(alpha)
+        low, high = interval
+        if mean > 0:
+            low = mean - half_width
+        elif mean < 0:
+            high = mean + half_width
+        differences[row] = Difference(mean, (low, high), p)
+    return differences

@@ -294,15 +294,13 @@ def widen_for_unseen_errors(nll: Estimate, count: int) -> Estimate:
     return nll._replace(interval=(low, max(high, unseen)))
 
 
-def difference(
-    first: Sample, second: Sample, prior: VariancePrior | None = None, alpha: float = ALPHA
-) -> Difference:
+def difference(first: Sample, second: Sample, prior: VariancePrior | None = None) -> Difference:
     """Return the first mean minus the second, with an interval and a two-sided p-value."""
-    mean = 0 if have_equal_means(first, second) else first.mean - second.mean
+    mean = difference_of_means(first, second)
     if not (first.is_testable and second.is_testable):
         return Difference(mean)
     variance = variance_of_difference(first, second, prior)
-    half_width = variance.half_width(alpha)
+    half_width = variance.half_width()
     p = variance.p_value(mean) if mean else 1.0
     return Difference(mean, (mean - half_width, mean + half_width), p)
 
@@ -323,9 +321,22 @@ def variance_of_difference(first: Sample, second: Sample, prior: VariancePrior |
     return Sample(first.seeds, first.values - second.values, terms, overlap=overlap).variance
 
 
-def have_equal_means(first: Sample, second: Sample) -> bool:
-    """Tell whether two samples' means differ only by rounding."""
-    return math.isclose(first.mean, second.mean, rel_tol=_ROUNDING)
+def difference_of_means(first: Sample, second: Sample) -> float:
+    """Return the first mean minus the second, or 0 if they differ only by rounding."""
+    is_rounding = math.isclose(first.mean, second.mean, rel_tol=_ROUNDING)
+    return 0 if is_rounding else first.mean - second.mean
+
+
+def are_identical(first: Sample, second: Sample) -> bool:
+    """Tell whether two samples agree at each seed and on each example, but for rounding."""
+    if difference_of_means(first, second) or first.seeds != second.seeds:
+        return False
+    pairs = [(first.values, second.values)]
+    pairs += [(terms, second.mean_terms[split]) for split, terms in first.mean_terms.items()]
+    return all(
+        ours.shape == theirs.shape and np.allclose(ours, theirs, _ROUNDING, _ROUNDING)
+        for ours, theirs in pairs
+    )
 
 
 def t_half_width(values: np.ndarray) -> np.ndarray:
