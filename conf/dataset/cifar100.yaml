@@ -13,6 +13,7 @@ dataset:
   limit: null  # use only this many of its images
   split_seed: 0
   download: true
+  tiny_imagenet: false  # as a second near OOD set; its download has 248 MB
   skip_ood: []  # OOD sets to leave out, and so not to download
   ood: {}
   val_ood: {}

@@ -2,8 +2,10 @@
 
 import pickle
 import struct
+from zipfile import ZipFile
 
 import numpy as np
+from PIL import Image
 from scipy.io import savemat
 
 
@@ -22,6 +24,24 @@ def mnist_files(name):
         files[f"{part}-images-idx3-ubyte"] = idx(pixels(name + part, count, 28, 28))
         files[f"{part}-labels-idx1-ubyte"] = idx((np.arange(count) % 10).astype(np.uint8))
     return files
+
+
+def write_tiny_imagenet(root):
+    """Write a bullfrog, a goldfish and a grey abacus, in shades that tell the splits apart."""
+    classes = {"n01641577": (0, 200, 0), "n01443537": (200, 0, 0), "n02666196": 100}
+    with ZipFile(root / "tiny-imagenet-200.zip", "w") as archive:
+
+        def add(path, colour):
+            image = Image.new("L" if isinstance(colour, int) else "RGB", (64, 64), colour)
+            with archive.open(f"tiny-imagenet-200/{path}.JPEG", "w") as stream:
+                image.save(stream, "JPEG")
+
+        for wnid, colour in classes.items():
+            add(f"val/images/val_{wnid}", colour)
+            for number in range(25):
+                add(f"train/{wnid}/images/{wnid}_{number}", 255)
+        annotations = [f"val_{wnid}.JPEG\t{wnid}\t0\t0\t9\t9\n" for wnid in classes]
+        archive.writestr("tiny-imagenet-200/val/val_annotations.txt", "".join(annotations))
 
 
 def write_all(root):
@@ -44,4 +64,5 @@ def write_all(root):
             root / f"{part}_32x32.mat",
             {"X": pixels(part, 32, 32, 3, 12), "y": np.arange(12)[:, None] % 10 + 1},
         )
+    write_tiny_imagenet(root)
     return root

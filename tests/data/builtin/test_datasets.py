@@ -100,6 +100,20 @@ def test_cifar_and_svhn_keep_their_layout_and_use_the_training_statistics(folder
     assert data.preprocessing.scale == pytest.approx(data.splits["train"].inputs.std((0, 2, 3)))
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "colour"),
+    [("cifar10", "cifar100", (200, 0, 0)), ("cifar100", "cifar10", (0, 200, 0))],
+)
+def test_tiny_imagenet_is_near_and_lacks_the_classes_that_cifar_has(folder, name, other, colour):
+    dataset = configured(name, "dataset.tiny_imagenet=true")
+    tested, tuned = dataset.load(folder, "test"), dataset.load(folder, "val")
+    assert tested.ood_groups["near"] == (other, "tiny_imagenet")
+    images = tested.splits["ood_tiny_imagenet"].inputs
+    assert images.shape == (2, 3, 32, 32)
+    np.testing.assert_allclose(images.mean((2, 3)), [colour, (100, 100, 100)], atol=2)
+    assert tuned.splits["ood_tiny_imagenet"].inputs.min() == 255  # the training images
+
+
 def test_the_paper_preset_runs_and_reports_near_and_far(evaluated, folder):
     record = evaluated(
         "experiment=paper_ddu_cifar10",

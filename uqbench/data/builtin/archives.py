@@ -6,7 +6,7 @@ it costs seconds, and it neither locks nor retries a download, nor notices a tru
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -27,8 +27,9 @@ LabelledImages = tuple[np.ndarray, np.ndarray]  # images [N, C, H, W] as uint8, 
 class Archive:
     """A public image set with a training part and a test part."""
 
-    name: str  # of its class in torchvision.datasets
+    name: str
     parse: Callable[[Path, bool], LabelledImages]  # takes the data folder, and whether it is train
+    files: Mapping[str, Remote] | None = None  # by default, those of torchvision's class `name`
 
     def read(self, data_dir: Path, *, train: bool, download: bool, other_fix: str = "") -> Split:
         """Read one part. If its files cannot be had, the error's message ends with `other_fix`."""
@@ -44,8 +45,10 @@ class Archive:
         first_id = 0 if train else _FIRST_TEST_ID
         return Split(images, labels.astype(np.int64), first_id + np.arange(len(labels)))
 
-    def _remotes(self, train: bool) -> dict[str, Remote]:
+    def _remotes(self, train: bool) -> Mapping[str, Remote]:
         """Return where to download each file, by its path in the data folder."""
+        if self.files:
+            return self.files
         from torchvision import datasets
 
         dataset = getattr(datasets, self.name)
@@ -62,7 +65,7 @@ class Archive:
 
 
 @contextmanager
-def _parsing(file: Path) -> Iterator[Path]:
+def parsing(file: Path) -> Iterator[Path]:
     """Turn a failure to parse the file into `BadFileError`, upon which it is fetched again."""
     try:
         yield file
@@ -74,9 +77,9 @@ def _parsing(file: Path) -> Iterator[Path]:
 
 def _parse_mnist(name: str, data_dir: Path, train: bool) -> LabelledImages:
     stem = data_dir / name / "raw" / ("train" if train else "t10k")
-    with _parsing(Path(f"{stem}-images-idx3-ubyte")) as file:
+    with parsing(Path(f"{stem}-images-idx3-ubyte")) as file:
         images = _read_idx(file)[:, None, :, :]
-    with _parsing(Path(f"{stem}-labels-idx1-ubyte")) as file:
+    with parsing(Path(f"{stem}-labels-idx1-ubyte")) as file:
         return images, _read_idx(file).reshape(len(images))
 
 
@@ -111,7 +114,7 @@ def _parse_cifar100(data_dir: Path, train: bool) -> LabelledImages:
 def _read_batches(files: Sequence[Path], label_key: str) -> LabelledImages:
     images, labels = [], []
     for file in files:
-        with _parsing(file):
+        with parsing(file):
             batch = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
             labels.append(np.array(batch[label_key]))
             images.append(batch["data"].reshape(len(batch[label_key]), 3, 32, 32))
@@ -121,7 +124,7 @@ def _read_batches(files: Sequence[Path], label_key: str) -> LabelledImages:
 def _parse_svhn(data_dir: Path, train: bool) -> LabelledImages:
     from scipy.io import loadmat  # slow to import
 
-    with _parsing(data_dir / f"{'train' if train else 'test'}_32x32.mat") as file:
+    with parsing(data_dir / f"{'train' if train else 'test'}_32x32.mat") as file:
         content = loadmat(file)
         images = np.ascontiguousarray(content["X"].transpose(3, 2, 0, 1))
         return images, content["y"][:, 0] % 10  # the digit 0 has the label 10

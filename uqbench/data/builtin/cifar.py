@@ -10,7 +10,7 @@ from PIL import Image
 
 from uqbench.core.data import Augmentation, Data, Evaluated, Preprocessing
 from uqbench.core.options import Natural, Positive
-from uqbench.data.builtin import archives
+from uqbench.data.builtin import archives, tiny_imagenet
 from uqbench.data.builtin.archives import Archive
 from uqbench.data.builtin.cifar_raters import NoisyLabels, with_noisy_labels, with_votes
 from uqbench.data.builtin.public_images import PublicImages
@@ -24,26 +24,32 @@ _CIFAR10_CLASSES = (
 class CIFAR(PublicImages):
     """One of the two CIFAR sets, with the other one as its near OOD set."""
 
+    unhashed = (*PublicImages.unhashed, "tiny_imagenet")
+
     crop_padding: Annotated[Natural, Le(32)]
     flip: bool
     # A paper's standard deviations of the channels, from 0 to 1, in place of the measured ones.
     deviations: tuple[Positive, Positive, Positive] | None = None
+    tiny_imagenet: bool = False  # as a second near OOD set
 
     def _read(
         self,
         archive: Archive,
-        near_ood: Archive,
+        other_cifar: Archive,
+        tiny: Archive,
         class_names: tuple[str, ...],
         data_dir: Path,
         evaluate: Evaluated,
     ) -> Data:
-        near_name = near_ood.name.lower()
-        ood_archives = {near_name: near_ood, "svhn": archives.SVHN, "mnist": archives.MNIST}
-        splits = self.read_splits(archive, ood_archives, data_dir, evaluate)
+        near = {other_cifar.name.lower(): other_cifar}
+        if self.tiny_imagenet:
+            near["tiny_imagenet"] = tiny
+        far = {"svhn": archives.SVHN, "mnist": archives.MNIST}
+        splits = self.read_splits(archive, near | far, data_dir, evaluate)
         # A group that lacks a member would not be the published one.
         ood_groups = {
             name: members
-            for name, members in {"near": (near_name,), "far": ("svhn", "mnist")}.items()
+            for name, members in {"near": tuple(near), "far": tuple(far)}.items()
             if set(members).isdisjoint(self.skip_ood)
         }
         preprocessing = _standardise_channels(splits["train"].inputs)
@@ -61,7 +67,8 @@ class CIFAR10(CIFAR):
     labels: Literal["clean", NoisyLabels] = "clean"
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
-        data = self._read(archives.CIFAR10, archives.CIFAR100, _CIFAR10_CLASSES, data_dir, evaluate)
+        near = archives.CIFAR100, tiny_imagenet.UNLIKE_CIFAR10
+        data = self._read(archives.CIFAR10, *near, _CIFAR10_CLASSES, data_dir, evaluate)
         if self.labels != "clean":
             data = with_noisy_labels(data, self.labels, data_dir, self.download)
         return with_votes(data, data_dir, self.download)
@@ -73,7 +80,8 @@ class CIFAR100(CIFAR):
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         class_names = tuple(map(str, range(100)))
-        return self._read(archives.CIFAR100, archives.CIFAR10, class_names, data_dir, evaluate)
+        near = archives.CIFAR10, tiny_imagenet.UNLIKE_CIFAR100
+        return self._read(archives.CIFAR100, *near, class_names, data_dir, evaluate)
 
 
 def _standardise_channels(images: np.ndarray) -> Preprocessing:
