@@ -2,6 +2,7 @@ _target_: uqbench.methods.DDU
 name: ddu
 ood_score: neg_log_density
 coefficient: 3.0  # the spectral bound; null for none
+bound_batch_norm: false  # bound BatchNorm too, which otherwise undoes the bound on the layer before
 # true scales the features to length 1, and auto does so for images and not for vectors. faint is
 # like auto, but where the encoder is trained on images it lengthens only the shortest tenth.
 normalise: faint

@@ -4,7 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from uqbench.engine.cache import snapshot
-from uqbench.maths.spectral import bound_spectral_norms, was_bound_active
+from uqbench.maths.spectral import bound_batch_norms, bound_spectral_norms, was_bound_active
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("float64")]
 LAYERS = {
@@ -32,6 +32,21 @@ def test_the_operator_norm_is_bounded_and_never_raised(kind, coefficient):
         layer(torch.zeros(1, *shape))
     assert operator_norm(layer, shape) == pytest.approx(min(free, coefficient), rel=1e-3)
     assert was_bound_active(layer) == (free > coefficient)
+
+
+@pytest.mark.parametrize("bounds_batch_norm", [False, True])
+def test_batch_norm_undoes_a_bound_unless_it_is_bounded_too(bounds_batch_norm):
+    layers, inputs = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), torch.randn(500, 2)
+    layers[0].weight.data = torch.diag(torch.tensor([1.0, 0.5]))
+    inputs *= torch.tensor([0.1, 4]) / inputs.std(0)
+    bound_spectral_norms(layers, 3.0, (2,))
+    if bounds_batch_norm:
+        bound_batch_norms(layers, 3.0)
+    for _ in range(200):
+        layers(inputs)
+    gains = torch.autograd.functional.jacobian(layers.eval(), inputs[:1])[0, :, 0].diagonal()
+    assert gains.tolist() == pytest.approx([3 if bounds_batch_norm else 10, 0.25], rel=1e-3)
+    assert was_bound_active(layers) == bounds_batch_norm
 
 
 def test_a_kernel_of_ones_does_not_amplify_an_image_of_ones():

@@ -6,7 +6,7 @@ from uqbench.core.data import Task
 from uqbench.core.network import Network
 from uqbench.core.options import Positive
 from uqbench.core.stage import Stage
-from uqbench.maths.spectral import bound_spectral_norms
+from uqbench.maths.spectral import bound_batch_norms, bound_spectral_norms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +14,10 @@ class SpectralStage(Stage):
     """Plain training of an encoder whose layers' spectral norms are at most `coefficient`."""
 
     coefficient: Positive
+    bound_batch_norm: bool = False
 
     def build(self, network: Network, task: Task) -> Network:
         bound_spectral_norms(network.encoder, self.coefficient, task.input_shape)
+        if self.bound_batch_norm:
+            bound_batch_norms(network.encoder, self.coefficient)
         return network

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parametrize
 
 from uqbench.maths.layers import input_shapes
@@ -33,9 +34,39 @@ def bound_spectral_norms(
         _register(layer, bound)
 
 
+def bound_batch_norms(module: nn.Module, coefficient: float) -> None:
+    """Bound BatchNorm's layers too, which would otherwise undo the bound of the layer before."""
+    for layer in list(module.modules()):
+        if isinstance(layer, _BatchNorm) and layer.affine and layer.track_running_stats:
+            _register(layer, GainBound(layer, coefficient))
+
+
 def was_bound_active(module: nn.Module) -> bool:
     """Return whether training ever had to scale down one of the module's layers."""
-    return any(bound.was_active for bound in module.modules() if isinstance(bound, SpectralBound))
+    bounds = (part for part in module.modules() if isinstance(part, SpectralBound | GainBound))
+    return any(bound.was_active for bound in bounds)
+
+
+class GainBound(nn.Module):
+    """A parametrization of BatchNorm's weight, after van Amersfoort et al. (2021).
+
+    The trained layer multiplies each channel by weight / sqrt(running variance + eps). Each weight
+    is clipped on its own here, so that one faint channel does not scale down all the others.
+    """
+
+    def __init__(self, layer: _BatchNorm, coefficient: float) -> None:
+        super().__init__()
+        self._layers = [layer]  # in a list, so that the layer is not a child of its own child
+        self.coefficient = coefficient
+        self.was_active: Tensor = nn.Buffer(torch.tensor(False))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        (layer,) = self._layers
+        assert layer.running_var is not None
+        limit = self.coefficient * (layer.running_var + layer.eps).sqrt()
+        if self.training:
+            self.was_active.logical_or_((weight.abs() > limit).any())
+        return weight.clamp(-limit, limit)
 
 
 class SpectralBound(nn.Module):
@@ -128,7 +159,7 @@ def _normalise(vector: Tensor, fallback: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(length > 0, vector / length, fallback), length
 
 
-def _register(layer: nn.Module, bound: SpectralBound, unsafe: bool = False) -> None:
+def _register(layer: nn.Module, bound: nn.Module, unsafe: bool = False) -> None:
     """Parametrize a layer's weight, and let the layer be pickled, which torch would refuse."""
     was_plain = not parametrize.is_parametrized(layer)
     parametrize.register_parametrization(layer, "weight", bound, unsafe=unsafe)
@@ -145,12 +176,12 @@ def _reduce_layer(layer: nn.Module) -> tuple[object, ...]:
     state["_parameters"] = {"weight": parametrizations.original, **state["_parameters"]}
     state["_modules"] = dict(state["_modules"])
     del state["_modules"]["parametrizations"]
-    # A convolution's bound refers back to its layer, so the layer has to exist before its state.
+    # A bound may refer back to its layer, so the layer has to exist before its state.
     plain_class = parametrize.type_before_parametrizations(layer)
     return object.__new__, (plain_class,), (state, bound), None, None, _restore_layer
 
 
-def _restore_layer(layer: nn.Module, parts: tuple[dict[str, object], SpectralBound]) -> None:
+def _restore_layer(layer: nn.Module, parts: tuple[dict[str, object], nn.Module]) -> None:
     state, bound = parts
     vars(layer).update(state)
     _register(layer, bound, unsafe=True)  # the check would take a step of the power iteration

@@ -30,6 +30,7 @@ class DDU(NetworkWithScore, Density):
     ood_score: Literal["neg_log_density", LogitScore]
     coefficient: Positive | None  # the bound on each layer's spectral norm
     temperature: bool
+    bound_batch_norm: bool = False
 
     def check(self, blueprint: Blueprint) -> None:
         super().check(blueprint)
@@ -40,7 +41,7 @@ class DDU(NetworkWithScore, Density):
         is_encoder_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder
         if is_encoder_fixed or self.coefficient is None:
             return Stage()
-        return SpectralStage(coefficient=self.coefficient)
+        return self.shared_with(SpectralStage)
 
     def fit(self, ctx: Context) -> Predictor:
         stage = self.stage(ctx.blueprint)
