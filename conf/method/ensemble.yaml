@@ -6,3 +6,6 @@ _target_: uqbench.methods.Ensemble
 name: ensemble
 ood_score: entropy
 members: 5
+# The members are the networks of this seed and the next ones, which a sweep over seeds has anyway.
+# Such a sweep makes one ensemble of each `members` seeds, so that no two share a network.
+consecutive_seeds: false

@@ -10,6 +10,7 @@ TINY = {
     "mlp": [],
     "resffn": [],
     "cnn": [],
+    "fast_cnn": ["backbone.widths=[4,4,4]"],
     "identity": [],
     "resnet18": ["backbone.channels=4"],
     "wide_resnet": ["backbone.depth=10", "backbone.widen=1"],

@@ -56,6 +56,18 @@ def test_neighbouring_seeds_share_no_ensemble_member(evaluated):
     assert len({stage.key for result in results for stage in result.record.stages}) == 9
 
 
+def test_an_ensemble_of_consecutive_seeds_reuses_their_networks_and_runs_once_for_them(cli):
+    methods = ("method=softmax,ensemble", "+for_method.ensemble={members:2,consecutive_seeds:true}")
+    cli("-m", *methods, "seed=0,1,2,3", "trainer.max_steps=1", "figures=false", *SMALL)
+    keys = {
+        (record.method, record.seed): [stage.key for stage in record.stages]
+        for record in (run.record() for run in runs())
+    }
+    assert len(keys) == 6
+    for seed in (0, 2):
+        assert keys["ensemble", seed] == keys["softmax", seed] + keys["softmax", seed + 1]
+
+
 @pytest.mark.parametrize("kind", ["networks", "features"])
 def test_a_damaged_entry_is_rebuilt(tmp_path, capsys, kind):
     cache = FolderCache(tmp_path)

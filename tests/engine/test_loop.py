@@ -58,6 +58,18 @@ def test_augmentation_gives_each_image_one_of_the_crops_or_its_mirror():
     }
 
 
+def test_alternating_flips_show_each_image_both_ways_in_two_epochs():
+    images = np.tile(np.array([0, 1], np.uint8), (10, 1, 1, 1))
+    split = Split(images, np.arange(10), np.arange(10))
+    batches = Batches.of(split, Scaling(Preprocessing(), CPU), Augmentation(flip=True))
+    flipped = []
+    for turn in range(2):
+        ((inputs, labels),) = batches.shuffled(10, steps=1, flip_turn=turn)
+        flipped.append(labels[inputs[:, 0, 0, 0] == 1].tolist())
+    assert list(map(len, flipped)) == [5, 5]
+    assert sorted(flipped[0] + flipped[1]) == list(range(10))
+
+
 @pytest.mark.parametrize(
     ("name", "oracle", "options"),
     [
@@ -91,6 +103,8 @@ def test_schedules():
     assert [
         learning_rate(default, done) / default.lr for done in (0, 0.25, 0.625, 1)
     ] == pytest.approx([0.04, 1, 0.5, 0])
+    linear = replace(default, schedule="linear", lr=2)
+    assert [learning_rate(linear, done) for done in (0, 0.25, 1)] == [2, 1.5, 0]
 
 
 def validation_nll(result):

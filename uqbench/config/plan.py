@@ -153,6 +153,8 @@ def make_plan(
         )
         for words, config in jobs
     ]
+    if is_sweep:
+        requests = list(map(_with_first_member_seed, requests))
     expanded = _with_random_picks(_for_each_fold(requests))
     if len(expanded) > len(requests):
         expanded = [replace(request, in_sweep=True) for request in expanded]
@@ -233,6 +235,15 @@ def _plan_suite(
     invocation = requests[0].invocation
     requests = [replace(request, invocation=invocation, is_optional=True) for request in requests]
     return replace(next(iter(plans.values())), requests=requests)
+
+
+def _with_first_member_seed(request: Request) -> Request:
+    """Give an ensemble of consecutive seeds the first of its block, so that repeats run once."""
+    method, seed = request.config.get("method") or {}, request.config.get("seed")
+    members = method.get("members") if method.get("consecutive_seeds") else None
+    if isinstance(seed, int) and isinstance(members, int) and seed > 0 and members > 0:
+        return request.overridden(f"seed={seed - seed % members}")
+    return request  # anything invalid is refused with its job
 
 
 def _with_random_picks(requests: Sequence[Request]) -> list[Request]:

@@ -296,11 +296,13 @@ class Context(Protocol):
     def rows(self, rows: np.ndarray) -> Iterator[Batch]:
         """Yield the training examples at these indices, in batches and in this order."""
 
-    def member(self, index: int) -> "Context":
+    def member(self, index: int, consecutive: bool = False) -> "Context":
         """Return a context with a seed of its own, for one member of an ensemble.
 
         Args:
             index: The member's number. Member 0 keeps this context's seed, and so its networks.
+            consecutive: Whether the seed is this one plus `index`. The member then shares its
+                networks with the run of that seed.
 
         Example:
             `networks = [ctx.member(i).train(Stage()).network() for i in range(5)]`

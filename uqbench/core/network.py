@@ -1,7 +1,7 @@
 """Networks, and the backbones that build them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -80,6 +80,9 @@ class Backbone(Options, ABC):
 
     def initialise(self, network: Network) -> None:
         """Load the weights that training starts from, if the backbone has any."""
+
+    def fit_to_inputs(self, network: Network, batches: Iterable[Tensor]) -> None:
+        """Fit any fixed layers to the training inputs, which come in a shuffled order."""
 
     def text_encoder_state(self, training_texts: Sequence[str]) -> Mapping[str, object]:
         """Fit or fetch the stem for texts, and return it as plain data and tensors."""

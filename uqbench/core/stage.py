@@ -75,9 +75,9 @@ class Trainer(Options):
     Args:
         epochs: A number, `auto` for 8 or as many as 600 steps need, or `best` to stop early.
         batch_size: A number, or `auto` for a 25th of the training set, from 32 to 256.
-        optimizer: `adamw`, `adam` or `sgd`.
+        optimizer: `adamw`, `adam`, `sgd`, or `muon` for the encoder's matrices with AdamW beside.
         lr: The peak learning rate.
-        schedule: How the rate changes: `one_cycle`, `cosine`, `steps` or `constant`.
+        schedule: How the rate changes: `one_cycle`, `cosine`, `linear`, `steps` or `constant`.
         momentum: SGD's momentum, or Adam's first beta.
         weight_decay: The weight decay of all parameters but the stage's `undecayed` ones.
         clip_norm: The largest norm of the gradient, if any.
@@ -90,6 +90,7 @@ class Trainer(Options):
         encoder_decay: With AdamW, further decay of the encoder's matrices, unless pretrained.
         average: The decay per step of a moving average of the weights, which is kept. 0 is none.
         patient_steps: With `epochs=best`, the patience in steps. It is 300 by default.
+        alternate_flips: Whether an image that may be flipped is so in every other epoch.
         search_space: The ranges that tuning searches.
 
     Example:
@@ -104,9 +105,9 @@ class Trainer(Options):
 
     epochs: Count | Literal["auto", "best"]
     batch_size: Annotated[int, Ge(2)] | Literal["auto"]  # BatchNorm needs two
-    optimizer: Literal["adamw", "adam", "sgd"]
+    optimizer: Literal["adamw", "adam", "sgd", "muon"]
     lr: Positive
-    schedule: Literal["one_cycle", "cosine", "steps", "constant"]
+    schedule: Literal["one_cycle", "cosine", "linear", "steps", "constant"]
     momentum: Fraction
     weight_decay: NonNegative
     clip_norm: Positive | None
@@ -119,6 +120,7 @@ class Trainer(Options):
     encoder_decay: NonNegative = 0.0
     average: Fraction = 0.0
     patient_steps: Count | None = None
+    alternate_flips: bool = False
     search_space: SearchSpace = field(default=None, repr=False, compare=False)
 
     def batch_size_for(self, n_train: int) -> int:

@@ -10,8 +10,9 @@ from uqbench.engine.devices import random_stream
 
 # In a smaller encoder, converting the values costs what the products gain.
 _MIN_GPU_WEIGHTS = 1_000_000
-_MIN_CPU_WEIGHTS = 150_000  # counting only wide matrices
+_MIN_CPU_WEIGHTS = 150_000  # counting only wide matrices, or only wide convolutions
 _MIN_WIDE_SIDE = 128
+_MIN_WIDE_CHANNELS = 32  # a filter is used at many positions, so it gains sooner than a matrix
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -34,7 +35,14 @@ def quickest_precision(blueprint: Blueprint, device: torch.device) -> Literal["f
     else:
         wide = [shape for shape in shapes if len(shape) == 2 and min(shape) >= _MIN_WIDE_SIDE]
         is_faster = sum(shape.numel() for shape in wide) >= _MIN_CPU_WEIGHTS
-    return "bf16" if is_faster else "float32"
+    return "bf16" if is_faster or has_wide_convolutions(encoder) else "float32"
+
+
+def has_wide_convolutions(encoder: nn.Module) -> bool:
+    """Return whether an encoder has convolutions that run faster in bfloat16."""
+    filters = [weights for weights in encoder.parameters() if weights.ndim > 2]
+    wide = [weights for weights in filters if min(weights.shape[:2]) >= _MIN_WIDE_CHANNELS]
+    return sum(weights.numel() for weights in wide) >= _MIN_CPU_WEIGHTS
 
 
 class Autocast(nn.Module):

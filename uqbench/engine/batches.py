@@ -92,12 +92,20 @@ class Batches:
                 link_originals(self.scaling(self.inputs[rows]), originals), self.labels[rows]
             )
 
-    def shuffled(self, batch_size: int, steps: int) -> Iterator[Batch]:
-        """Yield an epoch of `steps` augmented batches, the last of which takes all that remain."""
+    def shuffled(
+        self, batch_size: int, steps: int, flip_turn: int | None = None
+    ) -> Iterator[Batch]:
+        """Yield an epoch of `steps` augmented batches, the last of which takes all that remain.
+
+        With a `flip_turn`, flips are not random: even and odd rows take turns. Two epochs then show
+        each image both ways, where chance would show half of them the same way twice.
+        """
         order = torch.randperm(len(self)).to(self.labels.device)
         for rows in order.tensor_split([batch_size * step for step in range(1, steps)]):
-            inputs = self.inputs.index_select(0, rows.to(self.inputs.device))
-            yield Batch(self.scaling(augment(inputs, self.augmentation)), self.labels[rows])
+            indices = rows.to(self.inputs.device)
+            is_flipped = None if flip_turn is None else (indices + flip_turn) % 2 == 1
+            inputs = augment(self.inputs.index_select(0, indices), self.augmentation, is_flipped)
+            yield Batch(self.scaling(inputs), self.labels[rows])
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -113,8 +121,8 @@ def prediction_batch_size(input_shape: tuple[int, ...], device: torch.device | N
     return min(max(size, min_size), _MAX_BATCH_SIZE)
 
 
-def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
-    """Give each image its own random crop and flip, in one gather."""
+def augment(images: Tensor, augmentation: Augmentation, is_flipped: Tensor | None = None) -> Tensor:
+    """Give each image its own random crop and flip, in one gather. `is_flipped` fixes the flips."""
     margin = augmentation.crop_padding
     if not (margin or augmentation.flip):
         return images
@@ -124,7 +132,9 @@ def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
     rows = top + torch.arange(height, device=device)  # [B, H]
     columns = left + torch.arange(width, device=device)  # [B, W]
     if augmentation.flip:
-        columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+        if is_flipped is None:
+            is_flipped = torch.rand(count, device=device) < 0.5
+        columns = torch.where(is_flipped[:, None], columns.flip(1), columns)
     padded = pad(images, [margin] * 4).permute(0, 2, 3, 1)
     indices = torch.arange(count, device=device)[:, None, None]
     return padded[indices, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

@@ -1,5 +1,6 @@
 """The context that methods are fitted in: it trains or reuses networks, and logs what they cost."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,14 +13,14 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from uqbench.core.data import Task
+from uqbench.core.data import Augmentation, Task
 from uqbench.core.history import Epoch
 from uqbench.core.learner import Examples, ExamplesWithOriginals, Learned, Learner, State
 from uqbench.core.method import Blueprint, Seen, Trained
 from uqbench.core.network import Network, has_weights
 from uqbench.core.splitting import Fold
 from uqbench.core.stage import Batch, Stage, Trainer
-from uqbench.engine.autocast import quickest_precision
+from uqbench.engine.autocast import Autocast, has_wide_convolutions, quickest_precision
 from uqbench.engine.batches import Batches
 from uqbench.engine.cache import load_state, snapshot
 from uqbench.engine.devices import clock, random_stream
@@ -31,6 +32,8 @@ from uqbench.results.record import StageCost
 from uqbench.system.files import remove_leftovers
 from uqbench.system.fingerprint import derive_seed, digest, digest_array
 from uqbench.system.notice import Notice
+
+_FITTING_BATCH_SIZE = 64  # of the inputs that a backbone fits its fixed layers to
 
 
 class TrainingEntry(TypedDict):
@@ -108,8 +111,11 @@ class RunContext:
     def device(self) -> torch.device:
         return self.prepared.device
 
-    def member(self, index: int) -> "RunContext":
-        seed = derive_seed("member", self.seed, index) if index else self.seed
+    def member(self, index: int, consecutive: bool = False) -> "RunContext":
+        if consecutive or index == 0:
+            seed = self.seed + index
+        else:
+            seed = derive_seed("member", self.seed, index)
         return replace(self, seed=seed).with_log_prefix(f"member{index}")
 
     def with_log_prefix(self, name: str) -> "RunContext":
@@ -224,6 +230,7 @@ class RunContext:
             if start is None:
                 network = backbone.build(self.task)
                 backbone.initialise(network)
+                backbone.fit_to_inputs(network, self._shuffled_inputs())
             else:
                 network = to_device(start.network(), torch.device("cpu"))
             encoder = network.encoder
@@ -254,6 +261,13 @@ class RunContext:
             threads=torch.get_num_threads(),
             seconds=training.seconds + feature_seconds,
         )
+
+    def _shuffled_inputs(self) -> Iterator[Tensor]:
+        """Yield the training inputs in batches, shuffled but not augmented."""
+        train = replace(self.prepared.seen["train"], augmentation=Augmentation())
+        n_batches = math.ceil(len(train) / _FITTING_BATCH_SIZE)
+        for batch in train.shuffled(_FITTING_BATCH_SIZE, n_batches):
+            yield batch.inputs
 
     def _run_learner(self, learner: Learner, folds: Sequence[Fold]) -> LearnerEntry:
         """Fit a learner on the CPU, with this context's seed and torch's number of threads."""
@@ -335,7 +349,13 @@ class CachedStage:
         batches = prepared.seen[split]
 
         def compute() -> FeaturesEntry:
-            return timed_features(network.encoder, batches, network.width)
+            encoder = network.encoder
+            # What is fitted to the training features averages over their rounding errors.
+            # Validation and predictions stay in float32, as a saved model is on any machine.
+            was_bfloat16 = self.entry.get("precision") == "bf16"
+            if split == "train" and was_bfloat16 and has_wide_convolutions(encoder):
+                encoder = Autocast(encoder)
+            return timed_features(encoder, batches, network.width)
 
         if has_weights(network.encoder):
             # The weights count too: retraining on other hardware keeps the key but changes them.

@@ -153,7 +153,8 @@ class Loop:
         start = index * self.steps_per_epoch
         stop = min(start + self.steps_per_epoch, self.steps)
         batch_size = self.trainer.batch_size_for(n_train)
-        batches = self.train_batches.shuffled(batch_size, self.steps_per_epoch)
+        flip_turn = index if self.trainer.alternate_flips else None
+        batches = self.train_batches.shuffled(batch_size, self.steps_per_epoch, flip_turn)
         outputs = _EpochOutputs(n_train)
         for step, batch in enumerate(islice(batches, stop - start), start):
             rate = learning_rate(self.trainer, step / self.steps)

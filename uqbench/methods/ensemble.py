@@ -48,6 +48,7 @@ class Ensemble(Method):
     base: Method
     members: Annotated[Few, Ge(2)]
     mixture: bool | None = None  # for a number; false gives one Gaussian, as the paper scores it
+    consecutive_seeds: bool = False
 
     @property
     def trains_network(self) -> bool:
@@ -100,7 +101,7 @@ class Ensemble(Method):
         return [partial(self._fit_member, index) for index in range(self.members)]
 
     def _fit_member(self, index: int, ctx: Context) -> Predictor:
-        return self.base.fit(ctx.member(index))
+        return self.base.fit(ctx.member(index, self.consecutive_seeds))
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
         return self._predictor([self.base.rebuild(blueprint) for _ in range(self.members)])

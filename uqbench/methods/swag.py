@@ -86,7 +86,7 @@ class SnapshotStage(Stage):
     def schedule(self, trainer: Trainer, task: Task) -> Trainer:
         auto_lr = _AUTO_LR_AFTER_EARLY_STOPPING if trainer.epochs == "best" else _AUTO_LR
         # AdamW's decay is scaled by its own rate, so its value means something else under SGD.
-        weight_decay = 0.0 if trainer.optimizer == "adamw" else trainer.weight_decay
+        weight_decay = 0.0 if trainer.optimizer in ("adamw", "muon") else trainer.weight_decay
         return replace(
             trainer,
             optimizer="sgd",

@@ -8,10 +8,10 @@ from uqbench.system.code_hash import Code, hash_user_code
 TRAINING = "uqbench.engine.context"  # stands for all training
 EVALUATION = "uqbench.pipeline.runner"  # stands for every run's predictions and metrics
 REVISIONS = {
-    "uqbench.backbones.cnn": 1,
-    "uqbench.backbones.custom": 1,
+    "uqbench.backbones.cnn": 2,
+    "uqbench.backbones.custom": 2,
     "uqbench.backbones.pretrained": 1,
-    "uqbench.backbones.resnet": 1,
+    "uqbench.backbones.resnet": 2,
     "uqbench.backbones.text": 2,
     "uqbench.methods.boosting": 1,
     "uqbench.methods.ddu": 1,
