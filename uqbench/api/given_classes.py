@@ -123,7 +123,10 @@ def _unfitted_copy(estimator: "BaseEstimator") -> "BaseEstimator":
 
 
 def _config_of_options(options: Options | type[Options], classes: dict[str, type]) -> Config:
-    """Return what a YAML file would say. A class gives its defaults, and ??? where it has none."""
+    """Return what a YAML file would say. A class gives its defaults, and ??? where it has none.
+
+    The subclass of a built-in method also has the defaults in that method's file.
+    """
     kind = options if isinstance(options, type) else type(options)
     target = f"{kind.__module__}.{kind.__qualname__}"
     if classes.setdefault(target, kind) is not kind:
@@ -133,10 +136,14 @@ def _config_of_options(options: Options | type[Options], classes: dict[str, type
         "name": kind.__name__.lower(),
         "ood_score": "entropy" if is_for_classes else "spread",
     }
+    inherited = _inherited_defaults(kind) if options is kind else {}
     config: Config = {"_target_": target}
     for option in fields(kind):
         default = MISSING if option.default_factory is MISSING else option.default_factory()
         value = getattr(options, option.name, default)
+        if option.name in inherited:
+            config[option.name] = inherited[option.name]
+            continue
         if value is None and option.name in ("error_score", "search_space"):
             continue  # they have their defaults elsewhere
         if value is MISSING:
@@ -146,3 +153,16 @@ def _config_of_options(options: Options | type[Options], classes: dict[str, type
         else:
             config[option.name] = value.item() if isinstance(value, np.generic) else value
     return config
+
+
+def _inherited_defaults(kind: type) -> Config:
+    """Return the defaults of the nearest built-in ancestor, less those that a subclass sets."""
+    own = {"name"}
+    for ancestor in kind.__mro__:
+        package, _, name = ancestor.__module__.rpartition(".")
+        file = CONF / "method" / f"{name}.yaml"
+        if package == "uqbench.methods" and file.is_file():
+            defaults = yaml.safe_load(file.read_text("utf-8"))
+            return {option: value for option, value in defaults.items() if option not in own}
+        own |= vars(ancestor).keys()
+    return {}

@@ -78,9 +78,10 @@ class Options:
         """Return the classes, functions and modules outside uqbench that affect the model."""
         return []
 
-    def shared_with(self, kind: type[OptionsT]) -> OptionsT:
-        """Build a `kind`, such as a method's stage, from the options of the same names here."""
-        return kind(**{option.name: getattr(self, option.name) for option in fields(kind)})
+    def shared_with(self, kind: type[OptionsT], **given: object) -> OptionsT:
+        """Build a `kind`, such as a method's stage, from `given` and from namesakes here."""
+        names = (option.name for option in fields(kind))
+        return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)} | given)
 
 
 def option_hints(kind: type) -> dict[str, Any]:

@@ -10,7 +10,7 @@ far from the data), and by default a start that short training can recover from.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -130,6 +130,8 @@ class GenerativeStage(Stage):
 class GVBLL(SingleStage):
     """A network whose last layer is a Bayesian density of each class's features."""
 
+    stage_type: ClassVar[type[GenerativeStage]] = GenerativeStage
+
     ood_score: Literal["neg_log_density", ProbabilityScore]
     prior: LastLayerPrior
     class_priors: bool
@@ -140,7 +142,7 @@ class GVBLL(SingleStage):
         blueprint.require_examples(1, f"method={self.name}")
 
     def stage(self, blueprint: Blueprint) -> Stage:
-        stage = self.shared_with(GenerativeStage)
+        stage = self.shared_with(self.stage_type)
         if self.noise == "auto" and blueprint.stops_early and blueprint.has_encoder:
             return replace(stage, noise=_NOISE_WITH_EARLY_STOPPING)
         return stage

@@ -9,7 +9,7 @@ input's estimate is unchanged, and drawing costs almost nothing.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -139,6 +139,8 @@ class HetNetPredictor(Predictor):
 class HetNet(SingleStage):
     """A network that also predicts how noisy each input's label is."""
 
+    stage_type: ClassVar[type[NoisyStage]] = NoisyStage
+
     ood_score: Literal[ProbabilityScore, "mean_sample_entropy", "noise_variance"]
     rank: Size | Literal["auto"]
     efficient: bool
@@ -150,7 +152,7 @@ class HetNet(SingleStage):
         return HetNetPredictor(network, self.samples)
 
     def stage(self, blueprint: Blueprint) -> NoisyStage:
-        stage = self.shared_with(NoisyStage)
+        stage = self.shared_with(self.stage_type)
         if self.train_samples != "auto":
             return stage
         if blueprint.task.n_classes > _MANY_CLASSES:

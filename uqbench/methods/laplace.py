@@ -14,7 +14,7 @@ have short features and so a small variance, so for them it is relative to the t
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -59,6 +59,8 @@ class Laplace(Method):
 
     training_effort = 0.5
 
+    stage_type: ClassVar[type[Stage]] = Stage
+
     ood_score: Literal[SampleScore, "logit_variance"]
     weights: Literal["last_layer", "all", "subnetwork"]
     structure: Literal["full", "kron", "diag"]
@@ -88,7 +90,7 @@ class Laplace(Method):
         self._require_memory(blueprint)
 
     def _require_memory(self, blueprint: Blueprint) -> None:
-        _, model = self.split_network(blueprint.network())
+        _, model = self.split_network(blueprint.network(self.stage(blueprint)))
         parameters = covered_parameters(model).values()
         n_weights = sum(parameter.numel() for parameter in parameters)
         if self.weights == "subnetwork":
@@ -101,8 +103,12 @@ class Laplace(Method):
             "Use method.structure=kron or diag, or fewer weights.",
         )
 
+    def stage(self, blueprint: Blueprint) -> Stage:
+        """Return how the network is trained, which by default is plainly."""
+        return self.shared_with(self.stage_type)
+
     def fit(self, ctx: Context) -> Predictor:
-        trained = ctx.train(Stage())
+        trained = ctx.train(self.stage(ctx.blueprint))
         predictor = self._predictor(ctx.blueprint, trained.network())
 
         def batches(split: Seen) -> Iterator[Batch]:
@@ -127,7 +133,7 @@ class Laplace(Method):
         return predictor
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return self._predictor(blueprint, blueprint.network())
+        return self._predictor(blueprint, blueprint.network(self.stage(blueprint)))
 
     def _predictor(self, blueprint: Blueprint, network: Network) -> "LaplacePredictor":
         options = replace(self, normalise=blueprint.normalises(self.normalise))

@@ -192,6 +192,7 @@ class NatPN(Method):
     training_effort = 1.5
 
     architecture_type: ClassVar[type[Architecture]] = Architecture
+    stage_type: ClassVar[type[Joint]] = Joint
 
     ood_score: Literal["neg_log_density", DirichletScore]
     encoder: Literal["frozen", "joint"]
@@ -243,13 +244,12 @@ class NatPN(Method):
                 noise=noise,
             )
 
-        joint = Joint(
+        joint = self.shared_with(
+            self.stage_type,
             architecture=architecture,
             freezes_encoder=freezes_encoder,
             length=self.joint,
             lr_factor=self.lr_factor * (_KEPT_HEAD_LR_FACTOR if architecture.keep_head else 1),
-            max_lr=self.max_lr,
-            entropy_weight=self.entropy_weight,
         )
         phases = [flow_phase(WarmUp, self.warm_up), joint, flow_phase(FineTune, self.fine_tune)]
         return [phase for phase in phases if phase.length]

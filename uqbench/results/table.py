@@ -91,7 +91,8 @@ def _option_value(run: ConfiguredRun, name: str, overrides: Mapping[str, str]) -
     """Return an option's value, also if it is a default, or the name of a group's chosen file."""
     options = run.options if name in run.options else run.flat_config
     if name not in options:
-        return overrides.get(name)
+        is_group = "." not in name or any(key.startswith(f"{name}.") for key in options)
+        return overrides.get(name) if is_group else None
     value = options[name]
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return cast(float, value) if is_number else as_text(value)
