@@ -1,4 +1,4 @@
-"""fDBD, GEN, ReAct, BatchEnsemble and IVON, against their authors' code or pytorch-ood."""
+"""fDBD, GEN, ReAct, SCALE, BatchEnsemble and IVON, against their authors' code or pytorch-ood."""
 
 import copy
 
@@ -18,6 +18,7 @@ from uqbench.methods.ivon import VariationalStage
 from uqbench.posthoc.fdbd import BoundaryDistance
 from uqbench.posthoc.gen import GeneralisedEntropy
 from uqbench.posthoc.react import ClippedEnergy
+from uqbench.posthoc.scale import ScaledEnergy
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -60,6 +61,17 @@ def test_react_matches_pytorch_ood():
     oracle = detectors.ReAct(nn.Identity(), head, percentile=0.8)
     oracle.fit_feature_maps(train, torch.zeros(50).long())
     assert_close(score(new), oracle.predict_feature_maps(new))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("quantile", [0.65, 0.85])
+def test_scale_matches_pytorch_ood_and_stays_finite_on_signed_features(quantile):
+    detectors = pytest.importorskip("pytorch_ood.detector")
+    head, new = nn.Linear(30, 4), torch.randn(9, 30)
+    score = ScaledEnergy(head, quantile)
+    oracle = detectors.SCALE(nn.Identity(), lambda maps: head(maps.flatten(1)), quantile)
+    assert_close(score(new.relu()), oracle.predict_feature_maps(new.relu()[:, :, None, None]))
+    assert score(torch.cat([new, -new.abs(), 0 * new])).isfinite().all()
 
 
 @torch.no_grad()
