@@ -19,15 +19,18 @@ ROOT = Path(__file__).resolve().parents[1]
 # They do not apply to the default data, which are images.
 ON_VECTORS = (
     "blend",
+    "blend_features",
     "boosting",
     "discriminant",
     "forest",
     "gp",
+    "lda",
     "logistic",
+    "probe",
     "sklearn",
     "table_network",
 )
-ON_FOLDS = ("bag", "blend", "blend_networks")
+ON_FOLDS = ("bag", "blend", "blend_features", "blend_networks")
 QUICK = ("trainer=smoke", "figures=false", "figure_grid=10")
 
 

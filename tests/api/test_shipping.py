@@ -18,8 +18,8 @@ from uqbench.serve.shipping import onnx_operators
 HOSTILE = '"""; raise SystemExit(3) #'
 SMALL = (*QUICK, "backbone.width=16", "backbone.depth=1")
 LOANS = loans(400)
-# test_shipped_rows.py ships the default blend, which has the others among its members.
-IN_THE_BLEND = {"blend", "forest", "gp", "table_network"}
+# test_shipped_rows.py ships the default blend. It and blend_features hold the others as members.
+IN_THE_BLEND = {"blend", "forest", "gp", "table_network", "probe", "lda"}
 pytestmark = pytest.mark.usefixtures("shared_onnx_registry")
 
 

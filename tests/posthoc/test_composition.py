@@ -25,9 +25,10 @@ DATA = {
 WITHOUT_LINEAR_HEAD = {
     "batch_ensemble", "boosting", "duq", "gvbll", "hetnet", "natpn", "natpn_paper", "postnet",
     "sngp", "vbll", "blend", "blend_networks", "forest", "gp", "table_network", "discriminant",
-    "sklearn",
+    "sklearn", "blend_features",
 }  # fmt: skip
-ON_THE_HEAD, FOR_CLASSES = {"vim", "fdbd", "react"}, {"vim", "fdbd", "react", "gen", "matrix"}
+ON_THE_HEAD = {"vim", "fdbd", "react", "scale"}
+FOR_CLASSES = {*ON_THE_HEAD, "gen", "novelty", "matrix"}
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ A `Dataset` is a configured source. It loads `Data`, which holds a `Split` for e
 cal, test and the OOD sets. A `Task` is the little that a network must know of those data.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -202,6 +203,11 @@ class Task:
     def n_classes(self) -> int:
         """The number of classes, which is 0 for regression."""
         return len(self.class_names)
+
+    @property
+    def vector_blocks(self) -> tuple[int, ...]:
+        """The widths of the parts of a flattened input, which is one part unless it has blocks."""
+        return self.feature_blocks or (math.prod(self.input_shape),)
 
     @property
     def n_train(self) -> int:

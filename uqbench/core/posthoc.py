@@ -39,7 +39,8 @@ class Score(Part):
         search_space: The values that `tune.trials` may try for each option.
 
     Attributes:
-        reads: What its module gets: the "features" [N, D], or the method's "log_probs" [N, C].
+        reads: What its module gets: the "features" [N, D], the method's "log_probs" [N, C], or
+            "both" as two arguments.
         needs_linear_head: If true, `network.head` is an `nn.Linear`, and other methods are refused.
 
     Example:
@@ -60,7 +61,7 @@ class Score(Part):
     """
 
     group: ClassVar[str] = "score"
-    reads: ClassVar[Literal["features", "log_probs"]] = "features"
+    reads: ClassVar[Literal["features", "log_probs", "both"]] = "features"
     needs_linear_head: ClassVar[bool] = False
 
     @abstractmethod
@@ -69,7 +70,8 @@ class Score(Part):
 
         If the module has `fit(features, labels)`, that gets the training examples, and may return a
         dict of values for run.json. For a numeric target, the labels number up to five equally full
-        ranges of it.
+        ranges of it. If it has `fit_held_out`, that then gets what `forward` does, for the
+        validation examples.
 
         Args:
             blueprint: The task and the backbone.

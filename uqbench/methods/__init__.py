@@ -4,4 +4,6 @@ from uqbench.system.exports import lazy_exports
 
 _PRESETS = ("KNN", "Mahalanobis", "ViM", "GEN", "FDBD", "ReAct")
 
-__getattr__ = lazy_exports(__name__, **dict.fromkeys(_PRESETS, "presets"))
+__getattr__ = lazy_exports(
+    __name__, Probe="linear_heads", LDA="linear_heads", **dict.fromkeys(_PRESETS, "presets")
+)

@@ -25,14 +25,14 @@ from uqbench.core.predictive import PredictiveT, concatenate
 from uqbench.core.splitting import Fold, row_order
 from uqbench.maths.precision import to_device
 from uqbench.methods.learners import LearnerMethod
-from uqbench.posthoc.temperature import SMOOTHED_PRIOR, TemperatureScaling
-from uqbench.runtime.thresholds import UNFAMILIARITY
+from uqbench.methods.probe_novelty import WithNovelty, check_novelty, with_novelty
+from uqbench.posthoc.temperature import SMOOTHED_PRIOR, TemperatureScaling, calibration_subset
+from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY
 from uqbench.system.errors import UserError
 
 Folds = Annotated[int, Ge(2), Le(MOST_FOLDS)] | Literal["auto"]
 
 _MANY_ROWS = 5000
-_MAX_CALIBRATION_ROWS = 10_000
 _SMOOTHING = 0.1  # the weight of the uniform distribution, in rows
 _TRAIN_SHARE_OF_A_FOLD = 0.9  # a network takes its validation split from the fold's other rows
 
@@ -113,14 +113,6 @@ def cross_fit_predict(
     return concatenate(parts).take(order)
 
 
-def calibration_subset(rows: Tensor) -> Tensor:
-    """Return a fixed random subset of the rows, in order, that is enough to fit a calibrator."""
-    if len(rows) <= _MAX_CALIBRATION_ROWS:
-        return rows
-    shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-    return rows[shuffled[:_MAX_CALIBRATION_ROWS].sort().values]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Bag(Method):
     """The average of the models that a method gives on several folds of the training rows.
@@ -130,6 +122,7 @@ class Bag(Method):
         folds: The number of folds, or "auto".
         refit: Whether one model of all rows predicts new inputs, in place of the folds' average.
         widest: The largest number of inputs times classes that is worth the time.
+        novelty: Whether to add that score, which is meant for the features of frozen encoders.
     """
 
     supported_tasks = BOTH_TASKS
@@ -141,6 +134,7 @@ class Bag(Method):
     folds: Folds
     refit: bool
     widest: Count | None = None
+    novelty: bool = False
 
     @property
     def trains_network(self) -> bool:
@@ -152,6 +146,8 @@ class Bag(Method):
 
     def score_names(self, task: TaskKind | None = None) -> tuple[str, ...]:
         names = self.base.score_names(task)
+        if names and self.novelty:
+            names = (*names, NOVELTY)
         return (*names, UNFAMILIARITY) if names else ()
 
     def check(self, blueprint: Blueprint) -> None:
@@ -161,6 +157,8 @@ class Bag(Method):
         if self.widest and task.input_shape[0] * max(task.n_classes, 1) > self.widest:
             raise UserError(f"{self.name} would take too long on so many inputs and classes.")
         blueprint.require_supported_task(self.base)
+        if self.novelty:
+            check_novelty(blueprint, self.name)
         if not isinstance(self.base, LearnerMethod):  # those cope with a class that a fold lacks
             task = self._task_of_one_fold(task)
         self.base.check(replace(blueprint, task=task, n_val=blueprint.n_val or 1))
@@ -194,7 +192,7 @@ class Bag(Method):
             **predictor.scaling.fit(uncalibrated.take(rows), labels[rows])
         )
         predictor.out_of_fold = cross_fit_predict(folds, calibrate_on)
-        return predictor.eval()
+        return with_novelty(predictor, ctx, folds) if self.novelty else predictor.eval()
 
     def _fit_folds(
         self, ctx: Context, folds: Sequence[Fold]
@@ -224,7 +222,8 @@ class Bag(Method):
         return [partial(self._fit_fold, index) for index in range(fewest_folds)]
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return self._predictor([self.base.rebuild(blueprint)], blueprint)
+        predictor = self._predictor([self.base.rebuild(blueprint)], blueprint)
+        return WithNovelty(predictor, blueprint.task) if self.novelty else predictor
 
     def _predictor(self, models: Sequence[Predictor], blueprint: Blueprint) -> BagPredictor:
         return BagPredictor(FoldModels(models, partial(self.base.rebuild, blueprint)))

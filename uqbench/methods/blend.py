@@ -25,14 +25,15 @@ from uqbench.maths.precision import fitted_buffer, to_device
 from uqbench.methods.bag import (
     Bag,
     Folds,
-    calibration_subset,
     cross_fit_predict,
     fold_count,
     out_of_fold_scaling,
     scored_labels,
 )
+from uqbench.methods.probe_novelty import WithNovelty, check_novelty, with_novelty
 from uqbench.metrics.distributions import distribution_from_arrays, mean_distance, mutual_distances
-from uqbench.runtime.thresholds import UNFAMILIARITY
+from uqbench.posthoc.temperature import calibration_subset
+from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY
 from uqbench.system.errors import UserError
 
 MixtureLoss = Callable[[np.ndarray], np.ndarray]  # from T trial weights [T, M] to their losses [T]
@@ -163,6 +164,7 @@ class Blend(Method):
         widest: The `Bag.widest` of some members, by name.
         folds: The number of folds, or "auto".
         steps: The number of greedy picks.
+        novelty: Whether to add that score, which is meant for the features of frozen encoders.
     """
 
     supported_tasks = BOTH_TASKS
@@ -174,6 +176,7 @@ class Blend(Method):
     widest: dict[str, Count]
     folds: Folds
     steps: Few
+    novelty: bool = False
 
     @property
     def trains_network(self) -> bool:
@@ -206,6 +209,9 @@ class Blend(Method):
             scores = [*get_args(DecomposedScore), UNFAMILIARITY]
         else:
             scores = [*get_args(SampleScore), UNFAMILIARITY]
+        if self.novelty:
+            check_novelty(blueprint, self.name)
+            scores.append(NOVELTY)
         usable = self._usable_bags(blueprint)
         scores += [bag.ood_score for bag in usable.values()]
         if self.ood_score not in scores:
@@ -254,7 +260,8 @@ class Blend(Method):
         predictor.members.restore_children(list(weights))
         mixer.weights = mixer.weights.new_tensor(list(weights.values()))
         ctx.note(weights=weights, temperature=mixer.scaling.temperature.item())
-        return to_device(predictor, ctx.device).eval()
+        to_device(predictor, ctx.device).eval()
+        return with_novelty(predictor, ctx, folds) if self.novelty else predictor
 
     def independent_fits(self) -> list[Callable[[Context], object]]:
         fits: list[Callable[[Context], object]] = []
@@ -264,7 +271,8 @@ class Blend(Method):
         return fits
 
     def rebuild(self, blueprint: Blueprint) -> Predictor:
-        return BlendPredictor(partial(self._rebuild_member, blueprint), self._score_sources)
+        predictor = BlendPredictor(partial(self._rebuild_member, blueprint), self._score_sources)
+        return WithNovelty(predictor, blueprint.task) if self.novelty else predictor
 
     def _rebuild_member(self, blueprint: Blueprint, name: str) -> Predictor:
         return self.bags[name].rebuild(blueprint)

@@ -28,9 +28,10 @@ from uqbench.core.prediction import Prediction
 from uqbench.core.roles import Role
 from uqbench.core.splitting import Fold, make_folds
 from uqbench.maths.precision import as_float64, to_device
-from uqbench.methods.bag import calibration_subset, cross_fit_predict
+from uqbench.methods.bag import cross_fit_predict
 from uqbench.metrics.classification import quality_terms
 from uqbench.metrics.outputs import ClassificationOutputs
+from uqbench.posthoc.temperature import calibration_subset
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
 

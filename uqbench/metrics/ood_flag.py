@@ -1,12 +1,13 @@
 """Fit the thresholds of the OOD flag, which raises false alarms at a stated rate."""
 
 from collections.abc import Mapping
+from statistics import NormalDist
 
 import numpy as np
 
 from uqbench.metrics.conformal import conformal_quantile, conformal_rank, with_rounding_margin
 from uqbench.metrics.outputs import Outputs
-from uqbench.runtime.thresholds import UNFAMILIARITY, OODFlag
+from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY, OODFlag
 
 # These scores are highest between the classes, or where the noise is, and not far from the data.
 # An ambiguous input is no new one, so the flag does not go by them.
@@ -14,7 +15,7 @@ AMBIGUITY_SCORES = {
     "entropy", "one_minus_max_prob", "neg_max_logit", "energy", "generalised_entropy",
     "clipped_energy", "neg_boundary_distance", "dempster_shafer", "expected_entropy",
     "mutual_information", "top_class_variance", "mean_sample_entropy", "noise_variance",
-    "vacuity", "dirichlet_entropy", "spread", "aleatoric", "gen", "fdbd", "react",
+    "vacuity", "dirichlet_entropy", "spread", "aleatoric", "gen", "fdbd", "react", "scale",
 }  # fmt: skip
 
 
@@ -23,9 +24,13 @@ def fit_ood_flag(
 ) -> OODFlag:
     """Return thresholds on the unfamiliarity, and on `ood_score` if that is a distance too.
 
-    They are conformal quantiles of the scores on val and cal.
+    They are conformal quantiles of the scores on val and cal. The novelty serves alone where there
+    is one, since the unfamiliarity would flag a rare class for its thin cluster.
     """
-    if UNFAMILIARITY not in next(iter(predictions.values())).scores:
+    scores = next(iter(predictions.values())).scores
+    if NOVELTY in scores:
+        return _fit_on_novelty(_held_out_scores(predictions, NOVELTY), false_alarm_rate)
+    if UNFAMILIARITY not in scores:
         return _fit_without_unfamiliarity(predictions, ood_score, false_alarm_rate)
     unfamiliarity = _held_out_scores(predictions, UNFAMILIARITY)
     count = len(unfamiliarity)
@@ -46,6 +51,14 @@ def fit_ood_flag(
         with_rounding_margin, _joint_thresholds(both_scores, max_alarms)
     )
     return OODFlag(false_alarm_rate, on_unfamiliarity, on_score)
+
+
+def _fit_on_novelty(novelty: np.ndarray, false_alarm_rate: float) -> OODFlag:
+    threshold = conformal_quantile(novelty, false_alarm_rate)
+    if threshold == np.inf:
+        # The rows are too few for a quantile. The score is standardised, so a Gaussian's stands in.
+        threshold = novelty.max(initial=NormalDist().inv_cdf(1 - false_alarm_rate))
+    return OODFlag(false_alarm_rate, novelty_threshold=with_rounding_margin(threshold))
 
 
 def _fit_without_unfamiliarity(

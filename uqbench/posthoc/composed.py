@@ -7,7 +7,7 @@ module from `Score.build`, and fit it by `fit_score`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -77,7 +77,7 @@ class ComposedPredictor(Predictor):
         super().__init__()
         self.base = base
         self.score = score
-        self.reads_features = score is not None and score.reads == "features"
+        self.reads_features = score is not None and score.reads != "log_probs"
         self.scores = nn.ModuleList()
         if score and self.reads_features and base.networks():
             self.scores.extend(score.build(blueprint, network) for network in base.networks())
@@ -88,18 +88,27 @@ class ComposedPredictor(Predictor):
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
         if self.score is None:
             return self.calibrator(self.base(inputs))
-        if self.reads_features:
-            prediction, score_inputs = self.base.with_features(inputs)
-        else:
-            prediction = self.base(inputs)
-            assert isinstance(prediction, Prediction)
-            score_inputs = [prediction.log_probs]
+        prediction, arguments = self.with_score_arguments(inputs)
+        values = [module(*parts) for module, parts in zip(self.scores, arguments, strict=True)]
         calibrated = self.calibrator(prediction)
-        values = [module(part) for module, part in zip(self.scores, score_inputs, strict=True)]
         return calibrated.with_scores(**{self.score.name: torch.stack(values).mean(0)})
 
+    def with_score_arguments(self, inputs: Tensor) -> tuple[Predictive, list[tuple[Tensor, ...]]]:
+        """Return the base's prediction of a batch, and the arguments of each score's module."""
+        assert self.score
+        if self.reads_features:
+            prediction, features = self.base.with_features(inputs)
+        else:
+            prediction, features = self.base(inputs), []
+        if self.score.reads == "features":
+            return prediction, [(part,) for part in features]
+        assert isinstance(prediction, Prediction)
+        if self.score.reads == "both":
+            return prediction, [(part, prediction.log_probs) for part in features]
+        return prediction, [(prediction.log_probs,)]
+
     def score_inputs(self, inputs: Tensor) -> list[Tensor]:
-        """Return what each of the score's modules reads of a batch."""
+        """Return what each of the score's modules is fitted to, of a training batch."""
         if self.reads_features:
             return self.base.features_of(inputs)
         return [self.base(inputs).log_probs]
@@ -171,6 +180,8 @@ class Composition(Method):
             by_batch, labels = _map_batches(ctx, "train", composed.score_inputs)
             for module, batches in zip(composed.scores, zip(*by_batch, strict=True), strict=True):
                 fit_score(ctx.with_log_prefix("score"), module, torch.cat(batches), labels)
+        if composed.scores and hasattr(composed.scores[0], "fit_held_out"):
+            _fit_held_out(ctx, composed)
         if self.calibrator:
             predictions, labels = _map_batches(ctx, "val", base)
             fitted = _fit_module(composed.calibrator, concatenate(predictions), labels)
@@ -222,6 +233,14 @@ def _fit_module(module: nn.Module, inputs: Tensor | Predictive, labels: Tensor) 
     if fit is None:
         return {}
     return fit(inputs, labels) or {}
+
+
+@torch.no_grad()
+def _fit_held_out(ctx: Context, composed: ComposedPredictor) -> None:
+    """Give each of the score's modules its arguments for the whole validation split."""
+    by_batch = [composed.with_score_arguments(batch.inputs)[1] for batch in ctx.batches("val")]
+    for module, batches in zip(composed.scores, zip(*by_batch, strict=True), strict=True):
+        cast(Any, module).fit_held_out(*map(torch.cat, zip(*batches, strict=True)))
 
 
 @torch.no_grad()

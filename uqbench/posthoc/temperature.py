@@ -28,6 +28,7 @@ from uqbench.metrics.distributions import distribution_from_arrays
 # Symmetric about 1 on a log scale, so the search tries 1, and the loss can never get worse.
 _TEMPERATURE_RANGE = (0.05, 20.0)
 _MIN_LOG_PROB = -30.0  # a tree may rule a class out
+_MAX_CALIBRATION_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ def fit_temperature(
         return cross_entropy(logits / temperature, labels).item() + penalty
 
     return minimise(loss, *_TEMPERATURE_RANGE)
+
+
+def calibration_subset(rows: Tensor) -> Tensor:
+    """Return a fixed random subset of the rows, in order, that is enough to fit a calibrator."""
+    if len(rows) <= _MAX_CALIBRATION_ROWS:
+        return rows
+    shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    return rows[shuffled[:_MAX_CALIBRATION_ROWS].sort().values]
 
 
 def fit_network_temperature(ctx: Context, trained: Trained) -> float:

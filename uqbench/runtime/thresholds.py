@@ -15,6 +15,7 @@ from uqbench.runtime.bands import Band, Interval
 from uqbench.runtime.mondrian import Grouping, SetThreshold, thresholds_by_row
 
 UNFAMILIARITY = "unfamiliarity"  # the score that every saved model has beside its method's
+NOVELTY = "novelty"  # the score by which alone a model flags, if it has it
 
 
 def lac_scores(probs: np.ndarray) -> np.ndarray:
@@ -69,15 +70,18 @@ class ConformalIntervals:
 class OODFlag:
     """The thresholds above which an input is flagged as out of distribution.
 
-    Either threshold may be missing. Together they raise false alarms at `false_alarm_rate`.
+    Any threshold may be missing. Together they raise false alarms at `false_alarm_rate`.
     """
 
     false_alarm_rate: float | None = None  # None if no held-out examples set the thresholds
     unfamiliarity_threshold: float | None = None
     score_threshold: float | None = None  # on the method's declared OOD score
+    novelty_threshold: float | None = None  # in place of the other two
 
     def predict(self, scores: Mapping[str, np.ndarray], ood_score: str) -> np.ndarray | None:
-        """Return whether each input exceeds either threshold, or None if there is neither."""
+        """Return whether each input exceeds any threshold, or None if there is none."""
+        if self.novelty_threshold is not None:
+            return scores[NOVELTY] > self.novelty_threshold
         is_ood = None
         if self.score_threshold is not None:
             is_ood = scores[ood_score] > self.score_threshold
@@ -171,7 +175,10 @@ class Thresholds:
             sets=sets,
             intervals=intervals,
             ood=OODFlag(
-                stored.get("false_alarm_rate"), stored.get("unfamiliar"), stored.get("ood")
+                stored.get("false_alarm_rate"),
+                stored.get("unfamiliar"),
+                stored.get("ood"),
+                stored.get("novel"),
             ),
             deferral=deferral,
             costs=CostMatrix(**stored["costs"]) if "costs" in stored else None,
@@ -186,6 +193,7 @@ class Thresholds:
             "false_alarm_rate": self.ood.false_alarm_rate,
             "unfamiliar": self.ood.unfamiliarity_threshold,
             "ood": self.ood.score_threshold,
+            "novel": self.ood.novelty_threshold,
             "alpha": self.alpha,
             "floor": self.floor if math.isfinite(self.floor) else None,
             "ceiling": self.ceiling if math.isfinite(self.ceiling) else None,

@@ -9,7 +9,7 @@ from uqbench.methods.blend import Blend
 from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
 from uqbench.pipeline.experiment import Tuning
 from uqbench.pipeline.job import Job
-from uqbench.runtime.thresholds import UNFAMILIARITY
+from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Portfolio:
         names = {score.name if score else None for score in scores}
         return names.pop() if len(names) == 1 else None
 
+    @property
+    def adds_novelty(self) -> bool:
+        """Whether every candidate gets the novelty as its OOD score. A named score replaces it."""
+        return self.blend.novelty and self.named_score is None
+
     def bag(self, member: Job) -> Job:
         """Return the job that fits a member, with its parts, on folds of all rows."""
         experiment = with_all_rows(member).experiment
@@ -35,12 +40,13 @@ class Portfolio:
             base = replace(base, name=experiment.title, error_score=error_score)
         bag = Bag(
             name=experiment.title,
-            ood_score=ood_score,
+            ood_score=NOVELTY if self.adds_novelty else ood_score,
             error_score=error_score,
             base=base,
             folds=self.blend.folds,
             refit=experiment.method.name in self.blend.refit,
             widest=self.blend.widest.get(experiment.method.name),
+            novelty=self.adds_novelty,
         )
         return member.with_experiment(
             replace(
@@ -61,6 +67,7 @@ class Portfolio:
             members=members,
             refit=tuple(bag.name for bag in bags if bag.refit),
             widest={bag.name: bag.widest for bag in bags if bag.widest},
+            novelty=self.adds_novelty,
         )
         # Tuning may have changed the trainer, but only in the jobs that train a network.
         job = max(jobs, key=lambda job: job.experiment.method.trains_network)

@@ -13,7 +13,7 @@ from uqbench.metrics.two_sample import Change, compare
 from uqbench.runtime.columns import UNKNOWN
 from uqbench.runtime.model_inputs import Inputs
 from uqbench.runtime.rules import Answers
-from uqbench.runtime.thresholds import UNFAMILIARITY
+from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY
 from uqbench.serve.model import Model
 from uqbench.serve.performance_estimate import MAX_UNFAMILIAR_SHARE, PerformanceEstimator
 from uqbench.system.errors import UserError
@@ -253,7 +253,7 @@ def _is_explained_by_folds(key: Key, before: Histogram, now: Histogram) -> bool:
     """
     if key in ("accuracy", "coverage"):
         return _share(now) >= _share(before)
-    if key in ("mae", f"score {UNFAMILIARITY}"):
+    if key in ("mae", f"score {UNFAMILIARITY}", f"score {NOVELTY}"):
         return now.mean <= before.mean
     return isinstance(key, str) and key.startswith("score ")
 

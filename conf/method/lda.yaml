@@ -1,0 +1,3 @@
+_target_: uqbench.methods.LDA
+name: lda
+ood_score: entropy

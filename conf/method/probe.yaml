@@ -1,0 +1,3 @@
+_target_: uqbench.methods.Probe
+name: probe
+ood_score: entropy
