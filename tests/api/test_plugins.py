@@ -85,3 +85,12 @@ def test_predict_finds_the_code_in_the_config_dir(cli, edit, process):
     assert (
         "3 predictions" in process("predict", only_run().path, "x.npz", "--out=p.csv", *trust).out
     )
+
+
+def test_the_subclass_of_a_core_method_joins_a_sweep_and_conforms(cli, edit):
+    (command,) = re.findall(r"```sh\nuqbench (.*shaken.*)\n", PAGE)
+    cli(*shlex.split(command.replace("seed=0,1", "workers=1")), *QUICK)
+    plain, shaken = (run.record() for run in runs())
+    assert shaken.options["method"] == plain.options["method"] | {"class": "Shaken"}
+    assert shaken.metrics["nll"] != plain.metrics["nll"]
+    uqbench.check_method("shaken", config_dir="mine")

@@ -52,10 +52,11 @@ _USEFUL_ALWAYS = (
     "dataset.numeric", "dataset.text", "dataset.max_categories", "dataset.standardise",
     "dataset.missing", "dataset.keep_case", "dataset.decimal", "dataset.group", "dataset.time",
     "dataset.time_as_input", "dataset.test", "dataset.val", "dataset.cal", "dataset.split_seed",
-    "dataset.test_groups", "dataset.holdout_column",
+    "dataset.test_groups", "dataset.holdout_column", "dataset.votes",
 )  # fmt: skip
 _USEFUL_FOR_A_FILE = ("dataset.header", "dataset.encoding", "dataset.sheet")
-_USEFUL_WITHOUT_AN_OBJECT = ("dataset.ood", "dataset.val_ood")  # those need the predictions too
+# OOD sets need the predictions too.
+_USEFUL_WITHOUT_AN_OBJECT = ("dataset.ood", "dataset.val_ood", "dataset.near")
 _USEFUL_FOR_TEXTS = ("backbone",)  # it encodes them for the OOD flag
 
 _METRIC_TITLES = {

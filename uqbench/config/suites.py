@@ -11,6 +11,7 @@ from uqbench.core.options import Config
 from uqbench.system.errors import UserError, readable
 
 _PATHS = ("path", "test_path")
+_PATHS_BY_NAME = ("shifted", "ood", "val_ood")
 
 
 def read_suite(name: str, config_dir: str | None) -> list[Config]:
@@ -31,14 +32,22 @@ def read_suite(name: str, config_dir: str | None) -> list[Config]:
             "- {path: loans.csv, label: repaid}"
         )
     entries = [{"dataset": "table"} | content | entry for entry in listed]
+
+    def located(path: object) -> str:
+        return str(file.parent / Path(str(path)).expanduser())
+
     for entry in entries:
-        for key in entry.keys() & _PATHS:
-            entry[key] = str(file.parent / Path(str(entry[key])).expanduser())
+        for key, value in entry.items():
+            if key in _PATHS:
+                entry[key] = located(value)
+            elif key in _PATHS_BY_NAME and isinstance(value, dict):
+                entry[key] = {name: located(path) for name, path in value.items()}
     return entries
 
 
 def as_override(key: str, value: object) -> str:
-    return f"dataset.{key}={spelled(value)}"
+    prefix = "++" if isinstance(value, dict) else ""  # Hydra refuses new names without it
+    return f"{prefix}dataset.{key}={spelled(value)}"
 
 
 def spelled(value: object) -> str:

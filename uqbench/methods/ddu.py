@@ -8,7 +8,7 @@ share of the mean variance instead of from zero.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from uqbench.core.fitting import warn_of_unbounded_layers
 from uqbench.core.method import Blueprint, Context, Predictor
@@ -27,6 +27,8 @@ from uqbench.system.notice import Notice
 class DDU(NetworkWithScore, Density):
     """A smoothed network that flags inputs whose features lie far from every class's Gaussian."""
 
+    stage_type: ClassVar[type[SpectralStage]] = SpectralStage
+
     ood_score: Literal["neg_log_density", LogitScore]
     coefficient: Positive | None  # the bound on each layer's spectral norm
     temperature: bool
@@ -39,16 +41,17 @@ class DDU(NetworkWithScore, Density):
 
     def stage(self, blueprint: Blueprint) -> Stage:
         is_encoder_fixed = blueprint.backbone.is_trained or not blueprint.has_encoder
-        if is_encoder_fixed or self.coefficient is None:
-            return Stage()
-        return self.shared_with(SpectralStage)
+        coefficient = None if is_encoder_fixed else self.coefficient
+        if coefficient is None and self.stage_type is SpectralStage:
+            return Stage()  # the plain network, which other methods share
+        return self.shared_with(self.stage_type, coefficient=coefficient)
 
     def fit(self, ctx: Context) -> Predictor:
         stage = self.stage(ctx.blueprint)
         trained = ctx.train(stage)
         network = trained.network()
         ctx.note(spectral_bound_active=was_bound_active(network))
-        if isinstance(stage, SpectralStage):
+        if isinstance(stage, SpectralStage) and stage.coefficient:
             warn_of_unbounded_layers(ctx, network)
         elif self.coefficient:
             template = (

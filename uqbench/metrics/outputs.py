@@ -77,7 +77,7 @@ class ClassificationOutputs:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the stored arrays that are particular to classification."""
-        arrays = {"log_probs": self.log_probs}
+        arrays: dict[str, np.ndarray] = {"log_probs": self.log_probs}
         if self.soft_labels is not None:
             arrays["soft_labels"] = self.soft_labels
         if self.votes is not None:

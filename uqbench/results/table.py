@@ -69,7 +69,7 @@ def _labels(runs: Sequence[ConfiguredRun]) -> dict[ConfiguredRun, str]:
     for run in runs:
         rows = boards.setdefault(repr((sorted(run.record.splits.items()), run.budget)), {})
         rows.setdefault(repr(run.row_key), []).append(run)
-    labels = {}
+    labels: dict[ConfiguredRun, str] = {}
     for rows in boards.values():
         firsts = [seeds[0] for seeds in rows.values()]
         for seeds, label in zip(rows.values(), row_labels(firsts), strict=True):

@@ -1,6 +1,7 @@
 """A user's further test sets, the groups of OOD sets, and the names of image files."""
 
 import csv
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -175,3 +176,15 @@ def test_the_headline_has_the_leaderboards_shifted_figures(evaluated, tmp_path, 
     shifted = {metric.name: measures[metric].value for metric in measures if metric.topic == SHIFT}
     assert len(shifted) == 7
     assert {name: result.metrics[name] for name in shifted} == pytest.approx(shifted)
+
+
+def test_a_suites_further_sets_start_at_its_file_and_its_command_repeats_the_run(cli):
+    for seed, name in enumerate(("photos", "night", "other")):
+        image_classes(Path("mine", name), seed=seed)
+    sets = "shifted: {night: night}, ood: {other: other}, near: [other]"
+    saved(Path("mine/suite.yaml"), f"- {{dataset: image_folder, path: photos, {sets}}}")
+    cli("-m", "suite=mine/suite.yaml", "method=softmax", "data_dir=data", "report=false", *QUICK)
+    record = only_run().record()
+    assert {"accuracy_shifted_night", "auroc_near"} <= record.metrics.keys()
+    cli(*shlex.split(record.command)[1:], "output_dir=again")
+    assert only_run("again").record().metrics == record.metrics

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import entropy, spearmanr
 
+import uqbench
 from tests.data.samples import saved
 from tests.support import QUICK, notices, runs
 from uqbench import UserError
@@ -151,3 +152,13 @@ def test_the_leaderboard_shows_the_agreement_beside_its_ceiling(cli, no_figure_f
         )
         assert row.spearman_ceiling == pytest.approx(record.metrics["spearman_ceiling"], abs=1e-4)
     assert "spearman_ceiling_standing" not in board
+
+
+def test_a_wrapped_model_is_measured_against_the_raters_even_with_a_further_class():
+    frame = rated()
+    probs = softmax(2 * frame[list("abc")].assign(d=-3).to_numpy(), axis=1)
+    columns = ["p_cat", "p_dog", "p_owl", "p_yak"]
+    frame[columns] = probs
+    votes = f"dataset.votes=[{','.join(COLUMNS)}]"
+    metrics = uqbench.wrap(None, votes, data=frame, label="y", predictions=columns).result.metrics
+    assert metrics["spearman_with_raters"] == pytest.approx(metrics["spearman_ceiling"], abs=0.12)

@@ -91,7 +91,7 @@ def _read_idx(file: Path) -> np.ndarray:
     return content[header_size:].reshape(shape)
 
 
-class _ArrayUnpickler(pickle.Unpickler):
+class ArrayUnpickler(pickle.Unpickler):
     """An unpickler for CIFAR's files, which builds arrays and nothing else."""
 
     def find_class(self, module: str, name: str) -> object:
@@ -115,7 +115,7 @@ def _read_batches(files: Sequence[Path], label_key: str) -> LabelledImages:
     images, labels = [], []
     for file in files:
         with parsing(file):
-            batch = _ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
+            batch = ArrayUnpickler(io.BytesIO(file.read_bytes()), encoding="latin1").load()
             labels.append(np.array(batch[label_key]))
             images.append(batch["data"].reshape(len(batch[label_key]), 3, 32, 32))
     return np.concatenate(images), np.concatenate(labels)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from uqbench.core.data import Data
-from uqbench.data.builtin.archives import _ArrayUnpickler
+from uqbench.data.builtin.archives import ArrayUnpickler
 from uqbench.data.builtin.published import PublishedFile
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
@@ -41,7 +41,7 @@ def with_noisy_labels(data: Data, kind: NoisyLabels, data_dir: Path, download: b
     # torch.save wrote this zipped pickle, but it holds only NumPy arrays.
     file = LABELS.fetch(data_dir, download)
     with zipfile.ZipFile(file) as archive, archive.open("archive/data.pkl") as stream:
-        arrays = _ArrayUnpickler(stream).load()
+        arrays = ArrayUnpickler(stream).load()
     clean, noisy = arrays["clean_label"], arrays[_LABEL_ARRAYS[kind]].astype(np.int64)
 
     splits = dict(data.splits)
