@@ -38,8 +38,8 @@ tune:
 active:  # learning from few labels, which the model picks itself; always beside random picks
   budget: null  # the number of labels to end with
   step: 10  # picked in each round
-  start: 20  # random ones, and at least two of each class
-  score: null  # the highest are picked; null is the method's OOD score, and random is a choice
+  start: 20  # in the first round, with at least two of each class
+  score: herding  # or margin, badge, random, or a score of the method, whose highest are picked
 margins:  # a row is tied with the best if its gap is shown to be smaller than this
   accuracy: 0.005
   nll: 0.01

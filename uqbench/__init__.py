@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "export",
     "load",
+    "pick",
     "report",
     "run",
     "score",
@@ -36,6 +37,7 @@ if _typing.TYPE_CHECKING:
     from uqbench.api.commands import compare, export, report, score
     from uqbench.api.conformance import check_method
     from uqbench.api.estimators import Classifier, Regressor
+    from uqbench.api.labelling import pick
     from uqbench.api.running import choose, run
     from uqbench.api.wrapping import wrap
     from uqbench.core.data import Task
@@ -74,6 +76,7 @@ else:
         compare="api.commands",
         export="api.commands",
         load="serve.loading",
+        pick="api.labelling",
         report="api.commands",
         run="api.running",
         score="api.commands",

@@ -18,6 +18,8 @@ NAMES = (
     "against_release",
     "in_python",
     "decisions",
+    "wrong_labels",
+    "picking",
     "shipping",
     "faults",
     "fuzz",

@@ -9,7 +9,6 @@ import csv
 import json
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +18,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from scripts.bench.measure import ROOT, UQBENCH, measure
+from scripts.bench.measure import ROOT, UQBENCH, install_peers, measure
 
 WITH_CLASSES = (
     "heart.statlog", "ecoli", "vote", "cylinder.bands", "breast.w", "tic-tac-toe", "credit.g",
@@ -36,13 +35,6 @@ _RANGE = re.compile(r"(integer|real)\s*\[.*\]", re.IGNORECASE)  # which the read
 _LEAST_ROWS = 15  # of a class; AutoGluon gives no probability to one with under 10 to train on
 _VENV = Path(os.environ.get("AUTOGLUON_VENV", ROOT / ".venv-autogluon")).resolve()
 _PEERS = ("autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3", "torch<2.14")
-
-
-def install() -> None:
-    uv = Path(sys.executable).with_name("uv")
-    if not (python := _VENV / "bin" / "python").exists():
-        subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, _VENV], check=True)
-        subprocess.run([uv, "pip", "install", "--quiet", "--python", python, *_PEERS], check=True)
 
 
 def read_table(name: str) -> pd.DataFrame:
@@ -108,7 +100,7 @@ def compared(name: str) -> dict[str, object]:
         row = {"table": name} | ours(folder, option, answers)
         for peer in ("autogluon", "catboost"):
             script = ROOT / "scripts" / "peers" / "best_model.py"
-            cost = measure(_VENV / "bin" / "python", script, peer, option, folder=folder)
+            cost = measure(install_peers(_VENV, *_PEERS), script, peer, option, folder=folder)
             row[peer] = loss(pd.read_csv(folder / f"{peer}.csv"), answers)
             row[f"{peer}_s"] = cost.seconds - cost.report["predict_seconds"]
     print(json.dumps(row), flush=True)
@@ -128,6 +120,5 @@ def summary(rows: pd.DataFrame) -> str:
 
 
 if __name__ == "__main__":
-    install()
     names = sys.argv[1:] or (*WITH_CLASSES, *WITH_A_NUMBER)
     print(summary(pd.DataFrame(map(compared, names))))

@@ -50,6 +50,15 @@ def last_release() -> Iterator[Path]:
         yield Path(folder)
 
 
+def install_peers(venv: Path, *requirements: str) -> Path:
+    """Return the Python of an environment with these packages, which is made the first time."""
+    uv, python = Path(sys.executable).with_name("uv"), venv / "bin" / "python"
+    if not python.exists():
+        subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, venv], check=True)
+        subprocess.run([uv, "pip", "install", "-q", "--python", python, *requirements], check=True)
+    return python
+
+
 def measure(*command: object, folder: Path | None = None, source: Path = ROOT) -> Cost:
     environment = os.environ | {"WANDB_MODE": "offline", "PYTHONPATH": str(source)}
     with tempfile.TemporaryDirectory() as scratch:

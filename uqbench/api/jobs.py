@@ -17,7 +17,6 @@ from uqbench.core.launcher import Launcher
 from uqbench.core.method import Method
 from uqbench.core.options import option_hints
 from uqbench.core.search_space import Subject
-from uqbench.engine.active import Active
 from uqbench.engine.cache import FolderCache
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.experiment import Experiment
@@ -114,7 +113,7 @@ def _require_effect(experiment: Experiment, request: Request) -> None:
     """Refuse options that others make void."""
     if experiment.score and not request.in_sweep and "method.ood_score" in request.keys:
         raise no_effect("method.ood_score", f"score={experiment.score.name} takes its place")
-    if not experiment.active.budget and experiment.active != Active():
+    if experiment.active.has_idle_options:
         raise no_effect("active", "active.budget is not set")
     if experiment.tune.chosen and experiment.tune.split not in (None, experiment.split_id):
         raise UserError(

@@ -18,6 +18,8 @@ SUBCOMMANDS = (
     "report",
     "compare",
     "predict",
+    "review",
+    "pick",
     "ship",
     "drift",
     "calibrate",

@@ -22,9 +22,9 @@ def main(arguments: list[str]) -> int:
     parser = model_parser("predict", "Predict with a run's fitted model.")
     add_file_options(parser)
     parser.add_argument(
-        "--most-uncertain", type=int, metavar="N", help="list only the N inputs to label next"
+        "--most-uncertain", type=int, metavar="N", help="list only the N likeliest to be wrong"
     )
-    parser.add_argument("--by", metavar="SCORE", help="picks those (default: the OOD score)")
+    parser.add_argument("--by", metavar="SCORE", help="picks those (default: the error score)")
     args = parser.parse_intermixed_args(arguments)
     count = args.most_uncertain
     if (count is None and args.by) or (count is not None and count < 1):
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
         parts = model.predict_in_parts(input_path, keep=args.keep, bad_rows=args.bad_rows)
         tables: Iterable[Arrays] = (part.to_arrays() for part in parts)
         if count:
-            tables = [_most_uncertain(tables, args.by or model.record.ood_score, count)]
+            tables = [_most_uncertain(tables, args.by or model.declared.error_score, count)]
         summary = write_predictions(out, tables, args.bad_rows == "mark")
     messages = [warning.message for warning in caught]
     notes = [

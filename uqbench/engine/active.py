@@ -1,7 +1,8 @@
-"""Active learning: fit to a few labels, add the rows that a score puts highest, and fit again."""
+"""Active learning: fit to a few labels, pick the rows to label next, and fit again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TypedDict, cast
 
 import numpy as np
@@ -11,15 +12,20 @@ from torch import Tensor
 from uqbench.core.data import Split
 from uqbench.core.history import Round
 from uqbench.core.options import Count, Options
+from uqbench.engine.batches import Batches
 from uqbench.engine.fit import Fitted
+from uqbench.engine.picking import herd, uncertainty_of
+from uqbench.engine.points import points_of
 from uqbench.engine.prepared import PreparedData
+from uqbench.maths.picking import badge
 from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest
 
-RANDOM = "random"
+PICKERS = HERDING, MARGIN, BADGE, RANDOM = "herding", "margin", "badge", "random"
 _MAX_CANDIDATES = 10_000  # the unlabelled rows that a round scores, drawn anew each time
 _MIN_ROWS_PER_CLASS = 2  # in the first round
+_HERDED_AT_FIRST = 200  # rows, among which the first round finds those of each class
 
 
 class RoundEntry(TypedDict):
@@ -33,13 +39,19 @@ class RoundEntry(TypedDict):
 class Active(Options):
     """A simulation of labelling: from `start` labels to `budget`, `step` at a time, by `score`.
 
-    The training split is the pool, whose labels are revealed as its rows are picked.
+    The training split is the pool, whose labels are revealed as its rows are picked. `score` is one
+    of `PICKERS`, or a score of the method, whose highest rows are picked.
     """
 
     budget: Count | None = None
     step: Count = 10
     start: Count = 20
     score: str | None = None
+
+    @property
+    def has_idle_options(self) -> bool:
+        """Whether options are set that do nothing without a budget."""
+        return not self.budget and self not in (Active(), Active(score=HERDING))
 
     def first_data(self, pool: PreparedData, seed: int) -> PreparedData:
         """Return the data of the first round, or refuse a budget that the pool cannot meet."""
@@ -48,7 +60,7 @@ class Active(Options):
             raise UserError(
                 "Active learning needs held-out rows. Leave dataset.test and cal above 0."
             )
-        rows = self._first_rows(train, seed)
+        rows = self._first_rows(train, _shuffled_rows(train, seed))
         if self.budget is None or self.budget <= len(rows) or self.budget > len(train):
             raise UserError(
                 f"active.budget={self.budget} must exceed the {len(rows):,} labels to start with, "
@@ -67,11 +79,15 @@ class Active(Options):
         """Return the last model and each round's metrics. Rounds are cached under `key`."""
         assert self.budget
         train = pool.data.splits["train"]
-        rows = self._first_rows(train, seed)
+        order = _shuffled_rows(train, seed)
+        if self.score == HERDING:  # which needs no model to begin with
+            herded = _herd(pool, order[:_MAX_CANDIDATES], order[:0], _HERDED_AT_FIRST, None, seed)
+            order = _followed_by_others(herded, order)
+        rows = self._first_rows(train, order)
 
         def run_round() -> RoundEntry:
             fitted = fit(_labelled(pool, rows))
-            picks = self._pick(fitted, train, rows, seed)
+            picks = self._pick(fitted, pool, rows, seed)
             return RoundEntry(figures=measure(fitted), picks=torch.from_numpy(picks))
 
         rounds = []
@@ -83,9 +99,8 @@ class Active(Options):
         rounds.append(_round(len(rows), measure(fitted)))
         return fitted, rounds
 
-    def _first_rows(self, train: Split, seed: int) -> np.ndarray:
-        """Return random rows, for which the classes take turns. All methods get the same ones."""
-        order = np.random.default_rng(derive_seed("active", seed)).permutation(len(train))
+    def _first_rows(self, train: Split, order: np.ndarray) -> np.ndarray:
+        """Return the first rows in this order, for which the classes take turns."""
         strata = train.strata[order]
         rank_in_class = np.empty(len(train), int)
         for stratum in np.unique(strata):
@@ -94,24 +109,75 @@ class Active(Options):
         n_rows = max(self.start, (rank_in_class < _MIN_ROWS_PER_CLASS).sum())
         return order[np.argsort(rank_in_class, kind="stable")][:n_rows]
 
-    def _pick(self, fitted: Fitted, train: Split, labelled: np.ndarray, seed: int) -> np.ndarray:
-        """Return the `step` unlabelled rows that the score puts highest."""
+    def _pick(
+        self, fitted: Fitted, pool: PreparedData, labelled: np.ndarray, seed: int
+    ) -> np.ndarray:
+        """Return the `step` unlabelled rows to label next."""
+        train = pool.seen["train"]
         random = np.random.default_rng(derive_seed("active", seed, len(labelled)))
         candidates = random.permutation(np.setdiff1d(np.arange(len(train)), labelled))
         if self.score == RANDOM:
             return candidates[: self.step]
         candidates = candidates[: max(_MAX_CANDIDATES, self.step)]
-        raw = None if train.raw is None else train.raw.take(candidates)
-        batches = fitted.data.batches("pool", Split.unlabelled(train.inputs[candidates], raw=raw))
+        batches = train.take(candidates)
         if self.score == UNFAMILIARITY and fitted.model.unfamiliarity is None:
             fitted.model.unfamiliarity = fitted.data.unfamiliarity()
-        scores = fitted.model.predict_batches(batches).scores
-        if self.score not in scores:
-            raise UserError(
-                f"active.score={self.score} is not one of: {', '.join(scores)}, random."
-            )
-        highest_first = np.argsort(-scores[self.score].numpy(force=True), kind="stable")
-        return candidates[highest_first[: self.step]]
+        prediction = fitted.model.predict_batches(batches)
+        outputs = {name: tensor.numpy(force=True) for name, tensor in prediction.arrays().items()}
+
+        if self.score == HERDING:
+            herded = _herd(pool, candidates, labelled, self.step, uncertainty_of(outputs), seed)
+            return _followed_by_others(herded, candidates)[: self.step]  # if only copies are left
+        if self.score == BADGE:
+            order = badge(_features(fitted, batches), _residuals(outputs), random)
+            return candidates[list(islice(order, self.step))]
+        if self.score == MARGIN:
+            scores = uncertainty_of(outputs)
+        elif self.score in prediction.scores:
+            scores = outputs[f"score_{self.score}"]
+        else:
+            names = ", ".join([*PICKERS, *prediction.scores])
+            raise UserError(f"active.score={self.score} is not one of: {names}.")
+        return candidates[np.argsort(-scores, kind="stable")[: self.step]]
+
+
+def _shuffled_rows(train: Split, seed: int) -> np.ndarray:
+    """Return a random order of the rows, which is the same for all methods."""
+    return np.random.default_rng(derive_seed("active", seed)).permutation(len(train))
+
+
+def _followed_by_others(first: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([first, rows[~np.isin(rows, first)]])
+
+
+def _herd(
+    pool: PreparedData,
+    candidates: np.ndarray,
+    labelled: np.ndarray,
+    count: int,
+    uncertainty: np.ndarray | None,
+    seed: int,
+) -> np.ndarray:
+    """Return the candidates that `uqbench pick` would take."""
+    is_embedding = pool.stem is not None
+    points = points_of(pool.seen["train"].take(np.append(candidates, labelled)), is_embedding)
+    unlabelled, known = np.split(points, [len(candidates)])
+    return candidates[herd(unlabelled, known, is_embedding, count, uncertainty, seed)]
+
+
+@torch.no_grad()
+def _features(fitted: Fitted, batches: Batches) -> np.ndarray:
+    """Return the inputs of the model's last layer, or its own inputs if it has no network."""
+    parts = [fitted.model.predictor.features_of(inputs)[0] for inputs, _ in batches.ordered()]
+    return torch.cat(parts).numpy(force=True)
+
+
+def _residuals(outputs: dict[str, np.ndarray]) -> np.ndarray:
+    """Return the loss's gradient in the outputs, for the likeliest class or a typical error."""
+    if "log_probs" not in outputs:
+        return outputs["score_spread"][:, None]
+    probs = np.exp(outputs["log_probs"])
+    return probs - np.eye(probs.shape[1])[probs.argmax(axis=1)]
 
 
 def _round(n_labels: int, metrics: dict[str, float]) -> Round:

@@ -85,8 +85,18 @@ def labelled_rows(prepared: PreparedData) -> LabelledRows:
 
 def names_of(splits: dict[str, Split]) -> np.ndarray:
     """Return each example's name. A test set whose own names repeat others gets "test:" ahead."""
-    names = {name: s.ids if s.files is None else s.files for name, s in splits.items()}
+    names = {name: _names_in(split) for name, split in splits.items()}
     if "test" in names and np.isin(names["test"], names["train"]).any():
         names["test"] = np.char.add("test:", names["test"].astype(str))
-    joined = np.concatenate(list(names.values()))
-    return joined.astype(str) if joined.dtype == object else joined  # which needs no pickle
+    return np.concatenate(list(names.values()))
+
+
+def _names_in(split: Split) -> np.ndarray:
+    if split.files is not None:
+        return split.files
+    if split.raw is None or split.raw.row_names is None:
+        return split.ids
+    names = split.raw.row_names
+    if names.dtype == object:  # which could not be stored without a pickle
+        return np.array(list(map(str, names)))
+    return names

@@ -20,6 +20,11 @@ class DatasetCrashError(Exception):
 DATA_ERRORS = (UserError, OSError, MemoryError, DatasetCrashError)
 
 
+def data_folder(data_dir: str | None) -> Path:
+    """Return where downloads and decoded images are kept."""
+    return Path(data_dir).expanduser() if data_dir else user_cache_path("uqbench")
+
+
 def load_data(
     dataset: Dataset,
     data_dir: str | None,
@@ -33,9 +38,8 @@ def load_data(
     """
 
     def load() -> Data:
-        folder = Path(data_dir).expanduser() if data_dir else user_cache_path("uqbench")
         try:
-            data = dataset.load(folder, evaluate)
+            data = dataset.load(data_folder(data_dir), evaluate)
         except DATA_ERRORS:
             raise
         except Exception as error:

@@ -5,7 +5,7 @@ import math
 import re
 from argparse import ArgumentParser
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -47,18 +47,28 @@ def add_file_options(parser: ArgumentParser) -> None:
     )
 
 
-def refuse_to_overwrite(out: Path, source: Path) -> None:
-    """Refuse to overwrite anything but an empty file or earlier predictions."""
+def _is_header_of_predictions(names: list[str]) -> bool:
+    if names[:1] != ["input"] or not {"class", "mean"} & set(names):
+        return False
+    return bool(re.fullmatch("score_.*|error", names[-1]))
+
+
+def refuse_to_overwrite(
+    out: Path,
+    source: Path,
+    kind: str = "a file of predictions",
+    is_our_header: Callable[[list[str]], bool] = _is_header_of_predictions,
+) -> None:
+    """Refuse to overwrite anything but an empty file, or an earlier one of the same kind."""
     if not out.exists():
         return
     if not out.is_file() or (source.exists() and out.samefile(source)):
         raise UserError(f"--out {out} is a folder or the input itself. Name a new .csv file.")
     with out.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
         names = next(csv.reader(iter(lambda: stream.readline(_LONGEST_HEADER), "")), None)
-    if names is not None and not _is_our_header(names):
+    if names is not None and not is_our_header(names):
         raise UserError(
-            f"--out {out} exists, and is not a file of predictions as they were written. Name a "
-            "new .csv file."
+            f"--out {out} exists, and is not {kind} as it was written. Name a new .csv file."
         )
 
 
@@ -100,12 +110,6 @@ def merged_notes(notes: Iterable[Notice | str]) -> list[str]:
 def as_text_cell(text: str) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
     return f"'{text}" if FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
-
-
-def _is_our_header(names: list[str]) -> bool:
-    if names[:1] != ["input"] or not {"class", "mean"} & set(names):
-        return False
-    return bool(re.fullmatch("score_.*|error", names[-1]))
 
 
 def _csv_lines(columns: Mapping[str, np.ndarray], rows: slice) -> str:

@@ -25,6 +25,7 @@ class Table:
     numbers: Mapping[str, np.ndarray]  # the numeric columns [N] as float64, with NaN for a gap
     # If the rows came as a DataFrame: each column's original label and dtype.
     frame_types: Mapping[str, tuple[Hashable, object]] | None = None
+    row_names: np.ndarray | None = None  # [N] each row's number in its file, or its index
 
     @classmethod
     def of(cls, layout: Layout, sheet: Sheet, numbers: Mapping[str, np.ndarray]) -> "Table":
@@ -40,23 +41,28 @@ class Table:
         names = sorted(positions, key=positions.__getitem__)
         cells = {name: sheet.columns[positions[name]] for name in names}
         if sheet.frame_types is None:
-            return cls(cells, numbers)
+            return cls(cells, numbers, row_names=sheet.rows)
         frame_types = {name: sheet.frame_types[sheet.names[positions[name]]] for name in names}
-        return cls(cells, numbers, frame_types)
+        return cls(cells, numbers, frame_types, sheet.rows)
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         return replace(
             self,
             cells={name: column[rows] for name, column in self.cells.items()},
             numbers={name: column[rows] for name, column in self.numbers.items()},
+            row_names=None if self.row_names is None else self.row_names[rows],
         )
 
     def followed_by(self, other: "Table") -> "Table":
         """Return these rows and then those of another table with the same columns."""
+        row_names = None
+        if self.row_names is not None and other.row_names is not None:
+            row_names = np.concatenate([self.row_names, other.row_names])
         return replace(
             self,
             cells=_concatenated(self.cells, other.cells),
             numbers=_concatenated(self.numbers, other.numbers),
+            row_names=row_names,
         )
 
 

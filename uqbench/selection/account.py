@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 
+from uqbench.metrics.label_errors import estimate_wrong_labels
+from uqbench.metrics.outputs import concatenate_outputs
 from uqbench.metrics.per_class import RECALL
 from uqbench.pipeline.evaluate import headline_metrics
 from uqbench.reporting.board import Board, leaderboard
@@ -29,10 +32,12 @@ from uqbench.results.choice import Candidate, ChoiceRecord, Member
 from uqbench.results.result import Result
 from uqbench.selection.choosing import Selection
 from uqbench.selection.verdict import FEW_ERRORS
+from uqbench.serve.review import unseen_predictions
 from uqbench.system.errors import UserError
 from uqbench.system.wording import abridged, counted, format_number
 
 _TITLES = {"nll": "NLL", "accuracy": "accuracy", "rmse": "RMSE"}
+_FEW_WRONG_LABELS, _FEW_WRONG_SHARE = 5, 0.01
 
 
 def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
@@ -157,6 +162,7 @@ def _about_few_errors(board: Board, final: Result) -> Iterator[str]:
 
 def _weaknesses(board: Board, final: Result) -> Iterator[str]:
     (entry,) = board.entries
+    yield from _about_wrong_labels(final)
     yield from describe_unequal_groups(final.groups, board.task_metrics.point)
     yield from describe_useless_scores(board, final.predictions["test"])
     yield from list(describe_rare_class(entry)) or _about_hardest_class(final)
@@ -165,6 +171,17 @@ def _weaknesses(board: Board, final: Result) -> Iterator[str]:
         yield "Its OOD flag is untested, since the data have no OOD set."
     if final.warnings:
         yield f"Its run has {counted(len(final.warnings), 'warning')}."
+
+
+def _about_wrong_labels(final: Result) -> Iterator[str]:
+    """Point to `review` if many labels are estimated to be wrong, and some surely are."""
+    outputs = reduce(concatenate_outputs, unseen_predictions(final).values())
+    wrong = estimate_wrong_labels(outputs)
+    if wrong.low and wrong.likeliest >= max(_FEW_WRONG_LABELS, _FEW_WRONG_SHARE * len(outputs)):
+        yield (
+            f"About {wrong.likeliest:,} of the {len(outputs):,} labels look wrong. uqbench review "
+            "lists them."
+        )
 
 
 def _about_hardest_class(final: Result) -> Iterator[str]:

@@ -13,6 +13,7 @@ from yaml import YAMLError
 from uqbench.config.build import build
 from uqbench.config.stored import require_trust
 from uqbench.config.threshold_overrides import override_settings
+from uqbench.core.labelled import LABELLED_FILE, LabelledRows
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone
 from uqbench.core.options import Options
@@ -162,6 +163,7 @@ def _rebuild(
         profile=stored.profile,
         result=stored.result,
         seen=stored.seen,
+        labelled=stored.labelled,
         wrapped=stored.wrapped,
         import_dirs=import_dirs,
         damaged_files=tuple(folder.path / name for name in stored.damaged_files),
@@ -191,6 +193,11 @@ def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
         seen = SeenRows.from_bytes((folder.path / SEEN_FILE).read_bytes())
     elif SEEN_FILE in record.files:
         damaged_files.append(SEEN_FILE)
+    labelled = None
+    if is_whole(LABELLED_FILE):
+        labelled = LabelledRows.from_bytes((folder.path / LABELLED_FILE).read_bytes())
+    elif LABELLED_FILE in record.files:
+        damaged_files.append(LABELLED_FILE)
     held_out = {}
     for split in HELD_OUT_SPLITS:
         name = f"predictions/{split}.npz"
@@ -209,7 +216,7 @@ def _read_files(folder: RunFolder, record: Finished) -> StoredModel:
         history=folder.history() if is_whole("history.csv") else (),
     )
     wrapped = _read_wrapped(folder, record) if WRAPPED_FILE in record.files else None
-    return StoredModel(result, checkpoint, profile, seen, wrapped, tuple(damaged_files))
+    return StoredModel(result, checkpoint, profile, seen, labelled, wrapped, tuple(damaged_files))
 
 
 def _read_wrapped(folder: RunFolder, record: Finished) -> "Source":

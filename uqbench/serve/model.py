@@ -35,7 +35,7 @@ from uqbench.results.record import Finished
 from uqbench.results.result import Result
 from uqbench.runtime.answering import Answerer
 from uqbench.runtime.model_inputs import Inputs
-from uqbench.runtime.rules import Answers, Rules
+from uqbench.runtime.rules import Answers, Rules, likeliest
 from uqbench.runtime.sheet import Sheet
 from uqbench.runtime.table import Table
 from uqbench.runtime.thresholds import UNFAMILIARITY, Thresholds
@@ -45,6 +45,8 @@ from uqbench.system.notice import Notice
 from uqbench.system.user_code import importing_from
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from uqbench.serve.drift import Drift
     from uqbench.serve.source import Source
 
@@ -109,7 +111,7 @@ class Model:
             predictions = model.predict("new.csv", keep="id")
             predictions.probs, predictions.conformal_sets, predictions.is_ood
         """
-        return self._predict_and_warn(self._reader_for(bad_rows).read_all(inputs), keep, bad_rows)
+        return self._predict_and_warn(self.reader_for(bad_rows).read_all(inputs), keep, bad_rows)
 
     def predict_in_parts(
         self, inputs: object, *, keep: str | Sequence[str] = (), bad_rows: BadRows = "refuse"
@@ -124,7 +126,7 @@ class Model:
         Example:
             n_flagged = sum(part.is_ood.sum() for part in model.predict_in_parts("huge.csv"))
         """
-        for part in self._reader_for(bad_rows).parts(inputs):
+        for part in self.reader_for(bad_rows).parts(inputs):
             yield self._predict_and_warn(part, keep, bad_rows)
 
     def drift(self, inputs: object) -> "Drift":
@@ -141,6 +143,50 @@ class Model:
         from uqbench.serve.drift import detect_drift
 
         return detect_drift(self, inputs)
+
+    def review(self, *, all_rows: bool = False) -> "pd.DataFrame":
+        """List the run's labels that are likely to be wrong, its near-copies and its outliers.
+
+        The columns are those of `uqbench review`, and the most suspicious label comes first. The
+        frame's `attrs["estimated_wrong"]` is the estimated number of wrong labels.
+
+        Args:
+            all_rows: Whether to list the examples without a problem too.
+
+        Example:
+            suspects = model.review()
+            suspects.head(suspects.attrs["estimated_wrong"])
+        """
+        import pandas as pd
+
+        from uqbench.serve.review import review_labels
+
+        review = review_labels(self)
+        for notice in review.warnings:
+            warnings.warn(InputWarning(notice), stacklevel=2)
+        frame = pd.DataFrame(review.listed(all_rows))
+        frame.attrs["estimated_wrong"] = review.estimated_wrong.likeliest
+        return frame
+
+    def pick(
+        self, pool: object, count: int = 20, *, keep: str | Sequence[str] = ()
+    ) -> "pd.DataFrame":
+        """Pick the inputs to label next: uncertain ones, spread over the whole pool.
+
+        None is an example that the run has a label for, or a copy of another. The columns are
+        `input`, in the order of picking, and the model's `suggested` label.
+
+        Args:
+            pool: Unlabelled inputs, in any form that `predict` takes.
+            count: How many to pick.
+            keep: The columns of a table to copy into the result.
+
+        Example:
+            unlabelled.loc[model.pick(unlabelled, count=20).input]
+        """
+        from uqbench.serve.picking import pick_next
+
+        return pick_next(self, pool, count, [keep] if isinstance(keep, str) else keep).to_frame()
 
     def calibrate(self, labelled: object, *overrides: str) -> "Model":
         """Return a new model whose sets or intervals and flags are fitted to fresh labelled inputs.
@@ -312,7 +358,7 @@ class Model:
             faults.setdefault(row, problem)
 
         def predict_sheet(sheet: Sheet) -> dict[str, np.ndarray]:
-            rows = self._reader_for("mark").read_sheet(sheet)
+            rows = self.reader_for("mark").read_sheet(sheet)
             return self.outputs(rows.values, rows.raw, on_rejection=lambda *_: None)
 
         outputs = self.outputs(inputs.values, inputs.raw, inputs.notes.append, reject)
@@ -343,6 +389,16 @@ class Model:
             _class_names=self.class_names,
             _class_labels=self._class_labels,
         )
+
+    def suggestions(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the likeliest class of each input, or the mean of its forecast."""
+        if self.task.target:
+            return outputs["mean"]
+        return likeliest(outputs["log_probs"], self._class_labels)
+
+    def as_labels(self, labels: np.ndarray) -> np.ndarray:
+        """Return class indices as the user's labels, and targets as they are."""
+        return labels if self.task.target else self._class_labels[labels]
 
     def are_training_rows(self, inputs: Inputs) -> np.ndarray:
         """Return which inputs the model was fitted to, as far as it can tell."""
@@ -381,7 +437,7 @@ class Model:
     def _class_labels(self) -> np.ndarray:
         return class_labels(self.class_names, self.profile.label_is_text)
 
-    def _reader_for(self, bad_rows: BadRows) -> FileReader:
+    def reader_for(self, bad_rows: BadRows) -> FileReader:
         if bad_rows not in get_args(BadRows):
             raise UserError(f"bad_rows={bad_rows!r} is not valid. It should be 'refuse' or 'mark'.")
         return self._marking_reader if bad_rows == "mark" else self.reader

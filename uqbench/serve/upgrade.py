@@ -14,6 +14,7 @@ from torch import nn
 
 from uqbench.core.data import Preprocessing
 from uqbench.core.histograms import Histogram
+from uqbench.core.labelled import LabelledRows
 from uqbench.core.profile import Profile
 from uqbench.core.seen import SeenRows
 from uqbench.engine.batches import Scaling
@@ -48,6 +49,7 @@ class StoredModel:
     checkpoint: Checkpoint
     profile: Profile
     seen: SeenRows | None
+    labelled: LabelledRows | None
     wrapped: "Source | None"
     damaged_files: tuple[str, ...]  # by name, with any that is missing
     # Only an upgrade sets these.

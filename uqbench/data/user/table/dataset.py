@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+from pandas import DataFrame
 from pandas.api.types import infer_dtype
 
 from uqbench.core.data import Data, Evaluated, Preprocessing, Split
@@ -200,6 +201,8 @@ class Table(TableOptions):
             inputs = attach_text_column(layout, sheet, inputs)
         numbers = {column.name: column.values for column in columns if column.is_numeric}
         table = RawTable.of(layout, sheet, numbers)
+        if isinstance(self.in_memory, DataFrame) and self.in_memory.index.is_unique:
+            table = replace(table, row_names=self.in_memory.index.to_numpy()[parsed.row_ids])
         note = Notice(
             "table_read",
             "Read {count:counted row} from {source}, as {form} each.",

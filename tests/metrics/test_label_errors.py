@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+
+from uqbench.core.roles import Role
+from uqbench.metrics import label_errors
+from uqbench.metrics.outputs import outputs_from_arrays
+
+N = 3000
+
+
+def noisy_classes(share, separation):
+    """Return predictions out of fold for Gaussian classes, of whose labels a share was changed."""
+    random = np.random.default_rng(0)
+    labels = random.integers(5, size=N)
+    inputs = random.normal(separation * np.eye(5)[labels])
+    n_wrong = round(share * N)
+    labels[:n_wrong] = (labels[:n_wrong] + random.integers(1, 5, n_wrong)) % 5
+    log_probs = cross_val_predict(LogisticRegression(), inputs, labels, method="predict_log_proba")
+    arrays = {"log_probs": log_probs, "labels": labels, "ids": np.arange(N)}
+    return outputs_from_arrays(Role.CAL, arrays)
+
+
+def noisy_targets(share):
+    random = np.random.default_rng(0)
+    mean = random.normal(0, 10, N)
+    targets = random.normal(mean, 0.5)
+    targets[: round(share * N)] = random.normal(0, 10, round(share * N))
+    spread = np.full(N, (targets - mean).std())
+    arrays = {"mean": mean, "means": mean[:, None], "scales": spread[:, None]}
+    arrays |= {"score_spread": spread, "labels": targets, "ids": np.arange(N)}
+    return outputs_from_arrays(Role.CAL, arrays)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.05, 0.2])
+@pytest.mark.parametrize("noisy", [lambda share: noisy_classes(share, 3), noisy_targets])
+def test_the_estimate_finds_the_number_of_changed_labels(noisy, share):
+    likeliest, low, high = label_errors.estimate_wrong_labels(noisy(share))
+    assert likeliest == pytest.approx(share * N, rel=0.25)
+    assert low < likeliest < high < 2 * share * N
+
+
+def test_a_model_that_is_only_unsure_blames_no_label():
+    outputs = noisy_classes(0, separation=1.7)
+    assert outputs.losses.sum() > 900
+    likeliest, low, _ = label_errors.estimate_wrong_labels(outputs)
+    assert low == 0
+    assert likeliest < 30
+    assert label_errors.estimate_wrong_labels(noisy_targets(0)).likeliest == 0
+
+
+def test_suspicion_has_its_closed_forms():
+    classes, targets = noisy_classes(0.05, 3), noisy_targets(0.05)
+    of_labels = classes.probs[np.arange(N), classes.labels]
+    np.testing.assert_allclose(label_errors.suspicion(classes), 1 - of_labels, atol=1e-12)
+    tails = 2 * norm.sf(abs(targets.labels - targets.mean) / targets.scores["spread"])
+    np.testing.assert_allclose(label_errors.suspicion(targets), 1 - tails, atol=1e-9)

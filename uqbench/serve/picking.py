@@ -1,0 +1,113 @@
+"""What a fitted model would learn most from, among a pool of unlabelled inputs."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uqbench.engine.picking import herd, uncertainty_of
+from uqbench.engine.points import has_embedding, recording_points
+from uqbench.runtime.model_inputs import prediction_columns
+from uqbench.serve.model import InputWarning, Model
+from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Picks:
+    """The inputs to label next, in the order of picking."""
+
+    columns: dict[str, np.ndarray]  # `input`, any kept ones, and `suggested` if there is a model
+    pool_size: int
+    warnings: list[Notice]
+
+    @classmethod
+    def of(
+        cls,
+        pool: Mapping[str, np.ndarray],
+        rows: np.ndarray,
+        count: int,
+        notes: Sequence[Notice | str],
+    ) -> "Picks":
+        """Take these rows of the pool's columns, and say why if they are fewer than `count`."""
+        size, notices = len(pool["input"]), list(dict.fromkeys(map(Notice.of, notes)))
+        if not len(rows):
+            raise UserError(
+                "Nothing is left to pick: every input of the pool is one that the run has a label "
+                "for, or a copy of one."
+            )
+        if len(rows) < count:
+            text = "The pool has only {size:counted input}, so all are picked."
+            if len(rows) < size:
+                text = (
+                    "Picked only {picked:,} of the pool's {size:counted input}. The others are "
+                    "labelled already, copies, or unreadable."
+                )
+            notices.append(Notice("small_pool", text, size=size, picked=len(rows)))
+        return cls({name: column[rows] for name, column in pool.items()}, size, notices)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return the columns, and give the warnings to whoever called the public function."""
+        import pandas as pd
+
+        for notice in self.warnings:
+            warnings.warn(InputWarning(notice), stacklevel=3)
+        return pd.DataFrame(self.columns)
+
+
+def require_count(count: object) -> None:
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+        raise UserError(f"The count to pick is {count!r}. It should be a whole number from 1 on.")
+
+
+def unreadable_notices(names: np.ndarray, errors: np.ndarray) -> list[Notice]:
+    """Return a warning about the inputs that have an error, or refuse a pool of nothing else."""
+    rows = np.flatnonzero(errors != "")
+    if not len(rows):
+        return []
+    first = f"{names[rows[0]]}: {errors[rows[0]]}"
+    if len(rows) == len(names):
+        raise UserError(f"No input of the pool can be read. The first is {first}")
+    text = "Left out {count:counted input} that cannot be read."
+    quoting = " The first is {first}"
+    return [Notice("unreadable_inputs", text, quoting=quoting, count=len(rows), first=first)]
+
+
+def pick_next(model: Model, pool: object, count: int, keep: Sequence[str] = ()) -> Picks:
+    """Predict the pool part by part, and herd it away from the run's labelled examples."""
+    require_count(count)
+    parts, uncertainties, errors, are_seen = [], [], [], []
+    notes: list[Notice | str] = []
+    with recording_points(model.module) as point_parts:
+        for inputs in model.reader_for("mark").parts(pool):
+            kept = {name: inputs.column(name) for name in keep}
+            outputs = model.outputs(inputs.values, inputs.raw, inputs.notes.append, lambda *_: None)
+            suggested = {"suggested": model.suggestions(outputs)}
+            parts.append(prediction_columns(np.asarray(inputs.names), kept, suggested, None))
+            uncertainties.append(uncertainty_of(outputs))
+            errors.append(inputs.errors(outputs, marks_bad_rows=True))
+            are_seen.append(model.are_training_rows(inputs))
+            notes += inputs.notes
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    error, is_seen = np.concatenate(errors), np.concatenate(are_seen)
+    notes += unreadable_notices(columns["input"], error)
+
+    points = np.concatenate(point_parts)
+    point_parts.clear()
+    labelled = points[is_seen]  # which is all that a run without `labelled` can tell
+    if model.labelled is not None:
+        labelled = np.concatenate([model.labelled.points, labelled])
+    elif model.seen is None:
+        text = "This run does not keep its training examples, so some may be among the picks."
+        notes.append(Notice("training_rows_unknown", text))
+    readable = np.flatnonzero(error == "")
+    uncertainty = np.concatenate(uncertainties)[readable]
+    points = points[readable]
+    rows = herd(points, labelled, has_embedding(model.module), count, uncertainty)
+    return Picks.of(columns, readable[rows], count, notes)
