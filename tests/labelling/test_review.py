@@ -61,8 +61,13 @@ def test_copies_and_outliers_are_named_by_the_frames_index(evaluated):
     copies = listed[listed.problem == "copy"].like.to_dict()
     assert copies == {"twin": "bird 3", "misfiled": "bird 4", "bird 4": "misfiled"}
     assert listed.problem["bird 5"] == "outlier"
-    assert (listed.problem == "outlier").sum() <= 6
     assert listed.suspicion["misfiled"] > 0.9 > listed.suspicion["bird 4"]
+
+
+def test_sound_data_have_next_to_nothing_to_review(evaluated):
+    listed = evaluated(*BAG, data=birds(300), label="kind").model.review()
+    assert listed.attrs["estimated_wrong"] == 0
+    assert len(listed) <= 3
 
 
 def test_rows_that_are_equal_by_chance_are_no_copies(evaluated):
