@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from scipy.stats import norm
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
@@ -14,7 +17,12 @@ from uqbench.core.learner import Examples
 from uqbench.core.splitting import Fold, make_folds
 from uqbench.maths.embeddings import Directions
 from uqbench.maths.logistic_path import logistic_path
-from uqbench.methods.linear_heads import BlockRegression, ShrunkAnalysis, linear_network
+from uqbench.methods.linear_heads import (
+    BlockRegression,
+    ShrunkAnalysis,
+    block_weights,
+    linear_network,
+)
 
 
 def classes(counts, blocks, separation=0.5):
@@ -63,7 +71,7 @@ def test_lda_is_scikit_learns_with_a_ridge(width):
 
     examples, shaped = classes((60, 30, 10), (width,))
     points, labels = points_of(examples, (width,))
-    fits = next(ShrunkAnalysis().path(points, labels, [torch.arange(70)], shaped))
+    (fits,) = next(ShrunkAnalysis().path(points, labels, [torch.arange(70)], shaped))
     oracle = LinearDiscriminantAnalysis("lsqr", covariance_estimator=WithRidge())
     oracle.fit(points[:70].double(), labels[:70])
     probs = (points @ fits.weights[0].T + fits.biases[0]).softmax(1)
@@ -83,6 +91,27 @@ def test_a_folds_model_gives_its_outputs_and_has_not_seen_their_labels(learner):
         torch.testing.assert_close(torch.cat(logits), learned.outputs, atol=1e-4, rtol=1e-4)
         labels = examples.labels[np.concatenate([fold.scored for fold in folds])]
         assert low <= np.mean(learned.outputs.argmax(1).numpy() == labels) <= high
+
+
+def test_the_probe_gives_little_weight_to_a_block_of_noise():
+    examples, shaped = classes((100, 100, 100), (20, 20), separation=0.3)
+    examples.inputs[:, 20:] = np.random.default_rng(1).normal(size=(300, 20))
+    folds = make_folds(300, 5, strata=examples.labels)
+    weight = BlockRegression().learn(examples, folds, shaped, 0).states[0]["head.weight"]
+    assert weight[:, 20:].norm() < 0.25 * weight[:, :20].norm()
+
+
+def test_the_blocks_weights_are_the_most_probable():
+    random = np.random.default_rng(0)
+    labels, logits = random.integers(3, size=200), random.normal(size=(200, 3, 2))
+    logits[np.arange(200), labels, 0] += 2
+
+    def loss(weights):
+        log_probs = log_softmax(logits @ weights, 1)[np.arange(200), labels]
+        return -log_probs.sum() - norm.logpdf(weights, 1, 0.5).sum()
+
+    ours = block_weights(torch.tensor(logits).float(), torch.tensor(labels))
+    np.testing.assert_allclose(ours, minimize(loss, np.ones(2)).x, atol=0.01)
 
 
 def test_lda_keeps_nothing_of_a_class_of_two_rows():

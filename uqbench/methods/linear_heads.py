@@ -7,6 +7,7 @@ best temperature, since a strong prior ranks the classes well but is far too uns
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,11 +35,13 @@ from uqbench.methods.learners import LogitLearnerMethod
 from uqbench.posthoc.temperature import WIDE_PRIOR, calibration_subset, fit_temperature
 
 # Both run from the strongest prior to the weakest, and are for features of total variance 1.
-_PENALTIES = (1.5, 0.3, 0.06, 0.012)
+_PENALTIES = (1.0, 0.2, 0.04, 0.008)
 _RIDGES_TIMES_ROWS = (6.0, 2.0, 0.6, 0.2)
 _WITHOUT_SCORED_ROWS = 1  # the index of the strength that is then taken
 _MIN_RIDGE = 1e-5  # with which float32 still factorises a covariance
 _ABSENT_CLASS_COUNT = 1e-3
+_WEIGHT_STD = 0.5  # of the prior around 1 on each block's weight
+_NEWTON_STEPS = 4
 
 
 def linear_network(task: Task, state: State | None) -> Network:
@@ -68,70 +71,117 @@ class PathLearner(Learner):
     @abstractmethod
     def path(
         self, points: Tensor, labels: Tensor, rows: Sequence[Tensor], task: Task
-    ) -> Iterator[LinearFits]:
-        """Yield a model for each set of training rows, under ever weaker priors."""
+    ) -> Iterator[Sequence[LinearFits]]:
+        """Yield a model for each set of training rows, under ever weaker priors.
 
-    def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
-        inputs, labels = map(torch.from_numpy, examples)
-        directions = fit_directions(examples, folds, task)
-        points = directions(inputs)
-        scored_points = [points[fold.scored] for fold in folds]
-        scored_labels = torch.cat([labels[fold.scored] for fold in folds])
-        sizes = [len(fold.scored) for fold in folds]
-
-        path, logits, losses = [], [], []  # by strength, and then by fold
-        for fits in self.path(points, labels, [torch.from_numpy(f.train) for f in folds], task):
-            raw_logits = torch.cat(list(map(linear, scored_points, *fits)))
-            temperature = _best_temperature(raw_logits, scored_labels)
-            row_losses = cross_entropy(raw_logits / temperature, scored_labels, reduction="none")
-            path.append(LinearFits(fits.weights / temperature, fits.biases / temperature))
-            logits.append((raw_logits / temperature).split(sizes))
-            losses.append([part.sum().item() for part in row_losses.split(sizes)])
-
-        best = np.full(len(folds), _WITHOUT_SCORED_ROWS)
-        history: list[HistoryRow] = [{"epoch": step + 1} for step in range(len(path))]
-        if len(scored_labels):
-            best = stopping_losses(np.array(losses), folds).argmin(axis=0)
-            for row, fold_losses in zip(history, losses, strict=True):
-                row["val_nll"] = sum(fold_losses) / len(scored_labels)
-        states = [
-            directions.state_dict(prefix="encoder.")
-            | {
-                "head.weight": path[best[index]].weights[index].clone(),
-                "head.bias": path[best[index]].biases[index].clone(),
-            }
-            for index in kept_fold_indices(folds)
-        ]
-        outputs = torch.cat([logits[step][index] for index, step in enumerate(best)])
-        return Learned(states, outputs, self.describe(best[-1], len(folds[-1].train)), history)
+        A model comes in parts, which read consecutive columns and whose logits are to be added.
+        """
 
     @abstractmethod
     def describe(self, step: int, n_rows: int) -> dict[str, float]:
         """Return the strength of the prior at this step of the path, for run.json."""
 
+    def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
+        inputs, labels = map(torch.from_numpy, examples)
+        directions = fit_directions(examples, folds, task)
+        points = directions(inputs)
+        training_rows = [torch.from_numpy(fold.train) for fold in folds]
+        path = [
+            _join(parts, points, labels, folds)
+            for parts in self.path(points, labels, training_rows, task)
+        ]
 
-def _best_temperature(logits: Tensor, labels: Tensor) -> float:
-    if not len(labels):
-        return 1.0
-    rows = calibration_subset(torch.arange(len(labels)))
-    return fit_temperature(logits[rows], labels[rows], WIDE_PRIOR)
+        best = np.full(len(folds), _WITHOUT_SCORED_ROWS)
+        history: list[HistoryRow] = [{"epoch": step + 1} for step in range(len(path))]
+        if n_scored := sum(len(fold.scored) for fold in folds):
+            losses = np.array([joined.losses for joined in path])
+            best = stopping_losses(losses, folds).argmin(axis=0)
+            for row, loss in zip(history, losses.sum(1).tolist(), strict=True):
+                row["val_nll"] = loss / n_scored
+        states = []
+        for index in kept_fold_indices(folds):
+            weights, biases = path[best[index]].fits
+            head = {"head.weight": weights[index].clone(), "head.bias": biases[index].clone()}
+            states.append(directions.state_dict(prefix="encoder.") | head)
+        outputs = torch.cat([path[step].logits[index] for index, step in enumerate(best)])
+        return Learned(states, outputs, self.describe(best[-1], len(folds[-1].train)), history)
+
+
+class _Joined(NamedTuple):
+    """The folds' models at one strength of the prior, and how each does on its scored rows."""
+
+    fits: LinearFits
+    logits: list[Tensor]
+    losses: list[float]
+
+
+def _join(
+    parts: Sequence[LinearFits], points: Tensor, labels: Tensor, folds: Sequence[Fold]
+) -> _Joined:
+    """Add up the parts of each fold's model, with the weights that suit the other folds' rows."""
+    blocks = points.split([part.weights.shape[2] for part in parts], 1)
+    by_part = [
+        torch.cat([linear(block[f.scored], w, b) for f, w, b in zip(folds, *part, strict=True)])
+        for block, part in zip(blocks, parts, strict=True)
+    ]
+    logits = torch.stack(by_part, 2)  # [scored rows, C, parts]
+    labels = torch.cat([labels[fold.scored] for fold in folds])
+    sizes = [len(fold.scored) for fold in folds]
+    fold_of_row = torch.repeat_interleave(torch.tensor(sizes))
+
+    factors = torch.ones(len(folds), len(parts))
+    if len(labels):
+        sample = calibration_subset(torch.arange(len(labels)))
+        temperature = fit_temperature(logits[sample].sum(2), labels[sample], WIDE_PRIOR)
+        if len(parts) > 1:
+            for index in range(len(folds)):
+                # A lone fold has no other rows, and scores a validation split that may be used.
+                is_lone = sizes[index] == len(labels)
+                rows = sample if is_lone else sample[fold_of_row[sample] != index]
+                factors[index] = block_weights(logits[rows] / temperature, labels[rows])
+        factors /= temperature
+
+    joined = (logits * factors[fold_of_row, None]).sum(2)
+    losses = cross_entropy(joined, labels, reduction="none")
+    weights = [part.weights * factors[:, i, None, None] for i, part in enumerate(parts)]
+    biases = (torch.stack([part.biases for part in parts], 2) * factors[:, None]).sum(2)
+    return _Joined(
+        LinearFits(torch.cat(weights, 2), biases),
+        list(joined.split(sizes)),
+        [fold_losses.sum().item() for fold_losses in losses.split(sizes)],
+    )
+
+
+def block_weights(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the most probable weight [B] of each part in a sum of held-out logits [N, C, B]."""
+    weights = torch.ones(logits.shape[2])
+    of_labels = logits[torch.arange(len(labels)), labels].sum(0)
+    for _ in range(_NEWTON_STEPS):
+        probs = (logits @ weights).softmax(1)[:, :, None]
+        expected = (probs * logits).sum(1)
+        centred = logits - expected[:, None]
+        gradient = expected.sum(0) - of_labels + (weights - 1) / _WEIGHT_STD**2
+        hessian = (probs * centred).flatten(0, 1).T @ centred.flatten(0, 1)
+        hessian.diagonal().add_(1 / _WEIGHT_STD**2)
+        step = torch.linalg.solve(hessian, gradient)
+        weights = weights - step / step.abs().max().clamp(min=1)  # a long step could overshoot
+    return weights
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlockRegression(PathLearner):
-    """A logistic regression on each block, with their logits added.
+    """A logistic regression on each block, whose logits are weighted and added.
 
     One regression on all blocks would lean on the easiest, and learn less from the others.
     """
 
     def path(
         self, points: Tensor, labels: Tensor, rows: Sequence[Tensor], task: Task
-    ) -> Iterator[LinearFits]:
+    ) -> Iterator[Sequence[LinearFits]]:
         blocks = points.split(list(task.vector_blocks), 1)
-        paths = [logistic_path(block, labels, task.n_classes, rows, _PENALTIES) for block in blocks]
-        for fits in zip(*paths, strict=True):
-            weights, biases = zip(*fits, strict=True)
-            yield LinearFits(torch.cat(weights, 2), torch.stack(biases).sum(0))
+        penalties = [penalty / len(blocks) for penalty in _PENALTIES]  # as is a block's variance
+        paths = [logistic_path(block, labels, task.n_classes, rows, penalties) for block in blocks]
+        return zip(*paths, strict=True)
 
     def describe(self, step: int, n_rows: int) -> dict[str, float]:
         return {"penalty": _PENALTIES[step]}
@@ -143,7 +193,7 @@ class ShrunkAnalysis(PathLearner):
 
     def path(
         self, points: Tensor, labels: Tensor, rows: Sequence[Tensor], task: Task
-    ) -> Iterator[LinearFits]:
+    ) -> Iterator[Sequence[LinearFits]]:
         axes = row_space(points)
         coordinates, is_tiny = points @ axes, are_tiny_classes(task)
         by_fold = [ClassMoments.from_points(coordinates[r], labels[r], is_tiny) for r in rows]
@@ -154,7 +204,7 @@ class ShrunkAnalysis(PathLearner):
                 weights.append(torch.cholesky_solve(moments.means.T, factor).T)
                 log_counts = moments.counts.clamp(min=_ABSENT_CLASS_COUNT).log()
                 biases.append(log_counts - (weights[-1] * moments.means).sum(1) / 2)
-            yield LinearFits(torch.stack(weights) @ axes.T, torch.stack(biases))
+            yield [LinearFits(torch.stack(weights) @ axes.T, torch.stack(biases))]
 
     def describe(self, step: int, n_rows: int) -> dict[str, float]:
         return {"ridge": _ridge(step, n_rows)}
@@ -176,7 +226,7 @@ class LinearHead(LogitLearnerMethod):
 
 @dataclass(frozen=True, kw_only=True)
 class Probe(LinearHead):
-    """Logistic regression on each frozen encoder's features, with their logits added."""
+    """Logistic regression on each frozen encoder's features, with the logits weighted and added."""
 
     @property
     def learner(self) -> Learner:
