@@ -74,6 +74,20 @@ def test_features_are_timms_side_by_side_and_keep_the_proportions(resnet_weights
     assert torch.cosine_similarity(rounded, exact).min() > 0.99
 
 
+@torch.no_grad()
+def test_middle_layers_add_the_mean_patch_tokens_of_blocks_six_and_nine():
+    task = Task((3, 28, 28), ("a", "b"), (5, 5), "image")
+    backbone = replace(frozen(DINO, size=28), middle_layers=True)
+    stem = build_stem(backbone, task, backbone.stem_weights(task), CPU)
+    model, outputs = stem.extractors[0].model, []
+    for block in (model.blocks[5], model.blocks[8]):
+        block.register_forward_hook(lambda _, __, tokens: outputs.append(tokens))
+    features = stem(torch.linspace(0, 1, 3 * 28 * 28).view(1, 3, 28, 28)).split(
+        stem.block_widths, 1
+    )
+    torch.testing.assert_close(features[2:], [model.norm(t)[:, 1:].mean(1) for t in outputs])
+
+
 def test_features_do_not_depend_on_the_threads_and_each_precision_has_its_own():
     def features(precision, cache, threads=1):
         words = ("method=logistic", *SMALL, f"trainer.precision={precision}")

@@ -5,10 +5,20 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from uqbench.api.jobs import executor_for, job_of
+from uqbench.api.picking import backbone_for
 from uqbench.config.build import build
+from uqbench.config.implied import has_target
 from uqbench.config.plan import Plan, Request
-from uqbench.config.portfolios import FOR_OTHER_INPUTS, FOR_VECTORS, default_blend_config
+from uqbench.config.portfolios import (
+    DEFAULT_PORTFOLIOS,
+    FOR_IMAGE_FEATURES,
+    FOR_OTHER_INPUTS,
+    FOR_VECTORS,
+    default_blend_config,
+)
+from uqbench.core.image_backbone import has_image_stem
 from uqbench.methods.blend import Blend
+from uqbench.pipeline.encoding import encode_ahead
 from uqbench.pipeline.job import Job
 from uqbench.pipeline.outcome import Listener
 from uqbench.pipeline.session import session
@@ -38,7 +48,14 @@ def choose_and_store(plan: Plan, options: ChooseOptions, listener: Listener) -> 
     from uqbench.reporting.render.folder import write_report  # matplotlib is slow to import
 
     with session(plan.requests[0].import_dirs):
+        picked = None
+        if _method_names(plan.requests) in (DEFAULT_PORTFOLIOS, [FOR_IMAGE_FEATURES]):
+            picked = backbone_for(plan.requests[0], listener, options.members_deadline)
+        if picked:
+            plan = replace(plan, requests=list(map(picked.applied_to, plan.requests)))
         portfolio = portfolio_of(plan)
+        if picked:
+            encode_ahead(map(portfolio.bag, portfolio.members))
         with executor_for(portfolio.members, plan.launcher, listener) as executor:
             selection = select(portfolio, options, executor, listener)
             job, verdict = selection.job, selection.verdict
@@ -47,11 +64,12 @@ def choose_and_store(plan: Plan, options: ChooseOptions, listener: Listener) -> 
         (outcome,) = final.outcomes
         if outcome.record is None:
             raise failure_of_last_step(outcome)
-        record = describe_choice(selection, job.store.load(job.key))
+        record = describe_choice(selection, job.store.load(job.key), picked and picked.reason)
         store_choice(job.store, job.store.folder(job.key), record)
         report = write_report(job.store, margins=job.settings.margins, is_for_choice=True)
     ranking = Decision(verdict.board, options.goal)
-    return Chosen(record, ranking, final, report, list(verdict.failures))
+    warnings = list(map(str, picked.warnings)) if picked else []
+    return Chosen(record, ranking, final, report, [*warnings, *verdict.failures])
 
 
 def portfolio_of(plan: Plan) -> Portfolio:
@@ -72,17 +90,22 @@ def portfolio_of(plan: Plan) -> Portfolio:
 def default_portfolio(request: Request) -> str:
     """Return the name of the portfolio for the request's data and backbone."""
     experiment = with_all_rows(job_of(request)).experiment
+    if has_image_stem(experiment.backbone) and not has_target(request.config):
+        return FOR_IMAGE_FEATURES
     has_vectors = experiment.backbone.has_stem or experiment.data().modality in ("vector", "text")
     return FOR_VECTORS if has_vectors else FOR_OTHER_INPUTS
 
 
 def _for_these_inputs(requests: list[Request]) -> list[Request]:
-    """Of the two default portfolios, keep the one for the data. Any other requests all stay."""
-    names = [request.config["method"]["name"] for request in requests]
-    if list(dict.fromkeys(names)) != [FOR_VECTORS, FOR_OTHER_INPUTS]:
+    """Of the default portfolios, keep the one for the data. Any other requests all stay."""
+    if _method_names(requests) != DEFAULT_PORTFOLIOS:
         return requests
     wanted = default_portfolio(requests[0])
-    return [request for request, name in zip(requests, names, strict=True) if name == wanted]
+    return [request for request in requests if _method_names([request]) == [wanted]]
+
+
+def _method_names(requests: list[Request]) -> list[str]:
+    return list(dict.fromkeys(request.config["method"]["name"] for request in requests))
 
 
 def _members_of(request: Request) -> list[Request]:

@@ -41,6 +41,8 @@ class ProgressDisplay(Listener):
             say(message)
 
     def expect(self, fits: int) -> None:
+        if not self._fits_expected:  # what came before says nothing of a fit's time
+            self._started = self._last_logged = time.monotonic()
         self._fits_expected += fits
 
     def study_ended(self, tuned: Tuned, fits: int) -> None:

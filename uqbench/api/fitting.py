@@ -9,6 +9,7 @@ import pandas as pd
 
 from uqbench.api.choosing import default_portfolio, portfolio_of
 from uqbench.api.given_classes import method_config
+from uqbench.api.picking import backbone_for
 from uqbench.config.composer import quoted
 from uqbench.config.implied import default_missing_markers
 from uqbench.config.mistakes import no_effect
@@ -17,7 +18,7 @@ from uqbench.config.plan import Objects, Plan, Request, single_request
 from uqbench.config.portfolios import FOR_VECTORS
 from uqbench.config.suites import spelled
 from uqbench.data.user.table.parsing import ColumnRole
-from uqbench.engine.cache import MemoryCache
+from uqbench.engine.cache import Cache, MemoryCache
 from uqbench.pipeline.evaluate import evaluate
 from uqbench.pipeline.executor import Executor
 from uqbench.pipeline.outcome import Listener
@@ -60,9 +61,9 @@ def fit_in_memory(
     # Like other estimators it keeps to one process, since a search may run many side by side.
     defaults = [*about_data, f"seed={seed}", "workers=1", "examples=false"]
     with silenced(), session(()):
-        request = _request(method, data, defaults, dict(_flattened(options)))
-        portfolio = portfolio_of(Plan([request], launcher=None))
         cache = MemoryCache()
+        request, notices = _request(method, data, defaults, dict(_flattened(options)), cache)
+        portfolio = portfolio_of(Plan([request], launcher=None))
         members = [replace(member, cache=cache) for member in portfolio.members]
         portfolio = replace(portfolio, members=members)
         if len(members) == 1 and not members[0].experiment.tune.is_due:
@@ -73,7 +74,7 @@ def fit_in_memory(
                 job = select(portfolio, ChooseOptions(), executor, listener).job
         result = evaluate(job.experiment, cache, job.hardware)
         unused = _unused_columns(job.experiment.data().notes)
-    return replace(result, warnings=[*unused, *result.warnings])
+    return replace(result, warnings=[*unused, *notices, *result.warnings])
 
 
 def _unused_columns(notes: Iterable[Notice]) -> Iterator[Notice]:
@@ -87,27 +88,30 @@ def _unused_columns(notes: Iterable[Notice]) -> Iterator[Notice]:
 
 
 def _request(
-    method: object, data: object, defaults: list[str], options: Mapping[str, object]
-) -> Request:
-    """Compose the config of a named method or portfolio, or of one of the caller's own."""
+    method: object, data: object, defaults: list[str], options: Mapping[str, object], cache: Cache
+) -> tuple[Request, list[Notice]]:
+    """Compose the config of a method or portfolio, and return it with any warnings about that."""
     classes: dict[str, type] = {}
     objects = Objects(data, classes)
     of_method = {name: options[name] for name in options if key_of(name).startswith("method.")}
     others = {name: value for name, value in options.items() if name not in of_method}
     overrides = [*defaults, *_as_overrides(others)]
+    if method == "choose":
+        request = single_request([f"method={FOR_VECTORS}", *overrides], objects)
+        picked = backbone_for(request, Listener(), cache=cache)
+        name = default_portfolio(picked.applied_to(request) if picked else request)
+        request = single_request([f"method={name}", *overrides, *_as_overrides(of_method)], objects)
+        return (picked.applied_to(request), picked.warnings) if picked else (request, [])
     if isinstance(method, str):
-        if method == "choose":
-            method = default_portfolio(
-                single_request([f"method={FOR_VECTORS}", *overrides], objects)
-            )
-        return single_request([f"method={method}", *overrides, *_as_overrides(of_method)], objects)
+        words = [f"method={method}", *overrides, *_as_overrides(of_method)]
+        return single_request(words, objects), []
 
     # A method of the caller's own has no YAML file, so its options are set on its config.
     request = single_request(overrides, objects)
     error_score = {"error_score": request.config["method"]["error_score"]}
     request = request.with_values({"method": error_score | method_config(method, classes)})
     values = {key_of(name): value for name, value in of_method.items()}
-    return request.with_values(values).with_overrides(_as_overrides(of_method))
+    return request.with_values(values).with_overrides(_as_overrides(of_method)), []
 
 
 def _as_dataset(

@@ -18,8 +18,10 @@ from uqbench.core.data import Task
 from uqbench.core.image_backbone import ImageBackbone, Precision, Weights
 from uqbench.core.options import Size
 from uqbench.system.errors import UserError, cause
+from uqbench.system.terminal import say
 
 _WEIGHTS_FILE = "model.safetensors"
+_MIDDLE_DEPTHS = (0.5, 0.75)  # where tokens still show textures and colours
 _RANDOM_FILLS = {"uniform_", "normal_", "erfinv_", "kaiming_uniform_", "kaiming_normal_"}
 
 
@@ -36,6 +38,7 @@ class Frozen(ImageBackbone):
     standardised: bool
     precision: Precision
     padding: Padding = "keep"
+    middle_layers: bool = False
 
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.encoders):
@@ -88,7 +91,8 @@ class Frozen(ImageBackbone):
             }
             sides = _resized(height, width, size, _patch_side(name))
             model = accelerated(_build(name, own, sides), dtype)
-            extractors.append(TokenExtractor(model, sides, standardised, is_chunked=True))
+            depths = _MIDDLE_DEPTHS if self.middle_layers else ()
+            extractors.append(TokenExtractor(model, sides, standardised, depths))
         return SideBySide(extractors, self.padding if task.modality == "image" else "keep")
 
     def _image_sides(self, task: Task) -> tuple[int, int]:
@@ -98,7 +102,16 @@ class Frozen(ImageBackbone):
 
 
 class TokenExtractor(Extractor):
-    """An extractor that adds the mean of the patch tokens to a vision transformer's class token."""
+    """An extractor that adds the mean of the patch tokens to a vision transformer's class token.
+
+    That mean is also taken at each of `depths`, which are shares of the transformer's blocks.
+    """
+
+    def __init__(
+        self, model: Any, sides: tuple[int, int], standardised: bool, depths: Sequence[float]
+    ) -> None:
+        super().__init__(model, sides, standardised, is_chunked=True)
+        self.depths = depths
 
     @property
     def has_tokens(self) -> bool:
@@ -107,7 +120,7 @@ class TokenExtractor(Extractor):
     @property
     def block_widths(self) -> tuple[int, ...]:
         if self.has_tokens:
-            return (self.model.num_features,) * 2
+            return (self.model.num_features,) * (2 + len(self.depths))
         return (getattr(self.model, "head_hidden_size", self.model.num_features),)
 
     def encode(self, images: Tensor) -> Tensor:
@@ -115,8 +128,15 @@ class TokenExtractor(Extractor):
         images = images.to(next(model.parameters()).dtype)
         if not self.has_tokens:
             return model(images).float()
-        tokens = model.forward_features(images).float()  # [N, tokens, D]
-        return torch.cat([tokens[:, 0], tokens[:, model.num_prefix_tokens :].mean(1)], dim=1)
+        if self.depths:
+            blocks = [round(depth * len(model.blocks)) - 1 for depth in self.depths]
+            tokens, middle = model.forward_intermediates(
+                images, blocks, norm=True, output_fmt="NLC"
+            )
+        else:
+            tokens, middle = model.forward_features(images), []
+        patches = [tokens[:, model.num_prefix_tokens :], *middle]  # each [N, patches, D]
+        return torch.cat([tokens[:, 0].float(), *(part.float().mean(1) for part in patches)], dim=1)
 
 
 class SideBySide(nn.Module):
@@ -138,20 +158,24 @@ def _published_weights(name: str) -> dict[str, Tensor]:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from safetensors.torch import load_file
 
-    repository = timm_settings(name, "backbone.encoders").hf_hub_id
+    settings = timm_settings(name, "backbone.encoders")
+    repository = settings.hf_hub_id
     if not repository:
         raise UserError(f"{name} is not on the Hugging Face hub. Use backbone=pretrained for it.")
     try:
         file = try_to_load_from_cache(repository, _WEIGHTS_FILE)
-        return load_file(
-            file if isinstance(file, str) else hf_hub_download(repository, _WEIGHTS_FILE)
-        )
+        if not isinstance(file, str):
+            say(f"Downloading {name}.")
+            file = hf_hub_download(repository, _WEIGHTS_FILE)
+        weights = load_file(file)
     except Exception as error:  # the hub's client and the file format have errors of their own
         raise MissingWeightsError(
             f"The weights of {name} cannot be had ({cause(error)}). Fetch them with `hf download "
             f"{repository} {_WEIGHTS_FILE}`, if need be on another machine, and copy its "
             "~/.cache/huggingface here."
         ) from error
+    classifier = f"{settings.classifier}."  # which may be a third of the file
+    return {key: tensor for key, tensor in weights.items() if not key.startswith(classifier)}
 
 
 def _patch_side(name: str) -> int:

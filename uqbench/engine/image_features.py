@@ -22,6 +22,7 @@ from uqbench.engine.rows_cache import by_example
 from uqbench.system.progress import progress_bar
 from uqbench.system.sharing import shared
 from uqbench.system.terminal import say
+from uqbench.system.wording import counted
 
 _IMAGES_PER_BATCH = {"cpu": 8, "cuda": 256, "mps": 64}
 _MAX_SHARED_ENCODERS = 3
@@ -40,7 +41,8 @@ def image_features(
 ) -> FeaturesEntry:
     """Return the stem's features of a split, and the seconds that they first took.
 
-    The split's images are like those of `data`, and `name` is what the user knows them by.
+    The split's images are like those of `data`, and the user is told of any work by its `name`,
+    unless that is empty.
     """
     entries = [_of_part(part, data, split, name, cache, device) for part in backbone.stem_parts]
     return FeaturesEntry(
@@ -61,7 +63,9 @@ def _of_part(
         return build_stem(part, data.task, part.stem_weights(data.task), device, dtype)
 
     def compute(rows: np.ndarray) -> FeaturesEntry:
-        say(f"Computing the frozen features of {name} ({len(rows):,} inputs) with {part.title}.")
+        if name:
+            count = counted(len(rows), "input")
+            say(f"Computing the frozen features of {name} ({count}) with {part.title}.")
         encoder = shared("image encoders", (key, device), build, _MAX_SHARED_ENCODERS)
         scaling = Scaling(data.preprocessing, device)
 

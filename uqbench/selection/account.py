@@ -34,13 +34,16 @@ from uqbench.selection.choosing import Selection
 from uqbench.selection.verdict import FEW_ERRORS
 from uqbench.serve.review import unseen_predictions
 from uqbench.system.errors import UserError
+from uqbench.system.notice import Notice
 from uqbench.system.wording import abridged, counted, format_number
 
 _TITLES = {"nll": "NLL", "accuracy": "accuracy", "rmse": "RMSE"}
 _FEW_WRONG_LABELS, _FEW_WRONG_SHARE = 5, 0.01
 
 
-def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
+def describe_choice(
+    selection: Selection, final: Result, about_backbone: Notice | None = None
+) -> ChoiceRecord:
     """Return what choice.json holds. `final` is the result of the selected job."""
     verdict, goal = selection.verdict, selection.verdict.options.goal
     weights = final.record.fitted.get("weights", {verdict.pick.label: 1.0})
@@ -48,9 +51,12 @@ def describe_choice(selection: Selection, final: Result) -> ChoiceRecord:
     (entry,) = board.entries
     tested = final.predictions["test"]
     weaknesses = [*_about_other_split(selection, weights), *_weaknesses(board, final)]
+    about_model = [*verdict.reasons(weights), *selection.scores.reasons]
+    if about_backbone:
+        about_model.insert(1, str(about_backbone))
     # The first sentences of each topic are those that a reader sees first.
     topics = {
-        THE_MODEL: [*verdict.reasons(weights), *selection.scores.reasons],
+        THE_MODEL: about_model,
         QUALITY: [
             describe_beside_a_guess(tested, verdict.task),
             *_about_few_errors(board, final),

@@ -1,0 +1,159 @@
+"""`choose` picks the backbone for a user's images by a trial."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+import uqbench
+from uqbench.api.given_data import data_overrides
+from uqbench.api.picking import backbone_for
+from uqbench.backbones.frozen import Frozen, MissingWeightsError, TokenExtractor
+from uqbench.config.plan import Objects, single_request
+from uqbench.engine.cache import MemoryCache
+from uqbench.pipeline.outcome import Listener
+from uqbench.pipeline.session import session
+from uqbench.selection import encoders
+from uqbench.selection.encoders import CONVNEXT, DINOV2
+
+LABELS = np.arange(48) % 2
+NOISE = np.random.default_rng(0).integers(100, size=(48, 16, 16, 3), dtype=np.uint8)
+PHOTOS = NOISE + np.array([[150, 0, 0], [0, 0, 150]], np.uint8)[LABELS][:, None, None]
+
+
+@pytest.fixture
+def small_encoders(monkeypatch, resnet_weights):
+    """The real trial, with encoders and sizes that take moments."""
+    monkeypatch.setattr(encoders, "_SMALL_SIZE", 14)
+    monkeypatch.setattr(encoders, "_CANDIDATES", ({DINOV2: 14}, {DINOV2: 28}))
+    monkeypatch.setattr(encoders, "_MIN_SAMPLE", 30)
+
+
+@pytest.fixture
+def informative(monkeypatch):
+    """Stand-ins for the encoders. Only the (encoder, size) in the list see an image's class."""
+    import torch
+
+    seeing = []
+
+    def image_features(backbone, data, split, *_):
+        part = (*backbone.encoders, *backbone.sizes)
+        shape = len(split), 4 * 384 if DINOV2 in part else 768
+        features = np.random.default_rng(part[1]).normal(size=shape)
+        features += 0.5 * split.labels[:, None] * (part in seeing)
+        return {"features": torch.from_numpy(features).float(), "seconds": 0.01 * len(split)}
+
+    monkeypatch.setattr(encoders, "image_features", image_features)
+    return seeing
+
+
+def pick(images, *overrides, deadline=None, **answer):
+    answer = answer or {"label": LABELS}
+    data, words = data_overrides(images, answer.get("label"), answer.get("target"), overrides)
+    with session(()):
+        request = single_request(["method=blend", *words, *overrides], Objects(data))
+        return backbone_for(request, Listener(), deadline, MemoryCache())
+
+
+@pytest.mark.parametrize("part", [(DINOV2, 112), (DINOV2, 224), (CONVNEXT, 160)])
+def test_the_trial_picks_the_encoder_and_size_that_see_the_classes(informative, part):
+    informative.append(part)
+    config = pick(PHOTOS).config
+    assert part in zip(config["encoders"], config["size"], strict=True)
+
+
+def test_a_numeric_target_is_tried_too(informative):
+    informative.append((DINOV2, 224))
+    assert pick(PHOTOS, target=np.linspace(0, 1, 48)).config["size"][0] == 224
+
+
+def test_a_time_limit_leaves_out_encoders_that_would_take_too_long(informative, monkeypatch):
+    informative.append((DINOV2, 224))
+    monkeypatch.setattr(encoders.time, "monotonic", lambda: 0)
+    assert pick(PHOTOS, deadline=2.4).config["size"][0] == 112
+    assert pick(PHOTOS, deadline=10).config["size"][0] == 224
+
+
+def test_a_network_from_scratch_is_kept_where_it_wins_on_small_grey_images(
+    informative, monkeypatch
+):
+    monkeypatch.setattr(encoders, "_MAX_SCRATCH_STEPS", 100)
+    picked = pick(PHOTOS[..., 0])
+    assert (picked.config["name"], picked.reason.code) == ("cnn", "picked_network")
+    informative.append((DINOV2, 112))
+    assert pick(NOISE[..., 0]).config["name"] == "frozen"
+
+
+def test_the_trial_sees_no_test_row(informative, monkeypatch):
+    seen, stand_in = set(), encoders.image_features
+
+    def recording(backbone, data, split, *others):
+        seen.update(split.ids.tolist())
+        return stand_in(backbone, data, split, *others)
+
+    monkeypatch.setattr(encoders, "image_features", recording)
+    pick(
+        {"x": PHOTOS[:30], "y": LABELS[:30], "x_test": PHOTOS[30:], "y_test": LABELS[30:]},
+        label=None,
+    )
+    assert seen == set(range(30))
+
+
+@pytest.mark.parametrize("override", ["backbone=mlp", "backbone.width=8", "trainer.epochs=2"])
+def test_a_command_that_speaks_of_a_network_keeps_it(override):
+    assert pick(PHOTOS, override) is None
+
+
+def test_inputs_that_are_no_photos_keep_their_network():
+    assert pick(PHOTOS[:, :8, :8]) is None
+    assert pick(PHOTOS.astype(np.float32), "dataset.standardise=false") is None
+
+
+def test_without_the_weights_it_warns_and_trains_from_scratch(monkeypatch):
+    def missing(*_):
+        raise MissingWeightsError("Fetch them.")
+
+    monkeypatch.setattr(Frozen, "stem_weights", missing)
+    picked = pick(PHOTOS)
+    assert picked.config["name"] == "cnn"
+    assert [(w.code, w.fields["error"]) for w in picked.warnings] == [
+        ("missing_encoder", "Fetch them.")
+    ]
+
+
+@pytest.mark.usefixtures("small_encoders", "no_figure_files")
+def test_choose_encodes_each_photo_once_and_stores_what_it_picked(cli, monkeypatch):
+    for row, pixels in enumerate(PHOTOS):
+        Path(f"photos/{LABELS[row]}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(f"photos/{LABELS[row]}/{row}.png")
+    counts, forward = {14: 0, 28: 0}, TokenExtractor.forward
+
+    def counting(self, images):
+        counts[self.sides[0]] += len(images) * bool(images.any())  # a blank image is timed
+        return forward(self, images)
+
+    monkeypatch.setattr(TokenExtractor, "forward", counting)
+    data = ("dataset=image_folder", "dataset.path=photos", "data_dir=data", "dataset.group=null")
+    cli("choose", *data, "workers=1", "figures=false")
+    backbone = yaml.safe_load(Path("outputs/chosen/config.yaml").read_text())["backbone"]
+    assert backbone["encoders"] == [DINOV2]
+    assert (counts.pop(backbone["size"][0]), *counts.values()) == (48, 30)
+    assert len({file.stat().st_ino for file in Path("outputs").rglob("encoder.bin")}) == 1
+
+    monkeypatch.setattr(TokenExtractor, "forward", forward)
+    monkeypatch.setattr(encoders, "_Trial", None)
+    model = uqbench.load("outputs/chosen")
+    cli(*shlex.split(model.record.command)[1:], "workers=1", "output_dir=again")
+    np.testing.assert_array_equal(
+        uqbench.load("again/chosen").predict(PHOTOS).probs, model.predict(PHOTOS).probs
+    )
+
+
+@pytest.mark.usefixtures("small_encoders")
+def test_a_classifier_of_images_takes_frozen_encoders():
+    classifier = uqbench.Classifier().fit(PHOTOS[:40], LABELS[:40])
+    assert classifier.model_.record.backbone == "frozen"
+    assert classifier.score(PHOTOS[40:], LABELS[40:]) == 1
