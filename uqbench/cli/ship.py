@@ -12,7 +12,8 @@ def main(arguments: list[str]) -> int:
     parser = model_parser(
         "ship",
         "Write a run's model as a folder with model.onnx and predict.py, which needs only NumPy "
-        "and onnxruntime, and for texts tokenizers. It is checked against the run first.",
+        "and onnxruntime, for images Pillow, and for texts tokenizers. It is checked against the "
+        "run first.",
         with_input=False,
     )
     parser.add_argument("--out", metavar="DIR", type=Path, required=True)
@@ -33,5 +34,6 @@ def main(arguments: list[str]) -> int:
         say(f"The earlier shipment is kept in {shipped.replaced}.")
     say(f"On {shipped.n_probes} made-up inputs, it agrees with the run to {shipped.max_error:.0e}.")
     script = shlex.quote(str(shipped.folder / "predict.py"))
+    say(f"It needs: pip install {' '.join(shipped.packages)}")
     say(f"Use it with: python {script} INPUT --out FILE.csv")
     return 0

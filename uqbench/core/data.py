@@ -300,7 +300,8 @@ class Split:
         return Split(**arrays, role=self.role, raw=raw)
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        # Photos may stay on the disk, behind a stand-in for an array.
+        return {name: value for name, value in vars(self).items() if hasattr(value, "__array__")}
 
     @cached_property
     def fingerprint(self) -> str:

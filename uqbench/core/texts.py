@@ -24,7 +24,7 @@ def numeric_part(inputs: np.ndarray) -> np.ndarray:
 def row_hashes(inputs: np.ndarray) -> list[int]:
     """Return a hash of each input. Equal inputs have equal hashes, but only within one process."""
     texts = inputs["text"] if inputs.dtype.names else [""] * len(inputs)
-    rows = np.asarray(numeric_part(inputs))
+    rows = numeric_part(inputs)
     return [hash((text, row.tobytes())) for text, row in zip(texts, rows, strict=True)]
 
 

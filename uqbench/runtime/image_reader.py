@@ -120,7 +120,8 @@ class ImageReader(Reader):
     def _read_sources(self, items: Sequence[Any]) -> Inputs:
         """Read images and folders. Their names are their paths if all have one, else numbers."""
         sources: list[ImageSource] = []
-        paths, notes = [], []
+        paths: list[str] = []
+        notes = []
         for item in items:
             source = as_source(item)
             if isinstance(source, Path) and source.is_dir():
@@ -238,7 +239,7 @@ def _top_folder(file: Path, root: Path) -> Path:
 
 def _describe_misfits(names: Sequence[object], fits_depth: np.ndarray) -> list[Notice]:
     """Return a warning if most images are deep ones with another range than training's."""
-    misfits = [names[row] for row in np.flatnonzero(~fits_depth)]
+    misfits = [names[row] for row in np.flatnonzero(~fits_depth).tolist()]
     if len(misfits) <= len(names) / 2:
         return []
     warning = Notice(

@@ -24,7 +24,9 @@ def digest_array(array: np.ndarray) -> str:
         return digest([digest_array(array[name]) for name in array.dtype.names])
     if array.dtype == object:
         return digest(array.tolist())
-    content = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    content = hashlib.sha256()
+    for part in array if array.ndim == 4 else [array]:  # images need not be in memory all at once
+        content.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
     return digest(array.dtype.str, array.shape, content.hexdigest())
 
 

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 from tests.data.samples import image_classes, saved
 from uqbench import UserError
-from uqbench.data.user import image_format
+from uqbench.data.user import stored_images
 from uqbench.data.user.image_format import ImageFormat
 from uqbench.runtime.image_decoding import Decoder, read_header
 
@@ -121,7 +121,7 @@ def test_each_file_is_decoded_once_and_large_splits_are_mapped(read, tmp_path, m
     assert sorted(viewed) == sorted(root.glob("*/*.png"))
 
     viewed.clear()
-    monkeypatch.setattr(image_format, "_MIN_MAPPED_BYTES", 1000)
+    monkeypatch.setattr(stored_images, "_MIN_MAPPED_BYTES", 1000)
     second = read("image_folder", root)
     assert not viewed
     assert second.fingerprint == first.fingerprint

@@ -25,6 +25,7 @@ _SAMPLE_VALUES = 4_000_000
 _FEWEST_SAMPLE_ROWS = 2000
 _MOST_SAMPLE_ROWS = 50_000
 _ROWS_AT_ONCE = 8192
+_VALUES_AT_ONCE = 2**22  # of images or series
 _MANY_GROUPS = 30
 _MOST_RELATED_COLUMNS = 100
 _SHRINKAGE = 0.02  # of each variance, added to the covariance's diagonal
@@ -142,12 +143,17 @@ def variables(
 
 
 def _channel_variables(inputs: np.ndarray) -> Iterator[Variable]:
-    for channel in range(inputs.shape[1]):
-        values = inputs[:, channel].reshape(len(inputs), -1)
-        means = values.mean(axis=1, dtype=np.float64)
-        spreads = values.std(axis=1, dtype=np.float32).astype(float)
-        yield Variable(f"mean of channel {channel}", means)
-        yield Variable(f"spread of channel {channel}", spreads)
+    n_rows, n_channels, *sides = inputs.shape
+    means, spreads = np.empty((2, n_channels, n_rows))
+    step = max(_VALUES_AT_ONCE // math.prod(inputs.shape[1:]), 1)
+    for start in range(0, n_rows, step):
+        rows = slice(start, start + step)
+        values = inputs[rows].reshape(-1, n_channels, math.prod(sides))
+        means[:, rows] = values.mean(axis=2, dtype=np.float64).T
+        spreads[:, rows] = values.std(axis=2, dtype=np.float32).T
+    for channel in range(n_channels):
+        yield Variable(f"mean of channel {channel}", means[channel])
+        yield Variable(f"spread of channel {channel}", spreads[channel])
 
 
 def _table_variables(

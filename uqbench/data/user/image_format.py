@@ -2,8 +2,6 @@
 
 import math
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,6 +12,7 @@ import numpy as np
 
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.data.user.dependence.signals import THUMBNAIL_SHAPE, to_signals
+from uqbench.data.user.stored_images import HOW_TO_MAKE_ROOM, StoredImages, require_disk_space
 from uqbench.runtime.cores import in_threads
 from uqbench.runtime.image_decoding import (
     MAX_STRETCH,
@@ -41,10 +40,9 @@ _ASPECT_STEP = 4 / 3  # its powers are the usual formats of photos: 9:16, 3:4, 1
 _SIDE_STEP = math.sqrt(2)
 _DEPTH_SAMPLE_SIZE = 200
 _MAX_REMEMBERED_FILES = 2**17
-_MIN_MAPPED_BYTES = 2**28
 _THUMBNAIL = Decoder(THUMBNAIL_SHAPE)
 _THUMBNAIL_BYTES = math.prod(THUMBNAIL_SHAPE)
-_HOW_TO_MAKE_ROOM = "Lower dataset.size, or set data_dir to a folder with room."
+_CACHE = "decoded"  # the folder under data_dir
 
 
 @dataclass(frozen=True)
@@ -94,51 +92,44 @@ class ImageFormat(Decoder):
         return Data(decoded, class_names, "image", preprocessing, warnings=warnings)
 
     def decode(self, files: Sequence[Path], data_dir: Path) -> np.ndarray:
-        """Return the images as uint8 [N, *shape]. Many of them lie in a file, not in memory."""
-        shape = (len(files), *self.shape)
-        n_bytes = math.prod(shape)
-        folder = data_dir / "decoded"
-        rows = (entry[_THUMBNAIL_BYTES:] for entry in self._entries(files, folder))
-        if n_bytes < _MIN_MAPPED_BYTES or not _is_writable(folder):
-            action = f"Decoding {len(files):,} images without a writable data_dir"
-            require_memory(n_bytes, action, _HOW_TO_MAKE_ROOM)
-            pixels = np.empty(shape, np.uint8)
-            for index, row in enumerate(rows):
-                pixels[index] = np.frombuffer(row, np.uint8).reshape(self.shape)
-            return pixels
-        _require_disk_space(n_bytes, len(files), folder)
-        with tempfile.TemporaryFile(dir=folder) as stream:  # which lasts as long as its map
-            stream.writelines(rows)
-            stream.flush()
-            # Copy-on-write, since torch would copy a read-only array into memory.
-            return np.asarray(np.memmap(stream, np.uint8, "c", shape=shape))
+        """Return the images as uint8 [N, *shape]. data_dir keeps each until its file changes."""
+        if _is_writable(data_dir / _CACHE):
+            return StoredImages.of(self._cached(files, data_dir), self.shape)
+        action = f"Decoding {len(files):,} images without a writable data_dir"
+        require_memory(len(files) * math.prod(self.shape), action, HOW_TO_MAKE_ROOM)
+        pixels = np.empty((len(files), *self.shape), np.uint8)
+        for image, content in zip(pixels, self._decode_files(files), strict=True):
+            image.flat = np.frombuffer(content, np.uint8, offset=_THUMBNAIL_BYTES)
+        return pixels
 
     def thumbnails(self, files: Sequence[Path], data_dir: Path) -> np.ndarray:
         """Return the images as small grey squares without padding, uint8 [N, *THUMBNAIL_SHAPE]."""
-        entries = self._entries(files, data_dir / "decoded")
-        content = b"".join(entry[:_THUMBNAIL_BYTES] for entry in entries)
-        return np.frombuffer(content, np.uint8).reshape(-1, *THUMBNAIL_SHAPE)
+        if _is_writable(data_dir / _CACHE):
+            contents: Iterable[bytes] = map(Path.read_bytes, self._cached(files, data_dir))
+        else:
+            contents = self._decode_files(files)
+        joined = b"".join(content[:_THUMBNAIL_BYTES] for content in contents)
+        return np.frombuffer(joined, np.uint8).reshape(-1, *THUMBNAIL_SHAPE)
 
-    def _entries(self, files: Sequence[Path], folder: Path) -> Iterator[bytes]:
-        """Yield each file's thumbnail and then its pixels. `folder` keeps them until it changes."""
-        if not _is_writable(folder):
-            yield from self._decode_files(files)
-            return
-        folder /= digest(self.shape, self.depth, self.aspect, code_versions(Decoder))
+    def _cached(self, files: Sequence[Path], data_dir: Path) -> list[Path]:
+        """Return each file's entry in the cache, and decode those that have none yet."""
+        key = digest(self.shape, self.depth, self.aspect, code_versions(Decoder))
+        folder = data_dir.absolute() / _CACHE / key
+        folder.mkdir(parents=True, exist_ok=True)
         n_bytes = _THUMBNAIL_BYTES + math.prod(self.shape)
-        cached = {file: folder / digest(_Stamp.of(file)) for file in files}
-        new = [file for file, entry in cached.items() if not _has_size(entry, n_bytes)]
-        _require_disk_space(len(new) * n_bytes, len(new), folder)
+        entries = {file: folder / digest(_Stamp.of(file)) for file in files}
+        new = [file for file, entry in entries.items() if not _has_size(entry, n_bytes)]
+        require_disk_space(len(new) * n_bytes, len(new), folder)
         for file, content in zip(new, self._decode_files(new), strict=True):
-            with atomic_path(cached[file]) as partial:
+            with atomic_path(entries[file]) as partial:
                 partial.write_bytes(content)
-        for file in files:
-            yield cached[file].read_bytes()
+        return [entries[file] for file in files]
 
     def _decode_files(self, files: Sequence[Path]) -> Iterator[bytes]:
         return _tracked("decoding images", in_threads(self._decode_file, files), len(files))
 
     def _decode_file(self, file: Path) -> bytes:
+        """Return an entry of the cache: the image's thumbnail, and then its pixels."""
         picture = self.view(file).picture
         return _THUMBNAIL.pixels(picture).tobytes() + self.pixels(picture).tobytes()
 
@@ -245,13 +236,3 @@ def _is_writable(folder: Path) -> bool:
     """Return whether a folder can be written to, or made if it does not exist."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     return os.access(nearest, os.W_OK)
-
-
-def _require_disk_space(n_bytes: int, n_images: int, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    free = shutil.disk_usage(folder).free
-    if n_bytes > free:
-        raise UserError(
-            f"{n_images:,} decoded images need {n_bytes / 1e9:,.1f} GB, and {folder} has "
-            f"{free / 1e9:,.1f} GB free. {_HOW_TO_MAKE_ROOM}"
-        )

@@ -106,7 +106,7 @@ def _split_file(folder: Path, split: str) -> Path:
 
 def _write_split(file: Path, split: Split) -> None:
     arrays: dict[str, Any] = {  # NumPy's types refuse a dict of arrays as savez's keywords
-        name: value for name, value in vars(split).items() if isinstance(value, np.ndarray)
+        name: value for name, value in vars(split).items() if hasattr(value, "__array__")
     }
     if split.inputs.dtype.names:  # a table with a column of text
         arrays["inputs"] = split.inputs["columns"]

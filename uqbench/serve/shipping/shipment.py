@@ -64,6 +64,7 @@ class Shipped(NamedTuple):
     max_error: float  # the largest relative difference from the run on those probes
     warnings: list[Notice]
     replaced: Path | None  # where an earlier shipment went
+    packages: list[str]  # that its script needs
 
 
 def ship(model: Model, out: Path, with_rows: bool = False) -> Shipped:
@@ -93,7 +94,12 @@ def ship(model: Model, out: Path, with_rows: bool = False) -> Shipped:
         max_error = _require_agreement(one_then_all, actual, method, model.task.target)
         size = sum((built / name).stat().st_size for name in _shipped_files(built))
         replaced = _publish(built, out)
-    return Shipped(out, size, len(expected), max_error, model.notices, replaced)
+    packages = ["numpy", "onnxruntime"]
+    if model.reader.takes_images:
+        packages.append("pillow")
+    if (out / "tokenizer.json").exists():
+        packages.append("tokenizers")
+    return Shipped(out, size, len(expected), max_error, model.notices, replaced, packages)
 
 
 def _require_shippable(model: Model, with_rows: bool) -> None:
