@@ -1,6 +1,6 @@
 # A sample of a public set of photos. suite=photos gives each of them its OOD sets.
 defaults:
-  - override /backbone@_global_.backbone: pretrained
+  - override /backbone@_global_.backbone: frozen_fast
   - override /trainer@_global_.trainer: early_stopping
 
 _target_: uqbench.data.PublicPhotos

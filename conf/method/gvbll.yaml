@@ -8,7 +8,7 @@ prior:
 class_priors: true
 start: narrow  # or random, the authors' initialisation
 # The initial standard deviation of the features around their class mean. auto is 0.3, or 1 with
-# trainer.epochs=best, or 2 where no encoder is trained.
+# trainer.epochs=best, 2 with no encoder, and 4 behind a frozen one.
 noise: auto
 search_space:
   probabilities:

@@ -50,3 +50,9 @@ def test_the_residual_networks_learn_digits(evaluated, name, shortcut):
     trainer = ("trainer.epochs=4", "trainer.batch_size=32", "trainer.lr=0.01")
     result = evaluated("method=softmax", "evaluate=val", *backbone, *trainer)
     assert result.metrics["accuracy"] > 0.8
+
+
+def test_a_head_sees_frozen_features_at_a_mean_square_of_one():
+    encoder, _ = experiment("backbone=frozen_fast").backbone.encoder(task((4,)))
+    features = torch.tensor([[3.0, 0, 4, 0], [30, 0, 40, 0]])
+    torch.testing.assert_close(encoder(features), torch.tensor([[1.2, 0, 1.6, 0]] * 2))

@@ -110,6 +110,16 @@ def test_the_noise_starts_at_a_scale_near_one():
     assert_close(network(torch.zeros(1, 4)).scale, torch.full((3, 1), 1.001))
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(("backbone", "is_flat"), [("frozen", True), ("identity", False)])
+def test_behind_a_frozen_encoder_it_starts_from_equal_logits(backbone, is_flat):
+    hetnet = experiment("method=hetnet", f"backbone={backbone}")
+    network = hetnet.method.rebuild(Blueprint(task(), hetnet.backbone, n_val=0)).network
+    noise = network(torch.randn(50, 4))
+    assert (noise.mean.std() == 0 and noise.scale.std() < 1e-9) == is_flat
+    assert noise.factors.std() > 0
+
+
 @pytest.mark.parametrize(("classes", "rank", "samples"), [(3, 3, 100), (100, 6, 32)])
 def test_the_automatic_rank_and_samples_follow_the_classes(classes, rank, samples):
     hetnet = experiment("method=hetnet")

@@ -104,7 +104,13 @@ def test_the_discriminative_loss_and_prediction_match_vbll(covariance):
 
 @pytest.mark.parametrize(
     ("backbone", "stops_early", "noise"),
-    [("mlp", False, 0.3), ("mlp", True, 1.0), ("identity", False, 2.0), ("identity", True, 2.0)],
+    [
+        ("mlp", False, 0.3),
+        ("mlp", True, 1.0),
+        ("identity", False, 2.0),
+        ("identity", True, 2.0),
+        ("frozen", True, 4.0),
+    ],
 )
 def test_fixed_features_and_early_stopping_get_a_wider_start(backbone, stops_early, noise):
     gvbll = experiment("method=gvbll", f"backbone={backbone}")

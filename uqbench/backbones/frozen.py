@@ -67,7 +67,7 @@ class Frozen(ImageBackbone):
         return self.precision
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
-        return nn.Flatten(), task.input_shape[0]
+        return UnitMeanSquare(), task.input_shape[0]
 
     def stem_weights(self, task: Task) -> Weights:
         self._image_sides(task)  # other inputs are refused before any download
@@ -99,6 +99,16 @@ class Frozen(ImageBackbone):
         (channels, height, width), _ = self.as_images(task)
         require_grey_or_colour(self.encoders[0], channels)
         return height, width
+
+
+class UnitMeanSquare(nn.Module):
+    """A layer that scales features to a mean square of 1, which those of a text have too.
+
+    The trainer's rate and the methods' priors then suit any encoder.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.normalize(features) * math.sqrt(features.shape[1])
 
 
 class TokenExtractor(Extractor):

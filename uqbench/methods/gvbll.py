@@ -29,10 +29,12 @@ from uqbench.methods.single_stage import SingleStage
 _NARROW_LOG_STD = -3.0
 # The initial standard deviation of the noise under `noise=auto`. An encoder draws its features in
 # to fit a narrow start, but fixed features stay wide. Early stopping is for noisy data, and where
-# classes overlap, a narrow start draws all features to one point.
+# classes overlap, a narrow start draws all features to one point. A pretrained encoder's many
+# features are far from independent, so a narrower start would count the same evidence many times.
 _NOISE_WITH_ENCODER = 0.3
 _NOISE_WITH_EARLY_STOPPING = 1.0
 _NOISE_OF_FIXED_FEATURES = 2.0
+_NOISE_OF_PRETRAINED_FEATURES = 4.0
 _LOG_2_PI = math.log(2 * math.pi)
 
 
@@ -143,6 +145,10 @@ class GVBLL(SingleStage):
 
     def stage(self, blueprint: Blueprint) -> Stage:
         stage = self.shared_with(self.stage_type)
-        if self.noise == "auto" and blueprint.stops_early and blueprint.has_encoder:
+        if self.noise != "auto":
+            return stage
+        if blueprint.backbone.has_stem and not blueprint.has_encoder:
+            return replace(stage, noise=_NOISE_OF_PRETRAINED_FEATURES)
+        if blueprint.stops_early and blueprint.has_encoder:
             return replace(stage, noise=_NOISE_WITH_EARLY_STOPPING)
         return stage

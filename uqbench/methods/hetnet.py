@@ -25,6 +25,7 @@ from uqbench.maths.sampling import chunk_draws, normal_draws
 from uqbench.methods.single_stage import SingleStage
 
 _MIN_SCALE = 1e-3
+_SMALL_START = 0.1  # of the usual weights of V, whose mean gradient at zero is zero
 _AUTO_RANK = 6
 _AUTO_TRAIN_SAMPLES = 100
 _MANY_CLASSES = 64  # with more, the samples cost more than the network
@@ -72,6 +73,10 @@ class NoisyHead(nn.Module):
         for layer in (self.mean, self.scale, self.factors):
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
+        if options.starts_at_zero:
+            nn.init.zeros_(self.mean.weight)
+            nn.init.zeros_(self.scale.weight)
+            self.factors.weight.data.mul_(_SMALL_START)
         nn.init.constant_(self.scale.bias, math.log(math.e - 1))  # so that the scale starts near 1
         self.temperature = options.temperature
         self.noise_size = n_classes + self.rank
@@ -93,12 +98,17 @@ class NoisyHead(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class NoisyStage(Stage):
-    """Training by the NLL of the mean probability over sampled logits."""
+    """Training by the NLL of the mean probability over sampled logits.
+
+    With `starts_at_zero`, the logits and their noise first hardly depend on the input. On frozen
+    features, training stops too early to forget a random start.
+    """
 
     rank: int | Literal["auto"]
     efficient: bool
     temperature: float
     train_samples: int
+    starts_at_zero: bool = False
 
     def build(self, network: Network, task: Task) -> Network:
         network.head = NoisyHead(network.width, task.n_classes, self)
@@ -153,6 +163,8 @@ class HetNet(SingleStage):
 
     def stage(self, blueprint: Blueprint) -> NoisyStage:
         stage = self.shared_with(self.stage_type)
+        if blueprint.backbone.has_stem and not blueprint.has_encoder:
+            stage = replace(stage, starts_at_zero=True)
         if self.train_samples != "auto":
             return stage
         if blueprint.task.n_classes > _MANY_CLASSES:
