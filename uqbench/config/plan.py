@@ -206,7 +206,8 @@ def _plan_suite(
 ) -> Plan:
     """Plan the sweep on each data set. Composing is slow, so those of one kind share that work."""
     keys = set(map(key_of, overrides))
-    if clashing := keys & {"dataset", "dataset.path", "dataset.name", "dataset.file"}:
+    naming = {"dataset", "dataset.path", "dataset.name", "dataset.file", "dataset.source"}
+    if clashing := keys & naming:
         raise UserError(f"A suite names its own data sets. Leave out {min(clashing)}.")
     if "figures" not in keys:  # the report draws its own
         overrides = [*overrides, "figures=false"]
