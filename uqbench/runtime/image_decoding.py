@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
 from uqbench.runtime.image_depth import (
     Depth,
@@ -23,6 +23,7 @@ from uqbench.runtime.image_depth import (
     scale_to_bytes,
 )
 from uqbench.runtime.image_files import MAX_NAMED_FILES, decode_name, needs_plugin
+from uqbench.runtime.image_orientation import upright, upright_size
 from uqbench.system.errors import UserError, cause
 from uqbench.system.notice import Notice
 from uqbench.system.wording import listed
@@ -31,7 +32,6 @@ ImageSource = Path | bytes | Image.Image
 
 MAX_STRETCH = 1.05  # proportions that differ by less count as equal
 PADDING_SHADE = 128
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # of EXIF
 _DRAFT_MARGIN = 1.5  # a JPEG's own shrinking is coarse, so the last step is left to a good filter
 
 
@@ -74,7 +74,7 @@ class Decoder:
             # Where colours use all of their 16 bits, the high byte that Pillow keeps is enough.
             values = deep_values(picture) if self.depth or has_deep_grey_mode(picture) else None
             if values is None:
-                return Viewed(_on_white(ImageOps.exif_transpose(picture)), fits_depth=True)
+                return Viewed(_on_white(upright(picture)), fits_depth=True)
             pixels, fits_depth = scale_to_bytes(values, self.depth)
             return Viewed(Image.fromarray(pixels), fits_depth)
 
@@ -173,7 +173,9 @@ def open_image(source: ImageSource) -> Iterator[Image.Image]:
         stream = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
         with stream, Image.open(stream) as picture:
             yield picture
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # each format's reader has errors of its own
         is_unknown = isinstance(error, Image.UnidentifiedImageError)
         reason = "it is in no format that Pillow knows" if is_unknown else cause(error)
         raise UserError(
@@ -199,18 +201,11 @@ def _title(source: ImageSource) -> str:
 def read_header(file: Path) -> Header:
     """Read the start of an image file."""
     with open_image(file) as picture:
-        # The method of a PNG would decode all pixels, in case the EXIF data follow them.
-        orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
-        width, height = picture.size
-        is_tiff = picture.format == "TIFF"
-        if is_tiff:  # whose size is turned already, in some versions of Pillow
-            tags = picture.getexif()
-            width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
         return Header(
-            size=(height, width) if orientation in _SIDEWAYS_ORIENTATIONS else (width, height),
+            size=upright_size(picture),
             is_grey=picture.mode != "P" and Image.getmodebase(picture.mode) == "L",
             is_deep=is_deep(picture),
-            has_pages=is_tiff and getattr(picture, "is_animated", False),
+            has_pages=picture.format == "TIFF" and getattr(picture, "is_animated", False),
         )
 
 

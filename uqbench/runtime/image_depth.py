@@ -8,7 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile
+
+from uqbench.runtime.image_orientation import upright
 
 Depth = tuple[float, float]  # the values of black and of white
 
@@ -34,7 +36,7 @@ def deep_values(picture: Image.Image) -> np.ndarray | None:
     The picture must not have been loaded yet.
     """
     if has_deep_grey_mode(picture):
-        values = np.asarray(ImageOps.exif_transpose(picture))
+        values = np.asarray(upright(picture))
         if not np.isfinite(values).all():
             raise ValueError("some of its pixels are NaN or infinite")
         return values
@@ -44,8 +46,8 @@ def deep_values(picture: Image.Image) -> np.ndarray | None:
     assert picture.fp
     with Image.open(picture.fp) as swapped:
         swapped.tile = [_with_swapped_bytes(tile) for tile in swapped.tile]
-        low_bytes = np.asarray(ImageOps.exif_transpose(swapped), np.uint16)
-    high_bytes = np.asarray(ImageOps.exif_transpose(picture), np.uint16)
+        low_bytes = np.asarray(upright(swapped), np.uint16)
+    high_bytes = np.asarray(upright(picture), np.uint16)
     return (256 * high_bytes + low_bytes)[:, :, :3]
 
 

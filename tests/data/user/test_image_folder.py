@@ -1,10 +1,11 @@
 """A folder of images: decoding, the sizes of its splits, and the cache of decoded images."""
 
+import struct
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from tests.data.samples import image_classes, saved
 from uqbench import UserError
@@ -48,6 +49,26 @@ def test_exif_rotation(tmp_path, name):
     Image.fromarray(np.uint8([[1, 2, 3], [4, 5, 6]])).save(tmp_path / name, exif=exif)
     assert read_header(tmp_path / name).size == (2, 3)
     assert decoded(tmp_path / name, (1, 3, 2))[0].tolist() == [[4, 1], [5, 2], [6, 3]]
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_each_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(np.uint8([[1, 2], [3, 4]])).save(file := tmp_path / "a.png", exif=exif)
+    assert (decoded(file, (1, 2, 2)) == ImageOps.exif_transpose(Image.open(file))).all()
+
+
+def test_damaged_exif_data_do_not_stop_a_photo(tmp_path):
+    photo = Image.new("L", (3, 2), 99)
+    # An orientation of 6, and a resolution that is a text in place of a fraction.
+    tags = struct.pack("<IHHHIIHHI4sI", 8, 2, 0x112, 3, 1, 6, 0x11A, 2, 3, b"72", 0)
+    photo.save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0" + tags)
+    photo.save(tmp_path / "b.png", exif=b"no tags at all")
+    photo.save(tmp_path / "c.png", exif=b"II*\0")
+    for name, size in [("a.jpg", (2, 3)), ("b.png", (3, 2)), ("c.png", (3, 2))]:
+        assert read_header(tmp_path / name).size == size
+        assert Decoder((1, 2, 2)).view(tmp_path / name).picture.size == size
 
 
 @pytest.mark.parametrize("size", [(400, 300), (300, 400), (640, 360), (200, 200), (150, 600)])
@@ -153,4 +174,8 @@ def test_bad_folders_name_the_cause(read, tmp_path, monkeypatch):
     file = root / "light" / "3.png"
     file.write_bytes(file.read_bytes()[:90])
     with pytest.raises(UserError, match=r"light.3\.png cannot be read"):
+        read("image_folder", root)
+    for name in ("page.jpg", "void.png"):
+        saved(root / "dark" / name, "")
+    with pytest.raises(UserError, match=r"page\.jpg cannot be read.*void\.png"):
         read("image_folder", root)

@@ -23,6 +23,7 @@ from uqbench.runtime.image_decoding import (
     read_header,
 )
 from uqbench.runtime.image_depth import deep_values, infer_depth
+from uqbench.runtime.image_files import decode_name
 from uqbench.runtime.input_reader import Reading
 from uqbench.system.errors import UserError
 from uqbench.system.files import atomic_path
@@ -30,6 +31,7 @@ from uqbench.system.fingerprint import digest
 from uqbench.system.memory import require_memory
 from uqbench.system.progress import progress_bar
 from uqbench.system.revisions import code_versions
+from uqbench.system.wording import listed
 
 Outcome = TypeVar("Outcome")
 
@@ -52,7 +54,7 @@ class ImageFormat(Decoder):
     @classmethod
     def fit(cls, training: Sequence[Path], size: int | Literal["auto"]) -> Self:
         """Take the format from the training images. A `size` is the side of a square."""
-        headers = list(_tracked("opening images", map(_header, training), len(training)))
+        headers = _headers(training)
         channels = 1 if all(header.is_grey for header in headers) else 3
         deep = [file for file, header in zip(training, headers, strict=True) if header.is_deep]
         sample = deep[:: math.ceil(len(deep) / _DEPTH_SAMPLE_SIZE) or 1]
@@ -206,8 +208,19 @@ class _Stamp(NamedTuple):
         return cls(str(file.absolute()), stat.st_size, stat.st_mtime_ns)
 
 
-def _header(file: Path) -> Header:
-    return _remembered_header(_Stamp.of(file))
+def _headers(files: Sequence[Path]) -> list[Header]:
+    """Read all headers. An error names further unreadable files, so that one round mends them."""
+    headers, errors = [], {}
+    for file in _tracked("opening images", files, len(files)):
+        try:
+            headers.append(_remembered_header(_Stamp.of(file)))
+        except UserError as error:
+            errors[decode_name(str(file))] = error
+    if not errors:
+        return headers
+    first, *others = errors
+    more = f" These cannot be read either: {listed(others)}." if others else ""
+    raise UserError(f"{errors[first]}{more}") from errors[first]
 
 
 @lru_cache(_MAX_REMEMBERED_FILES)
