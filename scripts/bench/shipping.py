@@ -22,18 +22,27 @@ print(f"one raw row: {1000 * sorted(seconds)[len(rows) // 2]:.2f} ms; peak {peak
 """
 
 
+def python_without_torch(folder: Path, package: str) -> Path:
+    """Make an environment with NumPy, onnxruntime and one more package, and return its Python."""
+    uv, python = Path(sys.executable).with_name("uv"), folder / "env" / "bin" / "python"
+    for command in (
+        [uv, "venv", "--quiet", "--python", sys.executable, "env"],
+        [uv, "pip", "install", "--quiet", "--python", python, "numpy", "onnxruntime", package],
+    ):
+        subprocess.run(command, cwd=folder, check=True)
+    return python
+
+
 def serve(folder: Path, *data: str) -> None:
     """On the rows of new.csv."""
     import pandas as pd
 
-    uv, python = Path(sys.executable).with_name("uv"), folder / "env" / "bin" / "python"
+    python = python_without_torch(folder, "tokenizers")
     measure(*UQBENCH, *data, "figures=false", folder=folder)
     (run,) = folder.glob("outputs/runs/*/*/*/seed0")
     measure(*UQBENCH, "ship", run, "--out", "shipped", folder=folder)
     measure(*UQBENCH, "predict", run, "new.csv", "--out", "ours.csv", folder=folder)
     for command in (
-        [uv, "venv", "--quiet", "--python", sys.executable, "env"],
-        [uv, "pip", "install", "--quiet", "--python", python, "numpy", "onnxruntime", "tokenizers"],
         [python, "shipped/predict.py", "new.csv", "--out", "theirs.csv"],
         [python, "-c", _SERVE],
     ):
