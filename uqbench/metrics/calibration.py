@@ -1,8 +1,13 @@
-"""Proper scoring rules, and the expected calibration error (ECE; Naeini et al., 2015)."""
+"""Proper scoring rules, the expected calibration error (ECE; Naeini et al., 2015) and its kin."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+
+_GRID_CELLS = 2048  # on which the smooth ECE is computed
+_MIN_BANDWIDTH = 1e-3  # about two cells
+_BISECTION_STEPS = 12
 
 
 class Reliability(NamedTuple):
@@ -11,6 +16,19 @@ class Reliability(NamedTuple):
     confidence: np.ndarray  # what the model stated in each bin
     accuracy: np.ndarray  # what was observed there
     share: np.ndarray  # each bin's share of the examples
+
+    def merged(self, min_share: float) -> "Reliability":
+        """Join each bin that has under this share of the examples with its neighbours."""
+        joined = np.zeros(len(self.share), int)
+        index, share = 0, 0.0
+        for position, own_share in enumerate(self.share):
+            if share >= min_share and self.share[position:].sum() >= min_share:
+                index, share = index + 1, 0.0
+            joined[position] = index
+            share += own_share
+        shares = np.bincount(joined, self.share)
+        stated = np.bincount(joined, self.share * self.confidence) / shares
+        return Reliability(stated, np.bincount(joined, self.share * self.accuracy) / shares, shares)
 
 
 def nll_terms(log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -68,3 +86,47 @@ def ece_terms(confidence: np.ndarray, correct: np.ndarray, bin_indices: np.ndarr
     """
     gaps = correct - confidence
     return np.sign(np.bincount(bin_indices, gaps))[bin_indices] * gaps
+
+
+def classwise_ece_terms(probs: np.ndarray, labels: np.ndarray, bins: int) -> np.ndarray:
+    """Return the terms of the mean, over the classes, of the ECE of each class's probability.
+
+    Unlike the ECE, it also judges the classes that are not the likeliest (Kull et al., 2019).
+    """
+    classes = np.arange(probs.shape[1])
+    bin_indices = equal_width_bins(probs, bins) + bins * classes  # [N, C]; each class has its own
+    terms = ece_terms(probs.ravel(), (labels[:, None] == classes).ravel(), bin_indices.ravel())
+    return terms.reshape(probs.shape).mean(axis=1)
+
+
+def smooth_ece_terms(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
+    """Return the terms of the smooth ECE (Błasiok and Nakkiran, 2024), which has no bins.
+
+    The gaps, correct - confidence, are smoothed by a Gaussian kernel that is reflected at 0 and 1.
+    The error is the area under the absolute result, at the bandwidth that equals that area.
+    """
+    gaps = correct - confidence.astype(float)
+    cells = np.minimum((confidence * _GRID_CELLS).astype(int), _GRID_CELLS - 1)
+    spectrum = _mirrored_spectrum(np.bincount(cells, gaps, _GRID_CELLS) / len(gaps))
+    narrow, wide = _MIN_BANDWIDTH, 1.0
+    for _ in range(_BISECTION_STEPS):  # the area falls as the bandwidth grows
+        bandwidth = math.sqrt(narrow * wide)
+        smoothed = _smoothed(spectrum, bandwidth)
+        if abs(smoothed).sum() > bandwidth:
+            narrow = bandwidth
+        else:
+            wide = bandwidth
+    # The kernel is symmetric, so smoothing the signs gives each gap's weight in the area.
+    return gaps * _smoothed(_mirrored_spectrum(np.sign(smoothed)), bandwidth)[cells]
+
+
+def _mirrored_spectrum(values: np.ndarray) -> np.ndarray:
+    """Return the Fourier transform of values on [0, 1] that go on as their mirror image."""
+    return np.fft.rfft(np.concatenate([values, values[::-1]]))
+
+
+def _smoothed(spectrum: np.ndarray, bandwidth: float) -> np.ndarray:
+    # Beyond this frequency, the kernel's transform is under 1e-19.
+    frequencies = np.pi * np.arange(min(math.ceil(3 / bandwidth), len(spectrum)))
+    damped = spectrum[: len(frequencies)] * np.exp(-((frequencies * bandwidth) ** 2) / 2)
+    return np.fft.irfft(damped, 2 * _GRID_CELLS)[:_GRID_CELLS]

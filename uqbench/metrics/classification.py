@@ -47,6 +47,22 @@ def quality_terms(split: ClassificationOutputs, bins: int) -> dict[str, np.ndarr
     }
 
 
+def calibration_terms(split: ClassificationOutputs, bins: int) -> dict[str, np.ndarray]:
+    """Return each example's term in the smooth ECE and the classwise ECE."""
+    return {
+        "smooth_ece": calibration.smooth_ece_terms(split.confidence, split.correct),
+        "classwise_ece": calibration.classwise_ece_terms(split.probs, split.labels, bins),
+    }
+
+
+def detection_metrics(
+    familiar: ClassificationOutputs, ood: ClassificationOutputs, score: str
+) -> dict[str, float]:
+    together = ranking.with_ood_inputs(familiar.scores[score], familiar.losses, ood.scores[score])
+    _, risks = ranking.risk_coverage(*together)
+    return {ranking.SCOD_AURC: float(risks.mean())}
+
+
 def cost_terms(split: ClassificationOutputs, settings: MetricSettings) -> dict[str, np.ndarray]:
     """Return what the decision on each example costs, or nothing without `metrics.costs`."""
     costs = settings.cost_matrix
@@ -78,6 +94,8 @@ def group_terms(
 def detailed_rows(
     name: str, split: ClassificationOutputs, settings: MetricSettings, class_names: Sequence[str]
 ) -> Iterator[MetricRow]:
+    for metric, terms in calibration_terms(split, settings.bins).items():
+        yield MetricRow(name, "", metric, float(terms.mean()))
     for score, values in split.scores.items():
         metrics = ranking.abstention_metrics(values, split.correct, settings.risk)
         yield from metric_rows(name, score, metrics)

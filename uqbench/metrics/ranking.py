@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 ABSTENTION_METRICS = ("aurc", "eaurc", "augrc", "coverage_at_risk", "error_auroc", "ause")
+SCOD_AURC = "scod_aurc"
+_OOD_COST = 0.5  # of keeping an OOD input, as in the papers on SCOD; an error costs the rest
 
 
 class Ranking(NamedTuple):
@@ -119,6 +121,17 @@ def aurc_terms(scores: np.ndarray, losses: np.ndarray) -> np.ndarray:
 
     influence = losses * sum_where_kept(np.ones(len(risks))) - sum_where_kept(risks)
     return influence + risks.mean()  # the influence sums to zero, so their mean is the AURC
+
+
+def with_ood_inputs(
+    id_scores: np.ndarray, is_error: np.ndarray, ood_scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scores and the losses of the risk-coverage curve over errors and OOD inputs.
+
+    That is the curve of selective classification with OOD data (SCOD; Xia and Bouganis, 2022).
+    """
+    losses = np.concatenate([(1 - _OOD_COST) * is_error, np.full(len(ood_scores), _OOD_COST)])
+    return np.concatenate([id_scores, ood_scores]), losses
 
 
 def abstention_metrics(scores: np.ndarray, correct: np.ndarray, risk: float) -> dict[str, float]:

@@ -125,6 +125,12 @@ def coverage_terms(
     return terms
 
 
+def detection_metrics(
+    familiar: RegressionOutputs, ood: RegressionOutputs, score: str
+) -> dict[str, float]:
+    return {}
+
+
 def group_terms(
     split: RegressionOutputs, cal: RegressionOutputs | None, settings: MetricSettings
 ) -> dict[str, np.ndarray]:

@@ -79,8 +79,8 @@ def headline(
             continue
         if split == evaluated:
             summary[metric] = value
-        elif metric == "auroc":
-            summary[f"auroc_{split_title(split)}"] = value
+        elif metric in ("auroc", ranking.SCOD_AURC):
+            summary[f"{metric}_{split_title(split)}"] = value
     values = {row.metric: row.value for row in rows if row.split == evaluated}
     summary |= {name: values[name] for name in class_metrics if name in values}
     return summary | _shifted_figures(rows)
@@ -124,6 +124,7 @@ def _detection_rows(name: str, familiar: Outputs, ood: Outputs) -> Iterator[Metr
     is_ambiguous = familiar.is_ambiguous
     for score, values in familiar.scores.items():
         metrics = ranking.ood_metrics(values, ood.scores[score])
+        metrics |= metric_suite(familiar).detection_metrics(familiar, ood, score)
         if is_ambiguous.any():
             against_ambiguous = ranking.Ranking.between(values[is_ambiguous], ood.scores[score])
             metrics["auroc_vs_ambiguous"] = against_ambiguous.auroc()

@@ -28,6 +28,9 @@ class Suite(Protocol[_Split]):
     ) -> Iterator[MetricRow]:
         """Yield the metrics that only the evaluated split gets, such as those of each score."""
 
+    def detection_metrics(self, familiar: _Split, ood: _Split, score: str) -> dict[str, float]:
+        """Return the metrics of a score on an OOD set that only this task has."""
+
     def group_terms(
         self, split: _Split, cal: _Split | None, settings: MetricSettings
     ) -> dict[str, np.ndarray]:

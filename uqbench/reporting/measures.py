@@ -48,6 +48,12 @@ def auroc_measures(evaluated: Outputs, ood: Mapping[str, Outputs], score: str) -
     return measures
 
 
+def measure_together(terms: np.ndarray, count: int, ood_split: str, value: float) -> Measure:
+    """Measure a metric whose terms are of `count` evaluated examples, and then of OOD ones."""
+    sides = {EVALUATED: terms[:count], ood_split: terms[count:]}
+    return Measure(value, {name: len(side) / len(terms) * side for name, side in sides.items()})
+
+
 def average(measures: list[Measure]) -> Measure:
     """Return the mean of several measures, which may read different splits."""
     terms: dict[str, np.ndarray] = {}

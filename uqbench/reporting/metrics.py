@@ -10,6 +10,7 @@ import numpy as np
 from uqbench.core.options import Options, Positive
 from uqbench.core.roles import split_title
 from uqbench.metrics.per_class import COVERAGE, PRECISION, RECALL
+from uqbench.metrics.ranking import SCOD_AURC
 from uqbench.metrics.raters import AGREEMENT, CEILING
 from uqbench.metrics.scoring import shifted_name
 from uqbench.metrics.settings import Costs
@@ -23,8 +24,15 @@ RATERS = "Agreement with raters"
 SHIFT = "Shifted inputs"
 CONFORMAL = "Conformal sets"
 RESOURCES = "Cost"
+CALIBRATION_DETAIL = "Calibration"
+SCOD = "Errors and OOD inputs together"
+CUSTOM = "Your own metrics"
 # Each topic is a table of its own, in this order.
-TOPICS = (MAIN, INTERVALS, DETECTION, DEFERRAL, CLASSES, RATERS, SHIFT, CONFORMAL, RESOURCES)
+TOPICS = (
+    MAIN, INTERVALS, DETECTION, CUSTOM, DEFERRAL, CLASSES, RATERS, SHIFT, CALIBRATION_DETAIL, SCOD,
+    CONFORMAL, RESOURCES,
+)  # fmt: skip
+DETAILED_TOPICS = (CALIBRATION_DETAIL, SCOD, CONFORMAL)  # a first look does without them
 
 DECISION_COST = "cost"
 _MIN_DECIMALS = 4
@@ -48,6 +56,7 @@ class Metric(NamedTuple):
     is_signed: bool = False  # whether it can be negative
     has_unit: bool = False  # whether it is in the data's units, so that its margin is relative
     describes_data: bool = False  # whether it is a fact of the data, and the same for every row
+    bounds: tuple[float, float] | None = None  # where the fields above do not imply them
 
     @property
     def is_resource(self) -> bool:
@@ -72,13 +81,10 @@ class Metric(NamedTuple):
 
     def limits(self, n_classes: int) -> tuple[float, float]:
         """Return the least and the greatest value that it can take."""
-        if self.is_signed:
-            return -math.inf, math.inf
+        floor, ceiling = self.bounds or (-math.inf if self.is_signed else 0, math.inf)
         if self.is_fraction:
-            return 0, 1
-        if self.topic == CONFORMAL:  # the size of a set
-            return 0, n_classes
-        return 0, 2 if self.name == BRIER.name else math.inf
+            return floor, 1
+        return floor, n_classes if self.topic == CONFORMAL else ceiling  # the size of a set
 
     def loss(self, value: Values) -> Values:
         """Return the value with the sign that makes smaller better."""
@@ -125,12 +131,27 @@ BRIER = Metric(
     "brier",
     "Brier",
     "The squared error of the probabilities. It minds a confident mistake less than NLL does.",
+    bounds=(0, 2),
 )
 ECE = Metric(
     "ece",
     "ECE",
     "Expected calibration error: how far the stated confidence is from the real accuracy. A "
     "method can be calibrated and still useless.",
+    is_fraction=True,
+)
+SMOOTH_ECE = Metric(
+    "smooth_ece",
+    "Smooth ECE",
+    "The gap between confidence and accuracy, like the ECE, but smoothed in place of binned.",
+    CALIBRATION_DETAIL,
+    is_fraction=True,
+)
+CLASSWISE_ECE = Metric(
+    "classwise_ece",
+    "Classwise ECE",
+    "The ECE of each class's own probability, averaged. It is small if there are many classes.",
+    CALIBRATION_DETAIL,
     is_fraction=True,
 )
 AURC = Metric(
@@ -149,6 +170,7 @@ RATER_AGREEMENT = Metric(
     RATERS,
     larger_is_better=True,
     is_signed=True,
+    bounds=(-1, 1),
 )
 RATER_CEILING = Metric(
     CEILING,
@@ -302,6 +324,16 @@ def auroc_on(ood_split: str) -> Metric:
     return _fraction_metric(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
 
 
+def scod_on(ood_split: str) -> Metric:
+    """Return the area under the risk-coverage curve over the errors and one OOD split."""
+    name = split_title(ood_split)
+    description = (
+        f"The AURC when the inputs of {name} are mixed in, and the OOD score decides what is kept. "
+        "A kept error and a kept OOD input each cost a half."
+    )
+    return Metric(f"{SCOD_AURC}_{name}", f"SCOD {name}", description, SCOD, is_fraction=True)
+
+
 def auroc_on_group(name: str, ood_sets: list[str]) -> Metric:
     """Return the mean AUROC over the `near` or the `far` OOD sets."""
     relation = "resemble the training data" if name == "near" else "are of another kind"
@@ -351,14 +383,15 @@ def interval_metrics(alpha: float) -> IntervalMetrics:
     )
 
 
-def set_size(alpha: float, per_class: bool) -> Metric:
+def set_size(alpha: float, per_class: bool, may_be_empty: bool = True) -> Metric:
     """Return the mean size of conformal sets, whose level may hold for each class."""
     level = f"{100 * (1 - alpha):g}%"
     scope = " per class" if per_class else ""
     description = (
         f"The mean number of classes in a set that holds the true one {level} of the time{scope}."
     )
-    return Metric("lac_set_size", f"Set size at {level}{scope}", description, CONFORMAL)
+    title, bounds = f"Set size at {level}{scope}", (0 if may_be_empty else 1, math.inf)
+    return Metric("lac_set_size", title, description, CONFORMAL, bounds=bounds)
 
 
 def set_coverage(alpha: float) -> Metric:
@@ -423,5 +456,6 @@ class Margins(Options):
         """Return the name of the option that sets a metric's margin."""
         if metric.has_unit:
             return "relative"
-        kind = "auroc" if metric.topic == DETECTION else metric.name.partition("_")[0]
+        by_topic = {DETECTION: "auroc", CALIBRATION_DETAIL: "ece", CUSTOM: "other"}
+        kind = by_topic.get(metric.topic, metric.name.partition("_")[0])
         return kind if kind in vars(self) else "other"

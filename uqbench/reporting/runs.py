@@ -231,6 +231,7 @@ def _measure(
 
     measures: Measures = task.measure(evaluated, cal, record, settings, content.predictions)
     measures |= auroc_measures(evaluated, ood, ood_score)
+    measures |= task.measure_with_ood(evaluated, ood, ood_score)
     measures = _checked(measures, record)
     measures |= _mean_aurocs(measures, list(ood), record)
     corrupted = [
@@ -267,13 +268,14 @@ def _checked(measures: Measures, record: Finished) -> Measures:
     """Return the measures if they agree with the record, and raise `ValueError` if not.
 
     A metric that rests on a threshold takes the recorded value, since an earlier release may have
-    set its thresholds otherwise.
+    set its thresholds otherwise. One that such a release did not record stays as it is measured.
     """
     checked = dict(measures)
     for metric, (value, terms) in measures.items():
+        recorded = record.metrics.get(metric.name, value)
         if "cal" in terms:
-            checked[metric] = Measure(record.metrics.get(metric.name, value), terms)
-        elif not math.isclose(value, record.metrics[metric.name], rel_tol=1e-5, abs_tol=1e-6):
+            checked[metric] = Measure(recorded, terms)
+        elif not math.isclose(value, recorded, rel_tol=1e-5, abs_tol=1e-6):
             raise ValueError(f"its predictions do not give the {metric.name} in run.json")
     return checked
 

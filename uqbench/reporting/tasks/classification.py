@@ -1,12 +1,13 @@
 """The measures of class probabilities, and of the conformal sets and deferral that rest on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from uqbench.metrics import conformal, ranking, raters
 from uqbench.metrics.classification import (
+    calibration_terms,
     cost_terms,
     deferral_rules,
     kept_mask,
@@ -17,7 +18,14 @@ from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.per_class import class_terms, subset_mean_terms
 from uqbench.metrics.settings import Costs, DeclaredScores, MetricSettings
 from uqbench.reporting import metrics
-from uqbench.reporting.measures import EVALUATED, Measure, Measures, mean_measures, threshold_window
+from uqbench.reporting.measures import (
+    EVALUATED,
+    Measure,
+    Measures,
+    mean_measures,
+    measure_together,
+    threshold_window,
+)
 from uqbench.reporting.metrics import ACCURACY, ECE, NLL
 from uqbench.results.record import Finished
 from uqbench.runtime.thresholds import lac_scores
@@ -34,6 +42,8 @@ def measure(
 ) -> Measures:
     """Measure the evaluated split. `read_split` gives any split with all of its scores."""
     measures = quality_measures(outputs, record.score_for_errors, settings.bins)
+    terms = calibration_terms(outputs, settings.bins)
+    measures |= mean_measures((metrics.SMOOTH_ECE, metrics.CLASSWISE_ECE), terms)
     if record.costs:
         costs = Costs(**record.costs)
         terms = cost_terms(outputs, replace(settings, costs=costs))
@@ -47,7 +57,8 @@ def measure(
         return measures
 
     size, coverage = set_measures(outputs, EVALUATED, cal, settings)
-    measures[metrics.set_size(settings.alpha, settings.is_per_class)] = size
+    mean_size = metrics.set_size(settings.alpha, settings.is_per_class, settings.sets_may_be_empty)
+    measures[mean_size] = size
     measures[metrics.set_coverage(settings.alpha)] = coverage
     for label, name in enumerate(record.class_names):
         metric = metrics.class_coverage(name, settings.alpha)
@@ -66,6 +77,19 @@ def measure(
         measures[metrics.kept_share(settings.max_error)] = share
         if error:
             measures[metrics.kept_error(settings.max_error)] = error
+    return measures
+
+
+def measure_with_ood(
+    outputs: ClassificationOutputs, ood: Mapping[str, ClassificationOutputs], score: str
+) -> Measures:
+    """Measure the area under the risk-coverage curve over the errors and each OOD split."""
+    measures = {}
+    for name, split in ood.items():
+        mixed = ranking.with_ood_inputs(outputs.scores[score], outputs.losses, split.scores[score])
+        terms = ranking.aurc_terms(*mixed)
+        value = float(terms.mean())
+        measures[metrics.scod_on(name)] = measure_together(terms, len(outputs), name, value)
     return measures
 
 

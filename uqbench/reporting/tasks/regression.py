@@ -1,6 +1,6 @@
 """The measures of forecasts of a number, and of the intervals that rest on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from uqbench.metrics import ranking, regression
 from uqbench.metrics.outputs import RegressionOutputs
@@ -35,6 +35,13 @@ def measure(
         | _conformal_measures(outputs, EVALUATED, cal, alpha)
         | mean_measures(others, terms)
     )
+
+
+def measure_with_ood(
+    outputs: RegressionOutputs, ood: Mapping[str, RegressionOutputs], score: str
+) -> Measures:
+    """Measure nothing, since the error of a forecast and an OOD input have no common scale."""
+    return {}
 
 
 def measure_shifted(
