@@ -55,15 +55,21 @@ def test_the_report_names_the_leader_its_tie_and_what_is_behind(cli):
     assert strong["_diff"] == pytest.approx(strong[""] - float(rows["softmax"]["nll"]))
     for text in (
         f"Use close: NLL {float(rows['close']['nll']):.4f}",
-        f"to within 0.01: strong ({strong['']:.4f}).",
-        "None of these is clearly quicker or smaller than close.",
-        f"Clearly behind: softmax ({float(rows['softmax']['nll']):.4f}).",
-        "Not tested, for want of seeds: lucky",
         "It beats softmax, the baseline",
+        f"off by about {100 * float(rows['close']['ece']):.1f} points",
         "This rests on 1 to 3 seeds, 400 test examples and 400 OOD inputs.",
     ):
         assert text in page()
         assert text in " ".join(out.split())
+    assert len(out.partition("Probabilities to rely on")[2].splitlines()) < 16
+    details = page().partition("<summary>More</summary>")[2].partition("</details>")[0]
+    for text in (
+        f"to within 0.01: strong ({strong['']:.4f}).",
+        "None of these is clearly quicker or smaller than close.",
+        f"Clearly behind: softmax ({float(rows['softmax']['nll']):.4f}).",
+        "Not tested, for want of seeds: lucky",
+    ):
+        assert text in details
     assert "uqbench -m method=strong seed=0,1,2" in page()
 
     cli("report", "--margin", "nll=1", "--baseline", "close")

@@ -71,8 +71,11 @@ def test_earlier_results_join_only_runs_on_the_same_examples(cli, suite, monkeyp
     pd.DataFrame(result.as_row() for result in results).to_csv("earlier.csv")
     monkeypatch.setattr(report, "SUITE_RESULTS", Path("earlier.csv"))
     cli(*SWEEP, "method=softmax")
-    assert "ddu†" in cli("report", "--published").out
+    assert "ddu† (published)" in cli("report", "--published").out
     assert set(overall().loc["probabilities"].index) == {"softmax", "knn", "ddu"}
+    rows = overall().loc["probabilities"]
+    assert list(rows.index[rows.seconds.notna()]) == list(rows.index[rows.origin.isna()])
+    assert set(rows.index[rows.origin == "published"]) == {"knn", "ddu"}
     assert overall().wins["probabilities", "knn"] == 0.5  # its network is that of softmax
     cli(*SWEEP, "method=softmax", "dataset.split_seed=1", "output_dir=other")
     assert "same examples" in cli("report", "other", "--published", status=1).message

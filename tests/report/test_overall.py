@@ -62,3 +62,21 @@ def test_the_winner_is_named_for_each_size_of_data_set():
     rows = rankings(*small)["probabilities"].by_size.rows
     assert [row[1] for row in rows] == ["0 to 20", "30 to 50", "60 to 80"]
     assert [row[2].startswith("small (1.0)") for row in rows] == [True, False, False]
+
+
+def test_a_gain_in_auroc_on_two_data_sets_stays_within_a_hundred_points():
+    aurocs = {"softmax": (0.1, 0.9), "new": (1.0, 0.8)}
+    results = [
+        split_metrics(k, label, {"accuracy": 0.9, "nll": 0.1, "auroc": values[k]})
+        for label, values in aurocs.items()
+        for k in (0, 1)
+    ]
+    _, detection = overall_rankings(results, Margins())
+    assert detection.gain("new", "softmax")[:3] == pytest.approx((40, -100, 100))
+
+
+def test_the_rows_that_are_surely_behind_are_named():
+    poor = [split_metrics(k, "poor", {"accuracy": 0.5, "nll": 2}) for k in range(9)]
+    ranking = rankings(*poor)["probabilities"]
+    assert ranking.headline.startswith("new has the best mean rank")
+    assert ranking.rivals.startswith("Clearly behind: poor. Too close")

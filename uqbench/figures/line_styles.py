@@ -1,6 +1,7 @@
 """A colour and a marker for each method. They follow from its name, so reports agree on them."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,8 +40,8 @@ class LineStyle(NamedTuple):
 def line_styles(methods: Sequence[str]) -> list[LineStyle]:
     """Return a style for each row of a leaderboard, given each row's method.
 
-    A method whose colour is taken gets the next free one, for as long as there are any. The rows
-    of one colour differ in their markers and dashes.
+    A method whose colour is taken gets the next free one, for as long as there are any. So do the
+    further rows of a method, if there is a colour for each. They also differ in markers and dashes.
     """
     colours: dict[str, int] = {}  # an index into _COLOURS, by method
     first_markers: dict[int, int] = {}  # an index into _MARKERS, by colour
@@ -53,10 +54,20 @@ def line_styles(methods: Sequence[str]) -> list[LineStyle]:
 
     styles = []
     earlier_rows = Counter[int]()
+    taken = set(colours.values())
     for method in methods:
-        colour = colours[method]
+        colour = shown = colours[method]
+        if earlier_rows[colour] and len(methods) <= len(_COLOURS):
+            shown = _most_distinct(taken)
+            taken.add(shown)
         marker = _MARKERS[(first_markers[colour] + earlier_rows[colour]) % len(_MARKERS)]
         dashes = _DASHES[earlier_rows[colour] % len(_DASHES)]
-        styles.append(LineStyle(_COLOURS[colour], marker, dashes))
+        styles.append(LineStyle(_COLOURS[shown], marker, dashes))
         earlier_rows[colour] += 1
     return styles
+
+
+def _most_distinct(taken: set[int]) -> int:
+    """Return the colour that lies furthest from those that are taken."""
+    rgb = [bytes.fromhex(colour[1:]) for colour in _COLOURS]
+    return max(range(len(rgb)), key=lambda k: min(math.dist(rgb[k], rgb[other]) for other in taken))

@@ -112,3 +112,11 @@ class Plot:
     series: list[Series]
     has_diagonal: bool = False
     band: tuple[float, float] | None = None  # a range of x that is shaded
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Plots of one kind in a grid, each under its caption. They share the first one's key."""
+
+    name: str  # names its files
+    plots: list[Plot]

@@ -17,6 +17,7 @@ _LEFT_MARGIN = 46
 _RIGHT_MARGIN = 14
 _TOP_MARGIN = 12
 _BOTTOM_MARGIN = 32
+_READINGS_HEIGHT = 16  # with the top margin, room for the values of two selected rows
 _CHARACTER_WIDTH = 6
 _LINE_HEIGHT = 14
 _BASELINE = 3.5  # how far a text's baseline lies under its middle
@@ -44,7 +45,7 @@ def as_svg(plot: Plot, width: int = _AXES_WIDTH) -> str:
         label_ys = _LINE_HEIGHT * (np.arange(len(all_series)) + 0.5) + _TOP_MARGIN
     for series, label_y in zip(all_series, label_ys, strict=True):
         chart.add_labelled(series, label_y)
-    return chart.svg(plot.caption)
+    return chart.svg(plot.caption or plot.x.title)
 
 
 def as_card_svg(plot: Plot) -> str:
@@ -74,6 +75,7 @@ class _Chart:
         self.right = self.left + width
         self.bottom = _TOP_MARGIN + height
         self._right_margin = _RIGHT_MARGIN  # it grows with the labels
+        self._has_readings = any(series.readings for series in plot.series)
         self._elements = list(self._axes())
         if plot.band:
             corners_y = [self.y.low, self.y.high, self.y.high, self.y.low]
@@ -110,7 +112,8 @@ class _Chart:
         self._elements.append(group)
 
     def svg(self, description: str) -> str:
-        box = f"0 0 {self.right + self._right_margin} {self.bottom + _BOTTOM_MARGIN}"
+        top = -_READINGS_HEIGHT if self._has_readings else 0
+        box = f"0 {top} {self.right + self._right_margin} {self.bottom + _BOTTOM_MARGIN - top}"
         return _tag("svg", "".join(self._elements), viewBox=box, role="img", aria_label=description)
 
     def pixels(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -140,9 +143,12 @@ class _Chart:
             markers = f"M{last_point}{shape}"
             yield _text(series.label, self.left - 5, label_y + _BASELINE, "end")
         else:
-            right_text, indent = series.label_with_note, 26
-            markers = f"M{self.right + 18},{label_y:.1f}{shape}"
-            leader_end = f"{self.right + 14},{label_y:.1f}"
+            right_text, indent = series.label_with_note, 38
+            markers = f"M{self.right + 24},{label_y:.1f}{shape}"
+            if np.size(series.x) > 1:  # a piece of its line, as the key to its dashes
+                piece = f"M{self.right + 12},{label_y:.1f}h24"
+                yield _tag("path", d=piece, class_="key", stroke_dasharray=series.style.dashes)
+            leader_end = f"{self.right + 12},{label_y:.1f}"
             leader = f"M{leader_end}"
             if self.layout == "ends":
                 markers = f"M{last_point}{shape}{markers}"
@@ -153,13 +159,15 @@ class _Chart:
         self._reserve_right_margin(indent + 4 + _CHARACTER_WIDTH * len(right_text))
 
     def _readings(self, series: Series) -> Iterator[str]:
+        """Yield a dot for each reading, and its text above the axes, where no line crosses it."""
         for at_x, at_y, text in series.readings:
             x, y = self.pixels(at_x, at_y)
             if len(series.readings) == 1:  # then it is long, and must keep off both edges
                 anchor = "start" if x < self.left + self.width / 2 else "end"
             else:
                 anchor = "start" if x < self.left + 2 * _CHARACTER_WIDTH else "middle"
-            yield _text(text, float(x) - 2, float(y) - 5, anchor, class_="reading")
+            yield _tag("circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r="2.4", class_="reading")
+            yield _text(text, float(x) - 2, 9 - _READINGS_HEIGHT, anchor, class_="reading")
 
     def _line(self, x: ArrayLike, y: ArrayLike, css_class: str, dashes: str | None = None) -> str:
         points = " ".join(f"{px:.1f},{py:.1f}" for px, py in np.broadcast(*self.pixels(x, y)))

@@ -57,7 +57,7 @@ def rounds_table(board: Board) -> TextTable | None:
                 entry.heading,
                 *(_mean_over_runs(curve.at(count), ceiling) for count in counts),
                 _mean_over_runs(learning_curve(entry, main).values[:, -1]),
-                _mean_over_runs(curve.label_counts[first_round_at_level]),
+                _mean_over_runs(curve.label_counts[first_round_at_level], budget),
             ]
         )
     header = [
@@ -68,7 +68,9 @@ def rounds_table(board: Board) -> TextTable | None:
     ]
     has_intervals = any(len(entry.runs) > 1 for entry in board.entries)
     notes = ["In brackets is a 95% interval over the seeds."] if has_intervals else []
-    return TextTable(header, rows, notes)
+    terms = dict.fromkeys(header[1:-1], "Its mean with so many labels.")
+    terms[header[-1]] = "The labels that it needs for the best level that every run reaches."
+    return TextTable(header, rows, notes, terms)
 
 
 def _mean_over_runs(values: np.ndarray, ceiling: float = math.inf) -> str:

@@ -21,6 +21,13 @@ from uqbench.system.wording import counted, in_words
 # What the marks of a cell mean, in the legend of any format.
 LEADING = "the best mean, or shown to be within the margin of it"
 UNSETTLED = "too noisy to call either tied or behind"
+STANDINGS = {
+    "best": "“best” has the best mean.",
+    "tied": "“tied” is shown to be so near the best that the gap does not matter.",
+    "unsettled": f"“unsettled” is {UNSETTLED}.",
+    "behind": "“behind” is clearly worse than the best.",
+    "untested": "“untested” has one seed on one split, or no rival.",
+}
 
 Verdict = Literal["better", "worse", "unclear", "untested"]
 

@@ -46,7 +46,7 @@ class Confusions:
     def rows(self) -> list[list[Confusion]]:
         """The matrix, with a row for each true class that has examples."""
         answers = range(len(self.class_names))
-        present = np.flatnonzero(self.counts.sum(axis=1))
+        present = np.flatnonzero(self.counts.sum(axis=1)).tolist()
         return [[self._at(truth, answer) for answer in answers] for truth in present]
 
     @property

@@ -131,7 +131,7 @@ class Decision:
     @property
     def summary(self) -> str:
         """What the pick gains over the baseline, and what else its goal depends on."""
-        sentences = []
+        sentences: list[str] = []
         if self.with_standing("best"):  # else nothing was tested
             sentences += self._describe_gain()
         if self.goal == "probabilities":

@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 
 from uqbench.metrics.subgroups import GroupReport
-from uqbench.reporting.metrics import Metric
+from uqbench.reporting.metrics import CLASSIFICATION, REGRESSION, Metric
 from uqbench.reporting.text_table import TextTable, format_with_interval
 from uqbench.system.wording import abridged, counted
+
+_MEANINGS = {
+    **{metric.name: metric.description for metric in REGRESSION.quality},
+    **{metric.name: metric.description for metric in CLASSIFICATION.quality},
+    "cost": "The mean cost of the decisions.",
+    "coverage": "The share of the conformal sets or intervals that hold the truth.",
+    "set_size": "The mean number of classes in a conformal set.",
+    "width": "The mean width of a conformal interval.",
+}
 
 
 def group_table(scores: GroupReport) -> TextTable | None:
@@ -21,7 +30,10 @@ def group_table(scores: GroupReport) -> TextTable | None:
         ]
         for group in scores.groups
     ]
-    return TextTable(["group", "examples", *metrics], rows, ["In brackets is a 95% interval."])
+    terms = {"examples": "The number of examples in the group."}
+    terms |= {name: _MEANINGS.get(name, "As for the whole split.") for name in metrics}
+    header = ["group", "examples", *metrics]
+    return TextTable(header, rows, ["In brackets is a 95% interval."], terms)
 
 
 def describe_unequal_groups(scores: GroupReport, point: Metric) -> Iterator[str]:

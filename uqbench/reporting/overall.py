@@ -27,12 +27,33 @@ from uqbench.reporting.text_table import TextTable
 from uqbench.results.labels import Label
 from uqbench.system.wording import in_words
 
-LEGEND = (
-    "A rank of 1 is best. Two rows differ if the intervals of their mean ranks do not overlap "
-    "(Nemenyi's test). The gain over the baseline is a geometric mean, or for AUROC a mean in "
-    "points, with a 95% interval for data sets like these. A row ranks last where it has no "
-    "result, and is left out if it lacks more than half."
+_TERMS = {
+    "Mean rank": (
+        "Its rank on each data set, averaged, where 1 is best and a missing result is last. Two "
+        "methods differ if the intervals in brackets do not overlap (Nemenyi's test)."
+    ),
+    "Standing": (
+        "“best” has the best mean rank, “behind” differs from it, and “unsettled” cannot be told "
+        "from it by these data sets."
+    ),
+    "Near the best on": "The data sets on which its gap to the best is too small to matter.",
+    "Gain": (
+        "How much lower its loss is than the baseline's (a geometric mean), or by how many points "
+        "its AUROC is higher, with a 95% interval for data sets like these."
+    ),
+    "Wins": "The share of the data sets on which it beats the baseline. A tie counts half.",
+    "Seconds": "Its typical time to train and fit (a geometric mean).",
+}
+LEGEND = " ".join(f"{name}: {text[0].lower()}{text[1:]}" for name, text in _TERMS.items())
+_PUBLISHED_NOTE = (
+    "Published rows come with uqbench, and were tested on the same examples as yours. Their times "
+    "are left out, since they come from another machine."
 )
+_AUROC = "AUROC is how often an unfamiliar input gets a higher OOD score than a familiar one."
+_OOD_KINDS = {
+    "near": " Near inputs resemble the training data.",
+    "far": " Far inputs are of another kind.",
+}
 _SIZES = ("small", "medium", "large")
 _MIN_DATASETS_PER_SIZE = 3
 
@@ -63,6 +84,7 @@ class RankedRow(NamedTuple):
     gain: Gain | None  # over the baseline
     seconds: float | None  # to train and fit, as a geometric mean
     missing: int  # the number of data sets on which it has no result
+    origin: str = ""  # “published” or “partly published”, among rows that the user ran
 
     @property
     def label(self) -> str:
@@ -70,7 +92,8 @@ class RankedRow(NamedTuple):
 
     @property
     def heading(self) -> str:
-        return with_dagger(self.label, self.departures)
+        heading = with_dagger(self.label, self.departures)
+        return f"{heading} ({self.origin})" if self.origin else heading
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,12 +191,13 @@ class OverallRanking:
                     rank=rank,
                     low=max(rank - half_width, 1),
                     high=min(rank + half_width, len(self.labels)),
-                    standing=self._standing(rank - mean_ranks.min()),
+                    standing=self._standing(rank, mean_ranks),
                     near_best=int(self.is_near_best[:, column].sum()),
                     departures=list(dict.fromkeys(departures)),
                     gain=self.gain(label, self.baseline),
                     seconds=math.exp(np.log(seconds).mean()) if len(seconds) else None,
                     missing=int(np.isnan(self._losses[:, column]).sum()),
+                    origin=self._origin(splits),
                 )
             )
         return rows
@@ -193,14 +217,17 @@ class OverallRanking:
             gains = reference - losses
         else:
             # A ratio of two losses that hardly matter would outweigh all the others.
-            floor = [self.margins.margin(self.metric, loss) or 1e-12 for loss in reference.tolist()]
-            gains = np.log(np.maximum(reference, floor) / np.maximum(losses, floor))
+            least = [self.margins.margin(self.metric, loss) or 1e-12 for loss in reference.tolist()]
+            gains = np.log(np.maximum(reference, least) / np.maximum(losses, least))
         rounded = gains.round(9)
         wins = float(((rounded > 0).sum() + (rounded == 0).sum() / 2) / len(gains))
         centre, half_width = gains.mean(), t_half_width(gains)
         figures = np.array([centre, centre - half_width, centre + half_width])
         unit = ""
-        if not self.metric.larger_is_better:
+        if self.metric.larger_is_better:
+            floor, ceiling = self.metric.limits(n_classes=0)
+            figures = figures.clip(floor - ceiling, ceiling - floor)
+        else:
             figures = -np.expm1(-figures)  # from a log ratio to the share of the loss that is saved
             unit = "%"
         mean, low, high = (100 * figures).tolist()
@@ -226,20 +253,31 @@ class OverallRanking:
             if row.missing:
                 notes.append(f"{row.label} has no result on {row.missing} of them.")
         if self.left_out:
-            notes.append(f"Left out, for want of results: {', '.join(self.left_out)}.")
-        return TextTable(header, rows, notes)
+            notes.append(f"Left out, for want of half of the results: {', '.join(self.left_out)}.")
+        if any(row.origin for row in self.rows):
+            notes.append(_PUBLISHED_NOTE)
+        terms = {name: _TERMS[name.partition(" over ")[0]] for name in header[1:]}
+        return TextTable(header, rows, notes, terms)
 
     @property
-    def summary(self) -> str:
-        """A few sentences on the row with the best mean rank."""
-        best, *others = self.rows
-        text = f"{best.label} has the best mean rank, {best.rank:.1f} of {len(self.rows)}."
-        rivals = [row.label for row in others if row.standing != "behind"]
-        if rivals:
-            text += f" These {len(self.datasets)} data sets cannot tell it from {in_words(rivals)}."
-        if best.gain:
-            text += f" It beats {self.baseline} on {best.gain.wins:.0%} of them."
-        return text
+    def headline(self) -> str:
+        """A sentence on the rows with the best mean rank."""
+        best = [row for row in self.rows if row.standing == "best"]
+        verb = "has" if len(best) == 1 else "share"
+        names = in_words([row.heading for row in best])
+        return f"{names} {verb} the best mean rank, {best[0].rank:.1f} of {len(self.rows)}."
+
+    @property
+    def rivals(self) -> str:
+        """Which rows are clearly behind the best, and which cannot be told from it."""
+        behind, unsettled = (
+            in_words([row.heading for row in self.rows if row.standing == standing])
+            for standing in ("behind", "unsettled")
+        )
+        sentences = [f"Clearly behind: {behind}." if behind else "None is clearly behind."]
+        if unsettled:
+            sentences.append(f"Too close to call on {len(self.datasets)} data sets: {unsettled}.")
+        return " ".join(sentences)
 
     @property
     def by_size(self) -> TextTable | None:
@@ -254,7 +292,11 @@ class OverallRanking:
             best = np.argsort(ranks, kind="stable")[:3]
             span = f"{test_rows[third[0]]:,} to {test_rows[third[-1]]:,}"
             rows.append([size, span, ", ".join(f"{self.labels[j]} ({ranks[j]:.1f})" for j in best)])
-        return TextTable(["Data sets", "Test rows", "Best mean ranks"], rows, [])
+        terms = {
+            "Test rows": "The sizes of the test sets in this third of the data sets.",
+            "Best mean ranks": "The three best methods there, each with its mean rank.",
+        }
+        return TextTable(["Data sets", *terms], rows, [], terms)
 
     @cached_property
     def _ranked_splits(self) -> list[SplitMetrics]:
@@ -268,10 +310,20 @@ class OverallRanking:
     def _losses(self) -> np.ndarray:
         return self.metric.loss(self.means(self.metric.name))
 
-    def _standing(self, rank_gap: float) -> Standing:
-        if not rank_gap:
+    def _standing(self, rank: float, mean_ranks: np.ndarray) -> Standing:
+        """Return the standing of the best of the ranks that read the same as this one."""
+        alike = [other for other in mean_ranks.tolist() if f"{other:.1f}" == f"{rank:.1f}"]
+        gap = min(alike) - mean_ranks.min()
+        if not gap:
             return "best"
-        return "behind" if rank_gap > self.critical_difference else "unsettled"
+        return "behind" if gap > self.critical_difference else "unsettled"
+
+    def _origin(self, splits: Sequence[SplitMetrics]) -> str:
+        """Say how much of a row is published, unless all rows are."""
+        is_published = [not split.cells for split in splits]
+        if not any(is_published) or not any(split.cells for split in self.results):
+            return ""
+        return "published" if all(is_published) else "partly published"
 
 
 def by_task(results: Sequence[SplitMetrics]) -> Iterator[tuple[TaskMetrics, list[SplitMetrics]]]:
@@ -315,9 +367,10 @@ def _goals(task: TaskMetrics, splits: Sequence[SplitMetrics]) -> Iterator[tuple[
     groups = [group for group in ("near", "far") if f"auroc_{group}" in measured]
     for group in groups:
         title = f"{goal_title('ood')}, {group}{scope}"
-        yield f"ood_{group}", title, metric_by_name(f"auroc_{group}")
+        metric = metric_by_name(f"auroc_{group}")
+        yield f"ood_{group}", title, metric._replace(description=_AUROC + _OOD_KINDS[group])
     if not groups:
-        yield "ood", goal_title("ood") + scope, metric_by_name("auroc")
+        yield "ood", goal_title("ood") + scope, metric_by_name("auroc")._replace(description=_AUROC)
     yield "deferral", goal_title("deferral") + scope, task.deferral
 
 

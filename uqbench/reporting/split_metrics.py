@@ -52,6 +52,11 @@ class SplitMetrics:
         row["departures"] = ";".join(self.departures)
         return row
 
+    def without_time(self) -> "SplitMetrics":
+        """Drop its seconds, which say nothing beside those of another machine."""
+        values = {name: value for name, value in self.values.items() if name != "seconds"}
+        return replace(self, values=values)
+
     def rounded(self) -> "SplitMetrics":
         """Round its values as a CSV file does, so that it ties with an equal earlier result."""
         values = {name: float(format(value, _CSV_FORMAT)) for name, value in self.values.items()}
@@ -101,7 +106,7 @@ def _comparable_splits(
     dataset = boards[0].first.record.dataset
     digests = {runs[0].examples_digest for runs in boards[0].entries[0].splits}
     rows = [list(_entry_splits(board, entry)) for board in boards for entry in board.entries]
-    on_dataset = [split for split in earlier if split.dataset == dataset]
+    on_dataset = [split.without_time() for split in earlier if split.dataset == dataset]
     rows += group_by(on_dataset, lambda split: split.label)
 
     by_label: dict[str, list[SplitMetrics]] = {}

@@ -1,6 +1,7 @@
 """Tables of plain text, which read the same in the terminal, in Markdown and in HTML."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -10,6 +11,7 @@ class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     notes: list[str]
+    terms: Mapping[str, str] = {}  # what each column means, by its heading, for the page
 
 
 def format_mean(mean: float, high: float) -> str:

@@ -17,8 +17,9 @@ def candidates_on_page(store):
     """Return the rows of the table, with its header, and the line under it."""
     page = write_report(store).page.read_text("utf-8")
     table, _, rest = page.partition("<h3>The candidates</h3>")[2].partition("</table>")
+    table = re.sub("</?button>", "", table)
     rows = [re.findall(r"<t[hd][ >].*?([^<>]*)</t[hd]>", row) for row in table.split("<tr>")[1:]]
-    explanation = re.search(r'<p class="guide">(.*?)</p>', rest)[1]
+    explanation = rest.partition("</dl>")[0]
     return [list(map(html.unescape, row)) for row in rows], explanation
 
 

@@ -80,11 +80,25 @@ def test_each_comparison_is_also_a_pdf_and_a_png(folder):
     assert (
         len(list(figures.glob("*.png")))
         == len(list(figures.glob("*.pdf")))
-        == len(re.findall(r"<figure><figcaption>", page))
+        == len(re.findall(r"<figure><figcaption>", page)) + 2
         > 5
     )
     text = PdfReader(figures / "gaps-probabilities.pdf").pages[0].extract_text()
     assert all(word in text for word in ("softmax", "x|y", "behind", "gap in NLL"))
+    for name, word in {"reliability": "confidence (ECE", "scores": "entropy (nats)"}.items():
+        text = PdfReader(figures / f"{name}.pdf").pages[0].extract_text()
+        assert text.count(word) == len(NAMES) + 1
+        assert "x|y" in text
+
+
+def test_the_table_for_a_paper_has_the_digits_that_its_marks_rest_on(cli):
+    store_runs(Path("outputs"), "softmax")
+    store_runs(Path("outputs"), "close", skill=-0.001)
+    cli("report", "--columns", "nll", "--margin", "nll=1e-6")
+    cells = re.findall(r"^\w+ & (\S*?)(0\.\d+)", Path("outputs/report/table.tex").read_text(), re.M)
+    (bold, best), (plain, other) = cells
+    assert (bold, plain) == (r"\textbf{", "")
+    assert float(best) < float(other) < float(best) + 0.0005
 
 
 @pytest.mark.parametrize(("name", "is_gain"), [("error_auroc", True), ("aurc", False)])

@@ -24,6 +24,11 @@ from uqbench.results.store import Store
 _LINKS_LEAD_SOMEWHERE = (
     "return [...document.links].every(link => document.getElementById(link.hash.slice(1)))"
 )
+# All but a table's first column, and the seeds, which the text above it explains.
+_UNEXPLAINED_COLUMNS = """
+const terms = [...document.querySelectorAll(".terms dt")].map(term => term.textContent);
+return [...document.querySelectorAll("thead th:not(:first-child) button")]
+  .map(heading => heading.textContent).filter(name => name != "Seeds" && !terms.includes(name))"""
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +106,7 @@ def test_built_in_methods_and_the_rows_of_one_method_can_be_told_apart():
     core = ("softmax", "ddu", "natpn", "gvbll", "hetnet", "laplace")
     assert line_styles(core) == [line_styles([name])[0] for name in core]
     assert len(set(line_styles(["ddu"] * 20))) == 20
+    assert len({style.colour for style in line_styles(["ddu"] * 4 + ["softmax"] * 4)}) == 8
 
 
 @contextmanager
@@ -127,7 +133,7 @@ def style(browser, selector, name):
 def test_selecting_two_rows_singles_them_out_in_every_figure(browser):
     def visible():
         return browser.execute_script(
-            """const figures = document.querySelectorAll("svg:has(.named), .gallery.small");
+            """const figures = document.querySelectorAll("main svg:has(.named), .gallery.small");
             return [...figures].map(
               own => [...own.querySelectorAll("[data-row]")]
                 .filter(each => each.checkVisibility() && getComputedStyle(each).opacity == 1)
@@ -151,8 +157,9 @@ def test_selecting_two_rows_singles_them_out_in_every_figure(browser):
 
 def test_every_column_and_mark_is_explained_and_every_link_leads_somewhere(browser):
     columns = set(texts(browser, "th[title] button"))
-    assert set(texts(browser, ".terms dt")) == columns > {"NLL", "AURC", "Train s"}
-    assert min(map(len, texts(browser, ".terms dd"))) > 25
+    assert not browser.execute_script(_UNEXPLAINED_COLUMNS)
+    assert set(texts(browser, "main .terms dt")) == columns > {"NLL", "AURC", "Train s"}
+    assert min(map(len, texts(browser, "main .terms dd"))) > 25
     assert set(texts(browser, ".standing")) - {""} <= set("".join(texts(browser, ".legend")))
     assert set(texts(browser, "th[title] small")) == {"higher is better", "lower is better"}
     assert texts(browser, "th[aria-sort] button") == ["NLL"]
@@ -220,6 +227,16 @@ for (const [k, first] of rows.entries()) for (const second of rows.slice(0, k)) 
     }
     const dashes = [...figure.querySelectorAll(".selected .curve")].map(c => getComputedStyle(c).strokeDasharray);
     if (new Set(dashes).size < dashes.length) found.add(`${name}: two lines are alike in grey`);
+    const colours = [...figure.querySelectorAll(".selected")].map(row => getComputedStyle(row).color.match(/\\d+/g));
+    if (colours.length == 2 && Math.hypot(...colours[0].map((part, n) => part - colours[1][n])) < 200) found.add(`${name}: two colours are alike`);
+    for (const curve of figure.querySelectorAll(".selected .curve")) {
+      const row = curve.parentElement, index = Number(row.classList.contains("second"));
+      const look = line => [getComputedStyle(line).stroke, getComputedStyle(line).strokeDasharray].join();
+      const keys = [row.querySelector(".key"), document.querySelectorAll("#selection .key")[index]];
+      if (keys.some(key => look(key) != look(curve))) found.add(`${name}: a line is unlike its key`);
+      const top = curve.getBoundingClientRect().top;
+      if ([...figure.querySelectorAll(".selected text.reading")].some(text => text.getBoundingClientRect().bottom > top + 1)) found.add(`${name}: a line crosses a value`);
+    }
   }
 }
 return [...found];
@@ -241,7 +258,8 @@ def test_each_printed_page_of_a_table_has_its_column_names(chrome, tmp_path, mon
     monkeypatch.setattr("uqbench.reporting.render.page._MAX_DRAWN_ROWS", 0)
     for index in range(28):
         store_runs(tmp_path, f"row{index}", (0, 1), skill=index % 4 / 8)
-    content = opened(chrome, tmp_path).execute_cdp_cmd("Page.printToPDF", {})["data"]
+    paper = {"paperHeight": 6}  # too short for the table
+    content = opened(chrome, tmp_path).execute_cdp_cmd("Page.printToPDF", paper)["data"]
     pages = [page.extract_text() for page in PdfReader(io.BytesIO(base64.b64decode(content))).pages]
     with_rows = [text for text in pages if re.search(r"^row\d+ 2 0\.\d", text, re.MULTILINE)]
     assert len(with_rows) > 1
@@ -275,7 +293,12 @@ def test_a_report_of_several_data_sets_a_regression_and_a_failure_reads_whole(
     cli("-m", "method=dropout", "dataset=sine", "trainer.lr=1e30", *QUICK, status=1)
     page = opened(chrome, Path("outputs").resolve())
     assert "Over all data sets" in texts(page, "nav a")
-    assert {"NLL", "CRPS"} <= set(texts(page, "th[title] button")) == set(texts(page, ".terms dt"))
+    assert {"NLL", "CRPS", "Near the best on"} <= set(texts(page, "th[title] button"))
+    assert not page.execute_script(_UNEXPLAINED_COLUMNS)
+    page.find_element("xpath", "//button[.='Seconds']").click()
+    seconds = texts(page, "table:has([aria-sort]).overall td:last-child")
+    assert len(seconds) == 3
+    assert seconds == sorted(seconds, key=float)
     assert len(texts(page, ".leaderboard tbody tr")) == 9
     assert {"Maps", "Bands"} <= set(texts(page, "h3"))
     assert "dropout" in texts(page, "#left-out li")[0]
@@ -284,3 +307,19 @@ def test_a_report_of_several_data_sets_a_regression_and_a_failure_reads_whole(
     with on_a_phone(page):
         assert page.execute_script("return document.documentElement.scrollWidth") == 375
     assert not page.get_log("browser")
+
+
+def test_the_page_of_a_choice_explains_its_columns_and_fits_a_phone(chrome, cli):
+    random = np.random.default_rng(0)
+    classes = random.integers(20, size=400)
+    frame = pd.DataFrame({"a": classes + random.normal(size=400), "y": classes.astype(str)})
+    frame.assign(ward=random.choice(["east", "west"], 400)).to_csv("t.csv", index=False)
+    data = ("dataset=table", "dataset.path=t.csv", "dataset.label=y", "metrics.by=[ward]")
+    cli("choose", *data, "method=logistic,discriminant", "figures=false", "workers=1")
+    chrome.get(Path("outputs/report/index.html").resolve().as_uri())
+    assert len(texts(chrome, ".choice .decision svg")) == 3
+    assert len(texts(chrome, ".confusions.pairs tbody tr")) == 12
+    assert {"Standing", "set_size"} <= set(texts(chrome, "th[title] button"))
+    assert not chrome.execute_script(_UNEXPLAINED_COLUMNS)
+    with on_a_phone(chrome):
+        assert chrome.execute_script("return document.documentElement.scrollWidth") == 375

@@ -5,6 +5,7 @@ from uqbench.figures.line_styles import LineStyle
 from uqbench.figures.plots import Axis, Plot, Series
 from uqbench.figures.style import BLUE, GREY
 from uqbench.metrics.settings import Costs
+from uqbench.reporting.board import STANDINGS
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
     MEAN_AUROC,
@@ -22,13 +23,6 @@ from uqbench.system.wording import abridged
 
 _MAX_DRAWN = 8
 _MAX_LABEL_LENGTH = 24
-_STANDINGS = {
-    "best": "“best” has the best mean",
-    "tied": "“tied” is shown to be within the margin of the best",
-    "unsettled": "“unsettled” is too noisy to call either tied or behind",
-    "behind": "“behind” is clearly worse than the best",
-    "untested": "“untested” could not be tested against another",
-}
 
 
 def candidates_table(choice: ChoiceRecord) -> TextTable | None:
@@ -54,7 +48,13 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
         if has_seconds:
             row.append(_text(TRAIN, candidate.seconds))
         rows.append(row)
-    return TextTable(header, rows, [_explanation(candidates, metric)])
+    standings = {candidate.standing for candidate in candidates}
+    meanings = [meaning for standing, meaning in STANDINGS.items() if standing in standings]
+    terms = {column.title: column.description for column in (metric, *others)}
+    terms["Standing"] = " ".join(meanings)
+    if has_seconds:
+        terms["Seconds to fit"] = "The time to fit it on all folds."
+    return TextTable(header, rows, [_explanation(candidates, metric)], terms)
 
 
 def candidates_plot(choice: ChoiceRecord) -> Plot | None:
@@ -90,9 +90,7 @@ def _explanation(candidates: list[Candidate], metric: Metric) -> str:
     )
     if any(candidate.interval for candidate in candidates):
         text += " In brackets is a 95% interval."
-    standings = {candidate.standing for candidate in candidates}
-    meanings = [meaning for standing, meaning in _STANDINGS.items() if standing in standings]
-    return f"{text} Of the standings, {'; '.join(meanings)}."
+    return text
 
 
 def _with_interval(candidate: Candidate, metric: Metric) -> str:

@@ -16,7 +16,7 @@ from uqbench.reporting.curves import COVERAGES, FALSE_POSITIVE_RATES, Curves
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
-from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on
+from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on, scod_on
 from uqbench.reporting.overall import OverallRanking
 from uqbench.reporting.render.row_styles import MAX_LABEL_LENGTH, RowStyle
 from uqbench.reporting.statistics import t_half_width
@@ -25,7 +25,13 @@ from uqbench.system.files import safe_name
 _MIN_COST = 1e-6  # a logarithmic axis has no place for a time of zero
 # Where a selected row's curve is labelled with its values.
 _LABELLED_FALSE_POSITIVE_RATES = (0.05, 0.35, 0.7)
-_LABELLED_COVERAGES = (0.5, 0.75, 1.0)
+_LABELLED_SHARES = np.array([0.3, 0.65, 1])  # of the width of a risk-coverage curve
+_ROWS_IN_A_CARD = 6
+_WIDE_RANGE = 20  # from this ratio of the largest value to the least, an axis is logarithmic
+BAND_GUIDE = (
+    "The shaded band is the interval of the best, and a method whose line does not reach it is "
+    "clearly behind. Their ranks are then more than the critical difference apart."
+)
 
 
 class _Cost(NamedTuple):
@@ -57,10 +63,12 @@ def board_comparisons(
     plots = _BoardPlots(board, curves, styles)
     task_metrics = board.task_metrics
     learning_metrics = (task_metrics.point, task_metrics.main) if board.first.budget else ()
+    scod_splits = dict.fromkeys(split for row in curves.values() for split in row.scod)
     comparisons = [
         Comparison(
             "Active learning",
-            "Means over the seeds, as each row picks more labels. Bars are 95% intervals.",
+            "Means over the seeds, as each row picks more labels. Bars are 95% intervals, and the "
+            "rows stand a little apart so that each bar shows.",
             [plots.learning_curves(metric) for metric in learning_metrics],
         ),
         Comparison(
@@ -84,7 +92,8 @@ def board_comparisons(
         Comparison(
             "Deferral",
             "The error among the cases that are kept, when the least confident ones go to a "
-            "person. Lower is better, and zero lies on the axis. Beside each name is its AURC.",
+            "person. Lower is better. The axis starts where errors begin, and beside each name is "
+            "its AURC.",
             [plots.risk_coverage()],
         ),
         Comparison(
@@ -93,6 +102,13 @@ def board_comparisons(
             "that raises a false alarm. The top left is perfect, and the diagonal is chance. "
             "Beside each name is its AUROC.",
             [plots.roc(split) for split in board.ood_splits],
+        ),
+        Comparison(
+            "Deferral among OOD inputs",
+            "The OOD set is mixed in, and the inputs with the highest OOD score go to a person. A "
+            "kept error and a kept OOD input each cost a half (SCOD). Lower is better, and beside "
+            "each name is the area under its curve.",
+            [plots.scod(split) for split in scod_splits],
         ),
         Comparison(
             "Under shift",
@@ -104,31 +120,64 @@ def board_comparisons(
     return [comparison for comparison in comparisons if comparison.plots]
 
 
+def decision_plot(decision: Decision, styles: Mapping[Entry, RowStyle]) -> Plot | None:
+    """Plot the means of the rows that lead in a goal, and of the pick and the baseline."""
+    board, metric, cells = decision.board, decision.metric, decision.cells
+    ranked = [entry for entry in board.ranked(metric) if np.isfinite(cells[entry].estimate.mean)]
+    if len(ranked) < 2:
+        return None
+    by_priority = sorted(ranked, key=lambda entry: entry not in (decision.pick, board.baseline))
+    shown = [entry for entry in ranked if entry in by_priority[:_ROWS_IN_A_CARD]]
+    series = []
+    for index, entry in enumerate(shown):
+        style, cell = styles[entry], cells[entry]
+        mean, interval = cell.estimate
+        note = f"{cell.text} {cell.standing}" if cell.gap else cell.text
+        y = len(shown) - index - 0.5
+        series.append(Series(style.short_label, style.line, mean, y, note, interval))
+    spans = np.array([row.interval or (row.x, row.x) for row in series])
+    is_log = not metric.larger_is_better and _has_wide_range(spans)
+    title = f"{metric.title} ({metric.direction})"
+    x = Axis.around(title, spans, is_log, within=metric.limits(n_classes=0))
+    caption = f"{len(shown)} of the {len(ranked)} methods." if len(shown) < len(ranked) else ""
+    return Plot(f"decision-{decision.goal}", caption, "rows", x, Axis("", 0, len(shown)), series)
+
+
 def ranking_plots(ranking: OverallRanking) -> list[Plot]:
     """Plot the mean ranks with their intervals, and against the time to fit."""
-    rows = ranking.rows
+    ranks = ranks_plot(ranking)
+    times = [
+        Series(series.label, series.style, row.seconds, row.rank)
+        for series, row in zip(ranks.series, ranking.rows, strict=True)
+        if row.seconds
+    ]
+    if len(times) < 2:
+        return [ranks]
+    seconds = np.array([series.x for series in times])
+    x = Axis.around("seconds to train and fit", seconds, is_log=True)
+    name = ranks.name.replace("ranks", "time", 1)
+    return [ranks, Plot(name, "Mean rank against time", "ends", x, ranks.x, times)]
+
+
+def ranks_plot(ranking: OverallRanking, in_a_card: bool = False) -> Plot:
+    """Plot the mean ranks with their intervals. A card has room only for the best."""
+    rows = ranking.rows[:_ROWS_IN_A_CARD] if in_a_card else ranking.rows
     labels = shortened([row.name for row in rows], MAX_LABEL_LENGTH)
     methods = [label.split()[0] for label in ranking.labels]
     styles = dict(zip(ranking.labels, line_styles(methods), strict=True))
-    ranks, times = [], []
+    series = []
     for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
-        style = styles[row.label]
-        y = len(rows) - index - 0.5
-        ranks.append(Series(label, style, row.rank, y, f"{row.rank:.1f}", (row.low, row.high)))
-        if row.seconds:
-            times.append(Series(label, style, row.seconds, row.rank))
+        y, note = len(rows) - index - 0.5, f"{row.rank:.1f} {row.origin}".strip()
+        series.append(Series(label, styles[row.label], row.rank, y, note, (row.low, row.high)))
 
     name = f"{ranking.metric.name}-targets" if ranking.is_regression else ranking.metric.name
     caption = f"Mean ranks, with a critical difference of {ranking.critical_difference:.1f}"
-    rank_axis = Axis("mean rank", 1, len(rows))
-    row_axis = Axis("", 0, len(rows))
+    if in_a_card:
+        count = len(ranking.rows)
+        caption = f"The best {len(rows)} of {count} methods." if len(rows) < count else ""
+    x = Axis(f"mean rank by {ranking.metric.title}", 0.8, len(ranking.rows) + 0.2)
     band = rows[0].low, rows[0].high
-    plots = [Plot(f"ranks-{name}", caption, "rows", rank_axis, row_axis, ranks, band=band)]
-    if times:
-        seconds = np.array([series.x for series in times])
-        x = Axis.around("seconds to train and fit", seconds, is_log=True)
-        plots.append(Plot(f"time-{name}", "Mean rank against time", "ends", x, rank_axis, times))
-    return plots
+    return Plot(f"ranks-{name}", caption, "rows", x, Axis("", 0, len(rows)), series, band=band)
 
 
 @dataclass(frozen=True)
@@ -138,15 +187,21 @@ class _BoardPlots:
     styles: Mapping[Entry, RowStyle]
 
     def learning_curves(self, metric: Metric) -> Plot:
-        series = []
-        for entry in self._drawn(metric):
-            label_counts, values = learning_curve(entry, metric)
-            mean = values.mean(axis=0)
-            half_width = t_half_width(values)
-            line = self._series(entry, label_counts, mean)
-            series.append(line._replace(interval=[mean - half_width, mean + half_width]))
-        x = Axis.around("labels", series[-1].x)
-        y = Axis.around(metric.title, np.concatenate([line.y for line in series]))
+        curves = {entry: learning_curve(entry, metric) for entry in self._drawn(metric)}
+        counts = np.unique(np.concatenate([curve.label_counts for curve in curves.values()]))
+        # Rows stand a little apart, so that their bars do not cover one another.
+        spacing = min(np.ptp(counts) / 80, np.ptp(counts) / len(counts) / (len(curves) + 1))
+        limits = metric.limits(n_classes=0)
+        series, ends = [], []
+        for index, (entry, (label_counts, values)) in enumerate(curves.items()):
+            mean, half_width = values.mean(axis=0), t_half_width(values)
+            interval = np.clip([mean - half_width, mean + half_width], *limits)
+            offset = spacing * (index - (len(curves) - 1) / 2)
+            line = self._series(entry, label_counts + offset, mean)
+            series.append(line._replace(interval=interval))
+            ends.append(interval.ravel())
+        x = Axis.around("labels", counts)
+        y = Axis.around(metric.title, np.concatenate(ends), within=limits)
         caption = f"{metric.title} ({metric.direction}) against the number of labels"
         return Plot(f"active-{metric.name}", caption, "ends", x, y, series)
 
@@ -171,6 +226,8 @@ class _BoardPlots:
         return Plot(f"gaps-{decision.goal}", caption, "rows", x, y, series, band=(0, margin))
 
     def against_costs(self) -> Iterator[Plot]:
+        if len(self.curves) == 1:
+            return
         for metric in filter(None, (self.board.task_metrics.main, self.board.detection)):
             for cost in _COSTS:
                 if plot := self._against_cost(metric, cost):
@@ -178,20 +235,36 @@ class _BoardPlots:
 
     def risk_coverage(self) -> Plot:
         metric = self.board.task_metrics.deferral
-        series = [
-            self._curve(entry, metric, COVERAGES, self.curves[entry].risk, _LABELLED_COVERAGES)
-            for entry in self._drawn(metric)
-        ]
-        # A logarithmic axis keeps one poor method from flattening all the others.
-        risks = np.concatenate([curves.risk for curves in self.curves.values()])
-        highest = 1.2 * float(risks.max())
-        if not highest:  # no row makes any error
-            highest = 0.01
-        lowest = min(risks[risks > 0].min(initial=highest), highest / 30)
+        risks = {entry: self.curves[entry].risk for entry in self._drawn(metric)}
         title = "mean absolute error" if metric.has_unit else "error rate"
-        x = Axis("share of the cases kept", 0, 1)
-        y = Axis(title, lowest, highest, is_log=True)
-        return Plot("deferral", "Errors against the share kept", "legend", x, y, series)
+        return self._risk_plot("deferral", "Errors against the share kept", metric, risks, title)
+
+    def scod(self, split: str) -> Plot:
+        metric, name = scod_on(split), split_title(split)
+        risks = {entry: self.curves[entry].scod[split] for entry in self._drawn(metric)}
+        return self._risk_plot(safe_name(f"scod-{name}"), name, metric, risks, "mean cost")
+
+    def _risk_plot(
+        self, name: str, caption: str, metric: Metric, risks: Mapping[Entry, np.ndarray], title: str
+    ) -> Plot:
+        """Plot risk-coverage curves, from where the typical one leaves the axis."""
+        typical = np.median(list(risks.values()), axis=0)
+        first = int(np.argmax(typical > typical[-1] / 20))
+        first = min(max(first - 3, 0), 3 * len(COVERAGES) // 4)
+        coverages = COVERAGES[first:]
+        labelled = coverages[0] + (1 - coverages[0]) * _LABELLED_SHARES
+        series = [
+            self._curve(entry, metric, coverages, risk[first:], labelled.tolist())
+            for entry, risk in risks.items()
+        ]
+        highest = 1.15 * max(float(risk[first:].max()) for risk in risks.values()) or 0.01
+        # The scale is compressed where one poor method would flatten all the others.
+        linear_width = None
+        if 0 < 5 * typical[-1] < highest:
+            linear_width = 10.0 ** np.floor(np.log10(typical[-1]))
+        x = Axis("share of the cases kept", float(coverages[0]) if first else 0, 1)
+        y = Axis(title, 0, highest, linear_width=linear_width)
+        return Plot(name, caption, "legend", x, y, series)
 
     def roc(self, split: str) -> Plot:
         metric = auroc_on(split)
@@ -224,10 +297,9 @@ class _BoardPlots:
         if not series:
             return None
         spans = np.array([point.interval or (point.y, point.y) for point in series])
-        has_wide_range = spans.min() > 0 and spans.max() > 20 * spans.min()
-        is_log = metric == self.board.task_metrics.main and has_wide_range
+        is_log = metric == self.board.task_metrics.main and _has_wide_range(spans)
         x = Axis.around(cost.title, np.array([point.x for point in series]), is_log=True)
-        y = Axis.around(metric.title, spans, is_log)
+        y = Axis.around(metric.title, spans, is_log, within=metric.limits(n_classes=0))
         caption = f"{metric.title} ({metric.direction}) against {cost.title}"
         return Plot(safe_name(f"{metric.name}-{cost.name}"), caption, "ends", x, y, series)
 
@@ -262,6 +334,10 @@ class _BoardPlots:
     def _drawn(self, metric: Metric) -> list[Entry]:
         """Return the rows that are drawn and have a metric, from the best on."""
         return [entry for entry in self.board.ranked(metric) if entry in self.curves]
+
+
+def _has_wide_range(values: np.ndarray) -> bool:
+    return bool(0 < _WIDE_RANGE * values.min() < values.max())
 
 
 def _three_digits(value: float) -> str:

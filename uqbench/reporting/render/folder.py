@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uqbench.figures.paper import FORMATS, save_plot
-from uqbench.figures.plots import Plot
+from uqbench.figures.plots import Panels, Plot
 from uqbench.reporting.board import Board, build_boards
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import OverallRanking, overall_rankings
 from uqbench.reporting.render.choice import ChoiceView
 from uqbench.reporting.render.comparisons import ranking_plots
+from uqbench.reporting.render.galleries import paper_panels
 from uqbench.reporting.render.latex import Layout, full_document, paper_document
 from uqbench.reporting.render.page import Section, as_html
 from uqbench.reporting.render.tables import as_markdown, as_values, overall_as_csv
@@ -108,7 +109,7 @@ def _require_used(margins: Sequence[str], boards: Sequence[Board]) -> None:
 
 def _figures(
     sections: Sequence[Section], rankings: Sequence[OverallRanking], folder: Path
-) -> Iterator[tuple[Plot, Path]]:
+) -> Iterator[tuple[Plot | Panels, Path]]:
     """Yield each plot that compares rows, with the folder for its files."""
     for ranking in rankings:
         for plot in ranking_plots(ranking):
@@ -119,9 +120,11 @@ def _figures(
             for comparison in section.comparisons:
                 for plot in comparison.plots:
                     yield plot, folder / name
+            for panels in paper_panels(section.board, list(section.curves), section.styles):
+                yield panels, folder / name
 
 
-def _write(folder: Path, texts: dict[str, str], figures: list[tuple[Plot, Path]]) -> None:
+def _write(folder: Path, texts: dict[str, str], figures: list[tuple[Plot | Panels, Path]]) -> None:
     """Replace the report's files. One that somebody has edited is first copied to replaced/."""
     images = [parent / f"{plot.name}.{suffix}" for plot, parent in figures for suffix in FORMATS]
     files = [*(folder / name for name in texts), *images]

@@ -9,17 +9,20 @@ from markupsafe import Markup
 
 from uqbench.core.roles import split_title
 from uqbench.figures import charts, embedded, examples
-from uqbench.figures.plots import Plot
+from uqbench.figures.plots import Panels, Plot
 from uqbench.figures.run import coverage_in_time
+from uqbench.figures.style import COLOURS, GREY
 from uqbench.figures.svg import as_small_svg
 from uqbench.metrics.outputs import ClassificationOutputs, Outputs, RegressionOutputs
 from uqbench.reporting.board import Board
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.metrics import Metric, auroc_on
+from uqbench.reporting.render.row_styles import RowStyle
 from uqbench.reporting.runs import Run
 from uqbench.results.privacy import shows_examples
 
 _EXAMPLES_IN_A_ROW = 6  # of a leaderboard; the model of a choice shows all that are stored
+_MIN_BIN_SIZE = 10  # in a reliability diagram; the accuracy of fewer examples is mostly noise
 _IMAGE = Markup('<img src="{}" alt="{}">')  # its `format` escapes what it is given
 _ANSWERS_GUIDE = "Each has its label, and after an arrow the model's answer where that differs."
 
@@ -73,6 +76,30 @@ def row_panels(board: Board, entry: Entry, colour: str, with_examples: bool) -> 
         yield from example_panels(run, _EXAMPLES_IN_A_ROW)
 
 
+def paper_panels(
+    board: Board, entries: Sequence[Entry], styles: Mapping[Entry, RowStyle]
+) -> Iterator[Panels]:
+    """Yield these rows' reliability diagrams, and the histograms of their OOD scores."""
+    diagrams, histograms = [], []
+    for entry in entries:
+        record, plot_data, style = entry.first.record, entry.first.plot_data, styles[entry]
+        assert plot_data
+        diagram = reliability_of(entry.runs, style.line.colour)
+        figure = _caption(board, entry, board.task_metrics.calibration)
+        x = replace(diagram.x, title=f"{diagram.x.title} ({figure})")
+        diagrams.append(replace(diagram, caption=style.short_label, x=x))
+        if board.ood_splits and all(entry.has(auroc_on(split)) for split in board.ood_splits):
+            splits = (record.evaluate, *board.ood_splits)
+            scores = {
+                split.replace("ood_", "OOD: ", 1): plot_data.ood_scores[split] for split in splits
+            }
+            histogram = charts.scores_plot(scores, record.ood_score, (GREY, *COLOURS[:-1]))
+            histograms.append(replace(histogram, caption=style.short_label))
+    for name, plots in {"reliability": diagrams, "scores": histograms}.items():
+        if plots:
+            yield Panels(name, plots)
+
+
 def example_panels(run: Run, count: int | None = None) -> Iterator[Panel]:
     """Show a run's most confident errors and its most unfamiliar inputs, if it stored any."""
     arrays, record = run.content.examples(), run.record
@@ -113,6 +140,7 @@ def reliability_of(runs: Sequence[Run], colour: str) -> Plot:
     reliability = plot_data[0].reliability(confidence, losses, runs[0].bins)
     has_classes = bool(runs[0].record.class_names)
     if has_classes:
+        reliability = reliability.merged(_MIN_BIN_SIZE * len(runs) / len(confidence))
         guide = "How often it is right at each confidence. Larger dots hold more examples."
     else:
         guide = "How often its own interval of each level holds the target."

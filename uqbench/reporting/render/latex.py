@@ -8,6 +8,7 @@ data sets across.
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import Literal, NamedTuple, TypeVar
@@ -23,12 +24,14 @@ from uqbench.system.wording import listed
 
 T = TypeVar("T")
 Spread = Literal["interval", "sd"]
+_MarkedMean = tuple[float, bool, Cell | None]  # with whether it is bold, and its cell if it has one
 
 _DEFAULT_COLUMNS = ("accuracy", "rmse", "nll", "crps", "ece", "auroc")
 # What fits on a page, beside the methods' names.
 _MAX_METRICS = 5
 _MAX_ROWS = 30
 _MAX_CHARACTERS = 78
+_MAX_EXTRA_DECIMALS = 3  # the page then has no more
 _MAX_WAITING_FLOATS = 12  # LaTeX holds back only so many tables
 
 _VERDICT_MARKS = {"better": r"$^{+}$", "worse": r"$^{-}$"}
@@ -155,10 +158,14 @@ class _MetricTable(NamedTuple):
         if self.is_detailed:
             texts.append(str(len(entry.seeds)))
         for metric in self.metrics:
-            texts.append(self._cell_text(entry, metric, _find_cell(board, entry, metric)))
+            texts.append(self._cell_text(board, entry, metric))
         return texts
 
-    def _cell_text(self, entry: Entry, metric: Metric, cell: Cell | None) -> str:
+    def _cell_text(self, board: Board, entry: Entry, metric: Metric) -> str:
+        cell = _find_cell(board, entry, metric)
+        column = board.cells[cell.metric].values() if cell else ()
+        marked = [(other.estimate.mean, other.leads, other) for other in column]
+        extra = _extra_decimals(marked, metric)
         if self.is_detailed:
             values = [cell.estimate.mean if cell else math.nan]
         else:
@@ -168,7 +175,9 @@ class _MetricTable(NamedTuple):
             return "n/a"
 
         def number(value: float) -> str:
-            return metric.text(value) if self.is_detailed else _short_number(value, metric, mean)
+            if self.is_detailed:
+                return metric.text(value)
+            return _short_number(value, metric, mean, extra)
 
         text = _marked(number(mean), bool(cell and cell.leads), cell)
         if self._has_question_mark(cell):
@@ -231,13 +240,22 @@ def _dataset_tables(ranking: OverallRanking) -> Iterator[str]:
         *map(_escaped, notes),
     ]
 
-    def cell_text(dataset: str, label: str) -> str:
+    def marked_mean(dataset: str, label: str) -> _MarkedMean:
         index = ranking.datasets.index(dataset), ranking.labels.index(label)
-        mean = means[index]
+        splits = ranking.splits.get((dataset, label))
+        cell = splits[0].cells.get(metric.name) if splits else None
+        return means[index], ranking.is_near_best[index], cell
+
+    extra_decimals = {
+        dataset: _extra_decimals([marked_mean(dataset, label) for label in ranking.labels], metric)
+        for dataset in ranking.datasets
+    }
+
+    def cell_text(dataset: str, label: str) -> str:
+        mean, is_bold, cell = marked_mean(dataset, label)
         if math.isnan(mean):
             return "n/a"
-        cell = ranking.splits[dataset, label][0].cells.get(metric.name)
-        return _marked(_short_number(mean, metric, mean), ranking.is_near_best[index], cell)
+        return _marked(_short_number(mean, metric, mean, extra_decimals[dataset]), is_bold, cell)
 
     parts = _split_to_page_width(ranking.datasets)
     for datasets in parts:
@@ -272,13 +290,26 @@ def _chunks(items: list[T], size: int) -> list[list[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _short_number(value: float, metric: Metric, mean: float) -> str:
+def _extra_decimals(column: Sequence[_MarkedMean], metric: Metric) -> int:
+    """Return the further decimals with which no two equal numbers differ in their marks."""
+    for extra in range(_MAX_EXTRA_DECIMALS):
+        marks_by_number = defaultdict(set)
+        for mean, is_bold, cell in column:
+            marks_by_number[_short_number(mean, metric, mean, extra)].add(
+                _marked("", is_bold, cell)
+            )
+        if all(len(marks) == 1 for marks in marks_by_number.values()):
+            return extra
+    return _MAX_EXTRA_DECIMALS
+
+
+def _short_number(value: float, metric: Metric, mean: float, extra_decimals: int) -> str:
     """Format a value with three decimals, or to three digits of a mean of any other scale."""
     decimals = 3
     has_any_scale = metric.has_unit or metric.is_resource or abs(mean) >= 10
     if has_any_scale and mean and math.isfinite(value):
         decimals = max(2 - math.floor(math.log10(abs(mean))), 0)
-    return f"{value:.{decimals}f}"
+    return f"{value:.{decimals + extra_decimals}f}"
 
 
 def _marked(number: str, is_bold: bool, cell: Cell | None) -> str:

@@ -8,19 +8,26 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from uqbench.figures.plots import Plot
 from uqbench.figures.style import house_style
 from uqbench.figures.svg import as_card_svg, as_svg
 from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
-from uqbench.reporting.board import Board
+from uqbench.reporting.board import STANDINGS, Board
 from uqbench.reporting.curves import Curves, mean_curves
-from uqbench.reporting.decisions import decisions, describe_cost
+from uqbench.reporting.decisions import Decision, decisions, describe_cost
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.groups import describe_unequal_groups, describe_weakest_slice, group_table
-from uqbench.reporting.metrics import DETECTION, MAIN, Metric
+from uqbench.reporting.metrics import DETAILED_TOPICS, DETECTION, MAIN, RESOURCES, Metric
 from uqbench.reporting.published import published_table
 from uqbench.reporting.render.choice import ChoiceView
-from uqbench.reporting.render.comparisons import board_comparisons, ranking_plots
+from uqbench.reporting.render.comparisons import (
+    BAND_GUIDE,
+    board_comparisons,
+    decision_plot,
+    ranking_plots,
+    ranks_plot,
+)
 from uqbench.reporting.render.galleries import Gallery, Panel, row_panels
 from uqbench.reporting.render.row_styles import row_styles
 from uqbench.reporting.render.tables import format_p_value
@@ -83,6 +90,32 @@ class Section:
                 tables.append((title, metrics[start : start + _MAX_COLUMNS]))
         return tables
 
+    def decision_plot(self, decision: Decision) -> Plot | None:
+        return decision_plot(decision, self.styles)
+
+    @property
+    def decision_terms(self) -> dict[str, str]:
+        """What the methods that the decisions name are, and what their metrics mean."""
+        terms = {}
+        for decision in self.decisions:
+            if about := decision.pick.first.record.about:
+                terms[decision.pick.label] = about
+        metrics = [decision.metric for decision in self.decisions]
+        return terms | {metric.title: metric.description for metric in metrics}
+
+    @property
+    def standings_key(self) -> str:
+        """The meanings of the standings and the hedges that the decisions show."""
+        if len(self.board.entries) == 1:
+            return ""
+        shown = {cell.standing for decision in self.decisions for cell in decision.cells.values()}
+        sentences = [meaning for standing, meaning in STANDINGS.items() if standing in shown]
+        if "best" in shown:
+            sentences.append("Of the best and the tied, the cheapest is named.")
+            if not all(decision.is_settled for decision in self.decisions):
+                sentences.append("“For now” means that more evidence could change that.")
+        return " ".join(sentences)
+
     def _try_to_draw(self, entry: Entry, with_examples: bool) -> None:
         """Draw a row's figures. If a file that they need is damaged, note that and go on."""
         try:
@@ -117,7 +150,8 @@ def as_html(
         sections=sections,
         header_sections=_header_sections(sections, bool(rankings), choice),
         rankings=rankings,
-        rankings_legend=overall.LEGEND,
+        folded_topics=(*DETAILED_TOPICS, RESOURCES),
+        band_guide=BAND_GUIDE,
         survey=survey,
         failures=[(record, _shareable_error(record, run)) for run, record in survey.failed.items()],
         choice=choice,
@@ -161,6 +195,7 @@ def _template() -> Template:
         as_card_svg=as_card_svg,
         describe_cost=describe_cost,
         ranking_plots=ranking_plots,
+        ranks_plot=ranks_plot,
     )
     return environment.get_template("page.html")
 

@@ -27,7 +27,7 @@ _LEGEND = (
 _FIRST_TOPICS = (MAIN, CLASSES, DETECTION, RESOURCES)
 _OVERALL_COLUMNS = (
     "goal", "datasets", "label", "rank", "low", "high", "standing", "leads", "departures",
-    "metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing",
+    "metric", "gain", "gain_low", "gain_high", "wins", "seconds", "missing", "origin",
 )  # fmt: skip
 
 
@@ -136,6 +136,7 @@ def _overall_row(ranking: overall.OverallRanking, row: overall.RankedRow) -> dic
         "metric": ranking.metric.name,
         "seconds": row.seconds,
         "missing": row.missing,
+        "origin": row.origin,
     }
     if gain := row.gain:
         values.update(gain=gain.mean, gain_low=gain.low, gain_high=gain.high, wins=gain.wins)

@@ -11,7 +11,7 @@ from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import (
     BRIER,
-    CONFORMAL,
+    DETAILED_TOPICS,
     DETECTION,
     FIT,
     MAE,
@@ -46,7 +46,11 @@ def show_boards(
         title = f"Overall, on {len(ranking.datasets)} data sets: {ranking.title}"
         _show_text_table(title, ranking.table)
     if rankings:
+        say("")
         say_wrapped(overall.LEGEND, "dim")
+    for ranking in rankings:  # the answer comes last, where the eye rests
+        say(f"\n{ranking.title}", "bold")
+        say_wrapped(f"{ranking.headline} {ranking.rivals}")
 
 
 def show_ranking(decision: Decision) -> None:
@@ -78,11 +82,11 @@ def _show_board(board: Board) -> None:
         _show_text_table("As the labels grow", rounds)
     if published := published_table(board):
         _show_text_table("Beside published figures", published)
+    say(f"\nThis rests on {board.evidence}.")
     if len(board.entries) > 1:
         for decision in decisions(board):
             say(f"\n{decision.title}", "bold")
-            say_wrapped(" ".join([decision.headline, *decision.reasons]))
-    say(f"\nThis rests on {board.evidence}.")
+            say_wrapped(f"{decision.headline} {decision.summary}")
 
 
 def _show_text_table(title: str, table: TextTable) -> None:
@@ -112,7 +116,7 @@ def _column_blocks(board: Board) -> list[list[Column]]:
     if len(set(seeds)) > 1:
         blocks.append([["seeds", *seeds]])
     for topic, metrics in board.topics.items():
-        if topic != CONFORMAL:
+        if topic not in DETAILED_TOPICS:
             shown = [metric for metric in metrics if metric not in _HIDDEN_METRICS]
             blocks.append([_column(board, metric) for metric in shown])
     return blocks

@@ -13,24 +13,17 @@ function select(rows) {
   for (const section of document.querySelectorAll("section")) {
     section.classList.toggle("has-selection", section.querySelector(".selected") !== null);
   }
-  const names = rows.map((row) => document.getElementById(row).firstElementChild.cloneNode(true));
-  selection.firstElementChild.replaceChildren(...names);
+  selection.firstElementChild.replaceChildren(...rows.map(keyOf));
   selection.hidden = rows.length === 0;
-  for (const figure of document.querySelectorAll("svg:has(.selected .reading)")) separateReadings(figure);
 }
 
-// Of two values at one point of the x axis, the higher is written above its point, and the lower beneath.
-function separateReadings(figure) {
-  const frame = figure.querySelector(".frame").getBBox();
-  const floor = frame.y + frame.height - 3;
-  const rows = [...figure.querySelectorAll(".selected")].map((row) => row.querySelectorAll(".reading"));
-  const height = (text) => Number(text.getAttribute("y"));
-  for (let k = 0; k < rows[0].length; k++) {
-    const [upper, lower] = rows.map((row) => row[k]).filter(Boolean).sort((a, b) => height(a) - height(b));
-    const beneath = lower ? Math.min(height(lower) + 17, floor) : Infinity;
-    lower?.setAttribute("dy", beneath - height(lower));
-    upper.setAttribute("dy", Math.min(beneath - 12 - height(upper), 0));
-  }
+// A selected row's name, after a piece of the line that it now has.
+function keyOf(row, index) {
+  const key = document.createElement("span");
+  key.className = index ? "selected second" : "selected";
+  key.innerHTML = '<svg viewBox="0 0 26 8" aria-hidden="true"><path class="key" d="M0 4h26"/></svg>';
+  key.append(document.getElementById(row).firstElementChild.cloneNode(true));
+  return key;
 }
 
 function toggle(row) {
@@ -43,5 +36,9 @@ document.addEventListener("click", ({ target }) => {
   const row = target.closest("tr[data-row], g[data-row]");
   // A label passes its click on to its box.
   if (row && (target.matches("input") || !target.closest("a, label"))) toggle(row.dataset.row);
+});
+// Paper has no clicks, so it shows what the page keeps behind one.
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll(".decision details, .folded")) details.open = true;
 });
 selection.lastElementChild.addEventListener("click", () => select([]));

@@ -10,8 +10,8 @@ for (const heading of document.querySelectorAll("th[data-best]")) {
     const sign = order === "ascending" ? 1 : -1;
     const compare = (...rows) => {
       const [a, b] = rows.map((row) => row.cells[heading.cellIndex]);
-      if (heading.cellIndex === 0) return sign * a.textContent.localeCompare(b.textContent);
-      const [x, y] = [a, b].map((cell) => Number(cell.dataset.value));
+      const [x, y] = [a, b].map((cell) => parseFloat(cell.dataset.value ?? cell.textContent.replaceAll(",", "")));
+      if (heading.cellIndex === 0 || (isNaN(x) && isNaN(y))) return sign * a.textContent.localeCompare(b.textContent);
       return isNaN(x) - isNaN(y) || sign * (x - y) || 0;
     };
     const body = heading.closest("table").tBodies[0];
