@@ -1,7 +1,9 @@
 """A shipped model reads image files, folders and bytes just as training and `predict` do."""
 
+import json
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -87,11 +89,15 @@ def test_files_folders_and_bytes_give_the_same_answers(shipment, photos):
     assert len(predict([photos, contents[0], PHOTO])) == 11
 
 
-def test_the_shipped_model_sees_the_pixels_of_training(shipment, photos, read):
-    model = load_script(shipment.folder)["loaded"]()
-    root = image_classes(photos.parent / "mixed", count=20)
+@pytest.mark.parametrize(("count", "crops"), [(20, False), (60, True)])
+def test_the_shipped_model_sees_the_pixels_of_training(shipment, photos, read, count, crops):
+    root = image_classes(photos.parent / "mixed", count=count)
     photos.rename(root / "dark" / "more")
     data = read("image_folder", root)
+    reading = json.loads(json.dumps(data.preprocessing.reading))
+    assert reading.get("crops", False) == crops
+    model = load_script(shipment.folder)["loaded"]()
+    model.reader = replace(model.reader, reading=reading)
     pixels = np.concatenate([split.inputs for split in data.splits.values()])
     (inputs,) = model.read_file(root)
     assert sorted(map(bytes, inputs.values)) == sorted(map(bytes, pixels))

@@ -60,11 +60,13 @@ class Decoder:
         depth: The values of black and white in deep images, or None for the usual ones.
         aspect: The width over the height that each image is padded to before it is resized, so
             that all are scaled alike. With None, each is stretched to `shape`.
+        crops: Whether an image is cropped to that aspect ratio, in place of being padded.
     """
 
     shape: tuple[int, ...]
     depth: Depth | None = None
     aspect: float | None = None
+    crops: bool = False
 
     def view(self, source: ImageSource) -> Viewed:
         """Decode an image, and a large JPEG at only the fraction of its size that is needed."""
@@ -85,7 +87,8 @@ class Decoder:
         if self.aspect is None:
             picture = picture.resize((width, height), Image.Resampling.BILINEAR)
         else:
-            picture = _padded(picture, (width, height), self.aspect)
+            fitted = _cropped if self.crops else _padded
+            picture = fitted(picture, (width, height), self.aspect)
         return np.asarray(picture).reshape(height, width, channels).transpose(2, 0, 1)
 
     def convert(self, images: np.ndarray) -> np.ndarray:
@@ -106,14 +109,27 @@ class Decoder:
         return math.ceil(_DRAFT_MARGIN * min(self.shape[1:]))
 
 
+def relative_extent(size: tuple[int, int], aspect: float) -> tuple[float, float]:
+    """Return the shares of a frame's width and height that an image fills, if it just fits in."""
+    excess = size[0] / size[1] / aspect
+    if 1 / MAX_STRETCH <= excess <= MAX_STRETCH:
+        return 1, 1
+    return min(excess, 1), min(1 / excess, 1)
+
+
+def _cropped(picture: Image.Image, size: tuple[int, int], aspect: float) -> Image.Image:
+    """Resize the largest central part that has this aspect ratio to `size`."""
+    # The side that would fall short of the frame stays whole, and the other is cut by as much.
+    kept_height, kept_width = relative_extent(picture.size, aspect)
+    left, top = picture.width * (1 - kept_width) / 2, picture.height * (1 - kept_height) / 2
+    box = left, top, picture.width - left, picture.height - top
+    return picture.resize(size, Image.Resampling.BICUBIC, box)
+
+
 def _padded(picture: Image.Image, size: tuple[int, int], aspect: float) -> Image.Image:
     """Resize a picture to `size`, as if it lay in the middle of a grey one of this aspect ratio."""
-    width, height = size
-    excess = picture.width / picture.height / aspect
-    if excess > MAX_STRETCH:
-        height = max(round(height / excess), 1)
-    elif excess < 1 / MAX_STRETCH:
-        width = max(round(width * excess), 1)
+    shares = relative_extent(picture.size, aspect)
+    width, height = (max(round(side * share), 1) for side, share in zip(size, shares, strict=True))
     canvas = Image.new("L", size, PADDING_SHADE).convert(picture.mode)
     corner = (canvas.width - width) // 2, (canvas.height - height) // 2
     canvas.paste(picture.resize((width, height), Image.Resampling.BICUBIC), corner)

@@ -45,7 +45,9 @@ class ImageReader(Reader):
     @property
     def decoder(self) -> Decoder:
         """The decoder that the training images went through."""
-        return Decoder(self.shape, self.reading.get("depth"), self.reading.get("aspect"))
+        reading = self.reading
+        crops = reading.get("crops", False)
+        return Decoder(self.shape, reading.get("depth"), reading.get("aspect"), crops)
 
     def read_object(self, given: Any) -> Inputs:
         if not self.takes_images:

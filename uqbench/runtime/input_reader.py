@@ -30,6 +30,7 @@ class Reading(TypedDict, total=False):
     images: str  # the column of a table that lists the image files
     depth: tuple[float, float]  # the values of black and white, in images of over eight bits
     aspect: float  # the width over the height that images are padded to; without it, they stretch
+    crops: bool  # whether they are cropped to it instead
     white: float | None  # the value of a white pixel, or None if the arrays are not plain pixels
     is_dim: bool  # whether the training images had no bright pixel
     is_time_first: bool  # whether series were given as [time, channels]

@@ -14,8 +14,8 @@ from uqbench.data.user.image_format import ImageFormat
 from uqbench.runtime.image_decoding import Decoder, read_header
 
 
-def decoded(file, shape=(3, 2, 2), aspect=None):
-    decoder = Decoder(shape, aspect=aspect)
+def decoded(file, shape=(3, 2, 2), **options):
+    decoder = Decoder(shape, **options)
     return decoder.pixels(decoder.view(file).picture)
 
 
@@ -80,6 +80,20 @@ def test_a_square_comes_out_alike_from_photos_of_any_proportions(tmp_path, size,
     is_square = decoded(tmp_path / "a.jpg", shape, aspect=4 / 3)[0] < 64
     width, height = is_square.any(axis=0).sum(), is_square.any(axis=1).sum()
     assert width / height == pytest.approx(stretch, abs=0.07)
+
+
+@pytest.mark.parametrize("size", [(30, 90), (200, 45), (80, 60)])
+def test_cropping_keeps_the_centre(tmp_path, size):
+    noise = np.random.default_rng(0).integers(256, size=size[::-1], dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.png")
+    actual = decoded(tmp_path / "a.png", (1, 15, 20), aspect=4 / 3, crops=True)[0]
+    np.testing.assert_allclose(actual, ImageOps.fit(Image.fromarray(noise), (20, 15)), atol=1)
+
+
+@pytest.mark.parametrize(("n_portraits", "crops"), [(0, True), (1, True), (4, False)])
+def test_only_a_model_that_meets_enough_bars_gets_any(tmp_path, n_portraits, crops):
+    files = blank_images(tmp_path, [(40, 30)] * 20 + [(30, 40)] * n_portraits)
+    assert ImageFormat.fit(files, "auto").crops == crops
 
 
 def test_a_model_that_noted_no_proportions_stretches_as_its_release_did(tmp_path):

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, TypeVar
@@ -21,6 +21,7 @@ from uqbench.runtime.image_decoding import (
     describe_pages,
     open_image,
     read_header,
+    relative_extent,
 )
 from uqbench.runtime.image_depth import deep_values, infer_depth
 from uqbench.runtime.image_files import decode_name
@@ -40,6 +41,8 @@ _PATCH = 14  # DINOv2's, of which it needs a whole number
 _MIN_PATCHES = 8  # along a side, for it to be rounded to them
 _ASPECT_STEP = 4 / 3  # its powers are the usual formats of photos: 9:16, 3:4, 1:1, 4:3 and 16:9
 _SIDE_STEP = math.sqrt(2)
+# A model that has seldom seen bars errs on them, and takes them for unfamiliar.
+_MIN_PADDED_SHARE = 0.1
 _DEPTH_SAMPLE_SIZE = 200
 _MAX_REMEMBERED_FILES = 2**17
 _THUMBNAIL = Decoder(THUMBNAIL_SHAPE)
@@ -62,7 +65,9 @@ class ImageFormat(Decoder):
         sizes = np.array([header.size for header in headers])
         aspect = _typical_aspect(sizes)
         width, height = _typical_size(sizes, aspect) if size == "auto" else (size, size)
-        return cls((channels, height, width), depth, aspect)
+        n_unusual = sum(relative_extent(header.size, aspect) != (1, 1) for header in headers)
+        crops = n_unusual < _MIN_PADDED_SHARE * len(headers)
+        return cls((channels, height, width), depth, aspect, crops)
 
     def __str__(self) -> str:
         channels, height, width = self.shape
@@ -89,6 +94,8 @@ class ImageFormat(Decoder):
             reading["depth"] = self.depth
         if self.aspect:
             reading["aspect"] = self.aspect
+        if self.crops:
+            reading["crops"] = True
         preprocessing = Preprocessing(scale=(255.0,), reading=reading)
         warnings = tuple(describe_pages(files))
         return Data(decoded, class_names, "image", preprocessing, warnings=warnings)
@@ -115,7 +122,7 @@ class ImageFormat(Decoder):
 
     def _cached(self, files: Sequence[Path], data_dir: Path) -> list[Path]:
         """Return each file's entry in the cache, and decode those that have none yet."""
-        key = digest(self.shape, self.depth, self.aspect, code_versions(Decoder))
+        key = digest(astuple(self), code_versions(Decoder))
         folder = data_dir.absolute() / _CACHE / key
         folder.mkdir(parents=True, exist_ok=True)
         n_bytes = _THUMBNAIL_BYTES + math.prod(self.shape)
