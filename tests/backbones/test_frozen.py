@@ -130,7 +130,7 @@ def test_runs_share_one_copy_and_each_is_whole_by_itself(cli, monkeypatch, backb
     shutil.copytree(first.path, "copied")
     shutil.rmtree("outputs")
     shutil.rmtree("saved")
-    monkeypatch.setattr(type(model.module.stem._backbone), "stem_weights", None)
+    monkeypatch.setattr(type(model.module.stem.backbone), "stem_weights", None)
     for survivor in (uqbench.load("copied"), pickle.loads(pickle.dumps(model))):
         log_probs = survivor.predict(PIXELS[stored.ids]).log_probs
         np.testing.assert_allclose(log_probs, stored.log_probs, atol=1e-3)
@@ -153,7 +153,8 @@ def test_a_run_that_holds_its_encoder_in_its_checkpoint_predicts_the_same(evalua
 
 def test_a_model_with_a_transformer_ships(evaluated, tmp_path):
     pytest.importorskip("onnxscript")
-    words = ("method=logistic", "backbone=frozen", "backbone.size=28")
+    words = ("method=softmax", "trainer.epochs=1", "backbone=frozen", "backbone.size=28")
+    words += ("backbone.middle_layers=true",)
     model = evaluated(*words, data=PIXELS, label=LABELS).model
     assert (model.ship(tmp_path / "shipped") / "model.onnx").is_file()  # it is checked first
 

@@ -36,7 +36,7 @@ class ImageStem(nn.Module):
         self, backbone: ImageBackbone, task: Task, file: EncoderFile, size: StemSize | None = None
     ) -> None:
         super().__init__()
-        self._backbone = backbone
+        self.backbone = backbone
         self._task = task
         self.file = file
         self._built: dict[torch.device, nn.Module] = {}
@@ -70,7 +70,7 @@ class ImageStem(nn.Module):
     def module_on(self, device: torch.device) -> nn.Module:
         if device not in self._built:
             weights = self.file.read()["weights"]
-            self._built[device] = build_stem(self._backbone, self._task, weights, device)
+            self._built[device] = build_stem(self.backbone, self._task, weights, device)
         return self._built[device]
 
     @torch.no_grad()
@@ -88,7 +88,7 @@ class ImageStem(nn.Module):
         )
 
     def __reduce__(self) -> tuple[type["ImageStem"], tuple[object, ...]]:
-        return ImageStem, (self._backbone, self._task, self.file, self._size)
+        return ImageStem, (self.backbone, self._task, self.file, self._size)
 
 
 def build_stem(
