@@ -25,10 +25,10 @@ CORE = ("ddu", "natpn", "gvbll", "hetnet", "laplace")
 OUTPUT = Path("outputs/results")
 # One thread for each job, so that the numbers do not depend on the number of cores.
 SETTINGS = ("threads=1", "figures=false", "report=false", "wandb.mode=disabled")
-_ACTIVE = ("active.budget=300", "active.step=20", "trainer.max_steps=150", "seed=0,1,2,3,4")
-_PICKING = (
-    ("method=ddu", "active.score=neg_log_density,entropy"),
-    ("method=ensemble", "method.members=3", "active.score=mutual_information"),
+_ACTIVE = (
+    "dataset=mnist dataset.limit=4000 dataset.skip_ood=[fashion_mnist] method=ddu backbone=cnn "
+    "trainer.max_steps=60 active.budget=100 active.step=5 seed=0,1,2 "
+    "active.score=herding,margin,badge,neg_log_density"
 )
 
 
@@ -82,9 +82,8 @@ def images(boards: Sequence[Board]) -> str:
     return table(header, ([name, *cells] for name, cells in sorted(rows.items())))
 
 
-def active_learning(dataset: str) -> str:
-    sweeps = ((f"dataset={dataset}", *_ACTIVE, *picking) for picking in _PICKING)
-    text = rounds_table(*swept(OUTPUT / f"active-{dataset}", *sweeps))
+def active_learning() -> str:
+    text = rounds_table(*swept(OUTPUT / "active", _ACTIVE.split()))
     assert text
     return table(text.header, text.rows)
 
@@ -95,7 +94,7 @@ def main() -> None:
     on_images = ("dataset=digits,mnist", f"method=softmax,{','.join(CORE)}", "seed=0,1,2")
     on_blends = ("dataset=ambiguous_mnist", "method=ddu,ddu_paper,natpn,knn", "seed=0,1,2")
     (blends,) = swept(OUTPUT / "ambiguous", on_blends)
-    tables = {f"active_{name}": active_learning(name) for name in ("mnist", "ambiguous_mnist")}
+    tables = {"active_mnist": active_learning()}
     tables["images"] = images(swept(OUTPUT / "images", on_images))
     fill(ROOT / "docs" / "results.md", tables | {"ambiguous_mnist": ambiguity(blends)})
 

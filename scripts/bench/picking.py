@@ -19,7 +19,7 @@ from uqbench.pipeline.session import session
 from uqbench.reporting.statistics import t_half_width
 from uqbench.system.terminal import silenced
 
-_SUITES = {"photos": ENCODER, "tables_small": (), "texts": ()}
+_SUITES = {"photos": (ENCODER,), "tables_small": (), "texts": ()}
 _ABOUT_OOD = ("dataset", "borrow", "near", "faults", "holdout_column")
 _SEEDS = range(3)
 _LATER_ROUNDS = 8

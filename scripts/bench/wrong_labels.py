@@ -24,7 +24,7 @@ from uqbench.serve.review import unseen_predictions
 from uqbench.system.terminal import silenced
 
 OUTPUT = Path(os.environ.get("LABELS_OUTPUT", ROOT / "outputs" / "labels")).resolve()
-ENCODER = ("backbone=frozen", "backbone.size=112")
+ENCODER = "backbone=frozen_fast"
 _VENV = Path(os.environ.get("CLEANLAB_VENV", ROOT / ".venv-cleanlab")).resolve()
 _QUIET = (f"output_dir='{OUTPUT}'", "figures=false", "wandb.mode=disabled")
 _CHANGED_SHARE = 0.05
@@ -79,7 +79,7 @@ def cifar10n() -> dict[str, float]:
     file, listed = OUTPUT / "cifar10n.npz", OUTPUT / "cifar10n.csv"
     np.savez(file, x=noisy.inputs, y=noisy.labels)
     data = ("dataset=arrays", f"dataset.path='{file}'")
-    measure(*UQBENCH, "choose", *data, "method=logistic", *ENCODER, *_QUIET)
+    measure(*UQBENCH, "choose", *data, ENCODER, *_QUIET)
     cost = measure(*UQBENCH, "review", OUTPUT / "chosen", "--all", "--out", listed)
     print(f"{cost.output}The review took {cost}.")
     model = uqbench.load(OUTPUT / "chosen")
@@ -90,7 +90,7 @@ def chosen(name: str, examples: Split, labels: np.ndarray) -> Model:
     data: object
     if examples.raw is None:
         groups = {} if examples.groups is None else {"groups": examples.groups}
-        data, options = {"x": examples.inputs, **groups}, ("method=logistic", *ENCODER)
+        data, options = {"x": examples.inputs, **groups}, (ENCODER,)
     else:
         data = pd.DataFrame(examples.raw.cells)
         # Folds in time would leave the earlier rows unchecked.

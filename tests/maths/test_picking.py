@@ -99,7 +99,7 @@ def test_herding_goes_through_a_pool_that_is_larger_than_its_sample(monkeypatch)
 @pytest.mark.parametrize("n_features", [1, 2, 5, 50])
 def test_independent_points_are_no_near_copies(n_features):
     points = np.random.default_rng(0).normal(size=(1000, n_features))
-    assert len(set(copy_groups(points, is_embedding=True))) >= 999
+    assert len(set(copy_groups(points, is_embedding=n_features > 2))) >= 999
 
 
 def test_near_copies_share_a_group_and_only_one_of_them_is_picked():

@@ -11,13 +11,13 @@ from uqbench.metrics.outputs import outputs_from_arrays
 N = 3000
 
 
-def noisy_classes(share, separation):
+def noisy_classes(share, separation, n_wrong_classes=4):
     """Return predictions out of fold for Gaussian classes, of whose labels a share was changed."""
     random = np.random.default_rng(0)
     labels = random.integers(5, size=N)
     inputs = random.normal(separation * np.eye(5)[labels])
     n_wrong = round(share * N)
-    labels[:n_wrong] = (labels[:n_wrong] + random.integers(1, 5, n_wrong)) % 5
+    labels[:n_wrong] = (labels[:n_wrong] + random.integers(1, 1 + n_wrong_classes, n_wrong)) % 5
     log_probs = cross_val_predict(LogisticRegression(), inputs, labels, method="predict_log_proba")
     arrays = {"log_probs": log_probs, "labels": labels, "ids": np.arange(N)}
     return outputs_from_arrays(Role.CAL, arrays)
@@ -42,9 +42,24 @@ def test_the_estimate_finds_the_number_of_changed_labels(noisy, share):
     assert low < likeliest < high < 2 * share * N
 
 
+def test_the_estimate_finds_labels_that_always_go_to_the_same_wrong_class():
+    outputs = noisy_classes(0.08, separation=4, n_wrong_classes=1)
+    assert label_errors.estimate_wrong_labels(outputs).likeliest == pytest.approx(
+        0.08 * N, rel=0.25
+    )
+
+
+def test_neighbours_weigh_in_by_the_root_of_their_mean():
+    probs = np.array([[0.5, 0.5], [0.9, 0.1], [0.7, 0.3]])
+    arrays = {"log_probs": np.log(probs), "labels": np.zeros(3, int), "ids": np.arange(3)}
+    outputs = outputs_from_arrays(Role.CAL, arrays)
+    steadied = label_errors.with_neighbours(outputs, np.array([[1, 2], [0, 2], [0, 1]]))
+    np.testing.assert_allclose(steadied.probs[0], [2 / 3, 1 / 3])  # the root of 0.8 / 0.2 is 2
+
+
 def test_a_model_that_is_only_unsure_blames_no_label():
     outputs = noisy_classes(0, separation=1.7)
-    assert outputs.losses.sum() > 900
+    assert outputs.losses.mean() > 0.25
     likeliest, low, _ = label_errors.estimate_wrong_labels(outputs)
     assert low == 0
     assert likeliest < 30

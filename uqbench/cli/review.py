@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
 
 def _summary(review: "Review", noun: str) -> str:
     checked, (wrong, low, high) = counted(review.n_checked, noun), review.estimated_wrong
-    estimate = f"Of {checked}, an estimated {wrong:,} are wrong (between {low:,} and {high:,})."
+    estimate = f"Of {checked}, about {wrong:,} ({low:,} to {high:,}) are clearly wrong."
     copies = f"near-copies: {review.count('copy'):,}"
     if review.has_conflict.any():
         copies += f", of which {review.has_conflict.sum():,} differ in their {noun}s"

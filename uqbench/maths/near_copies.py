@@ -11,9 +11,9 @@ import numpy as np
 
 from uqbench.maths.neighbours import (
     SAMPLE_SIZE,
-    blocks_of_near_points,
     intrinsic_dimension,
     nearest_neighbours,
+    neighbour_graph,
 )
 
 _K = 10
@@ -35,7 +35,8 @@ def relative_radius(distinct: np.ndarray, is_embedding: bool) -> float:
     if len(points) <= 2 * _K:
         return 0.0
     sample = np.arange(0, len(points), 1 + len(points) // SAMPLE_SIZE)
-    dimension = intrinsic_dimension(nearest_neighbours(points, sample, 2 * _K).distances, _K)
+    neighbours = nearest_neighbours(points, sample, 2 * _K, _precision(is_embedding))
+    dimension = intrinsic_dimension(neighbours.distances, _K)
     largest = _MAX_RADIUS_OF_EMBEDDINGS if is_embedding else _MAX_RADIUS_OF_OTHERS
     return min((_CHANCE / _K) ** (1 / dimension), largest)
 
@@ -49,15 +50,11 @@ def copy_groups(points: np.ndarray, is_embedding: bool) -> np.ndarray:
     relative = relative_radius(points, is_embedding)
     if not relative:
         return index
-    starts, ends = [], []
-    for block in blocks_of_near_points(points, np.arange(len(points))):
-        distances, indices = nearest_neighbours(points[block], np.arange(len(block)), _K)
-        radii = relative * distances[:, -1]
-        rows, ranks = np.nonzero(distances <= np.minimum(radii[:, None], radii[indices]))
-        starts.append(block[rows])
-        ends.append(block[indices[rows, ranks]])
-    pairs = np.concatenate(starts), np.concatenate(ends)
-    edges = coo_array((np.ones(len(pairs[0])), pairs), shape=(len(points), len(points)))
+    distances, indices = neighbour_graph(points, _K, _precision(is_embedding))
+    radii = relative * distances[:, -1]
+    rows, ranks = np.nonzero(distances <= np.minimum(radii[:, None], radii[indices]))
+    pairs = rows, indices[rows, ranks]
+    edges = coo_array((np.ones(len(rows)), pairs), shape=(len(points), len(points)))
     _, components = csgraph.connected_components(edges, directed=False)
     return components[index]
 
@@ -76,3 +73,8 @@ def without_near_copies(
         if not is_taken[nearest[distances < relative * distances.max()]].any():
             is_taken[row] = True
             yield row
+
+
+def _precision(is_embedding: bool) -> type:
+    """Return the quickest type that resolves the radius, which in few dimensions is tiny."""
+    return np.float32 if is_embedding else float

@@ -16,12 +16,14 @@ class Neighbours(NamedTuple):
     indices: np.ndarray  # [n, k]
 
 
-def nearest_neighbours(points: np.ndarray, queries: np.ndarray, k: int) -> Neighbours:
+def nearest_neighbours(
+    points: np.ndarray, queries: np.ndarray, k: int, dtype: type = float
+) -> Neighbours:
     """Return the k nearest other points of the points with the indices `queries`."""
-    points = points.astype(float)
+    points = points.astype(dtype, copy=False)
     distances, indices = [], []
     for batch in np.array_split(queries, 1 + len(queries) // SAMPLE_SIZE):
-        squares = squared_distances(points[batch], points)
+        squares = squared_distances(points[batch], points, dtype)
         squares[np.arange(len(batch)), batch] = np.inf
         unsorted = np.argpartition(squares, k - 1, axis=1)[:, :k]
         order = np.take_along_axis(squares, unsorted, axis=1).argsort(axis=1)
@@ -29,6 +31,15 @@ def nearest_neighbours(points: np.ndarray, queries: np.ndarray, k: int) -> Neigh
         indices.append(nearest)
         distances.append(np.sqrt(np.take_along_axis(squares, nearest, axis=1).clip(min=0)))
     return Neighbours(np.concatenate(distances), np.concatenate(indices))
+
+
+def neighbour_graph(points: np.ndarray, k: int, dtype: type = float) -> Neighbours:
+    """Return the k nearest other points of every point. In large data, they may miss a few."""
+    graph = Neighbours(np.empty((len(points), k)), np.empty((len(points), k), int))
+    for block in blocks_of_near_points(points, np.arange(len(points))):
+        distances, indices = nearest_neighbours(points[block], np.arange(len(block)), k, dtype)
+        graph.distances[block], graph.indices[block] = distances, block[indices]
+    return graph
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray, dtype: type = float) -> np.ndarray:

@@ -1,25 +1,27 @@
 """Which labels are likely to be wrong, and how many, from predictions that never saw them.
 
 The count comes from a mixture. Most labels follow the model's prediction, once that is sharpened,
-since wrong labels have blurred it. A share of them is drawn without regard to the input. Both the
+since wrong labels have blurred it. A share of them is wrong however clear the input is. Both the
 sharpening and that share are fitted by maximum likelihood, so a model that is merely unsure of its
-inputs blames no label. The count is too low where a model has learned the noise itself.
+inputs blames no label. For the same reason, the count misses wrong labels of ambiguous inputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from uqbench.metrics.outputs import ClassificationOutputs, Outputs, RegressionOutputs, take_rows
 
-# From the sharpening, to each label's likelihood if it is right and if it is wrong.
-Likelihoods = Callable[[float], tuple[np.ndarray, np.ndarray]]
+Likelihoods = tuple[np.ndarray, np.ndarray]  # of each label if it is right, and if it is wrong
 
 _SHARES = np.linspace(0, 0.5**0.5, 150) ** 2  # of wrong labels, finer where they are few
-_SHARPENINGS = np.geomspace(0.7, 10, 50)
+_SHARPENINGS = np.geomspace(0.7, 10, 30)
 _HALF_OF_CHI_SQUARED = 1.92  # for an interval of 95%
-_MAX_ROWS = 20_000
+_CONFUSION_PRIORS = (1e4, 3, 0.3)  # pseudo-counts; the first makes all wrong classes equally likely
+_NEIGHBOURS_WEIGHT = 0.5
+_MAX_ROWS = 10_000
 _MIN_LOG_PROB = -50.0
 _DEGREES_OF_FREEDOM = 5  # of the residuals of right targets, whose tails are seldom Gaussian
 _USUAL_LEVEL = 0.99  # a target outside the central interval of this level is in doubt
@@ -31,6 +33,18 @@ class Estimate(NamedTuple):
     likeliest: int
     low: int
     high: int
+
+
+def with_neighbours(
+    outputs: ClassificationOutputs, neighbours: np.ndarray
+) -> ClassificationOutputs:
+    """Multiply each prediction by the root of its neighbours' [N, k] mean, which steadies it."""
+    from scipy.special import log_softmax  # slow to import
+
+    mean = sum(outputs.probs[column] for column in neighbours.T) / neighbours.shape[1]
+    log_mean = np.log(np.maximum(mean, np.exp(_MIN_LOG_PROB)), dtype=float)
+    log_probs = log_softmax(outputs.log_probs + _NEIGHBOURS_WEIGHT * log_mean, axis=1)
+    return replace(outputs, log_probs=log_probs)
 
 
 def suspicion(outputs: Outputs) -> np.ndarray:
@@ -61,8 +75,7 @@ def estimate_wrong_labels(outputs: Outputs) -> Estimate:
         _for_targets(sample) if isinstance(sample, RegressionOutputs) else _for_classes(sample)
     )
     profile = np.full(len(_SHARES), -np.inf)
-    for sharpening in _SHARPENINGS:
-        if_right, if_wrong = likelihoods(sharpening)
+    for if_right, if_wrong in likelihoods:
         mixtures = np.outer(1 - _SHARES, if_right) + np.outer(_SHARES, if_wrong)
         profile = np.maximum(profile, np.log(mixtures + 1e-300).sum(axis=1))
     plausible = _SHARES[profile >= profile.max() - _HALF_OF_CHI_SQUARED]
@@ -70,33 +83,35 @@ def estimate_wrong_labels(outputs: Outputs) -> Estimate:
     return Estimate(*(round(share * len(outputs)) for share in shares))
 
 
-def _for_classes(outputs: ClassificationOutputs) -> Likelihoods:
-    """Take a wrong label for any of the other classes, with equal chances."""
+def _for_classes(outputs: ClassificationOutputs) -> Iterator[Likelihoods]:
+    """Draw a wrong label by how often the other examples of its true class were given it."""
     from scipy.special import softmax
 
-    log_probs = outputs.log_probs.astype(float).clip(min=_MIN_LOG_PROB)
-    n_others = log_probs.shape[1] - 1
+    log_probs, labels = outputs.log_probs.astype(float).clip(min=_MIN_LOG_PROB), outputs.labels
+    one_hot = np.eye(log_probs.shape[1])
+    is_other = 1 - one_hot[labels]  # [N, C], for each class that may be the true one
+    own = one_hot[log_probs.argmax(axis=1)] * is_other  # each example's part of the confusions
+    confusions = own.T @ one_hot[labels]  # [C, C], from the predicted class to another label
+    to_label, to_any = confusions.T[labels] - own, confusions.sum(axis=1) - own
+    chances = [
+        is_other * (to_label + prior) / (to_any + prior * (len(one_hot) - 1))
+        for prior in _CONFUSION_PRIORS
+    ]
+    for sharpening in _SHARPENINGS:
+        probs = softmax(sharpening * log_probs, axis=1)
+        for chance in chances:
+            yield _of_labels(probs, outputs), np.vecdot(probs, chance)
 
-    def likelihoods(sharpening: float) -> tuple[np.ndarray, np.ndarray]:
-        if_right = _of_labels(softmax(sharpening * log_probs, axis=1), outputs)
-        return if_right, (1 - if_right) / n_others
 
-    return likelihoods
-
-
-def _for_targets(outputs: RegressionOutputs) -> Likelihoods:
-    """Take a wrong target for a draw from a heavy-tailed fit to all targets."""
+def _for_targets(outputs: RegressionOutputs) -> Iterator[Likelihoods]:
+    """Draw a wrong target from a heavy-tailed fit to all targets."""
     from scipy.stats import t
 
     targets, spreads = outputs.labels, _spreads(outputs)
     residuals = _standardised_residuals(outputs)
     if_wrong = t.pdf(targets, 2, np.median(targets), targets.std() or 1)
-
-    def likelihoods(sharpening: float) -> tuple[np.ndarray, np.ndarray]:
-        if_right = t.pdf(sharpening * residuals, _DEGREES_OF_FREEDOM)
-        return if_right * sharpening / spreads, if_wrong
-
-    return likelihoods
+    for sharpening in _SHARPENINGS:
+        yield t.pdf(sharpening * residuals, _DEGREES_OF_FREEDOM) * sharpening / spreads, if_wrong
 
 
 def _of_labels(values: np.ndarray, outputs: ClassificationOutputs) -> np.ndarray:

@@ -267,6 +267,9 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
             data, fitted.model, outputs, score, experiment.figure_grid
         )
     result = replace(result, examples=arrays)
+    # A benchmark's many runs are spared them, and a wrapped model promises to store no row.
+    can_be_reviewed = bool(data.out_of_fold) or not dataset.is_public
+    keeps_examples = can_be_reviewed and not data.ends_with_predictions
     model = Model(
         module=fitted.model,
         thresholds=thresholds_for(experiment, result),
@@ -274,8 +277,7 @@ def _with_model(result: Result, experiment: Experiment, data: Data, fitted: Fitt
         result=result,
         # A wrapped model was fitted to other rows, and nobody calibrates on a built-in data set.
         seen=None if data.ends_with_predictions or dataset.is_public else SeenRows.from_data(data),
-        # A benchmark's many runs are spared these, unless they could review all their labels.
-        labelled=None if dataset.is_public and not data.out_of_fold else labelled_rows(fitted.data),
+        labelled=labelled_rows(fitted.data) if keeps_examples else None,
     )
     return replace(result, model=model)
 

@@ -4,16 +4,24 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from uqbench.core.data import Data, Preprocessing, Split
+from uqbench.engine.batches import Batches, Scaling
+from uqbench.engine.cache import FolderCache
+from uqbench.engine.image_features import image_features
+from uqbench.engine.image_stem import ImageStem
 from uqbench.engine.picking import herd, uncertainty_of
 from uqbench.engine.points import has_embedding, recording_points
-from uqbench.runtime.model_inputs import prediction_columns
+from uqbench.results.store import Store
+from uqbench.runtime.model_inputs import Inputs, prediction_columns
 from uqbench.serve.model import InputWarning, Model
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
+from uqbench.system.sharing import sharing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,10 +92,10 @@ def pick_next(model: Model, pool: object, count: int, keep: Sequence[str] = ()) 
     require_count(count)
     parts, uncertainties, errors, are_seen = [], [], [], []
     notes: list[Notice | str] = []
-    with recording_points(model.module) as point_parts:
+    with sharing(), recording_points(model.module) as point_parts:
         for inputs in model.reader_for("mark").parts(pool):
             kept = {name: inputs.column(name) for name in keep}
-            outputs = model.outputs(inputs.values, inputs.raw, inputs.notes.append, lambda *_: None)
+            outputs = _predict(model, inputs)
             suggested = {"suggested": model.suggestions(outputs)}
             parts.append(prediction_columns(np.asarray(inputs.names), kept, suggested, None))
             uncertainties.append(uncertainty_of(outputs))
@@ -111,3 +119,21 @@ def pick_next(model: Model, pool: object, count: int, keep: Sequence[str] = ()) 
     points = points[readable]
     rows = herd(points, labelled, has_embedding(model.module), count, uncertainty)
     return Picks.of(columns, readable[rows], count, notes)
+
+
+def _predict(model: Model, inputs: Inputs) -> dict[str, np.ndarray]:
+    """Return the model's outputs. Images are encoded once for all rounds, by the run's cache."""
+    module, output_dir = model.module, model.result.config.get("output_dir")
+    cache_dir = Store(Path(output_dir).expanduser()).cache_dir if output_dir else None
+    if not (isinstance(module.stem, ImageStem) and cache_dir and cache_dir.is_dir()):
+        return model.outputs(inputs.values, inputs.raw, inputs.notes.append, lambda *_: None)
+
+    rows = np.arange(len(inputs.values))
+    pool = Split(inputs.values, np.zeros_like(rows), rows)
+    data = Data({"train": pool}, (), model.task.modality, module.preprocessing)
+    cache, device = FolderCache(cache_dir), module.device
+    with model.running():
+        entry = image_features(module.stem.backbone, data, pool, "the pool", cache, device)
+        features = Split(entry["features"].numpy(), pool.labels, rows)
+        prediction = module.predict_batches(Batches.of(features, Scaling(Preprocessing(), device)))
+    return {name: tensor.numpy(force=True) for name, tensor in prediction.arrays().items()}

@@ -8,8 +8,14 @@ import numpy as np
 
 from uqbench.core.labelled import LabelledRows
 from uqbench.maths.near_copies import copy_groups
+from uqbench.maths.neighbours import neighbour_graph
 from uqbench.metrics import label_errors
-from uqbench.metrics.outputs import Outputs, concatenate_outputs, stored_arrays
+from uqbench.metrics.outputs import (
+    ClassificationOutputs,
+    Outputs,
+    concatenate_outputs,
+    stored_arrays,
+)
 from uqbench.results.result import Result
 from uqbench.runtime.thresholds import UNFAMILIARITY
 from uqbench.system.errors import UserError
@@ -19,6 +25,7 @@ if TYPE_CHECKING:
     from uqbench.serve.model import Model
 
 COLUMNS = ("input", "label", "suggested", "suspicion", "problem", "like")
+_N_NEIGHBOURS = 10
 _OUTLIER_FENCE = 1.5  # interquartile ranges above the upper quartile
 _MIN_UNFAMILIARITY = 0.1
 _MAX_CHANCE_OF_A_TWIN = 1e-3
@@ -66,6 +73,8 @@ def review_labels(model: "Model") -> Review:
     outputs = reduce(concatenate_outputs, by_split.values())
     labelled = model.labelled or _without_points(by_split)
     checked = _rows_in(labelled, by_split)
+    estimated_wrong = label_errors.estimate_wrong_labels(outputs)
+    outputs = _with_neighbours(outputs, labelled, checked)
 
     def for_all_rows(values: np.ndarray, if_unchecked: object) -> np.ndarray:
         filled = np.full(len(labelled), if_unchecked, object if if_unchecked is None else None)
@@ -95,7 +104,7 @@ def review_labels(model: "Model") -> Review:
         columns={name: column[order] for name, column in columns.items()},
         has_conflict=has_conflict[order],
         n_checked=len(checked),
-        estimated_wrong=label_errors.estimate_wrong_labels(outputs),
+        estimated_wrong=estimated_wrong,
         warnings=_warnings(model, len(checked), len(labelled)),
     )
 
@@ -121,6 +130,18 @@ def _rows_in(labelled: LabelledRows, by_split: dict[str, Outputs]) -> np.ndarray
         rows = rows[np.argsort(labelled.ids[rows])]
         positions.append(rows[np.searchsorted(labelled.ids[rows], outputs.ids)])
     return np.concatenate(positions)
+
+
+def _with_neighbours(outputs: Outputs, labelled: LabelledRows, rows: np.ndarray) -> Outputs:
+    """Let like images or texts have a say. In a table, near rows need not share a class."""
+    has_enough_rows = len(rows) > _N_NEIGHBOURS
+    if not (
+        labelled.is_embedding and has_enough_rows and isinstance(outputs, ClassificationOutputs)
+    ):
+        return outputs
+    points = labelled.space.place(labelled.points[rows])
+    neighbours = neighbour_graph(points, _N_NEIGHBOURS, np.float32).indices
+    return label_errors.with_neighbours(outputs, neighbours)
 
 
 def _copy_of_each(labelled: LabelledRows) -> np.ndarray:
@@ -184,8 +205,8 @@ def _warnings(model: "Model", n_checked: int, n_labelled: int) -> list[Notice]:
         warnings.append(Notice("unchecked_rows", text, count=n_labelled - n_checked))
     if model.labelled is None:
         text = (
-            "This run does not keep its examples, so no copies are sought, and the rows of a table "
-            "are counted from 0. Repeat its command with force=true."
+            "This run does not keep its examples, as a new one of uqbench choose does. So no "
+            "copies are sought, and the rows of a table are counted from 0."
         )
         warnings.append(Notice("no_examples_kept", text))
     return warnings
