@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: run install test test-quick smoke lint bench gpu-check results published
+.PHONY: run install test test-quick smoke lint bench gpu-check results results-cifar published
 
 run: $(READY)
 	$(BIN)/uqbench experiment=quickstart dataset=noisy_moons
@@ -45,6 +45,10 @@ gpu-check: $(READY)
 
 results: $(READY)
 	$(BIN)/python -m scripts.results
+
+# About 90 minutes on two cores. It goes on from conf/suite/cifar10.csv.
+results-cifar: $(READY)
+	$(BIN)/python -m scripts.cifar
 
 published: $(READY)
 	$(BIN)/python -m scripts.published

@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "runs",
     "training",
+    "cifar",
     "scoring",
     "sweeps",
     "speed",
