@@ -15,6 +15,7 @@ from tests.api.conftest import shared_onnx_registry  # noqa: F401
 from tests.data.samples import image_classes, saved
 from tests.shipments import Shipment, alone, load_script, quick_export, run_script
 from tests.support import QUICK
+from uqbench.runtime.thresholds import OODFlag
 
 pytestmark = pytest.mark.usefixtures("shared_onnx_registry")
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 4), dtype=np.uint8)
@@ -64,6 +65,7 @@ def test_a_folder_gives_the_file_of_predict_with_only_pillow_added(cli, shipment
     done = alone(photos, "--out", "theirs.csv", *options, folder=shipment.folder, packages=packages)
     assert "2 stray files" in done.stderr
     ours, theirs = pd.read_csv("ours.csv"), pd.read_csv("theirs.csv")
+    ours["reason"] = ours.reason.str.replace(r" The nearest is .*", "", regex=True)
     pd.testing.assert_frame_equal(theirs, ours, rtol=1e-4, atol=1e-5)
     assert ours.dropna(subset="error").input.tolist() == ["cut.jpg", "phone.heic", "void.png"]
     assert ours.prob_dark.nunique() > 6
@@ -101,6 +103,20 @@ def test_the_shipped_model_sees_the_pixels_of_training(shipment, photos, read, c
     pixels = np.concatenate([split.inputs for split in data.splits.values()])
     (inputs,) = model.read_file(root)
     assert sorted(map(bytes, inputs.values)) == sorted(map(bytes, pixels))
+
+
+def test_a_flag_names_the_nearest_training_image_in_the_run_and_not_in_what_ships(shipment):
+    model = uqbench.load(shipment.run)
+    names = model.labelled.names[model.labelled.splits == "train"].tolist()
+    files = [shipment.run.parent / "photos" / name for name in names[:3]]
+    flags_all = replace(model.thresholds, ood=OODFlag(0.05, unfamiliarity_threshold=-1.0))
+    reasons = replace(model, thresholds=flags_all).predict([*files, b""], bad_rows="mark").reasons
+    for name, reason in zip(names[:3], reasons, strict=False):
+        assert reason.endswith(f" {name}.")
+    assert not any(name in reasons[3] for name in names)
+
+    shipped = [file.read_bytes() for file in shipment.folder.rglob("*") if file.is_file()]
+    assert not any(name.encode() in content for name in names for content in shipped)
 
 
 def test_a_table_of_paths_keeps_its_columns(shipment, photos):

@@ -26,6 +26,7 @@ from uqbench.data.readers.inputs import FileReader
 from uqbench.data.readers.variables import variables
 from uqbench.engine.devices import full_precision
 from uqbench.engine.inference import InferenceModule
+from uqbench.engine.points import recording_points
 from uqbench.metrics.outputs import Outputs, stored_arrays
 from uqbench.metrics.sanity_checks import all_deferred
 from uqbench.metrics.scoring import fit_thresholds
@@ -378,7 +379,7 @@ class Model:
     ) -> ClassPredictions | TargetPredictions:
         """Predict inputs that `reader` has read, and give no warnings."""
         kept_columns = {name: inputs.column(name) for name in keep}
-        answers = self.answers(inputs, marks_bad_rows)
+        answers = self._answers_with_nearest_images(inputs, marks_bad_rows)
         kind = TargetPredictions if self.task.target else ClassPredictions
         return kind(
             inputs=np.asarray(inputs.names),
@@ -458,6 +459,22 @@ class Model:
         for notice in (*notices, *self.notices):
             warnings.warn(InputWarning(notice), stacklevel=3)
         return predictions
+
+    def _answers_with_nearest_images(self, inputs: Inputs, marks_bad_rows: bool) -> Answers:
+        """Return the answers, in which a flagged image's reason names the nearest training one."""
+        if self.labelled is None or self.task.modality != "image":
+            return self.answers(inputs, marks_bad_rows)
+        with recording_points(self.module) as point_parts:
+            answers = self.answers(inputs, marks_bad_rows)
+        if answers.is_ood is None or answers.reasons is None:
+            return answers
+        rows = np.flatnonzero(answers.is_ood & (answers.errors == ""))
+        if len(rows):
+            names = self.labelled.nearest_training(np.concatenate(point_parts)[rows])
+            noun = "" if names.dtype.kind == "U" else "at index "
+            for row, name in zip(rows, names.tolist(), strict=True):
+                answers.reasons[row] += f" The nearest is {noun}{name}."
+        return answers
 
     def _with_interval(self, answers: Answers) -> Answers:
         """Give a forecast without a conformal interval the central interval of its distribution."""

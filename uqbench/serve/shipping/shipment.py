@@ -72,6 +72,7 @@ def ship(model: Model, out: Path, with_rows: bool = False) -> Shipped:
     _require_no_foreign_files(out)
     import_extra("onnxruntime", "ship")
     _require_shippable(model, with_rows)
+    model = replace(model, labelled=None)  # so that no reason names a training image
     method = model.record.method
     probes = make_probes(model)
     inputs = model.reader.read_all(probes)
