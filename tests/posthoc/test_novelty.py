@@ -1,5 +1,7 @@
 """The score that joins the largest logit with a distance, and the flag that rests on it."""
 
+from operator import call
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import uqbench
 from uqbench.maths.embeddings import Directions
-from uqbench.posthoc.novelty import NoveltyScore
+from uqbench.posthoc.novelty import ClassDistance, NoveltyScore
 from uqbench.serve.model import InputWarning
 
 WIDTH = 100
@@ -42,12 +44,19 @@ def test_the_score_is_its_formula():
 
     means = np.stack([train[labels == label].mean(0) for label in range(3)])
     covariance = np.cov((train - means[labels]).T, bias=True)
-    precision = np.linalg.inv(covariance + 0.005 * train.var(0).sum() * np.eye(WIDTH))
+    precision = np.linalg.inv(covariance + 0.01 * train.var(0).sum() * np.eye(WIDTH))
     distances = cdist(val, means, "mahalanobis", VI=precision) ** 2 / (1 + 1 / counts)
-    balanced = logits - np.log(counts)
+    balanced = logits - 1.5 * np.log([20, 20, 4])
     lead = zscore(balanced.max(1) - balanced.mean(1))
-    wanted = zscore(np.log(distances.min(1))) - lead.clip(max=1)
+    wanted = 0.6 * zscore(np.log(distances.min(1))) - lead.clip(max=1)
     np.testing.assert_allclose(score(*arguments), zscore(wanted), atol=1e-3)
+
+
+def test_the_first_block_counts_as_much_as_the_others_together():
+    points, labels = map(torch.from_numpy, embeddings((50,), seed=1))
+    distance = ClassDistance([20, 30, 50]).fit(points, labels, [50])
+    first, second, third = map(call, distance.blocks, points.split([20, 30, 50], 1))
+    torch.testing.assert_close(distance(points), (first + (second + third) / 2)[:, 0] / 1.02)
 
 
 def test_a_blend_flags_a_new_class_but_no_rare_one(blend):
@@ -55,7 +64,7 @@ def test_a_blend_flags_a_new_class_but_no_rare_one(blend):
     predictions = blend.model.predict(inputs)
     flagged = [predictions.is_ood[labels == label].mean() for label in range(6)]
     assert 0.01 < np.mean(flagged[:4]) < 0.07
-    assert flagged[4] < 0.12  # it had six rows
+    assert flagged[4] < 0.1  # it had six rows
     assert flagged[5] > 0.5
     assert roc_auc_score(labels == 5, predictions.scores["novelty"]) > 0.9
 

@@ -18,7 +18,6 @@ from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction
 from uqbench.core.splitting import Fold, row_order
-from uqbench.maths.embeddings import row_space
 from uqbench.maths.precision import to_device
 from uqbench.methods.learners import with_state
 from uqbench.methods.linear_heads import BlockRegression, fit_directions, linear_network
@@ -34,16 +33,11 @@ class Distances(Learner):
     def learn(self, examples: Examples, folds: Sequence[Fold], task: Task, seed: int) -> Learned:
         inputs, labels = map(torch.from_numpy, examples)
         points = fit_directions(examples, folds, task)(inputs)
-        coordinates = points @ row_space(points)
-        *scoring, refit = folds
-        distances = []
-        for fold in scoring:
-            fit = ClassDistance().fit(
-                coordinates[fold.train], labels[fold.train], task.class_counts
-            )
-            distances.append(fit(coordinates[fold.scored]))
-        kept = ClassDistance().fit(points[refit.train], labels[refit.train], task.class_counts)
-        return Learned([kept.state_dict()], torch.cat(distances), {}, [{"epoch": 1}])
+        distance, outputs = ClassDistance(task.vector_blocks), []
+        for fold in folds:
+            distance.fit(points[fold.train], labels[fold.train], task.class_counts)
+            outputs.append(distance(points[fold.scored]))
+        return Learned([distance.state_dict()], torch.cat(outputs), {}, [{"epoch": 1}])
 
 
 class WithNovelty(Predictor):

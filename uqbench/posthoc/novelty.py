@@ -1,19 +1,20 @@
 """A score that joins the largest logit with a distance, and so notices new classes and far inputs.
 
-It is z(log d) - z(l), where z centres and scales a term on rows that the fit has not seen.
+It is 0.6 z(log d) - z(l), where z centres and scales a term on rows that the fit has not seen.
 
-- l is the lead of the largest logit over the mean logit, once each class's log frequency is taken
-  off its logit (Menon et al., 2021).
-- d is the least squared Mahalanobis distance to a class's mean, over 1 + 1 / n for a class of n
-  rows. By that factor a new row lies further from the estimated mean than from the true one.
+- l is the lead of the largest logit over the mean logit. Logits can grow without bound far from the
+  data, so z(l) counts up to 1 at most.
+- d is the least squared Mahalanobis distance to a class's mean.
 
-Without those two corrections, a rare class would look novel. And z(l) counts up to 1 at most, since
-logits can grow without bound far from the data.
+Two corrections keep a rare class from looking novel. Its logit gains 1.5 times the log of how many
+times rarer it is than the median class (after Menon et al., 2021). And the distance to a class of n
+rows is divided by 1 + 1 / n, by which a new row lies further from its mean than from the true one.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from statistics import median_high
+from typing import ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,40 +27,66 @@ from uqbench.maths.clusters import MIN_ROWS_PER_MEAN
 from uqbench.maths.embeddings import ClassMoments, Directions
 from uqbench.maths.precision import as_float64
 
-_RIDGE = 0.005  # as a share of the total variance; it also keeps bfloat16's rounding from counting
+_DISTANCE_WEIGHT = 0.6
+# 1 would undo the class's prior. The rest is for how little of the class a few rows can teach.
+_RARITY_WEIGHT = 1.5
+_RIDGE = 0.01  # as a share of a block's variance; it also keeps bfloat16's rounding from counting
 _MIN_DISTANCE = 1e-3  # of its square, whose logarithm is taken
 _MIN_LOG_PROB = -1000.0  # a tree may rule a class out
 _MIN_STD = 1e-6
 _MAX_LEAD = 1.0  # in standard deviations
 
 
-class ClassDistance(nn.Module):
-    """The distance d of centred points, whose variances add up to about 1, to the nearest class."""
+class BlockDistances(nn.Module):
+    """The squared Mahalanobis distances [N, K] of one block's points to K classes' means."""
 
     def __init__(self) -> None:
         super().__init__()
         self.whitening: Tensor = nn.Buffer(torch.empty(0))  # [D, D]
         self.centres: Tensor = nn.Buffer(torch.empty(0))  # [K, D], whitened
-        self.widths: Tensor = nn.Buffer(torch.empty(0))  # [K], squared
+
+    def fit(self, moments: ClassMoments, has_mean: Tensor, ridge: float) -> None:
+        factor = moments.cholesky(ridge)
+        identity = torch.eye(len(factor), device=factor.device)
+        self.whitening = torch.linalg.solve_triangular(factor, identity, upper=False).T.contiguous()
+        self.centres = moments.means[has_mean] @ self.whitening
+
+    def forward(self, points: Tensor) -> Tensor:
+        return torch.cdist(as_float64(points @ self.whitening), as_float64(self.centres)).square()
+
+
+class ClassDistance(nn.Module):
+    """The distance d to the nearest class, of points as `Directions` gives them.
+
+    Each block has a covariance of its own. The first counts as much as all others together, since
+    it is an encoder's final summary of an image, where a new class shows best.
+    """
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.widths = list(widths)
+        self.blocks = nn.ModuleList(BlockDistances() for _ in widths)
+        self.inflation: Tensor = nn.Buffer(torch.empty(0))  # [K], 1 + 1 / n
 
     def fit(self, points: Tensor, labels: Tensor, class_counts: Sequence[int]) -> Self:
-        """Fit the means and the covariance, without the classes whose mean would show a row."""
+        """Fit the means and the covariances, without the classes whose mean would show a row."""
         is_tiny = labels.new_tensor(class_counts) < MIN_ROWS_PER_MEAN
-        moments = ClassMoments.from_points(points, labels, is_tiny)
-        identity = torch.eye(points.shape[1], device=points.device)
-        inverse = torch.linalg.solve_triangular(moments.cholesky(_RIDGE), identity, upper=False)
-        self.whitening = inverse.T.contiguous()
-        has_mean = ~is_tiny & (moments.counts > 0)
+        counts = labels.bincount(minlength=len(class_counts))
+        has_mean = ~is_tiny & (counts > 0)
         if not has_mean.any():  # the mean of all rows then stands in
-            has_mean = moments.counts > 0
-        self.centres = moments.means[has_mean] @ self.whitening
-        self.widths = 1 + 1 / moments.counts[has_mean]
+            has_mean = counts > 0
+        self.inflation = 1 + 1 / counts[has_mean]
+        for block, columns in zip(self.blocks, points.split(self.widths, 1), strict=True):
+            moments = ClassMoments.from_points(columns, labels, is_tiny)
+            cast(BlockDistances, block).fit(moments, has_mean, _RIDGE / len(self.widths))
         return self
 
     def forward(self, points: Tensor) -> Tensor:
-        whitened = as_float64(points @ self.whitening)
-        squares = torch.cdist(whitened, as_float64(self.centres)).square()
-        return (squares / as_float64(self.widths)).amin(1)
+        pairs = zip(self.blocks, points.split(self.widths, 1), strict=True)
+        squares, *others = (block(columns) for block, columns in pairs)
+        if others:
+            squares = squares + torch.stack(others).mean(0)
+        return (squares / as_float64(self.inflation)).amin(1)
 
 
 class NoveltyScore(nn.Module):
@@ -71,9 +98,10 @@ class NoveltyScore(nn.Module):
     def __init__(self, directions: Directions, class_counts: Sequence[int]) -> None:
         super().__init__()
         self.directions = directions
-        self.distance = ClassDistance()
+        self.distance = ClassDistance(directions.blocks)
         self.class_counts = class_counts
-        self.log_counts: Tensor = nn.Buffer(torch.tensor(class_counts).double().clamp(min=1).log())
+        counts = torch.tensor(class_counts).double().clamp(1, max(median_high(class_counts), 1))
+        self.offsets: Tensor = nn.Buffer(_RARITY_WEIGHT * counts.log())
         self.means: Tensor = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # of the two terms
         self.stds: Tensor = nn.Buffer(torch.ones(2, dtype=torch.float64))
         self.sum_mean: Tensor = nn.Buffer(torch.zeros((), dtype=torch.float64))
@@ -101,13 +129,13 @@ class NoveltyScore(nn.Module):
         return self.join(self.distance(self.directions(features)), logits)
 
     def _terms(self, distances: Tensor, logits: Tensor) -> Tensor:
-        balanced = as_float64(logits).clamp(min=_MIN_LOG_PROB) - self.log_counts
+        balanced = as_float64(logits).clamp(min=_MIN_LOG_PROB) - self.offsets
         lead = balanced.amax(1) - balanced.mean(1)
         return torch.stack([(distances + _MIN_DISTANCE).log(), lead], 1)
 
     def _sum(self, terms: Tensor) -> Tensor:
         log_distance, lead = ((terms - self.means) / self.stds).unbind(1)
-        return log_distance - lead.clamp(max=_MAX_LEAD)
+        return _DISTANCE_WEIGHT * log_distance - lead.clamp(max=_MAX_LEAD)
 
 
 def _mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:
