@@ -84,6 +84,8 @@ def portfolio_of(plan: Plan) -> Portfolio:
     text = _choose_command(plan)
     members = [job_of(request) for request in requests]
     members = [replace(job, command=replace(job.command, text=text)) for job in distinct(members)]
+    if method["name"] == FOR_IMAGE_FEATURES:
+        members = list(map(_in_this_process, members))
     return Portfolio(_on_cpu_unless_any_needs_gpu(members), blend)
 
 
@@ -117,6 +119,13 @@ def _members_of(request: Request) -> list[Request]:
         optional.with_values({"method": shared | member | {"name": name}})
         for name, member in blend["members"].items()
     ]
+
+
+def _in_this_process(job: Job) -> Job:
+    """Spare linear heads the workers. They share most of their work, and use all cores as it is."""
+    if job.settings.workers != "auto":
+        return job
+    return replace(job, settings=replace(job.settings, workers=1))
 
 
 def _on_cpu_unless_any_needs_gpu(jobs: list[Job]) -> list[Job]:

@@ -22,7 +22,8 @@ from uqbench.system.terminal import say
 
 _WEIGHTS_FILE = "model.safetensors"
 _MIDDLE_DEPTHS = (0.5, 0.75)  # where tokens still show textures and colours
-_RANDOM_FILLS = {"uniform_", "normal_", "erfinv_", "kaiming_uniform_", "kaiming_normal_"}
+_INITIALISERS = {"kaiming_uniform_", "kaiming_normal_", "normal_", "uniform_"}
+_INITIALISERS |= {"erfinv_", "mul_", "add_", "clamp_"}  # the further steps of a truncated normal
 
 
 class MissingWeightsError(UserError):
@@ -232,6 +233,7 @@ class _WithoutRandomWeights(TorchFunctionMode):
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
         kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in _RANDOM_FILLS:
-            return args[0] if args else kwargs["tensor"]
+        tensor = args[0] if args else kwargs.get("tensor")
+        if isinstance(tensor, nn.Parameter) and getattr(func, "__name__", "") in _INITIALISERS:
+            return tensor
         return func(*args, **kwargs)

@@ -49,15 +49,20 @@ class ImageStem(nn.Module):
         """Return the backbone's stem, whose weights are fetched unless the cache has them."""
         key = encoder_key(backbone, backbone.stem_weights_identity(task))
         file = EncoderFile.cached(cache, key, lambda: {"weights": backbone.stem_weights(task)})
-        stem = cls(backbone, task, file)
+
+        def measure() -> StemSize:
+            module = build_stem(backbone, task, backbone.stem_weights(task), device)
+            return _measure(module, task, device)
+
         size_key = digest(key, backbone.cache_identity(), task.input_shape, device.type)
-        stem._size, _ = cache.get("stems", size_key, lambda: stem._measure(device))
-        return stem
+        size, _ = cache.get("stems", size_key, measure)
+        return cls(backbone, task, file, size)
 
     @property
     def size(self) -> StemSize:
         if self._size is None:
-            self._size = self._measure(torch.device("cpu"))
+            cpu = torch.device("cpu")
+            self._size = _measure(self.module_on(cpu), self._task, cpu)
         return self._size
 
     @property
@@ -73,22 +78,21 @@ class ImageStem(nn.Module):
             self._built[device] = build_stem(self.backbone, self._task, weights, device)
         return self._built[device]
 
-    @torch.no_grad()
-    def _measure(self, device: torch.device) -> StemSize:
-        images = torch.zeros(_TIMED_IMAGES[device.type], *self._task.input_shape, device=device)
-        module = self.module_on(images.device)
-        width = module(images).shape[1]  # the first call also prepares the kernels
-        started = clock(device)
-        module(images)
-        return StemSize(
-            seconds_per_image=(clock(device) - started) / len(images),
-            width=width,
-            block_widths=getattr(module, "block_widths", (width,)),
-            n_weights=sum(weights.numel() for weights in module.parameters()),
-        )
-
     def __reduce__(self) -> tuple[type["ImageStem"], tuple[object, ...]]:
         return ImageStem, (self.backbone, self._task, self.file, self._size)
+
+
+def _measure(stem: nn.Module, task: Task, device: torch.device) -> StemSize:
+    images = torch.zeros(_TIMED_IMAGES[device.type], *task.input_shape, device=device)
+    width = stem(images).shape[1]  # the first call also prepares the kernels
+    started = clock(device)
+    stem(images)
+    return StemSize(
+        seconds_per_image=(clock(device) - started) / len(images),
+        width=width,
+        block_widths=getattr(stem, "block_widths", (width,)),
+        n_weights=sum(weights.numel() for weights in stem.parameters()),
+    )
 
 
 def build_stem(

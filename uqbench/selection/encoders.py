@@ -76,7 +76,7 @@ def suits_encoders(data: Data) -> bool:
     channels, *sides = data.task.input_shape
     if channels not in (1, 3) or min(sides) < _MIN_SIDE:
         return False
-    images, preprocessing = data.splits["train"].inputs[:_MAX_SAMPLE], data.preprocessing
+    images, preprocessing = data.splits["train"].inputs[:_MIN_SAMPLE], data.preprocessing
     extremes = np.array([[images.min()], [images.max()]], float)
     pixels = (extremes - preprocessing.offset) / preprocessing.scale
     return bool(_PIXEL_RANGE[0] <= pixels.min() and pixels.max() <= _PIXEL_RANGE[1])
