@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.datasets import load_digits
 
 import uqbench
 from tests.support import experiment, runs
@@ -101,6 +102,25 @@ def test_features_do_not_depend_on_the_threads_and_each_precision_has_its_own():
     exact = features("float32", cache)
     assert torch.equal(features("float32", MemoryCache(), threads=3), exact)
     assert not torch.equal(features("bf16", cache), exact)
+
+
+def test_thresholds_from_bfloat16_features_hold_when_the_model_is_served_in_float32(evaluated):
+    digits = load_digits()
+    images = (digits.images[:400, :, :, None] * 15).astype(np.uint8)
+    words = ("backbone=frozen", "backbone.size=42", "backbone.middle_layers=true")
+    words += ("method=blend_features", "method.folds=4", "trainer.precision=bf16")
+    result = evaluated(*words, "dataset.test=0.4", data=images, label=digits.target[:400])
+    rounded = result.predictions["test"]
+    stored, served = (
+        result.model.answers_for_split(rounded),
+        result.model.predict(images[rounded.ids]),
+    )
+
+    assert 1e-5 < abs(served.probs - rounded.probs).max() < 0.2
+    assert (served.conformal_sets == stored.sets).all(1).mean() > 0.95
+    assert (served.is_ood == stored.is_ood).mean() > 0.97
+    shift = served.scores["novelty"] - rounded.scores["novelty"]
+    assert abs(shift.mean()) < 0.1 * rounded.scores["novelty"].std()
 
 
 def test_a_grown_folder_encodes_only_what_is_new_and_workers_encode_nothing(cli, encoded):

@@ -124,6 +124,45 @@ def test_without_the_weights_it_warns_and_trains_from_scratch(monkeypatch):
     ]
 
 
+def test_without_the_second_encoder_it_warns_and_goes_on_with_the_first(informative, monkeypatch):
+    stand_in = encoders.image_features
+
+    def without_convnext(backbone, *others):
+        if CONVNEXT in backbone.encoders:
+            raise MissingWeightsError("Fetch them.")
+        return stand_in(backbone, *others)
+
+    informative.append((DINOV2, 224))
+    monkeypatch.setattr(encoders, "image_features", without_convnext)
+    picked = pick(PHOTOS)
+    assert (picked.config["encoders"], picked.config["size"]) == ([DINOV2], [224])
+    assert [warning.code for warning in picked.warnings] == ["missing_encoder"]
+
+
+def test_of_many_classes_the_sample_takes_several_rows_of_a_few(informative, monkeypatch):
+    counts, stand_in = [], encoders.image_features
+
+    def recording(backbone, data, split, *others):
+        counts.append(np.bincount(split.labels).tolist())
+        return stand_in(backbone, data, split, *others)
+
+    monkeypatch.setattr(encoders, "image_features", recording)
+    monkeypatch.setattr(encoders, "_MIN_SAMPLE", 16)
+    pick(PHOTOS, label=np.arange(48) % 6)
+    assert counts[0] == [8, 8]
+
+
+def test_a_table_of_image_paths_is_tried_too(informative, tmp_path):
+    lines = ["file,kind"]
+    for row, pixels in enumerate(PHOTOS):
+        Image.fromarray(pixels).save(tmp_path / f"{row}.png")
+        lines.append(f"{row}.png,kind{LABELS[row]}")
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    words = ["dataset=table", f"dataset.path={tmp_path}/t.csv", "dataset.label=kind"]
+    request = single_request(["method=blend", *words, f"data_dir={tmp_path}/data"], Objects())
+    assert backbone_for(request, Listener(), cache=MemoryCache()).config["name"] == "frozen"
+
+
 @pytest.mark.usefixtures("small_encoders", "no_figure_files")
 def test_choose_encodes_each_photo_once_and_stores_what_it_picked(cli, monkeypatch):
     for row, pixels in enumerate(PHOTOS):

@@ -101,7 +101,7 @@ def _request(
         picked = backbone_for(request, Listener(), cache=cache)
         name = default_portfolio(picked.applied_to(request) if picked else request)
         request = single_request([f"method={name}", *overrides, *_as_overrides(of_method)], objects)
-        return (picked.applied_to(request), picked.warnings) if picked else (request, [])
+        return (picked.applied_to(request), [*picked.warnings]) if picked else (request, [])
     if isinstance(method, str):
         words = [f"method={method}", *overrides, *_as_overrides(of_method)]
         return single_request(words, objects), []

@@ -11,7 +11,7 @@ from uqbench.core.network import Backbone
 from uqbench.core.options import Config
 from uqbench.engine.cache import Cache
 from uqbench.pipeline.outcome import Listener
-from uqbench.selection.encoders import MISSING_ENCODER, pick_backbone, suits_encoders
+from uqbench.selection.encoders import pick_backbone, suits_encoders
 from uqbench.selection.portfolio import with_all_rows
 from uqbench.system.notice import Notice
 
@@ -24,10 +24,7 @@ _SETTLING_GROUPS = ("backbone", "trainer", "experiment")
 class PickedBackbone:
     config: Config
     reason: Notice
-
-    @property
-    def warnings(self) -> list[Notice]:
-        return [self.reason] if self.reason.code == MISSING_ENCODER else []
+    warnings: tuple[Notice, ...]
 
     def applied_to(self, request: Request) -> Request:
         """Return the request with this backbone in its config and its command."""
@@ -58,10 +55,12 @@ def backbone_for(
         listener.note(note)
     listener.note("Trying pretrained encoders on a sample of the images.")
     network = build(Backbone, backbone_defaults(_FROM_SCRATCH), "backbone")
-    backbone, reason = pick_backbone(job, network, deadline)
+    backbone, reason, warnings = pick_backbone(job, network, deadline)
+    for warning in warnings:  # now it can still spare the user a wait
+        listener.note(f"Check: {warning}")
     listener.note(f"Picked {getattr(backbone, 'title', 'a network from scratch')}.")
     config = replace(job.experiment, backbone=backbone).as_config()["backbone"]
-    return PickedBackbone(config, reason)
+    return PickedBackbone(config, reason, warnings)
 
 
 def _settles_backbone(request: Request) -> bool:

@@ -208,7 +208,7 @@ class Blueprint:
         if self.task.modality != "vector":
             raise UserError(
                 f"method={method} needs a table, vectors or frozen features, and these inputs are "
-                f"{self.task.modality.removesuffix('s')}s. Add backbone=pretrained, or choose "
+                f"{self.task.modality.removesuffix('s')}s. Add backbone=frozen, or choose "
                 "another method."
             )
 

@@ -7,7 +7,7 @@ sample is not encoded again for the model.
 import math
 import time
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -41,7 +41,6 @@ _CANDIDATES = (  # each encoder's size, from the cheapest candidate on
     {DINOV2: 224, CONVNEXT: 160},
 )
 _DINOV2_BLOCKS = (384,) * 4  # its class token, and its mean patch token at three depths
-MISSING_ENCODER = "missing_encoder"
 
 _MIN_SIDE = 16  # smaller images hold nothing that an encoder of photos would know
 _MAX_SCRATCH_PIXELS = 64 * 64  # of the grey images that a network from scratch is tried on
@@ -49,6 +48,7 @@ _PIXEL_RANGE = (-0.01, 1.01)
 
 _FOLDS = 5
 _SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 250, 1000
+_MIN_SAMPLE_PER_CLASS = 8
 _MIN_PADDED_SHARE = 0.1
 _TARGET_CLASSES = 4
 _ENCODING_SHARE = 0.7  # of a time limit
@@ -62,6 +62,7 @@ class Pick(NamedTuple):
 
     backbone: Backbone
     reason: Notice
+    warnings: tuple[Notice, ...] = ()
 
 
 class _Tried(NamedTuple):
@@ -89,20 +90,25 @@ def pick_backbone(job: Job, network: Backbone, deadline: float | None = None) ->
     """
     device = devices.choose_device(job.hardware.device)
     with devices.set_up(device, job.hardware.threads):
-        data = _with_classes(job.experiment.data())
-        trial = _Trial(job, data, _sample(data.splits["train"]), device, deadline)
+        data = job.experiment.data()
+        n_rows = len(data.splits["train"])
+        n_sampled = min(max(round(_SAMPLE_SHARE * n_rows), _MIN_SAMPLE), _MAX_SAMPLE)
+        data = _with_few_classes(_as_classes(data), n_sampled // _MIN_SAMPLE_PER_CLASS)
+        trial = _Trial(job, data, _sample(data.splits["train"], n_sampled), device)
         try:
-            best, *others = sorted(trial.try_encoders(), key=lambda tried: tried.nll)
+            tried = trial.try_encoders(deadline, n_rows)
         except MissingWeightsError as error:
-            text = "A network is trained from scratch, which on photos does far worse. {error}"
-            return Pick(network, Notice(MISSING_ENCODER, text, error=str(error)))
+            text = "It trains a network from scratch, since the pretrained encoders are missing."
+            return Pick(network, Notice("picked_network", text), (_about_missing(error),))
+        best, *others = sorted(tried, key=lambda candidate: candidate.nll)
+        warnings = tuple(trial.warnings)
 
         channels, height, width = data.task.input_shape
         if channels == 1 and height * width <= _MAX_SCRATCH_PIXELS:
             network_nll, encoders_nll = trial.against_network(network, best)
             if network_nll < encoders_nll:
-                return Pick(network, _about_network(network_nll, encoders_nll))
-    return Pick(best.backbone, _about_encoders(best, others, len(trial.sample)))
+                return Pick(network, _about_network(network_nll, encoders_nll), warnings)
+    return Pick(best.backbone, _about_encoders(best, others, len(trial.sample)), warnings)
 
 
 @dataclass(frozen=True)
@@ -111,15 +117,15 @@ class _Trial:
     data: Data
     sample: Split
     device: torch.device
-    deadline: float | None
+    warnings: list[Notice] = field(default_factory=list)
 
-    def try_encoders(self) -> list[_Tried]:
-        """Try DINOv2 at each size, alone and beside a convolutional network."""
+    def try_encoders(self, deadline: float | None, n_rows: int) -> list[_Tried]:
+        """Try each candidate that has its weights, and could encode `n_rows` in time."""
         small = self._frozen({DINOV2: _SMALL_SIZE})
         cost_of_small = self._features(small, self.sample)["seconds"] / len(self.sample)
         padding, small_features = self._best_padding(small)
-        seconds_left = math.inf if self.deadline is None else self.deadline - time.monotonic()
-        affordable = _ENCODING_SHARE * seconds_left / len(self.data.splits["train"])
+        seconds_left = math.inf if deadline is None else deadline - time.monotonic()
+        affordable = _ENCODING_SHARE * seconds_left / n_rows
 
         def features_of(name: str, size: int) -> Tensor:
             if (name, size) == (DINOV2, _SMALL_SIZE):
@@ -130,9 +136,14 @@ class _Trial:
         for sizes in _CANDIDATES:
             # At one size, the two encoders take about equally long.
             cost = cost_of_small * sum((size / _SMALL_SIZE) ** 2 for size in sizes.values())
-            if not tried or cost <= affordable:
+            if tried and (cost > affordable or (self.warnings and CONVNEXT in sizes)):
+                continue
+            try:
                 features = torch.cat([features_of(*part) for part in sizes.items()], dim=1)
-                tried.append(_Tried(self._frozen(sizes, padding), self._nll(features)))
+            except MissingWeightsError as error:
+                self.warnings.append(_about_missing(error))
+                continue
+            tried.append(_Tried(self._frozen(sizes, padding), self._nll(features)))
         return tried
 
     def _best_padding(self, backbone: Frozen) -> tuple[Padding, Tensor]:
@@ -197,19 +208,31 @@ class _Trial:
         return cross_entropy(logits, torch.from_numpy(scored_labels)).item()
 
 
-def _with_classes(data: Data) -> Data:
+def _as_classes(data: Data) -> Data:
     """Return the data with only training rows, and with a numeric target cut into classes."""
-    train = data.splits["train"]
+    train = replace(data.splits["train"], soft_labels=None, votes=None)
     if data.target_name is not None:
         edges = np.quantile(train.labels, np.linspace(0, 1, _TARGET_CLASSES + 1)[1:-1])
-        train = replace(train, labels=np.searchsorted(edges, train.labels), soft_labels=None)
+        train = replace(train, labels=np.searchsorted(edges, train.labels))
         data = replace(data, target_name=None, class_names=tuple(map(str, range(_TARGET_CLASSES))))
     return replace(data, splits={"train": train, "val": train.take(slice(0))}, out_of_fold=())
 
 
-def _sample(train: Split) -> Split:
+def _with_few_classes(data: Data, count: int) -> Data:
+    """Keep only `count` classes, so that a sample has several rows of each to learn from."""
+    if len(data.class_names) <= count:
+        return data
+    hashes = [zlib.crc32(name.encode(errors="replace")) for name in data.class_names]
+    kept = np.sort(np.argsort(hashes, kind="stable")[:count])
+    train = data.splits["train"]
+    train = train.take(np.flatnonzero(np.isin(train.labels, kept)))
+    train = replace(train, labels=np.searchsorted(kept, train.labels))
+    names = tuple(data.class_names[index] for index in kept)
+    return replace(data, splits=data.splits | {"train": train}, class_names=names)
+
+
+def _sample(train: Split, size: int) -> Split:
     """Draw rows by a hash of their pixels, so that a folder that grows keeps most of its sample."""
-    size = min(max(round(_SAMPLE_SHARE * len(train)), _MIN_SAMPLE), _MAX_SAMPLE)
     hashes = [zlib.crc32(image.tobytes()) for image in train.inputs]
     return train.take(np.sort(np.argsort(hashes, kind="stable")[:size]))
 
@@ -219,7 +242,7 @@ def _about_encoders(best: _Tried, others: list[_Tried], n_rows: int) -> Notice:
     if others:
         text += (
             " In a trial on {n_rows:counted training image}, that had an NLL of {nll:.2f}, and "
-            "the other choices {others:in words}."
+            "the other choices had {others:in words}."
         )
     return Notice(
         "picked_encoders",
@@ -229,6 +252,11 @@ def _about_encoders(best: _Tried, others: list[_Tried], n_rows: int) -> Notice:
         nll=best.nll,
         others=[f"{tried.nll:.2f}" for tried in others],
     )
+
+
+def _about_missing(error: MissingWeightsError) -> Notice:
+    text = "{error} Until then, the model does without this encoder, and may be far worse."
+    return Notice("missing_encoder", text, error=str(error))
 
 
 def _about_network(network_nll: float, encoders_nll: float) -> Notice:

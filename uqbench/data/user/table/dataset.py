@@ -285,8 +285,8 @@ def _load_images(
     reading = data.preprocessing.reading | {"images": paths.name}
     note = Notice(
         "listed_images_read",
-        "Read {count:counted image} that {source} lists, as {form}. backbone=cnn and "
-        "backbone=pretrained suit images better than a table's default.",
+        "Read {count:counted image} that {source} lists, as {form}. In a single run, "
+        "backbone=frozen and backbone=cnn suit images better than a table's default.",
         count=len(files),
         source=paths.sheet.source,
         form=str(image_format),
