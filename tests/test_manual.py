@@ -91,7 +91,7 @@ def test_another_librarys_predictions_are_scored(follow):
 @pytest.mark.parametrize("pretrained", [False, True], ids=["offline", "pretrained"])
 def test_each_kind_of_own_data_runs(follow, request, pretrained):
     steps, further = blocks("own-data", "python|sh"), QUICK
-    (encoder,) = (step for step in steps if "backbone=pretrained" in step[1])
+    (encoder,) = (step for step in steps if "backbone=frozen" in step[1])
     steps.remove(encoder)
     if pretrained:
         request.getfixturevalue("resnet_weights")
