@@ -42,8 +42,8 @@ def read_unlabelled_array(options: Arrays, inputs: np.ndarray, data_dir: Path) -
 
 def read_unlabelled_table(options: Table, sheet: Sheet, data_dir: Path) -> Data:
     given = {field.name: getattr(options, field.name) for field in fields(options)}
-    table = _UnlabelledTable(**given | dict(UNSPLIT) | {"label": NO_LABEL}, given_sheet=sheet)
-    data = table.read(data_dir, "test")
+    given.update(UNSPLIT, label=NO_LABEL)
+    data = _UnlabelledTable(**given, given_sheet=sheet).read(data_dir, "test")
     dropped = tuple(note for note in data.notes if note.code == "dropped_column")
     return replace(data, notes=dropped, warnings=())  # the others are about the placeholders
 

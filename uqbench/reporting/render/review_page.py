@@ -74,7 +74,7 @@ def write(
 
     def section(title: str, guide: str, is_member: np.ndarray) -> Section:
         rows_by_pair: dict[frozenset[object], int] = {}  # two copies of each other share a card
-        for row in np.flatnonzero(is_member):
+        for row in np.flatnonzero(is_member).tolist():
             rows_by_pair.setdefault(frozenset([columns["input"][row], columns["like"][row]]), row)
         rows = list(rows_by_pair.values())
         return Section(title, guide, len(rows), list(map(card, rows[:_MAX_CARDS])))
