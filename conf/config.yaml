@@ -32,6 +32,7 @@ metrics:
   positive: null  # the class that can be missed; null is the rarer one
   risk: 0.01  # of coverage_at_risk
   false_alarm_rate: 0.05  # of the saved model's OOD flag
+metric: {}  # metric=A,B adds your own, from metric/A.yaml and metric/B.yaml in --config-dir
 tune:
   trials: 0  # for each method, over the search_space in its file; as many go to the trainer
   metric: auto  # nll, and auroc for options that shape only a score

@@ -10,6 +10,7 @@ __all__ = [
     "Context",
     "Forecast",
     "Method",
+    "Metric",
     "Network",
     "Prediction",
     "Predictor",
@@ -47,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from uqbench.core.posthoc import Calibrator, Score
     from uqbench.core.prediction import Prediction
     from uqbench.core.stage import Batch, Progress, Stage, Trainer
+    from uqbench.metrics.custom import Metric
     from uqbench.serve.loading import load
     from uqbench.system.errors import UserError
 else:
@@ -61,6 +63,7 @@ else:
         Context="core.method",
         Forecast="core.forecast",
         Method="core.method",
+        Metric="metrics.custom",
         Network="core.network",
         Prediction="core.prediction",
         Predictor="core.method",

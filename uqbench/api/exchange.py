@@ -9,9 +9,11 @@ from uqbench.config.build import build
 from uqbench.config.composer import Composer
 from uqbench.core.data import Data, Dataset
 from uqbench.core.options import Config
+from uqbench.metrics.custom import Metric
 from uqbench.metrics.diagnosis import diagnose
 from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.pipeline.datasets import load_data
+from uqbench.results.custom_metrics import with_custom_metrics
 from uqbench.results.exchange.predictions import import_predictions
 from uqbench.results.exchange.splits import require_same_data
 from uqbench.results.folder import RunFolder
@@ -26,7 +28,7 @@ from uqbench.system.user_code import code_folders, importing_from
 _DATA_OPTIONS = ("dataset", "dataset.*", "data_dir", "evaluate", "experiment")
 _SCORING_OPTIONS = (
     "metrics", "metrics.*", "method.error_score", "backbone", "backbone.name", "examples",
-    "output_dir",
+    "output_dir", "metric", "metric.*",
 )  # fmt: skip
 
 
@@ -38,6 +40,7 @@ class RequestedData:
     overrides: Sequence[str]  # without output_dir, which is no part of a run's command
     dataset: Dataset
     data: Data
+    import_dirs: Sequence[str] = ()  # where the user's own code lives
 
     @property
     def store(self) -> Store:
@@ -65,7 +68,7 @@ def read_data(
         by = build(MetricSettings, config["metrics"], "metrics").by
         data = load_data(dataset, config["data_dir"], config["evaluate"], by=by)
     recorded = [word for word in overrides if not word.startswith("output_dir=")]
-    return RequestedData(config, recorded, dataset, data)
+    return RequestedData(config, recorded, dataset, data, code_folders(config_dir))
 
 
 def read_data_to_score(
@@ -83,6 +86,10 @@ def store_predictions(
 ) -> tuple[RunFolder, Finished]:
     """Score the predictions in the folder `source`, and store them as a run of that name."""
     result, store = _score(source, requested, name, ood_score), requested.store
+    with importing_from(requested.import_dirs):
+        nodes = requested.config["metric"].items()
+        metrics = [build(Metric, node, f"metric.{key}") for key, node in nodes]
+        result = with_custom_metrics(result, metrics)
     key = result.record.key
     store.require_writable()
     with store.lock(key):

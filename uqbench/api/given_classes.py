@@ -1,4 +1,4 @@
-"""Turns a caller's classes into choices of `method=`, `score=` and `calibrator=`."""
+"""Turns a caller's classes into choices of `method=`, `score=`, `calibrator=` and `metric=`."""
 
 import base64
 import re
@@ -17,12 +17,13 @@ from uqbench.core.options import Config, Options
 from uqbench.core.posthoc import Calibrator, Score
 from uqbench.methods import regression
 from uqbench.methods.sklearn import Sklearn
+from uqbench.metrics.custom import Metric
 from uqbench.system.errors import UserError
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-Kind = type[Method] | type[Score] | type[Calibrator]
+Kind = type[Method] | type[Score] | type[Calibrator] | type[Metric]
 
 
 def write_config_files(
@@ -63,6 +64,8 @@ def require_all_planned(plan: Plan, folder: Path) -> None:
     """Refuse a pattern that leaves out one of the choices whose files are in the folder."""
     for file in sorted(folder.glob("*/*.yaml")):
         group, name = file.parent.name, file.stem
+        if group == Metric.group:  # no pattern chooses among those
+            continue
         if all(request.config.get(group, {}).get("name") != name for request in plan.requests):
             raise UserError(f"The pattern in {group}= leaves out {name}. List the names.")
 

@@ -57,7 +57,8 @@ def job_of(request: Request) -> Job:
         raise
     _require_effect(experiment, request)
     # The code is read now, so that an edit during the sweep is not credited to what is loaded.
-    code_versions(*map(type, [experiment.composed, *experiment.composed.nested()]))
+    parts = [experiment.composed, *experiment.composed.nested(), *experiment.metric.values()]
+    code_versions(*map(type, parts))
 
     command = Command(
         text=request.command,

@@ -17,6 +17,7 @@ from uqbench.config.plan import Objects, Plan, make_plan
 from uqbench.config.portfolios import with_portfolios
 from uqbench.core.method import Method
 from uqbench.core.posthoc import Calibrator, Score
+from uqbench.metrics.custom import Metric
 from uqbench.reporting.decisions import Goal
 from uqbench.selection.options import ChooseOptions
 from uqbench.system.errors import UserError
@@ -34,6 +35,7 @@ def run(
     methods: Sequence["Method | type[Method] | BaseEstimator"] = (),
     scores: Sequence[Score | type[Score]] = (),
     calibrators: Sequence[Calibrator | type[Calibrator]] = (),
+    metrics: Sequence[Metric | type[Metric]] = (),
     config_dir: PathName | None = None,
 ) -> Results:
     """Train, score and store what the overrides ask for, as the command does.
@@ -47,6 +49,7 @@ def run(
             beside those that `method=` names.
         scores: The same for OOD scores, which join every method.
         calibrators: The same for calibrators.
+        metrics: The same for metrics, which every run gets beside the built-in ones.
         config_dir: A folder of your own YAML files and code, as `--config-dir` names it.
 
     Raises:
@@ -58,7 +61,12 @@ def run(
     """
     with as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, validate_overrides(overrides))
-        choices: dict[Kind, object] = {Method: methods, Score: scores, Calibrator: calibrators}
+        choices: dict[Kind, object] = {
+            Method: methods,
+            Score: scores,
+            Calibrator: calibrators,
+            Metric: metrics,
+        }
         plan = _plan([*about_data, *overrides], in_memory, choices, config_dir)
         if len(plan.requests) == 1:  # as in the command, a lone job that is refused leaves no run
             plan = Plan([replace(plan.requests[0], in_sweep=False)], launcher=None)
@@ -88,6 +96,7 @@ def choose(
     methods: Sequence["Method | type[Method] | BaseEstimator"] = (),
     scores: Sequence[Score | type[Score]] = (),
     calibrators: Sequence[Calibrator | type[Calibrator]] = (),
+    metrics: Sequence[Metric | type[Metric]] = (),
     config_dir: PathName | None = None,
 ) -> Choice:
     """Build and store the best model for the data, which is usually a blend of several methods.
@@ -110,7 +119,12 @@ def choose(
     with as_user_errors():
         in_memory, about_data = data_overrides(data, label, target, validate_overrides(overrides))
         words = with_portfolios([*about_data, *overrides], has_own_methods=bool(methods))
-        choices: dict[Kind, object] = {Method: methods, Score: scores, Calibrator: calibrators}
+        choices: dict[Kind, object] = {
+            Method: methods,
+            Score: scores,
+            Calibrator: calibrators,
+            Metric: metrics,
+        }
         plan = _plan(words, in_memory, choices, config_dir)
         with ProgressDisplay(shows_progress=True) as display:
             chosen = choose_and_store(plan, options, display)

@@ -39,6 +39,7 @@ from uqbench.system.terminal import warn
 _GROUP_OPTION = re.compile(r"(method|score|calibrator|backbone|dataset)\.[^=]+(?==)")
 _MODEL_OPTION = re.compile(r"[+~]*(method|score|calibrator|backbone)\.")
 _BASE = "method.base="  # names another method's file, which Hydra spells method@method.base=
+_METRIC = "metric="  # names any number of files, which Hydra adds one by one
 _MOST_JOBS = 50_000
 _MODEL_GROUPS = ("method", "score", "calibrator", "backbone", "trainer")
 _CHOICES = ("method=", "score=", "calibrator=", "dataset=", "experiment=")
@@ -206,7 +207,7 @@ class Composer:
         """Have Hydra compose the config, with its own part, and name any option that it lacks."""
         with readable_errors(), _hydra_globals():
             try:
-                return self._loader.load(self._config_name, [*map(_for_hydra, overrides)], mode)
+                return self._loader.load(self._config_name, _for_hydra(overrides), mode)
             except HydraException as error:
                 refused = re.match(r"Could not override '(?:method@)?([^']+)'", str(error))
                 if not refused:
@@ -218,7 +219,7 @@ class Composer:
 
     def _parse(self, overrides: Sequence[str]) -> list[Override]:
         with readable_errors():
-            return self._loader.parser.parse_overrides(list(overrides))
+            return self._loader.parser.parse_overrides([*map(_as_one_value, overrides)])
 
 
 def value_of_override(override: str) -> Any:
@@ -242,12 +243,30 @@ def _resolved(config: DictConfig) -> Config:
         return cast(Config, OmegaConf.to_container(config, resolve=True))
 
 
-def _for_hydra(override: str) -> str:
-    if override.startswith(_BASE):
-        return f"method@{override}"
-    if override in _NO_PART:
-        return f"~{key_of(override)}"
+def _for_hydra(overrides: Sequence[str]) -> list[str]:
+    spelled = []
+    for override in overrides:
+        if override.startswith(_BASE):
+            spelled.append(f"method@{override}")
+        elif override in _NO_PART:
+            spelled.append(f"~{key_of(override)}")
+        elif override.startswith(_METRIC):
+            spelled += [f"+metric@metric.{name}={name}" for name in _metric_names(override)]
+        else:
+            spelled.append(override)
+    return spelled
+
+
+def _as_one_value(override: str) -> str:
+    """Write `metric=a,b` as a list, since a run takes all of its metrics and sweeps over none."""
+    if override.startswith(_METRIC):
+        return f"{_METRIC}[{','.join(_metric_names(override))}]"
     return override
+
+
+def _metric_names(override: str) -> list[str]:
+    names = re.findall(r"[^\[\],\s]+", override.removeprefix(_METRIC))
+    return [name for name in dict.fromkeys(names) if name != "null"]
 
 
 def _without_group_options(overrides: Sequence[str]) -> list[str]:

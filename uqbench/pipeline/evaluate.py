@@ -30,6 +30,7 @@ from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import fit_thresholds, headline, score_run
 from uqbench.metrics.suites import metric_suite
 from uqbench.pipeline.experiment import Experiment
+from uqbench.results.custom_metrics import with_custom_metrics
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
 from uqbench.runtime.thresholds import Thresholds
@@ -99,6 +100,7 @@ def evaluate(
             warnings=warnings,
             variables=experiment.dataset.variables(data, experiment.evaluate),
         )
+        result = with_custom_metrics(result, experiment.metric.values())
         result = replace(result, history=fitted.log.history, rounds=rounds)
         return _with_model(result, experiment, data, fitted) if with_model else result
 

@@ -15,6 +15,7 @@ from uqbench.core.posthoc import Calibrator, Part, Score
 from uqbench.core.prediction import ProbabilityScore
 from uqbench.core.stage import Trainer
 from uqbench.engine.active import Active
+from uqbench.metrics.custom import Metric
 from uqbench.metrics.settings import DeclaredScores, MetricSettings
 from uqbench.pipeline.datasets import load_data
 from uqbench.posthoc.composed import compose
@@ -22,6 +23,7 @@ from uqbench.results.record import Fingerprints, Origin, RunKey
 from uqbench.system.errors import UserError
 from uqbench.system.fingerprint import derive_seed, digest
 from uqbench.system.revisions import EVALUATION, TRAINING, code_versions
+from uqbench.system.wording import first_paragraph
 
 TuningMetric = Literal["auto", "nll", "brier", "ece", "accuracy", "aurc", "auroc", "rmse", "crps"]
 _COMMON_SCORES = get_args(Literal[ProbabilityScore, SpreadScore])
@@ -62,6 +64,7 @@ class Experiment(Options):
     evaluate: Evaluated
     shift: bool
     metrics: MetricSettings
+    metric: dict[str, Metric] = field(default_factory=dict)  # the user's own
     tune: Tuning = field(default_factory=Tuning)
     active: Active = field(default_factory=Active)
     examples: bool | Literal["auto"] = "auto"
@@ -176,6 +179,7 @@ class Experiment(Options):
             (self.evaluate, self.shift, self.metrics.identity(), self.figure_grid)
         ]
         evaluation += filter(None, [self.composed.ood_score, self.method.error_score])
+        evaluation += sorted(metric.fingerprint() for metric in self.metric.values())
         if self.examples != "auto":
             evaluation.append(self.examples)
         if self.dataset.near:
@@ -200,14 +204,13 @@ class Experiment(Options):
             ood_score=self.declared.ood_score,
             parts=[part.name for part in self.parts],
             options=self.identity(),
-            about=_first_paragraph(type(self.method)),
+            about=_about(self.method),
             code=self.code,
         )
 
 
-def _first_paragraph(kind: type) -> str:
-    """Return the start of a class's docstring, which describes its method in the report."""
-    text = kind.__doc__ or ""
-    if text.startswith(f"{kind.__name__}("):  # a dataclass without one gets its signature
-        return ""
-    return " ".join(text.strip().split("\n\n")[0].split())
+def _about(method: Method) -> str:
+    """Describe a method. One that carries the name of its base, as a bag may, is that base."""
+    name = method.name.partition("+")[0]
+    namesakes = [base for base in method.nested() if isinstance(base, Method) and base.name == name]
+    return first_paragraph(type(namesakes[-1] if namesakes else method))

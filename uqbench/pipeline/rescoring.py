@@ -6,6 +6,7 @@ from uqbench.metrics.sanity_checks import find_warnings
 from uqbench.metrics.scoring import score_run
 from uqbench.pipeline.evaluate import thresholds_for
 from uqbench.pipeline.experiment import Experiment
+from uqbench.results.custom_metrics import with_custom_metrics
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
@@ -32,6 +33,7 @@ def rescore(experiment: Experiment, folder: RunFolder) -> Result:
         warnings=_warnings_about_fit(stored, experiment),
         variables=experiment.dataset.variables(data, experiment.evaluate),
     )
+    result = with_custom_metrics(result, experiment.metric.values())
     result = replace(result, history=stored.history, examples=stored.examples)
 
     model = replace(

@@ -18,7 +18,9 @@ def reasons_to_redo(job: Job, now: Fingerprints) -> list[str] | None:
         return None
     reasons = changed_inputs(job.experiment, now, record)
     if record.fingerprints.evaluation != now.evaluation:
-        names = listed(_changed_settings(job.experiment, folder)) or "the evaluation settings"
+        names = (
+            listed(_changed_settings(job.experiment, folder, record)) or "the evaluation settings"
+        )
         reasons.append(f"{names} changed")
     if damaged := folder.damaged_files(record):
         reasons.append(f"{listed(damaged)} is missing or damaged")
@@ -36,10 +38,10 @@ def needs_only_scoring(job: Job, now: Fingerprints) -> bool:
     # An earlier format's model would lack today's parts, and rounds hold metrics of their own.
     if record.format < FORMAT or experiment.active.budget:
         return False
-    changed = _changed_settings(experiment, folder)
+    changed = _changed_settings(experiment, folder, record)
     if not changed or changed_inputs(experiment, now, record):
         return False
-    return all(name.startswith(("metrics.", "dataset.near")) for name in changed)
+    return all(name.startswith(("metrics.", "metric.", "dataset.near")) for name in changed)
 
 
 def changed_inputs(experiment: Experiment, now: Fingerprints, record: Finished) -> list[str]:
@@ -60,7 +62,7 @@ def changed_inputs(experiment: Experiment, now: Fingerprints, record: Finished) 
     return [*reasons, f"{what} changed"]
 
 
-def _changed_settings(experiment: Experiment, folder: RunFolder) -> list[str]:
+def _changed_settings(experiment: Experiment, folder: RunFolder, record: Finished) -> list[str]:
     """Return the names of the evaluation's options that differ from the stored run's."""
     try:
         config = folder.config()
@@ -77,9 +79,12 @@ def _changed_settings(experiment: Experiment, folder: RunFolder) -> list[str]:
         ("dataset.", stored_near, experiment.dataset),
         ("metrics.", stored_metrics, experiment.metrics),
     ]
-    return [
+    changed = [
         prefix + name
         for prefix, values, options in groups
         for name, value in values.items()
         if getattr(options, name) != value
     ]
+    before = {(metric.name, metric.fingerprint) for metric in record.custom_metrics}
+    now = {(metric.name, metric.fingerprint()) for metric in experiment.metric.values()}
+    return changed + sorted({f"metric.{name}" for name, _ in before ^ now})

@@ -1,5 +1,6 @@
 """Group runs into rows, over their seeds and splits, and rows into leaderboards."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -234,6 +235,18 @@ def _notes(entries: Sequence[Entry], same_data: list[Run], has_siblings: bool) -
             f"The seeds of {mixed} come from different versions of the code. Run the sweep again "
             "to bring them in line."
         )
+    versions = {
+        (metric.name, metric.fingerprint)
+        for entry in entries
+        for run in entry.runs
+        for metric in run.record.custom_metrics
+    }
+    for name, count in sorted(Counter(name for name, _ in versions).items()):
+        if count > 1:
+            yield (
+                f"The runs got {name} from different versions of its code or options. Run them "
+                "again to bring them in line, which trains nothing."
+            )
     machines = {str(run.machine) for entry in ours for run in entry.runs}
     if len(machines) > 1:
         yield f"Times come from different set-ups: {'; '.join(sorted(machines))}."

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uqbench.core.roles import Role
 from uqbench.metrics import conformal, ranking
 from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.per_class import subset_mean_terms
-from uqbench.reporting.metrics import Metric, auroc_on
+from uqbench.reporting.metrics import Metric, auroc_on, custom_metric
+from uqbench.results.record import Finished
+from uqbench.system.files import safe_name
 
 EVALUATED = "known"  # the key of the evaluated split, be it test or val, in `Measure.terms`
 
@@ -52,6 +55,21 @@ def measure_together(terms: np.ndarray, count: int, ood_split: str, value: float
     """Measure a metric whose terms are of `count` evaluated examples, and then of OOD ones."""
     sides = {EVALUATED: terms[:count], ood_split: terms[count:]}
     return Measure(value, {name: len(side) / len(terms) * side for name, side in sides.items()})
+
+
+def custom_measures(record: Finished, terms: Mapping[str, np.ndarray], count: int) -> Measures:
+    """Measure a user's own metrics by their stored terms. The evaluated split has `count` rows."""
+    measures = {}
+    for stored in record.custom_metrics:
+        for split in stored.splits:
+            metric = custom_metric(stored, split)
+            value, values = record.metrics[metric.name], terms[safe_name(metric.name)]
+            if Role.of(split) is Role.OOD:
+                measures[metric] = measure_together(values, count, split, value)
+            else:
+                side = EVALUATED if split == record.evaluate else split
+                measures[metric] = Measure(value, {side: values})
+    return measures
 
 
 def average(measures: list[Measure]) -> Measure:

@@ -8,12 +8,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from uqbench.core.options import Options, Positive
-from uqbench.core.roles import split_title
+from uqbench.core.roles import Role, split_title
+from uqbench.metrics.custom import column_name
 from uqbench.metrics.per_class import COVERAGE, PRECISION, RECALL
 from uqbench.metrics.ranking import SCOD_AURC
 from uqbench.metrics.raters import AGREEMENT, CEILING
 from uqbench.metrics.scoring import shifted_name
 from uqbench.metrics.settings import Costs
+from uqbench.results.record import StoredMetric
 
 MAIN = "Probabilities and deferral"
 INTERVALS = "Intervals"
@@ -339,6 +341,30 @@ def auroc_on_group(name: str, ood_sets: list[str]) -> Metric:
     relation = "resemble the training data" if name == "near" else "are of another kind"
     description = f"The mean over the {name} OOD sets, which {relation}: {', '.join(ood_sets)}."
     return _fraction_metric(f"auroc_{name}", f"AUROC {name}", description, DETECTION)
+
+
+def custom_metric(stored: StoredMetric, split: str) -> Metric:
+    """Return the column of a user's metric on one split."""
+    low = -math.inf if stored.low is None else stored.low
+    high = math.inf if stored.high is None else stored.high
+    name, title = column_name(stored.name, split), stored.name
+    description = stored.about or "A metric of your own."
+    if name != stored.name:
+        title += f" {split_title(split)}"
+        place = "With the OOD set" if Role.of(split) is Role.OOD else "On the further test set"
+        description += f" {place} {split_title(split)}."
+    is_fraction = (low, high) == (0, 1)
+    return Metric(
+        name,
+        title,
+        description,
+        CUSTOM,
+        stored.larger_is_better,
+        is_fraction,
+        is_signed=low < 0,
+        has_unit=not is_fraction,
+        bounds=(low, high),
+    )
 
 
 def under_shift(metric: Metric, test_set: str | None) -> Metric:

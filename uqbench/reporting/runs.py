@@ -22,7 +22,14 @@ from uqbench.metrics.outputs import Outputs, RegressionOutputs
 from uqbench.metrics.settings import Costs, DeclaredScores, MetricRow, MetricSettings
 from uqbench.metrics.subgroups import GroupReport
 from uqbench.metrics.suites import metric_suite
-from uqbench.reporting.measures import EVALUATED, Measure, Measures, auroc_measures, average
+from uqbench.reporting.measures import (
+    EVALUATED,
+    Measure,
+    Measures,
+    auroc_measures,
+    average,
+    custom_measures,
+)
 from uqbench.reporting.metrics import (
     CLASSIFICATION,
     MEAN_AUROC,
@@ -57,6 +64,8 @@ class RunContent(Protocol):
     def metrics(self) -> Sequence[MetricRow]: ...
 
     def groups(self) -> GroupReport: ...
+
+    def custom_terms(self) -> Mapping[str, np.ndarray]: ...
 
     def rounds(self) -> Sequence[Mapping[str, object]]: ...
 
@@ -199,6 +208,9 @@ class _InMemory:
     def groups(self) -> GroupReport:
         return self._result.groups
 
+    def custom_terms(self) -> Mapping[str, np.ndarray]:
+        return self._result.custom_terms
+
     def rounds(self) -> Sequence[Mapping[str, object]]:
         return self._result.rounds
 
@@ -245,6 +257,8 @@ def _measure(
     for split, outputs in further_tests.items():
         for metric, measure in task.measure_shifted(outputs, split, cal, settings).items():
             measures[under_shift(metric, split_title(split))] = measure
+    if record.custom_metrics:
+        measures |= custom_measures(record, content.custom_terms(), len(evaluated))
     measures |= _resource_measures(record)
 
     sets = {EVALUATED: evaluated, **ood, **further_tests}

@@ -53,6 +53,8 @@ class RunFolder:
             self.write_predictions(split, predictions)
         self.write_groups(result.groups)
         self.write_history(result.history)
+        if result.custom_terms:
+            self.write_custom_terms(result.custom_terms)
         if result.rounds:
             self.write_rounds(result.rounds)
         if result.examples is not None:
@@ -74,6 +76,7 @@ class RunFolder:
             metric_rows=rows,
             warnings=stored_notices(record),
             groups=self.groups(),
+            custom_terms=self.custom_terms(),
             history=self.history(),
             rounds=self.rounds() if "active.csv" in record.files else (),
             examples=self.examples(),
@@ -200,9 +203,21 @@ class RunFolder:
 
     def examples(self) -> dict[str, np.ndarray]:
         """Read the arrays for figures, if the run has any. An imported one has none."""
-        if not (self.path / "examples.npz").is_file():
+        return self._read_arrays("examples.npz")
+
+    def write_custom_terms(self, terms: Mapping[str, np.ndarray]) -> None:
+        arrays = {f"terms_{column}": values for column, values in terms.items()}
+        save_arrays(self.path / "terms.npz", arrays)
+
+    def custom_terms(self) -> dict[str, np.ndarray]:
+        """Read each example's term in the user's own metrics, if the run has any."""
+        arrays = self._read_arrays("terms.npz")
+        return {name.removeprefix("terms_"): values for name, values in arrays.items()}
+
+    def _read_arrays(self, name: str) -> dict[str, np.ndarray]:
+        if not (self.path / name).is_file():
             return {}
-        with np.load(self.path / "examples.npz") as file:
+        with np.load(self.path / name) as file:
             return dict(file)
 
     def _predictions_file(self, split: str) -> Path:

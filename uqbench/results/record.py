@@ -64,6 +64,18 @@ class StoredNotice(_Stored):
     finding: str | None = None  # if the sentence quotes the data, the part before the quotation
 
 
+class StoredMetric(_Stored):
+    """What run.json keeps of a user's metric, so that a report needs none of its code."""
+
+    name: str
+    about: str
+    larger_is_better: bool
+    low: float | None  # its bounds, or None where it has none
+    high: float | None
+    fingerprint: str
+    splits: list[str]  # those on which it has a figure
+
+
 class Origin(_Stored):
     """The fields of run.json that are known before the run starts."""
 
@@ -106,6 +118,7 @@ class Scored(_Stored):
     error_score: str | None = None  # release 951dc97 ranked errors by the OOD score
     finished_at: str
     metrics: dict[str, float]
+    custom_metrics: list[StoredMetric] = []
     warnings: list[str]
     notices: list[StoredNotice] | None = None  # one for each warning; formats 1 and 2 have none
     class_names: list[str]

@@ -35,6 +35,8 @@ class Result:
     metric_rows: Sequence[MetricRow]  # every metric, for each split and score
     warnings: Sequence[Notice]
     groups: GroupReport  # the figures by group, and the weakest slice
+    # Each example's term in the user's own metrics, by the `safe_name` of their columns.
+    custom_terms: Mapping[str, np.ndarray] = field(default_factory=dict)
     history: Sequence[Epoch] = ()
     rounds: Sequence[Round] = ()  # of active learning
     examples: Mapping[str, np.ndarray] | None = None  # what figures need besides the predictions

@@ -16,6 +16,7 @@ from uqbench.system.errors import UserError
 Value = str | float | None  # of a cell
 Row = Mapping[str, Value]
 
+CUSTOM_METRICS = "custom_metrics"  # the column that says which way the user's own are better
 _FIRST_COLUMNS = ("dataset", "backbone", "method", "config_id", "seed")
 _OPTIONAL_COLUMNS = ("fold", "parts", "label")  # they follow the first ones, if any row has them
 # The options in these groups shape a result, and so get a column if they are swept.
@@ -36,6 +37,11 @@ def results_row(record: Finished, path: str) -> dict[str, Value]:
         row["fold"] = record.fold
     if record.parts:
         row["parts"] = "+".join(record.parts)
+    if record.custom_metrics:  # `compare` may have nothing but this table
+        row[CUSTOM_METRICS] = " ".join(
+            f"{metric.name}:{'higher' if metric.larger_is_better else 'lower'}"
+            for metric in record.custom_metrics
+        )
     return {
         **row,
         "ood_score": record.ood_score,
@@ -110,6 +116,7 @@ def results_header(rows: Sequence[Row]) -> list[str]:
     first = [*_FIRST_COLUMNS, *(name for name in _OPTIONAL_COLUMNS if name in names)]
     first += sorted(filter(_is_option_column, names))
     metrics = [name for name in names if name not in first and name not in _LAST_COLUMNS]
+    metrics.sort(key=lambda name: name == CUSTOM_METRICS)
     return [*first, *metrics, *_LAST_COLUMNS]
 
 

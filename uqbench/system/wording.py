@@ -64,6 +64,14 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def first_paragraph(kind: type) -> str:
+    """Return the start of a class's docstring, which describes it in the report."""
+    text = kind.__doc__ or ""
+    if text.startswith(f"{kind.__name__}("):  # a dataclass without one gets its signature
+        return ""
+    return " ".join(text.strip().split("\n\n")[0].split())
+
+
 def distinguishing_words(phrases: Sequence[Sequence[str]]) -> list[list[str]]:
     """Return the words of each phrase that are not in all phrases, and so tell it apart."""
     common = set.intersection(*map(set, phrases))

@@ -9,7 +9,9 @@ import numpy as np
 
 from uqbench.config.overrides import model_overrides
 from uqbench.core.roles import Role
+from uqbench.metrics.custom import is_column_of
 from uqbench.reporting.entries import group_by
+from uqbench.reporting.metrics import CUSTOM, Metric
 from uqbench.results import table
 from uqbench.results.folder import RunFolder
 from uqbench.results.record import Finished
@@ -35,6 +37,14 @@ class RunRow:
 
     def text(self, column: str) -> str:
         return str(self.cells.get(column, ""))
+
+    def custom_metric(self, column: str) -> Metric | None:
+        """Return the user's own metric that has this column, if any has."""
+        for word in self.text(table.CUSTOM_METRICS).split():
+            name, _, better = word.partition(":")
+            if is_column_of(name, column):
+                return Metric(name, name, "", CUSTOM, better == "higher", has_unit=True)
+        return None
 
 
 @dataclass(frozen=True, eq=False)

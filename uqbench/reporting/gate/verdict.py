@@ -16,9 +16,10 @@ from scipy.special import stdtrit
 
 from uqbench.core.roles import Role
 from uqbench.metrics.per_class import COVERAGE
+from uqbench.metrics.ranking import SCOD_AURC
 from uqbench.metrics.settings import Costs
 from uqbench.reporting import metrics
-from uqbench.reporting.gate.configurations import Configuration, Side, read_side
+from uqbench.reporting.gate.configurations import Configuration, RunRow, Side, read_side
 from uqbench.reporting.metrics import Metric
 from uqbench.reporting.statistics import ALPHA
 from uqbench.system.errors import UserError
@@ -38,6 +39,8 @@ _CHECKABLE = {
         metrics.set_coverage(alpha=0.1),
         metrics.set_size(alpha=0.1, per_class=False),
         metrics.RATER_AGREEMENT,
+        metrics.SMOOTH_ECE,
+        metrics.CLASSWISE_ECE,
         metrics.kept_share(max_error=0),
         metrics.decision_cost(Costs()),
     )
@@ -87,16 +90,9 @@ class _Tolerances(NamedTuple):
     default: float  # for a metric in the target's units, this is a share of its value
     by_metric: Mapping[str, float]  # each in its metric's units, by any of a column's `_names`
 
-    def for_column(self, column: str) -> float | None:
-        """Return a column's tolerance, or None if it is not to be checked."""
-        named = self.named(column)
-        if named is None and not set(_names(column)).isdisjoint(_ALWAYS_CHECKED):
-            return self.default
-        return named
-
-    def named(self, column: str) -> float | None:
-        """Return the tolerance that is given under the column's most specific name, if any."""
-        return next((self.by_metric[n] for n in _names(column) if n in self.by_metric), None)
+    def named(self, names: Sequence[str]) -> float | None:
+        """Return the tolerance that is given under a column's most specific name, if any."""
+        return next((self.by_metric[name] for name in names if name in self.by_metric), None)
 
 
 def compare_paths(
@@ -225,9 +221,13 @@ def _check_metrics(
     """Check each of the baseline's metrics that has a tolerance, and name those that are gone."""
     checks, missing = [], []
     for column in old.first.cells:
-        metric = _checkable_metric(column)
-        tolerance = tolerances.for_column(column)
-        if metric is None or tolerance is None:
+        metric, names = _checkable_metric(column, old.first), _names(column, old.first)
+        if metric is None:
+            continue
+        tolerance = named = tolerances.named(names)
+        if named is None and (metric.topic == metrics.CUSTOM or set(names) & set(_ALWAYS_CHECKED)):
+            tolerance = tolerances.default
+        if tolerance is None:
             continue
         before = old.values(column)
         if before is None:
@@ -237,14 +237,18 @@ def _check_metrics(
             missing.append(column)
             continue
         old_mean, new_mean = float(before.mean()), float(after.mean())
-        if metric.has_unit and tolerances.named(column) is None:
+        if metric.has_unit and named is None:
             tolerance = float(f"{tolerance * abs(old_mean):.3g}")
         noise = seed_noise(before, len(after))
         checks.append(Check(new.label, metric, old_mean, new_mean, noise, tolerance))
     return checks, missing
 
 
-def _checkable_metric(column: str) -> Metric | None:
+def _checkable_metric(column: str, row: RunRow) -> Metric | None:
+    if custom := row.custom_metric(column):
+        return custom._replace(name=column)
+    if column.startswith(f"{SCOD_AURC}_"):
+        return metrics.scod_on(Role.OOD.named(column.removeprefix(f"{SCOD_AURC}_")))
     kind, _, ood_set = column.partition("_")
     if kind == "auroc" and ood_set:
         return metrics.auroc_on(Role.OOD.named(ood_set))
@@ -256,13 +260,17 @@ def _checkable_metric(column: str) -> Metric | None:
     return _CHECKABLE.get(column) or metrics.imbalance_metric(column)
 
 
-def _names(column: str) -> list[str]:
+def _names(column: str, row: RunRow) -> list[str]:
     """Return the names under which a tolerance applies to a column, from the most specific on.
 
-    >>> _names("lac_coverage_shifted_night"), _names("auroc_far")
+    >>> _names("lac_coverage_shifted_night", RunRow({})), _names("auroc_far", RunRow({}))
     (['lac_coverage_shifted_night', 'lac_coverage', 'coverage'], ['auroc_far', 'auroc'])
     """
     names = [column]
+    if custom := row.custom_metric(column):
+        return [*names, custom.name]
+    if column.startswith(f"{SCOD_AURC}_"):
+        return [*names, SCOD_AURC]
     if column.startswith("auroc_"):
         return [*names, "auroc"]
     shifted = _UNDER_SHIFT.fullmatch(column)
@@ -274,8 +282,11 @@ def _names(column: str) -> list[str]:
 
 
 def _valid_tolerance(name: str, value: str | float, baseline: Side) -> float:
-    columns = {column for old in baseline.configurations for column in old.first.cells}
-    choices = {name for column in filter(_checkable_metric, columns) for name in _names(column)}
+    choices = set()
+    for row in (old.first for old in baseline.configurations):
+        for column in row.cells:
+            if _checkable_metric(column, row):
+                choices.update(_names(column, row))
     if name and name not in choices:
         raise UserError(
             f"--tolerance cannot check {name}. Choose from: {', '.join(sorted(choices))}."

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, TypeVar
 from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
 from uqbench.reporting.departures import DAGGER, footnotes
 from uqbench.reporting.entries import Entry
-from uqbench.reporting.metrics import Metric, metric_by_name
+from uqbench.reporting.metrics import CUSTOM, Metric, metric_by_name
 from uqbench.reporting.overall import OverallRanking, by_task
 from uqbench.reporting.split_metrics import SplitMetrics
 from uqbench.system.errors import UserError
@@ -93,6 +93,8 @@ def paper_document(
     """Return table.tex, whose columns are the data sets, or the metrics if there is just one."""
     known = {metric.name: metric for board in boards for metric in board.cells}
     names = _chosen_columns(boards, list(known), layout.columns)
+    if not layout.columns:
+        names += [name for name, metric in known.items() if metric.topic == CUSTOM]
     tables: list[str] = []
     for task, splits in by_task(results):
         for name in names:

@@ -11,6 +11,7 @@ from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import (
     BRIER,
+    CUSTOM,
     DETAILED_TOPICS,
     DETECTION,
     FIT,
@@ -138,7 +139,7 @@ def _cell_text(cell: Cell | None) -> str:
         marks = "?"
     marks += _VERDICT_MARKS.get(cell.verdict, "")
     mean = f"{cell.text} {marks}" if marks else cell.text
-    if cell.metric.topic not in (MAIN, DETECTION, RATERS) or not cell.bounds:
+    if cell.metric.topic not in (MAIN, DETECTION, RATERS, CUSTOM) or not cell.bounds:
         return mean
     low, high = (bound.removeprefix("0") for bound in cell.bounds)
     separator = " to " if low.startswith("-") else "-"
