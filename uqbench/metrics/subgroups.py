@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbench.core.histograms import Variable
-from uqbench.metrics.outputs import Outputs, take_rows
+from uqbench.metrics.outputs import ClassificationOutputs, Outputs, take_rows
 from uqbench.metrics.settings import MetricSettings
 from uqbench.metrics.suites import metric_suite
 
@@ -111,6 +111,9 @@ def _metrics_by_group(
 ) -> Iterator[GroupMetrics]:
     if split.by is None:
         return
+    limits = {"ece": (0, 1), "calibration_error": (0, 1)}
+    if isinstance(split, ClassificationOutputs):
+        limits["set_size"] = 0 if settings.sets_may_be_empty else 1, split.log_probs.shape[1]
     for (column, names), indices in zip(group_names.items(), split.by.T, strict=False):
         for index in np.unique(indices).tolist():
             is_member = indices == index
@@ -119,8 +122,10 @@ def _metrics_by_group(
             terms |= {name: values[is_member] for name, values in coverage_terms.items()}
             metrics = {}
             for name, values in terms.items():
-                interval = wilson_interval if name in _PROPORTIONS else _normal_interval
-                metrics[name] = interval(values, members.groups)
+                if name in _PROPORTIONS:
+                    metrics[name] = wilson_interval(values, members.groups)
+                else:
+                    metrics[name] = _normal_interval(values, members.groups, limits.get(name))
             yield GroupMetrics(column, names[index], len(members), metrics)
 
 
@@ -196,11 +201,14 @@ def _slices(variable: Variable) -> Iterator[_Slice]:
         yield _Slice(name, f"{name} is over {text}", values > edge)
 
 
-def _normal_interval(terms: np.ndarray, clusters: np.ndarray | None) -> MeanInterval:
-    """Return the mean of a metric that cannot be negative, with its interval."""
+def _normal_interval(
+    terms: np.ndarray, clusters: np.ndarray | None, limits: tuple[int, int] | None
+) -> MeanInterval:
+    """Return a mean with its interval, which stays within its limits, or else above zero."""
     mean = float(terms.mean())
     half_width = _Z_95 * math.sqrt(_variance_of_mean(terms, clusters))
-    return MeanInterval(mean, max(mean - half_width, 0), mean + half_width)
+    floor, ceiling = limits or (0, math.inf)
+    return MeanInterval(mean, max(mean - half_width, floor), min(mean + half_width, ceiling))
 
 
 def wilson_interval(terms: np.ndarray, clusters: np.ndarray | None) -> MeanInterval:
