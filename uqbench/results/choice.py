@@ -27,6 +27,7 @@ class Candidate(BaseModel):
     interval: tuple[float, float] | None = None
     seconds: float | None = None  # to train and fit
     figures: dict[str, float] = {}  # by metric
+    about: str = ""  # its method, in a sentence
 
 
 class Member(BaseModel):

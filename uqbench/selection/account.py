@@ -97,6 +97,7 @@ def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
         interval=cell.estimate.interval,
         seconds=entry.total((TRAIN, FIT)),
         figures={metric.name: entry.mean(metric) for metric in metrics},
+        about=entry.first.record.about,
     )
 
 

@@ -109,6 +109,7 @@ def test_it_names_its_data_a_guess_and_a_group_that_it_fails(cli, noise_for_wome
         assert f"guessing “yes” is right on {(frame.ill == 'yes').mean():.1%}" in text
         assert (unequal in text) == (noise_for_women > 1)
     assert len(answer) < 600
+    assert "logistic: Logistic regression" in answer
     assert "cannot tell when it is wrong" not in opening()
 
 

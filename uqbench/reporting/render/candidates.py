@@ -54,6 +54,7 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
     terms["Standing"] = " ".join(meanings)
     if has_seconds:
         terms["Seconds to fit"] = "The time to fit it on all folds."
+    terms |= {candidate.label: candidate.about for candidate in candidates if candidate.about}
     return TextTable(header, rows, [_explanation(candidates, metric)], terms)
 
 
