@@ -194,7 +194,7 @@ def test_two_tables_of_predictions_get_a_paired_test_over_their_rows(cli, monkey
     cli("wrap", "rough.csv", "--label=y", "--predictions=P(well),P(sick)")
     said = " ".join(cli("report", "--baseline", "rough").out.split())
     assert "Use exact" in said
-    assert "no luck" in said
+    assert "It beats rough, the baseline" in said
     assert "too few seeds" not in said
     losses = [
         -split.log_probs[range(1500), split.labels]
