@@ -169,9 +169,9 @@ def _about_few_errors(board: Board, final: Result) -> Iterator[str]:
 
 def _weaknesses(board: Board, final: Result) -> Iterator[str]:
     (entry,) = board.entries
-    yield from _about_wrong_labels(final)
     yield from describe_unequal_groups(final.groups, board.task_metrics.point)
     yield from describe_useless_scores(board, final.predictions["test"])
+    yield from _about_wrong_labels(final)
     yield from list(describe_rare_class(entry)) or _about_hardest_class(final)
     yield from describe_weakest_slice(final.groups, if_unconfirmed=False)
     if not final.record.ood_splits:
