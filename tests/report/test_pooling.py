@@ -74,3 +74,18 @@ def test_intervals_over_folds_and_splits_cover_the_mean_over_data_sets(columns, 
     )
     assert coverage.min() > 0.85
     assert 0.94 < coverage.mean() < 0.99
+
+
+@pytest.mark.parametrize("period", [2, 4, 8])
+def test_rows_that_take_turns_do_not_widen_an_interval_out_of_fold(period):
+    losses = np.random.default_rng(0).exponential(0.1, 800) + (np.arange(800) % period == 0)
+    run = SimpleNamespace(
+        record=SimpleNamespace(seed=0, out_of_fold=["test"]),
+        measures={NLL: Measure(losses.mean(), {EVALUATED: losses})},
+        ids={EVALUATED: np.arange(800)},
+        groups={},
+        networks=frozenset(),
+        is_fitted_elsewhere=False,
+    )
+    low, high = estimate(Pooling([[run]]).sample(NLL, [[run]]), is_fraction=False).interval
+    assert 1 < (high - low) / (2 * 1.96 * losses.std() / np.sqrt(800)) < 2

@@ -118,7 +118,12 @@ def _as_folds(sample: Sample, seed_variance: float) -> Sample:
     count = min(_OUT_OF_FOLD_PARTS, *map(len, sets))
     if count < 2:
         return sample
-    means = np.array([sum(terms[part::count].mean() for terms in sets) for part in range(count)])
+    # The parts are random, since rows may take turns, as between two sexes or ten classes. All rows
+    # of a leaderboard get the same parts, so that they can be paired.
+    means = np.zeros(count)
+    for terms in sets:
+        parts = np.random.default_rng(0).permutation(len(terms)) % count
+        means += np.bincount(parts, terms) / np.bincount(parts)
     return replace(
         sample,
         values=sample.mean + means - means.mean(),
