@@ -125,7 +125,18 @@ def _column_blocks(board: Board) -> list[list[Column]]:
 
 def _column(board: Board, metric: Metric) -> Column:
     texts = (_cell_text(board.cells[metric].get(entry)) for entry in board.entries)
-    return [metric.name.replace("_", "\n", 1), *texts]
+    return [_heading(metric.name), *texts]
+
+
+def _heading(name: str) -> str:
+    r"""Break a column's name into two lines, before its test set if it has one.
+
+    >>> _heading("lac_coverage_shifted_night"), _heading("auroc_far")
+    ('lac_coverage\nshifted_night', 'auroc\nfar')
+    """
+    if "_shift" in name:
+        return name.replace("_shift", "\nshift", 1)
+    return name.replace("_", "\n", 1)
 
 
 def _cell_text(cell: Cell | None) -> str:
@@ -142,7 +153,7 @@ def _cell_text(cell: Cell | None) -> str:
     if cell.metric.topic not in (MAIN, DETECTION, RATERS, CUSTOM) or not cell.bounds:
         return mean
     low, high = (bound.removeprefix("0") for bound in cell.bounds)
-    separator = " to " if low.startswith("-") else "-"
+    separator = " to " if "-" in low + high else "-"  # a sign, or an exponent
     return f"{mean}\n{low}{separator}{high}"
 
 
