@@ -6,12 +6,14 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import uqbench
-from tests.support import QUICK, ROOT
+from tests.support import QUICK, ROOT, runs
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -35,15 +37,14 @@ def follow(cli, capsys, monkeypatch, tmp_path, no_figure_files):
                 exec(code, names)
                 printed.append(capsys.readouterr().out)
             else:
-                printed += [
-                    command(*shlex.split(line), further=further) for line in code.splitlines()
-                ]
+                lines = code.replace("\\\n", "").splitlines()
+                printed += [command(*shlex.split(line), further=further) for line in lines]
         return names, " ".join(" ".join(printed).split())
 
     def command(program, *words, further):
         words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
         if program == "uqbench":
-            trains = words[0] == "-m" or "=" in words[0]
+            trains = "-m" in words or "=" in words[0]
             return cli(*words, *further * trains).out
         monkeypatch.setattr(sys, "argv", words)
         runpy.run_path(words[0], run_name="__main__")
@@ -100,6 +101,36 @@ def test_each_kind_of_own_data_runs(follow, request, pretrained):
     torch.manual_seed(0)  # the page saves an untrained network
     follow(steps, further)
     assert len(pd.read_csv("outputs/results.csv")) == (2 if pretrained else 6)
+
+
+def test_a_new_method_score_and_metric_reach_a_papers_table_on_shifted_photos(follow):
+    page = (ROOT / "docs/extending.md").read_text("utf-8")
+    for name, text in re.findall(r"`(mine/\S+)`\n\n```\w+\n(.*?)```", page, re.DOTALL):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    random = np.random.default_rng(0)
+    for index, name in enumerate(("dog", "giraffe", "horse", "house")):
+        for domain, noise in {"photo": 20, "sketch": 300}.items():
+            Path("pacs", domain, name).mkdir(parents=True)
+            for number in range(30):
+                pixels = random.normal(60, noise, (4, 4, 3))
+                pixels[index] += 120
+                image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+                image.save(f"pacs/{domain}/{name}/{number}.png")
+    ((language, commands),) = blocks("extending", "sh")
+    offline = commands.replace("backbone=frozen backbone.size=112", "backbone=identity")
+    follow([(language, offline)], ("trainer.epochs=20", "trainer.lr=0.05", "workers=1"))
+
+    table = Path("outputs/report/table.tex").read_text()
+    assert r"Accuracy sketch $\uparrow$ & blunders sketch $\downarrow$" in table
+    rows = dict(re.findall(r"^(s\S+) & .* & (.*)", table, re.MULTILINE))
+    assert set(rows) == {"softmax", "softmax+centroid", "smoothed", "smoothed+centroid"}
+    sketches = [
+        run.predictions("shifted_sketch") for run in runs() if run.record().method == "smoothed"
+    ]
+    blunders = np.mean([~each.correct & (each.confidence > 0.7) for each in sketches])
+    assert blunders > 0.01
+    assert f"{blunders:.3f}" in rows["smoothed"].partition("$_")[0]
 
 
 def anchors(page):

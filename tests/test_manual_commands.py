@@ -29,8 +29,8 @@ from uqbench.pipeline.session import session
 PAGES = {
     page.stem: page.read_text("utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
 }
-WALKTHROUGHS = ("benchmark", "first-run", "own-data", "other-libraries", "your-model")
-PYTHON_ELSEWHERE = ("api", "extending")  # tests/api runs these
+WALKTHROUGHS = ("benchmark", "extending", "first-run", "own-data", "other-libraries", "your-model")
+PYTHON_ELSEWHERE = ("api",)  # tests/api runs these
 
 NEEDS_THE_OUTSIDE = {
     r"dataset=mnist": "dataset=digits",  # a download

@@ -30,11 +30,10 @@ def edit(cli):
 
 
 def test_the_example_joins_a_sweep_and_a_report_and_conforms(cli, edit):
-    (command,) = re.findall(r"```sh\nuqbench (.*smoothed.*)\n", PAGE)
-    cli(*shlex.split(command), *QUICK)
+    cli("--config-dir", "mine", "-m", "method=softmax,smoothed", "seed=0,1", *QUICK)
     assert [run.record().ood_score for run in runs()] == ["distance"] * 2 + ["entropy"] * 2
     assert "smoothed" in cli("report").out
-    (check,) = re.findall(r"```python\n(import uqbench.*?)```", PAGE, re.DOTALL)
+    (check,) = re.findall(r"`(uqbench.check_method.*?)`", PAGE)
     exec(check)
 
 
@@ -63,7 +62,7 @@ def test_the_check_catches_a_broken_method(edit, old, new, words):
 
 def test_changing_code_that_the_method_imports_retrains(cli, edit):
     edit("import torch\n", "import torch\nfrom strength import FACTOR\n")
-    edit("=self.smoothing\n", "=FACTOR * self.smoothing\n")
+    edit("label_smoothing=self", "label_smoothing=FACTOR * self")
     losses = []
     for factor in ("1", "2"):
         Path("mine/strength.py").write_text(f"FACTOR = {factor}")
@@ -88,7 +87,7 @@ def test_predict_finds_the_code_in_the_config_dir(cli, edit, process):
 
 
 def test_the_subclass_of_a_core_method_joins_a_sweep_and_conforms(cli, edit):
-    (command,) = re.findall(r"```sh\nuqbench (.*shaken.*)\n", PAGE)
+    (command,) = re.findall(r"`uqbench ([^`]*shaken[^`]*)`", PAGE)
     cli(*shlex.split(command.replace("seed=0,1", "workers=1")), *QUICK)
     plain, shaken = (run.record() for run in runs())
     assert shaken.options["method"] == plain.options["method"] | {"class": "Shaken"}

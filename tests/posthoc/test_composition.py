@@ -145,9 +145,8 @@ def test_the_documented_score_works_from_a_file_and_from_a_notebook(cli):
     for name, text in files.items():
         Path(name).write_text(text)
     words = ("method=softmax", *QUICK, "backbone.width=8")
-    (command,) = re.findall(r"```sh\nuqbench (.*centroid.*)\n", page)
-    assert "softmax+centroid" in cli(*command.split(), *words[1:], "workers=1").out
-    run = next(run for run in runs() if run.record().parts and run.record().seed == 0)
+    cli("--config-dir", "mine", "score=centroid", *words)
+    (run,) = runs()
     with pytest.raises(uqbench.UserError, match="trust"):
         uqbench.load(run.path)
     cell = {"__name__": "__main__"}
