@@ -8,6 +8,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import combinations
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -217,3 +218,14 @@ def test_a_set_of_texts_has_near_and_far_sets_and_repeats_no_text(real_data):
     test = data.splits["test"]
     asked = list(test.inputs["text"]).index("How far is it from Denver to Aspen ?")
     assert data.class_names[test.labels[asked]] == "number"
+
+
+def test_a_set_of_texts_is_evaluated_though_it_has_no_table(evaluated, monkeypatch):
+    words = {"cat": "purrs and naps", "dog": "barks and runs"}
+    texts = [
+        Example(f"{words[pet]} {day}", pet, f"{pet}{day}") for pet in words for day in range(40)
+    ]
+    listed = SimpleNamespace(credit="nobody", examples=lambda data_dir, download: texts)
+    monkeypatch.setitem(TEXT_SETS, "trec", listed)
+    data = ("dataset=public_texts", "dataset.source=trec", "backbone.name=tfidf")
+    assert evaluated("method=logistic", *data).metrics["accuracy"] == 1

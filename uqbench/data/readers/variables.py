@@ -131,7 +131,6 @@ def variables(
 ) -> Iterator[Variable]:
     """Yield the variables of inputs and their raw columns, as a split holds them."""
     if reader.layout:
-        assert table is not None
         yield from _table_variables(reader.layout, inputs, table, as_in_format_2)
     elif reader.modality != "vector":
         yield from _channel_variables(inputs)
@@ -157,7 +156,7 @@ def _channel_variables(inputs: np.ndarray) -> Iterator[Variable]:
 
 
 def _table_variables(
-    layout: Layout, inputs: np.ndarray, table: Table, as_in_format_2: bool
+    layout: Layout, inputs: np.ndarray, table: Table | None, as_in_format_2: bool
 ) -> Iterator[Variable]:
     """Yield each column's raw numbers or encoded categories, and then the length of any text."""
     rounded = _rounded_as_in_format_2 if as_in_format_2 else _rounded
@@ -165,6 +164,7 @@ def _table_variables(
         if isinstance(column, Categories):
             yield Variable(column.name, *column.decode(block))
         else:
+            assert table is not None  # which only the built-in sets of texts lack
             is_gap = block[:, 1:].any(axis=1)  # which includes the far values
             values = np.where(is_gap, np.nan, table.numbers[column.name])
             yield Variable(column.name, rounded(values, column))
