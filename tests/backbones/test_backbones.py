@@ -56,3 +56,8 @@ def test_a_head_sees_frozen_features_at_a_mean_square_of_one():
     encoder, _ = experiment("backbone=frozen_fast").backbone.encoder(task((4,)))
     features = torch.tensor([[3.0, 0, 4, 0], [30, 0, 40, 0]])
     torch.testing.assert_close(encoder(features), torch.tensor([[1.2, 0, 1.6, 0]] * 2))
+
+
+def test_the_head_on_frozen_features_starts_with_no_preference():
+    network = experiment("backbone=frozen_fast").backbone.build(task((4,)))
+    assert not network(torch.randn(3, 4)).any()

@@ -16,6 +16,7 @@ from uqbench.backbones.padding import Padding, without_padding
 from uqbench.backbones.pretrained import Extractor, require_grey_or_colour, timm_settings
 from uqbench.core.data import Task
 from uqbench.core.image_backbone import ImageBackbone, Precision, Weights
+from uqbench.core.network import Network
 from uqbench.core.options import Size
 from uqbench.system.errors import UserError, cause
 from uqbench.system.terminal import say
@@ -69,6 +70,13 @@ class Frozen(ImageBackbone):
 
     def encoder(self, task: Task) -> tuple[nn.Module, int]:
         return UnitMeanSquare(), task.input_shape[0]
+
+    def build(self, task: Task) -> Network:
+        """Start the head at zero, since its training stops too early to forget random weights."""
+        network = super().build(task)
+        for parameter in network.head.parameters():
+            nn.init.zeros_(parameter)
+        return network
 
     def stem_weights(self, task: Task) -> Weights:
         self._image_sides(task)  # other inputs are refused before any download
