@@ -61,7 +61,7 @@ def _as_grid(plots: Sequence[Plot]) -> Figure:
         bottom = _BOTTOM_MARGIN + (rows - 1 - row) * cell_height
         box = left / width, bottom / height, _PANEL_SIDE / width, _PANEL_SIDE / height
         axes = figure.add_axes(box)
-        axes.set_title(plot.caption, fontsize=9, y=1)
+        axes.set_title(plot.caption, fontsize=9, y=1, pad=8)
         axes.tick_params(labelsize=8)
         handles = _draw(axes, plot, tick_count=3)
         axes.xaxis.label.set_fontsize(8)

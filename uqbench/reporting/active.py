@@ -52,12 +52,13 @@ def rounds_table(board: Board) -> TextTable | None:
     rows = []
     for entry, curve in curves.items():
         first_round_at_level = (metric.loss(curve.values) <= level).argmax(axis=1)
+        first_count = curve.label_counts[0]
         rows.append(
             [
                 entry.heading,
-                *(_mean_over_runs(curve.at(count), ceiling) for count in counts),
+                *(_mean_over_runs(curve.at(count), ceiling=ceiling) for count in counts),
                 _mean_over_runs(learning_curve(entry, main).values[:, -1]),
-                _mean_over_runs(curve.label_counts[first_round_at_level], budget),
+                _mean_over_runs(curve.label_counts[first_round_at_level], first_count, budget),
             ]
         )
     header = [
@@ -73,10 +74,10 @@ def rounds_table(board: Board) -> TextTable | None:
     return TextTable(header, rows, notes, terms)
 
 
-def _mean_over_runs(values: np.ndarray, ceiling: float = math.inf) -> str:
+def _mean_over_runs(values: np.ndarray, floor: float = 0, ceiling: float = math.inf) -> str:
     mean = float(values.mean())
     half_width = float(t_half_width(values))
     high = min(mean + half_width, ceiling)
     if len(values) == 1:
         return format_mean(mean, high)
-    return format_with_interval(mean, max(mean - half_width, 0), high)
+    return format_with_interval(mean, max(mean - half_width, floor), high)

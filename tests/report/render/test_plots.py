@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.calibration import calibration_curve
 
 from tests.report.simulated import simulate
 from uqbench.metrics.calibration import reliability
+from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import leaderboard
 from uqbench.reporting.curves import mean_curves
 from uqbench.reporting.render.comparisons import board_comparisons
+from uqbench.reporting.render.galleries import paper_panels
 from uqbench.reporting.render.row_styles import row_styles
 
 
@@ -49,3 +52,31 @@ def test_a_reliability_diagram_joins_its_sparse_bins_and_keeps_its_totals():
     stated, observed, shares = reliability(confidence, is_wrong, 10).merged(0.1)
     assert shares == pytest.approx([0.12, 0.2, 0.68])
     assert (shares @ stated, shares @ observed) == pytest.approx((confidence.mean(), 0.75))
+
+
+def test_the_labels_that_reach_a_level_are_never_fewer_than_those_of_the_first_round():
+    results = []
+    for seed, result in enumerate(simulate("softmax")):
+        options = result.record.options | {"active": {"budget": 30}}
+        rounds = [{"labels": n, "accuracy": (n + 10 * seed) / 50, "nll": 1} for n in (10, 20, 30)]
+        record = result.record.model_copy(update={"options": options})
+        results.append(replace(result, record=record, rounds=rounds))
+    ((*_, labels),) = rounds_table(*leaderboard(results)).rows
+    assert labels == "20.0 (10.0 to 30.0)"
+
+
+def test_a_papers_reliability_diagram_and_histograms_show_the_predictions():
+    (result,) = simulate("softmax", [0], bins=4)
+    (board,) = leaderboard([result])
+    diagrams, histograms = paper_panels(board, board.entries, row_styles(board, "board"))
+
+    test = result.predictions["test"]
+    observed, stated = calibration_curve(test.correct, test.confidence, n_bins=4)
+    (line,) = diagrams.plots[0].series
+    np.testing.assert_allclose([line.x, line.y], [stated, observed], rtol=1e-5)
+
+    for outline, split in zip(histograms.plots[0].series, ("test", "ood_far"), strict=True):
+        scores = result.predictions[split].scores["entropy"]
+        inner_edges, shares = outline.x[2:-2:2], outline.y[1:-1:2]
+        below = [(scores < edge).mean() for edge in inner_edges]
+        np.testing.assert_allclose(shares.cumsum(), [*below, 1], atol=1e-9)
