@@ -79,4 +79,5 @@ def test_the_rows_that_are_surely_behind_are_named():
     poor = [split_metrics(k, "poor", {"accuracy": 0.5, "nll": 2}) for k in range(9)]
     ranking = rankings(*poor)["probabilities"]
     assert ranking.headline.startswith("new has the best mean rank")
-    assert ranking.rivals.startswith("Clearly behind: poor. Too close")
+    assert ranking.losers == "Clearly behind: poor."
+    assert ranking.rivals.startswith("Too close")

@@ -27,7 +27,7 @@ from uqbench.reporting.text_table import TextTable
 from uqbench.results.labels import Label
 from uqbench.system.wording import in_words
 
-_TERMS = {
+TERMS = {
     "Mean rank": (
         "Its rank on each data set, averaged, where 1 is best and a missing result is last. Two "
         "methods differ if the intervals in brackets do not overlap (Nemenyi's test)."
@@ -44,7 +44,7 @@ _TERMS = {
     "Wins": "The share of the data sets on which it beats the baseline. A tie counts half.",
     "Seconds": "Its typical time to train and fit (a geometric mean).",
 }
-LEGEND = " ".join(f"{name}: {text[0].lower()}{text[1:]}" for name, text in _TERMS.items())
+LEGEND = " ".join(f"{name}: {text[0].lower()}{text[1:]}" for name, text in TERMS.items())
 _PUBLISHED_NOTE = (
     "Published rows come with uqbench, and were tested on the same examples as yours. Their times "
     "are left out, since they come from another machine."
@@ -256,7 +256,7 @@ class OverallRanking:
             notes.append(f"Left out, for want of half of the results: {', '.join(self.left_out)}.")
         if any(row.origin for row in self.rows):
             notes.append(_PUBLISHED_NOTE)
-        terms = {name: _TERMS[name.partition(" over ")[0]] for name in header[1:]}
+        terms = {name: TERMS[name.partition(" over ")[0]] for name in header[1:]}
         return TextTable(header, rows, notes, terms)
 
     @property
@@ -268,16 +268,16 @@ class OverallRanking:
         return f"{names} {verb} the best mean rank, {best[0].rank:.1f} of {len(self.rows)}."
 
     @property
+    def losers(self) -> str:
+        """A sentence on the rows that are clearly behind the best."""
+        behind = in_words([row.heading for row in self.rows if row.standing == "behind"])
+        return f"Clearly behind: {behind}." if behind else "None is clearly behind."
+
+    @property
     def rivals(self) -> str:
-        """Which rows are clearly behind the best, and which cannot be told from it."""
-        behind, unsettled = (
-            in_words([row.heading for row in self.rows if row.standing == standing])
-            for standing in ("behind", "unsettled")
-        )
-        sentences = [f"Clearly behind: {behind}." if behind else "None is clearly behind."]
-        if unsettled:
-            sentences.append(f"Too close to call on {len(self.datasets)} data sets: {unsettled}.")
-        return " ".join(sentences)
+        """A sentence on the rows that cannot be told from the best, if there are any."""
+        close = in_words([row.heading for row in self.rows if row.standing == "unsettled"])
+        return f"Too close to call on {len(self.datasets)} data sets: {close}." if close else ""
 
     @property
     def by_size(self) -> TextTable | None:

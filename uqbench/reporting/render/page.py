@@ -150,6 +150,7 @@ def as_html(
         sections=sections,
         header_sections=_header_sections(sections, bool(rankings), choice),
         rankings=rankings,
+        ranking_terms={ranking.metric.title: ranking.metric.description for ranking in rankings},
         folded_topics=(*DETAILED_TOPICS, RESOURCES),
         band_guide=BAND_GUIDE,
         survey=survey,

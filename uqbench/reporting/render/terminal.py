@@ -46,12 +46,14 @@ def show_boards(
     for ranking in rankings:
         title = f"Overall, on {len(ranking.datasets)} data sets: {ranking.title}"
         _show_text_table(title, ranking.table)
-    if rankings:
-        say("")
-        say_wrapped(overall.LEGEND, "dim")
+        say_wrapped(f"{ranking.losers} {ranking.rivals}".strip())
+    if not rankings:
+        return
+    say("")
+    _show_footnotes([f"{name.lower()}: {text}" for name, text in overall.TERMS.items()])
+    say("")
     for ranking in rankings:  # the answer comes last, where the eye rests
-        say(f"\n{ranking.title}", "bold")
-        say_wrapped(f"{ranking.headline} {ranking.rivals}")
+        say_wrapped(f"{ranking.title}: {ranking.headline}", "bold", indent="  ")
 
 
 def show_ranking(decision: Decision) -> None:
