@@ -53,7 +53,7 @@ def describe_choice(
     weaknesses = [*_about_other_split(selection, weights), *_weaknesses(board, final)]
     about_model = [*verdict.reasons(weights), *selection.scores.reasons]
     if about_backbone:
-        about_model.insert(1, str(about_backbone))
+        about_model.insert(2, str(about_backbone))  # after what was picked, and why
     # The first sentences of each topic are those that a reader sees first.
     topics = {
         THE_MODEL: about_model,

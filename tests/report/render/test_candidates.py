@@ -35,8 +35,8 @@ def test_a_choice_shows_candidates_that_are_not_stored_as_runs(tmp_path):
         reasons=["Use the blend."],
         tuned={},
         candidates=[
-            Candidate(label="blend", value=0.25, standing="best", **figures),
-            Candidate(label="<b>", value=0.5, standing="behind"),
+            Candidate(label="blend", value=0.25, standing="best", about="Trees.", **figures),
+            Candidate(label="<b>", value=0.5, standing="behind", about="Trees."),
         ],
         test=run.record().metrics,
         run="runs/blend",
@@ -49,6 +49,7 @@ def test_a_choice_shows_candidates_that_are_not_stored_as_runs(tmp_path):
         ["<b>", "0.5000", "behind", "n/a", "n/a"],
     ]
     assert all(part in explanation for part in ("lower is better", "95% interval", "“behind”"))
+    assert "<dt>blend, &lt;b&gt;</dt><dd>Trees. They differ" in explanation
 
 
 @pytest.mark.parametrize("release", ["format_1_extended", "format_2"])

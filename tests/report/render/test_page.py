@@ -227,6 +227,7 @@ for (const [k, first] of rows.entries()) for (const second of rows.slice(0, k)) 
     }
     const dashes = [...figure.querySelectorAll(".selected .curve")].map(c => getComputedStyle(c).strokeDasharray);
     if (new Set(dashes).size < dashes.length) found.add(`${name}: two lines are alike in grey`);
+    if (figure.querySelector(".second ~ .selected")) found.add(`${name}: the solid line hides the dashed one`);
     const colours = [...figure.querySelectorAll(".selected")].map(row => getComputedStyle(row).color.match(/\\d+/g));
     if (colours.length == 2 && Math.hypot(...colours[0].map((part, n) => part - colours[1][n])) < 200) found.add(`${name}: two colours are alike`);
     for (const curve of figure.querySelectorAll(".selected .curve")) {

@@ -54,7 +54,7 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
     terms["Standing"] = " ".join(meanings)
     if has_seconds:
         terms["Seconds to fit"] = "The time to fit it on all folds."
-    terms |= {candidate.label: candidate.about for candidate in candidates if candidate.about}
+    terms |= _descriptions(candidates)
     return TextTable(header, rows, [_explanation(candidates, metric)], terms)
 
 
@@ -84,13 +84,27 @@ def choice_metric(choice: ChoiceRecord, name: str) -> Metric:
     return metric_by_name(name, known)
 
 
+def _descriptions(candidates: list[Candidate]) -> dict[str, str]:
+    """Say what each candidate is. Variants of one method share a line."""
+    terms = {}
+    for about in dict.fromkeys(candidate.about for candidate in candidates if candidate.about):
+        labels = [candidate.label for candidate in candidates if candidate.about == about]
+        terms[", ".join(labels)] = about
+        if len(labels) > 1:
+            terms[", ".join(labels)] += " They differ in their options."
+    return terms
+
+
 def _explanation(candidates: list[Candidate], metric: Metric) -> str:
     text = (
         f"The candidates are sorted by {metric.title} ({metric.direction}), on validation "
         "examples that each was not fitted to."
     )
     if any(candidate.interval for candidate in candidates):
-        text += " In brackets is a 95% interval."
+        text += (
+            " In brackets is a 95% interval. Candidates are compared example by example, so one "
+            "can be behind although its interval overlaps the best one's."
+        )
     return text
 
 

@@ -9,6 +9,8 @@ function select(rows) {
     element.classList.toggle("selected", index >= 0);
     element.classList.toggle("second", index === 1);
   }
+  // The dashed line goes on top, so that both show where they coincide.
+  for (const line of document.querySelectorAll("g.second")) line.parentElement.append(line);
   for (const box of document.querySelectorAll("th input")) box.checked = rows.includes(box.value);
   for (const section of document.querySelectorAll("section")) {
     section.classList.toggle("has-selection", section.querySelector(".selected") !== null);
