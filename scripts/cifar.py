@@ -1,7 +1,7 @@
 """Run the methods on CIFAR-10, and rewrite their tables in docs/results.md.
 
 python -m scripts.cifar [--workers N] [ROW ...]. Each run goes into conf/suite/cifar10.csv as soon
-as it ends, and what that file holds is not run again. A killed training resumes from its last epoch.
+as it ends, and what that file holds is not run again. A killed training resumes at its last epoch.
 """
 
 import subprocess

@@ -15,6 +15,8 @@ NAMES = (
     "table",
     "choosing",
     "best_model",
+    "photos",
+    "photo_serving",
     "dependence",
     "against_release",
     "in_python",

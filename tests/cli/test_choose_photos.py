@@ -9,15 +9,15 @@ import yaml
 from PIL import Image
 
 import uqbench
+from uqbench.api import encoder_trial
+from uqbench.api.backbone_choice import backbone_for
+from uqbench.api.encoder_trial import CONVNEXT, DINOV2
 from uqbench.api.given_data import data_overrides
-from uqbench.api.picking import backbone_for
 from uqbench.backbones.frozen import Frozen, MissingWeightsError, TokenExtractor
 from uqbench.config.plan import Objects, single_request
 from uqbench.engine.cache import MemoryCache
 from uqbench.pipeline.outcome import Listener
 from uqbench.pipeline.session import session
-from uqbench.selection import encoders
-from uqbench.selection.encoders import CONVNEXT, DINOV2
 
 LABELS = np.arange(48) % 2
 NOISE = np.random.default_rng(0).integers(100, size=(48, 16, 16, 3), dtype=np.uint8)
@@ -27,9 +27,9 @@ PHOTOS = NOISE + np.array([[150, 0, 0], [0, 0, 150]], np.uint8)[LABELS][:, None,
 @pytest.fixture
 def small_encoders(monkeypatch, resnet_weights):
     """The real trial, with encoders and sizes that take moments."""
-    monkeypatch.setattr(encoders, "_SMALL_SIZE", 14)
-    monkeypatch.setattr(encoders, "_CANDIDATES", ({DINOV2: 14}, {DINOV2: 28}))
-    monkeypatch.setattr(encoders, "_MIN_SAMPLE", 30)
+    monkeypatch.setattr(encoder_trial, "_SMALL_SIZE", 14)
+    monkeypatch.setattr(encoder_trial, "_CANDIDATES", ({DINOV2: 14}, {DINOV2: 28}))
+    monkeypatch.setattr(encoder_trial, "_MIN_SAMPLE", 30)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def informative(monkeypatch):
         features += 0.5 * split.labels[:, None] * (part in seeing)
         return {"features": torch.from_numpy(features).float(), "seconds": 0.01 * len(split)}
 
-    monkeypatch.setattr(encoders, "image_features", image_features)
+    monkeypatch.setattr(encoder_trial, "image_features", image_features)
     return seeing
 
 
@@ -72,7 +72,7 @@ def test_a_numeric_target_is_tried_too(informative):
 
 def test_a_time_limit_leaves_out_encoders_that_would_take_too_long(informative, monkeypatch):
     informative.append((DINOV2, 224))
-    monkeypatch.setattr(encoders.time, "monotonic", lambda: 0)
+    monkeypatch.setattr(encoder_trial.time, "monotonic", lambda: 0)
     assert pick(PHOTOS, deadline=2.4).config["size"][0] == 112
     assert pick(PHOTOS, deadline=10).config["size"][0] == 224
 
@@ -80,7 +80,7 @@ def test_a_time_limit_leaves_out_encoders_that_would_take_too_long(informative, 
 def test_a_network_from_scratch_is_kept_where_it_wins_on_small_grey_images(
     informative, monkeypatch
 ):
-    monkeypatch.setattr(encoders, "_MAX_SCRATCH_STEPS", 100)
+    monkeypatch.setattr(encoder_trial, "_MAX_SCRATCH_STEPS", 100)
     picked = pick(PHOTOS[..., 0])
     assert (picked.config["name"], picked.reason.code) == ("cnn", "picked_network")
     informative.append((DINOV2, 112))
@@ -88,13 +88,13 @@ def test_a_network_from_scratch_is_kept_where_it_wins_on_small_grey_images(
 
 
 def test_the_trial_sees_no_test_row(informative, monkeypatch):
-    seen, stand_in = set(), encoders.image_features
+    seen, stand_in = set(), encoder_trial.image_features
 
     def recording(backbone, data, split, *others):
         seen.update(split.ids.tolist())
         return stand_in(backbone, data, split, *others)
 
-    monkeypatch.setattr(encoders, "image_features", recording)
+    monkeypatch.setattr(encoder_trial, "image_features", recording)
     pick(
         {"x": PHOTOS[:30], "y": LABELS[:30], "x_test": PHOTOS[30:], "y_test": LABELS[30:]},
         label=None,
@@ -125,7 +125,7 @@ def test_without_the_weights_it_warns_and_trains_from_scratch(monkeypatch):
 
 
 def test_without_the_second_encoder_it_warns_and_goes_on_with_the_first(informative, monkeypatch):
-    stand_in = encoders.image_features
+    stand_in = encoder_trial.image_features
 
     def without_convnext(backbone, *others):
         if CONVNEXT in backbone.encoders:
@@ -133,21 +133,21 @@ def test_without_the_second_encoder_it_warns_and_goes_on_with_the_first(informat
         return stand_in(backbone, *others)
 
     informative.append((DINOV2, 224))
-    monkeypatch.setattr(encoders, "image_features", without_convnext)
+    monkeypatch.setattr(encoder_trial, "image_features", without_convnext)
     picked = pick(PHOTOS)
     assert (picked.config["encoders"], picked.config["size"]) == ([DINOV2], [224])
     assert [warning.code for warning in picked.warnings] == ["missing_encoder"]
 
 
 def test_of_many_classes_the_sample_takes_several_rows_of_a_few(informative, monkeypatch):
-    counts, stand_in = [], encoders.image_features
+    counts, stand_in = [], encoder_trial.image_features
 
     def recording(backbone, data, split, *others):
         counts.append(np.bincount(split.labels).tolist())
         return stand_in(backbone, data, split, *others)
 
-    monkeypatch.setattr(encoders, "image_features", recording)
-    monkeypatch.setattr(encoders, "_MIN_SAMPLE", 16)
+    monkeypatch.setattr(encoder_trial, "image_features", recording)
+    monkeypatch.setattr(encoder_trial, "_MIN_SAMPLE", 16)
     pick(PHOTOS, label=np.arange(48) % 6)
     assert counts[0] == [8, 8]
 
@@ -183,7 +183,7 @@ def test_choose_encodes_each_photo_once_and_stores_what_it_picked(cli, monkeypat
     assert len({file.stat().st_ino for file in Path("outputs").rglob("encoder.bin")}) == 1
 
     monkeypatch.setattr(TokenExtractor, "forward", forward)
-    monkeypatch.setattr(encoders, "_Trial", None)
+    monkeypatch.setattr(encoder_trial, "_Trial", None)
     model = uqbench.load("outputs/chosen")
     cli(*shlex.split(model.record.command)[1:], "workers=1", "output_dir=again")
     np.testing.assert_array_equal(

@@ -4,8 +4,8 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from uqbench.api.backbone_choice import backbone_for
 from uqbench.api.jobs import executor_for, job_of
-from uqbench.api.picking import backbone_for
 from uqbench.config.build import build
 from uqbench.config.implied import has_target
 from uqbench.config.plan import Plan, Request
@@ -64,7 +64,8 @@ def choose_and_store(plan: Plan, options: ChooseOptions, listener: Listener) -> 
         (outcome,) = final.outcomes
         if outcome.record is None:
             raise failure_of_last_step(outcome)
-        record = describe_choice(selection, job.store.load(job.key), picked and picked.reason)
+        reason = picked.reason if picked else None
+        record = describe_choice(selection, job.store.load(job.key), reason)
         store_choice(job.store, job.store.folder(job.key), record)
         report = write_report(job.store, margins=job.settings.margins, is_for_choice=True)
     ranking = Decision(verdict.board, options.goal)

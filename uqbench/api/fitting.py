@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from uqbench.api.backbone_choice import backbone_for
 from uqbench.api.choosing import default_portfolio, portfolio_of
 from uqbench.api.given_classes import method_config
-from uqbench.api.picking import backbone_for
 from uqbench.config.composer import quoted
 from uqbench.config.implied import default_missing_markers
 from uqbench.config.mistakes import no_effect

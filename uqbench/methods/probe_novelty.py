@@ -6,6 +6,7 @@ all rows scores new inputs.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from uqbench.core.method import Blueprint, Context, Predictor
 from uqbench.core.network import Network
 from uqbench.core.prediction import Prediction
 from uqbench.core.splitting import Fold, row_order
+from uqbench.maths.embeddings import Directions
 from uqbench.maths.precision import to_device
 from uqbench.methods.learners import with_state
 from uqbench.methods.linear_heads import BlockRegression, fit_directions, linear_network
@@ -48,7 +50,7 @@ class WithNovelty(Predictor):
         network = linear_network(task, probe)
         self.base = base
         self.head = network.head
-        self.score = NoveltyScore(network.encoder, task.class_counts)
+        self.score = NoveltyScore(cast(Directions, network.encoder), task.class_counts)
 
     def forward(self, inputs: Tensor) -> Prediction | Forecast:
         points = self.score.directions(inputs)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from uqbench.api.encoder_trial import pick_backbone, suits_encoders
 from uqbench.api.jobs import job_of
 from uqbench.config.build import build
 from uqbench.config.plan import Request
@@ -11,7 +12,6 @@ from uqbench.core.network import Backbone
 from uqbench.core.options import Config
 from uqbench.engine.cache import Cache
 from uqbench.pipeline.outcome import Listener
-from uqbench.selection.encoders import pick_backbone, suits_encoders
 from uqbench.selection.portfolio import with_all_rows
 from uqbench.system.notice import Notice
 
