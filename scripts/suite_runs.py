@@ -1,5 +1,6 @@
 """Run the methods on the built-in suites, and keep each result in conf/suite/results.csv."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -23,9 +24,20 @@ from uqbench.system.errors import UserError
 from uqbench.system.terminal import say
 
 CHOOSE = "choose"
+# A run's seconds are those of the clock, which other work on the machine stretches.
+_FIGURES = [name for name in FIGURES if name != "seconds"]
 KEPT = KeptRows(
     SUITE_RESULTS,
-    columns=("suite", "split", "dataset", "examples", "test_rows", "label", *FIGURES, "departures"),
+    columns=(
+        "suite",
+        "split",
+        "dataset",
+        "examples",
+        "test_rows",
+        "label",
+        *_FIGURES,
+        "departures",
+    ),
     key=("suite", "dataset", "label", "split"),
 )
 
@@ -106,6 +118,7 @@ def run(task: Missing, kept: KeptRows, folder: Path) -> list[str]:
     with session(import_dirs=()):
         for label, overrides in task.rows.items():
             title = f"{label} on split {task.split} of {task.name}"
+            started = time.process_time()
             try:
                 job = job_from([*task.overrides, *overrides, *settings])
                 result = evaluate(job.experiment, job.cache, job.hardware, with_model=False)
@@ -116,7 +129,7 @@ def run(task: Missing, kept: KeptRows, folder: Path) -> list[str]:
             row = metrics.as_row() | {"suite": task.suite, "split": task.split, "label": label}
             with FileLock(folder / "results.lock"):
                 kept.add([row])
-            say(f"Kept {title}.")
+            say(f"Kept {title}, after {time.process_time() - started:.1f} s of processor time.")
     return failures
 
 

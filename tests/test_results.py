@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from scripts import results, suite_runs
+from scripts import headline, results, suite_runs
 from scripts.suite_runs import KEPT, SUITES, missing
 from uqbench.config.suites import read_suite
-from uqbench.reporting.labels import Label
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import overall_rankings
 from uqbench.reporting.split_metrics import SplitMetrics
+from uqbench.results.labels import Label
 
 
 def test_the_suites_have_fifty_data_sets_with_names_of_their_own():
@@ -44,13 +44,34 @@ def test_choose_is_compared_with_the_plain_network_of_the_same_rows():
     nlls = {"softmax": 1.0, "softmax_all_rows": 0.8, "choose": 0.6, "ddu": 0.9}
     figures = [measured(name, *row) for name in "ab" for row in nlls.items()]
     (ranking,) = overall_rankings(figures, Margins())
-    assert results.fair_gain(ranking, "choose").mean == pytest.approx(25)
-    assert results.fair_gain(ranking, "ddu").mean == pytest.approx(10)
+    means = {label: gain.mean for label, gain in headline.fair_gains(ranking).items()}
+    assert means == pytest.approx({"choose": 25, "ddu": 10})
 
     (ranking,) = overall_rankings([f for f in figures if "all_rows" not in f.label], Margins())
-    assert results.fair_gain(ranking, "choose") is None
+    assert list(headline.fair_gains(ranking)) == ["ddu"]
 
 
 def test_a_row_that_lacks_a_split_is_not_compared_on_that_data_set():
     whole = [measured("a", "softmax", 1, split) for split in "01"] + [measured("b", "ddu", 1)]
     assert results.comparable([*whole, measured("a", "ddu", 1)]) == whole
+
+
+def on_cifar(label, seed, nll, near):
+    figures = {"accuracy": 0.9, "nll": nll, "auroc_near": near, "auroc_mnist": near}
+    return {"label": label, "seed": seed} | {name: str(value) for name, value in figures.items()}
+
+
+def test_cifar_is_compared_seed_by_seed_and_only_from_scratch():
+    kept = [
+        *(on_cifar("softmax", "0", 0.4, 0.80), on_cifar("softmax", "1", 0.1, 0.90)),
+        *(on_cifar("ddu", "0", 0.8, 0.82), on_cifar("ddu", "1", 0.2, 0.92)),
+        *(on_cifar("frozen DINOv2", seed, 0.01, 0.99) for seed in "01"),
+    ]
+    assert headline.cifar_rankings(kept[:1]) == []
+    kind = headline.Kind.from_rankings("CIFAR", headline.cifar_rankings(kept))
+    assert list(kind.nll) == ["ddu"]
+    assert "| CIFAR | the plain network | `ddu` +2.0 (+2.0 to +2.0) |" in headline.winners([kind])
+
+    kept.append(on_cifar("ensemble", "0", 0.1, 0.5))
+    kind = headline.Kind.from_rankings("CIFAR", headline.cifar_rankings(kept))
+    assert kind.nll["ensemble"].mean == pytest.approx(50)  # of the members' geometric mean, 0.2
