@@ -83,6 +83,23 @@ def test_a_wrapped_forest_catches_bad_inputs_and_opens_again(follow):
     assert (again.labels == names["y"][names["new"].index]).mean() > 0.9
 
 
+def test_a_folder_without_labels_becomes_a_reviewed_data_set(follow, real_data, resnet_weights):
+    if not (real_data / "photos" / "eurosat").is_dir():
+        pytest.skip("UQBENCH_DATA lacks photos/eurosat")
+    quickly = "uqbench choose backbone=frozen_fast figures=false"  # with no trial of encoders
+    steps = [
+        (language, code.replace("uqbench choose", quickly))
+        for language, code in blocks("labelling", "python|sh")
+    ]
+    names, printed = follow(steps)
+    assert "uqbench review lists them" in printed
+    assert "data:image/jpeg" in Path("review.html").read_text()
+    files = list(Path("labelled").glob("*/*.png"))
+    truths = [names["classes"][names["answers"][file.name]] for file in files]
+    assert len(files) == 180
+    assert sum(file.parent.name != truth for file, truth in zip(files, truths, strict=True)) <= 2
+
+
 def test_another_librarys_predictions_are_scored(follow):
     _, commands, script = blocks("other-libraries", "python|sh")
     follow([script, commands])

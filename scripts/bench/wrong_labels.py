@@ -1,7 +1,7 @@
 """`review` beside cleanlab: on CIFAR-10N's wrong labels, and on sets with 5% of theirs changed.
 
-Name `cifar10n` or some sets to run only those. None of them shaped a default. Runs and features
-stay in $LABELS_OUTPUT (outputs/labels), and cleanlab in $CLEANLAB_VENV (.venv-cleanlab).
+Name some sets to run only those. Runs and features stay in $LABELS_OUTPUT (outputs/labels), and
+cleanlab in $CLEANLAB_VENV (.venv-cleanlab).
 """
 
 import os
@@ -28,7 +28,7 @@ ENCODER = "backbone=frozen_fast"
 _VENV = Path(os.environ.get("CLEANLAB_VENV", ROOT / ".venv-cleanlab")).resolve()
 _QUIET = (f"output_dir='{OUTPUT}'", "figures=false", "wandb.mode=disabled")
 _CHANGED_SHARE = 0.05
-_CIFAR_IMAGES = 10_000
+_CIFAR_PARTS = {"cifar10n_first": slice(10_000), "cifar10n_last": slice(-10_000, None)}
 _SETS = {
     **{
         name: ("dataset=public_photos", f"dataset.source={name}")
@@ -69,14 +69,14 @@ def beside_cleanlab(model: Model, ours: pd.DataFrame, is_wrong: np.ndarray) -> d
     }
 
 
-def cifar10n() -> dict[str, float]:
-    """Run both commands on the first images of CIFAR-10, with the labels that its raters gave."""
+def cifar10n(name: str) -> dict[str, float]:
+    """Run both commands on a part of CIFAR-10, with the labels that its raters gave."""
     cifar = ("dataset=cifar10", "dataset.skip_ood=[cifar100,svhn,mnist]", "evaluate=val")
     clean, noisy = (
-        all_examples(*cifar, f"dataset.labels={kind}").take(slice(_CIFAR_IMAGES))
+        all_examples(*cifar, f"dataset.labels={kind}").take(_CIFAR_PARTS[name])
         for kind in ("clean", "aggregate")
     )
-    file, listed = OUTPUT / "cifar10n.npz", OUTPUT / "cifar10n.csv"
+    file, listed = OUTPUT / f"{name}.npz", OUTPUT / f"{name}.csv"
     np.savez(file, x=noisy.inputs, y=noisy.labels)
     data = ("dataset=arrays", f"dataset.path='{file}'")
     measure(*UQBENCH, "choose", *data, ENCODER, *_QUIET)
@@ -119,7 +119,7 @@ def with_changed_labels(name: str) -> dict[str, float]:
 if __name__ == "__main__":
     OUTPUT.mkdir(parents=True, exist_ok=True)
     rows = {}
-    for name in sys.argv[1:] or ("cifar10n", *_SETS):
-        rows[name] = cifar10n() if name == "cifar10n" else with_changed_labels(name)
+    for name in sys.argv[1:] or (*_CIFAR_PARTS, *_SETS):
+        rows[name] = cifar10n(name) if name in _CIFAR_PARTS else with_changed_labels(name)
         print(name, {key: round(float(value), 4) for key, value in rows[name].items()}, flush=True)
     print(pd.DataFrame.from_dict(rows, orient="index").round(4).to_string())

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import uqbench
 from tests.data.samples import answers, birds, houses, image_classes, points, requests, saved
@@ -123,3 +124,15 @@ def test_images_go_from_a_first_batch_to_a_run_and_its_picks(cli):
     cli("pick", "pool", "--run", only_run().path, "--count", 30, "--out", "next.csv")
     names = [*first.input, *pd.read_csv("next.csv").input]
     assert len(names) == len(set(names)) == 40
+
+
+def test_images_are_picked_by_the_runs_own_encoder_whatever_became_of_its_file(cli, resnet_weights):
+    image_classes(Path("labelled"), count=10)
+    image_classes(Path("pool"), count=20)
+    torch.save(resnet_weights.state_dict(), "w.pth")
+    backbone = ("backbone=pretrained", "backbone.size=16", "backbone.weights=w.pth")
+    cli("method=logistic", "dataset=image_folder", "dataset.path=labelled", *backbone, *QUICK)
+    model = uqbench.load(only_run().path)
+    picks = model.pick("pool", count=5)
+    Path("w.pth").unlink()
+    assert model.pick("pool", count=5).equals(picks)

@@ -49,8 +49,8 @@ def test_the_estimate_finds_labels_that_always_go_to_the_same_wrong_class():
     )
 
 
-def test_neighbours_weigh_in_by_the_root_of_their_mean():
-    probs = np.array([[0.5, 0.5], [0.9, 0.1], [0.7, 0.3]])
+def test_neighbours_weigh_in_by_the_root_of_their_mean_opinion():
+    probs = np.array([[0.5, 0.5], [0.9, 0.1], [0.3, 0.7]])
     arrays = {"log_probs": np.log(probs), "labels": np.zeros(3, int), "ids": np.arange(3)}
     outputs = outputs_from_arrays(Role.CAL, arrays)
     steadied = label_errors.with_neighbours(outputs, np.array([[1, 2], [0, 2], [0, 1]]))

@@ -39,7 +39,7 @@ from uqbench.system.notice import Notice
 if TYPE_CHECKING:
     import pandas as pd
 
-_FOR_IMAGES = "backbone=frozen"
+_FOR_IMAGES = "backbone=frozen_fast"  # which is enough to cover a pool
 
 
 def pick(
@@ -64,7 +64,7 @@ def pick(
 
 
 def pick_first(pool: object, count: int, overrides: Sequence[str], keep: Sequence[str]) -> Picks:
-    """Encode the pool as a run would, and cover it. The cache keeps any features for that run."""
+    """Encode the pool as a run would, and pick the inputs that cover it."""
     require_count(count)
     with session(()):
         job, data, sheet = _read_pool(pool, overrides)

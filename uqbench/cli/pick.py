@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
         "overrides",
         nargs="*",
         metavar="OVERRIDE",
-        help="without --run, how to read the pool, as in dataset.text=COLUMN or backbone.size=112",
+        help="without --run, how to read the pool, as in dataset.text=COLUMN or dataset.drop=[id]",
     )
     parser.add_argument("--count", type=int, default=20, help="how many to pick (default: 20)")
     parser.add_argument(

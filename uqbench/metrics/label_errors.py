@@ -38,10 +38,15 @@ class Estimate(NamedTuple):
 def with_neighbours(
     outputs: ClassificationOutputs, neighbours: np.ndarray
 ) -> ClassificationOutputs:
-    """Multiply each prediction by the root of its neighbours' [N, k] mean, which steadies it."""
+    """Multiply each prediction by the root of its [N, k] neighbours' mean opinion.
+
+    A neighbour's opinion is half its label, and half its own prediction.
+    """
     from scipy.special import log_softmax  # slow to import
 
-    mean = sum(outputs.probs[column] for column in neighbours.T) / neighbours.shape[1]
+    opinions = outputs.probs / 2
+    opinions[np.arange(len(outputs)), outputs.labels] += 0.5
+    mean = sum(opinions[column] for column in neighbours.T) / neighbours.shape[1]
     log_mean = np.log(np.maximum(mean, np.exp(_MIN_LOG_PROB)), dtype=float)
     log_probs = log_softmax(outputs.log_probs + _NEIGHBOURS_WEIGHT * log_mean, axis=1)
     return replace(outputs, log_probs=log_probs)

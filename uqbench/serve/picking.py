@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from uqbench.backbones.frozen import Frozen
 from uqbench.core.data import Data, Preprocessing, Split
 from uqbench.engine.batches import Batches, Scaling
 from uqbench.engine.cache import FolderCache
@@ -125,7 +126,9 @@ def _predict(model: Model, inputs: Inputs) -> dict[str, np.ndarray]:
     """Return the model's outputs. Images are encoded once for all rounds, by the run's cache."""
     module, output_dir = model.module, model.result.config.get("output_dir")
     cache_dir = Store(Path(output_dir).expanduser()).cache_dir if output_dir else None
-    if not (isinstance(module.stem, ImageStem) and cache_dir and cache_dir.is_dir()):
+    backbone = module.stem.backbone if isinstance(module.stem, ImageStem) else None
+    # The cache fetches the weights anew, and only published ones are sure to be the model's still.
+    if not (isinstance(backbone, Frozen) and cache_dir and cache_dir.is_dir()):
         return model.outputs(inputs.values, inputs.raw, inputs.notes.append, lambda *_: None)
 
     rows = np.arange(len(inputs.values))
@@ -133,7 +136,7 @@ def _predict(model: Model, inputs: Inputs) -> dict[str, np.ndarray]:
     data = Data({"train": pool}, (), model.task.modality, module.preprocessing)
     cache, device = FolderCache(cache_dir), module.device
     with model.running():
-        entry = image_features(module.stem.backbone, data, pool, "the pool", cache, device)
+        entry = image_features(backbone, data, pool, "the pool", cache, device)
         features = Split(entry["features"].numpy(), pool.labels, rows)
         prediction = module.predict_batches(Batches.of(features, Scaling(Preprocessing(), device)))
     return {name: tensor.numpy(force=True) for name, tensor in prediction.arrays().items()}

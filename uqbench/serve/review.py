@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from uqbench.serve.model import Model
 
 COLUMNS = ("input", "label", "suggested", "suspicion", "problem", "like")
-_N_NEIGHBOURS = 10
+_N_NEIGHBOURS = 5
 _OUTLIER_FENCE = 1.5  # interquartile ranges above the upper quartile
 _MIN_UNFAMILIARITY = 0.1
 _MAX_CHANCE_OF_A_TWIN = 1e-3
