@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 import torch
 from scipy import special
+from sklearn.datasets import load_iris
+from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import GaussianNB
 
 import uqbench
 from tests.data.samples import loans, saved
@@ -116,10 +119,24 @@ def test_images_are_taken_in_the_forms_that_predict_takes(evaluated, read, tmp_p
         np.testing.assert_allclose(actual, expected[: len(actual)], atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["laplace method.weights=all method.structure=diag", "sklearn"])
-def test_what_has_no_graph_is_refused_by_name(model_of_loans, tmp_path, method):
-    model = model_of_loans(*f"method={method}".split())
-    with pytest.raises(uqbench.UserError, match=f"{method.split()[0]} cannot be shipped"):
+def test_what_has_no_graph_is_refused_by_name(model_of_loans, tmp_path):
+    model = model_of_loans("method=laplace", "method.weights=all", "method.structure=diag")
+    with pytest.raises(uqbench.UserError, match="laplace cannot be shipped"):
+        model.ship(tmp_path / "shipped")
+    assert not (tmp_path / "shipped").exists()
+
+
+@pytest.mark.parametrize("holder", ["run", "Classifier", "Regressor"])
+def test_a_users_estimator_is_named_as_what_cannot_be_shipped(tmp_path, holder):
+    x, y = load_iris(return_X_y=True, as_frame=True)
+    if holder == "run":
+        results = uqbench.run("figures=false", methods=[GaussianNB()], data=x, label=y)
+        model = results.runs[0].load()
+    elif holder == "Classifier":
+        model = uqbench.Classifier(GaussianNB()).fit(x, y).model_
+    else:
+        model = uqbench.Regressor(Ridge()).fit(x.iloc[:, 1:], x.iloc[:, 0]).model_
+    with pytest.raises(uqbench.UserError, match="holds an estimator that needs its own library"):
         model.ship(tmp_path / "shipped")
     assert not (tmp_path / "shipped").exists()
 

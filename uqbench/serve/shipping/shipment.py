@@ -21,6 +21,7 @@ from uqbench.core.forecast import SCALE_NAMES
 from uqbench.core.levels import LEVELS
 from uqbench.engine.batches import prediction_batch_size
 from uqbench.engine.text_stem import TextStem
+from uqbench.methods.sklearn import Pickled
 from uqbench.runtime.manifest import (
     MANIFEST_FILE,
     Manifest,
@@ -108,6 +109,12 @@ def _require_shippable(model: Model, with_rows: bool) -> None:
         raise UserError(
             "A wrapped object needs its own library, so it cannot be shipped. Save it with "
             "model.save, or wrap a table of its predictions and ship that."
+        )
+    if any(isinstance(module, Pickled) for module in model.module.modules()):
+        raise UserError(
+            f"{model.record.title} cannot be shipped, since it holds an estimator that needs its "
+            "own library. Serve it with uqbench.load and trust_code=True, or ship a built-in "
+            "method such as boosting."
         )
     if model.task.target and model.thresholds.intervals is None:
         raise UserError(
