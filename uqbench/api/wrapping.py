@@ -314,9 +314,7 @@ def _show_summary(model: Model) -> None:
         show_table(by_group.header, by_group.rows)
 
     if record.fitted["is_corrected"]:
-        sentences = [
-            "Its predictions are corrected. Each row above had a correction fitted without it."
-        ]
+        sentences = ["Its predictions are corrected. The column 'after' is cross-validated."]
     else:
         sentences = ["A correction showed no gain, so its predictions are as they were."]
     if record.split_by:
