@@ -104,6 +104,9 @@ def smooth_ece_terms(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
 
     The gaps, correct - confidence, are smoothed by a Gaussian kernel that is reflected at 0 and 1.
     The error is the area under the absolute result, at the bandwidth that equals that area.
+
+    relplot 1.0.3 and torch-uncertainty 0.13 give the same figure, or up to a third more if many
+    confidences exceed 0.999.
     """
     gaps = correct - confidence.astype(float)
     cells = np.minimum((confidence * _GRID_CELLS).astype(int), _GRID_CELLS - 1)

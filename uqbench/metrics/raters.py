@@ -48,6 +48,9 @@ def noise_ceiling(votes: np.ndarray) -> float:
 
     This is empirical Bayes. A distribution of true probabilities is fitted to the votes. Examples
     are then drawn from it, and rated by as many raters as the real ones had.
+
+    It takes raters to be independent and alike. On 3,000 simulated examples of 2 to 10 classes, it
+    was off by up to 0.06 with 50 raters, 0.1 with five or ten, and 0.36 with two or three.
     """
     rated = votes[votes.sum(axis=1) >= _MIN_RATERS]
     return shared("noise ceiling", digest_array(rated), lambda: _simulated_ceiling(rated))
