@@ -31,13 +31,12 @@ own.table["nll"][0], record["networks_trained"], own.runs[0].load().predict(wine
 def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    sweep, board, predict, own, cross_validate, fit = EXAMPLE
+    sweep, board, predict, own, fit = EXAMPLE
     cells = {
         "shorten": SHORTEN,
         "sweep": sweep,
         "board": board,
         "predict": predict,
-        "cross-validate": cross_validate,
         "fit": fit,
         "again": sweep[sweep.index("results =") :],
         "edited": "first = results\nwines.loc[:40, 'alcohol'] += 3\n"
@@ -48,7 +47,7 @@ def test_a_notebook_goes_from_a_dataframe_to_predictions(tmp_path, monkeypatch):
         "own": OWN.format(""),
         "define again": PLUGIN,
         "own again": OWN.format(""),
-        "change": PLUGIN.replace("=self.smoothing\n", "=3 * self.smoothing\n"),
+        "change": PLUGIN.replace("label_smoothing=", "label_smoothing=3 * "),
         "own changed": OWN.format("'hydra/launcher=joblib', 'workers=auto',"),
         "own in series": OWN.format(""),
     }

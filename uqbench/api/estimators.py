@@ -135,6 +135,8 @@ class Classifier(ClassifierMixin, _Estimator):
     Attributes:
         classes_: The classes, in the order of the columns of `predict_proba`.
         model_: The whole model, as `uqbench.load` gives it, with sets, scores and flags.
+            Its `drift` and `calibrate` look for the answers in the column that `y` was named after,
+            or else in a column "y".
         warnings_: What a run would have warned of, such as a column that gives the answer away,
             and each column that was left out.
 
@@ -155,7 +157,8 @@ class Classifier(ClassifierMixin, _Estimator):
 
         Args:
             X: A DataFrame or an array [N, features], whose cells may be missing, or else an array
-                of images or series.
+                of images or series. A sparse matrix is made dense. A DataFrame's ids and free texts
+                are left out, unless an option such as `dataset.text` names them.
             y: The class of each row.
         """
         inputs, labels = self._check_training_data(X, y)
@@ -197,6 +200,8 @@ class Regressor(RegressorMixin, _Estimator):
 
     Attributes:
         model_: The whole model, as `uqbench.load` gives it, with intervals, scores and flags.
+            Its `drift` and `calibrate` look for the answers in the column that `y` was named after,
+            or else in a column "y".
         warnings_: What a run would have warned of, such as a column that gives the answer away,
             and each column that was left out.
 
@@ -216,7 +221,8 @@ class Regressor(RegressorMixin, _Estimator):
 
         Args:
             X: A DataFrame or an array [N, features], whose cells may be missing, or else an array
-                of images or series.
+                of images or series. A sparse matrix is made dense. A DataFrame's ids and free texts
+                are left out, unless an option such as `dataset.text` names them.
             y: The number to predict for each row.
         """
         inputs, targets = self._check_training_data(X, y)

@@ -40,13 +40,19 @@ def run(
 ) -> Results:
     """Train, score and store what the overrides ask for, as the command does.
 
+    It leaves torch's settings, the random streams, the import path, Hydra and W&B's variables as it
+    found them.
+
     Args:
         overrides: The command's, one text each. Several values, as in "seed=0,1", make a sweep.
-        data: A DataFrame or arrays, in place of `dataset=`.
+        data: In place of `dataset=`: a DataFrame, whose index is ignored, or an array, a pair
+            (x, y) or a dict of arrays. Its runs are filed under `dataset.name`, by default "data".
         label: The DataFrame's column that holds the class, or the class of each row.
         target: The same for a number to predict, in place of `label`.
         methods: Classes or instances of your own, or unfitted scikit-learn estimators. They run
-            beside those that `method=` names.
+            beside those that `method=` names, or else alone. A class takes its options from its
+            defaults and from "method.OPTION=VALUE". By default it is named in lower case, and its
+            OOD score is the entropy.
         scores: The same for OOD scores, which join every method.
         calibrators: The same for calibrators.
         metrics: The same for metrics, which every run gets beside the built-in ones.
@@ -101,7 +107,8 @@ def choose(
 ) -> Choice:
     """Build and store the best model for the data, which is usually a blend of several methods.
 
-    The arguments that are not listed here are those of `run`.
+    The arguments that are not listed here are those of `run`. With `methods`, the members are
+    yours and any that `method=` names.
 
     Args:
         goal: What the members are ranked by: "probabilities", "ood" or "deferral".

@@ -37,7 +37,8 @@ class Metric(Options, ABC):
         larger_is_better: Whether a higher value is a better one.
         bounds: The least and the greatest value that it can take. No interval goes beyond them.
         needs_ood: If true, it gets the evaluated split and an OOD set together, in which an OOD
-            input has the label -1. Each OOD set then has a column.
+            input has the label -1. Each OOD set then has a column. Otherwise each shifted test set
+            has one.
 
     Example:
         >>> class TopTwo(Metric):
@@ -68,7 +69,8 @@ class Metric(Options, ABC):
     def compute(self, outputs: Any) -> ArrayLike:
         """Return a value for each example [N], whose mean is the metric, or else one number.
 
-        One number gets its interval from a jackknife, which calls this 100 more times.
+        One number gets its interval from a jackknife, which calls this 100 more times. That
+        interval is a little narrow if several splits share test examples.
 
         Args:
             outputs: A split's predictions, as NumPy arrays. It has `labels` [N], and `scores`, a

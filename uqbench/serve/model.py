@@ -103,7 +103,8 @@ class Model:
 
         Args:
             inputs: A path, an array, a tensor, a DataFrame, a dict or a list of dicts, as raw as
-                the training data were. A model of images also takes PIL images.
+                the training data were. A model of images also takes a folder, a file's bytes, an
+                open file or a PIL image, and a list of those.
             keep: The columns of a table to copy into `to_frame()`.
             bad_rows: With "refuse", a row that cannot be read raises `UserError`. With "mark", it
                 gets its reason in `errors`, and the other rows are still predicted.

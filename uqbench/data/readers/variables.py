@@ -84,7 +84,11 @@ def _ranges(split: Split, reader: Reader) -> dict[str, tuple[float, float]]:
 
 
 def _group_size(groups: np.ndarray | None) -> float:
-    """Return the size of the average row's group, or 1 if there are only a few groups."""
+    """Return the size of the average row's group, or 1 if there are only a few groups.
+
+    `drift` counts this many rows as one. With few groups it takes the rows to be independent, so it
+    reports a file of a few new patients or days as drift.
+    """
     if groups is None:
         return 1.0
     _, sizes = np.unique(groups, return_counts=True)
