@@ -19,7 +19,7 @@ _MIN_ROWS_PER_LEVEL = 10  # of a category whose mean is taken out of the labels
 # A gain in squared error must pass each of these that applies.
 _MIN_ERROR_RATIO = 1.15
 _MIN_GAIN_IN_VARIANCE = 0.002  # as a share of a target's variance
-_MIN_BRIER_GAIN = 0.03  # which is about two points of accuracy
+MIN_BRIER_GAIN = 0.03  # which is about two points of accuracy
 _MIN_STANDARD_ERRORS = 3
 
 
@@ -70,7 +70,7 @@ class Probe:
         has_classes = self.truth.shape[1] > 1
         threshold = max(
             (_MIN_ERROR_RATIO - 1) * errors.mean(),
-            _MIN_BRIER_GAIN if has_classes else _MIN_GAIN_IN_VARIANCE * self.truth.var(),
+            MIN_BRIER_GAIN if has_classes else _MIN_GAIN_IN_VARIANCE * self.truth.var(),
             _MIN_STANDARD_ERRORS * standard_error(gains),
         )
         return bool(gains.mean() > threshold)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbench.data.user.column_values import Pairs, next_value_pairs, select_pairs, tied_pairs
-from uqbench.data.user.dependence.probe import Probe, probe_units
+from uqbench.data.user.dependence.probe import MIN_BRIER_GAIN, Probe, probe_units
 from uqbench.data.user.dependence.rows import Rows, SearchColumn, significant_similarity
 
 # How a column's values must be distributed to be those of units.
@@ -238,17 +238,28 @@ def _has_smooth_counts(column: SearchColumn) -> bool:
     return bool(centred[1:] @ centred[:-1] > _SMOOTH_COUNT_CORRELATION * (centred @ centred))
 
 
+def _may_shift_labels(candidate: _Candidate, rows: Rows) -> bool:
+    """Return whether the units' own levels could lower the forest's error enough to count.
+
+    They lower the Brier score by at most the labels' similarity. For a target, a tiny share of its
+    variance counts if the inputs explain the rest.
+    """
+    return not rows.label.is_category or candidate.label_excess >= MIN_BRIER_GAIN
+
+
 def _confirm(candidate: _Candidate, rows: Rows) -> Units | None:
     """Have the forest show whether the units matter, and decide whether later ones will be new."""
     column = candidate.column
     has_many_ids = candidate.is_id and column.n_distinct >= _MANY_UNITS
     if not (has_many_ids or candidate.shows_in_inputs):
         return None
+    has_few_rows_each = np.median(column.counts) <= _FEW_ROWS_PER_UNIT
+    if not (has_few_rows_each or candidate.shows_in_inputs or _may_shift_labels(candidate, rows)):
+        return None  # it is a plain category, as most tables have, and the forest is slow to import
+
     inputs = rows.inputs_without(column) if candidate.is_id else rows.inputs
     probe = probe_units(rows, candidate.groups, inputs)
-
     has_one_class_each = rows.label.is_category and candidate.label_excess >= _SAME_CLASS
-    has_few_rows_each = np.median(column.counts) <= _FEW_ROWS_PER_UNIT
     if has_many_ids and (has_one_class_each or has_few_rows_each):
         # Such values could not be learned as a category, or there would be nothing left to predict.
         # Nearly equal inputs mislead the OOD flag, even if they flatter no prediction.
