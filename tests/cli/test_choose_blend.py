@@ -39,6 +39,9 @@ def test_it_blends_its_portfolio_on_all_rows_and_its_figures_hold_on_new_ones(cl
     assert all(sentence in printed for sentence in choice()["reasons"])
     for part in ("train 700", "the best single method", "as long to predict", "On 700 rows"):
         assert part in printed
+    assert printed.count("(chosen)") == printed.count("blend (chosen)") == 1
+    assert "NLL: lower is better." in printed
+    assert "“best” has the best mean." in printed
     tested = RunFolder(Path("outputs/chosen")).predictions("test")
     missed = [np.mean(~tested.correct[tested.labels == k]) for k in (0, 1)]
     hardest = f"class is {bool(np.argmax(missed))}, of which it misses {max(missed):.1%}."

@@ -81,3 +81,13 @@ def test_the_rows_that_are_surely_behind_are_named():
     assert ranking.headline.startswith("new has the best mean rank")
     assert ranking.losers == "Clearly behind: poor."
     assert ranking.rivals.startswith("Too close")
+
+
+def test_the_last_line_of_a_ranking_says_whether_the_lead_is_clear():
+    def lead(nll):
+        further = [split_metrics(k, "third", {"accuracy": 0.9, "nll": nll}) for k in range(9)]
+        return rankings(*further)["probabilities"].lead
+
+    assert rankings()["ood"].lead == "That may be luck."
+    assert lead(2) == "1 other is clearly behind."
+    assert lead(0) == "All others are clearly behind."

@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
     from uqbench.api.choosing import choose_and_store
     from uqbench.api.display import ProgressDisplay
     from uqbench.reporting.model_card import describe_subject
-    from uqbench.reporting.render.terminal import show_ranking
+    from uqbench.reporting.render.terminal import show_candidates
 
     overrides = with_portfolios(args.overrides)
     plan = make_plan(overrides, sweeps=True, config_dir=args.config_dir)
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> int:
         chosen = choose_and_store(plan, options, display)
     (job,), (outcome,) = chosen.final.jobs, chosen.final.outcomes
     assert outcome.record
-    show_ranking(chosen.ranking)
+    show_candidates(chosen.ranking, chosen.record.label)
     topics = chosen.record.topics
     for heading, (_, *details) in topics.items():
         if details:

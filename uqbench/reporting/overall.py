@@ -25,7 +25,7 @@ from uqbench.reporting.standings import Standing
 from uqbench.reporting.statistics import ALPHA, t_half_width
 from uqbench.reporting.text_table import TextTable
 from uqbench.results.labels import Label
-from uqbench.system.wording import in_words
+from uqbench.system.wording import counted, in_words
 
 TERMS = {
     "Mean rank": (
@@ -266,6 +266,16 @@ class OverallRanking:
         verb = "has" if len(best) == 1 else "share"
         names = in_words([row.heading for row in best])
         return f"{names} {verb} the best mean rank, {best[0].rank:.1f} of {len(self.rows)}."
+
+    @property
+    def lead(self) -> str:
+        """A sentence on how many rows are clearly behind, to follow the headline."""
+        n_behind = sum(row.standing == "behind" for row in self.rows)
+        if not n_behind:
+            return "That may be luck."
+        if not any(row.standing == "unsettled" for row in self.rows):
+            return "All others are clearly behind."
+        return f"{counted(n_behind, 'other')} {'is' if n_behind == 1 else 'are'} clearly behind."
 
     @property
     def losers(self) -> str:

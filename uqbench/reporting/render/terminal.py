@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
-from uqbench.reporting.board import LEADING, UNSETTLED, Board, Cell
+from uqbench.reporting.board import LEADING, STANDINGS, UNSETTLED, Board, Cell
 from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.entries import Entry
@@ -53,22 +53,28 @@ def show_boards(
     _show_footnotes([f"{name.lower()}: {text}" for name, text in overall.TERMS.items()])
     say("")
     for ranking in rankings:  # the answer comes last, where the eye rests
-        say_wrapped(f"{ranking.title}: {ranking.headline}", "bold", indent="  ")
+        say_wrapped(f"{ranking.title}: {ranking.headline} {ranking.lead}", "bold", indent="  ")
 
 
-def show_ranking(decision: Decision) -> None:
-    """Print a leaderboard's rows in the one metric that judges a goal."""
-    entries = decision.board.ranked(decision.metric)
+def show_candidates(decision: Decision, chosen_label: str) -> None:
+    """Print the candidates of a choice in the one metric that judges its goal, with a key."""
+    metric = decision.metric
+    entries = decision.board.ranked(metric)
     rows = []
     for entry, label in zip(entries, _labels(entries), strict=True):
         cell = decision.cells[entry]
         interval = " to ".join(cell.bounds)
         seconds = TRAIN.text(entry.total((TRAIN, FIT)))
-        rows.append([label, cell.text, interval, cell.standing, str(len(entry.seeds)), seconds])
+        name = f"{label} (chosen)" if entry.label == chosen_label else label
+        rows.append([name, cell.text, interval, cell.standing, seconds])
     say("")
-    metric = f"validation {decision.metric.title}"
-    show_table(["method", metric, "95% interval", "standing", "seeds", "s to fit"], rows)
-    _show_footnotes(decision.board.footnotes)
+    show_table(["method", metric.title, "95% interval", "standing", "seconds to fit"], rows)
+    standings = {decision.cells[entry].standing for entry in entries}
+    key = [
+        f"{metric.title}: {metric.direction}. It is measured on rows that the method did not see.",
+        " ".join(meaning for standing, meaning in STANDINGS.items() if standing in standings),
+    ]
+    _show_footnotes([*key, *decision.board.footnotes])
 
 
 def _show_board(board: Board) -> None:
