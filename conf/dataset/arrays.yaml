@@ -7,7 +7,9 @@ path: ???
 target: null  # y makes that array numbers to predict, in place of classes
 scale: auto  # of a target: linear or log; auto tries both on a skewed one, and val decides
 modality: auto  # image or series: what an array [N, A, B] holds
-standardise: true  # false leaves the values as they are, except that bytes become pixels from 0 to 1
+# Pixels up to 255 are divided by 255, or by their maximum if that is under 64. false leaves the values
+# as they are, except that bytes become pixels from 0 to 1.
+standardise: true
 encode_numbers: true  # mlp and resffn get a vector's numbers as their asinh and as bins
 group: auto  # finds units and copies, unless there is an array groups; null turns that off
 time: auto  # finds an order in time, unless there is an array times; null turns that off

@@ -10,9 +10,11 @@ scale: auto  # of a target: linear or log; auto tries both on a skewed one, and 
 header: auto  # false names the columns 0, 1, and so on
 text: null  # a column of sentences, for backbone=text to read beside the other columns
 images: null  # a column of image paths to train on, in place of the other columns
-votes: []  # a column for each class that counts its raters; they are no inputs
-drop: []  # columns to leave out
-categorical: []  # columns to read as categories, whatever they look like
+votes: []  # a column for each class that counts its raters; neither they nor their sum are inputs
+drop: []  # columns to leave out of the inputs; they are still searched for groups and a time
+# Columns to read as categories, whatever they look like. Codes are then text, so 250.10 is not 250.1.
+# In pandas, read such a column with dtype=str.
+categorical: []
 numeric: []  # columns to read as measurements, even if they look like row numbers
 group: auto  # rows that agree in this column stay in one split; auto finds units and copies
 max_categories: 100  # per column; the rarest share one input
@@ -28,7 +30,9 @@ holdout_column: null  # its top tenth, or its rarest common category, serves as 
 faults: false  # two more OOD sets: the test rows with a wrong unit, and with their columns shuffled
 time: auto  # test on the latest rows of this column; auto finds a time that the data move with
 time_as_input: true  # with its hour, weekday and month; a later time counts as the last in training
-test_groups: []  # test on these values of the group column
+# Test on these values of the group column. With fewer than ten other groups, val and cal are rows of
+# the training groups.
+test_groups: []
 test_path: null  # test on this labelled file
 test: 0.2  # unless test_groups or test_path gives the test set; bag and blend allow 0
 val: 0.1

@@ -18,9 +18,11 @@ trainer:
   batch_size: 128
   lr: 0.005
   weight_decay: 0.1
-for_method:
+for_method:  # options that only the named method gets
   ddu: {shrinkage: 0.1}
 
+# Figures to show beside yours, by data set and method, where the method `any` stands for all. Each is
+# named as a column of results.csv, or as a detection metric followed by its OOD set.
 published:
   source: Charpentier et al. (2022), with six convolutions and a grid search
   figures:

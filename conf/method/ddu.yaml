@@ -4,7 +4,8 @@ ood_score: neg_log_density
 coefficient: 3.0  # the spectral bound; null for none
 bound_batch_norm: false  # bound BatchNorm too, which otherwise undoes the bound on the layer before
 # true scales the features to length 1, and auto does so for images and not for vectors. faint is
-# like auto, but where the encoder is trained on images it lengthens only the shortest tenth.
+# like auto, but where the encoder is trained on images it lengthens only the shortest tenth,
+# since a faint image would otherwise pass for familiar.
 normalise: faint
 shrinkage: auto  # each covariance's share that is made spherical; auto is Ledoit and Wolf's
 jitter: 1.0e-6  # the first to try, as a share of the mean variance

@@ -1,7 +1,7 @@
 _target_: uqbench.methods.DUQ
 name: duq
 ood_score: neg_log_kernel
-embedding: 32
+embedding: 32  # smaller than the paper's
 length_scale: 0.1
 momentum: 0.99  # of the centroids
 gradient_penalty: 0.05

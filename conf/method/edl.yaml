@@ -1,3 +1,4 @@
+# The paper has evidence=relu error=squared kl_weight=1.
 _target_: uqbench.methods.EDL
 name: edl
 ood_score: vacuity

@@ -1,5 +1,5 @@
 defaults:
-  - /method@base: softmax  # choose another with method.base=NAME
+  - /method@base: softmax  # choose another with method.base=NAME; its options are under method.base
   - _self_
 
 _target_: uqbench.methods.Ensemble

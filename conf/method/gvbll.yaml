@@ -6,7 +6,7 @@ prior:
   wishart_scale: 1.0
   dof: 1.0
 class_priors: true
-start: narrow  # or random, the authors' initialisation
+start: narrow  # or random, the authors' initialisation, which needs many more steps
 # The initial standard deviation of the features around their class mean. auto is 0.3, or 1 with
 # trainer.epochs=best, 2 with no encoder, and 4 behind a frozen one.
 noise: auto

@@ -5,9 +5,11 @@ normalise: auto  # that variance relative to the top logit; auto does so for ima
 weights: last_layer  # last_layer, all or subnetwork
 structure: kron  # full, kron or diag
 subnetwork_size: 500
-subnetwork_by: magnitude  # or variance
+subnetwork_by: magnitude  # or variance, which favours dead units
 prior_precision: val_nll  # val_nll, marglik or a number
-predictive: glm  # or nn, with link mc
+# glm linearises the network. nn samples whole networks, with link mc, and beyond the last layer
+# marglik is too weak a prior for it.
+predictive: glm
 link: probit  # probit, mc or bridge
 centred: true  # probit ignores the variance that all logits share
 samples: 128

@@ -1,6 +1,6 @@
 _target_: uqbench.posthoc.Mahalanobis
 name: mahalanobis
-relative: false
+relative: false  # true subtracts the distance under one Gaussian of all classes (Ren et al., 2021)
 normalise: auto  # scale the features to length 1; auto does so for images, and not for vectors
 shrinkage: auto  # each covariance's share that is made spherical; auto is Ledoit and Wolf's
 jitter: 1.0e-6  # the first to try, as a share of the mean variance

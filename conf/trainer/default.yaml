@@ -15,7 +15,9 @@ patience: null  # stop after this many epochs with no better validation NLL, and
 stop_at_accuracy: null  # stop once an epoch's training accuracy reaches this
 max_steps: null
 checkpoint_seconds: 30
-precision: auto  # of the encoder in training: float32, or bf16, which auto takes where it is faster
+# Of the encoder in training: float32, or bf16, which auto takes where it is faster. Wide convolutions
+# also encode the training set in it. Predictions, heads, densities and curvature keep full precision.
+precision: auto
 compile: false  # torch.compile the encoder during training
 search_space:
   probabilities:
