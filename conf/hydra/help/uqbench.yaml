@@ -7,12 +7,16 @@ template: |
     uqbench choose dataset=table dataset.path=FILE dataset.label=COLUMN
                                                       build the best model for your data
     uqbench choose ... dataset.target=COLUMN          the same for a number to predict
+    uqbench choose dataset=image_folder dataset.path=DIR
+                                                      the same for a folder of photos
     uqbench method=ddu dataset=mnist                  one run
     uqbench -m method=softmax,ddu seed=0,1,2          a sweep, with a leaderboard
     uqbench -m suite=tables_small method=softmax,ddu  the same on many data sets
     uqbench report [OUTPUT_DIR]                       leaderboard and HTML report
     uqbench compare BASELINE CANDIDATE                exit 1 if a method got worse
     uqbench predict RUN_DIR INPUT --out FILE.csv      use a fitted model
+    uqbench review RUN_DIR --out FILE.csv             list the labels that look wrong
+    uqbench pick POOL --out FILE.csv                  say what to label next
     uqbench ship RUN_DIR --out DIR                    a model that runs without torch
     uqbench drift RUN_DIR INPUT                       exit 1 if new inputs have drifted
     uqbench calibrate RUN_DIR LABELLED --out DIR      new thresholds from fresh labels
