@@ -1,8 +1,11 @@
 """The manual's walkthroughs run as they are printed, and its links lead somewhere."""
 
+import json
 import re
 import runpy
 import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -81,6 +84,32 @@ def test_a_wrapped_forest_catches_bad_inputs_and_opens_again(follow):
     again = uqbench.load("wrapped", trust_code=True).predict(names["new"])
     assert again.to_frame().equals(names["model"].predict(names["new"]).to_frame())
     assert (again.labels == names["y"][names["new"].index]).mean() > 0.9
+
+
+def test_a_folder_of_photos_becomes_a_served_model(follow, real_data, resnet_weights):
+    pytest.importorskip("onnxruntime")
+    for name in ("airplane", "frog"):  # these stand in for the flowers, which are a download
+        Path("flower_photos", name).mkdir(parents=True)
+        for file in sorted((real_data / "cifar10-jpeg" / "train" / name).iterdir())[:45]:
+            shutil.copy(file, f"flower_photos/{name}/{name}{file.stem}.jpg")
+    quickly = "uqbench choose backbone=pretrained backbone.size=32 figures=false"
+    steps = blocks("photos", "python|sh")
+    follow([(language, code.replace("uqbench choose", quickly)) for language, code in steps])
+    ours, shipped = pd.read_csv("predictions.csv"), pd.read_csv("answers.csv")
+    assert len(ours) == 11
+    assert ours["class"].equals(shipped["class"])
+
+    asking = (
+        "import io, serve, sys\n"
+        "for body in (sys.stdin.buffer.read(), b'no photo'):\n"
+        "    request = {'wsgi.input': io.BytesIO(body), 'CONTENT_LENGTH': len(body)}\n"
+        "    print(serve.app(request, lambda status, _: print(status))[0].decode())"
+    )
+    photo = Path("new_photos", ours.input[0]).read_bytes()
+    said = subprocess.check_output([sys.executable, "-c", asking], input=photo).decode()
+    status, answer, refusal, _ = said.splitlines()
+    assert (status, refusal) == ("200 OK", "400 Bad Request")
+    assert json.loads(answer) == {"class": ours["class"][0], "is_ood": ours.is_ood[0]}
 
 
 def test_a_folder_without_labels_becomes_a_reviewed_data_set(follow, real_data, resnet_weights):

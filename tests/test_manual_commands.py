@@ -29,7 +29,10 @@ from uqbench.pipeline.session import session
 PAGES = {
     page.stem: page.read_text("utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
 }
-WALKTHROUGHS = ("benchmark", "extending", "first-run", "own-data", "other-libraries", "your-model")
+WALKTHROUGHS = (
+    *("benchmark", "extending", "first-run", "labelling"),
+    *("own-data", "other-libraries", "photos", "your-model"),
+)
 PYTHON_ELSEWHERE = ("api",)  # tests/api runs these
 
 NEEDS_THE_OUTSIDE = {
@@ -163,6 +166,11 @@ def test_a_command_of_the_manual_runs(manual, command):
     elif words[0] not in SUBCOMMANDS and not {"--help", "--config-path"} & set(words):
         words += TINY
     assert manual(*words).out.strip()
+
+
+def test_the_help_lists_every_command(cli):
+    listed = re.findall(r"^ +uqbench ([a-z]+) ", cli("--help").out, re.MULTILINE)
+    assert set(listed) == set(SUBCOMMANDS)
 
 
 def additions_to_choose():
