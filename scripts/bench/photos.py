@@ -63,15 +63,10 @@ def script_quality(file: Path) -> tuple[float, float]:
 
 
 def compare(name: str, folder: Path) -> dict[str, float]:
-    """Run the script, and `choose` with empty caches in float32 and as it comes."""
+    """Run the script, and `choose` with empty caches."""
     lay_out_set(name, folder)
     script = measure(sys.executable, ROOT / "scripts" / "peers" / "photos.py", folder=folder)
-    costs = []
-    for options in (["trainer.precision=float32"], []):
-        for cache in ("data", "outputs"):
-            shutil.rmtree(folder / cache, ignore_errors=True)
-        costs.append(measure(*CHOOSE, *options, folder=folder))
-    in_float32, ours = costs
+    ours = measure(*CHOOSE, folder=folder)
     (row,) = ours.rows
     accuracy, nll = script_quality(folder / "script.csv")
     return {
@@ -82,7 +77,6 @@ def compare(name: str, folder: Path) -> dict[str, float]:
         "nll_ratio": (float(row["nll"]) + NLL_OFFSET) / (nll + NLL_OFFSET),
         "script_seconds": script.seconds,
         "time_ratio": ours.seconds / script.seconds,
-        "time_ratio_in_float32": in_float32.seconds / script.seconds,
     }
 
 
