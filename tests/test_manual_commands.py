@@ -37,7 +37,8 @@ PYTHON_ELSEWHERE = ("api",)  # tests/api runs these
 
 NEEDS_THE_OUTSIDE = {
     r"dataset=mnist": "dataset=digits",  # a download
-    r"suite=tables\w*": "suite=mine.yaml",  # downloads
+    r"experiment=cifar10_fast": "dataset=digits",  # test_cifar_table.py runs it on made-up images
+    r"suite=(tables\w*|photos|texts)": "suite=mine.yaml",  # downloads
     r"hydra/launcher=slurm hydra.launcher.partition=\w+": "",  # a cluster
     r"--published": "",  # downloads; the walkthrough on benchmarking has it
 }
@@ -52,6 +53,7 @@ PLACEHOLDERS = {
     "LABELLED.csv": "new.csv",
     "COLUMN": "y",
     "INPUT": "new.csv",
+    "POOL": "new.csv",
     "RUN_DIR": "outputs/chosen",
     "OUTPUT_DIR": "outputs",
     "BASELINE": "baseline.csv",

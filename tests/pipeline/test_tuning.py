@@ -167,12 +167,15 @@ def test_a_wrong_search_space_is_refused_before_any_work(cli, space, words):
     assert not Path("fits.txt").exists()
 
 
+WITHOUT_SEARCH_SPACE = ("softmax", "temperature", "ensemble", "fdbd", "sklearn", "lda", "probe")
+
+
 @pytest.mark.parametrize("group", ["method", "trainer"])
 def test_every_built_in_search_space_is_valid(group):
     for name in options(group):
         job = job_from([f"{group}={name}", "tune.trials=2"])
         space = job.search.spaces[group]
-        assert space or name in ("softmax", "temperature", "ensemble", "fdbd", "sklearn", *ON_FOLDS)
+        assert space or name in (*WITHOUT_SEARCH_SPACE, *ON_FOLDS)
         for dimension in space:
             for value in dimension.extremes():
                 assert job.with_options({dimension.name: value})
