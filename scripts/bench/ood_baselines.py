@@ -32,7 +32,7 @@ def mahalanobis(train: np.ndarray, labels: np.ndarray, new: np.ndarray) -> np.nd
 
 
 def main() -> None:
-    job = with_all_rows(job_from(shlex.split(sys.argv[1])))
+    job = with_all_rows(job_from(shlex.split(sys.argv[1]))).with_options({"evaluate": "test"})
     backbone, data = job.experiment.backbone, job.experiment.data()
     splits = [data.splits[name] for name in ("train", "test", "ood_holdout")]
     train, test, held_out = (
