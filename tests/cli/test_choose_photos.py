@@ -65,6 +65,17 @@ def test_the_trial_picks_the_encoder_and_size_that_see_the_classes(informative, 
     assert part in zip(config["encoders"], config["size"], strict=True)
 
 
+@pytest.mark.parametrize(("noise", "size"), [(0.5, [112]), (0.01, [224])])
+def test_a_slower_encoder_must_lead_by_more_than_luck(monkeypatch, noise, size):
+    def try_encoders(self, *_):
+        gains = 0.02 + noise * np.resize([1, -1], 48)
+        small, large = self._frozen({DINOV2: 112}), self._frozen({DINOV2: 224})
+        return [encoder_trial._Tried(small, np.ones(48)), encoder_trial._Tried(large, 1 - gains)]
+
+    monkeypatch.setattr(encoder_trial._Trial, "try_encoders", try_encoders)
+    assert pick(PHOTOS).config["size"] == size
+
+
 def test_a_numeric_target_is_tried_too(informative):
     informative.append((DINOV2, 224))
     assert pick(PHOTOS, target=np.linspace(0, 1, 48)).config["size"][0] == 224

@@ -20,6 +20,7 @@ from uqbench.backbones.padding import Padding, is_padded
 from uqbench.core.data import Data, Split
 from uqbench.core.learner import Examples
 from uqbench.core.network import Backbone
+from uqbench.core.one_standard_error import within_one_standard_error
 from uqbench.core.roles import Role
 from uqbench.core.splitting import cross_fitting_folds
 from uqbench.engine import devices
@@ -67,7 +68,11 @@ class Pick(NamedTuple):
 
 class _Tried(NamedTuple):
     backbone: Frozen
-    nll: float
+    losses: np.ndarray  # [N], the NLL of each row of the sample
+
+    @property
+    def nll(self) -> float:
+        return float(self.losses.mean())
 
 
 def suits_encoders(data: Data) -> bool:
@@ -84,7 +89,7 @@ def suits_encoders(data: Data) -> bool:
 
 
 def pick_backbone(job: Job, network: Backbone, deadline: float | None = None) -> Pick:
-    """Return the best frozen encoders for the job's training rows, or else `network`.
+    """Return the cheapest frozen encoders that are about as good as any, or else `network`.
 
     Encoders that could not encode all rows well before the `deadline` are not tried.
     """
@@ -100,7 +105,9 @@ def pick_backbone(job: Job, network: Backbone, deadline: float | None = None) ->
         except MissingWeightsError as error:
             text = "It trains a network from scratch, since the pretrained encoders are missing."
             return Pick(network, Notice("picked_network", text), (_about_missing(error),))
-        best, *others = sorted(tried, key=lambda candidate: candidate.nll)
+        # The dearest candidate takes five times as long as the cheapest, for every later image too.
+        is_good = within_one_standard_error(np.stack([candidate.losses for candidate in tried]))
+        best = tried.pop(int(is_good.argmax()))
         warnings = tuple(trial.warnings)
 
         channels, height, width = data.task.input_shape
@@ -108,7 +115,7 @@ def pick_backbone(job: Job, network: Backbone, deadline: float | None = None) ->
             network_nll, encoders_nll = trial.against_network(network, best)
             if network_nll < encoders_nll:
                 return Pick(network, _about_network(network_nll, encoders_nll), warnings)
-    return Pick(best.backbone, _about_encoders(best, others, len(trial.sample)), warnings)
+    return Pick(best.backbone, _about_encoders(best, tried, len(trial.sample)), warnings)
 
 
 @dataclass(frozen=True)
@@ -143,7 +150,7 @@ class _Trial:
             except MissingWeightsError as error:
                 self.warnings.append(_about_missing(error))
                 continue
-            tried.append(_Tried(self._frozen(sizes, padding), self._nll(features)))
+            tried.append(_Tried(self._frozen(sizes, padding), self._losses(features)))
         return tried
 
     def _best_padding(self, backbone: Frozen) -> tuple[Padding, Tensor]:
@@ -157,7 +164,7 @@ class _Trial:
             variants[padding] = kept.clone()
             changed = self._features(replace(backbone, padding=padding), padded)
             variants[padding][has_bars] = changed["features"]
-        return min(variants.items(), key=lambda variant: self._nll(variant[1]))
+        return min(variants.items(), key=lambda variant: self._losses(variant[1]).mean())
 
     def against_network(self, network: Backbone, best: _Tried) -> tuple[float, float]:
         """Return the NLL of a short training, and what the encoders may reach on as many rows."""
@@ -190,8 +197,8 @@ class _Trial:
     def _features(self, backbone: Frozen, split: Split) -> FeaturesEntry:
         return image_features(backbone, self.data, split, "", self.job.cache, self.device)
 
-    def _nll(self, features: Tensor) -> float:
-        """Return the NLL out of fold of a linear head on the sample's features."""
+    def _losses(self, features: Tensor) -> np.ndarray:
+        """Return each row's NLL out of fold, under a linear head on the sample's features."""
         labels, n_classes = self.sample.labels, self.data.task.n_classes
         further_width = features.shape[1] - sum(_DINOV2_BLOCKS)
         task = replace(
@@ -205,7 +212,7 @@ class _Trial:
         folds = cross_fitting_folds(self.sample, _FOLDS)
         logits = ShrunkAnalysis().learn(Examples(features.numpy(), labels), folds, task, 0).outputs
         scored_labels = labels[np.concatenate([fold.scored for fold in folds])]
-        return cross_entropy(logits, torch.from_numpy(scored_labels)).item()
+        return cross_entropy(logits, torch.from_numpy(scored_labels), reduction="none").numpy()
 
 
 def _as_classes(data: Data) -> Data:
@@ -244,6 +251,8 @@ def _about_encoders(best: _Tried, others: list[_Tried], n_rows: int) -> Notice:
             " In a trial on {n_rows:counted training image}, that had an NLL of {nll:.2f}, and "
             "the other choices had {others:in words}."
         )
+    if any(other.nll < best.nll for other in others):
+        text += " The lower figures are of slower encoders, and may be luck."
     return Notice(
         "picked_encoders",
         text,
