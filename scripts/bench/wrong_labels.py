@@ -88,15 +88,17 @@ def cifar10n(name: str) -> dict[str, float]:
 
 def chosen(name: str, examples: Split, labels: np.ndarray) -> Model:
     data: object
-    if examples.raw is None:
+    options: tuple[str, ...]
+    if examples.inputs.dtype.names:
+        data = pd.DataFrame({"text": examples.inputs["text"]})
+        options = ("method=logistic", "dataset.text=text")
+    elif examples.raw is None:
         groups = {} if examples.groups is None else {"groups": examples.groups}
         data, options = {"x": examples.inputs, **groups}, (ENCODER,)
     else:
         data = pd.DataFrame(examples.raw.cells)
         # Folds in time would leave the earlier rows unchecked.
         options = ("method=logistic,forest", "dataset.time=null")
-        if examples.inputs.dtype.names:
-            options = ("method=logistic", f"dataset.text={data.columns[0]}")
     uqbench.choose(*options, f"dataset.name={name}", *_QUIET, data=data, label=labels)
     return uqbench.load(OUTPUT / "chosen")
 
