@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,13 @@ if TYPE_CHECKING:
 _FOR_IMAGES = "backbone=frozen_fast"  # which is enough to cover a pool
 
 
+class _EncodedPool(NamedTuple):
+    points: np.ndarray
+    is_embedding: bool
+    columns: dict[str, np.ndarray]  # `input`, and any kept ones
+    notes: Sequence[Notice | str]
+
+
 def pick(
     pool: object, *overrides: str, count: int = 20, keep: str | Sequence[str] = ()
 ) -> "pd.DataFrame":
@@ -66,6 +73,12 @@ def pick(
 def pick_first(pool: object, count: int, overrides: Sequence[str], keep: Sequence[str]) -> Picks:
     """Encode the pool as a run would, and pick the inputs that cover it."""
     require_count(count)
+    encoded = _encode_pool(pool, overrides, keep)  # whose raw inputs are freed by now
+    rows = herd(encoded.points, encoded.points[:0], encoded.is_embedding, count)
+    return Picks.of(encoded.columns, rows, count, encoded.notes)
+
+
+def _encode_pool(pool: object, overrides: Sequence[str], keep: Sequence[str]) -> _EncodedPool:
     with session(()):
         job, data, sheet = _read_pool(pool, overrides)
         if keep and sheet is None:
@@ -81,14 +94,14 @@ def pick_first(pool: object, count: int, overrides: Sequence[str], keep: Sequenc
             prepared = PreparedData(data, job.experiment.backbone, cache, device)
             is_embedding = prepared.stem is not None
             points = points_of(prepared.batches("the pool", train), is_embedding)
-    rows = herd(points, points[:0], is_embedding, count)
     dropped = [
         Notice(note.code, "The column {column} plays no part, since {reason}.", **note.fields)
         for note in data.notes
         if note.code == "dropped_column"
     ]
     columns = prediction_columns(names_of({"train": train}), kept, {}, None)
-    return Picks.of(columns, rows, count, [*dropped, *data.warnings, *prepared.warnings])
+    notes = [*dropped, *data.warnings, *prepared.warnings]
+    return _EncodedPool(points, is_embedding, columns, notes)
 
 
 def _read_pool(pool: object, overrides: Sequence[str]) -> tuple[Job, Data, Sheet | None]:

@@ -20,6 +20,7 @@ from uqbench.system.notice import Notice
 from uqbench.system.wording import counted
 
 OPTIONAL_ARRAYS = ("x_test", "y_test", "soft_labels", "soft_labels_test", "groups", "times")
+_COLUMNS_AT_ONCE = 128
 
 # These tell series [N, A, B] from grey images.
 _FEW_CHANNELS = 4
@@ -204,8 +205,13 @@ class Arrays(UserData):
             return Preprocessing()
         from sklearn.preprocessing import StandardScaler  # slow to import
 
-        scaler = StandardScaler().fit(train)
-        return Preprocessing(tuple(scaler.mean_.tolist()), tuple(scaler.scale_.tolist()))
+        means, scales = [], []
+        # The scaler copies what it is given to float64.
+        for columns in np.array_split(train, 1 + train.shape[1] // _COLUMNS_AT_ONCE, axis=1):
+            scaler = StandardScaler().fit(columns)
+            means += scaler.mean_.tolist()
+            scales += scaler.scale_.tolist()
+        return Preprocessing(tuple(means), tuple(scales))
 
     def _series_preprocessing(self, train: np.ndarray, is_time_first: bool) -> Preprocessing:
         """Standardise each channel over all examples and steps."""
