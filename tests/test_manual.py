@@ -120,8 +120,9 @@ def test_a_folder_without_labels_becomes_a_reviewed_data_set(follow, real_data, 
         (language, code.replace("uqbench choose", quickly))
         for language, code in blocks("labelling", "python|sh")
     ]
-    names, printed = follow(steps)
-    assert "uqbench review lists them" in printed
+    further_round = [steps[4], steps[3]]  # the two commands, and the line that labels
+    names, printed = follow([*steps[:4], *2 * further_round, *steps[5:]])
+    assert "Of 180 labels, about" in printed
     assert "data:image/jpeg" in Path("review.html").read_text()
     files = list(Path("labelled").glob("*/*.png"))
     truths = [names["classes"][names["answers"][file.name]] for file in files]
