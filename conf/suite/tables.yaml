@@ -2,6 +2,8 @@
 # The OOD sets follow from rules, and from no result. Of five classes or more, the rarest are held
 # out until they make 20 rows and a fortieth of the table. The held-out column is the first number,
 # or else the first category, whose held-out part leaves over half of every class.
+# colic, segment, spambase and splice repeat rows, and their splits keep the copies together.
+# cylinder.bands is split by its timestamp, since the cylinders of one day are alike.
 dataset: public_table
 faults: true
 datasets:

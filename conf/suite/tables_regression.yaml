@@ -1,5 +1,7 @@
 # Tables with a number to predict, from the UCI repository and Luís Torgo's collection, each under its
 # authors' names. The held-out column follows the rule of tables.yaml.
+# Splits keep together the copies in wine-quality-red, a building's four orientations in energy, the
+# ages of one mix in concrete, and the readings with one exhaust vacuum in power-plant.
 dataset: public_table
 faults: true
 datasets:

@@ -4,6 +4,8 @@ It learns a scale for each input (Holzmueller et al., 2024), may get each number
 bins too (Gorishniy et al., 2022), and keeps a moving average of its weights from the best step.
 For a numeric target, its outputs are a mean and a log variance.
 
+Stacking saves time only where layers are narrow or batches small, so no other method does it.
+
 In the shapes, S is the number of networks in the stack, N of rows, D of inputs and O of outputs.
 """
 
