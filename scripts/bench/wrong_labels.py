@@ -16,6 +16,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import uqbench
 from scripts.bench.measure import ROOT, UQBENCH, install_peers, measure
+from uqbench.api.encoder_trial import CONVNEXT, DINOV2
 from uqbench.api.jobs import job_from
 from uqbench.core.data import Split
 from uqbench.engine.points import labelled_splits
@@ -25,6 +26,8 @@ from uqbench.system.terminal import silenced
 
 OUTPUT = Path(os.environ.get("LABELS_OUTPUT", ROOT / "outputs" / "labels")).resolve()
 ENCODER = "backbone=frozen_fast"
+# The second cheapest of the choices of `choose`. Its dearest takes twice as long.
+_FOR_CIFAR = (ENCODER, f"backbone.encoders=[{DINOV2},{CONVNEXT}]", "backbone.size=[112,160]")
 _VENV = Path(os.environ.get("CLEANLAB_VENV", ROOT / ".venv-cleanlab")).resolve()
 _QUIET = (f"output_dir='{OUTPUT}'", "figures=false", "wandb.mode=disabled")
 _CHANGED_SHARE = 0.05
@@ -79,7 +82,7 @@ def cifar10n(name: str) -> dict[str, float]:
     file, listed = OUTPUT / f"{name}.npz", OUTPUT / f"{name}.csv"
     np.savez(file, x=noisy.inputs, y=noisy.labels)
     data = ("dataset=arrays", f"dataset.path='{file}'")
-    measure(*UQBENCH, "choose", *data, ENCODER, *_QUIET)
+    measure(*UQBENCH, "choose", *data, *_FOR_CIFAR, *_QUIET)
     cost = measure(*UQBENCH, "review", OUTPUT / "chosen", "--all", "--out", listed)
     print(f"{cost.output}The review took {cost}.")
     model = uqbench.load(OUTPUT / "chosen")

@@ -202,6 +202,20 @@ def test_choose_encodes_each_photo_once_and_stores_what_it_picked(cli, monkeypat
     )
 
 
+@pytest.mark.parametrize(("goal", "score"), [("probabilities", "novelty"), ("ood", "entropy")])
+@pytest.mark.usefixtures("no_figure_files")
+def test_a_held_out_class_takes_the_novelty_away_only_where_ood_is_the_goal(
+    cli, monkeypatch, goal, score
+):
+    aurocs = {"entropy": 0.9, "novelty": 0.8}
+    monkeypatch.setattr("uqbench.selection.scores._available_aurocs", lambda _: aurocs)
+    labels = np.arange(90) % 3
+    np.savez("x.npz", x=np.random.default_rng(0).normal(labels[:, None], size=(90, 5)), y=labels)
+    data = ("dataset=arrays", "dataset.path=x.npz", "dataset.holdout=[2]")
+    cli("choose", "--for", goal, "method=blend_features", *data, "figures=false")
+    assert uqbench.load("outputs/chosen").record.ood_score == score
+
+
 @pytest.mark.usefixtures("small_encoders")
 def test_a_classifier_of_images_takes_frozen_encoders():
     classifier = uqbench.Classifier().fit(PHOTOS[:40], LABELS[:40])

@@ -48,7 +48,9 @@ def test_the_score_is_its_formula():
     distances = cdist(val, means, "mahalanobis", VI=precision) ** 2 / (1 + 1 / counts)
     balanced = logits - 1.5 * np.log([20, 20, 4])
     lead = zscore(balanced.max(1) - balanced.mean(1))
-    wanted = 0.6 * zscore(np.log(distances.min(1))) - lead.clip(max=1)
+    far = zscore(np.log(distances.min(1)))
+    assert (far > 1.5).any()
+    wanted = 0.6 * far + 2 * (far - 1.5).clip(min=0) - lead.clip(max=1)
     np.testing.assert_allclose(score(*arguments), zscore(wanted), atol=1e-3)
 
 

@@ -4,7 +4,8 @@ It is 0.6 z(log d) - z(l), where z centres and scales a term on rows that the fi
 
 - l is the lead of the largest logit over the mean logit. Logits can grow without bound far from the
   data, so z(l) counts up to 1 at most.
-- d is the least squared Mahalanobis distance to a class's mean.
+- d is the least squared Mahalanobis distance to a class's mean. Few known inputs have a z(log d)
+  over 1.5, so any excess over that is added twice more, and outweighs a confident logit.
 
 Two corrections keep a rare class from looking novel. Its logit gains 1.5 times the log of how many
 times rarer it is than the median class (after Menon et al., 2021). And the distance to a class of n
@@ -28,6 +29,7 @@ from uqbench.maths.embeddings import ClassMoments, Directions
 from uqbench.maths.precision import as_float64
 
 _DISTANCE_WEIGHT = 0.6
+_FAR, _FAR_WEIGHT = 1.5, 2.0
 # 1 would undo the class's prior. The rest is for how little of the class a few rows can teach.
 _RARITY_WEIGHT = 1.5
 _RIDGE = 0.01  # as a share of a block's variance; it also keeps bfloat16's rounding from counting
@@ -135,7 +137,8 @@ class NoveltyScore(nn.Module):
 
     def _sum(self, terms: Tensor) -> Tensor:
         log_distance, lead = ((terms - self.means) / self.stds).unbind(1)
-        return _DISTANCE_WEIGHT * log_distance - lead.clamp(max=_MAX_LEAD)
+        excess = (log_distance - _FAR).clamp(min=0)
+        return _DISTANCE_WEIGHT * log_distance + _FAR_WEIGHT * excess - lead.clamp(max=_MAX_LEAD)
 
 
 def _mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uqbench.core.roles import Role
 from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
 from uqbench.results.result import Result
-from uqbench.runtime.thresholds import UNFAMILIARITY
+from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY
 from uqbench.selection.verdict import Verdict
 
 _CLEAR_SHARE = 0.02  # by which another score must lower the AURC of the declared one
@@ -25,6 +25,9 @@ def best_scores(verdict: Verdict, named_score: str | None) -> Scores:
 
     if named_score:
         ood_score, reason = named_score, "as the command says"
+    elif declared.ood_score == NOVELTY and verdict.options.goal != "ood":
+        # An entropy may win on one held-out class, and be blind to another kind of image.
+        ood_score, reason = NOVELTY, "which notices both new classes and other kinds of image"
     elif aurocs := _available_aurocs(verdict):
         ood_score = max(aurocs, key=aurocs.__getitem__)
         reason = (
