@@ -295,6 +295,8 @@ def hold_out(
     is_kept = np.array([name not in holdout for name in class_names])
     kept = pool.take(is_kept[pool.labels])
     held_out = pool.take(~is_kept[pool.labels])
+    if _share_a_group(kept, held_out):
+        seed += 1  # or validation would draw the very groups that the test split draws
     val_rows, test_rows = _divide_held_out(held_out, val_share, seed, test_groups)
     ood = replace(Split.unlabelled(held_out.inputs), ids=held_out.ids, groups=held_out.groups)
     ood_splits = {"ood_holdout": ood.take(val_rows if evaluate == "val" else test_rows)}
@@ -302,6 +304,12 @@ def hold_out(
         ood_splits["valood_holdout"] = ood.take(val_rows)
     new_labels = is_kept.cumsum() - 1
     return replace(kept, labels=new_labels[kept.labels]), kept_names, ood_splits
+
+
+def _share_a_group(first: Split, second: Split) -> bool:
+    if first.groups is None or second.groups is None:
+        return False
+    return bool(np.isin(first.groups, second.groups).any())
 
 
 def _divide_held_out(

@@ -23,6 +23,8 @@ from uqbench.system.wording import listed
 
 _MIN_CLASS_SIZE = 5  # training examples
 _MANY_CLASSES = 20
+_HOLDOUT = Role.OOD.named("holdout")
+_MIN_HELD_OUT = 20  # examples; an AUROC from fewer is noisier than all of them are biased
 _MAX_SUGGESTED_FOLDS = 5
 _COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 
@@ -148,6 +150,8 @@ class UserData(Source, Foldable):
         predefined = [*splits, "test"] if self.test_path else list(splits)
         splits |= self.split_pool(pool, evaluate, predefined)
         self._require_every_class(splits["train"], class_names)
+        if evaluate == "test" and _HOLDOUT in ood:
+            ood[_HOLDOUT] = _as_new_as_test(ood[_HOLDOUT], splits, example_index)
 
         splits = {
             name: splits[name] for name in ("train", "val", "cal", evaluate) if name in splits
@@ -318,6 +322,25 @@ def _spelled_as_in(class_names: Sequence[str], name: str) -> str:
     name = unicodedata.normalize("NFC", name)
     matches = [other for other in class_names if other.casefold() == name.strip().casefold()]
     return matches[0] if len(matches) == 1 else name
+
+
+def _as_new_as_test(
+    held_out: Split, splits: Mapping[str, Split], example_index: ExampleIndex
+) -> Split:
+    """Keep the examples of held-out classes that could have been in the test split, if enough are.
+
+    One of a known person, or from the place of the training data, lies nearer to those data than a
+    test example does. A distance would then seem to be worse than chance.
+    """
+    groups = example_index.dependence.groups
+    if "test" in example_index.predefined:
+        is_new = np.isin(held_out.ids, example_index.predefined["test"])
+    elif groups is not None:
+        known = np.concatenate([split.ids for name, split in splits.items() if name != "test"])
+        is_new = ~np.isin(groups[held_out.ids], groups[known])
+    else:
+        return held_out
+    return held_out.take(is_new) if is_new.sum() >= _MIN_HELD_OUT else held_out
 
 
 def _held_out_split(ids: np.ndarray, evaluate: Evaluated) -> Split:
