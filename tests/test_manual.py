@@ -57,6 +57,14 @@ def follow(cli, capsys, monkeypatch, tmp_path, no_figure_files):
     sys.modules.pop("my_nets", None)
 
 
+def test_the_readmes_python_gives_probabilities_sets_and_flags(follow):
+    (code,) = blocks("../README", "python")
+    names, _ = follow([code])
+    answers = names["classifier"].model_.predict(names["X"]).to_frame()
+    assert {"prob_0", "conformal_set", "is_ood"} <= set(answers)
+    assert names["classifier"].score(names["X"], names["y"]) > 0.95
+
+
 def test_benchmarking_ends_in_a_table_for_a_paper(follow, real_data):
     _, printed = follow(blocks("benchmark", "sh"), QUICK)
     assert "Overall, on 11 data sets" in printed

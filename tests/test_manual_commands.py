@@ -33,7 +33,7 @@ WALKTHROUGHS = (
     *("benchmark", "extending", "first-run", "labelling"),
     *("own-data", "other-libraries", "photos", "your-model"),
 )
-PYTHON_ELSEWHERE = ("api",)  # tests/api runs these
+PYTHON_ELSEWHERE = ("api", "README")  # tests/api and test_manual.py run these
 
 NEEDS_THE_OUTSIDE = {
     r"dataset=mnist": "dataset=digits",  # a download
