@@ -42,8 +42,8 @@ _DETECTION = {
 KEPT = KeptRows(
     ROOT / "conf" / "suite" / "cifar10.csv",
     columns=(
-        *("label", "seed", "score", *_PREDICTIONS, "spearman_ceiling", *_DETECTION),
-        *("seconds", "departures"),
+        *("label", "seed", "score", *_PREDICTIONS),
+        *("spearman_ceiling", *_DETECTION, "departures"),
     ),
     key=("label", "seed"),
 )
@@ -95,7 +95,6 @@ def figures_of(run: Run, score: str | None) -> dict[str, object]:
             values[f"{name}_{split_title(split)}"] = value
     if score == record.ood_score and not record.parts:
         values |= {f"published_{name}": value for name, value in record.published.items()}
-    values["seconds"] = record.seconds["train"] + record.seconds["fit"]
     cells: dict[str, object] = {name: f"{value:.4f}" for name, value in values.items()}
     return cells | {"score": score, "departures": ";".join(find_departures(run))}
 
