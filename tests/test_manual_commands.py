@@ -61,10 +61,6 @@ PLACEHOLDERS = {
     "DIR": "result",
     "FILE": "new.csv",
     "SECONDS": "60",
-    "--baseline NAME": "--baseline softmax",
-    "--tolerance METRIC=VALUE ...": "--tolerance nll=0.1",
-    "METRIC=VALUE": "nll=0.1",
-    "--columns A,B": "--columns nll,ece",
     "method=A,B": "method=logistic,discriminant",
     "predict ...": "predict outputs/chosen new.csv --out next.csv",
 }
@@ -90,8 +86,7 @@ def shown(program):
 
 
 def filled_in(command):
-    """Return the command with its optional parts, and with a value for each placeholder."""
-    command = re.sub(r" \[(.*?)\](?= \[|$)", r" \1", command.replace("[METRIC=]", "METRIC="))
+    """Return the command with a value for each placeholder."""
     for placeholder, value in PLACEHOLDERS.items():
         command = re.sub(rf"(?<!\w){re.escape(placeholder)}(?!\w)", value, command)
     return command
