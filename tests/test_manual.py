@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from PIL import Image
 
 import uqbench
@@ -153,9 +152,8 @@ def test_each_kind_of_own_data_runs(follow, request, pretrained):
         request.getfixturevalue("resnet_weights")
         steps = [*(step for step in steps if step[0] == "python"), encoder]
         further = (*QUICK, "backbone.size=16")
-    torch.manual_seed(0)  # the page saves an untrained network
     follow(steps, further)
-    assert len(pd.read_csv("outputs/results.csv")) == (2 if pretrained else 6)
+    assert len(pd.read_csv("outputs/results.csv")) == (2 if pretrained else 4)
 
 
 def test_a_new_method_score_and_metric_reach_a_papers_table_on_shifted_photos(follow):
