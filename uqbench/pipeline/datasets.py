@@ -51,7 +51,8 @@ def load_data(
         if evaluate == "test" and not len(data.splits["test"]):
             raise UserError(
                 "There are no test examples. Raise dataset.test, or use method=bag or "
-                "method=blend, which score each training row by a model that has not seen it."
+                "method=blend with no score= and no calibrator=. Those two methods score each "
+                "training row by a model that has not seen it."
             )
         return data
 
