@@ -56,6 +56,7 @@ def test_the_report_names_the_leader_its_tie_and_what_is_behind(cli):
     for text in (
         f"Use close: NLL {float(rows['close']['nll']):.4f}",
         "It beats softmax, the baseline",
+        "Of the best and the tied, the cheapest is named.",
         f"off by about {100 * float(rows['close']['ece']):.1f} points",
         "This rests on 1 to 3 seeds, 400 test examples and 400 OOD inputs.",
     ):

@@ -102,7 +102,7 @@ def plane_maps(arrays: Arrays, class_names: Sequence[str], declared_score: str) 
     for panel, score in enumerate(scores, 1):
         axes = figure.add_subplot(grid[panel])
         draw_score_map(axes, arrays, score)
-        axes.set_title(f"{score} (declared)" if score == declared_score else score)
+        axes.set_title(f"{score} (the OOD score)" if score == declared_score else score)
     return figure
 
 

@@ -27,6 +27,8 @@ from uqbench.system.wording import in_words
 Goal = Literal["probabilities", "ood", "deferral"]
 GOALS: tuple[Goal, ...] = get_args(Goal)
 
+CHEAPEST_IS_NAMED = "Of the best and the tied, the cheapest is named."
+
 _CHANCE_AUROC = 0.5
 # Their sum is the seconds to train, to fit and to predict 1,000 inputs, as the latency is in ms.
 _TIMES = (TRAIN, FIT, LATENCY)

@@ -39,7 +39,8 @@ TERMS = {
     "Near the best on": "The data sets on which its gap to the best is too small to matter.",
     "Gain": (
         "How much lower its loss is than the baseline's (a geometric mean), or by how many points "
-        "its AUROC is higher, with a 95% interval for data sets like these."
+        "its AUROC is higher, with a 95% interval for data sets like these. Two losses that are "
+        "both too small to matter count as a tie."
     ),
     "Wins": "The share of the data sets on which it beats the baseline. A tie counts half.",
     "Seconds": "Its typical time to train and fit (a geometric mean).",

@@ -15,10 +15,11 @@ import pytest
 from pypdf import PdfReader
 
 from tests.report.simulated import NAMES, SCRIPT, store_results, store_runs
-from tests.support import QUICK, options
+from tests.support import QUICK, ROOT, options
 from uqbench.figures.line_styles import line_styles
 from uqbench.reporting.metrics import MEAN_AUROC
 from uqbench.reporting.render.folder import write_report
+from uqbench.reporting.score_meanings import SCORE_MEANINGS
 from uqbench.results.store import Store
 
 _LINKS_LEAD_SOMEWHERE = (
@@ -133,7 +134,7 @@ def style(browser, selector, name):
 def test_selecting_two_rows_singles_them_out_in_every_figure(browser):
     def visible():
         return browser.execute_script(
-            """const figures = document.querySelectorAll("main svg:has(.named), .gallery.small");
+            """const figures = document.querySelectorAll("svg:has(.named), .gallery.small");
             return [...figures].map(
               own => [...own.querySelectorAll("[data-row]")]
                 .filter(each => each.checkVisibility() && getComputedStyle(each).opacity == 1)
@@ -165,6 +166,20 @@ def test_every_column_and_mark_is_explained_and_every_link_leads_somewhere(brows
     assert texts(browser, "th[aria-sort] button") == ["NLL"]
     assert "Gaps to the best" in texts(browser, "nav a")
     assert browser.execute_script(_LINKS_LEAD_SOMEWHERE)
+
+
+def test_the_scores_and_their_scale_are_explained(browser):
+    for about in texts(browser, ".methods dd"):
+        assert f"which measures {SCORE_MEANINGS['entropy']}." in about
+    assert any("An asinh scale" in guide for guide in texts(browser, ".guide"))
+
+
+def test_each_built_in_ood_score_has_a_meaning():
+    files = (ROOT / "conf" / "method").rglob("*.yaml")
+    text = "\n".join(file.read_text("utf-8") for file in files)
+    declared = set(re.findall(r"^ood_score: (\w+)", text, re.MULTILINE))
+    added = {file.stem for file in (ROOT / "conf" / "score").glob("*.yaml")}
+    assert {"entropy", "knn"} <= declared | added <= set(SCORE_MEANINGS)
 
 
 def test_the_header_stays_in_view(browser):
@@ -319,6 +334,7 @@ def test_the_page_of_a_choice_explains_its_columns_and_fits_a_phone(chrome, cli)
     cli("choose", *data, "method=logistic,discriminant", "figures=false", "workers=1")
     chrome.get(Path("outputs/report/index.html").resolve().as_uri())
     assert len(texts(chrome, ".choice .decision svg")) == 3
+    assert f"measures {SCORE_MEANINGS['unfamiliarity']}" in texts(chrome, ".decision")[0]
     assert len(texts(chrome, ".confusions.pairs tbody tr")) == 12
     assert {"Standing", "set_size"} <= set(texts(chrome, "th[title] button"))
     assert not chrome.execute_script(_UNEXPLAINED_COLUMNS)

@@ -15,6 +15,7 @@ from uqbench.reporting.model_card import QUALITY, THE_MODEL, WEAKNESSES, describ
 from uqbench.reporting.render.candidates import candidates_plot, candidates_table, choice_metric
 from uqbench.reporting.render.galleries import Panel, example_panels, reliability_of
 from uqbench.reporting.runs import Run, read_runs
+from uqbench.reporting.score_meanings import SCORE_MEANINGS
 from uqbench.results.choice import ChoiceRecord, read_choice
 from uqbench.results.privacy import shows_examples
 from uqbench.results.store import Store
@@ -67,11 +68,13 @@ class ChoiceView:
     @property
     def cards(self) -> list[Card]:
         topics = self.record.topics or {THE_MODEL: self.record.reasons[1:]}
-        cut = _LEADING_SENTENCES
-        return [
-            Card(heading, sentences[:cut], sentences[cut:], self._plots.get(heading))
-            for heading, sentences in topics.items()
-        ]
+        cards = []
+        for heading, sentences in topics.items():
+            lead, details = sentences[:_LEADING_SENTENCES], sentences[_LEADING_SENTENCES:]
+            if heading == THE_MODEL:
+                details += self._describe_scores()
+            cards.append(Card(heading, lead, details, self._plots.get(heading)))
+        return cards
 
     def is_of(self, run: Run) -> bool:
         """Tell whether the choice is a copy of this run."""
@@ -85,6 +88,17 @@ class ChoiceView:
         if self.run is None:
             return False
         return all(run.record.finished_at <= self.run.record.finished_at for run in runs)
+
+    def _describe_scores(self) -> list[str]:
+        """Say what the scores measure by which the model flags inputs and ranks its errors."""
+        if self.run is None:
+            return []
+        scores = dict.fromkeys((self.run.record.ood_score, self.run.record.error_score))
+        return [
+            f"The score {score} measures {SCORE_MEANINGS[score]}."
+            for score in scores
+            if score in SCORE_MEANINGS
+        ]
 
     def _draw(self, run: Run) -> None:
         record = run.record

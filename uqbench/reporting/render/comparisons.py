@@ -134,7 +134,7 @@ def decision_plot(decision: Decision, styles: Mapping[Entry, RowStyle]) -> Plot 
         mean, interval = cell.estimate
         note = f"{cell.text} {cell.standing}" if cell.gap else cell.text
         y = len(shown) - index - 0.5
-        series.append(Series(style.short_label, style.line, mean, y, note, interval))
+        series.append(Series(style.short_label, style.line, mean, y, note, interval, row=style.id))
     spans = np.array([row.interval or (row.x, row.x) for row in series])
     is_log = not metric.larger_is_better and _has_wide_range(spans)
     title = f"{metric.title} ({metric.direction})"

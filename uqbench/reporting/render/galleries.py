@@ -25,6 +25,10 @@ _EXAMPLES_IN_A_ROW = 6  # of a leaderboard; the model of a choice shows all that
 _MIN_BIN_SIZE = 10  # in a reliability diagram; the accuracy of fewer examples is mostly noise
 _IMAGE = Markup('<img src="{}" alt="{}">')  # its `format` escapes what it is given
 _ANSWERS_GUIDE = "Each has its label, and after an arrow the model's answer where that differs."
+_SCORES_GUIDE = (
+    "The list of methods below says what each score measures. An asinh scale squeezes extreme "
+    "values, as a logarithm does."
+)
 
 Arrays = Mapping[str, np.ndarray]  # as in a run's examples.npz
 
@@ -172,7 +176,7 @@ def _ood_scores(entry: Entry, split: str, colour: str) -> Panel:
     plot = charts.scores_plot(scores, "score", [colour])
     guide = (
         "Each method's score at the first seed: filled grey for familiar examples, and a "
-        f"coloured outline for {split_title(split)}, which should lie to the right."
+        f"coloured outline for {split_title(split)}, which should lie to the right. {_SCORES_GUIDE}"
     )
     return _small_panel(entry, f"OOD scores: {split_title(split)}", guide, plot, record.ood_score)
 
@@ -189,7 +193,7 @@ def _maps(entry: Entry, arrays: Arrays) -> Panel:
     html = _IMAGE.format(picture, f"Decision regions and {score} of {entry.label}")
     guide = (
         "At the first seed. Paler regions are less confident. A good OOD score is dark on the "
-        "data and bright everywhere else."
+        f"data and bright everywhere else. {_SCORES_GUIDE}"
     )
     return Panel(Gallery("Maps", guide), html)
 

@@ -15,7 +15,7 @@ from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import STANDINGS, Board
 from uqbench.reporting.curves import Curves, mean_curves
-from uqbench.reporting.decisions import Decision, decisions, describe_cost
+from uqbench.reporting.decisions import CHEAPEST_IS_NAMED, Decision, decisions, describe_cost
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.groups import describe_unequal_groups, describe_weakest_slice, group_table
 from uqbench.reporting.metrics import DETAILED_TOPICS, DETECTION, MAIN, RESOURCES, Metric
@@ -32,6 +32,7 @@ from uqbench.reporting.render.galleries import Gallery, Panel, row_panels
 from uqbench.reporting.render.row_styles import row_styles
 from uqbench.reporting.render.tables import format_p_value
 from uqbench.reporting.runs import Run, RunContent
+from uqbench.reporting.score_meanings import SCORE_MEANINGS
 from uqbench.reporting.text_table import TextTable
 from uqbench.reporting.warnings import merged_warnings
 from uqbench.results.notices import stored_notices
@@ -111,7 +112,7 @@ class Section:
         shown = {cell.standing for decision in self.decisions for cell in decision.cells.values()}
         sentences = [meaning for standing, meaning in STANDINGS.items() if standing in shown]
         if "best" in shown:
-            sentences.append("Of the best and the tied, the cheapest is named.")
+            sentences.append(CHEAPEST_IS_NAMED)
             if not all(decision.is_settled for decision in self.decisions):
                 sentences.append("“For now” means that more evidence could change that.")
         return " ".join(sentences)
@@ -153,6 +154,7 @@ def as_html(
         ranking_terms={ranking.metric.title: ranking.metric.description for ranking in rankings},
         folded_topics=(*DETAILED_TOPICS, RESOURCES),
         band_guide=BAND_GUIDE,
+        score_meanings=SCORE_MEANINGS,
         survey=survey,
         failures=[(record, _shareable_error(record, run)) for run, record in survey.failed.items()],
         choice=choice,

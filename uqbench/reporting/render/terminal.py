@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from uqbench.reporting import overall
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import LEADING, STANDINGS, UNSETTLED, Board, Cell
-from uqbench.reporting.decisions import Decision, decisions
+from uqbench.reporting.decisions import CHEAPEST_IS_NAMED, Decision, decisions
 from uqbench.reporting.departures import with_dagger
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
@@ -92,10 +92,14 @@ def _show_board(board: Board) -> None:
     if published := published_table(board):
         _show_text_table("Beside published figures", published)
     say(f"\nThis rests on {board.evidence}.")
-    if len(board.entries) > 1:
-        for decision in decisions(board):
-            say(f"\n{decision.title}", "bold")
-            say_wrapped(f"{decision.headline} {decision.summary}")
+    if len(board.entries) == 1:
+        return
+    board_decisions = decisions(board)
+    if any(decision.pick in decision.with_standing("tied") for decision in board_decisions):
+        say(CHEAPEST_IS_NAMED)
+    for decision in board_decisions:
+        say(f"\n{decision.title}", "bold")
+        say_wrapped(f"{decision.headline} {decision.summary}")
 
 
 def _show_text_table(title: str, table: TextTable) -> None:

@@ -12,8 +12,8 @@ function select(rows) {
   // The dashed line goes on top, so that both show where they coincide.
   for (const line of document.querySelectorAll("g.second")) line.parentElement.append(line);
   for (const box of document.querySelectorAll("th input")) box.checked = rows.includes(box.value);
-  for (const section of document.querySelectorAll("section")) {
-    section.classList.toggle("has-selection", section.querySelector(".selected") !== null);
+  for (const part of document.querySelectorAll("section, .decisions")) {
+    part.classList.toggle("has-selection", part.querySelector(".selected") !== null);
   }
   selection.firstElementChild.replaceChildren(...rows.map(keyOf));
   selection.hidden = rows.length === 0;
