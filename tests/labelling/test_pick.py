@@ -111,6 +111,31 @@ def test_texts_go_from_a_first_batch_to_a_run_and_its_picks(cli):
     assert not set(picks.input) & set(first.input)
 
 
+@pytest.mark.parametrize("with_run", [False, True])
+def test_kept_columns_are_replaced_unless_the_user_has_written_in_them(cli, with_run):
+    pool = points(40, seed=1).assign(note=["=1", 'two\n"lines"', "007", "x"] * 10, y=None)
+    pool.loc[::3, "y"] = "yes"
+    pool.loc[0, "note"] = "long" * 2**16
+    saved(Path("pool.csv"), pool)
+    run = ()
+    if with_run:
+        saved(Path("t.csv"), answers(200))
+        data = ("dataset=table", "dataset.path=t.csv", "dataset.label=y")
+        cli("method=logistic", *data, "figures=false")
+        run = ("--run", only_run().path)
+    kept = ("--keep", "note", "--keep", "a", "--keep", "y")
+    words = ("pick", "pool.csv", *run, *kept, "--out", "next.csv")
+    for count in (40, 20):
+        cli(*words, "--count", count)
+        assert len(pd.read_csv("next.csv")) == count
+
+    picks = pd.read_csv("next.csv", dtype=str)
+    for edited, reason in [(picks.fillna("yes"), "column y"), (picks.assign(mine=1), "exists")]:
+        edited.to_csv("next.csv", index=False)
+        assert reason in cli(*words, status=1).message
+        assert Path("next.csv").read_text() == edited.to_csv(index=False)
+
+
 def test_images_go_from_a_first_batch_to_a_run_and_its_picks(cli):
     image_classes(Path("pool"), count=20)
     cli("pick", "pool", "backbone=mlp", "--count", 20, "--out", "next.csv")

@@ -1,14 +1,25 @@
 """`uqbench pick POOL --count N [--run RUN_DIR] --out FILE.csv` lists the inputs to label next."""
 
+import csv
 from argparse import ArgumentParser
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from uqbench.cli.stored_model import add_trust_options
-from uqbench.runtime.predictions_file import merged_notes, refuse_to_overwrite, write_predictions
+from uqbench.runtime.cells import cell_text
+from uqbench.runtime.predictions_file import (
+    as_text_cell,
+    merged_notes,
+    refuse_to_overwrite,
+    write_predictions,
+)
+from uqbench.system.errors import UserError
 from uqbench.system.terminal import say, warn
 from uqbench.system.wording import counted
 
-_HEADERS = (["input"], ["input", "suggested"])  # any other column may hold the user's own labels
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def main(arguments: list[str]) -> int:
@@ -43,7 +54,10 @@ def main(arguments: list[str]) -> int:
     if args.run and args.overrides:
         parser.error("with --run, the pool is read as the run's data were, so give no OVERRIDE")
     out, pool = args.out.expanduser(), args.pool.expanduser()
-    refuse_to_overwrite(out, pool, "a plain list of picks", lambda names: names in _HEADERS)
+    kept = list(dict.fromkeys(args.keep))
+    # Any other column may hold the user's own labels.
+    headers = [["input", *middle, *end] for middle in ([], kept) for end in ([], ["suggested"])]
+    refuse_to_overwrite(out, pool, "a plain list of picks", lambda names: names in headers)
 
     # These import torch, which --help need not wait for.
     from uqbench.api.labelling import pick_first
@@ -56,9 +70,39 @@ def main(arguments: list[str]) -> int:
     else:
         overrides = [f"device={args.device}", *args.overrides]
         picks = pick_first(pool, args.count, overrides, args.keep)
+    if kept and out.exists():
+        _refuse_to_lose_cells(out, picks.pool, kept)
     write_predictions(out, [picks.columns], marks_bad_rows=False)
     for warning in merged_notes(picks.warnings):
         warn(warning)
-    n_picked = len(picks.columns["input"])
-    say(f"Wrote {n_picked:,} of {counted(picks.pool_size, 'input')} to {out}, to label next.")
+    n_picked, n_inputs = len(picks.columns["input"]), len(picks.pool["input"])
+    say(f"Wrote {n_picked:,} of {counted(n_inputs, 'input')} to {out}, to label next.")
     return 0
+
+
+def _refuse_to_lose_cells(out: Path, pool: Mapping[str, "np.ndarray"], kept: list[str]) -> None:
+    """Refuse to replace earlier picks with a kept cell that the pool lacks, such as a new label."""
+    row_by_name = {_as_written(name): row for row, name in enumerate(pool["input"])}
+    for earlier in _rows_of(out):
+        row = row_by_name.get(earlier["input"])
+        for name in kept:
+            cell = earlier.get(name)
+            if cell and (row is None or cell != _as_written(pool[name][row])):
+                raise UserError(
+                    f"--out {out} exists, and its column {name} differs from the pool's at input "
+                    f"{earlier['input']}, so it may hold your labels. Remove it, or name a new "
+                    ".csv file."
+                )
+
+
+def _rows_of(file: Path) -> list[dict[str, str]]:
+    limit = csv.field_size_limit(2**31 - 1)  # since a kept text may be long
+    try:
+        with file.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+            return list(csv.DictReader(stream))
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _as_written(value: object) -> str:
+    return as_text_cell(cell_text(value))

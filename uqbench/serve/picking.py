@@ -33,7 +33,7 @@ class Picks:
     """The inputs to label next, in the order of picking."""
 
     columns: dict[str, np.ndarray]  # `input`, any kept ones, and `suggested` if there is a model
-    pool_size: int
+    pool: Mapping[str, np.ndarray]  # the same columns for every input
     warnings: list[Notice]
 
     @classmethod
@@ -59,7 +59,7 @@ class Picks:
                     "labelled already, copies, or unreadable."
                 )
             notices.append(Notice("small_pool", text, size=size, picked=len(rows)))
-        return cls({name: column[rows] for name, column in pool.items()}, size, notices)
+        return cls({name: column[rows] for name, column in pool.items()}, pool, notices)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the columns, and give the warnings to whoever called the public function."""
