@@ -132,13 +132,19 @@ def test_images_get_a_page_on_which_names_stay_text(cli):
     data = ("dataset=image_folder", "dataset.path=photos", "backbone=mlp")
     cli(*data, "method=bag", "method.base=softmax", "method.folds=2", *BAG[2:], *QUICK)
     words = ("review", only_run().path, "--out")
-    cli(*words, "review.csv")
+    said = cli(*words, "review.csv")
+    assert "are clearly wrong.\nLabels in doubt" in said.out
+    assert "since the run" not in said.err
     like = pd.read_csv("review.csv", index_col="input").like.dropna().to_dict()
     assert like == {"<b>light/<i>copy.png": "dark/3.png", "dark/3.png": "<b>light/<i>copy.png"}
     page = Path("review.html").read_text()
     assert "&lt;b&gt;light/&lt;i&gt;copy.png" in page
     assert "<i>" not in page
     assert page.count("data:image/jpeg") >= 2
+    assert "95% interval" in page
+
+    misfiled.rename(root / "dark" / "copy.png")
+    assert "1 image that moved" in cli(*words, "review.csv").err
 
     Path("mine.html").write_text("mine")
     assert "exists" in cli(*words, "mine.csv", status=1).message

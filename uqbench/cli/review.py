@@ -12,6 +12,11 @@ from uqbench.system.wording import counted
 if TYPE_CHECKING:
     from uqbench.serve.review import Review
 
+_MEANING = (
+    "The first figure estimates the wrong labels on clear images, and in brackets is its 95% "
+    "interval. A label is in doubt if the model disagrees with it, and may still be right."
+)
+
 
 def main(arguments: list[str]) -> int:
     description = "List the labels that are most likely to be wrong, near-copies and outliers."
@@ -39,7 +44,8 @@ def main(arguments: list[str]) -> int:
     for warning in review.warnings:
         warn(warning)
     summary = _summary(review, "target" if model.task.target else "label")
-    say_wrapped(summary)
+    for sentence in summary:
+        say_wrapped(sentence)
     say(f"Wrote {counted(len(columns['input']), 'row')} to {out}, the most suspicious first.")
     if has_images:
         try:
@@ -47,18 +53,25 @@ def main(arguments: list[str]) -> int:
         except UserError as error:
             warn(f"There is no page of thumbnails. {error}")
         else:
-            review_page.write(page, review.columns, review.has_conflict, images, summary)
+            text = " ".join([*summary, _MEANING])
+            review_page.write(page, review.columns, review.has_conflict, images, text)
             say(f"Thumbnails: {page}")
+            if n_gone := sum(images(name) is None for name in columns["input"]):
+                warn(
+                    f"The list has {counted(n_gone, 'image')} that moved or went since the run. "
+                    "To review the labels as they are now, repeat the run's command first."
+                )
     return 0
 
 
-def _summary(review: "Review", noun: str) -> str:
+def _summary(review: "Review", noun: str) -> tuple[str, str]:
+    """Return one sentence with the estimate, and one with the counts of the problems."""
     checked, (wrong, low, high) = counted(review.n_checked, noun), review.estimated_wrong
     estimate = f"Of {checked}, about {wrong:,} ({low:,} to {high:,}) are clearly wrong."
     copies = f"near-copies: {review.count('copy'):,}"
     if review.has_conflict.any():
         copies += f", of which {review.has_conflict.sum():,} differ in their {noun}s"
-    return (
-        f"{estimate} {noun.capitalize()}s in doubt: {review.count('label'):,}; {copies}; "
+    return estimate, (
+        f"{noun.capitalize()}s in doubt: {review.count('label'):,}; {copies}; "
         f"outliers: {review.count('outlier'):,}."
     )
