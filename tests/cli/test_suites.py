@@ -72,6 +72,9 @@ def test_earlier_results_join_only_runs_on_the_same_examples(cli, suite, monkeyp
     monkeypatch.setattr(report, "SUITE_RESULTS", Path("earlier.csv"))
     cli(*SWEEP, "method=softmax")
     assert "ddu† (published)" in cli("report", "--published").out
+    opening = Path("outputs/report/index.html").read_text("utf-8").partition("</header>")[0]
+    for term in ("softmax", "published", "†"):
+        assert f"<dt>{term}</dt>" in opening
     assert set(overall().loc["probabilities"].index) == {"softmax", "knn", "ddu"}
     rows = overall().loc["probabilities"]
     assert list(rows.index[rows.seconds.notna()]) == list(rows.index[rows.origin.isna()])

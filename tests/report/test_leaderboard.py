@@ -15,6 +15,7 @@ from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import AURC, NLL, Margins
 from uqbench.reporting.overall import rank_boards
 from uqbench.reporting.render.tables import as_markdown, as_values
+from uqbench.reporting.render.terminal import show_boards
 from uqbench.reporting.runs import measure_result, read_runs
 from uqbench.results.labels import Label, Setting
 from uqbench.system.errors import UserError
@@ -75,6 +76,11 @@ def test_shift_further_test_sets_and_conformal_sets_are_ranked(shifted):
         assert board[column]["softmax"] == pytest.approx(matching.value.mean())
         assert "best" in set(board[f"{column}_standing"])
     assert "lac_coverage_standing" not in board
+
+
+def test_the_terminal_explains_the_coverage_under_shift(shifted, capsys):
+    show_boards(leaderboard(shifted))
+    assert "lac_coverage: the share of the 90% prediction sets" in capsys.readouterr().out
 
 
 def test_what_is_no_better_than_chance_is_never_recommended():

@@ -1,11 +1,14 @@
 """Gains and mean ranks over several data sets."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from uqbench.reporting.metrics import Margins
 from uqbench.reporting.overall import overall_rankings
+from uqbench.reporting.render.comparisons import ranks_plot
 from uqbench.reporting.split_metrics import SplitMetrics
 from uqbench.results.labels import Label
 
@@ -53,6 +56,30 @@ def test_a_row_ranks_last_where_it_is_missing_or_is_left_out(count, rank):
     assert {row.label: row.rank for row in ranking.rows}.get("some") == pytest.approx(rank)
     assert ranking.left_out == (["some"] if rank is None else [])
     assert all(np.isfinite(row.gain.mean) for row in ranking.rows if row.gain)
+
+
+def test_a_card_shows_the_users_own_row_although_published_ones_rank_higher():
+    results = [
+        split_metrics(k, f"row{place}", {"accuracy": 0.9, "nll": 0.1 * place})
+        for place in range(1, 10)
+        for k in range(3)
+    ]
+    results[-3:] = [replace(split, cells={"nll": None}) for split in results[-3:]]  # the user's
+    (ranking,) = overall_rankings(results, Margins())
+    plot = ranks_plot(ranking, in_a_card=True)
+    assert [series.label for series in plot.series] == [f"row{k}" for k in (1, 2, 3, 4, 5, 9)]
+    assert plot.caption == "6 of 9 methods, with yours beside the best."
+
+
+def test_two_losses_under_the_margin_tie_and_the_key_says_so():
+    results = [
+        split_metrics(k, label, {"accuracy": 1, "nll": nll})
+        for label, nll in {"softmax": 0.008, "new": 0.002}.items()
+        for k in range(3)
+    ]
+    (ranking,) = overall_rankings(results, Margins())
+    assert ranking.gain("new", "softmax")[:4] == (0, 0, 0, 0.5)
+    assert "too small to matter count as a tie" in ranking.table.terms["Gain over softmax"]
 
 
 def test_the_winner_is_named_for_each_size_of_data_set():

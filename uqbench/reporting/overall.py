@@ -50,6 +50,12 @@ _PUBLISHED_NOTE = (
     "Published rows come with uqbench, and were tested on the same examples as yours. Their times "
     "are left out, since they come from another machine."
 )
+# Published rows whose labels are not the names of methods.
+_PUBLISHED_ROWS = {
+    "choose": "The model that “uqbench choose” builds, from all examples that are not for testing.",
+    "softmax_all_rows": "The plain network, given the same examples as “choose”.",
+    "gaussian_all_rows": "The plain network for numbers, given the same examples as “choose”.",
+}
 _AUROC = "AUROC is how often an unfamiliar input gets a higher OOD score than a familiar one."
 _OOD_KINDS = {
     "near": " Near inputs resemble the training data.",
@@ -335,6 +341,20 @@ class OverallRanking:
         if not any(is_published) or not any(split.cells for split in self.results):
             return ""
         return "published" if all(is_published) else "partly published"
+
+
+def row_terms(rankings: Sequence[OverallRanking], boards: Sequence[Board]) -> dict[str, str]:
+    """Say what the ranked rows are, as far as that is known, and what their marks mean."""
+    known = _PUBLISHED_ROWS | {
+        entry.label: entry.first.record.about for board in boards for entry in board.entries
+    }
+    rows = [row for ranking in rankings for row in ranking.rows]
+    terms = {row.label: known[row.label] for row in rows if known.get(row.label)}
+    if any(row.origin for row in rows):
+        terms["published"] = f"{_PUBLISHED_NOTE} The manual describes them in docs/methods.md."
+    if any(row.departures for row in rows):
+        terms["†"] = "The method ran with other options than those of its paper."
+    return terms
 
 
 def by_task(results: Sequence[SplitMetrics]) -> Iterator[tuple[TaskMetrics, list[SplitMetrics]]]:

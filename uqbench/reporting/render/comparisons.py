@@ -17,7 +17,7 @@ from uqbench.reporting.decisions import Decision, decisions
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.labels import shortened
 from uqbench.reporting.metrics import FIT, LATENCY, TRAIN, Metric, auroc_on, scod_on
-from uqbench.reporting.overall import OverallRanking
+from uqbench.reporting.overall import OverallRanking, RankedRow
 from uqbench.reporting.render.row_styles import MAX_LABEL_LENGTH, RowStyle
 from uqbench.reporting.statistics import t_half_width
 from uqbench.system.files import safe_name
@@ -160,8 +160,8 @@ def ranking_plots(ranking: OverallRanking) -> list[Plot]:
 
 
 def ranks_plot(ranking: OverallRanking, in_a_card: bool = False) -> Plot:
-    """Plot the mean ranks with their intervals. A card has room only for the best."""
-    rows = ranking.rows[:_ROWS_IN_A_CARD] if in_a_card else ranking.rows
+    """Plot the mean ranks with their intervals. A card has room only for a few."""
+    rows = _rows_for_a_card(ranking.rows) if in_a_card else ranking.rows
     labels = shortened([row.name for row in rows], MAX_LABEL_LENGTH)
     methods = [label.split()[0] for label in ranking.labels]
     styles = dict(zip(ranking.labels, line_styles(methods), strict=True))
@@ -174,10 +174,20 @@ def ranks_plot(ranking: OverallRanking, in_a_card: bool = False) -> Plot:
     caption = f"Mean ranks, with a critical difference of {ranking.critical_difference:.1f}"
     if in_a_card:
         count = len(ranking.rows)
-        caption = f"The best {len(rows)} of {count} methods." if len(rows) < count else ""
+        if rows != ranking.rows[: len(rows)]:
+            caption = f"{len(rows)} of {count} methods, with yours beside the best."
+        else:
+            caption = f"The best {len(rows)} of {count} methods." if len(rows) < count else ""
     x = Axis(f"mean rank by {ranking.metric.title}", 0.8, len(ranking.rows) + 0.2)
     band = rows[0].low, rows[0].high
     return Plot(f"ranks-{name}", caption, "rows", x, Axis("", 0, len(rows)), series, band=band)
+
+
+def _rows_for_a_card(rows: list[RankedRow]) -> list[RankedRow]:
+    """Return the best row, and then prefer the user's own rows to published ones."""
+    best, *others = rows
+    by_priority = [best, *sorted(others, key=lambda row: row.origin == "published")]
+    return [row for row in rows if row in by_priority[:_ROWS_IN_A_CARD]]
 
 
 @dataclass(frozen=True)

@@ -147,11 +147,13 @@ def as_html(
     opens_with_choice: bool,
 ) -> str:
     """Render the page. It opens with the `choice` of `uqbench choose`, or else with decisions."""
+    ranking_terms = overall.row_terms(rankings, [section.board for section in sections])
+    ranking_terms |= {ranking.metric.title: ranking.metric.description for ranking in rankings}
     return _template().render(
         sections=sections,
         header_sections=_header_sections(sections, bool(rankings), choice),
         rankings=rankings,
-        ranking_terms={ranking.metric.title: ranking.metric.description for ranking in rankings},
+        ranking_terms=ranking_terms,
         folded_topics=(*DETAILED_TOPICS, RESOURCES),
         band_guide=BAND_GUIDE,
         score_meanings=SCORE_MEANINGS,

@@ -18,6 +18,7 @@ from uqbench.reporting.metrics import (
     MAE,
     MAIN,
     RATERS,
+    SHIFT,
     TRAIN,
     Metric,
 )
@@ -181,6 +182,11 @@ def _legend(board: Board) -> Iterator[str]:
         yield f"? {UNSETTLED}"
     if board.baseline and any(cell.verdict != "untested" for cell in cells):
         yield f"+ better, - worse than {board.baseline.label} (paired, Holm's p < 0.05)"
+    for metric in board.topics.get(SHIFT, ()):
+        if metric.name.startswith("lac_coverage") and metric.target:
+            aim = f"{100 * metric.target:g}%"
+            yield f"lac_coverage: the share of the {aim} prediction sets that hold the true class"
+            break
     if not all(entry.sample(main).is_testable for entry in board.entries):
         yield "One seed gives no interval and no test. Add seeds: -m seed=0,1,2"
 
