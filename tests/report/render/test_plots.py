@@ -7,6 +7,7 @@ import pytest
 from sklearn.calibration import calibration_curve
 
 from tests.report.simulated import simulate
+from uqbench.figures.examples import plane_maps
 from uqbench.metrics.calibration import reliability
 from uqbench.reporting.active import rounds_table
 from uqbench.reporting.board import leaderboard
@@ -80,3 +81,17 @@ def test_a_papers_reliability_diagram_and_histograms_show_the_predictions():
         inner_edges, shares = outline.x[2:-2:2], outline.y[1:-1:2]
         below = [(scores < edge).mean() for edge in inner_edges]
         np.testing.assert_allclose(shares.cumsum(), [*below, 1], atol=1e-9)
+
+
+def test_a_map_says_which_score_is_the_ood_score():
+    line, plane = np.linspace(0, 1, 4), np.linspace(0, 1, 16).reshape(4, 4)
+    arrays = dict.fromkeys(("grid_x", "grid_y"), line) | {
+        "grid_class": plane.round(),
+        "grid_confidence": plane,
+        "grid_score_entropy": plane,
+        "near_limits": np.array([[0, 1], [0, 1]]),
+        "points": np.eye(2),
+        "point_labels": np.arange(2),
+    }
+    titles = [axes.get_title() for axes in plane_maps(arrays, ("a", "b"), "entropy").axes]
+    assert "entropy (the OOD score)" in titles
