@@ -58,6 +58,13 @@ def test_a_row_ranks_last_where_it_is_missing_or_is_left_out(count, rank):
     assert all(np.isfinite(row.gain.mean) for row in ranking.rows if row.gain)
 
 
+def test_a_data_set_that_no_ranked_row_has_seen_changes_no_rank():
+    alone = split_metrics(9, "blend", {"accuracy": 1, "nll": 0.1})
+    ranking, without = rankings(alone)["probabilities"], rankings()["probabilities"]
+    assert ranking.left_out == ["blend"]
+    assert (ranking.datasets, ranking.rows) == (without.datasets, without.rows)
+
+
 def test_a_card_shows_the_users_own_row_although_published_ones_rank_higher():
     results = [
         split_metrics(k, f"row{place}", {"accuracy": 0.9, "nll": 0.1 * place})

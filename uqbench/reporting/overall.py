@@ -125,8 +125,9 @@ class OverallRanking:
 
     @cached_property
     def datasets(self) -> list[str]:
-        """The names of the data sets, from the smallest on."""
-        return sorted(self._test_rows, key=lambda name: (self._test_rows[name], name))
+        """The data sets on which a ranked row has a result, from the smallest on."""
+        names = {dataset for dataset, label in self.splits if label in self.labels}
+        return sorted(names, key=lambda name: (self._test_rows[name], name))
 
     @cached_property
     def labels(self) -> list[str]:
@@ -137,7 +138,7 @@ class OverallRanking:
     def left_out(self) -> list[str]:
         """The rows that have results on fewer than half of the data sets, or on only one."""
         counts = Counter(label for _, label in self.splits)
-        needed = max(len(self.datasets) / 2, 2)
+        needed = max(len(self._test_rows) / 2, 2)
         return sorted(label for label, count in counts.items() if count < needed)
 
     @property
