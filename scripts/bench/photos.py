@@ -23,6 +23,7 @@ from uqbench.data.builtin.photo_sets import PHOTO_SETS
 
 SETS = os.environ.get("SETS", ",".join(PHOTO_SETS)).split(",")
 N_TRAIN, N_TEST, N_FAR = 840, 360, 150
+N_FIFTHS = 5
 NLL_OFFSET = 0.02  # keeps a ratio of two NLLs near 0 from deciding the mean
 CHOOSE = (*UQBENCH, "choose", "dataset=image_folder", "dataset.path=photos", "data_dir=data")
 
@@ -93,13 +94,26 @@ def flags_and_sets(folder: Path) -> dict[str, float]:
 
 
 def new_classes(name: str, folder: Path) -> dict[str, float]:
-    """Hold out the third of every five classes, and add photos of the next set as far OOD."""
+    """Hold out each fifth of the classes in turn, and add photos of the next set as far OOD.
+
+    One fifth would not do, since an AUROC depends more on the class that is new than on the score.
+    """
     classes = sorted(path.name for path in (folder / "photos" / "train").iterdir())
     names = list(PHOTO_SETS)
     _, others = train_and_test(names[(names.index(name) + 1) % len(names)])
     lay_out(sample(others, N_FAR), folder / "far")
-    ood = (f"dataset.holdout={classes[2::5]}", "+dataset.ood.far=far")
-    (row,) = (row for row in measure(*CHOOSE, *ood, folder=folder).rows if row["auroc_far"])
+    by_fifth = []
+    for first in range(min(N_FIFTHS, len(classes))):
+        by_fifth.append(detection(classes[first::N_FIFTHS], folder))
+        print_figures(f"  {name}, fifth {first + 1}", by_fifth[-1])
+    return means_of(by_fifth)
+
+
+def detection(held_out: Sequence[str], folder: Path) -> dict[str, float]:
+    """Return the AUROCs of `choose` without these classes, and those of the usual scores."""
+    shutil.rmtree(folder / "outputs" / "runs")  # the features stay in the cache
+    ood = (f"dataset.holdout={list(held_out)}", "+dataset.ood.far=far")
+    (row,) = measure(*CHOOSE, *ood, folder=folder).rows
     ours = {"auroc_near": float(row["auroc_holdout"]), "auroc_far": float(row["auroc_far"])}
     baselines = measure(
         sys.executable, "-m", "scripts.bench.ood_baselines", row["overrides"], folder=folder
@@ -111,13 +125,13 @@ def print_figures(name: str, figures: Mapping[str, float]) -> None:
     print(f"{name}:", ", ".join(f"{key} {value:.3f}" for key, value in figures.items()), flush=True)
 
 
-def print_means(by_set: Sequence[Mapping[str, float]]) -> None:
-    """Print each figure's mean over the sets, which is geometric for a ratio."""
+def means_of(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return each figure's mean, which is geometric for a ratio."""
     means = {}
-    for key in by_set[0]:
+    for key in rows[0]:
         average = geometric_mean if "ratio" in key else mean
-        means[key] = average([figures[key] for figures in by_set])
-    print_figures("mean", means)
+        means[key] = average([figures[key] for figures in rows])
+    return means
 
 
 def main() -> None:
@@ -127,7 +141,7 @@ def main() -> None:
             figures = compare(name, Path(folder)) | flags_and_sets(Path(folder))
             by_set.append(figures | new_classes(name, Path(folder)))
         print_figures(name, by_set[-1])
-    print_means(by_set)
+    print_figures("mean", means_of(by_set))
 
 
 if __name__ == "__main__":

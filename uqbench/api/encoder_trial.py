@@ -35,11 +35,12 @@ from uqbench.system.notice import Notice
 
 DINOV2, CONVNEXT = "vit_small_patch14_dinov2.lvd142m", "convnext_tiny.fb_in22k"
 _SMALL_SIZE = 112
+_LARGE_SIZE = 196  # the usual 224 takes a third longer, for an NLL that is about 2% lower
 _CANDIDATES = (  # each encoder's size, from the cheapest candidate on
     {DINOV2: _SMALL_SIZE},
     {DINOV2: _SMALL_SIZE, CONVNEXT: 160},
-    {DINOV2: 224},
-    {DINOV2: 224, CONVNEXT: 160},
+    {DINOV2: _LARGE_SIZE},
+    {DINOV2: _LARGE_SIZE, CONVNEXT: 160},
 )
 _DINOV2_BLOCKS = (384,) * 4  # its class token, and its mean patch token at three depths
 
@@ -105,7 +106,7 @@ def pick_backbone(job: Job, network: Backbone, deadline: float | None = None) ->
         except MissingWeightsError as error:
             text = "It trains a network from scratch, since the pretrained encoders are missing."
             return Pick(network, Notice("picked_network", text), (_about_missing(error),))
-        # The dearest candidate takes five times as long as the cheapest, for every later image too.
+        # The dearest candidate takes over four times as long as the cheapest, for every later image too.
         is_good = within_one_standard_error(np.stack([candidate.losses for candidate in tried]))
         best = tried.pop(int(is_good.argmax()))
         warnings = tuple(trial.warnings)
