@@ -93,6 +93,11 @@ def test_the_first_batch_of_a_table_or_an_array_has_every_kind():
     assert frame.kind.iloc[uqbench.pick(measured.to_numpy(), count=3).input].nunique() == 3
 
 
+def test_a_column_that_alternates_is_an_input_like_any_other():
+    frame = birds(90)[["length", "mass"]].assign(side=["left", "right"] * 45)
+    assert frame.side[uqbench.pick(frame, count=10).input].nunique() == 2
+
+
 def test_texts_go_from_a_first_batch_to_a_run_and_its_picks(cli):
     frame = requests(300)
     saved(Path("pool.csv"), frame[["message"]].assign(intent=None))

@@ -69,7 +69,7 @@ def test_scod_counts_kept_errors_and_ood_inputs_and_varies_as_under_resampling()
     assert result.metrics["scod_aurc_far"] == pytest.approx(expected)
 
     (board,) = leaderboard([result])
-    value, terms = board.first.measures[scod_on("ood_far")]
+    value, terms, _ = board.first.measures[scod_on("ood_far")]
     assert value == pytest.approx(expected)
     resampled = [
         scod_by_definition(scores[rows], test.losses[rows], ood[others])

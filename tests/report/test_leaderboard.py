@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 
 from tests.data.samples import birds, houses, saved
 from tests.report.simulated import simulate, store_results
@@ -231,6 +232,17 @@ def test_backbones_checkpoints_and_trees_meet_on_one_leaderboard(evaluated, tmp_
     row = table(leaderboard(results)).loc["boosting"]
     for name in ("class_auroc", "average_precision", "balanced_accuracy", "recall_1"):
         assert 0.3 < row[f"{name}_low"] < row[name] < row[f"{name}_high"] < 1
+
+
+def test_a_class_that_is_never_found_has_the_interval_of_its_few_examples(evaluated, tmp_path):
+    y = (np.arange(500) % 50 == 0).astype(int)
+    np.savez(tmp_path / "blind.npz", x=np.random.default_rng(0).normal(size=(500, 2)), y=y)
+    data = ("dataset=arrays", f"dataset.path={tmp_path / 'blind.npz'}", "dataset.test=0")
+    row = table(leaderboard([evaluated("method=bag", "method.base=logistic", *data)])).iloc[0]
+    for name, found, count in (("recall_1", 0, 10), ("recall_0", 490, 490)):
+        wilson = binomtest(found, count).proportion_ci(method="wilson")
+        assert row[name] == found / count
+        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(wilson, abs=2e-3)
 
 
 @pytest.mark.parametrize(

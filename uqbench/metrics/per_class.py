@@ -60,6 +60,20 @@ def class_terms(split: ClassificationOutputs, class_names: Sequence[str]) -> dic
     }
 
 
+def counted_shares(split: ClassificationOutputs, class_names: Sequence[str]) -> dict[str, float]:
+    """Return the share of the examples on which each metric of `class_terms` rests."""
+    n_classes = len(class_names)
+    of_labels = np.bincount(split.labels, minlength=n_classes) / len(split)
+    of_answers = np.bincount(split.log_probs.argmax(axis=1), minlength=n_classes) / len(split)
+    present = of_labels[of_labels > 0]
+    # A plain mean over classes varies as a mean over this share of all examples would.
+    shares = dict.fromkeys(MACRO_AVERAGES, float(len(present) ** 2 / (1 / present).sum()))
+    for k, name in enumerate(class_names):
+        shares[RECALL + name] = float(of_labels[k])
+        shares[PRECISION + name] = float(of_answers[k])
+    return shares
+
+
 def headline_class_metrics(
     class_names: Sequence[str], training_counts: Sequence[int], conformal: str = "marginal"
 ) -> list[str]:

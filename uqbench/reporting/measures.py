@@ -21,10 +21,14 @@ EVALUATED = "known"  # the key of the evaluated split, be it test or val, in `Me
 
 
 class Measure(NamedTuple):
-    """A metric's value, and by split each example's influence on it, up to a constant."""
+    """A metric's value, and by split each example's influence on it, up to a constant.
+
+    A metric such as a class's recall counts only a share of the examples, its `counted_share`.
+    """
 
     value: float
     terms: dict[str, np.ndarray]
+    counted_share: float = 1.0
 
 
 Measures = dict[Metric, Measure]

@@ -27,6 +27,12 @@ class Pooling:
     def sample(self, metric: Metric, runs_by_split: Sequence[Sequence[Run]]) -> Sample:
         """Return one row's sample of a metric, from its seeds on each split."""
         runs = [run for split in runs_by_split for run in split]
+        share = float(np.mean([run.measures[metric].counted_share for run in runs]))
+        return replace(self._sample(metric, runs, runs_by_split), counted_share=share)
+
+    def _sample(
+        self, metric: Metric, runs: Sequence[Run], runs_by_split: Sequence[Sequence[Run]]
+    ) -> Sample:
         seeds = tuple(sorted({run.record.seed for run in runs}))
         values = [
             np.array([run.measures[metric].value for run in split]) for split in runs_by_split

@@ -285,11 +285,11 @@ def _checked(measures: Measures, record: Finished) -> Measures:
     set its thresholds otherwise. One that such a release did not record stays as it is measured.
     """
     checked = dict(measures)
-    for metric, (value, terms) in measures.items():
-        recorded = record.metrics.get(metric.name, value)
-        if "cal" in terms:
-            checked[metric] = Measure(recorded, terms)
-        elif not math.isclose(value, recorded, rel_tol=1e-5, abs_tol=1e-6):
+    for metric, measure in measures.items():
+        recorded = record.metrics.get(metric.name, measure.value)
+        if "cal" in measure.terms:
+            checked[metric] = measure._replace(value=recorded)
+        elif not math.isclose(measure.value, recorded, rel_tol=1e-5, abs_tol=1e-6):
             raise ValueError(f"its predictions do not give the {metric.name} in run.json")
     return checked
 

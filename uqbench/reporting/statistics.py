@@ -47,6 +47,7 @@ class Sample:
     networks: frozenset[str] = frozenset()  # the cache keys of the networks behind it
     overlap: SplitOverlap | None = None
     is_fixed: bool = False  # one model that was fitted elsewhere, so only the examples vary
+    counted_share: float = 1.0  # of the examples; a class's recall counts only that class
 
     @cached_property
     def mean(self) -> float:
@@ -263,19 +264,21 @@ def estimate(
     if is_signed:
         return Estimate(mean, (mean - half_width, mean + half_width))
     if is_fraction:
-        return Estimate(mean, _wilson_interval(mean, half_width, sample.variance.example_df, alpha))
+        return Estimate(mean, _wilson_interval(sample, half_width, alpha))
     # This is like an interval for the logarithm, but grows only linearly when it is wide.
     factor = math.exp(math.asinh(half_width / mean)) if mean > 0 else 1
     return Estimate(mean, (mean / factor, mean * factor))
 
 
-def _wilson_interval(mean: float, half_width: float, example_df: float, alpha: float) -> Interval:
+def _wilson_interval(sample: Sample, half_width: float, alpha: float) -> Interval:
     """Return Wilson's interval at the sample size n whose normal interval has this half-width."""
+    mean, example_df = sample.mean, sample.variance.example_df
     bernoulli_variance = mean * (1 - mean)
     if bernoulli_variance > 0:
         z2_over_n = half_width**2 / bernoulli_variance
     else:  # a perfect result has no variance to go by, so it takes the real size
-        z2_over_n = float(stdtrit(example_df, alpha / 2)) ** 2 / (example_df + 1)
+        size = max(sample.counted_share * (example_df + 1), 1)
+        z2_over_n = float(stdtrit(example_df, alpha / 2)) ** 2 / size
     centre = (mean + z2_over_n / 2) / (1 + z2_over_n)
     radius = math.hypot(half_width, z2_over_n / 2) / (1 + z2_over_n)
     return max(centre - radius, 0), min(centre + radius, 1)

@@ -172,7 +172,7 @@ def _weaknesses(board: Board, final: Result) -> Iterator[str]:
     yield from describe_unequal_groups(final.groups, board.task_metrics.point)
     yield from describe_useless_scores(board, final.predictions["test"])
     yield from _about_wrong_labels(final)
-    yield from list(describe_rare_class(entry)) or _about_hardest_class(final)
+    yield from _about_hardest_class(final, entry)
     yield from describe_weakest_slice(final.groups, if_unconfirmed=False)
     if not final.record.ood_splits:
         yield "Its OOD flag is untested, since the data have no OOD set."
@@ -191,12 +191,18 @@ def _about_wrong_labels(final: Result) -> Iterator[str]:
         )
 
 
-def _about_hardest_class(final: Result) -> Iterator[str]:
+def _about_hardest_class(final: Result, entry: Entry) -> Iterator[str]:
+    """Name the class that is missed most often, with its precision too if it is the rarest."""
     recalls = [
         (row.value, row.metric.removeprefix(RECALL))
         for row in final.metric_rows
         if row.split == "test" and row.metric.startswith(RECALL)
     ]
     recall, name = min(recalls, default=(1, ""))
-    if recall < 1:
+    if recall == 1:
+        return
+    of_rare_classes = [metric for metric in final.metrics if metric.startswith(RECALL)]
+    if of_rare_classes[:1] == [RECALL + name]:
+        yield from describe_rare_class(entry)
+    else:
         yield f"Its hardest class is {abridged(name)}, of which it misses {1 - recall:.1%}."

@@ -105,8 +105,9 @@ def load_own_run(
 def _read_record(folder: RunFolder) -> Finished:
     """Return the record of a run that has a model, or else say why it has none."""
     if not (folder.path / "run.json").is_file():
-        runs_inside = sorted(folder.path.glob("**/seed*/run.json"))
-        hint = f" Give one run, such as {runs_inside[0].parent}" if runs_inside else ""
+        patterns = ("chosen/run.json", "runs/**/seed*/run.json", "**/seed*/run.json")
+        inside = next((file for glob in patterns for file in sorted(folder.path.glob(glob))), None)
+        hint = f" Give one run, such as {inside.parent}" if inside else ""
         raise UserError(f"{folder.path} is not a run folder: it has no run.json.{hint}")
     record = folder.record()
     if isinstance(record, Failed):

@@ -63,7 +63,7 @@ def column_of_sentences(sheet: Sheet) -> str | None:
 class _UnlabelledTable(Table):
     """A table with one more column, which stands in for its labels."""
 
-    warns_of_columns = False
+    checks_columns = False
 
     given_sheet: Sheet
 

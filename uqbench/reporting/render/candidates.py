@@ -53,7 +53,7 @@ def candidates_table(choice: ChoiceRecord) -> TextTable | None:
     terms = {column.title: column.description for column in (metric, *others)}
     terms["Standing"] = " ".join(meanings)
     if has_seconds:
-        terms["Seconds to fit"] = "The time to fit it on all folds."
+        terms["Seconds to fit"] = "The time that all folds first took, with any encoding."
     terms |= _descriptions(candidates)
     return TextTable(header, rows, [_explanation(candidates, metric)], terms)
 

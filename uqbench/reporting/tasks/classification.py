@@ -15,7 +15,7 @@ from uqbench.metrics.classification import (
     quality_terms,
 )
 from uqbench.metrics.outputs import ClassificationOutputs
-from uqbench.metrics.per_class import class_terms, subset_mean_terms
+from uqbench.metrics.per_class import class_terms, counted_shares, subset_mean_terms
 from uqbench.metrics.settings import Costs, DeclaredScores, MetricSettings
 from uqbench.reporting import metrics
 from uqbench.reporting.measures import (
@@ -50,7 +50,10 @@ def measure(
         measures |= mean_measures([metrics.decision_cost(costs)], terms)
     class_metrics = [metric for metric in map(metrics.imbalance_metric, record.metrics) if metric]
     if class_metrics:
-        measures |= mean_measures(class_metrics, class_terms(outputs, record.class_names))
+        by_class = mean_measures(class_metrics, class_terms(outputs, record.class_names))
+        shares = counted_shares(outputs, record.class_names)
+        for metric, measured in by_class.items():
+            measures[metric] = measured._replace(counted_share=shares[metric.name])
     if raters.AGREEMENT in record.metrics:
         measures |= rater_measures(read_split(record.evaluate), record.metrics[raters.CEILING])
     if cal is None:
@@ -155,7 +158,7 @@ def class_coverage(
         (classes,) = (pool for pool in _classes_by_threshold(cal, settings) if label in pool)
         in_window, influence = _near_threshold(outputs, cal, settings.alpha, classes)
         cal_terms = in_window[is_member, label].mean() * influence
-    return Measure(float(terms.mean()), {EVALUATED: terms, "cal": cal_terms})
+    return Measure(float(terms.mean()), {EVALUATED: terms, "cal": cal_terms}, is_member.mean())
 
 
 def deferral_measures(
@@ -187,7 +190,7 @@ def deferral_measures(
         share_cal_terms = is_kept_in_cal * (risk - ~cal.correct) / slope
     return (
         Measure(share, {EVALUATED: is_kept.astype(float), "cal": share_cal_terms}),
-        Measure(risk, {EVALUATED: errors, "cal": share_cal_terms * slope / share}),
+        Measure(risk, {EVALUATED: errors, "cal": share_cal_terms * slope / share}, share),
     )
 
 

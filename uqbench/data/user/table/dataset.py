@@ -53,6 +53,7 @@ class Table(TableOptions):
     """
 
     needs_inputs: ClassVar[bool] = True
+    checks_columns: ClassVar[bool] = True  # against the labels, for which they must be real
     warns_of_columns: ClassVar[bool] = True
 
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
@@ -125,6 +126,8 @@ class Table(TableOptions):
                 for column in parsed.columns
                 if column.position not in parsed.roles
             ]
+            if not self.checks_columns:
+                return columns, []
             warnings = check_columns(columns, labels, train, in_distribution, self.warns_of_columns)
             return columns, warnings
 
