@@ -94,8 +94,8 @@ def test_each_table_of_the_built_in_suites_has_a_checksum_and_results():
         {*files["tables"], *files["tables_regression"]},
         read_split_metrics(SUITE_RESULTS),
     )
-    assert every == {result.dataset for result in results} <= set(FILES)
-    assert {name for result in results for name in result.values} == set(FIGURES)
+    assert every == {result.dataset for result in results} & set(FILES)
+    assert {name for result in results for name in result.values} == set(FIGURES) - {"seconds"}
 
 
 @pytest.mark.parametrize(

@@ -239,8 +239,8 @@ def test_a_class_that_is_never_found_has_the_interval_of_its_few_examples(evalua
     np.savez(tmp_path / "blind.npz", x=np.random.default_rng(0).normal(size=(500, 2)), y=y)
     data = ("dataset=arrays", f"dataset.path={tmp_path / 'blind.npz'}", "dataset.test=0")
     row = table(leaderboard([evaluated("method=bag", "method.base=logistic", *data)])).iloc[0]
-    for name, found, count in (("recall_1", 0, 10), ("recall_0", 490, 490)):
-        wilson = binomtest(found, count).proportion_ci(method="wilson")
+    for name, found, count in (("recall_1", 0, 8), ("recall_0", 392, 392)):  # less val and cal
+        wilson = tuple(binomtest(found, count).proportion_ci(method="wilson"))
         assert row[name] == found / count
         assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(wilson, abs=2e-3)
 

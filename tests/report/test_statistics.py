@@ -90,7 +90,7 @@ def test_conformal_terms_allow_for_the_luck_of_the_cal_split():
     for _ in range(300):
         settings = MetricSettings(bins=15, alpha=0.1, risk=0, false_alarm_rate=0.1)
         measures = set_measures(outputs(2000), "known", outputs(300), settings)
-        drawn.append([(v, sum(t.var() / len(t) for t in terms.values())) for v, terms in measures])
+        drawn.append([(m.value, sum(t.var() / len(t) for t in m.terms.values())) for m in measures])
     values, variances = np.moveaxis(drawn, 2, 0)
     assert variances.mean(axis=0) == pytest.approx(values.var(axis=0), rel=0.3)
 
@@ -114,7 +114,7 @@ def test_example_terms_agree_with_the_jackknife():
 
     rows = np.arange(len(known))
     left_out = [measured(np.delete(rows, row)) for row in rows]
-    for metric, (_, terms) in measured(rows).items():
+    for metric, (_, terms, _) in measured(rows).items():
         influence = -(len(rows) - 1) * np.array([measures[metric].value for measures in left_out])
         error = np.std(influence - terms["known"]) / np.std(influence)
         # These two are not means of their terms, so they agree to first order only.

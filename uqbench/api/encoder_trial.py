@@ -106,7 +106,7 @@ def pick_backbone(job: Job, network: Backbone, deadline: float | None = None) ->
         except MissingWeightsError as error:
             text = "It trains a network from scratch, since the pretrained encoders are missing."
             return Pick(network, Notice("picked_network", text), (_about_missing(error),))
-        # The dearest candidate takes over four times as long as the cheapest, for every later image too.
+        # The dearest candidate takes four times as long as the cheapest, for every later image too.
         is_good = within_one_standard_error(np.stack([candidate.losses for candidate in tried]))
         best = tried.pop(int(is_good.argmax()))
         warnings = tuple(trial.warnings)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from uqbench.core.roles import Role
 from uqbench.metrics.ood_flag import AMBIGUITY_SCORES
+from uqbench.reporting.metrics import AURC
 from uqbench.results.result import Result
 from uqbench.runtime.thresholds import NOVELTY, UNFAMILIARITY
 from uqbench.selection.verdict import Verdict
@@ -44,7 +45,7 @@ def best_scores(verdict: Verdict, named_score: str | None) -> Scores:
         error_score = declared.error_score
     reasons = [
         f"Its OOD score is {ood_score}, {reason}.",
-        f"It ranks errors by {error_score} (AURC {aurcs[error_score]:.4g}).",
+        f"It ranks errors by {error_score} (AURC {AURC.text(aurcs[error_score])}).",
     ]
     return Scores(ood_score, error_score, reasons)
 

@@ -137,18 +137,18 @@ class Verdict:
         gain = statistics.difference(member.sample(metric), blend.sample(metric))
         if gain.mean > 0:
             if gain.interval and gain.interval[0] > 0:
-                return f"It clearly beats {versus}."
-            return f"It leads {versus}, which may be luck."
+                return f"The blend clearly beats {versus}."
+            return f"The blend leads {versus}, which may be luck."
         if self._has_few_errors:
             return (
-                f"It trails {versus}, but these rows hold too few errors to rank the methods, and "
-                "one method alone is easily too sure."
+                f"The blend trails {versus}, but these rows hold too few errors to rank the "
+                "methods, and one method alone is easily too sure."
             )
         if self._has_dependent_rows:
-            return f"It trails {versus}, but on rows that depend on one another that may be luck."
+            return f"The blend trails {versus}, but on dependent rows that may be luck."
         return (
-            f"It trails {versus}, but only in hindsight. A single method that is picked on some "
-            "rows does worse than the blend on the others."
+            f"The blend trails {versus}, but only in hindsight. A single method that is picked on "
+            "some rows does worse than the blend on the others."
         )
 
     def _text(self, entry: Entry) -> str:
