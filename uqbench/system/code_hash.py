@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, get_args, get_origin
 from uuid import uuid4
 
 import cloudpickle
@@ -187,6 +187,8 @@ class _HashingPickler(cloudpickle.Pickler):
             return value.encode(errors="surrogatepass")
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
+        if get_origin(value) is not None:  # an annotation such as list[int] may be shared or not
+            return [get_origin(value), *get_args(value)]
         if hasattr(type(value), "data_ptr"):  # a tensor
             return digest_array(value.detach().cpu().double().numpy())
         return None
