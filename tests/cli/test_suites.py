@@ -94,7 +94,9 @@ def test_each_table_of_the_built_in_suites_has_a_checksum_and_results():
         {*files["tables"], *files["tables_regression"]},
         read_split_metrics(SUITE_RESULTS),
     )
-    assert every == {result.dataset for result in results} & set(FILES)
+    others = {entry["source"] for name in ("photos", "texts") for entry in read_suite(name, None)}
+    assert every | others == {result.dataset for result in results}
+    assert every <= set(FILES)
     assert {name for result in results for name in result.values} == set(FIGURES) - {"seconds"}
 
 

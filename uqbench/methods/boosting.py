@@ -50,7 +50,7 @@ _MAX_BINS = 16_384  # over all inputs; embeddings have hundreds, and need no fin
 def _threads() -> int:
     """Return the number of threads for LightGBM.
 
-    On macOS, several threads crash beside torch's OpenMP runtime (LightGBM's issue 6595).
+    On macOS, several threads crash beside torch's OpenMP runtime.
     """
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 

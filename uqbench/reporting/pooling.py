@@ -28,11 +28,6 @@ class Pooling:
         """Return one row's sample of a metric, from its seeds on each split."""
         runs = [run for split in runs_by_split for run in split]
         share = float(np.mean([run.measures[metric].counted_share for run in runs]))
-        return replace(self._sample(metric, runs, runs_by_split), counted_share=share)
-
-    def _sample(
-        self, metric: Metric, runs: Sequence[Run], runs_by_split: Sequence[Sequence[Run]]
-    ) -> Sample:
         seeds = tuple(sorted({run.record.seed for run in runs}))
         values = [
             np.array([run.measures[metric].value for run in split]) for split in runs_by_split
@@ -42,15 +37,15 @@ class Pooling:
             for name in runs[0].measures[metric].terms
         }
         if len(runs) == 1 and runs[0].is_fitted_elsewhere and terms:
-            return Sample(seeds, values[0], terms, is_fixed=True)
+            return Sample(seeds, values[0], terms, is_fixed=True, counted_share=share)
 
         networks = frozenset[str]().union(*(run.networks for run in runs))
         seed_variance = float(np.mean([split.var() / max(len(split) - 1, 1) for split in values]))
         if len(runs_by_split) > 1:
             split_means = np.array([split.mean() for split in values])
             overlap = SplitOverlap(self._overlap_weight, seed_variance)
-            return Sample(seeds, split_means, terms, networks, overlap)
-        sample = Sample(seeds, values[0], terms, networks)
+            return Sample(seeds, split_means, terms, networks, overlap, counted_share=share)
+        sample = Sample(seeds, values[0], terms, networks, counted_share=share)
         return _as_folds(sample, seed_variance) if runs[0].record.out_of_fold else sample
 
     @cached_property
