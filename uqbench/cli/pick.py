@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from uqbench.cli.stored_model import add_trust_options
 from uqbench.runtime.cells import cell_text
+from uqbench.runtime.delimited import take_rows
 from uqbench.runtime.predictions_file import (
     as_text_cell,
     merged_notes,
@@ -96,12 +97,9 @@ def _refuse_to_lose_cells(out: Path, pool: Mapping[str, "np.ndarray"], kept: lis
 
 
 def _rows_of(file: Path) -> list[dict[str, str]]:
-    limit = csv.field_size_limit(2**31 - 1)  # since a kept text may be long
-    try:
-        with file.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-            return list(csv.DictReader(stream))
-    finally:
-        csv.field_size_limit(limit)
+    with file.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+        rows = take_rows(csv.reader(stream))
+    return [dict(zip(rows[0], row, strict=False)) for row in rows[1:] if row]
 
 
 def _as_written(value: object) -> str:

@@ -150,7 +150,7 @@ def _chunks(
     """
     n_yielded = 0
     held_back: list[list[str]] = []  # empty rows, which count only if a filled one follows
-    while batch := _take_rows(rows, size):
+    while batch := take_rows(rows, size):
         end = len(batch)
         while end and _is_empty(batch[end - 1], width):
             end -= 1
@@ -208,7 +208,7 @@ class _DelimiterScore(NamedTuple):
 def _find_delimiter(sample: str, wanted: Sequence[str]) -> tuple[str, int]:
     """Return the delimiter, and the most cells that it gives any of the first rows."""
     rows = {
-        delimiter: _take_rows(_split_rows(io.StringIO(sample), delimiter), 2 * HEADER_WITHIN)
+        delimiter: take_rows(_split_rows(io.StringIO(sample), delimiter), 2 * HEADER_WITHIN)
         for delimiter in _SEPARATORS + _SPACES
     }
     if len(wanted) == 1 and _is_one_column(sample, rows.values(), wanted[0]):
@@ -324,14 +324,14 @@ def _has_stray_quotes(sample: str, delimiter: str) -> bool:
     if delimiter not in _OFTEN_UNQUOTED or '"' not in sample:
         return False
     try:
-        _take_rows(_strict_reader(io.StringIO(sample), delimiter), len(sample))
+        take_rows(_strict_reader(io.StringIO(sample), delimiter), len(sample))
     except csv.Error as error:
         return "end of data" not in str(error)  # a sample may well end within a quoted cell
     return False
 
 
-def _take_rows(rows: Iterator[list[str]], count: int) -> list[list[str]]:
-    """Return the next `count` rows, with `csv`'s global limit on a cell's size lifted meanwhile."""
+def take_rows(rows: Iterator[list[str]], count: int | None = None) -> list[list[str]]:
+    """Return the next `count` rows, or all, while `csv`'s limit on a cell's size is lifted."""
     limit = csv.field_size_limit(2**31 - 1)
     try:
         return list(islice(rows, count))
