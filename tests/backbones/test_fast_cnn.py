@@ -36,6 +36,16 @@ def test_blank_images_give_finite_filters():
     assert whitening.filters.isfinite().all()
 
 
+@pytest.mark.parametrize("shape", [(3, 16, 11), (1, 2, 5)])
+def test_training_computes_the_same_function_as_prediction(float64, shape):
+    encoder, _ = experiment(*FAST).backbone.encoder(task(shape))
+    images = torch.randn(6, *shape)
+    predicted = encoder.eval()(images)
+    for layer in encoder.modules():
+        layer.training = not isinstance(layer, torch.nn.BatchNorm2d)
+    torch.testing.assert_close(encoder(images), predicted)
+
+
 def test_an_image_of_one_row_is_refused():
     with pytest.raises(UserError, match="at least 2x2"):
         experiment(*FAST).backbone.build(task((1, 1, 9)))

@@ -14,12 +14,13 @@ from typing import Annotated, cast
 import torch
 from annotated_types import MinLen
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, max_pool2d
 
 from uqbench.backbones.layers import Activation, Residual, activation, conv3x3
 from uqbench.core.data import Task
 from uqbench.core.network import Backbone, Network
 from uqbench.core.options import Size
+from uqbench.maths.winograd import winograd_conv
 from uqbench.system.errors import UserError
 
 _PATCH_SIDE = 2
@@ -42,16 +43,18 @@ class FastCNN(Backbone):
                 f"pixels, but these inputs have the shape {task.input_shape}. Use backbone=cnn."
             )
         whitening = PatchWhitening(colours)
-        layers = nn.Sequential(*reshaping, whitening, activation(self.activation))
+        layers = nn.Sequential(*reshaping, whitening, self._activation())
         channels = len(whitening.filters)
         rows, columns = (side - _PATCH_SIDE + 1 for side in sides)
         for width in self.widths:
-            layers.append(_identity_conv(channels, width))
-            if min(rows, columns) > 1:  # pooling first leaves the next layers a quarter of the work
-                layers.append(nn.MaxPool2d(2))
+            # Pooling first leaves the next layers a quarter of the work.
+            pooled = min(rows, columns) > 1
+            layers.append(QuickConv(channels, width, pooled))
+            if pooled:
                 rows, columns = rows // 2, columns // 2
             layers.extend(self._norm_and_activation(width))
-            layers.append(Residual(_identity_conv(width, width), *self._norm_and_activation(width)))
+            second = QuickConv(width, width, pooled=False)
+            layers.append(Residual(second, *self._norm_and_activation(width)))
             channels = width
         # Unlike `mean`, a pooling layer gives its gradient in the quick channels-last layout.
         layers.extend([nn.AvgPool2d((rows, columns)), nn.Flatten()])
@@ -64,7 +67,10 @@ class FastCNN(Backbone):
                 layer.fit(map(layers[:index], batches))
 
     def _norm_and_activation(self, channels: int) -> list[nn.Module]:
-        return [nn.BatchNorm2d(channels), activation(self.activation)]
+        return [nn.BatchNorm2d(channels), self._activation()]
+
+    def _activation(self) -> nn.Module:
+        return QuickGELU() if self.activation == "gelu" else activation(self.activation)
 
 
 class PatchWhitening(nn.Module):
@@ -102,8 +108,34 @@ class PatchWhitening(nn.Module):
         return conv2d(images, self.filters, self.offsets)
 
 
-def _identity_conv(inputs: int, outputs: int) -> nn.Conv2d:
-    """Return a 3x3 convolution whose first filters pass the inputs on. Any others are random."""
-    conv = conv3x3(inputs, outputs)
-    nn.init.dirac_(conv.weight[:inputs])
-    return conv
+class QuickConv(nn.Module):
+    """A 3x3 convolution that starts as the identity, and if `pooled`, the maxima over 2x2 pixels.
+
+    A processor trains it by Winograd's algorithm, unless it does so in bfloat16, which has too few
+    digits for that. Predictions, exports and Laplace's hooks meet the plain layer.
+    """
+
+    def __init__(self, inputs: int, outputs: int, pooled: bool) -> None:
+        super().__init__()
+        self.conv = conv3x3(inputs, outputs)
+        nn.init.dirac_(self.conv.weight[:inputs])  # any further filters stay random
+        self.pooled = pooled
+
+    def forward(self, images: Tensor) -> Tensor:
+        is_plain = isinstance(self.conv, nn.Conv2d)  # a method may have put its own layer here
+        if self.training and is_plain and images.is_cpu and not torch.is_autocast_enabled("cpu"):
+            return winograd_conv(images, self.conv.weight, self.pooled)
+        outputs = self.conv(images)
+        return max_pool2d(outputs, 2) if self.pooled else outputs
+
+
+class QuickGELU(nn.GELU):
+    """GELU for images with their channels last in memory.
+
+    Torch takes its quick kernel for the gradient only if the axes are in the order of the memory.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(images)
+        return super().forward(images.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
