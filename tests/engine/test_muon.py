@@ -29,7 +29,7 @@ def test_steps_match_those_of_torch_at_a_fixed_norm():
     momentum, matrix = torch.zeros_like(filters), nn.Parameter(filters.flatten(1).clone())
     oracle = torch.optim.Muon([matrix], lr=0.3, weight_decay=0, momentum=0.6, ns_steps=3)
     for gradient in torch.randn(4, *filters.shape):
-        muon_step(filters, gradient, momentum, 0.3, torch.float64)
+        muon_step(filters, gradient, momentum, 0.3)
         matrix.grad = gradient.flatten(1)
         oracle.step()
         matrix.data *= 2 / matrix.norm()

@@ -5,7 +5,6 @@ torch's own needs version 2.9, takes no filters of convolutions, and always roun
 
 import math
 
-import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
@@ -16,17 +15,14 @@ _MOMENTUM = 0.6
 _TINY = 1e-12
 
 
-def muon_step(
-    weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, dtype: torch.dtype
-) -> None:
+def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float) -> None:
     """Turn a matrix or a bank of filters in place, by about `rate` radians. Its norm stays.
 
     Under BatchNorm only a filter's direction counts, and a growing norm would slow its turning.
-    `dtype` is the precision in which the step is orthogonalised.
     """
     momentum.lerp_(gradient, 1 - _MOMENTUM)
     nesterov = gradient.lerp(momentum, _MOMENTUM)
-    step = orthogonalised(nesterov.flatten(1).to(dtype)).view(weight.shape)
+    step = orthogonalised(nesterov.flatten(1)).view(weight.shape)
     norm = vector_norm(weight)
     weight.addcmul_(step, norm, value=-rate / math.sqrt(min(step.flatten(1).shape)))
     weight.mul_(norm / vector_norm(weight).clamp(min=_TINY))
@@ -37,7 +33,19 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:  # then the other Gram matrix is the smaller
         return orthogonalised(matrix.T).T.contiguous()
     matrix = matrix / vector_norm(matrix).clamp(min=_TINY)
-    for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=_B, alpha=_C), matrix, beta=_A)
-    return matrix
+    # Each iteration multiplies by a polynomial in the Gram matrix, which is small. So the large
+    # matrix is multiplied only once, by the product of those polynomials.
+    gram = matrix @ matrix.T
+    product = factor = _polynomial(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return product @ matrix
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    """Return a I + b G + c G^2."""
+    terms = gram.addmm(gram, gram, beta=_B, alpha=_C)
+    terms.diagonal().add_(_A)
+    return terms

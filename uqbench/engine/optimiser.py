@@ -56,8 +56,7 @@ class Optimiser:
             if parameter.grad is None:
                 continue
             if parameter in self.by_muon:
-                dtype = torch.bfloat16 if self.trainer.precision == "bf16" else parameter.dtype
-                muon_step(parameter, parameter.grad, state[0], _MUON_FACTOR * rate, dtype)
+                muon_step(parameter, parameter.grad, state[0], _MUON_FACTOR * rate)
             else:
                 groups[decay].append((parameter, parameter.grad, *state))
             parameter.grad = None

@@ -73,11 +73,11 @@ def _convolve(images: Tensor, matrices: Tensor, rows: _Axis, columns: _Axis) -> 
     values = _map_each(by_point, values.transpose(0, 1))
     # [row tiles * row points * column points, column tiles * images, channels]
     values = values.view(len(matrices), column_tiles * n_images, n_inputs).bmm(matrices)
+    values = _map_each(columns.to_outputs, values.view(row_tiles * row_points, column_points, -1))
     values = _map_each(rows.to_outputs, values.view(row_tiles, row_points, -1))
-    n_rows = row_tiles * len(rows.to_outputs)
-    values = _map_each(columns.to_outputs, values.view(n_rows, column_points, -1))
-    # [rows, columns of a tile, column tiles * images * channels]
-    return values.unflatten(2, (column_tiles, -1)).transpose(1, 2).flatten(1, 2)
+    # [rows, columns of a tile, column tiles, images * channels]
+    values = values.flatten(0, 1).unflatten(1, (len(columns.to_outputs), column_tiles, -1))
+    return values.transpose(1, 2).flatten(1, 2)
 
 
 def _map_each(matrix: Tensor, batch: Tensor) -> Tensor:
