@@ -25,7 +25,8 @@ from uqbench.reporting.runs import Run, read_runs
 
 SEEDS = (0, 1, 2)
 _PRESET = ("experiment=cifar10_fast", "dataset.skip_ood=[svhn]")  # which we could not download
-_DINOV2 = ("method=logistic", "backbone=frozen", "backbone.size=112", "backbone.standardised=true")
+_NO_OOD = "dataset.skip_ood=[cifar100,tiny_imagenet,mnist,svhn]"
+_DINOV2 = ("backbone=frozen", "backbone.size=112", "backbone.standardised=true")
 
 # The columns of each table, by their names in the CSV file.
 _QUALITY = {"accuracy": "accuracy", "nll": "NLL", "ece": "ECE"}
@@ -70,11 +71,13 @@ def _methods(*names: str) -> list[Row]:
 
 TRAINED = _methods("softmax", "ddu", "gvbll", "hetnet")
 NOISY = [
-    Row(f"{name} on noisy labels", (f"method={name}", "dataset.labels=worst"))
+    Row(f"{name} on noisy labels", (f"method={name}", "dataset.labels=worst", _NO_OOD))
     for name in ("softmax", "hetnet")
 ]
 ON_PLAIN_NETWORK = [*_methods("natpn", "laplace"), Row("ensemble", ("method=ensemble",), [0])]
-FROZEN = Row("frozen DINOv2", (*_DINOV2, "score=novelty"), seeds=[0])
+FROZEN = Row(
+    "frozen DINOv2", ("method=logistic", *_DINOV2, "score=novelty", "dataset.limit=5000"), seeds=[0]
+)
 SCORES = [
     Row("energy", ("method=softmax",), score="energy"),
     *_methods("knn", "mahalanobis", "vim", "fdbd", "gen"),

@@ -1,6 +1,7 @@
 """The fast backbone with its trainer, from its first layer to a shipped model."""
 
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ import torch
 from tests.engine.simulated_gpu import simulated
 from tests.shipments import quick_export, shipped_predict
 from tests.support import experiment, task
+from uqbench.backbones import fast_cnn
 from uqbench.backbones.fast_cnn import PatchWhitening
 from uqbench.engine.cache import FolderCache
 from uqbench.engine.fit import fit
 from uqbench.engine.loop import Loop
+from uqbench.maths.winograd import winograd_conv
 from uqbench.pipeline.evaluate import prepare
 from uqbench.system.errors import UserError
 
@@ -37,13 +40,29 @@ def test_blank_images_give_finite_filters():
 
 
 @pytest.mark.parametrize("shape", [(3, 16, 11), (1, 2, 5)])
-def test_training_computes_the_same_function_as_prediction(float64, shape):
+def test_many_images_take_winograd_and_get_the_features_that_each_gets_alone(float64, shape):
     encoder, _ = experiment(*FAST).backbone.encoder(task(shape))
-    images = torch.randn(6, *shape)
-    predicted = encoder.eval()(images)
-    for layer in encoder.modules():
-        layer.training = not isinstance(layer, torch.nn.BatchNorm2d)
-    torch.testing.assert_close(encoder(images), predicted)
+    images = torch.randn(40, *shape)
+    with torch.no_grad(), patch.object(fast_cnn, "winograd_conv", wraps=winograd_conv) as spy:
+        alone = torch.cat([encoder.eval()(image[None]) for image in images])
+        assert not spy.called
+        torch.testing.assert_close(encoder(images), alone)
+        assert spy.call_count == 4
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        ("method=laplace", "method.weights=all", "method.structure=diag"),
+        ("method=batch_ensemble", "method.members=2"),
+    ],
+    ids=["hooks", "replaced layers"],
+)
+def test_a_method_that_reaches_into_the_layers_predicts_alike_in_any_batch(evaluated, method):
+    model = evaluated(*FAST, *method, "trainer.max_steps=8").model
+    images = experiment().data().splits["test"].inputs[:40]
+    few, many = model.predict(images[:3]), model.predict(images)
+    np.testing.assert_allclose(few.probs, many.probs[:3], atol=1e-4)
 
 
 def test_an_image_of_one_row_is_refused():
@@ -81,8 +100,8 @@ def test_it_resumes_on_a_gpu_to_the_same_weights(tmp_path, monkeypatch, capsys, 
 
     with simulated(kind):
         unbroken = weights("unbroken")
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            patch.setattr(Loop, "_save", save_and_stop)
+        with monkeypatch.context() as patcher, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            patcher.setattr(Loop, "_save", save_and_stop)
             weights("broken")
         resumed = weights("broken")
     assert "Resuming" in capsys.readouterr().out
@@ -91,7 +110,7 @@ def test_it_resumes_on_a_gpu_to_the_same_weights(tmp_path, monkeypatch, capsys, 
 
 def test_a_bounded_model_is_pickled_and_shipped(evaluated, tmp_path):
     model = evaluated(*FAST, *BOUNDED).model
-    images = experiment().data().splits["test"].inputs[:20]
+    images = experiment().data().splits["test"].inputs[:40]
     expected = model.predict(images).probs
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(images).probs, expected)
     with quick_export():

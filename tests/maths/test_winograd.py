@@ -31,8 +31,8 @@ def test_outputs_and_gradients_are_the_direct_convolutions(float64, monkeypatch,
     )
 
 
-def test_the_longest_tile_keeps_four_digits_in_float32():
+def test_the_longest_tile_keeps_nearly_five_digits_in_float32():
     images, filters = torch.randn(4, 128, 7, 7), torch.randn(16, 128, 3, 3)
     expected = direct(images.double(), filters.double(), pooled=False)
     error = winograd_conv(images, filters, pooled=False) - expected
-    assert error.norm() < 1e-4 * expected.norm()
+    assert error.norm() < 3e-5 * expected.norm()

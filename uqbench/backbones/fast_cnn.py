@@ -26,6 +26,7 @@ from uqbench.system.errors import UserError
 _PATCH_SIDE = 2
 _JITTER = 5e-4  # as a share of the mean variance; it limits how far noise is amplified
 _MAX_PATCHES = 500_000
+_MIN_WINOGRAD_IMAGES = 32  # for fewer, transforming the filters costs more than it gains
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,8 +112,7 @@ class PatchWhitening(nn.Module):
 class QuickConv(nn.Module):
     """A 3x3 convolution that starts as the identity, and if `pooled`, the maxima over 2x2 pixels.
 
-    A processor trains it by Winograd's algorithm, unless it does so in bfloat16, which has too few
-    digits for that. Predictions, exports and Laplace's hooks meet the plain layer.
+    On a processor, Winograd's algorithm takes half the time of the direct one.
     """
 
     def __init__(self, inputs: int, outputs: int, pooled: bool) -> None:
@@ -122,11 +122,21 @@ class QuickConv(nn.Module):
         self.pooled = pooled
 
     def forward(self, images: Tensor) -> Tensor:
-        is_plain = isinstance(self.conv, nn.Conv2d)  # a method may have put its own layer here
-        if self.training and is_plain and images.is_cpu and not torch.is_autocast_enabled("cpu"):
+        if self._can_take_winograd(images):
             return winograd_conv(images, self.conv.weight, self.pooled)
         outputs = self.conv(images)
         return max_pool2d(outputs, 2) if self.pooled else outputs
+
+    def _can_take_winograd(self, images: Tensor) -> bool:
+        if torch.compiler.is_compiling() or not images.is_cpu:  # an export compiles too
+            return False
+        if torch.is_autocast_enabled("cpu"):  # bfloat16 has too few digits
+            return False
+        if not isinstance(self.conv, nn.Conv2d):  # a method has put its own layer here
+            return False
+        # A prediction with gradients is Laplace's, whose hooks need the layer itself to be called.
+        is_hooked = torch.is_grad_enabled() and not self.training
+        return len(images) >= _MIN_WINOGRAD_IMAGES and not is_hooked
 
 
 class QuickGELU(nn.GELU):
