@@ -1,7 +1,7 @@
 """What the users' own data sets share: a path, held-out classes, splits and their checks."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -15,6 +15,7 @@ from uqbench.core.texts import row_hashes
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.source import Source
+from uqbench.data.user.dependence import from_features
 from uqbench.data.user.dependence.copies import HARMLESS_REPEAT_SHARE
 from uqbench.data.user.dependence.search import RowDependence
 from uqbench.system.errors import UserError
@@ -105,6 +106,12 @@ class UserData(Source, Foldable):
 
     def with_other_split(self) -> Self:
         return replace(self, other_split=True)
+
+    def with_copies_grouped(self, data: Data, features: Callable[[], np.ndarray]) -> Data:
+        is_settled = bool(data.group_column) or data.splits["train"].times is not None
+        if is_settled or getattr(self, "group", None) != "auto":
+            return data
+        return from_features.with_copies_grouped(data, features())
 
     def identity(self) -> dict[str, object]:
         identity = super().identity()
