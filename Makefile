@@ -46,7 +46,7 @@ gpu-check: $(READY)
 results: $(READY)
 	$(BIN)/python -m scripts.results
 
-# About two hours on two cores with bfloat16, and five without. It goes on from conf/suite/cifar10.csv.
+# About three hours on two cores, and less with bfloat16. It goes on from conf/suite/cifar10.csv.
 results-cifar: $(READY)
 	$(BIN)/python -m scripts.cifar
 

@@ -1,8 +1,8 @@
 """`choose` on folders of photos, beside the script that a user would write.
 
 Each public set gives about 840 photos to learn from and 360 to test on, with its repeated shots
-kept apart. SETS=flowers,signs takes only those. The defaults were chosen on clothing, eurosat and
-tiles, so the other five sets are the fairer judges.
+kept apart. SETS=flowers,signs takes only those. The defaults were chosen on clothing, eurosat,
+groceries and tiles, so the other four sets are the fairer judges.
 """
 
 import os
