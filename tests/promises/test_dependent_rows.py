@@ -18,6 +18,8 @@ from tests.support import experiment
 from uqbench import UserError
 from uqbench.core.data import Split
 from uqbench.core.splitting import scored_rows, split_into_folds, split_up
+from uqbench.data.user.dependence.signals import to_colours
+from uqbench.runtime.image_decoding import PADDING_SHADE
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = ("figures=false", "wandb.mode=disabled", "workers=1")
@@ -71,6 +73,15 @@ def shots(root, parts=60, copies=4):
             picture = Image.fromarray((pattern + 12 * shot / copies).astype("uint8"))
             picture.save(folder / f"p{part}-{shot}.jpg", quality=95 - 5 * (shot % 4))
     return np.array([file.name.split("-")[0] for file in sorted(root.rglob("*.jpg"))])
+
+
+def views(n_scenes=50, n_views=4):
+    """Return the views of scenes, which share only their colours, and the scene of each."""
+    random = np.random.default_rng(0)
+    scenes = np.arange(n_scenes).repeat(n_views)
+    palettes = random.integers(256, size=(n_scenes, 6, 3), dtype=np.uint8)
+    patches = palettes[scenes[:, None, None], random.integers(6, size=(len(scenes), 12, 12))]
+    return patches.repeat(4, axis=1).repeat(4, axis=2), scenes
 
 
 @pytest.mark.parametrize("ids", ["text", "number", "scattered"])
@@ -128,6 +139,50 @@ def test_repeated_shots_stay_together(read, tmp_path, copies):
     parts = shots(tmp_path / "shots", 240 // copies * (1 + (copies > 4)), copies)
     assert not shared_between_splits(read("image_folder", tmp_path / "shots"), parts)
     assert shared_between_splits(read("image_folder", tmp_path / "shots", group=None), parts)
+
+
+@pytest.mark.parametrize("form", ["folder", "table", "bytes", "standardised", "target"])
+def test_views_of_one_scene_stay_together(read, table, tmp_path, form):
+    images, scenes = views()
+    labels = scenes // 10
+    files = [tmp_path / "views" / str(label) / f"{row:03}.png" for row, label in enumerate(labels)]
+    for file, image in zip(files, images, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    if form == "folder":
+        data = read("image_folder", tmp_path / "views")
+    elif form == "table":
+        data = table(pd.DataFrame({"file": files, "y": labels.astype(str)}), time=None)
+    elif form == "target":
+        data = experiment("dataset.time=null", data=images, target=scenes / 7).data()
+    else:
+        inputs = images if form == "bytes" else (images - 120.0) / 60
+        data = experiment("dataset.time=null", data={"x": inputs, "y": labels}).data()
+    assert not shared_between_splits(data, scenes)
+    assert "150 photos look like further shots" in " ".join(map(str, data.notes))
+
+
+def test_shared_colours_that_tell_no_label_leave_the_split_random():
+    images, _ = views()  # as if different things lay on each of some floors
+    labels = np.random.default_rng(1).integers(5, size=len(images))
+    assert not experiment(data={"x": images, "y": labels}).data().split_by
+
+
+def test_copies_in_other_colours_stay_with_the_views():
+    images, scenes = views()
+    originals = np.arange(0, len(images), 2)
+    images = np.concatenate([images, images[originals] // 2])
+    scenes = np.concatenate([scenes, scenes[originals]])
+    data = experiment("dataset.time=null", data={"x": images, "y": scenes % 5}).data()
+    assert not shared_between_splits(data, scenes)
+
+
+def test_colours_give_the_hellinger_distance_without_the_padding():
+    first, second = np.full((2, 3, 60, 60), PADDING_SHADE, np.uint8)
+    first[:, :10], first[:, 10:40] = 0, 255  # a quarter black
+    second[:, :45], second[:, 45:] = 0, 255  # three quarters
+    distance = np.linalg.norm(to_colours(first) - to_colours(second))
+    assert distance == pytest.approx(2**0.5 * (0.75**0.5 - 0.25**0.5), rel=0.1)
 
 
 def test_a_folder_takes_its_groups_from_a_pattern(read, tmp_path):

@@ -6,7 +6,7 @@ cal, test and the OOD sets. A `Task` is the little that a network must know of t
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -556,14 +556,6 @@ class Dataset(Options, ABC):
         no such column gives the same splits as before.
         """
         return self
-
-    def with_copies_grouped(self, data: Data, features: Callable[[], np.ndarray]) -> Data:
-        """Return the data with the copies grouped that an encoder's training features show.
-
-        It is for data whose training rows are scored out of fold. If none is found or sought, the
-        result is `data` itself.
-        """
-        return data
 
     def fit_profile(self, data: Data) -> Profile:
         """Summarise the training examples, so that later ones can be compared with them."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from uqbench.maths.neighbours import (
     SAMPLE_SIZE,
+    first_connected,
     intrinsic_dimension,
     nearest_neighbours,
     neighbour_graph,
@@ -43,8 +44,6 @@ def relative_radius(distinct: np.ndarray, is_embedding: bool) -> float:
 
 def copy_groups(points: np.ndarray, is_embedding: bool) -> np.ndarray:
     """Return a number for each point, which it shares with its copies and near-copies."""
-    from scipy.sparse import coo_array, csgraph  # slow to import
-
     distinct, index = np.unique(first_equal(points), return_inverse=True)
     points = points[distinct]
     relative = relative_radius(points, is_embedding)
@@ -53,10 +52,7 @@ def copy_groups(points: np.ndarray, is_embedding: bool) -> np.ndarray:
     distances, indices = neighbour_graph(points, _K, _precision(is_embedding))
     radii = relative * distances[:, -1]
     rows, ranks = np.nonzero(distances <= np.minimum(radii[:, None], radii[indices]))
-    pairs = rows, indices[rows, ranks]
-    edges = coo_array((np.ones(len(rows)), pairs), shape=(len(points), len(points)))
-    _, components = csgraph.connected_components(edges, directed=False)
-    return components[index]
+    return first_connected(rows, indices[rows, ranks], len(points))[index]
 
 
 def without_near_copies(

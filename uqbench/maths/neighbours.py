@@ -42,6 +42,16 @@ def neighbour_graph(points: np.ndarray, k: int, dtype: type = float) -> Neighbou
     return graph
 
 
+def first_connected(starts: np.ndarray, ends: np.ndarray, n_points: int) -> np.ndarray:
+    """Return the first point of each point's connected component, in a graph with these edges."""
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    edges = coo_array((np.ones(len(starts)), (starts, ends)), shape=(n_points, n_points))
+    _, components = csgraph.connected_components(edges, directed=False)
+    _, first_points = np.unique(components, return_index=True)
+    return first_points[components]
+
+
 def squared_distances(first: np.ndarray, second: np.ndarray, dtype: type = float) -> np.ndarray:
     """Return the squared distance [n, m] between each of n points and each of m others."""
     first, second = first.astype(dtype, copy=False), second.astype(dtype, copy=False)

@@ -30,7 +30,6 @@ from uqbench.metrics.outputs import Outputs
 from uqbench.metrics.scoring import fit_thresholds, headline, score_run
 from uqbench.metrics.suites import metric_suite
 from uqbench.pipeline.experiment import Experiment
-from uqbench.pipeline.repeated_shots import with_copies_grouped
 from uqbench.results.custom_metrics import with_custom_metrics
 from uqbench.results.record import Fitting
 from uqbench.results.result import Result, score_predictions
@@ -142,7 +141,7 @@ def prepare(
         if experiment.active.budget:
             first_data = experiment.active.first_data(prepared, experiment.seed)
         check(experiment.composed, first_data, experiment.trainer)
-        yield with_copies_grouped(experiment, prepared)
+        yield prepared
 
 
 def _require_splits(experiment: Experiment, prepared: PreparedData) -> None:

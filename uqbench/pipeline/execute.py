@@ -139,7 +139,7 @@ def _evaluate_or_rescore(job: Job, fingerprints: Fingerprints, observer: Observe
         return evaluate(job.experiment, job.cache, job.hardware, observer)
     with prepare(job.experiment, job.cache, job.hardware) as prepared:
         observer.fit_started(prepared.remarks)
-        return rescore(job.experiment, prepared.data, job.store.folder(job.key))
+        return rescore(job.experiment, job.store.folder(job.key))
 
 
 def _save(job: Job, result: Result) -> RunFolder:

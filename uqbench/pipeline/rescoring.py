@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from uqbench.core.data import Data
 from uqbench.metrics.sanity_checks import find_warnings
 from uqbench.metrics.scoring import score_run
 from uqbench.pipeline.evaluate import thresholds_for
@@ -15,9 +14,9 @@ from uqbench.serve.loading import load_own_run
 from uqbench.system.notice import Notice
 
 
-def rescore(experiment: Experiment, data: Data, folder: RunFolder) -> Result:
+def rescore(experiment: Experiment, folder: RunFolder) -> Result:
     """Return the run in `folder` with the experiment's metrics, and its model's new thresholds."""
-    stored, declared = folder.load(), experiment.declared
+    stored, data, declared = folder.load(), experiment.data(), experiment.declared
     groups = {name: split.by for name, split in data.splits.items()}
     predictions = {
         name: replace(outputs, by=groups.get(name)) for name, outputs in stored.predictions.items()

@@ -1,7 +1,7 @@
 """What the users' own data sets share: a path, held-out classes, splits and their checks."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -15,7 +15,6 @@ from uqbench.core.texts import row_hashes
 from uqbench.data.folds import Foldable
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.source import Source
-from uqbench.data.user.dependence import from_features
 from uqbench.data.user.dependence.copies import HARMLESS_REPEAT_SHARE
 from uqbench.data.user.dependence.search import RowDependence
 from uqbench.system.errors import UserError
@@ -27,6 +26,8 @@ _MANY_CLASSES = 20
 _HOLDOUT = Role.OOD.named("holdout")
 _MIN_HELD_OUT = 20  # examples; an AUROC from fewer is noisier than all of them are biased
 _MAX_SUGGESTED_FOLDS = 5
+# The search for copies joins generously. It ties about a tenth of a clean test set to training.
+_SHARE_JOINED_BY_CHANCE = 0.15
 _COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 
 
@@ -106,12 +107,6 @@ class UserData(Source, Foldable):
 
     def with_other_split(self) -> Self:
         return replace(self, other_split=True)
-
-    def with_copies_grouped(self, data: Data, features: Callable[[], np.ndarray]) -> Data:
-        is_settled = bool(data.group_column) or data.splits["train"].times is not None
-        if is_settled or getattr(self, "group", None) != "auto":
-            return data
-        return from_features.with_copies_grouped(data, features())
 
     def identity(self) -> dict[str, object]:
         identity = super().identity()
@@ -387,7 +382,8 @@ def _warn_of_groups_in_test(example_index: ExampleIndex) -> list[Notice]:
     if groups is None or test_ids is None:
         return []
     count = int(np.isin(groups[test_ids], np.delete(groups, test_ids)).sum())
-    if count <= HARMLESS_REPEAT_SHARE * len(test_ids):
+    is_named = bool(example_index.dependence.group_name)
+    if count <= (HARMLESS_REPEAT_SHARE if is_named else _SHARE_JOINED_BY_CHANCE) * len(test_ids):
         return []
     warning = Notice(
         "test_shares_groups",

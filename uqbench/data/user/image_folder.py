@@ -21,7 +21,7 @@ from uqbench.data.user.folder_layout import (
     place_images,
     require_unambiguous_classes,
 )
-from uqbench.data.user.image_format import ImageFormat, read_thumbnails
+from uqbench.data.user.image_format import ImageFormat, read_descriptors
 from uqbench.runtime.image_files import (
     describe_skipped,
     find_files,
@@ -159,7 +159,8 @@ class ImageFolder(UserData):
             return RowDependence(groups, group_name="their paths")
         if not self.group:
             return RowDependence()
-        rows = Rows(labels, signals=read_thumbnails(files, data_dir, self.size))
+        thumbnails, colours = read_descriptors(files, data_dir, self.size)
+        rows = Rows(labels, signals=thumbnails, colours=colours)
         return find_dependence(rows, RowDependence(), seeks_times=False)
 
 

@@ -11,7 +11,12 @@ from typing import Literal, NamedTuple, Self, TypeVar
 import numpy as np
 
 from uqbench.core.data import Data, Preprocessing, Split
-from uqbench.data.user.dependence.signals import THUMBNAIL_SHAPE, to_signals
+from uqbench.data.user.dependence.signals import (
+    THUMBNAIL_SHAPE,
+    has_colour_histogram,
+    to_colours,
+    to_signals,
+)
 from uqbench.data.user.stored_images import HOW_TO_MAKE_ROOM, StoredImages, require_disk_space
 from uqbench.runtime.cores import in_threads
 from uqbench.runtime.image_decoding import (
@@ -48,6 +53,13 @@ _MAX_REMEMBERED_FILES = 2**17
 _THUMBNAIL = Decoder(THUMBNAIL_SHAPE)
 _THUMBNAIL_BYTES = math.prod(THUMBNAIL_SHAPE)
 _CACHE = "decoded"  # the folder under data_dir
+
+
+class Descriptors(NamedTuple):
+    """What the search for near-copies compares, with one row for each image."""
+
+    thumbnails: np.ndarray
+    colours: np.ndarray | None  # None for grey or tiny images
 
 
 @dataclass(frozen=True)
@@ -111,14 +123,19 @@ class ImageFormat(Decoder):
             image.flat = np.frombuffer(content, np.uint8, offset=_THUMBNAIL_BYTES)
         return pixels
 
-    def thumbnails(self, files: Sequence[Path], data_dir: Path) -> np.ndarray:
-        """Return the images as small grey squares without padding, uint8 [N, *THUMBNAIL_SHAPE]."""
+    def descriptors(self, files: Sequence[Path], data_dir: Path) -> Descriptors:
+        """Return the vectors by which these images are compared."""
         if _is_writable(data_dir / _CACHE):
             contents: Iterable[bytes] = map(Path.read_bytes, self._cached(files, data_dir))
         else:
             contents = self._decode_files(files)
-        joined = b"".join(content[:_THUMBNAIL_BYTES] for content in contents)
-        return np.frombuffer(joined, np.uint8).reshape(-1, *THUMBNAIL_SHAPE)
+        thumbnails, colours = np.empty((len(files), *THUMBNAIL_SHAPE), np.uint8), []
+        for thumbnail, content in zip(thumbnails, contents, strict=True):
+            values = np.frombuffer(content, np.uint8)
+            thumbnail[:] = values[:_THUMBNAIL_BYTES].reshape(THUMBNAIL_SHAPE)
+            if has_colour_histogram(self.shape):
+                colours.append(to_colours(values[_THUMBNAIL_BYTES:].reshape(self.shape)))
+        return Descriptors(to_signals(thumbnails), np.stack(colours) if colours else None)
 
     def _cached(self, files: Sequence[Path], data_dir: Path) -> list[Path]:
         """Return each file's entry in the cache, and decode those that have none yet."""
@@ -143,15 +160,15 @@ class ImageFormat(Decoder):
         return _THUMBNAIL.pixels(picture).tobytes() + self.pixels(picture).tobytes()
 
 
-def read_thumbnails(
+def read_descriptors(
     files: Sequence[Path], data_dir: Path, size: int | Literal["auto"] = "auto"
-) -> np.ndarray:
+) -> Descriptors:
     """Return the vectors that the search for near-copies compares, one for each file.
 
     The format of all files is nearly always that of the training files, which are not known yet.
     So the files are decoded for that format, and the splits then find their pixels in the cache.
     """
-    return to_signals(ImageFormat.fit(files, size).thumbnails(files, data_dir))
+    return ImageFormat.fit(files, size).descriptors(files, data_dir)
 
 
 # Both of the following move in coarse steps. A folder that grows then keeps its format, and with it

@@ -19,6 +19,7 @@ from uqbench.maths.neighbours import (
     SAMPLE_SIZE,
     Neighbours,
     blocks_of_near_points,
+    first_connected,
     intrinsic_dimension,
     nearest_neighbours,
     squared_distances,
@@ -39,7 +40,7 @@ _MIN_DISTINCT_ROWS = 30
 _MAX_COPIES_PER_ROW = 50
 
 _MIN_CLUSTERS = 10
-_MAX_CLUSTER_SHARE = 0.2
+MAX_CLUSTER_SHARE = 0.2
 _MAX_CLUSTER_NEIGHBOURHOODS = 4  # a cluster has at most this many times k points
 _CLEAR_CROWDING = 10  # times as many neighbours as chance gives
 _CROWDING_TO_JOIN_SIGNALS = 3
@@ -64,7 +65,7 @@ class _Radius(NamedTuple):
 
 
 def find_copies(rows: Rows) -> np.ndarray | None:
-    """Return a group for each row, which it shares with its copies, or None if few have any."""
+    """Return, for each row, one row that stands for it and its copies, or None if few have any."""
     groups = _find_near_copies(rows)
     return _find_exact_copies(rows) if groups is None else groups
 
@@ -211,11 +212,11 @@ def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndar
         for block, graph in zip(blocks, graphs, strict=True):
             clusters[block] = block[_connected_components(graph, radius)]
         sizes = np.bincount(clusters)
-        max_size = min(_MAX_CLUSTER_SHARE * len(points), _MAX_CLUSTER_NEIGHBOURHOODS * radius.k)
+        max_size = min(MAX_CLUSTER_SHARE * len(points), _MAX_CLUSTER_NEIGHBOURHOODS * radius.k)
         if sizes.max() > max_size:
             continue  # this radius chains different examples together
         n_joined = sizes[sizes > 1].sum()
-        is_one_crowd = sizes.max() > _MAX_CLUSTER_SHARE * n_joined  # such as a compact class
+        is_one_crowd = sizes.max() > MAX_CLUSTER_SHARE * n_joined  # such as a compact class
         if is_one_crowd or n_joined < min_share * len(points):
             return None
         return clusters
@@ -261,13 +262,7 @@ def _crowding(distances: np.ndarray, k: int) -> np.ndarray:
 
 def _connected_components(graph: Neighbours, radius: _Radius) -> np.ndarray:
     """Join points that lie within each other's radius, and return each component's first point."""
-    from scipy.sparse import coo_array, csgraph  # slow to import
-
     radii = radius.relative * graph.distances[:, radius.k - 1]
     is_near = graph.distances <= np.minimum(radii[:, None], radii[graph.indices])
     starts, ranks = np.nonzero(is_near)
-    ends = graph.indices[starts, ranks]
-    edges = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(radii), len(radii)))
-    _, components = csgraph.connected_components(edges, directed=False)
-    _, first_points = np.unique(components, return_index=True)
-    return first_points[components]
+    return first_connected(starts, graph.indices[starts, ranks], len(radii))

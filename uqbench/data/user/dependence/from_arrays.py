@@ -8,7 +8,7 @@ import numpy as np
 from uqbench.data.readers.tabular.time_order import Times
 from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
-from uqbench.data.user.dependence.signals import to_signals
+from uqbench.data.user.dependence.signals import has_colour_histogram, to_colours, to_signals
 from uqbench.system.errors import UserError
 
 _MAX_COLUMNS = 200  # longer vectors are embeddings or pixels, none of which is an id or a time
@@ -34,7 +34,7 @@ def dependence_in_arrays(
 
 def _as_rows(inputs: np.ndarray, labels: np.ndarray) -> Rows:
     if inputs.ndim > 2:
-        return Rows(labels, signals=to_signals(inputs))
+        return Rows(labels, signals=to_signals(inputs), colours=_colours(inputs))
     if inputs.shape[1] > _MAX_COLUMNS:
         return Rows(labels, signals=to_signals(inputs[:, None]))  # as series of one channel
     columns = [
@@ -42,6 +42,16 @@ def _as_rows(inputs: np.ndarray, labels: np.ndarray) -> Rows:
         for index, values in enumerate(inputs.T)
     ]
     return Rows(labels, columns)
+
+
+def _colours(inputs: np.ndarray) -> np.ndarray | None:
+    """Return the colour histograms of photos, whatever the range of their values."""
+    if not has_colour_histogram(inputs.shape[1:]):
+        return None
+    black, white = float(inputs.min()), float(inputs.max())
+    scale = 255 / (white - black or 1)
+    as_bytes = (((image - black) * scale).round().astype(np.uint8) for image in inputs)
+    return np.stack([to_colours(image) for image in as_bytes])
 
 
 def _codes(values: np.ndarray, name: str) -> np.ndarray:

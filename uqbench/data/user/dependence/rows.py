@@ -120,12 +120,14 @@ class Rows:
         columns: The columns of a table or of short vectors.
         signals: [N, D] inputs that have no columns with a meaning of their own, as vectors. These
             are thumbnails, pooled series or embeddings, and only copies lie close together.
+        colours: [N, D] the colour histograms of photos, as `signals.to_colours` gives them.
         texts: Each row's text, if the rows have one.
     """
 
     labels: np.ndarray
     columns: Sequence[SearchColumn] = ()
     signals: np.ndarray | None = None
+    colours: np.ndarray | None = None
     texts: Sequence[str] | None = None
 
     def __len__(self) -> int:

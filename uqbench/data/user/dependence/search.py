@@ -14,6 +14,7 @@ from uqbench.data.user.dependence.order import (
     trains_every_class,
 )
 from uqbench.data.user.dependence.rows import Rows, SearchColumn
+from uqbench.data.user.dependence.shots import find_repeated_shots
 from uqbench.data.user.dependence.units import Units, find_units
 from uqbench.system.notice import Notice
 
@@ -193,7 +194,10 @@ def _with_order(dependence: RowDependence, order: TimeOrder) -> RowDependence:
 
 def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
     """Group the copies, if there are any that a split in time does not keep together already."""
-    groups = find_copies(rows)
+    groups, reason = find_copies(rows), "examples repeat another, exactly or nearly"
+    with_shots = find_repeated_shots(rows, groups)
+    if with_shots is not None:
+        groups, reason = with_shots, "photos look like further shots of another"
     if groups is None:
         return dependence
     times = dependence.times
@@ -201,8 +205,8 @@ def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
         return dependence
     note = Notice(
         "copies_kept_together",
-        "Split with copies kept together, since {count:,} examples repeat another, exactly or "
-        "nearly. dataset.group=null splits at random.",
+        "Split with copies kept together, since {count:,} " + reason + ". dataset.group=null "
+        "splits at random.",
         count=len(groups) - len(np.unique(groups)),
     )
     return replace(dependence, groups=groups, notes=(*dependence.notes, note))

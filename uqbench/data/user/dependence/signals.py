@@ -1,10 +1,20 @@
 """Images and series as short vectors, which are near where one is a second shot of the other."""
 
+import math
+from functools import cache
+
 import numpy as np
+
+from uqbench.runtime.image_decoding import PADDING_SHADE
 
 THUMBNAIL_SHAPE = (1, 24, 24)
 _MAX_SERIES_VALUES = 576  # as many as a thumbnail has
 _BATCH_SIZE = 2000
+
+_LEVELS = 16  # of each of red, green and blue
+_HISTOGRAM_WIDTH = 256  # after a random projection, which keeps distances to within about 5%
+_MIN_HISTOGRAM_PIXELS = 48 * 48  # fewer leave most bins to chance
+_COUNTED_SIDE = 96  # larger images are sampled, down to about this side
 
 
 def to_signals(inputs: np.ndarray) -> np.ndarray:
@@ -16,6 +26,35 @@ def to_signals(inputs: np.ndarray) -> np.ndarray:
     series = np.concatenate([_average_pool(batch, 2, n_steps) for batch in batches])
     stds = series.std(axis=(0, 2), keepdims=True)
     return (series / np.where(stds > 0, stds, 1)).reshape(len(inputs), -1)
+
+
+def has_colour_histogram(image_shape: tuple[int, ...]) -> bool:
+    """Return whether inputs of this shape are colour images with enough pixels to count."""
+    if len(image_shape) != 3:
+        return False
+    channels, height, width = image_shape
+    return channels == 3 and height * width >= _MIN_HISTOGRAM_PIXELS
+
+
+def to_colours(image: np.ndarray) -> np.ndarray:
+    """Turn an image, uint8 [3, H, W], into a vector [D] of how much it has of each colour.
+
+    The distance between two such vectors is about the Hellinger distance between the histograms.
+    """
+    step = max(math.isqrt(image[0].size) // _COUNTED_SIDE, 1)
+    pixels = image[:, ::step, ::step].reshape(3, -1)
+    is_picture = (pixels != PADDING_SHADE).any(axis=0)
+    red, green, blue = pixels.astype(np.int16) // (256 // _LEVELS)
+    bins = ((red * _LEVELS + green) * _LEVELS + blue)[is_picture]
+    counts = np.bincount(bins)
+    used = np.flatnonzero(counts)
+    return np.sqrt(counts[used] / len(bins), dtype=np.float32) @ _projection()[used]
+
+
+@cache
+def _projection() -> np.ndarray:
+    matrix = np.random.default_rng(0).standard_normal((_LEVELS**3, _HISTOGRAM_WIDTH), np.float32)
+    return matrix / math.sqrt(_HISTOGRAM_WIDTH)
 
 
 def _thumbnails(images: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from uqbench.data.readers.tabular.time_order import parse_time_column
 from uqbench.data.user.base import ExampleIndex, UserData
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.search import RowDependence, find_dependence
-from uqbench.data.user.image_format import read_thumbnails
+from uqbench.data.user.image_format import read_descriptors
 from uqbench.data.user.table.columns import Column, ColumnOptions, untyped_column
 from uqbench.data.user.table.labels import Labels, read_classes, read_targets
 from uqbench.data.user.table.ood import mark_held_out_rows
@@ -371,8 +371,10 @@ class TableOptions(UserData, ColumnOptions):
         paths = [Cells(sheet, named[ColumnRole.IMAGES], ())] if ColumnRole.IMAGES in named else []
         if not any(column.is_input for column in columns):
             paths += [column.cells for column in parsed.columns if holds_image_paths(column.cells)]
-        thumbnails = read_thumbnails(image_files(paths[0]), data_dir) if len(paths) == 1 else None
-        return Rows(parsed.labels.values, columns, thumbnails)
+        if len(paths) != 1:
+            return Rows(parsed.labels.values, columns)
+        thumbnails, colours = read_descriptors(image_files(paths[0]), data_dir)
+        return Rows(parsed.labels.values, columns, signals=thumbnails, colours=colours)
 
     def _with_held_out_rows(self, parsed: ParsedTable, name: str) -> ParsedTable:
         """Mark the rows that `dataset.holdout_column` makes an OOD set."""
