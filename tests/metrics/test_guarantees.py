@@ -15,6 +15,7 @@ from uqbench.core.roles import Role
 from uqbench.metrics.classification import deferral_rules
 from uqbench.metrics.conformal import class_coverages, prediction_set_threshold
 from uqbench.metrics.deferral import deferral_threshold, min_kept_rows, rows_needed
+from uqbench.metrics.dependence import Dependence
 from uqbench.metrics.ood_flag import fit_ood_flag
 from uqbench.metrics.outputs import ClassificationOutputs
 from uqbench.metrics.settings import DeclaredScores, MetricSettings
@@ -158,6 +159,21 @@ def test_the_default_sets_cover_common_and_rare_classes(priors, rows, sharpness)
     for prior in set(priors):
         assert np.mean(is_covered, where=np.equal(label_priors, prior)) > 0.885
     assert np.mean(sizes) < max(len(priors) / 3, 1.5)
+
+
+@pytest.mark.parametrize("sharpness", [0.5, 3])
+def test_classes_with_many_examples_in_few_groups_are_covered_by_small_sets(sharpness):
+    random = np.random.default_rng(0)
+    scores, labels = gaussian_classes(random, 10_000, [1 / 40] * 40, sharpness)
+    coverages, sizes = [], []
+    for _ in range(20):
+        cal = random.integers(len(labels), size=160).repeat(4)  # about four groups of each class
+        threshold = prediction_set_threshold(scores[cal], labels[cal], 0.1, "auto", Dependence(cal))
+        sets = prediction_sets(scores, threshold, allow_empty=False)
+        coverages.append(sets[np.arange(len(labels)), labels].mean())
+        sizes.append(sets.sum(axis=1).mean())
+    assert 0.89 < np.mean(coverages) < 0.95
+    assert np.mean(sizes) < 8
 
 
 def outputs(is_wrong=None, groups=None, **scores):

@@ -84,7 +84,7 @@ def prediction_set_threshold(
     """Return the threshold on `scores` [N, C] whose sets hold the label with probability 1 - alpha.
 
     `marginal` gives one threshold, and `per_class` one for each class. `auto` is `per_class`, but
-    the classes with too few examples share a rule; it needs LAC's scores.
+    the classes with too few examples or groups share a rule; it needs LAC's scores.
     """
     label_scores = scores[np.arange(len(labels)), labels]
     if kind == "marginal":
@@ -94,12 +94,49 @@ def prediction_set_threshold(
         for k in range(len(thresholds)):
             rows = labels == k
             thresholds[k] = conformal_quantile(label_scores[rows], alpha, dependence.take(rows))
+    if kind == "auto" and dependence.groups is not None:
+        thresholds = _pooled_where_groups_are_few(thresholds, scores, labels, alpha, dependence)
     is_rare = np.isinf(thresholds)
     if kind == "auto" and is_rare.any():
         thresholds[is_rare] = _pooled_thresholds(1 - scores, labels, alpha, is_rare)[is_rare]
     # Near 1, a score is 1 - p for a small p, and rounding is in proportion to that p.
     scale = np.minimum(thresholds, 1 - thresholds)
     return with_rounding_margins(thresholds, scale).tolist()
+
+
+def _pooled_where_groups_are_few(
+    thresholds: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    alpha: float,
+    dependence: Dependence,
+) -> np.ndarray:
+    """Give the classes with too few groups a shared rule, if together they have enough.
+
+    Ten photos in five bursts tell as little as five photos, so their class is rare too. It never
+    gets a lower threshold than its examples would give if they were independent.
+    """
+    label_scores = scores[np.arange(len(labels)), labels]
+    is_rare, floors = np.isinf(thresholds), np.full(len(thresholds), -math.inf)
+    for k in np.flatnonzero(~is_rare):
+        class_scores, in_class = label_scores[labels == k], dependence.take(labels == k)
+        if in_class.has_too_few_groups(class_scores, alpha):
+            is_rare[k] = True
+            floors[k] = conformal_quantile(class_scores, alpha, Dependence(dates=in_class.dates))
+
+    priors, ratios = _ratios_to_priors(1 - scores, labels)
+    pool = is_rare[labels]
+    in_pool = dependence.take(pool)
+    if not pool.any() or in_pool.has_too_few_groups(-ratios[pool], alpha):
+        return thresholds
+    min_ratio = -conformal_quantile(-ratios[pool], alpha, in_pool)
+    return np.where(is_rare, np.maximum(floors, 1 - priors * min_ratio), thresholds)
+
+
+def _ratios_to_priors(probs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the priors p(k) [C], and p(k | x) / p(k) for the label k of each example [N]."""
+    priors = probs.mean(axis=0)
+    return priors, probs[np.arange(len(labels)), labels] / priors[labels].clip(min=1e-300)
 
 
 def _pooled_thresholds(
@@ -111,9 +148,8 @@ def _pooled_thresholds(
     calibrated model's ratio is under alpha for at most that share of a class. So where even the
     pool is too small, the threshold is alpha, or the least ratio if that is lower.
     """
-    priors = probs.mean(axis=0)
-    rows = np.flatnonzero(is_rare[labels])
-    ratios = probs[rows, labels[rows]] / priors[labels[rows]].clip(min=1e-300)
+    priors, ratios = _ratios_to_priors(probs, labels)
+    ratios = ratios[is_rare[labels]]
     min_ratio = -conformal_quantile(-ratios, alpha)
     if math.isinf(min_ratio):
         min_ratio = ratios.min(initial=alpha)

@@ -51,6 +51,12 @@ class Dependence:
         starts = [self.dates[periods == period].min() for period in range(count)]
         return np.array(starts).astype(float)[periods]
 
+    def has_too_few_groups(self, scores: np.ndarray, alpha: float) -> bool:
+        """Tell whether the groups are so few that even the highest score is too low a threshold."""
+        if self.groups is None or not len(scores):
+            return False
+        return _rank_for_new_groups(scores, self.groups, alpha) > len(scores)
+
     def min_threshold(self, scores: np.ndarray, alpha: float) -> float:
         """Return the threshold that the groups and dates call for, or minus infinity."""
         threshold = -math.inf
@@ -115,14 +121,19 @@ def _threshold_for_new_groups(scores: np.ndarray, groups: np.ndarray, alpha: flo
     Willett, 2023). That is infinite for very few groups. Student's prediction interval then says
     how far to go, as if the scores were the sizes of Gaussian errors.
     """
-    size = effective_size(scores, groups)
-    rank = math.ceil(len(scores) * (1 - alpha) * (1 + 1 / size) - 1e-9)
+    rank = _rank_for_new_groups(scores, groups, alpha)
     if rank <= len(scores):
         return _order_statistic(scores, rank)
     from scipy.special import stdtrit  # slow to import
 
+    size = effective_size(scores, groups)
     deviation = np.sqrt(np.square(scores.clip(min=0)).mean())
     return float(max(scores.max(), deviation * stdtrit(size, 1 - alpha / 2)))
+
+
+def _rank_for_new_groups(scores: np.ndarray, groups: np.ndarray, alpha: float) -> int:
+    size = effective_size(scores, groups)
+    return math.ceil(len(scores) * (1 - alpha) * (1 + 1 / size) - 1e-9)
 
 
 def _threshold_for_every_period(scores: np.ndarray, dates: np.ndarray, alpha: float) -> float:
