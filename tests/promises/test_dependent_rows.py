@@ -162,6 +162,19 @@ def test_views_of_one_scene_stay_together(read, table, tmp_path, form):
     assert "150 photos look like further shots" in " ".join(map(str, data.notes))
 
 
+def test_a_test_folder_of_new_scenes_does_not_hide_the_views_in_training(read, tmp_path):
+    images, scenes = views(n_scenes=820)
+    is_tested = scenes >= 20
+    for row in np.flatnonzero(~is_tested | (np.arange(len(scenes)) % 4 == 0)):
+        folder = tmp_path / "views" / ("test" if is_tested[row] else "train") / str(scenes[row] % 5)
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[row]).save(folder / f"{scenes[row]}-{row}.png")
+    data = read("image_folder", tmp_path / "views")
+    train = data.splits["train"]
+    assert len(np.unique(train.groups)) == len(train) / 4
+    assert not data.warnings
+
+
 def test_shared_colours_that_tell_no_label_leave_the_split_random():
     images, _ = views()  # as if different things lay on each of some floors
     labels = np.random.default_rng(1).integers(5, size=len(images))

@@ -13,8 +13,8 @@ from uqbench.core.data import Augmentation, Data, Evaluated
 from uqbench.core.options import Size
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.user.base import ExampleIndex, UserData, with_file_names
-from uqbench.data.user.dependence.rows import Rows
-from uqbench.data.user.dependence.search import RowDependence, find_dependence
+from uqbench.data.user.dependence.from_images import dependence_in_images
+from uqbench.data.user.dependence.search import RowDependence
 from uqbench.data.user.folder_layout import (
     ClassLevel,
     Placement,
@@ -57,7 +57,7 @@ class ImageFolder(UserData):
     def read(self, data_dir: Path, evaluate: Evaluated) -> Data:
         root = self.location
         files, example_index, notes = self._list_images(root)
-        dependence = self._find_groups(files, example_index.labels, root, data_dir)
+        dependence = self._find_groups(files, example_index, root, data_dir)
         example_index = replace(example_index, dependence=dependence)
         splits, class_names = self.split_ids(example_index, evaluate)
         splits = with_file_names(splits, _relative_names(files, root))
@@ -151,7 +151,7 @@ class ImageFolder(UserData):
         return _Listing(list(placements), example_index, notes)
 
     def _find_groups(
-        self, files: Sequence[Path], labels: np.ndarray, root: Path, data_dir: Path
+        self, files: Sequence[Path], example_index: ExampleIndex, root: Path, data_dir: Path
     ) -> RowDependence:
         """Group the files by the pattern in their paths, or with group=auto, as near-copies."""
         if self._group_pattern:
@@ -159,9 +159,9 @@ class ImageFolder(UserData):
             return RowDependence(groups, group_name="their paths")
         if not self.group:
             return RowDependence()
-        thumbnails, colours = read_descriptors(files, data_dir, self.size)
-        rows = Rows(labels, signals=thumbnails, colours=colours)
-        return find_dependence(rows, RowDependence(), seeks_times=False)
+        descriptors = read_descriptors(files, data_dir, self.size)
+        test_ids = example_index.predefined.get("test")
+        return dependence_in_images(descriptors, example_index.labels, test_ids)
 
 
 def _relative_names(files: Sequence[Path], root: Path) -> np.ndarray:

@@ -37,6 +37,7 @@ from uqbench.system.fingerprint import digest
 from uqbench.system.memory import require_memory
 from uqbench.system.progress import progress_bar
 from uqbench.system.revisions import code_versions
+from uqbench.system.sharing import shared
 from uqbench.system.wording import listed
 
 Outcome = TypeVar("Outcome")
@@ -168,7 +169,11 @@ def read_descriptors(
     The format of all files is nearly always that of the training files, which are not known yet.
     So the files are decoded for that format, and the splits then find their pixels in the cache.
     """
-    return ImageFormat.fit(files, size).descriptors(files, data_dir)
+
+    def read() -> Descriptors:
+        return ImageFormat.fit(files, size).descriptors(files, data_dir)
+
+    return shared("image descriptors", (tuple(files), size), read)  # `choose` splits several times
 
 
 # Both of the following move in coarse steps. A folder that grows then keeps its format, and with it

@@ -70,6 +70,12 @@ def find_copies(rows: Rows) -> np.ndarray | None:
     return _find_exact_copies(rows) if groups is None else groups
 
 
+def joined_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the smallest groups that keep whole both kinds, each as `find_copies` gives them."""
+    each_row = np.arange(len(first))
+    return first_connected(np.tile(each_row, 2), np.concatenate([first, second]), len(first))
+
+
 def _find_exact_copies(rows: Rows) -> np.ndarray | None:
     """Group rows that are equal in all inputs, or in all but a column that names their batch."""
     groups = rows.first_copies

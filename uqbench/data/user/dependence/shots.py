@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.data.user.dependence.copies import MAX_CLUSTER_SHARE, find_copies
+from uqbench.data.user.dependence.copies import MAX_CLUSTER_SHARE, find_copies, joined_groups
 from uqbench.data.user.dependence.rows import Rows
 from uqbench.data.user.dependence.units import can_be_held_out
-from uqbench.maths.neighbours import SAMPLE_SIZE, first_connected, squared_distances
+from uqbench.maths.neighbours import SAMPLE_SIZE, squared_distances
 
 # In the similarity of labels. Different clothes on one floor, and neighbouring tiles of a satellite
 # image, share colours too, but gain under 0.1. Groceries in bursts of shots gain over 0.25.
@@ -29,11 +29,9 @@ def find_repeated_shots(rows: Rows, copies: np.ndarray | None) -> np.ndarray | N
     shots = find_copies(replace(rows, signals=rows.colours))
     if shots is None:
         return None
-    each_row = np.arange(len(rows))
     if copies is None:
-        copies = each_row
-    # Both kinds of group are numbered by one of their rows.
-    groups = first_connected(np.tile(each_row, 2), np.concatenate([shots, copies]), len(rows))
+        copies = np.arange(len(rows))
+    groups = joined_groups(shots, copies)
     is_one_chain = np.bincount(groups).max() > MAX_CLUSTER_SHARE * len(rows)
     if is_one_chain or not can_be_held_out(groups, rows):
         return None
