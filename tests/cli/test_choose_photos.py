@@ -58,18 +58,18 @@ def pick(images, *overrides, deadline=None, **answer):
         return backbone_for(request, Listener(), deadline, MemoryCache())
 
 
-@pytest.mark.parametrize("part", [(DINOV2, 112), (DINOV2, 196), (CONVNEXT, 160)])
+@pytest.mark.parametrize("part", [(DINOV2, 112), (DINOV2, 182), (CONVNEXT, 160)])
 def test_the_trial_picks_the_encoder_and_size_that_see_the_classes(informative, part):
     informative.append(part)
     config = pick(PHOTOS).config
     assert part in zip(config["encoders"], config["size"], strict=True)
 
 
-@pytest.mark.parametrize(("noise", "size"), [(0.5, [112]), (0.01, [196])])
+@pytest.mark.parametrize(("noise", "size"), [(0.5, [112]), (0.01, [182])])
 def test_a_slower_encoder_must_lead_by_more_than_luck(monkeypatch, noise, size):
     def try_encoders(self, *_):
         gains = 0.02 + noise * np.resize([1, -1], 48)
-        small, large = self._frozen({DINOV2: 112}), self._frozen({DINOV2: 196})
+        small, large = self._frozen({DINOV2: 112}), self._frozen({DINOV2: 182})
         return [encoder_trial._Tried(small, np.ones(48)), encoder_trial._Tried(large, 1 - gains)]
 
     monkeypatch.setattr(encoder_trial._Trial, "try_encoders", try_encoders)
@@ -77,15 +77,15 @@ def test_a_slower_encoder_must_lead_by_more_than_luck(monkeypatch, noise, size):
 
 
 def test_a_numeric_target_is_tried_too(informative):
-    informative.append((DINOV2, 196))
-    assert pick(PHOTOS, target=np.linspace(0, 1, 48)).config["size"][0] == 196
+    informative.append((DINOV2, 182))
+    assert pick(PHOTOS, target=np.linspace(0, 1, 48)).config["size"][0] == 182
 
 
 def test_a_time_limit_leaves_out_encoders_that_would_take_too_long(informative, monkeypatch):
-    informative.append((DINOV2, 196))
+    informative.append((DINOV2, 182))
     monkeypatch.setattr(encoder_trial.time, "monotonic", lambda: 0)
     assert pick(PHOTOS, deadline=2).config["size"][0] == 112
-    assert pick(PHOTOS, deadline=10).config["size"][0] == 196
+    assert pick(PHOTOS, deadline=10).config["size"][0] == 182
 
 
 def test_a_network_from_scratch_is_kept_where_it_wins_on_small_grey_images(
@@ -143,10 +143,10 @@ def test_without_the_second_encoder_it_warns_and_goes_on_with_the_first(informat
             raise MissingWeightsError("Fetch them.")
         return stand_in(backbone, *others)
 
-    informative.append((DINOV2, 196))
+    informative.append((DINOV2, 182))
     monkeypatch.setattr(encoder_trial, "image_features", without_convnext)
     picked = pick(PHOTOS)
-    assert (picked.config["encoders"], picked.config["size"]) == ([DINOV2], [196])
+    assert (picked.config["encoders"], picked.config["size"]) == ([DINOV2], [182])
     assert [warning.code for warning in picked.warnings] == ["missing_encoder"]
 
 

@@ -35,7 +35,7 @@ from uqbench.system.notice import Notice
 
 DINOV2, CONVNEXT = "vit_small_patch14_dinov2.lvd142m", "convnext_tiny.fb_in22k"
 _SMALL_SIZE = 112
-_LARGE_SIZE = 196  # the usual 224 takes a third longer, for an NLL that is about 2% lower
+_LARGE_SIZE = 182  # 196 takes a sixth longer, for an NLL that is about 2% lower
 _CANDIDATES = (  # each encoder's size, from the cheapest candidate on
     {DINOV2: _SMALL_SIZE},
     {DINOV2: _SMALL_SIZE, CONVNEXT: 160},
