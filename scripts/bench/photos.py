@@ -90,7 +90,16 @@ def flags_and_sets(folder: Path) -> dict[str, float]:
     return {
         "flagged": answers["is_ood"].mean(),
         "coverage": mean(label in members for label, members in zip(labels, sets, strict=True)),
+        "set_size": sets.map(len).mean(),
     }
+
+
+def with_empty_sets(folder: Path) -> dict[str, float]:
+    """Return the coverage where a set may be empty, and so may cover less than the accuracy."""
+    measure(*CHOOSE, "metrics.empty_sets=true", folder=folder)
+    metrics = pd.read_csv(folder / "outputs" / "chosen" / "metrics.csv")
+    (coverage,) = metrics.query("split == 'test' and metric == 'lac_coverage'")["value"]
+    return {"coverage_with_empty_sets": coverage}
 
 
 def new_classes(name: str, folder: Path) -> dict[str, float]:
@@ -139,6 +148,7 @@ def main() -> None:
     for name in SETS:
         with TemporaryDirectory() as folder:
             figures = compare(name, Path(folder)) | flags_and_sets(Path(folder))
+            figures |= with_empty_sets(Path(folder))
             by_set.append(figures | new_classes(name, Path(folder)))
         print_figures(name, by_set[-1])
     print_figures("mean", means_of(by_set))
