@@ -84,7 +84,7 @@ def test_a_numeric_target_is_tried_too(informative):
 def test_a_time_limit_leaves_out_encoders_that_would_take_too_long(informative, monkeypatch):
     informative.append((DINOV2, 182))
     monkeypatch.setattr(encoder_trial.time, "monotonic", lambda: 0)
-    assert pick(PHOTOS, deadline=2).config["size"][0] == 112
+    assert pick(PHOTOS, deadline=1).config["size"][0] == 112
     assert pick(PHOTOS, deadline=10).config["size"][0] == 182
 
 

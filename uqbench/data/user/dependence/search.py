@@ -205,8 +205,9 @@ def _with_copies(dependence: RowDependence, rows: Rows) -> RowDependence:
         return dependence
     note = Notice(
         "copies_kept_together",
-        "Split with copies kept together, since {count:,} " + reason + ". dataset.group=null "
-        "splits at random.",
+        "Split with copies kept together, since {count:,} {reason}. dataset.group=null splits at "
+        "random.",
+        reason=reason,
         count=len(groups) - len(np.unique(groups)),
     )
     return replace(dependence, groups=groups, notes=(*dependence.notes, note))
