@@ -11,8 +11,8 @@ import numpy as np
 
 from uqbench.maths.neighbours import (
     SAMPLE_SIZE,
-    first_connected,
     intrinsic_dimension,
+    mutual_clusters,
     nearest_neighbours,
     neighbour_graph,
 )
@@ -49,10 +49,8 @@ def copy_groups(points: np.ndarray, is_embedding: bool) -> np.ndarray:
     relative = relative_radius(points, is_embedding)
     if not relative:
         return index
-    distances, indices = neighbour_graph(points, _K, _precision(is_embedding))
-    radii = relative * distances[:, -1]
-    rows, ranks = np.nonzero(distances <= np.minimum(radii[:, None], radii[indices]))
-    return first_connected(rows, indices[rows, ranks], len(points))[index]
+    graph = neighbour_graph(points, _K, _precision(is_embedding))
+    return mutual_clusters(graph, relative * graph.distances[:, -1])[index]
 
 
 def without_near_copies(

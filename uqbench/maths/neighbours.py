@@ -52,6 +52,13 @@ def first_connected(starts: np.ndarray, ends: np.ndarray, n_points: int) -> np.n
     return first_points[components]
 
 
+def mutual_clusters(graph: Neighbours, radii: np.ndarray) -> np.ndarray:
+    """Join points that lie within each other's radius, and return each cluster's first point."""
+    is_near = graph.distances <= np.minimum(radii[:, None], radii[graph.indices])
+    starts, ranks = np.nonzero(is_near)
+    return first_connected(starts, graph.indices[starts, ranks], len(radii))
+
+
 def squared_distances(first: np.ndarray, second: np.ndarray, dtype: type = float) -> np.ndarray:
     """Return the squared distance [n, m] between each of n points and each of m others."""
     first, second = first.astype(dtype, copy=False), second.astype(dtype, copy=False)

@@ -17,10 +17,10 @@ from uqbench.data.user.dependence.rows import Rows, SearchColumn
 from uqbench.data.user.dependence.units import can_be_held_out
 from uqbench.maths.neighbours import (
     SAMPLE_SIZE,
-    Neighbours,
     blocks_of_near_points,
     first_connected,
     intrinsic_dimension,
+    mutual_clusters,
     nearest_neighbours,
     squared_distances,
 )
@@ -216,7 +216,8 @@ def _cluster(points: np.ndarray, min_share: float, are_columns: bool) -> np.ndar
     for radius in sorted(radii, reverse=True):
         clusters = np.empty(len(points), int)
         for block, graph in zip(blocks, graphs, strict=True):
-            clusters[block] = block[_connected_components(graph, radius)]
+            absolute_radii = radius.relative * graph.distances[:, radius.k - 1]
+            clusters[block] = block[mutual_clusters(graph, absolute_radii)]
         sizes = np.bincount(clusters)
         max_size = min(MAX_CLUSTER_SHARE * len(points), _MAX_CLUSTER_NEIGHBOURHOODS * radius.k)
         if sizes.max() > max_size:
@@ -264,11 +265,3 @@ def _crowding(distances: np.ndarray, k: int) -> np.ndarray:
     """Return the mean number of neighbours within each of the relative radii."""
     radii = _RELATIVE_RADII * distances[:, k - 1, None]  # [n, radii]
     return (distances[:, :k, None] <= radii[:, None]).sum(axis=1).mean(axis=0)
-
-
-def _connected_components(graph: Neighbours, radius: _Radius) -> np.ndarray:
-    """Join points that lie within each other's radius, and return each component's first point."""
-    radii = radius.relative * graph.distances[:, radius.k - 1]
-    is_near = graph.distances <= np.minimum(radii[:, None], radii[graph.indices])
-    starts, ranks = np.nonzero(is_near)
-    return first_connected(starts, graph.indices[starts, ranks], len(radii))
