@@ -39,6 +39,7 @@ def test_it_blends_its_portfolio_on_all_rows_and_its_figures_hold_on_new_ones(cl
     assert all(sentence in printed for sentence in choice()["reasons"])
     for part in ("train 700", "the best single method", "as long to predict", "On 700 rows"):
         assert part in printed
+    assert "the test split" not in printed
     assert printed.count("(chosen)") == printed.count("blend (chosen)") == 1
     assert "NLL: lower is better." in printed
     assert "“best” has the best mean." in printed
@@ -108,6 +109,24 @@ def test_the_scores_follow_the_validation_data_and_never_the_test_set(cli):
     assert first["test"]["nll"] < second["test"]["nll"]
     assert first["test"]["auroc_far"] > 0.99
     assert "OOD score is unfamiliarity, the best of" in " ".join(first["reasons"])
+
+
+@pytest.mark.parametrize("is_shifted", [False, True])
+def test_the_headline_gives_the_figure_of_a_test_split(cli, is_shifted):
+    rows(400, 0).to_csv("train.csv", index=False)
+    rows(400, 1, bend=-3 if is_shifted else 3).to_csv("test.csv", index=False)
+    cli("choose", *TABLE, *HERE, "dataset.test_path=test.csv")
+    headline, weakness = choice()["reasons"][0], choice()["topics"]["Where it is weak"][0]
+    assert f"NLL {choice()['test']['nll']:.4f} (" in headline
+    assert headline.endswith("on the test split.")
+    assert weakness.startswith("It does clearly worse on the test split") == is_shifted
+
+
+def test_without_an_ood_set_to_test_on_the_headline_gives_the_nll(cli):
+    rows(300, 0).to_csv("train.csv", index=False)
+    rows(60, 1).drop(columns="y").assign(a=4).to_csv("spare.csv", index=False)
+    cli("choose", "--single", "--for", "ood", *TABLE, *HERE, "+dataset.val_ood.far=spare.csv")
+    assert f"NLL {choice()['test']['nll']:.4f} (" in choice()["reasons"][0]
 
 
 def test_a_bound_on_the_error_gets_rows_of_its_own(cli):

@@ -181,10 +181,17 @@ def test_shared_colours_that_tell_no_label_leave_the_split_random():
     assert not experiment(data={"x": images, "y": labels}).data().split_by
 
 
+def test_views_at_other_exposures_stay_together():
+    images, scenes = views()
+    exposures = np.random.default_rng(1).uniform(0.6, 1, (len(images), 1, 1, 1))
+    arrays = {"x": (exposures * images).astype(np.uint8), "y": scenes % 5}
+    assert not shared_between_splits(experiment("dataset.time=null", data=arrays).data(), scenes)
+
+
 def test_copies_in_other_colours_stay_with_the_views():
     images, scenes = views()
     originals = np.arange(0, len(images), 2)
-    images = np.concatenate([images, images[originals] // 2])
+    images = np.concatenate([images, images[originals] // 2 + 100])
     scenes = np.concatenate([scenes, scenes[originals]])
     data = experiment("dataset.time=null", data={"x": images, "y": scenes % 5}).data()
     assert not shared_between_splits(data, scenes)
@@ -192,10 +199,15 @@ def test_copies_in_other_colours_stay_with_the_views():
 
 def test_colours_give_the_hellinger_distance_without_the_padding():
     first, second = np.full((2, 3, 60, 60), PADDING_SHADE, np.uint8)
-    first[:, :10], first[:, 10:40] = 0, 255  # a quarter black
-    second[:, :45], second[:, 45:] = 0, 255  # three quarters
+    red, blue = np.array([[200, 20, 20], [20, 20, 200]])[:, :, None, None]
+    first[:, :10], first[:, 10:40] = red, blue  # a quarter red
+    second[:, :45], second[:, 45:] = red, blue  # three quarters
     distance = np.linalg.norm(to_colours(first) - to_colours(second))
     assert distance == pytest.approx(2**0.5 * (0.75**0.5 - 0.25**0.5), rel=0.1)
+
+
+def test_an_image_of_nothing_but_padding_has_no_colours():
+    assert not to_colours(np.full((3, 60, 60), PADDING_SHADE, np.uint8)).any()
 
 
 def test_a_folder_takes_its_groups_from_a_pattern(read, tmp_path):

@@ -1,5 +1,6 @@
 """Says why a model was chosen, how well it does and where it is weak, in plain sentences."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
@@ -20,7 +21,7 @@ from uqbench.reporting.decisions import (
 )
 from uqbench.reporting.entries import Entry
 from uqbench.reporting.groups import describe_unequal_groups, describe_weakest_slice
-from uqbench.reporting.metrics import ACCURACY, FIT, LATENCY, NLL, TRAIN
+from uqbench.reporting.metrics import ACCURACY, FIT, LATENCY, NLL, TRAIN, Metric
 from uqbench.reporting.model_card import (
     QUALITY,
     THE_MODEL,
@@ -31,7 +32,7 @@ from uqbench.reporting.model_card import (
 from uqbench.results.choice import Candidate, ChoiceRecord, Member
 from uqbench.results.result import Result
 from uqbench.selection.choosing import Selection
-from uqbench.selection.verdict import FEW_ERRORS
+from uqbench.selection.verdict import FEW_ERRORS, Verdict
 from uqbench.serve.review import unseen_predictions
 from uqbench.system.errors import UserError
 from uqbench.system.notice import Notice
@@ -50,7 +51,11 @@ def describe_choice(
     (board,) = leaderboard([final])
     (entry,) = board.entries
     tested = final.predictions["test"]
-    weaknesses = [*_about_other_split(selection, weights), *_weaknesses(board, final)]
+    weaknesses = [
+        *_about_worse_test(board, verdict),
+        *_about_other_split(selection, weights),
+        *_weaknesses(board, final),
+    ]
     about_model = [*verdict.reasons(weights), *selection.scores.reasons]
     if about_backbone:
         about_model.insert(2, str(about_backbone))  # after what was picked, and why
@@ -69,7 +74,9 @@ def describe_choice(
     }
     warnings = selection.job.experiment.data().warnings
     leaks = [str(warning) for warning in warnings if warning.code == "leak"]
-    headline = " ".join([verdict.headline(), *leaks])
+    # The rows that chose the model may flatter it, so the headline gives its figure on test.
+    figure = _main_figure(board, final, verdict.decision.goal)
+    headline = " ".join([verdict.headline(figure), *leaks])
     ranking = Decision(verdict.board, goal)
     return ChoiceRecord(
         method=final.record.method,
@@ -101,17 +108,48 @@ def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
     )
 
 
+def _tested_metric(board: Board, goal: Goal) -> Metric:
+    """Return the goal's metric, or the main one if no OOD set is left for the final test."""
+    if goal == "ood" and not board.detection:
+        return board.task_metrics.main
+    return Decision(board, goal).metric
+
+
+def _main_figure(board: Board, final: Result, goal: Goal) -> str:
+    (cell,) = board.cells[_tested_metric(board, goal)].values()
+    figure = f"{cell.metric.title} {cell.text}"
+    if cell.bounds:
+        figure += f" ({' to '.join(cell.bounds)})"
+    if "test" not in final.record.out_of_fold:
+        figure += " on the test split"
+    return figure
+
+
+def _about_worse_test(board: Board, verdict: Verdict) -> Iterator[str]:
+    """Say so if the loss on the test split exceeds that on the validation rows beyond chance.
+
+    The gap's interval is made from the two lopsided intervals, as by Zou and Donner (2008).
+    """
+    metric = board.task_metrics.main
+    (tested,) = board.cells[metric].values()
+    validated = verdict.board.cells[metric][verdict.pick]
+    test, val = tested.estimate, validated.estimate
+    if not (test.interval and val.interval):
+        return
+    gap_by_chance = math.hypot(test.mean - test.interval[0], val.interval[1] - val.mean)
+    if test.mean - val.mean > gap_by_chance:
+        yield (
+            "It does clearly worse on the test split than on the rows that chose it, where its "
+            f"{metric.title} is {validated.text}. Its thresholds come from rows like those, so on "
+            "data like the test split they may not hold."
+        )
+
+
 def _about_figures(board: Board, final: Result, goal: Goal) -> str:
-    (entry,), task_metrics = board.entries, board.task_metrics
-    by_goal = {
-        "probabilities": task_metrics.main,
-        "ood": board.detection,
-        "deferral": task_metrics.deferral,
-    }
+    (entry,) = board.entries
     figures = " and ".join(
         f"{'accuracy' if metric == ACCURACY else metric.title} {metric.text(entry.mean(metric))}"
-        for metric in (by_goal[goal], task_metrics.point)
-        if metric
+        for metric in (_tested_metric(board, goal), board.task_metrics.point)
     )
     if "test" not in final.record.out_of_fold:
         return f"Scored once on the test split, it has {figures}."

@@ -90,11 +90,8 @@ class Verdict:
             return False
         return self.decision.is_settled and self.decision.cells[self.pick].leads
 
-    def headline(self) -> str:
-        cell = self.board.cells[self.metric][self.pick]
-        figure = f"{self.metric.title} {cell.text}"
-        if cell.bounds:
-            figure += f" ({' to '.join(cell.bounds)})"
+    def headline(self, figure: str) -> str:
+        """Return the sentence that names the pick, with a `figure` of its final model."""
         is_blend = self.pick is self.blend
         if self._has_learned:
             return f"Use {'the blend' if is_blend else self.pick.label}: {figure}."

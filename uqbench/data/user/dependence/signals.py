@@ -11,7 +11,9 @@ THUMBNAIL_SHAPE = (1, 24, 24)
 _MAX_SERIES_VALUES = 576  # as many as a thumbnail has
 _BATCH_SIZE = 2000
 
-_LEVELS = 16  # of each of red, green and blue
+_BINS = (48, 48, 4)  # of a pixel's share of red, its share of blue, and its relative brightness
+_MAX_BRIGHTNESS = 2.5  # times the image's mean; brighter pixels fall in the last bin
+_NOISE_FLOOR = 2.5  # is added to each channel, since the hue of a nearly black pixel is noise
 _HISTOGRAM_WIDTH = 256  # after a random projection, which keeps distances to within about 5%
 _MIN_HISTOGRAM_PIXELS = 48 * 48  # fewer leave most bins to chance
 _COUNTED_SIDE = 96  # larger images are sampled, down to about this side
@@ -39,13 +41,22 @@ def has_colour_histogram(image_shape: tuple[int, ...]) -> bool:
 def to_colours(image: np.ndarray) -> np.ndarray:
     """Turn an image, uint8 [3, H, W], into a vector [D] of how much it has of each colour.
 
-    The distance between two such vectors is about the Hellinger distance between the histograms.
+    A colour is a chromaticity, with a brightness relative to the image's mean. Another exposure
+    changes neither. The distance between two vectors is about the Hellinger distance between the
+    histograms.
     """
     step = max(math.isqrt(image[0].size) // _COUNTED_SIDE, 1)
     pixels = image[:, ::step, ::step].reshape(3, -1)
     is_picture = (pixels != PADDING_SHADE).any(axis=0)
-    red, green, blue = pixels.astype(np.int16) // (256 // _LEVELS)
-    bins = ((red * _LEVELS + green) * _LEVELS + blue)[is_picture]
+    if not is_picture.any():
+        return np.zeros(_HISTOGRAM_WIDTH, np.float32)
+    red, green, blue = pixels.compress(is_picture, axis=1) + np.float32(_NOISE_FLOOR)
+    total = red + green + blue
+    coordinates = red / total, blue / total, total / total.mean() / _MAX_BRIGHTNESS  # from 0 to 1
+    indices = [
+        (values * count).astype(int) for values, count in zip(coordinates, _BINS, strict=True)
+    ]
+    bins = np.ravel_multi_index(indices, _BINS, mode="clip")
     counts = np.bincount(bins)
     used = np.flatnonzero(counts)
     return np.sqrt(counts[used] / len(bins), dtype=np.float32) @ _projection()[used]
@@ -53,7 +64,8 @@ def to_colours(image: np.ndarray) -> np.ndarray:
 
 @cache
 def _projection() -> np.ndarray:
-    matrix = np.random.default_rng(0).standard_normal((_LEVELS**3, _HISTOGRAM_WIDTH), np.float32)
+    shape = math.prod(_BINS), _HISTOGRAM_WIDTH
+    matrix = np.random.default_rng(0).standard_normal(shape, np.float32)
     return matrix / math.sqrt(_HISTOGRAM_WIDTH)
 
 
