@@ -97,7 +97,7 @@ def _dataset_defaults(kind):
 def read(tmp_path):
     """Loads a data set with its YAML file's defaults, without the seconds that a run takes."""
     from uqbench.config.build import build
-    from uqbench.core.data import Dataset
+    from uqbench.core.dataset import Dataset
 
     def load(kind, path=None, evaluate="test", **options):
         node = _dataset_defaults(kind) | options | ({"path": str(path)} if path else {})

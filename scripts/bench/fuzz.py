@@ -25,7 +25,8 @@ from tests.data.samples import birds
 from uqbench import UserError
 from uqbench.backbones.checkpoints import match_weights, read_tensors
 from uqbench.config.build import build
-from uqbench.core.data import Data, Dataset
+from uqbench.core.data import Data
+from uqbench.core.dataset import Dataset
 from uqbench.data.readers.inputs import read_inputs
 
 _SECONDS = 600

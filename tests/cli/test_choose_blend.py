@@ -122,6 +122,17 @@ def test_the_headline_gives_the_figure_of_a_test_split(cli, is_shifted):
     assert weakness.startswith("It does clearly worse on the test split") == is_shifted
 
 
+@pytest.mark.parametrize("changed", ["train", "test"])
+def test_errors_on_a_test_split_are_not_called_wrong_labels(cli, changed):
+    for seed, split in enumerate(["train", "test"]):
+        frame = rows(400, seed)
+        is_flipped = (frame.index < 40) & (split == changed)
+        frame = frame.assign(y=(frame.a > 0) ^ is_flipped, a=frame.a + np.sign(frame.a))
+        frame.sample(frac=1, random_state=0).to_csv(f"{split}.csv", index=False)
+    cli("choose", *TABLE, *HERE, "dataset.test_path=test.csv")
+    assert ("look wrong" in " ".join(choice()["reasons"])) == (changed == "train")
+
+
 def test_without_an_ood_set_to_test_on_the_headline_gives_the_nll(cli):
     rows(300, 0).to_csv("train.csv", index=False)
     rows(60, 1).drop(columns="y").assign(a=4).to_csv("spare.csv", index=False)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -6,7 +8,7 @@ from sklearn.model_selection import cross_val_predict
 
 from uqbench.core.roles import Role
 from uqbench.metrics import label_errors
-from uqbench.metrics.outputs import outputs_from_arrays
+from uqbench.metrics.outputs import outputs_from_arrays, take_rows
 
 N = 3000
 
@@ -46,6 +48,29 @@ def test_the_estimate_finds_labels_that_always_go_to_the_same_wrong_class():
     outputs = noisy_classes(0.08, separation=4, n_wrong_classes=1)
     assert label_errors.estimate_wrong_labels(outputs).likeliest == pytest.approx(
         0.08 * N, rel=0.25
+    )
+
+
+def test_one_large_group_that_fools_the_model_is_no_crowd_of_wrong_labels():
+    outputs = noisy_classes(0.03, separation=5)
+    grouped = replace(outputs, groups=np.arange(N).clip(min=0.03 * N - 1))
+    others = noisy_classes(0, separation=5)
+    assert label_errors.estimate_wrong_labels(outputs, others).low > 60
+    assert label_errors.estimate_wrong_labels(grouped, others).likeliest < 5
+
+
+def test_copies_of_each_example_make_the_share_no_surer():
+    outputs, rows = noisy_classes(0.05, 3), np.arange(N).repeat(3)
+    once = label_errors.estimate_wrong_labels(outputs)
+    thrice = label_errors.estimate_wrong_labels(replace(take_rows(outputs, rows), groups=rows))
+    assert thrice.high - thrice.low == pytest.approx(3 * (once.high - once.low), rel=0.2)
+
+
+def test_groups_that_do_not_matter_leave_the_estimate_as_sure():
+    outputs = noisy_classes(0.05, 3)
+    grouped = replace(outputs, groups=np.arange(N) % 30)
+    assert label_errors.estimate_wrong_labels(grouped) == pytest.approx(
+        label_errors.estimate_wrong_labels(outputs), rel=0.1
     )
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from tests.data.samples import houses, image_classes, requests, saved
 from tests.support import QUICK, ROOT, only_run, runs
 from uqbench.config.build import build
-from uqbench.core.data import Dataset
+from uqbench.core.dataset import Dataset
 from uqbench.results import privacy
 from uqbench.runtime.image_decoding import describe_pages
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from uqbench.core.data import Dataset
+from uqbench.core.dataset import Dataset
 from uqbench.data.user.base import UserData
 from uqbench.system.errors import UserError, cause
 

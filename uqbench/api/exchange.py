@@ -7,7 +7,8 @@ from pathlib import Path
 from uqbench.api.arguments import with_data
 from uqbench.config.build import build
 from uqbench.config.composer import Composer
-from uqbench.core.data import Data, Dataset
+from uqbench.core.data import Data
+from uqbench.core.dataset import Dataset
 from uqbench.core.options import Config
 from uqbench.metrics.custom import Metric
 from uqbench.metrics.diagnosis import diagnose

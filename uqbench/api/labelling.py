@@ -13,7 +13,8 @@ from uqbench.config.build import build
 from uqbench.config.composer import quoted
 from uqbench.config.overrides import key_of
 from uqbench.config.stored import require_trust
-from uqbench.core.data import Data, Dataset
+from uqbench.core.data import Data
+from uqbench.core.dataset import Dataset
 from uqbench.data.readers.inputs import existing_path
 from uqbench.data.readers.npz import read_rows
 from uqbench.data.user import unlabelled

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from uqbench.core.data import Data, Dataset, Evaluated, Split
+from uqbench.core.data import Data, Evaluated, Split
+from uqbench.core.dataset import Dataset
 from uqbench.core.histograms import Variable
 from uqbench.core.profile import Profile
 from uqbench.core.roles import Role, split_title

@@ -6,13 +6,20 @@ sharpening and that share are fitted by maximum likelihood, so a model that is m
 inputs blames no label. For the same reason, the count misses wrong labels of ambiguous inputs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.metrics.outputs import ClassificationOutputs, Outputs, RegressionOutputs, take_rows
+from uqbench.metrics.outputs import (
+    ClassificationOutputs,
+    Outputs,
+    RegressionOutputs,
+    concatenate_outputs,
+    take_rows,
+)
 
 Likelihoods = tuple[np.ndarray, np.ndarray]  # of each label if it is right, and if it is wrong
 
@@ -73,19 +80,57 @@ def is_in_doubt(outputs: Outputs) -> np.ndarray:
     return ~outputs.correct
 
 
-def estimate_wrong_labels(outputs: Outputs) -> Estimate:
-    """Estimate the number of wrong labels or targets, with its profile-likelihood interval."""
-    sample = take_rows(outputs, np.random.default_rng(0).permutation(len(outputs))[:_MAX_ROWS])
-    likelihoods = (
+def estimate_wrong_labels(*splits: Outputs) -> Estimate:
+    """Estimate the number of wrong labels or targets, with its profile-likelihood interval.
+
+    Each group counts once, since a model that errs on one shot of a scene errs on all of them.
+    """
+    outputs = reduce(concatenate_outputs, splits)
+    rows = np.random.default_rng(0).permutation(len(outputs))[:_MAX_ROWS]
+    sample = take_rows(outputs, rows)
+    _, groups, sizes = np.unique(_groups_of(splits)[rows], return_inverse=True, return_counts=True)
+    likelihoods = list(
         _for_targets(sample) if isinstance(sample, RegressionOutputs) else _for_classes(sample)
     )
-    profile = np.full(len(_SHARES), -np.inf)
-    for if_right, if_wrong in likelihoods:
-        mixtures = np.outer(1 - _SHARES, if_right) + np.outer(_SHARES, if_wrong)
-        profile = np.maximum(profile, np.log(mixtures + 1e-300).sum(axis=1))
+    fits = np.array([np.log(_mixtures(pair)) @ (1 / sizes[groups]) for pair in likelihoods])
+    best_fit, best_share = np.unravel_index(fits.argmax(), fits.shape)  # of [likelihoods, shares]
+
+    if_right, if_wrong = likelihoods[best_fit]
+    slopes = (if_wrong - if_right) / _mixtures(likelihoods[best_fit])[best_share]
+    profile = fits.max(axis=0) * _effective_group_size(slopes, groups)
     plausible = _SHARES[profile >= profile.max() - _HALF_OF_CHI_SQUARED]
-    shares = _SHARES[profile.argmax()], plausible[0], plausible[-1]
+    shares = _SHARES[best_share], plausible[0], plausible[-1]
     return Estimate(*(round(share * len(outputs)) for share in shares))
+
+
+def _groups_of(splits: Sequence[Outputs]) -> np.ndarray:
+    """Return each example's group, across all splits. Where a split has none, each is its own."""
+    numbers, n_earlier = [], 0
+    for split in splits:
+        groups = np.arange(len(split)) if split.groups is None else split.groups
+        numbers.append(n_earlier + np.unique(groups, return_inverse=True)[1])
+        n_earlier += len(split)
+    return np.concatenate(numbers)
+
+
+def _mixtures(likelihoods: Likelihoods) -> np.ndarray:
+    """Return the likelihood [shares, N] of each label, for each share of wrong ones."""
+    if_right, if_wrong = likelihoods
+    return np.outer(1 - _SHARES, if_right) + np.outer(_SHARES, if_wrong) + 1e-300
+
+
+def _effective_group_size(slopes: np.ndarray, groups: np.ndarray) -> float:
+    """Return how many independent examples a group is worth (Rao and Scott, 1984).
+
+    `slopes` are those of each example's log-likelihood. The result is 1 if a group's are all alike,
+    and the mean size of a group if the groups do not matter.
+    """
+    sizes = np.bincount(groups)
+    variance_of_examples = np.cov(slopes, aweights=1 / sizes[groups], ddof=0)
+    variance_of_groups = np.var(np.bincount(groups, slopes) / sizes)
+    if variance_of_examples >= sizes.mean() * variance_of_groups:
+        return float(sizes.mean())
+    return float(variance_of_examples / variance_of_groups)
 
 
 def _for_classes(outputs: ClassificationOutputs) -> Iterator[Likelihoods]:

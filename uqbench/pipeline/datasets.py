@@ -4,7 +4,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from uqbench.core.data import Data, Dataset, Evaluated
+from uqbench.core.data import Data, Evaluated
+from uqbench.core.dataset import Dataset
 from uqbench.core.splitting import fill_from_out_of_fold
 from uqbench.system.errors import UserError, cause
 from uqbench.system.sharing import shared

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, get_args
 
 from annotated_types import Ge, Le
 
-from uqbench.core.data import Data, Dataset, Evaluated
+from uqbench.core.data import Data, Evaluated
+from uqbench.core.dataset import Dataset
 from uqbench.core.forecast import SpreadScore
 from uqbench.core.method import Method
 from uqbench.core.network import Backbone

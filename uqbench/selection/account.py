@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 from itertools import chain
 
 from uqbench.metrics.label_errors import estimate_wrong_labels
-from uqbench.metrics.outputs import concatenate_outputs
 from uqbench.metrics.per_class import RECALL
 from uqbench.pipeline.evaluate import headline_metrics
 from uqbench.reporting.board import Board, leaderboard
@@ -219,12 +217,19 @@ def _weaknesses(board: Board, final: Result) -> Iterator[str]:
 
 
 def _about_wrong_labels(final: Result) -> Iterator[str]:
-    """Point to `review` if many labels are estimated to be wrong, and some surely are."""
-    outputs = reduce(concatenate_outputs, unseen_predictions(final).values())
-    wrong = estimate_wrong_labels(outputs)
-    if wrong.low and wrong.likeliest >= max(_FEW_WRONG_LABELS, _FEW_WRONG_SHARE * len(outputs)):
+    """Point to `review` if many labels are estimated to be wrong, and chance cannot explain it.
+
+    A test split is left out, since examples unlike the training data also pass for wrong labels.
+    """
+    by_split = unseen_predictions(final)
+    splits = [outputs for name, outputs in by_split.items() if name != "test"]
+    if not splits:
+        return
+    wrong, n_labels = estimate_wrong_labels(*splits), sum(map(len, splits))
+    if wrong.low and wrong.likeliest >= max(_FEW_WRONG_LABELS, _FEW_WRONG_SHARE * n_labels):
+        labels = "labels outside the test split" if "test" in by_split else "labels"
         yield (
-            f"About {wrong.likeliest:,} of the {len(outputs):,} labels look wrong. uqbench review "
+            f"About {wrong.likeliest:,} of the {n_labels:,} {labels} look wrong. uqbench review "
             "lists them."
         )
 

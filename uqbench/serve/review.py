@@ -73,7 +73,7 @@ def review_labels(model: "Model") -> Review:
     outputs = reduce(concatenate_outputs, by_split.values())
     labelled = model.labelled or _without_points(by_split)
     checked = _rows_in(labelled, by_split)
-    estimated_wrong = label_errors.estimate_wrong_labels(outputs)
+    estimated_wrong = label_errors.estimate_wrong_labels(*by_split.values())
     outputs = _with_neighbours(outputs, labelled, checked)
 
     def for_all_rows(values: np.ndarray, if_unchecked: object) -> np.ndarray:
