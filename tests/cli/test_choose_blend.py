@@ -118,7 +118,8 @@ def test_the_headline_gives_the_figure_of_a_test_split(cli, is_shifted):
     cli("choose", *TABLE, *HERE, "dataset.test_path=test.csv")
     headline, weakness = choice()["reasons"][0], choice()["topics"]["Where it is weak"][0]
     assert f"NLL {choice()['test']['nll']:.4f} (" in headline
-    assert headline.endswith("on the test split.")
+    (pick,) = (each for each in choice()["candidates"] if each["label"] == choice()["label"])
+    assert headline.endswith(f"on the test split, and NLL {pick['value']:.4f} in validation.")
     assert weakness.startswith("It does clearly worse on the test split") == is_shifted
 
 
@@ -133,11 +134,13 @@ def test_errors_on_a_test_split_are_not_called_wrong_labels(cli, changed):
     assert ("look wrong" in " ".join(choice()["reasons"])) == (changed == "train")
 
 
-def test_without_an_ood_set_to_test_on_the_headline_gives_the_nll(cli):
+def test_without_an_ood_set_to_test_on_the_headline_gives_the_validation_figure(cli):
     rows(300, 0).to_csv("train.csv", index=False)
     rows(60, 1).drop(columns="y").assign(a=4).to_csv("spare.csv", index=False)
-    cli("choose", "--single", "--for", "ood", *TABLE, *HERE, "+dataset.val_ood.far=spare.csv")
-    assert f"NLL {choice()['test']['nll']:.4f} (" in choice()["reasons"][0]
+    splits = ("dataset.test=0.2", "+dataset.val_ood.far=spare.csv")
+    cli("choose", "--single", "--for", "ood", *TABLE, *HERE, *splits)
+    assert "AUROC" in choice()["reasons"][0]
+    assert "test split" not in choice()["reasons"][0]
 
 
 def test_a_bound_on_the_error_gets_rows_of_its_own(cli):

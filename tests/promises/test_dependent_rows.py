@@ -18,6 +18,8 @@ from tests.support import experiment
 from uqbench import UserError
 from uqbench.core.data import Split
 from uqbench.core.splitting import scored_rows, split_into_folds, split_up
+from uqbench.data.user.dependence.rows import Rows
+from uqbench.data.user.dependence.shots import find_repeated_shots
 from uqbench.data.user.dependence.signals import to_colours
 from uqbench.runtime.image_decoding import PADDING_SHADE
 
@@ -181,6 +183,16 @@ def test_shared_colours_that_tell_no_label_leave_the_split_random():
     assert not experiment(data={"x": images, "y": labels}).data().split_by
 
 
+def test_the_many_bursts_of_one_scene_stay_together():
+    random = np.random.default_rng(0)
+    scene_of_burst = np.concatenate([np.arange(15).repeat(25), 15 + np.arange(375)])
+    bursts = random.normal(size=(390, 64))[scene_of_burst] + random.normal(0, 0.4, (750, 64))
+    colours = bursts.repeat(4, axis=0) + random.normal(0, 0.05, (3000, 64))
+    scenes = scene_of_burst.repeat(4)
+    groups = find_repeated_shots(Rows(scenes % 5, colours=colours), None)
+    assert np.array_equal(np.unique(groups, return_inverse=True)[1], scenes)
+
+
 def test_views_at_other_exposures_stay_together():
     images, scenes = views()
     exposures = np.random.default_rng(1).uniform(0.6, 1, (len(images), 1, 1, 1))
@@ -191,7 +203,7 @@ def test_views_at_other_exposures_stay_together():
 def test_copies_in_other_colours_stay_with_the_views():
     images, scenes = views()
     originals = np.arange(0, len(images), 2)
-    images = np.concatenate([images, images[originals] // 2 + 100])
+    images = np.concatenate([images, images[originals, ..., ::-1]])
     scenes = np.concatenate([scenes, scenes[originals]])
     data = experiment("dataset.time=null", data={"x": images, "y": scenes % 5}).data()
     assert not shared_between_splits(data, scenes)

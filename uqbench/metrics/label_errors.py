@@ -123,14 +123,16 @@ def _effective_group_size(slopes: np.ndarray, groups: np.ndarray) -> float:
     """Return how many independent examples a group is worth (Rao and Scott, 1984).
 
     `slopes` are those of each example's log-likelihood. The result is 1 if a group's are all alike,
-    and the mean size of a group if the groups do not matter.
+    and the harmonic mean of the groups' sizes if the groups do not matter.
     """
     sizes = np.bincount(groups)
     variance_of_examples = np.cov(slopes, aweights=1 / sizes[groups], ddof=0)
-    variance_of_groups = np.var(np.bincount(groups, slopes) / sizes)
-    if variance_of_examples >= sizes.mean() * variance_of_groups:
-        return float(sizes.mean())
-    return float(variance_of_examples / variance_of_groups)
+    means = np.bincount(groups, slopes) / sizes
+    variance_of_means = means.var(ddof=1) if len(means) > 1 else 0
+    if_independent = 1 / np.mean(1 / sizes)
+    if variance_of_examples >= if_independent * variance_of_means:
+        return float(if_independent)
+    return max(float(variance_of_examples / variance_of_means), 1)
 
 
 def _for_classes(outputs: ClassificationOutputs) -> Iterator[Likelihoods]:

@@ -8,7 +8,7 @@ from itertools import chain
 from uqbench.metrics.label_errors import estimate_wrong_labels
 from uqbench.metrics.per_class import RECALL
 from uqbench.pipeline.evaluate import headline_metrics
-from uqbench.reporting.board import Board, leaderboard
+from uqbench.reporting.board import Board, Cell, leaderboard
 from uqbench.reporting.decisions import (
     Decision,
     Goal,
@@ -72,9 +72,7 @@ def describe_choice(
     }
     warnings = selection.job.experiment.data().warnings
     leaks = [str(warning) for warning in warnings if warning.code == "leak"]
-    # The rows that chose the model may flatter it, so the headline gives its figure on test.
-    figure = _main_figure(board, final, verdict.decision.goal)
-    headline = " ".join([verdict.headline(figure), *leaks])
+    headline = " ".join([verdict.headline(_main_figure(board, final, verdict)), *leaks])
     ranking = Decision(verdict.board, goal)
     return ChoiceRecord(
         method=final.record.method,
@@ -106,21 +104,29 @@ def _as_stored(entry: Entry, ranking: Decision) -> Candidate:
     )
 
 
-def _tested_metric(board: Board, goal: Goal) -> Metric:
-    """Return the goal's metric, or the main one if no OOD set is left for the final test."""
+def _tested_metric(board: Board, goal: Goal) -> Metric | None:
+    """Return the goal's metric, or None if no OOD set is left for the final test."""
     if goal == "ood" and not board.detection:
-        return board.task_metrics.main
+        return None
     return Decision(board, goal).metric
 
 
-def _main_figure(board: Board, final: Result, goal: Goal) -> str:
-    (cell,) = board.cells[_tested_metric(board, goal)].values()
+def _main_figure(board: Board, final: Result, verdict: Verdict) -> str:
+    """Lead with the figure on a test split, since the rows that chose the model may flatter it."""
+    validated = verdict.decision.cells[verdict.pick]
+    metric = _tested_metric(board, verdict.decision.goal)
+    if "test" in final.record.out_of_fold or metric is None:
+        return _with_interval(validated)
+    (tested,) = board.cells[metric].values()
+    return (
+        f"{_with_interval(tested)} on the test split, and {validated.metric.title} "
+        f"{validated.text} in validation"
+    )
+
+
+def _with_interval(cell: Cell) -> str:
     figure = f"{cell.metric.title} {cell.text}"
-    if cell.bounds:
-        figure += f" ({' to '.join(cell.bounds)})"
-    if "test" not in final.record.out_of_fold:
-        figure += " on the test split"
-    return figure
+    return f"{figure} ({' to '.join(cell.bounds)})" if cell.bounds else figure
 
 
 def _about_worse_test(board: Board, verdict: Verdict) -> Iterator[str]:
@@ -130,16 +136,14 @@ def _about_worse_test(board: Board, verdict: Verdict) -> Iterator[str]:
     """
     metric = board.task_metrics.main
     (tested,) = board.cells[metric].values()
-    validated = verdict.board.cells[metric][verdict.pick]
-    test, val = tested.estimate, validated.estimate
+    test, val = tested.estimate, verdict.board.cells[metric][verdict.pick].estimate
     if not (test.interval and val.interval):
         return
     gap_by_chance = math.hypot(test.mean - test.interval[0], val.interval[1] - val.mean)
     if test.mean - val.mean > gap_by_chance:
         yield (
-            "It does clearly worse on the test split than on the rows that chose it, where its "
-            f"{metric.title} is {validated.text}. Its thresholds come from rows like those, so on "
-            "data like the test split they may not hold."
+            "It does clearly worse on the test split than in validation, so the thresholds that "
+            "were set there may not hold on such data."
         )
 
 
@@ -148,6 +152,7 @@ def _about_figures(board: Board, final: Result, goal: Goal) -> str:
     figures = " and ".join(
         f"{'accuracy' if metric == ACCURACY else metric.title} {metric.text(entry.mean(metric))}"
         for metric in (_tested_metric(board, goal), board.task_metrics.point)
+        if metric
     )
     if "test" not in final.record.out_of_fold:
         return f"Scored once on the test split, it has {figures}."

@@ -91,7 +91,7 @@ class Verdict:
         return self.decision.is_settled and self.decision.cells[self.pick].leads
 
     def headline(self, figure: str) -> str:
-        """Return the sentence that names the pick, with a `figure` of its final model."""
+        """Return the sentence that names the pick, with the `figure` that it reaches."""
         is_blend = self.pick is self.blend
         if self._has_learned:
             return f"Use {'the blend' if is_blend else self.pick.label}: {figure}."

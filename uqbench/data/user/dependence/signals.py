@@ -11,7 +11,9 @@ THUMBNAIL_SHAPE = (1, 24, 24)
 _MAX_SERIES_VALUES = 576  # as many as a thumbnail has
 _BATCH_SIZE = 2000
 
-_BINS = (48, 48, 4)  # of a pixel's share of red, its share of blue, and its relative brightness
+# For a pixel's share of red, its share of blue, and its relative brightness. With a multiple of 3,
+# grey would lie on the edge between two bins.
+_BINS = (47, 47, 4)
 _MAX_BRIGHTNESS = 2.5  # times the image's mean; brighter pixels fall in the last bin
 _NOISE_FLOOR = 2.5  # is added to each channel, since the hue of a nearly black pixel is noise
 _HISTOGRAM_WIDTH = 256  # after a random projection, which keeps distances to within about 5%
@@ -42,8 +44,8 @@ def to_colours(image: np.ndarray) -> np.ndarray:
     """Turn an image, uint8 [3, H, W], into a vector [D] of how much it has of each colour.
 
     A colour is a chromaticity, with a brightness relative to the image's mean. Another exposure
-    changes neither. The distance between two vectors is about the Hellinger distance between the
-    histograms.
+    hardly changes either. The distance between two vectors is about the Hellinger distance between
+    the histograms.
     """
     step = max(math.isqrt(image[0].size) // _COUNTED_SIDE, 1)
     pixels = image[:, ::step, ::step].reshape(3, -1)
@@ -52,7 +54,7 @@ def to_colours(image: np.ndarray) -> np.ndarray:
         return np.zeros(_HISTOGRAM_WIDTH, np.float32)
     red, green, blue = pixels.compress(is_picture, axis=1) + np.float32(_NOISE_FLOOR)
     total = red + green + blue
-    coordinates = red / total, blue / total, total / total.mean() / _MAX_BRIGHTNESS  # from 0 to 1
+    coordinates = red / total, blue / total, total / total.mean() / _MAX_BRIGHTNESS
     indices = [
         (values * count).astype(int) for values, count in zip(coordinates, _BINS, strict=True)
     ]
