@@ -73,6 +73,12 @@ class Cell(NamedTuple):
         low, high = self.estimate.interval or (0, 0)
         return (self.metric.text(low), self.metric.text(high)) if low < high else ()
 
+    @property
+    def phrase(self) -> str:
+        """Its metric, its mean and any interval, as in "NLL 0.41 (0.32 to 0.54)"."""
+        figure = f"{self.metric.title} {self.text}"
+        return f"{figure} ({' to '.join(self.bounds)})" if self.bounds else figure
+
 
 @dataclass(frozen=True, eq=False)
 class Board(ComparableEntries):

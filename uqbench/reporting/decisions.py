@@ -115,9 +115,7 @@ class Decision:
         """The decision in one sentence."""
         pick = self.pick
         cell = self.cells[pick]
-        figure = f"{self.metric.title} {cell.text}"
-        if cell.bounds:
-            figure += f" ({' to '.join(cell.bounds)})"
+        figure = cell.phrase
         if self._is_useless(pick):
             return f"Nothing here does better than chance. The best is {pick.label}, with {figure}."
         if len(self.cells) == 1:

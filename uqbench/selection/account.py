@@ -8,7 +8,7 @@ from itertools import chain
 from uqbench.metrics.label_errors import estimate_wrong_labels
 from uqbench.metrics.per_class import RECALL
 from uqbench.pipeline.evaluate import headline_metrics
-from uqbench.reporting.board import Board, Cell, leaderboard
+from uqbench.reporting.board import Board, leaderboard
 from uqbench.reporting.decisions import (
     Decision,
     Goal,
@@ -116,17 +116,12 @@ def _main_figure(board: Board, final: Result, verdict: Verdict) -> str:
     validated = verdict.decision.cells[verdict.pick]
     metric = _tested_metric(board, verdict.decision.goal)
     if "test" in final.record.out_of_fold or metric is None:
-        return _with_interval(validated)
+        return validated.phrase
     (tested,) = board.cells[metric].values()
     return (
-        f"{_with_interval(tested)} on the test split, and {validated.metric.title} "
+        f"{tested.phrase} on the test split, and {validated.metric.title} "
         f"{validated.text} in validation"
     )
-
-
-def _with_interval(cell: Cell) -> str:
-    figure = f"{cell.metric.title} {cell.text}"
-    return f"{figure} ({' to '.join(cell.bounds)})" if cell.bounds else figure
 
 
 def _about_worse_test(board: Board, verdict: Verdict) -> Iterator[str]:
