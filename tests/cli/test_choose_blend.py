@@ -134,6 +134,19 @@ def test_errors_on_a_test_split_are_not_called_wrong_labels(cli, changed):
     assert ("look wrong" in " ".join(choice()["reasons"])) == (changed == "train")
 
 
+@pytest.mark.parametrize("scenes_per_class", [8, 16])
+def test_classes_with_few_scenes_are_not_said_to_have_wrong_labels(cli, scenes_per_class):
+    random = np.random.default_rng(0)
+    classes = np.arange(20).repeat(scenes_per_class)
+    looks = classes.copy()
+    looks[::8] = (looks[::8] + random.integers(1, 20, len(looks[::8]))) % 20
+    scenes = random.permutation(np.arange(len(classes)).repeat(3))
+    frame = pd.DataFrame(random.normal(8 * np.eye(20)[looks[scenes]])).add_prefix("x")
+    frame.assign(scene=scenes, y=classes[scenes].astype(str)).to_csv("train.csv", index=False)
+    cli("choose", *TABLE, *HERE, "dataset.group=scene")
+    assert ("look wrong" in " ".join(choice()["reasons"])) == (scenes_per_class == 16)
+
+
 def test_without_an_ood_set_to_test_on_the_headline_gives_the_validation_figure(cli):
     rows(300, 0).to_csv("train.csv", index=False)
     rows(60, 1).drop(columns="y").assign(a=4).to_csv("spare.csv", index=False)

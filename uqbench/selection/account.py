@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
+
+from uqbench.core.data import Split
 from uqbench.metrics.label_errors import estimate_wrong_labels
 from uqbench.metrics.per_class import RECALL
 from uqbench.pipeline.evaluate import headline_metrics
@@ -38,6 +41,7 @@ from uqbench.system.wording import abridged, counted, format_number
 
 _TITLES = {"nll": "NLL", "accuracy": "accuracy", "rmse": "RMSE"}
 _FEW_WRONG_LABELS, _FEW_WRONG_SHARE = 5, 0.01
+_MIN_EXAMPLES_PER_CLASS = 10
 
 
 def describe_choice(
@@ -48,11 +52,11 @@ def describe_choice(
     weights = final.record.fitted.get("weights", {verdict.pick.label: 1.0})
     (board,) = leaderboard([final])
     (entry,) = board.entries
-    tested = final.predictions["test"]
+    tested, data = final.predictions["test"], selection.job.experiment.data()
     weaknesses = [
         *_about_worse_test(board, verdict),
         *_about_other_split(selection, weights),
-        *_weaknesses(board, final),
+        *_weaknesses(board, final, data.splits["train"]),
     ]
     about_model = [*verdict.reasons(weights), *selection.scores.reasons]
     if about_backbone:
@@ -70,8 +74,7 @@ def describe_choice(
         ],
         WEAKNESSES: weaknesses or ["No weak class or slice was found."],
     }
-    warnings = selection.job.experiment.data().warnings
-    leaks = [str(warning) for warning in warnings if warning.code == "leak"]
+    leaks = [str(warning) for warning in data.warnings if warning.code == "leak"]
     headline = " ".join([verdict.headline(_main_figure(board, final, verdict)), *leaks])
     ranking = Decision(verdict.board, goal)
     return ChoiceRecord(
@@ -203,17 +206,27 @@ def _about_few_errors(board: Board, final: Result) -> Iterator[str]:
         )
 
 
-def _weaknesses(board: Board, final: Result) -> Iterator[str]:
+def _weaknesses(board: Board, final: Result, train: Split) -> Iterator[str]:
     (entry,) = board.entries
     yield from describe_unequal_groups(final.groups, board.task_metrics.point)
     yield from describe_useless_scores(board, final.predictions["test"])
-    yield from _about_wrong_labels(final)
+    if _can_judge_labels(train):
+        yield from _about_wrong_labels(final)
     yield from _about_hardest_class(final, entry)
     yield from describe_weakest_slice(final.groups, if_unconfirmed=False)
     if not final.record.ood_splits:
         yield "Its OOD flag is untested, since the data have no OOD set."
     if final.warnings:
         yield f"Its run has {counted(len(final.warnings), 'warning')}."
+
+
+def _can_judge_labels(train: Split) -> bool:
+    """Tell whether a class has, on average, enough independent examples to show its variety.
+
+    With fewer, an unusual example cannot be told from a wrong label.
+    """
+    n_independent = len(train) if train.groups is None else len(np.unique(train.groups))
+    return n_independent >= _MIN_EXAMPLES_PER_CLASS * len(np.unique(train.strata))
 
 
 def _about_wrong_labels(final: Result) -> Iterator[str]:
